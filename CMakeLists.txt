@@ -1,0 +1,79 @@
+cmake_minimum_required(VERSION 3.22)
+project(boxfleet VERSION 0.1.0 LANGUAGES C)
+
+option(BOXFLEET_SANITIZE "Build with ASan and UBSan; the guest is then linked dynamically" OFF)
+option(BOXFLEET_WERROR "Treat compiler warnings as errors" OFF)
+option(BOXFLEET_TESTS "Build the unit tests and the benchmark's helpers" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 BOXFLEET_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla -Wno-missing-field-initializers -ffunction-sections)
+include_directories("${PROJECT_SOURCE_DIR}")
+if(BOXFLEET_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(BOXFLEET_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PROTO REQUIRED IMPORTED_TARGET json-c>=0.15 libcrypto>=3)
+pkg_check_modules(BASE REQUIRED IMPORTED_TARGET hiredis libarchive libcurl libevent_core yaml-0.1)
+pkg_check_modules(KAFKA REQUIRED IMPORTED_TARGET rdkafka)
+
+# Adds each file to the target as `const char embedded_NAME_EXTENSION[]`.
+function(embed target)
+  foreach(input ${ARGN})
+    get_filename_component(name "${input}" NAME)
+    string(MAKE_C_IDENTIFIER "embedded_${name}" symbol)
+    set(output "${PROJECT_BINARY_DIR}/embedded/${symbol}.c")
+    add_custom_command(OUTPUT "${output}" DEPENDS "${input}" cmake/embed.cmake VERBATIM
+      COMMAND "${CMAKE_COMMAND}" "-DINPUT=${input}" "-DOUTPUT=${output}" "-DSYMBOL=${symbol}"
+              -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake")
+    target_sources(${target} PRIVATE "${output}")
+  endforeach()
+endfunction()
+
+# Makes a library of a folder. Its C files are compiled, and its scripts and texts embedded.
+function(part name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
+  file(GLOB_RECURSE scripts CONFIGURE_DEPENDS ${name}/*.lua ${name}/*.py ${name}/*.txt)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  add_library(${name} STATIC ${sources})
+  embed(${name} ${scripts})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+part(proto PkgConfig::PROTO Threads::Threads m)
+part(base proto PkgConfig::BASE)
+part(scheduler base PkgConfig::KAFKA)
+part(worker base)
+part(cli scheduler worker)
+part(guest)
+
+add_executable(boxfleet cli/main.c)
+target_link_libraries(boxfleet cli)
+
+# The guest takes from proto and base only the files that it calls, and those need just these two
+# libraries. A call to anything else fails to link.
+add_executable(boxfleet-guest guest/main.c)
+add_dependencies(boxfleet-guest base)
+target_link_libraries(boxfleet-guest guest $<TARGET_FILE:base> $<TARGET_FILE:proto> archive json-c)
+if(NOT BOXFLEET_SANITIZE)
+  target_link_options(boxfleet-guest PRIVATE -static -Wl,--gc-sections)
+endif()
+
+if(BOXFLEET_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

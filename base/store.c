@@ -1,0 +1,87 @@
+#include "base/store.h"
+
+#include <string.h>
+
+/* Tells the store's faults from the caller's. */
+static bool checked(bool succeeded, struct error *err)
+{
+    if (!succeeded && (err->code == ERROR_SYSTEM || err->code == ERROR_DISK_FULL))
+        error_prefix(err, "blob store");
+    return succeeded || error_blame(err, ERROR_STORE_FAILED);
+}
+
+struct store *store_open(const struct config *config, struct error *err)
+{
+    struct store *store = NULL;
+    if (strstr(config->blobs, "://"))
+        error_set(err, ERROR_SYSTEM, "setting \"blobs\" must be a folder");
+    else
+        store = store_open_folder(config->blobs, err);
+    checked(store, err);
+    return store;
+}
+
+void store_cleanup(struct store **store)
+{
+    if (!*store)
+        return;
+    free((*store)->spool_dir);
+    (*store)->kind->free(*store);
+    *store = NULL;
+}
+
+struct object *store_get(struct store *store, const char *key, struct error *err)
+{
+    struct object *object = store->kind->open(store, key, err);
+    checked(object, err);
+    return object;
+}
+
+ssize_t object_read(struct object *object, int64_t offset, void *data, size_t len,
+                    struct error *err)
+{
+    ssize_t got = offset < object->size ? object->kind->read(object, offset, data, len, err) : 0;
+    checked(got >= 0, err);
+    return got;
+}
+
+void object_cleanup(struct object **object)
+{
+    if (*object)
+        (*object)->kind->close(*object);
+    *object = NULL;
+}
+
+bool store_publish(struct store *store, const char *key, struct spool *spool, struct error *err)
+{
+    return checked(store->kind->publish(store, key, spool, err), err);
+}
+
+bool store_load(struct store *store, const char *key, struct buf *out,
+                struct store_version *version, struct error *err)
+{
+    *version = (struct store_version){0};
+    return checked(store->kind->load(store, key, out, version, err), err);
+}
+
+bool store_swap(struct store *store, const char *key, struct bytes data,
+                const struct store_version *version, struct error *err)
+{
+    return checked(store->kind->swap(store, key, data, version, err), err);
+}
+
+bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
+                struct error *err)
+{
+    return checked(store->kind->list(store, prefix, fn, arg, err), err);
+}
+
+bool store_remove(struct store *store, const char *key, struct error *err)
+{
+    return checked(store->kind->remove(store, key, err), err);
+}
+
+char *store_presign(struct store *store, const char *key, int64_t seconds)
+{
+    return store->kind->presign ? store->kind->presign(store, key, seconds) : NULL;
+}

@@ -1,0 +1,184 @@
+/* A blob store in a folder, which several hosts may share over a network file system. An object is
+ * written under .tmp, synced, and renamed into place, so that nobody ever reads part of one. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/store.h"
+#include "base/tree.h"
+#include "proto/path.h"
+
+struct folder {
+    struct store store;
+    char *root;
+};
+
+struct file {
+    struct object object;
+    int fd;
+};
+
+static char *path_of(struct store *store, const char *key)
+{
+    return path_join(((struct folder *)store)->root, key);
+}
+
+static struct object *folder_open(struct store *store, const char *key, struct error *err)
+{
+    AUTO_FREE char *path = path_of(store, key);
+    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0) {
+        if (errno == ENOENT)
+            error_set(err, ERROR_NOT_FOUND, "the blob store has no %s", key);
+        else
+            error_system(err, "opening %s", path);
+        return NULL;
+    }
+    struct file *file = mem_alloc(sizeof *file);
+    *file = (struct file){{store->kind, status.st_size}, fd_steal(&fd)};
+    return &file->object;
+}
+
+static ssize_t folder_read(struct object *object, int64_t offset, void *data, size_t len,
+                           struct error *err)
+{
+    errno = EIO; /* if it ends before its size */
+    ssize_t got = pread(((struct file *)object)->fd, data, len, offset);
+    if (got > 0)
+        return got;
+    error_system(err, "reading");
+    return -1;
+}
+
+static void folder_close(struct object *object)
+{
+    close(((struct file *)object)->fd);
+    free(object);
+}
+
+/* Opens the folder that holds `path`, and makes it if it is missing. */
+static int open_parent(const char *path, struct error *err)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    if (!fs_make_dirs(parent, 0777, err))
+        return -1;
+    int dir = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
+        error_system(err, "opening %s", parent);
+    return dir;
+}
+
+/* An object that is already there is replaced unseen. That mends one that is half-written, and
+ * renews its time for the garbage collector. */
+static bool folder_publish(struct store *store, const char *key, struct spool *spool,
+                           struct error *err)
+{
+    AUTO_FREE char *path = path_of(store, key);
+    AUTO_FD int dir = open_parent(path, err);
+    if (dir < 0)
+        return false;
+    if (fdatasync(spool->fd) != 0)
+        return error_system(err, "writing %s", path);
+    return fs_rename(AT_FDCWD, spool->path, AT_FDCWD, path, err) &&
+           (fsync(dir) == 0 || errno == EINVAL || error_system(err, "writing %s", path));
+}
+
+static bool folder_load(struct store *store, const char *key, struct buf *out,
+                        struct store_version *version, struct error *err)
+{
+    AUTO_FREE char *path = path_of(store, key);
+    if (!fs_read_file(AT_FDCWD, path, out, STORE_DOCUMENT_MAX))
+        return errno == ENOENT || error_system(err, "reading %s", path);
+    snprintf(version->text, sizeof version->text, "%s", digest_of(buf_bytes(out)).text);
+    return true;
+}
+
+static bool folder_swap(struct store *store, const char *key, struct bytes data,
+                        const struct store_version *version, struct error *err)
+{
+    AUTO_SPOOL struct spool spool = {0};
+    if (!spool_open(&spool, store->spool_dir, err) || !spool_write(&spool, data, err))
+        return false;
+
+    /* The lock is not waited for, as its holder may be stopped. Callers retry a conflict. */
+    AUTO_FREE char *lock_path = mem_printf("%s/%s.lock", ((struct folder *)store)->root, key);
+    AUTO_FD int dir = open_parent(lock_path, err);
+    if (dir < 0)
+        return false;
+    AUTO_FD int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) != 0)
+        return errno == EWOULDBLOCK
+                   ? error_set(err, ERROR_CONFLICT, "another process is writing %s", key)
+                   : error_system(err, "locking %s", lock_path);
+
+    AUTO_BUF struct buf present = {0};
+    struct store_version seen = {0};
+    if (!folder_load(store, key, &present, &seen, err))
+        return false;
+    if (strcmp(seen.text, version->text) != 0)
+        return error_set(err, ERROR_CONFLICT, "%s has changed", key);
+    return folder_publish(store, key, &spool, err);
+}
+
+struct listing {
+    const char *prefix;
+    store_item_fn *fn;
+    void *arg;
+};
+
+static enum tree_step list_item(void *arg, const struct tree_item *item, struct error *err)
+{
+    struct listing *listing = arg;
+    if (item->fault || !S_ISREG(item->status.st_mode))
+        return TREE_ON;
+    AUTO_FREE char *key = path_join(listing->prefix, item->path);
+    const struct timespec *time = &item->status.st_mtim;
+    struct store_item found = {key, item->status.st_size,
+                               time->tv_sec * 1000 + time->tv_nsec / 1000000};
+    return listing->fn(listing->arg, &found, err) ? TREE_ON : TREE_FAIL;
+}
+
+static bool folder_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
+                        struct error *err)
+{
+    AUTO_FREE char *path = path_of(store, prefix);
+    AUTO_FD int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
+        return errno == ENOENT || error_system(err, "listing %s", path);
+    return tree_walk(dir, list_item, &(struct listing){prefix, fn, arg}, err);
+}
+
+static bool folder_remove(struct store *store, const char *key, struct error *err)
+{
+    AUTO_FREE char *path = path_of(store, key);
+    return unlink(path) == 0 || errno == ENOENT || error_system(err, "removing %s", path);
+}
+
+static void folder_free(struct store *store)
+{
+    free(((struct folder *)store)->root);
+    free(store);
+}
+
+struct store *store_open_folder(const char *path, struct error *err)
+{
+    static const struct store_kind kind = {
+        .open = folder_open,
+        .read = folder_read,
+        .close = folder_close,
+        .publish = folder_publish,
+        .load = folder_load,
+        .swap = folder_swap,
+        .list = folder_list,
+        .remove = folder_remove,
+        .free = folder_free,
+    };
+    if (!fs_make_dirs(path, 0777, err))
+        return NULL;
+    struct folder *folder = mem_alloc(sizeof *folder);
+    *folder = (struct folder){{&kind, path_join(path, ".tmp")}, mem_strdup(path)};
+    return &folder->store;
+}

@@ -1,0 +1,147 @@
+#include "proto/job.h"
+
+#include <string.h>
+
+#include "proto/job_shapes.h"
+#include "proto/js_strict.h"
+#include "proto/text.h"
+#include "proto/timestamp.h"
+
+/* Skips a Schema Registry prefix (a zero and a 4-byte id), then a byte-order mark. */
+static struct bytes skip_prefixes(struct bytes record)
+{
+    if (record.len > 5 && record.data[0] == '\0')
+        record = (struct bytes){record.data + 5, record.len - 5};
+    if (record.len >= 3 && memcmp(record.data, "\xEF\xBB\xBF", 3) == 0)
+        record = (struct bytes){record.data + 3, record.len - 3};
+    return record;
+}
+
+static json_object *read_common(json_object *object, const char *name, struct error *err)
+{
+    const struct field *field = job_common_fields;
+    while (!text_equal(field->name, name))
+        field++;
+    json_object *value = js_get(object, name);
+    if (value)
+        return field_read(field, value, name, err);
+    error_set(err, ERROR_INVALID_JOB, "a job needs the field \"%s\"", name);
+    return NULL;
+}
+
+/* A field of the envelope as text, or NULL if it is absent or invalid. */
+static char *envelope_part(json_object *object, const char *name)
+{
+    struct error ignored;
+    AUTO_JS json_object *value = js_get(object, name) ? read_common(object, name, &ignored) : NULL;
+    if (!value)
+        return NULL;
+    bool string = json_object_is_type(value, json_type_string);
+    return mem_strdup(string ? js_bytes(value).data : js_text(value).data);
+}
+
+static void read_envelope(struct envelope *envelope, json_object *object, const char *reply_prefix)
+{
+    envelope->id = envelope_part(object, "id");
+    envelope->type = envelope_part(object, "type");
+    envelope->tenant = envelope_part(object, "tenant");
+    envelope->session = envelope_part(object, "session");
+    envelope->reply_to = envelope_part(object, "reply_to");
+    envelope->meta = envelope_part(object, "meta");
+    if (!envelope->tenant)
+        envelope->tenant = mem_strdup(DEFAULT_TENANT);
+    if (envelope->reply_to && !text_starts(envelope->reply_to, reply_prefix))
+        mem_set(&envelope->reply_to, NULL);
+}
+
+static const struct job_shape *find_shape(json_object *object, struct error *err)
+{
+    /* The version comes first: a later one may have types and fields that this one lacks. */
+    AUTO_JS json_object *version = js_get(object, "v") ? read_common(object, "v", err) : NULL;
+    if (js_get(object, "v") && !version)
+        return NULL;
+    AUTO_JS json_object *type = read_common(object, "type", err);
+    if (!type)
+        return NULL;
+
+    struct bytes op = js_bytes(js_get(object, "op"));
+    AUTO_BUF struct buf ops = {0};
+    for (const struct job_shape *shape = job_shapes; shape->type; shape++) {
+        if (!text_equal(shape->type, js_bytes(type).data))
+            continue;
+        if (!shape->op || text_equal(shape->op, op.data))
+            return shape;
+        buf_add_item(&ops, shape->op);
+    }
+    error_set(err, ERROR_INVALID_JOB, "field \"op\" of this %s job must be one of %s",
+              js_bytes(type).data, buf_text(&ops));
+    return NULL;
+}
+
+static bool read_body(struct job *job, json_object *object, const struct job_rules *rules,
+                      struct error *err)
+{
+    const struct job_shape *shape = find_shape(object, err);
+    if (!shape)
+        return false;
+    AUTO_FREE char *what = mem_printf("this %s%s%s job", shape->type, shape->op ? " " : "",
+                                      shape->op ? shape->op : "");
+    const struct field *tables[] = {job_common_fields, shape->fields, NULL};
+    AUTO_JS json_object *body = field_read_object(tables, object, what, err);
+    if (!body)
+        return false;
+
+    if (!job->envelope.session && (shape->needs_session || js_get(js_get(body, "source"), "path")))
+        return error_set(err, ERROR_INVALID_JOB,
+                         "%s needs the field \"session\", which names the sandbox to work in",
+                         what);
+    if (js_get(body, "reply_to") && !job->envelope.reply_to)
+        return error_set(err, ERROR_INVALID_JOB,
+                         "field \"reply_to\" must start with \"%s\", but is \"%s\"",
+                         rules->reply_prefix, js_str(body, "reply_to"));
+    if (js_get(body, "expires_at") && timestamp_parse(js_str(body, "expires_at"), &job->expires_ms))
+        job->expires_ms = MAX(job->expires_ms, 1);
+
+    /* The tenant is part of every key, so it need not tell two jobs apart. */
+    static const char *const apart[] = {"v", "tenant", "reply_to", "meta", "expires_at"};
+    for (size_t i = 0; i < COUNT_OF(apart); i++)
+        js_remove(body, apart[i]);
+    job->body = STEAL(body);
+    return true;
+}
+
+bool job_parse(struct job *job, struct bytes record, const struct job_rules *rules,
+               struct error *err)
+{
+    *job = (struct job){0};
+    struct bytes text = skip_prefixes(record);
+    AUTO_JS json_object *object = NULL;
+    if (record.len > rules->max_bytes)
+        error_set(err, ERROR_TOO_LARGE,
+                  "the job is %zu bytes, and max_job_bytes is %zu: send large files as blobs",
+                  record.len, rules->max_bytes);
+    else
+        object = js_parse_strict(text, err);
+
+    AUTO_JS json_object *salvaged = object ? NULL : js_salvage(text);
+    read_envelope(&job->envelope, object ? object : salvaged, rules->reply_prefix);
+    return object && read_body(job, object, rules, err);
+}
+
+void envelope_free(struct envelope *envelope)
+{
+    free(envelope->id);
+    free(envelope->type);
+    free(envelope->tenant);
+    free(envelope->session);
+    free(envelope->reply_to);
+    free(envelope->meta);
+    free(envelope->traceparent);
+    *envelope = (struct envelope){0};
+}
+
+void job_free(struct job *job)
+{
+    envelope_free(&job->envelope);
+    js_cleanup(&job->body);
+}

@@ -1,0 +1,41 @@
+/* A Kafka record read as a job. */
+#pragma once
+
+#include "proto/error.h"
+#include "proto/js.h"
+
+#define DEFAULT_TENANT "default"
+#define DEFAULT_PROFILE "default"
+
+/* Who asked, and where the answer goes. Any part but the tenant may be NULL. */
+struct envelope {
+    char *id;
+    char *type;
+    char *tenant;
+    char *session;
+    char *reply_to;
+    char *meta; /* as JSON */
+    char *traceparent;
+};
+
+struct job {
+    struct envelope envelope;
+    int64_t expires_ms; /* 0 if it never does */
+
+    /* The job in normal form, less what may differ when it is sent again. Two records are the same
+     * job exactly if their bodies have the same text. NULL if the job is invalid. */
+    json_object *body;
+};
+
+struct job_rules {
+    size_t max_bytes;
+    const char *reply_prefix;
+};
+
+/* Fills in *job, which the caller frees either way. After a failure the envelope holds whatever
+ * could be read and trusted, so that the rejection finds its sender. */
+bool job_parse(struct job *job, struct bytes record, const struct job_rules *rules,
+               struct error *err);
+
+void job_free(struct job *job);
+void envelope_free(struct envelope *envelope);

@@ -1,0 +1,25 @@
+-- Stores the outcome of a session's running job, and makes its next job ready.
+--
+-- Arguments: the session, fence and job number; the status, error code, outcome and brief; then
+-- fields of the session and their values.
+-- Reply: "ok"; "over" if it was stored before; or "fenced".
+
+local session, status, code = ARGV[3], ARGV[6], ARGV[7]
+local job, refusal = running_job(session, ARGV[4], ARGV[5])
+if not job then
+  return refusal
+end
+
+settle(job, status, ARGV[8], ARGV[9])
+if status == 'failed' or status == 'lost' then
+  log_event(status, 'job', job, 'code', code)
+end
+
+local key = P .. 'session:' .. session
+local more = call('EXISTS', P .. 'queue:' .. session) == 1
+call('HDEL', key, 'job')
+call('HSET', key, 'state', more and 'ready' or 'idle', unpack(ARGV, 10))
+if more then
+  wake(ME, 'j', session)
+end
+return 'ok'

@@ -1,0 +1,47 @@
+-- Lets go of the jobs of a partition whose offsets are committed, and keeps the outcomes that are
+-- remembered within their budget.
+--
+-- Arguments: TOPIC:PARTITION, the committed offset, the budget in bytes.
+-- Reply: 1 if there is more to release.
+
+local BATCH = 1000
+local held = P .. 'held:' .. ARGV[3]
+local budget = tonumber(ARGV[5])
+
+local entries = call('ZRANGE', held, '-inf', '(' .. ARGV[4], 'BYSCORE', 'LIMIT', 0, BATCH)
+for _, entry in ipairs(entries) do
+  local job = entry:match('^%d+ (.*)$')
+  local key = P .. 'job:' .. job
+  local state, chunks = unpack(call('HMGET', key, 'state', 'chunks'))
+  if state and call('HINCRBY', key, 'holds', -1) == 0 and state == 'done' then
+    remember(job, call('HSTRLEN', key, 'outcome'))
+    if chunks then
+      call('DEL', P .. 'output:' .. job)
+    end
+  end
+end
+if #entries > 0 then
+  call('ZREMRANGEBYRANK', held, 0, #entries - 1)
+end
+
+-- The oldest outcomes leave the count when they expire, or shrink to their brief if it is too high.
+local kept = tonumber(call('HGET', P .. 'meta', 'kept_bytes') or 0)
+for _ = 1, 2 * BATCH do
+  local oldest = kept > 0 and call('LINDEX', P .. 'kept', 0)
+  if not oldest then
+    break
+  end
+  local expiry, size, job = oldest:match('^(%d+) (%d+) (.*)$')
+  if tonumber(expiry) > now_ms() then
+    if kept <= budget then
+      break
+    end
+    local brief, holds = unpack(call('HMGET', P .. 'job:' .. job, 'brief', 'holds'))
+    if brief and brief ~= '' and holds == '0' then
+      call('HSET', P .. 'job:' .. job, 'outcome', brief)
+    end
+  end
+  call('LPOP', P .. 'kept')
+  kept = call('HINCRBY', P .. 'meta', 'kept_bytes', -size)
+end
+return #entries == BATCH and 1 or 0

@@ -1,0 +1,19 @@
+/* Results. An *outcome* is what happened to a job, and is stored once. A result is an outcome
+ * inside the envelope of one record that asked for it. */
+#pragma once
+
+#include "proto/job.h"
+
+#define RESULT_VERSION 1
+
+/* Sets the status that the error calls for, `ok`, and `error`. An exec gets the output fields that
+ * it lacks, so that readers find them in every result. */
+void outcome_set_error(json_object *outcome, const char *type, const struct error *err);
+
+/* Appends a record of this `kind`. `content` is the text of a JSON object that is not empty. */
+void result_wrap(struct buf *out, const char *kind, const struct envelope *envelope,
+                 struct bytes content, bool replayed);
+
+/* Cuts a result or outcome until its text is at most `limit` bytes, flagging each cut. In order:
+ * collected files become blob ids, then the largest field shrinks. False if it cannot fit. */
+bool result_fit(json_object *result, size_t limit);
