@@ -1,0 +1,42 @@
+/* The operations that errands perform. docs/channel.md lists their requests and replies. */
+#pragma once
+
+#include "base/tree.h"
+#include "guest/guest.h"
+
+struct op {
+    json_object *request;
+    json_object *reply;
+    int workspace;
+    int input;
+    int output;
+    int control;
+    int notes; /* a file in memory, in which one errand leaves a list for the next */
+};
+
+/* Runs the operation that the request names, and writes its reply. */
+void op_perform(struct op *op);
+
+typedef bool op_fn(struct op *op, struct error *err);
+
+op_fn op_inspect, op_stage, op_unstage, op_pack_skill, op_adopt; /* op_skill.c */
+op_fn op_inbox, op_put, op_purge;                                /* op_turn.c */
+op_fn op_collect, op_settle;                                     /* op_collect.c */
+
+/* Trees are made and destroyed here, on the workspace's file system, and then renamed. Whatever is
+ * left in it is removed when the operation ends. */
+#define DRAFT_DIR OWN_DIR "/tmp"
+#define DRAFT_TREE DRAFT_DIR "/tree"
+
+/* Unpacks the worker's tar stream as DRAFT_TREE, and returns that folder once it is known whole. */
+int op_receive(struct op *op, int64_t mtime, struct error *err);
+
+/* Takes a file or tree out of sight at once. A missing one counts as discarded. */
+bool op_discard(struct op *op, int dir, const char *name, struct error *err);
+
+/* Walks `root` and sends what `visit` packs into *writer as the operation's tar stream. */
+bool op_send(struct op *op, int root, struct tar_writer **writer, tree_fn *visit, void *arg,
+             struct error *err);
+
+bool op_write_notes(struct op *op, struct bytes notes, struct error *err);
+bool op_read_notes(struct op *op, struct buf *notes, struct error *err);

@@ -1,0 +1,9 @@
+/* What the guest checks before each command, so that a sandbox in order costs no round trip. */
+#pragma once
+
+#include "guest/guest.h"
+
+/* Makes the working folder, and adds `venv` to the request if a Python environment applies. If the
+ * worker must put something right first, that is added to `needs` and the command must not run:
+ * `missing`, the skills whose main file is gone, or `stale_env`. */
+bool preflight(json_object *request, json_object *needs, struct error *err);

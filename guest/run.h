@@ -1,0 +1,23 @@
+/* The exec request. A session runs one command at a time, so there is one run.
+ *
+ *     none --open--> running --the program ends--> draining --its output is read--> none
+ *
+ * The reply to the latest run is kept. A worker that lost the channel sends the same request again
+ * and gets that reply, or joins the run if it is still going; the command never starts twice. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "guest/guest.h"
+
+void run_start(void);
+bool run_open(uint32_t stream, json_object *request, struct bytes input, struct error *err);
+void run_on_frame(const struct frame *frame);
+void run_on_cut(void);
+void run_on_child(pid_t pid, int status);
+void run_watch(struct poller *poller);
+void run_serve(const struct poller *poller);
+bool run_is_active(void);
+
+/* Forks the next job's keeper, now that nothing waits for the guest. */
+void run_prepare(void);
