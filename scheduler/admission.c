@@ -1,0 +1,134 @@
+/* One batch is in Redis at a time, so that jobs keep their order even if a batch must be repeated.
+ * Records that arrive meanwhile make up the next. */
+#include <string.h>
+
+#include "proto/digest.h"
+#include "proto/text.h"
+#include "scheduler/state.h"
+
+#define BATCH_JOBS 128
+#define BATCH_BYTES MIB
+#define RETRY_MS 100
+#define TRACEPARENT_MAX 256
+
+void admission_forget(struct scheduler *scheduler, struct ticket *ticket)
+{
+    if (ticket->admission == TICKET_ADMITTED)
+        return;
+    TAILQ_REMOVE(&scheduler->admission.queue, ticket, link);
+    scheduler->admission.count--;
+    scheduler->admission.bytes -= ticket->size;
+    ticket->admission = TICKET_ADMITTED;
+    js_cleanup(&ticket->job.body);
+}
+
+static void add_record(const struct config *config, struct command *command, struct ticket *ticket)
+{
+    const struct envelope *envelope = &ticket->job.envelope;
+    json_object *body = ticket->job.body;
+    struct bytes text = body ? js_text(body) : bytes_of("");
+    const char *profile = js_str(body, "profile");
+
+    command_add_text(command, ticket->key);
+    command_add_text(command, ticket->partition->name);
+    command_add_int(command, ticket->mark.offset);
+    if (envelope->id)
+        command_addf(command, "%s:%s", envelope->tenant, envelope->id);
+    else
+        command_add_text(command, "");
+    command_add_text(command, body ? digest_hex(digest_of(text).text) : "");
+    command_addf(command, "%s:%s", envelope->tenant, envelope->session ? envelope->session : "");
+    command_add_text(command, envelope->type);
+    command_add_text(command, profile);
+    command_add_int(command, config_profile(config, profile) != NULL);
+    command_add_int(command, ticket->job.expires_ms);
+    command_add_int(command, js_bool(body, "retry"));
+    if (js_str(body, "target"))
+        command_addf(command, "%s:%s", envelope->tenant, js_str(body, "target"));
+    else
+        command_add_text(command, "");
+    command_add(command, text);
+}
+
+static void on_admitted(void *arg, const redisReply *reply)
+{
+    struct scheduler *scheduler = arg;
+    if (!reply)
+        return;
+    bool admitted = !reply_failed(reply) && reply_int(reply) == 1;
+    struct ticket *ticket = TAILQ_FIRST(&scheduler->admission.queue);
+    for (struct ticket *next; ticket && ticket->admission == TICKET_SENT; ticket = next) {
+        next = TAILQ_NEXT(ticket, link);
+        if (admitted)
+            admission_forget(scheduler, ticket);
+        else
+            ticket->admission = TICKET_QUEUED;
+    }
+    scheduler->admission.busy = false;
+    if (!admitted) /* Redis is full, or has lost this scheduler's record */
+        watch_after(scheduler->admission.timer, RETRY_MS);
+    else if (scheduler->admission.count)
+        watch_soon(scheduler->admission.timer);
+    consumer_on_progress(scheduler->consumer);
+}
+
+static void send_batch(void *arg)
+{
+    struct scheduler *scheduler = arg;
+    const struct config *config = scheduler->daemon.config;
+    if (scheduler->admission.busy || !scheduler->admission.count)
+        return;
+    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_ADMIT);
+    command_add_int(&command, config->session_max_jobs);
+    command_add_int(&command, config->session_max_bytes);
+    struct ticket *ticket = TAILQ_FIRST(&scheduler->admission.queue);
+    for (int count = 0; ticket && count < BATCH_JOBS && command.words.len < BATCH_BYTES; count++) {
+        add_record(config, &command, ticket);
+        ticket->admission = TICKET_SENT;
+        ticket = TAILQ_NEXT(ticket, link);
+    }
+    scheduler->admission.busy = true;
+    redis_send(scheduler->daemon.redis, &command, on_admitted, scheduler);
+}
+
+void admission_start(struct scheduler *scheduler)
+{
+    TAILQ_INIT(&scheduler->admission.queue);
+    scheduler->admission.timer = watch_timer(scheduler->daemon.loop, send_batch, scheduler);
+}
+
+static bool parse(const struct config *config, struct ticket *ticket, struct bytes record,
+                  struct error *err)
+{
+    struct job_rules rules = {(size_t)config->max_job_bytes, config->results_topic};
+    if (!job_parse(&ticket->job, record, &rules, err))
+        return false;
+    if (!ticket->partition->is_control || text_equal(ticket->job.envelope.type, "cancel"))
+        return true;
+    js_cleanup(&ticket->job.body);
+    return error_set(err, ERROR_INVALID_JOB,
+                     "field \"type\" must be cancel on the topic %s: send other jobs to %s",
+                     config->control_topic, config->jobs_topic);
+}
+
+void admission_add(struct scheduler *scheduler, struct ticket *ticket,
+                   const rd_kafka_message_t *message)
+{
+    struct bytes record = {message->payload ? message->payload : "", message->len};
+    struct error err;
+    if (!parse(scheduler->daemon.config, ticket, record, &err)) {
+        ticket->rejection = mem_alloc(sizeof err);
+        *ticket->rejection = err;
+    }
+    if (!ticket->job.envelope.id && message->payload)
+        buf_add(&ticket->record, record.data, record.len);
+    AUTO_FREE char *trace = kafka_header(message, "traceparent");
+    if (trace && strlen(trace) <= TRACEPARENT_MAX && utf8_valid(bytes_of(trace)))
+        ticket->job.envelope.traceparent = STEAL(trace);
+
+    TAILQ_INSERT_TAIL(&scheduler->admission.queue, ticket, link);
+    scheduler->admission.count++;
+    scheduler->admission.bytes += ticket->size;
+    if (!scheduler->admission.busy && !watch_is_set(scheduler->admission.timer))
+        watch_soon(scheduler->admission.timer);
+}

@@ -1,0 +1,96 @@
+/* The inbox is a Redis stream. An entry is trimmed only by the read after the one that returned it,
+ * so a cut connection loses nothing. Its fields are: kind, ticket, data, seq. */
+#include <stdio.h>
+
+#include "proto/text.h"
+#include "scheduler/state.h"
+
+#define PUBLISHER_MOST ((size_t)(32 * MIB))
+#define RETRY_MS 200
+
+static void on_entry(struct scheduler *scheduler, const redisReply *fields)
+{
+    const char *kind = reply_text(reply_at(fields, 0));
+    struct bytes data = reply_bytes(reply_at(fields, 2));
+    if (text_equal(kind, "place")) {
+        placer_wake(scheduler);
+        return;
+    }
+    struct ticket *ticket = map_get(&scheduler->tickets, reply_text(reply_at(fields, 1)));
+    if (!ticket || ticket->answered)
+        return;
+
+    struct error why;
+    if (text_equal(kind, "output")) {
+        ticket_output(scheduler, ticket, data, reply_int(reply_at(fields, 3)));
+    } else if (text_equal(kind, "result") || text_equal(kind, "replay")) {
+        ticket_answer(scheduler, ticket, data, text_equal(kind, "replay"));
+    } else if (text_equal(kind, "conflict")) {
+        error_set(&why, ERROR_ID_CONFLICT,
+                  "field \"id\" is that of a different job: give each job an id of its own%s%s",
+                  ticket->rejection ? ". This one is also invalid: " : "",
+                  ticket->rejection ? ticket->rejection->message : "");
+        ticket_reject(scheduler, ticket, &why);
+    } else if (text_equal(kind, "profile")) {
+        error_set(&why, ERROR_INVALID_JOB,
+                  "field \"profile\" names no profile of this fleet: use one of %s", data.data);
+        ticket_reject(scheduler, ticket, &why);
+    } else if (ticket->rejection) {
+        ticket_reject(scheduler, ticket, ticket->rejection);
+    }
+}
+
+static void on_entries(void *arg, const redisReply *reply)
+{
+    struct scheduler *scheduler = arg;
+    if (!reply)
+        return;
+    scheduler->inbox.reading = false;
+    const redisReply *entries = reply_at(reply_at(reply, 0), 1);
+    for (size_t i = 0; i < reply_count(entries); i++) {
+        const redisReply *entry = reply_at(entries, i);
+        snprintf(scheduler->inbox.cursor, sizeof scheduler->inbox.cursor, "%s",
+                 reply_text(reply_at(entry, 0)));
+        on_entry(scheduler, reply_at(entry, 1));
+    }
+    if (reply_failed(reply))
+        watch_after(scheduler->inbox.timer, RETRY_MS);
+    else
+        watch_soon(scheduler->inbox.timer); /* after the results have gone to Kafka */
+}
+
+void inbox_read(struct scheduler *scheduler)
+{
+    struct daemon *daemon = &scheduler->daemon;
+    if (scheduler->inbox.reading || publisher_bytes(scheduler->publisher) > PUBLISHER_MOST)
+        return;
+    scheduler->inbox.reading = true;
+    AUTO_FREE char *key = mem_printf("%sinbox:%s", daemon->config->redis_prefix, daemon->id);
+
+    struct command trim = {0};
+    command_add_field(&trim, "XTRIM", key);
+    command_add_field(&trim, "MINID", scheduler->inbox.cursor);
+    redis_send(daemon->blocking, &trim, NULL, NULL);
+
+    struct command read = {0};
+    command_add_text(&read, "XREAD");
+    command_add_int_field(&read, "COUNT", 64);
+    command_add_int_field(&read, "BLOCK", 2000);
+    command_add_field(&read, "STREAMS", key);
+    command_add_text(&read, scheduler->inbox.cursor);
+    redis_send(daemon->blocking, &read, on_entries, scheduler);
+}
+
+static void on_timer(void *arg)
+{
+    inbox_read(arg);
+}
+
+/* Also after the inbox has been made anew, when its ids may have started over. */
+void inbox_start(struct scheduler *scheduler)
+{
+    if (!scheduler->inbox.timer)
+        scheduler->inbox.timer = watch_timer(scheduler->daemon.loop, on_timer, scheduler);
+    snprintf(scheduler->inbox.cursor, sizeof scheduler->inbox.cursor, "0-0");
+    inbox_read(scheduler);
+}

@@ -1,0 +1,40 @@
+/* librdkafka handles with boxfleet's settings, for the scheduler and for commands. */
+#pragma once
+
+#include <librdkafka/rdkafka.h>
+
+#include "base/config.h"
+#include "base/loop.h"
+
+/* What the broker of `boxfleet dev` can take in one record. */
+#define BUILTIN_MAX_RECORD 1000000
+
+/* Settings for an idempotent producer of records up to `max_record` bytes, or for a consumer that
+ * commits only when told to, and may have no `group`. The config's `kafka` properties come last.
+ * NULL if one is wrong. */
+rd_kafka_conf_t *kafka_producer_conf(const struct config *config, int64_t max_record,
+                                     struct error *err);
+rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *group, bool builtin,
+                                     struct error *err);
+
+/* Takes over `conf`. */
+rd_kafka_t *kafka_new(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error *err);
+
+/* Blocks until a broker answers or the time is up. */
+bool kafka_reach(rd_kafka_t *kafka, const struct config *config, int timeout_ms, bool *builtin,
+                 struct error *err);
+
+/* The oldest offset that the broker still had when it sent `message`. If that is beyond the one
+ * expected, records were deleted unread. A gap alone proves nothing: transactions leave them too.
+ */
+int64_t kafka_oldest(rd_kafka_t *kafka, const rd_kafka_message_t *message);
+
+/* The value of a record's header as a string to free, or NULL. */
+char *kafka_header(const rd_kafka_message_t *message, const char *name);
+
+/* Calls `fn` on the loop when a queue stops being empty. It takes over the queue's handle. */
+struct kafka_bell;
+struct kafka_bell *kafka_bell_new(struct loop *loop, rd_kafka_queue_t *queue, loop_fn *fn,
+                                  void *arg);
+void kafka_bell_ring(struct kafka_bell *bell); /* to go on after the loop has had a turn */
+void kafka_bell_free(struct kafka_bell *bell);

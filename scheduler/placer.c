@@ -1,0 +1,63 @@
+/* Finds workers for waiting sessions: a survey, a choice in C, then a script that compares and
+ * sets. Schedulers may race, and the loser's choice is ignored. */
+#include "scheduler/placement.h"
+#include "scheduler/state.h"
+
+static void end_round(struct scheduler *scheduler, bool again)
+{
+    scheduler->placer.busy = false;
+    if (again || scheduler->placer.wanted)
+        placer_wake(scheduler);
+}
+
+static void on_placed(void *arg, const redisReply *reply)
+{
+    if (reply)
+        end_round(arg, !reply_failed(reply) && reply_int(reply) == 1);
+}
+
+static void on_survey(void *arg, const redisReply *reply)
+{
+    struct scheduler *scheduler = arg;
+    if (!reply)
+        return;
+    const redisReply *workers = reply_at(reply, 0);
+    const redisReply *sessions = reply_at(reply, 1);
+    size_t count = reply_count(workers);
+    AUTO_FREE struct candidate *candidates = mem_alloc(count * sizeof *candidates);
+    for (size_t i = 0; i < count; i++) {
+        const redisReply *worker = reply_at(workers, i);
+        candidates[i] =
+            (struct candidate){reply_text(reply_at(worker, 0)), reply_text(reply_at(worker, 1)),
+                               reply_int(reply_at(worker, 2)), reply_int(reply_at(worker, 3))};
+    }
+
+    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_PLACE);
+    size_t bare = command.count;
+    for (size_t i = 0; i < reply_count(sessions); i++) {
+        const char *profile = reply_text(reply_at(reply_at(sessions, i), 1));
+        const struct candidate *worker = placement_pick(candidates, count, profile);
+        if (!worker)
+            continue;
+        command_add(&command, reply_bytes(reply_at(reply_at(sessions, i), 0)));
+        command_add_text(&command, profile);
+        command_add_text(&command, worker->id);
+    }
+    if (command.count > bare) {
+        redis_send(scheduler->daemon.redis, &command, on_placed, scheduler);
+    } else {
+        buf_free(&command.words);
+        end_round(scheduler, false);
+    }
+}
+
+void placer_wake(struct scheduler *scheduler)
+{
+    scheduler->placer.wanted = scheduler->placer.busy;
+    if (scheduler->placer.busy)
+        return;
+    scheduler->placer.busy = true;
+    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_SURVEY);
+    command_add_int(&command, (int64_t)(scheduler->daemon.config->no_worker_sec * 1000));
+    redis_send(scheduler->daemon.redis, &command, on_survey, scheduler);
+}

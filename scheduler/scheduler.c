@@ -1,0 +1,224 @@
+/* The scheduler's life: waiting for its servers, its lease, and draining. */
+#include "scheduler/scheduler.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "proto/text.h"
+#include "scheduler/state.h"
+#include "scheduler/topics.h"
+
+#define REACH_MS 2000
+#define COMPLAINT_MS 30000
+#define DRAIN_CHECK_MS 20
+#define GOODBYE_MS 2000
+
+struct life {
+    struct scheduler scheduler;
+    struct error *err; /* set if it must stop */
+
+    struct {
+        bool busy;
+        bool ready;
+        bool builtin;
+        struct error err;
+        int64_t complained_ms;
+    } kafka;
+
+    bool beating;
+    char epoch[32]; /* empty until Redis has answered */
+    bool has_peers;
+
+    struct watch *drain_timer;
+    int64_t drain_until_ms;
+    bool leaving;
+};
+
+static void end_life(struct life *life)
+{
+    loop_stop(life->scheduler.daemon.loop);
+}
+
+static void start_if_ready(struct life *life)
+{
+    struct scheduler *scheduler = &life->scheduler;
+    if (scheduler->consumer || scheduler->draining || !life->kafka.ready || !*life->epoch)
+        return;
+    scheduler->consumer = consumer_new(scheduler, life->kafka.builtin, life->err);
+    if (!scheduler->consumer)
+        end_life(life);
+    else
+        log_info("reading %s", scheduler->daemon.config->jobs_topic);
+}
+
+static void prepare_kafka(void *arg)
+{
+    struct life *life = arg;
+    const struct config *config = life->scheduler.daemon.config;
+    rd_kafka_t *kafka = publisher_kafka(life->scheduler.publisher);
+    life->kafka.err.code = ERROR_NONE;
+    if (kafka_reach(kafka, config, REACH_MS, &life->kafka.builtin, &life->kafka.err))
+        topics_ensure(kafka, config, &life->kafka.err);
+}
+
+static void on_kafka_prepared(void *arg)
+{
+    struct life *life = arg;
+    life->kafka.busy = false;
+    life->kafka.ready = !life->kafka.err.code;
+    if (!life->kafka.ready &&
+        (!life->kafka.complained_ms || clock_ms() - life->kafka.complained_ms > COMPLAINT_MS)) {
+        life->kafka.complained_ms = clock_ms();
+        log_warning("%s: waiting for it", life->kafka.err.message);
+    }
+    start_if_ready(life);
+}
+
+/* Redis no longer knows the jobs that it had admitted. To admit them again could run them twice. */
+static void give_up_admitted(struct scheduler *scheduler)
+{
+    struct error why;
+    error_set(&why, ERROR_STATE_LOST,
+              "Redis lost its data while it held the job, which may or may not have run");
+    MAP_EACH (item, &scheduler->tickets) {
+        struct ticket *ticket = item.value;
+        if (ticket->admission == TICKET_ADMITTED && !ticket->answered)
+            ticket_reject(scheduler, ticket, ticket->rejection ? ticket->rejection : &why);
+    }
+}
+
+static void on_beat_reply(void *arg, const redisReply *reply)
+{
+    struct life *life = arg;
+    struct scheduler *scheduler = &life->scheduler;
+    life->beating = false;
+    if (reply_failed(reply))
+        return;
+    const char *epoch = reply_text(reply_at(reply, 0));
+    bool is_new = reply_int(reply_at(reply, 1));
+    life->has_peers = reply_int(reply_at(reply, 3)) > 1;
+
+    if (*life->epoch && !text_equal(epoch, life->epoch)) {
+        log_error("Redis has lost its data: unfinished jobs are answered as lost");
+        give_up_admitted(scheduler);
+    } else if (is_new && scheduler->consumer) {
+        log_warning("this scheduler's lease ran out: reading its unfinished jobs again");
+        consumer_rejoin(scheduler->consumer);
+    }
+    if (is_new || !scheduler->inbox.timer)
+        inbox_start(scheduler);
+    snprintf(life->epoch, sizeof life->epoch, "%s", epoch);
+    if (reply_int(reply_at(reply, 2)))
+        placer_wake(scheduler);
+    start_if_ready(life);
+}
+
+static void on_beat(void *arg)
+{
+    struct life *life = arg;
+    struct scheduler *scheduler = &life->scheduler;
+    struct daemon *daemon = &scheduler->daemon;
+    watch_after(scheduler->beat, daemon_beat_ms(daemon));
+
+    char why[512];
+    if (rd_kafka_fatal_error(publisher_kafka(scheduler->publisher), why, sizeof why)) {
+        error_set(life->err, ERROR_SYSTEM, "the Kafka producer has failed for good: %s", why);
+        end_life(life);
+    }
+    if (!life->kafka.ready && !life->kafka.busy) {
+        life->kafka.busy = true;
+        pool_run(daemon->pool, prepare_kafka, on_kafka_prepared, life);
+    }
+    if (scheduler->consumer)
+        consumer_tend(scheduler->consumer);
+    if (life->beating || life->leaving)
+        return;
+
+    struct command command = redis_script(daemon->redis, SCRIPT_SCHEDULER_BEAT);
+    command_add_int(&command, (int64_t)(daemon->config->lease_sec * 1000));
+    command_add_int(&command, daemon->config->remember_sec);
+    daemon_describe(daemon, &command);
+    consumer_describe(scheduler->consumer, &command);
+    life->beating = true;
+    redis_send(daemon->redis, &command, on_beat_reply, life);
+}
+
+static void on_left(void *arg, const redisReply *reply)
+{
+    (void)reply;
+    end_life(arg);
+}
+
+/* Another scheduler can take unfinished jobs over at once. The last one waits for them. */
+static bool is_drained(const struct life *life)
+{
+    const struct scheduler *scheduler = &life->scheduler;
+    return !scheduler->consumer ||
+           ((life->has_peers || !map_count(&scheduler->tickets)) &&
+            !publisher_bytes(scheduler->publisher) && consumer_is_committed(scheduler->consumer));
+}
+
+static void check_drain(void *arg)
+{
+    struct life *life = arg;
+    struct daemon *daemon = &life->scheduler.daemon;
+    if (life->leaving) { /* Redis has not answered the goodbye */
+        end_life(life);
+        return;
+    }
+    life->leaving = is_drained(life) || clock_ms() >= life->drain_until_ms;
+    watch_after(life->drain_timer, life->leaving ? GOODBYE_MS : DRAIN_CHECK_MS);
+    if (!life->leaving)
+        return;
+    struct command command = redis_script(daemon->redis, SCRIPT_LEAVE);
+    command_add_text(&command, "scheduler");
+    redis_send(daemon->redis, &command, on_left, life);
+}
+
+static void on_stop(void *arg)
+{
+    struct life *life = arg;
+    struct scheduler *scheduler = &life->scheduler;
+    double patience_sec = scheduler->draining ? 0 : scheduler->daemon.config->drain_sec;
+    log_info(scheduler->draining ? "stopping now" : "draining");
+    scheduler->draining = true;
+    life->drain_until_ms = clock_ms() + (int64_t)(patience_sec * 1000);
+    if (scheduler->consumer)
+        consumer_on_progress(scheduler->consumer);
+    if (!life->leaving)
+        check_drain(life);
+}
+
+bool scheduler_run(const struct config *config, struct error *err)
+{
+    enum { MOST_THREADS = 8 };
+    struct life life = {.err = err};
+    struct scheduler *scheduler = &life.scheduler;
+    struct daemon *daemon = &scheduler->daemon;
+    err->code = ERROR_NONE;
+    /* An earlier scheduler of the same id may have left answers in the inbox, under its tickets. */
+    scheduler->ticket_count = clock_wall_ms() * 100000;
+    if (daemon_open(daemon, "scheduler", config, MOST_THREADS, on_stop, &life, err))
+        scheduler->publisher = publisher_new(daemon, ticket_on_published, scheduler, err);
+    if (scheduler->publisher) {
+        admission_start(scheduler);
+        life.drain_timer = watch_timer(daemon->loop, check_drain, &life);
+        scheduler->beat = watch_timer(daemon->loop, on_beat, &life);
+        watch_soon(scheduler->beat);
+        loop_run(daemon->loop);
+    }
+
+    daemon_hang_up(daemon);
+    /* Leaving the group hands the partitions over at once, but blocks if Kafka is down. */
+    consumer_free(scheduler->consumer,
+                  scheduler->consumer && consumer_is_committed(scheduler->consumer));
+    publisher_free(scheduler->publisher);
+    map_free(&scheduler->tickets);
+    watch_free(scheduler->admission.timer);
+    watch_free(scheduler->inbox.timer);
+    watch_free(scheduler->beat);
+    watch_free(life.drain_timer);
+    daemon_close(daemon);
+    return !err->code;
+}

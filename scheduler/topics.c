@@ -1,0 +1,80 @@
+#include "scheduler/topics.h"
+
+#include "base/log.h"
+#include "proto/text.h"
+
+#define TIMEOUT_MS 5000
+
+void topics_of(const struct config *config, struct topic topics[TOPIC_COUNT])
+{
+    int partitions = (int)config->partitions;
+    topics[0] = (struct topic){config->jobs_topic, partitions, config->max_job_bytes};
+    topics[1] = (struct topic){config->results_topic, partitions, config->max_result_bytes};
+    topics[2] = (struct topic){config->control_topic, 1, 0};
+    topics[3] = (struct topic){config->dead_topic, 1, config->max_result_bytes};
+}
+
+static bool create(rd_kafka_t *kafka, const struct topic *topic, struct error *err)
+{
+    char why[256];
+    rd_kafka_NewTopic_t *wanted =
+        rd_kafka_NewTopic_new(topic->name, topic->partitions, -1, why, sizeof why);
+    if (!wanted)
+        return error_set(err, ERROR_SYSTEM, "%s", why);
+    /* With room to spare, so that a job just over the limit gets a result that says so. */
+    AUTO_FREE char *max_bytes = mem_printf("%lld", topic->max_record + 64 * KIB);
+    if (topic->max_record)
+        rd_kafka_NewTopic_set_config(wanted, "max.message.bytes", max_bytes);
+
+    rd_kafka_AdminOptions_t *options =
+        rd_kafka_AdminOptions_new(kafka, RD_KAFKA_ADMIN_OP_CREATETOPICS);
+    rd_kafka_AdminOptions_set_request_timeout(options, TIMEOUT_MS, why, sizeof why);
+    rd_kafka_queue_t *queue = rd_kafka_queue_new(kafka);
+    rd_kafka_CreateTopics(kafka, &wanted, 1, options, queue);
+    rd_kafka_event_t *event = rd_kafka_queue_poll(queue, -1);
+
+    rd_kafka_resp_err_t failure = rd_kafka_event_error(event);
+    size_t count = 0;
+    const rd_kafka_topic_result_t **results =
+        failure ? NULL
+                : rd_kafka_CreateTopics_result_topics(rd_kafka_event_CreateTopics_result(event),
+                                                      &count);
+    if (count)
+        failure = rd_kafka_topic_result_error(results[0]);
+    if (!failure)
+        log_info("created the topic %s with %d partitions", topic->name, topic->partitions);
+
+    rd_kafka_event_destroy(event);
+    rd_kafka_queue_destroy(queue);
+    rd_kafka_AdminOptions_destroy(options);
+    rd_kafka_NewTopic_destroy(wanted);
+    return !failure || failure == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS ||
+           error_set(err, ERROR_SYSTEM, "%s", rd_kafka_err2str(failure));
+}
+
+static bool is_listed(const struct rd_kafka_metadata *metadata, const char *name)
+{
+    for (int i = 0; i < metadata->topic_cnt; i++)
+        if (text_equal(metadata->topics[i].topic, name))
+            return true;
+    return false;
+}
+
+bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error *err)
+{
+    const struct rd_kafka_metadata *metadata;
+    rd_kafka_resp_err_t failure = rd_kafka_metadata(kafka, 1, NULL, &metadata, TIMEOUT_MS);
+    if (failure)
+        return error_set(err, ERROR_SYSTEM, "listing Kafka's topics: %s",
+                         rd_kafka_err2str(failure));
+
+    struct topic topics[TOPIC_COUNT];
+    topics_of(config, topics);
+    bool exist = true;
+    for (size_t i = 0; exist && i < TOPIC_COUNT; i++)
+        exist = is_listed(metadata, topics[i].name) || create(kafka, &topics[i], err) ||
+                error_prefix(err, "the topic %s is missing, so create it or let this client do so",
+                             topics[i].name);
+    rd_kafka_metadata_destroy(metadata);
+    return exist;
+}
