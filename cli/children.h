@@ -1,0 +1,26 @@
+/* The processes of `boxfleet dev`: restarted when they die, and never left behind. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/loop.h"
+#include "proto/error.h"
+#include "proto/js.h"
+
+struct children;
+
+/* `on_end` is told when the last child has gone after children_stop. */
+struct children *children_new(struct loop *loop, loop_fn *on_end, void *arg);
+
+/* Takes over `argv`, an array of strings. Children of a higher `rank` are stopped first. */
+bool children_add(struct children *children, const char *name, const char *path, json_object *argv,
+                  int rank, struct error *err);
+
+bool children_has(const struct children *children, pid_t pid);
+
+/* The name of a child that has died since the start, or NULL. */
+const char *children_casualty(const struct children *children);
+
+/* Called again, it stops waiting for them to drain. */
+void children_stop(struct children *children);
+void children_free(struct children *children);

@@ -1,0 +1,238 @@
+/* boxfleet dev */
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/daemon.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/spawn.h"
+#include "cli/cli.h"
+#include "cli/dev_servers.h"
+#include "cli/fleet.h"
+#include "proto/path.h"
+#include "proto/text.h"
+
+#define CHECK_MS 25
+#define START_MS 120000
+
+struct dev {
+    struct invocation *call;
+    struct config *config;
+    struct error *err;
+    char *dir;
+    int lock; /* the folder */
+    int workers;
+    int64_t began_ms;
+
+    struct loop *loop;
+    struct pool *pool;
+    struct redis *redis;
+    struct dev_broker broker;
+    struct children *children;
+    struct watch *timer;
+    bool asking;
+    bool has_daemons;
+    bool stopping;
+};
+
+static void stop(void *arg)
+{
+    struct dev *dev = arg;
+    dev->stopping = true;
+    unlinkat(dev->lock, "env", 0);
+    children_stop(dev->children);
+}
+
+static void on_end(void *arg)
+{
+    loop_stop(((struct dev *)arg)->loop);
+}
+
+/* The daemons get this command's own settings, with the addresses of its servers. */
+static bool add_daemon(struct dev *dev, const char *role, const char *id, int rank)
+{
+    json_object *argv = json_object_new_array();
+    AUTO_FREE char *program = spawn_own_path();
+    AUTO_FREE char *name = mem_printf("%s %s", role, id);
+    js_push_str(argv, program);
+    js_push_str(argv, role);
+    JS_EACH (option, dev->call->options)
+        if (setting_find(config_settings, option.key) || text_equal(option.key, "config"))
+            js_pushf(argv, "--%s=%s", option.key, js_bytes(option.value).data);
+    js_pushf(argv, "--brokers=%s", dev->config->brokers);
+    js_pushf(argv, "--redis=%s", dev->config->redis);
+    js_pushf(argv, "--blobs=%s", dev->config->blobs);
+    js_pushf(argv, "--id=%s", id);
+    if (!dev->config->state_dir)
+        js_pushf(argv, "--state-dir=%s/sandboxes", dev->dir);
+    return children_add(dev->children, name, program, argv, rank, dev->err);
+}
+
+static bool add_daemons(struct dev *dev)
+{
+    bool added = add_daemon(dev, "scheduler", "s1", 1);
+    for (int i = 1; added && i <= dev->workers; i++) {
+        AUTO_FREE char *id = mem_printf("w%d", i);
+        added = add_daemon(dev, "worker", id, 2);
+    }
+    dev->has_daemons = true;
+    return added;
+}
+
+static bool announce(struct dev *dev)
+{
+    const struct config *config = dev->config;
+    AUTO_FREE char *lines =
+        mem_printf("BOXFLEET_BROKERS=%s\nBOXFLEET_REDIS=%s\nBOXFLEET_BLOBS=%s\n", config->brokers,
+                   config->redis, config->blobs);
+    if (!fs_write_file(dev->lock, "env.new", bytes_of(lines), 0600, dev->err) ||
+        !fs_rename(dev->lock, "env.new", dev->lock, "env", dev->err))
+        return false;
+    printf("The fleet is ready, with %d worker%s. Ctrl-C stops it. %s/env has its addresses:\n%s",
+           dev->workers, dev->workers == 1 ? "" : "s", dev->dir, lines);
+    if (dev->broker.cluster)
+        puts("The built-in broker keeps only 5 MiB a partition and drops older records, read or "
+             "not: give --brokers for real work.");
+    fflush(stdout);
+    return true;
+}
+
+/* Records that an earlier run left in Redis have other process ids. */
+static bool is_ready(const struct dev *dev, json_object *status)
+{
+    int ready = 0;
+    json_object *kinds[] = {js_get(status, "workers"), js_get(status, "schedulers")};
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
+        for (size_t i = 0; i < js_len(kinds[kind]); i++) {
+            json_object *daemon = js_at(kinds[kind], i);
+            ready += children_has(dev->children, (pid_t)js_int(daemon, "pid", -1)) &&
+                     *js_str_or(daemon, "partitions", "all");
+        }
+    return ready == dev->workers + 1;
+}
+
+static void on_status(void *arg, const redisReply *reply)
+{
+    struct dev *dev = arg;
+    dev->asking = false;
+    if (reply_failed(reply) || dev->stopping)
+        return;
+    AUTO_JS json_object *status = fleet_status(reply);
+    if (dev->has_daemons && !is_ready(dev, status))
+        return;
+    if (dev->has_daemons) {
+        watch_stop(dev->timer);
+        redis_abandon(dev->redis);
+    }
+    log_setup_from(dev->config, "dev");
+    if (!(dev->has_daemons ? announce(dev) : add_daemons(dev)))
+        stop(dev);
+}
+
+/* Until the fleet is ready. A child that dies before then would only die again. */
+static void check_start(void *arg)
+{
+    struct dev *dev = arg;
+    const char *casualty = children_casualty(dev->children);
+    if (dev->stopping)
+        return;
+    if (casualty || clock_ms() - dev->began_ms > START_MS) {
+        error_set(dev->err, ERROR_SYSTEM,
+                  "%s did not start: see the messages above, and %s/redis/redis.log",
+                  casualty ? casualty : "the fleet", dev->dir);
+        stop(dev);
+        return;
+    }
+    watch_after(dev->timer, CHECK_MS);
+    if (dev->asking)
+        return;
+    struct command command = redis_script(dev->redis, SCRIPT_STATUS);
+    dev->asking = true;
+    redis_send(dev->redis, &command, on_status, dev);
+}
+
+static bool claim_dir(struct dev *dev)
+{
+    const char *given = js_str_or(dev->call->options, "dir", DEV_DIR);
+    if (!fs_make_dirs(given, 0755, dev->err))
+        return false;
+    dev->dir = realpath(given, NULL);
+    dev->lock = open(given, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (!dev->dir || dev->lock < 0)
+        return error_system(dev->err, "opening %s", given);
+    if (flock(dev->lock, LOCK_EX | LOCK_NB) != 0)
+        return error_set(dev->err, ERROR_SYSTEM,
+                         "another `boxfleet dev` runs in %s: stop it, or give --dir", dev->dir);
+    unlinkat(dev->lock, "env", 0);
+    return true;
+}
+
+static bool start_servers(struct dev *dev)
+{
+    struct config *config = dev->config;
+    AUTO_FREE char *here = realpath(".", NULL);
+    AUTO_FREE char *blobs = !config->blobs ? path_join(dev->dir, "blobs")
+                            : strstr(config->blobs, "://") || !here
+                                ? mem_strdup(config->blobs)
+                                : path_resolve(here, config->blobs);
+    mem_set(&config->blobs, blobs);
+    /* A new built-in broker starts its offsets over, so what Redis knew of them would be wrong. */
+    AUTO_FREE char *data = path_join(dev->dir, "redis");
+    AUTO_FREE char *journal = path_join(data, "appendonlydir");
+    if (!config->brokers && (!fs_remove(AT_FDCWD, journal, dev->err) ||
+                             !dev_broker_start(&dev->broker, config, dev->err)))
+        return false;
+    return dev_redis_start(dev->children, data, config, dev->err) &&
+           (dev->redis = redis_open(dev->loop, dev->pool, config, "dev", dev->err));
+}
+
+static void run(struct dev *dev)
+{
+    static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+    struct watch *signals[COUNT_OF(stop_signals)];
+    dev->loop = loop_new();
+    dev->pool = pool_new(dev->loop, 1);
+    dev->children = children_new(dev->loop, on_end, dev);
+    dev->timer = watch_timer(dev->loop, check_start, dev);
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        watch_start(signals[i] = watch_signal(dev->loop, stop_signals[i], stop, dev));
+
+    log_setup("dev", LOG_ERROR,
+              LOG_BARE); /* until Redis answers: that it does not yet is no news */
+    if (start_servers(dev))
+        watch_after(dev->timer, CHECK_MS);
+    else
+        stop(dev);
+    loop_run(dev->loop);
+
+    pool_free(dev->pool);
+    redis_free(dev->redis);
+    dev_broker_stop(&dev->broker);
+    children_free(dev->children);
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        watch_free(signals[i]);
+    watch_free(dev->timer);
+    loop_free(dev->loop);
+}
+
+int command_dev(struct invocation *call, struct error *err)
+{
+    double workers;
+    if (js_len(call->words))
+        return usage_error(err, "dev takes no arguments");
+    if (js_get(call->options, "redis"))
+        return usage_error(err, "dev starts a Redis of its own, so it takes no --redis");
+    if (!option_number(call, "workers", 2, 0, 64, &workers, err))
+        return EXIT_USAGE;
+    struct dev dev = {call,       &call->config,           err,
+                      .lock = -1, .workers = (int)workers, .began_ms = clock_ms()};
+    if (claim_dir(&dev))
+        run(&dev);
+    fd_close(&dev.lock);
+    free(dev.dir);
+    return err->code ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,82 @@
+#include "cli/dev_servers.h"
+
+#include <netinet/in.h>
+
+#include "base/fs.h"
+#include "base/spawn.h"
+#include "scheduler/topics.h"
+
+/* After rdkafka.h, which it needs. */
+#include <librdkafka/rdkafka_mock.h>
+
+bool dev_broker_start(struct dev_broker *broker, struct config *config, struct error *err)
+{
+    rd_kafka_conf_t *conf = rd_kafka_conf_new();
+    rd_kafka_conf_set_log_cb(conf, NULL);
+    broker->kafka = kafka_new(RD_KAFKA_PRODUCER, conf, err);
+    if (!broker->kafka)
+        return false;
+    broker->cluster = rd_kafka_mock_cluster_new(broker->kafka, 1);
+    if (!broker->cluster)
+        return error_set(err, ERROR_SYSTEM, "the built-in broker did not start");
+    struct topic topics[TOPIC_COUNT];
+    topics_of(config, topics);
+    for (size_t i = 0; i < TOPIC_COUNT; i++)
+        rd_kafka_mock_topic_create(broker->cluster, topics[i].name, topics[i].partitions, 1);
+    mem_set(&config->brokers, rd_kafka_mock_cluster_bootstraps(broker->cluster));
+    return true;
+}
+
+void dev_broker_stop(struct dev_broker *broker)
+{
+    if (broker->cluster)
+        rd_kafka_mock_cluster_destroy(broker->cluster);
+    if (broker->kafka)
+        rd_kafka_destroy(broker->kafka);
+}
+
+static int free_port(struct error *err)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t len = sizeof address;
+    AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, len) == 0 &&
+        getsockname(fd, (struct sockaddr *)&address, &len) == 0)
+        return ntohs(address.sin_port);
+    error_system(err, "finding a free port");
+    return -1;
+}
+
+/* Debian's redis-server is a link to redis-check-rdb, which acts by the name that it is called
+ * with. That program comes in redis-tools, which unlike redis-server starts no system service. */
+static char *find_redis(void)
+{
+    static const char *const names[] = {"redis-server", "valkey-server", "redis-check-rdb"};
+    char *path = NULL;
+    for (size_t i = 0; !path && i < COUNT_OF(names); i++)
+        path = spawn_find_on_path(names[i]);
+    return path;
+}
+
+bool dev_redis_start(struct children *children, const char *dir, struct config *config,
+                     struct error *err)
+{
+    AUTO_FREE char *program = find_redis();
+    if (!program)
+        return error_set(err, ERROR_SYSTEM,
+                         "redis-server is not on the PATH: install Redis 7 or Valkey");
+    int port = free_port(err);
+    if (port < 0 || !fs_make_dirs(dir, 0700, err))
+        return false;
+
+    const char *words[] = {"redis-server", "--bind",    "127.0.0.1", "--dir", dir,
+                           "--logfile",    "redis.log", "--save",    "",      "--appendonly",
+                           "yes",          "--port"};
+    json_object *argv = json_object_new_array();
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        js_push_str(argv, words[i]);
+    js_pushf(argv, "%d", port);
+    free(config->redis);
+    config->redis = mem_printf("redis://127.0.0.1:%d", port);
+    return children_add(children, "redis", program, argv, 0, err);
+}

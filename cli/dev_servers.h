@@ -1,0 +1,19 @@
+/* The servers of `boxfleet dev`. */
+#pragma once
+
+#include "cli/children.h"
+#include "scheduler/kafka.h"
+
+/* librdkafka's built-in broker, in this process. */
+struct dev_broker {
+    rd_kafka_t *kafka;
+    struct rd_kafka_mock_cluster_s *cluster;
+};
+
+/* Starts it with the fleet's topics, and sets config->brokers. */
+bool dev_broker_start(struct dev_broker *broker, struct config *config, struct error *err);
+void dev_broker_stop(struct dev_broker *broker);
+
+/* Starts a Redis on a free port of loopback, with its data in `dir`, and sets config->redis. */
+bool dev_redis_start(struct children *children, const char *dir, struct config *config,
+                     struct error *err);

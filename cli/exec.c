@@ -1,0 +1,156 @@
+/* boxfleet exec */
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "cli/cli.h"
+#include "cli/client.h"
+#include "proto/base64.h"
+#include "proto/text.h"
+
+#define EXIT_TIMED_OUT 124
+#define EXIT_SIGNALLED 128
+
+static volatile sig_atomic_t stop_signal;
+
+static void on_signal(int number)
+{
+    stop_signal = number;
+}
+
+static bool add_env(json_object *job, const json_object *pairs, struct error *err)
+{
+    json_object *env = json_object_new_object();
+    js_set(job, "env", env);
+    for (size_t i = 0; i < js_len(pairs); i++) {
+        const char *pair = js_str_at(pairs, i);
+        AUTO_FREE char *name = mem_strndup(pair, strcspn(pair, "="));
+        const char *value = strchr(pair, '=') ? strchr(pair, '=') + 1 : getenv(name);
+        if (!value)
+            return error_set(err, ERROR_SYSTEM, "--env %s has no value, here or in the environment",
+                             name);
+        js_set_str(env, name, value);
+    }
+    return true;
+}
+
+static bool add_stdin(json_object *job, const struct config *config, struct error *err)
+{
+    AUTO_BUF struct buf input = {0};
+    AUTO_BUF struct buf text = {0};
+    if (!fs_read_all(STDIN_FILENO, &input, (size_t)config->max_job_bytes))
+        return error_system(err, "reading standard input, which must fit in a job");
+    base64_encode(&text, buf_bytes(&input));
+    js_set_bytes(job, "stdin_base64", buf_bytes(&text));
+    return true;
+}
+
+static json_object *compose(const struct invocation *call, struct error *err)
+{
+    static const char *const copied[] = {"session", "tenant",  "profile",
+                                         "skill",   "workdir", "retry"};
+    AUTO_JS json_object *job = json_object_new_object();
+    js_set_str(job, "type", "exec");
+    for (size_t i = 0; i < COUNT_OF(copied); i++)
+        js_copy_member(job, call->options, copied[i]);
+    if (js_len(call->words) == 1)
+        js_set_str(job, "command", js_str_at(call->words, 0));
+    else
+        js_set(job, "argv", js_copy(call->words));
+    js_set_str(job, "timeout_sec", js_str(call->options, "timeout"));
+    js_set_bool(job, "stream", true);
+    js_set_str(job, "output_encoding", "base64");
+    bool whole = add_env(job, js_get(call->options, "env"), err) &&
+                 (!js_bool(call->options, "stdin") || add_stdin(job, &call->config, err));
+    return whole ? STEAL(job) : NULL;
+}
+
+static void print_output(json_object *record)
+{
+    AUTO_BUF struct buf data = {0};
+    struct error ignored;
+    int fd = text_equal(js_str(record, "channel"), "stderr") ? STDERR_FILENO : STDOUT_FILENO;
+    if (base64_decode(&data, js_bytes(js_get(record, "data")), &ignored) &&
+        !fs_write_all(fd, buf_bytes(&data)) && !stop_signal)
+        stop_signal = SIGPIPE;
+}
+
+static int conclude(json_object *result, struct error *err)
+{
+    const char *status = js_str(result, "status");
+    json_object *warnings = js_get(result, "warnings");
+    for (size_t i = 0; i < js_len(warnings); i++)
+        log_warning("%s", js_str_at(warnings, i));
+    if (js_bool(result, "stream_truncated"))
+        log_warning("the output is incomplete: a stream stops at 64 MiB, or when its way is cut");
+    if (text_equal(js_str(result, "sandbox_state"), "reset"))
+        log_warning(
+            "the session's earlier sandbox is gone, and this command ran in an empty workspace");
+    if (text_equal(status, "cancelled") && stop_signal)
+        return EXIT_SIGNALLED + stop_signal;
+
+    json_object *error = js_get(result, "error");
+    if (error)
+        error_set(err, ERROR_SYSTEM, "%s: %s", js_str_or(error, "code", ""),
+                  js_str_or(error, "message", ""));
+    if (text_equal(status, "timed_out"))
+        return EXIT_TIMED_OUT;
+    if (js_get(result, "signal"))
+        return EXIT_SIGNALLED + (int)js_int(result, "signal", 0);
+    return (int)js_int(result, "exit_code", EXIT_NOT_RUN);
+}
+
+static void send_cancel(struct client *client, const json_object *job)
+{
+    AUTO_JS json_object *cancel = json_object_new_object();
+    js_set_str(cancel, "type", "cancel");
+    js_set_str(cancel, "target", js_str(job, "id"));
+    js_copy_member(cancel, job, "tenant");
+    client_send_job(client, cancel, true);
+}
+
+static int follow(struct client *client, const json_object *job, double patience_sec,
+                  struct error *err)
+{
+    bool cancelled = false;
+    for (int64_t expected = 0; client_may_wait(client, patience_sec, err);) {
+        if (stop_signal && !cancelled)
+            send_cancel(client, job);
+        cancelled |= stop_signal != 0;
+        AUTO_JS json_object *record = client_next(client, -1, 200);
+        if (!record || text_equal(js_str(record, "type"), "cancel"))
+            continue;
+        if (text_equal(js_str(record, "kind"), "result"))
+            return conclude(record, err);
+        if (js_int(record, "seq", 0) != expected)
+            log_error("a part of the output is missing here");
+        expected = js_int(record, "seq", 0) + 1;
+        print_output(record);
+    }
+    return EXIT_NOT_RUN;
+}
+
+int command_exec(struct invocation *call, struct error *err)
+{
+    double patience_sec;
+    if (!js_str(call->options, "session") || !js_len(call->words)) {
+        usage_error(err, "exec needs -s SESSION and a command");
+        return EXIT_NOT_RUN;
+    }
+    AUTO_JS json_object *job = compose(call, err);
+    if (!job || !option_number(call, "wait", 0, 0, 1e9, &patience_sec, err))
+        return EXIT_NOT_RUN;
+    AUTO_CLIENT struct client *client = client_open(&call->config, err);
+    if (!client)
+        return EXIT_NOT_RUN;
+
+    /* The first signal cancels the job, and a second ends this process. */
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGHUP, &action, NULL);
+    client_send_job(client, job, false);
+    return follow(client, job, patience_sec, err);
+}

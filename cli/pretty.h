@@ -1,0 +1,11 @@
+/* Jobs and results for people to read. */
+#pragma once
+
+#include "proto/js.h"
+
+/* Appends a heading and one line a field. Control characters are escaped, so that a sandbox's
+ * output cannot steer the terminal. */
+void pretty_record(struct buf *out, const char *heading, json_object *record);
+
+/* Appends text with its control characters escaped. */
+void pretty_text(struct buf *out, struct bytes text);

@@ -1,0 +1,57 @@
+/* The worker's end of the channel to one guest. It trusts nothing that the guest sends: a frame out
+ * of turn, or beyond its credit, cuts the channel. Only channel_is_up may be called off the loop.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/loop.h"
+#include "proto/frame.h"
+
+struct channel;
+
+struct call_events {
+    void (*on_data)(void *arg, enum frame_type type, struct bytes data);
+    void (*on_credit)(void *arg); /* may be NULL */
+
+    /* The last event. `reply` is for the callee to release, and NULL if the channel was cut. */
+    void (*on_end)(void *arg, json_object *reply, struct bytes raw);
+};
+
+/* One request and its streams. The caller owns it, and sets `events` and `arg`. */
+struct call {
+    const struct call_events *events;
+    void *arg;
+
+    struct channel *channel; /* NULL unless it is open */
+    LIST_ENTRY(call) link;
+    uint32_t stream;
+    size_t credit; /* what it may send */
+    size_t window; /* what the guest may send */
+};
+
+/* `on_cut` is told when a channel goes down with no call open. A quiet channel is pinged every
+ * `quiet_ping_ms`. */
+struct channel *channel_new(struct loop *loop, int64_t quiet_ping_ms, loop_fn *on_cut, void *arg);
+
+/* Takes over `fd`, and wakes `waiter` when the handshake has succeeded or failed. */
+void channel_attach(struct channel *channel, int fd, const char *secret, int64_t fence,
+                    struct waiter *waiter);
+bool channel_is_up(const struct channel *channel);
+const char *channel_trouble(const struct channel *channel); /* why it last went down */
+
+/* Ends every open call before it returns. */
+void channel_cut(struct channel *channel, const char *why);
+void channel_free(struct channel *channel);
+
+/* False, with no event, if the channel is down. */
+bool call_open(struct call *call, struct channel *channel, json_object *request, struct bytes raw);
+
+/* Sends what credit allows, and returns how much that was. */
+size_t call_send(struct call *call, struct bytes data);
+
+/* These do nothing to a call that has ended. */
+void call_send_end(struct call *call, json_object *totals);
+void call_grant(struct call *call, size_t bytes);
+void call_cancel(struct call *call);  /* a command is killed, and its reply follows */
+void call_abandon(struct call *call); /* cancels it, and no event follows */

@@ -1,0 +1,209 @@
+/* The attachment job's collect. Every file goes to the blob store, also one that the result carries
+ * inline. So whoever must cut the result to fit a topic can name the blob instead, and a file
+ * outlives a result that Redis drops. The guest removes nothing until the outcome is stored. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/tree.h"
+#include "proto/base64.h"
+#include "proto/path.h"
+#include "proto/text.h"
+#include "proto/timestamp.h"
+#include "worker/attachment/file.h"
+#include "worker/attachment/mime.h"
+#include "worker/converge.h"
+#include "worker/jobs/jobs.h"
+#include "worker/transfer.h"
+
+#define INLINE_MOST (256 * KIB)
+#define MOST_SKIPPED ((size_t)10001)
+
+struct collection {
+    struct work *work;
+    json_object *request;
+    char *outbox;
+    char expires_at[TIMESTAMP_SIZE];
+    json_object *files;
+    json_object *inline_data; /* name to base64, for those that may fit */
+    size_t inline_bytes;
+    int64_t bytes;
+};
+
+static void collection_free(struct collection *self)
+{
+    json_object_put(self->request);
+    json_object_put(self->files);
+    json_object_put(self->inline_data);
+    free(self->outbox);
+}
+
+static json_object *collect_request(const struct work *work)
+{
+    const struct config *config = work->worker->config;
+    json_object *request = request_new("collect");
+    js_copy_member(request, work->job, "turn");
+    js_set_int(request, "max_files",
+               MIN(js_int(work->job, "max_files", INT64_MAX), config->attachment_max_files));
+    js_set_int(request, "max_file_bytes",
+               MIN(js_int(work->job, "max_file_bytes", INT64_MAX), config->attachment_max_bytes));
+    js_set_int(request, "max_total_bytes",
+               js_int(work->job, "max_total_bytes", 10 * config->attachment_max_bytes));
+    return request;
+}
+
+/* The guest applies the limits. One that does not is stopped here. */
+static bool is_lawful(const struct collection *self, const struct tar_entry *entry)
+{
+    AUTO_FREE char *clean = path_clean_relative(entry->path);
+    return entry->type == TAR_FILE && *entry->path && text_equal(clean, entry->path) &&
+           strlen(entry->path) <= TREE_PATH_MAX && entry->size >= 0 &&
+           entry->size <= js_int(self->request, "max_file_bytes", 0) &&
+           entry->size <= js_int(self->request, "max_total_bytes", 0) - self->bytes &&
+           (int64_t)js_len(self->files) < js_int(self->request, "max_files", 0);
+}
+
+static void add_stored(struct collection *self, const char *name, int64_t size, const char *id,
+                       struct bytes head)
+{
+    struct worker *worker = self->work->worker;
+    json_object *file = attachment_describe(self->outbox, name, size, id, head, NULL);
+    js_set_str(file, "blob", id);
+    js_set_str(file, "expires_at", self->expires_at);
+    AUTO_FREE char *key = blob_key(work_shelf(self->work, SHELF_BLOBS), id);
+    AUTO_FREE char *url = store_presign(worker->store, key, worker->config->attachment_retain_sec);
+    if (url)
+        js_set_str(file, "url", url);
+    json_object_array_add(self->files, file);
+    self->bytes += size;
+
+    if ((int64_t)head.len == size && self->inline_bytes < work_result_room(self->work)) {
+        AUTO_BUF struct buf text = {0};
+        base64_encode(&text, head);
+        js_set_bytes(self->inline_data, name, buf_bytes(&text));
+        self->inline_bytes += text.len;
+    }
+}
+
+static bool store_file(struct collection *self, struct tar_reader *reader,
+                       const struct tar_entry *entry, struct error *err)
+{
+    if (!is_lawful(self, entry))
+        return error_set(err, ERROR_SANDBOX_FAILED,
+                         "the guest sent an entry that it was not asked for");
+    struct shelf shelf = work_shelf(self->work, SHELF_BLOBS);
+    AUTO_SPOOL struct spool spool = {0};
+    struct peek peek = {spool_sink(&spool), entry->size <= INLINE_MOST ? INLINE_MOST : MIME_HEAD};
+    struct digest id;
+    bool stored = blob_begin(shelf, &spool, err) && tar_copy(reader, peek_sink(&peek), err) &&
+                  blob_commit(shelf, &spool, &id, err);
+    if (stored)
+        add_stored(self, entry->path, entry->size, id.text, buf_bytes(&peek.head));
+    buf_free(&peek.head);
+    return stored;
+}
+
+/* The guest gives only a code, so that no sentence of a result is the sandbox's. */
+static void add_skipped(json_object *skipped, const json_object *entry)
+{
+    static const char *const reasons[][2] = {
+        {"unreadable", "it cannot be read: check its permissions"},
+        {"link", "it is a symbolic link, which is never followed: copy the file itself"},
+        {"special_file", "it is a device, pipe or socket"},
+        {"changed", "it changed while it was being read"},
+        {"path_too_long", "its path is over 1024 bytes long"},
+        {"not_a_folder", "the outbox has been replaced by a link or a file"},
+        {"max_files", "there are more files than max_files"},
+        {"max_file_bytes", "it is larger than max_file_bytes"},
+        {"max_total_bytes", "with it the files would be over max_total_bytes"},
+        {"too_many",
+         "too much was skipped to list, and the rest is still in the outbox: collect again"},
+    };
+    size_t row = COUNT_OF(reasons) - 1;
+    while (row > 0 && !text_equal(reasons[row][0], js_str(entry, "code")))
+        row--;
+    AUTO_FREE char *name = mem_strndup(js_str_or(entry, "name", ""), 2 * (size_t)TREE_PATH_MAX);
+    attachment_skip(skipped, name, reasons[row][0], reasons[row][1]);
+}
+
+/* A file that changed was sent before that was known, and is taken out again. */
+static void report(struct collection *self, const json_object *reply)
+{
+    json_object *outcome = self->work->outcome;
+    json_object *files = js_array(outcome, "files");
+    json_object *skipped = js_array(outcome, "skipped");
+    AUTO_JS json_object *unsound = json_object_new_object();
+    for (size_t i = 0; i < MIN(js_len(js_get(reply, "skipped")), MOST_SKIPPED); i++) {
+        add_skipped(skipped, js_at(js_get(reply, "skipped"), i));
+        js_set_bool(unsound, js_str(js_at(skipped, i), "name"), true);
+    }
+    for (size_t i = 0; i < js_len(self->files); i++)
+        if (!js_get(unsound, js_str(js_at(self->files, i), "name")))
+            json_object_array_add(files, json_object_get(js_at(self->files, i)));
+    js_set_bool(outcome, "ok", !js_len(skipped));
+    js_set_str(outcome, "expires_at", self->expires_at);
+    if (js_len(skipped))
+        js_setf(outcome, "skipped_path", WORKSPACE "/" SKIPPED_DIR "/%s",
+                js_str(self->work->job, "turn"));
+}
+
+/* Gives files their bytes in place of their blob, while the result has room. */
+static void inline_files(struct collection *self)
+{
+    static const char *const blob_fields[] = {"blob", "expires_at", "url"};
+    json_object *files = js_get(self->work->outcome, "files");
+    size_t size =
+        js_text(self->work->outcome).len + 256; /* with the fields that every outcome gets */
+    for (size_t i = 0; i < js_len(files); i++) {
+        json_object *file = js_at(files, i);
+        json_object *data = js_get(self->inline_data, js_str(file, "name"));
+        size_t saved = 0;
+        for (size_t f = 0; f < COUNT_OF(blob_fields); f++)
+            saved += js_bytes(js_get(file, blob_fields[f])).len;
+        size_t cost = js_bytes(data).len;
+        if (!data || (cost > saved && size + cost - saved > work_result_room(self->work)))
+            continue;
+        size = size + cost - saved;
+        for (size_t f = 0; f < COUNT_OF(blob_fields); f++)
+            js_remove(file, blob_fields[f]);
+        js_set(file, "base64", json_object_get(data));
+    }
+}
+
+static json_object *fetch(struct collection *self, struct error *err)
+{
+    AUTO_TRANSFER struct transfer transfer = {0};
+    AUTO_TAR_READER struct tar_reader *reader = tar_reader_new(transfer_source(&transfer));
+    if (!converge_sandbox(self->work, err) ||
+        !transfer_open(&transfer, self->work, self->request, bytes_of(""), err))
+        return NULL;
+    for (struct tar_entry entry; tar_next(reader, &entry, err);) {
+        if (entry.type == TAR_END)
+            return json_object_get(transfer_finish_reading(&transfer, reader, err));
+        if (!store_file(self, reader, &entry, err))
+            break;
+    }
+    return NULL;
+}
+
+bool job_collect(struct work *work, struct error *err)
+{
+    CLEANUP(collection_free)
+    struct collection self = {work, collect_request(work),
+                              mem_printf(WORKSPACE "/" OUTBOX_DIR "/%s", js_str(work->job, "turn")),
+                              .files = json_object_new_array(),
+                              .inline_data = json_object_new_object()};
+    timestamp_format(self.expires_at,
+                     clock_wall_ms() + work->worker->config->attachment_retain_sec * 1000);
+    AUTO_JS json_object *reply = NULL;
+    if (work->session->had_sandbox && !(reply = fetch(&self, err)))
+        return false;
+    report(&self, reply);
+    if (!work_spare_outcome(work, err))
+        return false;
+    inline_files(&self);
+    if (reply) {
+        work->tidying = request_new("settle");
+        js_copy_member(work->tidying, work->job, "turn");
+    }
+    return true;
+}

@@ -1,0 +1,176 @@
+/* The skill job's operations on a package: files and read. Both read it to its end, since only
+ * that shows whether it is sound. */
+#include <string.h>
+
+#include "proto/base64.h"
+#include "proto/path.h"
+#include "proto/text.h"
+#include "worker/jobs/jobs.h"
+
+#define DEFAULT_PAGE 1000
+#define DEFAULT_READ (50 * KIB)
+
+typedef bool entry_fn(void *arg, struct tar_reader *reader, const struct tar_entry *entry,
+                      struct error *err);
+
+static bool scan_package(struct work *work, entry_fn *visit, void *arg, struct error *err)
+{
+    const char *skill = js_str(work->job, "skill");
+    json_object *catalog_entry = skill_lookup(work, err);
+    if (!catalog_entry)
+        return false;
+    AUTO_BLOB struct blob_reader package = {0};
+    if (!blob_open(&package, work_shelf(work, SHELF_SKILLS), js_str(catalog_entry, "package"), err))
+        return skill_blame_store(skill, err);
+
+    AUTO_TAR_READER struct tar_reader *reader = tar_reader_new(blob_source(&package));
+    struct tar_entry entry;
+    struct tar_totals totals;
+    do {
+        if (!work_goes_on(work, err) || !tar_next(reader, &entry, err) ||
+            !(entry.type == TAR_END ? tar_reader_finish(reader, &totals, err)
+                                    : visit(arg, reader, &entry, err)))
+            return skill_blame_store(skill, err);
+    } while (entry.type != TAR_END);
+    js_set(work->outcome, "skill_info", skill_info(skill, catalog_entry));
+    return true;
+}
+
+struct page {
+    json_object *files;
+    int64_t index;
+    int64_t first;
+    int64_t limit;
+    size_t room;
+    bool has_more;
+};
+
+static bool list_entry(void *arg, struct tar_reader *reader, const struct tar_entry *entry,
+                       struct error *err)
+{
+    (void)reader;
+    (void)err;
+    struct page *page = arg;
+    if (entry->type == TAR_FOLDER || page->index++ < page->first)
+        return true;
+    page->has_more |= (int64_t)js_len(page->files) >= page->limit || !page->room;
+    if (page->has_more)
+        return true;
+    json_object *file = js_push_object(page->files);
+    js_set_str(file, "path", entry->path);
+    js_set_int(file, "size", entry->size);
+    js_set_bool(file, "executable", entry->type == TAR_FILE && entry->mode & 0100);
+    if (entry->type == TAR_SYMLINK)
+        js_set_str(file, "link", entry->target);
+    page->room -= MIN(page->room, js_text(file).len + 1);
+    return true;
+}
+
+bool job_skill_files(struct work *work, struct error *err)
+{
+    const char *cursor = js_str_or(work->job, "cursor", "");
+    if (cursor[strspn(cursor, "0123456789")] || strlen(cursor) > 9)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "field \"cursor\" must be the \"next_cursor\" of an earlier page");
+    AUTO_JS json_object *files = json_object_new_array();
+    struct page page = {files, 0, strtoll(cursor, NULL, 10),
+                        js_int(work->job, "limit", DEFAULT_PAGE), work_result_room(work) / 2};
+    if (!scan_package(work, list_entry, &page, err))
+        return false;
+    if (page.has_more)
+        js_setf(work->outcome, "next_cursor", "%lld",
+                (long long)page.first + (long long)js_len(files));
+    js_set(work->outcome, "files", STEAL(files));
+    return true;
+}
+
+struct excerpt {
+    const char *path;
+    int64_t from;
+    int64_t most;
+    int64_t size; /* -1 until it is found */
+    int64_t at;
+    char *link;
+    struct buf data;
+};
+
+static bool take_part(void *arg, struct bytes data, struct error *err)
+{
+    (void)err;
+    struct excerpt *excerpt = arg;
+    int64_t start = MAX(excerpt->from - excerpt->at, 0);
+    int64_t end = MIN(excerpt->from + excerpt->most - excerpt->at, (int64_t)data.len);
+    if (start < end)
+        buf_add(&excerpt->data, data.data + start, (size_t)(end - start));
+    excerpt->at += (int64_t)data.len;
+    return true;
+}
+
+static bool read_entry(void *arg, struct tar_reader *reader, const struct tar_entry *entry,
+                       struct error *err)
+{
+    struct excerpt *excerpt = arg;
+    const char *rest = path_below(excerpt->path, entry->path);
+    if (rest && entry->type == TAR_SYMLINK) {
+        AUTO_FREE char *folder = path_parent(entry->path);
+        AUTO_FREE char *target = path_join(entry->target, rest);
+        free(excerpt->link);
+        excerpt->link = path_resolve(folder, target);
+    }
+    if (!rest || *rest || entry->type != TAR_FILE)
+        return true;
+    excerpt->size = entry->size;
+    return tar_copy(reader, (struct sink){take_part, excerpt}, err);
+}
+
+static void report_excerpt(struct work *work, const struct excerpt *excerpt)
+{
+    struct bytes data = buf_bytes(&excerpt->data);
+    bool base64 = text_equal(js_str(work->job, "encoding"), "base64");
+    AUTO_BUF struct buf content = {0};
+    if (!base64 && excerpt->from + (int64_t)data.len < excerpt->size &&
+        utf8_whole(data.data, data.len))
+        data.len = utf8_whole(data.data, data.len);
+    if (base64)
+        base64_encode(&content, data);
+    else if (utf8_scrub(&content, data))
+        work_warn(work, "the file is not UTF-8: read it with \"encoding\": \"base64\"");
+
+    int64_t next = excerpt->from + (int64_t)data.len;
+    js_set_bytes(work->outcome, "content", buf_bytes(&content));
+    js_set_str(work->outcome, "encoding", base64 ? "base64" : "text");
+    js_set_int(work->outcome, "size", excerpt->size);
+    js_set_bool(work->outcome, "truncated", next < excerpt->size);
+    if (next < excerpt->size)
+        js_set_int(work->outcome, "next_byte_offset", next);
+}
+
+bool job_skill_read(struct work *work, struct error *err)
+{
+    enum { MOST_LINKS = 8 };
+    const char *asked = js_str(work->job, "path");
+    AUTO_FREE char *mount = path_join(SKILLS_ROOT, js_str(work->job, "skill"));
+    AUTO_FREE char *whole = path_resolve(mount, asked);
+    AUTO_FREE char *path = mem_strdup(path_below(whole, mount));
+    /* Escaping can make text six times as long. */
+    size_t fits =
+        work_result_room(work) / (text_equal(js_str(work->job, "encoding"), "base64") ? 2 : 8);
+
+    for (int links = 0; path && links < MOST_LINKS; links++) {
+        struct excerpt excerpt = {path, js_int(work->job, "byte_offset", 0),
+                                  MIN(js_int(work->job, "max_bytes", DEFAULT_READ), (int64_t)fits),
+                                  .size = -1};
+        bool scanned = scan_package(work, read_entry, &excerpt, err);
+        if (scanned && excerpt.size >= 0)
+            report_excerpt(work, &excerpt);
+        mem_set(&path, excerpt.link ? excerpt.link + 1 : NULL);
+        free(excerpt.link);
+        buf_free(&excerpt.data);
+        if (!scanned || excerpt.size >= 0)
+            return scanned;
+    }
+    return skill_lookup(work, err) &&
+           error_set(err, ERROR_NOT_FOUND,
+                     "skill %s has no file \"%s\": the operation \"files\" lists them",
+                     js_str(work->job, "skill"), asked);
+}

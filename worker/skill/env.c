@@ -1,0 +1,54 @@
+#include "worker/skill/env.h"
+
+#include "base/token.h"
+#include "proto/path.h"
+#include "worker/sandbox.h"
+#include "worker/transfer.h"
+
+#define QUOTED_BYTES 1400
+#define NOT_FOUND 127
+
+extern const char embedded_build_env_py[];
+
+static json_object *build_request(const struct work *work, const char *python, const char *skill)
+{
+    char run[17];
+    json_object *request = request_new("exec");
+    js_set_str(request, "run", token_make(run, sizeof run));
+    js_push_str(js_array(request, "argv"), python);
+    js_push_str(js_array(request, "argv"), "-I");
+    js_push_str(js_array(request, "argv"), "-");
+    js_pushf(js_array(request, "argv"), WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
+    js_setf(request, "workdir", SKILLS_ROOT "/%s", skill);
+    js_set_int(request, "timeout_ms", (int64_t)(work->worker->config->skill_env_sec * 1000));
+    js_set_int(request, "limit", QUOTED_BYTES);
+    return request;
+}
+
+bool skill_env_build(struct work *work, const char *skill, struct error *err)
+{
+    static const char *const pythons[] = {"python3", "python"};
+    for (size_t i = 0; i < COUNT_OF(pythons); i++) {
+        AUTO_JS json_object *request = build_request(work, pythons[i], skill);
+        AUTO_TRANSFER struct transfer transfer = {.patience_ms =
+                                                      js_int(request, "timeout_ms", 0) + 15000};
+        json_object *reply =
+            transfer_open(&transfer, work, request, bytes_of(embedded_build_env_py), err)
+                ? transfer_finish(&transfer, NULL, err)
+                : NULL;
+        if (!reply)
+            return false;
+        if (js_int(reply, "exit_code", -1) == 0)
+            return true;
+        if (js_int(reply, "exit_code", -1) != NOT_FOUND)
+            return error_set(err, ERROR_SKILL_ENV_FAILED,
+                             "building the Python environment of skill %s %s: %.*s", skill,
+                             js_str(reply, "stopped") ? "took over skill_env_sec" : "failed",
+                             QUOTED_BYTES, buf_text(&transfer.raw));
+    }
+    return error_set(
+        err, ERROR_SKILL_ENV_FAILED,
+        "skill %s has a requirements.txt or pyproject.toml, but the sandbox has neither "
+        "python3 nor python: use a profile that has one",
+        skill);
+}
