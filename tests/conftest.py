@@ -1,0 +1,55 @@
+import contextlib
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.fleet import Fleet  # noqa: E402
+from harness.servers import Kafka  # noqa: E402
+from harness.util import unique  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def brokers(tmp_path_factory):
+    """A real Kafka. BOXFLEET_TEST_BROKERS names one that scripts/kafka is already running."""
+    if running := os.environ.get("BOXFLEET_TEST_BROKERS"):
+        yield running
+        return
+    kafka = Kafka(tmp_path_factory.mktemp("kafka"))
+    yield kafka.brokers
+    kafka.stop()
+
+
+@pytest.fixture(scope="module")
+def fleet(brokers, tmp_path_factory):
+    """A scheduler and two workers with default settings, for tests that harm neither."""
+    with contextlib.closing(Fleet(brokers, tmp_path_factory.mktemp("fleet"))) as shared:
+        yield shared
+
+
+@pytest.fixture
+def new_fleet(brokers, tmp_path_factory):
+    """Makes fleets for one test. It takes the arguments of Fleet."""
+    with contextlib.ExitStack() as stack:
+
+        def make(**options):
+            made = Fleet(brokers, tmp_path_factory.mktemp("fleet"), **options)
+            return stack.enter_context(contextlib.closing(made))
+
+        yield make
+
+
+@pytest.fixture
+def session(fleet):
+    """A new session in a tenant of its own."""
+    return fleet.session(tenant=unique("t"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"skipped, which CI does not allow: {report.longrepr[-1]}"
+    return report

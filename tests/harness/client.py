@@ -1,0 +1,159 @@
+import json
+import time
+from collections import defaultdict
+
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+from harness.schemas import check_result
+from harness.util import PATIENCE, unique
+
+FAST = {"socket.nagle.disable": True, "log_level": 2}
+
+
+class Reader:
+    """Reads a topic from its start."""
+
+    def __init__(self, brokers, topic):
+        self.consumer = Consumer(
+            FAST
+            | {"bootstrap.servers": brokers, "group.id": unique(), "enable.auto.commit": False}
+            | {"fetch.wait.max.ms": 50, "auto.offset.reset": "earliest"}
+        )
+        partitions = self.consumer.list_topics(topic, PATIENCE).topics[topic].partitions
+        self.consumer.assign([TopicPartition(topic, number, 0) for number in partitions])
+
+    def next(self, patience=PATIENCE):
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            message = self.consumer.poll(0.2)
+            if message is not None and not message.error():
+                return message
+        raise AssertionError("gave up waiting for a record")
+
+    def close(self):
+        self.consumer.close()
+
+
+class Client:
+    """Sends jobs, and holds every record that comes back against the schema."""
+
+    def __init__(self, brokers, jobs_topic, results_topic):
+        self.jobs_topic = jobs_topic
+        self.producer = Producer(
+            FAST
+            | {"bootstrap.servers": brokers, "linger.ms": 0, "enable.idempotence": True}
+            | {"message.max.bytes": 20 << 20}
+        )
+        self.reader = Reader(brokers, results_topic)
+        self.results = defaultdict(list)  # by id; those without one under None
+        self.outputs = defaultdict(list)
+        self.order = []  # the ids of results as they came
+        self.messages = {}
+
+    def send_raw(self, value, key=None, topic=None, **options):
+        """Returns the record's place, in the form of a result's `source`."""
+        reports = []
+        self.producer.produce(
+            topic or self.jobs_topic,
+            value,
+            key,
+            on_delivery=lambda *r: reports.append(r),
+            **options,
+        )
+        self.producer.flush(PATIENCE)
+        error, sent = reports[0]
+        assert error is None, error
+        return {"topic": sent.topic(), "partition": sent.partition(), "offset": sent.offset()}
+
+    def send(self, job, **options):
+        """Returns the job's id, which is made up if it has none."""
+        job = {"id": unique("j")} | job
+        self.send_raw(json.dumps(job), str(job.get("session")), **options)
+        return str(job["id"])
+
+    def send_many(self, jobs):
+        jobs = [{"id": unique("j")} | job for job in jobs]
+        for job in jobs:
+            self.producer.produce(self.jobs_topic, json.dumps(job), str(job.get("session")))
+        assert self.producer.flush(PATIENCE) == 0
+        return [job["id"] for job in jobs]
+
+    def read_until(self, condition, patience=PATIENCE):
+        while not (value := condition()):
+            message = self.reader.next(patience)
+            record = json.loads(message.value().decode())
+            check_result(record)
+            if record["kind"] == "output":
+                self.outputs[record["id"]].append(record)
+            else:
+                self.results[record["id"]].append(record)
+                self.order.append(record["id"])
+                self.messages[record["id"]] = message
+        return value
+
+    def result(self, job_id, nth=0, patience=PATIENCE):
+        return self.read_until(lambda: self.results[job_id][nth:], patience)[0]
+
+    def result_at(self, source):
+        """The result of a record that is answered with `"id": null`."""
+        return self.read_until(lambda: [r for r in self.results[None] if r["source"] == source])[0]
+
+    def run(self, job, patience=PATIENCE, **options):
+        return self.result(self.send(job, **options), patience=patience)
+
+    def streamed(self, job_id, channel="stdout"):
+        """The chunks so far, each once and in order."""
+        chunks = {record["seq"]: record for record in self.outputs[job_id]}
+        assert sorted(chunks) == list(range(len(chunks)))
+        return [chunks[n]["data"] for n in sorted(chunks) if chunks[n]["channel"] == channel]
+
+    def close(self):
+        self.reader.close()
+
+
+def expect_ok(result):
+    assert result["ok"], json.dumps(result, indent=1)[:3000]
+    return result
+
+
+def expect_error(result, status, code, *words):
+    assert (result["status"], result.get("error", {}).get("code")) == (status, code), result
+    for word in words:
+        assert word in result["error"]["message"]
+    return result
+
+
+class Session:
+    """Short forms for the jobs of one session. Each waits for its result."""
+
+    def __init__(self, client, name=None, **common):
+        self.client, self.name = client, name or unique("s")
+        self.common = {"session": self.name} | common
+
+    def job(self, type, **fields):
+        return self.common | {"type": type} | fields
+
+    def run(self, type, **fields):
+        return self.client.run(self.job(type, **fields))
+
+    def start(self, command, **fields):
+        return self.client.send(self.job("exec", command=command, **fields))
+
+    def exec(self, command, **fields):
+        return self.run("exec", command=command, **fields)
+
+    def sh(self, command, **fields):
+        """The output of a command that must succeed."""
+        return expect_ok(self.exec(command, **fields))["stdout"]
+
+    def register(self, source, **fields):
+        return self.run("register", source=source, **fields)
+
+    def activate(self, skill, **fields):
+        return self.run("activate", skill=skill, **fields)
+
+    def put(self, turn, files=(), **fields):
+        return self.run("attachment", op="put", turn=turn, files=list(files), **fields)
+
+    def collect(self, turn, **fields):
+        return self.run("attachment", op="collect", turn=turn, **fields)
