@@ -10,3 +10,6 @@ foreach(source ${unit_tests})
   target_link_libraries(${name} unit_main)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+add_executable(bench_floor bench/floor.c)
+target_link_libraries(bench_floor scheduler)

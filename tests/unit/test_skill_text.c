@@ -1,0 +1,100 @@
+#include "proto/path.h"
+#include "tests/unit/unit.h"
+#include "worker/skill/alias.h"
+#include "worker/skill/doc.h"
+#include "worker/skill/name.h"
+
+#define PDF SKILLS_ROOT "/pdf"
+
+static const char *const rewrites[][2] = {
+    {"ls /skills/pdf-tools /skills/pdf/a", "ls /skills/pdf-tools " PDF "/a"},
+    {"cd /skills/pdf; cat </skills/pdf.zip", "cd " PDF "; cat </skills/pdf.zip"},
+    {"ls /other/skills/pdf $HOME/skills/pdf ${A}/skills/pdf \"$A\"/skills/pdf D:/skills/pdf", NULL},
+    {"A=/skills/pdf PATH=$PATH:/skills/pdf/bin", "A=" PDF " PATH=$PATH:" PDF "/bin"},
+    {"/skills/pdf/forms/x /skills/pdf/form", SKILLS_ROOT "/forms/x " PDF "/form"},
+    {"printf '/skills/pdf/a\\n'", "printf '" PDF "/a\\n'"},
+    {"cat \\skills\\pdf\\a\\b", "cat " PDF "/a/b"},
+    {"py c:\\Skills\\pdf\\a\\b.py x\\y", "py " PDF "/a/b.py x\\y"},
+    {"open(\"C:\\\\skills\\\\pdf\\\\my dir\\\\a\")", "open(\"" PDF "/my dir/a\")"},
+    {"cat C:/skills/pdf/a skill://pdf/b skill://pdfs", "cat " PDF "/a " PDF "/b skill://pdfs"},
+};
+
+START_TEST(aliases_match_whole_components_and_the_longest_wins)
+{
+    struct alias aliases[] = {
+        {"/skills/pdf/", "pdf", true},        {"C:\\skills\\pdf", "pdf", true},
+        {"skill://pdf", "pdf", true},         {"/skills/pdf", "inactive-twin", false},
+        {"/skills/pdf/forms", "forms", true},
+    };
+    alias_sort(aliases, COUNT_OF(aliases));
+    AUTO_BUF struct buf out = {0};
+    AUTO_JS json_object *rewritten = json_object_new_array();
+    struct error err;
+    ck_assert(
+        alias_rewrite(&out, rewrites[_i][0], false, aliases, COUNT_OF(aliases), rewritten, &err));
+    ck_assert_str_eq(buf_text(&out), rewrites[_i][rewrites[_i][1] != NULL]);
+    ck_assert_int_eq(js_len(rewritten) > 0, rewrites[_i][1] != NULL);
+}
+END_TEST
+
+static const char *const bad_aliases[] = {
+    "", "/", "pdf", "C:\\", "skill://", "/workspace", "/workspace/.skills/x"};
+
+START_TEST(an_alias_may_not_capture_too_much)
+{
+    struct error err;
+    ck_assert(!alias_check(bad_aliases[_i], &err));
+    ck_assert(alias_check("/workspace/pdf", &err));
+}
+END_TEST
+
+/* The file, then its name, description and body. */
+static const char *const docs[][4] = {
+    {"---\nname: a\ndescription: 'It''s'\n...\nB", "a", "It's", "B"},
+    {"\n\n--- \nName: 7\ndescription: \"x\\ty\"\n---\t\n\nB\n---\nC", "7", "x\ty", "B\n---\nC"},
+    {"---\rname: a\rdescription: d\r---\rB\r", "a", "d", "B\n"},
+    {"---\nname: \"a\"\ndescription: Use when: x\n  or: y\nmetadata:\n\tname: no\n---\n", "a",
+     "Use when: x or: y", ""},
+    {"---\nname: a\ndescription:\n  Use when: x\n---\n", "a", "Use when: x", ""},
+    {"---\nname: a\ndescription: \"Say \"hi\" now\"\n---\n", "a", "Say \"hi\" now", ""},
+    {"---\nname: a\ndescription: [beta] *Bold* @you\n---\n", "a", "[beta] *Bold* @you", ""},
+    {"---\nname: a\nx: [\ndescription: |\n  one\n  two\n---\n", "a", "one\ntwo", ""},
+    {"---\nname:a\ndescription：中文\n---\n", "a", "中文", ""},
+    {"---\nname: a\ndescription:\n  - x\n  - y\n---\n", "a", "x, y", ""},
+    {"---\nname: a\ndescription: d\n\nB", "a", "d", "B"},
+    {"---\nname: ~\ndescription:\n---\nB", NULL, NULL, "B"},
+    {"# T\nname: no", NULL, NULL, "# T\nname: no"},
+    {"", NULL, NULL, ""},
+};
+
+START_TEST(front_matter_is_read_as_its_author_meant)
+{
+    AUTO_SKILL_DOC struct skill_doc doc;
+    AUTO_JS json_object *warnings = json_object_new_array();
+    skill_doc_parse(&doc, bytes_of(docs[_i][0]), warnings);
+    ck_assert_pstr_eq(doc.name, docs[_i][1]);
+    ck_assert_pstr_eq(doc.description, docs[_i][2]);
+    ck_assert_str_eq(buf_text(&doc.body), docs[_i][3]);
+}
+END_TEST
+
+START_TEST(a_name_is_letters_of_any_script)
+{
+    ck_assert(skill_name_valid("pdf_2-x") && skill_name_valid("报告") && skill_name_valid("हिन्दी"));
+    ck_assert(!skill_name_valid("") && !skill_name_valid("a.b") && !skill_name_valid("a/b") &&
+              !skill_name_valid("😀"));
+    AUTO_FREE char *longest = mem_printf("%064d", 0);
+    AUTO_FREE char *too_long = mem_printf("%065d", 0);
+    ck_assert(skill_name_valid(longest) && !skill_name_valid(too_long));
+    AUTO_FREE char *slug = skill_name_from(" PDF & Tools!");
+    ck_assert_str_eq(slug, "PDF-Tools");
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    ADD_TABLE(tests, aliases_match_whole_components_and_the_longest_wins, rewrites);
+    ADD_TABLE(tests, an_alias_may_not_capture_too_much, bad_aliases);
+    ADD_TABLE(tests, front_matter_is_read_as_its_author_meant, docs);
+    tcase_add_test(tests, a_name_is_letters_of_any_script);
+}
