@@ -15,12 +15,12 @@ SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error")
 
 
 class Daemon:
-    def __init__(self, fleet, role, name, flags, env):
+    def __init__(self, fleet, role, name, flags, env, wrapper):
         self.name, self.killed = name, False
         self.log_path = fleet.folder / f"{name}-{unique()}.log"
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [BOXFLEET, role, "--config", fleet.config_path, "--id", name, *flags],
+                [*wrapper, BOXFLEET, role, "--config", fleet.config_path, "--id", name, *flags],
                 stderr=log,
                 env=clean_env(**fleet.env | env),
             )
@@ -84,8 +84,8 @@ class Fleet:
     def topic(self, which):
         return self.config[f"{which}_topic"]
 
-    def start(self, role, name, *flags, **env):
-        self.daemons.append(Daemon(self, role, name, flags, env))
+    def start(self, role, name, *flags, wrapper=(), **env):
+        self.daemons.append(Daemon(self, role, name, flags, env, wrapper))
         return self.daemons[-1]
 
     def add(self, role, name, *flags, **env):

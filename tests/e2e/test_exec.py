@@ -1,0 +1,201 @@
+"""The fields of an exec job, and commands that break runners."""
+
+import base64
+
+import pytest
+
+from harness.client import expect_error, expect_ok
+from harness.util import b64, wait_for
+
+pytestmark = pytest.mark.both_builds
+
+
+def sleepers(session, seconds):
+    """How many `sleep SECONDS` run in the sandbox."""
+    listing = session.sh(r"cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' '; true")
+    return listing.count(f"sleep {seconds} ")
+
+
+def test_exit_code_and_both_streams(session):
+    result = session.exec("echo out; echo err >&2; exit 3")
+    assert (result["status"], result["ok"], result["exit_code"]) == ("completed", False, 3)
+    assert (result["stdout"], result["stderr"], result["signal"]) == ("out\n", "err\n", None)
+    assert session.exec("true")["sandbox_state"] == "reused"
+
+
+def test_argv_passes_through_no_shell(session):
+    result = session.run("exec", argv=["printf", "%s|", "a b", "$HOME", "", "*"])
+    assert result["stdout"] == "a b|$HOME||*|"
+
+
+def test_a_missing_program_exits_127_and_a_plain_file_126(session):
+    missing = session.run("exec", argv=["no-such-program"])
+    assert missing["exit_code"] == 127 and "no-such-program: command not found" in missing["stderr"]
+    assert session.run("exec", argv=["./nor/this"])["exit_code"] == 127
+    session.sh("touch plain")
+    assert session.run("exec", argv=["./plain"])["exit_code"] == 126
+
+
+def test_death_by_a_signal_is_completed_and_not_ok(session):
+    result = session.exec("kill -SEGV $$")
+    assert (result["status"], result["ok"]) == ("completed", False)
+    assert (result["exit_code"], result["signal"]) == (None, 11)
+
+
+def test_workdir_is_made_and_may_be_relative(session):
+    assert session.sh("pwd") == "/workspace\n"
+    assert session.sh("pwd", workdir="a/../b c/d") == "/workspace/b c/d\n"
+    assert session.sh("pwd", workdir="/tmp/x") == "/tmp/x\n"
+    expect_error(session.exec("true", workdir="/usr/new"), "rejected", "invalid_job", "workdir")
+
+
+def test_env_takes_numbers_and_booleans_and_lasts_one_job(session):
+    env = {"S": "a b\n$x", "N": 7, "F": 1.50, "B": True, "BIG": 10**30, "GONE": None}
+    shown = session.sh('echo "$S|$N|$F|$B|$BIG|${GONE-unset}"', env=env)
+    assert shown == f"a b\n$x|7|1.5|true|{10**30}|unset\n"
+    assert session.sh('echo "${S-unset}"', env={"PATH": "/nowhere"}) == "unset\n"
+
+
+def test_stdin(session):
+    assert session.sh("cat") == ""
+    assert session.sh("cat", stdin="héllo\0") == "héllo\0"
+    assert session.sh("od -An -tx1", stdin_base64=b64(b"\xff\0")) == " ff 00\n"
+    assert session.sh("wc -c", stdin="x" * 3_000_000) == "3000000\n"
+    assert session.sh("echo unread", stdin="x" * 3_000_000) == "unread\n"
+
+
+def test_a_command_longer_than_one_argument_may_be(session):
+    result = session.exec(f"x='{'a' * 200_000}'; echo ${{#x}}; cat; exit 4", stdin="in")
+    assert (result["stdout"], result["exit_code"]) == ("200000\nin", 4)
+
+
+def test_invalid_utf8(session):
+    text = session.exec(r"printf '\377\0x'")
+    assert (text["stdout"], text["output_lossy"]) == ("\ufffd\0x", True)
+    exact = session.exec(r"printf '\377\0x'", output_encoding="base64")
+    assert base64.b64decode(exact["stdout"]) == b"\xff\0x"
+    assert "output_lossy" not in exact
+
+
+@pytest.mark.parametrize("limit", [0, 7, 1000, 1001, 1002, 1003])
+def test_long_output_keeps_head_and_tail_and_is_cut_between_characters(session, limit):
+    result = session.exec(
+        "python3 -c \"print('A' + '報' * 9999 + 'Z', end='')\"", output_limit=limit
+    )
+    assert result["stdout_truncated"] and not result["stderr_truncated"]
+    assert len(result["stdout"].encode()) <= limit and "output_lossy" not in result
+    assert result["stdout"][:1] + result["stdout"][-1:] == ("AZ" if limit else "")
+    assert result["stdout_bytes"] == 29999
+    whole = session.sh(f"cat {result['stdout_path']}")
+    assert whole == "A" + "報" * 9999 + "Z"
+
+
+def test_output_of_exactly_the_limit_is_whole(session):
+    result = session.exec("head -c 65536 /dev/zero | tr '\\0' x >&2")
+    assert (result["stderr"], result["stderr_truncated"]) == ("x" * 65536, False)
+
+
+def test_a_background_child_does_not_hold_the_job_and_may_print_later(fleet, session):
+    waiter = "until [ -e go ]; do sleep 0.02; done; head -c 999999 /dev/zero && touch survived"
+    assert session.sh(f"setsid sleep 601 & setsid sh -c '{waiter}' & echo hi") == "hi\n"
+    assert session.sh("touch go") == ""
+    fleet.await_file(session, "survived")
+    assert sleepers(session, 601) == 1
+
+
+def test_a_timeout_kills_this_jobs_descendants_and_no_others(session):
+    session.sh("setsid sleep 602 &")
+    result = session.exec(
+        "(setsid sh -c 'sleep 603; touch late' &); echo so far; sleep 604", timeout_sec=1
+    )
+    expect_error(result, "timed_out", "timed_out", "timeout_sec")
+    assert (result["exit_code"], result["stdout"]) == (None, "so far\n")
+    assert [sleepers(session, n) for n in (602, 603, 604)] == [1, 0, 0]
+    assert session.sh("ls") == ""
+
+
+def test_a_timeout_beyond_the_profiles_is_clamped_with_a_warning(new_fleet):
+    session = new_fleet(workers=1, profiles={"default": {"max_timeout_sec": 0.3}}).session()
+    result = session.exec("sleep 60", timeout_sec="90")
+    assert result["status"] == "timed_out" and "0.3" in result["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "sabotage",
+    [
+        "kill -9 -1",
+        "kill 1; kill -9 1; kill -STOP 1",
+        "kill -STOP -1",
+        "kill -9 $PPID",
+        "rm -rf /workspace/.[a-z]* /tmp/*",
+        "rm -rf .boxfleet; touch .boxfleet; chmod 000 /workspace",
+    ],
+)
+def test_the_job_and_the_next_work_after(session, sabotage):
+    session.sh("sleep 60 & head -c 99999 /dev/zero")
+    result = session.exec(f"{sabotage}; echo alive; exit 7")
+    assert (result["stdout"], result["exit_code"]) == ("alive\n", 7)
+    after = expect_ok(session.exec("head -c 99999 /dev/zero"))
+    assert after["sandbox_state"] == "reused" and after["stdout_path"]
+
+
+def test_a_job_that_killed_its_keeper_still_times_out(session):
+    result = session.exec("kill -9 $PPID; sleep 605 & sleep 605", timeout_sec=0.5)
+    assert result["status"] == "timed_out"
+    wait_for(lambda: sleepers(session, 605) == 0, "its processes to end")
+
+
+def test_output_is_streamed_before_the_command_ends(fleet, session):
+    client = fleet.client
+    job = session.start(
+        r"printf 'a\345\240'; until [ -e go ]; do sleep 0.02; done; printf '\261b'; echo e >&2",
+        stream=True,
+        output_limit=2,
+        meta={"n": 1},
+    )
+    first = client.read_until(lambda: client.outputs[job])[0]
+    assert (first["data"], first["meta"]) == ("a", {"n": 1}) and not client.results[job]
+    (fleet.workspace(session) / "go").touch()
+    result = expect_ok(client.result(job))
+    assert "".join(client.streamed(job)) == "a報b"
+    assert client.streamed(job, "stderr") == ["e\n"]
+    assert result["stdout_truncated"] and not result["stream_truncated"]
+
+
+def test_a_long_stream_arrives_whole_and_in_order(fleet, session):
+    result = expect_ok(session.exec("seq 1000000", stream=True, output_encoding="base64"))
+    data = b"".join(map(base64.b64decode, fleet.client.streamed(result["id"])))
+    assert data == "".join(f"{n}\n" for n in range(1, 1000001)).encode()
+
+
+def cancel(fleet, session, target, **options):
+    job = {"type": "cancel", "target": target, "tenant": session.common["tenant"]}
+    return expect_ok(fleet.client.run(job, **options))["target_state"]
+
+
+@pytest.mark.parametrize("topic", ["jobs", "control"])
+def test_cancel_ends_a_running_and_a_queued_job(fleet, session, topic):
+    running = session.start("echo so far; setsid sleep 606 & touch begun; sleep 606")
+    queued = session.start("touch ran")
+    fleet.await_file(session, "begun")
+    wait_for(lambda: fleet.session_record(session)["queued"] == "1", "the second job")
+    assert cancel(fleet, session, queued, topic=fleet.topic(topic)) == "queued"
+    assert cancel(fleet, session, running, topic=fleet.topic(topic)) == "running"
+
+    assert fleet.client.result(queued)["status"] == "cancelled"
+    result = fleet.client.result(running)
+    assert (result["status"], result["stdout"], result["exit_code"]) == (
+        "cancelled",
+        "so far\n",
+        None,
+    )
+    assert sleepers(session, 606) == 0 and session.sh("ls") == "begun\n"
+    assert cancel(fleet, session, running) == "finished"
+
+
+def test_a_cancel_that_comes_first_is_remembered_in_its_tenant_only(fleet, session):
+    assert cancel(fleet, session, "early") == "unknown"
+    assert fleet.session(tenant="other").exec("true", id="early")["ok"]
+    fleet.client.send(session.job("exec", command="touch ran", id="early"))
+    assert fleet.client.result("early", nth=1)["status"] == "cancelled"
+    assert session.sh("ls") == ""
