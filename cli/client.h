@@ -10,7 +10,7 @@ struct client;
 
 /* Fails if Kafka does not answer within a few seconds. */
 struct client *client_open(const struct config *config, struct error *err);
-void client_cleanup(struct client **client);
+void client_cleanup(struct client **slot);
 
 /* Sends a record as it is. If it cannot be sent, it gets a `rejected` result that says why. */
 void client_send(struct client *client, struct bytes record, bool to_control_topic);

@@ -104,7 +104,7 @@ struct work {
 };
 
 /* intake.c */
-void intake_wait(void *worker); /* from then on by itself, while the intake is open */
+loop_fn intake_wait; /* of a worker; from then on by itself, while the intake is open */
 
 /* session.c */
 struct session *session_new(struct worker *worker, const char *key, int64_t fence,
