@@ -102,6 +102,7 @@ rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *gr
          * how long a resumed partition waits. The built-in one always waits it out. */
         {"fetch.wait.max.ms", builtin ? "5" : "100"},
         {"fetch.error.backoff.ms", "100"},
+        {"topic.metadata.refresh.interval.ms", "10000"}, /* to notice partitions that are added */
         {0},
     };
     return make_conf(config, properties, err);

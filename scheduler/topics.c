@@ -1,5 +1,6 @@
 #include "scheduler/topics.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "proto/text.h"
 
@@ -56,11 +57,13 @@ static bool is_listed(const struct rd_kafka_metadata *metadata, const char *name
 {
     for (int i = 0; i < metadata->topic_cnt; i++)
         if (text_equal(metadata->topics[i].topic, name))
-            return true;
+            return metadata->topics[i].partition_cnt > 0;
     return false;
 }
 
-bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error *err)
+/* Counts the topics that the brokers do not list, and creates each. */
+static bool create_missing(rd_kafka_t *kafka, const struct config *config, int *missing,
+                           struct error *err)
 {
     const struct rd_kafka_metadata *metadata;
     rd_kafka_resp_err_t failure = rd_kafka_metadata(kafka, 1, NULL, &metadata, TIMEOUT_MS);
@@ -70,11 +73,32 @@ bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error 
 
     struct topic topics[TOPIC_COUNT];
     topics_of(config, topics);
-    bool exist = true;
-    for (size_t i = 0; exist && i < TOPIC_COUNT; i++)
-        exist = is_listed(metadata, topics[i].name) || create(kafka, &topics[i], err) ||
-                error_prefix(err, "the topic %s is missing, so create it or let this client do so",
-                             topics[i].name);
+    bool created = true;
+    *missing = 0;
+    for (size_t i = 0; created && i < TOPIC_COUNT; i++) {
+        if (is_listed(metadata, topics[i].name))
+            continue;
+        ++*missing;
+        created =
+            create(kafka, &topics[i], err) ||
+            error_prefix(err, "the topic %s is missing, so create it or let this client do so",
+                         topics[i].name);
+    }
     rd_kafka_metadata_destroy(metadata);
-    return exist;
+    return created;
+}
+
+/* Brokers list a topic a moment after it is created, and a consumer that subscribes before then
+ * goes without it until its next refresh. */
+bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error *err)
+{
+    for (int64_t wait_ms = 10; wait_ms < TIMEOUT_MS / 2; wait_ms *= 2) {
+        int missing = 0;
+        if (!create_missing(kafka, config, &missing, err))
+            return false;
+        if (!missing)
+            return true;
+        clock_sleep_ms(wait_ms);
+    }
+    return error_set(err, ERROR_SYSTEM, "Kafka does not list the fleet's topics yet");
 }

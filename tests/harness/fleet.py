@@ -162,8 +162,7 @@ class Fleet:
         with self.closers:
             for daemon in reversed(self.daemons):
                 daemon.stop()
-        for daemon in self.daemons:
-            print(daemon.log()[-6000:])
+        print("".join(daemon.log()[-6000:] for daemon in self.daemons), end="")
         for daemon in self.daemons:
             assert not SANITIZER_REPORT.search(daemon.log()), daemon.log()[-6000:]
             assert daemon.killed or daemon.process.returncode == 0, daemon.log()[-6000:]
