@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/cache.h"
 #include "proto/text.h"
 
 #define BLOCK_SIZE ((size_t)(256 * KIB))
@@ -13,8 +14,7 @@ char *blob_key(struct shelf shelf, const char *id)
 
 bool blob_begin(struct shelf shelf, struct spool *spool, struct error *err)
 {
-    spool->durable = true;
-    return spool_open(spool, shelf.store->spool_dir, err);
+    return store_spool(shelf.store, spool, err);
 }
 
 bool blob_commit(struct shelf shelf, struct spool *spool, struct digest *id, struct error *err)
@@ -37,7 +37,9 @@ bool blob_open(struct blob_reader *reader, struct shelf shelf, const char *id, s
         return error_set(err, ERROR_NOT_FOUND, "a blob's id is \"sha256:\" and 64 hex digits");
     AUTO_FREE char *key = blob_key(shelf, id);
     snprintf(reader->id.text, sizeof reader->id.text, "%s", id);
-    reader->object = store_get(shelf.store, key, err);
+    struct cache *cache = text_equal(shelf.name, SHELF_SKILLS) ? shelf.store->cache : NULL;
+    reader->object =
+        cache ? cache_get(cache, shelf.store, key, id, err) : store_get(shelf.store, key, err);
     if (!reader->object && err->code == ERROR_NOT_FOUND)
         return error_set(err, ERROR_NOT_FOUND,
                          "tenant \"%s\" has no blob %s: it may have expired, so store it again",

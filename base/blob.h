@@ -31,6 +31,7 @@ bool blob_begin(struct shelf shelf, struct spool *spool, struct error *err);
 bool blob_commit(struct shelf shelf, struct spool *spool, struct digest *id, struct error *err);
 bool blob_put(struct shelf shelf, struct bytes data, struct digest *id, struct error *err);
 
+/* Skills' objects come through the store's cache, if it has one, and may then be DAMAGED here. */
 bool blob_open(struct blob_reader *reader, struct shelf shelf, const char *id, struct error *err);
 
 /* In place of its end, the source of a blob whose bytes do not match its id fails with DAMAGED. */

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/hosts.h"
 #include "proto/job.h"
 #include "proto/text.h"
 
@@ -101,6 +102,10 @@ static bool check(const struct config *config, struct error *err)
         return error_set(err, ERROR_SYSTEM, "log_format must be auto, text or json");
     if (config->id && !text_is_word(config->id))
         return error_set(err, ERROR_SYSTEM, "id must be 1 to 64 of A-Z, a-z, 0-9, _ . and -");
+    if (!text_in(config->s3_addressing, (const char *[]){"auto", "path", "virtual", NULL}))
+        return error_set(err, ERROR_SYSTEM, "s3_addressing must be auto, path or virtual");
+    if (!hosts_check(config->url_allow, err))
+        return error_prefix(err, "url_allow");
     const char *others[] = {config->jobs_topic, config->control_topic, config->dead_topic};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         if (text_starts(others[i], config->results_topic))

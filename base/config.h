@@ -11,7 +11,7 @@
 #define CONFIG_SETTINGS(X)                                                                         \
     X(TEXT, brokers, NULL, 0, 0, "Kafka's bootstrap servers, as HOST:PORT,...")                    \
     X(TEXT, redis, NULL, 0, 0, "Redis, as redis://HOST:PORT")                                      \
-    X(TEXT, blobs, NULL, 0, 0, "the blob store: a folder")                                         \
+    X(TEXT, blobs, NULL, 0, 0, "the blob store: a folder, or s3://BUCKET/PREFIX")                  \
     X(TEXT, id, NULL, 0, 0, "this daemon's name in the fleet")                                     \
     X(TEXT, log_level, "info", 0, 0, "debug, info, warning or error")                              \
     X(TEXT, log_format, "auto", 0, 0, "text, json, or auto for text on a terminal")                \
@@ -39,6 +39,15 @@
     X(INT, attachment_max_bytes, "10737418240", 1, NO_LIMIT, "the largest attachment")             \
     X(INT, attachment_max_files, "10000", 1, 20000, "the most attachments in a job")               \
     X(INT, attachment_retain_sec, "86400", 1, 604800, "how long blobs and turn folders are kept")  \
+    X(TEXT, url_allow, NULL, 0, 0, "the hosts that a job's url may name, as HOST,*.DOMAIN,...")    \
+    X(SECONDS, url_timeout_sec, "600", 0.1, 86400, "the longest download of a url")                \
+    X(INT, url_max_redirects, "5", 0, 50, "the most redirects that a url may take")                \
+    X(TEXT, s3_addressing, "auto", 0, 0, "where S3 wants the bucket: path, virtual or auto")       \
+    X(SECONDS, s3_timeout_sec, "30", 1, 3600, "how long a request to S3 may stall")                \
+    X(INT, s3_tries, "6", 1, 100, "how often a request to S3 is tried")                            \
+    X(INT, skill_cache_bytes, "2147483648", 0, NO_LIMIT, "a worker's room for skills from S3")     \
+    X(SECONDS, gc_interval_sec, "3600", 0, 604800, "how often workers clean the store; 0: never")  \
+    X(INT, gc_grace_sec, "3600", 1, 2592000, "the least age of skill objects that gc removes")     \
     X(INT, capacity, "256", 1, 100000, "the most sandboxes on this worker")                        \
     X(TEXT, state_dir, NULL, 0, 0, "where a worker keeps its sandboxes")                           \
     X(TEXT, guest, NULL, 0, 0, "the guest program, if it is not beside boxfleet")                  \

@@ -169,6 +169,21 @@ static bool read_property(struct reader *reader, yaml_node_t *key, yaml_node_t *
     return expect_scalar(reader, key, value);
 }
 
+/* Joins a list into the form that the flag and the variable have. */
+static bool read_hosts(struct reader *reader, yaml_node_t *node, char **hosts)
+{
+    AUTO_BUF struct buf list = {0};
+    for (yaml_node_item_t *item = node->data.sequence.items.start;
+         item < node->data.sequence.items.top; item++) {
+        yaml_node_t *host = yaml_document_get_node(&reader->document, *item);
+        if (host->type != YAML_SCALAR_NODE)
+            return REFUSE(reader, host, "expected a host name, \"*.DOMAIN\" or an IP address");
+        buf_add_item(&list, text_of(host));
+    }
+    mem_set(hosts, buf_text(&list));
+    return true;
+}
+
 static bool read_top_member(struct reader *reader, yaml_node_t *key, yaml_node_t *value,
                             void *owner)
 {
@@ -176,6 +191,8 @@ static bool read_top_member(struct reader *reader, yaml_node_t *key, yaml_node_t
         return read_mapping(reader, value, read_profile, owner);
     if (text_equal(text_of(key), "kafka"))
         return read_mapping(reader, value, read_property, reader->config->kafka);
+    if (text_equal(text_of(key), "url_allow") && value->type == YAML_SEQUENCE_NODE)
+        return read_hosts(reader, value, &reader->config->url_allow);
     return read_setting(reader, config_settings, (const char *[]){"profiles", "kafka", NULL}, key,
                         value, owner);
 }

@@ -22,9 +22,11 @@ bool spool_open(struct spool *spool, const char *folder, struct error *err)
         mem_printf("%s/" SPOOL_PREFIX "%s", folder, token_make(name, sizeof name));
     if (!fs_make_dirs(folder, 0777, err))
         return error_blame(err, ERROR_STORE_FAILED);
-    spool->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    spool->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, spool->durable ? 0666 : 0600);
     if (spool->fd < 0)
         return fail("creating", path, err);
+    if (!spool->durable)
+        unlink(path);
     spool->path = STEAL(path);
     return true;
 }

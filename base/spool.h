@@ -11,9 +11,12 @@ struct spool {
     char *path; /* NULL before spool_open */
     int64_t size;
     int64_t most;    /* past this size a write is TOO_LARGE; 0 for no limit */
-    bool durable;    /* it will be synced, so writing back early saves time */
+    bool durable;    /* a folder store will take it; any other has no name, so no crash leaves it */
     int64_t flushed; /* how much has been handed to the disk */
     struct hasher hasher;
+
+    void (*on_sent)(void *arg, int64_t bytes); /* or NULL; told how a long upload goes on */
+    void *arg;
 };
 
 #define AUTO_SPOOL CLEANUP(spool_free)

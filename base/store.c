@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "base/cache.h"
+#include "proto/path.h"
+
 /* Tells the store's faults from the caller's. */
 static bool checked(bool succeeded, struct error *err)
 {
@@ -12,11 +15,8 @@ static bool checked(bool succeeded, struct error *err)
 
 struct store *store_open(const struct config *config, struct error *err)
 {
-    struct store *store = NULL;
-    if (strstr(config->blobs, "://"))
-        error_set(err, ERROR_SYSTEM, "setting \"blobs\" must be a folder");
-    else
-        store = store_open_folder(config->blobs, err);
+    struct store *store = strstr(config->blobs, "://") ? store_open_s3(config, err)
+                                                       : store_open_folder(config->blobs, err);
     checked(store, err);
     return store;
 }
@@ -25,9 +25,19 @@ void store_cleanup(struct store **store)
 {
     if (!*store)
         return;
+    cache_free((*store)->cache);
     free((*store)->spool_dir);
     (*store)->kind->free(*store);
     *store = NULL;
+}
+
+void store_use_folder(struct store *store, const char *folder, int64_t cache_bytes)
+{
+    if (!store->kind->is_remote)
+        return;
+    AUTO_FREE char *path = path_join(folder, "cache");
+    mem_set(&store->spool_dir, folder);
+    store->cache = cache_new(path, cache_bytes);
 }
 
 struct object *store_get(struct store *store, const char *key, struct error *err)
@@ -52,6 +62,12 @@ void object_cleanup(struct object **object)
     *object = NULL;
 }
 
+bool store_spool(struct store *store, struct spool *spool, struct error *err)
+{
+    spool->durable = !store->kind->is_remote;
+    return spool_open(spool, store->spool_dir, err);
+}
+
 bool store_publish(struct store *store, const char *key, struct spool *spool, struct error *err)
 {
     return checked(store->kind->publish(store, key, spool, err), err);
@@ -74,6 +90,11 @@ bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void
                 struct error *err)
 {
     return checked(store->kind->list(store, prefix, fn, arg, err), err);
+}
+
+bool store_modified(struct store *store, const char *key, int64_t *ms, struct error *err)
+{
+    return checked(store->kind->modified(store, key, ms, err), err);
 }
 
 bool store_remove(struct store *store, const char *key, struct error *err)

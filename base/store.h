@@ -7,7 +7,8 @@
 
 struct store {
     const struct store_kind *kind;
-    char *spool_dir; /* where spools must lie to be published here */
+    char *spool_dir;     /* where spools must lie to be published here */
+    struct cache *cache; /* of skills' objects, or NULL */
 };
 
 /* An object that is open for reading. */
@@ -31,6 +32,7 @@ typedef bool store_item_fn(void *arg, const struct store_item *item, struct erro
 
 /* One kind of store. The functions below say what each member promises. */
 struct store_kind {
+    bool is_remote;
     struct object *(*open)(struct store *store, const char *key, struct error *err);
     ssize_t (*read)(struct object *object, int64_t offset, void *data, size_t len,
                     struct error *err);
@@ -42,11 +44,13 @@ struct store_kind {
                  const struct store_version *version, struct error *err);
     bool (*list)(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
                  struct error *err);
+    bool (*modified)(struct store *store, const char *key, int64_t *ms, struct error *err);
     bool (*remove)(struct store *store, const char *key, struct error *err);
     char *(*presign)(struct store *store, const char *key, int64_t seconds); /* may be NULL */
     void (*free)(struct store *store);
 };
 
+#define STORE_SPOOLS ".tmp" /* in a folder store */
 #define STORE_DOCUMENT_MAX ((size_t)(64 * MIB))
 #define AUTO_STORE CLEANUP(store_cleanup)
 #define AUTO_OBJECT CLEANUP(object_cleanup)
@@ -54,16 +58,26 @@ struct store_kind {
 /* Opens the store that the setting `blobs` names. */
 struct store *store_open(const struct config *config, struct error *err);
 struct store *store_open_folder(const char *path, struct error *err);
+struct store *store_open_s3(const struct config *config, struct error *err);
 void store_cleanup(struct store **store);
 
+/* Gives a remote store a local folder for its spools, and for a cache of up to `cache_bytes`. Call
+ * it before any other thread has the store. */
+void store_use_folder(struct store *store, const char *folder, int64_t cache_bytes);
+
 struct object *store_get(struct store *store, const char *key, struct error *err);
+
+/* A local file as an object. */
+struct object *object_open_file(const char *path, struct error *err);
 
 /* Reads at least one byte unless `offset` is at the end. Returns -1 on failure. */
 ssize_t object_read(struct object *object, int64_t offset, void *data, size_t len,
                     struct error *err);
 void object_cleanup(struct object **object);
 
-/* Makes a spool's bytes the object, all at once and durably. */
+bool store_spool(struct store *store, struct spool *spool, struct error *err);
+
+/* Makes a spool's bytes the object, all at once and durably. The spool is one of store_spool. */
 bool store_publish(struct store *store, const char *key, struct spool *spool, struct error *err);
 
 /* Reads a small document that changes. A missing one reads as empty. */
@@ -77,6 +91,9 @@ bool store_swap(struct store *store, const char *key, struct bytes data,
 /* Visits the objects below a folder-like `prefix`, which may be "". `fn` may remove them. */
 bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
                 struct error *err);
+
+/* When the object was last written, in milliseconds since 1970. */
+bool store_modified(struct store *store, const char *key, int64_t *ms, struct error *err);
 bool store_remove(struct store *store, const char *key, struct error *err);
 
 /* A URL that reads the object without credentials, or NULL if this kind of store has none. */

@@ -25,25 +25,8 @@ static char *path_of(struct store *store, const char *key)
     return path_join(((struct folder *)store)->root, key);
 }
 
-static struct object *folder_open(struct store *store, const char *key, struct error *err)
-{
-    AUTO_FREE char *path = path_of(store, key);
-    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) != 0) {
-        if (errno == ENOENT)
-            error_set(err, ERROR_NOT_FOUND, "the blob store has no %s", key);
-        else
-            error_system(err, "opening %s", path);
-        return NULL;
-    }
-    struct file *file = mem_alloc(sizeof *file);
-    *file = (struct file){{store->kind, status.st_size}, fd_steal(&fd)};
-    return &file->object;
-}
-
-static ssize_t folder_read(struct object *object, int64_t offset, void *data, size_t len,
-                           struct error *err)
+static ssize_t file_read(struct object *object, int64_t offset, void *data, size_t len,
+                         struct error *err)
 {
     errno = EIO; /* if it ends before its size */
     ssize_t got = pread(((struct file *)object)->fd, data, len, offset);
@@ -53,10 +36,38 @@ static ssize_t folder_read(struct object *object, int64_t offset, void *data, si
     return -1;
 }
 
-static void folder_close(struct object *object)
+static void file_close(struct object *object)
 {
     close(((struct file *)object)->fd);
     free(object);
+}
+
+struct object *object_open_file(const char *path, struct error *err)
+{
+    static const struct store_kind kind = {.read = file_read, .close = file_close};
+    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0) {
+        error_system(err, "opening %s", path);
+        return NULL;
+    }
+    struct file *file = mem_alloc(sizeof *file);
+    *file = (struct file){{&kind, status.st_size}, fd_steal(&fd)};
+    return &file->object;
+}
+
+static bool refuse_missing(const char *key, struct error *err)
+{
+    return error_set(err, ERROR_NOT_FOUND, "the blob store has no %s", key);
+}
+
+static struct object *folder_open(struct store *store, const char *key, struct error *err)
+{
+    AUTO_FREE char *path = path_of(store, key);
+    struct object *object = object_open_file(path, err);
+    if (!object && err->number == ENOENT)
+        refuse_missing(key, err);
+    return object;
 }
 
 /* Opens the folder that holds `path`, and makes it if it is missing. */
@@ -100,7 +111,7 @@ static bool folder_swap(struct store *store, const char *key, struct bytes data,
                         const struct store_version *version, struct error *err)
 {
     AUTO_SPOOL struct spool spool = {0};
-    if (!spool_open(&spool, store->spool_dir, err) || !spool_write(&spool, data, err))
+    if (!store_spool(store, &spool, err) || !spool_write(&spool, data, err))
         return false;
 
     /* The lock is not waited for, as its holder may be stopped. Callers retry a conflict. */
@@ -123,6 +134,11 @@ static bool folder_swap(struct store *store, const char *key, struct bytes data,
     return folder_publish(store, key, &spool, err);
 }
 
+static int64_t modified_ms(const struct stat *status)
+{
+    return status->st_mtim.tv_sec * 1000 + status->st_mtim.tv_nsec / 1000000;
+}
+
 struct listing {
     const char *prefix;
     store_item_fn *fn;
@@ -135,9 +151,7 @@ static enum tree_step list_item(void *arg, const struct tree_item *item, struct 
     if (item->fault || !S_ISREG(item->status.st_mode))
         return TREE_ON;
     AUTO_FREE char *key = path_join(listing->prefix, item->path);
-    const struct timespec *time = &item->status.st_mtim;
-    struct store_item found = {key, item->status.st_size,
-                               time->tv_sec * 1000 + time->tv_nsec / 1000000};
+    struct store_item found = {key, item->status.st_size, modified_ms(&item->status)};
     return listing->fn(listing->arg, &found, err) ? TREE_ON : TREE_FAIL;
 }
 
@@ -149,6 +163,16 @@ static bool folder_list(struct store *store, const char *prefix, store_item_fn *
     if (dir < 0)
         return errno == ENOENT || error_system(err, "listing %s", path);
     return tree_walk(dir, list_item, &(struct listing){prefix, fn, arg}, err);
+}
+
+static bool folder_modified(struct store *store, const char *key, int64_t *ms, struct error *err)
+{
+    AUTO_FREE char *path = path_of(store, key);
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return errno == ENOENT ? refuse_missing(key, err) : error_system(err, "examining %s", path);
+    *ms = modified_ms(&status);
+    return true;
 }
 
 static bool folder_remove(struct store *store, const char *key, struct error *err)
@@ -167,18 +191,17 @@ struct store *store_open_folder(const char *path, struct error *err)
 {
     static const struct store_kind kind = {
         .open = folder_open,
-        .read = folder_read,
-        .close = folder_close,
         .publish = folder_publish,
         .load = folder_load,
         .swap = folder_swap,
         .list = folder_list,
+        .modified = folder_modified,
         .remove = folder_remove,
         .free = folder_free,
     };
     if (!fs_make_dirs(path, 0777, err))
         return NULL;
     struct folder *folder = mem_alloc(sizeof *folder);
-    *folder = (struct folder){{&kind, path_join(path, ".tmp")}, mem_strdup(path)};
+    *folder = (struct folder){{&kind, path_join(path, STORE_SPOOLS)}, mem_strdup(path)};
     return &folder->store;
 }

@@ -188,6 +188,7 @@ static bool prepare(struct life *life, struct error *err)
     if (!config_require(config, "blobs", err) || !(worker->store = store_open(config, err)) ||
         !home_open(&life->home, config, err) || (life->guest = guest_load(config, err)) < 0)
         return false;
+    store_use_folder(worker->store, life->home.path, config->skill_cache_bytes);
     catalogs_init(&worker->catalogs, worker->store, worker->daemon.redis);
     return backends_open(&worker->backends,
                          &(struct backend_host){config, life->home.path, life->guest}, err);
