@@ -1,9 +1,28 @@
 #include "worker/jobs/source.h"
 
+#include "base/fetch.h"
 #include "proto/base64.h"
 
+static bool goes_on(const void *work, struct error *err)
+{
+    return work_goes_on(work, err);
+}
+
+static bool download(struct job_source *source, struct work *work, const char *url, int64_t most,
+                     const char *limit, struct error *err)
+{
+    struct fetch fetch = {
+        work->worker->config, spool_sink(&source->download), most, limit, goes_on, work};
+    bool fetched = spool_open(&source->download, work->worker->store->spool_dir, err) &&
+                   fetch_url(&fetch, url, err);
+    source->size = source->download.size;
+    source->mime = fetch.mime;
+    source->name = fetch.name;
+    return fetched;
+}
+
 static bool open_any(struct job_source *source, struct work *work, const json_object *spec,
-                     struct error *err)
+                     int64_t most, const char *limit, struct error *err)
 {
     if (js_get(spec, "base64")) {
         if (!base64_decode_uri(&source->decoded, js_bytes(js_get(spec, "base64")), &source->mime,
@@ -18,14 +37,13 @@ static bool open_any(struct job_source *source, struct work *work, const json_ob
         source->size = source->blob.object->size;
         return true;
     }
-    return error_set(err, ERROR_URL_NOT_ALLOWED,
-                     "workers fetch from no host: send the bytes as base64 or a blob");
+    return download(source, work, js_str_or(spec, "url", ""), most, limit, err);
 }
 
 bool job_source_open(struct job_source *source, struct work *work, const json_object *spec,
                      int64_t most, const char *limit, struct error *err)
 {
-    if (!work_goes_on(work, err) || !open_any(source, work, spec, err))
+    if (!work_goes_on(work, err) || !open_any(source, work, spec, most, limit, err))
         return false;
     return source->size <= most ||
            error_set(err, ERROR_TOO_LARGE, "it is %lld bytes, and %s allows %lld",
