@@ -67,10 +67,8 @@ static void scan_byte(struct job_file *file)
         file->last = (char)(escaped ? ' ' : byte);
 }
 
-bool job_file_next(struct job_file *file, struct bytes *record)
+static bool next_piece(struct job_file *file, struct bytes *record)
 {
-    if (!file->started && !settle_encoding(file))
-        return false;
     if (file->used) {
         buf_consume(&file->text, file->used);
         *file = (struct job_file){file->text, file->ended, true, file->in_array};
@@ -89,4 +87,16 @@ bool job_file_next(struct job_file *file, struct bytes *record)
     file->used = file->at;
     *record = (struct bytes){file->text.data, file->at};
     return true;
+}
+
+bool job_file_next(struct job_file *file, struct bytes *record)
+{
+    if (!file->started && !settle_encoding(file))
+        return false;
+    /* Comments, and the fences of a Markdown code block, are whole lines between records. */
+    while (next_piece(file, record))
+        if (*record->data != '#' && !text_starts(record->data, "//") &&
+            !text_starts(record->data, "```"))
+            return true;
+    return false;
 }

@@ -7,7 +7,7 @@
 #include "worker/state.h"
 
 #define WAIT_SEC "2"
-#define RETRY_MS 200
+#define RETRY_MS 50
 
 static void on_job(struct worker *worker, struct session *session, const redisReply *entry)
 {
@@ -48,6 +48,12 @@ static void on_entry(struct worker *worker, const redisReply *entry)
         session_resume_output(session);
 }
 
+/* A Redis that is full refuses to wait, though it still hands out jobs. */
+static void on_waited(void *arg, const redisReply *reply)
+{
+    ((struct worker *)arg)->intake.cannot_wait = reply_failed(reply);
+}
+
 static void on_taken(void *arg, const redisReply *reply)
 {
     struct worker *worker = arg;
@@ -60,7 +66,7 @@ static void on_taken(void *arg, const redisReply *reply)
             on_entry(worker, reply_at(reply, i));
     }
     /* A worker that has been evicted hears so from its next heartbeat. */
-    if (reply->type != REDIS_REPLY_ARRAY)
+    if (reply->type != REDIS_REPLY_ARRAY || (worker->intake.cannot_wait && reply_count(reply) <= 1))
         watch_after(worker->intake.timer, RETRY_MS);
     else
         watch_soon(worker->intake.timer); /* after the jobs have gone to their guests */
@@ -80,7 +86,7 @@ void intake_wait(void *arg)
     const char *words[] = {"BLMOVE", list, list, "LEFT", "LEFT", WAIT_SEC};
     for (size_t i = 0; i < COUNT_OF(words); i++)
         command_add_text(&wait, words[i]);
-    redis_send(redis, &wait, NULL, NULL);
+    redis_send(redis, &wait, on_waited, worker);
 
     struct command take = redis_script(redis, SCRIPT_TAKE);
     command_add_text(&take, worker->boot);

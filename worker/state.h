@@ -35,6 +35,7 @@ struct worker {
     struct {
         bool open;    /* the worker is a member, so there may be jobs for it */
         bool waiting; /* on Redis */
+        bool cannot_wait;
         bool drained; /* Redis has seen that it drains, and will start no more jobs */
         char boot[17];
         struct watch *timer;

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import tempfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -216,3 +218,18 @@ def test_an_interrupted_build_does_not_count_and_blocks_nothing(fleet, session):
     assert fleet.client.result(job)["status"] == "cancelled"
     session.sh("rm more; echo bftoy==2 > more; touch .skill-envs/pdf/.lock .skill-envs/pdf.lock")
     assert session.sh(SHOW, skill="pdf") == "2\n"
+
+
+def test_an_environment_is_built_with_python_where_there_is_no_python3(new_fleet):
+    # Not under pytest's folder, which the sandbox's user cannot enter.
+    with tempfile.TemporaryDirectory() as folder:
+        programs = Path(folder)
+        programs.chmod(0o755)
+        (programs / "python3").write_text("#!/no/such/interpreter\n")
+        (programs / "python3").chmod(0o755)
+        (programs / "python").symlink_to("/usr/bin/python3")
+        profile = {"mounts": [{"source": folder, "target": "/usr/local/bin"}]}
+        session = new_fleet(workers=1, profiles={"default": profile}).session()
+        assert session.run("exec", argv=["python3"])["exit_code"] == 127
+        activate_with_wheels(session, {"requirements.txt": "bftoy==1\n"})
+        assert session.sh(SHOW, skill="pdf") == "1\n"

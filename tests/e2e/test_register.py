@@ -124,6 +124,7 @@ def test_a_description_keeps_its_full_text(session, front_matter, description):
         ("---\nname: folder\ndescription: d\nversion: 2\n---\n", {}, "folder", 'key "version"'),
         (skill_md("folder", "x" * 1025), {}, "folder", "1025 characters"),
         (skill_md("folder", "[a, b]"), {}, "folder", "is a list"),
+        (skill_md("folder", "Fixes issue #1"), {}, "folder", "for a comment"),
         (skill_md("other"), {}, "other", 'unlike its folder "folder"'),
         (skill_md("Not A Name"), {}, "folder", '"Not A Name"'),
         ("# Title\n\nJust text.", {"name": "given"}, "given", "no front matter"),

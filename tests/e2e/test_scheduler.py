@@ -1,13 +1,16 @@
 """Kafka's edge: order, commits, rebalances, back-pressure, and results that do not fit."""
 
 import base64
+import contextlib
 import json
 import signal
 
 from confluent_kafka import Producer, TopicPartition
 
 from harness.client import expect_error, expect_ok
+from harness.fleet import Fleet
 from harness.schemas import check_result
+from harness.servers import Kafka
 from harness.util import wait_for
 
 HOLD = "echo x >> runs; touch begun; until [ -e go ]; do sleep 0.02; done"
@@ -206,3 +209,19 @@ def test_without_a_worker_a_job_waits_and_then_fails(new_fleet):
     fleet.add("worker", "w1")
     fleet.session().sh("true")
     expect_error(fleet.session().exec("true"), "failed", "no_worker", "full", "capacity")
+
+
+def test_results_wait_for_a_broker_that_restarts(tmp_path):
+    with contextlib.ExitStack() as stack:
+        kafka = Kafka(tmp_path / "kafka")
+        stack.callback(lambda: kafka.stop())
+        fleet = stack.enter_context(contextlib.closing(Fleet(kafka.brokers, tmp_path, workers=1)))
+        session = fleet.session()
+        job = session.start(HOLD, timeout_sec=200)
+        workspace = fleet.await_file(session, "begun").parent
+        kafka.stop()
+        (workspace / "go").touch()
+        wait_for(lambda: fleet.redis.hget("bf:stats", "completed"), "the job to finish")
+        kafka = Kafka(tmp_path / "kafka")
+        expect_ok(fleet.client.result(job))
+        assert session.sh("cat runs") == "x\n"

@@ -150,3 +150,22 @@ def test_redis_with_a_password_a_database_and_a_prefix(new_fleet):
     assert fleet.session().sh("echo hi") == "hi\n"
     assert list(fleet.redis.info("keyspace")) == ["db3"]
     assert "p%40ss" not in scheduler.log() + worker.log()
+
+
+def test_a_full_redis_drains_its_queues_and_makes_new_jobs_wait(new_fleet):
+    fleet = new_fleet(workers=1)
+    session = fleet.session()
+    streaming = session.start(f"{HOLD}; echo unstreamed", stream=True)
+    queued = [session.start(f"echo {n}") for n in range(3)]
+    workspace = fleet.await_file(session, "begun").parent
+    wait_for(lambda: fleet.session_record(session)["queued"] == "3", "the queue")
+    fleet.redis.config_set("maxmemory", 1)
+    refused = session.start("echo later")
+    (workspace / "go").touch()
+
+    result = expect_ok(fleet.client.result(streaming))
+    assert result["stream_truncated"] and result["stdout"] == "unstreamed\n"
+    assert [fleet.client.result(job)["stdout"] for job in queued] == ["0\n", "1\n", "2\n"]
+    wait_for(lambda: "OOM" in fleet.schedulers[0].log(), "Redis to refuse the new job")
+    fleet.redis.config_set("maxmemory", 0)
+    assert fleet.client.result(refused)["stdout"] == "later\n"

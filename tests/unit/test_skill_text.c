@@ -63,6 +63,9 @@ static const char *const docs[][4] = {
     {"---\nname: a\ndescription:\n  - x\n  - y\n---\n", "a", "x, y", ""},
     {"---\nname: a\ndescription: d\n\nB", "a", "d", "B"},
     {"---\nname: ~\ndescription:\n---\nB", NULL, NULL, "B"},
+    {"---\nname: a\n\033[1;32mdescription: d\033[0m\n---\n", "a", "d", ""},
+    {"```markdown\n---\nname: a\n---\n```sh\nB\n```\n```\n\n", "a", NULL, "```sh\nB\n```\n"},
+    {"---\nname: a\nstray line\ndescription: d\n---\n", "a", "d", ""},
     {"# T\nname: no", NULL, NULL, "# T\nname: no"},
     {"", NULL, NULL, ""},
 };

@@ -40,6 +40,7 @@ static bool recover(struct work *work, bool *rejoined, struct error *err)
     if (*rejoined)
         return true;
     exec->cuts = 0;
+    work->sandbox_state = NULL;
     if (!js_bool(work->job, "retry") || ++exec->runs >= MOST_RUNS || work->cancelled)
         return error_set(
             err, ERROR_SANDBOX_LOST,

@@ -174,6 +174,9 @@ static void read_as_text(struct parser *parser, const char *start, const char *e
     value += strspn(value, " \t");
     if ((*value == '>' || *value == '|') && value[1 + strspn(value + 1, "+- \t")] == '\n')
         value = next_line(value);
+    /* A stray line after a name is no part of it. */
+    if (slot == &parser->doc->name)
+        end = MIN(end, next_line(value + strspn(value, BLANKS)));
     AUTO_FREE char *text = folded(value, end);
     size_t last = strlen(text) - 1;
     bool quoted = strlen(text) >= 2 && (*text == '"' || *text == '\'') && text[last] == *text;
@@ -227,9 +230,14 @@ static const char *read_front_matter(struct parser *parser, const char *text)
     return next_line(end);
 }
 
-static void check_description(struct parser *parser)
+static void check_description(struct parser *parser, const char *file)
 {
     char *text = parser->doc->description;
+    AUTO_FREE char *commented = text ? mem_printf("description: %s #", text) : NULL;
+    if (commented && strstr(file, commented))
+        js_push_str(
+            parser->warnings,
+            "YAML takes the description from \" #\" on for a comment: quote it to keep that part");
     size_t characters = 0;
     for (const char *at = text; at && *at; at++)
         characters += ((unsigned char)*at & 0xC0) != 0x80;
@@ -243,26 +251,51 @@ static void check_description(struct parser *parser)
     }
 }
 
+/* Gives every line a \n, and drops NULs and the colour codes that come with text from a terminal.
+ */
+static void add_plain(struct buf *out, const struct buf *text)
+{
+    for (size_t at = 0; at < text->len; at++) {
+        const char *here = text->data + at;
+        size_t code = text_starts(here, "\033[") ? 2 + strspn(here + 2, "0123456789;") : 0;
+        if (code && here[code] == 'm')
+            at += code;
+        else if (*here && !text_starts(here, "\r\n"))
+            buf_add_char(out, (char)(*here == '\r' ? '\n' : *here));
+    }
+}
+
+/* Models and chat windows wrap a whole file in a Markdown code block. */
+static void unwrap(struct buf *text, json_object *warnings)
+{
+    const char *opening = buf_text(text) + strspn(buf_text(text), BLANKS);
+    if (!text_starts(opening, "```") || !is_fence(next_line(opening), '-'))
+        return;
+    js_push_str(warnings, "SKILL.md is wrapped in a code block, which was ignored");
+    buf_consume(text, (size_t)(next_line(opening) - text->data));
+    size_t len = text->len;
+    while (len && strchr(BLANKS, text->data[len - 1]))
+        len--;
+    const char *last = memrchr(text->data, '\n', len);
+    if (last && is_fence(last + 1, '`'))
+        buf_truncate(text, (size_t)(last + 1 - text->data));
+}
+
 void skill_doc_parse(struct skill_doc *doc, struct bytes file, json_object *warnings)
 {
     AUTO_BUF struct buf decoded = {0};
     const char *encoding = utf8_from_file(&decoded, file);
     if (!text_equal(encoding, "UTF-8"))
         js_pushf(warnings, "SKILL.md is not UTF-8, and was read as %s", encoding);
-
     AUTO_BUF struct buf text = {0};
-    for (size_t at = 0; at < decoded.len; at++) {
-        char byte = decoded.data[at];
-        bool before_newline = byte == '\r' && decoded.data[at + 1] == '\n';
-        if (byte && !before_newline)
-            buf_add_char(&text, (char)(byte == '\r' ? '\n' : byte));
-    }
+    add_plain(&text, &decoded);
+    unwrap(&text, warnings);
 
     *doc = (struct skill_doc){0};
     struct parser parser = {doc, warnings};
     const char *body = read_front_matter(&parser, buf_text(&text));
     buf_add_text(&doc->body, body + strspn(body, "\n"));
-    check_description(&parser);
+    check_description(&parser, buf_text(&text));
 }
 
 char *skill_doc_summary(const struct skill_doc *doc)
