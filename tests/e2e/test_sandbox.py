@@ -144,6 +144,17 @@ def test_a_silent_command_outlasts_a_proxy_that_drops_idle_connections(fleet, se
     assert (proxy.connections, proxy.idle_drops) == (1, 0)
 
 
+def test_the_guest_refuses_a_wrong_secret_and_an_older_fence(fleet, session):
+    session.sh("true")
+    proxy = ChannelProxy(fleet, session)
+    session.sh("true")
+    assert proxy.hello["fence"] == int(fleet.session_record(session)["fence"])
+    assert not proxy.greet(secret=proxy.hello["secret"][:-1])
+    assert not proxy.greet(fence=proxy.hello["fence"] - 1)
+    assert session.exec("true")["sandbox_state"] == "reused" and proxy.connections == 1
+    assert proxy.greet()
+
+
 def kill_guest(worker):
     [guest] = worker.guests()
     os.kill(guest, signal.SIGKILL)

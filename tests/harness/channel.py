@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import select
 import socket
+import struct
 import threading
 
 PIDFD_GETFD = 438
@@ -47,7 +49,7 @@ class ChannelProxy:
     ):
         self.instead_of_cutting = instead_of_cutting
         self.idle_sec, self.cut_after, self.cut_upload = idle_sec, cut_after, cut_upload
-        self.connections, self.idle_drops = 0, 0
+        self.connections, self.idle_drops, self.hello = 0, 0, None
         self.folder = os.open(fleet.workspace(session).parent, os.O_RDONLY)
         self.path = f"/proc/self/fd/{self.folder}/channel"
         self.listener = socket.socket(socket.AF_UNIX)
@@ -69,6 +71,7 @@ class ChannelProxy:
         while ready := select.select([worker, guest], [], [], self.idle_sec)[0]:
             source = ready[0]
             data = source.recv(65536)
+            self.hello = self.hello or json.loads(data[12:])
             if self.cut_after is not None and (source is worker) == self.cut_upload:
                 self.cut_after -= len(data)
                 if self.cut_after < 0:
@@ -80,3 +83,11 @@ class ChannelProxy:
                 return
             (guest if source is worker else worker).sendall(data)
         self.idle_drops += 1
+
+    def greet(self, **changes):
+        """Says the worker's hello to the guest, with changes. Returns whether the guest answers."""
+        payload = json.dumps(self.hello | changes).encode()
+        with socket.socket(socket.AF_UNIX) as guest:
+            guest.connect(self.path + ".real")
+            guest.sendall(struct.pack(">IIB3x", len(payload), 0, 1) + payload)
+            return guest.recv(1) != b""
