@@ -17,7 +17,7 @@ static bool fail(const char *doing, const char *path, struct error *err)
 
 bool spool_open(struct spool *spool, const char *folder, struct error *err)
 {
-    char name[25];
+    char name[SPOOL_DIGITS + 1];
     AUTO_FREE char *path =
         mem_printf("%s/" SPOOL_PREFIX "%s", folder, token_make(name, sizeof name));
     if (!fs_make_dirs(folder, 0777, err))

@@ -5,6 +5,7 @@
 #include "proto/digest.h"
 
 #define SPOOL_PREFIX "spool-"
+#define SPOOL_DIGITS 24 /* after the prefix */
 
 struct spool {
     int fd;

@@ -23,6 +23,8 @@
     X(OUTPUT, output, "")                                                                          \
     X(FINISH, finish, " flags=allow-oom")                                                          \
     X(CATALOG, catalog, " flags=allow-oom")                                                        \
+    X(GC_LOCK, gc_lock, " flags=allow-oom")                                                        \
+    X(GC_NEEDS, gc_needs, " flags=no-writes")                                                      \
     X(STATUS, status, " flags=no-writes")
 
 enum script {

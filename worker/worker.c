@@ -10,6 +10,7 @@
 #include "base/token.h"
 #include "proto/text.h"
 #include "worker/home.h"
+#include "worker/janitor.h"
 #include "worker/state.h"
 
 #define SPARE_THREADS                                                                              \
@@ -20,6 +21,7 @@
 struct life {
     struct worker worker;
     struct home home;
+    struct janitor janitor;
     int guest;
     struct buf profiles;
 
@@ -87,6 +89,7 @@ static void on_beat(void *arg)
         life->sweeping = true;
         pool_run(daemon->pool, sweep, on_swept, life);
     }
+    janitor_tick(&life->janitor, worker);
     if (life->beating || life->phase == LEAVING)
         return;
 
@@ -128,13 +131,14 @@ static void check_stop(void *arg)
     bool late = clock_ms() >= life->phase_until_ms;
     bool quiet =
         !worker->intake.open || worker->intake.drained || redis_trouble(worker->daemon.redis);
+    bool tidy = janitor_stop(&life->janitor);
     watch_after(life->stop_timer, STOP_CHECK_MS);
 
     if (life->phase == DRAINING && (late || (quiet && !has_work(worker)))) {
         life->phase = CLOSING;
         life->phase_until_ms = clock_ms() + GOODBYE_MS;
         drop_sessions(worker);
-    } else if (life->phase == CLOSING && !worker->session_count) {
+    } else if (life->phase == CLOSING && !worker->session_count && tidy) {
         life->phase = LEAVING;
         life->phase_until_ms = clock_ms() + GOODBYE_MS;
         struct command command = redis_script(worker->daemon.redis, SCRIPT_LEAVE);

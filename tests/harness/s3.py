@@ -8,10 +8,11 @@ import json
 import re
 import subprocess
 import time
+from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from harness.util import free_port, unique, wait_for
+from harness.util import clean_env, free_port, unique, wait_for
 from harness.web import Web
 
 KEY_ID, SECRET = "test-key", "test/secret+of=the-bucket"
@@ -35,6 +36,7 @@ class S3:
         ports = set()
         while len(ports) < 2 * len(PORTS):
             ports.add(free_port())
+        self.ports = ports
         flags = dict(zip(PORTS + [f"{name}.grpc" for name in PORTS], ports, strict=True))
         self.port, self.bucket, self.log = flags["s3.port"], "bucket", folder / "log"
         with self.log.open("w") as log:
@@ -45,6 +47,8 @@ class S3:
                 + ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
                 + [f"-{name}={port}" for name, port in flags.items()],
                 cwd=folder,
+                # Just after the start, each new volume holds up writes for 2.5 s.
+                env=clean_env(WEED_MASTER_VOLUME_GROWTH_COPY_1="1"),
                 stdout=log,
                 stderr=log,
             )
@@ -63,6 +67,9 @@ class S3:
     def stop(self):
         self.process.kill()
         self.process.wait()
+        for port in self.ports:  # it has no option to put these elsewhere
+            for left in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                left.unlink()
 
     def request(self, method, key="", body=b"", query=""):
         """Signed here, so that the tests see the bucket through none of boxfleet's code."""
