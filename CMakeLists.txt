@@ -48,7 +48,8 @@ endfunction()
 # Makes a library of a folder. Its C files are compiled, and its scripts and texts embedded.
 function(part name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
-  file(GLOB_RECURSE scripts CONFIGURE_DEPENDS ${name}/*.lua ${name}/*.py ${name}/*.txt)
+  file(GLOB_RECURSE scripts CONFIGURE_DEPENDS ${name}/*.lua ${name}/*.py ${name}/*.sh
+       ${name}/*.txt)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   add_library(${name} STATIC ${sources})
   embed(${name} ${scripts})

@@ -16,6 +16,23 @@ struct store *blobs_open(const struct invocation *call, struct shelf *shelf, str
     return shelf->store;
 }
 
+static void on_sent(void *progress, int64_t bytes)
+{
+    progress_add(progress, bytes);
+}
+
+bool blob_send(struct shelf shelf, struct spool *spool, struct digest *id, struct error *err)
+{
+    AUTO_PROGRESS struct progress progress = {"uploading", spool->size};
+    progress_add(&progress, 0);
+    spool->on_sent = on_sent;
+    spool->arg = &progress;
+    bool sent = blob_commit(shelf, spool, id, err);
+    spool->arg = NULL;
+    spool->on_sent = NULL;
+    return sent;
+}
+
 bool blob_upload(struct shelf shelf, int fd, struct digest *id, struct error *err)
 {
     struct stat status;
@@ -32,7 +49,7 @@ bool blob_upload(struct shelf shelf, int fd, struct digest *id, struct error *er
             return false;
         progress_add(&progress, len);
     }
-    return blob_commit(shelf, &spool, id, err);
+    return blob_send(shelf, &spool, id, err);
 }
 
 bool blob_download(struct shelf shelf, const char *id, int fd, struct error *err)

@@ -23,6 +23,7 @@ struct invocation {
 typedef int command_fn(struct invocation *call, struct error *err);
 
 command_fn command_dev, command_submit, command_exec, command_blob, command_status;
+command_fn command_skill, command_cp, command_gc;
 
 /* With `words_end_options`, the first word ends the options, as `--` always does. */
 bool options_parse(struct invocation *call, const struct option_spec *specs, bool words_end_options,

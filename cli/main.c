@@ -31,7 +31,7 @@
 
 extern const char embedded_boxfleet_txt[], embedded_dev_txt[], embedded_scheduler_txt[],
     embedded_worker_txt[], embedded_submit_txt[], embedded_exec_txt[], embedded_blob_txt[],
-    embedded_status_txt[];
+    embedded_status_txt[], embedded_skill_txt[], embedded_cp_txt[], embedded_gc_txt[];
 
 static int run_daemon(bool (*run)(const struct config *, struct error *), struct invocation *call,
                       struct error *err)
@@ -69,8 +69,15 @@ static const struct subcommand {
              {"skill", 0, OPTION_VALUE}, {"workdir", 'w', OPTION_VALUE}, {"env", 'e', OPTION_LIST},
              {"timeout", 't', OPTION_VALUE}, {"stdin", 'i', OPTION_FLAG},
              {"retry", 0, OPTION_FLAG})},
+    {"skill", command_skill, embedded_skill_txt, ROLE_CLIENT,
+     OPTIONS(TENANT, WAIT, {"name", 0, OPTION_VALUE}, {"subdir", 0, OPTION_VALUE},
+             {"alias", 0, OPTION_LIST}, {"replace", 0, OPTION_FLAG}, {"dry_run", 0, OPTION_FLAG},
+             {"json", 0, OPTION_FLAG})},
+    {"cp", command_cp, embedded_cp_txt, ROLE_CLIENT,
+     OPTIONS(TENANT, WAIT, {"profile", 0, OPTION_VALUE})},
     {"blob", command_blob, embedded_blob_txt, ROLE_CLIENT, OPTIONS(TENANT)},
     {"status", command_status, embedded_status_txt, ROLE_CLIENT, OPTIONS({"json", 0, OPTION_FLAG})},
+    {"gc", command_gc, embedded_gc_txt, ROLE_CLIENT, OPTIONS(TENANT, {"dry_run", 0, OPTION_FLAG})},
 };
 
 static const char *const addresses[] = {"BOXFLEET_BROKERS", "BOXFLEET_REDIS", "BOXFLEET_BLOBS"};

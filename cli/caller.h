@@ -1,0 +1,27 @@
+/* For commands that send one job at a time and wait for each. */
+#pragma once
+
+#include "cli/cli.h"
+#include "cli/client.h"
+
+struct caller {
+    const struct invocation *call;
+    struct client *client;
+    double patience_sec;
+};
+
+#define AUTO_CALLER CLEANUP(caller_close)
+
+bool caller_open(struct caller *caller, const struct invocation *call, struct error *err);
+void caller_close(struct caller *caller);
+
+/* A new job with the command's --tenant and --profile. `op` may be NULL. */
+json_object *caller_job(const struct caller *caller, const char *type, const char *op);
+
+/* Sends the job, and meanwhile shows `doing` on a terminal. Returns the result for the caller to
+ * release, or NULL with the job's error unless it is `completed`. */
+json_object *caller_run(struct caller *caller, json_object *job, const char *doing,
+                        struct error *err);
+
+/* Logs the result's warnings. */
+void caller_warn(const json_object *result);

@@ -1,0 +1,26 @@
+# shellcheck shell=sh
+# The sandbox's half of copying out: leaves one file in the outbox, named folder (a tar), program or
+# file. After a success, each line on standard error is about something that the tar lacks.
+# Arguments: the turn; the absolute source.
+set -eu
+turn=$1 outbox=/workspace/outbox/$1 source=$2
+
+if [ -d "$source" ]; then
+    cd "$source"
+    command -v tar >/dev/null || {
+        echo "copying a folder needs tar in the sandbox" >&2
+        exit 1
+    }
+    mkdir -p "$outbox"
+    tar -cf "$outbox/folder" --exclude="$turn" . || echo "tar ended with code $?" >&2
+elif [ -f "$source" ]; then
+    kind='file'
+    if [ -x "$source" ]; then
+        kind=program
+    fi
+    mkdir -p "$outbox"
+    ln -L "$source" "$outbox/$kind" 2>/dev/null || cp "$source" "$outbox/$kind"
+else
+    printf 'the sandbox has no file or folder %s\n' "$source" >&2
+    exit 1
+fi
