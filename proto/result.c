@@ -104,11 +104,29 @@ static void cut_output(json_object *result, const char *key, double share)
     js_set_bool(result, flag, true);
 }
 
+/* A reader that looks only at `ok` and `skipped` must not take a part of the files for all. */
+static void note_unlisted_files(json_object *result)
+{
+    json_object *before = js_get(result, "skipped");
+    json_object *skipped = json_object_new_array();
+    json_object *entry = js_push_object(skipped);
+    js_set_str(entry, "name", ".");
+    js_set_str(entry, "code", "unlisted");
+    js_set_str(entry, "reason", "the result has no room to list every file: result_blob does");
+    for (size_t i = 0; i < js_len(before); i++)
+        json_object_array_add(skipped, json_object_get(js_at(before, i)));
+    js_set(result, "skipped", skipped);
+    js_set_bool(result, "ok", false);
+}
+
 static void cut_field(json_object *result, const char *key, double share)
 {
     json_object *value = js_get(result, key);
-    if (!js_contains(js_array(result, "cut"), key))
+    if (!js_contains(js_array(result, "cut"), key)) {
         js_push_str(js_array(result, "cut"), key);
+        if (text_equal(key, "files") && js_get(result, "skipped"))
+            note_unlisted_files(result);
+    }
     if (json_object_is_type(value, json_type_array)) {
         size_t keep = (size_t)((double)js_len(value) * share);
         json_object_array_del_idx(value, keep, js_len(value) - keep);

@@ -162,7 +162,8 @@ def test_a_list_too_long_for_a_result_is_in_a_blob(new_fleet):
     fleet = new_fleet(workers=1, max_result_bytes=20000)
     session = fleet.session(tenant="t")
     session.sh("mkdir -p outbox/1; cd outbox/1; for n in $(seq 200); do echo $n > $n; done")
-    result = expect_ok(session.collect(1))
+    result = session.collect(1)
+    assert skipped(result) == {".": "unlisted"}
     assert result["cut"] == ["files"] and len(result["files"]) < 200
     whole = json.loads(bytes_of(fleet, session, {"blob": result["result_blob"]}))
     assert collected(fleet, session, whole) == {str(n): b"%d\n" % n for n in range(1, 201)}
