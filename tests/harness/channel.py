@@ -19,7 +19,8 @@ def cut_channel(fleet, session):
         pidfd = os.pidfd_open(worker.pid)
         stack.callback(os.close, pidfd)
         for name in os.listdir(f"/proc/{worker.pid}/fd"):
-            with contextlib.suppress(OSError):
+            # The worker may close a descriptor at any moment.
+            with contextlib.suppress(OSError, ValueError):
                 if not os.readlink(f"/proc/{worker.pid}/fd/{name}").startswith("socket:"):
                     continue
                 copy = ctypes.CDLL(None).syscall(PIDFD_GETFD, pidfd, int(name), 0)
