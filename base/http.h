@@ -43,4 +43,4 @@ const char *http_problem(const struct http *http);
 
 /* Gives up the request. Its connection is kept if the reply had ended. */
 void http_end(struct http *http);
-void http_cleanup(struct http **http);
+void http_cleanup(struct http **slot);

@@ -172,6 +172,11 @@ def test_memory_does_not_grow_with_a_file(s3_fleet, place):
     assert sanitized or peak_mib(fleet.workers[0].pid) - before < 10
 
 
+def test_a_sandbox_does_not_get_the_credentials(s3_fleet):
+    seen = s3_fleet().session().sh("env; cat /proc/*/environ /proc/*/cmdline; true")
+    assert "PATH=" in seen and SECRET not in seen
+
+
 def test_workers_that_register_at_once_lose_nothing(s3_fleet, place):
     fleet = s3_fleet(workers=2)
     jobs = [fleet.session().job("register", source=skill(f"s{n}")) for n in range(12)]

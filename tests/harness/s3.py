@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from harness.util import clean_env, free_port, unique, wait_for
+from harness.util import free_port, unique, wait_for
 from harness.web import Web
 
 KEY_ID, SECRET = "test-key", "test/secret+of=the-bucket"
@@ -47,8 +47,6 @@ class S3:
                 + ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
                 + [f"-{name}={port}" for name, port in flags.items()],
                 cwd=folder,
-                # Just after the start, each new volume holds up writes for 2.5 s.
-                env=clean_env(WEED_MASTER_VOLUME_GROWTH_COPY_1="1"),
                 stdout=log,
                 stderr=log,
             )
