@@ -29,7 +29,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PROTO REQUIRED IMPORTED_TARGET json-c>=0.15 libcrypto>=3)
 pkg_check_modules(BASE REQUIRED IMPORTED_TARGET
-                  expat hiredis libarchive libcurl>=7.87 libevent_core yaml-0.1)
+                  expat hiredis libarchive libcurl>=7.87 libevent_core yaml-0.1 zlib)
 pkg_check_modules(KAFKA REQUIRED IMPORTED_TARGET rdkafka)
 
 # Adds each file to the target as `const char embedded_NAME_EXTENSION[]`.

@@ -252,6 +252,11 @@ bool tar_copy(struct tar_reader *reader, struct sink sink, struct error *err)
     }
 }
 
+bool tar_has_end_mark(struct tar_reader *reader)
+{
+    return archive_filter_bytes(reader->archive, 0) > archive_read_header_position(reader->archive);
+}
+
 bool tar_reader_finish(struct tar_reader *reader, struct tar_totals *totals, struct error *err)
 {
     const int64_t most = reader->totals.bytes + MIB;

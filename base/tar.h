@@ -66,6 +66,9 @@ bool tar_next(struct tar_reader *reader, struct tar_entry *entry, struct error *
 /* Copies the rest of the current entry. */
 bool tar_copy(struct tar_reader *reader, struct sink sink, struct error *err);
 
+/* After TAR_END: whether the tar said so itself, rather than just stopping. */
+bool tar_has_end_mark(struct tar_reader *reader);
+
 /* Reads the source to its end. */
 bool tar_reader_finish(struct tar_reader *reader, struct tar_totals *totals, struct error *err);
 void tar_reader_cleanup(struct tar_reader **reader);

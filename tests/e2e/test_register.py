@@ -1,5 +1,6 @@
 """Reading a skill from every source."""
 
+import random
 import tarfile
 import zlib
 
@@ -173,6 +174,13 @@ def bomb():
     return block + zeros * 1000
 
 
+def flipped(archive):
+    """One bit of the middle, which is in bytes that do not compress."""
+    middle = len(archive) // 2
+    return archive[:middle] + bytes([archive[middle] ^ 1]) + archive[middle + 1 :]
+
+
+NOISY = {"SKILL.md": skill_md(), "noise": random.Random(1).randbytes(300_000)}
 DOC = {"SKILL.md": skill_md()}
 BAD_ARCHIVES = {
     "climbs": (tar_of(DOC | {"../x": "x"}), "invalid_skill", '"../x"'),
@@ -190,6 +198,13 @@ BAD_ARCHIVES = {
     "bomb": (bomb(), "too_large", "skill_max_bytes"),
     "no SKILL.md": (tar_of({"a": "a"}), "invalid_skill", "no SKILL.md"),
     "cut short": (tar_of(DOC | {"a": "a" * 9999})[:4000], "invalid_skill", '"a"'),
+    "cut between entries": (tar_of(NOISY)[:1024], "invalid_skill", "cut short"),
+    "gzip without its end": (tar_of(NOISY, "w:gz")[:-4], "invalid_skill", "cut short"),
+    "zstd without its end": (zstd_tar_of(NOISY)[:-2], "invalid_skill", "cut short"),
+    "gzip with a wrong bit": (flipped(tar_of(NOISY, "w:gz")), "invalid_skill", "damaged"),
+    "zstd with a wrong bit": (flipped(zstd_tar_of(NOISY)), "invalid_skill", "damaged"),
+    "zip with a wrong bit": (flipped(zip_of(NOISY)), "invalid_skill", "CRC"),
+    "nothing": (b"", "invalid_skill", "no zip, tar"),
     "no archive": (b"%PDF-1.7 and so on", "invalid_skill", "no zip, tar"),
 }
 

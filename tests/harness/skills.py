@@ -61,7 +61,7 @@ def tar_of(files, mode="w", **options):
 
 
 def zstd_tar_of(files):
-    return zstandard.compress(tar_of(files))
+    return zstandard.ZstdCompressor(write_checksum=True).compress(tar_of(files))
 
 
 def zip_of(files, modes=True):

@@ -1,11 +1,9 @@
 #include "worker/jobs/register_source.h"
 
-#include <archive.h>
-#include <unistd.h>
-
 #include "proto/path.h"
 #include "worker/converge.h"
 #include "worker/jobs/source.h"
+#include "worker/skill/archive.h"
 #include "worker/transfer.h"
 
 static bool read_folder(struct work *work, struct listing *listing, const char *path, char **folder,
@@ -42,25 +40,6 @@ static bool read_contents(struct listing *listing, json_object *contents, struct
     return true;
 }
 
-/* A zip keeps modes and links in a directory at its end, so the archive must be a file. */
-static bool unpack(struct listing *listing, struct spool *file, struct error *err)
-{
-    struct archive *archive = archive_read_new();
-    AUTO_TAR_READER struct tar_reader *reader = tar_reader_adopt(archive);
-    archive_read_support_format_tar(archive);
-    archive_read_support_format_zip_seekable(archive);
-    archive_read_support_filter_gzip(archive);
-    archive_read_support_filter_zstd(archive);
-    if (lseek(file->fd, 0, SEEK_SET) != 0 ||
-        archive_read_open_fd(archive, file->fd, 256 * KIB) != ARCHIVE_OK)
-        return error_set(err, ERROR_INVALID_SKILL,
-                         "the source is no zip, tar, tar.gz or tar.zst archive, or is cut short");
-    if (listing_add_archive(listing, reader, err))
-        return true;
-    return err->code == ERROR_DAMAGED &&
-           error_set(err, ERROR_INVALID_SKILL, "the archive cannot be read: %s", err->message);
-}
-
 static bool read_archive(struct work *work, struct listing *listing, json_object *spec,
                          struct error *err)
 {
@@ -72,7 +51,7 @@ static bool read_archive(struct work *work, struct listing *listing, json_object
     if (job_source_open(&source, work, spec, most, "skill_max_bytes", err) &&
         spool_open(&file, work->worker->store->spool_dir, err) &&
         job_source_copy(&source, spool_sink(&file), err))
-        return unpack(listing, &file, err);
+        return archive_file_list(listing, file.fd, err);
     if (err->code == ERROR_DAMAGED)
         err->code = ERROR_INVALID_SKILL;
     return error_prefix(err, "field \"source\"");
