@@ -35,6 +35,14 @@ static const char *fault_code(int fault)
     return fault == ESTALE ? "changed" : fault == ENAMETOOLONG ? "path_too_long" : "unreadable";
 }
 
+/* A writer may be between two writes, and would lose the later ones with the file. The kernel
+ * grants a read lease only on a file that nobody has open for writing. */
+static bool is_being_written(int dir, const char *name)
+{
+    AUTO_FD int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return fd >= 0 && fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+}
+
 /* Why a file cannot be sent, or NULL. */
 static const char *objection(const struct collection *collection, const struct tree_item *item)
 {
@@ -44,6 +52,8 @@ static const char *objection(const struct collection *collection, const struct t
         return fault_code(item->fault);
     if (!S_ISREG(item->status.st_mode))
         return S_ISLNK(item->status.st_mode) ? "link" : "special_file";
+    if (is_being_written(item->dir, item->name))
+        return "changed";
     if (size > js_int(request, "max_file_bytes", 0))
         return "max_file_bytes";
     if (collection->files >= js_int(request, "max_files", 0))
@@ -134,7 +144,7 @@ static bool settle_entry(struct op *op, int outbox, const struct manifest_entry 
     fchmod(dir, 0755);
     if (text_equal(entry->stamp, SKIPPED_STAMP))
         return move_aside(op, dir, entry->path, err);
-    if (stamp_holds(dir, name, entry->stamp))
+    if (stamp_holds(dir, name, entry->stamp) && !is_being_written(dir, name))
         unlinkat(dir, name, entry->stamp[0] == 'd' ? AT_REMOVEDIR : 0);
     return true;
 }

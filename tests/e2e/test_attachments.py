@@ -139,7 +139,7 @@ def test_collect_keeps_relative_names_and_removes_what_it_returned(fleet, sessio
         "charts/a.png": b"c",
         "tables/a.png": b"t",
         "empty": b"",
-        "odd\ufffd\n": b"",
+        "odd%FF\n": b"",
         "large": bytes(262145),
     }
     assert [file["name"] for file in result["files"] if "blob" in file] == ["large"]
@@ -222,6 +222,16 @@ def test_a_file_that_grows_is_flagged_and_the_others_are_delivered(fleet, sessio
     result = session.collect(1)
     assert skipped(result) == {"log": "changed"}
     assert collected(fleet, session, result) == {"a": b"a", "z": b"z"}
+
+
+def test_a_file_that_is_still_open_for_writing_is_flagged_and_loses_nothing(fleet, session):
+    writer = "until [ -e go ]; do sleep 0.02; done; echo b; touch over"
+    session.sh(f"mkdir -p outbox/1; exec > outbox/1/log; echo a; ({writer}) &")
+    result = session.collect(1)
+    assert skipped(result) == {"log": "changed"} and result["files"] == []
+    session.sh("touch go")
+    fleet.await_file(session, "over")
+    assert session.sh(f"cat {result['skipped_path']}/log") == "a\nb\n"
 
 
 def test_a_collect_that_is_cut_deletes_nothing_and_returns_every_byte(fleet, session):

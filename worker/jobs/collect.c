@@ -62,10 +62,28 @@ static bool is_lawful(const struct collection *self, const struct tar_entry *ent
            (int64_t)js_len(self->files) < js_int(self->request, "max_files", 0);
 }
 
-static void add_stored(struct collection *self, const char *name, int64_t size, const char *id,
+/* Bytes that are not UTF-8 become %XX, so that different names stay different. */
+static char *shown_name(const char *path)
+{
+    struct buf name = {0};
+    for (size_t left = strnlen(path, 2 * (size_t)TREE_PATH_MAX); left > 0;) {
+        uint32_t point;
+        size_t len = utf8_decode(path, left, &point);
+        if (len)
+            buf_add(&name, path, len);
+        else
+            buf_printf(&name, "%%%02X", (unsigned char)*path);
+        path += MAX(len, 1);
+        left -= MAX(len, 1);
+    }
+    return buf_steal(&name);
+}
+
+static void add_stored(struct collection *self, const char *path, int64_t size, const char *id,
                        struct bytes head)
 {
     struct worker *worker = self->work->worker;
+    AUTO_FREE char *name = shown_name(path);
     json_object *file = attachment_describe(self->outbox, name, size, id, head, NULL);
     js_set_str(file, "blob", id);
     js_set_str(file, "expires_at", self->expires_at);
@@ -103,13 +121,14 @@ static bool store_file(struct collection *self, struct tar_reader *reader,
 }
 
 /* The guest gives only a code, so that no sentence of a result is the sandbox's. */
-static void add_skipped(json_object *skipped, const json_object *entry)
+static void add_skipped(const struct collection *self, json_object *skipped,
+                        const json_object *entry)
 {
     static const char *const reasons[][2] = {
         {"unreadable", "it cannot be read: check its permissions"},
         {"link", "it is a symbolic link, which is never followed: copy the file itself"},
         {"special_file", "it is a device, pipe or socket"},
-        {"changed", "it changed while it was being read"},
+        {"changed", "it is still being written, or changed while it was being read"},
         {"path_too_long", "its path is over 1024 bytes long"},
         {"not_a_folder", "the outbox has been replaced by a link or a file"},
         {"max_files", "there are more files than max_files"},
@@ -121,8 +140,12 @@ static void add_skipped(json_object *skipped, const json_object *entry)
     size_t row = COUNT_OF(reasons) - 1;
     while (row > 0 && !text_equal(reasons[row][0], js_str(entry, "code")))
         row--;
-    AUTO_FREE char *name = mem_strndup(js_str_or(entry, "name", ""), 2 * (size_t)TREE_PATH_MAX);
-    attachment_skip(skipped, name, reasons[row][0], reasons[row][1]);
+    AUTO_FREE char *name = shown_name(js_str_or(entry, "name", ""));
+    int64_t limit = js_int(self->request, reasons[row][0], -1);
+    AUTO_FREE char *reason =
+        limit < 0 ? mem_strdup(reasons[row][1])
+                  : mem_printf("%s, which is %lld", reasons[row][1], (long long)limit);
+    attachment_skip(skipped, name, reasons[row][0], reason);
 }
 
 /* A file that changed was sent before that was known, and is taken out again. */
@@ -133,7 +156,7 @@ static void report(struct collection *self, const json_object *reply)
     json_object *skipped = js_array(outcome, "skipped");
     AUTO_JS json_object *unsound = json_object_new_object();
     for (size_t i = 0; i < MIN(js_len(js_get(reply, "skipped")), MOST_SKIPPED); i++) {
-        add_skipped(skipped, js_at(js_get(reply, "skipped"), i));
+        add_skipped(self, skipped, js_at(js_get(reply, "skipped"), i));
         js_set_bool(unsound, js_str(js_at(skipped, i), "name"), true);
     }
     for (size_t i = 0; i < js_len(self->files); i++)
