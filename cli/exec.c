@@ -1,4 +1,5 @@
 /* boxfleet exec */
+#include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -67,14 +68,15 @@ static json_object *compose(const struct invocation *call, struct error *err)
     return whole ? STEAL(job) : NULL;
 }
 
-static void print_output(json_object *record)
+/* Returns 0, or the errno of a write that failed. */
+static int print_output(json_object *record)
 {
     AUTO_BUF struct buf data = {0};
     struct error ignored;
     int fd = text_equal(js_str(record, "channel"), "stderr") ? STDERR_FILENO : STDOUT_FILENO;
-    if (base64_decode(&data, js_bytes(js_get(record, "data")), &ignored) &&
-        !fs_write_all(fd, buf_bytes(&data)) && !stop_signal)
-        stop_signal = SIGPIPE;
+    if (!base64_decode(&data, js_bytes(js_get(record, "data")), &ignored))
+        return EBADMSG;
+    return fs_write_all(fd, buf_bytes(&data)) ? 0 : errno;
 }
 
 static int conclude(json_object *result, struct error *err)
@@ -83,8 +85,7 @@ static int conclude(json_object *result, struct error *err)
     json_object *warnings = js_get(result, "warnings");
     for (size_t i = 0; i < js_len(warnings); i++)
         log_warning("%s", js_str_at(warnings, i));
-    if (js_bool(result, "stream_truncated"))
-        log_warning("the output is incomplete: a stream stops at 64 MiB, or when its way is cut");
+
     if (text_equal(js_str(result, "sandbox_state"), "reset"))
         log_warning(
             "the session's earlier sandbox is gone, and this command ran in an empty workspace");
@@ -111,23 +112,43 @@ static void send_cancel(struct client *client, const json_object *job)
     client_send_job(client, cancel, true);
 }
 
+/* Output that went missing must not pass for success. */
+static int conclude_after(json_object *result, int write_failure, bool has_gap, struct error *err)
+{
+    int code = conclude(result, err);
+    if (write_failure) {
+        errno = write_failure;
+        error_system(err, "writing the command's output");
+        if (write_failure == EPIPE)
+            err->code = ERROR_NONE;
+        return write_failure == EPIPE ? EXIT_SIGNALLED + SIGPIPE : EXIT_NOT_RUN;
+    }
+    if (!has_gap && !js_bool(result, "stream_truncated"))
+        return code;
+    log_error("the output is incomplete: a stream stops at 64 MiB, or when its way is cut. Write "
+              "large output to a file, and fetch that with `boxfleet cp`");
+    return code ? code : EXIT_NOT_RUN;
+}
+
 static int follow(struct client *client, const json_object *job, double patience_sec,
                   struct error *err)
 {
     bool cancelled = false;
+    bool has_gap = false;
+    int write_failure = 0;
     for (int64_t expected = 0; client_may_wait(client, patience_sec, err);) {
-        if (stop_signal && !cancelled)
+        if ((stop_signal || write_failure) && !cancelled) {
             send_cancel(client, job);
-        cancelled |= stop_signal != 0;
+            cancelled = true;
+        }
         AUTO_JS json_object *record = client_next(client, -1, 200);
         if (!record || text_equal(js_str(record, "type"), "cancel"))
             continue;
         if (text_equal(js_str(record, "kind"), "result"))
-            return conclude(record, err);
-        if (js_int(record, "seq", 0) != expected)
-            log_error("a part of the output is missing here");
+            return conclude_after(record, write_failure, has_gap, err);
+        has_gap |= js_int(record, "seq", 0) != expected;
         expected = js_int(record, "seq", 0) + 1;
-        print_output(record);
+        write_failure = write_failure ? write_failure : print_output(record);
     }
     return EXIT_NOT_RUN;
 }

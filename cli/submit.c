@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/fs.h"
+#include "base/log.h"
 #include "cli/cli.h"
 #include "cli/client.h"
 #include "cli/job_file.h"
@@ -36,10 +37,12 @@ static bool print(const struct submission *self, const char *heading, json_objec
 
 static bool send_record(struct submission *self, struct bytes record, struct error *err)
 {
-    struct error ignored; /* the fleet will say the same, in a result */
-    AUTO_JS json_object *job = js_parse_strict(record, &ignored);
+    struct error fault;
+    AUTO_JS json_object *job = js_parse_strict(record, &fault);
     self->sent++;
     if (!job) {
+        /* Its result will say the same, but not which job of the file it is. */
+        log_warning("job %zu of the input: %s", self->sent, fault.message);
         client_send(self->client, record, false);
         return true;
     }

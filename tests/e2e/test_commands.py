@@ -118,6 +118,7 @@ def test_submit_answers_every_line_of_a_file_with_broken_ones(fleet):
     results = results_of(done)
     assert sorted(result["status"] for result in results) == ["completed"] * 2 + ["rejected"] * 4
     assert {"cut", "lonely"} < {result["id"] for result in results}
+    assert "job 4 of the input: invalid JSON" in done.stderr
     assert {result["tenant"] for result in results if result["ok"]} == {"acme"}
     assert done.returncode == 1
 
@@ -151,6 +152,19 @@ def test_exec_carries_bytes_both_ways(fleet):
         "exec", "-s", "bytes", "-i", "-e", "A=b", "cat; echo $A >&2", input=data, text=False
     )
     assert (done.stdout, done.stderr) == (data, b"b\n")
+
+
+def test_exec_does_not_exit_0_if_output_went_missing(fleet):
+    argv = fleet.cli_argv("exec", "-s", "full", "-t", "200")
+    options = {"stderr": subprocess.PIPE, "text": True, "env": clean_env()}
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*argv, "seq 5"], stdout=full, **options)
+    assert done.returncode == 125 and "No space left" in done.stderr
+    done = subprocess.run([*argv, "head -c 65M /dev/zero"], stdout=subprocess.DEVNULL, **options)
+    assert done.returncode == 125 and "incomplete" in done.stderr
+    with subprocess.Popen([*argv, "yes"], stdout=subprocess.PIPE, **options) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 141)
 
 
 def test_exec_shows_output_live_and_an_interrupt_cancels_the_job(fleet):
