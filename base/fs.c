@@ -140,6 +140,12 @@ bool fs_exists(int dir, const char *name)
     return fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+bool fs_is_file(int dir, const char *path)
+{
+    struct stat status;
+    return fstatat(dir, path, &status, 0) == 0 && S_ISREG(status.st_mode);
+}
+
 /* Reads a folder from its start, on a descriptor of its own. */
 static DIR *open_listing(int dir)
 {

@@ -84,7 +84,11 @@ bool op_inspect(struct op *op, struct error *err)
     if (!copy_open(&copy, op, err))
         return false;
     copy_compare(&copy);
-    js_set_bool(op->reply, "present", copy.tree >= 0);
+    /* Bringing back missing files cannot mend a copy with something else in its main file's place.
+     */
+    const char *doc = js_str_or(op->request, "doc", "");
+    bool usable = !fs_exists(copy.tree, doc) || fs_is_file(copy.tree, doc);
+    js_set_bool(op->reply, "present", copy.tree >= 0 && usable);
     js_set_str(op->reply, "digest", manifest_label(&copy.manifest));
     js_set_bool(op->reply, "modified", copy.modified);
     js_set_bool(op->reply, "complete", copy.found == map_count(&copy.stamps));

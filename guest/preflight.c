@@ -5,17 +5,11 @@
 #include "base/fs.h"
 #include "proto/path.h"
 
-static bool is_file(int dir, const char *path)
-{
-    struct stat status;
-    return fstatat(dir, path, &status, 0) == 0 && S_ISREG(status.st_mode);
-}
-
 static bool add_file(struct buf *out, int workspace, const char *folder, const char *skill,
                      const char *name)
 {
     AUTO_FREE char *path = mem_printf("%s/%s/%s", folder, skill, name);
-    return is_file(workspace, path) && fs_read_file(workspace, path, out, 4 * MIB);
+    return fs_is_file(workspace, path) && fs_read_file(workspace, path, out, 4 * MIB);
 }
 
 /* A finished environment holds a copy of the files that it was built from, with a NUL between
@@ -30,7 +24,7 @@ static void check_env(int workspace, const char *skill, json_object *request, js
 
     AUTO_BUF struct buf built = {0};
     AUTO_FREE char *python = mem_printf(SKILL_ENVS_DIR "/%s/bin/python", skill);
-    if (is_file(workspace, python) &&
+    if (fs_is_file(workspace, python) &&
         add_file(&built, workspace, SKILL_ENVS_DIR, skill, ".built-from") &&
         built.len == wanted.len && memcmp(built.data, wanted.data, built.len) == 0)
         js_setf(request, "venv", WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
@@ -46,7 +40,7 @@ bool preflight(json_object *request, json_object *needs, struct error *err)
     JS_EACH (skill, js_get(request, "skills")) {
         AUTO_FREE char *doc =
             mem_printf(SKILLS_DIR "/%s/%s", skill.key, js_bytes(skill.value).data);
-        if (!is_file(workspace, doc))
+        if (!fs_is_file(workspace, doc))
             js_push_str(js_array(needs, "missing"), skill.key);
     }
     if (!js_len(needs) && js_str(request, "env_of"))

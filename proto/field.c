@@ -61,8 +61,9 @@ static json_object *read_number(const struct field *field, json_object *value, c
     const double huge = 0x1p53; /* beyond every limit, so that larger numbers need no care */
     double number = number_of(value);
     if (field->kind == FIELD_SECONDS)
-        return number > 0 ? json_object_new_double(fmin(number, huge))
-                          : refuse(path, value, "a number of seconds above 0", err);
+        return number > 0
+                   ? json_object_new_double(fmin(number, huge))
+                   : refuse(path, value, "a number of seconds above 0, such as 30 or \"0.5\"", err);
 
     if (floor(number) == number && number >= (double)field->min &&
         (!field->max || number <= (double)field->max))
@@ -263,6 +264,18 @@ struct roster {
     size_t count;
 };
 
+/* What other tools call a field is often nothing like its name here. */
+static const char *nearest_field(const char *given, const char *const *names)
+{
+    static const char *const synonyms[][2] = {
+        {"cwd", "workdir"},    {"dir", "workdir"},   {"args", "argv"},  {"input", "stdin"},
+        {"script", "command"}, {"filename", "name"}, {"data", "base64"}};
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++)
+        if (text_equal(given, synonyms[i][0]) && text_in(synonyms[i][1], names))
+            return synonyms[i][1];
+    return text_nearest(given, names);
+}
+
 static bool check_group(const struct roster *roster, enum field_flag flag, json_object *object,
                         const char *what, struct error *err)
 {
@@ -298,7 +311,7 @@ static json_object *read_members(const struct field *const *tables, json_object 
         if (member.value && !text_in(member.key, roster.names)) {
             error_set(err, ERROR_INVALID_JOB,
                       "unknown field \"%s%.200s\" in %s: did you mean \"%s\"?", prefix, member.key,
-                      what, text_nearest(member.key, roster.names));
+                      what, nearest_field(member.key, roster.names));
             return NULL;
         }
 

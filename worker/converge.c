@@ -151,6 +151,7 @@ static bool stage(struct work *work, const char *skill, struct error *err)
     struct session *session = work->session;
     json_object *entry = js_get(session->active, skill);
     AUTO_JS json_object *request = request_for("inspect", skill);
+    js_copy_member(request, entry, "doc");
     AUTO_JS json_object *copy = NULL;
     if (!session->sandbox->is_new && !(copy = guest_ask(work, request, err)))
         return false;

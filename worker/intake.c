@@ -26,6 +26,7 @@ static void on_job(struct worker *worker, struct session *session, const redisRe
         struct work *work = work_new(session, seq, reply_bytes(reply_at(entry, 4)));
         work->catalog_revision = reply_int(reply_at(entry, 6));
         work->queued_us = reply_int(reply_at(entry, 7));
+        work->earlier_runs = (int)reply_int(reply_at(entry, 9));
         work->cancelled = cancelled;
         session_give(session, work);
         return;

@@ -83,7 +83,8 @@ static void on_finished(void *arg, const redisReply *reply)
 {
     struct session *session = arg;
     struct work *work = session->work;
-    if (reply_failed(reply) || text_equal(reply_text(reply), "fenced"))
+    if (reply_failed(reply) ||
+        text_in(reply_text(reply), (const char *[]){"fenced", "released", NULL}))
         session_drop(session);
     work->cancelled = false;
     if (work->tidying && !work->err.code && !session->dropped)

@@ -85,6 +85,7 @@ struct work {
     int64_t seq;
     json_object *job;
     size_t size;
+    int earlier_runs; /* that were lost; only a command with `retry` has any */
     const struct job_type *type;
     int64_t catalog_revision; /* as Redis had it when the job started */
     struct catalog *catalog;

@@ -142,6 +142,7 @@ struct command work_conclusion(struct work *work)
     command_add_text(&command, js_str(js_get(work->outcome, "error"), "code"));
     command_add(&command, buf_bytes(&text));
     add_brief(&command, work->outcome, text.len);
+    command_add_int(&command, work->session->sandbox != NULL);
     if (work->session->dirty)
         add_session_fields(&command, work->session);
     return command;

@@ -4,7 +4,8 @@
 -- Arguments: the worker's boot token, and the number of its connection. A higher number than before
 -- means that a reply may have been lost, so every running job is handed out again.
 -- Reply: "evicted", or the worker's state followed by any number of
---   {"j", session, fence, job number, body, profile, catalog revision, µs queued, 1 if cancelled}
+--   {"j", session, fence, job number, body, profile, catalog revision, µs queued, 1 if cancelled,
+--    how often it was started before}
 --   {"c" or "o", session, fence, job number}
 
 local MOST_WAKES, MOST_BYTES = 128, 8 * 1024 * 1024
@@ -75,7 +76,7 @@ for _, entry in ipairs(wakes) do
     bytes = bytes + #record[1]
     local revision = call('HGET', P .. 'catalogs', tenant_of(session))
     taken[#taken + 1] = { 'j', session, fence, seq, record[1], profile or '', tonumber(revision or -1),
-      now_us() - record[2], record[3] and 1 or 0 }
+      now_us() - record[2], record[3] and 1 or 0, tonumber(record[5] or 0) }
   end
 end
 return taken

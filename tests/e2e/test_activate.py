@@ -52,6 +52,9 @@ def test_a_removed_skill_is_back_before_the_next_command(author):
     assert author.sh("./run", skill="pdf") == "one\n"
     author.sh("rm SKILL.md; echo mine > keep", skill="pdf")
     assert author.sh("head -1 SKILL.md; cat keep", skill="pdf") == "---\nmine\n"
+    author.sh("rm SKILL.md; mkdir SKILL.md", skill="pdf")
+    result = expect_ok(author.exec("head -1 SKILL.md", skill="pdf"))
+    assert author.sh(f"cat {result['displaced_path']}/keep") == "mine\n"
 
 
 def test_activating_the_same_digest_keeps_edits_and_brings_back_files(author):
@@ -150,7 +153,14 @@ def test_aliases(session):
 
     # A new version keeps them unless it gives its own.
     assert session.register(contents(), replace=True)["skill_info"]["aliases"] == aliases
-    expect_error(session.register(contents(), aliases=["/"]), "rejected", "invalid_job", "aliases")
+    assert (
+        "skill pdf has the alias"
+        in session.register(contents("twin"), aliases=aliases)["warnings"][0]
+    )
+    assert session.register(contents(), aliases=aliases[:1])["changed"]
+    expect_error(
+        session.register(contents(), aliases=["/usr"]), "rejected", "invalid_job", "aliases"
+    )
 
 
 def wheel(version):

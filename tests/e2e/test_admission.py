@@ -39,6 +39,7 @@ def test_junk_is_answered_and_dead_lettered_and_the_partition_goes_on(new_fleet)
     ("text", "code", "cause"),
     [
         ('"comand": "true"', "invalid_job", '"comand" in this exec job: did you mean "command"?'),
+        ('"command": "true", "cwd": "a"', "invalid_job", 'did you mean "workdir"?'),
         ('"command": "true", "timeout": 5', "invalid_job", 'did you mean "timeout_sec"?'),
         (
             '"command": "true", "timeout_sec": "soon"',

@@ -45,6 +45,7 @@ def test_death_by_a_signal_is_completed_and_not_ok(session):
 def test_workdir_is_made_and_may_be_relative(session):
     assert session.sh("pwd") == "/workspace\n"
     assert session.sh("pwd", workdir="a/../b c/d") == "/workspace/b c/d\n"
+    assert session.sh("pwd", workdir="~/e") == "/workspace/e\n"
     assert session.sh("pwd", workdir="/tmp/x") == "/tmp/x\n"
     expect_error(session.exec("true", workdir="/usr/new"), "rejected", "invalid_job", "workdir")
 

@@ -66,6 +66,8 @@ def test_a_lasting_denial_fails_in_bounded_time_and_leaves_nothing(new_fleet):
 
 def test_workers_that_publish_the_same_skill_at_once_all_succeed(fleet, session):
     sessions = [fleet.session(tenant=session.common["tenant"]) for _ in range(8)]
+    for each in sessions:
+        each.sh("true")
     jobs = fleet.client.send_many(each.job("register", source=SKILL) for each in sessions)
     results = [expect_ok(fleet.client.result(job)) for job in jobs]
     assert {result["worker"] for result in results} == {"w1", "w2"}

@@ -177,4 +177,4 @@ def test_when_a_sandbox_dies_its_job_is_lost_and_the_next_says_reset(new_fleet):
     fleet.await_file(session, "begun")
     kill_guest(fleet.workers[0])
     again = expect_ok(fleet.client.result(job))
-    assert (again["sandbox_state"], again["stdout"]) == ("reset", "again\n")
+    assert (again["sandbox_state"], again["stdout"], again["attempt"]) == ("reset", "again\n", 2)

@@ -16,7 +16,7 @@ def test_a_dead_workers_job_is_lost_and_its_sessions_go_on_reset(new_fleet):
     expect_ok(idle.activate("kept"))
     safe.sh("touch first")
     lost, queued = plain.start(HOLD), plain.start("ls")
-    retried = safe.start(f"if [ -e first ]; then {HOLD}; fi; echo again", retry=True)
+    retried = safe.start(f"if [ -e first ]; then {HOLD}; fi; echo again", retry=True, stream=True)
     old_home = fleet.await_file(plain, "begun").parents[2]
     fleet.await_file(safe, "begun")
     fence = int(fleet.session_record(plain)["fence"])
@@ -34,6 +34,9 @@ def test_a_dead_workers_job_is_lost_and_its_sessions_go_on_reset(new_fleet):
             "reset",
             stdout,
         )
+    assert (
+        fleet.client.result(retried)["attempt"] == fleet.client.outputs[retried][0]["attempt"] == 2
+    )
     assert int(fleet.session_record(plain)["fence"]) > fence
     assert not any(map(is_running, processes))
     wait_for(lambda: not old_home.exists(), "the dead worker's folder to be swept")
@@ -169,3 +172,12 @@ def test_a_full_redis_drains_its_queues_and_makes_new_jobs_wait(new_fleet):
     wait_for(lambda: "OOM" in fleet.schedulers[0].log(), "Redis to refuse the new job")
     fleet.redis.config_set("maxmemory", 0)
     assert fleet.client.result(refused)["stdout"] == "later\n"
+
+
+def test_a_session_without_a_sandbox_takes_no_room(new_fleet):
+    fleet = new_fleet(workers=1, capacity=1)
+    sessions = [fleet.session() for _ in range(20)]
+    jobs = [s.job("attachment", op=op, turn=1) for s in sessions for op in ("put", "collect")]
+    assert all(fleet.client.result(job)["ok"] for job in fleet.client.send_many(jobs))
+    assert fleet.redis.hget("bf:worker:w1", "sessions") == "0"
+    assert sessions[0].sh("ls outbox") == "1\n"

@@ -38,13 +38,14 @@ START_TEST(aliases_match_whole_components_and_the_longest_wins)
 END_TEST
 
 static const char *const bad_aliases[] = {
-    "", "/", "pdf", "C:\\", "skill://", "/workspace", "/workspace/.skills/x"};
+    "",     "/",           "pdf", "C:\\", "skill://", "/workspace", "/workspace/.skills/x",
+    "/usr", "/usr/local/", "/tmp"};
 
 START_TEST(an_alias_may_not_capture_too_much)
 {
     struct error err;
     ck_assert(!alias_check(bad_aliases[_i], &err));
-    ck_assert(alias_check("/workspace/pdf", &err));
+    ck_assert(alias_check("/workspace/pdf", &err) && alias_check("/usr/share/pdf", &err));
 }
 END_TEST
 
@@ -66,6 +67,8 @@ static const char *const docs[][4] = {
     {"---\nname: a\n\033[1;32mdescription: d\033[0m\n---\n", "a", "d", ""},
     {"```markdown\n---\nname: a\n---\n```sh\nB\n```\n```\n\n", "a", NULL, "```sh\nB\n```\n"},
     {"---\nname: a\nstray line\ndescription: d\n---\n", "a", "d", ""},
+    {"---\ndescription: !important thing\nname: a\n---\n", "a", "!important thing", ""},
+    {"---\ndescription: &more stuff\n---\n", NULL, "&more stuff", ""},
     {"# T\nname: no", NULL, NULL, "# T\nname: no"},
     {"", NULL, NULL, ""},
 };

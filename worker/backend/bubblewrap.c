@@ -145,7 +145,8 @@ static bool launch(struct box *box, const struct sandbox_order *order, int *info
 static bool await_guest(struct box *box, int info, struct error *err)
 {
     char ready[16];
-    if (poll(&(struct pollfd){box->lifeline, POLLIN, 0}, 1, START_MS) != 1)
+    struct pollfd lifeline = {box->lifeline, POLLIN, 0};
+    if (TEMP_FAILURE_RETRY(poll(&lifeline, 1, START_MS)) != 1)
         return error_set(err, ERROR_SYSTEM, "the guest did not start within %d s", START_MS / 1000);
     if (read(box->lifeline, ready, sizeof ready) <= 0)
         return error_set(err, ERROR_SYSTEM, "bwrap failed");

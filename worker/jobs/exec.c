@@ -41,12 +41,12 @@ static bool recover(struct work *work, bool *rejoined, struct error *err)
         return true;
     exec->cuts = 0;
     work->sandbox_state = NULL;
-    if (!js_bool(work->job, "retry") || ++exec->runs >= MOST_RUNS || work->cancelled)
+    if (!js_bool(work->job, "retry") || ++work->earlier_runs >= MOST_RUNS || work->cancelled)
         return error_set(
             err, ERROR_SANDBOX_LOST,
             "the sandbox died after it was given the command, which may or may not have "
             "run. Give \"retry\": true to commands that are safe to run again");
-    work_warn(work, "the sandbox died, so the command was run again in a new one");
+
     return true;
 }
 
@@ -151,6 +151,8 @@ static void report(struct work *work)
     if (js_bool(work->job, "stream"))
         js_set_bool(outcome, "stream_truncated",
                     exec->stream.is_cut || js_bool(exec->reply, "stream_is_cut"));
+    if (work->earlier_runs)
+        js_set_int(outcome, "attempt", work->earlier_runs + 1);
     work->ran_us = js_int(exec->reply, "ran_us", 0);
 
     if (text_equal(stopped, "timed_out"))

@@ -31,7 +31,6 @@ struct exec {
     json_object *reply; /* NULL if the channel was cut */
     struct buf output;
 
-    int runs;    /* more than one only with `retry` */
     int cuts;    /* in quick succession */
     int repairs; /* that the guest asked for before it would run the command */
     struct exec_stream stream;

@@ -89,7 +89,9 @@ static bool add_workdir(struct composer *composer, struct error *err)
     AUTO_FREE char *given = rewrite(composer, js_str_or(work->job, "workdir", ""), true, err);
     if (!given)
         return false;
-    AUTO_FREE char *workdir = path_resolve(base, given);
+    const char *at_home = path_below(given, "~");
+    AUTO_FREE char *workdir =
+        at_home ? path_resolve(WORKSPACE, at_home) : path_resolve(base, given);
     js_set_str(composer->request, "workdir", workdir);
 
     const char *inside = path_below(workdir, SKILLS_ROOT);
@@ -139,7 +141,7 @@ bool exec_compose(struct work *work, struct error *err)
     json_object *request = exec->request = request_new("exec");
 
     js_setf(request, "run", "%lld-%lld-%d", (long long)session->fence, (long long)work->seq,
-            exec->runs);
+            work->earlier_runs);
     js_set_str(request, "shell", profile->shell);
     js_copy_member(request, work->job, "env");
     js_copy_member(request, work->job, "stream");

@@ -52,6 +52,8 @@ static void send_chunk(struct work *work, int index, size_t len)
         exec_set_output(exec, chunk, "data", (struct bytes){stream->pending[index].data, len});
     if (exec->base64)
         js_set_str(chunk, "output_encoding", "base64");
+    if (work->earlier_runs)
+        js_set_int(chunk, "attempt", work->earlier_runs + 1);
     buf_consume(&stream->pending[index], len);
     stream->first = !index;
     stream->owed = len;

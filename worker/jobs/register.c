@@ -158,9 +158,23 @@ static bool settle_with(struct registration *self, const json_object *present, s
 
     js_remove(self->entry, "aliases");
     js_copy_member(self->entry, js_get(job, "aliases") ? job : present, "aliases");
+    self->changed |=
+        !text_equal(js_str(self->entry, "description"), js_str(present, "description")) ||
+        !json_object_equal(js_get(self->entry, "aliases"), js_get(present, "aliases"));
     if (!self->changed)
         js_copy_member(self->entry, present, "updated_at");
     return true;
+}
+
+static void warn_of_shared_aliases(const struct registration *self)
+{
+    json_object *own = js_get(self->entry, "aliases");
+    JS_EACH (other, self->work->catalog->aliases)
+        for (size_t i = 0; i < js_len(own); i++)
+            if (!text_equal(other.key, self->name) && work_sees(self->work, other.key) &&
+                js_contains(other.value, js_str_at(own, i)))
+                work_warn(self->work, "skill %s has the alias %s too: it means whichever is active",
+                          other.key, js_str_at(own, i));
 }
 
 static bool enter(void *arg, json_object *skills, int64_t revision, struct error *err)
@@ -237,6 +251,7 @@ bool job_register(struct work *work, struct error *err)
     describe(&self);
     if (!settle_with(&self, catalog_entry(work->catalog, self.name), err))
         return false;
+    warn_of_shared_aliases(&self);
 
     if (js_bool(work->job, "dry_run"))
         js_set_bool(work->outcome, "dry_run", true);

@@ -56,6 +56,31 @@ static size_t match(const char *at, const char *root)
     return is_name_char(*at) ? 0 : (size_t)(at - start);
 }
 
+/* An alias applies to every session of its tenant, even where its skill is not active. */
+static bool hides_sandbox(const char *root)
+{
+    static const char *const own[] = {SKILLS_ROOT,
+                                      (WORKSPACE "/" INBOX_DIR),
+                                      (WORKSPACE "/" OUTBOX_DIR),
+                                      "/usr/bin",
+                                      "/usr/sbin",
+                                      "/usr/lib",
+                                      "/usr/share",
+                                      "/usr/local/bin",
+                                      "/usr/local/lib",
+                                      "/bin",
+                                      "/sbin",
+                                      "/lib",
+                                      "/etc",
+                                      "/tmp",
+                                      "/dev/null",
+                                      "/proc/self"};
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        if (match(own[i], root))
+            return true;
+    return text_starts(root, SKILLS_ROOT "/");
+}
+
 bool alias_check(const char *root, struct error *err)
 {
     size_t len = root_len(root);
@@ -63,8 +88,8 @@ bool alias_check(const char *root, struct error *err)
     if (len > 1024 || strcspn(root, SLASHES) >= len)
         fault =
             "an alias is a folder's path of up to 1024 bytes, such as /skills/pdf or skill://pdf";
-    else if (match(SKILLS_ROOT, root) || text_starts(root, SKILLS_ROOT "/"))
-        fault = "it would hide the folders of skills";
+    else if (hides_sandbox(root))
+        fault = "it would hide a folder that every sandbox has";
     return !fault || error_set(err, ERROR_INVALID_JOB, "field \"aliases\" has \"%.200s\", but %s",
                                root, fault);
 }

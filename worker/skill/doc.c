@@ -132,10 +132,23 @@ static bool read_pairs(struct parser *parser, yaml_document_t *document, bool ap
     return true;
 }
 
+/* YAML would take the first word of "!important thing" for a tag, and of "&more" for an anchor. */
+static bool loses_first_word(const char *start, const char *end)
+{
+    static const char key[] = "description:";
+    for (const char *line = start; line < end; line = next_line(line)) {
+        if (strncasecmp(line, key, strlen(key)) != 0)
+            continue;
+        const char *value = line + strlen(key) + strspn(line + strlen(key), " \t");
+        return (*value == '!' && value[1] != '!') || *value == '&';
+    }
+    return false;
+}
+
 /* Changes nothing unless it succeeds. */
 static bool read_yaml(struct parser *parser, const char *start, const char *end)
 {
-    if (end - start > YAML_MOST)
+    if (end - start > YAML_MOST || loses_first_word(start, end))
         return false;
     yaml_parser_t yaml;
     yaml_document_t document;
