@@ -43,6 +43,17 @@ void redis_send(struct redis *redis, struct command *command, redis_fn *fn, void
 /* The same from a pool thread, which waits until `fn` has run on the loop. */
 void redis_await(struct redis *redis, struct command *command, redis_fn *fn, void *arg);
 
+/* Wraps a callback so that it sees only replies that are no error. */
+struct answer {
+    struct redis *redis;
+    redis_fn *fn;
+    void *arg;
+    struct error *err; /* set otherwise */
+    bool is_good;
+};
+
+redis_fn answer_take;
+
 /* Rises each time a connection is lost, which is when replies may have been lost too. */
 int64_t redis_generation(const struct redis *redis);
 

@@ -76,3 +76,17 @@ bool reply_failed(const redisReply *reply)
 {
     return !reply || reply->type == REDIS_REPLY_ERROR;
 }
+
+void answer_take(void *arg, const redisReply *reply)
+{
+    struct answer *answer = arg;
+    const char *trouble = redis_trouble(answer->redis);
+    answer->is_good = !reply_failed(reply);
+    if (answer->is_good)
+        answer->fn(answer->arg, reply);
+    else
+        error_set(answer->err, ERROR_SYSTEM, "%s",
+                  reply     ? reply_text(reply)
+                  : trouble ? trouble
+                            : "Redis is gone");
+}

@@ -68,22 +68,14 @@ bool inquiry_open(struct inquiry *inquiry, const struct config *config, struct e
 
 struct question {
     struct inquiry *inquiry;
-    redis_fn *fn;
-    void *arg;
+    struct answer answer;
     struct watch *timer;
-    struct error *err;
-    bool answered;
 };
 
 static void on_answer(void *arg, const redisReply *reply)
 {
     struct question *question = arg;
-    question->answered = !reply_failed(reply);
-    if (question->answered)
-        question->fn(question->arg, reply);
-    else
-        error_set(question->err, ERROR_SYSTEM, "%s",
-                  reply ? reply_text(reply) : redis_trouble(question->inquiry->redis));
+    answer_take(&question->answer, reply);
     loop_stop(question->inquiry->loop);
 }
 
@@ -98,13 +90,13 @@ static void check_link(void *arg)
 bool inquiry_ask(struct inquiry *inquiry, struct command *command, redis_fn *fn, void *arg,
                  struct error *err)
 {
-    struct question question = {inquiry, fn, arg, .err = err};
+    struct question question = {inquiry, {inquiry->redis, fn, arg, err}};
     question.timer = watch_timer(inquiry->loop, check_link, &question);
     watch_after(question.timer, CHECK_MS);
     redis_send(inquiry->redis, command, on_answer, &question);
     loop_run(inquiry->loop);
     watch_free(question.timer);
-    return question.answered;
+    return question.answer.is_good;
 }
 
 void inquiry_close(struct inquiry *inquiry)

@@ -7,29 +7,11 @@
 
 #define LONGEST_WAIT_MS 60000 /* between two tries for the lock */
 
-struct question {
-    redis_fn *fn;
-    void *arg;
-    struct error *err;
-    bool answered;
-};
-
-static void on_answer(void *arg, const redisReply *reply)
-{
-    struct question *question = arg;
-    question->answered = !reply_failed(reply);
-    if (question->answered)
-        question->fn(question->arg, reply);
-    else
-        error_set(question->err, ERROR_SYSTEM, "%s", reply ? reply_text(reply) : "Redis is gone");
-}
-
 static bool ask(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err)
 {
-    struct janitor *janitor = arg;
-    struct question question = {fn, fn_arg, err};
-    redis_await(janitor->worker->daemon.redis, command, on_answer, &question);
-    return question.answered;
+    struct answer answer = {((struct janitor *)arg)->worker->daemon.redis, fn, fn_arg, err};
+    redis_await(answer.redis, command, answer_take, &answer);
+    return answer.is_good;
 }
 
 static int64_t interval_ms(const struct janitor *janitor)
