@@ -178,7 +178,11 @@ local function evict(worker, why)
     call('HSET', key, 'state', 'idle')
     if id then
       local job = tenant_of(session) .. ':' .. id
-      local record = call('HMGET', P .. 'job:' .. job, 'retry', 'cancel', 'size')
+      local record = call('HMGET', P .. 'job:' .. job, 'retry', 'cancel', 'size', 'type')
+      if record[4] == 'register' or record[4] == 'skill' then
+        -- It may have changed the catalog and not yet said so. Now the next job reads the store.
+        call('HDEL', P .. 'catalogs', tenant_of(session))
+      end
       if record[1] and not record[2]
         and call('HINCRBY', P .. 'job:' .. job, 'attempts', 1) < MOST_ATTEMPTS then
         call('HSET', P .. 'job:' .. job, 'state', 'queued')

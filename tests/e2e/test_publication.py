@@ -4,7 +4,7 @@ import pytest
 
 from harness.client import expect_error, expect_ok
 from harness.skills import contents
-from harness.util import b64
+from harness.util import b64, wait_for
 
 pytestmark = pytest.mark.both_builds
 
@@ -85,3 +85,20 @@ def test_a_half_written_target_in_the_sandbox_does_not_count(session):
         session.sh(f"cat {result['displaced_path']}/SKILL.md; ls .boxfleet")
         == "---displaced\nskills\n"
     )
+
+
+def test_a_catalog_change_is_seen_though_its_worker_died_before_telling_redis(new_fleet):
+    fleet = new_fleet(workers=1, lease_sec=2)
+    reader = fleet.session()
+    expect_ok(reader.register(SKILL))
+    reader.sh("true")
+    # Each rename takes effect, and then holds its thread for a while.
+    strace = ["strace", "-D", "-f", "-qq", "-o", "/dev/null", "-e", f"trace={RENAMES}"]
+    strace += ["-e", f"inject={RENAMES}:delay_exit=3000000"]
+    doomed = fleet.add("worker", "doomed", wrapper=strace)
+    job = fleet.client.send(fleet.session().job("skill", op="delete", skill="pdf"))
+    wait_for(lambda: '"pdf"' not in (fleet.blobs / "default/catalog.json").read_text(), "the write")
+    doomed.kill()
+    fleet.client.result(job)
+    assert reader.run("skill", op="list")["skills"] == []
+    assert not fleet.redis.exists("bf:skills:default")
