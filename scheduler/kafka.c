@@ -24,8 +24,10 @@ static void on_log(const rd_kafka_t *kafka, int level, const char *facility, con
     static _Atomic int64_t complained_ms;
     (void)kafka;
     bool repeats = text_equal(facility, "FAIL") || text_equal(facility, "ERROR");
-    /* Producers and consumers share properties, and the built-in broker lacks one of them. */
-    bool expected = text_equal(facility, "CONFWARN") || text_equal(facility, "AUTOCREATE");
+    /* A new broker needs a moment for its first producer. Producers and consumers share properties,
+     * and the built-in broker lacks one of them. */
+    bool expected = strstr(message, "Coordinator load in progress") ||
+                    text_equal(facility, "CONFWARN") || text_equal(facility, "AUTOCREATE");
     if (level > SYSLOG_WARNING || expected ||
         (repeats && complained_ms && clock_ms() - complained_ms < COMPLAINT_MS)) {
         log_debug("Kafka: %s", message);
