@@ -59,7 +59,7 @@ static size_t match(const char *at, const char *root)
 /* An alias applies to every session of its tenant, even where its skill is not active. */
 static bool hides_sandbox(const char *root)
 {
-    static const char *const own[] = {SKILLS_ROOT,
+    static const char *const own[] = {(SKILLS_ROOT),
                                       (WORKSPACE "/" INBOX_DIR),
                                       (WORKSPACE "/" OUTBOX_DIR),
                                       "/usr/bin",
