@@ -95,8 +95,7 @@ static json_object *ids_in(const struct catalog *catalog, struct error *err)
 {
     static const char *const fields[] = {"package", "instructions"};
     if (!catalog->revision) {
-        error_set(err, ERROR_STORE_FAILED,
-                  "it has no catalog.json: restore that from a backup, or register a skill");
+        error_set(err, ERROR_STORE_FAILED, "it has no catalog.json: restore that from a backup");
         return NULL;
     }
     AUTO_JS json_object *ids = json_object_new_object();

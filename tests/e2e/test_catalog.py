@@ -138,3 +138,13 @@ def test_a_catalog_of_a_later_format_is_left_alone(fleet, session):
     catalog.write_text('{"format": 2, "skills": {}}')
     expect_error(session.register(contents()), "failed", "store_failed", "later format")
     assert catalog.read_text() == '{"format": 2, "skills": {}}'
+
+
+def test_a_lost_catalog_is_not_replaced_by_an_empty_one(fleet, session):
+    tenant = session.common["tenant"]
+    expect_ok(session.register(contents("old")))
+    (fleet.blobs / tenant / "catalog.json").unlink()
+    expect_error(session.register(contents()), "failed", "store_failed", "missing", "backup")
+    fleet.redis.hdel("bf:catalogs", tenant)
+    expect_ok(session.register(contents()))
+    assert fleet.redis.hkeys(f"bf:skills:{tenant}") == ["pdf"]

@@ -125,7 +125,7 @@ static void cache(struct catalogs *catalogs, struct catalog *catalog)
 {
     pthread_mutex_lock(&catalogs->lock);
     struct catalog *earlier = map_get(&catalogs->by_tenant, catalog->tenant);
-    if (!earlier || earlier->revision < catalog->revision) {
+    if (!earlier || earlier->revision < catalog->revision || !catalog->revision) {
         if (earlier || map_count(&catalogs->by_tenant) >= MOST_CACHED)
             uncache(catalogs, earlier ? earlier : map_first(&catalogs->by_tenant).value);
         catalog->references++;
@@ -144,24 +144,44 @@ static void mirror(struct catalogs *catalogs, const struct catalog *catalog)
     redis_await(catalogs->redis, &command, NULL, NULL);
 }
 
+/* To go on without it would deactivate every skill, and a new catalog would let them be collected.
+ */
+static bool is_lost(const char *tenant, int64_t stored, int64_t known, struct error *err)
+{
+    if (stored > 0 || known <= 0)
+        return false;
+    error_set(
+        err, ERROR_STORE_FAILED,
+        "%s/catalog.json is missing from the blob store: check the setting \"blobs\", or restore "
+        "it from a backup. To give up the tenant's skills, remove it from the Redis hash "
+        "`catalogs`",
+        tenant);
+    return true;
+}
+
 struct catalog *catalog_get(struct catalogs *catalogs, const char *tenant, int64_t revision,
                             struct error *err)
 {
     struct catalog *catalog = catalog_cached(catalogs, tenant, revision);
     if (catalog || !(catalog = catalog_load(catalogs->store, tenant, err)))
         return catalog;
+    if (is_lost(tenant, catalog->revision, revision, err)) {
+        catalog_release(catalog);
+        return NULL;
+    }
     cache(catalogs, catalog);
     if (catalog->revision > revision)
         mirror(catalogs, catalog);
     return catalog;
 }
 
-static struct catalog *try_update(struct store *store, const char *tenant, catalog_edit_fn *edit,
-                                  void *arg, struct error *err)
+static struct catalog *try_update(struct store *store, const struct catalog *known,
+                                  catalog_edit_fn *edit, void *arg, struct error *err)
 {
+    const char *tenant = known->tenant;
     struct store_version version;
     AUTO_JS json_object *document = read_document(store, tenant, &version, err);
-    if (!document)
+    if (!document || is_lost(tenant, js_int(document, "revision", 0), known->revision, err))
         return NULL;
     /* The time keeps revisions rising even if the store was emptied or restored. */
     int64_t revision = MAX(js_int(document, "revision", 0) + 1, clock_wall_ms());
@@ -190,8 +210,7 @@ bool catalog_update(struct catalogs *catalogs, struct catalog **catalog, catalog
 {
     int64_t deadline_ms = clock_ms() + CONFLICT_PATIENCE_MS;
     struct catalog *updated;
-    for (unsigned spread_ms = 4;
-         !(updated = try_update(catalogs->store, (*catalog)->tenant, edit, arg, err));
+    for (unsigned spread_ms = 4; !(updated = try_update(catalogs->store, *catalog, edit, arg, err));
          spread_ms = MIN(2 * spread_ms, 256)) {
         if (err->code != ERROR_CONFLICT)
             return false;
