@@ -15,6 +15,7 @@
 #include "proto/path.h"
 #include "proto/text.h"
 
+#define KIND_SIZE 8
 #define SCRIPT_TIMEOUT_SEC 3600
 
 extern const char embedded_cp_in_sh[], embedded_cp_out_sh[];
@@ -95,7 +96,7 @@ static bool run_program(struct copy *copy, const char *const *argv, struct error
     return js_bool(result, "ok") || error_set(err, ERROR_SYSTEM, "the copy failed in the sandbox");
 }
 
-static bool upload(struct copy *copy, const char **kind, struct digest *id, struct error *err)
+static bool upload(struct copy *copy, char kind[KIND_SIZE], struct digest *id, struct error *err)
 {
     struct packing packing = {"", NULL, copy->caller.call->config.attachment_max_bytes,
                               "attachment_max_bytes"};
@@ -104,7 +105,7 @@ static bool upload(struct copy *copy, const char **kind, struct digest *id, stru
     if (fd < 0 || fstat(fd, &status) != 0)
         return error_system(err, "opening it");
     if (S_ISDIR(status.st_mode)) {
-        *kind = "folder";
+        snprintf(kind, KIND_SIZE, "folder");
         bool stored = folder_upload(copy->shelf, fd, &packing, id, err);
         copy->skipped += packing.skipped;
         return stored;
@@ -113,19 +114,19 @@ static bool upload(struct copy *copy, const char **kind, struct digest *id, stru
         return error_set(err, ERROR_SYSTEM, "it is no file or folder");
     if (status.st_size > packing.most)
         return error_set(err, ERROR_TOO_LARGE, "it is larger than %s allows", packing.limit);
-    *kind = status.st_mode & S_IXUSR ? "program" : "file";
+    snprintf(kind, KIND_SIZE, "%o", status.st_mode & 0777);
     return blob_upload(copy->shelf, fd, id, err);
 }
 
 static bool copy_in(struct copy *copy, struct error *err)
 {
-    const char *kind = NULL;
+    char kind[KIND_SIZE] = "";
     struct digest id;
     AUTO_FREE char *name = name_of(copy->local);
     if (!utf8_valid(bytes_of(name)) || !utf8_valid(bytes_of(copy->remote)))
         return error_set(err, ERROR_SYSTEM,
                          "a job can name only paths in UTF-8: copy the folder above");
-    if (!upload(copy, &kind, &id, err))
+    if (!upload(copy, kind, &id, err))
         return error_prefix(err, "%s", copy->local);
     AUTO_JS json_object *job = new_job(copy, "attachment", "put");
     json_object *file = js_push_object(js_array(job, "files"));
@@ -166,8 +167,9 @@ static bool save_file(const struct copy *copy, const json_object *file, const ch
     AUTO_FREE char *above = mem_strndup(path, (size_t)(path_base(path) - path));
     AUTO_FD int dir = open_folder(*above ? above : ".", err);
     AUTO_DRAFT struct draft draft = {0};
-    return dir >= 0 && draft_open(&draft, dir, text_equal(js_str(file, "name"), "program"), err) &&
-           download(copy, file, draft.fd, err) && draft_publish(&draft, path_base(path), err);
+    mode_t mode = (mode_t)strtoul(js_str_or(file, "name", ""), NULL, 8);
+    return dir >= 0 && draft_open(&draft, dir, mode, err) && download(copy, file, draft.fd, err) &&
+           draft_publish(&draft, path_base(path), err);
 }
 
 /* A blob's damage shows only at its end, so the tar is fetched whole before it is unpacked. */
@@ -231,12 +233,16 @@ int command_cp(struct invocation *call, struct error *err)
     if (js_len(call->words) != 2 || !*from || !*to || !colon || colon == remote ||
         (inward && colon_of(from)))
         return usage_error(err, "give a source and a destination, one of them as SESSION:PATH");
+    if (text_equal(inward ? from : to, "-"))
+        return usage_error(err, "cp takes no standard input or output: name a file, or use `exec`");
 
     char token[17];
+    const char *at_home = path_below(colon + 1, "~");
     CLEANUP(copy_free) struct copy copy = {.local = inward ? from : to};
     snprintf(copy.turn, sizeof copy.turn, "cp-%s", token_make(token, sizeof token));
     copy.session = mem_strndup(remote, (size_t)(colon - remote));
-    copy.remote = mem_printf("%s%s", colon[1] == '/' ? "" : WORKSPACE "/", colon + 1);
+    copy.remote =
+        mem_printf("%s%s", colon[1] == '/' ? "" : WORKSPACE "/", at_home ? at_home : colon + 1);
     bool done = blobs_open(call, &copy.shelf, err) && caller_open(&copy.caller, call, err) &&
                 (inward ? copy_in(&copy, err) : copy_out(&copy, err));
     if (done && copy.skipped)

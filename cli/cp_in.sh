@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # The sandbox's half of copying in: moves the attachment `data` to its place.
-# Arguments: the turn; folder, program or file; the source's name; the absolute destination.
+# Arguments: the turn; folder, or a file's mode; the source's name; the absolute destination.
 set -eu
 inbox=/workspace/inbox/$1 outbox=/workspace/outbox/$1 kind=$2 name=$3 target=$4
 trap 'rm -rf "$inbox" "$outbox"' EXIT
@@ -13,14 +13,19 @@ fi
 if [ "$kind" = folder ]; then
     mkdir -p "$target"
     cd "$target"
+    # tar would remove a file to make a folder of its name.
+    tar -tf "$inbox/data" | while IFS= read -r entry; do
+        if [ "$entry" != "${entry%/}" ] && [ -e "./${entry%/}" ] && [ ! -d "./$entry" ]; then
+            printf '%s/%s is no folder: remove it, or give another place\n' "$target" "${entry%/}" >&2
+            exit 1
+        fi
+    done
     tar -xof "$inbox/data"
 elif [ -d "$target" ]; then
     printf '%s is a folder: remove it, or give another name\n' "$target" >&2
     exit 1
 else
-    if [ "$kind" = program ]; then
-        chmod +x "$inbox/data"
-    fi
+    chmod "$kind" "$inbox/data"
     mkdir -p "${target%/*}/"
     mv -f "$inbox/data" "$target"
 fi

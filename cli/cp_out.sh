@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# The sandbox's half of copying out: leaves one file in the outbox, named folder (a tar), program or
-# file. After a success, each line on standard error is about something that the tar lacks.
+# The sandbox's half of copying out: leaves one file in the outbox, named folder (a tar) or by its
+# mode. After a success, each line on standard error is about something that the tar lacks.
 # Arguments: the turn; the absolute source.
 set -eu
 turn=$1 outbox=/workspace/outbox/$1 source=$2
@@ -14,12 +14,9 @@ if [ -d "$source" ]; then
     mkdir -p "$outbox"
     tar -cf "$outbox/folder" --exclude="$turn" . || echo "tar ended with code $?" >&2
 elif [ -f "$source" ]; then
-    kind='file'
-    if [ -x "$source" ]; then
-        kind=program
-    fi
+    # A copy, since a file that a program has open for writing would not be collected.
     mkdir -p "$outbox"
-    ln -L "$source" "$outbox/$kind" 2>/dev/null || cp "$source" "$outbox/$kind"
+    cp "$source" "$outbox/$(stat -L -c %a "$source")"
 else
     printf 'the sandbox has no file or folder %s\n' "$source" >&2
     exit 1

@@ -28,6 +28,6 @@ struct draft {
 
 #define AUTO_DRAFT CLEANUP(draft_close)
 
-bool draft_open(struct draft *draft, int dir, bool executable, struct error *err);
+bool draft_open(struct draft *draft, int dir, mode_t mode, struct error *err);
 bool draft_publish(struct draft *draft, const char *name, struct error *err);
 void draft_close(struct draft *draft);

@@ -19,11 +19,10 @@ static void draft_name(struct draft *draft, int dir)
     snprintf(draft->name, sizeof draft->name, ".boxfleet-%s", token_make(token, sizeof token));
 }
 
-bool draft_open(struct draft *draft, int dir, bool executable, struct error *err)
+bool draft_open(struct draft *draft, int dir, mode_t mode, struct error *err)
 {
     draft_name(draft, dir);
-    draft->fd =
-        openat(dir, draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, executable ? 0777 : 0666);
+    draft->fd = openat(dir, draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & 0777);
     return draft->fd >= 0 || error_system(err, "creating it");
 }
 
@@ -88,7 +87,11 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
     if (entry->type == TAR_SPECIAL)
         return error_set(err, ERROR_SYSTEM, "it is a device, pipe or socket");
     AUTO_FREE char *folder = entry->type == TAR_FOLDER ? mem_strdup(path) : path_parent(path);
+    bool is_new = entry->type == TAR_FOLDER && *path && !fs_exists(root, path);
     AUTO_FD int dir = fs_open_dir(root, folder, FS_CREATE, err);
+    struct stat status;
+    if (dir >= 0 && is_new && fstat(dir, &status) == 0)
+        fchmod(dir, status.st_mode & (entry->mode | S_IRWXU) & 0777);
     if (dir < 0 || entry->type == TAR_FOLDER)
         return dir >= 0;
 
@@ -100,7 +103,7 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
     else if (entry->type == TAR_HARDLINK)
         made = make_hardlink(&draft, dir, root, target, err);
     else
-        made = draft_open(&draft, dir, entry->mode & S_IXUSR, err) &&
+        made = draft_open(&draft, dir, entry->mode, err) &&
                tar_copy(reader, sink_to_fd(&draft.fd), err);
     return made && draft_publish(&draft, path_base(path), err);
 }

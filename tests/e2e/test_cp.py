@@ -181,3 +181,30 @@ def test_both_ways_on_s3(new_fleet, place, tmp_path):
     assert fleet.cli("cp", tmp_path / "in", "a:b:/workspace").returncode == 0
     assert fleet.cli("cp", "a:b:/workspace/in", tmp_path / "out").returncode == 0
     assert tree(tmp_path / "out") == tree(tmp_path / "in")
+
+
+def test_private_files_stay_private(cp, session, tmp_path):
+    (tmp_path / "keys/inner").mkdir(parents=True, mode=0o700)
+    (tmp_path / "keys/inner/key").touch(mode=0o600)
+    cp("keys/inner/key", "@~/key")
+    cp("keys", "@")
+    assert session.sh("stat -c %a key") == "600\n"
+    cp("@key", "back")
+    cp("@keys", "all")
+    modes = [
+        (tmp_path / path).stat().st_mode & 0o777 for path in ("back", "all/inner", "all/inner/key")
+    ]
+    assert modes == [0o600, 0o700, 0o600]
+
+
+def test_a_folder_does_not_replace_a_file_in_the_sandbox(cp, session, tmp_path):
+    (tmp_path / "z/a").mkdir(parents=True)
+    session.sh("mkdir z; echo kept > z/a")
+    assert "z/a is no folder" in cp("z", "@", code=1)
+    assert session.sh("cat z/a") == "kept\n"
+
+
+def test_a_log_that_is_open_can_be_fetched(cp, session, tmp_path):
+    session.sh("exec > log; echo so far; sleep 600 &")
+    cp("@log", "log")
+    assert (tmp_path / "log").read_text() == "so far\n"
