@@ -37,7 +37,8 @@ static bool is_allowed(const struct config *config, CURLU *url, struct error *er
 {
     if (!url || !url_is_http(url))
         return error_set(err, ERROR_URL_NOT_ALLOWED,
-                         "it must be a well-formed URL that starts with http:// or https://");
+                         "it must be a well-formed URL that starts with http:// or https://, with "
+                         "any space written as %%20");
     AUTO_FREE char *host = url_part(url, CURLUPART_HOST, 0);
     return (host && hosts_allow_name(config->url_allow, host)) ||
            error_set(err, ERROR_URL_NOT_ALLOWED,
@@ -134,6 +135,9 @@ static bool visit(struct hop *hop, CURLU *url, char **next, struct error *err)
     http_begin(hop->http, checked, STALL_SEC);
     curl_easy_setopt(hop->http->easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(hop->http->easy, CURLOPT_OPENSOCKETDATA, hop);
+    const char *authorities = getenv("SSL_CERT_FILE");
+    if (authorities && *authorities)
+        curl_easy_setopt(hop->http->easy, CURLOPT_CAINFO, authorities);
     hop->refused = hop->tried = false;
     if (!fill(hop, err))
         return false;

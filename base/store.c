@@ -4,6 +4,7 @@
 
 #include "base/cache.h"
 #include "proto/path.h"
+#include "proto/text.h"
 
 /* Tells the store's faults from the caller's. */
 static bool checked(bool succeeded, struct error *err)
@@ -15,8 +16,9 @@ static bool checked(bool succeeded, struct error *err)
 
 struct store *store_open(const struct config *config, struct error *err)
 {
-    struct store *store = strstr(config->blobs, "://") ? store_open_s3(config, err)
-                                                       : store_open_folder(config->blobs, err);
+    struct store *store = strstr(config->blobs, "://") || text_starts(config->blobs, "s3:")
+                              ? store_open_s3(config, err)
+                              : store_open_folder(config->blobs, err);
     checked(store, err);
     return store;
 }

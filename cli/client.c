@@ -334,7 +334,7 @@ bool client_may_wait(const struct client *client, double patience_sec, struct er
     return !client_pending(client) || patience_sec <= 0 || quiet_sec < patience_sec ||
            error_set(
                err, ERROR_SYSTEM,
-               "%zu jobs have had no answer for %g s, and may still run: see `boxfleet status`",
+               "jobs that may still run (%zu) have had no answer for %g s: see `boxfleet status`",
                client_pending(client), patience_sec);
 }
 

@@ -176,7 +176,7 @@ static bool start_servers(struct dev *dev)
     struct config *config = dev->config;
     AUTO_FREE char *here = realpath(".", NULL);
     AUTO_FREE char *blobs = !config->blobs ? path_join(dev->dir, "blobs")
-                            : strstr(config->blobs, "://") || !here
+                            : strchr(config->blobs, ':') || !here
                                 ? mem_strdup(config->blobs)
                                 : path_resolve(here, config->blobs);
     mem_set(&config->blobs, blobs);

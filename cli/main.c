@@ -132,8 +132,10 @@ static int invoke(const struct subcommand *command, struct invocation *call, cha
     if (command->role == ROLE_CLIENT)
         adopt_dev_fleet(call);
     /* In a shell that has the variables of an earlier run, they point to servers that are gone. */
-    for (size_t i = 0; command->role == ROLE_DEV && i < COUNT_OF(addresses); i++)
-        unsetenv(addresses[i]);
+    if (command->role == ROLE_DEV) {
+        unsetenv("BOXFLEET_BROKERS");
+        unsetenv("BOXFLEET_REDIS");
+    }
     return config_load(&call->config, call->options, err) ? command->run(call, err) : misuse;
 }
 

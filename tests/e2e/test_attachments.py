@@ -69,6 +69,7 @@ def test_sources_and_types(fleet, session):
         {"name": "safe.jpg", "base64": base64.urlsafe_b64encode(PNG).decode().rstrip("=")},
         {"base64": "data:audio/mpeg;base64," + b64("sound")},
         {"name": "plain", "base64": "data:,a%20b"},
+        {"name": "packed.txt", "mime": "text/plain", "base64": b64(b"\x1f\x8b\x08")},
         {"name": "t.csv", "blob": store_blob(fleet, session, b"a,b\n")},
     ]
     result = expect_ok(session.put("t", files))
@@ -77,9 +78,12 @@ def test_sources_and_types(fleet, session):
         ("safe.jpg", "image", "image/png"),
         ("attachment.mp3", "audio", "audio/mpeg"),
         ("plain", "file", "text/plain"),
+        ("packed.txt", "file", "application/gzip"),
         ("t.csv", "file", "text/csv"),
     ]
-    for file, data in zip(result["files"], [PNG * 9, PNG, b"sound", b"a b", b"a,b\n"], strict=True):
+    for file, data in zip(
+        result["files"], [PNG * 9, PNG, b"sound", b"a b", b"\x1f\x8b\x08", b"a,b\n"], strict=True
+    ):
         assert (fleet.workspace(session) / "inbox/t" / file["name"]).read_bytes() == data
         assert (file["size"], file["sha256"]) == (len(data), hashlib.sha256(data).hexdigest())
 
@@ -89,7 +93,7 @@ def test_a_bad_file_is_skipped_and_the_others_arrive(fleet, session):
     (fleet.blobs / session.common["tenant"] / "blobs" / damaged[7:]).write_bytes(b"other")
     files = [
         {"name": "letters", "base64": "ab$d"},
-        {"name": "short", "base64": "abcde"},
+        {"base64": "abcde"},
         {"name": "tampered", "blob": damaged},
         {"name": "foreign", "blob": store_blob(fleet, fleet.session(tenant="foreign"), b"theirs")},
         {"name": "good", "base64": b64("good")},
@@ -97,7 +101,7 @@ def test_a_bad_file_is_skipped_and_the_others_arrive(fleet, session):
     result = session.put(1, files)
     assert skipped(result) == {
         "letters": "damaged",
-        "short": "damaged",
+        "files[1]": "damaged",
         "tampered": "damaged",
         "foreign": "not_found",
     }

@@ -14,14 +14,23 @@ static const struct {
     const char *mark;
     const char *mime;
 } signatures[] = {
-    {"\x89PNG\r\n", 0, "", "image/png"}, {"\xFF\xD8\xFF", 0, "", "image/jpeg"},
-    {"GIF87a", 0, "", "image/gif"},      {"GIF89a", 0, "", "image/gif"},
-    {"RIFF", 8, "WEBP", "image/webp"},   {"", 4, "ftypavif", "image/avif"},
-    {"", 4, "ftypheic", "image/heic"},   {"RIFF", 8, "WAVE", "audio/wav"},
-    {"ID3\x03", 0, "", "audio/mpeg"},    {"ID3\x04", 0, "", "audio/mpeg"},
-    {"fLaC", 0, "", "audio/flac"},       {"OggS", 28, "OpusHead", "audio/ogg"},
-    {"OggS", 29, "vorbis", "audio/ogg"}, {"", 4, "ftypM4A ", "audio/mp4"},
-    {"#!AMR\n", 0, "", "audio/amr"},     {"%PDF-", 0, "", "application/pdf"},
+    {"\x89PNG\r\n", 0, "", "image/png"},
+    {"\xFF\xD8\xFF", 0, "", "image/jpeg"},
+    {"\x1F\x8B\x08", 0, "", "application/gzip"},
+    {"GIF87a", 0, "", "image/gif"},
+    {"GIF89a", 0, "", "image/gif"},
+    {"RIFF", 8, "WEBP", "image/webp"},
+    {"", 4, "ftypavif", "image/avif"},
+    {"", 4, "ftypheic", "image/heic"},
+    {"RIFF", 8, "WAVE", "audio/wav"},
+    {"ID3\x03", 0, "", "audio/mpeg"},
+    {"ID3\x04", 0, "", "audio/mpeg"},
+    {"fLaC", 0, "", "audio/flac"},
+    {"OggS", 28, "OpusHead", "audio/ogg"},
+    {"OggS", 29, "vorbis", "audio/ogg"},
+    {"", 4, "ftypM4A ", "audio/mp4"},
+    {"#!AMR\n", 0, "", "audio/amr"},
+    {"%PDF-", 0, "", "application/pdf"},
 };
 
 /* The first row of a type gives its usual extension. */

@@ -51,9 +51,9 @@ static struct digest digest_of_source(struct job_source *source)
                                  : digest_of(buf_bytes(&source->decoded));
 }
 
-static bool add_file(struct put *put, struct tar_writer *writer, json_object *spec,
-                     struct error *err)
+static bool add_file(struct put *put, struct tar_writer *writer, size_t index, struct error *err)
 {
+    json_object *spec = js_at(put->specs, index);
     struct bytes given = js_bytes(js_get(spec, "name"));
     const char *damage = js_str(put->damaged, js_str_or(spec, "blob", ""));
     AUTO_JOB_SOURCE struct job_source source = {0};
@@ -63,7 +63,8 @@ static bool add_file(struct put *put, struct tar_writer *writer, json_object *sp
         if (!damage && !is_fault_of_file(err->code))
             return false;
         AUTO_FREE char *shown =
-            mem_strndup(given.data, utf8_whole(given.data, MIN(given.len, 1024)));
+            given.len ? mem_strndup(given.data, utf8_whole(given.data, MIN(given.len, 1024)))
+                      : mem_printf("files[%zu]", index);
         attachment_skip(put->skipped, shown,
                         damage || err->code == ERROR_INVALID_JOB ? "damaged"
                                                                  : error_name(err->code),
@@ -122,7 +123,7 @@ static bool try_put(struct put *put, struct error *err)
     if (!transfer_open(&transfer, put->work, request, bytes_of(""), err))
         return false;
     for (size_t i = 0; i < js_len(put->specs); i++)
-        if (!add_file(put, writer, js_at(put->specs, i), err))
+        if (!add_file(put, writer, i, err))
             return false;
     struct tar_totals sent;
     return tar_writer_finish(writer, &sent, err) && transfer_finish(&transfer, &sent, err);
