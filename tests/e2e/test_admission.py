@@ -6,9 +6,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from harness.client import expect_error, expect_ok
-from harness.util import unique, wait_for
-
-HOLD = "touch begun; until [ -e go ]; do sleep 0.02; done"
+from harness.util import HOLD, unique, wait_for
 
 
 def test_junk_is_answered_and_dead_lettered_and_the_partition_goes_on(new_fleet):

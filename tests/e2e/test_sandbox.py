@@ -8,11 +8,9 @@ import pytest
 
 from harness.channel import ChannelProxy, cut_channel
 from harness.client import expect_error, expect_ok
-from harness.util import BOXFLEET, clean_env, is_running, peak_mib, wait_for
+from harness.util import BOXFLEET, HOLD, clean_env, is_running, peak_mib, wait_for
 
 pytestmark = pytest.mark.both_builds
-
-AWAIT_GO = "touch begun; until [ -e go ]; do sleep 0.02; done"
 
 
 def test_it_has_its_own_namespaces_and_no_privileges(fleet, session):
@@ -110,9 +108,7 @@ def test_an_output_flood_takes_bounded_memory(new_fleet, stream):
 
 @pytest.mark.parametrize("ends_while_cut", [False, True])
 def test_after_a_cut_channel_the_job_gives_its_real_status(fleet, session, ends_while_cut):
-    job = session.start(
-        f"echo once >> runs; echo before; {AWAIT_GO}; echo after; touch over; exit 9"
-    )
+    job = session.start(f"echo once >> runs; echo before; {HOLD}; echo after; touch over; exit 9")
     workspace = fleet.await_file(session, "begun").parent
     worker = fleet.worker_of(session)
     if ends_while_cut:
@@ -128,7 +124,7 @@ def test_after_a_cut_channel_the_job_gives_its_real_status(fleet, session, ends_
 
 
 def test_a_stream_that_crossed_a_cut_is_flagged(fleet, session):
-    job = session.start(f"{AWAIT_GO}; echo after", stream=True)
+    job = session.start(f"{HOLD}; echo after", stream=True)
     workspace = fleet.await_file(session, "begun").parent
     assert cut_channel(fleet, session)
     (workspace / "go").touch()
@@ -164,7 +160,7 @@ def kill_guest(worker):
 def test_when_a_sandbox_dies_its_job_is_lost_and_the_next_says_reset(new_fleet):
     fleet = new_fleet(workers=1)
     session = fleet.session()
-    job, queued = session.start(AWAIT_GO), session.start("ls")
+    job, queued = session.start(HOLD), session.start("ls")
     fleet.await_file(session, "begun")
     kill_guest(fleet.workers[0])
     lost = expect_error(fleet.client.result(job), "lost", "sandbox_lost", "retry")
@@ -173,7 +169,7 @@ def test_when_a_sandbox_dies_its_job_is_lost_and_the_next_says_reset(new_fleet):
     assert (after["sandbox_state"], after["stdout"]) == ("reset", "")
 
     session.sh("touch first")
-    job = session.start(f"if [ -e first ]; then {AWAIT_GO}; fi; echo again", retry=True)
+    job = session.start(f"if [ -e first ]; then {HOLD}; fi; echo again", retry=True)
     fleet.await_file(session, "begun")
     kill_guest(fleet.workers[0])
     again = expect_ok(fleet.client.result(job))

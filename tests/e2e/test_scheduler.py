@@ -11,9 +11,9 @@ from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
 from harness.schemas import check_result
 from harness.servers import Kafka
-from harness.util import wait_for
+from harness.util import HOLD, wait_for
 
-HOLD = "echo x >> runs; touch begun; until [ -e go ]; do sleep 0.02; done"
+COUNTED_HOLD = f"echo x >> runs; {HOLD}"
 QUICK_GROUP = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 200}
 
 
@@ -39,7 +39,7 @@ def test_a_slow_session_holds_the_commit_but_not_a_fast_one_across_a_crash(new_f
     fleet = new_fleet(partitions=1, kafka=QUICK_GROUP)
     slow, fast = fleet.session(), fleet.session()
     fast.sh("true")
-    slow_job = slow.start(HOLD + "; echo slow")
+    slow_job = slow.start(COUNTED_HOLD + "; echo slow")
     fast_job = fast.start("echo x >> runs; echo fast")
     assert fleet.client.result(fast_job)["stdout"] == "fast\n"
     workspace = fleet.await_file(slow, "begun").parent
@@ -58,7 +58,7 @@ def test_a_slow_session_holds_the_commit_but_not_a_fast_one_across_a_crash(new_f
 def test_schedulers_join_and_leave_in_mid_job_and_nothing_runs_twice(new_fleet):
     fleet = new_fleet()
     sessions = [fleet.session() for _ in range(12)]
-    jobs = [session.start(HOLD) for session in sessions]
+    jobs = [session.start(COUNTED_HOLD) for session in sessions]
     workspaces = [fleet.await_file(session, "begun").parent for session in sessions]
     second = fleet.add("scheduler", "s2")
     fleet.await_ready(fleet.schedulers[0], second)
@@ -76,7 +76,7 @@ def test_schedulers_join_and_leave_in_mid_job_and_nothing_runs_twice(new_fleet):
 def test_a_stream_goes_on_without_a_gap_under_the_next_scheduler(new_fleet):
     fleet = new_fleet(workers=1, kafka=QUICK_GROUP)
     session = fleet.session()
-    job = session.start(f"echo 0; {HOLD}; seq 900000", stream=True, timeout_sec=120)
+    job = session.start(f"echo 0; {COUNTED_HOLD}; seq 900000", stream=True, timeout_sec=120)
     fleet.client.read_until(lambda: fleet.client.outputs[job])
     fleet.schedulers[0].kill()
     (fleet.await_file(session, "begun").parent / "go").touch()
@@ -89,7 +89,7 @@ def test_a_stream_goes_on_without_a_gap_under_the_next_scheduler(new_fleet):
 def test_a_scheduler_that_was_paused_past_its_lease_answers_what_it_missed(new_fleet):
     fleet = new_fleet(schedulers=2, workers=1, lease_sec=2, kafka={"session.timeout.ms": 60000})
     sessions = [fleet.session() for _ in range(12)]
-    jobs = [session.start(HOLD) for session in sessions]
+    jobs = [session.start(COUNTED_HOLD) for session in sessions]
     workspaces = [fleet.await_file(session, "begun").parent for session in sessions]
     fleet.schedulers[0].signal(signal.SIGSTOP)
     wait_for(lambda: not fleet.redis.exists("bf:inbox:s1"), "the other scheduler to reap it")
@@ -102,7 +102,7 @@ def test_a_scheduler_that_was_paused_past_its_lease_answers_what_it_missed(new_f
 def test_the_last_scheduler_drains_its_jobs(new_fleet):
     fleet = new_fleet(workers=1, partitions=1, drain_sec=60)
     session = fleet.session()
-    job = session.start(HOLD)
+    job = session.start(COUNTED_HOLD)
     workspace = fleet.await_file(session, "begun").parent
     [scheduler] = fleet.schedulers
     scheduler.signal(signal.SIGTERM)
@@ -116,7 +116,7 @@ def test_the_last_scheduler_drains_its_jobs(new_fleet):
 def test_a_backlog_stays_in_kafka_and_a_cancel_still_gets_through(new_fleet):
     fleet = new_fleet(workers=1, max_pending_jobs=20)
     session = fleet.session()
-    holder = session.start(HOLD, timeout_sec=200)
+    holder = session.start(COUNTED_HOLD, timeout_sec=200)
     fleet.await_file(session, "begun")
     jobs = fleet.client.send_many(
         session.job("exec", command=f"echo {n} >> log") for n in range(300)
@@ -217,7 +217,7 @@ def test_results_wait_for_a_broker_that_restarts(tmp_path):
         stack.callback(lambda: kafka.stop())
         fleet = stack.enter_context(contextlib.closing(Fleet(kafka.brokers, tmp_path, workers=1)))
         session = fleet.session()
-        job = session.start(HOLD, timeout_sec=200)
+        job = session.start(COUNTED_HOLD, timeout_sec=200)
         workspace = fleet.await_file(session, "begun").parent
         kafka.stop()
         (workspace / "go").touch()

@@ -3,9 +3,8 @@
 import signal
 
 from harness.client import expect_error, expect_ok
-from harness.util import descendants, is_running, wait_for
+from harness.util import HOLD, descendants, is_running, wait_for
 
-HOLD = "touch begun; until [ -e go ]; do sleep 0.02; done"
 SKILL = {"contents": {"SKILL.md": "---\nname: kept\ndescription: d\n---\n"}}
 
 

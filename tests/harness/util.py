@@ -10,6 +10,9 @@ BUILD = Path(os.environ.get("BOXFLEET_TEST_BUILD", ROOT / "build")).resolve()
 BOXFLEET = BUILD / "boxfleet"
 PATIENCE = 60
 
+# A command that shows that it has begun, and runs until the test makes the file `go`.
+HOLD = "touch begun; until [ -e go ]; do sleep 0.02; done"
+
 
 def unique(prefix="x"):
     return f"{prefix}{uuid.uuid4().hex[:10]}"
