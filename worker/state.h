@@ -125,8 +125,9 @@ void session_needs_task(struct session *session);
 struct work *work_new(struct session *session, int64_t seq, struct bytes body);
 void work_free(struct work *work);
 
-/* False, with CANCELLED, once the job should stop. Long procedures ask now and then. */
-bool work_goes_on(const struct work *work, struct error *err);
+/* False, with CANCELLED, once the job should stop. Long procedures ask now and then, some as
+ * a callback, so `arg` is the work. */
+bool work_goes_on(const void *arg, struct error *err);
 bool work_sees(const struct work *work, const char *skill); /* within its `visible` */
 void work_warn(struct work *work, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -37,8 +37,9 @@ void work_free(struct work *work)
     free(work);
 }
 
-bool work_goes_on(const struct work *work, struct error *err)
+bool work_goes_on(const void *arg, struct error *err)
 {
+    const struct work *work = arg;
     return !(work->cancelled || work->session->dropped) ||
            error_set(err, ERROR_CANCELLED, "the job was cancelled");
 }
@@ -127,11 +128,14 @@ static void add_session_fields(struct command *command, struct session *session)
 struct command work_conclusion(struct work *work)
 {
     complete_outcome(work);
-    if (js_text(work->outcome).len > work_result_room(work))
+    struct bytes json = js_text(work->outcome);
+    if (json.len > work_result_room(work)) {
         result_fit(work->outcome, work_result_room(work));
+        json = js_text(work->outcome);
+    }
     /* File names are any bytes. This is the one place where they become valid JSON. */
     AUTO_BUF struct buf text = {0};
-    utf8_scrub(&text, js_text(work->outcome));
+    utf8_scrub(&text, json);
 
     const char *status = js_str(work->outcome, "status");
     if (text_equal(status, "failed") || text_equal(status, "lost"))

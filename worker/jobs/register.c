@@ -233,16 +233,11 @@ static void update_session(struct registration *self)
         work_warn(work, "the session does not have the new version yet: %s", err.message);
 }
 
-static bool goes_on(const void *work, struct error *err)
-{
-    return work_goes_on(work, err);
-}
-
 bool job_register(struct work *work, struct error *err)
 {
     CLEANUP(registration_free)
     struct registration self = {work,
-                                {work->worker->config, .goes_on = goes_on, .arg = work},
+                                {work->worker->config, .goes_on = work_goes_on, .arg = work},
                                 .entry = json_object_new_object()};
     AUTO_FREE char *source_folder = NULL;
     if (!check_job(&self, err) || !register_read_source(work, &self.listing, &source_folder, err) ||

@@ -3,16 +3,11 @@
 #include "base/fetch.h"
 #include "proto/base64.h"
 
-static bool goes_on(const void *work, struct error *err)
-{
-    return work_goes_on(work, err);
-}
-
 static bool download(struct job_source *source, struct work *work, const char *url, int64_t most,
                      const char *limit, struct error *err)
 {
     struct fetch fetch = {
-        work->worker->config, spool_sink(&source->download), most, limit, goes_on, work};
+        work->worker->config, spool_sink(&source->download), most, limit, work_goes_on, work};
     bool fetched = spool_open(&source->download, work->worker->store->spool_dir, err) &&
                    fetch_url(&fetch, url, err);
     source->size = source->download.size;
