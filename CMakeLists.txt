@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(boxfleet VERSION 0.1.0 LANGUAGES C)
+project(boxfleet VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "runs AI agents' commands in sandboxes, from a Kafka queue")
 
 option(BOXFLEET_SANITIZE "Build with ASan and UBSan; the guest is then linked dynamically" OFF)
+option(BOXFLEET_FAULTS "Build in the crash points and switches of the tests" ${BOXFLEET_SANITIZE})
 option(BOXFLEET_WERROR "Treat compiler warnings as errors" OFF)
 option(BOXFLEET_TESTS "Build the unit tests and the benchmark's helpers" OFF)
 
@@ -20,17 +22,36 @@ include_directories("${PROJECT_SOURCE_DIR}")
 if(BOXFLEET_WERROR)
   add_compile_options(-Werror)
 endif()
+if(BOXFLEET_FAULTS)
+  add_compile_definitions(BOXFLEET_FAULTS)
+endif()
 if(BOXFLEET_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1)
   add_link_options(-fsanitize=address,undefined)
+else()
+  include(cmake/harden.cmake)
 endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(PROTO REQUIRED IMPORTED_TARGET json-c>=0.15 libcrypto>=3)
-pkg_check_modules(BASE REQUIRED IMPORTED_TARGET
-                  expat hiredis libarchive libcurl>=7.87 libevent_core yaml-0.1 zlib)
-pkg_check_modules(KAFKA REQUIRED IMPORTED_TARGET rdkafka)
+
+# Makes a target of pkg-config modules. Asked for together, they would share their folders, and one
+# in another prefix could get its headers from there but its library from the system.
+function(libraries target)
+  add_library(${target} INTERFACE)
+  foreach(module ${ARGN})
+    string(REGEX MATCH "^[a-z_]+" name "${module}")
+    pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${module})
+    target_link_libraries(${target} INTERFACE PkgConfig::${name})
+  endforeach()
+endfunction()
+
+libraries(proto_needs json-c>=0.15 libcrypto>=3)
+libraries(base_needs expat hiredis libarchive libcurl>=7.87 libevent_core libevent_extra libssl
+          yaml-0.1 zlib)
+libraries(worker_needs libseccomp libzstd)
+libraries(scheduler_needs rdkafka)
+find_library(WSLAY wslay REQUIRED) # Debian's package has no pkg-config file
 
 # Adds each file to the target as `const char embedded_NAME_EXTENSION[]`.
 function(embed target)
@@ -49,31 +70,35 @@ endfunction()
 function(part name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
   file(GLOB_RECURSE scripts CONFIGURE_DEPENDS ${name}/*.lua ${name}/*.py ${name}/*.sh
-       ${name}/*.txt)
+       ${name}/*.txt ${name}/*.json ${name}/*.html ${name}/*.css ${name}/*.js)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   add_library(${name} STATIC ${sources})
   embed(${name} ${scripts})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-part(proto PkgConfig::PROTO Threads::Threads m)
-part(base proto PkgConfig::BASE)
-part(scheduler base PkgConfig::KAFKA)
-part(worker base)
+part(proto proto_needs Threads::Threads m)
+part(base proto base_needs)
+part(scheduler base scheduler_needs)
+part(worker base worker_needs ${WSLAY})
 part(cli scheduler worker)
 part(guest)
 
 add_executable(boxfleet cli/main.c)
 target_link_libraries(boxfleet cli)
 
-# The guest takes from proto and base only the files that it calls, and those need just these two
+# The guest takes from proto and base only the files that it calls, and those need just these three
 # libraries. A call to anything else fails to link.
 add_executable(boxfleet-guest guest/main.c)
 add_dependencies(boxfleet-guest base)
-target_link_libraries(boxfleet-guest guest $<TARGET_FILE:base> $<TARGET_FILE:proto> archive json-c)
+target_link_libraries(boxfleet-guest guest $<TARGET_FILE:base> $<TARGET_FILE:proto>
+                      archive json-c pcre2-8)
 if(NOT BOXFLEET_SANITIZE)
-  target_link_options(boxfleet-guest PRIVATE -static -Wl,--gc-sections)
+  target_link_options(boxfleet PRIVATE -pie)
+  target_link_options(boxfleet-guest PRIVATE -static-pie -Wl,--gc-sections)
 endif()
+
+include(cmake/install.cmake)
 
 if(BOXFLEET_TESTS)
   enable_testing()

@@ -42,8 +42,8 @@ bool blob_open(struct blob_reader *reader, struct shelf shelf, const char *id, s
         cache ? cache_get(cache, shelf.store, key, id, err) : store_get(shelf.store, key, err);
     if (!reader->object && err->code == ERROR_NOT_FOUND)
         return error_set(err, ERROR_NOT_FOUND,
-                         "tenant \"%s\" has no blob %s: it has expired, or was put in another "
-                         "store than this setting \"blobs\" names",
+                         "tenant \"%s\" has no blob %s: it has expired, or was put for another "
+                         "tenant (--tenant), or in another store than this setting \"blobs\" names",
                          shelf.tenant, id);
     return reader->object;
 }

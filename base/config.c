@@ -1,10 +1,11 @@
 #include "base/config.h"
 
 #include <ctype.h>
-#include <math.h>
 #include <string.h>
 
-#include "base/hosts.h"
+#include "base/config_parts.h"
+#include "base/fs.h"
+#include "proto/charset.h"
 #include "proto/job.h"
 #include "proto/text.h"
 
@@ -15,161 +16,130 @@ const struct setting config_settings[] = {
         {0},
 };
 
-const struct setting profile_settings[] = {
-#define X(kind, name, ...) {#name, SETTING_##kind, offsetof(struct profile, name), __VA_ARGS__},
-    PROFILE_SETTINGS(X)
-#undef X
-        {0},
+const struct setting tenant_settings[] = {
+    {"max_jobs", SETTING_INT, offsetof(struct tenant, quota.max_jobs), .most = NO_LIMIT},
+    {"max_sandboxes", SETTING_INT, offsetof(struct tenant, quota.max_sandboxes), .most = NO_LIMIT},
+    {"max_bytes", SETTING_INT, offsetof(struct tenant, quota.max_bytes), .most = NO_LIMIT},
+    {"jobs_topic", SETTING_TEXT, offsetof(struct tenant, jobs_topic)},
+    {"results_topic", SETTING_TEXT, offsetof(struct tenant, results_topic)},
+    {"control_topic", SETTING_TEXT, offsetof(struct tenant, control_topic)},
+    {0},
 };
 
-const struct setting *setting_find(const struct setting *table, const char *name)
+static void list_routes(struct config *config)
 {
-    for (; table->name; table++)
-        if (text_equal(table->name, name))
-            return table;
-    return NULL;
-}
-
-static void *member(const struct setting *setting, const void *owner)
-{
-    return (char *)owner + setting->offset;
-}
-
-bool setting_apply(const struct setting *setting, void *owner, const char *text, struct error *err)
-{
-    if (setting->kind == SETTING_TEXT) {
-        mem_set(member(setting, owner), text);
-        return true;
+    config->routes = mem_alloc((config->tenant_count + 1) * sizeof *config->routes);
+    config->routes[config->route_count++] =
+        (struct route){NULL, config->jobs_topic, config->results_topic, config->control_topic};
+    for (size_t i = 0; i < config->tenant_count; i++) {
+        const struct tenant *tenant = &config->tenants[i];
+        if (tenant->jobs_topic || tenant->results_topic || tenant->control_topic)
+            config->routes[config->route_count++] = (struct route){
+                tenant->name, tenant->jobs_topic, tenant->results_topic, tenant->control_topic};
     }
-    char *end;
-    double number = strtod(text, &end);
-    bool whole = setting->kind == SETTING_INT;
-    if (end == text || *end || !(number >= setting->least && number <= setting->most) ||
-        (whole && floor(number) != number))
-        return error_set(err, ERROR_SYSTEM, "%s must be a %snumber from %.15g to %.15g, not \"%s\"",
-                         setting->name, whole ? "whole " : "", setting->least, setting->most, text);
-    if (whole)
-        *(int64_t *)member(setting, owner) = (int64_t)number;
-    else
-        *(double *)member(setting, owner) = number;
-    return true;
-}
-
-static void apply_defaults(const struct setting *table, void *owner)
-{
-    struct error err;
-    for (; table->name; table++)
-        if (table->fallback && !setting_apply(table, owner, table->fallback, &err))
-            abort();
-}
-
-static void free_texts(const struct setting *table, void *owner)
-{
-    for (; table->name; table++)
-        if (table->kind == SETTING_TEXT)
-            mem_set(member(table, owner), NULL);
-}
-
-struct profile *config_add_profile(struct config *config, const char *name)
-{
-    config->profiles = mem_grow(config->profiles, config->profile_count, sizeof *config->profiles);
-    struct profile *profile = &config->profiles[config->profile_count++];
-    *profile = (struct profile){.name = mem_strdup(name)};
-    apply_defaults(profile_settings, profile);
-    return profile;
-}
-
-static char *variable_name(const char *setting)
-{
-    char *name = mem_printf("BOXFLEET_%s", setting);
-    for (char *letter = name; *letter; letter++)
-        *letter = (char)toupper((unsigned char)*letter);
-    return name;
-}
-
-static const char *given(const json_object *flags, const char *name)
-{
-    AUTO_FREE char *variable = variable_name(name);
-    const char *value = js_str_or(flags, name, getenv(variable));
-    return value && *value ? value : NULL;
-}
-
-static bool check(const struct config *config, struct error *err)
-{
-    if (!text_in(config->log_level, (const char *[]){"debug", "info", "warning", "error", NULL}))
-        return error_set(err, ERROR_SYSTEM, "log_level must be debug, info, warning or error");
-    if (!text_in(config->log_format, (const char *[]){"auto", "text", "json", NULL}))
-        return error_set(err, ERROR_SYSTEM, "log_format must be auto, text or json");
-    if (config->id && !text_is_word(config->id))
-        return error_set(err, ERROR_SYSTEM, "id must be 1 to 64 of A-Z, a-z, 0-9, _ . and -");
-    if (!text_in(config->s3_addressing, (const char *[]){"auto", "path", "virtual", NULL}))
-        return error_set(err, ERROR_SYSTEM, "s3_addressing must be auto, path or virtual");
-    if (!hosts_check(config->url_allow, err))
-        return error_prefix(err, "url_allow");
-    const char *others[] = {config->jobs_topic, config->control_topic, config->dead_topic};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (text_starts(others[i], config->results_topic))
-            return error_set(err, ERROR_SYSTEM,
-                             "the topic \"%s\" starts with results_topic, so a job could have its "
-                             "result sent there: rename one of them",
-                             others[i]);
-    return true;
 }
 
 bool config_load(struct config *config, const json_object *flags, struct error *err)
 {
-    *config = (struct config){.kafka = json_object_new_object()};
-    apply_defaults(config_settings, config);
-    config->file = mem_strdup(given(flags, "config"));
-    if (config->file && !config_read_file(config, config->file, err))
+    *config =
+        (struct config){.kafka = json_object_new_object(), .origins = json_object_new_object()};
+    settings_init(config_settings, config);
+    const char *file = js_str_or(flags, "config", getenv("BOXFLEET_CONFIG"));
+    config->file = file && *file ? mem_strdup(file) : NULL;
+    if ((config->file && !config_read_file(config, config->file, err)) ||
+        !config_read_variables(config, err) || !config_read_flags(config, flags, err))
         return false;
-    for (const struct setting *setting = config_settings; setting->name; setting++) {
-        const char *value = given(flags, setting->name);
-        if (value && !setting_apply(setting, config, value, err))
-            return false;
-    }
     if (!config->profile_count)
         config_add_profile(config, DEFAULT_PROFILE);
-    return check(config, err);
+    list_routes(config);
+    return config_check(config, err);
+}
+
+bool config_blame(const struct config *config, const char *key, struct error *err)
+{
+    const char *origin = js_str(config->origins, key);
+    return origin && error_prefix(err, "%s", origin);
+}
+
+static const char *text_of(const struct config *config, const char *name)
+{
+    return *(char **)setting_member(setting_find(config_settings, name), config);
 }
 
 bool config_require(const struct config *config, const char *name, struct error *err)
 {
-    const struct setting *setting = setting_find(config_settings, name);
-    AUTO_FREE char *variable = variable_name(name);
-    return *(char **)member(setting, config) ||
+    AUTO_FREE char *variable = config_variable(name);
+    return text_of(config, name) ||
            error_set(err, ERROR_SYSTEM,
                      "give --%s or %s (%s). `boxfleet dev` writes the variables to a file", name,
-                     variable, setting->help);
+                     variable, setting_find(config_settings, name)->help);
 }
 
-const struct profile *config_profile(const struct config *config, const char *name)
+char *config_read_text(const char *path, struct error *err)
 {
-    for (size_t i = 0; i < config->profile_count; i++)
-        if (text_equal(config->profiles[i].name, name))
-            return &config->profiles[i];
+    AUTO_BUF struct buf file = {0};
+    AUTO_BUF struct buf text = {0};
+    if (!fs_read_file(AT_FDCWD, path, &file, 4 * MIB)) {
+        error_system(err, "reading %s", path);
+        return NULL;
+    }
+    utf8_from_file(&text, buf_bytes(&file));
+    while (text.len && isspace((unsigned char)text.data[text.len - 1]))
+        buf_truncate(&text, text.len - 1);
+    if (text.len && strlen(text.data) == text.len)
+        return buf_steal(&text);
+    error_set(err, ERROR_SYSTEM, "%s is %s", path, text.len ? "not text" : "empty");
     return NULL;
 }
 
-static void profile_free(struct profile *profile)
+bool config_secret(const struct config *config, const char *name, char **secret, struct error *err)
 {
-    for (size_t i = 0; i < profile->mount_count; i++) {
-        free(profile->mounts[i].source);
-        free(profile->mounts[i].target);
-    }
-    free(profile->mounts);
-    free(profile->name);
-    buf_free(&profile->inert);
-    free_texts(profile_settings, profile);
+    AUTO_FREE char *file_key = mem_printf("%s_file", name);
+    const char *path = text_of(config, file_key);
+    *secret = NULL;
+    if (!path)
+        *secret = mem_strdup(text_of(config, name));
+    else if (text_of(config, name))
+        error_set(err, ERROR_SYSTEM, "give %s or %s, not both", name, file_key);
+    else if (!(*secret = config_read_text(path, err)))
+        error_prefix(err, "%s", file_key);
+    return !path || *secret || config_blame(config, file_key, err);
+}
+
+const struct route *config_route(const struct config *config, const char *jobs_or_control_topic)
+{
+    for (size_t i = 0; i < config->route_count; i++)
+        if (text_equal(config->routes[i].jobs_topic, jobs_or_control_topic) ||
+            text_equal(config->routes[i].control_topic, jobs_or_control_topic))
+            return &config->routes[i];
+    return NULL;
+}
+
+struct quota config_quota(const struct config *config, const char *tenant)
+{
+    struct quota own = {-1, -1, -1};
+    for (size_t i = 0; i < config->tenant_count; i++)
+        if (text_equal(config->tenants[i].name, tenant))
+            own = config->tenants[i].quota;
+    return (struct quota){own.max_jobs < 0 ? config->tenant_max_jobs : own.max_jobs,
+                          own.max_sandboxes < 0 ? config->tenant_max_sandboxes : own.max_sandboxes,
+                          own.max_bytes < 0 ? config->tenant_max_bytes : own.max_bytes};
 }
 
 void config_free(struct config *config)
 {
+    for (size_t i = 0; i < config->tenant_count; i++) {
+        free(config->tenants[i].name);
+        settings_free(tenant_settings, &config->tenants[i]);
+    }
+    free(config->tenants);
+    free(config->routes);
     for (size_t i = 0; i < config->profile_count; i++)
         profile_free(&config->profiles[i]);
     free(config->profiles);
     free(config->file);
-    free_texts(config_settings, config);
+    settings_free(config_settings, config);
     json_object_put(config->kafka);
+    json_object_put(config->origins);
     *config = (struct config){0};
 }

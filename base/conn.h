@@ -3,19 +3,23 @@
 #pragma once
 
 #include "base/loop.h"
-#include "proto/buf.h"
+#include "base/wire.h"
 
 struct conn;
 
 struct conn_events {
     /* Consumes what it can of `input`. It may free the connection. */
     void (*on_input)(void *arg, struct buf *input);
-    /* The connection is of no more use, and the owner frees it. `why` is a static text. */
+    /* The connection is of no more use, and the owner frees it. `why` lasts for the call. */
     void (*on_close)(void *arg, const char *why);
 };
 
 /* Takes over `fd`. */
 struct conn *conn_new(struct loop *loop, int fd, const struct conn_events *events, void *arg);
+
+/* Takes over what `wire` holds. */
+struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_events *events,
+                       void *arg);
 
 /* The buffer to append to. It is sent when the current callbacks are done. Callers bound it. */
 struct buf *conn_output(struct conn *conn);

@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/monitor.h"
 #include "base/token.h"
 #include "proto/text.h"
+
+#define LINK_THREADS 8
 
 void log_setup_from(const struct config *config, const char *source)
 {
@@ -25,7 +28,7 @@ void log_setup_from(const struct config *config, const char *source)
 bool daemon_open(struct daemon *daemon, const char *role, const struct config *config,
                  size_t most_threads, loop_fn *on_stop, void *arg, struct error *err)
 {
-    *daemon = (struct daemon){.config = config};
+    *daemon = (struct daemon){.config = config, .role = role};
     if (!config_require(config, "redis", err))
         return false;
 
@@ -41,13 +44,18 @@ bool daemon_open(struct daemon *daemon, const char *role, const struct config *c
 
     daemon->loop = loop_new();
     daemon->pool = pool_new(daemon->loop, most_threads);
+    daemon->link_pool = pool_new(daemon->loop, LINK_THREADS);
     daemon->signals[0] = watch_signal(daemon->loop, SIGINT, on_stop, arg);
     daemon->signals[1] = watch_signal(daemon->loop, SIGTERM, on_stop, arg);
     watch_start(daemon->signals[0]);
     watch_start(daemon->signals[1]);
-    daemon->redis = redis_open(daemon->loop, daemon->pool, config, daemon->id, err);
-    daemon->blocking = redis_open(daemon->loop, daemon->pool, config, daemon->id, err);
-    return daemon->redis && daemon->blocking;
+    daemon->redis = redis_open(daemon->loop, daemon->link_pool, config, daemon->id, err);
+    daemon->blocking = redis_open(daemon->loop, daemon->link_pool, config, daemon->id, err);
+    if (!daemon->redis || !daemon->blocking)
+        return false;
+    redis_watch_epoch(daemon->redis);
+    redis_watch_epoch(daemon->blocking);
+    return true;
 }
 
 void daemon_describe(const struct daemon *daemon, struct command *command)
@@ -55,6 +63,7 @@ void daemon_describe(const struct daemon *daemon, struct command *command)
     command_add_field(command, "host", daemon->host);
     command_add_int_field(command, "pid", getpid());
     command_add_field(command, "version", BOXFLEET_VERSION);
+    monitor_describe(daemon->monitor, command);
 }
 
 int64_t daemon_beat_ms(const struct daemon *daemon)
@@ -65,6 +74,7 @@ int64_t daemon_beat_ms(const struct daemon *daemon)
 void daemon_hang_up(struct daemon *daemon)
 {
     pool_free(STEAL(daemon->pool));
+    pool_free(STEAL(daemon->link_pool));
     redis_free(daemon->blocking);
     daemon->blocking = NULL;
     redis_free(daemon->redis);
@@ -74,6 +84,7 @@ void daemon_hang_up(struct daemon *daemon)
 void daemon_close(struct daemon *daemon)
 {
     daemon_hang_up(daemon);
+    monitor_free(daemon->monitor);
     watch_free(daemon->signals[0]);
     watch_free(daemon->signals[1]);
     loop_free(daemon->loop);

@@ -5,13 +5,16 @@
 
 struct daemon {
     const struct config *config;
+    const char *role;
     char id[80];
     char host[80];
     struct loop *loop;
     struct pool *pool;
+    struct pool *link_pool; /* for connecting to Redis, on which all of `pool` may be waiting */
     struct redis *redis;
     struct redis *blocking; /* a second link, for the one command that waits */
     struct watch *signals[2];
+    struct monitor *monitor;
 };
 
 /* Names the daemon, sets up its log, and opens the loop and the links. SIGINT and SIGTERM call

@@ -1,7 +1,6 @@
 #include "base/http.h"
 
 #include <math.h>
-#include <pthread.h>
 
 #define STEP_MS 100
 #define STEP_BYTES ((size_t)(256 * KIB))
@@ -144,4 +143,30 @@ void http_cleanup(struct http **slot)
     curl_easy_cleanup(http->easy);
     curl_multi_cleanup(http->multi);
     free(http);
+}
+
+struct http *http_borrow(struct http_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    struct http *http = pool->idle_count ? pool->idle[--pool->idle_count] : NULL;
+    pthread_mutex_unlock(&pool->lock);
+    return http ? http : http_new();
+}
+
+void http_give_back(struct http_pool *pool, struct http *http)
+{
+    if (!http)
+        return;
+    http_end(http);
+    pthread_mutex_lock(&pool->lock);
+    if (pool->idle_count < COUNT_OF(pool->idle))
+        pool->idle[pool->idle_count++] = STEAL(http);
+    pthread_mutex_unlock(&pool->lock);
+    http_cleanup(&http);
+}
+
+void http_pool_free(struct http_pool *pool)
+{
+    while (pool->idle_count)
+        http_cleanup(&pool->idle[--pool->idle_count]);
 }

@@ -3,6 +3,8 @@
  * no proxy from the environment and follows no redirect. Steps block. */
 #pragma once
 
+#include <pthread.h>
+
 #include "base/url.h"
 #include "proto/buf.h"
 
@@ -44,3 +46,14 @@ const char *http_problem(const struct http *http);
 /* Gives up the request. Its connection is kept if the reply had ended. */
 void http_end(struct http *http);
 void http_cleanup(struct http **slot);
+
+/* Keeps idle clients, and so their connections, for any thread to use. Initialise `lock`. */
+struct http_pool {
+    pthread_mutex_t lock;
+    struct http *idle[16];
+    size_t idle_count;
+};
+
+struct http *http_borrow(struct http_pool *pool);
+void http_give_back(struct http_pool *pool, struct http *http); /* takes NULL */
+void http_pool_free(struct http_pool *pool);

@@ -7,6 +7,8 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
+#include "base/log.h"
+
 struct watch {
     struct event *event;
     loop_fn *fn;
@@ -52,8 +54,15 @@ static void deliver_letters(void *arg)
     }
 }
 
+static void on_library_log(int severity, const char *message)
+{
+    if (severity >= EVENT_LOG_WARN)
+        log_warning("libevent: %s", message);
+}
+
 struct loop *loop_new(void)
 {
+    event_set_log_callback(on_library_log);
     struct loop *loop = mem_alloc(sizeof *loop);
     loop->base = event_base_new();
     loop->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -74,6 +83,11 @@ void loop_run(struct loop *loop)
 void loop_stop(struct loop *loop)
 {
     event_base_loopbreak(loop->base);
+}
+
+struct event_base *loop_base(struct loop *loop)
+{
+    return loop->base;
 }
 
 void loop_free(struct loop *loop)

@@ -16,6 +16,7 @@ struct loop *loop_new(void);
 void loop_run(struct loop *loop); /* until loop_stop */
 void loop_stop(struct loop *loop);
 void loop_free(struct loop *loop);
+struct event_base *loop_base(struct loop *loop); /* for libevent's own servers */
 
 /* Runs `fn` on the loop. */
 void loop_post(struct loop *loop, loop_fn *fn, void *arg);

@@ -1,6 +1,7 @@
 #include "base/pool.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 #include "base/log.h"
 
 #define IDLE_SEC 5
+#define QUIET_THREADS 2 /* periodic chores may keep these */
 #define STACK_SIZE MIB
 
 struct chore {
@@ -60,6 +62,15 @@ static struct chore *next_chore(struct pool *pool)
     return chore;
 }
 
+/* What the work has freed lies between allocations that last. Under ASan, glibc's allocator has
+ * never been set up, and two threads that do so at once break it. */
+static void give_back_memory(void)
+{
+#ifndef __SANITIZE_ADDRESS__
+    malloc_trim(0);
+#endif
+}
+
 static void *serve(void *arg)
 {
     struct pool *pool = arg;
@@ -77,7 +88,10 @@ static void *serve(void *arg)
     pool->has_ended = true;
     if (--pool->threads == 0)
         pthread_cond_signal(&pool->has_no_threads);
+    bool is_quiet = pool->threads <= QUIET_THREADS && !pool->closing;
     pthread_mutex_unlock(&pool->lock);
+    if (is_quiet)
+        give_back_memory();
     return NULL;
 }
 

@@ -2,14 +2,15 @@
 
 #include <string.h>
 #include <sys/queue.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/conn.h"
 #include "base/log.h"
 #include "base/redis_address.h"
+#include "base/sentinels.h"
 #include "proto/text.h"
 
+#define CONNECT_SEC 3
 #define BACKOFF_LEAST_MS 20
 #define BACKOFF_MOST_MS 1000
 #define SILENCE_MS 8000 /* longer than any blocking command of ours waits */
@@ -27,12 +28,15 @@ struct redis {
     struct loop *loop;
     struct pool *pool;
     struct redis_address address;
+    struct sentinels *sentinels; /* or NULL */
     char *prefix;
     char *id;
+    bool greets;
 
     struct conn *conn; /* NULL while there is none */
     redisReader *reader;
     bool logged_in;
+    bool has_answered;
     bool loaded[SCRIPT_COUNT];
     STAILQ_HEAD(, request) requests;
 
@@ -42,31 +46,20 @@ struct redis {
     int64_t backoff_ms;
     int64_t complained_ms;
     int64_t generation;
+    bool is_connecting; /* a pool thread is reading `address` */
     bool abandoned;
     char *trouble;
 
     struct { /* a pool thread's while it connects */
-        int fd;
+        struct wire wire;
         struct error err;
     } attempt;
 };
 
-static void write_command(struct redis *redis, const struct command *command)
+/* Writes a command that a request depends on. */
+static void write_prelude(struct redis *redis, struct request *request, const char *const words[5])
 {
-    struct buf *out = conn_output(redis->conn);
-    buf_printf(out, "*%zu\r\n", command->count);
-    buf_add(out, command->words.data, command->words.len);
-}
-
-/* Writes a command that a request depends on. Words that are NULL are left out. */
-static void write_prelude(struct redis *redis, struct request *request, const char *const words[3])
-{
-    struct command command = {0};
-    for (size_t i = 0; i < 3; i++)
-        if (words[i])
-            command_add_text(&command, words[i]);
-    write_command(redis, &command);
-    buf_free(&command.words);
+    command_write_words(conn_output(redis->conn), words);
     request->preludes++;
 }
 
@@ -74,19 +67,28 @@ static void write_request(struct redis *redis, struct request *request)
 {
     const struct redis_address *address = &redis->address;
     request->preludes = 0;
-    if (!redis->logged_in && address->password)
-        write_prelude(redis, request, (const char *[3]){"AUTH", address->user, address->password});
+    if (!redis->logged_in && address->login.password)
+        write_prelude(redis, request,
+                      (const char *[5]){"AUTH", address->login.user, address->login.password});
+    if (!redis->logged_in && redis->sentinels)
+        write_prelude(redis, request, (const char *[5]){"ROLE"});
     if (!redis->logged_in && address->database)
-        write_prelude(redis, request, (const char *[3]){"SELECT", address->database});
+        write_prelude(redis, request, (const char *[5]){"SELECT", address->database});
+    if (!redis->logged_in && redis->greets) {
+        AUTO_BUF struct buf source = {0};
+        script_source(&source, SCRIPT_GREET);
+        write_prelude(redis, request,
+                      (const char *[5]){"EVAL", source.data, "0", redis->prefix, redis->id});
+    }
     redis->logged_in = true;
 
     if (request->command.is_script && !redis->loaded[request->command.script]) {
         AUTO_BUF struct buf source = {0};
         script_source(&source, request->command.script);
-        write_prelude(redis, request, (const char *[3]){"SCRIPT", "LOAD", source.data});
+        write_prelude(redis, request, (const char *[5]){"SCRIPT", "LOAD", source.data});
         redis->loaded[request->command.script] = true;
     }
-    write_command(redis, &request->command);
+    command_write(conn_output(redis->conn), &request->command);
 }
 
 static void answer_first(struct redis *redis, const redisReply *reply)
@@ -118,38 +120,40 @@ static void on_trouble(void *arg, const char *why)
 {
     struct redis *redis = arg;
     free(redis->trouble);
-    redis->trouble = mem_printf("Redis at %s is not available (%s)", redis->address.shown, why);
+    const char *cure = redis_cure(why);
+    redis->trouble = mem_printf("Redis at %s is not available (%s)%s%s", redis->address.shown, why,
+                                cure ? ": " : "", cure ? cure : "");
     if (may_complain(redis))
-        log_warning("%s: waiting for it", redis->trouble);
+        log_warning("%s; waiting for it", redis->trouble);
+    if (redis->sentinels && !(redis->conn && redis->has_answered))
+        sentinels_doubt(redis->sentinels);
     redis->generation += redis->conn != NULL;
     disconnect(redis);
     watch_after(redis->retry, redis->backoff_ms);
     redis->backoff_ms = MIN(2 * redis->backoff_ms, BACKOFF_MOST_MS);
 }
 
-/* Whether the error is about the server rather than the command. */
-static bool passes_with_time(const char *error)
+/* Of the replies to preludes, only that of ROLE is a list. */
+static bool tells_of_replica(const redisReply *reply)
 {
-    static const char *const kinds[] = {"LOADING", "READONLY",   "MASTERDOWN", "BUSY",   "NOSCRIPT",
-                                        "MISCONF", "NOREPLICAS", "NOAUTH",     "NOPERM", "LAYOUT"};
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (text_starts(error, kinds[i]))
-            return true;
-    return false;
+    return reply_count(reply) && !text_equal(reply_text(reply_at(reply, 0)), "master");
 }
 
 static void on_reply(struct redis *redis, const redisReply *reply)
 {
     struct request *request = STAILQ_FIRST(&redis->requests);
     bool failed = reply_failed(reply);
-    if (!request || (failed && (request->preludes || passes_with_time(reply->str)))) {
+    if (!request || (failed && (request->preludes || reply_passes_with_time(reply)))) {
         on_trouble(redis, request ? reply->str : "a reply to no command");
         return;
     }
     if (request->preludes) {
         request->preludes--;
+        if (tells_of_replica(reply))
+            on_trouble(redis, "the server that the sentinels name is not a primary");
         return;
     }
+    redis->has_answered = true;
     if (redis->trouble) {
         log_info("Redis at %s answers", redis->address.shown);
         mem_set(&redis->trouble, NULL);
@@ -175,6 +179,7 @@ static void on_input(void *arg, struct buf *input)
             on_trouble(redis, "it does not speak Redis's protocol");
         if (!reply)
             return;
+        reply_redact(reply);
         on_reply(redis, reply);
         freeReplyObject(reply);
     }
@@ -193,35 +198,74 @@ static void on_watchdog(void *arg)
 static void try_to_connect(void *arg)
 {
     struct redis *redis = arg;
-    redis->attempt.fd = redis_address_connect(&redis->address, &redis->attempt.err);
+    redis_address_connect(&redis->address, &redis->address.server, CONNECT_SEC,
+                          &redis->attempt.wire, &redis->attempt.err);
+}
+
+static bool is_replaced(const struct redis *redis)
+{
+    const char *trouble;
+    return redis->sentinels &&
+           !endpoint_equal(sentinels_primary(redis->sentinels, &trouble), &redis->address.server);
 }
 
 static void on_attempt(void *arg)
 {
     static const struct conn_events events = {on_input, on_trouble};
     struct redis *redis = arg;
+    redis->is_connecting = false;
     if (redis->abandoned)
         return;
-    if (redis->attempt.fd < 0) {
+    if (is_replaced(redis)) {
+        wire_close(&redis->attempt.wire);
+        watch_soon(redis->retry);
+        return;
+    }
+    if (redis->attempt.wire.fd < 0) {
         on_trouble(redis, redis->attempt.err.message);
         return;
     }
-    redis->conn = conn_new(redis->loop, redis->attempt.fd, &events, redis);
-    redis->attempt.fd = -1;
+    redis->conn = conn_open(redis->loop, &redis->attempt.wire, &events, redis);
     redis->reader = redisReaderCreate();
     redis->heard_ms = clock_ms();
-    redis->logged_in = false;
+    redis->logged_in = redis->has_answered = false;
     memset(redis->loaded, 0, sizeof redis->loaded);
     struct request *request;
     STAILQ_FOREACH (request, &redis->requests, link)
         write_request(redis, request);
 }
 
+static void start_attempt(struct redis *redis)
+{
+    if (redis->sentinels) {
+        const char *trouble;
+        const struct endpoint *primary = sentinels_primary(redis->sentinels, &trouble);
+        if (!primary && trouble)
+            on_trouble(redis, trouble);
+        if (!primary)
+            return;
+        redis->address.server = *primary;
+    }
+    redis->is_connecting = true;
+    pool_run(redis->pool, try_to_connect, on_attempt, redis);
+}
+
+/* A primary that has been replaced may go on taking writes, all of which will be lost. */
+static void on_sentinels(void *arg)
+{
+    struct redis *redis = arg;
+    if (redis->conn)
+        log_warning("the sentinels have replaced the primary at %s:%s: leaving it",
+                    redis->address.server.host, redis->address.server.port);
+    redis_reconnect(redis);
+    watch_soon(redis->retry);
+}
+
 static void on_retry(void *arg)
 {
     struct redis *redis = arg;
-    if (!redis->abandoned)
-        pool_run(redis->pool, try_to_connect, on_attempt, redis);
+    if (!redis->abandoned && !redis->is_connecting && !redis->conn)
+        start_attempt(redis);
     while (redis->abandoned && !STAILQ_EMPTY(&redis->requests))
         answer_first(redis, NULL);
 }
@@ -230,7 +274,7 @@ struct redis *redis_open(struct loop *loop, struct pool *pool, const struct conf
                          const char *id, struct error *err)
 {
     struct redis_address address;
-    if (!redis_address_parse(&address, config->redis, err))
+    if (!redis_address_parse(&address, config, err))
         return NULL;
     struct redis *redis = mem_alloc(sizeof *redis);
     redis->loop = loop;
@@ -239,13 +283,20 @@ struct redis *redis_open(struct loop *loop, struct pool *pool, const struct conf
     redis->prefix = mem_strdup(config->redis_prefix);
     redis->id = mem_strdup(id);
     redis->backoff_ms = BACKOFF_LEAST_MS;
-    redis->attempt.fd = -1;
+    redis->attempt.wire.fd = -1;
     STAILQ_INIT(&redis->requests);
     redis->retry = watch_timer(loop, on_retry, redis);
     redis->watchdog = watch_timer(loop, on_watchdog, redis);
+    if (address.sentinels.name)
+        redis->sentinels = sentinels_watch(loop, &redis->address, on_sentinels, redis);
     watch_soon(redis->retry);
     on_watchdog(redis);
     return redis;
+}
+
+void redis_watch_epoch(struct redis *redis)
+{
+    redis->greets = true;
 }
 
 struct command redis_script(const struct redis *redis, enum script script)
@@ -301,6 +352,15 @@ void redis_await(struct redis *redis, struct command *command, redis_fn *fn, voi
     loop_await(redis->loop, send_awaited, &(struct awaited){redis, command, fn, arg, NULL});
 }
 
+void redis_reconnect(struct redis *redis)
+{
+    if (!redis->conn)
+        return;
+    redis->generation++;
+    disconnect(redis);
+    watch_soon(redis->retry);
+}
+
 int64_t redis_generation(const struct redis *redis)
 {
     return redis->generation;
@@ -324,8 +384,8 @@ void redis_free(struct redis *redis)
         return;
     redis_abandon(redis);
     on_retry(redis);
-    if (redis->attempt.fd >= 0)
-        close(redis->attempt.fd);
+    sentinels_free(redis->sentinels);
+    wire_close(&redis->attempt.wire);
     watch_free(redis->retry);
     watch_free(redis->watchdog);
     redis_address_free(&redis->address);

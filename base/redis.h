@@ -27,6 +27,9 @@ typedef void redis_fn(void *arg, const redisReply *reply);
 struct redis *redis_open(struct loop *loop, struct pool *pool, const struct config *config,
                          const char *id, struct error *err);
 
+/* For a daemon: each connection then starts with greet.lua. */
+void redis_watch_epoch(struct redis *redis);
+
 /* Starts a command that runs a script. Its own arguments follow. */
 struct command redis_script(const struct redis *redis, enum script script);
 
@@ -36,6 +39,12 @@ void command_add_int(struct command *command, int64_t number);
 void command_addf(struct command *command, const char *format, ...) PRINTF_LIKE(2, 3);
 void command_add_field(struct command *command, const char *name, const char *value);
 void command_add_int_field(struct command *command, const char *name, int64_t value);
+
+void command_append(struct command *command, const struct command *more);
+
+/* These append a command as it goes on the wire. Words that are NULL are left out. */
+void command_write(struct buf *out, const struct command *command);
+void command_write_words(struct buf *out, const char *const words[5]);
 
 /* `fn` may be NULL. */
 void redis_send(struct redis *redis, struct command *command, redis_fn *fn, void *arg);
@@ -53,6 +62,9 @@ struct answer {
 };
 
 redis_fn answer_take;
+
+/* Drops the connection, and with it the replies that are on their way. */
+void redis_reconnect(struct redis *redis);
 
 /* Rises each time a connection is lost, which is when replies may have been lost too. */
 int64_t redis_generation(const struct redis *redis);
@@ -73,3 +85,9 @@ struct bytes reply_bytes(const redisReply *reply);
 const char *reply_text(const redisReply *reply);
 int64_t reply_int(const redisReply *reply);
 bool reply_failed(const redisReply *reply);
+
+/* Whether an error is about the server rather than the command. */
+bool reply_passes_with_time(const redisReply *reply);
+
+/* Cuts from an error the command's arguments that it quotes, which may be a password or a job. */
+void reply_redact(redisReply *reply);

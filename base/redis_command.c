@@ -1,16 +1,34 @@
-/* Writing commands and reading replies. */
+/* Writing commands. */
 #include <stdio.h>
 
 #include "base/redis.h"
 
+/* A job has some fifty of these, which printf is too slow for. */
+static void write_header(struct buf *out, char kind, size_t count)
+{
+    char line[24];
+    char *at = line + sizeof line;
+    *--at = '\n';
+    *--at = '\r';
+    do
+        *--at = (char)('0' + count % 10);
+    while (count /= 10);
+    *--at = kind;
+    buf_add(out, at, (size_t)(line + sizeof line - at));
+}
+
 void command_add(struct command *command, struct bytes word)
 {
-    char header[32];
-    snprintf(header, sizeof header, "$%zu\r\n", word.len);
-    buf_add_text(&command->words, header);
+    write_header(&command->words, '$', word.len);
     buf_add(&command->words, word.data, word.len);
     buf_add(&command->words, "\r\n", 2);
     command->count++;
+}
+
+void command_append(struct command *command, const struct command *more)
+{
+    buf_add(&command->words, more->words.data, more->words.len);
+    command->count += more->count;
 }
 
 void command_add_text(struct command *command, const char *word)
@@ -46,47 +64,18 @@ void command_add_int_field(struct command *command, const char *name, int64_t va
     command_add_int(command, value);
 }
 
-size_t reply_count(const redisReply *reply)
+void command_write(struct buf *out, const struct command *command)
 {
-    return reply && reply->type == REDIS_REPLY_ARRAY ? reply->elements : 0;
+    write_header(out, '*', command->count);
+    buf_add(out, command->words.data, command->words.len);
 }
 
-const redisReply *reply_at(const redisReply *reply, size_t index)
+void command_write_words(struct buf *out, const char *const words[5])
 {
-    return index < reply_count(reply) ? reply->element[index] : NULL;
-}
-
-struct bytes reply_bytes(const redisReply *reply)
-{
-    return reply && reply->str ? (struct bytes){reply->str, reply->len} : bytes_of("");
-}
-
-const char *reply_text(const redisReply *reply)
-{
-    return reply_bytes(reply).data;
-}
-
-int64_t reply_int(const redisReply *reply)
-{
-    return reply && reply->type == REDIS_REPLY_INTEGER ? reply->integer
-                                                       : strtoll(reply_text(reply), NULL, 10);
-}
-
-bool reply_failed(const redisReply *reply)
-{
-    return !reply || reply->type == REDIS_REPLY_ERROR;
-}
-
-void answer_take(void *arg, const redisReply *reply)
-{
-    struct answer *answer = arg;
-    const char *trouble = redis_trouble(answer->redis);
-    answer->is_good = !reply_failed(reply);
-    if (answer->is_good)
-        answer->fn(answer->arg, reply);
-    else
-        error_set(answer->err, ERROR_SYSTEM, "%s",
-                  reply     ? reply_text(reply)
-                  : trouble ? trouble
-                            : "Redis is gone");
+    struct command command = {0};
+    for (size_t i = 0; i < 5; i++)
+        if (words[i])
+            command_add_text(&command, words[i]);
+    command_write(out, &command);
+    buf_free(&command.words);
 }

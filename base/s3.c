@@ -18,36 +18,20 @@ bool s3_open(struct s3 *s3, const struct config *config, struct error *err)
 {
     *s3 = (struct s3){.tries = config->s3_tries,
                       .timeout_sec = config->s3_timeout_sec,
-                      .lock = PTHREAD_MUTEX_INITIALIZER};
+                      .clients.lock = PTHREAD_MUTEX_INITIALIZER};
     return s3_bucket_read(&s3->bucket, config, err);
 }
 
 void s3_close(struct s3 *s3)
 {
-    while (s3->idle_count)
-        http_cleanup(&s3->idle[--s3->idle_count]);
+    http_pool_free(&s3->clients);
     s3_bucket_free(&s3->bucket);
-}
-
-static struct http *borrow_client(struct s3 *s3)
-{
-    pthread_mutex_lock(&s3->lock);
-    struct http *http = s3->idle_count ? s3->idle[--s3->idle_count] : NULL;
-    pthread_mutex_unlock(&s3->lock);
-    return http ? http : http_new();
 }
 
 void s3_call_end(struct s3_call *call)
 {
-    struct s3 *s3 = call->s3;
-    if (!call->http)
-        return;
-    http_end(call->http);
-    pthread_mutex_lock(&s3->lock);
-    if (s3->idle_count < S3_MOST_IDLE)
-        s3->idle[s3->idle_count++] = STEAL(call->http);
-    pthread_mutex_unlock(&s3->lock);
-    http_cleanup(&call->http);
+    if (call->http)
+        http_give_back(&call->s3->clients, STEAL(call->http));
 }
 
 static size_t read_spool(char *data, size_t size, size_t count, void *arg)
@@ -106,8 +90,10 @@ static void prepare(struct s3_call *call)
         curl_easy_setopt(easy, CURLOPT_TIMEOUT,
                          (long)(TIMEOUTS_A_REQUEST * call->s3->timeout_sec) +
                              (long)(call->len / SLOWEST_BYTES_A_SEC));
-    if (bucket->ca_bundle)
+    if (bucket->ca_bundle) {
         curl_easy_setopt(easy, CURLOPT_CAINFO, bucket->ca_bundle);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL); /* or the system's would be trusted too */
+    }
     if (bucket->token)
         http_add_header(call->http, "x-amz-security-token: %s", bucket->token);
     if (call->header)
@@ -122,12 +108,11 @@ static const char *cure_for(int status, const char *code)
     if (text_equal(code, "RequestTimeTooSkewed"))
         return "set this machine's clock";
     if (text_equal(code, "ExpiredToken"))
-        return "start again with a new AWS_SESSION_TOKEN";
+        return "start again with a new session token";
     if (status == 401 || status == 403)
-        return "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and that they may read, write, "
-               "list and delete in the bucket";
-    return status < 500 ? "check AWS_REGION, AWS_ENDPOINT_URL and the setting \"s3_addressing\""
-                        : "check the server";
+        return "check the access key and its secret, and that they may read, write, list and "
+               "delete in the bucket";
+    return status < 500 ? "check the region, the endpoint and s3_addressing" : "check the server";
 }
 
 enum verdict { VERDICT_DONE, VERDICT_FAILED, VERDICT_AGAIN };
@@ -164,8 +149,9 @@ static enum verdict try_once(struct s3_call *call, struct error *err)
         bool untrusted = http->result == CURLE_PEER_FAILED_VERIFICATION ||
                          http->result == CURLE_SSL_CACERT_BADFILE;
         error_set(err, ERROR_SYSTEM, "%s: %s", http_problem(http),
-                  untrusted ? "name the server's authority in AWS_CA_BUNDLE"
-                            : "check the server and AWS_ENDPOINT_URL");
+                  untrusted ? "name the server's authority in s3_ca_file, and reach it by a name "
+                              "that its certificate has"
+                            : "check the server and the endpoint");
         return untrusted ? VERDICT_FAILED : VERDICT_AGAIN;
     }
     /* The POST that joins an upload's parts can fail after its status has been sent. */
@@ -187,7 +173,7 @@ bool s3_perform(struct s3_call *call, struct error *err)
 {
     const struct s3_bucket *bucket = &call->s3->bucket;
     if (!call->http)
-        call->http = borrow_client(call->s3);
+        call->http = http_borrow(&call->s3->clients);
     for (;;) {
         struct error cause;
         enum verdict verdict = try_once(call, &cause);

@@ -2,22 +2,15 @@
  * kept. Every call blocks, and any thread may make one. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/http.h"
 #include "base/s3_bucket.h"
 #include "base/spool.h"
-
-#define S3_MOST_IDLE 16
 
 struct s3 {
     struct s3_bucket bucket;
     int64_t tries;
     double timeout_sec;
-
-    pthread_mutex_t lock;
-    struct http *idle[S3_MOST_IDLE];
-    size_t idle_count;
+    struct http_pool clients;
 };
 
 struct s3_call {

@@ -3,6 +3,7 @@
 #include <openssl/hmac.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/url.h"
 #include "proto/digest.h"
@@ -13,10 +14,10 @@
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
-/* The first of the two variables that has a value. The second may be NULL. */
-static const char *variable(const char *name, const char *other)
+/* A setting's value, else that of the first of the variables that has one. `other` may be NULL. */
+static const char *chosen(const char *setting, const char *variable, const char *other)
 {
-    const char *value = getenv(name);
+    const char *value = setting ? setting : getenv(variable);
     if (other && !(value && *value))
         value = getenv(other);
     return value && *value ? value : NULL;
@@ -31,41 +32,71 @@ static bool read_location(struct s3_bucket *bucket, const char *location, struct
     if (!len || (*rest && *rest != '/') || !prefix || strchr(prefix, '?'))
         return error_set(err, ERROR_SYSTEM,
                          "setting \"blobs\" must be a folder or s3://BUCKET/PREFIX; the server and "
-                         "the credentials come from the AWS_* variables");
+                         "the credentials have settings of their own");
     bucket->name = mem_strndup(name, len);
     bucket->prefix = mem_printf("%s%s", prefix, *prefix ? "/" : "");
     return true;
 }
 
-static bool read_identity(struct s3_bucket *bucket, struct error *err)
+static bool read_credential(char **credential, const struct config *config, const char *name,
+                            const char *variable, struct error *err)
 {
-    const char *region = variable("AWS_REGION", "AWS_DEFAULT_REGION");
-    bucket->region = mem_strdup(region ? region : "us-east-1");
-    bucket->key_id = mem_strdup(variable("AWS_ACCESS_KEY_ID", NULL));
-    bucket->secret = mem_strdup(variable("AWS_SECRET_ACCESS_KEY", NULL));
-    bucket->token = mem_strdup(variable("AWS_SESSION_TOKEN", NULL));
-    bucket->ca_bundle = mem_strdup(variable("AWS_CA_BUNDLE", NULL));
-    if (!bucket->key_id || !bucket->secret)
-        return error_set(err, ERROR_SYSTEM,
-                         "S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-    const char *credentials[] = {bucket->key_id, bucket->secret, bucket->token};
-    for (size_t i = 0; i < COUNT_OF(credentials); i++)
-        if (credentials[i] && strpbrk(credentials[i], "\r\n"))
-            return error_set(err, ERROR_SYSTEM,
-                             "one of the AWS_* credentials has a line break: remove it");
-    return !bucket->region[strspn(bucket->region, NAME_LETTERS)] ||
-           error_set(err, ERROR_SYSTEM, "AWS_REGION must be the name of a region, as in eu-west-1");
+    if (!config_secret(config, name, credential, err))
+        return false;
+    if (!*credential && variable)
+        *credential = mem_strdup(chosen(NULL, variable, NULL));
+    return !*credential || !strpbrk(*credential, "\r\n") ||
+           error_set(err, ERROR_SYSTEM, "the credential %s has a line break: remove it", name);
 }
 
-static bool read_endpoint(struct s3_bucket *bucket, const char *addressing, struct error *err)
+static bool read_identity(struct s3_bucket *bucket, const struct config *config, struct error *err)
 {
-    const char *given = variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
+    /* A token in the environment belongs to the key that is there. */
+    bool has_own_key = config->s3_access_key_id || config->s3_access_key_id_file;
+    const char *region = chosen(config->s3_region, "AWS_REGION", "AWS_DEFAULT_REGION");
+    bucket->region = mem_strdup(region ? region : "us-east-1");
+    if (!read_credential(&bucket->key_id, config, "s3_access_key_id", "AWS_ACCESS_KEY_ID", err) ||
+        !read_credential(&bucket->secret, config, "s3_secret_access_key", "AWS_SECRET_ACCESS_KEY",
+                         err) ||
+        !read_credential(&bucket->token, config, "s3_session_token",
+                         has_own_key ? NULL : "AWS_SESSION_TOKEN", err))
+        return false;
+    if (!bucket->key_id || !bucket->secret)
+        return error_set(err, ERROR_SYSTEM,
+                         "S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+                         "or s3_access_key_id and s3_secret_access_key");
+    if (!bucket->region[strspn(bucket->region, NAME_LETTERS)])
+        return true;
+    error_set(err, ERROR_SYSTEM, "s3_region or AWS_REGION must name a region, as in eu-west-1");
+    return config_blame(config, "s3_region", err);
+}
+
+static bool read_authority(struct s3_bucket *bucket, const struct config *config, struct error *err)
+{
+    bucket->ca_bundle = mem_strdup(chosen(config->s3_ca_file, "AWS_CA_BUNDLE", NULL));
+    if (!config->s3_ca_file)
+        return true;
+    if (!text_equal(bucket->scheme, "https"))
+        error_set(err, ERROR_SYSTEM,
+                  "s3_ca_file is for TLS, but the endpoint does not start with https");
+    else if (access(config->s3_ca_file, R_OK) != 0)
+        error_system(err, "reading %s", config->s3_ca_file);
+    else
+        return true;
+    return config_blame(config, "s3_ca_file", err);
+}
+
+static bool read_endpoint(struct s3_bucket *bucket, const struct config *config, struct error *err)
+{
+    const char *addressing = config->s3_addressing;
+    const char *given = chosen(config->s3_endpoint, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
     AUTO_FREE char *amazon = mem_printf("https://s3.%s.amazonaws.com%s", bucket->region,
                                         text_starts(bucket->region, "cn-") ? ".cn" : "");
     AUTO_URL CURLU *url = url_parse(given ? given : amazon);
     if (!url || !url_is_http(url))
-        return error_set(err, ERROR_SYSTEM,
-                         "AWS_ENDPOINT_URL must be a URL that starts with http:// or https://");
+        return error_set(
+            err, ERROR_SYSTEM,
+            "s3_endpoint or AWS_ENDPOINT_URL must be a URL that starts with http:// or https://");
     AUTO_FREE char *host = url_part(url, CURLUPART_HOST, 0);
     AUTO_FREE char *port = url_part(url, CURLUPART_PORT, CURLU_NO_DEFAULT_PORT);
     AUTO_FREE char *path = url_part(url, CURLUPART_PATH, 0);
@@ -84,8 +115,10 @@ static bool read_endpoint(struct s3_bucket *bucket, const char *addressing, stru
 
 bool s3_bucket_read(struct s3_bucket *bucket, const struct config *config, struct error *err)
 {
-    return read_location(bucket, config->blobs, err) && read_identity(bucket, err) &&
-           read_endpoint(bucket, config->s3_addressing, err);
+    return (read_location(bucket, config->blobs, err) || config_blame(config, "blobs", err)) &&
+           read_identity(bucket, config, err) &&
+           (read_endpoint(bucket, config, err) || config_blame(config, "s3_endpoint", err)) &&
+           read_authority(bucket, config, err);
 }
 
 void s3_bucket_free(struct s3_bucket *bucket)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -70,6 +71,29 @@ pid_t spawn_start(const struct spawn *spawn, struct error *err)
     errno = failure;
     error_system(err, "%s", spawn->path);
     return -1;
+}
+
+static struct {
+    pthread_mutex_t lock;
+    pid_t *pids;
+    size_t count;
+} abandoned = {PTHREAD_MUTEX_INITIALIZER};
+
+void spawn_abandon(pid_t pid)
+{
+    pthread_mutex_lock(&abandoned.lock);
+    abandoned.pids = mem_resize(abandoned.pids, (abandoned.count + 1) * sizeof pid);
+    abandoned.pids[abandoned.count++] = pid;
+    pthread_mutex_unlock(&abandoned.lock);
+}
+
+void spawn_reap(void)
+{
+    pthread_mutex_lock(&abandoned.lock);
+    for (size_t i = abandoned.count; i-- > 0;)
+        if (waitpid(abandoned.pids[i], NULL, WNOHANG) != 0)
+            abandoned.pids[i] = abandoned.pids[--abandoned.count];
+    pthread_mutex_unlock(&abandoned.lock);
 }
 
 char *spawn_find(const char *name, const char *search)

@@ -12,6 +12,11 @@
 static bool fail(const char *doing, const char *path, struct error *err)
 {
     error_system(err, "%s the temporary file %s", doing, path);
+    if (err->code == ERROR_DISK_FULL) {
+        AUTO_FREE char *cause = mem_strdup(err->message);
+        error_set(err, ERROR_DISK_FULL,
+                  "the disk for the blob store's files is full: %s. Make room on it", cause);
+    }
     return error_blame(err, ERROR_STORE_FAILED);
 }
 

@@ -88,6 +88,12 @@ bool store_swap(struct store *store, const char *key, struct bytes data,
     return checked(store->kind->swap(store, key, data, version, err), err);
 }
 
+bool store_discard(struct store *store, const char *key, const struct store_version *version,
+                   struct error *err)
+{
+    return checked(store->kind->discard(store, key, version, err), err);
+}
+
 bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
                 struct error *err)
 {
@@ -102,6 +108,11 @@ bool store_modified(struct store *store, const char *key, int64_t *ms, struct er
 bool store_remove(struct store *store, const char *key, struct error *err)
 {
     return checked(store->kind->remove(store, key, err), err);
+}
+
+bool store_prune(struct store *store, const char *prefix, struct error *err)
+{
+    return !store->kind->prune || checked(store->kind->prune(store, prefix, err), err);
 }
 
 char *store_presign(struct store *store, const char *key, int64_t seconds)

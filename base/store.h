@@ -42,15 +42,19 @@ struct store_kind {
                  struct store_version *version, struct error *err);
     bool (*swap)(struct store *store, const char *key, struct bytes data,
                  const struct store_version *version, struct error *err);
+    bool (*discard)(struct store *store, const char *key, const struct store_version *version,
+                    struct error *err);
     bool (*list)(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
                  struct error *err);
     bool (*modified)(struct store *store, const char *key, int64_t *ms, struct error *err);
     bool (*remove)(struct store *store, const char *key, struct error *err);
-    char *(*presign)(struct store *store, const char *key, int64_t seconds); /* may be NULL */
+    bool (*prune)(struct store *store, const char *prefix, struct error *err); /* may be NULL */
+    char *(*presign)(struct store *store, const char *key, int64_t seconds);   /* may be NULL */
     void (*free)(struct store *store);
 };
 
 #define STORE_SPOOLS ".tmp" /* in a folder store */
+#define STORE_LOCK ".lock"  /* there, after the key of a document */
 #define STORE_DOCUMENT_MAX ((size_t)(64 * MIB))
 #define AUTO_STORE CLEANUP(store_cleanup)
 #define AUTO_OBJECT CLEANUP(object_cleanup)
@@ -88,6 +92,10 @@ bool store_load(struct store *store, const char *key, struct buf *out,
 bool store_swap(struct store *store, const char *key, struct bytes data,
                 const struct store_version *version, struct error *err);
 
+/* Removes a document, on the same condition. */
+bool store_discard(struct store *store, const char *key, const struct store_version *version,
+                   struct error *err);
+
 /* Visits the objects below a folder-like `prefix`, which may be "". `fn` may remove them. */
 bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
                 struct error *err);
@@ -95,6 +103,9 @@ bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void
 /* When the object was last written, in milliseconds since 1970. */
 bool store_modified(struct store *store, const char *key, int64_t *ms, struct error *err);
 bool store_remove(struct store *store, const char *key, struct error *err);
+
+/* Removes what is left of a prefix whose objects are gone: in a folder store, its folders. */
+bool store_prune(struct store *store, const char *prefix, struct error *err);
 
 /* A URL that reads the object without credentials, or NULL if this kind of store has none. */
 char *store_presign(struct store *store, const char *key, int64_t seconds);

@@ -107,31 +107,40 @@ static bool folder_load(struct store *store, const char *key, struct buf *out,
     return true;
 }
 
+/* Locks a document, and checks that it is at `version`. The caller closes *lock either way. The
+ * lock is not waited for, as its holder may be stopped. Callers retry a conflict. */
+static bool lock_at(struct store *store, const char *key, const struct store_version *version,
+                    int *lock, struct error *err)
+{
+    AUTO_FREE char *path = mem_printf("%s/%s" STORE_LOCK, ((struct folder *)store)->root, key);
+    AUTO_FD int dir = open_parent(path, err);
+    if (dir < 0)
+        return false;
+    *lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    bool is_held = *lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) == 0;
+    if (!is_held && errno != EWOULDBLOCK)
+        return error_system(err, "locking %s", path);
+    /* Its last holder may have removed the file, which then keeps nobody out. */
+    struct stat held;
+    struct stat named;
+    if (!is_held || fstat(*lock, &held) != 0 || stat(path, &named) != 0 ||
+        held.st_ino != named.st_ino)
+        return error_set(err, ERROR_CONFLICT, "another process is writing %s", key);
+
+    AUTO_BUF struct buf present = {0};
+    struct store_version seen = {0};
+    return folder_load(store, key, &present, &seen, err) &&
+           (strcmp(seen.text, version->text) == 0 ||
+            error_set(err, ERROR_CONFLICT, "%s has changed", key));
+}
+
 static bool folder_swap(struct store *store, const char *key, struct bytes data,
                         const struct store_version *version, struct error *err)
 {
     AUTO_SPOOL struct spool spool = {0};
-    if (!store_spool(store, &spool, err) || !spool_write(&spool, data, err))
-        return false;
-
-    /* The lock is not waited for, as its holder may be stopped. Callers retry a conflict. */
-    AUTO_FREE char *lock_path = mem_printf("%s/%s.lock", ((struct folder *)store)->root, key);
-    AUTO_FD int dir = open_parent(lock_path, err);
-    if (dir < 0)
-        return false;
-    AUTO_FD int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) != 0)
-        return errno == EWOULDBLOCK
-                   ? error_set(err, ERROR_CONFLICT, "another process is writing %s", key)
-                   : error_system(err, "locking %s", lock_path);
-
-    AUTO_BUF struct buf present = {0};
-    struct store_version seen = {0};
-    if (!folder_load(store, key, &present, &seen, err))
-        return false;
-    if (strcmp(seen.text, version->text) != 0)
-        return error_set(err, ERROR_CONFLICT, "%s has changed", key);
-    return folder_publish(store, key, &spool, err);
+    AUTO_FD int lock = -1;
+    return store_spool(store, &spool, err) && spool_write(&spool, data, err) &&
+           lock_at(store, key, version, &lock, err) && folder_publish(store, key, &spool, err);
 }
 
 static int64_t modified_ms(const struct stat *status)
@@ -181,6 +190,21 @@ static bool folder_remove(struct store *store, const char *key, struct error *er
     return unlink(path) == 0 || errno == ENOENT || error_system(err, "removing %s", path);
 }
 
+static bool folder_discard(struct store *store, const char *key,
+                           const struct store_version *version, struct error *err)
+{
+    AUTO_FREE char *lock_key = mem_printf("%s" STORE_LOCK, key);
+    AUTO_FD int lock = -1;
+    return lock_at(store, key, version, &lock, err) && folder_remove(store, key, err) &&
+           folder_remove(store, lock_key, err);
+}
+
+static bool folder_prune(struct store *store, const char *prefix, struct error *err)
+{
+    AUTO_FREE char *path = path_of(store, prefix);
+    return fs_remove(AT_FDCWD, path, err);
+}
+
 static void folder_free(struct store *store)
 {
     free(((struct folder *)store)->root);
@@ -194,9 +218,11 @@ struct store *store_open_folder(const char *path, struct error *err)
         .publish = folder_publish,
         .load = folder_load,
         .swap = folder_swap,
+        .discard = folder_discard,
         .list = folder_list,
         .modified = folder_modified,
         .remove = folder_remove,
+        .prune = folder_prune,
         .free = folder_free,
     };
     if (!fs_make_dirs(path, 0777, err))

@@ -232,6 +232,21 @@ static bool remote_remove(struct store *store, const char *key, struct error *er
     return s3_perform(&call, err) || err->code == ERROR_NOT_FOUND;
 }
 
+/* It reads first, since not every server heeds a condition on DELETE. */
+static bool remote_discard(struct store *store, const char *key,
+                           const struct store_version *version, struct error *err)
+{
+    AUTO_BUF struct buf present = {0};
+    struct store_version seen = {0};
+    if (!remote_load(store, key, &present, &seen, err))
+        return false;
+    if (!text_equal(seen.text, version->text))
+        return error_set(err, ERROR_CONFLICT, "%s has changed", key);
+    AUTO_FREE char *condition = mem_printf("If-Match: %s", version->text);
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "DELETE", key, .header = condition};
+    return !*version->text || s3_perform(&call, err) || err->code == ERROR_NOT_FOUND;
+}
+
 static char *remote_presign(struct store *store, const char *key, int64_t seconds)
 {
     return s3_bucket_presign(&s3_of(store)->bucket, key, clock_wall_ms(), seconds);
@@ -253,6 +268,7 @@ struct store *store_open_s3(const struct config *config, struct error *err)
         .publish = remote_publish,
         .load = remote_load,
         .swap = remote_swap,
+        .discard = remote_discard,
         .list = remote_list,
         .modified = remote_modified,
         .remove = remote_remove,

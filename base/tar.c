@@ -7,10 +7,14 @@
 
 #define GATHER_SIZE ((size_t)(64 * KIB))
 
+/* libarchive keeps all of a sparse file's map in memory, however long it goes on. */
+#define HEADER_MOST (4 * MIB)
+
 struct tar_writer {
     struct archive *archive;
     struct archive_entry *entry;
     struct sink sink;
+    bool is_exact;
     struct buf gathered; /* headers and small files, so that the sink sees few writes */
     struct tar_totals totals;
     struct error failure;
@@ -21,6 +25,8 @@ struct tar_reader {
     struct source source;
     struct tar_totals totals;
     int64_t size; /* of the current entry */
+    int64_t
+        header_end; /* the count of bytes by which the header that is being read must end, or 0 */
     bool opened;
     bool exhausted;
     struct error failure;
@@ -85,17 +91,32 @@ static la_ssize_t on_write(struct archive *archive, void *arg, const void *data,
     return written ? (la_ssize_t)len : -1;
 }
 
-struct tar_writer *tar_writer_new(struct sink sink)
+static struct tar_writer *writer_new(struct sink sink, bool is_exact)
 {
     struct tar_writer *writer = mem_alloc(sizeof *writer);
     writer->sink = sink;
     writer->archive = archive_write_new();
     writer->entry = archive_entry_new();
-    if (!writer->archive || !writer->entry || archive_write_set_format_gnutar(writer->archive) ||
+    writer->is_exact = is_exact;
+    if (!writer->archive || !writer->entry ||
+        (is_exact ? archive_write_set_format_pax
+                  : archive_write_set_format_gnutar)(writer->archive) ||
+        (is_exact &&
+         archive_write_set_format_option(writer->archive, "pax", "hdrcharset", "BINARY")) ||
         archive_write_set_bytes_per_block(writer->archive, 0) ||
         archive_write_open(writer->archive, writer, NULL, on_write, NULL))
         abort();
     return writer;
+}
+
+struct tar_writer *tar_writer_new(struct sink sink)
+{
+    return writer_new(sink, false);
+}
+
+struct tar_writer *tar_writer_new_exact(struct sink sink)
+{
+    return writer_new(sink, true);
 }
 
 bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct error *err)
@@ -104,10 +125,16 @@ bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct er
     archive_entry_copy_pathname(header, entry->path);
     archive_entry_set_filetype(header, entry->type == TAR_FOLDER    ? AE_IFDIR
                                        : entry->type == TAR_SYMLINK ? AE_IFLNK
+                                       : entry->is_pipe             ? AE_IFIFO
                                                                     : AE_IFREG);
-    archive_entry_set_perm(header, entry->mode);
+    archive_entry_set_perm(header, entry->mode & (writer->is_exact ? 07777 : 0777));
     archive_entry_set_size(header, entry->type == TAR_FILE ? entry->size : 0);
-    archive_entry_set_mtime(header, MAX(entry->mtime, 0), 0);
+    archive_entry_set_uid(header, entry->owner);
+    archive_entry_set_gid(header, entry->owner);
+    archive_entry_set_mtime(header, writer->is_exact ? entry->mtime : MAX(entry->mtime, 0),
+                            entry->mtime_ns);
+    if (entry->type == TAR_HARDLINK)
+        archive_entry_copy_hardlink(header, entry->target);
     if (entry->type == TAR_SYMLINK)
         archive_entry_copy_symlink(header, entry->target);
     writer->totals.entries++;
@@ -152,6 +179,11 @@ static la_ssize_t on_read(struct archive *archive, void *arg, const void **block
     (void)archive;
     struct tar_reader *reader = arg;
     struct bytes data = {0};
+    if (reader->header_end && reader->totals.bytes > reader->header_end) {
+        error_set(&reader->failure, ERROR_DAMAGED, "an entry's header is over %lld bytes long",
+                  HEADER_MOST);
+        return -1;
+    }
     if (!reader->exhausted && !reader->source.read(reader->source.arg, &data, &reader->failure))
         return -1;
     reader->exhausted = data.len == 0;
@@ -202,7 +234,11 @@ bool tar_next(struct tar_reader *reader, struct tar_entry *entry, struct error *
     reader->opened = true;
 
     struct archive_entry *header;
+    if (reader->totals.entries && archive_read_data_skip(reader->archive) < ARCHIVE_WARN)
+        return archive_failure(reader->archive, &reader->failure, err);
+    reader->header_end = reader->totals.bytes + HEADER_MOST;
     int status = archive_read_next_header(reader->archive, &header);
+    reader->header_end = 0;
     if (status == ARCHIVE_EOF)
         return true;
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
@@ -215,10 +251,15 @@ bool tar_next(struct tar_reader *reader, struct tar_entry *entry, struct error *
     entry->mode = archive_entry_perm(header);
     entry->size = archive_entry_size_is_set(header) ? archive_entry_size(header) : -1;
     entry->mtime = archive_entry_mtime(header);
+    entry->mtime_ns = archive_entry_mtime_nsec(header);
+    entry->is_pipe = archive_entry_filetype(header) == AE_IFIFO;
     reader->size = entry->size;
     reader->totals.entries++;
     if (!entry->path || (entry->type == TAR_SYMLINK && !entry->target))
         return error_set(err, ERROR_DAMAGED, "the name of entry %lld cannot be read",
+                         (long long)reader->totals.entries);
+    if (archive_entry_size(header) < 0)
+        return error_set(err, ERROR_DAMAGED, "entry %lld declares an impossible size",
                          (long long)reader->totals.entries);
     return true;
 }

@@ -31,6 +31,9 @@ struct tar_entry {
     unsigned mode;
     int64_t size; /* -1 if an archive does not tell in advance */
     int64_t mtime;
+    int64_t owner; /* user and group; only written */
+    long mtime_ns;
+    bool is_pipe; /* of TAR_SPECIAL */
 };
 
 /* A tar that is cut between entries reads as complete, so both sides count and compare. */
@@ -47,6 +50,9 @@ struct archive;
 #define AUTO_TAR_READER CLEANUP(tar_reader_cleanup)
 
 struct tar_writer *tar_writer_new(struct sink sink);
+
+/* The same in pax format, which also keeps nanoseconds and the high bits of modes. */
+struct tar_writer *tar_writer_new_exact(struct sink sink);
 bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct error *err);
 
 /* A sink for the content of the latest entry. What it lacks is filled with zeros. */

@@ -85,13 +85,17 @@ bool tree_pack(struct tar_writer *writer, struct tree_item *item, struct error *
         .type = TAR_FILE,
         .path = item->path,
         .target = target,
-        .mode = item->status.st_mode & 0777,
+        .mode = item->status.st_mode & 07777,
         .size = item->status.st_size,
         .mtime = item->status.st_mtime,
+        .mtime_ns = item->status.st_mtim.tv_nsec,
+        .is_pipe = S_ISFIFO(item->status.st_mode),
     };
     if (S_ISREG(item->status.st_mode))
         return pack_file(writer, &entry, item, err);
-    entry.type = S_ISDIR(item->status.st_mode) ? TAR_FOLDER : TAR_SYMLINK;
+    entry.type = S_ISDIR(item->status.st_mode) ? TAR_FOLDER
+                 : entry.is_pipe               ? TAR_SPECIAL
+                                               : TAR_SYMLINK;
     if (entry.type == TAR_SYMLINK &&
         readlinkat(item->dir, item->name, target, sizeof target - 1) < 0) {
         item->fault = errno;

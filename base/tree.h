@@ -21,7 +21,7 @@ typedef enum tree_step tree_fn(void *arg, const struct tree_item *item, struct e
 /* Visits what is below `root`: each folder before its contents, and names in bytewise order. */
 bool tree_walk(int root, tree_fn *visit, void *arg, struct error *err);
 
-/* Adds a file, folder or link to a tar. `item->fault` is then an errno if a file could not be
+/* Adds a file, folder, link or pipe to a tar. `item->fault` is then an errno if a file could not be
  * opened and was not added, or ESTALE if it changed while it was read and its entry is unsound. */
 bool tree_pack(struct tar_writer *writer, struct tree_item *item, struct error *err);
 

@@ -1,5 +1,7 @@
 #include "cli/caller.h"
 
+#include <string.h>
+
 #include "base/log.h"
 #include "cli/progress.h"
 #include "proto/text.h"
@@ -39,21 +41,33 @@ json_object *caller_run(struct caller *caller, json_object *job, const char *doi
     while (client_may_wait(caller->client, caller->patience_sec, err)) {
         progress_add(&progress, 0);
         AUTO_JS json_object *result = client_next(caller->client, -1, POLL_MS);
-        if (!text_equal(js_str(result, "kind"), "result"))
-            continue;
-        if (text_equal(js_str(result, "status"), "completed"))
-            return STEAL(result);
-        json_object *error = js_get(result, "error");
-        error_set(err, error_from_name(js_str(error, "code")), "%s: %s",
-                  js_str_or(error, "code", ""), js_str_or(error, "message", ""));
-        break;
+        if (text_equal(js_str(result, "kind"), "result"))
+            return caller_accepts(result, err) ? STEAL(result) : NULL;
     }
     return NULL;
+}
+
+bool caller_accepts(const json_object *result, struct error *err)
+{
+    const json_object *error = js_get(result, "error");
+    return text_equal(js_str(result, "status"), "completed") ||
+           error_set(err, error_from_name(js_str(error, "code")), "%s: %s",
+                     js_str_or(error, "code", ""), js_str_or(error, "message", ""));
+}
+
+int caller_exit_code(const json_object *result)
+{
+    if (js_get(result, "signal"))
+        return EXIT_SIGNALLED + (int)js_int(result, "signal", 0);
+    return (int)js_int(result, "exit_code", EXIT_NOT_RUN);
 }
 
 void caller_warn(const json_object *result)
 {
     json_object *warnings = js_get(result, "warnings");
-    for (size_t i = 0; i < js_len(warnings); i++)
-        log_warning("%s", js_str_at(warnings, i));
+    for (size_t i = 0; i < js_len(warnings); i++) {
+        const char *text = js_str_at(warnings, i);
+        const char *name = "boxfleet "; /* the line starts with it anyway */
+        log_warning("%s", text_starts(text, name) ? text + strlen(name) : text);
+    }
 }

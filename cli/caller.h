@@ -23,5 +23,14 @@ json_object *caller_job(const struct caller *caller, const char *type, const cha
 json_object *caller_run(struct caller *caller, json_object *job, const char *doing,
                         struct error *err);
 
+/* False, with the job's error, unless the result is `completed`. */
+bool caller_accepts(const json_object *result, struct error *err);
+
+#define EXIT_TIMED_OUT 124
+#define EXIT_SIGNALLED 128
+
+/* What a shell would give for the program that the result is about. */
+int caller_exit_code(const json_object *result);
+
 /* Logs the result's warnings. */
 void caller_warn(const json_object *result);

@@ -23,7 +23,8 @@ struct invocation {
 typedef int command_fn(struct invocation *call, struct error *err);
 
 command_fn command_dev, command_submit, command_exec, command_blob, command_status;
-command_fn command_skill, command_cp, command_gc;
+command_fn command_dashboard, command_shell, command_skill, command_cp, command_gc, command_doctor;
+command_fn command_drain, command_session, command_job, command_dead, command_tenant;
 
 /* With `words_end_options`, the first word ends the options, as `--` always does. */
 bool options_parse(struct invocation *call, const struct option_spec *specs, bool words_end_options,
@@ -32,6 +33,9 @@ bool options_parse(struct invocation *call, const struct option_spec *specs, boo
 /* A numeric option, or `fallback` if it is not given. */
 bool option_number(const struct invocation *call, const char *name, double fallback, double least,
                    double most, double *number, struct error *err);
+
+/* --limit, the most rows of a list. */
+bool option_limit(const struct invocation *call, size_t *limit, struct error *err);
 
 /* --tenant, else the default one. NULL if it is not valid. */
 const char *option_tenant(const struct invocation *call, struct error *err);

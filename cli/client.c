@@ -1,15 +1,14 @@
 #include "cli/client.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/map.h"
 #include "base/token.h"
+#include "cli/feeds.h"
 #include "proto/result.h"
 #include "proto/text.h"
 #include "scheduler/kafka.h"
@@ -22,22 +21,13 @@ struct sent {
     int64_t next_seq;
 };
 
-/* A reply topic. */
-struct feed {
-    char *name;
-    rd_kafka_topic_t *topic;
-    int partitions;
-    int64_t *expected; /* the next offset of each */
-};
-
 struct client {
     const struct config *config;
     bool builtin;
     rd_kafka_t *producer;
-    rd_kafka_t *consumer;
-    rd_kafka_queue_t *queues[2]; /* replies, and delivery reports */
-    int bell;
-    struct map feeds;
+    rd_kafka_queue_t *reports; /* of deliveries */
+    struct feeds *feeds;
+    int bell; /* rings for both */
 
     char trace[33];
     uint64_t count;
@@ -45,7 +35,6 @@ struct client {
     size_t pending_bytes;
     json_object *refusals; /* results made here */
     int64_t heard_ms;
-    bool missed;
 };
 
 static size_t max_record(const struct client *client)
@@ -70,6 +59,11 @@ static void refuse(struct client *client, struct sent *sent, const struct error 
     json_object_array_add(client->refusals, js_parse(buf_bytes(&result)));
 }
 
+static bool is_forbidden(rd_kafka_resp_err_t failure)
+{
+    return failure == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+}
+
 static void refuse_for_kafka(struct client *client, struct sent *sent, rd_kafka_resp_err_t failure)
 {
     struct error why;
@@ -79,9 +73,10 @@ static void refuse_for_kafka(struct client *client, struct sent *sent, rd_kafka_
                   "files with `boxfleet blob put`",
                   sent->size);
     else
-        error_set(&why, ERROR_NO_WORKER,
-                  "Kafka did not take the job (%s): start a scheduler, which makes the topics",
-                  rd_kafka_err2str(failure));
+        error_set(&why, ERROR_NO_WORKER, "Kafka did not take the job (%s): %s",
+                  rd_kafka_err2str(failure),
+                  is_forbidden(failure) ? "let this client write to the topic"
+                                        : "start a scheduler, which makes the topics");
     refuse(client, sent, &why);
 }
 
@@ -95,66 +90,15 @@ static void on_delivery(rd_kafka_t *kafka, const rd_kafka_message_t *message, vo
         refuse_for_kafka(client, sent, message->err);
 }
 
-/* Finds the end of each partition, so that no reply to a job that is sent from now on is missed. */
-static rd_kafka_resp_err_t start_feed(struct client *client, struct feed *feed)
-{
-    const struct rd_kafka_metadata *metadata;
-    rd_kafka_resp_err_t failure =
-        rd_kafka_metadata(client->consumer, 0, feed->topic, &metadata, REACH_MS);
-    if (failure)
-        return failure;
-    int count = metadata->topic_cnt ? metadata->topics[0].partition_cnt : 0;
-    rd_kafka_metadata_destroy(metadata);
-    if (!count)
-        return RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
-
-    rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_new(count);
-    for (int i = 0; i < count; i++)
-        rd_kafka_topic_partition_list_add(ends, feed->name, i)->offset = RD_KAFKA_OFFSET_END;
-    failure = rd_kafka_offsets_for_times(client->consumer, ends, REACH_MS);
-    feed->expected = mem_alloc((size_t)count * sizeof *feed->expected);
-    for (int i = 0; !failure && i < count; i++) {
-        const rd_kafka_topic_partition_t *end =
-            rd_kafka_topic_partition_list_find(ends, feed->name, i);
-        feed->expected[i] = end->offset;
-        failure = end->err;
-        if (!failure &&
-            rd_kafka_consume_start_queue(feed->topic, i, end->offset, client->queues[0]) != 0)
-            failure = rd_kafka_last_error();
-        feed->partitions += !failure;
-    }
-    rd_kafka_topic_partition_list_destroy(ends);
-    return failure;
-}
-
-static void feed_free(struct feed *feed)
-{
-    for (int i = 0; i < feed->partitions; i++)
-        rd_kafka_consume_stop(feed->topic, i);
-    if (feed->topic)
-        rd_kafka_topic_destroy(feed->topic);
-    free(feed->expected);
-    free(feed->name);
-    free(feed);
-}
-
 static bool listen_to(struct client *client, const char *topic, struct error *err)
 {
-    if (map_get(&client->feeds, topic))
-        return true;
-    struct feed *feed = mem_alloc(sizeof *feed);
-    *feed = (struct feed){mem_strdup(topic), rd_kafka_topic_new(client->consumer, topic, NULL)};
-    rd_kafka_resp_err_t failure = feed->topic ? start_feed(client, feed) : rd_kafka_last_error();
-    if (!failure) {
-        map_put(&client->feeds, feed->name, feed);
-        return true;
-    }
-    feed_free(feed);
-    return error_set(err, ERROR_NOT_FOUND, "the reply topic %s cannot be read (%s): %s", topic,
-                     rd_kafka_err2str(failure),
-                     text_equal(topic, client->config->results_topic)
-                         ? "start a scheduler, which makes it"
-                         : "create it, or leave \"reply_to\" out");
+    rd_kafka_resp_err_t failure = feeds_add(client->feeds, topic, REACH_MS);
+    return !failure || error_set(err, ERROR_NOT_FOUND, "the reply topic %s cannot be read (%s): %s",
+                                 topic, rd_kafka_err2str(failure),
+                                 is_forbidden(failure) ? "let this client read it"
+                                 : text_equal(topic, client->config->results_topic)
+                                     ? "start a scheduler, which makes it"
+                                     : "create it, or leave \"reply_to\" out");
 }
 
 static bool connect_both(struct client *client, struct error *err)
@@ -167,15 +111,10 @@ static bool connect_both(struct client *client, struct error *err)
     rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
     if (!(client->producer = kafka_new(RD_KAFKA_PRODUCER, conf, err)) ||
         !kafka_reach(client->producer, config, REACH_MS, &client->builtin, err) ||
-        !(conf = kafka_consumer_conf(config, NULL, client->builtin, err)) ||
-        !(client->consumer = kafka_new(RD_KAFKA_CONSUMER, conf, err)))
+        !(client->feeds = feeds_new(config, client->builtin, client->bell, err)))
         return false;
-
-    client->queues[0] = rd_kafka_queue_new(client->consumer);
-    client->queues[1] = rd_kafka_queue_get_main(client->producer);
-    for (size_t i = 0; i < COUNT_OF(client->queues); i++)
-        rd_kafka_queue_io_event_enable(client->queues[i], client->bell, &(eventfd_t){1},
-                                       sizeof(eventfd_t));
+    client->reports = rd_kafka_queue_get_main(client->producer);
+    kafka_queue_ring(client->reports, client->bell);
     return listen_to(client, config->results_topic, err);
 }
 
@@ -251,22 +190,6 @@ bool client_has_room(const struct client *client)
                            : client_pending(client) < 2000 && client->pending_bytes < 32 * MIB;
 }
 
-static void check_offset(struct client *client, const rd_kafka_message_t *message)
-{
-    struct feed *feed = map_get(&client->feeds, rd_kafka_topic_name(message->rkt));
-    if (!feed || message->partition >= feed->partitions)
-        return;
-    int64_t expected = feed->expected[message->partition];
-    feed->expected[message->partition] = message->offset + 1;
-    if (message->offset <= expected || kafka_oldest(client->consumer, message) <= expected)
-        return;
-    log_error(
-        "RECORDS WERE LOST: Kafka deleted offsets %lld to %lld of %s:%d before they were read%s",
-        (long long)expected, (long long)message->offset - 1, feed->name, message->partition,
-        client->builtin ? ". The built-in broker keeps only 5 MiB a partition" : "");
-    client->missed = true;
-}
-
 /* Returns the record if it is new, and for one of this client's jobs. */
 static json_object *accept_record(struct client *client, json_object *given, const char *trace)
 {
@@ -291,17 +214,13 @@ static json_object *next_waiting(struct client *client)
 {
     json_object *record = NULL;
     rd_kafka_poll(client->producer, 0);
-    rd_kafka_poll(client->consumer, 0);
     while (!record && js_len(client->refusals)) {
         json_object *refusal = json_object_get(js_at(client->refusals, 0));
         json_object_array_del_idx(client->refusals, 0, 1);
         record = accept_record(client, refusal, js_str(refusal, "traceparent"));
     }
-    for (rd_kafka_message_t *message;
-         !record && (message = rd_kafka_consume_queue(client->queues[0], 0));) {
-        AUTO_FREE char *trace = message->err ? NULL : kafka_header(message, "traceparent");
-        if (!message->err)
-            check_offset(client, message);
+    for (rd_kafka_message_t *message; !record && (message = feeds_next(client->feeds));) {
+        AUTO_FREE char *trace = kafka_header(message, "traceparent");
         if (trace && map_get(&client->pending, trace))
             record = accept_record(client, js_parse((struct bytes){message->payload, message->len}),
                                    trace);
@@ -327,7 +246,7 @@ bool client_may_wait(const struct client *client, double patience_sec, struct er
 {
     enum { AFTER_A_GAP_SEC = 10 };
     double quiet_sec = (double)(clock_ms() - client->heard_ms) / 1000;
-    if (client_pending(client) && client->missed && quiet_sec > AFTER_A_GAP_SEC)
+    if (client_pending(client) && feeds_have_gap(client->feeds) && quiet_sec > AFTER_A_GAP_SEC)
         return error_set(err, ERROR_SYSTEM,
                          "%zu jobs have no result, which may have been among the lost records",
                          client_pending(client));
@@ -348,19 +267,12 @@ void client_cleanup(struct client **slot)
         rd_kafka_purge(client->producer, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
         rd_kafka_poll(client->producer, 0);
     }
-    MAP_EACH (item, &client->feeds)
-        feed_free(item.value);
+    feeds_free(client->feeds);
     MAP_EACH (item, &client->pending)
         forget(client, item.value);
-    for (size_t i = 0; i < COUNT_OF(client->queues) && client->queues[i]; i++) {
-        rd_kafka_queue_io_event_enable(client->queues[i], -1, NULL, 0);
-        rd_kafka_queue_destroy(client->queues[i]);
-    }
-    if (client->consumer)
-        rd_kafka_destroy(client->consumer);
+    kafka_queue_free(client->reports);
     if (client->producer)
         rd_kafka_destroy(client->producer);
-    map_free(&client->feeds);
     map_free(&client->pending);
     json_object_put(client->refusals);
     close(client->bell);

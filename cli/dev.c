@@ -1,4 +1,5 @@
 /* boxfleet dev */
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,13 +12,16 @@
 #include "base/log.h"
 #include "base/spawn.h"
 #include "cli/cli.h"
+#include "cli/dashboard.h"
 #include "cli/dev_servers.h"
-#include "cli/fleet.h"
+#include "cli/view/view.h"
 #include "proto/path.h"
 #include "proto/text.h"
+#include "worker/sites.h"
 
 #define CHECK_MS 25
 #define START_MS 120000
+#define ANY_PORT "127.0.0.1:0"
 
 struct dev {
     struct invocation *call;
@@ -30,12 +34,15 @@ struct dev {
 
     struct loop *loop;
     struct pool *pool;
-    struct redis *redis;
+    struct reader reader; /* these two are the pool's while it is asking */
+    json_object *status;
+    struct dashboard *dashboard;
     struct dev_broker broker;
     struct children *children;
     struct watch *timer;
     bool asking;
     bool has_daemons;
+    bool was_ready;
     bool stopping;
 };
 
@@ -60,20 +67,19 @@ static bool add_daemon(struct dev *dev, const char *role, const char *id, int ra
     AUTO_FREE char *name = mem_printf("%s %s", role, id);
     js_push_str(argv, program);
     js_push_str(argv, role);
-    JS_EACH (option, dev->call->options)
-        if (setting_find(config_settings, option.key) || text_equal(option.key, "config"))
-            js_pushf(argv, "--%s=%s", option.key, js_bytes(option.value).data);
     js_pushf(argv, "--brokers=%s", dev->config->brokers);
     js_pushf(argv, "--redis=%s", dev->config->redis);
     js_pushf(argv, "--blobs=%s", dev->config->blobs);
     js_pushf(argv, "--id=%s", id);
-    if (!dev->config->state_dir)
-        js_pushf(argv, "--state-dir=%s/sandboxes", dev->dir);
+    js_pushf(argv, "--state-dir=%s", dev->config->state_dir);
+    js_pushf(argv, "--fleet=%s", dev->config->fleet);
+    js_push_str(argv, "--listen=" ANY_PORT);
     return children_add(dev->children, name, program, argv, rank, dev->err);
 }
 
 static bool add_daemons(struct dev *dev)
 {
+    config_export(dev->call->options);
     bool added = add_daemon(dev, "scheduler", "s1", 1);
     for (int i = 1; added && i <= dev->workers; i++) {
         AUTO_FREE char *id = mem_printf("w%d", i);
@@ -93,11 +99,11 @@ static bool announce(struct dev *dev)
         !fs_rename(dev->lock, "env.new", dev->lock, "env", dev->err))
         return false;
     printf("The fleet is ready, with %d worker%s. Ctrl-C stops it. %s/env has its addresses:\n%s",
-           dev->workers, dev->workers == 1 ? "" : "s", dev->dir, lines);
+           dev->workers, text_plural(dev->workers), dev->dir, lines);
     if (dev->broker.cluster)
         puts("The built-in broker keeps only 5 MiB a partition and drops older records, read or "
              "not: give --brokers for real work.");
-    fflush(stdout);
+    dashboard_print_address(dev->dashboard);
     return true;
 }
 
@@ -115,18 +121,26 @@ static bool is_ready(const struct dev *dev, json_object *status)
     return ready == dev->workers + 1;
 }
 
-static void on_status(void *arg, const redisReply *reply)
+static void read_status(void *arg)
 {
     struct dev *dev = arg;
+    struct error ignored;
+    dev->status = view_status(&dev->reader, &ignored);
+}
+
+static void on_status(void *arg)
+{
+    struct dev *dev = arg;
+    AUTO_JS json_object *status = STEAL(dev->status);
     dev->asking = false;
-    if (reply_failed(reply) || dev->stopping)
+    if (!status || dev->stopping)
         return;
-    AUTO_JS json_object *status = fleet_status(reply);
     if (dev->has_daemons && !is_ready(dev, status))
         return;
     if (dev->has_daemons) {
+        dev->was_ready = true;
         watch_stop(dev->timer);
-        redis_abandon(dev->redis);
+        reader_close(&dev->reader);
     }
     log_setup_from(dev->config, "dev");
     if (!(dev->has_daemons ? announce(dev) : add_daemons(dev)))
@@ -150,9 +164,8 @@ static void check_start(void *arg)
     watch_after(dev->timer, CHECK_MS);
     if (dev->asking)
         return;
-    struct command command = redis_script(dev->redis, SCRIPT_STATUS);
     dev->asking = true;
-    redis_send(dev->redis, &command, on_status, dev);
+    pool_run(dev->pool, read_status, on_status, dev);
 }
 
 static bool claim_dir(struct dev *dev)
@@ -180,14 +193,45 @@ static bool start_servers(struct dev *dev)
                                 ? mem_strdup(config->blobs)
                                 : path_resolve(here, config->blobs);
     mem_set(&config->blobs, blobs);
+    if (!config->state_dir)
+        config->state_dir = path_join(dev->dir, "sandboxes");
+    /* It has a Redis of its own, so it must not take the sandboxes of another that shares its
+     * store. */
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    AUTO_FREE char *identity = mem_printf("%s %s", host, dev->dir);
+    if (!config->fleet)
+        config->fleet = mem_printf("dev-%.16s", digest_hex(digest_of(bytes_of(identity)).text));
     /* A new built-in broker starts its offsets over, so what Redis knew of them would be wrong. */
     AUTO_FREE char *data = path_join(dev->dir, "redis");
     AUTO_FREE char *journal = path_join(data, "appendonlydir");
     if (!config->brokers && (!fs_remove(AT_FDCWD, journal, dev->err) ||
                              !dev_broker_start(&dev->broker, config, dev->err)))
         return false;
-    return dev_redis_start(dev->children, data, config, dev->err) &&
-           (dev->redis = redis_open(dev->loop, dev->pool, config, "dev", dev->err));
+    return dev_redis_start(dev->children, data, config, dev->err);
+}
+
+/* Another fleet may have the usual port. */
+static bool start_dashboard(struct dev *dev)
+{
+    const char *given = js_str(dev->call->options, "listen");
+    dev->dashboard =
+        dashboard_open(dev->loop, dev->config, given ? given : DASHBOARD_ADDRESS, NULL, dev->err);
+    if (!dev->dashboard && !given && dev->err->number == EADDRINUSE) {
+        dev->err->code = ERROR_NONE;
+        dev->dashboard = dashboard_open(dev->loop, dev->config, ANY_PORT, NULL, dev->err);
+    }
+    return dev->dashboard;
+}
+
+/* Those of workers that were killed, or had a job that outlasted the drain. */
+static void clear_sandboxes(const struct config *config)
+{
+    AUTO_SITES struct sites sites = {0};
+    struct error err;
+    if (!sites_prepare(&sites, config, &err) || !sites_identify(&sites, NULL, &err) ||
+        !sites_open(&sites, &err) || !sites_clear(&sites, &err))
+        log_warning("sandboxes may be left until grace_sec has passed: %s", err.message);
 }
 
 static void run(struct dev *dev)
@@ -203,14 +247,19 @@ static void run(struct dev *dev)
 
     log_setup("dev", LOG_ERROR,
               LOG_BARE); /* until Redis answers: that it does not yet is no news */
-    if (start_servers(dev))
+    dev->reader.config = dev->config;
+    if (start_dashboard(dev) && start_servers(dev))
         watch_after(dev->timer, CHECK_MS);
     else
         stop(dev);
     loop_run(dev->loop);
 
+    if (dev->was_ready)
+        clear_sandboxes(dev->config);
     pool_free(dev->pool);
-    redis_free(dev->redis);
+    reader_close(&dev->reader);
+    json_object_put(dev->status);
+    dashboard_free(dev->dashboard);
     dev_broker_stop(&dev->broker);
     children_free(dev->children);
     for (size_t i = 0; i < COUNT_OF(signals); i++)

@@ -1,6 +1,7 @@
 #include "cli/dev_servers.h"
 
 #include <netinet/in.h>
+#include <signal.h>
 
 #include "base/fs.h"
 #include "base/spawn.h"
@@ -16,13 +17,18 @@ bool dev_broker_start(struct dev_broker *broker, struct config *config, struct e
     broker->kafka = kafka_new(RD_KAFKA_PRODUCER, conf, err);
     if (!broker->kafka)
         return false;
+    /* Its thread inherits this mask, and would end at the first signal that interrupts its poll. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
     broker->cluster = rd_kafka_mock_cluster_new(broker->kafka, 1);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!broker->cluster)
         return error_set(err, ERROR_SYSTEM, "the built-in broker did not start");
-    struct topic topics[TOPIC_COUNT];
-    topics_of(config, topics);
-    for (size_t i = 0; i < TOPIC_COUNT; i++)
-        rd_kafka_mock_topic_create(broker->cluster, topics[i].name, topics[i].partitions, 1);
+    AUTO_FREE struct topic *topics = topics_list(config);
+    for (const struct topic *topic = topics; topic->name; topic++)
+        rd_kafka_mock_topic_create(broker->cluster, topic->name, topic->partitions, 1);
     mem_set(&config->brokers, rd_kafka_mock_cluster_bootstraps(broker->cluster));
     return true;
 }

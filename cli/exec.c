@@ -6,13 +6,9 @@
 
 #include "base/fs.h"
 #include "base/log.h"
-#include "cli/cli.h"
-#include "cli/client.h"
+#include "cli/caller.h"
 #include "proto/base64.h"
 #include "proto/text.h"
-
-#define EXIT_TIMED_OUT 124
-#define EXIT_SIGNALLED 128
 
 static volatile sig_atomic_t stop_signal;
 
@@ -82,25 +78,15 @@ static int print_output(json_object *record)
 static int conclude(json_object *result, struct error *err)
 {
     const char *status = js_str(result, "status");
-    json_object *warnings = js_get(result, "warnings");
-    for (size_t i = 0; i < js_len(warnings); i++)
-        log_warning("%s", js_str_at(warnings, i));
-
+    caller_warn(result);
     if (text_equal(js_str(result, "sandbox_state"), "reset"))
         log_warning(
             "the session's earlier sandbox is gone, and this command ran in an empty workspace");
     if (text_equal(status, "cancelled") && stop_signal)
         return EXIT_SIGNALLED + stop_signal;
 
-    json_object *error = js_get(result, "error");
-    if (error)
-        error_set(err, ERROR_SYSTEM, "%s: %s", js_str_or(error, "code", ""),
-                  js_str_or(error, "message", ""));
-    if (text_equal(status, "timed_out"))
-        return EXIT_TIMED_OUT;
-    if (js_get(result, "signal"))
-        return EXIT_SIGNALLED + (int)js_int(result, "signal", 0);
-    return (int)js_int(result, "exit_code", EXIT_NOT_RUN);
+    caller_accepts(result, err);
+    return text_equal(status, "timed_out") ? EXIT_TIMED_OUT : caller_exit_code(result);
 }
 
 static void send_cancel(struct client *client, const json_object *job)

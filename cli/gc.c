@@ -1,7 +1,7 @@
 /* boxfleet gc */
 #include "worker/gc.h"
 #include "cli/cli.h"
-#include "cli/fleet.h"
+#include "cli/inquiry.h"
 #include "cli/progress.h"
 #include "cli/table.h"
 
@@ -24,8 +24,11 @@ static bool show_progress(void *arg, struct error *err)
 
 static void print_summary(const struct gc *gc)
 {
-    static const char *const names[] = {
-        [GC_BLOBS] = "blobs", [GC_SKILLS] = "skills", [GC_SPOOLS] = "spools"};
+    static const char *const names[] = {[GC_BLOBS] = "blobs",
+                                        [GC_SKILLS] = "skills",
+                                        [GC_SESSIONS] = "sessions",
+                                        [GC_CHECKPOINTS] = "checkpoints",
+                                        [GC_SPOOLS] = "spools"};
     AUTO_JS json_object *rows = json_object_new_array();
     for (int kind = 0; kind < GC_KINDS; kind++) {
         json_object *row = js_push_object(rows);
@@ -61,7 +64,8 @@ int command_gc(struct invocation *call, struct error *err)
     progress_end(&run.progress);
     print_summary(&gc);
     if (done && gc.refused)
-        done = error_set(err, ERROR_SYSTEM, "%lld of the catalogs cannot be read",
-                         (long long)gc.refused);
+        done =
+            error_set(err, ERROR_SYSTEM, "%lld of the catalogs and session records cannot be read",
+                      (long long)gc.refused);
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -2,14 +2,16 @@
 
 #include <string.h>
 
+#include "proto/charset.h"
 #include "proto/text.h"
 
 /* A file in UTF-16 is converted as a whole. False until that can be done. */
 static bool settle_encoding(struct job_file *file)
 {
-    if (!file->ended && (file->text.len < 4 || text_is_wide(buf_bytes(&file->text))))
+    bool is_wide = charset_of_text(buf_bytes(&file->text)).width > 1;
+    if (!file->ended && (file->text.len < 4 || is_wide))
         return false;
-    if (text_is_wide(buf_bytes(&file->text))) {
+    if (is_wide) {
         struct buf narrow = {0};
         utf8_from_file(&narrow, buf_bytes(&file->text));
         buf_free(&file->text);

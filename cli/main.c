@@ -30,8 +30,10 @@
     }
 
 extern const char embedded_boxfleet_txt[], embedded_dev_txt[], embedded_scheduler_txt[],
-    embedded_worker_txt[], embedded_submit_txt[], embedded_exec_txt[], embedded_blob_txt[],
-    embedded_status_txt[], embedded_skill_txt[], embedded_cp_txt[], embedded_gc_txt[];
+    embedded_worker_txt[], embedded_submit_txt[], embedded_exec_txt[], embedded_shell_txt[],
+    embedded_blob_txt[], embedded_status_txt[], embedded_skill_txt[], embedded_cp_txt[],
+    embedded_gc_txt[], embedded_drain_txt[], embedded_session_txt[], embedded_job_txt[],
+    embedded_dead_txt[], embedded_tenant_txt[], embedded_doctor_txt[], embedded_dashboard_txt[];
 
 static int run_daemon(bool (*run)(const struct config *, struct error *), struct invocation *call,
                       struct error *err)
@@ -69,6 +71,9 @@ static const struct subcommand {
              {"skill", 0, OPTION_VALUE}, {"workdir", 'w', OPTION_VALUE}, {"env", 'e', OPTION_LIST},
              {"timeout", 't', OPTION_VALUE}, {"stdin", 'i', OPTION_FLAG},
              {"retry", 0, OPTION_FLAG})},
+    {"shell", command_shell, embedded_shell_txt, ROLE_CLIENT,
+     OPTIONS(TENANT, WAIT, {"session", 's', OPTION_VALUE}, {"profile", 0, OPTION_VALUE},
+             {"skill", 0, OPTION_VALUE}, {"workdir", 'w', OPTION_VALUE})},
     {"skill", command_skill, embedded_skill_txt, ROLE_CLIENT,
      OPTIONS(TENANT, WAIT, {"name", 0, OPTION_VALUE}, {"subdir", 0, OPTION_VALUE},
              {"alias", 0, OPTION_LIST}, {"replace", 0, OPTION_FLAG}, {"dry_run", 0, OPTION_FLAG},
@@ -76,17 +81,39 @@ static const struct subcommand {
     {"cp", command_cp, embedded_cp_txt, ROLE_CLIENT,
      OPTIONS(TENANT, WAIT, {"profile", 0, OPTION_VALUE})},
     {"blob", command_blob, embedded_blob_txt, ROLE_CLIENT, OPTIONS(TENANT)},
-    {"status", command_status, embedded_status_txt, ROLE_CLIENT, OPTIONS({"json", 0, OPTION_FLAG})},
+    {"status", command_status, embedded_status_txt, ROLE_CLIENT,
+     OPTIONS({"json", 0, OPTION_FLAG}, {"watch", 0, OPTION_FLAG})},
+    {"dashboard", command_dashboard, embedded_dashboard_txt, ROLE_CLIENT,
+     OPTIONS({"allow_host", 0, OPTION_LIST})},
+    {"drain", command_drain, embedded_drain_txt, ROLE_CLIENT,
+     OPTIONS(WAIT, {"no_wait", 0, OPTION_FLAG})},
+    {"session", command_session, embedded_session_txt, ROLE_CLIENT,
+     OPTIONS(TENANT, WAIT, {"limit", 0, OPTION_VALUE}, {"json", 0, OPTION_FLAG},
+             {"delete", 0, OPTION_FLAG})},
+    {"job", command_job, embedded_job_txt, ROLE_CLIENT,
+     OPTIONS(TENANT, WAIT, {"json", 0, OPTION_FLAG})},
+    {"dead", command_dead, embedded_dead_txt, ROLE_CLIENT,
+     OPTIONS({"limit", 0, OPTION_VALUE}, {"json", 0, OPTION_FLAG})},
+    {"tenant", command_tenant, embedded_tenant_txt, ROLE_CLIENT,
+     OPTIONS(WAIT, {"yes", 0, OPTION_FLAG})},
     {"gc", command_gc, embedded_gc_txt, ROLE_CLIENT, OPTIONS(TENANT, {"dry_run", 0, OPTION_FLAG})},
+    {"doctor", command_doctor, embedded_doctor_txt, ROLE_CLIENT, OPTIONS({"json", 0, OPTION_FLAG})},
 };
 
 static const char *const addresses[] = {"BOXFLEET_BROKERS", "BOXFLEET_REDIS", "BOXFLEET_BLOBS"};
+
+static int print_version(void)
+{
+    puts("boxfleet " BOXFLEET_VERSION);
+    return EXIT_SUCCESS;
+}
 
 static void print_settings(void)
 {
     puts("\nEach setting is also a variable (--lease-sec is BOXFLEET_LEASE_SEC) and a key of the\n"
          "YAML file (lease_sec). Flags win over variables, and variables over the file.\n\n"
-         "  --config FILE            the YAML file, which also has `profiles` and `kafka`");
+         "  --config FILE            the YAML file, which also has `profiles` and `tenants`\n"
+         "  -X, --kafka NAME=VALUE   a property of librdkafka; also BOXFLEET_KAFKA_NAME");
     for (const struct setting *setting = config_settings; setting->name; setting++) {
         AUTO_FREE char *flag = mem_strdup(setting->name);
         for (char *at = flag; (at = strchr(at, '_'));)
@@ -120,9 +147,12 @@ static void adopt_dev_fleet(const struct invocation *call)
 static int invoke(const struct subcommand *command, struct invocation *call, char **argv,
                   struct error *err)
 {
-    int misuse = command->run == command_exec ? EXIT_NOT_RUN : EXIT_USAGE;
-    if (!options_parse(call, command->options, command->run == command_exec, argv, err))
+    bool runs_words = command->run == command_exec || command->run == command_shell;
+    int misuse = runs_words ? EXIT_NOT_RUN : EXIT_USAGE;
+    if (!options_parse(call, command->options, runs_words, argv, err))
         return misuse;
+    if (js_bool(call->options, "version"))
+        return print_version();
     if (js_bool(call->options, "help")) {
         fputs(command->help, stdout);
         if (command->role == ROLE_DAEMON)
@@ -153,10 +183,8 @@ static int dispatch(char **argv, struct error *err)
         config_free(&call.config);
         return code;
     }
-    if (text_equal(*argv, "--version")) {
-        puts("boxfleet " BOXFLEET_VERSION);
-        return EXIT_SUCCESS;
-    }
+    if (*argv && text_in(*argv, (const char *[]){"--version", "-V", "version", NULL}))
+        return print_version();
     if (*argv && !text_in(*argv, (const char *[]){"--help", "-h", "help", NULL}))
         return usage_error(err, "unknown command \"%s\": did you mean \"%s\"?", *argv,
                            text_nearest(*argv, names));

@@ -22,8 +22,11 @@ static char *respelled(const char *text, size_t len, char from, char to)
     return copy;
 }
 
-static const struct option_spec common[] = {
-    {"help", 'h', OPTION_FLAG}, {"config", 0, OPTION_VALUE}, {0}};
+static const struct option_spec common[] = {{"help", 'h', OPTION_FLAG},
+                                            {"version", 'V', OPTION_FLAG},
+                                            {"config", 0, OPTION_VALUE},
+                                            {"kafka", 'X', OPTION_LIST},
+                                            {0}};
 
 static bool find(const struct option_spec *specs, const char *name, char letter,
                  struct option_spec *found)
@@ -39,6 +42,9 @@ static bool find(const struct option_spec *specs, const char *name, char letter,
 static bool refuse_unknown(const struct option_spec *specs, const char *given, const char *name,
                            struct error *err)
 {
+    if (name && setting_find(profile_settings, name))
+        return error_set(err, ERROR_SYSTEM,
+                         "%s is no option: it belongs in a profile of the config file", name);
     AUTO_JS json_object *known = json_object_new_array();
     for (; specs && specs->name; specs++)
         js_push_str(known, specs->name);
@@ -53,15 +59,26 @@ static bool refuse_unknown(const struct option_spec *specs, const char *given, c
                      (int)strcspn(given, "="), given, flag);
 }
 
+/* Any user of the machine can read a process's arguments. */
+static void hide_secret(const char *name, char *value)
+{
+    const struct setting *setting = setting_find(config_settings, name);
+    char *equals = strchr(value, '=');
+    if (setting && setting->kind == SETTING_SECRET)
+        memset(value, '*', strlen(value));
+    else if (equals && text_in(name, (const char *[]){"kafka", "env", NULL}))
+        memset(equals + 1, '*', strlen(equals + 1));
+}
+
 /* Reads the option at **argv, and moves *argv to the last word that it used. */
 static bool read_option(struct invocation *call, const struct option_spec *specs, char ***argv,
                         struct error *err)
 {
-    const char *given = **argv;
+    char *given = **argv;
     bool is_long = given[1] == '-';
     size_t len = is_long ? strcspn(given, "=") : 2;
     AUTO_FREE char *name = is_long ? respelled(given + 2, len - 2, '-', '_') : NULL;
-    const char *value = given[len] ? given + len + is_long : NULL;
+    char *value = given[len] ? given + len + is_long : NULL;
 
     struct option_spec spec = {name, 0, OPTION_VALUE};
     if (!find(specs, name, given[1], &spec) && !find(common, name, given[1], &spec) &&
@@ -79,6 +96,7 @@ static bool read_option(struct invocation *call, const struct option_spec *specs
         js_push_str(js_array(call->options, spec.name), value);
     else
         js_set_str(call->options, spec.name, value);
+    hide_secret(spec.name, value);
     return true;
 }
 
@@ -105,6 +123,15 @@ bool option_number(const struct invocation *call, const char *name, double fallb
     const struct setting setting = {name, SETTING_SECONDS, .least = least, .most = most};
     *number = fallback;
     return !text || setting_apply(&setting, number, text, err);
+}
+
+bool option_limit(const struct invocation *call, size_t *limit, struct error *err)
+{
+    const struct setting setting = {"limit", SETTING_INT, .least = 1, .most = 100000};
+    int64_t number = 0;
+    bool is_valid = setting_apply(&setting, &number, js_str_or(call->options, "limit", "100"), err);
+    *limit = (size_t)number;
+    return is_valid;
 }
 
 const char *option_tenant(const struct invocation *call, struct error *err)

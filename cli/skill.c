@@ -76,7 +76,7 @@ static bool add(struct caller *caller, const char *path, struct error *err)
            !js_bool(result, "changed")  ? "unchanged"
            : js_bool(result, "dry_run") ? "would add"
                                         : "added",
-           js_str_or(info, "name", ""), (long long)files, files == 1 ? "" : "s",
+           js_str_or(info, "name", ""), (long long)files, text_plural(files),
            (long long)js_int(info, "bytes", 0), js_str_or(info, "digest", ""));
     return true;
 }

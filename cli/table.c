@@ -14,7 +14,10 @@ static char *cell(const json_object *rows, size_t row, const char *heading, cons
 {
     json_object *value = row ? js_get(js_at(rows, row - 1), key) : NULL;
     struct buf text = {0};
-    pretty_text(&text, bytes_of(!row ? heading : value ? json_object_get_string(value) : "-"));
+    pretty_text(&text, js_bytes(value).len ? js_bytes(value)
+                                           : bytes_of(!row    ? heading
+                                                      : value ? json_object_get_string(value)
+                                                              : "-"));
     return buf_steal(&text);
 }
 

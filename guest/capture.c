@@ -1,6 +1,7 @@
 #include "guest/capture.h"
 
 #include <string.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -9,21 +10,40 @@
 
 #define SURE_TO_FIT (64 * KIB)
 #define FILE_MOST (64 * MIB)
-#define FILES_KEPT 32
+#define FILES_KEPT ((size_t)32)
+#define SHARES 16 /* one is for a new file, and one for the old ones */
 
-void capture_init(struct capture *capture, const char *name, size_t limit)
+void capture_init(struct capture *capture, const char *name, size_t limit, bool may_have_file)
 {
-    *capture = (struct capture){.name = name, .limit = limit, .file = -1};
+    *capture =
+        (struct capture){.name = name, .limit = limit, .file = -1, .file_is_cut = !may_have_file};
 }
 
-/* Names start with the time, so the oldest come first. */
-static void drop_old_files(int dir)
+/* Names start with the time, so the newest come last. */
+static void drop_old_files(int dir, int64_t room)
 {
     AUTO_NAMES struct names names = {0};
     struct error ignored;
     fs_list(dir, &names, &ignored);
-    for (size_t i = 0; i + FILES_KEPT <= names.count && i < FILES_KEPT; i++)
-        unlinkat(dir, names.items[i], 0);
+    for (size_t age = 1; age <= MIN(names.count, 2 * FILES_KEPT); age++) {
+        struct stat status = {0};
+        const char *name = names.items[names.count - age];
+        fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW);
+        room -= status.st_size;
+        if (age >= FILES_KEPT || room < 0)
+            unlinkat(dir, name, 0);
+    }
+}
+
+/* Output must leave the workspace to the work. */
+static int64_t make_room(int dir)
+{
+    struct statfs disk;
+    bool has_size = fstatfs(dir, &disk) == 0 && disk.f_blocks;
+    int64_t share = has_size ? (int64_t)disk.f_blocks * disk.f_bsize / SHARES : INT64_MAX;
+    int64_t spare = has_size ? (int64_t)disk.f_bavail * disk.f_bsize / 2 : INT64_MAX;
+    drop_old_files(dir, share);
+    return MIN(FILE_MOST, MIN(share, spare));
 }
 
 static void open_file(struct capture *capture)
@@ -32,7 +52,7 @@ static void open_file(struct capture *capture)
     struct error ignored;
     AUTO_FD int workspace = workspace_open(&ignored);
     AUTO_FD int dir = fs_open_dir(workspace, OUTPUT_DIR, FS_RECLAIM, &ignored);
-    drop_old_files(dir);
+    capture->file_most = make_room(dir);
     AUTO_FREE char *name =
         mem_printf("%lld-%u.%s", (long long)clock_wall_ms(), ++count, capture->name);
     capture->file = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
@@ -50,7 +70,7 @@ static void write_file(struct capture *capture, struct bytes data)
         open_file(capture);
     if (capture->file_is_cut)
         return;
-    size_t len = MIN(data.len, (size_t)(FILE_MOST - capture->total));
+    size_t len = MIN(data.len, (size_t)MAX(capture->file_most - capture->total, 0));
     capture->file_is_cut =
         !fs_write_all(capture->file, (struct bytes){data.data, len}) || len < data.len;
 }

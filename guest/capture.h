@@ -10,11 +10,12 @@ struct capture {
     struct buf kept; /* all of it, or its first half-limit and then at least its last */
     int64_t total;
     char *path;
+    int64_t file_most;
     int file;
     bool file_is_cut;
 };
 
-void capture_init(struct capture *capture, const char *name, size_t limit);
+void capture_init(struct capture *capture, const char *name, size_t limit, bool may_have_file);
 void capture_add(struct capture *capture, struct bytes data);
 
 /* Describes the stream in `reply`, and appends at most `limit` bytes of it to `raw`. */

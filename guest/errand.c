@@ -8,8 +8,10 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "guest/kin.h"
 #include "guest/link.h"
 #include "guest/ops.h"
+#include "proto/text.h"
 
 #define PIPE_SIZE MIB
 
@@ -18,6 +20,7 @@ static struct call {
     uint32_t stream; /* 0 if there is none */
     json_object *request;
     bool started;
+    bool waits_a_turn;
 
     int input; /* the child's tar stream in */
     struct buf unwritten;
@@ -33,16 +36,22 @@ static struct call {
 static pid_t child;
 static int notes;
 static int64_t retain_sec;
-static int64_t purge_at_ms;
+static int64_t purge_at_ms = INT64_MAX;
 
 static void plan_purge(void)
 {
     purge_at_ms = clock_ms() + MAX(retain_sec * 1000 / 24, 1000);
 }
 
-void errand_start(int64_t turn_retain_sec)
+void errand_start(void)
 {
     notes = fs_memory_file("notes", bytes_of(""));
+}
+
+void errand_set_retention(int64_t turn_retain_sec)
+{
+    if (turn_retain_sec == retain_sec)
+        return;
     retain_sec = turn_retain_sec;
     plan_purge();
 }
@@ -69,6 +78,10 @@ static bool fork_child(json_object *request, int input, int output, int control,
         _exit(0);
     }
     child = MAX(pid, 0);
+    if (pid < 0 && errno == EAGAIN)
+        return error_set(err, ERROR_SANDBOX_FAILED,
+                         "the sandbox is at its limit of processes (pids): run any command, which "
+                         "ends what earlier ones left running");
     return pid > 0 || error_system(err, "starting a process");
 }
 
@@ -102,7 +115,28 @@ bool errand_open(uint32_t stream, json_object *request, struct error *err)
     call.stream = stream;
     call.request = json_object_get(request);
     call.credit = STREAM_WINDOW;
+    /* There may be no room for a child before these are dead and reaped. */
+    call.waits_a_turn = text_equal(js_str(request, "op"), "halt");
+    if (call.waits_a_turn)
+        kin_kill_all(getpid(), js_array(request, "processes"));
     return true;
+}
+
+/* Gives the child as much as its pipe takes, and returns that. */
+static size_t pass_on(struct bytes data)
+{
+    ssize_t len = call.input >= 0 && data.len ? write(call.input, data.data, data.len) : 0;
+    if (len > 0)
+        frame_write_credit(link_output(), call.stream, (size_t)len);
+    else if (len < 0 && errno != EAGAIN) /* the child has given up, and its reply says why */
+        fd_close(&call.input);
+    return (size_t)MAX(len, 0);
+}
+
+static void take_data(struct bytes data)
+{
+    struct bytes rest = bytes_after(data, call.unwritten.len ? 0 : pass_on(data));
+    buf_add(&call.unwritten, rest.data, rest.len);
 }
 
 void errand_on_frame(const struct frame *frame)
@@ -114,7 +148,7 @@ void errand_on_frame(const struct frame *frame)
     else if (frame->type == FRAME_END && !call.end)
         call.end = mem_strndup(frame->payload.data, frame->payload.len);
     else if (frame->type == FRAME_DATA && call.unwritten.len + frame->payload.len <= STREAM_WINDOW)
-        buf_add(&call.unwritten, frame->payload.data, frame->payload.len);
+        take_data(frame->payload);
     else
         end_call();
 }
@@ -139,22 +173,15 @@ void errand_watch(struct poller *poller)
     if (call.credit)
         poller_add(poller, call.output, POLLIN);
     poller_add(poller, call.control, POLLIN);
-    poller_wake_at(poller, purge_at_ms);
+    poller_wake_at(poller, call.stream && !call.started && !child ? 0 : purge_at_ms);
 }
 
 static void feed_input(void)
 {
-    ssize_t len =
-        call.unwritten.len ? write(call.input, call.unwritten.data, call.unwritten.len) : 0;
-    if (len > 0) {
-        buf_consume(&call.unwritten, (size_t)len);
-        frame_write_credit(link_output(), call.stream, (size_t)len);
-    }
+    buf_consume(&call.unwritten, pass_on(buf_bytes(&call.unwritten)));
     if (call.end && !call.unwritten.len) {
         fs_write_all(call.control, bytes_of(call.end));
         shutdown(call.control, SHUT_WR);
-        fd_close(&call.input);
-    } else if (len < 0 && errno != EAGAIN) { /* the child has given up, and its reply says why */
         fd_close(&call.input);
     }
 }
@@ -201,7 +228,9 @@ void errand_serve(const struct poller *poller, bool command_is_running)
         if (!child && !call.stream && !command_is_running)
             purge_old_turns();
     }
-    if (call.stream && !call.started && !child && !start_call(&err)) {
+    if (call.waits_a_turn) {
+        call.waits_a_turn = false;
+    } else if (call.stream && !call.started && !child && !start_call(&err)) {
         link_refuse(call.stream, &err);
         end_call();
     }

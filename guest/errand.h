@@ -1,5 +1,6 @@
-/* Every request but exec is an errand: a child process that runs one operation of ops.h, with plain
- * blocking code. The guest relays between the channel and the child's pipes, within credit.
+/* Every request but exec and process is an errand: a child process that runs one operation of
+ * ops.h, with plain blocking code. The guest relays between the channel and the child's pipes,
+ * within credit.
  *
  * One errand runs at a time. One that is cancelled loses its pipes and cleans up after itself; the
  * next waits until it has. */
@@ -9,8 +10,10 @@
 
 #include "guest/guest.h"
 
-/* Turn folders older than `turn_retain_sec` will be purged without being asked. */
-void errand_start(int64_t turn_retain_sec);
+void errand_start(void);
+
+/* Turn folders older than this will be purged without being asked. */
+void errand_set_retention(int64_t turn_retain_sec);
 
 bool errand_open(uint32_t stream, json_object *request, struct error *err);
 void errand_on_frame(const struct frame *frame);

@@ -54,11 +54,17 @@ void fds_keep_only(const int *kept, size_t count)
     }
 }
 
-int workspace_open(struct error *err)
+bool workspace_reclaim(void)
 {
     struct stat status;
-    if (stat(WORKSPACE, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU)
-        chmod(WORKSPACE, (status.st_mode & 07777) | S_IRWXU);
+    return stat(WORKSPACE, &status) == 0 && S_ISDIR(status.st_mode) &&
+           ((status.st_mode & S_IRWXU) == S_IRWXU ||
+            chmod(WORKSPACE, (status.st_mode & 07777) | S_IRWXU) == 0);
+}
+
+int workspace_open(struct error *err)
+{
+    workspace_reclaim();
     int fd = open(WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         error_system(err, "opening " WORKSPACE);

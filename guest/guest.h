@@ -1,7 +1,8 @@
-/* The guest is PID 1 of a sandbox, so jobs can neither kill nor stop it. It is one thread around
- * poll(), and leaves whatever may block to two kinds of child:
+/* The guest is PID 1 of a sandbox where it can be, so that jobs can neither kill nor stop it. It is
+ * one thread around poll(), and leaves whatever may block to two kinds of child:
  *
  *     worker ══ channel ══ guest ─┬─ keeper ── the job's shell and its descendants    (run.h)
+ *                                 ├─ keeper ── a named process, for each of them      (process.h)
  *                                 └─ errand: one operation on files, with tar streams (errand.h)
  *
  * All of them run as the job's user. Guest, keeper and errands are not dumpable, so a job cannot
@@ -18,7 +19,7 @@
 /* What to wait for in one turn of the loop. Descriptors are non-blocking, so that a readiness that
  * has gone stale within the turn does no harm. */
 struct poller {
-    struct pollfd fds[320];
+    struct pollfd fds[400 + MOST_TUNNELS];
     size_t count;
     int64_t wake_ms; /* on clock_ms */
 };
@@ -34,7 +35,10 @@ bool pipe_open(int ends[2], int own_end, struct error *err);
 /* In a child of the guest: closes every descriptor above standard error but these. */
 void fds_keep_only(const int *kept, size_t count);
 
-/* Opens WORKSPACE, giving back any permissions that a job took from it. */
+/* Gives WORKSPACE back any permissions that a job took from it. */
+bool workspace_reclaim(void);
+
+/* Reclaims it, and opens it. */
 int workspace_open(struct error *err);
 
 /* Adds the `error` and `message` that say that a request failed. */

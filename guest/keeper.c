@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -11,39 +10,38 @@
 #include <unistd.h>
 
 #include "base/fs.h"
+#include "guest/file/file.h"
+#include "guest/kin.h"
+#include "guest/oom.h"
+#include "guest/passing.h"
 #include "guest/program.h"
 
-union control {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(JOB_FD_COUNT * sizeof(int))];
-};
+#define PAGE_BYTES ((size_t)4096)
+#define REQUEST_AT offsetof(struct keeper_page, request)
 
-void kill_kin(pid_t pid)
+static bool is_in_page(size_t request_len)
 {
-    AUTO_FD int proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    AUTO_NAMES struct names names = {0};
-    struct error ignored;
-    fs_list(proc, &names, &ignored);
-    for (size_t i = 0; i < names.count; i++) {
-        pid_t other = (pid_t)strtol(names.items[i], NULL, 10);
-        AUTO_FREE char *path = mem_printf("%d/stat", other);
-        AUTO_BUF struct buf stat = {0};
-        if (other <= 1 || other == getpid() || !fs_read_file(proc, path, &stat, 4096))
-            continue;
-        /* "PID (NAME) STATE PARENT GROUP SESSION", where the name may hold anything. */
-        char *at = strrchr(buf_text(&stat), ')');
-        if (!at || strlen(at) < 4)
-            continue;
-        long parent = strtol(at + 4, &at, 10);
-        long group = strtol(at, &at, 10);
-        long session = strtol(at, &at, 10);
-        if (parent != pid && session != pid)
-            continue;
-        /* The whole group at once outruns a process that keeps forking. */
-        if (group > 1)
-            kill((pid_t)-group, SIGKILL);
-        kill(other, SIGKILL);
-    }
+    return request_len <= PAGE_BYTES - REQUEST_AT;
+}
+
+static json_object *take_request(const struct keeper_page *page, int file)
+{
+    if (is_in_page(page->request_len))
+        return js_parse((struct bytes){page->request, page->request_len});
+    AUTO_BUF struct buf text = {0};
+    bool is_read =
+        lseek(file, REQUEST_AT, SEEK_SET) >= 0 && fs_read_all(file, &text, FRAME_OPEN_MAX);
+    return ftruncate(file, PAGE_BYTES) == 0 && is_read ? js_parse(buf_bytes(&text)) : NULL;
+}
+
+static bool put_request(struct keeper *keeper, struct bytes request)
+{
+    keeper->page->request_len = request.len;
+    if (!is_in_page(request.len))
+        return lseek(keeper->file, REQUEST_AT, SEEK_SET) >= 0 &&
+               fs_write_all(keeper->file, request);
+    memcpy(keeper->page->request, request.data, request.len);
+    return true;
 }
 
 static void record_end(struct keeper_page *page, int status)
@@ -80,12 +78,13 @@ static bool supervise(struct keeper_page *page)
         bool has_children = reap(page);
         if (page->stop && !page->ended)
             page->stopped = true;
-        if (!has_children || (page->ended && !page->stopped))
+        bool kills = page->stopped || (page->sweep && page->ended);
+        if (!has_children || (page->ended && !kills))
             return has_children;
-        if (page->stopped)
-            kill_kin(getpid());
+        if (kills)
+            kin_kill(getpid());
         /* No signal tells of a child that was adopted just after the scan. */
-        sigtimedwait(&news, NULL, page->stopped ? &(struct timespec){0, 20000000} : NULL);
+        sigtimedwait(&news, NULL, kills ? &(struct timespec){0, 20000000} : NULL);
     }
 }
 
@@ -97,36 +96,36 @@ static bool claim(void *arg)
     return atomic_compare_exchange_strong(&page->pid, &unclaimed, getpid());
 }
 
-static bool receive(int socket, int fds[JOB_FD_COUNT])
+/* False if there is no room. */
+static bool begin(const int fds[JOB_FD_COUNT], struct keeper_page *page, int page_file)
 {
-    char byte;
-    union control control = {0};
-    struct msghdr message = {
-        .msg_iov = &(struct iovec){&byte, 1},
-        .msg_iovlen = 1,
-        .msg_control = &control,
-        .msg_controllen = sizeof control,
-    };
-    if (TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) != 1 ||
-        control.header.cmsg_len != CMSG_LEN(JOB_FD_COUNT * sizeof(int)))
+    AUTO_JS json_object *request = take_request(page, page_file);
+    json_object *file = js_get(request, "file");
+    int failure = file ? 0 : program_start(request, fds, claim, page);
+    if (failure == PROGRAM_FINDS_NO_ROOM)
         return false;
-    memcpy(fds, CMSG_DATA(&control.header), JOB_FD_COUNT * sizeof(int));
+    if (failure)
+        record_end(page, W_EXITCODE(failure, 0));
+    else if (file && claim(page) &&
+             file_perform(file, fds[JOB_STDIN], fds[JOB_STDOUT], &page->stop))
+        record_end(page, 0);
     return true;
 }
 
-static _Noreturn void serve(int socket, struct keeper_page *page)
+static _Noreturn void serve(int socket, struct keeper_page *page, int file)
 {
-    fds_keep_only(&socket, 1);
+    fds_keep_only((int[]){socket, file}, 2);
     prctl(PR_SET_NAME, "boxfleet-keeper");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     int fds[JOB_FD_COUNT];
-    for (char verdict = KEEPER_STAYS; verdict == KEEPER_STAYS && receive(socket, fds);) {
-        int failure = program_start(fds, claim, page);
+    for (char verdict = KEEPER_STAYS;
+         verdict != KEEPER_LEAVES && fds_receive(socket, fds, JOB_FD_COUNT);) {
+        bool has_begun = begin(fds, page, file);
         for (size_t i = 0; i < JOB_FD_COUNT; i++)
             close(fds[i]);
-        if (failure)
-            record_end(page, W_EXITCODE(failure, 0));
-        verdict = supervise(page) ? KEEPER_LEAVES : KEEPER_STAYS;
+        verdict = !has_begun        ? KEEPER_FINDS_NO_ROOM
+                  : supervise(page) ? KEEPER_LEAVES
+                                    : KEEPER_STAYS;
         send(socket, &verdict, 1, MSG_NOSIGNAL);
     }
     _exit(0);
@@ -139,40 +138,32 @@ bool keeper_fork(struct keeper *keeper, struct error *err)
         return error_system(err, "making a socket");
     AUTO_FD int own = ends[0];
     AUTO_FD int other = ends[1];
+    AUTO_FD int file = fs_memory_file("keeper", bytes_of(""));
     struct keeper_page *page =
-        mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        file < 0 || ftruncate(file, PAGE_BYTES) != 0
+            ? MAP_FAILED
+            : mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (page == MAP_FAILED)
         return error_system(err, "mapping a page");
-    pid_t pid = fork();
+    pid_t pid = oom_fork_victim();
     if (pid == 0)
-        serve(other, page);
+        serve(other, page, file);
     if (pid < 0) {
         error_system(err, "starting a process");
-        munmap(page, sizeof *page);
+        munmap(page, PAGE_BYTES);
         return false;
     }
     fcntl(own, F_SETFL, O_NONBLOCK);
-    *keeper = (struct keeper){pid, fd_steal(&own), page};
+    *keeper = (struct keeper){pid, fd_steal(&own), fd_steal(&file), page};
     return true;
 }
 
-bool keeper_give(struct keeper *keeper, const int fds[JOB_FD_COUNT])
+bool keeper_give(struct keeper *keeper, struct bytes request, const int fds[JOB_FD_COUNT])
 {
     struct keeper_page *page = keeper->page;
     page->pid = 0;
-    page->stop = page->stopped = page->ended = false;
-
-    union control control = {.header = {.cmsg_len = CMSG_LEN(JOB_FD_COUNT * sizeof(int)),
-                                        .cmsg_level = SOL_SOCKET,
-                                        .cmsg_type = SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), fds, JOB_FD_COUNT * sizeof(int));
-    struct msghdr message = {
-        .msg_iov = &(struct iovec){"j", 1},
-        .msg_iovlen = 1,
-        .msg_control = &control,
-        .msg_controllen = sizeof control,
-    };
-    return sendmsg(keeper->socket, &message, MSG_NOSIGNAL) == 1;
+    page->stop = page->stopped = page->sweep = page->ended = false;
+    return put_request(keeper, request) && fds_send(keeper->socket, fds, JOB_FD_COUNT);
 }
 
 void keeper_stop_job(struct keeper *keeper)
@@ -185,7 +176,8 @@ void keeper_release(struct keeper *keeper)
 {
     if (keeper->pid) {
         close(keeper->socket);
-        munmap(keeper->page, sizeof *keeper->page);
+        close(keeper->file);
+        munmap(keeper->page, PAGE_BYTES);
     }
     *keeper = (struct keeper){.socket = -1};
 }

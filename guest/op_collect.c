@@ -105,7 +105,7 @@ bool op_collect(struct op *op, struct error *err)
     } else if (outbox < 0 && err->number != ENOENT) {
         skip(&collection, ".", err->number == EACCES ? "unreadable" : "not_a_folder");
     }
-    manifest_begin(&collection.notes, js_str_or(op->request, "turn", ""));
+    manifest_begin(&collection.notes, js_str_or(op->request, "run", ""));
     bool sent = op_send(op, outbox, &collection.writer, collect_item, &collection, err) &&
                 op_write_notes(op, buf_bytes(&collection.notes), err);
     buf_free(&collection.notes);
@@ -155,7 +155,7 @@ bool op_settle(struct op *op, struct error *err)
     if (!op_read_notes(op, &notes, err))
         return false;
     AUTO_FD int outbox = open_outbox(op, err);
-    if (outbox < 0 || !text_equal(manifest_label(&notes), js_str(op->request, "turn")))
+    if (outbox < 0 || !text_equal(manifest_label(&notes), js_str(op->request, "run")))
         return true;
 
     AUTO_FREE struct manifest_entry *entries = NULL;

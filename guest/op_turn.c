@@ -1,7 +1,11 @@
 /* The folders of turns: filling an inbox, and purging. */
+#include <unistd.h>
+
 #include "base/clock.h"
+#include "guest/manifest.h"
 #include "guest/ops.h"
 #include "proto/path.h"
+#include "proto/text.h"
 
 static const char *const turn_dirs[] = {INBOX_DIR, OUTBOX_DIR, SKIPPED_DIR};
 
@@ -10,23 +14,44 @@ static const char *turn_of(struct op *op)
     return js_str_or(op->request, "turn", "");
 }
 
+/* An append that is repeated starts from the inbox as it was before its first try. */
+static void undo_append(struct op *op, int inbox)
+{
+    struct error ignored;
+    AUTO_BUF struct buf notes = {0};
+    if (!op_read_notes(op, &notes, &ignored) ||
+        !text_equal(manifest_label(&notes), js_str(op->request, "run")))
+        return;
+    for (struct manifest_entry entry = {0}; manifest_next(&notes, &entry);)
+        unlinkat(inbox, entry.path, 0);
+}
+
 /* Lists the names that are taken. */
 bool op_inbox(struct op *op, struct error *err)
 {
     AUTO_FREE char *path = path_join(INBOX_DIR, turn_of(op));
     AUTO_FD int inbox = fs_open_dir(op->workspace, path, FS_RECLAIM, err);
     AUTO_NAMES struct names names = {0};
-    if (inbox < 0 || !fs_list(inbox, &names, err))
+    if (inbox < 0)
+        return false;
+    undo_append(op, inbox);
+    if (!fs_list(inbox, &names, err))
         return false;
     for (size_t i = 0; i < names.count; i++)
         js_push_str(js_array(op->reply, "names"), names.items[i]);
     return true;
 }
 
-static bool move_all(int from, int to, struct error *err)
+static bool append(struct op *op, int from, int to, struct error *err)
 {
     AUTO_NAMES struct names names = {0};
+    AUTO_BUF struct buf notes = {0};
     if (!fs_list(from, &names, err))
+        return false;
+    manifest_begin(&notes, js_str_or(op->request, "run", ""));
+    for (size_t i = 0; i < names.count; i++)
+        manifest_add(&notes, names.items[i], "put");
+    if (!op_write_notes(op, buf_bytes(&notes), err))
         return false;
     for (size_t i = 0; i < names.count; i++)
         if (!fs_rename(from, names.items[i], to, names.items[i], err))
@@ -48,7 +73,7 @@ bool op_put(struct op *op, struct error *err)
 
     if (js_bool(op->request, "append")) {
         AUTO_FD int inbox = fs_open_dir(inboxes, turn, FS_RECLAIM, err);
-        if (inbox < 0 || !move_all(fresh, inbox, err))
+        if (inbox < 0 || !append(op, fresh, inbox, err))
             return false;
     } else if (!op_discard(op, outboxes, turn, err) || !op_discard(op, inboxes, turn, err) ||
                !fs_rename(op->workspace, DRAFT_TREE, inboxes, turn, err)) {

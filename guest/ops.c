@@ -17,7 +17,8 @@ static const struct {
 } ops[] = {
     {"inspect", op_inspect}, {"stage", op_stage}, {"unstage", op_unstage}, {"adopt", op_adopt},
     {"pack", op_pack_skill}, {"inbox", op_inbox}, {"put", op_put},         {"collect", op_collect},
-    {"settle", op_settle},   {"purge", op_purge},
+    {"settle", op_settle},   {"purge", op_purge}, {"halt", op_halt},       {"save", op_save},
+    {"restore", op_restore},
 };
 
 static void clear_drafts(struct op *op)
@@ -67,22 +68,39 @@ static bool read_input(void *arg, struct bytes *data, struct error *err)
     return len >= 0 || error_system(err, "reading the tar stream");
 }
 
-int op_receive(struct op *op, int64_t mtime, struct error *err)
+bool op_read_tar(struct op *op, unpack_fn *unpack, void *arg, struct error *err)
 {
     AUTO_FREE char *block = mem_resize(NULL, READ_SIZE);
     struct input input = {op->input, block};
     AUTO_TAR_READER struct tar_reader *reader = tar_reader_new((struct source){read_input, &input});
-    AUTO_FD int tree = fs_open_dir(op->workspace, DRAFT_TREE, FS_RECLAIM, err);
     struct tar_totals received;
-    if (tree < 0 || !tree_unpack(reader, tree, mtime, err) ||
-        !tar_reader_finish(reader, &received, err))
-        return -1;
+    if (!unpack(arg, reader, err) || !tar_reader_finish(reader, &received, err))
+        return false;
 
     AUTO_BUF struct buf text = {0};
     fs_read_all(op->control, &text, FRAME_CONTROL_MAX);
     AUTO_JS json_object *end = js_parse(buf_bytes(&text));
     struct tar_totals sent = {js_int(end, "entries", -1), js_int(end, "bytes", -1)};
-    return tar_totals_match(sent, received, err) ? fd_steal(&tree) : -1;
+    return tar_totals_match(sent, received, err);
+}
+
+struct draft {
+    int tree;
+    int64_t mtime;
+};
+
+static bool unpack_draft(void *arg, struct tar_reader *reader, struct error *err)
+{
+    const struct draft *draft = arg;
+    return tree_unpack(reader, draft->tree, draft->mtime, err);
+}
+
+int op_receive(struct op *op, int64_t mtime, struct error *err)
+{
+    AUTO_FD int tree = fs_open_dir(op->workspace, DRAFT_TREE, FS_RECLAIM, err);
+    return tree >= 0 && op_read_tar(op, unpack_draft, &(struct draft){tree, mtime}, err)
+               ? fd_steal(&tree)
+               : -1;
 }
 
 bool op_discard(struct op *op, int dir, const char *name, struct error *err)
@@ -96,18 +114,22 @@ bool op_discard(struct op *op, int dir, const char *name, struct error *err)
            fs_remove(dir, name, err);
 }
 
+bool op_end_tar(struct op *op, struct tar_writer *writer, struct error *err)
+{
+    struct tar_totals totals;
+    if (!tar_writer_finish(writer, &totals, err))
+        return false;
+    js_set_int(op->reply, "entries", totals.entries);
+    js_set_int(op->reply, "bytes", totals.bytes);
+    return true;
+}
+
 bool op_send(struct op *op, int root, struct tar_writer **writer, tree_fn *visit, void *arg,
              struct error *err)
 {
-    struct tar_totals totals;
     *writer = tar_writer_new(sink_to_fd(&op->output));
-    bool sent =
-        (root < 0 || tree_walk(root, visit, arg, err)) && tar_writer_finish(*writer, &totals, err);
+    bool sent = (root < 0 || tree_walk(root, visit, arg, err)) && op_end_tar(op, *writer, err);
     tar_writer_cleanup(writer);
-    if (sent) {
-        js_set_int(op->reply, "entries", totals.entries);
-        js_set_int(op->reply, "bytes", totals.bytes);
-    }
     return sent;
 }
 

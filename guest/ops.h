@@ -22,17 +22,27 @@ typedef bool op_fn(struct op *op, struct error *err);
 op_fn op_inspect, op_stage, op_unstage, op_pack_skill, op_adopt; /* op_skill.c */
 op_fn op_inbox, op_put, op_purge;                                /* op_turn.c */
 op_fn op_collect, op_settle;                                     /* op_collect.c */
+op_fn op_halt, op_save;                                          /* op_save.c */
+op_fn op_restore;                                                /* op_restore.c */
 
 /* Trees are made and destroyed here, on the workspace's file system, and then renamed. Whatever is
  * left in it is removed when the operation ends. */
 #define DRAFT_DIR OWN_DIR "/tmp"
 #define DRAFT_TREE DRAFT_DIR "/tree"
 
+typedef bool unpack_fn(void *arg, struct tar_reader *reader, struct error *err);
+
+/* Has `unpack` read the worker's tar stream, and checks that it was whole. */
+bool op_read_tar(struct op *op, unpack_fn *unpack, void *arg, struct error *err);
+
 /* Unpacks the worker's tar stream as DRAFT_TREE, and returns that folder once it is known whole. */
 int op_receive(struct op *op, int64_t mtime, struct error *err);
 
 /* Takes a file or tree out of sight at once. A missing one counts as discarded. */
 bool op_discard(struct op *op, int dir, const char *name, struct error *err);
+
+/* Ends the operation's tar stream, and puts its totals in the reply. */
+bool op_end_tar(struct op *op, struct tar_writer *writer, struct error *err);
 
 /* Walks `root` and sends what `visit` packs into *writer as the operation's tar stream. */
 bool op_send(struct op *op, int root, struct tar_writer **writer, tree_fn *visit, void *arg,

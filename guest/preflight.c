@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "proto/path.h"
+#include "proto/text.h"
 
 static bool add_file(struct buf *out, int workspace, const char *folder, const char *skill,
                      const char *name)
@@ -32,7 +33,7 @@ static void check_env(int workspace, const char *skill, json_object *request, js
         js_set_bool(needs, "stale_env", true);
 }
 
-bool preflight(json_object *request, json_object *needs, struct error *err)
+static bool check_skills(json_object *request, json_object *needs, struct error *err)
 {
     AUTO_FD int workspace = workspace_open(err);
     if (workspace < 0)
@@ -45,7 +46,16 @@ bool preflight(json_object *request, json_object *needs, struct error *err)
     }
     if (!js_len(needs) && js_str(request, "env_of"))
         check_env(workspace, js_str(request, "env_of"), request, needs);
-    if (js_len(needs) || fs_make_dirs(js_str_or(request, "workdir", ""), 0755, err))
+    return true;
+}
+
+bool preflight(json_object *request, json_object *needs, struct error *err)
+{
+    bool is_there = workspace_reclaim();
+    if ((!is_there || js_get(request, "skills")) && !check_skills(request, needs, err))
+        return false;
+    const char *workdir = js_str_or(request, "workdir", WORKSPACE);
+    if (js_len(needs) || text_equal(workdir, WORKSPACE) || fs_make_dirs(workdir, 0755, err))
         return true;
     error_prefix(err, "field \"workdir\" must be a folder that exists or can be made");
     return error_blame(err, ERROR_INVALID_JOB);

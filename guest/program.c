@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/fs.h"
@@ -28,6 +29,8 @@ static json_object *variables_of(json_object *request)
         js_set_str(variables, name, equals + (*equals == '='));
     }
     js_set_str(variables, "PWD", js_str(request, "workdir"));
+    if (js_bool(request, "pty"))
+        js_set_str(variables, "TERM", "xterm");
     JS_EACH (member, js_get(request, "env"))
         js_set(variables, member.key, json_object_get(member.value));
 
@@ -47,11 +50,22 @@ static char *find_shell(const char *shell)
     return bash ? bash : spawn_find(text_equal(shell, "auto") ? "sh" : shell, search);
 }
 
-int program_start(const int fds[JOB_FD_COUNT], bool (*prepare)(void *arg), void *arg)
+struct preparation {
+    bool (*prepare)(void *arg);
+    void *arg;
+    int terminal; /* or -1 */
+};
+
+static bool prepare_child(void *arg)
 {
-    AUTO_BUF struct buf text = {0};
-    fs_read_all(fds[JOB_REQUEST], &text, FRAME_OPEN_MAX);
-    AUTO_JS json_object *request = js_parse(buf_bytes(&text));
+    const struct preparation *steps = arg;
+    return steps->prepare(steps->arg) &&
+           (steps->terminal < 0 || ioctl(steps->terminal, TIOCSCTTY, 0) == 0);
+}
+
+int program_start(json_object *request, const int fds[JOB_FD_COUNT], bool (*prepare)(void *arg),
+                  void *arg)
+{
     const char *workdir = js_str_or(request, "workdir", "");
     if (chdir(workdir) != 0) {
         dprintf(fds[JOB_STDERR], "boxfleet: %.1000s: %s\n", workdir, strerror(errno));
@@ -86,11 +100,15 @@ int program_start(const int fds[JOB_FD_COUNT], bool (*prepare)(void *arg), void 
         child_fds[i] = i <= JOB_STDERR ? fds[i] : i == SCRIPT_FD ? script : -1;
     AUTO_FREE char **argv = js_pointers(words);
     AUTO_FREE char **envp = js_pointers(environment);
+    struct preparation steps = {prepare, arg, js_bool(request, "pty") ? fds[JOB_STDIN] : -1};
     struct spawn spawn = {
-        path, argv, envp, child_fds, script >= 0 ? SCRIPT_FD + 1 : JOB_STDERR + 1, prepare, arg};
+        path,          argv,  envp, child_fds, script >= 0 ? SCRIPT_FD + 1 : JOB_STDERR + 1,
+        prepare_child, &steps};
     struct error err;
     if (spawn_start(&spawn, &err) > 0)
         return 0;
+    if (err.number == EAGAIN)
+        return PROGRAM_FINDS_NO_ROOM;
     dprintf(fds[JOB_STDERR], "boxfleet: %s\n", err.message);
     return err.number == ENOENT ? 127 : 126;
 }

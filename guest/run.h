@@ -1,4 +1,4 @@
-/* The exec request. A session runs one command at a time, so there is one run.
+/* A command, or a file job. A session runs one at a time, so there is one run.
  *
  *     none --open--> running --the program ends--> draining --its output is read--> none
  *
@@ -11,7 +11,13 @@
 #include "guest/guest.h"
 
 void run_start(void);
-bool run_open(uint32_t stream, json_object *request, struct bytes input, struct error *err);
+
+/* There must be no run. */
+bool run_begin(uint32_t stream, json_object *request, struct bytes input, struct error *err);
+
+/* False unless the request is that of the latest run. */
+bool run_join(uint32_t stream, const json_object *request);
+void run_cancel(void);
 void run_on_frame(const struct frame *frame);
 void run_on_cut(void);
 void run_on_child(pid_t pid, int status);

@@ -4,7 +4,7 @@
 
 #include "guest/guest.h"
 
-/* Takes over `fd`. Past a few hundred, the oldest is closed. */
+/* Takes over `fd`, which may be -1. Past a few hundred, the oldest is closed. */
 void strays_adopt(int fd);
 void strays_watch(struct poller *poller);
 void strays_serve(const struct poller *poller);

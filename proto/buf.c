@@ -107,3 +107,9 @@ void buf_free(struct buf *buf)
     free(buf->base);
     *buf = (struct buf){0};
 }
+
+struct bytes bytes_after(struct bytes all, size_t skipped)
+{
+    skipped = MIN(skipped, all.len);
+    return skipped ? (struct bytes){all.data + skipped, all.len - skipped} : all;
+}

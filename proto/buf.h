@@ -37,6 +37,7 @@ void buf_truncate(struct buf *buf, size_t len);
 const char *buf_text(const struct buf *buf); /* never NULL */
 struct bytes buf_bytes(const struct buf *buf);
 struct bytes bytes_of(const char *text);
+struct bytes bytes_after(struct bytes all, size_t skipped); /* empty if there are no more */
 
 /* Hands the contents over as a string to free, and leaves the buffer empty. */
 char *buf_steal(struct buf *buf);

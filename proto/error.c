@@ -60,7 +60,7 @@ bool error_system(struct error *err, const char *format, ...)
 
 bool error_blame(struct error *err, enum error_code code)
 {
-    if (err->code == ERROR_SYSTEM)
+    if (err->code == ERROR_SYSTEM || err->code == ERROR_UNREACHABLE)
         err->code = code;
     return false;
 }

@@ -10,9 +10,17 @@
     X(INVALID_JOB, "invalid_job", "rejected", false)                                               \
     X(TOO_LARGE, "too_large", "rejected", false)                                                   \
     X(QUOTA_EXCEEDED, "quota_exceeded", "rejected", true)                                          \
+    X(TENANT_SUSPENDED, "tenant_suspended", "rejected", true)                                      \
     X(EXPIRED, "expired", "rejected", false)                                                       \
     X(ID_CONFLICT, "id_conflict", "rejected", false)                                               \
     X(NOT_FOUND, "not_found", "rejected", false)                                                   \
+    X(INVALID_PATH, "invalid_path", "rejected", false)                                             \
+    X(PERMISSION_DENIED, "permission_denied", "rejected", false)                                   \
+    X(NO_MATCH, "no_match", "rejected", false)                                                     \
+    X(AMBIGUOUS_MATCH, "ambiguous_match", "rejected", false)                                       \
+    X(PROCESS_EXISTS, "process_exists", "rejected", false)                                         \
+    X(PROCESS_CLOSED, "process_closed", "rejected", false)                                         \
+    X(PROCESS_BUSY, "process_busy", "rejected", true)                                              \
     X(INVALID_SKILL, "invalid_skill", "rejected", false)                                           \
     X(AMBIGUOUS_SKILL, "ambiguous_skill", "rejected", false)                                       \
     X(SKILL_EXISTS, "skill_exists", "rejected", false)                                             \
@@ -32,6 +40,8 @@
     X(SYSTEM, "system", NULL, false)                                                               \
     X(CONFLICT, "conflict", NULL, false)                                                           \
     X(DAMAGED, "damaged", NULL, false)                                                             \
+    X(UNREACHABLE, "unreachable", NULL, false)                                                     \
+    X(ELSEWHERE, "elsewhere", NULL, false)                                                         \
     X(CHANNEL_LOST, "channel_lost", NULL, false)
 
 enum error_code {
@@ -54,7 +64,7 @@ bool error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Appends errno's text. The code is DISK_FULL where errno says so, else SYSTEM. */
 bool error_system(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Gives a SYSTEM error the code of the part in which it happened. Returns false. */
+/* Gives a SYSTEM or UNREACHABLE error the code of the part in which it happened. Returns false. */
 bool error_blame(struct error *err, enum error_code code);
 
 const char *error_name(enum error_code code);

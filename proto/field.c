@@ -60,10 +60,14 @@ static json_object *read_number(const struct field *field, json_object *value, c
 {
     const double huge = 0x1p53; /* beyond every limit, so that larger numbers need no care */
     double number = number_of(value);
+    bool or_zero = field->flags & FIELD_OR_ZERO;
+    if (field->kind == FIELD_SECONDS && (number > 0 || (or_zero && number == 0)))
+        return json_object_new_double(fmin(number, huge));
     if (field->kind == FIELD_SECONDS)
-        return number > 0
-                   ? json_object_new_double(fmin(number, huge))
-                   : refuse(path, value, "a number of seconds above 0, such as 30 or \"0.5\"", err);
+        return refuse(path, value,
+                      or_zero ? "a number of seconds, 0 or more"
+                              : "a number of seconds above 0, such as 30 or \"0.5\"",
+                      err);
 
     if (floor(number) == number && number >= (double)field->min &&
         (!field->max || number <= (double)field->max))
@@ -172,8 +176,8 @@ static json_object *read_variable(const char *name, json_object *value, const ch
                                   struct error *err)
 {
     if (!*name || strchr(name, '=')) {
-        error_set(err, ERROR_INVALID_JOB, "field \"%s\": a variable needs a name without \"=\"",
-                  path);
+        error_set(err, ERROR_INVALID_JOB, "field \"%.*s\": a variable needs a name without \"=\"",
+                  (int)strcspn(path, "="), path);
         return NULL;
     }
     const char *text = json_object_get_string(value);
@@ -268,8 +272,10 @@ struct roster {
 static const char *nearest_field(const char *given, const char *const *names)
 {
     static const char *const synonyms[][2] = {
-        {"cwd", "workdir"},    {"dir", "workdir"},   {"args", "argv"},  {"input", "stdin"},
-        {"script", "command"}, {"filename", "name"}, {"data", "base64"}};
+        {"cwd", "workdir"},    {"dir", "workdir"},    {"args", "argv"},      {"input", "stdin"},
+        {"script", "command"}, {"filename", "name"},  {"data", "base64"},    {"data", "content"},
+        {"file_path", "path"}, {"old_string", "old"}, {"new_string", "new"}, {"replace_all", "all"},
+        {"stdin", "data"}};
     for (size_t i = 0; i < COUNT_OF(synonyms); i++)
         if (text_equal(given, synonyms[i][0]) && text_in(synonyms[i][1], names))
             return synonyms[i][1];

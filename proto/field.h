@@ -29,6 +29,7 @@ enum field_flag {
     FIELD_ONE_OF = 2,    /* exactly one of the table's fields with this flag is given */
     FIELD_EXCLUSIVE = 4, /* at most one of those with this flag */
     FIELD_OR_DIGITS = 8, /* an integer stands for its digits */
+    FIELD_OR_ZERO = 16,  /* for FIELD_SECONDS */
 };
 
 /* A table ends with a row without a name. A max of 0 means none. */

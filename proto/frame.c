@@ -18,8 +18,10 @@ static const struct {
     [FRAME_STDERR] = {{NEVER, FRAME_DATA_MAX}, true},
     [FRAME_END] = {{FRAME_CONTROL_MAX, NEVER}, true},
     [FRAME_CREDIT] = {{4, 4}, true},
-    [FRAME_CANCEL] = {{0, NEVER}, true},
+    [FRAME_CANCEL] = {{0, 0}, true},
     [FRAME_REPLY] = {{NEVER, FRAME_REPLY_MAX}, true},
+    [FRAME_TUNNEL] = {{NEVER, 0}, true},
+    [FRAME_SHUT] = {{0, 0}, true},
 };
 
 static uint32_t load(const char *at)

@@ -19,6 +19,16 @@
 /* The data bytes that each side may send on a new stream before it gets credit. */
 #define STREAM_WINDOW ((size_t)MIB)
 
+/* A tunnel is a connection to the sandbox's proxy. The guest numbers them, with this bit set. */
+#define TUNNEL_BIT 0x80000000U
+#define TUNNEL_WINDOW ((size_t)(64 * KIB))
+#define MOST_TUNNELS 64
+
+/* A sandbox's named processes, and the requests about them that can be open at once. asides.lua
+ * has the second number too. */
+#define MOST_PROCESSES 16
+#define MOST_ASIDES 32
+
 /* The numbers are on the wire. */
 enum frame_type {
     FRAME_HELLO = 1,
@@ -31,6 +41,8 @@ enum frame_type {
     FRAME_CREDIT = 8,
     FRAME_CANCEL = 9,
     FRAME_REPLY = 10,
+    FRAME_TUNNEL = 11,
+    FRAME_SHUT = 12,
 };
 
 enum frame_sender { FROM_WORKER, FROM_GUEST };

@@ -40,7 +40,8 @@ static char *envelope_part(json_object *object, const char *name)
     return mem_strdup(string ? js_bytes(value).data : js_text(value).data);
 }
 
-static void read_envelope(struct envelope *envelope, json_object *object, const char *reply_prefix)
+static void read_envelope(struct envelope *envelope, json_object *object,
+                          const struct job_rules *rules)
 {
     envelope->id = envelope_part(object, "id");
     envelope->type = envelope_part(object, "type");
@@ -48,9 +49,9 @@ static void read_envelope(struct envelope *envelope, json_object *object, const 
     envelope->session = envelope_part(object, "session");
     envelope->reply_to = envelope_part(object, "reply_to");
     envelope->meta = envelope_part(object, "meta");
-    if (!envelope->tenant)
-        envelope->tenant = mem_strdup(DEFAULT_TENANT);
-    if (envelope->reply_to && !text_starts(envelope->reply_to, reply_prefix))
+    if (rules->tenant || !envelope->tenant)
+        mem_set(&envelope->tenant, rules->tenant ? rules->tenant : DEFAULT_TENANT);
+    if (envelope->reply_to && !text_starts(envelope->reply_to, rules->reply_prefix))
         mem_set(&envelope->reply_to, NULL);
 }
 
@@ -95,6 +96,11 @@ static bool read_body(struct job *job, json_object *object, const struct job_rul
         return error_set(err, ERROR_INVALID_JOB,
                          "%s needs the field \"session\", which names the sandbox to work in",
                          what);
+    if (js_get(body, "tenant") && !text_equal(js_str(body, "tenant"), job->envelope.tenant))
+        return error_set(
+            err, ERROR_INVALID_JOB,
+            "field \"tenant\" must be \"%s\" or left out, since this topic is bound to that tenant",
+            job->envelope.tenant);
     if (js_get(body, "reply_to") && !job->envelope.reply_to)
         return error_set(err, ERROR_INVALID_JOB,
                          "field \"reply_to\" must start with \"%s\", but is \"%s\"",
@@ -124,8 +130,14 @@ bool job_parse(struct job *job, struct bytes record, const struct job_rules *rul
         object = js_parse_strict(text, err);
 
     AUTO_JS json_object *salvaged = object ? NULL : js_salvage(text);
-    read_envelope(&job->envelope, object ? object : salvaged, rules->reply_prefix);
+    read_envelope(&job->envelope, object ? object : salvaged, rules);
     return object && read_body(job, object, rules, err);
+}
+
+bool job_is_repeatable(const json_object *body)
+{
+    static const char *const looks[] = {"read", "glob", "grep", "list", NULL};
+    return js_bool(body, "retry") || text_in(js_str_or(body, "op", ""), looks);
 }
 
 void envelope_free(struct envelope *envelope)

@@ -30,12 +30,16 @@ struct job {
 struct job_rules {
     size_t max_bytes;
     const char *reply_prefix;
+    const char *tenant; /* the one that the topic is bound to, or NULL */
 };
 
 /* Fills in *job, which the caller frees either way. After a failure the envelope holds whatever
  * could be read and trusted, so that the rejection finds its sender. */
 bool job_parse(struct job *job, struct bytes record, const struct job_rules *rules,
                struct error *err);
+
+/* Whether a job that a sandbox may have started is run again, rather than lost with it. */
+bool job_is_repeatable(const json_object *body);
 
 void job_free(struct job *job);
 void envelope_free(struct envelope *envelope);

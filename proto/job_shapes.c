@@ -44,12 +44,43 @@
     {                                                                                              \
         "url", FIELD_TEXT, FIELD_ONE_OF, .min = 1, .max = 8192                                     \
     }
+#define ENCODING_FIELD(name)                                                                       \
+    {                                                                                              \
+        name, FIELD_CHOICE, CHOICES("text", "base64")                                              \
+    }
+#define TIMEOUT_FIELD                                                                              \
+    {                                                                                              \
+        "timeout_sec", .kind = FIELD_SECONDS                                                       \
+    }
+#define PROGRAM_FIELDS                                                                             \
+    {"command", FIELD_TEXT, FIELD_ONE_OF, .min = 1},                                               \
+        {"argv", FIELD_TEXTS, FIELD_ONE_OF, .min = 1}, PATH_FIELD("workdir", 0),                   \
+        SKILL_FIELD("skill", 0), {"env", .kind = FIELD_ENV},                                       \
+        {"stdin", FIELD_DATA, .flags = FIELD_EXCLUSIVE},                                           \
+        {"stdin_base64", FIELD_BASE64, .flags = FIELD_EXCLUSIVE}, TIMEOUT_FIELD
+#define FILE_FIELDS(path_flags) OP_FIELD, PATH_FIELD("path", path_flags), TIMEOUT_FIELD
+#define SEARCH_FIELDS                                                                              \
+    FILE_FIELDS(0), PATH_FIELD("pattern", FIELD_REQUIRED),                                         \
+    {                                                                                              \
+        "offset", FIELD_INTEGER, .min = 1                                                          \
+    }
+#define PROCESS_FIELDS                                                                             \
+    OP_FIELD,                                                                                      \
+    {                                                                                              \
+        "name", FIELD_WORD, .flags = FIELD_REQUIRED                                                \
+    }
+#define TERMINAL_FIELDS                                                                            \
+    {"rows", FIELD_INTEGER, .min = 1},                                                             \
+    {                                                                                              \
+        "columns", FIELD_INTEGER, .min = 1                                                         \
+    }
 
 const struct field job_common_fields[] = {
     {"v", FIELD_INTEGER, .min = 1, .max = 1},
     ID_FIELD("id"),
     {"type", FIELD_CHOICE, FIELD_REQUIRED,
-     CHOICES("exec", "register", "activate", "deactivate", "attachment", "skill", "cancel")},
+     CHOICES("exec", "register", "activate", "deactivate", "attachment", "skill", "file", "process",
+             "session", "cancel")},
     {"session", FIELD_TEXT, FIELD_OR_DIGITS, .min = 1, .max = 256},
     {"tenant", .kind = FIELD_WORD},
     {"profile", .kind = FIELD_WORD},
@@ -61,16 +92,9 @@ const struct field job_common_fields[] = {
 };
 
 static const struct field exec_fields[] = {
-    {"command", FIELD_TEXT, FIELD_ONE_OF, .min = 1},
-    {"argv", FIELD_TEXTS, FIELD_ONE_OF, .min = 1},
-    PATH_FIELD("workdir", 0),
-    SKILL_FIELD("skill", 0),
-    {"env", .kind = FIELD_ENV},
-    {"stdin", FIELD_DATA, .flags = FIELD_EXCLUSIVE},
-    {"stdin_base64", FIELD_BASE64, .flags = FIELD_EXCLUSIVE},
-    {"timeout_sec", .kind = FIELD_SECONDS},
+    PROGRAM_FIELDS,
     {"output_limit", .kind = FIELD_INTEGER},
-    {"output_encoding", FIELD_CHOICE, CHOICES("text", "base64")},
+    ENCODING_FIELD("output_encoding"),
     {"stream", .kind = FIELD_BOOL},
     {"retry", .kind = FIELD_BOOL},
     {0},
@@ -116,13 +140,41 @@ const struct job_shape job_shapes[] = {
      FIELDS(OP_FIELD, TURN_FIELD, {"max_files", .kind = FIELD_INTEGER},
             {"max_file_bytes", .kind = FIELD_INTEGER}, {"max_total_bytes", .kind = FIELD_INTEGER})},
     {"attachment", "purge", true, FIELDS(OP_FIELD, {"older_than_sec", .kind = FIELD_INTEGER})},
+    {"file", "read", true,
+     FIELDS(FILE_FIELDS(FIELD_REQUIRED), {"offset", FIELD_INTEGER, FIELD_EXCLUSIVE, .min = 1},
+            {"limit", FIELD_INTEGER, .min = 1}, ENCODING_FIELD("encoding"),
+            {"byte_offset", FIELD_INTEGER, .flags = FIELD_EXCLUSIVE},
+            {"max_bytes", FIELD_INTEGER, .min = 1})},
+    {"file", "write", true,
+     FIELDS(FILE_FIELDS(FIELD_REQUIRED), {"content", FIELD_DATA, .flags = FIELD_REQUIRED},
+            ENCODING_FIELD("encoding"), {"mode", FIELD_CHOICE, CHOICES("overwrite", "append")})},
+    {"file", "edit", true,
+     FIELDS(FILE_FIELDS(FIELD_REQUIRED), {"old", FIELD_DATA, FIELD_REQUIRED, .min = 1},
+            {"new", FIELD_DATA, .flags = FIELD_REQUIRED}, {"all", .kind = FIELD_BOOL})},
+    {"file", "glob", true, FIELDS(SEARCH_FIELDS)},
+    {"file", "grep", true, FIELDS(SEARCH_FIELDS, PATH_FIELD("include", 0))},
+    {"process", "start", true,
+     FIELDS(PROCESS_FIELDS, PROGRAM_FIELDS, {"pty", .kind = FIELD_BOOL}, TERMINAL_FIELDS)},
+    {"process", "write", true,
+     FIELDS(PROCESS_FIELDS, {"data", FIELD_DATA, .max = MIB}, ENCODING_FIELD("encoding"),
+            {"eof", .kind = FIELD_BOOL}, TERMINAL_FIELDS)},
+    {"process", "read", true,
+     FIELDS(PROCESS_FIELDS, {"cursor", FIELD_TEXT, .max = 4000},
+            {"wait_sec", FIELD_SECONDS, .flags = FIELD_OR_ZERO},
+            {"output_limit", FIELD_INTEGER, .min = 1}, ENCODING_FIELD("output_encoding"))},
+    {"process", "stop", true, FIELDS(PROCESS_FIELDS)},
+    {"process", "list", true, FIELDS(OP_FIELD)},
+    {"session", "status", true, FIELDS(OP_FIELD)},
+    {"session", "checkpoint", true, FIELDS(OP_FIELD)},
+    {"session", "hibernate", true, FIELDS(OP_FIELD)},
+    {"session", "close", true, FIELDS(OP_FIELD)},
     {"skill", "list", false, FIELDS(OP_FIELD, PAGE_FIELDS)},
     {"skill", "get", false, FIELDS(OP_FIELD, SKILL_FIELD("skill", FIELD_REQUIRED))},
     {"skill", "files", false, FIELDS(OP_FIELD, SKILL_FIELD("skill", FIELD_REQUIRED), PAGE_FIELDS)},
     {"skill", "read", false,
      FIELDS(OP_FIELD, SKILL_FIELD("skill", FIELD_REQUIRED), PATH_FIELD("path", FIELD_REQUIRED),
-            {"encoding", FIELD_CHOICE, CHOICES("text", "base64")},
-            {"byte_offset", .kind = FIELD_INTEGER}, {"max_bytes", FIELD_INTEGER, .min = 1})},
+            ENCODING_FIELD("encoding"), {"byte_offset", .kind = FIELD_INTEGER},
+            {"max_bytes", FIELD_INTEGER, .min = 1})},
     {"skill", "delete", false,
      FIELDS(OP_FIELD, SKILL_FIELD("skill", FIELD_REQUIRED), {"if_digest", .kind = FIELD_DIGEST})},
     {0},

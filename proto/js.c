@@ -1,5 +1,6 @@
 #include "proto/js.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "proto/text.h"
@@ -211,11 +212,53 @@ struct bytes js_text(json_object *value)
     return text;
 }
 
+static size_t string_size(struct bytes text)
+{
+    size_t size = 2 + text.len;
+    for (size_t i = 0; i < text.len; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        bool has_letter =
+            byte == '"' || byte == '\\' || (byte >= '\b' && byte <= '\r' && byte != '\v');
+        size += has_letter ? 1 : byte < ' ' ? 5 : 0;
+    }
+    return size;
+}
+
+size_t js_size(json_object *value)
+{
+    size_t size = 1 + MAX(js_len(value), 1); /* the brackets and commas */
+    switch (json_object_get_type(value)) {
+    case json_type_string:
+        return string_size(js_bytes(value));
+    case json_type_array:
+        for (size_t i = 0; i < js_len(value); i++)
+            size += js_size(js_at(value, i));
+        return size;
+    case json_type_object:
+        JS_EACH (member, value)
+            size += string_size(bytes_of(member.key)) + 1 + js_size(member.value);
+        return size;
+    default:
+        return js_text(value).len;
+    }
+}
+
+/* Making a tokener costs as much as parsing a job, so one is kept. It holds on to a buffer for the
+ * longest string that it has seen. */
 json_object *js_parse(struct bytes text)
 {
-    json_tokener *tokener = json_tokener_new_ex(2 * JSON_TOKENER_DEFAULT_DEPTH);
+    enum { SHORT_TEXT = 4096 };
+    static _Atomic(json_tokener *) spare;
+    json_tokener *tokener = atomic_exchange(&spare, NULL);
+    if (!tokener)
+        tokener = json_tokener_new_ex(2 * JSON_TOKENER_DEFAULT_DEPTH);
     json_object *value = json_tokener_parse_ex(tokener, text.data, (int)text.len);
-    json_tokener_free(tokener);
+    if (value && text.len <= SHORT_TEXT) {
+        json_tokener_reset(tokener);
+        tokener = atomic_exchange(&spare, tokener);
+    }
+    if (tokener)
+        json_tokener_free(tokener);
     return value;
 }
 

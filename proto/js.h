@@ -63,6 +63,9 @@ json_object *js_copy(json_object *value);
 /* Compact JSON, which lives until `value` changes. Invalid UTF-8 passes through unchanged. */
 struct bytes js_text(json_object *value);
 
+/* The length of that text. It is much quicker to count escapes than to write them. */
+size_t js_size(json_object *value);
+
 /* Parses JSON that boxfleet wrote. NULL if it is damaged. For users' JSON see js_strict.h. */
 json_object *js_parse(struct bytes text);
 

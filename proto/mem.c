@@ -12,9 +12,16 @@ static void *checked(void *memory)
     return memory;
 }
 
+/* glibc's calloc passes by the thread's cache, which holds blocks of up to this size. */
+#define CACHED_MOST 1024
+
 void *mem_alloc(size_t size)
 {
-    return checked(calloc(1, size ? size : 1));
+    if (size > CACHED_MOST)
+        return checked(calloc(1, size));
+    void *memory = checked(malloc(size ? size : 1));
+    explicit_bzero(memory, size); /* the compiler would make a calloc of memset */
+    return memory;
 }
 
 void *mem_resize(void *memory, size_t size)
@@ -34,8 +41,17 @@ char *mem_strndup(const char *text, size_t len)
 
 char *mem_vprintf(const char *format, va_list args)
 {
-    char *text = NULL;
-    return checked(vasprintf(&text, format, args) < 0 ? NULL : text);
+    char first[256]; /* most texts are short, and vasprintf allocates more than once */
+    va_list again;
+    va_copy(again, args);
+    int len = vsnprintf(first, sizeof first, format, args);
+    char *text = checked(len < 0 ? NULL : malloc((size_t)len + 1));
+    if ((size_t)len < sizeof first)
+        memcpy(text, first, (size_t)len + 1);
+    else
+        vsnprintf(text, (size_t)len + 1, format, again);
+    va_end(again);
+    return text;
 }
 
 char *mem_printf(const char *format, ...)

@@ -78,7 +78,7 @@ static const char *largest_field(json_object *result, size_t *size)
     const char *largest = NULL;
     *size = 128; /* what is smaller is not worth its flag */
     JS_EACH (member, result) {
-        size_t len = js_text(member.value).len;
+        size_t len = js_size(member.value);
         if (len > *size && !text_in(member.key, kept)) {
             largest = member.key;
             *size = len;
@@ -141,7 +141,7 @@ static void cut_field(json_object *result, const char *key, double share)
 
 bool result_fit(json_object *result, size_t limit)
 {
-    for (size_t len; (len = js_text(result).len) > limit;) {
+    for (size_t len; (len = js_size(result)) > limit;) {
         if (move_files_to_blobs(result, len - limit))
             continue;
         size_t size;

@@ -1,13 +1,18 @@
 #include "proto/scripts.h"
 
+#include <ctype.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <pthread.h>
+#include <string.h>
 
+#include "proto/fault.h"
+#include "proto/js.h"
 #include "proto/text.h"
 
-extern const char embedded_prelude_lua[];
-#define X(name, file, flags) extern const char embedded_##file##_lua[];
+extern const char embedded_prelude_lua[], embedded_outcomes_lua[], embedded_asides_lua[],
+    embedded_owners_lua[], embedded_epoch_lua[], embedded_queues_lua[];
+#define X(name, file, ...) extern const char embedded_##file##_lua[];
 SCRIPT_LIST(X)
 #undef X
 
@@ -21,21 +26,72 @@ static const struct {
 #undef X
 };
 
+#define DEFINITION "local function "
+
+static struct buf sources[SCRIPT_COUNT];
 static char ids[SCRIPT_COUNT][2 * SHA_DIGEST_LENGTH + 1];
 
-void script_source(struct buf *out, enum script script)
+static bool is_name_byte(char byte)
 {
-    buf_printf(out, "#!lua%s\n%s%s", scripts[script].flags, embedded_prelude_lua,
-               scripts[script].text);
+    return isalnum((unsigned char)byte) || byte == '_';
 }
 
-static void compute_ids(void)
+static bool mentions(const char *code, const char *name)
 {
+    for (const char *at = code; (at = strstr(at, name)); at++)
+        if ((at == code || !is_name_byte(at[-1])) && !is_name_byte(at[strlen(name)]))
+            return true;
+    return false;
+}
+
+/* Adds the statements of a file, without its comment lines. A function is one statement. */
+static void split(json_object *statements, const char *text)
+{
+    while (*text) {
+        const char *end = text_starts(text, DEFINITION) ? strstr(text, "\nend\n") + 1 : text;
+        int len = (int)(strchr(end, '\n') + 1 - text);
+        if (!text_starts(text, "--"))
+            js_pushf(statements, "%.*s", len, text);
+        text += len;
+    }
+}
+
+/* Redis makes a closure of each function on every run, so a script gets only those that it uses.
+ * A function can use only earlier ones, and so one pass from the end finds them all. */
+static char *link_script(const json_object *library, const char *text)
+{
+    AUTO_JS json_object *own = json_object_new_array();
+    AUTO_BUF struct buf code = {0};
+    split(own, text);
+    for (size_t i = 0; i < js_len(own); i++)
+        buf_add_text(&code, js_str_at(own, i));
+    char *linked = buf_steal(&code);
+    for (size_t i = js_len(library); i-- > 0;) {
+        const char *statement = js_str_at(library, i);
+        const char *rest = text_starts(statement, DEFINITION) ? statement + strlen(DEFINITION) : "";
+        AUTO_FREE char *name = mem_strndup(rest, strcspn(rest, "("));
+        if (*name && !mentions(linked, name))
+            continue;
+        AUTO_FREE char *later = linked;
+        linked = mem_printf("%s%s", statement, later);
+    }
+    return linked;
+}
+
+static void link_all(void)
+{
+    const char *const files[] = {embedded_prelude_lua, embedded_outcomes_lua, embedded_asides_lua,
+                                 embedded_owners_lua,  embedded_epoch_lua,    embedded_queues_lua};
+    AUTO_JS json_object *library = json_object_new_array();
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        split(library, files[i]);
     for (enum script script = 0; script < SCRIPT_COUNT; script++) {
-        AUTO_BUF struct buf source = {0};
+        struct buf *source = &sources[script];
+        AUTO_FREE char *code = link_script(library, scripts[script].text);
+        buf_printf(source, "#!lua%s\nlocal LAYOUT, FENCING = '%d', %s\n%s", scripts[script].flags,
+                   REDIS_LAYOUT, SWITCHED_OFF("fencing") ? "false" : "true", code);
         unsigned char sum[SHA_DIGEST_LENGTH];
-        script_source(&source, script);
-        if (!EVP_Digest(source.data, source.len, sum, NULL, EVP_sha1(), NULL))
+        if (!EVP_Digest(source->data, source->len, sum, NULL, EVP_sha1(), NULL))
             abort();
         text_hex(ids[script], sum, sizeof sum);
     }
@@ -44,8 +100,14 @@ static void compute_ids(void)
 const char *script_id(enum script script)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, compute_ids);
+    pthread_once(&once, link_all);
     return ids[script];
+}
+
+void script_source(struct buf *out, enum script script)
+{
+    script_id(script);
+    buf_add(out, sources[script].data, sources[script].len);
 }
 
 const char *script_name(enum script script)

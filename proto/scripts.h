@@ -1,15 +1,16 @@
-/* The Redis scripts, from proto/lua. Each is prelude.lua followed by its own file, which documents
- * its arguments and reply. Every script is safe to run twice, since a cut connection leaves it
- * unknown whether it ran. */
+/* The Redis scripts, from proto/lua. Each file documents its arguments and reply, and gets
+ * the functions that it needs from proto/lua/lib. Every script is safe to run twice, since a cut
+ * connection leaves it unknown whether it ran. */
 #pragma once
 
 #include "proto/buf.h"
 
 #define REDIS_LAYOUT 1
 
-/* name, file, and the flags of its first line. Only new jobs and streamed output may be refused
- * when Redis is full; everything else must run so that queues drain. */
+/* name, file, and the flags of its first line. Only new jobs and streamed output may
+ * be refused when Redis is full; everything else must run so that queues drain. */
 #define SCRIPT_LIST(X)                                                                             \
+    X(GREET, greet, " flags=allow-oom")                                                            \
     X(ADMIT, admit, "")                                                                            \
     X(RELEASE, release, " flags=allow-oom")                                                        \
     X(SCHEDULER_BEAT, scheduler_beat, " flags=allow-oom")                                          \
@@ -20,15 +21,28 @@
     X(LEAVE, leave, " flags=allow-oom")                                                            \
     X(TAKE, take, " flags=allow-oom")                                                              \
     X(SESSION, session, " flags=allow-oom")                                                        \
+    X(SESSION_LOAD, session_load, " flags=allow-oom")                                              \
+    X(SESSION_LEAVE, session_leave, " flags=allow-oom")                                            \
+    X(ANNOUNCE, announce, " flags=allow-oom")                                                      \
+    X(SPARE, spare, " flags=allow-oom")                                                            \
+    X(SWEEP, sweep, " flags=allow-oom")                                                            \
     X(OUTPUT, output, "")                                                                          \
     X(FINISH, finish, " flags=allow-oom")                                                          \
     X(CATALOG, catalog, " flags=allow-oom")                                                        \
     X(GC_LOCK, gc_lock, " flags=allow-oom")                                                        \
     X(GC_NEEDS, gc_needs, " flags=no-writes")                                                      \
-    X(STATUS, status, " flags=no-writes")
+    X(GC_KNOWS, gc_knows, " flags=no-writes")                                                      \
+    X(STORED, stored, " flags=allow-oom")                                                          \
+    X(DRAIN, drain, " flags=allow-oom")                                                            \
+    X(SESSION_LIST, session_list, " flags=no-writes")                                              \
+    X(SESSION_KILL, session_kill, " flags=allow-oom")                                              \
+    X(JOB_SHOW, job_show, " flags=no-writes")                                                      \
+    X(JOB_CANCEL, job_cancel, " flags=allow-oom")                                                  \
+    X(TENANT, tenant, " flags=allow-oom")                                                          \
+    X(GAUGES, gauges, " flags=allow-oom")
 
 enum script {
-#define X(name, file, flags) SCRIPT_##name,
+#define X(name, ...) SCRIPT_##name,
     SCRIPT_LIST(X)
 #undef X
         SCRIPT_COUNT

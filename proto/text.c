@@ -15,6 +15,11 @@ bool text_starts(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+const char *text_plural(int64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 bool text_ends(const char *text, const char *suffix)
 {
     size_t len = strlen(text);
@@ -148,12 +153,16 @@ void utf8_encode(struct buf *out, uint32_t point)
     buf_add(out, bytes, size);
 }
 
-static size_t valid_prefix(const char *text, size_t len)
+size_t utf8_valid_prefix(struct bytes text)
 {
     size_t at = 0;
-    while (at < len) {
+    while (at < text.len) {
+        uint64_t eight = UINT64_MAX;
+        if (text.len - at >= sizeof eight)
+            memcpy(&eight, text.data + at, sizeof eight);
         uint32_t point;
-        size_t size = (unsigned char)text[at] < 0x80 ? 1 : utf8_decode(text + at, len - at, &point);
+        bool is_ascii = !(eight & 0x8080808080808080U);
+        size_t size = is_ascii ? sizeof eight : utf8_decode(text.data + at, text.len - at, &point);
         if (!size)
             break;
         at += size;
@@ -163,33 +172,19 @@ static size_t valid_prefix(const char *text, size_t len)
 
 bool utf8_valid(struct bytes text)
 {
-    return valid_prefix(text.data, text.len) == text.len;
-}
-
-/* Copies the valid runs, and lets `mend` choose a character for each other byte. */
-static bool repair(struct buf *out, struct bytes text, uint32_t (*mend)(unsigned char byte))
-{
-    bool mended = false;
-    for (size_t at = 0;; at++) {
-        size_t run = valid_prefix(text.data + at, text.len - at);
-        buf_add(out, text.data + at, run);
-        at += run;
-        if (at == text.len)
-            return mended;
-        utf8_encode(out, mend((unsigned char)text.data[at]));
-        mended = true;
-    }
-}
-
-static uint32_t replace(unsigned char byte)
-{
-    (void)byte;
-    return REPLACEMENT;
+    return utf8_valid_prefix(text) == text.len;
 }
 
 bool utf8_scrub(struct buf *out, struct bytes text)
 {
-    return repair(out, text, replace);
+    for (bool mended = false;; mended = true) {
+        size_t run = utf8_valid_prefix(text);
+        buf_add(out, text.data, run);
+        if (run == text.len)
+            return mended;
+        utf8_encode(out, REPLACEMENT);
+        text = bytes_after(text, run + 1);
+    }
 }
 
 size_t utf8_whole(const char *text, size_t len)
@@ -210,68 +205,4 @@ void utf8_join_ends(struct buf *out, struct bytes head, struct bytes tail, size_
     buf_add(out, head.data, utf8_whole(head.data, MIN(head.len, room / 2)));
     buf_add_text(out, mark);
     buf_add(out, tail.data + from, tail.len - from);
-}
-
-static uint32_t from_windows_1252(unsigned char byte)
-{
-    static const uint16_t unlike_latin_1[32] = {
-        0x20AC, 0x81,   0x201A, 0x192,  0x201E, 0x2026, 0x2020, 0x2021, 0x2C6,  0x2030, 0x160,
-        0x2039, 0x152,  0x8D,   0x17D,  0x8F,   0x90,   0x2018, 0x2019, 0x201C, 0x201D, 0x2022,
-        0x2013, 0x2014, 0x2DC,  0x2122, 0x161,  0x203A, 0x153,  0x9D,   0x17E,  0x178};
-    return byte >= 0x80 && byte < 0xA0 ? unlike_latin_1[byte - 0x80] : byte;
-}
-
-struct wide {
-    size_t width; /* 0 if the file is not wide */
-    bool big_endian;
-};
-
-/* Without a byte-order mark, the zero bytes of a leading ASCII character tell. */
-static struct wide sniff(struct bytes file)
-{
-    const unsigned char *b = (const unsigned char *)file.data;
-    if (file.len < 2)
-        return (struct wide){0};
-    bool little = (b[0] == 0xFF && b[1] == 0xFE) || (b[0] && !b[1]);
-    bool big = (b[0] == 0xFE && b[1] == 0xFF) || (!b[0] && b[1]);
-    if (file.len >= 4 && little && !b[2] && !b[3])
-        return (struct wide){4, false};
-    if (file.len >= 4 && !b[0] && !b[1] && b[3])
-        return (struct wide){4, true};
-    return (struct wide){little || big ? 2 : 0, big};
-}
-
-bool text_is_wide(struct bytes file)
-{
-    return sniff(file).width != 0;
-}
-
-static uint32_t unit_at(const char *data, struct wide wide)
-{
-    uint32_t unit = 0;
-    for (size_t i = 0; i < wide.width; i++)
-        unit = unit << 8 | (unsigned char)data[wide.big_endian ? i : wide.width - 1 - i];
-    return unit;
-}
-
-const char *utf8_from_file(struct buf *out, struct bytes file)
-{
-    struct wide wide = sniff(file);
-    if (!wide.width) {
-        while (file.len >= 3 && memcmp(file.data, "\xEF\xBB\xBF", 3) == 0)
-            file = (struct bytes){file.data + 3, file.len - 3};
-        return repair(out, file, from_windows_1252) ? "Windows-1252" : "UTF-8";
-    }
-    for (size_t at = 0; at + wide.width <= file.len; at += wide.width) {
-        uint32_t point = unit_at(file.data + at, wide);
-        uint32_t low =
-            wide.width == 2 && at + 4 <= file.len ? unit_at(file.data + at + 2, wide) : 0;
-        if ((point & ~0x3FFU) == 0xD800 && (low & ~0x3FFU) == 0xDC00) {
-            point = 0x10000 + ((point & 0x3FF) << 10 | (low & 0x3FF));
-            at += 2;
-        }
-        if (at > 0 || point != 0xFEFF)
-            utf8_encode(out, point);
-    }
-    return wide.width == 2 ? "UTF-16" : "UTF-32";
 }

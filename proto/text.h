@@ -13,6 +13,9 @@ bool text_ends(const char *text, const char *suffix);
 /* Whether `text` is in the NULL-terminated list. */
 bool text_in(const char *text, const char *const *list);
 
+/* The ending of a noun that `count` counts. */
+const char *text_plural(int64_t count);
+
 /* A word is 1 to 64 of [A-Za-z0-9_.-], and starts with a letter or digit. */
 bool text_is_word(const char *text);
 
@@ -29,6 +32,7 @@ int text_compare(const void *a, const void *b);
 size_t utf8_decode(const char *text, size_t len, uint32_t *point);
 void utf8_encode(struct buf *out, uint32_t point);
 bool utf8_valid(struct bytes text);
+size_t utf8_valid_prefix(struct bytes text);
 
 /* Appends `text` with U+FFFD in place of each invalid byte. Returns whether there was one. */
 bool utf8_scrub(struct buf *out, struct bytes text);
@@ -39,10 +43,3 @@ size_t utf8_whole(const char *text, size_t len);
 /* Appends the start of `head` and the end of `tail`, at most `limit` bytes in all, cut between
  * characters. CUT_MARK stands between them where the limit leaves room. */
 void utf8_join_ends(struct buf *out, struct bytes head, struct bytes tail, size_t limit);
-
-/* Appends a text file as UTF-8 without a byte-order mark. It may be UTF-8, UTF-16 or UTF-32; what
- * is none of these is read as Windows-1252. Returns the name of the encoding. */
-const char *utf8_from_file(struct buf *out, struct bytes file);
-
-/* Whether a file that starts with these bytes is in UTF-16 or UTF-32. */
-bool text_is_wide(struct bytes file);

@@ -2,7 +2,9 @@
  * Records that arrive meanwhile make up the next. */
 #include <string.h>
 
+#include "base/clock.h"
 #include "proto/digest.h"
+#include "proto/fault.h"
 #include "proto/text.h"
 #include "scheduler/state.h"
 
@@ -19,13 +21,34 @@ void admission_forget(struct scheduler *scheduler, struct ticket *ticket)
     scheduler->admission.count--;
     scheduler->admission.bytes -= ticket->size;
     ticket->admission = TICKET_ADMITTED;
-    js_cleanup(&ticket->job.body);
 }
 
-static void add_record(const struct config *config, struct command *command, struct ticket *ticket)
+static void enqueue(struct scheduler *scheduler, struct ticket *ticket)
 {
-    const struct envelope *envelope = &ticket->job.envelope;
-    json_object *body = ticket->job.body;
+    ticket->admission = TICKET_QUEUED;
+    TAILQ_INSERT_TAIL(&scheduler->admission.queue, ticket, link);
+    scheduler->admission.count++;
+    scheduler->admission.bytes += ticket->size;
+    if (!scheduler->admission.busy && !watch_is_set(scheduler->admission.timer))
+        watch_soon(scheduler->admission.timer);
+}
+
+void admission_repeat(struct scheduler *scheduler)
+{
+    MAP_EACH (item, &scheduler->tickets) {
+        struct ticket *ticket = item.value;
+        admission_forget(scheduler, ticket);
+        if (!ticket->answered)
+            enqueue(scheduler, ticket);
+    }
+}
+
+static void write_entry(const struct config *config, struct ticket *ticket, const struct job *job,
+                        int64_t sent_ms)
+{
+    struct command *command = &ticket->entry;
+    const struct envelope *envelope = &job->envelope;
+    json_object *body = job->body;
     struct bytes text = body ? js_text(body) : bytes_of("");
     const char *profile = js_str(body, "profile");
 
@@ -41,13 +64,16 @@ static void add_record(const struct config *config, struct command *command, str
     command_add_text(command, envelope->type);
     command_add_text(command, profile);
     command_add_int(command, config_profile(config, profile) != NULL);
-    command_add_int(command, ticket->job.expires_ms);
-    command_add_int(command, js_bool(body, "retry"));
+    command_add_int(command, job->expires_ms);
+    command_add_int(command, job_is_repeatable(body));
     if (js_str(body, "target"))
         command_addf(command, "%s:%s", envelope->tenant, js_str(body, "target"));
     else
         command_add_text(command, "");
     command_add(command, text);
+    command_add_text(command, js_str(body, "op"));
+    command_add_int(command, sent_ms > 0 ? sent_ms : clock_wall_ms());
+    command_add_int(command, config_quota(config, envelope->tenant).max_jobs);
 }
 
 static void on_admitted(void *arg, const redisReply *reply)
@@ -59,13 +85,16 @@ static void on_admitted(void *arg, const redisReply *reply)
     struct ticket *ticket = TAILQ_FIRST(&scheduler->admission.queue);
     for (struct ticket *next; ticket && ticket->admission == TICKET_SENT; ticket = next) {
         next = TAILQ_NEXT(ticket, link);
+        ticket->was_admitted |= admitted;
         if (admitted)
             admission_forget(scheduler, ticket);
         else
             ticket->admission = TICKET_QUEUED;
     }
+    if (admitted)
+        CRASH_POINT("admitted");
     scheduler->admission.busy = false;
-    if (!admitted) /* Redis is full, or has lost this scheduler's record */
+    if (!admitted) /* Redis is full or recovering, or has lost this scheduler's record */
         watch_after(scheduler->admission.timer, RETRY_MS);
     else if (scheduler->admission.count)
         watch_soon(scheduler->admission.timer);
@@ -83,7 +112,9 @@ static void send_batch(void *arg)
     command_add_int(&command, config->session_max_bytes);
     struct ticket *ticket = TAILQ_FIRST(&scheduler->admission.queue);
     for (int count = 0; ticket && count < BATCH_JOBS && command.words.len < BATCH_BYTES; count++) {
-        add_record(config, &command, ticket);
+        command_append(&command, &ticket->entry);
+        command_add_int(&command, ticket->was_admitted);
+        command_add_text(&command, ticket->envelope.traceparent);
         ticket->admission = TICKET_SENT;
         ticket = TAILQ_NEXT(ticket, link);
     }
@@ -97,38 +128,40 @@ void admission_start(struct scheduler *scheduler)
     scheduler->admission.timer = watch_timer(scheduler->daemon.loop, send_batch, scheduler);
 }
 
-static bool parse(const struct config *config, struct ticket *ticket, struct bytes record,
-                  struct error *err)
+static bool parse(const struct config *config, const struct ticket *ticket, struct job *job,
+                  struct bytes record, struct error *err)
 {
-    struct job_rules rules = {(size_t)config->max_job_bytes, config->results_topic};
-    if (!job_parse(&ticket->job, record, &rules, err))
+    const struct route *route = ticket->partition->route;
+    struct job_rules rules = {(size_t)config->max_job_bytes, route->results_topic, route->tenant};
+    if (!job_parse(job, record, &rules, err))
         return false;
-    if (!ticket->partition->is_control || text_equal(ticket->job.envelope.type, "cancel"))
+    if (!ticket->partition->is_control || text_equal(job->envelope.type, "cancel"))
         return true;
-    js_cleanup(&ticket->job.body);
+    js_cleanup(&job->body);
     return error_set(err, ERROR_INVALID_JOB,
                      "field \"type\" must be cancel on the topic %s: send other jobs to %s",
-                     config->control_topic, config->jobs_topic);
+                     route->control_topic, route->jobs_topic);
 }
 
 void admission_add(struct scheduler *scheduler, struct ticket *ticket,
                    const rd_kafka_message_t *message)
 {
+    const struct config *config = scheduler->daemon.config;
     struct bytes record = {message->payload ? message->payload : "", message->len};
     struct error err;
-    if (!parse(scheduler->daemon.config, ticket, record, &err)) {
+    struct job job;
+    if (!parse(config, ticket, &job, record, &err)) {
         ticket->rejection = mem_alloc(sizeof err);
         *ticket->rejection = err;
     }
-    if (!ticket->job.envelope.id && message->payload)
+    write_entry(config, ticket, &job, rd_kafka_message_timestamp(message, NULL));
+    json_object_put(job.body);
+    ticket->envelope = job.envelope;
+    if (!ticket->envelope.id && message->payload)
         buf_add(&ticket->record, record.data, record.len);
     AUTO_FREE char *trace = kafka_header(message, "traceparent");
     if (trace && strlen(trace) <= TRACEPARENT_MAX && utf8_valid(bytes_of(trace)))
-        ticket->job.envelope.traceparent = STEAL(trace);
-
-    TAILQ_INSERT_TAIL(&scheduler->admission.queue, ticket, link);
-    scheduler->admission.count++;
-    scheduler->admission.bytes += ticket->size;
-    if (!scheduler->admission.busy && !watch_is_set(scheduler->admission.timer))
-        watch_soon(scheduler->admission.timer);
+        ticket->envelope.traceparent = STEAL(trace);
+    CRASH_POINT("read");
+    enqueue(scheduler, ticket);
 }

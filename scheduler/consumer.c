@@ -3,11 +3,12 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "proto/fault.h"
 #include "proto/text.h"
 #include "scheduler/state.h"
 
 #define POLL_BATCH 256
-#define COMMIT_DELAY_MS 50
+#define COMMIT_DELAY_MS 200
 #define LOOKUP_MS 3000
 #define UNADMITTED_JOBS 20000
 #define UNADMITTED_BYTES (64 * MIB)
@@ -46,46 +47,12 @@ static void check_gap(const struct partition *partition, int64_t expected, int64
             (long long)expected, (long long)oldest - 1, partition->name);
 }
 
-struct release {
-    struct scheduler *scheduler;
-    char *partition;
-    int64_t offset;
-};
-
-static void send_release(struct release *release);
-
-static void on_released(void *arg, const redisReply *reply)
-{
-    struct release *release = arg;
-    if (!reply_failed(reply) && reply_int(reply) == 1) {
-        send_release(release);
-        return;
-    }
-    free(release->partition);
-    free(release);
-}
-
-static void send_release(struct release *release)
-{
-    struct daemon *daemon = &release->scheduler->daemon;
-    struct command command = redis_script(daemon->redis, SCRIPT_RELEASE);
-    command_add_text(&command, release->partition);
-    command_add_int(&command, release->offset);
-    command_add_int(&command, daemon->config->remember_bytes);
-    redis_send(daemon->redis, &command, on_released, release);
-}
-
-/* Kafka will not deliver the records before this offset again, so Redis may let their jobs expire.
- */
 static void on_known_commit(struct consumer *consumer, const rd_kafka_topic_partition_t *entry)
 {
     struct partition *partition = find(consumer, entry->topic, entry->partition);
     if (partition)
         partition->committed = MAX(partition->committed, entry->offset);
-    struct release *release = mem_alloc(sizeof *release);
-    *release = (struct release){consumer->scheduler,
-                                mem_printf("%s:%d", entry->topic, entry->partition), entry->offset};
-    send_release(release);
+    release_jobs(consumer->scheduler, entry->topic, entry->partition, entry->offset);
 }
 
 static void on_commit(rd_kafka_t *kafka, rd_kafka_resp_err_t failure, list_t *list, void *arg)
@@ -95,6 +62,8 @@ static void on_commit(rd_kafka_t *kafka, rd_kafka_resp_err_t failure, list_t *li
     consumer->commits_open -= consumer->commits_open > 0;
     if (failure)
         log_debug("committing: %s", rd_kafka_err2str(failure));
+    else
+        CRASH_POINT("committed");
     for (int i = 0; !failure && !consumer->closing && i < list->cnt; i++)
         if (!list->elems[i].err)
             on_known_commit(consumer, &list->elems[i]);
@@ -227,7 +196,8 @@ static void add_partition(struct consumer *consumer, const rd_kafka_topic_partit
     partition->name = mem_printf("%s:%d", entry->topic, entry->partition);
     partition->topic = mem_strdup(entry->topic);
     partition->number = entry->partition;
-    partition->is_control = text_equal(entry->topic, consumer->config->control_topic);
+    partition->route = config_route(consumer->config, entry->topic);
+    partition->is_control = text_equal(entry->topic, partition->route->control_topic);
     partition->committed = partition->first = partition->start = -1;
     offsets_init(&partition->offsets);
     map_put(&consumer->partitions, partition->name, partition);
@@ -247,7 +217,7 @@ static void on_rebalance(rd_kafka_t *kafka, rd_kafka_resp_err_t event, list_t *l
         return;
     for (int i = 0; i < list->cnt; i++)
         add_partition(consumer, &list->elems[i]);
-    log_info("assigned %d partitions", list->cnt);
+    log_info("assigned %d partition%s", list->cnt, text_plural(list->cnt));
     regulate(consumer);
     ask_for_starts(consumer);
     watch_soon(consumer->scheduler->beat);
@@ -291,9 +261,12 @@ static void poll_records(void *arg)
 static void subscribe(struct consumer *consumer)
 {
     list_t *topics = rd_kafka_topic_partition_list_new(2);
-    rd_kafka_topic_partition_list_add(topics, consumer->config->jobs_topic, RD_KAFKA_PARTITION_UA);
-    rd_kafka_topic_partition_list_add(topics, consumer->config->control_topic,
-                                      RD_KAFKA_PARTITION_UA);
+    for (size_t i = 0; i < consumer->config->route_count; i++) {
+        const struct route *route = &consumer->config->routes[i];
+        rd_kafka_topic_partition_list_add(topics, route->jobs_topic, RD_KAFKA_PARTITION_UA);
+        if (route->control_topic)
+            rd_kafka_topic_partition_list_add(topics, route->control_topic, RD_KAFKA_PARTITION_UA);
+    }
     rd_kafka_resp_err_t failure = rd_kafka_subscribe(consumer->kafka, topics);
     if (failure)
         log_error("subscribing: %s", rd_kafka_err2str(failure));
@@ -330,12 +303,6 @@ void consumer_tend(struct consumer *consumer)
     ask_for_starts(consumer);
 }
 
-void consumer_rejoin(struct consumer *consumer)
-{
-    rd_kafka_unsubscribe(consumer->kafka);
-    subscribe(consumer);
-}
-
 bool consumer_is_committed(const struct consumer *consumer)
 {
     MAP_EACH (item, &consumer->partitions)
@@ -344,25 +311,33 @@ bool consumer_is_committed(const struct consumer *consumer)
     return true;
 }
 
-void consumer_describe(const struct consumer *consumer, struct command *command)
+json_object *consumer_uncommitted(const struct consumer *consumer)
 {
-    AUTO_BUF struct buf numbers = {0};
-    int64_t lag = 0;
+    json_object *offsets = json_object_new_object();
     MAP_EACH (item, consumer ? &consumer->partitions : &(struct map){0}) {
         const struct partition *partition = item.value;
+        if (partition->offsets.next > partition->committed)
+            js_setf(offsets, partition->name, "%lld", (long long)partition->offsets.next);
+    }
+    return offsets;
+}
+
+const struct map *consumer_partitions(struct consumer *consumer)
+{
+    MAP_EACH (item, &consumer->partitions) {
+        struct partition *partition = item.value;
         int64_t low = -1;
         int64_t high = -1;
-        int64_t done = MAX(offsets_prefix(&partition->offsets), partition->start);
-        if (partition->is_control)
-            continue;
-        buf_printf(&numbers, "%s%d", numbers.len ? "," : "", partition->number);
         rd_kafka_get_watermark_offsets(consumer->kafka, partition->topic, partition->number, &low,
                                        &high);
-        lag += done >= 0 ? MAX(high - done, 0) : 0;
+        partition->end = MAX(partition->end, high);
     }
-    command_add_field(command, "partitions", buf_text(&numbers));
-    command_add_int_field(command, "lag", lag);
-    command_add_int_field(command, "paused", consumer && consumer->paused);
+    return &consumer->partitions;
+}
+
+bool consumer_is_paused(const struct consumer *consumer)
+{
+    return consumer->paused;
 }
 
 void consumer_free(struct consumer *consumer, bool say_goodbye)

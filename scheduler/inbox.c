@@ -1,4 +1,4 @@
-/* The inbox is a Redis stream. An entry is trimmed only by the read after the one that returned it,
+/* The inbox is a Redis stream. An entry is trimmed only after a read has returned it,
  * so a cut connection loses nothing. Its fields are: kind, ticket, data, seq. */
 #include <stdio.h>
 
@@ -7,6 +7,8 @@
 
 #define PUBLISHER_MOST ((size_t)(32 * MIB))
 #define RETRY_MS 200
+#define UNTRIMMED_MOST ((size_t)(32 * KIB))
+#define ENTRY_OVERHEAD 64
 
 static void on_entry(struct scheduler *scheduler, const redisReply *fields)
 {
@@ -52,7 +54,11 @@ static void on_entries(void *arg, const redisReply *reply)
         snprintf(scheduler->inbox.cursor, sizeof scheduler->inbox.cursor, "%s",
                  reply_text(reply_at(entry, 0)));
         on_entry(scheduler, reply_at(entry, 1));
+        scheduler->inbox.untrimmed +=
+            ENTRY_OVERHEAD + reply_bytes(reply_at(reply_at(entry, 1), 2)).len;
     }
+    if (!reply_count(entries) && scheduler->inbox.untrimmed)
+        scheduler->inbox.untrimmed = UNTRIMMED_MOST;
     if (reply_failed(reply))
         watch_after(scheduler->inbox.timer, RETRY_MS);
     else
@@ -67,10 +73,13 @@ void inbox_read(struct scheduler *scheduler)
     scheduler->inbox.reading = true;
     AUTO_FREE char *key = mem_printf("%sinbox:%s", daemon->config->redis_prefix, daemon->id);
 
-    struct command trim = {0};
-    command_add_field(&trim, "XTRIM", key);
-    command_add_field(&trim, "MINID", scheduler->inbox.cursor);
-    redis_send(daemon->blocking, &trim, NULL, NULL);
+    if (scheduler->inbox.untrimmed >= UNTRIMMED_MOST) {
+        struct command trim = {0};
+        command_add_field(&trim, "XTRIM", key);
+        command_add_field(&trim, "MINID", scheduler->inbox.cursor);
+        redis_send(daemon->blocking, &trim, NULL, NULL);
+        scheduler->inbox.untrimmed = 0;
+    }
 
     struct command read = {0};
     command_add_text(&read, "XREAD");

@@ -20,7 +20,7 @@ rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *gr
 /* Takes over `conf`. */
 rd_kafka_t *kafka_new(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error *err);
 
-/* Blocks until a broker answers or the time is up. */
+/* Blocks until a broker answers, refuses this client, or the time is up. */
 bool kafka_reach(rd_kafka_t *kafka, const struct config *config, int timeout_ms, bool *builtin,
                  struct error *err);
 
@@ -31,6 +31,10 @@ int64_t kafka_oldest(rd_kafka_t *kafka, const rd_kafka_message_t *message);
 
 /* The value of a record's header as a string to free, or NULL. */
 char *kafka_header(const rd_kafka_message_t *message, const char *name);
+
+/* Has a queue ring the eventfd `bell` when it stops being empty, until the handle is freed. */
+void kafka_queue_ring(rd_kafka_queue_t *queue, int bell);
+void kafka_queue_free(rd_kafka_queue_t *queue);
 
 /* Calls `fn` on the loop when a queue stops being empty. It takes over the queue's handle. */
 struct kafka_bell;

@@ -2,6 +2,8 @@
 
 #include <stddef.h>
 
+#include "proto/fault.h"
+
 void offsets_init(struct offsets *offsets)
 {
     TAILQ_INIT(&offsets->unfinished);
@@ -23,5 +25,5 @@ void offsets_close(struct offsets *offsets, struct offset_mark *mark)
 int64_t offsets_prefix(const struct offsets *offsets)
 {
     const struct offset_mark *first = TAILQ_FIRST(&offsets->unfinished);
-    return first ? first->offset : offsets->next;
+    return first && !SWITCHED_OFF("prefix") ? first->offset : offsets->next;
 }

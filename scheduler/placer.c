@@ -1,5 +1,6 @@
 /* Finds workers for waiting sessions: a survey, a choice in C, then a script that compares and
  * sets. Schedulers may race, and the loser's choice is ignored. */
+#include "proto/fault.h"
 #include "scheduler/placement.h"
 #include "scheduler/state.h"
 
@@ -12,6 +13,7 @@ static void end_round(struct scheduler *scheduler, bool again)
 
 static void on_placed(void *arg, const redisReply *reply)
 {
+    CRASH_POINT("placed");
     if (reply)
         end_round(arg, !reply_failed(reply) && reply_int(reply) == 1);
 }
@@ -44,6 +46,7 @@ static void on_survey(void *arg, const redisReply *reply)
         command_add_text(&command, worker->id);
     }
     if (command.count > bare) {
+        CRASH_POINT("surveyed");
         redis_send(scheduler->daemon.redis, &command, on_placed, scheduler);
     } else {
         buf_free(&command.words);
@@ -59,5 +62,6 @@ void placer_wake(struct scheduler *scheduler)
     scheduler->placer.busy = true;
     struct command command = redis_script(scheduler->daemon.redis, SCRIPT_SURVEY);
     command_add_int(&command, (int64_t)(scheduler->daemon.config->no_worker_sec * 1000));
+    command_add_int(&command, (int64_t)(scheduler->daemon.config->turn_sec * 1000));
     redis_send(scheduler->daemon.redis, &command, on_survey, scheduler);
 }

@@ -5,8 +5,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/monitor.h"
 #include "proto/text.h"
-#include "scheduler/state.h"
+#include "scheduler/backlog.h"
+#include "scheduler/tally.h"
 #include "scheduler/topics.h"
 
 #define REACH_MS 2000
@@ -28,6 +30,7 @@ struct life {
 
     bool beating;
     char epoch[32]; /* empty until Redis has answered */
+    char *census;
     bool has_peers;
 
     struct watch *drain_timer;
@@ -50,6 +53,14 @@ static void start_if_ready(struct life *life)
         end_life(life);
     else
         log_info("reading %s", scheduler->daemon.config->jobs_topic);
+}
+
+static bool probe_kafka(void *arg, struct error *err)
+{
+    struct scheduler *scheduler = arg;
+    bool builtin;
+    return kafka_reach(publisher_kafka(scheduler->publisher), scheduler->daemon.config, REACH_MS,
+                       &builtin, err);
 }
 
 static void prepare_kafka(void *arg)
@@ -75,19 +86,6 @@ static void on_kafka_prepared(void *arg)
     start_if_ready(life);
 }
 
-/* Redis no longer knows the jobs that it had admitted. To admit them again could run them twice. */
-static void give_up_admitted(struct scheduler *scheduler)
-{
-    struct error why;
-    error_set(&why, ERROR_STATE_LOST,
-              "Redis lost its data while it held the job, which may or may not have run");
-    MAP_EACH (item, &scheduler->tickets) {
-        struct ticket *ticket = item.value;
-        if (ticket->admission == TICKET_ADMITTED && !ticket->answered)
-            ticket_reject(scheduler, ticket, ticket->rejection ? ticket->rejection : &why);
-    }
-}
-
 static void on_beat_reply(void *arg, const redisReply *reply)
 {
     struct life *life = arg;
@@ -95,16 +93,21 @@ static void on_beat_reply(void *arg, const redisReply *reply)
     life->beating = false;
     if (reply_failed(reply))
         return;
+    monitor_note_beat(scheduler->daemon.monitor);
     const char *epoch = reply_text(reply_at(reply, 0));
     bool is_new = reply_int(reply_at(reply, 1));
     life->has_peers = reply_int(reply_at(reply, 3)) > 1;
 
-    if (*life->epoch && !text_equal(epoch, life->epoch)) {
-        log_error("Redis has lost its data: unfinished jobs are answered as lost");
-        give_up_admitted(scheduler);
-    } else if (is_new && scheduler->consumer) {
-        log_warning("this scheduler's lease ran out: reading its unfinished jobs again");
-        consumer_rejoin(scheduler->consumer);
+    mem_set(&life->census, reply_text(reply_at(reply, 4)));
+
+    bool is_new_epoch = *life->epoch && !text_equal(epoch, life->epoch);
+    if (is_new_epoch) /* it may still be reading from the last primary */
+        redis_reconnect(scheduler->daemon.blocking);
+    if (is_new_epoch || (is_new && scheduler->consumer)) {
+        log_warning("%s: admitting the unfinished jobs again",
+                    is_new_epoch ? "Redis was restarted, emptied or replaced"
+                                 : "this scheduler's lease ran out");
+        admission_repeat(scheduler);
     }
     if (is_new || !scheduler->inbox.timer)
         inbox_start(scheduler);
@@ -112,6 +115,7 @@ static void on_beat_reply(void *arg, const redisReply *reply)
     if (reply_int(reply_at(reply, 2)))
         placer_wake(scheduler);
     start_if_ready(life);
+    backlog_measure(scheduler->backlog);
 }
 
 static void on_beat(void *arg)
@@ -138,8 +142,12 @@ static void on_beat(void *arg)
     struct command command = redis_script(daemon->redis, SCRIPT_SCHEDULER_BEAT);
     command_add_int(&command, (int64_t)(daemon->config->lease_sec * 1000));
     command_add_int(&command, daemon->config->remember_sec);
+    command_add_text(&command, life->epoch);
+    command_add_text(&command, life->census);
+    AUTO_JS json_object *uncommitted = consumer_uncommitted(scheduler->consumer);
+    command_add(&command, js_text(uncommitted));
     daemon_describe(daemon, &command);
-    consumer_describe(scheduler->consumer, &command);
+    backlog_describe(scheduler->backlog, &command);
     life->beating = true;
     redis_send(daemon->redis, &command, on_beat_reply, life);
 }
@@ -190,6 +198,21 @@ static void on_stop(void *arg)
         check_drain(life);
 }
 
+static const char *hindrance(void *arg)
+{
+    const struct life *life = arg;
+    if (life->scheduler.draining)
+        return "the scheduler is draining";
+    return life->scheduler.consumer ? NULL : "the scheduler is starting";
+}
+
+static void write_metrics(void *arg, struct buf *out)
+{
+    struct life *life = arg;
+    tally_write_metrics(life->scheduler.tally, out);
+    backlog_write_metrics(life->scheduler.backlog, out);
+}
+
 bool scheduler_run(const struct config *config, struct error *err)
 {
     enum { MOST_THREADS = 8 };
@@ -197,12 +220,16 @@ bool scheduler_run(const struct config *config, struct error *err)
     struct scheduler *scheduler = &life.scheduler;
     struct daemon *daemon = &scheduler->daemon;
     err->code = ERROR_NONE;
+    scheduler->tally = tally_new();
+    scheduler->backlog = backlog_new(scheduler);
     /* An earlier scheduler of the same id may have left answers in the inbox, under its tickets. */
     scheduler->ticket_count = clock_wall_ms() * 100000;
-    if (daemon_open(daemon, "scheduler", config, MOST_THREADS, on_stop, &life, err))
+    if (daemon_open(daemon, "scheduler", config, MOST_THREADS, on_stop, &life, err) &&
+        monitor_start(daemon, (struct monitored){hindrance, write_metrics, &life}, err))
         scheduler->publisher = publisher_new(daemon, ticket_on_published, scheduler, err);
     if (scheduler->publisher) {
         admission_start(scheduler);
+        monitor_probe(daemon->monitor, "kafka", probe_kafka, scheduler);
         life.drain_timer = watch_timer(daemon->loop, check_drain, &life);
         scheduler->beat = watch_timer(daemon->loop, on_beat, &life);
         watch_soon(scheduler->beat);
@@ -219,6 +246,9 @@ bool scheduler_run(const struct config *config, struct error *err)
     watch_free(scheduler->inbox.timer);
     watch_free(scheduler->beat);
     watch_free(life.drain_timer);
+    free(life.census);
+    free(scheduler->tally);
+    backlog_free(scheduler->backlog);
     daemon_close(daemon);
     return !err->code;
 }

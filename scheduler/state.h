@@ -5,6 +5,7 @@
  *     admission.c parses it and hands it to Redis
  *     placer.c    finds its session a worker
  *     inbox.c     hears of its output and outcome, and hands them to publisher.c
+ *     release.c   lets Redis forget it once it is committed
  *
  * None of this is the only copy of anything. Whoever gets the partition next reads the uncommitted
  * records again, and Redis knows them by their ids. */
@@ -19,12 +20,14 @@ struct partition {
     char *name; /* TOPIC:NUMBER */
     char *topic;
     int32_t number;
+    const struct route *route; /* whose topic it is of */
     bool is_control;
     struct offsets offsets;
     int64_t committed; /* -1 until it is known */
     int64_t first;     /* the first offset that was read, or -1 */
     int64_t oldest;    /* the oldest that the broker had then */
     int64_t start;     /* where reading should have begun, or -1 until it is known */
+    int64_t end;       /* the next that the broker will give out, as far as is known */
 };
 
 /* One record that has been read and not yet answered. */
@@ -33,7 +36,9 @@ struct ticket {
     int64_t number;
     char key[24]; /* the number as text */
     struct partition *partition;
-    struct job job; /* without its body once it is admitted */
+    struct envelope envelope;
+    struct command entry; /* for the admit script; kept in case Redis forgets the job */
+    bool was_admitted;
     size_t size;
     struct error *rejection; /* if it is invalid */
     struct buf record;       /* its bytes, if they will be a dead letter */
@@ -43,6 +48,9 @@ struct ticket {
     int64_t next_seq;
     size_t unacknowledged; /* records on their way to Kafka */
     bool answered;
+
+    int64_t read_us;
+    int64_t seen_running_ms; /* or 0 */
 };
 
 struct scheduler {
@@ -64,6 +72,7 @@ struct scheduler {
 
     struct {
         char cursor[48];
+        size_t untrimmed; /* the bytes of the entries before it */
         bool reading;
         struct watch *timer;
     } inbox;
@@ -73,6 +82,8 @@ struct scheduler {
         bool wanted;
     } placer;
 
+    struct tally *tally;
+    struct backlog *backlog;
     struct watch *beat;
     bool draining;
 };
@@ -93,6 +104,7 @@ published_fn ticket_on_published;
 void admission_start(struct scheduler *scheduler);
 void admission_add(struct scheduler *scheduler, struct ticket *ticket,
                    const rd_kafka_message_t *message);
+void admission_repeat(struct scheduler *scheduler); /* of every ticket without an answer */
 void admission_forget(struct scheduler *scheduler, struct ticket *ticket);
 
 /* inbox.c */
@@ -102,11 +114,16 @@ void inbox_read(struct scheduler *scheduler); /* unless it is reading, or the pu
 /* placer.c */
 void placer_wake(struct scheduler *scheduler);
 
+/* release.c */
+void release_jobs(struct scheduler *scheduler, const char *topic, int32_t partition,
+                  int64_t committed);
+
 /* consumer.c */
 struct consumer *consumer_new(struct scheduler *scheduler, bool builtin, struct error *err);
 void consumer_on_progress(struct consumer *consumer); /* a ticket was admitted or finished */
 void consumer_tend(struct consumer *consumer);        /* at least once a second */
-void consumer_rejoin(struct consumer *consumer);      /* to read all that is uncommitted again */
 bool consumer_is_committed(const struct consumer *consumer);
-void consumer_describe(const struct consumer *consumer, struct command *command);
+json_object *consumer_uncommitted(const struct consumer *consumer); /* see scheduler_beat.lua */
+const struct map *consumer_partitions(struct consumer *consumer);   /* with each `end` renewed */
+bool consumer_is_paused(const struct consumer *consumer);
 void consumer_free(struct consumer *consumer, bool say_goodbye);

@@ -1,9 +1,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "proto/fault.h"
 #include "proto/result.h"
 #include "proto/text.h"
-#include "scheduler/state.h"
+#include "scheduler/tally.h"
 
 #define TICKET_OVERHEAD 512
 
@@ -14,6 +16,7 @@ struct ticket *ticket_open(struct scheduler *scheduler, struct partition *partit
     ticket->number = ++scheduler->ticket_count;
     snprintf(ticket->key, sizeof ticket->key, "%lld", (long long)ticket->number);
     ticket->partition = partition;
+    ticket->read_us = clock_us();
     ticket->size = message->len + TICKET_OVERHEAD;
     offsets_open(&partition->offsets, &ticket->mark, message->offset);
     map_put(&scheduler->tickets, ticket->key, ticket);
@@ -34,7 +37,8 @@ void ticket_free(struct scheduler *scheduler, struct ticket *ticket)
     offsets_close(&ticket->partition->offsets, &ticket->mark);
     map_remove(&scheduler->tickets, ticket->key);
     scheduler->ticket_bytes -= ticket->size;
-    job_free(&ticket->job);
+    envelope_free(&ticket->envelope);
+    buf_free(&ticket->entry.words);
     buf_free(&ticket->record);
     free(ticket->rejection);
     free(ticket);
@@ -42,10 +46,10 @@ void ticket_free(struct scheduler *scheduler, struct ticket *ticket)
 
 static void publish(struct scheduler *scheduler, struct ticket *ticket, struct record *record)
 {
-    const struct envelope *envelope = &ticket->job.envelope;
+    const struct envelope *envelope = &ticket->envelope;
     if (!record->topic)
         record->topic =
-            envelope->reply_to ? envelope->reply_to : scheduler->daemon.config->results_topic;
+            envelope->reply_to ? envelope->reply_to : ticket->partition->route->results_topic;
     /* A job's records share a partition, and so their order, even if it has no session. */
     record->key = envelope->session ? envelope->session : envelope->id ? envelope->id : "";
     record->traceparent = envelope->traceparent;
@@ -57,9 +61,11 @@ static void publish(struct scheduler *scheduler, struct ticket *ticket, struct r
 void ticket_answer(struct scheduler *scheduler, struct ticket *ticket, struct bytes outcome,
                    bool replayed)
 {
+    CRASH_POINT("heard");
     struct record record = {RECORD_RESULT};
-    result_wrap(&record.value, "result", &ticket->job.envelope, outcome, replayed);
+    result_wrap(&record.value, "result", &ticket->envelope, outcome, replayed);
     ticket->answered = true;
+    tally_answer(scheduler->tally, ticket, outcome, replayed);
     publish(scheduler, ticket, &record);
 }
 
@@ -74,7 +80,7 @@ static json_object *source_of(const struct ticket *ticket)
 
 void ticket_reject(struct scheduler *scheduler, struct ticket *ticket, const struct error *why)
 {
-    struct envelope *envelope = &ticket->job.envelope;
+    struct envelope *envelope = &ticket->envelope;
     AUTO_JS json_object *outcome = json_object_new_object();
     outcome_set_error(outcome, envelope->type, why);
 
@@ -103,7 +109,7 @@ void ticket_output(struct scheduler *scheduler, struct ticket *ticket, struct by
     ticket->next_seq = seq + 1;
     AUTO_FREE char *content = mem_printf("{\"seq\":%lld,%s", (long long)seq, chunk.data + 1);
     struct record record = {RECORD_OUTPUT, .seq = seq};
-    result_wrap(&record.value, "output", &ticket->job.envelope, bytes_of(content), false);
+    result_wrap(&record.value, "output", &ticket->envelope, bytes_of(content), false);
     publish(scheduler, ticket, &record);
 }
 
@@ -116,11 +122,12 @@ void ticket_on_published(void *arg, enum record_kind kind, int64_t number, int64
         return;
     if (kind == RECORD_OUTPUT) {
         struct command command = redis_script(scheduler->daemon.redis, SCRIPT_OUTPUT_ACK);
-        command_addf(&command, "%s:%s", ticket->job.envelope.tenant, ticket->job.envelope.id);
+        command_addf(&command, "%s:%s", ticket->envelope.tenant, ticket->envelope.id);
         command_add_int(&command, seq);
         redis_send(scheduler->daemon.redis, &command, NULL, NULL);
     }
     if (--ticket->unacknowledged == 0 && ticket->answered) {
+        CRASH_POINT("published");
         ticket_free(scheduler, ticket);
         consumer_on_progress(scheduler->consumer);
     }

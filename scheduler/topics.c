@@ -6,13 +6,20 @@
 
 #define TIMEOUT_MS 5000
 
-void topics_of(const struct config *config, struct topic topics[TOPIC_COUNT])
+struct topic *topics_list(const struct config *config)
 {
     int partitions = (int)config->partitions;
-    topics[0] = (struct topic){config->jobs_topic, partitions, config->max_job_bytes};
-    topics[1] = (struct topic){config->results_topic, partitions, config->max_result_bytes};
-    topics[2] = (struct topic){config->control_topic, 1, 0};
-    topics[3] = (struct topic){config->dead_topic, 1, config->max_result_bytes};
+    struct topic *topics = mem_alloc((3 * config->route_count + 2) * sizeof *topics);
+    struct topic *next = topics;
+    for (size_t i = 0; i < config->route_count; i++) {
+        const struct route *route = &config->routes[i];
+        *next++ = (struct topic){route->jobs_topic, partitions, config->max_job_bytes};
+        *next++ = (struct topic){route->results_topic, partitions, config->max_result_bytes};
+        if (route->control_topic)
+            *next++ = (struct topic){route->control_topic, 1, 0};
+    }
+    *next = (struct topic){config->dead_topic, 1, config->max_result_bytes};
+    return topics;
 }
 
 static bool create(rd_kafka_t *kafka, const struct topic *topic, struct error *err)
@@ -43,7 +50,8 @@ static bool create(rd_kafka_t *kafka, const struct topic *topic, struct error *e
     if (count)
         failure = rd_kafka_topic_result_error(results[0]);
     if (!failure)
-        log_info("created the topic %s with %d partitions", topic->name, topic->partitions);
+        log_info("created the topic %s with %d partition%s", topic->name, topic->partitions,
+                 text_plural(topic->partitions));
 
     rd_kafka_event_destroy(event);
     rd_kafka_queue_destroy(queue);
@@ -71,18 +79,17 @@ static bool create_missing(rd_kafka_t *kafka, const struct config *config, int *
         return error_set(err, ERROR_SYSTEM, "listing Kafka's topics: %s",
                          rd_kafka_err2str(failure));
 
-    struct topic topics[TOPIC_COUNT];
-    topics_of(config, topics);
+    AUTO_FREE struct topic *topics = topics_list(config);
     bool created = true;
     *missing = 0;
-    for (size_t i = 0; created && i < TOPIC_COUNT; i++) {
-        if (is_listed(metadata, topics[i].name))
+    for (const struct topic *topic = topics; created && topic->name; topic++) {
+        if (is_listed(metadata, topic->name))
             continue;
         ++*missing;
         created =
-            create(kafka, &topics[i], err) ||
+            create(kafka, topic, err) ||
             error_prefix(err, "the topic %s is missing, so create it or let this client do so",
-                         topics[i].name);
+                         topic->name);
     }
     rd_kafka_metadata_destroy(metadata);
     return created;

@@ -1,4 +1,4 @@
-/* The fleet's four topics. */
+/* The fleet's four topics, and those that are bound to tenants. */
 #pragma once
 
 #include "scheduler/kafka.h"
@@ -9,9 +9,8 @@ struct topic {
     int64_t max_record;
 };
 
-#define TOPIC_COUNT 4
-
-void topics_of(const struct config *config, struct topic topics[TOPIC_COUNT]);
+/* An array to free, which ends with a topic that has no name. */
+struct topic *topics_list(const struct config *config);
 
 /* Creates those that are missing. Blocks for a few seconds at most. */
 bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error *err);

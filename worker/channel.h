@@ -6,7 +6,9 @@
 #include <sys/queue.h>
 
 #include "base/loop.h"
+#include "base/wire.h"
 #include "proto/frame.h"
+#include "worker/proxy/proxy.h"
 
 struct channel;
 
@@ -28,17 +30,37 @@ struct call {
     uint32_t stream;
     size_t credit; /* what it may send */
     size_t window; /* what the guest may send */
+    size_t share;  /* of the channel's send buffer */
 };
 
 /* `on_cut` is told when a channel goes down with no call open. A quiet channel is pinged every
  * `quiet_ping_ms`. */
 struct channel *channel_new(struct loop *loop, int64_t quiet_ping_ms, loop_fn *on_cut, void *arg);
 
-/* Takes over `fd`, and wakes `waiter` when the handshake has succeeded or failed. */
-void channel_attach(struct channel *channel, int fd, const char *secret, int64_t fence,
+void channel_hand_over(struct channel *channel, loop_fn *on_cut, void *arg);
+
+/* Takes over `proxy`. Without one, a tunnel breaks the protocol. */
+void channel_set_proxy(struct channel *channel, struct proxy *proxy);
+struct proxy *channel_proxy(const struct channel *channel);
+
+/* Pings are what keeps a guest alive. */
+void channel_ping_only_if(struct channel *channel, bool (*may)(const void *arg), const void *arg);
+
+/* Takes over `wire`, and wakes `waiter` when the handshake has succeeded or failed. It adds the
+ * version to `hello`. */
+void channel_attach(struct channel *channel, struct wire *wire, json_object *hello,
                     struct waiter *waiter);
 bool channel_is_up(const struct channel *channel);
 const char *channel_trouble(const struct channel *channel); /* why it last went down */
+
+/* Before attaching again: whether the guest has broken the protocol too often, and how long to
+ * wait, so that one that keeps hanging up costs little. Both take NULL. */
+bool channel_is_hopeless(const struct channel *channel);
+int64_t channel_rest_ms(const struct channel *channel);
+
+/* Of the latest handshake: the guest's life, or that the relay found no guest. */
+const char *channel_life(const struct channel *channel);
+bool channel_found_no_guest(const struct channel *channel);
 
 /* Ends every open call before it returns. */
 void channel_cut(struct channel *channel, const char *why);

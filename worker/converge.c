@@ -2,22 +2,30 @@
 
 #include "base/blob.h"
 #include "base/clock.h"
+#include "proto/job.h"
 #include "proto/signature.h"
 #include "proto/text.h"
 #include "worker/jobs/jobs.h"
-#include "worker/sandbox.h"
 #include "worker/transfer.h"
+#include "worker/upkeep.h"
 
 void converge_note_change(struct session *session)
 {
     session->mount_signature = mount_signature(session->active);
     session->staged_signature = mount_signature(session->staged);
-    session->dirty = session->loaded;
+    session->dirty = true;
 }
 
 void converge_doubt(struct session *session, const char *skill)
 {
     js_set(session->staged, skill, json_object_new_object());
+    converge_note_change(session);
+}
+
+void converge_doubt_all(struct session *session)
+{
+    JS_EACH (skill, session->staged)
+        js_set(session->staged, skill.key, json_object_new_object());
     converge_note_change(session);
 }
 
@@ -30,6 +38,7 @@ void converge_set_active(struct session *session, const char *skill, json_object
     } else {
         js_remove(session->active, skill);
     }
+    session->record.is_due |= !session->sandbox && session->workspace != WORKSPACE_NONE;
     converge_note_change(session);
 }
 
@@ -44,7 +53,7 @@ static bool may_stay(const struct work *work, const char *skill, const json_obje
 static bool has_other_profile(const struct work *work)
 {
     const char *asked = js_str(work->job, "profile");
-    return asked && *work->session->profile && !text_equal(asked, work->session->profile);
+    return asked && !text_equal(asked, work->session->profile);
 }
 
 bool converge_is_settled(struct work *work)
@@ -53,8 +62,8 @@ bool converge_is_settled(struct work *work)
     if (!work->catalog)
         work->catalog =
             catalog_cached(&work->worker->catalogs, session->tenant, work->catalog_revision);
-    if (!work->catalog || !sandbox_is_up(session) || has_other_profile(work) ||
-        js_len(session->turns))
+    if (!work->catalog || !sandbox_is_up(session->sandbox) || !session->sandbox->is_vetted ||
+        has_other_profile(work) || js_len(session->turns))
         return false;
     JS_EACH (skill, session->active)
         if (!may_stay(work, skill.key, skill.value))
@@ -62,34 +71,29 @@ bool converge_is_settled(struct work *work)
     return text_equal(session->mount_signature.text, session->staged_signature.text);
 }
 
-static void on_loaded(void *arg, const redisReply *reply)
+static bool take_profile(struct work *work, struct error *err)
 {
-    struct session *session = arg;
-    if (!reply_count(reply))
-        return;
-    json_object *active = js_parse(reply_bytes(reply_at(reply, 1)));
-    json_object *turns = js_parse(reply_bytes(reply_at(reply, 2)));
-    session->had_sandbox = *reply_text(reply_at(reply, 0));
-    session->active = active ? active : json_object_new_object();
-    session->turns = turns ? turns : json_object_new_array();
-    session->loaded = true;
-    converge_note_change(session);
+    struct session *session = work->session;
+    if (!session->profile || has_other_profile(work)) {
+        mem_set(&session->profile, js_str_or(work->job, "profile", DEFAULT_PROFILE));
+        session->dirty = true;
+        session->record.is_due |= session->workspace != WORKSPACE_NONE;
+        if (session->sandbox)
+            session->sandbox->is_vetted = false;
+    }
+    const struct profile *profile = config_profile(work->worker->config, session->profile);
+    if (profile)
+        session->retain_ms = (int64_t)(profile->retain_sec * 1000);
+    return profile || text_equal(work->type->type, "session") ||
+           error_set(err, ERROR_ELSEWHERE, "this worker does not serve profile %s",
+                     session->profile);
 }
 
 bool converge_session(struct work *work, struct error *err)
 {
     struct session *session = work->session;
-    if (!session->loaded) {
-        struct command command = work_script(work, SCRIPT_SESSION);
-        redis_await(work->worker->daemon.redis, &command, on_loaded, session);
-    }
-    if (!session->loaded)
-        return error_set(err, ERROR_SANDBOX_FAILED, "Redis did not give the session's record");
-    if (has_other_profile(work))
-        return error_set(err, ERROR_INVALID_JOB,
-                         "field \"profile\" is \"%s\", but this session has profile \"%s\": use "
-                         "another session, or leave the field out",
-                         js_str(work->job, "profile"), session->profile);
+    if (!session->is_pseudo && !take_profile(work, err))
+        return false;
     if (!work->catalog)
         work->catalog =
             catalog_get(&work->worker->catalogs, session->tenant, work->catalog_revision, err);
@@ -195,7 +199,7 @@ static bool make_turns(struct work *work, struct error *err)
 bool converge_sandbox(struct work *work, struct error *err)
 {
     int64_t began_us = clock_us();
-    bool done = sandbox_ensure(work, err) && make_turns(work, err);
+    bool done = upkeep_ensure(work, err) && make_turns(work, err);
     AUTO_JS json_object *add = NULL;
     AUTO_JS json_object *remove = NULL;
     mount_difference(work->session->active, work->session->staged, &add, &remove);
@@ -209,5 +213,5 @@ bool converge_sandbox(struct work *work, struct error *err)
 
 bool converge_sandbox_if_any(struct work *work, struct error *err)
 {
-    return !sandbox_mend(work->session) || converge_sandbox(work, err);
+    return !upkeep_mend(work) || converge_sandbox(work, err);
 }

@@ -4,7 +4,7 @@
 #include "base/redis.h"
 #include "base/store.h"
 
-enum gc_kind { GC_BLOBS, GC_SKILLS, GC_SPOOLS, GC_KINDS };
+enum gc_kind { GC_BLOBS, GC_SKILLS, GC_SESSIONS, GC_CHECKPOINTS, GC_SPOOLS, GC_KINDS };
 
 struct gc_tally {
     int64_t count;
@@ -25,9 +25,10 @@ struct gc {
 
     struct gc_tally seen[GC_KINDS];
     struct gc_tally removed[GC_KINDS];
-    int64_t refused; /* tenants whose skills were left alone, as their catalog cannot be read */
+    int64_t
+        refused; /* catalogs and records that cannot be read, and so spare all they might name */
 };
 
-/* Blocks. It logs why it refuses a tenant, and goes on. If Redis cannot be read it fails, having
+/* Blocks. It logs what it cannot read, and goes on. If Redis cannot be read it fails, having
  * removed nothing that Redis might have spared. The tallies hold either way. */
 bool gc_run(struct gc *gc, struct error *err);

@@ -13,7 +13,3 @@ struct home {
 bool home_open(struct home *home, const struct config *config, struct error *err);
 void home_sweep(const struct home *home); /* blocks */
 void home_close(struct home *home);
-
-/* Copies the guest program into a sealed file in memory, so that every sandbox of this worker runs
- * the same one, whatever happens to the file. Returns -1 on failure. */
-int guest_load(const struct config *config, struct error *err);

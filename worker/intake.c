@@ -3,50 +3,112 @@
  * thus marked as started only while its worker is connected. */
 #include <stdio.h>
 
+#include "proto/fault.h"
 #include "proto/text.h"
 #include "worker/state.h"
 
 #define WAIT_SEC "2"
 #define RETRY_MS 50
 
-static void on_job(struct worker *worker, struct session *session, const redisReply *entry)
-{
-    int64_t fence = reply_int(reply_at(entry, 2));
-    int64_t seq = reply_int(reply_at(entry, 3));
-    if (session && session->fence != fence) {
-        session_drop(session);
-        session = NULL;
-    }
-    if (!session)
-        session = session_new(worker, reply_text(reply_at(entry, 1)), fence,
-                              reply_text(reply_at(entry, 5)));
+/* The places in an entry of take.lua's reply. */
+enum {
+    WHY,
+    SESSION,
+    FENCE,
+    SEQ,
+    CATALOG,
+    QUEUED_US,
+    BODY,
+    ADMITTED,
+    CANCEL,
+    ATTEMPTS,
+    FINGERPRINT,
+    FIRST,
+    SENT_TO,
+    INTERRUPTIONS,
+    EXPIRES,
+    TRACEPARENT
+};
 
-    bool cancelled = reply_int(reply_at(entry, 8));
+static struct work *work_of(struct session *session, const redisReply *entry)
+{
+    static const struct {
+        const char *name;
+        size_t at;
+    } claimed[] = {{"admitted", ADMITTED},
+                   {"attempts", ATTEMPTS},
+                   {"fingerprint", FINGERPRINT},
+                   {"first", FIRST},
+                   {"sent_to", SENT_TO}};
+    struct work *work =
+        work_new(session, reply_int(reply_at(entry, SEQ)), reply_bytes(reply_at(entry, BODY)));
+    work->catalog_revision = reply_int(reply_at(entry, CATALOG));
+    work->queued_us = reply_int(reply_at(entry, QUEUED_US));
+    work->cancelled = reply_int(reply_at(entry, CANCEL));
+    work->earlier_runs = (int)reply_int(reply_at(entry, ATTEMPTS));
+    work->was_interrupted = reply_int(reply_at(entry, INTERRUPTIONS));
+    snprintf(work->sent_to, sizeof work->sent_to, "%s", reply_text(reply_at(entry, SENT_TO)));
+    work->name = mem_printf("%s-%.16s", reply_text(reply_at(entry, ADMITTED)),
+                            reply_text(reply_at(entry, FINGERPRINT)));
+    if (*reply_text(reply_at(entry, TRACEPARENT)))
+        work->traceparent = mem_strdup(reply_text(reply_at(entry, TRACEPARENT)));
+    work->claim = json_object_new_object();
+    for (size_t i = 0; i < COUNT_OF(claimed); i++)
+        js_set_str(work->claim, claimed[i].name, reply_text(reply_at(entry, claimed[i].at)));
+    js_copy_member(work->claim, work->job, "id");
+    js_copy_member(work->claim, work->job, "type");
+    /* No scheduler has the body of one that an operator's command has queued. */
+    if (text_equal(js_str(work->job, "type"), "session")) {
+        js_set_bytes(work->claim, "body", reply_bytes(reply_at(entry, BODY)));
+        js_set_int(work->claim, "size", (int64_t)work->size);
+    }
+    return work;
+}
+
+static void on_job(struct session *session, const redisReply *entry)
+{
+    int64_t seq = reply_int(reply_at(entry, SEQ));
     if (seq > session->last_seq) {
-        struct work *work = work_new(session, seq, reply_bytes(reply_at(entry, 4)));
-        work->catalog_revision = reply_int(reply_at(entry, 6));
-        work->queued_us = reply_int(reply_at(entry, 7));
-        work->earlier_runs = (int)reply_int(reply_at(entry, 9));
-        work->cancelled = cancelled;
-        session_give(session, work);
+        CRASH_POINT("taken");
+        session_give(session, work_of(session, entry));
         return;
     }
     /* It is handed out again after a lost connection, which may have cost it these two wakes. */
     session_resume_output(session);
-    if (cancelled)
+    if (reply_int(reply_at(entry, CANCEL)))
         session_cancel(session, seq);
 }
 
 static void on_entry(struct worker *worker, const redisReply *entry)
 {
-    const char *why = reply_text(reply_at(entry, 0));
-    struct session *session = map_get(&worker->sessions, reply_text(reply_at(entry, 1)));
-    if (text_equal(why, "j"))
-        on_job(worker, session, entry);
-    else if (session && text_equal(why, "c"))
-        session_cancel(session, reply_int(reply_at(entry, 3)));
-    else if (session)
+    char why = *reply_text(reply_at(entry, WHY));
+    const char *key = reply_text(reply_at(entry, SESSION));
+    int64_t fence = reply_int(reply_at(entry, FENCE));
+    struct session *session = map_get(&worker->sessions, key);
+    if (session && session->fence != fence) {
+        session_drop(session);
+        session = NULL;
+    }
+    if (!session && (why == 'c' || why == 'o'))
+        return;
+    if (!session)
+        session = session_new(worker, key, fence);
+
+    if (why == 'j') {
+        on_job(session, entry);
+    } else if (why == 'p') {
+        asides_give(work_of(session, entry));
+    } else if (why == 'c') {
+        session_cancel(session, reply_int(reply_at(entry, SEQ)));
+    } else if (why == 'o') {
         session_resume_output(session);
+    } else {
+        /* A job that has ended gives its number to no other, also after a recovery. */
+        session->last_seq = MAX(session->last_seq, reply_int(reply_at(entry, SEQ)));
+        session->must_yield |= why == 'y';
+        session->rest_until_ms = why == 'y' ? 0 : session->rest_until_ms;
+        session_wake(session);
+    }
 }
 
 /* A Redis that is full refuses to wait, though it still hands out jobs. */

@@ -2,152 +2,168 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/token.h"
-#include "proto/text.h"
-#include "worker/converge.h"
+#include "proto/fault.h"
+#include "worker/sweeper.h"
 
-#define MOST_ATTACHES 2
+#define STEP_MS 20
+#define LONGEST_PAUSE_MS 2000
+
+struct digest spec_signature(const struct profile *profile)
+{
+    AUTO_JS json_object *spec = profile_spec(profile);
+    return digest_of(js_text(spec));
+}
+
+int64_t spec_revision(const struct worker *worker, const struct profile *profile)
+{
+    return worker->revisions[profile - worker->config->profiles];
+}
+
+struct sandbox *sandbox_new(struct worker *worker, struct site *site)
+{
+    struct sandbox *sandbox = mem_alloc(sizeof *sandbox);
+    char token[21];
+    sandbox->worker = worker;
+    sandbox->site = site;
+    snprintf(sandbox->name, sizeof sandbox->name, "bf-%s", token_make(token, sizeof token));
+    token_make(sandbox->secret, sizeof sandbox->secret);
+    snprintf(sandbox->profile, sizeof sandbox->profile, "%s", site->profile->name);
+    sandbox->signature = spec_signature(site->profile);
+    sandbox->revision = spec_revision(worker, site->profile);
+    return sandbox;
+}
+
+bool sandbox_is_up(const struct sandbox *sandbox)
+{
+    return sandbox && sandbox->channel && channel_is_up(sandbox->channel);
+}
 
 struct attachment {
-    struct session *session;
-    int fd;
+    struct sandbox *sandbox;
+    const struct holder *holder;
+    struct wire wire;
 };
 
-bool sandbox_is_up(const struct session *session)
+static bool may_ping(const void *worker)
 {
-    const struct sandbox *sandbox = session->sandbox;
-    return sandbox && sandbox->channel && channel_is_up(sandbox->channel);
+    return worker_has_lease(worker);
 }
 
 static void attach_on_loop(void *arg, struct waiter *waiter)
 {
     struct attachment *attachment = arg;
-    struct session *session = attachment->session;
-    struct sandbox *sandbox = session->sandbox;
-    struct daemon *daemon = &session->worker->daemon;
-    if (!sandbox->channel)
-        sandbox->channel = channel_new(
-            daemon->loop, (int64_t)(daemon->config->grace_sec * 1000 / 10), session_wake, session);
-    channel_attach(sandbox->channel, attachment->fd, sandbox->secret, session->fence, waiter);
+    struct sandbox *sandbox = attachment->sandbox;
+    const struct holder *holder = attachment->holder;
+    const struct config *config = sandbox->worker->config;
+    int64_t grace_ms = (int64_t)(config->grace_sec * 1000);
+    const struct profile *profile = config_profile(config, sandbox->profile);
+    const char *allowed = profile ? profile->network_allow : NULL;
+    if (!sandbox->channel) {
+        sandbox->channel = channel_new(sandbox->worker->daemon.loop, grace_ms / 10, holder->on_cut,
+                                       holder->cut_arg);
+        channel_ping_only_if(sandbox->channel, may_ping, sandbox->worker);
+        /* One that was adopted may have a proxy that this worker's config no longer gives it. */
+        if (allowed || *sandbox->life)
+            channel_set_proxy(sandbox->channel, proxy_new(&sandbox->worker->dialer, allowed));
+    }
+    AUTO_JS json_object *hello = json_object_new_object();
+    js_set_str(hello, "secret", sandbox->secret);
+    js_set_int(hello, "fence", SWITCHED_OFF("fencing") ? 0 : holder->fence);
+    js_set_bool(hello, "proxy", allowed);
+    js_set_int(hello, "grace_ms", grace_ms);
+    js_set_int(hello, "turn_retain_sec", config->attachment_retain_sec);
+    channel_attach(sandbox->channel, &attachment->wire, hello, waiter);
 }
 
-static bool attach(struct session *session, struct error *err)
+static bool try_attach(struct sandbox *sandbox, const struct holder *holder,
+                       struct finding *finding, struct error *err)
 {
-    struct sandbox *sandbox = session->sandbox;
-    struct attachment attachment = {session, sandbox->backend->attach(sandbox->handle, err)};
-    if (attachment.fd < 0)
-        return false;
-    loop_await(session->worker->daemon.loop, attach_on_loop, &attachment);
-    return sandbox_is_up(session) || error_set(err, ERROR_SYSTEM, "greeting its guest: %s",
-                                               channel_trouble(sandbox->channel));
+    struct site *site = sandbox->site;
+    struct attachment attachment = {sandbox, holder, {.fd = -1}};
+    bool has_wire = site->backend->attach(site, sandbox->name, &attachment.wire, err);
+    if (has_wire)
+        loop_await(sandbox->worker->daemon.loop, attach_on_loop, &attachment);
+    wire_close(&attachment.wire);
+
+    bool is_up = sandbox_is_up(sandbox);
+    const char *life = has_wire ? channel_life(sandbox->channel) : "";
+    *finding = (struct finding){0};
+    if (!is_up || (*sandbox->life && !text_equal(life, sandbox->life)))
+        site->backend->examine(site, sandbox->name, finding);
+    if (is_up) {
+        snprintf(sandbox->life, sizeof sandbox->life, "%s", life);
+        return true;
+    }
+    finding->is_gone |= has_wire && channel_found_no_guest(sandbox->channel);
+    if (*finding->why)
+        error_set(err, ERROR_SYSTEM, "%s", finding->why);
+    else if (has_wire)
+        error_set(err, ERROR_SYSTEM, "greeting its guest: %s", channel_trouble(sandbox->channel));
+    return false;
+}
+
+bool sandbox_attach(struct sandbox *sandbox, const struct holder *holder, double patience_sec,
+                    struct finding *finding, struct error *err)
+{
+    if (channel_is_hopeless(sandbox->channel))
+        return error_set(err, ERROR_SYSTEM, "%s", channel_trouble(sandbox->channel));
+    int64_t until_ms = clock_ms() + (int64_t)(patience_sec * 1000);
+    for (int64_t pause_ms = channel_rest_ms(sandbox->channel);;
+         pause_ms = MIN(2 * pause_ms + STEP_MS, LONGEST_PAUSE_MS)) {
+        int64_t try_at_ms = clock_ms() + pause_ms;
+        for (; holder->goes_on(holder->arg, err); clock_sleep_ms(STEP_MS))
+            if (clock_ms() >= try_at_ms && worker_has_lease(sandbox->worker))
+                break;
+        if (!holder->goes_on(holder->arg, err))
+            return false;
+        if (try_attach(sandbox, holder, finding, err))
+            return true;
+        if (finding->is_gone || clock_ms() >= until_ms)
+            return false;
+    }
+}
+
+bool sandbox_start(struct sandbox *sandbox, const struct holder *holder, struct error *err)
+{
+    struct site *site = sandbox->site;
+    struct sandbox_order order = {sandbox->name, holder->tenant, holder->goes_on, holder->arg};
+    struct finding finding = {0};
+    if (site->backend->create(site, &order, err)) {
+        CRASH_POINT("created");
+        if (sandbox_attach(sandbox, holder, site->profile->start_sec, &finding, err))
+            return true;
+    }
+    if (err->code == ERROR_DISK_FULL)
+        error_prefix(err, "the disk for workspaces is full, so make room on it");
+    error_prefix(err, "starting a sandbox of profile %s", site->profile->name);
+    if (err->code != ERROR_CANCELLED && err->code != ERROR_DISK_FULL)
+        err->code = ERROR_SANDBOX_FAILED;
+    return false;
 }
 
 static void free_channel(void *arg, struct waiter *waiter)
 {
-    channel_free(arg);
+    struct sandbox *sandbox = arg;
+    asides_lose_channel(sandbox->asides);
+    channel_free(sandbox->channel);
     waiter_wake(waiter);
 }
 
-void sandbox_destroy(struct session *session)
+void sandbox_release(struct sandbox *sandbox)
 {
-    AUTO_FREE struct sandbox *sandbox = STEAL(session->sandbox);
-    if (!sandbox)
-        return;
-    loop_await(session->worker->daemon.loop, free_channel, sandbox->channel);
-    AUTO_BUF struct buf last_words = {0};
-    if (sandbox->handle)
-        sandbox->backend->destroy(sandbox->handle, &last_words);
-    if (last_words.len)
-        log_warning("sandbox %s of session %s said: %s", sandbox->name, session->key,
-                    buf_text(&last_words));
-    js_cleanup(&session->staged);
-    session->staged = json_object_new_object();
-    converge_note_change(session);
+    if (sandbox)
+        loop_await(sandbox->worker->daemon.loop, free_channel, sandbox);
+    free(sandbox);
 }
 
-bool sandbox_mend(struct session *session)
+void sandbox_destroy(struct sandbox *sandbox)
 {
-    if (!session->sandbox || sandbox_is_up(session))
-        return session->sandbox;
-    struct error err;
-    error_set(&err, ERROR_SYSTEM, "%s", channel_trouble(session->sandbox->channel));
-    for (int i = 0; i < MOST_ATTACHES && !session->sandbox->is_broken && !session->dropped; i++)
-        if (attach(session, &err))
-            return true;
-    if (!session->dropped)
-        log_warning("sandbox %s of session %s is gone: %s", session->sandbox->name, session->key,
-                    err.message);
-    sandbox_destroy(session);
-    return false;
-}
-
-/* Covers what is fixed when a sandbox is made. */
-static struct digest spec_signature(const struct profile *profile)
-{
-    AUTO_JS json_object *spec = json_object_new_array();
-    js_push_str(spec, profile->backend);
-    for (size_t i = 0; i < profile->mount_count; i++) {
-        js_push_str(spec, profile->mounts[i].source);
-        js_push_str(spec, profile->mounts[i].target);
-        js_push_str(spec, profile->mounts[i].writable ? "rw" : "ro");
-    }
-    return digest_of(js_text(spec));
-}
-
-static void on_recorded(void *arg, const redisReply *reply)
-{
-    *(bool *)arg = reply_count(reply) > 0;
-}
-
-/* Before it exists, so that whoever gets the session next knows that it had one. */
-static bool record(struct work *work, const char *name, const struct profile *profile,
-                   struct error *err)
-{
-    struct command command = work_script(work, SCRIPT_SESSION);
-    command_add_field(&command, "sandbox", name);
-    command_add_field(&command, "spec_signature", spec_signature(profile).text);
-    bool recorded = false;
-    redis_await(work->worker->daemon.redis, &command, on_recorded, &recorded);
-    return recorded || error_set(err, ERROR_SANDBOX_FAILED, "Redis did not record the new sandbox");
-}
-
-static bool create(struct work *work, struct error *err)
-{
-    struct session *session = work->session;
-    const struct profile *profile = config_profile(work->worker->config, session->profile);
-    struct sandbox *sandbox = session->sandbox = mem_alloc(sizeof *sandbox);
-    char token[21];
-    void *state;
-    snprintf(sandbox->name, sizeof sandbox->name, "bf-%s", token_make(token, sizeof token));
-    token_make(sandbox->secret, sizeof sandbox->secret);
-    sandbox->backend = backends_find(&work->worker->backends, profile->backend, &state);
-    sandbox->is_new = true;
-
-    AUTO_JS json_object *settings = json_object_new_object();
-    js_set_str(settings, "secret", sandbox->secret);
-    js_set_int(settings, "grace_ms", (int64_t)(work->worker->config->grace_sec * 1000));
-    js_set_int(settings, "turn_retain_sec", work->worker->config->attachment_retain_sec);
-    struct sandbox_order order = {sandbox->name, session->tenant, profile, js_text(settings)};
-    if (record(work, sandbox->name, profile, err))
-        sandbox->handle = sandbox->backend->create(state, &order, err);
-    if (sandbox->handle && attach(session, err))
-        return true;
-    sandbox_destroy(session);
-    error_prefix(err, "starting a sandbox of profile %s", profile->name);
-    return error_blame(err, ERROR_SANDBOX_FAILED);
-}
-
-bool sandbox_ensure(struct work *work, struct error *err)
-{
-    struct session *session = work->session;
-    if (sandbox_mend(session)) {
-        work->sandbox_state = work->sandbox_state ? work->sandbox_state : "reused";
-        return true;
-    }
-    if (!work_goes_on(work, err) || !create(work, err))
-        return false;
-    work->sandbox_state = session->had_sandbox ? "reset" : "created";
-    session->had_sandbox = true;
-    return true;
+    struct worker *worker = sandbox->worker;
+    struct site *site = sandbox->site;
+    AUTO_FREE char *name = mem_strdup(sandbox->name);
+    sandbox_release(sandbox);
+    sweeper_destroy(worker, site, name);
 }

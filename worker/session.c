@@ -3,32 +3,38 @@
  *            +------------------- a command, and all is in order ------+
  *            |                                                         v
  *     IDLE --+-- a job --> WORKING <-- something to put right ----> RUNNING
- *      ^ |                    |                                        |
- *      | +--> TIDYING <-- FINISHING <----------------------------------+
- *      |         |            |
- *      +---------+------------+            IDLE, once it is dropped --> CLOSING
+ *     ^ ^ |                   |                                        |
+ *     | | +--> TENDING        +----------> FINISHING <-----------------+
+ *     | +---------+                           |
+ *     +---------------------------------------+      IDLE, once it is dropped --> CLOSING
  *
- * WORKING, TIDYING and CLOSING are tasks. RUNNING waits for the guest, and FINISHING for Redis. */
+ * WORKING, TENDING (a chore) and CLOSING are tasks. RUNNING waits for the guest, and FINISHING for
+ * Redis. */
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "proto/text.h"
+#include "proto/fault.h"
+#include "worker/chore.h"
 #include "worker/converge.h"
 #include "worker/jobs/exec.h"
 #include "worker/jobs/jobs.h"
+#include "worker/keep/fields.h"
 #include "worker/sandbox.h"
 #include "worker/transfer.h"
 
 #define MOST_CUTS 3
+#define CHORE_PAUSE_MS 10  /* so that no chore can spin */
+#define CHORE_REST_MS 1000 /* after one that failed, at least */
+#define SLOT_MS 10000      /* a guest that takes longer to pack holds up no other */
 #define TO(state) (1U << SESSION_##state)
 
 static const unsigned moves[] = {
-    [SESSION_IDLE] = TO(WORKING) | TO(RUNNING) | TO(FINISHING) | TO(TIDYING) | TO(CLOSING),
+    [SESSION_IDLE] = TO(WORKING) | TO(RUNNING) | TO(FINISHING) | TO(TENDING) | TO(CLOSING),
     [SESSION_WORKING] = TO(RUNNING) | TO(FINISHING) | TO(IDLE),
     [SESSION_RUNNING] = TO(WORKING) | TO(FINISHING) | TO(IDLE),
-    [SESSION_FINISHING] = TO(TIDYING) | TO(IDLE),
-    [SESSION_TIDYING] = TO(IDLE),
+    [SESSION_FINISHING] = TO(IDLE),
+    [SESSION_TENDING] = TO(IDLE),
     [SESSION_CLOSING] = 0,
 };
 
@@ -53,65 +59,62 @@ void session_wake(void *session)
     watch_soon(((struct session *)session)->driver);
 }
 
-static void become_idle(void *arg)
+static void become_idle(struct session *session)
 {
-    struct session *session = arg;
-    session->worker->running -= session->work != NULL;
+    if (session->work->job)
+        session->worker->running--;
+    if (session->work->job || session->work->shows_use)
+        session->used_ms = clock_ms();
     work_free(STEAL(session->work));
     move(session, SESSION_IDLE);
     session_wake(session);
 }
 
-static void tidy(void *arg)
-{
-    struct session *session = arg;
-    struct work *work = session->work;
-    struct error err = {ERROR_CHANNEL_LOST};
-    for (int cuts = 0;
-         sandbox_mend(session) && work && cuts < MOST_CUTS && err.code == ERROR_CHANNEL_LOST;
-         cuts++) {
-        AUTO_JS json_object *reply = guest_ask(work, work->tidying, &err);
-        if (reply)
-            return;
-    }
-    if (work && session->sandbox && !session->dropped)
-        log_warning("tidying up after job %s of session %s: %s", js_str_or(work->job, "id", "?"),
-                    session->key, err.message);
-}
-
 static void on_finished(void *arg, const redisReply *reply)
 {
     struct session *session = arg;
-    struct work *work = session->work;
-    if (reply_failed(reply) ||
-        text_in(reply_text(reply), (const char *[]){"fenced", "released", NULL}))
-        session_drop(session);
-    work->cancelled = false;
-    if (work->tidying && !work->err.code && !session->dropped)
-        start_task(session, SESSION_TIDYING, tidy, become_idle);
-    else
-        become_idle(session);
+    CRASH_POINT("finished");
+    work_on_concluded(session->work, reply);
+    become_idle(session);
 }
 
 void session_on_ran(struct session *session)
 {
-    if (session->dropped) {
+    if (session->dropped || session->work->has_outcome) {
         become_idle(session);
         return;
     }
+    CRASH_POINT("ran");
     if (session->sandbox)
         session->sandbox->is_new = false;
-    struct command command = work_conclusion(session->work);
     move(session, SESSION_FINISHING);
-    redis_send(session->worker->daemon.redis, &command, on_finished, session);
+    work_conclude(session->work, on_finished, session);
+}
+
+/* A command that may have started is seen to its end before anything else is looked at. */
+static bool attempt(struct work *work, struct error *err)
+{
+    if (!fields_load(work, err) && !(*work->sent_to && work->session->active))
+        return false;
+    if (work->has_outcome)
+        return true;
+    bool is_decided = false;
+    if (!exec_recover(work, &is_decided, err) || is_decided)
+        return is_decided;
+    if (!fields_load(work, err) || !work_goes_on(work, err))
+        return false;
+    if (converge_session(work, err))
+        return work->type->perform(work, err);
+    return err->code == ERROR_ELSEWHERE && chore_move_away(work, err);
 }
 
 /* Every job's task may be repeated: a cut leaves the sandbox as it was, or one step further. */
 static void perform(void *arg)
 {
     struct work *work = ((struct session *)arg)->work;
+    LOG_ABOUT(work_subject(work));
     for (int cuts = 0; cuts < MOST_CUTS; cuts++) {
-        if (converge_session(work, &work->err) && work->type->perform(work, &work->err)) {
+        if (attempt(work, &work->err)) {
             work->err.code = ERROR_NONE;
             return;
         }
@@ -124,10 +127,12 @@ static void on_performed(void *arg)
 {
     struct session *session = arg;
     struct work *work = session->work;
-    if (!work->exec || work->err.code || session->dropped) {
+    asides_resume(session);
+    if (!work->exec || work->err.code || work->has_outcome || session->dropped) {
         session_on_ran(session);
         return;
     }
+    CRASH_POINT("converged");
     move(session, SESSION_RUNNING);
     exec_send(work);
 }
@@ -145,11 +150,9 @@ static void begin(struct session *session)
     struct work *work = session->work = STEAL(session->next);
     session->worker->running++;
     work->began_us = clock_us();
-    if (!work_goes_on(work, &work->err)) {
-        session_on_ran(session);
-    } else if (work->type->perform == exec_prepare && converge_is_settled(work) &&
-               exec_is_light(work)) {
-        work->sandbox_state = "reused";
+    if (work->type->perform == exec_prepare && !work->cancelled && !*work->sent_to &&
+        converge_is_settled(work) && exec_is_light(work)) {
+        work_use_sandbox(work);
         exec_compose(work, &work->err);
         on_performed(session);
     } else {
@@ -157,9 +160,54 @@ static void begin(struct session *session)
     }
 }
 
-static void close_sandbox(void *arg)
+static void tend(void *arg)
 {
-    sandbox_destroy(arg);
+    struct work *work = ((struct session *)arg)->work;
+    LOG_ABOUT(work_subject(work));
+    if (work->chore->perform(work, &work->err) || work->cancelled)
+        work->err.code = ERROR_NONE;
+}
+
+/* One that fails after a long time is not tried again at once, as jobs may have to wait for it. */
+static void on_tended(void *arg)
+{
+    struct session *session = arg;
+    struct work *work = session->work;
+    int64_t took_ms = (clock_us() - work->began_us) / 1000;
+    if (work->packing_slot && *work->packing_slot == work->began_us / 1000)
+        *work->packing_slot = 0;
+    session->rest_until_ms = clock_ms() + CHORE_PAUSE_MS;
+    if (work->err.code && !session->dropped) {
+        LOG_ABOUT(work_subject(work));
+        log_warning("%s: %s", work->chore->doing, work->err.message);
+        session->failures = MIN(session->failures + 1, 5);
+        session->rest_until_ms += MAX(CHORE_REST_MS << (session->failures - 1), 4 * took_ms);
+        session->must_yield = false;
+    } else {
+        session->failures = 0;
+    }
+    asides_resume(session);
+    become_idle(session);
+}
+
+static bool start_chore(struct session *session, const struct chore *chore)
+{
+    int64_t *slot = session->worker->packing_since_ms;
+    int64_t now_us = clock_us();
+    while (chore->packs && *slot && *slot + SLOT_MS > now_us / 1000)
+        if (++slot == session->worker->packing_since_ms + PACKING_SLOTS)
+            return false;
+    session->work = work_new_chore(session, chore);
+    session->work->began_us = now_us;
+    if (chore->packs)
+        *(session->work->packing_slot = slot) = now_us / 1000;
+    start_task(session, SESSION_TENDING, tend, on_tended);
+    return true;
+}
+
+static void release_sandbox(void *arg)
+{
+    sandbox_release(((struct session *)arg)->sandbox);
 }
 
 static void session_free(void *arg)
@@ -168,9 +216,14 @@ static void session_free(void *arg)
     session->worker->session_count--;
     work_free(session->next);
     watch_free(session->driver);
-    json_object_put(session->active);
-    json_object_put(session->staged);
-    json_object_put(session->turns);
+    ledger_trim(&session->ledger, 0);
+    json_object *objects[] = {
+        session->active, session->staged,           session->turns, session->news, session->tidying,
+        session->told,   session->record.checkpoint};
+    for (size_t i = 0; i < COUNT_OF(objects); i++)
+        json_object_put(objects[i]);
+    free(session->record.checkpoint_at);
+    free(session->fate);
     free(session->key);
     free(session->tenant);
     free(session->profile);
@@ -182,36 +235,37 @@ static void drive(void *arg)
     struct session *session = arg;
     if (session->state != SESSION_IDLE)
         return;
-    if (session->dropped)
-        start_task(session, SESSION_CLOSING, close_sandbox, session_free);
-    else if (session->next)
+    if (session->dropped) {
+        if (!session->asides.concluding)
+            start_task(session, SESSION_CLOSING, release_sandbox, session_free);
+        return;
+    }
+    int64_t later_ms = -1;
+    const struct chore *chore = chore_due(session, &later_ms);
+    if (chore && start_chore(session, chore))
+        return;
+    if (session->next)
         begin(session);
-    else if (session->sandbox && !sandbox_is_up(session))
-        start_task(session, SESSION_TIDYING, tidy, become_idle);
+    else if (chore || later_ms >= 0)
+        watch_after(session->driver, chore ? CHORE_PAUSE_MS : later_ms);
 }
 
-struct session *session_new(struct worker *worker, const char *key, int64_t fence,
-                            const char *profile)
+struct session *session_new(struct worker *worker, const char *key, int64_t fence)
 {
     struct session *session = mem_alloc(sizeof *session);
     session->worker = worker;
     session->key = mem_strdup(key);
     session->tenant = mem_strndup(key, strcspn(key, ":"));
-    session->profile = mem_strdup(profile);
+    session->is_pseudo = strlen(key) == strlen(session->tenant) + 1;
     session->fence = fence;
     session->staged = json_object_new_object();
     session->driver = watch_timer(worker->daemon.loop, drive, session);
+    session->used_ms = clock_ms();
+    ledger_init(&session->ledger, &worker->ledgers);
+    TAILQ_INIT(&session->asides.open);
     map_put(&worker->sessions, session->key, session);
     worker->session_count++;
     return session;
-}
-
-void session_give(struct session *session, struct work *work)
-{
-    work_free(session->next);
-    session->next = work;
-    session->last_seq = work->seq;
-    drive(session);
 }
 
 static void interrupt(struct session *session)
@@ -220,6 +274,19 @@ static void interrupt(struct session *session)
         exec_cancel(session->work);
     else if (session->work && session->work->transfer)
         transfer_abort(session->work->transfer);
+}
+
+void session_give(struct session *session, struct work *work)
+{
+    work_free(session->next);
+    session->next = work;
+    session->last_seq = work->seq;
+    session->must_yield = false;
+    if (session->state == SESSION_TENDING && session->work->chore->gives_way) {
+        session->work->cancelled = true;
+        interrupt(session);
+    }
+    drive(session);
 }
 
 void session_cancel(struct session *session, int64_t seq)
@@ -244,6 +311,7 @@ void session_drop(struct session *session)
     if (atomic_exchange(&session->dropped, true))
         return;
     map_remove(&session->worker->sessions, session->key);
+    asides_drop(session);
     interrupt(session);
     session_wake(session);
 }

@@ -6,6 +6,11 @@
  *     jobs/       does what its type asks
  *     work.c      stores its outcome
  *
+ * The process jobs that pass the session's queue go from intake.c to asides.c instead.
+ *
+ * Between jobs a session does the *chores* of chore.c, and keep/ has all that lets it outlast this
+ * worker, its sandbox, or Redis's data.
+ *
  * A command in a sandbox that is in order never leaves the event loop. Anything else is a *task*: a
  * blocking procedure on a pool thread. A session has at most one task, and while it runs the task
  * owns the session and its work. The loop then touches only the channel and the atomic flags. */
@@ -17,17 +22,33 @@
 #include "base/map.h"
 #include "base/store.h"
 #include "proto/digest.h"
-#include "worker/backend/backend.h"
+#include "worker/asides.h"
+#include "worker/keep/ledger.h"
+#include "worker/proxy/proxy.h"
+#include "worker/sites.h"
 #include "worker/skill/catalog.h"
+
+#define LIFE_SIZE 33
+#define PACKING_SLOTS 8
 
 struct worker {
     struct daemon daemon;
     const struct config *config;
     struct store *store;
-    struct backends backends;
+    struct sites sites;
     struct catalogs catalogs;
 
-    char boot[17]; /* tells this membership from others under the same id */
+    struct ledgers ledgers;
+    struct spares *spares;
+    struct dialer dialer;
+    struct meter *meter;
+
+    char boot[17];                  /* tells this membership from others under the same id */
+    _Atomic int64_t lease_until_ms; /* on clock_ms; never later than Redis has it */
+    _Atomic int64_t *revisions;     /* of each profile's spec; the fleet's newest is the highest */
+    bool is_draining;
+    int64_t packing_since_ms[PACKING_SLOTS]; /* of the chores that pack a workspace; 0 if free */
+
     struct map sessions;
     size_t session_count; /* those in the map, and those that are closing */
     size_t running;
@@ -47,15 +68,22 @@ enum session_state {
     SESSION_WORKING,
     SESSION_RUNNING,
     SESSION_FINISHING,
-    SESSION_TIDYING,
+    SESSION_TENDING,
     SESSION_CLOSING,
+};
+
+/* Where a session's files are. */
+enum workspace {
+    WORKSPACE_NONE,  /* it has never had a sandbox */
+    WORKSPACE_LIVE,  /* in its sandbox; or if it has none, gone but for the latest checkpoint */
+    WORKSPACE_SAVED, /* all in its checkpoint */
 };
 
 struct session {
     struct worker *worker;
     char *key; /* TENANT:SESSION */
     char *tenant;
-    char *profile; /* empty for the pseudo-session of jobs without one */
+    bool is_pseudo; /* that of a tenant's jobs without a session */
     int64_t fence;
 
     /* The loop's. */
@@ -64,29 +92,60 @@ struct session {
     struct work *work;
     struct work *next; /* Redis can hand it out before the last one's finish is acknowledged */
     struct watch *driver;
-    atomic_bool dropped; /* it is no longer this worker's */
+    atomic_bool dropped;   /* it is no longer this worker's */
+    bool must_yield;       /* another session waits for its place */
+    int64_t used_ms;       /* when its last job ended */
+    int64_t rest_until_ms; /* before its next chore */
+    int failures;          /* of chores, in a row */
+    json_object *told;     /* its fields as Redis last got them, or NULL */
+    struct ledger ledger;
+    struct asides asides;
 
-    /* The task's, while there is one. */
-    bool loaded; /* the next three have been read from Redis */
-    bool had_sandbox;
+    /* The task's, while there is one. keep/fields.h stores and loads them. */
+    bool loaded;
+    bool dirty; /* Redis has older values */
+    bool was_closed;
+    char *profile;
     json_object *active; /* name to catalog entry */
     json_object *turns;  /* those begun before the first sandbox, whose folders it must get */
     json_object *staged; /* the same as `active` for what the sandbox holds */
     struct digest mount_signature;
     struct digest staged_signature;
-    bool dirty; /* Redis has older values */
+    json_object *news;    /* members for the result of the next job that uses the sandbox */
+    json_object *tidying; /* a request for the guest, once the last outcome is safe */
+    int64_t retain_ms;
+
     struct sandbox *sandbox;
+    struct finding *fate; /* of the last guest, if that died */
+    enum workspace workspace;
+    _Atomic int64_t unsaved_ms; /* since when the workspace may differ from its checkpoint, or 0 */
+
+    struct {
+        bool is_read;
+        struct store_version version;
+        json_object *checkpoint; /* or NULL; it holds once the record is read */
+        char *checkpoint_at;
+        int64_t revision;
+        bool is_due; /* the store has older values that matter */
+    } record;
 };
 
-/* One job. */
+/* One job; or an aside, which has no `seq`; or a chore, which has no `job` either. */
 struct work {
     struct worker *worker;
     struct session *session;
     int64_t seq;
     json_object *job;
     size_t size;
-    int earlier_runs; /* that were lost; only a command with `retry` has any */
+    json_object *claim;      /* the loop's: what Redis would need to know the job again */
+    char *name;              /* the same for every worker that gets the job */
+    char *traceparent;       /* for the log, or NULL */
+    int earlier_runs;        /* that were lost; only a command with `retry` has any */
+    char sent_to[LIFE_SIZE]; /* the life of a guest that may have started the command, or "" */
+    bool was_interrupted;    /* an earlier worker may have done some or all of it */
     const struct job_type *type;
+    const struct chore *chore;
+    int64_t *packing_slot;
     int64_t catalog_revision; /* as Redis had it when the job started */
     struct catalog *catalog;
 
@@ -97,7 +156,10 @@ struct work {
     json_object *outcome;
     struct error err;     /* has a code if the job failed */
     json_object *tidying; /* a request for the guest, once the outcome is safe */
-    const char *sandbox_state;
+    bool used_sandbox;
+    bool has_outcome;   /* it is in the ledger */
+    size_t ledger_mark; /* how many had been added with it */
+    bool shows_use;     /* a chore has found the session in use */
     int64_t staged_bytes;
     int64_t queued_us;
     int64_t began_us;
@@ -108,13 +170,17 @@ struct work {
 /* intake.c */
 loop_fn intake_wait; /* of a worker; from then on by itself, while the intake is open */
 
+/* membership.c */
+bool worker_has_lease(const struct worker *worker); /* for any thread */
+
 /* session.c */
-struct session *session_new(struct worker *worker, const char *key, int64_t fence,
-                            const char *profile);
+struct session *session_new(struct worker *worker, const char *key, int64_t fence);
 void session_give(struct session *session, struct work *work);
 void session_cancel(struct session *session, int64_t seq);
 void session_resume_output(struct session *session);
-void session_wake(void *session); /* to look at its sandbox */
+void session_wake(void *session); /* to see whether a chore is due */
+
+/* Forgets it. Its sandbox lives on for the next owner. */
 void session_drop(struct session *session);
 
 /* For exec.c, when a command has ended, or a task must run before it can go on. */
@@ -123,19 +189,28 @@ void session_needs_task(struct session *session);
 
 /* work.c */
 struct work *work_new(struct session *session, int64_t seq, struct bytes body);
+struct work *work_new_chore(struct session *session, const struct chore *chore);
 void work_free(struct work *work);
+struct log_subject work_subject(const struct work *work); /* for LOG_ABOUT */
 
 /* False, with CANCELLED, once the job should stop. Long procedures ask now and then, some as
  * a callback, so `arg` is the work. */
 bool work_goes_on(const void *arg, struct error *err);
+
+/* Waits until the worker has its lease. False, with CANCELLED, if it is no longer the owner. */
+bool work_holds_lease(const struct work *work, struct error *err);
+
+/* Call it before the job can change the workspace. */
+void work_use_sandbox(struct work *work);
 bool work_sees(const struct work *work, const char *skill); /* within its `visible` */
 void work_warn(struct work *work, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* A script that starts with the session, its fence and the job's number. */
 struct command work_script(const struct work *work, enum script script);
 
-/* The script that stores the outcome. */
-struct command work_conclusion(struct work *work);
+/* Enters the outcome in the ledger, and has Redis store it. */
+void work_conclude(struct work *work, redis_fn *fn, void *arg);
+void work_on_concluded(struct work *work, const redisReply *reply); /* for `fn` to call */
 
 /* The room in a result for an outcome. */
 size_t work_result_room(const struct work *work);

@@ -1,8 +1,12 @@
 #include "worker/transfer.h"
 
+#include "base/clock.h"
+#include "proto/text.h"
 #include "worker/sandbox.h"
 
-#define PATIENCE_MS 120000
+/* Waiting for the guest uses up its patience, and bytes that move restore it at this rate. So a
+ * guest that trickles runs out as one that stalls does, and a transfer may be of any size. */
+#define LEAST_BYTES_PER_MS 16
 
 json_object *request_new(const char *op)
 {
@@ -17,12 +21,16 @@ bool guest_reply_is_ok(const json_object *reply, struct error *err)
         return true;
     /* A guest may blame the job, but not steer the worker. */
     enum error_code code = error_from_name(js_str(reply, "error"));
-    bool allowed = code == ERROR_DISK_FULL || code == ERROR_NOT_FOUND || code == ERROR_TOO_LARGE ||
-                   code == ERROR_INVALID_JOB || code == ERROR_INVALID_SKILL;
+    bool allowed = code == ERROR_DISK_FULL || text_equal(error_status(code), "rejected");
     return error_set(err, allowed ? code : ERROR_SANDBOX_FAILED, "%s%.1500s%s",
                      code == ERROR_DISK_FULL ? "the sandbox's workspace is full: " : "",
                      js_str_or(reply, "message", "the guest failed"),
                      code == ERROR_DISK_FULL ? ". Remove files from it" : "");
+}
+
+static void note_progress(struct transfer *transfer, size_t bytes)
+{
+    transfer->behind_us -= MIN(transfer->behind_us, (int64_t)bytes * 1000 / LEAST_BYTES_PER_MS);
 }
 
 /* Wakes the thread if what it waits for has happened, or never will. */
@@ -30,8 +38,11 @@ static void advance(struct transfer *transfer)
 {
     if (!transfer->waiter)
         return;
+    int64_t now_us = clock_us();
+    transfer->behind_us += now_us - transfer->counted_us;
+    transfer->counted_us = now_us;
     if (!transfer->failure.code && !transfer->attempt(transfer)) {
-        watch_after(transfer->timer, transfer->patience_ms ? transfer->patience_ms : PATIENCE_MS);
+        watch_after(transfer->timer, MAX(transfer->patience_ms - transfer->behind_us / 1000, 0));
         return;
     }
     watch_stop(transfer->timer);
@@ -84,7 +95,8 @@ static void on_end(void *arg, json_object *reply, struct bytes raw)
 
 static void on_stall(void *arg)
 {
-    fail(arg, ERROR_SANDBOX_FAILED, "the sandbox stalled while moving files");
+    fail(arg, ERROR_SANDBOX_FAILED,
+         "the sandbox stalled, or moved files too slowly, for longer than stall_sec");
 }
 
 void transfer_abort(struct transfer *transfer)
@@ -98,6 +110,7 @@ static void begin_step(void *arg, struct waiter *waiter)
     if (!transfer->timer)
         transfer->timer = watch_timer(transfer->work->worker->daemon.loop, on_stall, transfer);
     transfer->waiter = waiter;
+    transfer->counted_us = clock_us();
     advance(transfer);
 }
 
@@ -128,6 +141,8 @@ bool transfer_open(struct transfer *transfer, struct work *work, json_object *re
                    struct bytes raw, struct error *err)
 {
     transfer->work = work;
+    if (!transfer->patience_ms)
+        transfer->patience_ms = (int64_t)(work->worker->config->stall_sec * 1000);
     transfer->message = request;
     transfer->unsent = raw;
     return step(transfer, attempt_open, err);
@@ -138,6 +153,7 @@ static bool attempt_write(struct transfer *transfer)
     if (transfer->ended)
         return !error_set(&transfer->failure, ERROR_SANDBOX_FAILED, "the guest answered too soon");
     size_t sent = call_send(&transfer->call, transfer->unsent);
+    note_progress(transfer, sent);
     transfer->unsent.data += sent;
     transfer->unsent.len -= sent;
     return transfer->unsent.len == 0;
@@ -163,6 +179,7 @@ static bool attempt_read(struct transfer *transfer)
     transfer->lent = transfer->arrived;
     transfer->arrived = used;
     buf_truncate(&transfer->arrived, 0);
+    note_progress(transfer, transfer->lent.len);
     call_grant(&transfer->call, transfer->lent.len);
     return true;
 }
@@ -197,7 +214,12 @@ json_object *transfer_finish(struct transfer *transfer, const struct tar_totals 
         js_set_int(totals, "bytes", sent->bytes);
     }
     transfer->message = totals;
-    return step(transfer, attempt_finish, err) ? transfer->reply : NULL;
+    if (!step(transfer, attempt_finish, err))
+        return NULL;
+    const struct sandbox *sandbox = transfer->work->session->sandbox;
+    const struct backend *backend = sandbox->site->backend;
+    return !backend->vouch || backend->vouch(sandbox->site, sandbox->name, err) ? transfer->reply
+                                                                                : NULL;
 }
 
 json_object *transfer_finish_reading(struct transfer *transfer, struct tar_reader *reader,

@@ -10,13 +10,15 @@ struct work;
 struct transfer {
     struct work *work;
     struct call call;
-    int64_t patience_ms; /* the longest wait for the guest; 0 for the default */
+    int64_t patience_ms; /* the longest wait for the guest; 0 for stall_sec */
 
     /* The loop's, and the thread's only while the loop has nothing to do with them. */
     bool (*attempt)(
         struct transfer *transfer); /* what the thread waits for; true once it is done */
     struct waiter *waiter;
     struct watch *timer;
+    int64_t behind_us;  /* time spent waiting that moved bytes have not made up for */
+    int64_t counted_us; /* when that was brought up to date */
     json_object *message;
     struct bytes unsent;
     struct buf arrived;

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -6,9 +7,15 @@
 #include "proto/text.h"
 #include "worker/jobs/exec.h"
 #include "worker/jobs/jobs.h"
+#include "worker/keep/fenced.h"
+#include "worker/keep/fields.h"
+#include "worker/meter.h"
+#include "worker/sandbox.h"
 
 #define ENVELOPE_ROOM 1024
 #define MOST_WARNINGS 100
+#define LEASE_CHECK_MS 20
+#define SHORT_OUTCOME 1024 /* Redis never drops one of up to this size */
 
 struct work *work_new(struct session *session, int64_t seq, struct bytes body)
 {
@@ -25,6 +32,15 @@ struct work *work_new(struct session *session, int64_t seq, struct bytes body)
     return work;
 }
 
+struct work *work_new_chore(struct session *session, const struct chore *chore)
+{
+    struct work *work = mem_alloc(sizeof *work);
+    work->worker = session->worker;
+    work->session = session;
+    work->chore = chore;
+    return work;
+}
+
 void work_free(struct work *work)
 {
     if (!work)
@@ -32,9 +48,19 @@ void work_free(struct work *work)
     exec_free(work->exec);
     catalog_release(work->catalog);
     json_object_put(work->job);
+    json_object_put(work->claim);
+    free(work->name);
+    free(work->traceparent);
     json_object_put(work->outcome);
     json_object_put(work->tidying);
     free(work);
+}
+
+struct log_subject work_subject(const struct work *work)
+{
+    const struct session *session = work->session;
+    return (struct log_subject){session->tenant, session->key + strlen(session->tenant) + 1,
+                                js_str(work->job, "id"), work->traceparent};
 }
 
 bool work_goes_on(const void *arg, struct error *err)
@@ -42,6 +68,20 @@ bool work_goes_on(const void *arg, struct error *err)
     const struct work *work = arg;
     return !(work->cancelled || work->session->dropped) ||
            error_set(err, ERROR_CANCELLED, "the job was cancelled");
+}
+
+bool work_holds_lease(const struct work *work, struct error *err)
+{
+    while (!work->session->dropped && !worker_has_lease(work->worker))
+        clock_sleep_ms(LEASE_CHECK_MS);
+    return !work->session->dropped || work_goes_on(work, err);
+}
+
+void work_use_sandbox(struct work *work)
+{
+    work->used_sandbox = true;
+    if (!work->session->unsaved_ms)
+        work->session->unsaved_ms = clock_ms();
 }
 
 bool work_sees(const struct work *work, const char *skill)
@@ -63,9 +103,7 @@ void work_warn(struct work *work, const char *format, ...)
 
 struct command work_script(const struct work *work, enum script script)
 {
-    struct command command = redis_script(work->worker->daemon.redis, script);
-    command_add_text(&command, work->session->key);
-    command_add_int(&command, work->session->fence);
+    struct command command = fenced_script(work->session, script);
     command_add_int(&command, work->seq);
     return command;
 }
@@ -83,71 +121,118 @@ static void set_ms(json_object *timings, const char *key, int64_t us)
     js_set(timings, key, json_object_new_double_s(ms, text));
 }
 
+static void tell_news(struct work *work)
+{
+    struct session *session = work->session;
+    js_set_str(work->outcome, "sandbox_state", "reused");
+    AUTO_JS json_object *refusals = proxy_take_refusals(channel_proxy(session->sandbox->channel));
+    for (size_t i = 0; i < js_len(refusals); i++)
+        work_warn(work, "%s", js_str_at(refusals, i));
+    JS_EACH (item, session->news) {
+        for (size_t i = 0; text_equal(item.key, "warnings") && i < js_len(item.value); i++)
+            work_warn(work, "%s", js_str_at(item.value, i));
+        if (!text_equal(item.key, "warnings"))
+            js_copy_member(work->outcome, session->news, item.key);
+        js_remove(session->news, item.key);
+        session->dirty = true;
+    }
+}
+
 static void complete_outcome(struct work *work)
 {
     json_object *outcome = work->outcome;
     if (work->err.code)
         outcome_set_error(outcome, js_str(work->job, "type"), &work->err);
     js_set_str(outcome, "worker", work->worker->daemon.id);
-    if (work->sandbox_state)
-        js_set_str(outcome, "sandbox_state", work->sandbox_state);
+    if (work->used_sandbox && work->session->sandbox)
+        tell_news(work);
     json_object *timings = json_object_new_object();
     set_ms(timings, "queued", work->queued_us);
     set_ms(timings, "staged", work->staged_us);
-    set_ms(timings, "ran",
-           work->exec ? work->ran_us : clock_us() - work->began_us - work->staged_us);
+    if (!work->exec)
+        work->ran_us = clock_us() - work->began_us - work->staged_us;
+    set_ms(timings, "ran", work->ran_us);
     js_set(outcome, "timings_ms", timings);
 }
 
-/* What a job that is sent again gets if Redis has had to drop the outcome. */
-static void add_brief(struct command *command, json_object *outcome, size_t size)
+static void enter_in_ledger(struct work *work, const char *brief, const char *outcome)
 {
-    static const char *const kept[] = {"status", "ok",          "exit_code", "signal",
-                                       "error",  "result_blob", NULL};
-    if (size <= 1024) { /* such outcomes are never dropped */
-        command_add_text(command, "");
-        return;
-    }
-    AUTO_JS json_object *brief = json_object_new_object();
-    JS_EACH (member, outcome)
-        if (text_in(member.key, kept))
-            js_set(brief, member.key, json_object_get(member.value));
-    js_set_bool(brief, "output_dropped", true);
-    command_add(command, js_text(brief));
+    char ended[24];
+    snprintf(ended, sizeof ended, "%lld", (long long)clock_wall_ms());
+    const char *parts[] = {js_str_or(work->job, "id", ""),
+                           js_str(work->claim, "fingerprint"),
+                           js_str(work->claim, "first"),
+                           ended,
+                           brief,
+                           outcome};
+    ledger_add(&work->session->ledger, parts);
+    work->has_outcome = true;
+    work->ledger_mark = work->session->ledger.added;
 }
 
-static void add_session_fields(struct command *command, struct session *session)
+/* A new object, if the session has changed. */
+static json_object *take_fields(struct work *work)
 {
-    command_add_field(command, "skills", js_text(session->active).data);
-    command_add_field(command, "turns", js_text(session->turns).data);
-    command_add_field(command, "mount_signature", session->mount_signature.text);
-    command_add_field(command, "staged_signature", session->staged_signature.text);
-    session->dirty = false;
+    struct session *session = work->session;
+    if (work->tidying && !work->err.code) {
+        session->tidying = STEAL(work->tidying);
+        session->dirty = true;
+    }
+    json_object *fields = session->loaded && session->dirty ? fields_of(session) : NULL;
+    session->dirty &= !fields;
+    return fields;
 }
 
-struct command work_conclusion(struct work *work)
+/* Adds the outcome and its brief to the finish script's arguments. */
+static void hand_in(struct work *work, struct command *command, bool is_for_ledger)
 {
-    complete_outcome(work);
-    struct bytes json = js_text(work->outcome);
-    if (json.len > work_result_room(work)) {
-        result_fit(work->outcome, work_result_room(work));
-        json = js_text(work->outcome);
-    }
     /* File names are any bytes. This is the one place where they become valid JSON. */
     AUTO_BUF struct buf text = {0};
-    utf8_scrub(&text, json);
+    AUTO_BUF struct buf brief_text = {0};
+    utf8_scrub(&text, js_text(work->outcome));
+    if (is_for_ledger || text.len > SHORT_OUTCOME) {
+        AUTO_JS json_object *brief = outcome_brief(work->outcome);
+        utf8_scrub(&brief_text, js_text(brief));
+    }
+    command_add(command, buf_bytes(&text));
+    command_add_text(command, text.len > SHORT_OUTCOME ? buf_text(&brief_text) : "");
+    if (is_for_ledger)
+        enter_in_ledger(work, buf_text(&brief_text), buf_text(&text));
+}
+
+void work_conclude(struct work *work, redis_fn *fn, void *arg)
+{
+    LOG_ABOUT(work_subject(work));
+    complete_outcome(work);
+    meter_count_job(work);
+    result_fit(work->outcome, work_result_room(work));
 
     const char *status = js_str(work->outcome, "status");
     if (text_equal(status, "failed") || text_equal(status, "lost"))
-        log_warning("job %s of session %s is %s: %s", js_str_or(work->job, "id", "?"),
-                    work->session->key, status, work->err.message);
+        log_warning("the job is %s: %s", status, work->err.message);
+    else
+        log_debug("the job is %s", status);
     struct command command = work_script(work, SCRIPT_FINISH);
     command_add_text(&command, status);
     command_add_text(&command, js_str(js_get(work->outcome, "error"), "code"));
-    command_add(&command, buf_bytes(&text));
-    add_brief(&command, work->outcome, text.len);
-    command_add_int(&command, work->session->sandbox != NULL);
-    if (work->session->dirty)
-        add_session_fields(&command, work->session);
-    return command;
+
+    json_object *fields = NULL;
+    if (work->seq) {
+        hand_in(work, &command, true);
+        fields = take_fields(work);
+        command_add_text(&command, fields ? js_text(fields).data : "");
+    } else { /* an aside */
+        hand_in(work, &command, !job_is_repeatable(work->job));
+        command_add_text(&command, js_str(work->job, "id"));
+    }
+    fenced_send(work, &command, fields, fn, arg);
+}
+
+void work_on_concluded(struct work *work, const redisReply *reply)
+{
+    struct ledger *ledger = &work->session->ledger;
+    if (!reply)
+        session_drop(work->session);
+    else if (reply->type == REDIS_REPLY_INTEGER)
+        ledger_trim(ledger, (size_t)reply_int(reply) + ledger->added - work->ledger_mark);
 }

@@ -1,110 +1,42 @@
-/* The worker's life: its membership and lease, and draining. */
+/* The worker's life: waiting for its servers, serving, and draining. */
 #include "worker/worker.h"
 
+#include <string.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/clock.h"
-#include "base/fs.h"
 #include "base/log.h"
-#include "base/token.h"
-#include "proto/text.h"
-#include "worker/home.h"
+#include "base/monitor.h"
+#include "base/spawn.h"
 #include "worker/janitor.h"
-#include "worker/state.h"
+#include "worker/membership.h"
+#include "worker/meter.h"
+#include "worker/probes.h"
+#include "worker/spares.h"
+#include "worker/sweeper.h"
 
-#define SPARE_THREADS                                                                              \
-    64 /* beside one for each sandbox: for jobs without a session, and for Redis */
+/* Beside one for each sandbox: for jobs without a session, warm sandboxes, and Redis. */
+#define SPARE_THREADS 64
 #define STOP_CHECK_MS 10
 #define GOODBYE_MS 2000
+#define COMPLAINT_MS 30000
 
 struct life {
     struct worker worker;
-    struct home home;
+    struct error *err; /* has a code if it cannot start */
+    struct membership *membership;
     struct janitor janitor;
-    int guest;
-    struct buf profiles;
+    struct watch *tick;
 
-    struct watch *beat;
-    bool beating;
-    bool told_taken;
-    bool sweeping;
-    int64_t sweep_at_ms;
+    bool is_busy; /* a thread opens the sites, or sweeps */
+    int64_t next_ms;
+    int64_t complained_ms;
 
-    enum { SERVING, DRAINING, CLOSING, LEAVING } phase;
+    enum { STARTING, SERVING, DRAINING, CLOSING, LEAVING } phase;
+    atomic_bool stopping;
     struct watch *stop_timer;
     int64_t phase_until_ms;
 };
-
-static void drop_sessions(struct worker *worker)
-{
-    worker->intake.open = false;
-    MAP_EACH (item, &worker->sessions)
-        session_drop(item.value);
-}
-
-static void on_beat_reply(void *arg, const redisReply *reply)
-{
-    struct life *life = arg;
-    struct worker *worker = &life->worker;
-    const char *verdict = reply_failed(reply) ? "" : reply_text(reply);
-    life->beating = false;
-    if (life->phase > DRAINING)
-        return;
-    if (text_equal(verdict, "ok") && !worker->intake.open) {
-        log_info("serving the profiles %s", buf_text(&life->profiles));
-        worker->intake.open = true;
-        intake_wait(worker);
-    } else if (text_equal(verdict, "evicted")) {
-        log_warning(
-            "the fleet gave this worker up for dead: destroying its sandboxes, and joining again");
-        drop_sessions(worker);
-        token_make(worker->boot, sizeof worker->boot);
-        watch_soon(life->beat);
-    } else if (text_equal(verdict, "taken") && !life->told_taken) {
-        log_warning("another worker has this id: waiting for its lease to end");
-        life->told_taken = true;
-    }
-}
-
-static void sweep(void *arg)
-{
-    home_sweep(&((struct life *)arg)->home);
-}
-
-static void on_swept(void *arg)
-{
-    struct life *life = arg;
-    life->sweeping = false;
-    life->sweep_at_ms = clock_ms() + (int64_t)(life->worker.config->lease_sec * 1000);
-}
-
-static void on_beat(void *arg)
-{
-    struct life *life = arg;
-    struct worker *worker = &life->worker;
-    struct daemon *daemon = &worker->daemon;
-    watch_after(life->beat, daemon_beat_ms(daemon));
-    if (!life->sweeping && clock_ms() >= life->sweep_at_ms) {
-        life->sweeping = true;
-        pool_run(daemon->pool, sweep, on_swept, life);
-    }
-    janitor_tick(&life->janitor, worker);
-    if (life->beating || life->phase == LEAVING)
-        return;
-
-    struct command command = redis_script(daemon->redis, SCRIPT_WORKER_BEAT);
-    command_add_text(&command, worker->boot);
-    command_add_int(&command, !worker->intake.open && life->phase == SERVING);
-    command_add_int(&command, (int64_t)(worker->config->lease_sec * 1000));
-    command_add(&command, buf_bytes(&life->profiles));
-    command_add_field(&command, "state", life->phase == SERVING ? "ready" : "draining");
-    command_add_int_field(&command, "capacity", worker->config->capacity);
-    command_add_int_field(&command, "running", (int64_t)worker->running);
-    daemon_describe(daemon, &command);
-    life->beating = true;
-    redis_send(daemon->redis, &command, on_beat_reply, life);
-}
 
 static void on_left(void *arg, const redisReply *reply)
 {
@@ -112,39 +44,37 @@ static void on_left(void *arg, const redisReply *reply)
     loop_stop(((struct life *)arg)->worker.daemon.loop);
 }
 
-static bool has_work(const struct worker *worker)
+/* Without Redis no session can be given up. Their sandboxes then wait for the next worker. */
+static bool is_drained(const struct worker *worker)
 {
-    MAP_EACH (item, &worker->sessions) {
-        const struct session *session = item.value;
-        if (session->work || session->next)
-            return true;
-    }
-    return false;
+    if (redis_trouble(worker->daemon.redis) && !worker_has_lease(worker))
+        return !worker->running;
+    return !worker->intake.open || (worker->intake.drained && !map_count(&worker->sessions));
 }
 
-/* Sandboxes are destroyed before their sessions are given up, so that none is ever in two places.
- */
 static void check_stop(void *arg)
 {
     struct life *life = arg;
     struct worker *worker = &life->worker;
     bool late = clock_ms() >= life->phase_until_ms;
-    bool quiet =
-        !worker->intake.open || worker->intake.drained || redis_trouble(worker->daemon.redis);
-    bool tidy = janitor_stop(&life->janitor);
+    bool tidy = janitor_stop(&life->janitor) && !life->is_busy && spares_are_gone(worker->spares);
     watch_after(life->stop_timer, STOP_CHECK_MS);
 
-    if (life->phase == DRAINING && (late || (quiet && !has_work(worker)))) {
+    if (life->phase == STARTING && tidy) {
+        loop_stop(worker->daemon.loop);
+    } else if (life->phase == DRAINING && (late || is_drained(worker))) {
+        if (map_count(&worker->sessions))
+            log_warning("%zu sessions are left as they are, for a worker in reach to adopt",
+                        map_count(&worker->sessions));
         life->phase = CLOSING;
         life->phase_until_ms = clock_ms() + GOODBYE_MS;
-        drop_sessions(worker);
-    } else if (life->phase == CLOSING && !worker->session_count && tidy) {
+        membership_resign(life->membership);
+    } else if (life->phase == CLOSING && !worker->session_count && !worker->dialer.busy && tidy) {
         life->phase = LEAVING;
         life->phase_until_ms = clock_ms() + GOODBYE_MS;
-        struct command command = redis_script(worker->daemon.redis, SCRIPT_LEAVE);
-        command_add_field(&command, "worker", worker->boot);
-        redis_send(worker->daemon.redis, &command, on_left, life);
-    } else if (late && (life->phase == LEAVING || redis_trouble(worker->daemon.redis))) {
+        membership_end(life->membership, on_left, life);
+    } else if (life->phase >= CLOSING && late &&
+               (life->phase == LEAVING || redis_trouble(worker->daemon.redis))) {
         redis_abandon(worker->daemon.redis);
     }
 }
@@ -152,23 +82,103 @@ static void check_stop(void *arg)
 static void on_stop(void *arg)
 {
     struct life *life = arg;
+    struct worker *worker = &life->worker;
+    life->stopping = true;
+    watch_soon(life->stop_timer);
     if (life->phase == SERVING) {
         log_info("draining");
         life->phase = DRAINING;
-        life->phase_until_ms = clock_ms() + (int64_t)(life->worker.config->drain_sec * 1000);
-        watch_soon(life->beat);
-        watch_soon(life->stop_timer);
+        life->phase_until_ms = clock_ms() + (int64_t)(worker->config->drain_sec * 1000);
+        worker->is_draining = true;
+        membership_beat_soon(life->membership);
+        spares_tend(worker->spares);
     } else if (life->phase == DRAINING) {
         log_info("stopping now");
         life->phase_until_ms = 0;
     }
 }
 
-/* Each sandbox takes three descriptors, and each of its transfers a few more. */
+static void open_sites(void *arg)
+{
+    struct life *life = arg;
+    struct worker *worker = &life->worker;
+    if (sites_identify(&worker->sites, worker->store, life->err) &&
+        sites_open(&worker->sites, life->err))
+        life->err->code = ERROR_NONE;
+}
+
+static void tell_caveats(const struct site *site)
+{
+    for (const char *line = buf_text(&site->caveats); *line; line += *line == '\n') {
+        int len = (int)strcspn(line, "\n");
+        log_warning("profile %s: %.*s", site->profile->name, len, line);
+        line += len;
+    }
+}
+
+static void on_sites_opened(void *arg)
+{
+    struct life *life = arg;
+    struct worker *worker = &life->worker;
+    enum error_code code = life->err->code;
+    life->is_busy = false;
+    if (code == ERROR_UNREACHABLE ||
+        (code == ERROR_STORE_FAILED && worker->store->kind->is_remote)) {
+        if (!life->complained_ms || clock_ms() - life->complained_ms > COMPLAINT_MS) {
+            log_warning("%s: waiting for it", life->err->message);
+            life->complained_ms = clock_ms();
+        }
+        life->err->code = ERROR_NONE;
+    } else if (code) {
+        loop_stop(worker->daemon.loop);
+    } else if (!life->stopping) {
+        for (size_t i = 0; i < worker->sites.count; i++)
+            tell_caveats(worker->sites.items[i]);
+        probes_add_backends(worker);
+        life->phase = SERVING;
+        life->membership = membership_new(worker, on_stop, life);
+    }
+}
+
+static void sweep(void *arg)
+{
+    struct life *life = arg;
+    sweeper_run(&life->worker, &life->stopping);
+}
+
+static void on_swept(void *arg)
+{
+    struct life *life = arg;
+    life->is_busy = false;
+    life->next_ms = clock_ms() + (int64_t)(life->worker.config->lease_sec * 1000);
+}
+
+static void on_tick(void *arg)
+{
+    struct life *life = arg;
+    struct worker *worker = &life->worker;
+    watch_after(life->tick, daemon_beat_ms(&worker->daemon));
+    spawn_reap();
+    if (life->phase == SERVING)
+        janitor_tick(&life->janitor, worker);
+    if (life->is_busy || life->stopping || clock_ms() < life->next_ms)
+        return;
+    life->is_busy = true;
+    if (life->phase == STARTING)
+        pool_run(worker->daemon.pool, open_sites, on_sites_opened, life);
+    else
+        pool_run(worker->daemon.pool, sweep, on_swept, life);
+}
+
+/* Each sandbox takes a descriptor, each of its transfers a few more, and each connection through
+ * its proxy one. */
 static void raise_file_limit(const struct config *config)
 {
     struct rlimit limit;
-    rlim_t wanted = (rlim_t)config->capacity * 8 + 256;
+    rlim_t each = 8;
+    for (size_t i = 0; i < config->profile_count; i++)
+        each = config->profiles[i].network_allow ? 8 + 2 * MOST_TUNNELS : each;
+    rlim_t wanted = (rlim_t)config->capacity * each + 256;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
         return;
     limit.rlim_cur = MIN(wanted, limit.rlim_max);
@@ -177,55 +187,69 @@ static void raise_file_limit(const struct config *config)
                     (long long)config->capacity, (unsigned long long)wanted);
 }
 
-static bool prepare(struct life *life, struct error *err)
+static bool prepare(struct worker *worker, struct error *err)
 {
-    struct worker *worker = &life->worker;
     const struct config *config = worker->config;
     raise_file_limit(config);
-    for (size_t i = 0; i < config->profile_count; i++) {
-        const struct profile *profile = &config->profiles[i];
-        buf_printf(&life->profiles, "%s%s", i ? "," : "", profile->name);
-        if (profile->inert.len)
-            log_warning("profile %s sets %s, which this version does not enforce", profile->name,
-                        buf_text(&profile->inert));
-    }
     if (!config_require(config, "blobs", err) || !(worker->store = store_open(config, err)) ||
-        !home_open(&life->home, config, err) || (life->guest = guest_load(config, err)) < 0)
+        !sites_prepare(&worker->sites, config, err))
         return false;
-    store_use_folder(worker->store, life->home.path, config->skill_cache_bytes);
+    store_use_folder(worker->store, worker->sites.home.path, config->skill_cache_bytes);
     catalogs_init(&worker->catalogs, worker->store, worker->daemon.redis);
-    return backends_open(&worker->backends,
-                         &(struct backend_host){config, life->home.path, life->guest}, err);
+    ledgers_init(&worker->ledgers);
+    worker->revisions = mem_alloc(config->profile_count * sizeof *worker->revisions);
+    worker->spares = spares_new(worker);
+    worker->meter = meter_new();
+    probes_add_store(worker);
+    struct loop *loop = worker->daemon.loop;
+    worker->dialer = (struct dialer){loop, pool_new(loop, (size_t)config->capacity * DIALS_EACH)};
+    return true;
+}
+
+static const char *hindrance(void *arg)
+{
+    const struct life *life = arg;
+    if (life->phase != SERVING)
+        return life->phase == STARTING ? "the worker is starting" : "the worker is draining";
+    return life->worker.intake.open && worker_has_lease(&life->worker)
+               ? NULL
+               : "the worker has no lease in the fleet";
+}
+
+static void write_metrics(void *life, struct buf *out)
+{
+    meter_write_metrics(&((struct life *)life)->worker, out);
 }
 
 bool worker_run(const struct config *config, struct error *err)
 {
-    struct life life = {.worker.config = config, .guest = -1};
+    struct life life = {.worker.config = config, .err = err};
     struct worker *worker = &life.worker;
     struct daemon *daemon = &worker->daemon;
     size_t threads = (size_t)config->capacity + SPARE_THREADS;
-    bool started =
-        daemon_open(daemon, "worker", config, threads, on_stop, &life, err) && prepare(&life, err);
-    if (started) {
-        token_make(worker->boot, sizeof worker->boot);
+    if (daemon_open(daemon, "worker", config, threads, on_stop, &life, err) &&
+        monitor_start(daemon, (struct monitored){hindrance, write_metrics, &life}, err) &&
+        prepare(worker, err)) {
         worker->intake.timer = watch_timer(daemon->loop, intake_wait, worker);
         life.stop_timer = watch_timer(daemon->loop, check_stop, &life);
-        life.beat = watch_timer(daemon->loop, on_beat, &life);
-        watch_soon(life.beat);
+        life.tick = watch_timer(daemon->loop, on_tick, &life);
+        watch_soon(life.tick);
         loop_run(daemon->loop);
     }
 
+    pool_free(worker->dialer.pool);
     daemon_hang_up(daemon);
     watch_free(worker->intake.timer);
     watch_free(life.stop_timer);
-    watch_free(life.beat);
+    watch_free(life.tick);
+    membership_free(life.membership);
+    spares_free(worker->spares);
     daemon_close(daemon);
-    backends_close(&worker->backends);
     catalogs_free(&worker->catalogs);
     store_cleanup(&worker->store);
     map_free(&worker->sessions);
-    home_close(&life.home);
-    fd_close(&life.guest);
-    buf_free(&life.profiles);
-    return started;
+    sites_close(&worker->sites);
+    free(worker->revisions);
+    free(worker->meter);
+    return !err->code;
 }

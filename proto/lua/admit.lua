@@ -1,30 +1,44 @@
 -- Admits a batch of records. Every answer goes to the scheduler's inbox, under the record's ticket.
 --
 -- Arguments: a session's limits on queued jobs and bytes, then FIELDS values for each record.
--- Reply: 1, or 0 if the scheduler must renew its lease first.
+-- Reply: 1; or 0 if the scheduler must renew its lease first, or a recovery is on.
 
-local FIELDS = 13
+local FIELDS = 18
 local most_jobs, most_bytes = tonumber(ARGV[3]), tonumber(ARGV[4])
 
-if call('EXISTS', P .. 'inbox:' .. ME) == 0 then
+local recovery, cancels_until = unpack(call('HMGET', P .. 'meta', 'recovery', 'cancels_until'))
+if recovery == 'on' or call('EXISTS', P .. 'inbox:' .. ME) == 0 then
   return 0
 end
+
+local may_be_cancelled = cancels_until and tonumber(cancels_until) >= now_ms()
+local is_suspended = memo(function(tenant)
+  return call('SISMEMBER', P .. 'suspended', tenant) == 1
+end)
+local admitted, new_holds = 0, memo(function() return {} end) -- written at the end
 
 local function read_record(at)
   return {
     ticket = ARGV[at],
     partition = ARGV[at + 1], -- TOPIC:NUMBER
+    source = ARGV[at + 1] .. ':' .. ARGV[at + 2],
     offset = ARGV[at + 2],
     job = ARGV[at + 3], -- empty if the record has no id
+    key = P .. 'job:' .. ARGV[at + 3],
     fingerprint = ARGV[at + 4], -- empty if the record is invalid
     session = ARGV[at + 5],
     type = ARGV[at + 6],
     profile = ARGV[at + 7],
     configured = ARGV[at + 8] == '1', -- the scheduler's config has that profile
-    expires = tonumber(ARGV[at + 9]),
+    expires = ARGV[at + 9] ~= '0' and ARGV[at + 9],
     retry = ARGV[at + 10] == '1',
     target = ARGV[at + 11],
     body = ARGV[at + 12],
+    op = ARGV[at + 13],
+    sent = ARGV[at + 14], -- Kafka's timestamp
+    tenant_jobs = ARGV[at + 15] ~= '0' and ARGV[at + 15], -- its tenant's quota
+    is_again = ARGV[at + 16] == '1', -- this scheduler has admitted it before
+    traceparent = ARGV[at + 17],
   }
 end
 
@@ -33,24 +47,55 @@ local function refuse(record, kind, data)
   call('HINCRBY', P .. 'stats', 'rejected', 1)
 end
 
--- Keeps the job until this record's offset is committed. Returns 1 the first time, else 0.
-local function hold(record)
-  return call('ZADD', P .. 'held:' .. record.partition, record.offset,
-    record.offset .. ' ' .. record.job)
+-- What keeps the job until this record's offset is committed, as a score and a member.
+local function hold_of(record)
+  return record.offset, record.offset .. ' ' .. record.job
 end
 
 -- A scheduler that lost the partition may still be admitting, so each one has an entry of its own.
 local function wait(record, kind)
+  make_room_for_waiters(record.job)
   call('HSET', P .. 'waiters:' .. record.job, record.source .. ' ' .. ME,
     kind .. ' ' .. record.ticket .. ' ' .. ME)
 end
 
+local function rare_fields(record)
+  local fields = {}
+  local function add(name, value)
+    fields[#fields + 1] = name
+    fields[#fields + 1] = value
+  end
+  if record.profile ~= '' then add('profile', record.profile) end
+  if record.expires then add('expires', record.expires) end
+  if record.retry then add('retry', '1') end
+  if record.traceparent ~= '' then add('traceparent', record.traceparent) end
+  if record.type == 'process' then
+    add('op', record.op)
+    add('process', cjson.decode(record.body).name or '')
+  end
+  return unpack(fields)
+end
+
+local function line_up(record)
+  if record.type == 'process' then
+    call('RPUSH', P .. 'asides:' .. record.session, record.job)
+  end
+end
+
 -- A record of a known job: Kafka delivered the first one again, or the client sent another.
 local function join(record, state, first)
-  local key = P .. 'job:' .. record.job
-  if hold(record) == 1 then
+  local key = record.key
+  if call('ZADD', P .. 'held:' .. record.partition, hold_of(record)) == 1 then
     call('HINCRBY', key, 'holds', 1)
     call('PERSIST', key)
+  end
+  if state ~= 'done' and call('HGET', key, 'size') == '0' then -- a worker has announced it
+    call('HSET', key, 'sent', record.sent, 'size', #record.body, 'body', record.body, rare_fields(record))
+    line_up(record)
+    if state == 'queued' then
+      call('HINCRBY', P .. 'session:' .. record.session, 'queued_bytes', #record.body)
+    end
+    wake(call('HGET', P .. 'session:' .. record.session, 'worker'), 'a', record.session)
   end
   local kind = 'replay'
   if record.source == first then
@@ -68,82 +113,85 @@ local function join(record, state, first)
   end
 end
 
-local function fail_cancelled(job)
-  fail(job, 'cancelled', 'cancelled', false, 'the job was cancelled before it started')
+local function complete(record, member, json)
+  settle(record.job, 'completed', '{"status":"completed","ok":true,"' .. member .. '":' .. json .. '}')
 end
 
-local function cancel(record)
-  local key = P .. 'job:' .. record.target
-  local state, session = unpack(call('HMGET', key, 'state', 'session'))
-  if record.target == record.job then
-    state = 'done'
-  elseif state == 'queued' then
-    dequeue(record.target)
-    fail_cancelled(record.target)
-  elseif state == 'running' then
-    call('HSET', key, 'cancel', 1)
-    wake(call('HGET', P .. 'session:' .. session, 'worker'), 'c', session)
-  elseif not state then
-    call('SET', P .. 'cancel:' .. record.target, 1, 'EX',
-      call('HGET', P .. 'meta', 'remember_sec') or 3600)
+-- What the job would take its session or tenant beyond, if anything.
+local function full_queue(record, queue)
+  local tenant = record.tenant_jobs and tenant_of(record.job)
+  if queue.jobs + 1 > most_jobs then
+    return "the session's queue is full at " .. digits(most_jobs) .. ' jobs (session_max_jobs)'
+  elseif queue.bytes + #record.body > most_bytes then
+    return "the session's queue is full at " .. digits(most_bytes) .. ' bytes (session_max_bytes)'
+  elseif tenant and (call('HGET', P .. 'tenant:' .. tenant, 'queued') or 0) + (new_jobs[tenant] or 0)
+    >= tonumber(record.tenant_jobs) then
+    return "the tenant's queues are full at " .. record.tenant_jobs .. ' jobs (tenant_max_jobs)'
   end
-  local seen = state == 'done' and 'finished' or state or 'unknown'
-  settle(record.job, 'completed', '{"status":"completed","ok":true,"target_state":"' .. seen .. '"}')
 end
 
-local function enqueue(record)
-  local key = P .. 'session:' .. record.session
-  local worker, state, queued, bytes =
-    unpack(call('HMGET', key, 'worker', 'state', 'queued', 'queued_bytes'))
-  queued, bytes = (queued or 0) + 1, (bytes or 0) + #record.body
-  if queued > most_jobs or bytes > most_bytes then
-    local limit = queued > most_jobs and digits(most_jobs) .. ' jobs (session_max_jobs)'
-      or digits(most_bytes) .. ' bytes (session_max_bytes)'
-    return fail(record.job, 'rejected', 'quota_exceeded', true, "the session's queue is full at "
-      .. limit .. ': wait for results, then send the job under a new id')
+local function set_aside(record, queue)
+  count_in(queue, #record.body, queue.state)
+  wake(queue.worker, 'p', record.session)
+  if not queue.worker and queue.state ~= 'orphaned' then
+    each_aside(record.session, MOST_ASIDES, dismiss)
   end
+end
 
-  call('RPUSH', P .. 'queue:' .. record.session, record.job)
-  call('ZADD', P .. 'sessions', now_ms(), record.session)
-  if record.expires > 0 then
+local function add_to_queue(record)
+  local queue = queue_of(record.session)
+  local is_aside = record.type == 'process' and record.op ~= 'start'
+  -- What was let in before Redis lost its data is not turned away now.
+  local full = not record.is_again and full_queue(record, queue)
+  if full then
+    return fail(record.job, 'rejected', 'quota_exceeded', true,
+      full .. ': wait for results, then send the job under a new id')
+  elseif is_aside and not queue.state then
+    return dismiss(record.job, record.op)
+  elseif record.expires then
     call('ZADD', P .. 'expiries', record.expires, record.job)
   end
-  local wakes = worker and state == 'idle'
-  call('HSET', key, 'queued', queued, 'queued_bytes', bytes, 'state', wakes and 'ready' or state or 'idle')
-  if wakes then
-    wake(worker, 'j', record.session)
-  elseif not worker and (state ~= 'waiting' or queued == 1) then
-    await_worker(record.session)
+  if is_aside then
+    set_aside(record, queue)
+  elseif enqueue(queue, record.job, #record.body) then
     tell(ME, 'place', 0, '')
   end
 end
 
-local function admit(record)
-  local fields = {
-    'state', 'queued', 'fingerprint', record.fingerprint, 'session', record.session,
-    'type', record.type, 'first', record.source, 'holds', 1, 'admitted', digits(now_us()),
-    'size', #record.body, 'body', record.body,
-  }
-  local function add(name, value)
-    fields[#fields + 1] = name
-    fields[#fields + 1] = value
-  end
-  if record.profile ~= '' then add('profile', record.profile) end
-  if record.expires > 0 then add('expires', digits(record.expires)) end
-  if record.retry then add('retry', 1) end
-  call('HSET', P .. 'job:' .. record.job, unpack(fields))
-  hold(record)
-  wait(record, 'result')
-  call('HINCRBY', P .. 'stats', 'admitted', 1)
+-- Redis has forgotten the command, and a worker that may have started it did not come to tell.
+local function is_in_doubt(record)
+  return record.is_again and is_joinable(record.type) and not record.retry
+    and call('EXISTS', P .. 'missing') == 1
+    and call('HGET', P .. 'session:' .. record.session, 'announced') ~= call('HGET', P .. 'meta', 'epoch')
+end
 
-  if record.expires > 0 and record.expires <= now_ms() then
+local function admit(record)
+  call('HSET', record.key, 'type', record.type, 'sent', record.sent, 'size', count_text(#record.body),
+    'body', record.body, 'state', 'queued', 'fingerprint', record.fingerprint, 'session', record.session,
+    'first', record.source, 'holds', '1', 'admitted', now_us_text(),
+    'waiter', 'result ' .. record.ticket .. ' ' .. ME, rare_fields(record))
+  line_up(record)
+  local holds = new_holds[record.partition]
+  holds[#holds + 1], holds[#holds + 2] = hold_of(record)
+  admitted = admitted + 1
+
+  if is_in_doubt(record) then
+    fail(record.job, 'lost', 'state_lost', false, 'Redis lost its data while a worker was missing:'
+      .. ' the command may or may not have run. Give "retry": true to commands that are safe to run again')
+  elseif record.expires and tonumber(record.expires) <= now_ms() then
     fail_expired(record.job)
   elseif record.type == 'cancel' then
-    cancel(record)
-  elseif call('DEL', P .. 'cancel:' .. record.job) == 1 then
+    may_be_cancelled = true
+    complete(record, 'target_state', '"' .. (record.target == record.job and 'finished' or cancel(record.target)) .. '"')
+  elseif may_be_cancelled and call('DEL', P .. 'cancel:' .. record.job) == 1 then
     fail_cancelled(record.job)
+  elseif is_suspended[tenant_of(record.job)] then
+    fail(record.job, 'rejected', 'tenant_suspended', true, 'an operator has suspended tenant "'
+      .. tenant_of(record.job) .. '": once it is resumed, send the job under a new id')
+  elseif record.op == 'status' and call('EXISTS', P .. 'session:' .. record.session) == 1 then
+    complete(record, 'session_info', describe(record.session))
   else
-    enqueue(record)
+    add_to_queue(record)
   end
 end
 
@@ -154,10 +202,15 @@ local function has_unknown_profile(record)
     and call('EXISTS', P .. 'profiles') == 1
 end
 
+open_books()
 for at = 5, #ARGV, FIELDS do
   local record = read_record(at)
-  record.source = record.partition .. ':' .. record.offset
-  local known = record.job ~= '' and call('HMGET', P .. 'job:' .. record.job, 'fingerprint', 'state', 'first') or {}
+  local key = record.key
+  local known = record.job ~= '' and call('HMGET', key, 'fingerprint', 'state', 'first', 'good_until', 'holds') or {}
+  if known[4] and known[5] == '0' and tonumber(record.sent) > tonumber(known[4]) then
+    call('DEL', key) -- a ledger brought it back, but its id was free again when this record was sent
+    known = {}
+  end
   if known[1] == record.fingerprint then
     join(record, known[2], known[3])
   elseif known[1] then
@@ -170,4 +223,9 @@ for at = 5, #ARGV, FIELDS do
     admit(record)
   end
 end
+for partition, holds in pairs(new_holds) do
+  call('ZADD', P .. 'held:' .. partition, unpack(holds))
+end
+call('HINCRBY', P .. 'stats', 'admitted', count_text(admitted))
+close_books()
 return 1

@@ -1,35 +1,69 @@
 -- Stores the outcome of a session's running job, and makes its next job ready.
 --
--- Arguments: the session, fence and job number; the status, error code, outcome and brief; 1 if the
--- session has a sandbox; then fields of the session and their values.
--- Reply: "ok"; "released" if the worker no longer has the session; "over" if it was stored before;
--- or "fenced".
+-- Arguments: the session, fence and job number; the status, error code, outcome and brief; then the
+-- session's fields as JSON, or "" if none has changed. An aside has the number 0, and its id in
+-- place of the fields.
+-- Reply: how many jobs its ledger must keep; "ok" if this one is not in it; "over" if the outcome
+-- was stored before; or "fenced" or "unknown".
 
-local session, status, code = ARGV[3], ARGV[6], ARGV[7]
-local job, refusal = running_job(session, ARGV[4], ARGV[5])
+local LEDGER_LEAST, LEDGER_MOST, TRIM_EVERY = 256, 20000, 16
+local session, is_aside, status, code = ARGV[3], ARGV[5] == '0', ARGV[6], ARGV[7]
+
+local function running_aside()
+  local job, refusal = tenant_of(session) .. ':' .. ARGV[10], fence_refusal(session, ARGV[4])
+  if refusal or call('HGET', P .. 'job:' .. job, 'state') ~= 'running' then
+    return nil, refusal or unless_unknown('over')
+  end
+  return job
+end
+
+local function go_on(more)
+  if ARGV[10] ~= '' then
+    write_fields(session, cjson.decode(ARGV[10]))
+  end
+  local key = P .. 'session:' .. session
+  call('HDEL', key, 'job')
+  call('HSET', key, 'state', more and 'ready' or 'idle')
+  if more then
+    wake(ME, 'j', session)
+  elseif call('EXISTS', P .. 'wanted') == 1 then
+    ask_for_placement()
+  end
+end
+
+local job, refusal, queued, yield = (is_aside and running_aside or running_job)(session, ARGV[4], ARGV[5])
 if not job then
   return refusal
 end
 
 settle(job, status, ARGV[8], ARGV[9])
 if status == 'failed' or status == 'lost' then
-  log_event(status, 'job', job, 'code', code)
+  log_failure(job, status, code, (cjson.decode(ARGV[8]).error or {}).message or '')
+end
+if not is_aside then
+  go_on(yield or queued ~= '0')
+elseif call('HEXISTS', P .. 'job:' .. job, 'retry') == 1 then
+  return 'ok'
 end
 
-local key = P .. 'session:' .. session
-local more = call('EXISTS', P .. 'queue:' .. session) == 1
-call('HDEL', key, 'job')
-call('HSET', key, 'state', more and 'ready' or 'idle', unpack(ARGV, 11))
-if more then
-  wake(ME, 'j', session)
-elseif ARGV[10] == '0' and not is_pseudo(session) then
-  -- Nothing ties it to this worker, so it gives its place back.
-  call('HDEL', key, 'worker', 'staged_signature')
-  call('SREM', P .. 'owned:' .. ME, session)
-  call('HINCRBY', P .. 'worker:' .. ME, 'sessions', -1)
-  if call('EXISTS', P .. 'wanted') == 1 then
-    ask_for_placement()
-  end
-  return 'released'
+-- Of a job that a ledger brought back, Redis does not know the records. They are committed at the
+-- latest when all are that had been read before the recovery.
+local function may_come_again(oldest)
+  local holds, is_restored = unpack(call('HMGET', P .. 'job:' .. oldest, 'holds', 'good_until'))
+  return (holds or '0') ~= '0' or is_restored and (unsettled() or call('EXISTS', P .. 'unheld') == 1)
 end
-return 'ok'
+
+local ledger = P .. 'ledger:' .. session
+local count = call('RPUSH', ledger, job)
+if count > LEDGER_LEAST and count % TRIM_EVERY == 0 then
+  local dropped = 0
+  for _, oldest in ipairs(call('LRANGE', ledger, 0, math.min(count - LEDGER_LEAST, 8 * TRIM_EVERY) - 1)) do
+    if count - dropped <= LEDGER_MOST and may_come_again(oldest) then
+      break
+    end
+    dropped = dropped + 1
+  end
+  call('LTRIM', ledger, dropped, -1)
+  count = count - dropped
+end
+return count

@@ -2,13 +2,14 @@
 -- is used meanwhile only moves to a later one, so none is missed.
 --
 -- Arguments: the score after which to start, or "-inf".
--- Reply: "empty" if no fleet has used these keys. Else the score to go on from, or "" after the last
+-- Reply: "empty" if no fleet has used these keys, or a recovery is on.
+-- Else the score to go on from, or "" after the last
 -- page; the keys of the objects; and for each running job that may be about to pin a skill, its
 -- tenant and when it was admitted, in microseconds.
 
 local PAGE, MOST_BYTES = 200, 4 * 1024 * 1024
 
-if call('EXISTS', P .. 'meta') == 0 then
+if unsettled() then
   return 'empty'
 end
 

@@ -11,11 +11,12 @@ end
 
 local key = P .. 'job:' .. job
 local mark = ARGV[5] .. ' ' .. ARGV[6]
-if call('HGET', key, 'last_chunk') ~= mark then
+local last, only = unpack(call('HMGET', key, 'last_chunk', 'waiter'))
+if last ~= mark then
   call('RPUSH', P .. 'output:' .. job, ARGV[7])
   call('HSET', key, 'last_chunk', mark)
   local seq = call('HINCRBY', key, 'chunks', 1) - 1
-  for _, waiter in ipairs(call('HVALS', P .. 'waiters:' .. job)) do
+  for _, waiter in ipairs(waiters_of(job, only)) do
     local ticket, scheduler = waiter:match('^result (%d+) (.*)$')
     if ticket then
       tell(scheduler, 'output', ticket, ARGV[7], seq)

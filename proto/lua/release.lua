@@ -12,9 +12,9 @@ local entries = call('ZRANGE', held, '-inf', '(' .. ARGV[4], 'BYSCORE', 'LIMIT',
 for _, entry in ipairs(entries) do
   local job = entry:match('^%d+ (.*)$')
   local key = P .. 'job:' .. job
-  local state, chunks = unpack(call('HMGET', key, 'state', 'chunks'))
-  if state and call('HINCRBY', key, 'holds', -1) == 0 and state == 'done' then
-    remember(job, call('HSTRLEN', key, 'outcome'))
+  local state, chunks, brief = unpack(call('HMGET', key, 'state', 'chunks', 'brief'))
+  if state and call('HINCRBY', key, 'holds', '-1') == 0 and state == 'done' then
+    remember(job, brief == '' and 0 or call('HSTRLEN', key, 'outcome'))
     if chunks then
       call('DEL', P .. 'output:' .. job)
     end
@@ -22,6 +22,10 @@ for _, entry in ipairs(entries) do
 end
 if #entries > 0 then
   call('ZREMRANGEBYRANK', held, 0, #entries - 1)
+end
+
+if tonumber(call('HGET', P .. 'unheld', ARGV[3]) or math.huge) <= tonumber(ARGV[4]) then
+  call('HDEL', P .. 'unheld', ARGV[3])
 end
 
 -- The oldest outcomes leave the count when they expire, or shrink to their brief if it is too high.

@@ -1,64 +1,134 @@
--- Lists what placement needs, and fails the jobs that have waited too long for a worker.
+-- Lists what placement needs, makes room where every worker is full, and fails the jobs whose
+-- profile no worker has served for too long.
 --
--- Arguments: how long a session may wait, in ms.
--- Reply: the live workers as {id, profiles, capacity, sessions}, and the waiting sessions as
--- {session, profile}, oldest first for each profile.
+-- Tenants take turns: the next place goes to the one that holds the fewest.
+--
+-- Arguments: how long a session may wait for a profile to be served, and how long a busy session
+-- keeps its place against another tenant's, both in ms.
+-- Reply: the live workers as {id, profiles, capacity, sessions}, and the sessions to place, in
+-- order, as {session, profile}.
 
-local BATCH = 256
-local patience = tonumber(ARGV[3])
+local BATCH, MOST_LINES, MOST_YIELDING, YIELD_MS = 256, 1000, 8, 2000
+local patience, turn = tonumber(ARGV[3]), tonumber(ARGV[4])
 local now = now_ms()
+if call('HGET', P .. 'meta', 'recovery') == 'on' then
+  return { {}, {} }
+end
 
-local workers, served, has_room = {}, {}, {}
+local workers, servers, has_room = {}, {}, {}
 for _, id in ipairs(call('ZRANGE', P .. 'workers', '(' .. now, '+inf', 'BYSCORE')) do
   local worker = call('HMGET', P .. 'worker:' .. id, 'state', 'profiles', 'capacity', 'sessions')
   if worker[1] == 'ready' then
     workers[#workers + 1] = { id, worker[2], tonumber(worker[3]), tonumber(worker[4]) }
-    has_room['*'] = true
+    has_room['*'], servers['*'] = true, {}
     for profile in worker[2]:gmatch('[^,]+') do
-      served[profile] = true
+      servers[profile] = servers[profile] or {}
+      table.insert(servers[profile], id)
       has_room[profile] = has_room[profile] or tonumber(worker[4]) < tonumber(worker[3])
     end
   end
 end
 
+local places = memo(function(tenant)
+  return tonumber(call('HGET', P .. 'tenant:' .. tenant, 'places') or 0)
+end)
+
 local function give_up(session, profile)
   local waited = ' for ' .. patience / 1000 .. ' s: '
-  local message = 'no worker has served profile "' .. profile .. '"' .. waited .. 'start one that has it'
-  if profile == '*' then
-    message = 'no worker has been running' .. waited .. 'start one'
-  elseif served[profile] then
-    message = 'every worker that serves profile "' .. profile .. '" has been full' .. waited
-      .. 'add a worker, or raise their capacity'
-  end
+  local message = profile == '*' and 'no worker has been running' .. waited .. 'start one'
+    or 'no worker has served profile "' .. profile .. '"' .. waited .. 'start one that has it'
   for _, job in ipairs(call('LRANGE', P .. 'queue:' .. session, 0, -1)) do
     dequeue(job)
     fail(job, 'failed', 'no_worker', true, message)
   end
 end
 
-local sessions = {}
-for _, profile in ipairs(call('SMEMBERS', P .. 'wanted')) do
-  local line = P .. 'unplaced:' .. profile
-  local waiting = call('ZRANGE', line, 0, BATCH - 1, 'WITHSCORES')
-  for i = 1, #waiting, 2 do
-    local session = waiting[i]
-    local key = P .. 'session:' .. session
-    local state, awaits = unpack(call('HMGET', key, 'state', 'awaits'))
-    local is_waiting = state == 'waiting' and awaits == profile
-    if is_waiting and not has_room[profile] and now - waiting[i + 1] >= patience then
+local waiting = {}
+
+local function read_line(line, most)
+  local profile, tenant = line:match('^(.*):(.*)$')
+  local key = P .. 'unplaced:' .. line
+  local last_served = tonumber(call('HGET', P .. 'profiles', profile) or 0)
+  local is_blocked = servers[profile] and not has_room[profile]
+  local entries = call('ZRANGE', key, 0, (is_blocked and MOST_YIELDING or most) - 1, 'WITHSCORES')
+  for i = 1, #entries, 2 do
+    local session, since = entries[i], tonumber(entries[i + 1])
+    local state, awaits = unpack(call('HMGET', P .. 'session:' .. session, 'state', 'awaits'))
+    local is_waiting = state == 'waiting' and awaits == line
+    if is_waiting and not servers[profile] and now - math.max(since, last_served) >= patience then
       give_up(session, profile)
     end
     if not is_waiting then
-      call('ZREM', line, session)
+      call('ZREM', key, session)
     elseif call('EXISTS', P .. 'queue:' .. session) == 0 then
-      call('ZREM', line, session)
-      call('HSET', key, 'state', 'idle')
-    elseif has_room[profile] then
-      sessions[#sessions + 1] = { session, profile }
+      call('ZREM', key, session)
+      rest(session)
+    elseif servers[profile] then
+      waiting[#waiting + 1] = { session = session, profile = profile, tenant = tenant, since = since,
+        rank = places[tenant] + (i - 1) / 2 }
     end
   end
-  if call('EXISTS', line) == 0 then
-    call('SREM', P .. 'wanted', profile)
+  if call('EXISTS', key) == 0 then
+    call('SREM', P .. 'wanted', line)
+  end
+end
+
+-- The sessions that could give up a place, the idle ones first and each kind by its last use. In a
+-- large fleet they are a sample, which moves on with time.
+local function holders(profile)
+  local found, ids = {}, servers[profile]
+  for i = 1, math.min(#ids, 4) do
+    local worker = ids[(now + i) % #ids + 1]
+    for _, session in ipairs(call('SRANDMEMBER', P .. 'owned:' .. worker, 512)) do
+      local state, yield, stays_until, placed_at =
+        unpack(call('HMGET', P .. 'session:' .. session, 'state', 'yield', 'stays_until', 'placed_at'))
+      if not is_pseudo(session) and not yield and tonumber(stays_until or 0) < now
+        and (state == 'idle' or now - placed_at >= turn) then
+        found[#found + 1] = { session = session, worker = worker, is_idle = state == 'idle',
+          used = tonumber(call('ZSCORE', P .. 'sessions', session) or 0) }
+      end
+    end
+  end
+  table.sort(found, function(a, b)
+    return a.is_idle ~= b.is_idle and a.is_idle or a.is_idle == b.is_idle and a.used < b.used
+  end)
+  return found
+end
+
+-- A busy session gives way, after its present job, only to a tenant that holds fewer places.
+local function make_room(waiter, candidates)
+  for i, holder in ipairs(candidates) do
+    local tenant = tenant_of(holder.session)
+    if holder.is_idle or (tenant ~= waiter.tenant and places[tenant] > places[waiter.tenant]) then
+      table.remove(candidates, i)
+      places[tenant], places[waiter.tenant] = places[tenant] - 1, places[waiter.tenant] + 1
+      call('HSET', P .. 'session:' .. holder.session, 'yield', 1)
+      call('ZADD', P .. 'yielding', now, holder.session)
+      wake(holder.worker, 'j', holder.session)
+      return
+    end
+  end
+end
+
+local lines = call('SRANDMEMBER', P .. 'wanted', MOST_LINES)
+for _, line in ipairs(lines) do
+  read_line(line, math.ceil(BATCH / #lines))
+end
+table.sort(waiting, function(a, b)
+  return a.rank < b.rank or a.rank == b.rank and a.since < b.since
+end)
+
+local sessions, candidates, blocked = {}, {}, 0
+local yielding = call('ZCOUNT', P .. 'yielding', now - YIELD_MS, '+inf')
+for _, waiter in ipairs(waiting) do
+  if has_room[waiter.profile] then
+    sessions[#sessions + 1] = { waiter.session, waiter.profile }
+  else
+    blocked = blocked + 1
+    if blocked > yielding and blocked <= MOST_YIELDING then
+      candidates[waiter.profile] = candidates[waiter.profile] or holders(waiter.profile)
+      make_room(waiter, candidates[waiter.profile])
+    end
   end
 end
 return { workers, sessions }

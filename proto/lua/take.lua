@@ -3,16 +3,22 @@
 --
 -- Arguments: the worker's boot token, and the number of its connection. A higher number than before
 -- means that a reply may have been lost, so every running job is handed out again.
--- Reply: "evicted", or the worker's state followed by any number of
---   {"j", session, fence, job number, body, profile, catalog revision, µs queued, 1 if cancelled,
---    how often it was started before}
---   {"c" or "o", session, fence, job number}
+-- Reply: "evicted" or "recovering"; or the worker's state followed by any number of
+--   {"j", session, fence, job number, catalog revision, µs queued, then the JOB_FIELDS}
+--   {"p", session, fence, 0, 0, µs queued, then the JOB_FIELDS} for an aside
+--   {"a", "y", "c" or "o", session, fence, job number}
+-- where "a" asks for a look at the session, and "y" that it gives up its place.
 
-local MOST_WAKES, MOST_BYTES = 128, 8 * 1024 * 1024
+local MOST_WAKES, MOST_BYTES = '128', 8 * 1024 * 1024
+local JOB_FIELDS = { 'body', 'admitted', 'cancel', 'attempts', 'fingerprint', 'first', 'sent_to',
+  'interruptions', 'expires', 'traceparent' }
 local connection = tonumber(ARGV[4])
-local boot, state, latest = unpack(call('HMGET', P .. 'worker:' .. ME, 'boot', 'state', 'connection'))
+local boot, state, latest, held_back =
+  unpack(call('HMGET', P .. 'worker:' .. ME, 'boot', 'state', 'connection', 'held_back'))
 if boot ~= ARGV[3] then
   return 'evicted'
+elseif held_back == '1' then
+  return 'recovering'
 end
 latest = tonumber(latest or 0)
 if connection < latest then
@@ -20,17 +26,34 @@ if connection < latest then
 elseif connection > latest then
   call('HSET', P .. 'worker:' .. ME, 'connection', connection)
   for _, session in ipairs(call('SMEMBERS', P .. 'owned:' .. ME)) do
-    wake(ME, 'j', session)
+    wake(ME, 'a', session)
   end
 end
 
 local function read_job(job)
-  return call('HMGET', P .. 'job:' .. job, 'body', 'admitted', 'cancel', 'expires', 'attempts')
+  return call('HMGET', P .. 'job:' .. job, unpack(JOB_FIELDS))
 end
 
--- Marks the first job of the queue that has not expired as running.
-local function start_next(session, seq)
-  local key = P .. 'session:' .. session
+local started = memo(function() return 0 end) -- by tenant; written at the end
+local revisions = memo(function(tenant)
+  return tonumber(call('HGET', P .. 'catalogs', tenant) or -1)
+end)
+
+-- Marks a queued job as running, unless it has expired.
+local function start(job, record)
+  local cancel, expires = record[3], record[9]
+  if expires then
+    call('ZREM', P .. 'expiries', job)
+  end
+  if expires and not cancel and tonumber(expires) <= now_ms() then
+    return fail_expired(job)
+  end
+  return call('HSET', P .. 'job:' .. job, 'state', 'running')
+end
+
+-- Starts the first job of the queue that has not expired. `jobs` and `bytes` are what it holds.
+local function start_next(session, seq, jobs, bytes)
+  local key, tenant = P .. 'session:' .. session, tenant_of(session)
   while true do
     local job = call('LPOP', P .. 'queue:' .. session)
     if not job then
@@ -38,45 +61,94 @@ local function start_next(session, seq)
       return nil
     end
     local record = read_job(job)
-    count_queued(session, #record[1], -1)
-    if record[4] then
-      call('ZREM', P .. 'expiries', job)
+    if record[1] == '' then
+      call('LPUSH', P .. 'queue:' .. session, job)
+      return nil
     end
-    if record[4] and not record[5] and tonumber(record[4]) <= now_ms() then
-      fail_expired(job)
-    else
-      call('HSET', P .. 'job:' .. job, 'state', 'running')
-      call('HSET', key, 'state', 'busy', 'job', job:sub(#tenant_of(job) + 2), 'seq', seq)
+    jobs, bytes, started[tenant] = count_text(jobs - 1), count_text(bytes - #record[1]), started[tenant] + 1
+    if start(job, record) then
+      call('HSET', key, 'state', 'busy', 'job', job:sub(#tenant + 2), 'seq', count_text(seq),
+        'queued', jobs, 'queued_bytes', bytes)
       return record
     end
+    call('HSET', key, 'queued', jobs, 'queued_bytes', bytes)
   end
 end
 
+-- It was asked to make room, perhaps long ago.
+local function must_yield(session)
+  if call('EXISTS', P .. 'wanted') == 1 then
+    return true
+  end
+  call('HDEL', P .. 'session:' .. session, 'yield')
+  call('ZREM', P .. 'yielding', session)
+end
+
 local taken, bytes = { state }, 0
-local wakes = call('LPOP', P .. 'wake:' .. ME, MOST_WAKES) or {}
-for _, entry in ipairs(wakes) do
-  local why, session = entry:sub(1, 1), entry:sub(2)
-  local worker, fence, id, seq, profile =
-    unpack(call('HMGET', P .. 'session:' .. session, 'worker', 'fence', 'job', 'seq', 'profile'))
+
+-- Those that are running go out `again`, or to be cancelled. They count as interrupted.
+local function hand_out_asides(session, fence, again)
+  each_aside(session, MOST_ASIDES, function(job, _, job_state, cancel)
+    local record = (job_state == 'queued' or again or cancel) and read_job(job)
+    if job_state == 'queued' then
+      count_queued(session, #record[1], -1)
+    end
+    if record and (job_state == 'running' or start(job, record)) then
+      record[8] = job_state == 'running' and 1 or 0
+      bytes = bytes + #record[1]
+      taken[#taken + 1] = { 'p', session, fence, 0, 0, now_us() - record[2], unpack(record) }
+    end
+  end)
+end
+
+local function look_at(session, why)
+  local key = P .. 'session:' .. session
+  local worker, fence, id, seq, yield, jobs, size =
+    unpack(call('HMGET', key, 'worker', 'fence', 'job', 'seq', 'yield', 'queued', 'queued_bytes'))
+  if worker ~= ME then
+    return
+  end
+  if why == 'p' or why == 'a' then
+    hand_out_asides(session, fence, why == 'a')
+    jobs, size = unpack(call('HMGET', key, 'queued', 'queued_bytes'))
+  end
   seq = tonumber(seq or 0)
   local record
-  if worker ~= ME then
+  if why ~= 'j' and why ~= 'a' then
     record = nil
-  elseif why ~= 'j' then
-    taken[#taken + 1] = { why, session, fence, seq }
-  elseif bytes > MOST_BYTES then
-    wake(ME, why, session)
   elseif id then
-    record = read_job(tenant_of(session) .. ':' .. id)
+    local job, life = tenant_of(session) .. ':' .. id, call('HGET', key, 'life')
+    if life and is_joinable(call('HGET', P .. 'job:' .. job, 'type')) then
+      call('HSETNX', P .. 'job:' .. job, 'sent_to', life) -- in case the worker has forgotten it
+    end
+    record = read_job(job)
+    if record[1] == '' then -- it was announced, and admitting it again will bring its body
+      return
+    end
+  elseif yield and must_yield(session) then
+    why = 'y'
   elseif state == 'ready' then
-    seq = seq + 1
-    record = start_next(session, seq)
+    record = start_next(session, seq + 1, jobs or 0, size or 0)
+    seq = record and seq + 1 or seq
   end
   if record then
     bytes = bytes + #record[1]
-    local revision = call('HGET', P .. 'catalogs', tenant_of(session))
-    taken[#taken + 1] = { 'j', session, fence, seq, record[1], profile or '', tonumber(revision or -1),
-      now_us() - record[2], record[3] and 1 or 0, tonumber(record[5] or 0) }
+    taken[#taken + 1] = { 'j', session, fence, seq, revisions[tenant_of(session)],
+      now_us() - record[2], unpack(record) }
   end
+  if why ~= 'j' and why ~= 'p' then
+    taken[#taken + 1] = { why, session, fence, seq }
+  end
+end
+
+for _, entry in ipairs(call('LPOP', P .. 'wake:' .. ME, MOST_WAKES) or {}) do
+  if bytes > MOST_BYTES then
+    call('RPUSH', P .. 'wake:' .. ME, entry)
+  else
+    look_at(entry:sub(2), entry:sub(1, 1))
+  end
+end
+for tenant, count in pairs(started) do
+  call('HINCRBY', P .. 'tenant:' .. tenant, 'queued', count_text(-count))
 end
 return taken

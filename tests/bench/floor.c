@@ -1,7 +1,7 @@
 /* What boxfleet is measured against: the least that any system could do for the same work.
  *
- *     bench_floor echo BROKERS IN OUT   for each record of IN: runs the shell, then copies it to
- * OUT bench_floor spawn COUNT           runs the shell COUNT times
+ *     bench_floor echo BROKERS IN OUT   runs the shell for each record of IN, and copies it to OUT
+ *     bench_floor spawn COUNT           runs the shell COUNT times
  */
 #include <spawn.h>
 #include <stdio.h>

@@ -141,6 +141,17 @@ START_TEST(only_the_difference_is_staged)
 }
 END_TEST
 
+START_TEST(the_size_of_json_is_that_of_its_text)
+{
+    char all[256];
+    for (size_t i = 0; i < sizeof all; i++)
+        all[i] = (char)i;
+    AUTO_JS json_object *value = js_parse(bytes_of("{\"a\\n\":[1.50,null,true,[],{}],\"b\":null}"));
+    js_set_bytes(value, "all", (struct bytes){all, sizeof all});
+    ck_assert_uint_eq(js_size(value), js_text(value).len);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     ADD_TABLE(tests, what_json_c_would_let_through_is_refused, not_json);
@@ -150,5 +161,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_result_fits_any_limit_and_says_what_was_cut, 0, 7);
     tcase_add_test(tests, a_frame_is_whole_only_with_its_last_byte);
     ADD_TABLE(tests, a_guest_may_not_send, illegal);
+    tcase_add_test(tests, the_size_of_json_is_that_of_its_text);
     tcase_add_test(tests, only_the_difference_is_staged);
 }

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "proto/base64.h"
+#include "proto/charset.h"
 #include "proto/path.h"
 #include "proto/text.h"
 #include "proto/timestamp.h"

@@ -1,15 +1,7 @@
 #include <unistd.h>
 
-#include "base/tree.h"
+#include "tests/unit/tars.h"
 #include "tests/unit/unit.h"
-
-static bool read_once(void *arg, struct bytes *data, struct error *err)
-{
-    (void)err;
-    *data = *(struct bytes *)arg;
-    ((struct bytes *)arg)->len = 0;
-    return true;
-}
 
 static struct tar_totals make_tar(struct buf *out, const struct tar_entry *entries, size_t count)
 {
@@ -20,12 +12,6 @@ static struct tar_totals make_tar(struct buf *out, const struct tar_entry *entri
         ck_assert(tar_add(writer, &entries[i], &err));
     ck_assert(tar_writer_finish(writer, &totals, &err));
     return totals;
-}
-
-static bool unpack(struct bytes tar, int root, struct tar_totals *totals, struct error *err)
-{
-    AUTO_TAR_READER struct tar_reader *reader = tar_reader_new((struct source){read_once, &tar});
-    return tree_unpack(reader, root, 0, err) && tar_reader_finish(reader, totals, err);
 }
 
 static const struct tar_entry escapes[][2] = {

@@ -1,47 +1,76 @@
 #include "worker/backend/backend.h"
 
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/digest.h"
 #include "proto/text.h"
 
-static const struct backend *const all[BACKEND_COUNT] = {&backend_bubblewrap};
+static const struct backend *const all[] = {
+    &backend_bubblewrap,
+    &backend_docker,
+    &backend_command,
+    &backend_kubernetes,
+};
 
-static size_t index_of(const char *name)
+static bool has_required_limits(const struct site *site, struct error *err)
 {
-    size_t index = 0;
-    while (index < BACKEND_COUNT && !text_equal(all[index]->name, name))
-        index++;
-    return index;
+    return !site->host->config->require_limits || !site->lacking.len ||
+           error_set(err, ERROR_SYSTEM, "require_limits is set, but %s", buf_text(&site->lacking));
 }
 
-bool backends_open(struct backends *backends, const struct backend_host *host, struct error *err)
+struct site *site_open(const struct backend_host *host, const struct profile *profile,
+                       struct error *err)
 {
-    for (size_t i = 0; i < host->config->profile_count; i++) {
-        const struct profile *profile = &host->config->profiles[i];
-        size_t index = index_of(profile->backend);
-        if (index == BACKEND_COUNT) {
-            AUTO_BUF struct buf names = {0};
-            for (size_t known = 0; known < BACKEND_COUNT; known++)
-                buf_add_item(&names, all[known]->name);
-            return error_set(err, ERROR_SYSTEM, "profile %s has the unknown backend \"%s\": use %s",
-                             profile->name, profile->backend, buf_text(&names));
-        }
-        if (!backends->states[index] && !(backends->states[index] = all[index]->open(host, err)))
-            return false;
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        if (!text_equal(all[i]->name, profile->backend))
+            continue;
+        struct site *site = mem_alloc(all[i]->site_size);
+        *site = (struct site){all[i], host, profile};
+        if (site->backend->open(site, err) && has_required_limits(site, err))
+            return site;
+        site_close(site);
+        return NULL;
     }
-    return true;
+    error_set(err, ERROR_SYSTEM, "there is no backend \"%s\"", profile->backend);
+    return NULL;
 }
 
-const struct backend *backends_find(const struct backends *backends, const char *name, void **state)
+void site_close(struct site *site)
 {
-    size_t index = index_of(name);
-    if (index == BACKEND_COUNT)
-        abort();
-    *state = backends->states[index];
-    return all[index];
+    if (!site)
+        return;
+    site->backend->close(site);
+    buf_free(&site->caveats);
+    buf_free(&site->lacking);
+    free(site);
 }
 
-void backends_close(struct backends *backends)
+void site_set_reach(struct site *site, const char *identity)
 {
-    for (size_t i = 0; i < BACKEND_COUNT; i++)
-        if (backends->states[i])
-            all[i]->close(STEAL(backends->states[i]));
+    snprintf(site->reach, sizeof site->reach, "%s-%.16s", site->backend->name,
+             digest_hex(digest_of(bytes_of(identity)).text));
+}
+
+void site_lacks_limit(struct site *site, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *caveat = mem_vprintf(format, args);
+    va_end(args);
+    buf_printf(&site->caveats, "%s\n", caveat);
+    buf_printf(&site->lacking, "%s%s", site->lacking.len ? "; and " : "", caveat);
+}
+
+char *order_mount_source(const struct sandbox_order *order, const struct mount *mount)
+{
+    static const char placeholder[] = "{tenant}";
+    struct buf source = {0};
+    const char *rest = mount->source;
+    for (const char *at; (at = strstr(rest, placeholder)); rest = at + strlen(placeholder)) {
+        buf_add(&source, rest, (size_t)(at - rest));
+        buf_add_text(&source, order->tenant);
+    }
+    buf_add_text(&source, rest);
+    return buf_steal(&source);
 }

@@ -1,51 +1,94 @@
 /* A backend makes a sandbox with the guest in it, opens a byte stream to that guest, and destroys
- * the sandbox. Everything above the stream is the same for all. Every call blocks, on a pool thread
- * or before the loop runs. */
+ * the sandbox. Everything above the stream is the same for all.
+ *
+ * A sandbox outlives the worker that made it, so a backend keeps nothing about one: its name is
+ * enough for any worker whose site has the same reach. Every call blocks for a bounded time, and
+ * many threads may make them at once. A server that does not answer, or asks for patience beyond
+ * the call's own retries, is UNREACHABLE. */
 #pragma once
 
 #include "base/config.h"
+#include "base/wire.h"
 
-/* What a worker lends to its backends. */
+/* What a worker lends to its backends. It outlives them. */
 struct backend_host {
     const struct config *config;
-    const char *home; /* a folder of this worker's own, which is removed after it */
-    int guest;        /* a sealed file in memory with the guest program */
+    const char *state_dir; /* shared by the workers of this host */
+    const char *fleet;     /* a word; it marks this fleet's sandboxes among those of others */
+    int guest;             /* a sealed file in memory with the guest program; read it with pread */
+};
+
+/* Where the sandboxes of one profile are. A backend's own state starts with it. */
+struct site {
+    const struct backend *backend;
+    const struct backend_host *host;
+    const struct profile *profile;
+    char reach[48];     /* see site_set_reach */
+    struct buf caveats; /* what the profile asks for and the site cannot enforce, one to a line */
+    struct buf lacking; /* those of them that are limits; see site_lacks_limit */
 };
 
 struct sandbox_order {
-    const char *name; /* never used before */
-    const char *tenant;
-    const struct profile *profile;
-    struct bytes settings; /* for the guest; secret */
+    const char *name;   /* "bf-" and hex digits; never used before */
+    const char *tenant; /* NULL for a warm one, whose profile has no {tenant} */
+
+    /* False, with the error, once nobody waits any more. Long waits ask now and then. */
+    bool (*goes_on)(const void *arg, struct error *err);
+    const void *arg;
+};
+
+/* What became of a sandbox whose guest did not answer, or has been started anew. */
+struct finding {
+    bool is_gone;           /* for certain, and for good */
+    bool ran_out_of_memory; /* the kernel killed the guest with the rest */
+    char why[1024];         /* "it was evicted: ...", or the guest's last words; may be empty */
 };
 
 struct backend {
     const char *name;
 
-    /* Proves that sandboxes work here, or says how to make them. Returns the backend's state. */
-    void *(*open)(const struct backend_host *host, struct error *err);
-    void (*close)(void *state);
+    /* Checks that the profile can work here, or says how to make it. The caller has filled in the
+     * first three members of a zeroed site of `site_size` bytes, and calls `close` either way. */
+    size_t site_size;
+    bool (*open)(struct site *site, struct error *err);
+    void (*close)(struct site *site);
 
-    /* Returns a handle once the guest is running. */
-    void *(*create)(void *state, const struct sandbox_order *order, struct error *err);
+    /* Returns once `attach` can be tried, within the profile's start_sec. After a failure the
+     * caller destroys whatever was made. */
+    bool (*create)(struct site *site, const struct sandbox_order *order, struct error *err);
 
-    /* Returns a socket, or -1. */
-    int (*attach)(void *handle, struct error *err);
+    /* Starts the one long-lived exec. After any failure, also of the handshake that follows, the
+     * caller examines the sandbox, and tries again unless it is gone. */
+    bool (*attach)(struct site *site, const char *name, struct wire *wire, struct error *err);
+    void (*examine)(struct site *site, const char *name, struct finding *finding);
 
-    /* Ends every process and frees the handle. Appends what the guest has complained of, if any. */
-    void (*destroy)(void *handle, struct buf *last_words);
+    /* Ends every process and removes the files. One that is missing counts as destroyed. */
+    bool (*destroy)(struct site *site, const char *name, struct error *err);
+
+    /* Appends the names of this fleet's sandboxes in reach, living or not, to an array. */
+    bool (*list)(struct site *site, json_object *names, struct error *err);
+
+    /* May be NULL. Asked after files have moved, before anything relies on them. If the sandbox's
+     * storage has lost data without telling its programs, this ends the sandbox and fails. */
+    bool (*vouch)(struct site *site, const char *name, struct error *err);
 };
 
 extern const struct backend backend_bubblewrap;
+extern const struct backend backend_docker;
+extern const struct backend backend_command;
+extern const struct backend backend_kubernetes;
 
-#define BACKEND_COUNT 1
+/* NULL on failure. */
+struct site *site_open(const struct backend_host *host, const struct profile *profile,
+                       struct error *err);
+void site_close(struct site *site);
 
-/* The backends that a config's profiles use, opened. */
-struct backends {
-    void *states[BACKEND_COUNT];
-};
+/* For `open`. Two sites of a backend give the same `identity` exactly if each can attach to the
+ * other's sandboxes: it names a host's folder, an engine, or a namespace of a cluster. */
+void site_set_reach(struct site *site, const char *identity);
 
-bool backends_open(struct backends *backends, const struct backend_host *host, struct error *err);
-const struct backend *backends_find(const struct backends *backends, const char *name,
-                                    void **state);
-void backends_close(struct backends *backends);
+/* For `open`. Adds a caveat that the setting require_limits makes fatal. */
+void site_lacks_limit(struct site *site, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* A mount's source for this order, for the caller to free. */
+char *order_mount_source(const struct sandbox_order *order, const struct mount *mount);

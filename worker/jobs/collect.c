@@ -13,6 +13,7 @@
 #include "worker/attachment/mime.h"
 #include "worker/converge.h"
 #include "worker/jobs/jobs.h"
+#include "worker/quota.h"
 #include "worker/transfer.h"
 
 #define INLINE_MOST (256 * KIB)
@@ -42,6 +43,7 @@ static json_object *collect_request(const struct work *work)
     const struct config *config = work->worker->config;
     json_object *request = request_new("collect");
     js_copy_member(request, work->job, "turn");
+    js_set_str(request, "run", work->name);
     js_set_int(request, "max_files",
                MIN(js_int(work->job, "max_files", INT64_MAX), config->attachment_max_files));
     js_set_int(request, "max_file_bytes",
@@ -112,8 +114,9 @@ static bool store_file(struct collection *self, struct tar_reader *reader,
     AUTO_SPOOL struct spool spool = {0};
     struct peek peek = {spool_sink(&spool), entry->size <= INLINE_MOST ? INLINE_MOST : MIME_HEAD};
     struct digest id;
-    bool stored = blob_begin(shelf, &spool, err) && tar_copy(reader, peek_sink(&peek), err) &&
-                  blob_commit(shelf, &spool, &id, err);
+    bool stored = quota_may_allow(self->work, entry->size, err) && blob_begin(shelf, &spool, err) &&
+                  tar_copy(reader, peek_sink(&peek), err) &&
+                  quota_commit(self->work, shelf, &spool, &id, err);
     if (stored)
         add_stored(self, entry->path, entry->size, id.text, buf_bytes(&peek.head));
     buf_free(&peek.head);
@@ -218,7 +221,7 @@ bool job_collect(struct work *work, struct error *err)
     timestamp_format(self.expires_at,
                      clock_wall_ms() + work->worker->config->attachment_retain_sec * 1000);
     AUTO_JS json_object *reply = NULL;
-    if (work->session->had_sandbox && !(reply = fetch(&self, err)))
+    if (work->session->workspace != WORKSPACE_NONE && !(reply = fetch(&self, err)))
         return false;
     report(&self, reply);
     if (!work_spare_outcome(work, err))
@@ -227,6 +230,7 @@ bool job_collect(struct work *work, struct error *err)
     if (reply) {
         work->tidying = request_new("settle");
         js_copy_member(work->tidying, work->job, "turn");
+        js_set_str(work->tidying, "run", work->name);
     }
     return true;
 }

@@ -5,21 +5,13 @@
 #include "proto/path.h"
 #include "proto/text.h"
 #include "worker/jobs/exec.h"
+#include "worker/jobs/jobs.h"
 #include "worker/skill/alias.h"
 #include "worker/transfer.h"
 
 #define DEFAULT_TIMEOUT_SEC 30
-#define DEFAULT_OUTPUT_LIMIT 65536
 #define LIGHT_BYTES (64 * KIB)
 #define LIGHT_COMPARISONS 1000000
-
-struct composer {
-    struct work *work;
-    json_object *request;
-    struct alias *aliases;
-    size_t alias_count;
-    json_object *rewritten;
-};
 
 bool exec_is_light(const struct work *work)
 {
@@ -30,7 +22,7 @@ bool exec_is_light(const struct work *work)
 static void gather_aliases(struct composer *composer)
 {
     const struct work *work = composer->work;
-    JS_EACH (skill, work->catalog->aliases)
+    JS_EACH (skill, work->catalog ? work->catalog->aliases : NULL)
         for (size_t i = 0; i < js_len(skill.value) && work_sees(work, skill.key); i++) {
             composer->aliases =
                 mem_grow(composer->aliases, composer->alias_count, sizeof *composer->aliases);
@@ -79,6 +71,18 @@ static bool require_active(const struct work *work, const char *skill, struct er
         list.len ? buf_text(&list) : "none");
 }
 
+char *compose_word(struct composer *composer, const char *word, struct error *err)
+{
+    return rewrite(composer, word, true, err);
+}
+
+char *compose_path(struct composer *composer, const char *base, const char *path, struct error *err)
+{
+    AUTO_FREE char *given = compose_word(composer, path, err);
+    const char *at_home = given ? path_below(given, "~") : NULL;
+    return !given ? NULL : at_home ? path_resolve(WORKSPACE, at_home) : path_resolve(base, given);
+}
+
 static bool add_workdir(struct composer *composer, struct error *err)
 {
     const struct work *work = composer->work;
@@ -86,12 +90,10 @@ static bool add_workdir(struct composer *composer, struct error *err)
     if (skill && !require_active(work, skill, err))
         return false;
     AUTO_FREE char *base = skill ? path_join(SKILLS_ROOT, skill) : mem_strdup(WORKSPACE);
-    AUTO_FREE char *given = rewrite(composer, js_str_or(work->job, "workdir", ""), true, err);
-    if (!given)
-        return false;
-    const char *at_home = path_below(given, "~");
     AUTO_FREE char *workdir =
-        at_home ? path_resolve(WORKSPACE, at_home) : path_resolve(base, given);
+        compose_path(composer, base, js_str_or(work->job, "workdir", ""), err);
+    if (!workdir)
+        return false;
     js_set_str(composer->request, "workdir", workdir);
 
     const char *inside = path_below(workdir, SKILLS_ROOT);
@@ -102,62 +104,75 @@ static bool add_workdir(struct composer *composer, struct error *err)
     return !owner || require_active(work, owner, err);
 }
 
-static void add_limits(struct work *work, json_object *request, const struct profile *profile)
+void compose_timeout(struct composer *composer)
 {
+    struct work *work = composer->work;
+    const struct profile *profile = composer->profile;
     double timeout =
         js_number(work->job, "timeout_sec", MIN(DEFAULT_TIMEOUT_SEC, profile->max_timeout_sec));
     if (timeout > profile->max_timeout_sec)
         work_warn(work, "timeout_sec was lowered to %g, the limit of profile %s",
                   profile->max_timeout_sec, profile->name);
-    js_set_int(request, "timeout_ms", (int64_t)ceil(MIN(timeout, profile->max_timeout_sec) * 1000));
-
-    int64_t most = MIN(work->worker->config->max_result_bytes, (int64_t)FRAME_REPLY_MAX / 3);
-    int64_t limit = js_int(work->job, "output_limit", MIN(DEFAULT_OUTPUT_LIMIT, most));
-    if (limit > most)
-        work_warn(work, "output_limit was lowered to %lld, as no result could hold more",
-                  (long long)most);
-    js_set_int(request, "limit", MIN(limit, most));
+    js_set_int(composer->request, "timeout_ms",
+               (int64_t)ceil(MIN(timeout, profile->max_timeout_sec) * 1000));
 }
 
 static bool add_input(struct exec *exec, json_object *job, struct error *err)
 {
     struct bytes text = js_bytes(js_get(job, "stdin"));
-    buf_free(&exec->input);
     if (text.len)
         buf_add(&exec->input, text.data, text.len);
     return !js_get(job, "stdin_base64") ||
            base64_decode(&exec->input, js_bytes(js_get(job, "stdin_base64")), err);
 }
 
+bool compose_program(struct composer *composer, struct error *err)
+{
+    struct work *work = composer->work;
+    js_set_str(composer->request, "shell", composer->profile->shell);
+    js_copy_member(composer->request, work->job, "env");
+    return add_workdir(composer, err) && add_program(composer, err) &&
+           add_input(work->exec, work->job, err);
+}
+
 bool exec_compose(struct work *work, struct error *err)
 {
     const struct session *session = work->session;
     const struct profile *profile = config_profile(work->worker->config, session->profile);
+    if (!profile) /* a command that is only joined has its limits already */
+        profile = work->worker->config->profiles;
     if (!work->exec)
         work->exec = mem_alloc(sizeof *work->exec);
     struct exec *exec = work->exec;
     exec->base64 = text_equal(js_str(work->job, "output_encoding"), "base64");
+    buf_free(&exec->input);
     json_object_put(exec->request);
     json_object *request = exec->request = request_new("exec");
 
-    js_setf(request, "run", "%lld-%lld-%d", (long long)session->fence, (long long)work->seq,
-            work->earlier_runs);
-    js_set_str(request, "shell", profile->shell);
-    js_copy_member(request, work->job, "env");
-    js_copy_member(request, work->job, "stream");
-    add_limits(work, request, profile);
+    js_setf(request, "run", "%s-%d", work->name, work->earlier_runs);
     if (js_len(session->active))
         js_set(request, "skills", json_object_new_object());
     JS_EACH (skill, session->active)
         js_set_str(js_get(request, "skills"), skill.key, js_str(skill.value, "doc"));
 
     AUTO_JS json_object *rewritten = json_object_new_array();
-    struct composer composer = {work, request, .rewritten = rewritten};
+    struct composer composer = {work, profile, request, .rewritten = rewritten};
     gather_aliases(&composer);
-    bool composed = add_workdir(&composer, err) && add_program(&composer, err) &&
-                    add_input(exec, work->job, err);
+    bool composed = work->type->compose(&composer, err);
     if (composed && js_len(rewritten))
         js_set(work->outcome, "rewritten", STEAL(rewritten));
     free(composer.aliases);
     return composed;
+}
+
+void exec_compose_join(struct work *work)
+{
+    struct error ignored; /* the skills may have changed since it started */
+    if (!work->catalog)
+        work->catalog = catalog_get(&work->worker->catalogs, work->session->tenant,
+                                    work->catalog_revision, &ignored);
+    if (!work->exec)
+        exec_compose(work, &ignored);
+    js_set_bool(work->exec->request, "join", true);
+    buf_free(&work->exec->input);
 }

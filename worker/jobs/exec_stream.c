@@ -2,6 +2,7 @@
  * guest gets credit only for what Redis has taken, and Redis holds a few chunks until Kafka has
  * them. */
 #include "proto/text.h"
+#include "worker/jobs/answer.h"
 #include "worker/jobs/exec.h"
 
 #define CHUNK_MOST ((size_t)(64 * KIB))
@@ -48,8 +49,8 @@ static void send_chunk(struct work *work, int index, size_t len)
     struct exec_stream *stream = &exec->stream;
     AUTO_JS json_object *chunk = json_object_new_object();
     js_set_str(chunk, "channel", index ? "stderr" : "stdout");
-    stream->lossy |=
-        exec_set_output(exec, chunk, "data", (struct bytes){stream->pending[index].data, len});
+    stream->lossy |= answer_set_output(
+        chunk, "data", (struct bytes){stream->pending[index].data, len}, exec->base64);
     if (exec->base64)
         js_set_str(chunk, "output_encoding", "base64");
     if (work->earlier_runs)
@@ -88,5 +89,11 @@ void exec_resume_output(struct work *work)
 {
     work->exec->stream.blocked = false;
     work->exec->stream.resumed = true;
+    exec_stream_pump(work);
+}
+
+void exec_cut_stream(struct work *work)
+{
+    work->exec->stream.is_cut = true;
     exec_stream_pump(work);
 }

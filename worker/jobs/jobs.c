@@ -11,7 +11,9 @@ static bool job_unknown(struct work *work, struct error *err)
 }
 
 static const struct job_type types[] = {
-    {"exec", NULL, exec_prepare},
+    {"exec", NULL, exec_prepare, command_compose, command_report, .is_command = true},
+    {"file", NULL, exec_prepare, file_compose, file_report},
+    {"process", "start", exec_prepare, process_compose, process_report},
     {"register", NULL, job_register},
     {"activate", NULL, job_activate},
     {"deactivate", NULL, job_deactivate},
@@ -23,14 +25,18 @@ static const struct job_type types[] = {
     {"attachment", "put", job_put},
     {"attachment", "collect", job_collect},
     {"attachment", "purge", job_purge},
+    {"session", "status", job_status},
+    {"session", "checkpoint", job_checkpoint},
+    {"session", "hibernate", job_hibernate},
+    {"session", "close", job_close},
     {NULL, NULL, job_unknown},
 };
 
 const struct job_type *job_type_of(const json_object *job)
 {
     const struct job_type *row = types;
-    while (row->type &&
-           !(text_equal(row->type, js_str(job, "type")) && text_equal(row->op, js_str(job, "op"))))
+    while (row->type && !(text_equal(row->type, js_str(job, "type")) &&
+                          (!row->op || text_equal(row->op, js_str(job, "op")))))
         row++;
     return row;
 }

@@ -8,10 +8,19 @@
  * after CHANNEL_LOST. */
 typedef bool job_fn(struct work *work, struct error *err);
 
+/* For the jobs that go the way of exec.h: the type's own part of the request, and of the outcome.
+ */
+struct composer;
+typedef bool compose_fn(struct composer *composer, struct error *err);
+typedef void report_fn(struct work *work, const json_object *reply, struct bytes raw);
+
 struct job_type {
     const char *type;
-    const char *op;
+    const char *op; /* NULL for any */
     job_fn *perform;
+    compose_fn *compose;
+    report_fn *report;
+    bool is_command; /* it has an exit code, and takes `retry` */
 };
 
 /* A job that this worker does not know gets a type that fails it. */
@@ -20,6 +29,9 @@ const struct job_type *job_type_of(const json_object *job);
 job_fn exec_prepare, job_register, job_activate, job_deactivate;
 job_fn job_skill_list, job_skill_get, job_skill_files, job_skill_read, job_skill_delete;
 job_fn job_put, job_collect, job_purge;
+job_fn job_status, job_checkpoint, job_hibernate, job_close;
+compose_fn command_compose, file_compose, process_compose;
+report_fn command_report, file_report, process_report;
 
 struct shelf work_shelf(const struct work *work, const char *name);
 

@@ -6,7 +6,6 @@
 #include "worker/attachment/names.h"
 #include "worker/converge.h"
 #include "worker/jobs/source.h"
-#include "worker/sandbox.h"
 #include "worker/transfer.h"
 
 #define MOST_EARLY_TURNS 64
@@ -95,6 +94,7 @@ static bool read_taken_names(struct put *put, struct error *err)
 {
     AUTO_JS json_object *request = request_new("inbox");
     js_set_str(request, "turn", put->turn);
+    js_set_str(request, "run", put->work->name);
     AUTO_JS json_object *reply = guest_ask(put->work, request, err);
     for (size_t i = 0; i < js_len(js_get(reply, "names")); i++)
         js_set_int(put->taken, js_str_at(js_get(reply, "names"), i), 1);
@@ -117,6 +117,7 @@ static bool try_put(struct put *put, struct error *err)
 
     AUTO_JS json_object *request = request_new("put");
     js_set_str(request, "turn", put->turn);
+    js_set_str(request, "run", put->work->name);
     js_set_bool(request, "append", put->append);
     AUTO_TRANSFER struct transfer transfer = {0};
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(transfer_sink(&transfer));
@@ -154,8 +155,8 @@ static void add_note(struct put *put, const char *outbox)
     AUTO_BUF struct buf note = {0};
     size_t count = js_len(put->files);
     if (count)
-        buf_printf(&note, "The user attached %zu file%s, in %s/:\n", count, count == 1 ? "" : "s",
-                   put->inbox);
+        buf_printf(&note, "The user attached %zu file%s, in %s/:\n", count,
+                   text_plural((int64_t)count), put->inbox);
     for (size_t i = 0; i < MIN(count, MOST_NOTED); i++) {
         json_object *file = js_at(put->files, i);
         buf_printf(&note, "- %s (%s, %lld bytes)\n", js_text(js_get(file, "path")).data,
@@ -199,7 +200,7 @@ bool job_put(struct work *work, struct error *err)
                          "field \"files\" has %zu items, and attachment_max_files is %lld: send "
                          "the rest with \"append\"",
                          js_len(put.specs), (long long)most);
-    if (!js_len(put.specs) && !work->session->had_sandbox)
+    if (!js_len(put.specs) && work->session->workspace == WORKSPACE_NONE)
         postpone(&put);
     else if (!converge_sandbox(work, err) || !put_files(&put, err))
         return false;
@@ -219,7 +220,7 @@ bool job_purge(struct work *work, struct error *err)
     AUTO_JS json_object *request = request_new("purge");
     js_copy_member(request, work->job, "older_than_sec");
     AUTO_JS json_object *reply = NULL;
-    if (sandbox_mend(work->session) &&
+    if (work->session->workspace != WORKSPACE_NONE &&
         (!converge_sandbox(work, err) || !(reply = guest_ask(work, request, err))))
         return false;
     js_set_int(work->outcome, "purged", MAX(js_int(reply, "purged", 0), 0));

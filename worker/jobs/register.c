@@ -9,6 +9,7 @@
 #include "worker/converge.h"
 #include "worker/jobs/jobs.h"
 #include "worker/jobs/register_source.h"
+#include "worker/quota.h"
 #include "worker/skill/alias.h"
 #include "worker/skill/doc.h"
 #include "worker/skill/name.h"
@@ -181,7 +182,8 @@ static bool enter(void *arg, json_object *skills, int64_t revision, struct error
 {
     struct registration *self = arg;
     json_object *present = js_get(skills, self->name);
-    if (!settle_with(self, present, err))
+    if (!work_holds_lease(self->work, err) || !work_goes_on(self->work, err) ||
+        !settle_with(self, present, err))
         return false;
     json_object *entry = js_copy(self->entry);
     js_set_int(entry, "born", js_int(present, "born", revision));
@@ -202,8 +204,8 @@ static bool store_skill(struct registration *self, struct error *err)
     struct digest instructions;
     if (!blob_begin(shelf, &spool, err) ||
         !listing_pack(&self->listing, spool_sink(&spool), &totals, err) ||
-        !blob_commit(shelf, &spool, &package, err) ||
-        !blob_put(shelf, buf_bytes(&self->doc.body), &instructions, err))
+        !quota_commit(self->work, shelf, &spool, &package, err) ||
+        !quota_put(self->work, shelf, buf_bytes(&self->doc.body), &instructions, err))
         return false;
     js_set_str(self->entry, "package", package.text);
     js_set_int(self->entry, "entries", totals.entries);
@@ -240,7 +242,8 @@ bool job_register(struct work *work, struct error *err)
                                 {work->worker->config, .goes_on = work_goes_on, .arg = work},
                                 .entry = json_object_new_object()};
     AUTO_FREE char *source_folder = NULL;
-    if (!check_job(&self, err) || !register_read_source(work, &self.listing, &source_folder, err) ||
+    if (!check_job(&self, err) || !(js_bool(work->job, "dry_run") || quota_allows(work, 0, err)) ||
+        !register_read_source(work, &self.listing, &source_folder, err) ||
         !find_skill(&self, source_folder, err) || !choose_name(&self, err))
         return false;
     describe(&self);
@@ -250,7 +253,7 @@ bool job_register(struct work *work, struct error *err)
 
     if (js_bool(work->job, "dry_run"))
         js_set_bool(work->outcome, "dry_run", true);
-    else if (!store_skill(&self, err) || !work_goes_on(work, err) ||
+    else if (!store_skill(&self, err) ||
              !catalog_update(&work->worker->catalogs, &work->catalog, enter, &self, err))
         return false;
     else

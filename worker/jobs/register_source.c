@@ -15,7 +15,7 @@ static bool read_folder(struct work *work, struct listing *listing, const char *
         return error_set(err, ERROR_INVALID_JOB,
                          "field \"source.path\" must be a folder inside " WORKSPACE ", but is %s",
                          *folder);
-    if (!work->session->had_sandbox)
+    if (work->session->workspace == WORKSPACE_NONE)
         return error_set(
             err, ERROR_NOT_FOUND,
             "this session has run nothing yet, so it has no folder %s: write the skill "

@@ -107,7 +107,7 @@ bool job_skill_list(struct work *work, struct error *err)
             break;
         }
         json_object *info = skill_info(skill, catalog_entry(work->catalog, skill));
-        if (*work->session->profile)
+        if (!work->session->is_pseudo)
             js_set_bool(info, "active", js_get(work->session->active, skill));
         size += js_text(info).len;
         json_object_array_add(page, info);
@@ -144,13 +144,18 @@ static bool remove_entry(void *arg, json_object *skills, int64_t revision, struc
                          "skill %s has changed, and is now %s: give that as \"if_digest\"", skill,
                          digest);
     js_remove(skills, skill);
-    return true;
+    return work_holds_lease(work, err);
 }
 
 /* Sessions lose it before their next job. Its objects stay until they are collected. */
 bool job_skill_delete(struct work *work, struct error *err)
 {
     json_object *entry = skill_lookup(work, err);
+    if (!entry && work->was_interrupted) {
+        work_warn(work,
+                  "there is no such skill: a worker that had this job before may have deleted it");
+        return true;
+    }
     AUTO_JS json_object *info = entry ? skill_info(js_str(work->job, "skill"), entry) : NULL;
     if (!entry || !catalog_update(&work->worker->catalogs, &work->catalog, remove_entry, work, err))
         return false;

@@ -9,9 +9,11 @@
 #include <zlib.h>
 
 #define BLOCK_SIZE (256 * KIB)
+#define DIRECTORY_BYTES_EACH 400
 
 struct inflater {
     gzFile gzip;
+    int status; /* the first that was not Z_OK, as a later zlib forgets it */
     char *block;
     struct archive *other; /* for zstd, and for no compression */
 };
@@ -27,15 +29,14 @@ static void inflater_close(struct inflater *inflater)
 static bool inflate_block(void *arg, struct bytes *data, struct error *err)
 {
     struct inflater *inflater = arg;
-    int status = Z_OK;
     la_ssize_t len = inflater->gzip
                          ? gzread(inflater->gzip, inflater->block, BLOCK_SIZE)
                          : archive_read_data(inflater->other, inflater->block, BLOCK_SIZE);
-    if (inflater->gzip)
-        gzerror(inflater->gzip, &status);
+    if (inflater->gzip && inflater->status == Z_OK)
+        gzerror(inflater->gzip, &inflater->status);
     *data = (struct bytes){inflater->block, (size_t)MAX(len, 0)};
     /* What came before a cut is handed on first. */
-    return len > 0 || (len == 0 && status == Z_OK) ||
+    return len > 0 || (len == 0 && inflater->status == Z_OK) ||
            error_set(err, ERROR_DAMAGED, "its compressed data is damaged or cut short");
 }
 
@@ -74,15 +75,47 @@ static bool list_tar(struct listing *listing, int fd, bool gzipped, struct error
     return tar_reader_finish(reader, &totals, err);
 }
 
+struct zip_file {
+    int fd;
+    char *block;
+    const struct listing *listing;
+    int64_t allowance; /* until the first entry: libarchive keeps the whole directory in memory */
+};
+
+static la_ssize_t read_zip(struct archive *archive, void *arg, const void **block)
+{
+    (void)archive;
+    struct zip_file *zip = arg;
+    ssize_t len = read(zip->fd, zip->block, BLOCK_SIZE);
+    zip->allowance -= zip->listing->seen ? 0 : len;
+    *block = zip->block;
+    return zip->allowance < 0 ? -1 : len;
+}
+
+static la_int64_t seek_zip(struct archive *archive, void *arg, la_int64_t offset, int whence)
+{
+    (void)archive;
+    off_t at = lseek(((struct zip_file *)arg)->fd, offset, whence);
+    return at < 0 ? ARCHIVE_FATAL : at;
+}
+
 /* A zip keeps modes and links in a directory at its end, which is why an archive must be a file. */
 static bool list_zip(struct listing *listing, int fd, struct error *err)
 {
+    AUTO_FREE char *block = mem_resize(NULL, BLOCK_SIZE);
+    int64_t most_files = listing->config->skill_max_files;
+    struct zip_file zip = {fd, block, listing, DIRECTORY_BYTES_EACH * most_files + 2 * MIB};
     struct archive *archive = archive_read_new();
     AUTO_TAR_READER struct tar_reader *reader = tar_reader_adopt(archive);
     archive_read_support_format_zip_seekable(archive);
-    return archive_read_open_fd(archive, fd, BLOCK_SIZE) == ARCHIVE_OK
-               ? listing_add_archive(listing, reader, err)
-               : not_an_archive(err);
+    archive_read_set_seek_callback(archive, seek_zip);
+    if (archive_read_open(archive, &zip, NULL, read_zip, NULL) != ARCHIVE_OK)
+        return not_an_archive(err);
+    return listing_add_archive(listing, reader, err) ||
+           (zip.allowance < 0 &&
+            error_set(err, ERROR_TOO_LARGE,
+                      "the zip lists far more than %lld files (skill_max_files)",
+                      (long long)most_files));
 }
 
 bool archive_file_list(struct listing *listing, int fd, struct error *err)

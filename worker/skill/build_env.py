@@ -68,7 +68,9 @@ def install(python: str, wanted: list[str]) -> None:
         return
     complaint = run([*pip, "--retries=0"])
     if complaint is not None:
-        sys.exit(f"{complaint}\nWithout a network, put the wheels in the skill's folder.")
+        sys.exit(
+            f"{complaint}\nAllow the index in the profile, or put wheels in the skill's folder."
+        )
 
 
 def main() -> None:

@@ -113,7 +113,8 @@ struct catalog *catalog_cached(struct catalogs *catalogs, const char *tenant, in
 {
     pthread_mutex_lock(&catalogs->lock);
     struct catalog *catalog = map_get(&catalogs->by_tenant, tenant);
-    if (catalog && revision >= 0 && catalog->revision >= revision)
+    /* Revision 0 after a later one means that the tenant has been deleted. */
+    if (catalog && (revision > 0 ? catalog->revision >= revision : catalog->revision == revision))
         catalog->references++;
     else
         catalog = NULL;

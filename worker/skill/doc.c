@@ -4,6 +4,7 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "proto/charset.h"
 #include "proto/text.h"
 
 #define BLANKS " \t\n"

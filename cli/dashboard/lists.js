@@ -1,0 +1,130 @@
+// The sessions and the skill catalog. The server searches them, so the page holds only a few rows.
+
+import { $, badge, faint, html, quoted, sessionsLink, update, updateTable } from "./dom.js";
+import { ago, count, shortDigest, splitKey } from "./format.js";
+import { ask } from "./server.js";
+
+const FIRST_ROWS = 10;
+const MOST_ROWS = 500;
+const MOST_CHIPS = 3;
+const TYPING_MS = 150;
+const REFRESH_MS = 1500;
+const REST_FACTOR = 30; // a list that takes long to read is refreshed less often
+const LONGEST_REST_MS = 15000;
+const STATE_TONES = { busy: "accent", ready: "teal", idle: "ok", waiting: "warning", orphaned: "critical" };
+
+let nowMs;
+
+class List {
+  // `show` draws an answer, and returns whether there are more rows.
+  constructor(view, show) {
+    Object.assign(this, { view, show, card: $(`#${view}`), limit: FIRST_ROWS, dueMs: 0 });
+    this.input = $("input", this.card);
+    this.select = $("select", this.card);
+    this.more = $(".more", this.card);
+    this.card.addEventListener("input", () => {
+      clearTimeout(this.typing);
+      this.typing = setTimeout(() => this.load(FIRST_ROWS), TYPING_MS);
+    });
+    this.more.addEventListener("click", () => this.load(Math.min(4 * this.limit, MOST_ROWS)));
+  }
+
+  refresh() {
+    if (performance.now() >= this.dueMs) this.load(this.limit);
+  }
+
+  // One request is open at a time. What was typed meanwhile makes up the next.
+  async load(limit) {
+    Object.assign(this, { limit, dueMs: Infinity, isOutdated: this.isLoading });
+    if (this.isLoading) return;
+    const beganMs = performance.now();
+    const search = { q: this.input.value.trim(), among: this.select?.value ?? "", limit };
+    this.isLoading = true;
+    const answer = await ask(this.view, search).catch(() => null);
+    this.isLoading = false;
+    if (this.isOutdated) return this.load(this.limit);
+
+    const restMs = answer ? Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - beganMs)) : 0;
+    this.dueMs = performance.now() + Math.min(restMs, LONGEST_REST_MS);
+    if (answer) this.more.hidden = !this.show(this.card, answer, search) || limit === MOST_ROWS;
+    else update($("small", this.card), "could not be read");
+  }
+}
+
+const digestOf = (digest) => html("code", { title: digest }, shortDigest(digest));
+const tenantOf = ({ key }) => quoted(splitKey(key)[0], "faint");
+
+function skillsOf({ skills }) {
+  const chip = ({ name, digest, staged }) => {
+    const title = `${digest}${staged ? "" : ", not staged"}`;
+    return html("bdi", { class: "badge chip", tone: staged ? "violet" : "plain", title }, name);
+  };
+  const rest = skills.slice(MOST_CHIPS).map(({ name }) => name);
+  const others = html("span", { class: "faint", title: rest.join(", ") }, ` +${rest.length}`);
+  return skills.length ? [...skills.slice(0, MOST_CHIPS).map(chip), rest.length > 0 && others] : null;
+}
+
+// A difference is no fault: the sandbox is brought in line before the session's next command.
+function stagedOf({ mount_signature: wanted, staged_signature: staged }) {
+  if (!staged) return null;
+  return [digestOf(staged), " ", staged === wanted ? faint("✓") : badge("differs", "warning")];
+}
+
+const SESSION_COLUMNS = {
+  Session: ({ key }) => (splitKey(key)[1] ? quoted(splitKey(key)[1], "name") : faint("no session")),
+  Tenant: tenantOf,
+  State: ({ state }) => (state ? badge(state, STATE_TONES[state] ?? "plain") : null),
+  Owner: ({ worker }) => (worker ? sessionsLink(worker, { among: `worker:${worker}` }) : null),
+  Profile: ({ profile }) => (profile ? quoted(profile) : null),
+  Job: ({ job }) => (job ? quoted(job) : null),
+  Queued: ({ queued }) => (Number(queued) ? count(queued) : null),
+  Skills: skillsOf,
+  Wanted: ({ mount_signature: wanted }) => (wanted ? digestOf(wanted) : null),
+  Staged: stagedOf,
+  Checkpoint: ({ checkpoint_at: at }) => (at ? faint(ago(nowMs - Date.parse(at))) : null),
+  Used: ({ used_ms }) => faint(ago(nowMs - used_ms)),
+};
+
+const SKILL_COLUMNS = {
+  Skill: ({ key }) => quoted(splitKey(key)[1], "name"),
+  Tenant: tenantOf,
+  Digest: ({ digest }) => html("code", {}, digest),
+};
+
+const sessions = new List("sessions", (card, { sessions: rows, total, partial }, { q, among }) => {
+  const all = `${partial ? "at least " : ""}${count(total)}${q || among ? " found" : ""}`;
+  update($("small", card), rows.length < total ? `the latest ${rows.length} of ${all}` : all);
+  const nothing = q || among ? "No session matches." : "No job has named a session yet.";
+  updateTable($("table", card), SESSION_COLUMNS, rows, nothing);
+  return rows.length < total;
+});
+
+const skills = new List("skills", (card, { skills: rows, more }, { q }) => {
+  update($("small", card), more ? `the first ${rows.length}` : count(rows.length));
+  updateTable($("table", card), SKILL_COLUMNS, rows, q ? "No skill matches." : "No skill is registered.");
+  return more;
+});
+
+// The chosen worker stays on offer after it has gone.
+function offer(among, chosen) {
+  const names = { "": "All sessions", waiting: "Waiting for a worker", orphaned: "Orphaned" };
+  const option = (value) => html("option", { value }, names[value] ?? value.replace("worker:", "On "));
+  update(sessions.select, [...new Set([...Object.keys(names), ...among, chosen])].map(option));
+  sessions.select.value = chosen;
+}
+
+document.addEventListener("click", ({ target }) => {
+  const link = target.closest("[data-among]");
+  if (!link) return;
+  offer([...sessions.select.options].map((option) => option.value), link.dataset.among);
+  sessions.input.value = link.dataset.q;
+  sessions.load(FIRST_ROWS);
+  sessions.card.scrollIntoView({ behavior: "smooth", block: "nearest" });
+});
+
+export function refreshLists(fleet) {
+  nowMs = fleet.now_ms;
+  offer(fleet.workers.map(({ id }) => `worker:${id}`), sessions.select.value);
+  sessions.refresh();
+  skills.refresh();
+}

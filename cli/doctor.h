@@ -1,0 +1,22 @@
+/* The checks of `boxfleet doctor`. Each takes a bounded time, and reports at least one finding. */
+#pragma once
+
+#include "base/config.h"
+
+enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_FAILED };
+
+struct doctor {
+    const struct config *config;
+    json_object *findings;
+    bool is_json;
+    bool has_failed;
+};
+
+/* Unless the verdict is OK, the text names the cure. */
+void doctor_say(struct doctor *doctor, enum verdict verdict, const char *check, const char *format,
+                ...) PRINTF_LIKE(4, 5);
+
+void doctor_check_kafka(struct doctor *doctor);
+void doctor_check_redis(struct doctor *doctor);
+void doctor_check_store(struct doctor *doctor);
+void doctor_check_sandboxes(struct doctor *doctor);

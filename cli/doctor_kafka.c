@@ -1,0 +1,125 @@
+#include "cli/doctor.h"
+#include "proto/text.h"
+#include "scheduler/topics.h"
+
+#define TIMEOUT_MS 4000
+
+/* Returns the topic's max.message.bytes, or -1. */
+static int64_t max_record_of(rd_kafka_t *kafka, const char *topic)
+{
+    char why[256];
+    rd_kafka_ConfigResource_t *asked = rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic);
+    rd_kafka_AdminOptions_t *options =
+        rd_kafka_AdminOptions_new(kafka, RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS);
+    rd_kafka_AdminOptions_set_request_timeout(options, TIMEOUT_MS, why, sizeof why);
+    rd_kafka_queue_t *queue = rd_kafka_queue_new(kafka);
+    rd_kafka_DescribeConfigs(kafka, &asked, 1, options, queue);
+    rd_kafka_event_t *event = rd_kafka_queue_poll(queue, -1);
+
+    size_t count = 0;
+    const rd_kafka_ConfigResource_t **resources =
+        rd_kafka_event_error(event) ? NULL
+                                    : rd_kafka_DescribeConfigs_result_resources(
+                                          rd_kafka_event_DescribeConfigs_result(event), &count);
+    const rd_kafka_ConfigEntry_t **entries =
+        count ? rd_kafka_ConfigResource_configs(resources[0], &count) : NULL;
+    int64_t most = -1;
+    for (size_t i = 0; i < count; i++)
+        if (text_equal(rd_kafka_ConfigEntry_name(entries[i]), "max.message.bytes") &&
+            rd_kafka_ConfigEntry_value(entries[i]))
+            most = strtoll(rd_kafka_ConfigEntry_value(entries[i]), NULL, 10);
+
+    rd_kafka_event_destroy(event);
+    rd_kafka_queue_destroy(queue);
+    rd_kafka_AdminOptions_destroy(options);
+    rd_kafka_ConfigResource_destroy(asked);
+    return most;
+}
+
+static void check_size(struct doctor *doctor, rd_kafka_t *kafka, const struct topic *topic,
+                       int partitions)
+{
+    bool is_jobs = config_route(doctor->config, topic->name);
+    const char *setting = is_jobs ? "max_job_bytes" : "max_result_bytes";
+    long long most = max_record_of(kafka, topic->name);
+    if (most < 0)
+        doctor_say(doctor, VERDICT_WARNING, "kafka topic",
+                   "the settings of %s cannot be read: allow DescribeConfigs, or see for yourself "
+                   "that its max.message.bytes is at least %lld",
+                   topic->name, (long long)topic->max_record);
+    else if (most < topic->max_record)
+        doctor_say(doctor, VERDICT_FAILED, "kafka topic",
+                   "%s takes records of up to %lld bytes, but %s is %lld: raise the topic's "
+                   "max.message.bytes, or lower %s",
+                   topic->name, most, setting, (long long)topic->max_record, setting);
+    else
+        doctor_say(doctor, VERDICT_OK, "kafka topic", "%s has %d partition%s, for up to %lld bytes",
+                   topic->name, partitions, text_plural(partitions), most);
+}
+
+static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,
+                        const struct rd_kafka_metadata *metadata, const struct topic *topic)
+{
+    const struct rd_kafka_metadata_topic *found = NULL;
+    for (int i = 0; i < metadata->topic_cnt; i++)
+        if (text_equal(metadata->topics[i].topic, topic->name))
+            found = &metadata->topics[i];
+    int leaderless = 0;
+    for (int i = 0; found && i < found->partition_cnt; i++)
+        leaderless += found->partitions[i].leader < 0;
+
+    if (!found)
+        doctor_say(doctor, VERDICT_WARNING, "kafka topic",
+                   "%s is missing, or hidden from this client: start a scheduler, which creates it "
+                   "if it may, or create it yourself",
+                   topic->name);
+    else if (leaderless || !found->partition_cnt)
+        doctor_say(doctor, VERDICT_FAILED, "kafka topic",
+                   "%s has partitions without a leader: start the brokers that hold them",
+                   topic->name);
+    else
+        check_size(doctor, kafka, topic, found->partition_cnt);
+}
+
+static void check_topics(struct doctor *doctor, rd_kafka_t *kafka)
+{
+    const struct rd_kafka_metadata *metadata;
+    rd_kafka_resp_err_t failure = rd_kafka_metadata(kafka, 1, NULL, &metadata, TIMEOUT_MS);
+    if (failure) {
+        doctor_say(doctor, VERDICT_FAILED, "kafka topic",
+                   "the topics cannot be listed (%s): check that the brokers' advertised.listeners "
+                   "can be reached from here",
+                   rd_kafka_err2str(failure));
+        return;
+    }
+    AUTO_FREE struct topic *topics = topics_list(doctor->config);
+    for (const struct topic *topic = topics; topic->name; topic++)
+        check_topic(doctor, kafka, metadata, topic);
+    rd_kafka_metadata_destroy(metadata);
+}
+
+void doctor_check_kafka(struct doctor *doctor)
+{
+    const struct config *config = doctor->config;
+    struct error err;
+    rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, false, &err);
+    rd_kafka_t *kafka = conf ? kafka_new(RD_KAFKA_CONSUMER, conf, &err) : NULL;
+    if (!kafka) {
+        doctor_say(doctor, VERDICT_FAILED, "kafka", "%s", err.message);
+        return;
+    }
+    bool builtin;
+    if (!kafka_reach(kafka, config, TIMEOUT_MS, &builtin, &err)) {
+        doctor_say(doctor, VERDICT_FAILED, "kafka", "%s", err.message);
+    } else if (builtin) {
+        doctor_say(doctor, VERDICT_WARNING, "kafka",
+                   "%s is the built-in broker of `boxfleet dev`, which drops records: use a real "
+                   "Kafka for work that matters",
+                   config->brokers);
+    } else {
+        doctor_say(doctor, VERDICT_OK, "kafka", "%s answers librdkafka %s", config->brokers,
+                   rd_kafka_version_str());
+        check_topics(doctor, kafka);
+    }
+    rd_kafka_destroy(kafka);
+}

@@ -1,0 +1,15 @@
+/* Puts a site through the life of one sandbox, as a worker would. */
+#pragma once
+
+#include "worker/backend/backend.h"
+
+struct trial {
+    struct site *site;
+    bool (*goes_on)(const void *arg, struct error *err);
+
+    int64_t start_ms;  /* how long it took until the guest answered */
+    int64_t exit_code; /* of the command `exit 0` */
+};
+
+/* Creates, attaches, greets, runs, lists and destroys. The error says which step failed. */
+bool trial_run(struct trial *trial, struct error *err);

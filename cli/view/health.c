@@ -1,0 +1,125 @@
+/* Is the fleet healthy, and if not, where? */
+#include "cli/view/view.h"
+#include "proto/text.h"
+
+#define MINUTE_MS 60000
+#define STALLED_MS (5 * MINUTE_MS)
+#define UNSAVED_MS (15 * MINUTE_MS)
+
+/* `where` is a stage of a job's way: kafka, schedulers, queues, workers or results. */
+PRINTF_LIKE(4, 5)
+static void report(json_object *status, const char *level, const char *where, const char *format,
+                   ...)
+{
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *message = mem_vprintf(format, args);
+    va_end(args);
+    json_object *problem = js_push_object(js_array(status, "problems"));
+    js_set_str(problem, "level", level);
+    js_set_str(problem, "where", where);
+    js_set_str(problem, "message", message);
+    if (!text_equal(js_str(status, "health"), "critical"))
+        js_set_str(status, "health", level);
+}
+
+static void judge_schedulers(json_object *status)
+{
+    json_object *schedulers = js_get(status, "schedulers");
+    bool any_lives = false;
+    bool any_reads = false;
+    for (size_t i = 0; i < js_len(schedulers); i++) {
+        json_object *scheduler = js_at(schedulers, i);
+        const char *id = js_str(scheduler, "id");
+        if (!js_bool(scheduler, "alive")) {
+            report(status, "warning", "schedulers", "Scheduler %s has stopped answering.", id);
+            continue;
+        }
+        any_lives = true;
+        any_reads |= *js_str_or(scheduler, "partitions", "") != '\0';
+        if (*js_str_or(scheduler, "trouble", ""))
+            report(status, "critical", "kafka", "Scheduler %s: %s.", id,
+                   js_str(scheduler, "trouble"));
+        if (js_int(scheduler, "paused", 0))
+            report(status, "warning", "kafka",
+                   "Scheduler %s leaves new jobs in Kafka, as it is full or draining.", id);
+    }
+    if (!any_lives)
+        report(status, "critical", "schedulers",
+               "No scheduler is running, so jobs wait in Kafka: start `boxfleet scheduler`.");
+    else if (!any_reads)
+        report(status, "warning", "kafka", "Kafka has given no scheduler a partition yet.");
+}
+
+static void judge_workers(json_object *status)
+{
+    json_object *workers = js_get(status, "workers");
+    bool any_serves = false;
+    for (size_t i = 0; i < js_len(workers); i++) {
+        json_object *worker = js_at(workers, i);
+        const char *id = js_str(worker, "id");
+        if (!js_bool(worker, "alive")) {
+            report(status, "warning", "workers", "Worker %s has stopped answering.", id);
+            continue;
+        }
+        any_serves |= text_equal(js_str(worker, "state"), "ready");
+        if (*js_str_or(worker, "trouble", ""))
+            report(status, "critical", "workers", "Worker %s: %s.", id, js_str(worker, "trouble"));
+        if (js_int(worker, "unsaved_ms", 0) > UNSAVED_MS)
+            report(
+                status, "warning", "workers",
+                "Worker %s has a workspace whose changes have had no checkpoint for %lld minutes.",
+                id, (long long)js_int(worker, "unsaved_ms", 0) / MINUTE_MS);
+    }
+    if (!any_serves)
+        report(status, "critical", "workers",
+               "No worker takes jobs, so they will fail: start `boxfleet worker`.");
+    int64_t orphaned = js_int(js_get(status, "sessions"), "orphaned", 0);
+    if (orphaned)
+        report(status, "warning", "workers",
+               "No worker has reached the sandbox of %lld orphaned session%s.", (long long)orphaned,
+               text_plural(orphaned));
+}
+
+static void judge_queues(json_object *status, const json_object *stuck)
+{
+    if (!js_get(status, "layout"))
+        report(status, "critical", "queues",
+               "No fleet has used this Redis: check the settings `redis` and `redis_prefix`.");
+    if (js_bool(status, "recovering"))
+        report(status, "warning", "queues",
+               "Redis has lost data, and a recovery is in progress: jobs wait until it ends.");
+    JS_EACH (profile, stuck) {
+        int64_t count = json_object_get_int64(profile.value);
+        if (count)
+            report(status, "warning", "queues",
+                   "No worker has room for %lld session%s of profile %s: add one that serves it.",
+                   (long long)count, text_plural(count), profile.key);
+    }
+    int64_t oldest_ms = js_int(js_get(status, "jobs"), "oldest_queued_ms", 0);
+    if (oldest_ms > STALLED_MS)
+        report(status, "warning", "queues", "A job has been queued for %lld minutes.",
+               (long long)oldest_ms / MINUTE_MS);
+}
+
+static void judge_results(json_object *status)
+{
+    int64_t failed = js_int(js_get(status, "recent"), "failed", 0);
+    int64_t lost = js_int(js_get(status, "recent"), "lost", 0);
+    if (failed)
+        report(status, "warning", "results", "%lld job%s failed in the last minute.",
+               (long long)failed, text_plural(failed));
+    if (lost)
+        report(status, "warning", "results", "%lld job%s lost in the last minute.", (long long)lost,
+               lost == 1 ? " was" : "s were");
+}
+
+void view_judge(json_object *status, const json_object *stuck)
+{
+    js_set_str(status, "health", "ok");
+    js_array(status, "problems");
+    judge_schedulers(status);
+    judge_queues(status, stuck);
+    judge_workers(status);
+    judge_results(status);
+}

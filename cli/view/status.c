@@ -1,0 +1,163 @@
+#include <string.h>
+
+#include "base/clock.h"
+#include "cli/view/view.h"
+#include "proto/text.h"
+
+#define RECENT_MS 60000
+
+/* The places in the first batch. */
+enum { META, STATS, WORKERS, SCHEDULERS, KNOWN, WANTED, BEREFT, SUSPENDED, EXPIRY, TIME_LEFT };
+
+static json_object *read_indexes(struct reader *reader, struct error *err)
+{
+    reader_add(reader, "HGETALL", "meta", "", NULL);
+    reader_add(reader, "HGETALL", "stats", "", NULL);
+    reader_add(reader, "ZRANGE", "workers", "", WORDS("0", "-1", "WITHSCORES"));
+    reader_add(reader, "ZRANGE", "schedulers", "", WORDS("0", "-1", "WITHSCORES"));
+    reader_add(reader, "ZCARD", "sessions", "", NULL);
+    reader_add(reader, "SMEMBERS", "wanted", "", NULL);
+    reader_add(reader, "SMEMBERS", "bereft", "", NULL);
+    reader_add(reader, "SMEMBERS", "suspended", "", NULL);
+    reader_add(reader, "PEXPIRETIME", "history", "", NULL);
+    reader_add(reader, "PTTL", "history", "", NULL);
+    return reader_run(reader, err);
+}
+
+/* Leases are on Redis's clock. TIME is not among the commands of +@read, but a key's expiry less
+ * the time that it has left is the same. */
+static int64_t redis_now_ms(const json_object *indexes)
+{
+    int64_t expiry = number_at(indexes, EXPIRY);
+    int64_t left = number_at(indexes, TIME_LEFT);
+    return expiry > 0 && left > 0 ? expiry - left : clock_wall_ms();
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    return strverscmp(js_str_or(*(json_object *const *)a, "id", ""),
+                      js_str_or(*(json_object *const *)b, "id", ""));
+}
+
+static bool read_daemons(struct reader *reader, const char *key, const json_object *leases,
+                         int64_t now_ms, json_object *daemons, struct error *err)
+{
+    static const char *const numbers[] = {"pid",    "capacity",         "sessions", "running",
+                                          "warm",   "unsaved_ms",       "lag",      "paused",
+                                          "queued", "oldest_queued_ms", NULL};
+    static const char *const inner[] = {"boot", "connection", "beat", "steady_since"};
+    for (size_t i = 0; i < js_len(leases); i += 2)
+        reader_add(reader, "HGETALL", key, js_str_at(leases, i), NULL);
+    AUTO_JS json_object *records = reader_run(reader, err);
+    for (size_t i = 0; i < js_len(records); i++) {
+        if (!js_len(js_at(records, i))) /* it has just left */
+            continue;
+        json_object *daemon = object_of(js_at(records, i), numbers);
+        int64_t lease_ms = number_at(leases, 2 * i + 1) - now_ms;
+        for (size_t j = 0; j < COUNT_OF(inner); j++)
+            js_remove(daemon, inner[j]);
+        js_set_str(daemon, "id", js_str_at(leases, 2 * i));
+        js_set_int(daemon, "lease_ms", lease_ms);
+        js_set_bool(daemon, "alive", lease_ms > 0);
+        json_object_array_add(daemons, daemon);
+    }
+    json_object_array_sort(daemons, compare_ids);
+    return records;
+}
+
+/* Counts the sessions in each line whose score is at most `most`. The sum goes into `counts` under
+ * `name`; or without one, under each line's profile. */
+static bool count_lines(struct reader *reader, const char *key, const json_object *lines,
+                        const char *most, json_object *counts, const char *name, struct error *err)
+{
+    for (size_t i = 0; i < js_len(lines); i++)
+        reader_add(reader, "ZCOUNT", key, js_str_at(lines, i), WORDS("-inf", most));
+    AUTO_JS json_object *replies = reader_run(reader, err);
+    for (size_t i = 0; i < js_len(replies); i++) {
+        const char *line = js_str_at(lines, i);
+        AUTO_FREE char *sum = name ? mem_strdup(name) : mem_strndup(line, strcspn(line, ":"));
+        js_set_int(counts, sum, js_int(counts, sum, 0) + number_at(replies, i));
+    }
+    return replies;
+}
+
+static bool count_sessions(struct reader *reader, const json_object *indexes, int64_t now_ms,
+                           json_object *counts, json_object *stuck, struct error *err)
+{
+    AUTO_FREE char *long_ago = mem_printf("%lld", (long long)now_ms - STUCK_MS);
+    json_object *wanted = js_at(indexes, WANTED);
+    js_set_int(counts, "known", number_at(indexes, KNOWN));
+    js_set_int(counts, "waiting", 0);
+    js_set_int(counts, "orphaned", 0);
+    return count_lines(reader, "unplaced:", wanted, "+inf", counts, "waiting", err) &&
+           count_lines(reader, "unplaced:", wanted, long_ago, stuck, NULL, err) &&
+           count_lines(reader, "orphans:", js_at(indexes, BEREFT), "+inf", counts, "orphaned", err);
+}
+
+static json_object *sum_jobs(const json_object *status)
+{
+    static const struct {
+        const char *daemons;
+        const char *field;
+        bool takes_most;
+    } figures[] = {{"schedulers", "lag"},
+                   {"schedulers", "queued"},
+                   {"schedulers", "oldest_queued_ms", true},
+                   {"workers", "running"}};
+    json_object *jobs = json_object_new_object();
+    for (size_t i = 0; i < COUNT_OF(figures); i++) {
+        json_object *daemons = js_get(status, figures[i].daemons);
+        int64_t all = 0;
+        for (size_t j = 0; j < js_len(daemons); j++) {
+            json_object *daemon = js_at(daemons, j);
+            int64_t own = js_bool(daemon, "alive") ? js_int(daemon, figures[i].field, 0) : 0;
+            all = figures[i].takes_most ? MAX(all, own) : all + own;
+        }
+        js_set_int(jobs, figures[i].field, all);
+    }
+    return jobs;
+}
+
+/* What the counters have gained since the first sample of the last minute. */
+static bool read_recent(struct reader *reader, json_object *status, struct error *err)
+{
+    int64_t now_ms = js_int(status, "now_ms", 0);
+    AUTO_JS json_object *samples = view_history(reader, now_ms - RECENT_MS, err);
+    json_object *first = js_at(samples, 0);
+    json_object *recent = json_object_new_object();
+    js_set_int(recent, "span_ms", now_ms - js_int(first, "at_ms", now_ms));
+    JS_EACH (counter, js_get(status, "stats")) {
+        int64_t count = json_object_get_int64(counter.value);
+        js_set_int(recent, counter.key, MAX(count - js_int(first, counter.key, count), 0));
+    }
+    js_set(status, "recent", recent);
+    return samples;
+}
+
+json_object *view_status(struct reader *reader, struct error *err)
+{
+    AUTO_JS json_object *indexes = read_indexes(reader, err);
+    if (!indexes)
+        return NULL;
+    int64_t now_ms = redis_now_ms(indexes);
+    AUTO_JS json_object *meta = object_of(js_at(indexes, META), WORDS("layout"));
+    AUTO_JS json_object *status = json_object_new_object();
+    AUTO_JS json_object *stuck = json_object_new_object();
+    js_copy_member(status, meta, "layout");
+    js_copy_member(status, meta, "epoch");
+    js_set_int(status, "now_ms", now_ms);
+    js_set_bool(status, "recovering", text_equal(js_str(meta, "recovery"), "on"));
+    js_set(status, "sessions", json_object_new_object());
+    js_set(status, "stats", object_of(js_at(indexes, STATS), NULL));
+    js_set(status, "suspended", json_object_get(js_at(indexes, SUSPENDED)));
+    if (!read_daemons(reader, "scheduler:", js_at(indexes, SCHEDULERS), now_ms,
+                      js_array(status, "schedulers"), err) ||
+        !read_daemons(reader, "worker:", js_at(indexes, WORKERS), now_ms,
+                      js_array(status, "workers"), err) ||
+        !count_sessions(reader, indexes, now_ms, js_get(status, "sessions"), stuck, err) ||
+        !read_recent(reader, status, err))
+        return NULL;
+    js_set(status, "jobs", sum_jobs(status));
+    view_judge(status, stuck);
+    return STEAL(status);
+}

@@ -1,0 +1,25 @@
+/* Regular expressions, and globs as such. They match valid UTF-8. */
+#pragma once
+
+#include "proto/buf.h"
+#include "proto/error.h"
+
+struct pattern;
+
+#define AUTO_PATTERN CLEANUP(pattern_cleanup)
+
+/* NULL, with INVALID_JOB, if it is none. `field` names it in the error. */
+struct pattern *pattern_of_regex(const char *regex, const char *field, struct error *err);
+
+/* It matches a whole path. A glob has *, **, ?, [abc], [!abc] and {a,b}, and \ to escape them. */
+struct pattern *pattern_of_glob(const char *glob, const char *field, struct error *err);
+
+enum pattern_edges { MID_START = 1, MID_END = 2 }; /* where the text is only a part of its line */
+enum pattern_verdict { PATTERN_MISS, PATTERN_HIT, PATTERN_TOO_HARD };
+
+/* After a hit, *start is where the match begins. */
+enum pattern_verdict pattern_search(struct pattern *pattern, struct bytes text, unsigned edges,
+                                    size_t *start);
+
+bool pattern_fits_path(struct pattern *pattern, const char *path); /* which may be any bytes */
+void pattern_cleanup(struct pattern **pattern);

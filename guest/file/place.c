@@ -1,0 +1,133 @@
+#include "guest/file/place.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/token.h"
+#include "proto/path.h"
+
+#define MOST_LINKS 40
+#define SAFELY (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+
+void place_free(struct place *place)
+{
+    fd_close(&place->dir);
+    mem_set(&place->path, NULL);
+}
+
+static bool enter(struct place *place, bool creates)
+{
+    if (!place->exists && creates && mkdirat(place->dir, place->name, 0755) != 0 && errno != EEXIST)
+        return false;
+    int child = openat(place->dir, place->name, O_PATH | O_DIRECTORY | SAFELY);
+    fd_close(&place->dir);
+    place->dir = child;
+    return child >= 0;
+}
+
+/* Walks `rest` from the workspace, up to its end or its first link. Leaves what follows that. */
+static bool walk(struct place *place, int workspace, const char **rest, bool creates)
+{
+    place_free(place);
+    *place = (struct place){dup(workspace), mem_strdup(WORKSPACE), ".", .exists = true};
+    if (!**rest)
+        return fstat(place->dir, &place->status) == 0;
+    for (;;) {
+        size_t len = strcspn(*rest, "/");
+        AUTO_FREE char *parent = place->path;
+        place->path = mem_printf("%s/%.*s", parent, (int)len, *rest);
+        place->name = path_base(place->path);
+        *rest += len + ((*rest)[len] == '/');
+        place->exists = fstatat(place->dir, place->name, &place->status, AT_SYMLINK_NOFOLLOW) == 0;
+        if (!place->exists && !(errno == ENOENT && creates))
+            return false;
+        if (!**rest || (place->exists && S_ISLNK(place->status.st_mode)))
+            return true;
+        if (!enter(place, creates))
+            return false;
+    }
+}
+
+/* The path that a link stands for, with `rest` after it. NULL, with errno, on failure. */
+static char *follow(const struct place *link, const char *rest)
+{
+    char target[PATH_MAX] = "";
+    if (readlinkat(link->dir, link->name, target, sizeof target - 1) < 0)
+        return NULL;
+    AUTO_FREE char *parent = path_parent(link->path);
+    AUTO_FREE char *base = path_resolve(parent, target);
+    return path_resolve(base, rest);
+}
+
+bool place_find(struct place *place, const struct file_job *job, const char *path, bool for_writing,
+                struct error *err)
+{
+    AUTO_FREE char *wanted = mem_strdup(path);
+    for (int links = 0; links <= MOST_LINKS; links++) {
+        const char *rest = path_below(wanted, WORKSPACE);
+        if (!rest)
+            return error_set(err, ERROR_INVALID_PATH,
+                             "%.500s %s outside " WORKSPACE ", where only commands can go", path,
+                             links ? "leads through a link to a place" : "is");
+        if (!walk(place, job->workspace, &rest, for_writing))
+            return file_fail(err, place->path);
+        if (!place->exists || !S_ISLNK(place->status.st_mode))
+            return true;
+        char *next = follow(place, rest);
+        if (!next)
+            return file_fail(err, place->path);
+        free(wanted);
+        wanted = next;
+    }
+    errno = ELOOP;
+    return file_fail(err, path);
+}
+
+static bool require_file(const struct place *place, struct error *err)
+{
+    return !place->exists || S_ISREG(place->status.st_mode) ||
+           error_set(err, ERROR_INVALID_PATH, "%.1000s is %s", place->path,
+                     S_ISDIR(place->status.st_mode) ? "a folder" : "a pipe, socket or device");
+}
+
+static int open_with(const struct place *place, int flags, struct error *err)
+{
+    int fd = openat(place->dir, place->name, flags | SAFELY, 0644);
+    if (fd < 0)
+        file_fail(err, place->path);
+    return fd;
+}
+
+int place_open(const struct place *place, int flags, struct error *err)
+{
+    return require_file(place, err) ? open_with(place, flags, err) : -1;
+}
+
+int place_open_folder(const struct place *place, struct error *err)
+{
+    return open_with(place, O_RDONLY | O_DIRECTORY, err);
+}
+
+bool place_replace(const struct place *place, struct file_job *job, fill_fn *fill, void *arg,
+                   struct error *err)
+{
+    if (!require_file(place, err))
+        return false;
+    if (place->exists && faccessat(place->dir, place->name, W_OK, 0) != 0)
+        return file_fail(err, place->path);
+    char token[13];
+    AUTO_FREE char *draft = mem_printf(OWN_DIR "-%s", token_make(token, sizeof token));
+    AUTO_FD int fd = openat(place->dir, draft, O_WRONLY | O_CREAT | O_EXCL | SAFELY, 0644);
+    if (fd < 0)
+        return file_fail(err, place->path);
+    bool done = fill(arg, fd, err) &&
+                (((!place->exists || fchmod(fd, place->status.st_mode & 07777) == 0) &&
+                  renameat(place->dir, draft, place->dir, place->name) == 0) ||
+                 file_fail(err, place->path));
+    if (!done)
+        unlinkat(place->dir, draft, 0);
+    js_set_int(job->answer, "size", lseek(fd, 0, SEEK_END));
+    return done;
+}

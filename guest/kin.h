@@ -1,0 +1,21 @@
+/* Processes by their descent, as /proc shows it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "proto/js.h"
+
+/* Kills the processes whose parent or session is `pid`, but not the caller. */
+void kin_kill(pid_t pid);
+
+/* Appends to an array the names of the first few programs that jobs left running under the guest.
+ * A named process has its own name. Returns how many there are. `names` may be NULL. */
+size_t kin_list(pid_t guest, json_object *names);
+
+/* The same, and kills them. Returns whether all are gone. */
+bool kin_kill_all(pid_t guest, json_object *names);
+
+/* The same, but for those in the session of a named process. */
+bool kin_kill_unnamed(pid_t guest, json_object *names);
+
+bool kin_descends(pid_t pid, pid_t ancestor);

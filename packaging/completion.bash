@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Completion for boxfleet in bash. It reads the program's --help, and so knows the commands and flags
+# of whichever version is installed.
+
+# Prints what may stand at the cursor. Where it prints nothing, the shell offers files.
+_boxfleet_words() {
+    local program=${COMP_WORDS[0]/#\~/$HOME} command=${COMP_WORDS[1]}
+    if ((COMP_CWORD == 1)); then
+        "$program" --help | sed -n '/^Example/q; s/^  \([a-z]\+\)  .*/\1/p'
+        echo --help --version
+    elif [[ " ${COMP_WORDS[*]:0:$COMP_CWORD} " == *" -- "* ]]; then
+        return
+    elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
+        # The usage lines and the tables have its own flags; the prose may name any.
+        "$program" "$command" --help | grep -E '^(Usage:| +boxfleet | +-)' |
+            grep -oE -- '--[a-z][a-z0-9-]*'
+        echo --help --config --brokers --redis --blobs
+    elif ((COMP_CWORD == 2)); then
+        "$program" "$command" --help |
+            sed -nE '/^$/q; s/^(Usage:)? +boxfleet [a-z]+ ([a-z|]+).*/\2/p' | tr '|' ' '
+    fi
+}
+
+_boxfleet() {
+    local words
+    words=$(_boxfleet_words 2>/dev/null)
+    mapfile -t COMPREPLY < <(compgen -W "$words" -- "${COMP_WORDS[COMP_CWORD]}")
+}
+
+complete -o default -F _boxfleet boxfleet

@@ -1,0 +1,102 @@
+-- Ending a job.
+
+local remembered_sec
+local function remember_sec()
+  remembered_sec = remembered_sec or call('HGET', P .. 'meta', 'remember_sec') or '3600'
+  return remembered_sec
+end
+
+-- Keeps a job that is done, and whose every record is committed, for clients that send it again.
+local function remember(job, size)
+  local seconds = remember_sec()
+  call('EXPIRE', P .. 'job:' .. job, seconds)
+  if size > 1024 then
+    call('RPUSH', P .. 'kept', digits(now_ms() + seconds * 1000) .. ' ' .. size .. ' ' .. job)
+    call('HINCRBY', P .. 'meta', 'kept_bytes', size)
+  end
+end
+
+-- Those who wait for a job, each as "KIND TICKET SCHEDULER". Mostly there is one, which is then the
+-- job's `waiter` field. Several are in a hash, by record and scheduler.
+local function waiters_of(job, only)
+  return only and only ~= '' and { only } or call('HVALS', P .. 'waiters:' .. job)
+end
+
+local function make_room_for_waiters(job)
+  local only, first = unpack(call('HMGET', P .. 'job:' .. job, 'waiter', 'first'))
+  if only and only ~= '' then
+    call('HSET', P .. 'waiters:' .. job, first .. ' ' .. only:match('%S+$'), only)
+    call('HDEL', P .. 'job:' .. job, 'waiter')
+  end
+end
+
+-- Stores a job's outcome and sends it to every waiter. `brief` is what remains if space runs short.
+-- Without a `status` it is not counted.
+local function settle(job, status, outcome, brief)
+  local key = P .. 'job:' .. job
+  local only, holds, process, session = unpack(call('HMGET', key, 'waiter', 'holds', 'process', 'session'))
+  local waiters = waiters_of(job, only)
+  for _, waiter in ipairs(waiters) do
+    local kind, ticket, scheduler = waiter:match('^(%a+) (%d+) (.*)$')
+    tell(scheduler, kind, ticket, outcome)
+  end
+  if waiters[1] ~= only then
+    call('DEL', P .. 'waiters:' .. job)
+  end
+  call('HSET', key, 'state', 'done', 'outcome', outcome, 'brief', brief or '', 'ended', now_ms_text(),
+    'body', '', 'waiter', '')
+  if status then
+    call('HINCRBY', P .. 'stats', status, '1')
+  end
+  if holds == '0' then
+    remember(job, #outcome)
+  end
+  if process and call('LREM', P .. 'asides:' .. session, 1, job) + call('EXISTS', P .. 'asides:' .. session) == 2 then
+    wake(call('HGET', P .. 'session:' .. session, 'worker'), 'p', session)
+  end
+end
+
+-- An outcome with one of the errors of proto/error.h.
+local function failure(job, status, code, retryable, message)
+  local outcome = {
+    status = status,
+    ok = false,
+    error = { code = code, message = message, retryable = retryable },
+  }
+  if call('HGET', P .. 'job:' .. job, 'type') == 'exec' then
+    outcome.exit_code, outcome.stdout, outcome.stderr = cjson.null, '', ''
+    outcome.stdout_truncated, outcome.stderr_truncated = false, false
+  end
+  return cjson.encode(outcome)
+end
+
+local function fail(job, status, code, retryable, message)
+  settle(job, status, failure(job, status, code, retryable, message))
+  if status == 'failed' or status == 'lost' then
+    log_failure(job, status, code, message)
+  end
+end
+
+local function fail_expired(job)
+  fail(job, 'rejected', 'expired', false,
+    'the job had not started by its "expires_at": send it under a new id with a later time')
+end
+
+-- Counts a job into its session's queue (sign 1) or out of it (sign -1).
+local function count_queued(session, size, sign)
+  call('HINCRBY', P .. 'session:' .. session, 'queued', sign)
+  call('HINCRBY', P .. 'session:' .. session, 'queued_bytes', sign > 0 and size or 0 - size)
+  call('HINCRBY', P .. 'tenant:' .. tenant_of(session), 'queued', sign)
+end
+
+local function dequeue(job)
+  local session, size = unpack(call('HMGET', P .. 'job:' .. job, 'session', 'size'))
+  call('LREM', P .. 'queue:' .. session, 1, job)
+  call('ZREM', P .. 'expiries', job)
+  count_queued(session, size, -1)
+end
+
+-- Whether a guest remembers a job of this type, so that the session's next owner can join it.
+local function is_joinable(kind)
+  return kind == 'exec' or kind == 'file' or kind == 'process'
+end

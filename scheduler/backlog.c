@@ -1,0 +1,197 @@
+#include "scheduler/backlog.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/metrics.h"
+#include "base/monitor.h"
+
+#define MOST_ASKED 500     /* jobs in one beat; the newer ones count as queued */
+#define ASK_AGAIN_MS 30000 /* about a running job, which a takeover may have queued again */
+#define LOOKUP_MS 2000
+
+/* The places in the reply of gauges.lua. */
+enum { STATES, QUEUED, OLDEST_MS, WORKERS, SESSIONS, WAITING, ORPHANED, FIGURES };
+
+struct backlog {
+    struct scheduler *scheduler;
+    bool is_asking;
+    int64_t asked[MOST_ASKED]; /* the numbers of tickets */
+    bool has_figures;
+    int64_t figures[FIGURES];
+
+    rd_kafka_topic_partition_list_t *ends; /* a pool thread's, while there is one */
+    bool has_ends;
+};
+
+struct backlog *backlog_new(struct scheduler *scheduler)
+{
+    struct backlog *backlog = mem_alloc(sizeof *backlog);
+    backlog->scheduler = scheduler;
+    return backlog;
+}
+
+static const struct map *partitions_of(const struct backlog *backlog)
+{
+    static const struct map none;
+    struct consumer *consumer = backlog->scheduler->consumer;
+    return consumer ? consumer_partitions(consumer) : &none;
+}
+
+static bool is_paused(const struct backlog *backlog)
+{
+    return backlog->scheduler->consumer && consumer_is_paused(backlog->scheduler->consumer);
+}
+
+static int64_t records_after(const struct partition *partition, int64_t offset)
+{
+    offset = MAX(offset, partition->start);
+    return offset < 0 || partition->is_control ? 0 : MAX(partition->end - offset, 0);
+}
+
+static int64_t lag_of(const struct partition *partition)
+{
+    return records_after(partition, offsets_prefix(&partition->offsets));
+}
+
+void backlog_describe(struct backlog *backlog, struct command *command)
+{
+    AUTO_BUF struct buf numbers = {0};
+    int64_t lag = 0;
+    MAP_EACH (item, partitions_of(backlog)) {
+        const struct partition *partition = item.value;
+        if (!partition->is_control)
+            buf_printf(&numbers, "%s%s", numbers.len ? "," : "",
+                       partition->route->tenant ? partition->name
+                                                : strrchr(partition->name, ':') + 1);
+        lag += lag_of(partition);
+    }
+    command_add_field(command, "partitions", buf_text(&numbers));
+    command_add_int_field(command, "lag", lag);
+    command_add_int_field(command, "paused", is_paused(backlog));
+}
+
+static void look_up_ends(void *arg)
+{
+    struct backlog *backlog = arg;
+    backlog->has_ends = !rd_kafka_offsets_for_times(publisher_kafka(backlog->scheduler->publisher),
+                                                    backlog->ends, LOOKUP_MS);
+}
+
+static void on_ends(void *arg)
+{
+    struct backlog *backlog = arg;
+    MAP_EACH (item, partitions_of(backlog)) {
+        struct partition *partition = item.value;
+        const rd_kafka_topic_partition_t *entry =
+            rd_kafka_topic_partition_list_find(backlog->ends, partition->topic, partition->number);
+        if (backlog->has_ends && entry && !entry->err)
+            partition->end = MAX(partition->end, entry->offset);
+    }
+    rd_kafka_topic_partition_list_destroy(STEAL(backlog->ends));
+}
+
+/* A consumer hears where a partition ends only when it fetches, which a paused one does not. */
+static void ask_for_ends(struct backlog *backlog)
+{
+    backlog->ends = rd_kafka_topic_partition_list_new(0);
+    MAP_EACH (item, partitions_of(backlog)) {
+        const struct partition *partition = item.value;
+        rd_kafka_topic_partition_list_add(backlog->ends, partition->topic, partition->number)
+            ->offset = RD_KAFKA_OFFSET_END;
+    }
+    pool_run(backlog->scheduler->daemon.pool, look_up_ends, on_ends, backlog);
+}
+
+static void on_gauges(void *arg, const redisReply *reply)
+{
+    struct backlog *backlog = arg;
+    backlog->is_asking = false;
+    backlog->has_figures = reply_count(reply) == FIGURES;
+    for (size_t i = QUEUED; i < FIGURES; i++)
+        backlog->figures[i] = reply_int(reply_at(reply, i));
+    struct bytes states = reply_bytes(reply_at(reply, STATES));
+    for (size_t i = 0; i < MIN(states.len, MOST_ASKED); i++) {
+        struct ticket *ticket = ticket_find(backlog->scheduler, backlog->asked[i]);
+        if (ticket)
+            ticket->seen_running_ms = states.data[i] == 'r' ? clock_ms() : 0;
+    }
+}
+
+void backlog_measure(struct backlog *backlog)
+{
+    struct scheduler *scheduler = backlog->scheduler;
+    if (is_paused(backlog) && !backlog->ends && !scheduler->draining)
+        ask_for_ends(backlog);
+    if (backlog->is_asking)
+        return;
+
+    struct command jobs = {0};
+    int64_t now_us = clock_us();
+    int64_t unasked = 0;
+    int64_t oldest_us = 0;
+    MAP_EACH (item, partitions_of(backlog))
+        unasked += records_after(item.value, ((struct partition *)item.value)->offsets.next);
+    MAP_EACH (item, &scheduler->tickets) {
+        const struct ticket *ticket = item.value;
+        if (ticket->answered || ticket->rejection ||
+            (ticket->seen_running_ms && now_us / 1000 - ticket->seen_running_ms < ASK_AGAIN_MS))
+            continue;
+        if (ticket->admission != TICKET_ADMITTED)
+            oldest_us = MAX(oldest_us, now_us - ticket->read_us);
+        if (ticket->admission != TICKET_ADMITTED || jobs.count == MOST_ASKED) {
+            unasked += !ticket->seen_running_ms;
+            continue;
+        }
+        backlog->asked[jobs.count] = ticket->number;
+        command_addf(&jobs, "%s:%s", ticket->envelope.tenant, ticket->envelope.id);
+    }
+    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_GAUGES);
+    command_add_int(&command, unasked);
+    command_add_int(&command, oldest_us / 1000);
+    command_append(&command, &jobs);
+    buf_free(&jobs.words);
+    backlog->is_asking = true;
+    redis_send(scheduler->daemon.redis, &command, on_gauges, backlog);
+}
+
+static void write_fleet(const int64_t *figures, struct buf *out)
+{
+    metric_gauge(out, "boxfleet_fleet_jobs_queued", (double)figures[QUEUED],
+                 "Jobs that have not started, with those that are still in Kafka.");
+    metric_gauge(out, "boxfleet_fleet_oldest_queued_job_age_seconds",
+                 (double)figures[OLDEST_MS] / 1000, "How long the oldest queued job has waited.");
+    metric_gauge(out, "boxfleet_fleet_workers", (double)figures[WORKERS],
+                 "Workers that hold a lease.");
+    metric_gauge(out, "boxfleet_fleet_sessions", (double)figures[SESSIONS],
+                 "Sessions that Redis knows.");
+    metric_gauge(out, "boxfleet_fleet_sessions_waiting", (double)figures[WAITING],
+                 "Sessions that have jobs and no worker.");
+    metric_gauge(out, "boxfleet_fleet_sessions_orphaned", (double)figures[ORPHANED],
+                 "Sessions whose sandbox no worker has reached since their own went away.");
+}
+
+void backlog_write_metrics(struct backlog *backlog, struct buf *out)
+{
+    struct metric lag = metric_begin(out, "gauge", "boxfleet_consumer_lag",
+                                     "Records from the first unanswered one to the last.");
+    MAP_EACH (item, partitions_of(backlog)) {
+        const struct partition *partition = item.value;
+        if (!partition->is_control)
+            metric_sample(lag, (double)lag_of(partition), "topic=\"%s\",partition=\"%d\"",
+                          partition->topic, partition->number);
+    }
+    metric_gauge(out, "boxfleet_consumer_paused", is_paused(backlog),
+                 "1 while the scheduler leaves new jobs in Kafka.");
+    metric_gauge(out, "boxfleet_jobs_pending", (double)map_count(&backlog->scheduler->tickets),
+                 "Jobs that this scheduler has read, and whose result Kafka does not have yet.");
+    if (backlog->has_figures && monitor_hears_redis(backlog->scheduler->daemon.monitor))
+        write_fleet(backlog->figures, out);
+}
+
+void backlog_free(struct backlog *backlog)
+{
+    if (backlog->ends)
+        rd_kafka_topic_partition_list_destroy(backlog->ends);
+    free(backlog);
+}

@@ -1,0 +1,176 @@
+/* librdkafka's properties: boxfleet's own, then the user's. */
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/text.h"
+#include "scheduler/kafka.h"
+#include "scheduler/kafka_trouble.h"
+
+#define RECORD_OVERHEAD 2048 /* key, headers and framing */
+#define FILE_SUFFIX ".file"
+
+struct property {
+    const char *name;
+    const char *value;
+};
+
+/* With a value that holds this text, jobs would go unanswered. */
+static const struct property harmful[] = {
+    {"enable.auto.offset.store", "true"},
+    {"delivery.report.only.error", "true"},
+    {"partition.assignment.strategy", "cooperative"},
+    {"group.protocol", "consumer"},
+    {"transactional.id", ""},
+};
+
+/* A property as librdkafka spells it, for the caller to free. Empty if it has no value. */
+static char *value_of(const rd_kafka_conf_t *conf, const char *name)
+{
+    char value[256] = "";
+    size_t size = sizeof value;
+    rd_kafka_conf_get(conf, name, value, &size);
+    return mem_strdup(value);
+}
+
+/* librdkafka tells its names only as a table, of which they are the first column. */
+static bool refuse_unknown(const char *name, struct error *err)
+{
+    AUTO_FREE char *table = NULL;
+    size_t size;
+    FILE *stream = open_memstream(&table, &size);
+    if (!stream)
+        abort();
+    rd_kafka_conf_properties_show(stream);
+    fclose(stream);
+    AUTO_JS json_object *known = json_object_new_array();
+    for (char *rest = table, *line; (line = strsep(&rest, "\n"));)
+        if (*line >= 'a' && *line <= 'z')
+            js_push_str(known, strsep(&line, " "));
+    AUTO_FREE char **names = js_pointers(known);
+    return error_set(err, ERROR_SYSTEM,
+                     "librdkafka %s has no property \"%s\": did you mean \"%s\"?",
+                     rd_kafka_version_str(), name, text_nearest(name, (const char *const *)names));
+}
+
+static bool set(rd_kafka_conf_t *conf, const char *name, const char *value, struct error *err)
+{
+    char why[512];
+    rd_kafka_conf_res_t result = rd_kafka_conf_set(conf, name, value, why, sizeof why);
+    if (result == RD_KAFKA_CONF_UNKNOWN)
+        return refuse_unknown(name, err);
+    return result == RD_KAFKA_CONF_OK ||
+           error_set(err, ERROR_SYSTEM, "Kafka property %s: %s", name, why);
+}
+
+/* NAME.file gives NAME from a file, but for the few of librdkafka's own names that end so. */
+static bool set_given(rd_kafka_conf_t *conf, const json_object *given, const char *name,
+                      struct error *err)
+{
+    if (!text_ends(name, FILE_SUFFIX) || text_starts(name, "sasl.oauthbearer.assertion."))
+        return set(conf, name, js_str(given, name), err);
+    AUTO_FREE char *bare = mem_strndup(name, strlen(name) - strlen(FILE_SUFFIX));
+    if (js_get(given, bare))
+        return error_set(err, ERROR_SYSTEM, "give %s or %s, not both", bare, name);
+    AUTO_FREE char *value = config_read_text(js_str(given, name), err);
+    return value ? set(conf, bare, value, err) : error_prefix(err, "%s", name);
+}
+
+/* librdkafka would only warn, and go on without the security that was asked for. */
+static bool check_given(const rd_kafka_conf_t *conf, const char *name, struct error *err)
+{
+    AUTO_FREE char *protocol = value_of(conf, "security.protocol");
+    bool lacks_tls = text_starts(name, "ssl.") && !strstr(protocol, "ssl");
+    if (lacks_tls || (text_starts(name, "sasl.") && !strstr(protocol, "sasl")))
+        return error_set(err, ERROR_SYSTEM,
+                         "%s has no effect while security.protocol is %s: set that to %s", name,
+                         protocol, lacks_tls ? "ssl or sasl_ssl" : "sasl_ssl or sasl_plaintext");
+    for (size_t i = 0; i < COUNT_OF(harmful); i++) {
+        AUTO_FREE char *value = text_equal(name, harmful[i].name) ? value_of(conf, name) : NULL;
+        if (value && strstr(value, harmful[i].value))
+            return error_set(err, ERROR_SYSTEM,
+                             "with %s=%s, jobs would go unanswered: leave the property out", name,
+                             value);
+    }
+    return true;
+}
+
+static bool blame(const struct config *config, const char *name, struct error *err)
+{
+    AUTO_FREE char *key = mem_printf("kafka.%s", name);
+    return config_blame(config, key, err);
+}
+
+static bool set_all_given(rd_kafka_conf_t *conf, const struct config *config, struct error *err)
+{
+    JS_EACH (member, config->kafka)
+        if (!set_given(conf, config->kafka, member.key, err))
+            return blame(config, member.key, err);
+    JS_EACH (member, config->kafka)
+        if (!check_given(conf, member.key, err))
+            return blame(config, member.key, err);
+    return true;
+}
+
+static rd_kafka_conf_t *make_conf(const struct config *config, const struct property *properties,
+                                  struct error *err)
+{
+    if (!config_require(config, "brokers", err))
+        return NULL;
+    rd_kafka_conf_t *conf = rd_kafka_conf_new();
+    rd_kafka_conf_set_log_cb(conf, kafka_trouble_log);
+    bool sound = set(conf, "bootstrap.servers", config->brokers, err) &&
+                 set(conf, "client.id", "boxfleet", err) &&
+                 set(conf, "socket.nagle.disable", "true", err) &&
+                 set(conf, "socket.keepalive.enable", "true", err) &&
+                 set(conf, "reconnect.backoff.max.ms", "1000", err) &&
+                 set(conf, "ssl.endpoint.identification.algorithm", "https", err) &&
+                 set(conf, "allow.auto.create.topics", "false", err);
+    for (; sound && properties->name; properties++)
+        sound = !properties->value || set(conf, properties->name, properties->value, err);
+    if (sound && set_all_given(conf, config, err))
+        return conf;
+    rd_kafka_conf_destroy(conf);
+    return NULL;
+}
+
+rd_kafka_conf_t *kafka_producer_conf(const struct config *config, int64_t max_record,
+                                     struct error *err)
+{
+    AUTO_FREE char *max_bytes = mem_printf("%lld", (long long)max_record + RECORD_OVERHEAD);
+    const struct property properties[] = {
+        {"enable.idempotence", "true"},
+        {"partitioner", "murmur2_random"}, /* as Java clients have it */
+        {"linger.ms", "0"},
+        {"message.max.bytes", max_bytes},
+        {"message.timeout.ms", "0"},                   /* wait out a broker that is down */
+        {"queue.buffering.max.messages", "10000000"},  /* callers keep their own bound */
+        {"topic.metadata.propagation.max.ms", "3000"}, /* how long a new topic may stay unknown */
+        {0},
+    };
+    return make_conf(config, properties, err);
+}
+
+rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *group, bool builtin,
+                                     struct error *err)
+{
+    const struct property properties[] = {
+        {"group.id", group},
+        {"enable.auto.commit", "false"},
+        {"enable.auto.offset.store", "false"},
+        {"auto.offset.reset", "earliest"},
+        /* The cooperative protocol crashes or hangs librdkafka before 2.10. */
+        {"partition.assignment.strategy", "roundrobin"},
+        {"session.timeout.ms", builtin ? "3000" : "10000"},
+        {"heartbeat.interval.ms", "1000"},
+        /* A command may print slowly, and should still take a whole stream off the built-in broker.
+         */
+        {"queued.max.messages.kbytes", group ? "32768" : "131072"},
+        /* A real broker answers a waiting fetch as soon as a record arrives, so this only bounds
+         * how long a resumed partition waits. The built-in one always waits it out. */
+        {"fetch.wait.max.ms", builtin ? "5" : "100"},
+        {"fetch.error.backoff.ms", "100"},
+        {"topic.metadata.refresh.interval.ms", "10000"}, /* to notice partitions that are added */
+        {0},
+    };
+    return make_conf(config, properties, err);
+}

@@ -1,0 +1,83 @@
+#include "scheduler/tally.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "proto/text.h"
+
+#define X(...) +1
+enum { CODES = 1 ERROR_LIST(X) }; /* ERROR_NONE stands for a job that completed */
+#undef X
+
+struct tally {
+    int64_t jobs[MOST_JOB_TYPES][CODES];
+    struct histogram durations[MOST_JOB_TYPES];
+    int64_t replays;
+    int64_t unreadable;
+};
+
+struct tally *tally_new(void)
+{
+    return mem_alloc(sizeof(struct tally));
+}
+
+static const char *status_of(enum error_code code)
+{
+    return !code ? "completed" : error_status(code) ? error_status(code) : "failed";
+}
+
+static bool is_fleets_fault(enum error_code code)
+{
+    return text_equal(status_of(code), "failed") || text_equal(status_of(code), "lost");
+}
+
+void tally_answer(struct tally *tally, const struct ticket *ticket, struct bytes outcome,
+                  bool replayed)
+{
+    const struct envelope *job = &ticket->envelope;
+    LOG_ABOUT((struct log_subject){job->tenant, job->session, job->id, job->traceparent});
+    if (replayed) {
+        tally->replays++;
+        log_debug("answered again with the first result");
+        return;
+    }
+    /* Nearly all start so, and need no parsing. */
+    AUTO_JS json_object *parsed =
+        text_starts(outcome.data, "{\"status\":\"completed\"") ? NULL : js_parse(outcome);
+    const json_object *cause = js_get(parsed, "error");
+    enum error_code code = cause ? error_from_name(js_str(cause, "code")) : ERROR_NONE;
+    size_t type = metric_type_number(job->type);
+    int64_t took_us = clock_us() - ticket->read_us;
+    tally->jobs[type][code]++;
+    tally->unreadable += !job->id && code != ERROR_ID_CONFLICT;
+    histogram_add(&tally->durations[type], took_us);
+
+    if (code)
+        log_write(is_fleets_fault(code) ? LOG_WARNING : LOG_DEBUG, "%s job %s (%s): %s",
+                  metric_type_name(type), status_of(code), error_name(code),
+                  js_str_or(cause, "message", ""));
+    else
+        log_debug("%s job completed in %.1f ms", metric_type_name(type), (double)took_us / 1000);
+}
+
+void tally_write_metrics(const struct tally *tally, struct buf *out)
+{
+    struct metric jobs =
+        metric_begin(out, "counter", "boxfleet_jobs_total", "Jobs that were given a result.");
+    /* Prometheus would miss the first failure in a series that did not start at 0. */
+    for (size_t type = 0; metric_type_name(type); type++)
+        for (size_t code = 0; code < CODES; code++)
+            if (tally->jobs[type][code] || !code || (error_status(code) && is_fleets_fault(code)))
+                metric_sample(jobs, (double)tally->jobs[type][code],
+                              "type=\"%s\",status=\"%s\",code=\"%s\"", metric_type_name(type),
+                              status_of(code), code ? error_name(code) : "");
+
+    struct metric durations = metric_begin(out, "histogram", "boxfleet_job_duration_seconds",
+                                           "From reading a job to having its result.");
+    for (size_t type = 0; metric_type_name(type); type++)
+        metric_histogram(durations, &tally->durations[type], "type=\"%s\"", metric_type_name(type));
+    metric_counter(out, "boxfleet_jobs_replayed_total", (double)tally->replays,
+                   "Jobs that were sent again, and got their first result.");
+    metric_counter(out, "boxfleet_records_unreadable_total", (double)tally->unreadable,
+                   "Records without a readable id, which went to the dead topic.");
+}

@@ -1,0 +1,29 @@
+# A project of its own, for clang, that compiles only what the targets call. scripts/fuzz builds it.
+cmake_minimum_required(VERSION 3.22)
+project(boxfleet-fuzz LANGUAGES C)
+
+set(CMAKE_C_STANDARD 17)
+get_filename_component(root "${PROJECT_SOURCE_DIR}/../.." ABSOLUTE)
+include_directories("${root}")
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+add_compile_options(-g -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+add_link_options(-fsanitize=fuzzer,address,undefined)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET json-c libarchive libcrypto yaml-0.1 zlib)
+
+file(GLOB proto CONFIGURE_DEPENDS "${root}/proto/*.c")
+list(FILTER proto EXCLUDE REGEX "/(result|scripts|signature)\\.c$")
+set(others base/clock.c base/fs.c base/spool.c base/tar.c base/token.c base/tree.c
+    worker/proxy/request.c worker/skill/alias.c worker/skill/archive.c worker/skill/doc.c
+    worker/skill/listing.c worker/skill/listing_tree.c worker/skill/name.c worker/skill/root.c)
+list(TRANSFORM others PREPEND "${root}/")
+add_library(parsers STATIC ${proto} ${others} archives.c)
+target_link_libraries(parsers PUBLIC PkgConfig::LIBRARIES m)
+
+file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source ${targets})
+  get_filename_component(name "${source}" NAME_WE)
+  add_executable(${name} "${source}" main.c)
+  target_link_libraries(${name} parsers)
+endforeach()

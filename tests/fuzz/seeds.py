@@ -1,0 +1,126 @@
+"""Writes each fuzz target's seeds to FOLDER/TARGET/, and words for it to FOLDER/TARGET.dict."""
+
+import gzip
+import io
+import json
+import re
+import struct
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+DOC = "---\nname: pdf\ndescription: Fills forms.\n---\n# PDF\n\nUse it.\n"
+
+
+def documented_jobs():
+    """The examples in the docs, so that a new type of job has seeds too."""
+    for page in sorted((ROOT / "docs").glob("*.md")):
+        text = page.read_text()
+        for start in re.finditer(r'^\{"', text, re.MULTILINE):
+            try:
+                job, _ = json.JSONDecoder().raw_decode(text, start.start())
+            except ValueError:
+                continue
+            if "type" in job and "status" not in job:
+                yield json.dumps({"id": "j"} | job)
+
+
+def frame(kind, stream, payload=b""):
+    return struct.pack(">IIB3x", len(payload), stream, kind) + payload
+
+
+def tar(style):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=style) as archive:
+        for name, kind, text in [
+            ("s/SKILL.md", tarfile.REGTYPE, DOC),
+            ("s/" + "é" * 60, tarfile.SYMTYPE, "SKILL.md"),
+        ]:
+            entry = tarfile.TarInfo(name)
+            entry.type = kind
+            entry.size, entry.linkname = (len(text), "") if entry.isreg() else (0, text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return out.getvalue()[:3584]
+
+
+def zipped(method):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
+        for name, mode, text in [("SKILL.md", 0o100644, DOC), ("é/l", 0o120777, "../SKILL.md")]:
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = mode << 16
+            archive.writestr(entry, text, method)
+    return out.getvalue()
+
+
+HELLO = frame(1, 0, b'{"version":1,"life":"abc"}')
+NEGATIVE_SIZE = tar(tarfile.GNU_FORMAT)[:483] + b"\xca" * 12 + tar(tarfile.GNU_FORMAT)[495:]
+TARS = [
+    tar(tarfile.GNU_FORMAT),
+    tar(tarfile.PAX_FORMAT),
+    NEGATIVE_SIZE,
+    "#\nf SKILL.md text\nd a \nx a/run #!/bin/sh\nl a/up ..\nl b a/up/a\nh c a/run\n",
+    "#\nf s/SKILL.md \nf s/.git/x \nf t/skill.md \np s/pipe \nf ./s//a \n",
+    "#\nf SKILL.md \nl up ..\nf up/new x\n",
+    "#\nf SKILL.md \nl l /dev/shm/boxfleet-fuzz/bait\nf l x\nh h ../bait\n",
+]
+PATH_WORDS = ["../", "./", "/", "SKILL.md", "bait", "\nf ", "\nd ", "\nl ", "\nh ", "GNU.sparse."]
+
+SEEDS = {
+    "job": [
+        *documented_jobs(),
+        b'\0\0\0\0\1\xef\xbb\xbf{"id":1,"type":"exec","session":2,"argv":["a"],"env":{"A":1.5}}',
+        '{"id":"\\ud83d\\ude00","type":"cancel","session":"s","target":"t","meta":{"a":[1e400]},'
+        '"tenant":"t","reply_to":"results.a","expires_at":"2030-01-02T03:04:05.6+07:00","v":"1"}',
+    ],
+    "frame": [
+        HELLO + frame(5, 1, b"data") + frame(8, 1, b"\0\1\0\0") + frame(10, 1, b'{"a":[1]}\0raw'),
+        HELLO + frame(2, 0) + frame(4, 1, b'{"op":"exec"}') + frame(7, 1, b"{}") + frame(9, 1),
+        HELLO + frame(3, 0) + frame(11, 1 << 31) + frame(12, 1 << 31),
+    ],
+    "unpack": TARS,
+    "skill_archive": [
+        *TARS,
+        gzip.compress(TARS[0], mtime=0),
+        zipped(zipfile.ZIP_STORED),
+        zipped(zipfile.ZIP_DEFLATED),
+    ],
+    "front_matter": [
+        DOC,
+        DOC.encode("utf-16"),
+        f"```md\n{DOC}```\n",
+        "---\nname: [a, b]\ndescription: >-\n  one: two # three\nmetadata: &a {k: *a}\n...\n",
+        '---\nName\uff1a "a\ndescription: !x \x1b[1mb\u00a0\n\nbody',
+    ],
+    "alias": [
+        "/skills/pdf\nC:\\skills\\x\nskill://old\ncat '/skills/pdf/a b' \"c:\\\\skills\\x\\y z\"",
+        '/s\n/s/t/\n/é\n/s/t/u "$HOME"/s ${a}/s D:/s /s\\ab /é',
+    ],
+    "proxy": [
+        "CONNECT example.invalid:443 HTTP/1.1\r\nHost: example.invalid\r\n\r\n\x16\x03",
+        "POST http://[::1]:80?q HTTP/1.0\nHost: a\nConnection: b\nProxy-Authorization: c\n\nbody",
+        "GET http://a/ HTTP/1.1\r\nHost : b\r\n\r\n",
+    ],
+}
+WORDS = {
+    "job": sorted(set(re.findall(r'"\w+"', (ROOT / "schemas/job.json").read_text()))),
+    "unpack": PATH_WORDS,
+    "skill_archive": PATH_WORDS,
+    "front_matter": ["---\n", "name:", "description:", "\\u", "\\x", "!!", "\u3000", "\ufeff"],
+}
+
+
+def main(folder):
+    for target, seeds in SEEDS.items():
+        (folder / target).mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(seeds):
+            data = seed.encode() if isinstance(seed, str) else seed
+            (folder / target / f"seed-{number}").write_bytes(data)
+        escaped = ("".join(f"\\x{b:02x}" for b in w.encode()) for w in WORDS.get(target, ["\n"]))
+        (folder / f"{target}.dict").write_text("".join(f'"{word}"\n' for word in escaped))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,40 @@
+#include "tests/unit/unit.h"
+#include "worker/backend/bubblewrap/cgroup_find.h"
+
+#define V2 "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
+#define V1                                                                                         \
+    "30 24 0:26 / /cg/unified rw - cgroup2 cgroup2 rw\n"                                           \
+    "31 24 0:27 / /cg/cpuset rw - cgroup cgroup rw,cpuset\n"                                       \
+    "32 24 0:28 / /cg/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n"
+#define CONTAINER "33 24 0:29 /docker/ab /sys/fs/cgroup/cpu ro - cgroup cgroup rw,cpu\n"
+
+static const struct {
+    const char *own, *mounts, *wanted, *path;
+    bool is_v2;
+} places[] = {
+    {"0::/a.slice/b:c.service\n", V2, NULL, "/sys/fs/cgroup/a.slice/b:c.service", true},
+    {"0::/w.service/boxfleet-worker\n", V2, NULL, "/sys/fs/cgroup/w.service", true},
+    {"0::/\n", V2, NULL, "/sys/fs/cgroup", true},
+    {"0::/w\n", V2, "boxes/", "/sys/fs/cgroup/boxes", true},
+    {"0::/u\n3:cpuset:/s\n2:cpu,cpuacct:/c\n", V1, NULL, "/cg/cpu,cpuacct/c", false},
+    {"3:cpuset:/s\n0::/u\n", V1, NULL, "/cg/unified/u", true},
+    {"2:cpu:/docker/ab\n", CONTAINER, NULL, "/sys/fs/cgroup/cpu", false},
+    {"2:cpu:/docker/ab/w\n", CONTAINER, NULL, "/sys/fs/cgroup/cpu/w", false},
+    {"2:cpu:/docker/abc\n", CONTAINER, NULL, NULL, false},
+    {"2:cpu:/\n", V2, NULL, NULL, false},
+};
+
+START_TEST(the_cpu_controller_is_located)
+{
+    struct cgroup_parent parent =
+        cgroup_locate("cpu", places[_i].wanted, places[_i].own, places[_i].mounts);
+    AUTO_FREE char *path = parent.path;
+    ck_assert_pstr_eq(path, places[_i].path);
+    ck_assert_int_eq(parent.is_v2, places[_i].is_v2);
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    ADD_TABLE(tests, the_cpu_controller_is_located, places);
+}

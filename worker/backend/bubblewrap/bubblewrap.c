@@ -1,0 +1,135 @@
+#include "worker/backend/bubblewrap/bubblewrap.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "proto/path.h"
+#include "proto/text.h"
+
+/* A path through the folder's descriptor, since a socket's may be only 107 bytes long. */
+struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s/channel", self->folder,
+             name);
+    return address;
+}
+
+static int connect_to_guest(const struct bubblewrap *self, const char *name)
+{
+    struct sockaddr_un address = bubblewrap_address(self, name);
+    AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    return fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0 ? fd_steal(&fd)
+                                                                                    : -1;
+}
+
+int bubblewrap_open_file(const struct bubblewrap *self, const char *name, const char *file,
+                         int flags)
+{
+    AUTO_FREE char *path = path_join(name, file);
+    return openat(self->folder, path, flags | O_CLOEXEC, 0600);
+}
+
+static bool box_create(struct site *site, const struct sandbox_order *order, struct error *err)
+{
+    return bubblewrap_start((struct bubblewrap *)site, site->profile, order, err);
+}
+
+static bool box_attach(struct site *site, const char *name, struct wire *wire, struct error *err)
+{
+    wire->fd = connect_to_guest((struct bubblewrap *)site, name);
+    return wire->fd >= 0 || error_system(err, "connecting to its guest");
+}
+
+/* Only the guest holds the listening socket for long. */
+static bool is_gone(const struct bubblewrap *self, const char *name)
+{
+    AUTO_FD int fd = connect_to_guest(self, name);
+    return fd < 0 && (errno == ECONNREFUSED || errno == ENOENT);
+}
+
+static void box_examine(struct site *site, const char *name, struct finding *finding)
+{
+    const struct bubblewrap *self = (struct bubblewrap *)site;
+    finding->is_gone = is_gone(self, name);
+    AUTO_FD int log = bubblewrap_open_file(self, name, "log", O_RDONLY);
+    ssize_t len = log < 0 ? 0 : read(log, finding->why, sizeof finding->why - 1);
+    finding->why[MAX(len - 1, 0)] = '\0'; /* in place of the last line's end */
+    AUTO_FREE char *folder = path_join(self->path, name);
+    if (finding->is_gone && !*finding->why && cgroups_saw_oom(folder))
+        snprintf(finding->why, sizeof finding->why,
+                 "the kernel has killed processes in it, as they went beyond memory_mb");
+}
+
+/* A pidfd, or -1 if the id is not known yet or is now another process's. */
+static int find_guest(const struct bubblewrap *self, const char *name)
+{
+    AUTO_FD int info = bubblewrap_open_file(self, name, "info", O_RDONLY);
+    AUTO_BUF struct buf text = {0};
+    fs_read_all(info, &text, BWRAP_INFO_MOST);
+    AUTO_JS json_object *about = js_parse(buf_bytes(&text));
+    pid_t pid = (pid_t)js_int(about, "child-pid", -1);
+    AUTO_FD int guest = (int)syscall(SYS_pidfd_open, pid, 0);
+    /* While the socket answers, the guest lives and the id is still its own. */
+    return guest >= 0 && !is_gone(self, name) ? fd_steal(&guest) : -1;
+}
+
+static bool kill_guest(const struct bubblewrap *self, const char *name, struct error *err)
+{
+    for (int64_t until_ms = clock_ms() + BWRAP_PATIENCE_MS; !is_gone(self, name);) {
+        if (clock_ms() > until_ms)
+            return error_set(err, ERROR_SYSTEM, "its guest does not die");
+        /* The kernel kills the rest with PID 1, which ends only when all of them are gone. */
+        AUTO_FD int guest = find_guest(self, name);
+        syscall(SYS_pidfd_send_signal, guest, SIGKILL, NULL, 0);
+        poll(&(struct pollfd){guest, POLLIN, 0}, 1, guest < 0 ? 2 : BWRAP_PATIENCE_MS);
+    }
+    return true;
+}
+
+static bool box_vouch(struct site *site, const char *name, struct error *err)
+{
+    const struct bubblewrap *self = (struct bubblewrap *)site;
+    AUTO_FREE char *folder = path_join(self->path, name);
+    if (!disk_has_lost_data(folder))
+        return true;
+    kill_guest(self, name, err);
+    return error_set(err, ERROR_DISK_FULL,
+                     "the sandbox has lost writes, as the disk of state_dir was full or failing, "
+                     "so its workspace goes back to the last checkpoint. Make room on that disk");
+}
+
+static bool box_destroy(struct site *site, const char *name, struct error *err)
+{
+    const struct bubblewrap *self = (struct bubblewrap *)site;
+    AUTO_FREE char *folder = path_join(self->path, name);
+    return kill_guest(self, name, err) && cgroups_remove(folder, err) &&
+           fs_remove(self->folder, name, err);
+}
+
+static bool box_list(struct site *site, json_object *names, struct error *err)
+{
+    AUTO_FD int folder = fs_open_dir(((struct bubblewrap *)site)->folder, "", FS_EXISTING, err);
+    AUTO_NAMES struct names found = {0};
+    if (folder < 0 || !fs_list(folder, &found, err))
+        return false;
+    for (size_t i = 0; i < found.count; i++)
+        if (text_starts(found.items[i], "bf-"))
+            js_push_str(names, found.items[i]);
+    return true;
+}
+
+const struct backend backend_bubblewrap = {
+    "bubblewrap",    sizeof(struct bubblewrap),
+    bubblewrap_open, bubblewrap_close,
+    box_create,      box_attach,
+    box_examine,     box_destroy,
+    box_list,        box_vouch,
+};

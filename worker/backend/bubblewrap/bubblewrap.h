@@ -1,0 +1,49 @@
+/* Sandboxes on the worker's own host. Each has a folder, STATE_DIR/FLEET/NAME:
+ *
+ *     disk                the image of a file system with workspace/ and tmp/; see disk.h
+ *     disk-health         a link to the kernel's counters for that
+ *     workspace/  tmp/    the two folders themselves, if it has no disk
+ *     channel             the guest's socket, which is not inside the sandbox
+ *     info                where bwrap notes the guest's process id and namespace
+ *     log                 the standard error of bwrap and the guest
+ *     cgroup-*            links to its cgroups
+ *
+ * bwrap never runs as root: a sandbox's user is mapped to bwrap's, and root's would own /proc/sys.
+ */
+#pragma once
+
+#include <sys/un.h>
+
+#include "worker/backend/bubblewrap/cgroup.h"
+#include "worker/backend/bubblewrap/disk.h"
+
+#define BWRAP_PATIENCE_MS 30000
+#define BWRAP_INFO_MOST 4096
+
+struct bubblewrap {
+    struct site site;
+    char *program;
+    struct buf filter;
+    char *path; /* of the fleet's folder */
+    int folder;
+    bool as_root;
+    bool needs_vantage; /* the sandboxes' user cannot reach `path` */
+    struct cgroups cgroups;
+    struct disks *disks; /* NULL if sandboxes get none */
+};
+
+bool bubblewrap_open(struct site *site, struct error *err);
+void bubblewrap_close(struct site *site);
+
+/* The socket listens from the start, so a connection waits there until the guest runs or bwrap
+ * has failed. */
+bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
+                      const struct sandbox_order *order, struct error *err);
+
+/* Makes workspace/ and tmp/ in `folder`, for the user of the sandboxes of a site. */
+bool bubblewrap_make_writable(const void *site, int folder, struct error *err);
+
+/* Of a sandbox's socket, and one of its files. */
+struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name);
+int bubblewrap_open_file(const struct bubblewrap *self, const char *name, const char *file,
+                         int flags);

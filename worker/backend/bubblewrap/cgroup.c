@@ -1,0 +1,204 @@
+#include "worker/backend/bubblewrap/cgroup.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/sysinfo.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/token.h"
+#include "proto/path.h"
+
+#define PERIOD_US 100000 /* the kernel's default */
+#define LEAST_QUOTA_US 1000
+#define PATIENCE_MS 10000
+
+static const struct {
+    const char *name;
+    const char *key;
+    const char *link;
+} controllers[] = {
+    [CONTROLLER_CPU] = {"cpu", "cpus", "cgroup-cpu"},
+    [CONTROLLER_MEMORY] = {"memory", "memory_mb", "cgroup-memory"},
+    [CONTROLLER_PIDS] = {"pids", "pids", "cgroup-pids"},
+};
+
+/* In the kernel's unit, or 0 for none. */
+static long long limit_of(const struct profile *profile, enum controller controller)
+{
+    if (controller == CONTROLLER_CPU)
+        return profile->cpus > 0 ? MAX((long long)(profile->cpus * PERIOD_US), LEAST_QUOTA_US) : 0;
+    return controller == CONTROLLER_MEMORY ? profile->memory_mb * MIB : profile->pids;
+}
+
+static const char *swap_file(bool is_v2)
+{
+    return is_v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes";
+}
+
+static const char *counter_file(bool is_v2)
+{
+    return is_v2 ? "memory.events" : "memory.oom_control";
+}
+
+static bool set_limit(const struct cgroups *cgroups, enum controller controller, const char *cgroup,
+                      struct error *err)
+{
+    bool is_v2 = cgroups->parents[controller].is_v2;
+    AUTO_FREE char *value = mem_printf("%lld", limit_of(cgroups->profile, controller));
+    if (controller == CONTROLLER_CPU)
+        return cgroup_write(cgroup, is_v2 ? "cpu.max" : "cpu.cfs_quota_us", value, err);
+    if (controller == CONTROLLER_PIDS)
+        return cgroup_write(cgroup, "pids.max", value, err);
+    /* A kernel that does not count swap has no file for it. */
+    return cgroup_write(cgroup, is_v2 ? "memory.max" : "memory.limit_in_bytes", value, err) &&
+           (cgroup_write(cgroup, swap_file(is_v2), is_v2 ? "0" : value, err) ||
+            err->number == ENOENT);
+}
+
+static bool open_in(const char *cgroup, const char *file, int flags, int *fd, struct error *err)
+{
+    AUTO_FREE char *path = path_join(cgroup, file);
+    *fd = open(path, flags | O_CLOEXEC);
+    return *fd >= 0 || error_system(err, "opening %s", path);
+}
+
+static bool make_one(const struct cgroups *cgroups, enum controller controller, const char *cgroup,
+                     struct cgroup_entry *entry, struct error *err)
+{
+    bool is_v2 = cgroups->parents[controller].is_v2;
+    bool is_new = mkdir(cgroup, 0755) == 0;
+    if (!is_new && errno != EEXIST) /* controllers may share a hierarchy */
+        return error_system(err, "making %s", cgroup);
+    /* A thread that moves itself through `tasks` spares the wait for an RCU grace period. */
+    return set_limit(cgroups, controller, cgroup, err) &&
+           (!is_new || open_in(cgroup, is_v2 ? "cgroup.procs" : "tasks", O_WRONLY,
+                               &entry->members[controller], err)) &&
+           (controller != CONTROLLER_MEMORY ||
+            open_in(cgroup, counter_file(is_v2), O_RDONLY, &entry->oom_counter, err));
+}
+
+bool cgroups_make(const struct cgroups *cgroups, const char *folder, struct cgroup_entry *entry,
+                  struct error *err)
+{
+    for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
+        if (!cgroups->parents[each].path)
+            continue;
+        AUTO_FREE char *cgroup = path_join(cgroups->parents[each].path, strrchr(folder, '/') + 1);
+        AUTO_FREE char *link = path_join(folder, controllers[each].link);
+        if (symlink(cgroup, link) != 0)
+            return error_system(err, "making %s", link);
+        if (!make_one(cgroups, each, cgroup, entry, err))
+            return false;
+    }
+    return true;
+}
+
+bool cgroup_enter(const struct cgroup_entry *entry)
+{
+    for (size_t i = 0; i < CONTROLLER_COUNT; i++)
+        if (entry->members[i] >= 0 && write(entry->members[i], "0", 1) != 1)
+            return false;
+    return true;
+}
+
+void cgroup_entry_close(struct cgroup_entry *entry)
+{
+    for (size_t i = 0; i < CONTROLLER_COUNT; i++)
+        fd_close(&entry->members[i]);
+    fd_close(&entry->oom_counter);
+}
+
+bool cgroups_saw_oom(const char *folder)
+{
+    AUTO_BUF struct buf text = {0};
+    for (int is_v2 = 0; is_v2 < 2; is_v2++) {
+        AUTO_FREE char *path = mem_printf("%s/%s/%s", folder, controllers[CONTROLLER_MEMORY].link,
+                                          counter_file(is_v2));
+        fs_read_file(AT_FDCWD, path, &text, 4096);
+    }
+    return strstr(buf_text(&text), "\noom_kill ") && !strstr(buf_text(&text), "\noom_kill 0");
+}
+
+static bool remove_one(const char *cgroup, struct error *err)
+{
+    for (int64_t wait_ms = 1; rmdir(cgroup) != 0 && errno != ENOENT; wait_ms *= 2) {
+        if (errno != EBUSY || wait_ms > PATIENCE_MS / 2)
+            return error_system(err, "removing the cgroup %s", cgroup);
+        clock_sleep_ms(wait_ms);
+    }
+    return true;
+}
+
+bool cgroups_remove(const char *folder, struct error *err)
+{
+    for (size_t i = 0; i < CONTROLLER_COUNT; i++) {
+        AUTO_FREE char *link = path_join(folder, controllers[i].link);
+        char cgroup[PATH_MAX] = "";
+        if (readlink(link, cgroup, sizeof cgroup - 1) > 0 && !remove_one(cgroup, err))
+            return false;
+    }
+    return true;
+}
+
+/* On v2, being allowed to make a cgroup does not imply being allowed to move there. */
+static bool try_entering(const struct cgroup_entry *entry, const char *cgroup, struct error *err)
+{
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(cgroup_enter(entry) ? 0 : errno);
+    int status = 0;
+    if (pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid)
+        errno = WEXITSTATUS(status);
+    return errno == 0 || error_system(err, "entering %s", cgroup);
+}
+
+static bool try_limit(const struct cgroups *cgroups, enum controller controller, struct site *site,
+                      struct error *err)
+{
+    const struct cgroup_parent *parent = &cgroups->parents[controller];
+    char token[17];
+    AUTO_FREE char *cgroup =
+        mem_printf("%s/probe-%s", parent->path, token_make(token, sizeof token));
+    AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
+    bool works =
+        make_one(cgroups, controller, cgroup, &entry, err) && try_entering(&entry, cgroup, err);
+
+    struct sysinfo host;
+    AUTO_FREE char *swap = path_join(cgroup, swap_file(parent->is_v2));
+    if (works && controller == CONTROLLER_MEMORY && !fs_exists(AT_FDCWD, swap) &&
+        sysinfo(&host) == 0 && host.totalswap)
+        site_lacks_limit(site, "memory_mb does not cover swap, which this kernel does not count: "
+                               "boot it with swapaccount=1, or switch swap off");
+    struct error ignored;
+    remove_one(cgroup, &ignored);
+    return works;
+}
+
+void cgroups_open(struct cgroups *cgroups, struct site *site)
+{
+    cgroups->profile = site->profile;
+    for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
+        struct cgroup_parent *parent = &cgroups->parents[each];
+        struct error err;
+        if (!limit_of(site->profile, each) ||
+            (cgroup_find(parent, controllers[each].name, site->host->config->cgroup, &err) &&
+             try_limit(cgroups, each, site, &err)))
+            continue;
+        mem_set(&parent->path, NULL);
+        site_lacks_limit(
+            site,
+            "%s is not enforced (%s): give the worker a cgroup of its own, as systemd's "
+            "Delegate=yes does, or name one that it may write in the setting \"cgroup\"",
+            controllers[each].key, err.message);
+    }
+}
+
+void cgroups_close(struct cgroups *cgroups)
+{
+    for (size_t i = 0; i < CONTROLLER_COUNT; i++)
+        mem_set(&cgroups->parents[i].path, NULL);
+}

@@ -1,0 +1,129 @@
+#include "worker/backend/bubblewrap/cgroup_find.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "proto/path.h"
+#include "proto/text.h"
+
+/* On v2 a cgroup has either processes or children with controllers. */
+#define LEAF "/boxfleet-worker"
+
+static bool is_listed(const char *word, const char *list)
+{
+    AUTO_FREE char *copy = mem_strdup(list);
+    for (char *rest = copy, *item; (item = strsep(&rest, ", \n"));)
+        if (text_equal(item, word))
+            return true;
+    return false;
+}
+
+/* Lines are ID:CONTROLLERS:PATH. That of v2 names no controllers, and has those that v1 has not. */
+static char *own_cgroup(const char *controller, const char *own, bool *is_v2)
+{
+    AUTO_FREE char *copy = mem_strdup(own);
+    const char *unified = NULL;
+    for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        const char *controllers = strsep(&line, ":");
+        if (line && is_listed(controller, controllers))
+            return mem_strdup(line);
+        if (line && !*controllers)
+            unified = line;
+    }
+    *is_v2 = true;
+    if (unified && text_ends(unified, LEAF))
+        return mem_strndup(unified, strlen(unified) - strlen(LEAF));
+    return mem_strdup(unified);
+}
+
+/* The line is ID PARENT DEVICE ROOT POINT ... - TYPE SOURCE OPTIONS. A container's mount may show
+ * only the part of the hierarchy below ROOT. */
+static char *path_in_mount(char *line, const char *controller, bool is_v2, const char *cgroup)
+{
+    const char *kind = strstr(line, is_v2 ? " - cgroup2 " : " - cgroup ");
+    if (!kind || (!is_v2 && !is_listed(controller, strrchr(kind, ' '))))
+        return NULL;
+    const char *fields[5];
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        fields[i] = strsep(&line, " ");
+    if (!line)
+        return NULL;
+    const char *root = text_equal(fields[3], "/") ? "" : fields[3];
+    if (!text_starts(cgroup, root))
+        return NULL;
+    const char *below = cgroup + strlen(root);
+    if (*below && *below != '/')
+        return NULL;
+    return mem_printf("%s%s", fields[4], text_equal(below, "/") ? "" : below);
+}
+
+struct cgroup_parent cgroup_locate(const char *controller, const char *wanted, const char *own,
+                                   const char *mounts)
+{
+    struct cgroup_parent parent = {0};
+    AUTO_FREE char *cgroup = own_cgroup(controller, own, &parent.is_v2);
+    if (!cgroup)
+        return parent;
+    if (wanted) {
+        free(cgroup);
+        cgroup = path_resolve("/", wanted);
+    }
+    AUTO_FREE char *copy = mem_strdup(mounts);
+    for (char *rest = copy, *line; !parent.path && (line = strsep(&rest, "\n"));)
+        parent.path = path_in_mount(line, controller, parent.is_v2, cgroup);
+    return parent;
+}
+
+bool cgroup_write(const char *cgroup, const char *file, const char *value, struct error *err)
+{
+    AUTO_FREE char *path = path_join(cgroup, file);
+    AUTO_FD int fd = open(path, O_WRONLY | O_CLOEXEC);
+    return (fd >= 0 && fs_write_all(fd, bytes_of(value))) ||
+           error_system(err, "writing %s to %s", value, path);
+}
+
+static char *read_text(const char *folder, const char *file)
+{
+    AUTO_FREE char *path = path_join(folder, file);
+    AUTO_BUF struct buf text = {0};
+    fs_read_file(AT_FDCWD, path, &text, 16 * MIB);
+    return mem_strdup(buf_text(&text));
+}
+
+static bool delegate(const char *cgroup, const char *controller, struct error *err)
+{
+    AUTO_FREE char *available = read_text(cgroup, "cgroup.controllers");
+    AUTO_FREE char *enabled = read_text(cgroup, "cgroup.subtree_control");
+    if (is_listed(controller, enabled))
+        return true;
+    if (!is_listed(controller, available))
+        return error_set(err, ERROR_SYSTEM, "%s has no %s controller", cgroup, controller);
+
+    AUTO_FREE char *members = read_text(cgroup, "cgroup.procs");
+    AUTO_FREE char *only_this = mem_printf("%d\n", getpid());
+    AUTO_FREE char *leaf = mem_printf("%s" LEAF, cgroup);
+    AUTO_FREE char *type = read_text(cgroup, "cgroup.type"); /* which the root lacks */
+    if (*members && *type) {
+        if (!text_equal(members, only_this))
+            return error_set(err, ERROR_SYSTEM, "%s holds other processes", cgroup);
+        if (!fs_make_dirs(leaf, 0755, err) || !cgroup_write(leaf, "cgroup.procs", "0", err))
+            return false;
+    }
+    AUTO_FREE char *change = mem_printf("+%s", controller);
+    return cgroup_write(cgroup, "cgroup.subtree_control", change, err);
+}
+
+bool cgroup_find(struct cgroup_parent *parent, const char *controller, const char *wanted,
+                 struct error *err)
+{
+    AUTO_FREE char *own = read_text("/proc/self", "cgroup");
+    AUTO_FREE char *mounts = read_text("/proc/self", "mountinfo");
+    *parent = cgroup_locate(controller, wanted, own, mounts);
+    if (!parent->path)
+        return error_set(err, ERROR_SYSTEM, "no cgroup of the %s controller is mounted",
+                         controller);
+    return (!wanted || fs_make_dirs(parent->path, 0755, err)) &&
+           (!parent->is_v2 || delegate(parent->path, controller, err));
+}

@@ -1,0 +1,21 @@
+/* Where this process may make cgroups of one controller, on cgroup v1 or v2. */
+#pragma once
+
+#include "proto/error.h"
+
+struct cgroup_parent {
+    char *path; /* for the caller to free; NULL if there is none */
+    bool is_v2;
+};
+
+/* `own` and `mounts` are the texts of /proc/self/cgroup and /proc/self/mountinfo. `wanted` is a
+ * cgroup as the first would name it, or NULL for the process's own. It does no I/O. */
+struct cgroup_parent cgroup_locate(const char *controller, const char *wanted, const char *own,
+                                   const char *mounts);
+
+/* Locates it, makes a wanted one that is missing, and on v2 lets its children have the controller.
+ * For that, a process that is alone in the cgroup moves to a child of it. */
+bool cgroup_find(struct cgroup_parent *parent, const char *controller, const char *wanted,
+                 struct error *err);
+
+bool cgroup_write(const char *cgroup, const char *file, const char *value, struct error *err);

@@ -1,0 +1,26 @@
+/* A profile's workspace_mb, for sandboxes on this host: each gets an ext4 file system of that size,
+ * in a sparse file behind a loop device. Nothing ever has to be undone. The file system is mounted
+ * nowhere but in the sandbox, and the kernel frees the device when that mount is gone. It all needs
+ * root. */
+#pragma once
+
+#include "proto/error.h"
+
+/* Makes disks, and keeps the next one ready. Many threads may use it. */
+struct disks;
+
+/* Puts what a new disk is to hold in `root`. */
+typedef bool disk_fill_fn(const void *arg, int root, struct error *err);
+
+/* `folder` is on the file system where the images are to be. NULL on failure. */
+struct disks *disks_new(int folder, int64_t size, disk_fill_fn *fill, const void *arg,
+                        struct error *err);
+void disks_free(struct disks *disks);
+
+/* Gives a sandbox's folder a disk. Returns a mount that is not attached anywhere, for move_mount,
+ * or -1. */
+int disks_take(struct disks *disks, const char *folder, struct error *err);
+
+/* Whether a write to the disk of a living sandbox has failed, as it does when the host's is full.
+ * The program that wrote has seen no error. False if the sandbox has no disk. */
+bool disk_has_lost_data(const char *folder);

@@ -1,0 +1,79 @@
+#include "worker/backend/bubblewrap/image.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/spawn.h"
+#include "worker/backend/command_run.h"
+
+#define MKE2FS_SEC 60
+
+struct image_block {
+    off_t offset;
+    char data[IMAGE_BLOCK_BYTES];
+};
+
+/* A disk does not outlast its sandbox, so it needs no journal, and no spare superblock. */
+static bool format(int image, struct error *err)
+{
+    static const char *const options[][2] = {
+        {"-t", "ext4"},
+        {"-T", "default"},
+        {"-b", "4096"},
+        {"-I", "256"},
+        {"-i", "8192"},
+        {"-m", "0"},
+        {"-O", "^has_journal,^resize_inode,sparse_super2"},
+        {"-E", "num_backup_sb=0,lazy_itable_init=1,nodiscard"},
+        {"-G", "4096"},
+        {"-q", "-F"},
+    };
+    AUTO_FREE char *program = spawn_find("mke2fs", "/usr/sbin:/sbin");
+    AUTO_JS json_object *argv = json_object_new_array();
+    js_push_str(argv, program ? program : "mke2fs");
+    for (size_t i = 0; i < 2 * COUNT_OF(options); i++)
+        js_push_str(argv, options[i / 2][i % 2]);
+    js_push_str(argv, "/proc/self/fd/0");
+    AUTO_BUF struct buf words = {0};
+    return command_run(&(struct command_run){argv, image, MKE2FS_SEC, .words = &words}, err) ||
+           error_prefix(err, "running mke2fs, of the package e2fsprogs");
+}
+
+bool image_template_make(struct image_template *template, int64_t size, struct error *err)
+{
+    static const char zeros[IMAGE_BLOCK_BYTES];
+    AUTO_FD int image = fs_memory_file("disk", bytes_of(""));
+    if (image < 0 || ftruncate(image, size) != 0)
+        return error_system(err, "making a file in memory");
+    if (!format(image, err))
+        return false;
+    for (struct image_block block = {0};
+         (block.offset = lseek(image, block.offset, SEEK_DATA)) >= 0;
+         block.offset += IMAGE_BLOCK_BYTES) {
+        if (pread(image, block.data, IMAGE_BLOCK_BYTES, block.offset) != IMAGE_BLOCK_BYTES)
+            return error_system(err, "reading what mke2fs made");
+        if (memcmp(block.data, zeros, IMAGE_BLOCK_BYTES) == 0)
+            continue;
+        template->blocks = mem_grow(template->blocks, template->count, sizeof block);
+        template->blocks[template->count++] = block;
+    }
+    template->size = size;
+    return true;
+}
+
+void image_template_free(struct image_template *template)
+{
+    free(template->blocks);
+    *template = (struct image_template){0};
+}
+
+bool image_write(const struct image_template *template, int image)
+{
+    for (size_t i = 0; i < template->count; i++) {
+        const struct image_block *block = &template->blocks[i];
+        if (pwrite(image, block->data, IMAGE_BLOCK_BYTES, block->offset) != IMAGE_BLOCK_BYTES)
+            return false;
+    }
+    return ftruncate(image, template->size) == 0;
+}

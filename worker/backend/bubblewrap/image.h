@@ -1,0 +1,20 @@
+/* Images of an empty ext4 file system. mke2fs runs once, and each image is a copy of the few of its
+ * blocks that are not zero. */
+#pragma once
+
+#include "proto/error.h"
+
+#define IMAGE_BLOCK_BYTES 4096
+
+/* Zero-initialise it. */
+struct image_template {
+    int64_t size;
+    struct image_block *blocks;
+    size_t count;
+};
+
+bool image_template_make(struct image_template *template, int64_t size, struct error *err);
+void image_template_free(struct image_template *template);
+
+/* Fills an empty file, which stays sparse. It fails with errno. */
+bool image_write(const struct image_template *template, int image);

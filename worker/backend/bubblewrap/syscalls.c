@@ -1,0 +1,69 @@
+#include "worker/backend/bubblewrap/syscalls.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+
+/* What needs no capability, is of no use to a command, and reaches much of the kernel or is not
+ * bound by namespaces. Without a user namespace of its own, a command has no capability to try the
+ * rest with. */
+static const char *const refused[] = {
+    "add_key",         "keyctl",
+    "request_key",     "bpf",
+    "perf_event_open", "userfaultfd",
+    "syslog",          "modify_ldt",
+    "mount",           "fsopen",
+    "open_tree",       "setns",
+    "fanotify_init",   "open_by_handle_at",
+};
+
+/* These look missing, so that programs fall back on older calls. A filter cannot read the flags of
+ * clone3. */
+static const char *const missing[] = {"clone3", "io_uring_setup", "io_uring_enter",
+                                      "io_uring_register"};
+
+static bool deny_all(scmp_filter_ctx filter, const char *const *names, size_t count, unsigned cause)
+{
+    for (size_t i = 0; i < count; i++)
+        if (seccomp_rule_add(filter, SCMP_ACT_ERRNO(cause), seccomp_syscall_resolve_name(names[i]),
+                             0))
+            return false;
+    return true;
+}
+
+static bool deny_user_namespaces(scmp_filter_ctx filter)
+{
+    struct scmp_arg_cmp has_flag = SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER);
+    return !seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(unshare), 1, has_flag) &&
+           !seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1, has_flag);
+}
+
+/* A network namespace does not confine every family: vsock reaches the hypervisor. */
+static bool deny_odd_sockets(scmp_filter_ctx filter)
+{
+    const uint32_t action = SCMP_ACT_ERRNO(EAFNOSUPPORT);
+    for (scmp_datum_t family = 0; family < AF_NETLINK; family++)
+        if (family != AF_UNIX && family != AF_INET && family != AF_INET6 &&
+            seccomp_rule_add(filter, action, SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_EQ, family)))
+            return false;
+    return !seccomp_rule_add(filter, action, SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_GT, AF_NETLINK));
+}
+
+bool syscalls_filter(struct buf *program, struct error *err)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    AUTO_FD int fd = fs_memory_file("seccomp", bytes_of(""));
+    bool made =
+        filter && !seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) &&
+        deny_all(filter, refused, COUNT_OF(refused), EPERM) &&
+        deny_all(filter, missing, COUNT_OF(missing), ENOSYS) && deny_user_namespaces(filter) &&
+        deny_odd_sockets(filter) && !seccomp_export_bpf(filter, fd) &&
+        lseek(fd, 0, SEEK_SET) == 0 && fs_read_all(fd, program, MIB);
+    seccomp_release(filter);
+    return made ||
+           error_set(err, ERROR_SYSTEM, "libseccomp cannot make the filter for this machine");
+}

@@ -1,0 +1,206 @@
+/* Sandboxes that the operator's own commands create, attach to, list and destroy.
+ * docs/command.md says what each must do. */
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/spawn.h"
+#include "proto/text.h"
+#include "worker/backend/command_attach.h"
+#include "worker/backend/command_line.h"
+#include "worker/backend/command_run.h"
+
+#define SILENT_ATTACHES 3
+
+struct command_site {
+    struct site site;
+    struct attaches attaches;
+};
+
+static struct attaches *attaches_of(struct site *site)
+{
+    return &((struct command_site *)site)->attaches;
+}
+
+static bool run_line(struct site *site, const char *key, const json_object *line,
+                     const struct sandbox_order *order, struct command_run run, struct error *err)
+{
+    AUTO_JS json_object *argv = command_line_fill(line, site, order);
+    AUTO_BUF struct buf words = {0};
+    run.argv = argv;
+    run.seconds = site->profile->start_sec;
+    run.order = order;
+    run.words = &words;
+    if (!command_run(&run, err))
+        return error_prefix(err, "the %s command (%s)", key, js_str_at(argv, 0));
+    if (words.len)
+        log_warning("the %s command of profile %s says: %s", key, site->profile->name, words.data);
+    return true;
+}
+
+static bool command_create(struct site *site, const struct sandbox_order *order, struct error *err)
+{
+    /* A copy of the descriptor would share its position with every other command. */
+    AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", site->host->guest);
+    AUTO_FD int guest = open(path, O_RDONLY | O_CLOEXEC);
+    if (guest < 0)
+        return error_system(err, "opening the guest program");
+    return run_line(site, "create", site->profile->create, order,
+                    (struct command_run){.input = guest}, err);
+}
+
+static bool command_attach(struct site *site, const char *name, struct wire *wire,
+                           struct error *err)
+{
+    AUTO_JS json_object *argv =
+        command_line_fill(site->profile->attach, site, &(struct sandbox_order){name});
+    return attaches_start(attaches_of(site), name, argv, wire, err) ||
+           error_prefix(err, "the attach command");
+}
+
+static bool command_destroy(struct site *site, const char *name, struct error *err)
+{
+    attaches_forget(attaches_of(site), name);
+    return run_line(site, "destroy", site->profile->destroy, &(struct sandbox_order){name},
+                    (struct command_run){.input = -1}, err);
+}
+
+/* What is listed gets into the arguments of `destroy`, and perhaps from there into a shell. */
+static bool is_sandbox_name(const char *word)
+{
+    return text_is_word(word) && text_starts(word, "bf-") && word[3] &&
+           !word[3 + strspn(word + 3, "0123456789abcdef")];
+}
+
+static bool command_list(struct site *site, json_object *names, struct error *err)
+{
+    AUTO_BUF struct buf output = {0};
+    if (js_len(site->profile->list) &&
+        !run_line(site, "list", site->profile->list, &(struct sandbox_order){0},
+                  (struct command_run){.input = -1, .output = &output}, err))
+        return false;
+    for (char *rest = output.data, *word; (word = strsep(&rest, " \t\r\n"));)
+        if (is_sandbox_name(word))
+            js_push_str(names, word);
+    return true;
+}
+
+static void command_examine(struct site *site, const char *name, struct finding *finding)
+{
+    AUTO_BUF struct buf words = {0};
+    AUTO_BUF struct buf why = {0};
+    AUTO_JS json_object *names = json_object_new_array();
+    struct error err;
+    struct silence_report silence = attaches_report(attaches_of(site), name, &words);
+    if (!js_len(site->profile->list)) {
+        finding->is_gone = silence.count >= SILENT_ATTACHES &&
+                           (double)silence.span_ms >= 1000 * site->profile->start_sec;
+        if (finding->is_gone)
+            buf_printf(&why, "%d attaches in a row got no answer", silence.count);
+    } else if (!command_list(site, names, &err)) {
+        buf_add_text(&why, words.len ? "" : err.message);
+    } else if (!js_contains(names, name)) {
+        finding->is_gone = true;
+        buf_add_text(&why, "the list command does not name it");
+    }
+    if (words.len)
+        buf_printf(&why, "%sthe attach command said: %s", why.len ? ", and " : "", words.data);
+    snprintf(finding->why, sizeof finding->why, "%.*s",
+             (int)utf8_whole(buf_text(&why), MIN(why.len, sizeof finding->why - 1)),
+             buf_text(&why));
+}
+
+static bool check_line(const char *key, const json_object *line, enum command_scope scope,
+                       struct error *err)
+{
+    if (!js_len(line))
+        return error_set(err, ERROR_SYSTEM,
+                         "the command backend needs `%s`: a program and its arguments, as a list",
+                         key);
+    if (!command_line_check(line, scope, err))
+        return error_prefix(err, "%s", key);
+    if (scope != SCOPE_SITE && !command_line_uses(line, "name"))
+        return error_set(err, ERROR_SYSTEM, "%s must say which sandbox it means: add {name}", key);
+    const char *program = js_str_at(line, 0);
+    if (strpbrk(program, "{}"))
+        return error_set(err, ERROR_SYSTEM, "%s must start with a program, not with \"%s\"", key,
+                         program);
+    AUTO_FREE char *path = spawn_find_on_path(program);
+    return (path && access(path, X_OK) == 0) ||
+           error_set(err, ERROR_SYSTEM,
+                     "%s: there is no program \"%s\": install it, or give its full path", key,
+                     program);
+}
+
+static void note_caveats(struct site *site)
+{
+    const struct profile *profile = site->profile;
+    const struct {
+        const char *key;
+        bool is_set;
+    } limits[] = {{"cpus", profile->cpus > 0},
+                  {"memory_mb", profile->memory_mb},
+                  {"pids", profile->pids},
+                  {"workspace_mb", profile->workspace_mb}};
+    if (profile->image && !command_line_uses(profile->create, "image"))
+        buf_add_text(&site->caveats, "image has no effect, since create does not use {image}\n");
+    for (size_t i = 0; i < COUNT_OF(limits); i++)
+        if (limits[i].is_set && !command_line_uses(profile->create, limits[i].key))
+            site_lacks_limit(site, "%s has no effect, since create does not use {%s}",
+                             limits[i].key, limits[i].key);
+    if (!js_len(profile->list))
+        buf_add_text(
+            &site->caveats,
+            "sandboxes that a crash leaves are not swept, since there is no list command\n");
+}
+
+/* The same words can lead elsewhere from another host, as `podman exec` does. */
+static void set_reach(struct site *site)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    AUTO_JS json_object *identity =
+        command_line_fill(site->profile->attach, site, &(struct sandbox_order){0});
+    js_push_str(identity, host);
+    site_set_reach(site, site->profile->reach ? site->profile->reach : js_text(identity).data);
+}
+
+static bool command_open(struct site *site, struct error *err)
+{
+    const struct profile *profile = site->profile;
+    if (!check_line("create", profile->create, SCOPE_ORDER, err) ||
+        !check_line("attach", profile->attach, SCOPE_SANDBOX, err) ||
+        !check_line("destroy", profile->destroy, SCOPE_SANDBOX, err) ||
+        (js_len(profile->list) && !check_line("list", profile->list, SCOPE_SITE, err)))
+        return false;
+    if (js_len(profile->list) &&
+        !(command_line_uses(profile->list, "fleet") && command_line_uses(profile->create, "fleet")))
+        return error_set(err, ERROR_SYSTEM,
+                         "create and list must both use {fleet}, or this fleet would sweep away "
+                         "the sandboxes of others");
+    if (profile->mount_count && !command_line_uses(profile->create, "mount"))
+        return error_set(err, ERROR_SYSTEM, "there are mounts, so create must use {mount}");
+    note_caveats(site);
+    set_reach(site);
+    return true;
+}
+
+static void command_close(struct site *site)
+{
+    attaches_free(attaches_of(site));
+}
+
+const struct backend backend_command = {
+    .name = "command",
+    .site_size = sizeof(struct command_site),
+    .open = command_open,
+    .close = command_close,
+    .create = command_create,
+    .attach = command_attach,
+    .examine = command_examine,
+    .destroy = command_destroy,
+    .list = command_list,
+};

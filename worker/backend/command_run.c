@@ -1,0 +1,150 @@
+#include "worker/backend/command_run.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/spawn.h"
+#include "proto/text.h"
+
+#define OUTPUT_MAX ((size_t)(8 * MIB))
+#define READ_BYTES ((size_t)(64 * KIB)) /* all that a pipe holds */
+#define ASK_MS 200
+#define EXIT_OF_SSH 255
+
+struct child {
+    pid_t pid;
+    int exit; /* a pidfd */
+    int output;
+    int errors;
+    struct buf error_text;
+};
+
+static void child_free(struct child *child)
+{
+    if (child->pid > 0) {
+        kill(-child->pid, SIGKILL);
+        spawn_abandon(child->pid);
+    }
+    fd_close(&child->exit);
+    fd_close(&child->output);
+    fd_close(&child->errors);
+    buf_free(&child->error_text);
+}
+
+pid_t command_start(const json_object *argv, const int fds[3], struct error *err)
+{
+    AUTO_FREE char **words = js_pointers(argv);
+    return spawn_start(&(struct spawn){words[0], words, environ, fds, 3}, err);
+}
+
+void command_add_words(struct buf *words, struct bytes errors)
+{
+    size_t skipped = errors.len - MIN(errors.len, COMMAND_WORDS_MAX);
+    AUTO_BUF struct buf line = {0};
+    bool gap = false;
+    for (size_t i = skipped; i < errors.len; i++) {
+        bool blank = (unsigned char)errors.data[i] <= ' ';
+        if (!blank && gap && line.len)
+            buf_add_char(&line, ' ');
+        if (!blank)
+            buf_add_char(&line, errors.data[i]);
+        gap = blank;
+    }
+    buf_add_text(words, skipped ? "... " : "");
+    utf8_scrub(words, buf_bytes(&line));
+}
+
+/* Returns the end for writing, or -1. */
+static int open_pipe(int *ours)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return -1;
+    *ours = ends[0];
+    return ends[1];
+}
+
+static bool start(const struct command_run *run, struct child *child, struct error *err)
+{
+    AUTO_FD int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    AUTO_FD int output = run->output ? open_pipe(&child->output) : -1;
+    AUTO_FD int errors = open_pipe(&child->errors);
+    const int fds[] = {run->input < 0 ? null : run->input, run->output ? output : null, errors};
+    if (null < 0 || fds[1] < 0 || errors < 0)
+        return error_system(err, "preparing its descriptors");
+    if ((child->pid = command_start(run->argv, fds, err)) < 0)
+        return false;
+    child->exit = (int)syscall(SYS_pidfd_open, child->pid, 0);
+    return child->exit >= 0 || error_system(err, "watching its process");
+}
+
+static void take(const struct pollfd *polled, int *fd, struct buf *into)
+{
+    if (!polled->revents)
+        return;
+    ssize_t got = read(*fd, buf_reserve(into, READ_BYTES), READ_BYTES);
+    buf_commit(into, (size_t)MAX(got, 0));
+    if (got == 0 || (got < 0 && errno != EINTR))
+        fd_close(fd);
+}
+
+/* The pipes may never end: what a command leaves running, such as the sandbox, can hold them. */
+static bool await_exit(const struct command_run *run, struct child *child, struct error *err)
+{
+    const int64_t deadline_ms = clock_ms() + (int64_t)(run->seconds * 1000);
+    for (bool exited = false;;) {
+        struct pollfd polled[] = {
+            {child->exit, POLLIN}, {child->output, POLLIN}, {child->errors, POLLIN}};
+        int64_t left_ms = deadline_ms - clock_ms();
+        if (left_ms <= 0 && !exited)
+            return error_set(err, ERROR_UNREACHABLE, "it did not end within start_sec (%g s)",
+                             run->seconds);
+        poll(polled, COUNT_OF(polled), exited ? 0 : (int)MIN(left_ms, ASK_MS));
+        take(&polled[1], &child->output, run->output);
+        take(&polled[2], &child->errors, &child->error_text);
+        if (child->error_text.len > 2 * COMMAND_WORDS_MAX)
+            buf_consume(&child->error_text, child->error_text.len - 2 * COMMAND_WORDS_MAX);
+        if (run->output && run->output->len > OUTPUT_MAX)
+            return error_set(err, ERROR_SYSTEM, "it printed more than %zu bytes", OUTPUT_MAX);
+        if (exited && (!polled[1].revents || left_ms <= 0))
+            return true;
+        exited = polled[0].revents;
+        if (run->order && run->order->goes_on && !run->order->goes_on(run->order->arg, err))
+            return false;
+    }
+}
+
+static bool reap(struct child *child, struct error *err)
+{
+    int status = 0;
+    pid_t reaped = (pid_t)TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0));
+    child->pid = 0;
+    if (reaped < 0)
+        return error_system(err, "waiting for it");
+    if (WIFSIGNALED(status))
+        return error_set(err, ERROR_SYSTEM, "signal %d killed it", WTERMSIG(status));
+    int code = WEXITSTATUS(status);
+    bool passing = code == EX_TEMPFAIL || code == EXIT_OF_SSH;
+    return code == 0 ||
+           error_set(err, passing ? ERROR_UNREACHABLE : ERROR_SYSTEM, "it exited with %d", code);
+}
+
+bool command_run(const struct command_run *run, struct error *err)
+{
+    CLEANUP(child_free) struct child child = {.exit = -1, .output = -1, .errors = -1};
+    bool succeeded = start(run, &child, err) && await_exit(run, &child, err) && reap(&child, err);
+    command_add_words(run->words, buf_bytes(&child.error_text));
+    if (!succeeded && run->words->len) {
+        AUTO_FREE char *how = mem_strdup(err->message);
+        error_set(err, err->code, "%s: %s", how, buf_text(run->words));
+    }
+    return succeeded;
+}

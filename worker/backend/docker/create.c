@@ -1,0 +1,211 @@
+/* Makes a container, puts the guest in, and starts it.
+ *
+ * A new volume belongs to root, and with a read-only root the engine unpacks archives only inside a
+ * volume, and never onto its top folder. So the user's volumes are mounted a second time, inside
+ * the guest's, where the archive that brings the guest can name them and give them away. */
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fs.h"
+#include "base/tar.h"
+#include "proto/path.h"
+#include "proto/text.h"
+#include "worker/backend/docker/engine.h"
+
+#define HANDOVER_DIR "volumes"
+#define NANO 1e9
+#define LEAST_CPUS 0.01
+
+extern const char embedded_container_json[];
+
+const char *const docker_volumes[] = {"workspace", "tmp", NULL};
+
+static json_object *labels_of(const struct site *site)
+{
+    json_object *labels = json_object_new_object();
+    js_set_str(labels, FLEET_LABEL, site->host->fleet);
+    js_set_str(labels, "boxfleet.profile", site->profile->name);
+    return labels;
+}
+
+/* An empty `source` makes it anonymous. */
+static void add_volume(const struct site *site, json_object *mounts, const char *source,
+                       const char *target)
+{
+    json_object *mount = js_push_object(mounts);
+    json_object *options = json_object_new_object();
+    js_set_str(mount, "Type", "volume");
+    js_set_str(mount, "Source", source);
+    js_set_str(mount, "Target", target);
+    js_set(mount, "VolumeOptions", options);
+    js_set_bool(options, "NoCopy", true);
+    js_set(options, "Labels", labels_of(site));
+}
+
+static bool is_mounted_over(const struct profile *profile, const char *folder)
+{
+    bool found = false;
+    for (size_t i = 0; i < profile->mount_count; i++)
+        found |= text_equal(profile->mounts[i].target, folder);
+    return found;
+}
+
+static void add_mounts(const struct site *site, const struct sandbox_order *order,
+                       json_object *mounts)
+{
+    add_volume(site, mounts, "", CONTAINER_GUEST_DIR);
+    for (const char *const *folder = docker_volumes; *folder; folder++) {
+        AUTO_FREE char *volume = mem_printf("%s-%s", order->name, *folder);
+        AUTO_FREE char *target = mem_printf("/%s", *folder);
+        AUTO_FREE char *handover = path_join(CONTAINER_GUEST_DIR "/" HANDOVER_DIR, *folder);
+        if (is_mounted_over(site->profile, target))
+            continue;
+        add_volume(site, mounts, volume, target);
+        add_volume(site, mounts, volume, handover);
+    }
+    for (size_t i = 0; i < site->profile->mount_count; i++) {
+        const struct mount *wanted = &site->profile->mounts[i];
+        AUTO_FREE char *source = order_mount_source(order, wanted);
+        json_object *mount = js_push_object(mounts);
+        js_set_str(mount, "Type", "bind");
+        js_set_str(mount, "Source", source);
+        js_set_str(mount, "Target", wanted->target);
+        js_set_bool(mount, "ReadOnly", !wanted->writable);
+        if (!wanted->writable) { /* mounts below it would stay writable */
+            js_set(mount, "BindOptions", json_object_new_object());
+            js_set_bool(js_get(mount, "BindOptions"), "NonRecursive", true);
+        }
+    }
+}
+
+static json_object *describe(const struct engine *engine, const struct sandbox_order *order)
+{
+    const struct profile *profile = engine->site.profile;
+    json_object *spec = js_parse(bytes_of(embedded_container_json));
+    js_set_str(spec, "Image", profile->image);
+    js_push_str(js_array(spec, "Entrypoint"), CONTAINER_GUEST);
+    js_setf(spec, "User", "%lld:%lld", (long long)profile->user, (long long)profile->user);
+    js_set(spec, "Labels", labels_of(&engine->site));
+
+    json_object *host = js_get(spec, "HostConfig");
+    js_set_bool(host, "ReadonlyRootfs", profile->read_only_root);
+    js_set_str(host, "NetworkMode", text_equal(profile->network, "open") ? "bridge" : "none");
+    js_set_int(host, "Memory", profile->memory_mb * MIB);
+    js_set_int(host, "MemorySwap", profile->memory_mb * MIB);
+    if (profile->cpus > 0) /* the engine refuses more than it has */
+        js_set_int(host, "NanoCpus",
+                   llround(NANO * MIN(MAX(profile->cpus, LEAST_CPUS), (double)engine->cpus)));
+    if (profile->pids)
+        js_set_int(host, "PidsLimit", profile->pids);
+    if (profile->runtime)
+        js_set_str(host, "Runtime", profile->runtime);
+    add_mounts(&engine->site, order, js_array(host, "Mounts"));
+    return spec;
+}
+
+static bool add_guest(struct tar_writer *writer, int guest, struct error *err)
+{
+    struct stat info;
+    if (fstat(guest, &info) != 0)
+        return error_system(err, "reading the guest");
+    AUTO_FREE char *program = mem_alloc((size_t)info.st_size);
+    if (pread(guest, program, (size_t)info.st_size, 0) != info.st_size)
+        return error_system(err, "reading the guest");
+    struct tar_entry entry = {TAR_FILE, path_base(CONTAINER_GUEST), .mode = 0555,
+                              .size = info.st_size};
+    struct sink content = tar_content(writer);
+    return tar_add(writer, &entry, err) &&
+           content.write(content.arg, (struct bytes){program, (size_t)info.st_size}, err);
+}
+
+bool docker_pack(const struct site *site, struct buf *tar, struct error *err)
+{
+    AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink_to_buf(tar));
+    if (!add_guest(writer, site->host->guest, err) ||
+        !tar_add(writer, &(struct tar_entry){TAR_FOLDER, HANDOVER_DIR, .mode = 0700}, err))
+        return false;
+    for (const char *const *folder = docker_volumes; *folder; folder++) {
+        AUTO_FREE char *path = path_join(HANDOVER_DIR, *folder);
+        struct tar_entry entry = {TAR_FOLDER, path, .owner = site->profile->user,
+                                  .mode = text_equal(*folder, "tmp") ? 01777 : 0755};
+        if (!tar_add(writer, &entry, err))
+            return false;
+    }
+    struct tar_totals totals;
+    return tar_writer_finish(writer, &totals, err);
+}
+
+/* No name is used twice, so one that is taken was taken by a try whose answer got lost. That try
+ * may still be at work, or may yet fail. */
+static bool post(struct engine *engine, struct rest_call *call, struct error *err)
+{
+    const char *name = call->patience->order->name;
+    while (
+        !rest_call(&engine->rest, call, err, "%s/containers/create?name=%s", engine->api, name)) {
+        if (call->status != 409)
+            return false;
+        AUTO_REST_CALL struct rest_call look = {.patience = call->patience};
+        if (rest_call(&engine->rest, &look, err, "%s/containers/%s/json", engine->api, name))
+            return true;
+        if (look.status != 404 || !patience_sleep(call->patience, 100, err))
+            return false;
+    }
+    return true;
+}
+
+/* Leaves the image's description in `call`. */
+static bool find_image(struct engine *engine, struct rest_call *call, struct error *err)
+{
+    const struct profile *profile = engine->site.profile;
+    AUTO_BUF struct buf name = {0};
+    url_escape(&name, profile->image, "/:@");
+    if (!text_equal(profile->pull, "always")) {
+        bool found =
+            rest_call(&engine->rest, call, err, "%s/images/%s/json", engine->api, name.data);
+        if (found || call->status != 404)
+            return found || error_prefix(err, "looking for the image %s", profile->image);
+    }
+    if (text_equal(profile->pull, "never"))
+        return error_set(err, ERROR_SYSTEM,
+                         "%s lacks the image %s: load it there, or set \"pull\" to missing",
+                         engine->rest.shown, profile->image);
+    return docker_pull(engine, call->patience, err) &&
+           rest_call(&engine->rest, call, err, "%s/images/%s/json", engine->api, name.data);
+}
+
+static bool make_container(struct engine *engine, const struct patience *patience,
+                           struct error *err)
+{
+    AUTO_REST_CALL struct rest_call image = {.patience = patience};
+    if (!find_image(engine, &image, err))
+        return false;
+    json_object *variables = js_get(js_get(image.reply, "Config"), "Env");
+    bool has_locale = false;
+    for (size_t i = 0; i < js_len(variables); i++)
+        has_locale |= text_starts(js_str_at(variables, i), "LANG=");
+
+    AUTO_JS json_object *spec = describe(engine, patience->order);
+    if (!has_locale)
+        js_push_str(js_array(spec, "Env"), "LANG=C.UTF-8");
+    AUTO_REST_CALL struct rest_call call = {"POST", spec, .patience = patience};
+    return post(engine, &call, err) || error_prefix(err, "making the container");
+}
+
+bool docker_create(struct site *site, const struct sandbox_order *order, struct error *err)
+{
+    struct engine *engine = (struct engine *)site;
+    struct patience patience = patience_for_start(site, order);
+    if (!make_container(engine, &patience, err))
+        return false;
+
+    AUTO_REST_CALL struct rest_call put = {"PUT", .tar = buf_bytes(&engine->archive),
+                                           .patience = &patience};
+    if (!rest_call(&engine->rest, &put, err, "%s/containers/%s/archive?path=" CONTAINER_GUEST_DIR,
+                   engine->api, order->name))
+        return error_prefix(err, "copying the guest in");
+    AUTO_REST_CALL struct rest_call start = {"POST", .patience = &patience};
+    return rest_call(&engine->rest, &start, err, "%s/containers/%s/start", engine->api,
+                     order->name) ||
+           start.status == 304 || error_prefix(err, "starting the container");
+}

@@ -1,0 +1,167 @@
+#include <string.h>
+
+#include "base/clock.h"
+#include "proto/text.h"
+#include "worker/backend/docker/engine.h"
+
+#define DESTROY_MS 60000
+#define KILLED_STATUS 137
+
+static void docker_close(struct site *site)
+{
+    struct engine *engine = (struct engine *)site;
+    rest_close(&engine->rest);
+    buf_free(&engine->archive);
+}
+
+static bool docker_attach(struct site *site, const char *name, struct wire *wire, struct error *err)
+{
+    struct engine *engine = (struct engine *)site;
+    AUTO_JS json_object *exec = json_object_new_object();
+    js_set_bool(exec, "AttachStdin", true);
+    js_set_bool(exec, "AttachStdout", true);
+    js_set_bool(exec, "AttachStderr", true);
+    js_set_str(exec, "WorkingDir", "/"); /* a job may have locked the workspace */
+    js_push_str(js_array(exec, "Cmd"), CONTAINER_GUEST);
+    js_push_str(js_array(exec, "Cmd"), "relay");
+    AUTO_REST_CALL struct rest_call make = {"POST", exec};
+    if (!rest_call(&engine->rest, &make, err, "%s/containers/%s/exec", engine->api, name))
+        return false;
+
+    AUTO_BUF struct buf id = {0};
+    url_escape(&id, js_str_or(make.reply, "Id", ""), "");
+    AUTO_JS json_object *defaults = json_object_new_object();
+    AUTO_REST_CALL struct rest_call start = {"POST", defaults, .header = "Upgrade: tcp",
+                                             .wire = wire};
+    if (!rest_call(&engine->rest, &start, err, "%s/exec/%s/start", engine->api, buf_text(&id)))
+        return false;
+    wire->codec = docker_codec_new();
+    return true;
+}
+
+static void add_last_words(struct engine *engine, const char *name, struct buf *why)
+{
+    struct error unused;
+    AUTO_REST_CALL struct rest_call call = {0};
+    AUTO_BUF struct buf log = {0};
+    if (rest_call(&engine->rest, &call, &unused, "%s/containers/%s/logs?stdout=1&stderr=1&tail=1",
+                  engine->api, name))
+        docker_stream_text(&log, buf_bytes(&call.body));
+    if (log.len) {
+        buf_add_text(why, ", saying: ");
+        container_quote(why, buf_bytes(&log), 500);
+    }
+}
+
+/* The 404 of a proxy that has lost its way to the engine proves nothing. */
+static bool is_missing(const struct rest_call *call)
+{
+    return call->status == 404 && js_str(call->reply, "message");
+}
+
+static void docker_examine(struct site *site, const char *name, struct finding *finding)
+{
+    static const char *const ended[] = {"created", "exited", "dead", "removing", NULL};
+    struct engine *engine = (struct engine *)site;
+    struct error err;
+    AUTO_REST_CALL struct rest_call call = {0};
+    if (!rest_call(&engine->rest, &call, &err, "%s/containers/%s/json", engine->api, name)) {
+        finding->is_gone = is_missing(&call);
+        finding_say(finding, "%s", finding->is_gone ? "its container was removed" : err.message);
+        return;
+    }
+    json_object *state = js_get(call.reply, "State");
+    const char *status = js_str_or(state, "Status", "");
+    int64_t code = js_int(state, "ExitCode", 0);
+    bool was_killed = code == KILLED_STATUS || js_int(call.reply, "RestartCount", 0);
+    finding->is_gone = text_in(status, ended);
+    finding->ran_out_of_memory = js_bool(state, "OOMKilled") && was_killed;
+
+    AUTO_BUF struct buf why = {0};
+    if (finding->ran_out_of_memory) {
+        buf_add_text(&why, "its container ran out of memory");
+    } else if (text_equal(status, "exited") || text_equal(status, "restarting")) {
+        buf_printf(&why, "its container ended with status %lld", (long long)code);
+        add_last_words(engine, name, &why);
+    } else if (!text_equal(status, "running")) {
+        buf_printf(&why, "its container is in the state \"%s\"", status);
+    }
+    finding_say(finding, "%s %s", buf_text(&why), js_str_or(state, "Error", ""));
+}
+
+/* A 409 says that a removal is under way, or that a volume's container has yet to let go. */
+static bool remove_one(struct engine *engine, const struct patience *patience, const char *path,
+                       struct error *err)
+{
+    AUTO_REST_CALL struct rest_call call = {"DELETE", .patience = patience};
+    while (!rest_call(&engine->rest, &call, err, "%s/%s", engine->api, path) &&
+           !is_missing(&call)) {
+        struct error unused;
+        if (call.status != 409 || !patience_sleep(patience, 100, &unused))
+            return false;
+    }
+    return true;
+}
+
+static bool docker_destroy(struct site *site, const char *name, struct error *err)
+{
+    struct engine *engine = (struct engine *)site;
+    const struct patience patience = {clock_ms() + DESTROY_MS};
+    AUTO_FREE char *container = mem_printf("containers/%s?force=1&v=1", name);
+    bool deleted = remove_one(engine, &patience, container, err);
+    for (const char *const *folder = docker_volumes; deleted && *folder; folder++) {
+        AUTO_FREE char *volume = mem_printf("volumes/%s-%s", name, *folder);
+        deleted = remove_one(engine, &patience, volume, err);
+    }
+    return deleted;
+}
+
+/* Takes the name of a sandbox from that of its container or volume. */
+static void note_name(json_object *found, const char *own_name)
+{
+    if (!text_starts(own_name, "bf-"))
+        return;
+    size_t len = strlen("bf-") + strspn(own_name + strlen("bf-"), "0123456789abcdef");
+    AUTO_FREE char *name = mem_strndup(own_name, len);
+    js_set_bool(found, name, true);
+}
+
+/* Volumes count too, since they stay when someone else removes the container. */
+static bool docker_list(struct site *site, json_object *names, struct error *err)
+{
+    struct engine *engine = (struct engine *)site;
+    AUTO_JS json_object *filter = json_object_new_object();
+    js_pushf(js_array(filter, "label"), FLEET_LABEL "=%s", site->host->fleet);
+    AUTO_BUF struct buf query = {0};
+    url_escape(&query, js_text(filter).data, "");
+    AUTO_REST_CALL struct rest_call containers = {0};
+    AUTO_REST_CALL struct rest_call volumes = {0};
+    if (!rest_call(&engine->rest, &containers, err, "%s/containers/json?all=1&filters=%s",
+                   engine->api, query.data) ||
+        !rest_call(&engine->rest, &volumes, err, "%s/volumes?filters=%s", engine->api, query.data))
+        return false;
+
+    AUTO_JS json_object *found = json_object_new_object();
+    for (size_t i = 0; i < js_len(containers.reply); i++) {
+        const char *path = js_str_at(js_get(js_at(containers.reply, i), "Names"), 0);
+        note_name(found, path + (*path == '/'));
+    }
+    json_object *listed = js_get(volumes.reply, "Volumes");
+    for (size_t i = 0; i < js_len(listed); i++)
+        note_name(found, js_str_or(js_at(listed, i), "Name", ""));
+    JS_EACH (member, found)
+        js_push_str(names, member.key);
+    return true;
+}
+
+const struct backend backend_docker = {
+    .name = "docker",
+    .site_size = sizeof(struct engine),
+    .open = docker_open,
+    .close = docker_close,
+    .create = docker_create,
+    .attach = docker_attach,
+    .examine = docker_examine,
+    .destroy = docker_destroy,
+    .list = docker_list,
+};

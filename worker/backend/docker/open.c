@@ -1,0 +1,154 @@
+/* Finds the engine, agrees on a version of its API, and holds the profile against what it can do.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "base/fs.h"
+#include "proto/path.h"
+#include "proto/text.h"
+#include "worker/backend/docker/engine.h"
+
+/* Minor versions of the API. Engines drop old ones, so the newest that both know is used. */
+#define OLDEST_API 40
+#define NEWEST_API 51
+
+static const char *given(const char *setting, const char *variable)
+{
+    const char *value = setting ? setting : getenv(variable);
+    return value && *value ? value : NULL;
+}
+
+/* Each file may be missing, as for Docker's own client, but not all of them. */
+static bool read_keys(struct tls_keys *keys, const char *folder, struct error *err)
+{
+    const char *const names[] = {"ca.pem", "cert.pem", "key.pem"};
+    struct buf *const pems[] = {&keys->authority, &keys->certificate, &keys->key};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        AUTO_FREE char *path = path_join(folder, names[i]);
+        if (!fs_read_file(AT_FDCWD, path, pems[i], MIB) && errno != ENOENT)
+            return error_system(err, "reading %s", path);
+    }
+    return keys->authority.len || keys->certificate.len ||
+           error_set(err, ERROR_SYSTEM,
+                     "%s holds no certificates: set docker_cert_path to the folder with ca.pem, "
+                     "cert.pem and key.pem",
+                     folder);
+}
+
+char *docker_config_dir(void)
+{
+    const char *folder = given(NULL, "DOCKER_CONFIG");
+    const char *home = given(NULL, "HOME");
+    return folder ? mem_strdup(folder) : path_join(home ? home : "/", ".docker");
+}
+
+static bool open_tcp(struct engine *engine, const char *host, struct error *err)
+{
+    const char *setting = engine->site.profile->docker_cert_path;
+    const char *folder = given(setting, "DOCKER_CERT_PATH");
+    bool is_secure = setting || given(NULL, "DOCKER_TLS_VERIFY");
+    AUTO_FREE char *usual = docker_config_dir();
+    if (is_secure && !read_keys(&engine->rest.keys, folder ? folder : usual, err))
+        return false;
+
+    AUTO_FREE char *text = mem_printf("%s://%s", is_secure ? "https" : "http", host);
+    AUTO_URL CURLU *url = url_parse(text);
+    AUTO_FREE char *port = url ? url_part(url, CURLUPART_PORT, 0) : NULL;
+    if (url && !port)
+        curl_url_set(url, CURLUPART_PORT, is_secure ? "2376" : "2375", 0);
+    AUTO_FREE char *whole = url ? url_part(url, CURLUPART_URL, 0) : NULL;
+    return rest_open(&engine->rest, whole ? whole : text, err);
+}
+
+static bool find_engine(struct engine *engine, struct error *err)
+{
+    const char *host = given(engine->site.profile->docker_host, "DOCKER_HOST");
+    host = host ? host : "unix:///var/run/docker.sock";
+    engine->rest = (struct rest){
+        .what = "the Docker engine",
+        .cure = "start it, let this user reach it, or name another in docker_host or DOCKER_HOST",
+        .tls_cure = "check ca.pem, cert.pem and key.pem in docker_cert_path or DOCKER_CERT_PATH",
+        .says_no_by_500 = true};
+    if (text_starts(host, "unix:///"))
+        return rest_open(&engine->rest, host, err);
+    if (text_starts(host, "tcp://"))
+        return open_tcp(engine, host + strlen("tcp://"), err);
+    return error_set(err, ERROR_SYSTEM,
+                     "docker_host or DOCKER_HOST must look like unix:///PATH or tcp://HOST:PORT");
+}
+
+static bool agree_on_version(struct engine *engine, struct error *err)
+{
+    AUTO_REST_CALL struct rest_call call = {.wanted_header = "Api-Version"};
+    if (!rest_call(&engine->rest, &call, err, "/_ping"))
+        return call.status == 400 && !engine->rest.tls &&
+               error_prefix(err, "if it wants TLS, set docker_cert_path");
+    const char *version = call.header_value ? call.header_value : "unknown";
+    long minor = text_starts(version, "1.") ? strtol(version + 2, NULL, 10) : 0;
+    snprintf(engine->api, sizeof engine->api, "/v1.%d", (int)MIN(minor, NEWEST_API));
+    return minor >= OLDEST_API ||
+           error_set(err, ERROR_SYSTEM, "%s has API version %.20s: use Docker 19.03 or newer",
+                     engine->rest.shown, version);
+}
+
+static bool check_engine(const struct engine *engine, json_object *info, struct error *err)
+{
+    const char *runtime = engine->site.profile->runtime;
+    const char *shown = engine->rest.shown;
+    struct utsname own;
+    uname(&own);
+    if (!text_equal(js_str(info, "OSType"), "linux") ||
+        !text_equal(js_str(info, "Architecture"), own.machine))
+        return error_set(err, ERROR_SYSTEM, "%s runs %s on %s: the guest needs linux on %s", shown,
+                         js_str_or(info, "OSType", "?"), js_str_or(info, "Architecture", "?"),
+                         own.machine);
+    /* A name with dots is a shim of containerd, which the engine does not list. */
+    if (runtime && !strchr(runtime, '.') && !js_get(js_get(info, "Runtimes"), runtime)) {
+        AUTO_BUF struct buf known = {0};
+        JS_EACH (member, js_get(info, "Runtimes"))
+            buf_add_item(&known, member.key);
+        return error_set(err, ERROR_SYSTEM,
+                         "%s has no runtime \"%s\": add it to its daemon.json, or use one of %s",
+                         shown, runtime, buf_text(&known));
+    }
+    return *js_str_or(info, "ID", "") || error_set(err, ERROR_SYSTEM, "%s has no ID", shown);
+}
+
+static void note_caveats(struct site *site, json_object *info)
+{
+    const struct profile *profile = site->profile;
+    const struct {
+        bool is_asked;
+        const char *ability;
+        const char *caveat;
+    } limits[] = {
+        {profile->cpus > 0, "CpuCfsQuota", "cpus is not enforced"},
+        {profile->memory_mb > 0, "MemoryLimit", "memory_mb is not enforced"},
+        {profile->memory_mb > 0, "SwapLimit", "memory_mb does not count swap"},
+        {profile->pids > 0, "PidsLimit", "pids is not enforced"},
+    };
+    for (size_t i = 0; i < COUNT_OF(limits); i++)
+        if (limits[i].is_asked && !js_bool(info, limits[i].ability))
+            site_lacks_limit(site, "%s: the engine's cgroups lack that control", limits[i].caveat);
+    if (profile->workspace_mb)
+        site_lacks_limit(
+            site, "workspace_mb is not enforced, as a Docker volume has no size: set it to 0");
+}
+
+bool docker_open(struct site *site, struct error *err)
+{
+    struct engine *engine = (struct engine *)site;
+    if (!container_check_profile(site->profile, err) || !find_engine(engine, err) ||
+        !agree_on_version(engine, err))
+        return false;
+    AUTO_REST_CALL struct rest_call info = {0};
+    if (!rest_call(&engine->rest, &info, err, "%s/info", engine->api) ||
+        !check_engine(engine, info.reply, err))
+        return false;
+    engine->cpus = js_int(info.reply, "NCPU", 1);
+    site_set_reach(site, js_str(info.reply, "ID"));
+    note_caveats(site, info.reply);
+    return docker_pack(site, &engine->archive, err);
+}

@@ -1,0 +1,99 @@
+#include <string.h>
+
+#include "base/fs.h"
+#include "proto/base64.h"
+#include "proto/path.h"
+#include "proto/text.h"
+#include "worker/backend/docker/engine.h"
+
+#define HUB "index.docker.io"
+
+char *docker_registry_of(const char *image)
+{
+    size_t len = strcspn(image, "/");
+    AUTO_FREE char *first = mem_strndup(image, len);
+    bool is_host = image[len] && (strpbrk(first, ".:") || text_equal(first, "localhost"));
+    return is_host && !text_equal(first, "docker.io") ? STEAL(first) : mem_strdup(HUB);
+}
+
+/* The keys of "auths" are hosts, or URLs of them. */
+static json_object *find_login(json_object *config, const char *registry)
+{
+    JS_EACH (login, js_get(config, "auths")) {
+        const char *scheme_end = strstr(login.key, "://");
+        const char *host = scheme_end ? scheme_end + 3 : login.key;
+        AUTO_FREE char *bare = mem_strndup(host, strcspn(host, "/"));
+        if (text_equal(bare, "docker.io") ? text_equal(registry, HUB) : text_equal(bare, registry))
+            return login.value;
+    }
+    return NULL;
+}
+
+/* What `docker login` stored for the image's registry, as a header. NULL if there is nothing. */
+static char *login_header(const char *image)
+{
+    AUTO_FREE char *folder = docker_config_dir();
+    AUTO_FREE char *path = path_join(folder, "config.json");
+    AUTO_FREE char *registry = docker_registry_of(image);
+    AUTO_BUF struct buf file = {0};
+    AUTO_JS json_object *config =
+        fs_read_file(AT_FDCWD, path, &file, MIB) ? js_parse(buf_bytes(&file)) : NULL;
+    json_object *login = find_login(config, registry);
+    if (!login)
+        return NULL;
+
+    AUTO_JS json_object *claim = json_object_new_object();
+    js_set_str(claim, "serveraddress", registry);
+    js_copy_member(claim, login, "username");
+    js_copy_member(claim, login, "password");
+    js_copy_member(claim, login, "identitytoken");
+    struct error unused;
+    AUTO_BUF struct buf pair = {0};
+    base64_decode(&pair, js_bytes(js_get(login, "auth")), &unused);
+    const char *colon = strchr(buf_text(&pair), ':');
+    if (colon) {
+        js_set_bytes(claim, "username", (struct bytes){pair.data, (size_t)(colon - pair.data)});
+        js_set_str(claim, "password", colon + 1);
+    }
+    AUTO_BUF struct buf encoded = {0};
+    base64_encode(&encoded, js_text(claim));
+    for (char *at = encoded.data; (at = strpbrk(at, "+/"));)
+        *at = *at == '+' ? '-' : '_';
+    return mem_printf("X-Registry-Auth: %s", encoded.data);
+}
+
+/* A pull that fails half-way has already answered 200. */
+static bool on_progress(void *arg, json_object *line)
+{
+    const char *failure = js_str_or(js_get(line, "errorDetail"), "message", js_str(line, "error"));
+    if (failure)
+        container_quote(arg, bytes_of(failure), 1000);
+    return !failure;
+}
+
+bool docker_pull(struct engine *engine, const struct patience *patience, struct error *err)
+{
+    const char *image = engine->site.profile->image;
+    AUTO_BUF struct buf query = {0};
+    url_escape(&query, image, "");
+    if (!strchr(path_base(image), ':')) /* or the engine would pull every tag */
+        buf_add_text(&query, "&tag=latest");
+
+    struct error cause;
+    AUTO_BUF struct buf failure = {0};
+    AUTO_FREE char *login = login_header(image);
+    AUTO_REST_CALL struct rest_call call = {"POST", .header = login, .patience = patience,
+                                            .on_line = on_progress, .arg = &failure};
+    bool answered = rest_call(&engine->rest, &call, &cause, "%s/images/create?fromImage=%s",
+                              engine->api, query.data);
+    if (answered && !failure.len)
+        return true;
+    if (!answered && cause.code != ERROR_SYSTEM) {
+        *err = cause;
+        return error_prefix(err, "pulling the image %s", image);
+    }
+    return error_set(err, ERROR_SYSTEM,
+                     "pulling the image %s: %s: check its name, and that the worker's user has run "
+                     "`docker login` if it is private",
+                     image, answered ? buf_text(&failure) : cause.message);
+}

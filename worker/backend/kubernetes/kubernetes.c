@@ -1,0 +1,103 @@
+#include "proto/text.h"
+#include "worker/backend/kubernetes/cluster.h"
+#include "worker/backend/kubernetes/pod.h"
+#include "worker/backend/kubernetes/websocket.h"
+
+#define PAGE_SIZE 500
+#define MOST_PAGES 1000
+#define ONLY_METADATA                                                                              \
+    "Accept: application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+
+static void cluster_close(struct site *site)
+{
+    struct cluster *cluster = (struct cluster *)site;
+    rest_close(&cluster->rest);
+    login_free(&cluster->login);
+    free(cluster->namespace);
+    free(cluster->path);
+}
+
+static bool cluster_attach(struct site *site, const char *name, struct wire *wire,
+                           struct error *err)
+{
+    struct cluster *cluster = (struct cluster *)site;
+    AUTO_BUF struct buf headers = {0};
+    AUTO_FREE char *accept = websocket_ask(&headers);
+    AUTO_REST_CALL struct rest_call call = {
+        .header = headers.data, .wire = wire, .wanted_header = "Sec-WebSocket-Accept"};
+    if (!rest_call(&cluster->rest, &call, err,
+                   "%s/pods/%s/exec?container=" POD_CONTAINER "&command=" CONTAINER_GUEST
+                   "&command=relay&stdin=true&stdout=true&stderr=true",
+                   cluster->path, name))
+        return false;
+    if (!text_equal(call.header_value, accept)) {
+        wire_close(wire);
+        return error_set(err, ERROR_SYSTEM, "%s does not speak WebSocket", cluster->rest.shown);
+    }
+    wire->codec = websocket_codec_new();
+    return true;
+}
+
+/* The 404 of a proxy that has lost its way to the cluster proves nothing. */
+static bool is_missing(const struct rest_call *call)
+{
+    return call->status == 404 && text_equal(js_str(call->reply, "reason"), "NotFound");
+}
+
+static void cluster_examine(struct site *site, const char *name, struct finding *finding)
+{
+    struct cluster *cluster = (struct cluster *)site;
+    struct error err;
+    AUTO_REST_CALL struct rest_call call = {0};
+    if (rest_call(&cluster->rest, &call, &err, "%s/pods/%s", cluster->path, name)) {
+        pod_judge(call.reply, finding);
+        return;
+    }
+    finding->is_gone = is_missing(&call);
+    finding_say(finding, "%s", finding->is_gone ? "its pod was deleted or evicted" : err.message);
+}
+
+/* With no grace, the pod leaves the API and its quota at once, and its kubelet then kills it. */
+static bool cluster_destroy(struct site *site, const char *name, struct error *err)
+{
+    struct cluster *cluster = (struct cluster *)site;
+    AUTO_REST_CALL struct rest_call call = {"DELETE"};
+    return rest_call(&cluster->rest, &call, err, "%s/pods/%s?gracePeriodSeconds=0", cluster->path,
+                     name) ||
+           is_missing(&call);
+}
+
+static bool cluster_list(struct site *site, json_object *names, struct error *err)
+{
+    struct cluster *cluster = (struct cluster *)site;
+    AUTO_FREE char *fleet = pod_label(site->host->fleet);
+    AUTO_BUF struct buf next = {0};
+    for (int page = 0; page < MOST_PAGES && (!page || next.len); page++) {
+        AUTO_REST_CALL struct rest_call call = {.header = ONLY_METADATA};
+        if (!rest_call(&cluster->rest, &call, err,
+                       "%s/pods?labelSelector=" POD_FLEET_LABEL "%%3D%s&limit=%d&continue=%s",
+                       cluster->path, fleet, PAGE_SIZE, buf_text(&next)))
+            return false;
+        json_object *pods = js_get(call.reply, "items");
+        for (size_t i = 0; i < js_len(pods); i++) {
+            const char *name = js_str_or(js_get(js_at(pods, i), "metadata"), "name", "");
+            if (text_starts(name, "bf-") && text_is_word(name))
+                js_push_str(names, name);
+        }
+        buf_truncate(&next, 0);
+        url_escape(&next, js_str_or(js_get(call.reply, "metadata"), "continue", ""), "");
+    }
+    return true;
+}
+
+const struct backend backend_kubernetes = {
+    .name = "kubernetes",
+    .site_size = sizeof(struct cluster),
+    .open = cluster_open,
+    .close = cluster_close,
+    .create = cluster_create,
+    .attach = cluster_attach,
+    .examine = cluster_examine,
+    .destroy = cluster_destroy,
+    .list = cluster_list,
+};

@@ -1,0 +1,15 @@
+/* Merges Kubernetes objects much as kubectl does. Objects merge by key, and lists of objects by
+ * their mountPath or else name. Any other value stands for itself. */
+#pragma once
+
+#include "proto/error.h"
+#include "proto/js.h"
+
+/* Where both have a value, that of `from` wins. A null there removes it. */
+void merge_over(json_object *into, json_object *from);
+
+/* Where both have a value it must be the same. The error says where it is not, from `path` on. */
+bool merge_insist(json_object *into, json_object *from, const char *path, struct error *err);
+
+/* The item of a list that has this mountPath or name, or NULL. */
+json_object *merge_find(json_object *list, const char *key);

@@ -1,0 +1,155 @@
+#include "worker/backend/kubernetes/pod.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+
+#include "proto/digest.h"
+#include "proto/path.h"
+#include "proto/text.h"
+#include "worker/backend/kubernetes/merge.h"
+
+#define LABEL_MOST 63
+#define CPU_REQUEST_SHARE 0.1 /* most sandboxes are idle most of the time */
+
+extern const char embedded_pod_defaults_json[];
+extern const char embedded_pod_musts_json[];
+
+static const char *const own_volumes[] = {"workspace", "tmp", NULL};
+
+char *pod_label(const char *word)
+{
+    size_t len = strlen(word);
+    if (text_is_word(word) && len <= LABEL_MOST && isalnum((unsigned char)word[len - 1]))
+        return mem_strdup(word);
+    return mem_printf("%.32s", digest_hex(digest_of(bytes_of(word)).text));
+}
+
+/* The object under `key`, made if it is missing. */
+static json_object *inside(json_object *object, const char *key)
+{
+    if (!js_get(object, key))
+        js_set(object, key, json_object_new_object());
+    return js_get(object, key);
+}
+
+static json_object *first_of(json_object *pod, const char *list)
+{
+    return js_at(js_get(js_get(pod, "spec"), list), 0);
+}
+
+static void set_cpu(json_object *container, const char *kind, double cpus)
+{
+    if (cpus > 0)
+        js_setf(inside(inside(container, "resources"), kind), "cpu", "%lldm",
+                MAX(llround(cpus * 1000), 1));
+}
+
+/* The init container gets the same limits, which costs the pod nothing and satisfies a quota. */
+static void confine(json_object *container, const struct profile *profile, const char *image)
+{
+    js_set_str(container, "image", image);
+    js_set_str(container, "imagePullPolicy",
+               text_equal(profile->pull, "never")    ? "Never"
+               : text_equal(profile->pull, "always") ? "Always"
+                                                     : "IfNotPresent");
+    js_set_str(container, "terminationMessagePolicy", "FallbackToLogsOnError");
+    set_cpu(container, "limits", profile->cpus);
+    if (profile->memory_mb)
+        js_setf(inside(inside(container, "resources"), "limits"), "memory", "%lldMi",
+                (long long)profile->memory_mb);
+
+    json_object *security = inside(container, "securityContext");
+    js_set_int(security, "runAsUser", profile->user);
+    js_set_int(security, "runAsGroup", profile->user);
+    js_set_bool(security, "runAsNonRoot", true);
+    js_set_bool(security, "privileged", false);
+    js_set_bool(security, "allowPrivilegeEscalation", false);
+    js_set_bool(security, "readOnlyRootFilesystem", profile->read_only_root);
+    js_push_str(js_array(inside(security, "capabilities"), "drop"), "ALL");
+}
+
+/* The template may choose another kind of volume, if each pod still gets its own. */
+static bool add_own_volumes(json_object *volumes, const struct profile *profile,
+                            json_object *offered, struct error *err)
+{
+    for (const char *const *name = own_volumes; *name; name++) {
+        json_object *chosen = merge_find(offered, *name);
+        if (js_get(chosen, "ephemeral"))
+            continue;
+        if (chosen && !js_get(chosen, "emptyDir"))
+            return error_set(err, ERROR_SYSTEM,
+                             "sandboxes would share the volume \"%s\" of pod_template: make it "
+                             "emptyDir or ephemeral",
+                             *name);
+        json_object *volume = js_push_object(volumes);
+        js_set_str(volume, "name", *name);
+        json_object *folder = inside(volume, "emptyDir");
+        if (profile->workspace_mb)
+            js_setf(folder, "sizeLimit", "%lldMi", (long long)profile->workspace_mb);
+    }
+    return true;
+}
+
+/* A source is /VOLUME or /VOLUME/FOLDER. */
+static bool add_mount(json_object *mounts, const struct mount *wanted, const char *source,
+                      json_object *offered, struct error *err)
+{
+    AUTO_FREE char *clean = path_resolve("/", source);
+    AUTO_FREE char *volume = mem_strndup(clean + 1, strcspn(clean + 1, "/"));
+    const char *below = clean + 1 + strlen(volume);
+    if (!merge_find(offered, volume) || text_in(volume, own_volumes) || text_equal(volume, "guest"))
+        return error_set(
+            err, ERROR_SYSTEM,
+            "a pod cannot mount the folder %s: write the source as /VOLUME/FOLDER, and "
+            "add that volume to pod_template.spec.volumes",
+            source);
+    json_object *own = merge_find(mounts, wanted->target);
+    json_object *mount = own ? own : js_push_object(mounts);
+    js_set_str(mount, "mountPath", wanted->target);
+    js_set_str(mount, "name", volume);
+    js_set_str(mount, "subPath", below + (*below == '/'));
+    js_set_bool(mount, "readOnly", !wanted->writable);
+    return true;
+}
+
+static json_object *describe_musts(const struct site *site, const struct sandbox_order *order,
+                                   struct error *err)
+{
+    const struct profile *profile = site->profile;
+    AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_musts_json));
+    AUTO_FREE char *fleet = pod_label(site->host->fleet);
+    AUTO_FREE char *kind = pod_label(profile->name);
+    json_object *labels = js_get(js_get(pod, "metadata"), "labels");
+    js_set_str(js_get(pod, "metadata"), "name", order->name);
+    js_set_str(labels, POD_FLEET_LABEL, fleet);
+    js_set_str(labels, "boxfleet/profile", kind);
+    js_set_str(labels, "boxfleet/network", profile->network);
+
+    json_object *spec = js_get(pod, "spec");
+    if (profile->runtime)
+        js_set_str(spec, "runtimeClassName", profile->runtime);
+    confine(first_of(pod, "initContainers"), profile, profile->guest_image);
+    confine(first_of(pod, "containers"), profile, profile->image);
+
+    json_object *offered = js_get(js_get(profile->pod_template, "spec"), "volumes");
+    json_object *mounts = js_get(first_of(pod, "containers"), "volumeMounts");
+    for (size_t i = 0; i < profile->mount_count; i++) {
+        AUTO_FREE char *source = order_mount_source(order, &profile->mounts[i]);
+        if (!add_mount(mounts, &profile->mounts[i], source, offered, err))
+            return NULL;
+    }
+    return add_own_volumes(js_get(spec, "volumes"), profile, offered, err) ? STEAL(pod) : NULL;
+}
+
+json_object *pod_describe(const struct site *site, const struct sandbox_order *order,
+                          struct error *err)
+{
+    const struct profile *profile = site->profile;
+    AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_defaults_json));
+    set_cpu(first_of(pod, "initContainers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
+    set_cpu(first_of(pod, "containers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
+    merge_over(pod, profile->pod_template);
+    AUTO_JS json_object *musts = describe_musts(site, order, err);
+    return musts && merge_insist(pod, musts, "pod_template", err) ? STEAL(pod) : NULL;
+}

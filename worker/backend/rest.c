@@ -1,0 +1,268 @@
+#include "worker/backend/rest.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/dial.h"
+#include "base/log.h"
+#include "proto/text.h"
+
+#define REPLY_MOST ((size_t)(32 * MIB))
+#define CONNECT_SEC 5
+#define CALL_MS 30000
+#define MOST_TRIES 6
+#define FIRST_PAUSE_MS 100LL
+#define LONGEST_PAUSE_SEC 10L
+
+enum verdict { VERDICT_DONE, VERDICT_FAILED, VERDICT_AGAIN };
+
+struct attempt {
+    struct rest *rest;
+    struct rest_call *call;
+    const char *path;
+    struct patience patience;
+    struct buf token;
+    bool was_refused;
+    int64_t asked_pause_ms;
+};
+
+void rest_call_free(struct rest_call *call)
+{
+    call->status = 0;
+    buf_free(&call->body);
+    js_cleanup(&call->reply);
+    mem_set(&call->header_value, NULL);
+}
+
+static void set_pem(CURL *easy, CURLoption option, const struct buf *pem)
+{
+    struct curl_blob blob = {pem->data, pem->len, CURL_BLOB_COPY};
+    if (pem->len)
+        curl_easy_setopt(easy, option, &blob);
+}
+
+static void set_tls(CURL *easy, const struct tls_keys *keys)
+{
+    if (keys->authority.len || keys->trusts_anyone) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    }
+    set_pem(easy, CURLOPT_CAINFO_BLOB, &keys->authority);
+    set_pem(easy, CURLOPT_SSLCERT_BLOB, &keys->certificate);
+    set_pem(easy, CURLOPT_SSLKEY_BLOB, &keys->key);
+    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, keys->trusts_anyone ? 0L : 1L);
+    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, keys->trusts_anyone ? 0L : 2L);
+}
+
+static void prepare(const struct attempt *attempt, struct http *http)
+{
+    const struct rest *rest = attempt->rest;
+    const struct rest_call *call = attempt->call;
+    AUTO_FREE char *url = mem_printf("%s://%s%s%s", rest->tls ? "https" : "http", rest->authority,
+                                     rest->prefix, attempt->path);
+    CURL *easy = http->easy;
+    http_begin(http, url, CONNECT_SEC);
+    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, 0L); /* a pull or a watch may be silent */
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, rest->socket_path);
+    curl_easy_setopt(easy, CURLOPT_CONNECT_TO, rest->route);
+    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, call->method);
+    if (rest->tls)
+        set_tls(easy, &rest->keys);
+    if (attempt->token.len)
+        http_add_header(http, "Authorization: Bearer %s", attempt->token.data);
+    if (call->header)
+        http_add_header(http, "%s", call->header);
+    struct bytes body = call->json ? js_text(call->json) : call->tar;
+    if (body.data) {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.len);
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, body.data);
+        http_add_header(http, "Content-Type: application/%s", call->json ? "json" : "x-tar");
+        http_add_header(http, "Expect:");
+    }
+}
+
+/* False once the caller has seen enough. */
+static bool pass_lines(const struct rest_call *call, struct buf *body)
+{
+    for (const char *end; (end = memchr(buf_text(body), '\n', body->len));) {
+        size_t len = (size_t)(end - body->data) + 1;
+        AUTO_JS json_object *line = js_parse((struct bytes){body->data, len});
+        buf_consume(body, len);
+        if (line && !call->on_line(call->arg, line))
+            return false;
+    }
+    return true;
+}
+
+static void note_pause(struct attempt *attempt, const char *retry_after)
+{
+    long seconds = retry_after ? strtol(retry_after, NULL, 10) : 0;
+    attempt->asked_pause_ms = 1000 * MIN(MAX(seconds, 0), LONGEST_PAUSE_SEC);
+}
+
+static enum verdict blame_connection(const struct rest *rest, const struct http *http,
+                                     struct error *err)
+{
+    long number = 0;
+    curl_easy_getinfo(http->easy, CURLINFO_OS_ERRNO, &number);
+    bool untrusted = http->result == CURLE_PEER_FAILED_VERIFICATION;
+    bool unconnected = http->result == CURLE_COULDNT_CONNECT;
+    bool maybe_tls = rest->tls && !unconnected && http->result != CURLE_COULDNT_RESOLVE_HOST &&
+                     http->result != CURLE_OPERATION_TIMEDOUT;
+    error_set(err, ERROR_SYSTEM, "cannot reach %s (%s): %s", rest->shown,
+              unconnected && number ? strerrordesc_np((int)number) : http_problem(http),
+              maybe_tls ? rest->tls_cure : rest->cure);
+    return untrusted ? VERDICT_FAILED : VERDICT_AGAIN;
+}
+
+static enum verdict exchange(struct attempt *attempt, struct http *http, struct error *err)
+{
+    struct rest_call *call = attempt->call;
+    prepare(attempt, http);
+    for (bool wanted = true; wanted && !http->ended;) {
+        http_step(http);
+        if (call->on_line && http_status(http) == 200)
+            wanted = pass_lines(call, &http->body);
+        if (http->body.len > REPLY_MOST) {
+            error_set(err, ERROR_SYSTEM, "the answer of %s is too long", attempt->rest->shown);
+            return VERDICT_FAILED;
+        }
+        if (wanted && !http->ended && !patience_lasts(&attempt->patience, err)) {
+            error_prefix(err, "waiting for %s", attempt->rest->shown);
+            return VERDICT_FAILED;
+        }
+        if (wanted && http->ended && http->result != CURLE_OK)
+            return blame_connection(attempt->rest, http, err);
+    }
+    call->status = http_status(http);
+    call->body = http->body;
+    http->body = (struct buf){0};
+    note_pause(attempt, http_header(http, "Retry-After"));
+    if (call->wanted_header)
+        call->header_value = mem_strdup(http_header(http, call->wanted_header));
+    return VERDICT_DONE;
+}
+
+static void write_upgrade(const struct attempt *attempt, struct buf *request)
+{
+    const struct rest_call *call = attempt->call;
+    buf_printf(request, "%s %s%s HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\n%s\r\n",
+               call->method ? call->method : "GET", attempt->rest->prefix, attempt->path,
+               attempt->rest->authority, call->header);
+    buf_add_text(request, "User-Agent: boxfleet/" BOXFLEET_VERSION "\r\n");
+    if (attempt->token.len)
+        buf_printf(request, "Authorization: Bearer %s\r\n", attempt->token.data);
+    struct bytes body = call->json ? js_text(call->json) : bytes_of("");
+    if (body.len)
+        buf_printf(request, "Content-Type: application/json\r\nContent-Length: %zu\r\n", body.len);
+    buf_printf(request, "\r\n%s", body.data);
+}
+
+static enum verdict switch_protocols(struct attempt *attempt, struct error *err)
+{
+    const struct rest *rest = attempt->rest;
+    struct rest_call *call = attempt->call;
+    AUTO_BUF struct buf request = {0};
+    write_upgrade(attempt, &request);
+
+    struct error cause;
+    int64_t deadline_ms = attempt->patience.deadline_ms;
+    const char *name = rest->tls_name ? rest->tls_name : rest->host;
+    AUTO_UPGRADE_REPLY struct upgrade_reply reply = {0};
+    AUTO_WIRE struct wire wire = {
+        .fd = rest->socket_path ? dial_unix(rest->socket_path, CONNECT_SEC, &cause)
+                                : dial_tcp(rest->host, rest->port, CONNECT_SEC, &cause)};
+    if (wire.fd < 0 || (rest->tls && !tls_start(&wire, rest->tls, name, deadline_ms, &cause)) ||
+        !upgrade_ask(&wire, buf_bytes(&request), deadline_ms, &reply, &cause)) {
+        error_set(err, ERROR_SYSTEM, "cannot reach %s (%s): %s", rest->shown, cause.message,
+                  rest->cure);
+        return VERDICT_AGAIN;
+    }
+    if (reply.status < 300 && reply.status != HTTP_SWITCHING) {
+        error_set(err, ERROR_SYSTEM,
+                  "%s did not switch protocols: let any proxy before it pass Upgrade requests",
+                  rest->shown);
+        return VERDICT_FAILED;
+    }
+    call->status = reply.status;
+    buf_add(&call->body, reply.body.data, reply.body.len);
+    AUTO_FREE char *retry_after = upgrade_header(&reply, "Retry-After");
+    note_pause(attempt, retry_after);
+    if (call->wanted_header)
+        call->header_value = upgrade_header(&reply, call->wanted_header);
+    if (reply.status == HTTP_SWITCHING) {
+        *call->wire = wire;
+        wire = (struct wire){.fd = -1};
+    }
+    return VERDICT_DONE;
+}
+
+static enum verdict judge(struct attempt *attempt, struct error *err)
+{
+    const struct rest *rest = attempt->rest;
+    struct rest_call *call = attempt->call;
+    int status = call->status;
+    call->reply = js_parse(buf_bytes(&call->body));
+    if (status < 300)
+        return VERDICT_DONE;
+
+    AUTO_BUF struct buf words = {0};
+    container_quote(&words, bytes_of(js_str_or(call->reply, "message", buf_text(&call->body))),
+                    1000);
+    error_set(err, ERROR_SYSTEM, "%s answered %d: %s", rest->shown, status, buf_text(&words));
+    if (status == 401 && attempt->token.len && !attempt->was_refused) {
+        attempt->was_refused = true;
+        return VERDICT_AGAIN;
+    }
+    /* A 500 for an exec says that the container does not run, which its caller looks into. */
+    bool is_final = status == 501 || (status == 500 && (rest->says_no_by_500 || call->wire));
+    return status == 429 || (status >= 500 && !is_final) ? VERDICT_AGAIN : VERDICT_FAILED;
+}
+
+static enum verdict try_once(struct attempt *attempt, bool wants_new_token, struct error *err)
+{
+    struct rest *rest = attempt->rest;
+    rest_call_free(attempt->call);
+    buf_truncate(&attempt->token, 0);
+    attempt->asked_pause_ms = 0;
+    if (rest->get_token && !rest->get_token(rest->arg, wants_new_token, &attempt->token, err))
+        return VERDICT_FAILED;
+
+    struct http *http = attempt->call->wire ? NULL : http_borrow(&rest->clients);
+    enum verdict verdict = http ? exchange(attempt, http, err) : switch_protocols(attempt, err);
+    http_give_back(&rest->clients, http);
+    return verdict == VERDICT_DONE ? judge(attempt, err) : verdict;
+}
+
+static bool perform(struct attempt *attempt, struct error *err)
+{
+    for (int tries = 1;; tries++) {
+        enum verdict verdict = try_once(attempt, tries > 1 && attempt->call->status == 401, err);
+        if (verdict != VERDICT_AGAIN)
+            return verdict == VERDICT_DONE;
+        int64_t step_ms = FIRST_PAUSE_MS << (tries - 1);
+        /* With some chance in it, so that workers do not return together. */
+        int64_t pause_ms = MAX(attempt->asked_pause_ms, step_ms / 2) + clock_us() % (step_ms / 2);
+        if (tries == MOST_TRIES || clock_ms() + pause_ms >= attempt->patience.deadline_ms) {
+            err->code = ERROR_UNREACHABLE;
+            return error_prefix(err, "after %d %s", tries, tries > 1 ? "tries" : "try");
+        }
+        log_debug("trying again: %s", err->message);
+        if (!patience_sleep(&attempt->patience, pause_ms, err))
+            return false;
+    }
+}
+
+bool rest_call(struct rest *rest, struct rest_call *call, struct error *err, const char *path, ...)
+{
+    va_list args;
+    va_start(args, path);
+    AUTO_FREE char *filled = mem_vprintf(path, args);
+    va_end(args);
+    struct attempt attempt = {rest, call, filled};
+    attempt.patience = call->patience ? *call->patience : (struct patience){clock_ms() + CALL_MS};
+    bool done = perform(&attempt, err);
+    buf_free(&attempt.token);
+    return done;
+}

@@ -1,0 +1,68 @@
+/* A client for the JSON APIs of Docker and Kubernetes. Any thread may call it, and calls block.
+ *
+ * A call is tried again after a 429, a 5xx or a fault of the connection, so it must be safe to
+ * repeat. When the tries run out, the error is UNREACHABLE. */
+#pragma once
+
+#include "base/http.h"
+#include "base/tls.h"
+#include "base/upgrade.h"
+#include "worker/backend/container.h"
+
+struct rest {
+    /* The owner fills these in before rest_open. */
+    const char *what; /* "the Docker engine" */
+    const char *cure; /* if it cannot be reached */
+    const char *tls_cure;
+    struct tls_keys keys;
+    char *tls_name;      /* what its certificate says, if that is not the URL's host */
+    bool says_no_by_500; /* so a 500 is not worth another try */
+
+    /* Appends the bearer token for the next try, or nothing. May be NULL. */
+    bool (*get_token)(void *arg, bool was_refused, struct buf *token, struct error *err);
+    void *arg;
+
+    char *shown;
+    char *socket_path; /* or else a host and port */
+    char *host;
+    char *port;
+    char *authority; /* for the Host header */
+    char *prefix;    /* of every path */
+    struct curl_slist *route;
+    struct ssl_ctx_st *tls;
+    struct http_pool clients;
+};
+
+struct rest_call {
+    const char *method; /* GET if NULL */
+    json_object *json;  /* the body, or else: */
+    struct bytes tar;
+    const char *header;              /* "Name: value" */
+    const struct patience *patience; /* half a minute if NULL */
+
+    /* For a reply that is a stream of JSON lines. Returning false ends it, as a success. */
+    bool (*on_line)(void *arg, json_object *line);
+    void *arg;
+
+    /* For a request that switches protocols. `header` then says to which, and may be several. */
+    struct wire *wire;
+
+    const char *wanted_header; /* of the reply, for `header_value` */
+
+    /* The latest reply. */
+    int status; /* 0 if none came */
+    struct buf body;
+    json_object *reply; /* the body, if it is JSON */
+    char *header_value;
+};
+
+#define AUTO_REST_CALL CLEANUP(rest_call_free)
+
+/* `url` is unix:///PATH, or http or https. rest_close is due either way, and takes a zeroed one. */
+bool rest_open(struct rest *rest, const char *url, struct error *err);
+void rest_close(struct rest *rest);
+
+/* True for a status below 300. Otherwise the message is the server's. */
+bool rest_call(struct rest *rest, struct rest_call *call, struct error *err, const char *path, ...)
+    PRINTF_LIKE(4, 5);
+void rest_call_free(struct rest_call *call);
