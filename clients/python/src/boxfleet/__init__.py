@@ -1,0 +1,38 @@
+"""Run AI agents' commands in the sandboxes of a boxfleet. Start at `Fleet` or `AsyncFleet`."""
+
+from . import errors, results
+from ._exec import Stream
+from ._files import Files
+from ._fleet import AsyncFleet, Fleet, Tenant
+from ._modes import Asyncio
+from ._process import Process
+from ._session import Session
+from ._skills import Catalog
+from ._sources import Attachment, Blob, Url
+from ._tools import ToolResult, Tools
+from ._turn import Collected, Turn
+from .errors import BoxfleetError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncFleet",
+    "Asyncio",
+    "Attachment",
+    "Blob",
+    "BoxfleetError",
+    "Catalog",
+    "Collected",
+    "Files",
+    "Fleet",
+    "Process",
+    "Session",
+    "Stream",
+    "Tenant",
+    "ToolResult",
+    "Tools",
+    "Turn",
+    "Url",
+    "errors",
+    "results",
+]

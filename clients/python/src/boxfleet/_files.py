@@ -1,0 +1,83 @@
+"""The files of a session's workspace."""
+
+import base64
+from typing import Any
+
+from ._connection import Scope, Scoped
+from ._modes import M, operation
+from ._sources import INLINE_BYTES, Piece, send_in_pieces
+from .results import Change, Matches, Page, Paths, Result
+
+
+async def read_whole(scope: Scope[Any], type: str, **fields: Any) -> bytes:
+    """Follows the pages of a skill's or a workspace's file."""
+    fields |= {"op": "read", "encoding": "base64", "max_bytes": INLINE_BYTES}
+    pieces = []
+    offset: int | None = 0
+    while offset is not None:
+        page = (await scope.run(Result, type, byte_offset=offset, **fields)).raw
+        pieces.append(base64.b64decode(page["content"]))
+        offset = page.get("next_byte_offset")
+    return b"".join(pieces)
+
+
+class Files(Scoped[M]):
+    """Paths are below /workspace, and relative ones start there."""
+
+    @operation
+    async def read(
+        self,
+        path: str,
+        *,
+        offset: int | None = None,
+        limit: int | None = None,
+        byte_offset: int | None = None,
+    ) -> Page:
+        """A page of a text file, from the line `offset`, or of a folder's entries."""
+        place = {"offset": offset, "limit": limit, "byte_offset": byte_offset}
+        return await self._scope.run(Page, "file", op="read", path=path, **place)
+
+    @operation
+    async def read_bytes(self, path: str) -> bytes:
+        """A whole file."""
+        return await read_whole(self._scope, "file", path=path)
+
+    @operation
+    async def write(self, path: str, content: str | bytes, *, append: bool = False) -> Change:
+        """Up to 512 KiB, replacing a file is atomic. More is appended in pieces."""
+
+        async def send(piece: Piece) -> Change:
+            mode = "overwrite" if piece.is_first and not append else "append"
+            fields = {"content": piece.base64, "encoding": "base64", "mode": mode}
+            return await self._scope.run(Change, "file", op="write", path=path, **fields)
+
+        return await send_in_pieces(content, send)
+
+    @operation
+    async def edit(self, path: str, old: str, new: str, *, all: bool = False) -> Change:
+        """Replaces the one occurrence of `old`, or `all` of them."""
+        return await self._scope.run(
+            Change, "file", op="edit", path=path, old=old, new=new, all=all
+        )
+
+    @operation
+    async def glob(
+        self, pattern: str, *, path: str | None = None, offset: int | None = None
+    ) -> Paths:
+        """A page of the paths that match, newest first."""
+        return await self._scope.run(
+            Paths, "file", op="glob", pattern=pattern, path=path, offset=offset
+        )
+
+    @operation
+    async def grep(
+        self,
+        pattern: str,
+        *,
+        path: str | None = None,
+        include: str | None = None,
+        offset: int | None = None,
+    ) -> Matches:
+        """A page of the lines that match a Perl-compatible regular expression."""
+        place = {"path": path, "include": include, "offset": offset}
+        return await self._scope.run(Matches, "file", op="grep", pattern=pattern, **place)

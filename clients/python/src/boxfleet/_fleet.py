@@ -1,0 +1,129 @@
+"""The way in: a client, and its view of a tenant."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, Unpack
+
+from ._blobs import Blobs
+from ._connection import Connection, Scope, Scoped, listed
+from ._modes import Asyncio, Blocking, M, finish, operation
+from ._session import Session
+from ._settings import Settings, kafka_properties, variables
+from ._skills import Catalog, RegisterOptions
+from ._sources import LocalPath, Shipment, Source
+from .results import Registration, Result
+
+
+class Tenant(Scoped[M]):
+    """One tenant's sessions and skills."""
+
+    def __init__(self, scope: Scope[M]) -> None:
+        super().__init__(scope)
+        self.skills = Catalog(scope)
+
+    def session(
+        self, name: str, *, profile: str | None = None, visible: Iterable[str] | None = None
+    ) -> Session[M]:
+        """The session of this name. Nothing is sent until it has a job."""
+        names = None if visible is None else listed(visible, "visible")
+        return Session(self._scope.narrowed(session=name, profile=profile, visible=names))
+
+    @operation
+    async def register(
+        self, source: Source | Mapping[str, str], **options: Unpack[RegisterOptions]
+    ) -> Registration:
+        """Adds a skill to the catalog: a local folder, an archive, or files' paths and texts."""
+        if isinstance(source, Mapping):
+            shipped: Mapping[str, Any] = {"contents": dict(source)}
+        else:
+            shipped = await Shipment(self._scope).add(source, may_be_folder=True)
+        return await self._scope.run(Registration, "register", source=shipped, **options)
+
+    @operation
+    async def cancel(self, id: str) -> str:
+        """Ends the job of this id. Returns what it was: queued, running, finished or unknown."""
+        return str((await self._scope.run(Result, "cancel", target=id)).raw["target_state"])
+
+
+class _Client(Tenant[M]):
+    _MODE: M
+
+    def __init__(
+        self,
+        brokers: str | None = None,
+        *,
+        blobs: LocalPath | None = None,
+        tenant: str | None = None,
+        kafka: Mapping[str, Any] | None = None,
+        jobs_topic: str | None = None,
+        control_topic: str | None = None,
+        results_topic: str | None = None,
+        reply_to: str | None = None,
+        kafka_timeout_sec: float = 30,
+        patience_sec: float = 900,
+    ) -> None:
+        env = variables(is_located=bool(brokers or blobs))
+        jobs_topic = jobs_topic or env.get("BOXFLEET_JOBS_TOPIC")
+        # Any jobs topic takes cancels, and the default control topic may be another tenant's.
+        control_topic = control_topic or env.get("BOXFLEET_CONTROL_TOPIC", jobs_topic)
+        results_topic = results_topic or env.get("BOXFLEET_RESULTS_TOPIC", "boxfleet.results")
+        settings = Settings(
+            brokers=brokers or env.get("BOXFLEET_BROKERS", ""),
+            jobs_topic=jobs_topic or "boxfleet.jobs",
+            control_topic=control_topic or "boxfleet.control",
+            results_topic=results_topic,
+            reply_to=reply_to or results_topic,
+            kafka=kafka_properties(env, kafka or {}),
+            kafka_timeout_sec=kafka_timeout_sec,
+            patience_sec=patience_sec,
+        )
+        store = Blobs(os.fspath(blobs) if blobs else env.get("BOXFLEET_BLOBS"), env)
+        super().__init__(Scope(self._MODE, Connection(settings, store), {"tenant": tenant}))
+
+    def tenant(self, name: str) -> Tenant[M]:
+        """Another tenant, over the same connection."""
+        if not name:
+            raise ValueError("a tenant needs a name")
+        return Tenant(self._scope.narrowed(tenant=name))
+
+    @operation
+    async def close(self) -> None:
+        """Cancels the jobs in flight, whose calls raise `Closed`. Sessions live on."""
+        await self._scope.connection.close(self._mode)
+
+    async def _connect(self) -> None:
+        link = self._scope.connection.link()
+        try:
+            await self._mode.wait(link.ready)
+        except BaseException:
+            link.stop()
+            raise
+
+
+class Fleet(_Client[Blocking]):
+    """A client whose calls block. Threads can share it, and it survives a fork.
+
+    It connects when `with` enters it, or else at its first call.
+    """
+
+    _MODE = Blocking()
+
+    def __enter__(self) -> Self:
+        finish(self._connect())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncFleet(_Client[Asyncio]):
+    """As `Fleet`, but whatever talks to the fleet or the disk is awaited."""
+
+    _MODE = Asyncio()
+
+    async def __aenter__(self) -> Self:
+        await self._connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

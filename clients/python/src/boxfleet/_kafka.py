@@ -1,0 +1,184 @@
+"""A producer for jobs, and a consumer that stands at the end of the reply topic."""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from ._settings import Settings
+from .errors import ConfigError, Unavailable
+
+T = TypeVar("T")
+
+ASK_SEC = 2.0
+COMPLAINT_SEC = 10.0
+RELIST_SEC = 10.0
+MOST_RECORD_BYTES = (8 << 20) + 2048
+BUILTIN_MOST_RECORD_BYTES = 1_000_000
+REPLY_TOPIC_CONFIG = {"retention.ms": "86400000", "max.message.bytes": "1065536"}
+# The first follows each broker's own error. The second is about a group that is never joined.
+NO_NEWS = (KafkaError._ALL_BROKERS_DOWN, KafkaError.GROUP_AUTHORIZATION_FAILED)
+
+log = logging.getLogger("boxfleet")
+
+
+class Kafka:
+    """Only `producer.produce` is for other threads than the one that made it."""
+
+    def __init__(self, settings: Settings, stopping: threading.Event) -> None:
+        self._settings, self._stopping = settings, stopping
+        self._give_up_at = time.monotonic() + settings.kafka_timeout_sec
+        self._complained_at = self._listed_at = -math.inf
+        self._partitions: set[int] = set()
+        self.trouble = ""
+        self.fatal_error: KafkaError | None = None
+
+        self.producer = self._make(
+            Producer,
+            {
+                "enable.idempotence": True,
+                "partitioner": "murmur2_random",  # as Java clients and boxfleet's commands have it
+                "linger.ms": 0,
+                "message.max.bytes": MOST_RECORD_BYTES,
+                "message.timeout.ms": math.ceil(settings.kafka_timeout_sec * 1000),
+                "topic.metadata.propagation.max.ms": 3000,
+            },
+        )
+        with contextlib.ExitStack() as handles:
+            handles.callback(self.producer.close)
+            self._start_consumer(handles)
+            self._handles = handles.pop_all()
+
+    def _start_consumer(self, handles: contextlib.ExitStack) -> None:
+        settings = self._settings
+        jobs = self._insist(lambda: self._describe(self.producer, settings.jobs_topic))
+        # The broker of `boxfleet dev` makes no topics, and always waits out a fetch.
+        self.is_builtin = (jobs.cluster_id or "").startswith("mockCluster")
+        self.reply_to = settings.results_topic if self.is_builtin else settings.reply_to
+        self.most_record_bytes = BUILTIN_MOST_RECORD_BYTES if self.is_builtin else math.inf
+        self.consumer = self._make(
+            Consumer,
+            {
+                "group.id": self.reply_to,  # required, but never joined
+                "enable.auto.commit": False,
+                "auto.offset.reset": "earliest",
+                "fetch.wait.max.ms": 5 if self.is_builtin else 500,
+                "fetch.error.backoff.ms": 100,
+                "fetch.queue.backoff.ms": 10,
+            },
+        )
+        handles.callback(self.consumer.close)
+        self.consumer.assign(self._insist(self._find_ends))
+
+    def _make(self, kind: Callable[[dict[str, Any]], T], properties: dict[str, Any]) -> T:
+        common = {
+            "bootstrap.servers": self._settings.brokers,
+            "client.id": "boxfleet-python",
+            "socket.nagle.disable": True,
+            "socket.keepalive.enable": True,
+            "reconnect.backoff.max.ms": 1000,
+            "allow.auto.create.topics": False,
+            "log_level": 2,  # errors come through error_cb, without their repetitions
+            "error_cb": self.on_error,
+        }
+        try:
+            return kind({**common, **properties, **self._settings.kafka})
+        except KafkaException as error:
+            raise ConfigError(f"a Kafka property is wrong: {error.args[0].str()}") from None
+
+    def on_error(self, error: KafkaError) -> None:
+        if error.fatal():
+            self.fatal_error = error
+        if error.code() in NO_NEWS:
+            return
+        self.trouble = error.str()
+        if time.monotonic() - self._complained_at > COMPLAINT_SEC:
+            self._complained_at = time.monotonic()
+            log.warning("Kafka: %s", self.trouble)
+
+    def _insist(self, attempt: Callable[[], T]) -> T:
+        """Brokers may be starting, and they list a topic a moment after it is made."""
+        while True:
+            try:
+                return attempt()
+            except KafkaException as error:
+                self.producer.poll(0)
+                cause = self.trouble or error.args[0].str()
+                failure = Unavailable(f"Kafka at {self._settings.brokers} does not answer: {cause}")
+            except Unavailable as error:
+                failure = error
+            if time.monotonic() > self._give_up_at or self._stopping.wait(0.1):
+                raise failure
+
+    def _describe(self, handle: Producer | Consumer, topic: str) -> Any:
+        metadata = handle.list_topics(topic, ASK_SEC)
+        if error := metadata.topics[topic].error:
+            is_missing = error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
+            cure = ": check its name, or start a scheduler, which makes it" if is_missing else ""
+            raise Unavailable(f"the topic {topic} cannot be used ({error.str()}){cure}")
+        return metadata
+
+    def _list_partitions(self) -> set[int]:
+        return set(self._describe(self.consumer, self.reply_to).topics[self.reply_to].partitions)
+
+    def _find_ends(self) -> list[TopicPartition]:
+        """As numbers: a consumer that is told to start at "the end" looks that up too late."""
+        try:
+            self._partitions = self._list_partitions()
+        except Unavailable:
+            if self.reply_to != self._settings.results_topic:
+                self._create_reply_topic()
+            raise
+        asked = [TopicPartition(self.reply_to, number, OFFSET_END) for number in self._partitions]
+        # The built-in broker of librdkafka 2.0 garbles its answer about several partitions.
+        batches = [[one] for one in asked] if self.is_builtin else [asked]
+        ends = [end for batch in batches for end in self.consumer.offsets_for_times(batch, ASK_SEC)]
+        for end in ends:
+            if end.error:
+                raise KafkaException(end.error)
+        return ends
+
+    def _create_reply_topic(self) -> None:
+        topic = NewTopic(self.reply_to, -1, -1, config=REPLY_TOPIC_CONFIG)
+        try:
+            with self._make(AdminClient, {}) as admin:
+                admin.create_topics([topic], request_timeout=ASK_SEC)[self.reply_to].result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise Unavailable(
+                    f"the reply topic {self.reply_to} cannot be made: {error.args[0].str()}"
+                ) from None
+
+    def read_new_partitions(self) -> None:
+        """Starts on any partitions that were added to the reply topic."""
+        if time.monotonic() - self._listed_at < RELIST_SEC:
+            return
+        self._listed_at = time.monotonic()
+        try:
+            added = self._list_partitions() - self._partitions
+        except (KafkaException, Unavailable):
+            return
+        self._partitions |= added
+        if added:
+            starts = [TopicPartition(self.reply_to, number, OFFSET_BEGINNING) for number in added]
+            self.consumer.incremental_assign(starts)
+
+    def close(self, flush_sec: float) -> None:
+        with self._handles:
+            self.producer.flush(flush_sec)
+            self.producer.purge()

@@ -1,0 +1,107 @@
+"""The MCP server's outbox: its files saved for the user, and its images shown to the model."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+from mcp import types
+
+from . import _images
+from ._kafka import log
+from ._modes import Asyncio
+from ._sources import encode
+from ._turn import Collected, Turn
+from .errors import BoxfleetError
+from .results import FileInfo
+
+MOST_NAMED = 100
+MOST_IMAGES = 20
+MOST_SHOWN_BYTES = 15_000_000  # as base64, 20 of the 32 MB that a request to a model may have
+
+
+class Outbox:
+    def __init__(self, turn: Turn[Asyncio], output: Path | None) -> None:
+        self._turn, self._output = turn, output
+        self._spare: Path | None = None
+        self._busy = asyncio.Lock()
+        self.note = (
+            f"To give files to the user, put them in {turn.outbox}/ and, once they are complete, "
+            "call deliver. It moves them all out of the sandbox, and shows you the images among "
+            "them. Copy a file there if you need it later."
+        )
+
+    async def deliver(self) -> types.CallToolResult:
+        """It goes on if it is cancelled, as the files may have left the sandbox by then."""
+        return await asyncio.shield(self._deliver())
+
+    async def settle(self) -> None:
+        """Waits for the deliveries that have begun."""
+        async with self._busy:
+            pass
+
+    async def _deliver(self) -> types.CallToolResult:
+        async with self._busy:
+            collected = await self._turn.collect()
+            saved, problems = await self._save(collected)
+        moved_to = collected.result.skipped_path
+        problems += (f"{skip.name} was not delivered: {skip.reason}" for skip in collected.skipped)
+        images, unseen = await _show(saved)
+        lines = [*problems, *(f"The user has {path}" for path in saved.values()), *unseen]
+        if len(lines) > MOST_NAMED:
+            lines[MOST_NAMED:] = [f"[and {len(lines) - MOST_NAMED} more]"]
+        if moved_to:
+            lines.append(
+                f"What was skipped is now in {moved_to}/. When it is ready, copy it to "
+                f"{self._turn.outbox}/ and call deliver again."
+            )
+        text = "\n".join(lines) or f"There are no files in {self._turn.outbox}/."
+        content: list[types.ContentBlock] = [types.TextContent(text=text), *images]
+        return types.CallToolResult(content=content, is_error=bool(problems))
+
+    async def _save(self, collected: Collected[Asyncio]) -> tuple[dict[FileInfo, Path], list[str]]:
+        saved, problems = {}, []
+        for file in collected:
+            try:
+                saved[file] = await self._save_somewhere(collected, file)
+            except (BoxfleetError, OSError) as error:
+                copy = (
+                    f"It is still in the blob store, as {file.blob}" if file.blob else "It is lost"
+                )
+                problems.append(
+                    f"{file.name} left the sandbox, but was not saved: {error}. {copy}."
+                )
+                log.error("%s", problems[-1])
+        return saved, problems
+
+    async def _save_somewhere(self, collected: Collected[Asyncio], file: FileInfo) -> Path:
+        if self._output:
+            try:
+                return (await collected.save(self._output, [file]))[0]
+            except (BoxfleetError, OSError) as error:
+                log.warning("%s does not take %s: %s", self._output, file.name, error)
+        if not self._spare:
+            self._spare = Path(tempfile.mkdtemp(prefix="boxfleet-"))
+            log.warning("files are saved in %s", self._spare)
+        return (await collected.save(self._spare, [file]))[0]
+
+
+async def _show(saved: dict[FileInfo, Path]) -> tuple[list[types.ImageContent], list[str]]:
+    """The images for the model, and a remark on each that it does not get."""
+    images: list[types.ImageContent] = []
+    remarks, room = [], MOST_SHOWN_BYTES
+    for file, path in saved.items():
+        if file.media != "image":
+            continue
+        if file.size > min(_images.MOST_BYTES, room) or len(images) == MOST_IMAGES:
+            remarks.append(f"[{file.name} is not shown: it is too large, or one of too many]")
+            continue
+        data = await asyncio.to_thread(path.read_bytes)
+        if mime := _images.image_type(data):
+            images.append(types.ImageContent(data=encode(data), mime_type=mime))
+            room -= len(data)
+        else:
+            remarks.append(
+                f"[{file.name} is not shown: it is no whole PNG, JPEG, GIF or WebP "
+                f"of up to {_images.MOST_SIDE} pixels a side]"
+            )
+    return images, remarks

@@ -1,0 +1,79 @@
+"""Named programs that last across jobs."""
+
+import time
+from typing import Any
+
+from ._connection import R, Scope, Scoped
+from ._exec import LaunchOptions
+from ._modes import M, operation
+from ._sources import Piece, send_in_pieces
+from .errors import ProcessBusy
+from .results import ProcessInfo, ProcessOutput, Result
+
+FIRST_PAUSE_SEC = 0.02
+LONGEST_PAUSE_SEC = 1.0
+
+
+class StartOptions(LaunchOptions, total=False):
+    pty: bool
+    rows: int | None
+    columns: int | None
+
+
+class Process(Scoped[M]):
+    """A process, and one reader's place in its output. Its calls pass the session's queue."""
+
+    def __init__(self, scope: Scope[M], name: str, cursor: str | None) -> None:
+        super().__init__(scope)
+        self.name, self.cursor = name, cursor
+
+    def __repr__(self) -> str:
+        return f"Process({self.name!r})"
+
+    async def _run(self, kind: type[R], op: str, **fields: Any) -> R:
+        return await self._scope.run(kind, "process", op=op, name=self.name, **fields)
+
+    @operation
+    async def write(
+        self, data: str | bytes = b"", *, eof: bool = False, wait_sec: float = 60
+    ) -> None:
+        """Adds to its input, and with `eof` ends that.
+
+        Whenever its input is full, this waits up to `wait_sec` for room.
+        """
+        await send_in_pieces(data, lambda piece: self._feed(piece, eof and piece.is_last, wait_sec))
+
+    async def _feed(self, piece: Piece, eof: bool, wait_sec: float) -> Result:
+        deadline, pause = time.monotonic() + wait_sec, FIRST_PAUSE_SEC
+        while True:
+            try:
+                return await self._run(
+                    Result, "write", data=piece.base64, encoding="base64", eof=eof
+                )
+            except ProcessBusy as error:
+                left = deadline - time.monotonic()
+                if not left > 0:
+                    error.message = (
+                        f'process "{self.name}" made no room for more input in {wait_sec:g} s'
+                    )
+                    raise
+            await self._mode.sleep(min(pause, left))
+            pause = min(2 * pause, LONGEST_PAUSE_SEC)
+
+    @operation
+    async def read(self, *, wait_sec: float = 0, binary: bool = False) -> ProcessOutput:
+        """The output since the last read. If there is none, it waits up to `wait_sec` for some."""
+        fields = {"wait_sec": wait_sec, "output_encoding": "base64" if binary else None}
+        output = await self._run(ProcessOutput, "read", cursor=self.cursor, **fields)
+        self.cursor = output.cursor
+        return output
+
+    @operation
+    async def resize(self, rows: int, columns: int) -> None:
+        """Sets the size of its terminal."""
+        await self._run(Result, "write", rows=rows, columns=columns)
+
+    @operation
+    async def stop(self) -> ProcessInfo:
+        """Ends it, with all that it started."""
+        return ProcessInfo.from_json((await self._run(Result, "stop")).raw)

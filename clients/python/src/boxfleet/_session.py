@@ -1,0 +1,156 @@
+"""A session: one sandbox, and a queue of jobs."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+from ._connection import Scope, Scoped, listed
+from ._exec import Command, ExecOptions, Stream, exec_job, exec_result, launch_fields
+from ._files import Files
+from ._modes import M, operation
+from ._process import Process, StartOptions
+from ._skills import Catalog, RegisterOptions
+from ._sources import Attachment, LocalPath, Url
+from ._tools import Tools
+from ._turn import Turn, begin_turn
+from .results import (
+    Activation,
+    Checkpoint,
+    Deactivation,
+    ExecResult,
+    ProcessInfo,
+    Registration,
+    Result,
+    SessionStatus,
+    Skill,
+)
+
+
+class Session(Scoped[M]):
+    """It holds no state, so any number of threads, tasks and replicas may use one name."""
+
+    def __init__(self, scope: Scope[M]) -> None:
+        super().__init__(scope)
+        self.name: str = scope.common["session"]
+        self.files = Files(scope)
+        self.skills = Catalog(scope)
+
+    def __repr__(self) -> str:
+        return f"Session({self.name!r})"
+
+    @operation
+    async def exec(self, command: Command, **options: Unpack[ExecOptions]) -> ExecResult:
+        """Runs a shell script, or a list of a program and its arguments.
+
+        An exit code other than 0 is raised only with `check`.
+        """
+        with await self._scope.calling(exec_job(command, options)) as call:
+            return exec_result(await self._mode.wait(call.result), options)
+
+    def stream(self, command: Command, **options: Unpack[ExecOptions]) -> Stream[M]:
+        """As `exec`, but to be iterated for the output as it comes."""
+        return Stream(self._scope, command, options)
+
+    @operation
+    async def start(
+        self, name: str, command: Command, **options: Unpack[StartOptions]
+    ) -> Process[M]:
+        """Starts a program that runs on beside the session's jobs."""
+        fields = launch_fields(command, options)
+        await self._scope.run(Result, "process", op="start", name=name, **fields)
+        return self.process(name)
+
+    def process(self, name: str, *, cursor: str | None = None) -> Process[M]:
+        """A process that was started before, to be read from `cursor` or from its start."""
+        return Process(self._scope, name, cursor)
+
+    @operation
+    async def processes(self) -> list[ProcessInfo]:
+        """The processes that were started by name."""
+        result = await self._scope.run(Result, "process", op="list")
+        return [ProcessInfo.from_json(raw) for raw in result.raw["processes"]]
+
+    @operation
+    async def register(self, path: str, **options: Unpack[RegisterOptions]) -> Registration:
+        """Publishes a folder of the sandbox as a skill. `Fleet.register` takes local ones."""
+        return await self._scope.run(Registration, "register", source={"path": path}, **options)
+
+    @operation
+    async def activate(self, skill: str | Skill | Registration) -> Activation:
+        """Stages a skill: by name the catalog's version, and otherwise exactly the one given."""
+        digest = None if isinstance(skill, str) else _info(skill).digest
+        return await self._scope.run(Activation, "activate", skill=_name(skill), digest=digest)
+
+    @operation
+    async def deactivate(self, skill: str | Skill | Registration) -> Deactivation:
+        """Takes a skill out of the sandbox."""
+        return await self._scope.run(Deactivation, "deactivate", skill=_name(skill))
+
+    @operation
+    async def turn(
+        self,
+        name: str | int | None = None,
+        *,
+        attachments: Iterable[Attachment | LocalPath | Url] = (),
+        append: bool = False,
+    ) -> Turn[M]:
+        """Begins a turn, with the attachments in its inbox.
+
+        Its folders are emptied first, unless `append` takes up a turn that was begun before.
+        """
+        name = os.urandom(4).hex() if name is None else str(name)
+        return await begin_turn(self._scope, name, listed(attachments, "attachments"), append)
+
+    @operation
+    async def purge_turns(self, *, older_than_sec: int = 0) -> int:
+        """Removes the folders of turns, and returns how many turns those were."""
+        result = await self._scope.run(
+            Result, "attachment", op="purge", older_than_sec=older_than_sec
+        )
+        return int(result.raw["purged"])
+
+    def tools(self, names: Iterable[str] | None = None) -> Tools[M]:
+        """This session as tools for a model: all eight, or those named."""
+        return Tools(self._scope, names)
+
+    @operation
+    async def status(self) -> SessionStatus:
+        """What the session is doing. It does not wait for a running job."""
+        result = await self._scope.run(Result, "session", op="status")
+        return SessionStatus.from_json(result.raw["session_info"])
+
+    @operation
+    async def cancel(self) -> str | None:
+        """Cancels the job that is running, whoever sent it. Returns its id, or None if none ran."""
+        job = (await Session.status(self)).job
+        if job:
+            await self._scope.run(Result, "cancel", target=job)
+        return job
+
+    @operation
+    async def checkpoint(self) -> Checkpoint:
+        """Saves the workspace now."""
+        return await self._scope.run(Checkpoint, "session", op="checkpoint")
+
+    @operation
+    async def hibernate(self) -> Checkpoint:
+        """Ends every process, saves the workspace, and frees the sandbox until the next job."""
+        return await self._scope.run(Checkpoint, "session", op="hibernate")
+
+    @operation
+    async def delete(self) -> None:
+        """Deletes the sandbox, the workspace and its checkpoint."""
+        await self._scope.run(Result, "session", op="close")
+
+    @operation
+    async def run(self, type: str, /, **fields: Any) -> Result:
+        """Runs any job in this session, for what a newer fleet has and this client lacks."""
+        return await self._scope.run(Result, type, **fields)
+
+
+def _info(skill: Skill | Registration) -> Skill:
+    return skill.skill_info if isinstance(skill, Registration) else skill
+
+
+def _name(skill: str | Skill | Registration) -> str:
+    return skill if isinstance(skill, str) else _info(skill).name

@@ -1,0 +1,120 @@
+"""Results in words for a model."""
+
+from collections.abc import Callable, Iterator
+
+from ._records import Json
+
+WORKSPACE_NEWS = {
+    "rolled_back": "the sandbox was lost, and the latest changes to /workspace with it",
+    "reset": "the sandbox was lost, and all files in /workspace with it",
+}
+
+
+def describe(tool: str, result: Json) -> str:
+    """Remarks are in brackets, which sets them apart from the contents of files."""
+    is_complete = result["status"] == "completed"
+    teller = _dropped if result.get("output_dropped") else _TELLERS[tool]
+    lines = [*teller(result)] if is_complete or tool == "exec" else []
+    if not is_complete:
+        lines.append(f"Error: {result.get('error', {}).get('message', result['status'])}")
+    lines += (f"[{remark}]" for remark in _remarks(result))
+    return "\n".join(lines)
+
+
+def _remarks(result: Json) -> Iterator[str]:
+    if news := WORKSPACE_NEWS.get(result.get("sandbox_state", "")):
+        yield news
+    if lost := result.get("processes_lost"):
+        yield f"the sandbox was restarted, which ended: {', '.join(lost)}"
+    if deactivated := result.get("deactivated"):
+        yield f"these skills are no longer active: {', '.join(deactivated)}"
+    if displaced := result.get("displaced_path"):
+        yield f"the edited copy of a skill was moved to {displaced}"
+    yield from result.get("warnings", ())
+
+
+def _dropped(result: Json) -> Iterator[str]:
+    yield "[this call has run before, and its output is no longer kept]"
+    if result.get("exit_code"):
+        yield f"[exit code {result['exit_code']}]"
+
+
+def _exec(result: Json) -> Iterator[str]:
+    for channel in ("stdout", "stderr"):
+        if text := result.get(channel):
+            if channel == "stderr":
+                yield "[stderr]"
+            yield text.removesuffix("\n")
+        if result.get(f"{channel}_truncated") and (path := result.get(f"{channel}_path")):
+            yield f"[{channel} was cut: all of it is in {path}]"
+    if result.get("oom_killed"):
+        yield "[killed for using too much memory]"
+    elif result.get("signal") and result["status"] == "completed":
+        yield f"[killed by signal {result['signal']}]"
+    elif result.get("exit_code"):
+        yield f"[exit code {result['exit_code']}]"
+    elif result["ok"] and not (result["stdout"] or result["stderr"]):
+        yield "[no output]"
+
+
+def _read(result: Json) -> Iterator[str]:
+    if "entries" in result:
+        names = [entry["name"] + "/" * (entry["type"] == "folder") for entry in result["entries"]]
+        yield from names or ["[the folder has no entries here]"]
+    elif result.get("binary"):
+        yield f"[a binary file of {result['size']} bytes: look at it with a command]"
+        return
+    else:
+        yield result["content"].removesuffix("\n") if result["content"] else "[no lines]"
+    if result.get("truncated_by") == "line":
+        yield f"[this line is too long: it goes on at byte_offset {result['next_byte_offset']}]"
+    yield from _more(result)
+
+
+def _more(result: Json) -> Iterator[str]:
+    if offset := result.get("next_offset"):
+        yield f"[there is more: go on with offset {offset}]"
+
+
+def _write(result: Json) -> Iterator[str]:
+    yield f"Written. The file has {result['size']} bytes."
+
+
+def _edit(result: Json) -> Iterator[str]:
+    count = result["replaced"]
+    yield f"Replaced {count} occurrence{'' if count == 1 else 's'}."
+
+
+def _glob(result: Json) -> Iterator[str]:
+    yield from result["matches"] or ["[no file matches]"]
+    yield from _more(result)
+
+
+def _grep(result: Json) -> Iterator[str]:
+    lines = [f"{match['file']}:{match['line']}:{match['content']}" for match in result["matches"]]
+    yield from lines or ["[no line matches]"]
+    yield from _more(result)
+
+
+def _activate(result: Json) -> Iterator[str]:
+    name = result["skill_info"]["name"]
+    yield f"The skill {name} is in {result['mount_path']}."
+    yield f'To run commands in that folder, give exec "skill": "{name}".\n'
+    yield result["instructions"]
+
+
+def _register(result: Json) -> Iterator[str]:
+    outcome = "is registered" if result["changed"] else "was already registered as it is"
+    yield f"The skill {result['skill_info']['name']} {outcome}. Activate it to use it."
+
+
+_TELLERS: dict[str, Callable[[Json], Iterator[str]]] = {
+    "exec": _exec,
+    "read": _read,
+    "write": _write,
+    "edit": _edit,
+    "glob": _glob,
+    "grep": _grep,
+    "activate": _activate,
+    "register": _register,
+}

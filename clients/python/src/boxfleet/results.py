@@ -1,0 +1,220 @@
+"""What jobs return. The fields are named as in the fleet's results."""
+
+import base64
+from typing import Literal
+
+from ._records import Json, Record
+
+
+class Result(Record):
+    id: str = ""
+    tenant: str = ""
+    status: str = ""
+    ok: bool = False
+    warnings: tuple[str, ...] = ()
+    replayed: bool = False
+    sandbox_state: str | None = None
+    processes_lost: tuple[str, ...] = ()
+    deactivated: tuple[str, ...] = ()
+
+
+def _as_bytes(raw: Json, field: str) -> bytes:
+    text: str = raw.get(field) or ""
+    return base64.b64decode(text) if raw.get("output_encoding") == "base64" else text.encode()
+
+
+class Output(Result):
+    """What a program printed, and how it ended."""
+
+    exit_code: int | None = None
+    signal: int | None = None
+    oom_killed: bool = False
+    stdout: str = ""
+    stderr: str = ""
+
+    def __post_init__(self) -> None:
+        if self.raw.get("output_encoding") == "base64":
+            object.__setattr__(self, "stdout", self.stdout_data.decode(errors="replace"))
+            object.__setattr__(self, "stderr", self.stderr_data.decode(errors="replace"))
+
+    @property
+    def stdout_data(self) -> bytes:
+        """The exact bytes, if they were asked for with `binary`."""
+        return _as_bytes(self.raw, "stdout")
+
+    @property
+    def stderr_data(self) -> bytes:
+        return _as_bytes(self.raw, "stderr")
+
+
+class ExecResult(Output):
+    stdout_truncated: bool = False
+    stderr_truncated: bool = False
+    stdout_path: str | None = None
+    stderr_path: str | None = None
+
+
+class ProcessOutput(Output):
+    """With `truncated`, more output is waiting, even if the process has ended."""
+
+    running: bool = False
+    timed_out: bool = False
+    truncated: bool = False
+    dropped_bytes: int = 0
+    cursor: str = ""
+
+
+class ProcessInfo(Record):
+    name: str = ""
+    running: bool = False
+    pty: bool = False
+    exit_code: int | None = None
+    signal: int | None = None
+
+
+class Chunk(Record):
+    """A piece of a command's output."""
+
+    channel: Literal["stdout", "stderr"] = "stdout"
+    attempt: int = 1
+
+    @property
+    def data(self) -> bytes:
+        return _as_bytes(self.raw, "data")
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+class Skill(Record):
+    name: str = ""
+    description: str = ""
+    digest: str = ""
+    file_count: int = 0
+    bytes: int = 0
+    updated_at: str = ""
+    aliases: tuple[str, ...] = ()
+    active: bool = False
+
+
+class SkillFile(Record):
+    path: str = ""
+    size: int = 0
+    executable: bool = False
+    link: str | None = None
+
+
+class Registration(Result):
+    skill_info: Skill = Skill()
+    changed: bool = False
+
+
+class SkillDetails(Result):
+    skill_info: Skill = Skill()
+    instructions: str = ""
+
+
+class Activation(SkillDetails):
+    mount_path: str = ""
+    active: tuple[str, ...] = ()
+    modified: bool = False
+    displaced_path: str | None = None
+
+
+class Deactivation(Result):
+    changed: bool = False
+    active: tuple[str, ...] = ()
+    displaced_path: str | None = None
+
+
+class FileInfo(Record):
+    """A file of an inbox or an outbox."""
+
+    name: str = ""
+    path: str = ""
+    media: str = "file"
+    mime: str = ""
+    size: int = 0
+    sha256: str = ""
+    blob: str | None = None
+    url: str | None = None
+    expires_at: str | None = None
+
+
+class Skipped(Record):
+    name: str = ""
+    code: str = ""
+    reason: str = ""
+
+
+class Transfer(Result):
+    """The result of putting or collecting a turn's files."""
+
+    files: tuple[FileInfo, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    skipped_path: str | None = None
+
+
+class Entry(Record):
+    name: str = ""
+    type: str = ""
+    size: int = 0
+
+
+class Paged(Result):
+    """If it is `truncated`, `next_offset` is the `offset` at which to go on."""
+
+    truncated: bool = False
+    next_offset: int | None = None
+
+
+class Page(Paged):
+    """Lines of a file, or the `entries` of a folder."""
+
+    content: str = ""
+    entries: tuple[Entry, ...] = ()
+    size: int = 0
+    binary: bool = False
+    truncated_by: str | None = None
+    next_byte_offset: int | None = None
+
+
+class Paths(Paged):
+    matches: tuple[str, ...] = ()
+    total: int = 0
+
+
+class Match(Record):
+    file: str = ""
+    line: int = 0
+    content: str = ""
+    cut: bool = False
+
+
+class Matches(Paged):
+    matches: tuple[Match, ...] = ()
+
+
+class Change(Result):
+    """The result of writing or editing a file."""
+
+    path: str = ""
+    size: int = 0
+    created: bool = False
+    replaced: int = 0
+
+
+class SessionStatus(Record):
+    state: str = ""
+    queued: int = 0
+    active: tuple[str, ...] = ()
+    profile: str | None = None
+    worker: str | None = None
+    job: str | None = None
+    checkpoint_at: str | None = None
+
+
+class Checkpoint(Result):
+    checkpoint_at: str | None = None
+    checkpoint_bytes: int | None = None

@@ -1,0 +1,38 @@
+# A namespace for sandboxes, and an account with the least that a worker needs there.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: boxfleet-sandboxes
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: worker, namespace: boxfleet-sandboxes}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: worker, namespace: boxfleet-sandboxes}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  # In a Role, this covers only the Role's own namespace. Its uid tells clusters apart.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  # Optional: says why a pod did not start when its status does not.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: worker, namespace: boxfleet-sandboxes}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: worker}
+subjects:
+  - {kind: ServiceAccount, name: worker, namespace: boxfleet-sandboxes}
+---
+# The channel passes through the kubelet, so a sandbox needs no traffic at all.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: no-network, namespace: boxfleet-sandboxes}
+spec:
+  podSelector:
+    matchLabels: {boxfleet/network: none}
+  policyTypes: [Ingress, Egress]
