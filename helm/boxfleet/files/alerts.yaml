@@ -1,0 +1,83 @@
+# Prometheus's rules for a fleet. docs/operations.md says what to do for each alert.
+# Fleets are told apart by the label `namespace`, which may be missing if there is only one.
+groups:
+  - name: boxfleet
+    rules:
+      - alert: BoxfleetNoScheduler
+        expr: |
+          count by (namespace) (last_over_time(boxfleet_build_info[1d]))
+          unless count by (namespace) (boxfleet_build_info{role="scheduler"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No scheduler is running, so jobs wait in Kafka.
+
+      - alert: BoxfleetNoWorker
+        expr: max by (namespace) (boxfleet_fleet_workers) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker is running, so jobs fail.
+
+      - alert: BoxfleetDependencyDown
+        expr: count by (namespace, dependency) (boxfleet_dependency_up == 0)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} of the daemons cannot reach {{ $labels.dependency }}. Their /readyz says why."
+
+      - alert: BoxfleetJobsFailing
+        expr: |
+          sum by (namespace) (rate(boxfleet_jobs_total{status="failed"}[5m]))
+          / sum by (namespace) (rate(boxfleet_jobs_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of jobs fail through a fault of the fleet."
+
+      - alert: BoxfleetJobsLost
+        expr: sum by (namespace) (increase(boxfleet_jobs_total{status="lost"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs were lost, and may or may not have run.
+
+      - alert: BoxfleetQueueStalled
+        expr: max by (namespace) (boxfleet_fleet_oldest_queued_job_age_seconds) > 300
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A job has been queued for {{ $value | humanizeDuration }}.
+
+      - alert: BoxfleetBacklogInKafka
+        expr: max by (namespace) (avg_over_time(boxfleet_consumer_paused[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A scheduler holds all the unfinished jobs that it may, and leaves new ones in Kafka.
+
+      - alert: BoxfleetFleetFull
+        expr: max by (namespace) (boxfleet_fleet_sessions_waiting) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} sessions wait for a worker that has room."
+
+      - alert: BoxfleetSessionsOrphaned
+        expr: max by (namespace) (boxfleet_fleet_sessions_orphaned) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: No worker can reach the sandboxes of {{ $value }} sessions.
+
+      - alert: BoxfleetCheckpointsStale
+        expr: max by (namespace, instance) (boxfleet_checkpoint_age_seconds) > 900
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A workspace on {{ $labels.instance }} has had no checkpoint for {{ $value | humanizeDuration }}.
+
+      - alert: BoxfleetDeadLetters
+        expr: sum by (namespace) (increase(boxfleet_records_unreadable_total[10m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A client sends records that are no jobs. `boxfleet dead list` shows them.

@@ -1,0 +1,54 @@
+{{/* The settings of one component. Takes the root context and the component. */}}
+{{- define "boxfleet.config" -}}
+{{- $root := first . -}}
+{{- $v := $root.Values -}}
+{{- $config := dict
+  "brokers" $v.kafka.brokers
+  "redis" $v.redis.url
+  "blobs" (printf "s3://%s/%s" $v.s3.bucket $v.s3.prefix | trimSuffix "/")
+  "state_dir" "/var/lib/boxfleet"
+  "kafka" (include "boxfleet.kafkaSecurity" . | fromYaml)
+  "profiles" (include "boxfleet.profiles" $root | fromYaml) -}}
+
+{{- $ownLogin := and (eq (last .) "dashboard") $v.dashboard.redisAuth.existingSecret -}}
+{{- $user := ternary $v.redis.auth.user $v.dashboard.redisAuth.user (not $ownLogin) -}}
+{{- range $setting, $value := dict "redis_user" $user "s3_region" $v.s3.region "s3_endpoint" $v.s3.endpoint -}}
+  {{- if $value }}{{ $_ := set $config $setting $value }}{{ end -}}
+{{- end -}}
+{{- range $setting, $_ := include "boxfleet.secrets" . | fromJson -}}
+  {{- $owner := ternary $config.kafka $config (contains "." $setting) -}}
+  {{- $_ := set $owner $setting (print "/etc/boxfleet/secrets/" $setting) -}}
+{{- end -}}
+{{- mergeOverwrite $config (deepCopy $v.config) | toYaml -}}
+{{- end }}
+
+{{- define "boxfleet.kafkaSecurity" -}}
+{{- $kafka := (first .).Values.kafka -}}
+{{- $tls := or $kafka.tls.enabled $kafka.tls.existingSecret -}}
+{{- if $kafka.sasl.existingSecret }}
+security.protocol: {{ if $tls }}sasl_ssl{{ else }}sasl_plaintext{{ end }}
+sasl.mechanism: {{ $kafka.sasl.mechanism }}
+{{- else if $tls }}
+security.protocol: ssl
+{{- end }}
+{{- end }}
+
+{{/* Each of the user's profiles, over what makes its sandboxes pods of this release. */}}
+{{- define "boxfleet.profiles" -}}
+{{- $template := dict "metadata" (dict "labels" (dict "app.kubernetes.io/instance" .Release.Name)) -}}
+{{- with .Values.imagePullSecrets -}}
+  {{- $_ := set $template "spec" (dict "imagePullSecrets" .) -}}
+{{- end -}}
+{{- $base := dict
+  "backend" "kubernetes"
+  "namespace" (include "boxfleet.sandboxNamespace" .)
+  "guest_image" (include "boxfleet.image" .)
+  "pod_template" $template -}}
+{{- $profiles := dict -}}
+{{- range $name, $profile := .Values.profiles -}}
+  {{- if $profile -}}
+    {{- $_ := set $profiles $name (mergeOverwrite (deepCopy $base) (deepCopy $profile)) -}}
+  {{- end -}}
+{{- end -}}
+{{- toYaml $profiles -}}
+{{- end }}

@@ -1,0 +1,49 @@
+{{- define "boxfleet.scalingBehavior" -}}
+# A worker that goes saves all its workspaces, so they go one at a time.
+scaleDown:
+  stabilizationWindowSeconds: 300
+  policies:
+    - {type: Pods, value: 1, periodSeconds: 60}
+{{- end }}
+
+{{- $scaling := .Values.worker.autoscaling -}}
+{{- $who := list . "worker" -}}
+{{- if $scaling.hpa.enabled }}
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "boxfleet.metadata" $who | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "boxfleet.name" $who }}}
+  minReplicas: {{ $scaling.minReplicas }}
+  maxReplicas: {{ $scaling.maxReplicas }}
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ $scaling.hpa.cpuPercent }}}
+  behavior:
+    {{- include "boxfleet.scalingBehavior" . | nindent 4 }}
+{{- else if $scaling.keda.enabled }}
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  {{- include "boxfleet.metadata" $who | nindent 2 }}
+spec:
+  scaleTargetRef: {name: {{ include "boxfleet.name" $who }}}
+  minReplicaCount: {{ $scaling.minReplicas }}
+  maxReplicaCount: {{ $scaling.maxReplicas }}
+  triggers:
+    # Every scheduler serves the figure of the whole fleet, so this needs no Prometheus.
+    - type: metrics-api
+      metricType: AverageValue
+      metadata:
+        url: http://{{ include "boxfleet.name" (list . "scheduler") }}.{{ .Release.Namespace }}.svc:9464/metrics
+        format: prometheus
+        valueLocation: boxfleet_fleet_jobs_queued
+        targetValue: {{ int $scaling.keda.queuedJobsPerWorker | quote }}
+  advanced:
+    horizontalPodAutoscalerConfig:
+      behavior:
+        {{- include "boxfleet.scalingBehavior" . | nindent 8 }}
+{{- end }}

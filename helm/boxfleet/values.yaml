@@ -1,0 +1,187 @@
+# docs/helm.md explains these values. Five are required: image.repository, kafka.brokers, redis.url,
+# s3.bucket and s3.auth.existingSecret. Secrets are never values: each existingSecret names one in
+# the release's namespace, and each ...Key a key of it. An empty ...Key is not used.
+
+image:
+  # Where you pushed what the Dockerfile builds.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  # It wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# As [{name: ...}]. Sandboxes use those of the same names in their own namespace.
+imagePullSecrets: []
+fullnameOverride: ""
+
+kafka:
+  # HOST:PORT,...
+  brokers: ""
+  sasl:
+    # Naming one switches SASL on.
+    existingSecret: ""
+    mechanism: PLAIN
+    usernameKey: username
+    passwordKey: password
+  tls:
+    enabled: false
+    # Naming one switches TLS on too. Without a caKey, the public authorities are trusted.
+    existingSecret: ""
+    caKey: ca.crt
+    certKey: ""
+    keyKey: ""
+
+redis:
+  # redis://, rediss:// or redis+sentinel://, with no password in it.
+  url: ""
+  auth:
+    user: ""
+    existingSecret: ""
+    passwordKey: password
+    sentinelPasswordKey: ""
+  tls:
+    existingSecret: ""
+    caKey: ca.crt
+    certKey: ""
+    keyKey: ""
+
+s3:
+  bucket: ""
+  prefix: boxfleet
+  region: ""
+  # For a server other than Amazon's.
+  endpoint: ""
+  auth:
+    existingSecret: ""
+    accessKeyIdKey: AWS_ACCESS_KEY_ID
+    secretAccessKeyKey: AWS_SECRET_ACCESS_KEY
+    sessionTokenKey: ""
+  tls:
+    existingSecret: ""
+    caKey: ca.crt
+
+# Any setting of docs/config.md, such as capacity or kafka. It wins over what the chart sets.
+config:
+  drain_sec: 30
+
+# Profiles, as in docs/kubernetes.md. The chart gives each its backend, namespace and guest_image.
+profiles:
+  default:
+    image: python:3.12-slim
+
+sandboxes:
+  # The default is the release's namespace with "-sandboxes" added. Keep nothing else in it.
+  namespace: ""
+  createNamespace: true
+  # The Pod Security level of a namespace that the chart creates.
+  podSecurity: restricted
+  # The "hard" of a ResourceQuota, such as {pods: 500}.
+  quota: {}
+  networkPolicy:
+    enabled: true
+    # What the sandboxes of a profile with "network: open" may reach.
+    openEgress:
+      - to:
+          - namespaceSelector:
+              matchLabels: {kubernetes.io/metadata.name: kube-system}
+        ports:
+          - {protocol: UDP, port: 53}
+          - {protocol: TCP, port: 53}
+      - to:
+          - ipBlock:
+              cidr: 0.0.0.0/0
+              except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+
+# For every pod but the sandboxes, which have their profile's pod_template. The scheduler, the worker
+# and the dashboard each take the same keys under a "pod" of their own, which win.
+pod:
+  labels: {}
+  annotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  # Without any, a Deployment spreads over nodes and zones as far as it can.
+  topologySpreadConstraints: []
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 10001
+    runAsGroup: 10001
+    fsGroup: 10001
+    seccompProfile: {type: RuntimeDefault}
+  env: []
+  volumes: []
+  volumeMounts: []
+
+scheduler:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 2Gi}
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  pod: {}
+
+worker:
+  # Not used with an autoscaler.
+  replicas: 2
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  # How long the only worker works on, when its pod is to stop, for another to join and take its
+  # sandboxes. After that it hibernates them.
+  successorSeconds: 30
+  # The volume for the cache of skills, and for files on their way to S3.
+  stateVolume: {}
+  autoscaling:
+    minReplicas: 2
+    maxReplicas: 10
+    # A HorizontalPodAutoscaler on the workers' CPU.
+    hpa:
+      enabled: false
+      cpuPercent: 70
+    # A KEDA ScaledObject on the jobs that have not started.
+    keda:
+      enabled: false
+      queuedJobsPerWorker: 50
+  pod: {}
+
+dashboard:
+  enabled: false
+  replicas: 1
+  # The host names by which it is opened, besides its Service's. It has no login.
+  allowHosts: []
+  # A Redis user that can only read. Without a Secret, it logs in as the daemons do.
+  redisAuth:
+    user: ""
+    existingSecret: ""
+    passwordKey: password
+    sentinelPasswordKey: ""
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  pod: {}
+
+monitoring:
+  # These two need the Prometheus Operator. Their labels are those that your Prometheus selects.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  grafanaDashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+# The pods of "helm test" and "helm uninstall".
+hooks:
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
