@@ -5,7 +5,11 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.docker import Engine  # noqa: E402
+from harness.enclosure import CannotRunHere  # noqa: E402
 from harness.fleet import Fleet  # noqa: E402
+from harness.kubernetes import Cluster  # noqa: E402
+from harness.s3 import S3, Place  # noqa: E402
 from harness.servers import Kafka  # noqa: E402
 from harness.util import unique  # noqa: E402
 
@@ -19,6 +23,49 @@ def brokers(tmp_path_factory):
     kafka = Kafka(tmp_path_factory.mktemp("kafka"))
     yield kafka.brokers
     kafka.stop()
+
+
+@pytest.fixture(scope="session")
+def weed():
+    """The program of SeaweedFS, a real S3 server."""
+    if not (program := os.environ.get("BOXFLEET_TEST_WEED")):
+        pytest.skip("needs SeaweedFS, which scripts/test installs if it finds micromamba")
+    return program
+
+
+@pytest.fixture(scope="session")
+def s3(weed, tmp_path_factory):
+    server = S3(weed, tmp_path_factory.mktemp("s3"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def place(s3):
+    """An empty store on a real S3 server."""
+    with contextlib.closing(Place(s3)) as made:
+        yield made
+
+
+def enclosed(kind, folder):
+    try:
+        server = kind(folder)
+    except CannotRunHere as obstacle:
+        pytest.skip(str(obstacle))
+    with contextlib.closing(server):
+        yield server
+
+
+@pytest.fixture(scope="session")
+def engine(tmp_path_factory):
+    """A real Docker engine."""
+    yield from enclosed(Engine, tmp_path_factory.mktemp("docker"))
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """A real Kubernetes."""
+    yield from enclosed(Cluster, tmp_path_factory.mktemp("cluster"))
 
 
 @pytest.fixture(scope="module")

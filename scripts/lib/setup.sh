@@ -38,7 +38,8 @@ install_packages() {
 install_product_packages() {
     install_packages gcc libc6-dev cmake ninja-build pkg-config librdkafka-dev libhiredis-dev \
         libjson-c-dev libarchive-dev libssl-dev libevent-dev libyaml-dev libcurl4-openssl-dev \
-        libexpat1-dev zlib1g-dev ca-certificates bubblewrap redis-tools
+        libexpat1-dev libwslay-dev libzstd-dev libseccomp-dev zlib1g-dev libpcre2-dev \
+        ca-certificates bubblewrap e2fsprogs redis-tools
 }
 
 # build FOLDER [CMAKE_OPTION...]: configures and builds in FOLDER, relative to the checkout.

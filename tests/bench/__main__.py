@@ -1,54 +1,162 @@
 import argparse
 import contextlib
+import datetime
 import json
 import os
-import tempfile
+import signal
+import sys
+import time
+import traceback
 from pathlib import Path
 
-from bench import commands, transfers
-from harness.fleet import Fleet
-from harness.servers import Kafka
+import pytest
 
+from bench import (
+    backends,
+    client,
+    commands,
+    costs,
+    files,
+    growth,
+    machine,
+    peers,
+    sessions,
+    transfers,
+)
+from bench.figures import VERSION, amount, is_missed, read_run, target
+from bench.rig import Rig
+from bench.warming import warm_broker
+from harness.servers import Kafka
+from harness.util import BUILD, public_folder
+
+# Each takes a Rig and yields rows.
 SUITES = {
     "latency": commands.latency,
     "throughput": commands.throughput,
+    "first": commands.first,
+    "swerex": peers.swerex,
+    "langbot": peers.langbot,
+    "files": files.files,
+    "client": client.overhead,
+    "costs": costs.costs,
+    "memory": costs.memory,
+    "scaling": costs.scaling,
     "skill": transfers.skill,
     "attachment": transfers.attachment,
+    "takeover": sessions.takeover,
+    "hibernation": sessions.hibernation,
+    "density": growth.density,
+    "backlog": growth.backlog,
+    **backends.SUITES,
     "large": transfers.large,
 }
 
+# Ctrl-C ends the servers too, so an error in cleaning up can take the KeyboardInterrupt's place.
+interruptions = []
 
-def main():
-    parser = argparse.ArgumentParser(prog="scripts/bench")
+
+def parse_arguments():
+    epilog = "scripts/bench report FILE [--chart SVG] prints a run's tables as Markdown."
+    parser = argparse.ArgumentParser(prog="scripts/bench", epilog=epilog)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: all but large")
-    parser.add_argument("--json", type=Path, help="also write the rows to this file")
+    parser.add_argument("--short", action="store_true", help="only show that the suites work")
+    parser.add_argument(
+        "--json",
+        type=Path,
+        help="the file to write, whose other suites are kept; default: build/bench.json, "
+        "or with --short build/bench-short.json",
+    )
     args = parser.parse_args()
-    if unknown := set(args.suites) - SUITES.keys():
-        parser.error(f"no such suite: {', '.join(unknown)}")
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+    args.suites = args.suites or [name for name in SUITES if name != "large"]
+    args.json = args.json or BUILD / ("bench-short.json" if args.short else "bench.json")
+    try:
+        args.earlier = read_run(args.json)["suites"] if args.json.exists() else {}
+        save(args.json, args.earlier)
+    except OSError as error:
+        parser.error(f"{args.json}: {error.strerror}")
+    except ValueError as error:
+        parser.error(str(error))
+    full = [name for name in args.suites if not args.earlier.get(name, {"short": True})["short"]]
+    if args.short and full:
+        parser.error(f"{args.json} has full figures of {', '.join(full)}: name another file")
+    return args
 
-    rows = []
+
+def interrupt(number, _frame):
+    interruptions.append(number)
+    raise KeyboardInterrupt
+
+
+def show(row, short):
+    verdict = "" if short or not target(row) else "MISSED" if is_missed(row) else "met"
+    print(f"  {row['work']:<66}{amount(row['value'], row['unit']):>12}  {target(row):<20}{verdict}")
+    if row["detail"]:
+        print(f"      {row['detail']}")
+    sys.stdout.flush()
+
+
+def measure(name, brokers, short):
+    """Returns the suite's record, with the rows that it got to, and whether it failed."""
+    rows, trouble, failed, began = [], "", False, time.monotonic()
+    suite = {"commit": machine.commit(), "date": str(datetime.date.today()), "short": short}
+    print(name, flush=True)
+    with public_folder() as folder:
+        suite["hardware"] = machine.hardware(folder)
+        try:
+            with Rig(brokers, folder, short) as rig:
+                for row in SUITES[name](rig):
+                    rows.append(row)
+                    show(row, short)
+        except pytest.skip.Exception as obstacle:
+            trouble = f"not run: {obstacle}"
+        except Exception as error:
+            if interruptions:
+                raise
+            traceback.print_exc()
+            trouble, failed = f"failed: {error!r}"[:500], True
+    seconds = round(time.monotonic() - began, 1)
+    print(f"  {trouble or 'done'}, after {seconds} s", flush=True)
+    return suite | {"seconds": seconds, "rows": rows, "trouble": trouble}, failed
+
+
+def save(path, suites):
+    ordered = {name: suites[name] for name in SUITES if name in suites}
+    draft = path.with_name(f"{path.name}.new")
+    draft.write_text(json.dumps({"v": VERSION, "suites": ordered}, indent=1) + "\n")
+    draft.replace(path)
+
+
+def run_suites(args):
+    failures = []
     with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
-        scratch.chmod(0o755)
+        scratch = stack.enter_context(public_folder())
         if not (brokers := os.environ.get("BOXFLEET_TEST_BROKERS")):
             kafka = Kafka(scratch / "kafka")
             stack.callback(kafka.stop)
             brokers = kafka.brokers
-        for name in args.suites or list(SUITES)[:-1]:
-            (scratch / name).mkdir()
-            fleet = Fleet(brokers, scratch / name, partitions=12, kafka={}, log_level="warning")
-            with contextlib.closing(fleet):
-                rows += SUITES[name](fleet)
-
-    for row in rows:
-        low, high = row.get("at_least", 0), row.get("at_most", float("inf"))
-        target = f"at least {low}" if low else f"at most {high}"
-        verdict = "met" if low <= row["value"] <= high else "MISSED"
-        print(
-            f"{row['work']:<46}{row['value']:8.2f}{row['unit']:<5}{target:<14}{verdict:<8}{row['detail']}"
-        )
-    if args.json:
-        args.json.write_text(json.dumps(rows, indent=1))
+        with Rig(brokers, scratch, args.short) as rig:
+            warm_broker(rig)
+        for name in args.suites:
+            args.earlier[name], failed = measure(name, brokers, args.short)
+            failures += [name] * failed
+            save(args.json, args.earlier)
+    print(f"The figures are in {args.json}")
+    return f"These suites failed: {', '.join(failures)}" if failures else 0
 
 
-main()
+def main():
+    args = parse_arguments()
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        return run_suites(args)
+    except BaseException:
+        if not interruptions:
+            raise
+    print(f"Interrupted. The suites that were done are in {args.json}", file=sys.stderr)
+    return 128 + interruptions[0]
+
+
+sys.exit(main())

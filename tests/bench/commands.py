@@ -1,101 +1,113 @@
-"""The cost of a command: alone, and with 64 sessions busy."""
+"""The cost of a command: alone, with 64 sessions busy, and as a session's first."""
 
-import json
-import os
-import statistics
-import subprocess
-import time
+from bench.figures import figure, in_turns, ratio, row, singles
+from bench.floor import Echo, bare_start, spawn_rate
+from bench.load import Load, machine_share, own_share
+from bench.rig import TRUE, trip, trips
+from harness.util import unique, wait_for
 
-from harness.util import BUILD, PATIENCE, unique
-
-FLOOR = BUILD / "bench_floor"
-
-
-def job_record(session):
-    return json.dumps({"id": unique(), "type": "exec", "session": session, "command": "true"})
+BUSY = 64
+SPARES = 2
 
 
-def round_trip(client, topic):
-    record = job_record("warm")
-    began = time.perf_counter()
-    client.producer.produce(topic, record, "warm")
-    answer = client.reader.consumer.poll(PATIENCE)
-    took = time.perf_counter() - began
-    client.producer.poll(0)
-    assert json.loads(answer.value())["id"] == json.loads(record)["id"]
-    assert answer.value().decode() == record or json.loads(answer.value())["ok"]
-    return took * 1000
+def warm_turns(rig, contenders, rounds=25):
+    """Each contender takes a count, and returns the times of that many jobs, one after another."""
+    for contender in contenders.values():
+        contender(rig.size(500, 5))
+    each = rig.size(100, 10)
+    turns = {name: lambda run=run: run(each) for name, run in contenders.items()}
+    return in_turns(rig.size(rounds, 2), turns)
 
 
-def latency(fleet):
-    """One client sends to boxfleet and to the floor in turns, and reads both from one topic."""
-    echo_topic = fleet.create_topic(unique("echo"))
-    echo = subprocess.Popen(
-        [FLOOR, "echo", fleet.brokers, echo_topic, fleet.topic("results")], stdin=subprocess.DEVNULL
-    )
-    fleet.closers.callback(echo.wait)
-    fleet.closers.callback(echo.terminate)
-    samples = {fleet.topic("jobs"): [], echo_topic: []}
-    for _ in range(160):
-        for topic, taken in samples.items():
-            taken += [round_trip(fleet.client, topic) for _ in range(50)]
-
-    # The first half warms the broker's JVM.
-    ours, floor = (statistics.quantiles(taken[4000:], n=100) for taken in samples.values())
-    detail = f"{ours[49]:.2f} ms against {floor[49]:.2f}; "
-    detail += f"99th percentile {ours[98]:.2f} against {floor[98]:.2f}"
-    return [
-        {
-            "work": "Warm `true`, median, to the floor",
-            "value": ours[49] / floor[49],
-            "unit": "x",
-            "at_most": 1.7,
-            "detail": detail,
-        }
-    ]
+def latency(rig):
+    fleet = rig.fleet()
+    contenders = {"boxfleet": lambda n: trips(fleet.client, n), "the floor": Echo(fleet).trips}
+    both = warm_turns(rig, contenders)
+    yield row("Warm `true`, to the floor", ratio(*both), "x", figures=both, at_most=1.25)
 
 
-def spawn_rate(count=3000):
-    began = time.perf_counter()
-    cores = len(os.sched_getaffinity(0))
-    spawners = [
-        subprocess.Popen([FLOOR, "spawn", str(count)], stdin=subprocess.DEVNULL)
-        for _ in range(cores)
-    ]
-    assert all(spawner.wait() == 0 for spawner in spawners)
-    return cores * count / (time.perf_counter() - began)
+def under_load(rig, load, peak):
+    """Jobs at fixed shares of the `peak` rate, in turns with those of one idle session."""
+    alone = Load(load.fleet, 1, "alone")
+    alone.each()
+    rates = {name: max(round(peak / part), 1) for name, part in (("half", 2), ("a quarter", 4))}
+    idle, loaded = [], {name: [] for name in rates}
+    for _ in range(rig.size(5, 1)):
+        idle.append(alone.run(rig.size(300, 10), window=1).latencies)
+        for name, rate in rates.items():
+            loaded[name].append(load.run(rate * rig.size(3, 1), rate=rate))
+    idle = figure("idle", idle)
+    for name, outcomes in loaded.items():
+        busy = figure(f"at {rates[name]} jobs/s", [outcome.latencies for outcome in outcomes])
+        work = f"At {name} of that load, the 99th percentile to the idle median"
+        detail = f"{machine_share(outcomes)}; {own_share(outcomes)}"
+        most = 5 if name == "half" else None
+        yield row(work, busy["p99"] / idle["median"], "x", detail, [busy, idle], at_most=most)
 
 
-def job_rate(fleet, each):
-    """Queues `each` jobs in every session at once, and times them to the last result."""
-    records = [(job_record(f"s{n}"), f"s{n}") for _ in range(each) for n in range(64)]
-    answers = []
-    began = time.perf_counter()
-    for record, key in records:
-        fleet.client.producer.produce(fleet.topic("jobs"), record, key)
-    while len(answers) < len(records):
-        batch = fleet.client.reader.consumer.consume(
-            min(1000, len(records) - len(answers)), PATIENCE
-        )
-        assert batch
-        answers += batch
-    took = time.perf_counter() - began
-    fleet.client.producer.poll(0)
-    assert all(json.loads(answer.value())["ok"] for answer in answers)
-    return len(records) / took
+def throughput(rig):
+    fleet = rig.fleet()
+    load, count, outcomes = Load(fleet, rig.size(BUSY, 8)), rig.size(30 * BUSY, 80), []
+
+    def job_rate():
+        outcomes.append(load.run(count))
+        return [outcomes[-1].rate]
+
+    load.run(count)
+    contenders = {"boxfleet": job_rate, "bare": lambda: [spawn_rate(rig.size(750, 30))]}
+    both = in_turns(rig.size(9, 1), contenders, "/s")
+    work = f"{load.sessions} busy sessions, to the bare spawn rate"
+    yield row(work, 100 * ratio(*both), "%", own_share(outcomes), both, "throughput", at_least=70)
+    yield from under_load(rig, load, both[0]["median"])
 
 
-def throughput(fleet):
-    job_rate(fleet, 100)
-    rounds = [(job_rate(fleet, 100), spawn_rate()) for _ in range(5)]
-    ours, bare = (statistics.median(rates) for rates in zip(*rounds, strict=True))
-    detail = f"{ours:.0f} jobs/s against {bare:.0f} spawns/s"
-    return [
-        {
-            "work": "64 busy sessions, to the bare spawn rate",
-            "value": 100 * ours / bare,
-            "unit": "%",
-            "at_least": 50,
-            "detail": detail,
-        }
-    ]
+def first_trip(fleet, profile):
+    return trip(fleet.client, unique(), TRUE | {"profile": profile}, sandbox_state="created")
+
+
+def await_spares(fleet):
+    """The count comes with heartbeats, so the one that is there may be stale."""
+
+    def report():
+        return fleet.redis.zscore("bf:workers", "w1"), fleet.redis.hget("bf:worker:w1", "warm")
+
+    stale, _ = report()
+    wait_for(lambda: (now := report())[0] != stale and now[1] == str(SPARES), "the pool")
+
+
+def first_from_pool(rig, fleet):
+    """The fleet has one worker, and a profile `pooled` with SPARES."""
+    firsts, warm = [], []
+    for _ in range(rig.size(9, 1)):
+        await_spares(fleet)
+        warm.append(trips(fleet.client, 25))
+        firsts.append(first_trip(fleet, "pooled"))
+    both = singles("first", firsts), figure("warm", warm)
+    work = "A first result from a pool, to a warm job"
+    return row(work, ratio(*both), "x", figures=both, at_most=2)
+
+
+def first(rig):
+    unlimited = dict.fromkeys(("cpus", "memory_mb", "pids", "workspace_mb"), 0)
+    profiles = {"default": {}, "unlimited": unlimited, "pooled": {"warm": SPARES}}
+    fleet, workspace = rig.fleet(workers=1, profiles=profiles), rig.room()
+
+    def after_warm_jobs(start):
+        """These give what the last start left to do in the background the time to end."""
+        warm.append(trips(fleet.client, rig.size(25, 3)))
+        return [start()]
+
+    warm = []
+    trips(fleet.client, rig.size(200, 1))
+    contenders = {
+        "first": lambda: after_warm_jobs(lambda: first_trip(fleet, "default")),
+        "first without limits": lambda: after_warm_jobs(lambda: first_trip(fleet, "unlimited")),
+        "a bare start": lambda: after_warm_jobs(lambda: bare_start(workspace)),
+    }
+    ours, plain, bare = in_turns(rig.size(40, 2), contenders)
+    warm = figure("warm", warm)
+    floor = bare["median"] + warm["median"]
+    work = "A new session's first result, to a bare start plus a warm job"
+    yield row(work, ours["median"] / floor, "x", figures=[ours, bare, warm], at_most=1.5)
+    yield row("The same in a profile without limits", plain["median"] / floor, "x", figures=[plain])
+    yield first_from_pool(rig, fleet)

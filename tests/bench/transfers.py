@@ -3,44 +3,34 @@
 import contextlib
 import os
 import shutil
-import statistics
 import subprocess
 import threading
-import time
 
+from bench.figures import in_turns, ratio, row, singles
+from bench.floor import tar_pipe
+from bench.rig import timed_from_rest
 from harness.client import expect_ok
-from harness.util import descendants, peak_mib, process_name, unique
+from harness.util import descendants, peak_mib, process_name
 
-GIB = 1 << 30
+MIB = 1 << 20
 LONG = 1800
 
-
-def timed(action, *args, **options):
-    """Starts with nothing left for the disk to write, so that no contender pays for another."""
-    os.sync()
-    began = time.perf_counter()
-    result = action(*args, **options)
-    return time.perf_counter() - began, result
-
-
-def tar_pipe(source):
-    """Copies are kept until the end, since ext4 is slow to reuse the inodes of deleted files."""
-    copy = source.with_name(unique("copy"))
-    copy.mkdir()
-    script = 'set -o pipefail; tar -c -C "$0" . | tar -x -C "$1"'
-    return timed(subprocess.run, ["bash", "-c", script, source, copy], check=True)[0], copy
+# A checkpoint of gigabytes would fall into some round or other.
+UNSAVED = {"checkpoint_sec": 0}
 
 
 class Peaks(threading.Thread):
     """Watches the peak resident memory of the workers, and of guests with their errands."""
 
-    def __init__(self, fleet):
+    def __init__(self, rig, fleet):
         super().__init__(daemon=True)
         self.fleet, self.guest, self.done = fleet, 0.0, threading.Event()
+        self.period = rig.size(0.25, 0.005)
+        rig.callback(self.done.set)
         self.start()
 
     def run(self):
-        while not self.done.wait(0.25):
+        while not self.done.wait(self.period):
             for worker in self.fleet.workers:
                 with contextlib.suppress(OSError, IndexError):
                     own = [
@@ -55,22 +45,8 @@ class Peaks(threading.Thread):
         self.join()
         assert self.guest > 0
         worker = max(peak_mib(worker.pid) for worker in self.fleet.workers)
-        return [
-            {
-                "work": f"{work}: the {who}'s peak memory",
-                "value": peak,
-                "unit": " MiB",
-                "at_most": 64,
-                "detail": "",
-            }
-            for who, peak in (("worker", worker), ("guest", self.guest))
-        ]
-
-
-def ratio_row(work, ours, theirs, at_most):
-    ours, theirs = statistics.median(ours), statistics.median(theirs)
-    detail = f"{ours * 1000:.0f} ms against {theirs * 1000:.0f}"
-    return {"work": work, "value": ours / theirs, "unit": "x", "at_most": at_most, "detail": detail}
+        for who, peak in (("worker", worker), ("guest", self.guest)):
+            yield row(f"{work}: the {who}'s peak memory", peak, "MiB", at_most=64)
 
 
 def make_skill(fleet, count):
@@ -82,7 +58,7 @@ def make_skill(fleet, count):
     (folder / "SKILL.md").write_text("Many files.")
     archive = shutil.make_archive(folder, "tar", folder)
     source = {"blob": fleet.cli("blob", "put", archive).stdout.strip()}
-    took, result = timed(fleet.session().register, source, name=folder.name)
+    took, result = timed_from_rest(fleet.session().register, source, name=folder.name)
     assert expect_ok(result)["skill_info"]["file_count"] == count
     return folder, took
 
@@ -91,7 +67,7 @@ def activate(fleet, folder):
     """Returns the time to activate in a live sandbox, and the bytes that doing it again moves."""
     session = fleet.session()
     session.sh("true")
-    took, result = timed(session.activate, folder.name)
+    took, result = timed_from_rest(session.activate, folder.name)
     expect_ok(result)
     subprocess.run(
         ["diff", "-r", folder, fleet.workspace(session) / ".skills" / folder.name], check=True
@@ -99,29 +75,27 @@ def activate(fleet, folder):
     return took, expect_ok(session.activate(folder.name))["staged_bytes"]
 
 
-def skill(fleet):
-    folder, _ = make_skill(fleet, 2000)
-    ours, again, theirs = zip(
-        *((*activate(fleet, folder), tar_pipe(folder)[0]) for _ in range(15)), strict=True
-    )
-    return [
-        ratio_row("Activate 2,000 files, to `tar | tar`", ours, theirs, 1.5),
-        {
-            "work": "Activate them again",
-            "value": max(again),
-            "unit": " B",
-            "at_most": 0,
-            "detail": "",
-        },
-    ]
+def skill(rig):
+    def activation():
+        took, moved = activate(fleet, folder)
+        again.append(moved)
+        return [took]
+
+    fleet, count, again = rig.fleet(), rig.size(2000, 200), []
+    folder, _ = make_skill(fleet, count)
+    contenders = {"boxfleet": activation, "`tar | tar`": lambda: [tar_pipe(folder)[0]]}
+    both = in_turns(rig.size(11, 1), contenders)
+    work = f"Activating {count:,} files, to `tar | tar`"
+    yield row(work, ratio(*both), "x", figures=both, at_most=1)
+    yield row("What activating them again moves", max(again), "B", at_most=0)
 
 
-def make_file(fleet, gib):
-    folder = fleet.folder / f"data-{gib}"
+def make_file(fleet, mib):
+    folder = fleet.folder / f"data-{mib}"
     folder.mkdir()
     with (folder / "data").open("wb") as file:
-        for _ in range(gib * 64):
-            file.write(os.urandom(GIB // 64))
+        for _ in range(mib):
+            file.write(os.urandom(MIB))
     return folder
 
 
@@ -137,48 +111,46 @@ def in_and_out(fleet, path):
             fleet.client.run(session.job("attachment", turn=1, **fields), patience=LONG)
         )
 
-    put_took, _ = timed(run, op="put", files=[{"name": "data", "blob": blob}])
+    put_took, _ = timed_from_rest(run, op="put", files=[{"name": "data", "blob": blob}])
     subprocess.run(["cmp", path, fleet.workspace(session) / "inbox/1/data"], check=True)
     stored.unlink()
     session.sh("mv inbox/1/data outbox/1")
-    collect_took, result = timed(run, op="collect")
+    collect_took, result = timed_from_rest(run, op="collect")
     assert result["files"][0]["blob"] == blob
     subprocess.run(["cmp", path, stored], check=True)
     stored.unlink()
-    session.sh("true")  # which waits for the outbox to be emptied
+    expect_ok(session.op("close"))
     return put_took, collect_took
 
 
-def attachment(fleet):
-    folder, peaks, rounds = make_file(fleet, 1), Peaks(fleet), []
-    for _ in range(5):
+def attachment(rig):
+    fleet, mib, rounds = rig.fleet(profiles={"default": UNSAVED}), rig.size(1024, 16), []
+    folder, peaks = make_file(fleet, mib), Peaks(rig, fleet)
+    for _ in range(rig.size(3, 1)):
         took, copy = tar_pipe(folder)
         shutil.rmtree(copy)
-        rounds.append((*in_and_out(fleet, folder / "data"), took))
-    put, collect, theirs = zip(*rounds, strict=True)
-    shutil.rmtree(folder)
-    return [
-        ratio_row("1 GiB in, to `tar | tar`", put, theirs, 2.5),
-        ratio_row("1 GiB out, to `tar | tar`", collect, theirs, 2.5),
-        *peaks.rows("1 GiB"),
-    ]
+        rounds.append((took, *in_and_out(fleet, folder / "data")))
+    theirs, *ours = zip(*rounds, strict=True)
+    for way, times in zip(("in", "out"), ours, strict=True):
+        both = singles("boxfleet", times), singles("`tar | tar`", theirs)
+        work = f"{mib:,} MiB {way}, to `tar | tar`"
+        yield row(work, ratio(*both), "x", figures=both, at_most=1.5)
+    yield from peaks.rows(f"{mib:,} MiB")
 
 
-def large(fleet):
+def large(rig):
     """Ten times the data should take about ten times as long. It needs 35 GiB of disk."""
-    peaks, times = Peaks(fleet), []
-    for gib, count in ((1, 5000), (10, 50000)):
-        files, registering = make_skill(fleet, count)
-        data = make_file(fleet, gib)
+    fleet = rig.fleet(profiles={"default": UNSAVED | {"workspace_mb": 16384}})
+    peaks, times = Peaks(rig, fleet), []
+    count, mib = rig.size((5000, 1024), (50, 2))
+    for scale in (1, 10):
+        files, registering = make_skill(fleet, scale * count)
+        data = make_file(fleet, scale * mib)
         times.append((registering, activate(fleet, files)[0], *in_and_out(fleet, data / "data")))
         shutil.rmtree(data)
-    works = [
-        "Register 50,000 files, to 5,000",
-        "Activate 50,000 files, to 5,000",
-        "10 GiB in, to 1 GiB",
-        "10 GiB out, to 1 GiB",
-    ]
-    rows = [
-        ratio_row(work, [big], [small], 15) for work, small, big in zip(works, *times, strict=True)
-    ]
-    return rows + peaks.rows("10 GiB, 50,000 files")
+    works = [f"{verb} {10 * count:,} files" for verb in ("Registering", "Activating")]
+    works += [f"{10 * mib:,} MiB {way}" for way in ("in", "out")]
+    for work, small, big in zip(works, *times, strict=True):
+        both = singles("all", [big]), singles("a tenth", [small])
+        yield row(f"{work}, to a tenth", ratio(*both), "x", figures=both, at_most=15)
+    yield from peaks.rows("With those")

@@ -1,23 +1,20 @@
 import contextlib
-import os
 
 import pytest
 
-from harness.s3 import S3, Place
+from harness.fleet import Fleet
+from harness.s3 import Place
+from harness.stores import Folder
 
 
-@pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    program = os.environ.get("BOXFLEET_TEST_WEED")
-    if not program:
-        pytest.skip("needs SeaweedFS, which scripts/test installs if it finds micromamba")
-    server = S3(program, tmp_path_factory.mktemp("s3"))
-    yield server
-    server.stop()
-
-
-@pytest.fixture
-def place(s3):
-    """An empty store on a real S3 server."""
-    with contextlib.closing(Place(s3)) as made:
-        yield made
+@pytest.fixture(scope="module", params=["folder", "s3"])
+def stored_fleet(request, brokers, tmp_path_factory):
+    """A fleet on each kind of store, which is its `store`. It has the module's SETTINGS."""
+    with contextlib.ExitStack() as stack:
+        settings, place = request.module.SETTINGS, None
+        if request.param == "s3":
+            place = stack.enter_context(contextlib.closing(Place(request.getfixturevalue("s3"))))
+            settings = settings | {"blobs": place.url, "env": place.env}
+        fleet = Fleet(brokers, tmp_path_factory.mktemp("fleet"), **settings)
+        fleet.store = place or Folder(fleet.blobs)
+        yield stack.enter_context(contextlib.closing(fleet))

@@ -1,16 +1,14 @@
 """Skills in a session: staging, editing, aliases and Python environments."""
 
 import hashlib
-import io
 import tempfile
-import zipfile
 from pathlib import Path
 
 import pytest
 
 from harness.channel import ChannelProxy
 from harness.client import expect_error, expect_ok
-from harness.skills import contents, inline, skill_md, tar_of
+from harness.skills import contents, inline, skill_md, tar_of, wheel
 
 pytestmark = pytest.mark.both_builds
 
@@ -161,21 +159,6 @@ def test_aliases(session):
     expect_error(
         session.register(contents(), aliases=["/usr"]), "rejected", "invalid_job", "aliases"
     )
-
-
-def wheel(version):
-    out = io.BytesIO()
-    with zipfile.ZipFile(out, "w") as archive:
-        archive.writestr("bftoy.py", f"VERSION = {version}\n")
-        about = f"bftoy-{version}.dist-info"
-        archive.writestr(
-            f"{about}/METADATA", f"Metadata-Version: 2.1\nName: bftoy\nVersion: {version}\n"
-        )
-        archive.writestr(
-            f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        archive.writestr(f"{about}/RECORD", "")
-    return {f"wheels/bftoy-{version}-py3-none-any.whl": out.getvalue()}
 
 
 def activate_with_wheels(session, manifests):

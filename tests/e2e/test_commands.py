@@ -1,23 +1,26 @@
 """The command line."""
 
-import contextlib
 import hashlib
 import json
 import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from confluent_kafka import TopicPartition
 
+from harness.dev import dev
 from harness.schemas import check_result
 from harness.util import (
     BOXFLEET,
+    HOLD,
     clean_env,
+    command_line,
     descendants,
-    is_running,
     process_name,
+    suspend,
     unique,
     wait_for,
 )
@@ -204,33 +207,15 @@ def test_status(new_fleet):
     assert "1 admitted, 1 completed" in fleet.cli("status").stdout
 
 
-@contextlib.contextmanager
-def dev(folder, *args):
-    """Runs `boxfleet dev` in a folder. On leaving, checks that it leaves nothing running."""
-    log = folder / "dev.log"
-    with log.open("w") as out:
-        process = subprocess.Popen(
-            [BOXFLEET, "dev", *args], cwd=folder, stdout=out, stderr=out, env=clean_env()
-        )
-    try:
-        wait_for(lambda: "ready" in log.read_text() or process.poll() is not None, "the fleet")
-        assert process.poll() is None, log.read_text()
-        yield process
-    finally:
-        everything = descendants(process.pid)
-        process.send_signal(signal.SIGINT)
-        process.wait(60)
-    assert process.returncode == 0 and "Sanitizer" not in log.read_text(), log.read_text()
-    assert not any(map(is_running, everything))
-    assert not (folder / ".boxfleet/env").exists()
-
-
 @pytest.mark.both_builds
 def test_dev_runs_a_fleet_on_the_built_in_broker(tmp_path):
     folder = tmp_path / "with a space"
     folder.mkdir()
     with dev(folder, "--lease-sec", "2") as process:
         assert "keeps only 5 MiB a partition" in (folder / "dev.log").read_text()
+        threads = [path.read_text() for path in Path(f"/proc/{process.pid}").glob("task/*/status")]
+        [broker] = [status for status in threads if "rdk:mock" in status]
+        assert int(re.search(r"SigBlk:\s(\w+)", broker)[1], 16) >> (signal.SIGCHLD - 1) & 1
         env = dict(
             line.split("=", 1) for line in (folder / ".boxfleet/env").read_text().splitlines()
         )
@@ -239,12 +224,14 @@ def test_dev_runs_a_fleet_on_the_built_in_broker(tmp_path):
         assert (hello.stdout, hello.stderr) == ("hi\n", "")
         assert "another `boxfleet dev`" in boxfleet("dev", cwd=folder).stderr
 
-        # 24 MB of jobs and 20 MB of output, each through one partition.
+        # 24 MB of jobs and 12 MB of output, each through one partition. One command's output fits
+        # in what the broker keeps, so that it does not matter how fast it is read.
         job = {"type": "exec", "session": "a", "command": "wc -c", "stdin": "x" * 600_000}
         done = boxfleet("submit", input=(json.dumps(job) + "\n") * 40, cwd=folder)
         assert [result["stdout"] for result in results_of(done)] == ["600000\n"] * 40
-        flood = boxfleet("exec", "-s", "a", "-t", "100", "head -c 20000000 /dev/zero", cwd=folder)
-        assert (len(flood.stdout), flood.stderr) == (20_000_000, "")
+        for _ in range(4):
+            flood = boxfleet("exec", "-s", "a", "head -c 3000000 /dev/zero", cwd=folder)
+            assert (len(flood.stdout), flood.stderr) == (3_000_000, "")
         [large] = results_of(
             boxfleet("submit", input=json.dumps(job | {"stdin": "x" * 10**6}), cwd=folder)
         )
@@ -266,7 +253,7 @@ def test_a_command_that_missed_records_says_so(fleet):
     with subprocess.Popen(fleet.cli_argv("submit"), env=clean_env(), text=True, **pipes) as process:
         print(json.dumps(hold), file=process.stdin, flush=True)
         workspace = fleet.await_file(session, "begun").parent
-        process.send_signal(signal.SIGSTOP)
+        suspend(process)
         # A fetch that was waiting at the broker may take the first, but none of the others.
         for _ in range(4):
             fleet.client.send_raw(b"x" * 900_000, topic=topic)
@@ -283,3 +270,30 @@ def test_dev_on_a_real_broker(brokers, tmp_path):
     with dev(tmp_path, "--brokers", brokers, "--workers", "1", "--group", name, *topics):
         assert "built-in" not in (tmp_path / "dev.log").read_text()
         assert boxfleet("exec", "-s", "a", *topics, "echo hi", cwd=tmp_path).stdout == "hi\n"
+
+
+def test_dev_keeps_workspaces_across_a_restart_and_ends_a_command_that_outlasts_it(tmp_path):
+    with dev(tmp_path, "--drain-sec", "2"):
+        assert boxfleet("exec", "-s", "a", "echo mine > file", cwd=tmp_path).returncode == 0
+        job = {"type": "exec", "session": "b", "argv": ["sh", "-c", HOLD, unique()]}
+        boxfleet("submit", "--wait", "0.5", input=json.dumps(job), cwd=tmp_path)
+        wait_for(lambda: job["argv"] in map(command_line, descendants(os.getpid())), "the command")
+    assert not [*tmp_path.glob(".boxfleet/sandboxes/*/bf-*")]
+    with dev(tmp_path):
+        assert boxfleet("exec", "-s", "a", "cat file", cwd=tmp_path).stdout == "mine\n"
+
+
+@pytest.mark.parametrize(
+    ("profile", "cause"),
+    [
+        ({"mounts": [{"source": "/a", "target": "/workspace/"}]}, "cannot replace the workspace"),
+        ({"mounts": [{"source": "/a/{session}", "target": "/a"}]}, "only placeholder"),
+        ({"mounts": [{"source": "/{tenant}", "target": "/a"}], "warm": 1}, "warm must be 0"),
+        ({"image": "debian"}, "no key of the backend bubblewrap"),
+        ({"network": "open"}, "with docker and kubernetes"),
+        ({"network": {"allow": ["http://a/"]}}, "network.allow"),
+    ],
+)
+def test_a_wrong_profile_is_refused(tmp_path, profile, cause):
+    (tmp_path / "c.yaml").write_text(json.dumps({"profiles": {"p": profile}}))
+    assert cause in boxfleet("worker", "--config", tmp_path / "c.yaml").stderr

@@ -5,15 +5,9 @@ import base64
 import pytest
 
 from harness.client import expect_error, expect_ok
-from harness.util import b64, wait_for
+from harness.util import wait_for
 
 pytestmark = pytest.mark.both_builds
-
-
-def sleepers(session, seconds):
-    """How many `sleep SECONDS` run in the sandbox."""
-    listing = session.sh(r"cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' '; true")
-    return listing.count(f"sleep {seconds} ")
 
 
 def test_exit_code_and_both_streams(session):
@@ -57,27 +51,6 @@ def test_env_takes_numbers_and_booleans_and_lasts_one_job(session):
     assert session.sh('echo "${S-unset}"', env={"PATH": "/nowhere"}) == "unset\n"
 
 
-def test_stdin(session):
-    assert session.sh("cat") == ""
-    assert session.sh("cat", stdin="héllo\0") == "héllo\0"
-    assert session.sh("od -An -tx1", stdin_base64=b64(b"\xff\0")) == " ff 00\n"
-    assert session.sh("wc -c", stdin="x" * 3_000_000) == "3000000\n"
-    assert session.sh("echo unread", stdin="x" * 3_000_000) == "unread\n"
-
-
-def test_a_command_longer_than_one_argument_may_be(session):
-    result = session.exec(f"x='{'a' * 200_000}'; echo ${{#x}}; cat; exit 4", stdin="in")
-    assert (result["stdout"], result["exit_code"]) == ("200000\nin", 4)
-
-
-def test_invalid_utf8(session):
-    text = session.exec(r"printf '\377\0x'")
-    assert (text["stdout"], text["output_lossy"]) == ("\ufffd\0x", True)
-    exact = session.exec(r"printf '\377\0x'", output_encoding="base64")
-    assert base64.b64decode(exact["stdout"]) == b"\xff\0x"
-    assert "output_lossy" not in exact
-
-
 @pytest.mark.parametrize("limit", [0, 7, 1000, 1001, 1002, 1003])
 def test_long_output_keeps_head_and_tail_and_is_cut_between_characters(session, limit):
     result = session.exec(
@@ -96,54 +69,16 @@ def test_output_of_exactly_the_limit_is_whole(session):
     assert (result["stderr"], result["stderr_truncated"]) == ("x" * 65536, False)
 
 
-def test_a_background_child_does_not_hold_the_job_and_may_print_later(fleet, session):
-    waiter = "until [ -e go ]; do sleep 0.02; done; head -c 999999 /dev/zero && touch survived"
-    assert session.sh(f"setsid sleep 601 & setsid sh -c '{waiter}' & echo hi") == "hi\n"
-    assert session.sh("touch go") == ""
-    fleet.await_file(session, "survived")
-    assert sleepers(session, 601) == 1
-
-
-def test_a_timeout_kills_this_jobs_descendants_and_no_others(session):
-    session.sh("setsid sleep 602 &")
-    result = session.exec(
-        "(setsid sh -c 'sleep 603; touch late' &); echo so far; sleep 604", timeout_sec=1
-    )
-    expect_error(result, "timed_out", "timed_out", "timeout_sec")
-    assert (result["exit_code"], result["stdout"]) == (None, "so far\n")
-    assert [sleepers(session, n) for n in (602, 603, 604)] == [1, 0, 0]
-    assert session.sh("ls") == ""
-
-
 def test_a_timeout_beyond_the_profiles_is_clamped_with_a_warning(new_fleet):
     session = new_fleet(workers=1, profiles={"default": {"max_timeout_sec": 0.3}}).session()
     result = session.exec("sleep 60", timeout_sec="90")
     assert result["status"] == "timed_out" and "0.3" in result["warnings"][0]
 
 
-@pytest.mark.parametrize(
-    "sabotage",
-    [
-        "kill -9 -1",
-        "kill 1; kill -9 1; kill -STOP 1",
-        "kill -STOP -1",
-        "kill -9 $PPID",
-        "rm -rf /workspace/.[a-z]* /tmp/*",
-        "rm -rf .boxfleet; touch .boxfleet; chmod 000 /workspace",
-    ],
-)
-def test_the_job_and_the_next_work_after(session, sabotage):
-    session.sh("sleep 60 & head -c 99999 /dev/zero")
-    result = session.exec(f"{sabotage}; echo alive; exit 7")
-    assert (result["stdout"], result["exit_code"]) == ("alive\n", 7)
-    after = expect_ok(session.exec("head -c 99999 /dev/zero"))
-    assert after["sandbox_state"] == "reused" and after["stdout_path"]
-
-
 def test_a_job_that_killed_its_keeper_still_times_out(session):
     result = session.exec("kill -9 $PPID; sleep 605 & sleep 605", timeout_sec=0.5)
     assert result["status"] == "timed_out"
-    wait_for(lambda: sleepers(session, 605) == 0, "its processes to end")
+    wait_for(lambda: session.sleepers(605) == 0, "its processes to end")
 
 
 def test_output_is_streamed_before_the_command_ends(fleet, session):
@@ -190,7 +125,7 @@ def test_cancel_ends_a_running_and_a_queued_job(fleet, session, topic):
         "so far\n",
         None,
     )
-    assert sleepers(session, 606) == 0 and session.sh("ls") == "begun\n"
+    assert session.sleepers(606) == 0 and session.sh("ls") == "begun\n"
     assert cancel(fleet, session, running) == "finished"
 
 

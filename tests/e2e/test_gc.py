@@ -73,7 +73,8 @@ def test_only_what_is_old_and_boxfleets_goes(fleet):
 
     assert not gc(fleet, "--dry-run")
     counts = summary(fleet.cli("gc", "--dry-run"))
-    assert counts == {"blobs": [2, 8, 1, 5], "skills": [0, 0, 0, 0], "spools": [1, 4, 1, 4]}
+    assert (counts.pop("blobs"), counts.pop("spools")) == ([2, 8, 1, 5], [1, 4, 1, 4])
+    assert counts == dict.fromkeys(["skills", "sessions", "checkpoints"], [0, 0, 0, 0])
     assert not gc(fleet, "--attachment-retain-sec=604800", "--gc-grace-sec=604800")
     assert gc(fleet, "--tenant=a") == {f"a/blobs/{digits}"}
     assert gc(fleet) == old - {f"a/blobs/{digits}"}

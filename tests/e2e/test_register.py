@@ -20,7 +20,7 @@ from harness.skills import (
     zip_of,
     zstd_tar_of,
 )
-from harness.util import b64
+from harness.util import b64, wait_for
 
 FILES = {
     "SKILL.md": skill_md(),
@@ -213,7 +213,7 @@ BAD_ARCHIVES = {
 def test_a_bad_archive_is_rejected_by_name(fleet, session, archive, code, cause):
     expect_error(session.register(inline(archive)), "rejected", code, cause)
     assert not (fleet.blobs / session.common["tenant"]).exists()
-    assert list((fleet.blobs / ".tmp").iterdir()) == []
+    wait_for(lambda: not any((fleet.blobs / ".tmp").iterdir()), "the spools to go")
 
 
 def test_a_bad_path_is_rejected(session):
@@ -239,3 +239,10 @@ def test_limits_are_named(new_fleet):
         session.register({"path": "big"}), "rejected", "too_large", "model", "skill_max_bytes"
     )
     assert session.sh("echo works") == "works\n"
+
+
+def test_a_zips_directory_is_bounded_before_it_is_held_in_memory(new_fleet):
+    fleet = new_fleet(workers=1, skill_max_files=3)
+    session, crowded = fleet.session(), zip_of(DOC | {f".git/{n:0999}": "" for n in range(3000)})
+    refusal = session.register({"blob": store_blob(fleet, session, crowded)})
+    expect_error(refusal, "rejected", "too_large", "the zip lists", "skill_max_files")

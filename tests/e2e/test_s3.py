@@ -7,13 +7,12 @@ import random
 import subprocess
 import urllib.error
 import urllib.request
-from pathlib import Path
 
 import pytest
 
 from harness.client import expect_error, expect_ok
 from harness.s3 import SECRET
-from harness.util import BOXFLEET, PATIENCE, clean_env, peak_mib, wait_for
+from harness.util import BOXFLEET, PATIENCE, clean_env, is_sanitized, peak_mib, wait_for
 
 MIB = 1 << 20
 LARGE = random.Random(1).randbytes(33 * MIB)  # three parts
@@ -132,7 +131,7 @@ def test_a_killed_upload_leaves_no_spool(place, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "env", "words"),
     [
-        ([], {"AWS_SECRET_ACCESS_KEY": "wrong"}, "403 SignatureDoesNotMatch: check AWS_ACCESS"),
+        ([], {"AWS_SECRET_ACCESS_KEY": "wrong"}, "403 SignatureDoesNotMatch: check the access"),
         ([], {"AWS_ACCESS_KEY_ID": ""}, "set AWS_ACCESS_KEY_ID"),
         ([], {"AWS_ENDPOINT_URL_S3": "127.0.0.1"}, "starts with http://"),
         (["--blobs=s3://absent"], {}, "create the bucket"),
@@ -168,8 +167,7 @@ def test_memory_does_not_grow_with_a_file(s3_fleet, place):
     [file] = expect_ok(session.collect("t"))["files"]
     expect_ok(session.put("t", [{"name": "big", "blob": file["blob"]}]))
     assert session.sh("sha256sum < inbox/t/big").split()[0] == file["sha256"]
-    sanitized = "libasan" in Path(f"/proc/{fleet.workers[0].pid}/maps").read_text()
-    assert sanitized or peak_mib(fleet.workers[0].pid) - before < 10
+    assert is_sanitized(fleet.workers[0].pid) or peak_mib(fleet.workers[0].pid) - before < 10
 
 
 def test_a_sandbox_does_not_get_the_credentials(s3_fleet):
@@ -205,6 +203,14 @@ def test_an_outage_fails_a_collect_and_keeps_its_files(s3_fleet, place):
     place.faults = [("PUT", 503)] * 2
     expect_error(session.collect("t"), "failed", "store_failed", "503")
     assert [file["name"] for file in expect_ok(session.collect("t"))["files"]] == ["file"]
+
+
+def test_a_worker_waits_for_a_store_that_is_not_up(s3_fleet, place):
+    fleet = s3_fleet(workers=0, s3_tries=1)
+    place.faults = [("GET", 503)] * 2
+    worker = fleet.start("worker", "w1")
+    wait_for(lambda: "waiting for it" in worker.log(), "it to wait")
+    fleet.session().sh("true")
 
 
 def test_a_skill_is_fetched_once_for_all_sessions(s3_fleet, place):
@@ -253,6 +259,6 @@ def test_a_damaged_skill_is_neither_staged_nor_cached(s3_fleet, place):
     place.write(key, damaged)
     expect_error(session.activate("pdf"), "failed", "store_failed", "damaged")
     assert hex_of(damaged) not in cached(fleet)
-    assert not list((fleet.folder / "state").glob("*/*/workspace/.skills/pdf"))
+    session.sh("test ! -e .skills/pdf")
     expect_ok(session.register(skill("pdf")))
     expect_ok(session.activate("pdf"))

@@ -1,14 +1,13 @@
 """What a bubblewrap sandbox sees, and what happens when it or its channel breaks."""
 
 import os
-import signal
 import subprocess
 
 import pytest
 
-from harness.channel import ChannelProxy, cut_channel
+from harness.channel import ChannelProxy
 from harness.client import expect_error, expect_ok
-from harness.util import BOXFLEET, HOLD, clean_env, is_running, peak_mib, wait_for
+from harness.util import BOXFLEET, HOLD, clean_env
 
 pytestmark = pytest.mark.both_builds
 
@@ -65,7 +64,6 @@ def test_a_profile_chooses_shell_and_mounts(new_fleet, tmp_path_factory):
 
     # Without the field a session keeps its profile.
     assert fleet.session(session.name, tenant="share").sh("echo $0") == "sh\n"
-    expect_error(session.exec("true", profile="default"), "rejected", "invalid_job", '"data"')
     broken = fleet.session(tenant="no-such-folder", profile="data").exec("true")
     expect_error(broken, "failed", "sandbox_failed", "/usr/no-such-folder")
 
@@ -85,61 +83,6 @@ def test_without_user_namespaces_the_worker_refuses_to_start(fleet, tmp_path):
     assert not fleet.redis.exists("bf:worker:blocked")
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_an_output_flood_takes_bounded_memory(new_fleet, stream):
-    # ASan would keep freed memory in quarantine.
-    fleet = new_fleet(workers=1, env={"ASAN_OPTIONS": "quarantine_size_mb=1"})
-    session = fleet.session()
-    session.sh("true")
-    [worker] = fleet.workers
-    before = peak_mib(worker.pid)
-    result = session.exec("timeout 5 yes; yes | head -c 70000000", stream=stream, timeout_sec=200)
-
-    assert result["stdout_truncated"] and len(result["stdout"]) <= 65536
-    assert result["stdout_bytes"] > 70_000_000
-    assert session.sh(f"stat -c %s {result['stdout_path']}") == f"{64 << 20}\n"
-    if stream:
-        assert result["stream_truncated"]
-        assert sum(map(len, fleet.client.streamed(result["id"]))) == 64 << 20
-    assert peak_mib(worker.pid) - before < 32
-    assert peak_mib(worker.guests()[0]) < 32
-    assert fleet.redis.info("memory")["used_memory_peak"] < 16 << 20
-
-
-@pytest.mark.parametrize("ends_while_cut", [False, True])
-def test_after_a_cut_channel_the_job_gives_its_real_status(fleet, session, ends_while_cut):
-    job = session.start(f"echo once >> runs; echo before; {HOLD}; echo after; touch over; exit 9")
-    workspace = fleet.await_file(session, "begun").parent
-    worker = fleet.worker_of(session)
-    if ends_while_cut:
-        worker.signal(signal.SIGSTOP)
-    assert cut_channel(fleet, session)
-    (workspace / "go").touch()
-    fleet.await_file(session, "over")
-    worker.signal(signal.SIGCONT)
-
-    result = fleet.client.result(job)
-    assert (result["exit_code"], result["stdout"]) == (9, "before\nafter\n")
-    assert session.sh("cat runs") == "once\n"
-
-
-def test_a_stream_that_crossed_a_cut_is_flagged(fleet, session):
-    job = session.start(f"{HOLD}; echo after", stream=True)
-    workspace = fleet.await_file(session, "begun").parent
-    assert cut_channel(fleet, session)
-    (workspace / "go").touch()
-    result = expect_ok(fleet.client.result(job))
-    assert result["stream_truncated"] and result["stdout"] == "after\n"
-
-
-def test_a_silent_command_outlasts_a_proxy_that_drops_idle_connections(fleet, session):
-    session.sh("true")
-    proxy = ChannelProxy(fleet, session, idle_sec=3)
-    wait_for(lambda: proxy.connections, "the worker to attach through the proxy")
-    assert session.sh("sleep 10; echo done") == "done\n"
-    assert (proxy.connections, proxy.idle_drops) == (1, 0)
-
-
 def test_the_guest_refuses_a_wrong_secret_and_an_older_fence(fleet, session):
     session.sh("true")
     proxy = ChannelProxy(fleet, session)
@@ -151,18 +94,12 @@ def test_the_guest_refuses_a_wrong_secret_and_an_older_fence(fleet, session):
     assert proxy.greet()
 
 
-def kill_guest(worker):
-    [guest] = worker.guests()
-    os.kill(guest, signal.SIGKILL)
-    wait_for(lambda: not is_running(guest), "the guest to die")
-
-
 def test_when_a_sandbox_dies_its_job_is_lost_and_the_next_says_reset(new_fleet):
     fleet = new_fleet(workers=1)
     session = fleet.session()
     job, queued = session.start(HOLD), session.start("ls")
     fleet.await_file(session, "begun")
-    kill_guest(fleet.workers[0])
+    fleet.kill_guest(session)
     lost = expect_error(fleet.client.result(job), "lost", "sandbox_lost", "retry")
     assert lost["exit_code"] is None
     after = expect_ok(fleet.client.result(queued))
@@ -171,6 +108,32 @@ def test_when_a_sandbox_dies_its_job_is_lost_and_the_next_says_reset(new_fleet):
     session.sh("touch first")
     job = session.start(f"if [ -e first ]; then {HOLD}; fi; echo again", retry=True)
     fleet.await_file(session, "begun")
-    kill_guest(fleet.workers[0])
+    fleet.kill_guest(session)
     again = expect_ok(fleet.client.result(job))
     assert (again["sandbox_state"], again["stdout"], again["attempt"]) == ("reset", "again\n", 2)
+
+
+def test_a_job_cannot_reach_its_guest_and_dies_before_it(session):
+    assert session.sh("cat /proc/self/oom_score_adj") == "1000\n"
+    assert int(session.sh("cat /proc/1/oom_score_adj")) < 1000
+    assert session.sh("grep -c boxfleet /proc/net/unix; true") == "0\n"
+
+
+PROBE = """
+import ctypes, errno, socket, sys, threading
+libc, seccomp = ctypes.CDLL(None, use_errno=True), ctypes.CDLL("libseccomp.so.2")
+for name in sys.argv[1:]:
+    libc.syscall(seccomp.seccomp_syscall_resolve_name(name.encode()), -1, 0, 0, 0, 0)
+    print(errno.errorcode[ctypes.get_errno()])
+for family in (socket.AF_INET, socket.AF_UNIX, socket.AF_NETLINK, socket.AF_PACKET):
+    print(libc.socket(family, socket.SOCK_DGRAM, 0) > 0 or errno.errorcode[ctypes.get_errno()])
+threading.Thread(target=print, args=["thread"]).start()
+"""
+
+
+def test_a_filter_refuses_nested_namespaces_and_risky_calls(session):
+    assert "Seccomp:\t2" in session.sh("cat /proc/self/status")
+    assert "not permitted" in session.exec("unshare --user true")["stderr"]
+    assert not session.exec("bwrap --unshare-user --bind / / true")["ok"]
+    answers = session.sh("python3 - keyctl bpf clone3 io_uring_setup", stdin=PROBE).split()
+    assert answers == ["EPERM"] * 2 + ["ENOSYS"] * 2 + ["True"] * 3 + ["EAFNOSUPPORT", "thread"]

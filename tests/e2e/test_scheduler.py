@@ -9,9 +9,10 @@ from confluent_kafka import Producer, TopicPartition
 
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
+from harness.monitoring import LISTEN, await_readiness
 from harness.schemas import check_result
 from harness.servers import Kafka
-from harness.util import HOLD, wait_for
+from harness.util import HOLD, suspend, wait_for
 
 COUNTED_HOLD = f"echo x >> runs; {HOLD}"
 QUICK_GROUP = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 200}
@@ -91,7 +92,7 @@ def test_a_scheduler_that_was_paused_past_its_lease_answers_what_it_missed(new_f
     sessions = [fleet.session() for _ in range(12)]
     jobs = [session.start(COUNTED_HOLD) for session in sessions]
     workspaces = [fleet.await_file(session, "begun").parent for session in sessions]
-    fleet.schedulers[0].signal(signal.SIGSTOP)
+    suspend(fleet.schedulers[0])
     wait_for(lambda: not fleet.redis.exists("bf:inbox:s1"), "the other scheduler to reap it")
     for workspace in workspaces:
         (workspace / "go").touch()
@@ -204,24 +205,36 @@ def test_the_gaps_that_transactions_leave_are_no_alarm(new_fleet):
 
 
 def test_without_a_worker_a_job_waits_and_then_fails(new_fleet):
-    fleet = new_fleet(workers=0, no_worker_sec=1, capacity=1, profiles={"default": {}})
+    fleet = new_fleet(workers=0, no_worker_sec=1, profiles={"default": {}})
     expect_error(fleet.session().exec("true"), "failed", "no_worker", 'profile "default"')
     fleet.add("worker", "w1")
     fleet.session().sh("true")
-    expect_error(fleet.session().exec("true"), "failed", "no_worker", "full", "capacity")
 
 
-def test_results_wait_for_a_broker_that_restarts(tmp_path):
+def test_results_and_new_daemons_wait_for_servers_that_are_down(tmp_path):
     with contextlib.ExitStack() as stack:
         kafka = Kafka(tmp_path / "kafka")
-        stack.callback(lambda: kafka.stop())
-        fleet = stack.enter_context(contextlib.closing(Fleet(kafka.brokers, tmp_path, workers=1)))
+        stack.callback(kafka.stop)
+        fleet = Fleet(kafka.brokers, tmp_path, workers=1, listen=LISTEN)
+        stack.callback(fleet.close)
         session = fleet.session()
         job = session.start(COUNTED_HOLD, timeout_sec=200)
         workspace = fleet.await_file(session, "begun").parent
         kafka.stop()
         (workspace / "go").touch()
         wait_for(lambda: fleet.redis.hget("bf:stats", "completed"), "the job to finish")
-        kafka = Kafka(tmp_path / "kafka")
+        await_readiness(fleet.schedulers[0], 503, "Kafka")
+
+        fleet.redis.save()
+        fleet.server.stop()
+        early = [fleet.start("scheduler", "s2"), fleet.start("worker", "w2")]
+        for daemon, complaints in zip(early, (2, 1), strict=True):
+            wait_for(
+                lambda d=daemon, n=complaints: d.log().count("waiting for it") >= n, "it to wait"
+            )
+        fleet.server.start()
+        kafka.start()
         expect_ok(fleet.client.result(job))
         assert session.sh("cat runs") == "x\n"
+        fleet.await_ready(*early)
+        await_readiness(fleet.schedulers[0], 200, "ready")

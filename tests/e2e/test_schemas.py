@@ -10,6 +10,8 @@ from harness.util import ROOT, unique
 
 DIGEST = "sha256:" + "a" * 64
 S = {"session": "s"}
+FILE = S | {"type": "file", "path": "p"}
+PROCESS = S | {"type": "process", "name": "p"}
 
 # For each type and operation, a job with every field that it can have.
 WHOLE_JOBS = [
@@ -29,6 +31,19 @@ WHOLE_JOBS = [
     | {"type": "attachment", "op": "collect", "turn": "t"}
     | {"max_files": 1, "max_file_bytes": 1, "max_total_bytes": 1},
     S | {"type": "attachment", "op": "purge", "older_than_sec": 1},
+    FILE | {"op": "read", "offset": 1, "limit": 1, "encoding": "text", "timeout_sec": 1},
+    FILE | {"op": "read", "byte_offset": 0, "max_bytes": 1},
+    FILE | {"op": "write", "content": "c", "encoding": "text", "mode": "append"},
+    FILE | {"op": "edit", "old": "a", "new": "", "all": True},
+    FILE | {"op": "glob", "pattern": "*", "offset": 1},
+    FILE | {"op": "grep", "pattern": "a", "include": "*", "offset": 1},
+    PROCESS | {"op": "start", "command": "true", "pty": True, "rows": 1, "timeout_sec": 1},
+    PROCESS | {"op": "write", "data": "d", "encoding": "text", "eof": True, "columns": 1},
+    PROCESS
+    | {"op": "read", "cursor": "c", "wait_sec": 0, "output_limit": 1, "output_encoding": "text"},
+    PROCESS | {"op": "stop"},
+    S | {"type": "process", "op": "list"},
+    S | {"type": "session", "op": "status"},
     {"type": "skill", "op": "list", "cursor": "c", "limit": 1},
     {"type": "skill", "op": "get", "skill": "k"},
     {"type": "skill", "op": "files", "skill": "k", "cursor": "1", "limit": 1},
@@ -140,7 +155,5 @@ def test_every_field_and_setting_is_in_the_docs():
     docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     shapes = [JOB, RESULT, *JOB["$defs"].values(), *RESULT["$defs"].values()]
     names = {name for shape in shapes for name in shape.get("properties", {})}
-    names |= set(
-        re.findall(r"X\((?:TEXT|INT|SECONDS), (\w+),", (ROOT / "base/config.h").read_text())
-    )
+    names |= set(re.findall(r"X\([A-Z]+, (\w+),", (ROOT / "base/config.h").read_text()))
     assert {name for name in names if not re.search(rf"[`\"{{ ]{name}[`\",}}:]", docs)} == set()

@@ -146,6 +146,11 @@ class Session:
         """The output of a command that must succeed."""
         return expect_ok(self.exec(command, **fields))["stdout"]
 
+    def sleepers(self, seconds):
+        """How many `sleep SECONDS` run in the sandbox."""
+        listing = self.sh(r"cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' '; true")
+        return listing.count(f"sleep {seconds} ")
+
     def register(self, source, **fields):
         return self.run("register", source=source, **fields)
 
@@ -155,5 +160,52 @@ class Session:
     def put(self, turn, files=(), **fields):
         return self.run("attachment", op="put", turn=turn, files=list(files), **fields)
 
+    def op(self, op, **fields):
+        return self.run("session", op=op, **fields)
+
     def collect(self, turn, **fields):
         return self.run("attachment", op="collect", turn=turn, **fields)
+
+    def file(self, op, path=None, **fields):
+        return self.run("file", op=op, path=path, **fields)
+
+    def process(self, op, name=None, **fields):
+        return self.run("process", op=op, name=name, **fields)
+
+    def spawn(self, name, command=None, **fields):
+        """Starts a named process, and returns a Tail of it."""
+        expect_ok(self.process("start", name, command=command, **fields))
+        return self.tail(name)
+
+    def tail(self, name):
+        return Tail(self, name)
+
+
+class Tail:
+    """Talks to a named process, and gathers its standard output."""
+
+    def __init__(self, session, name):
+        self.session, self.name, self.text, self.last = session, name, "", {}
+
+    def write(self, data, **fields):
+        return expect_ok(self.session.process("write", self.name, data=data, **fields))
+
+    def read_until(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert time.monotonic() < deadline and not self.is_over(), (self.text, self.last)
+            cursor = self.last.get("cursor")
+            self.last = expect_ok(
+                self.session.process("read", self.name, cursor=cursor, wait_sec=5)
+            )
+            self.text += self.last["stdout"]
+
+    def is_over(self):
+        return self.last.get("running") is False and not self.last["truncated"]
+
+    def expect(self, text):
+        self.read_until(lambda: text in self.text)
+
+    def finish(self):
+        self.read_until(self.is_over)
+        return self.last

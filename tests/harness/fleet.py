@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
@@ -9,9 +10,19 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from harness.client import Client, Reader, Session
 from harness.servers import Redis
-from harness.util import BOXFLEET, PATIENCE, clean_env, descendants, process_name, unique, wait_for
+from harness.sites import Bubblewrap
+from harness.util import (
+    BOXFLEET,
+    PATIENCE,
+    clean_env,
+    descendants,
+    is_running,
+    process_name,
+    unique,
+    wait_for,
+)
 
-SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error")
+SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error|libevent: ")
 
 
 class Daemon:
@@ -52,13 +63,31 @@ class Daemon:
 class Fleet:
     """Schedulers and workers with a Redis, a blob store and topics of their own.
 
-    `settings` go into the config file, and `env` to every daemon and command.
+    `settings` go into the config file, and `env` to every daemon and command. `enter` is the start
+    of a command that runs a program in another network namespace, for the workers. With a `site`,
+    each profile starts as the site's, and the fleet's mark is the setting `fleet`. `server` is
+    Redis or Sentinels, and gets the options in `redis`.
     """
 
-    def __init__(self, brokers, folder, schedulers=1, workers=2, env=None, redis=(), **settings):
-        self.brokers, self.folder, self.env = brokers, folder, env or {}
+    def __init__(
+        self,
+        brokers,
+        folder,
+        schedulers=1,
+        workers=2,
+        env=None,
+        redis=(),
+        server=Redis,
+        enter=(),
+        site=None,
+        **settings,
+    ):
+        self.site = site or Bubblewrap(folder)
+        self.enter = enter or self.site.enter
+        self.brokers, self.folder, self.env = brokers, folder, self.site.env | (env or {})
         self.daemons, self.closers = [], contextlib.ExitStack()
-        self.server = Redis(folder, *redis)
+        self.closers.callback(self.site.clean, self)  # a sandbox outlives its worker
+        self.server = server(folder, *redis)
         self.closers.callback(self.server.stop)
         self.redis, self.blobs = self.server.client, folder / "blobs"
         self.admin = AdminClient({"bootstrap.servers": brokers, "log_level": 2})
@@ -66,10 +95,16 @@ class Fleet:
         name = unique("bf")
         self.config = {
             **{f"{t}_topic": f"{name}.{t}" for t in ("jobs", "results", "control", "dead")},
-            **{"brokers": brokers, "redis": self.server.url, "blobs": str(self.blobs)},
+            **{"brokers": brokers, "blobs": str(self.blobs)},
             **{"group": name, "partitions": 4, "state_dir": str(folder / "state"), "drain_sec": 5},
+            "redis": self.server.socket_url if self.enter else self.server.url,
             "kafka": {"heartbeat.interval.ms": 200},
-        } | settings
+        }
+        self.config |= self.site.settings | settings
+        if site:
+            profiles = settings.get("profiles", {"default": {}})
+            self.config["profiles"] = {key: site.profile | profiles[key] for key in profiles}
+            self.config.setdefault("fleet", name)
         self.config_path = folder / "boxfleet.yaml"
         self.config_path.write_text(json.dumps(self.config, ensure_ascii=False))
         try:
@@ -85,6 +120,7 @@ class Fleet:
         return self.config[f"{which}_topic"]
 
     def start(self, role, name, *flags, wrapper=(), **env):
+        wrapper = [*self.enter, *wrapper] if role == "worker" else wrapper
         self.daemons.append(Daemon(self, role, name, flags, env, wrapper))
         return self.daemons[-1]
 
@@ -135,8 +171,25 @@ class Fleet:
 
     def workspace(self, session):
         """The sandbox's /workspace as the host sees it, or None before there is one."""
-        sandbox = self.session_record(session).get("sandbox", "none")
-        return next((self.folder / "state").glob(f"*/{sandbox}/workspace"), None)
+        return self.site.workspace(self, self.session_record(session).get("sandbox", "none"))
+
+    def guests(self):
+        """The process ids of the guests that live, by the name of their sandbox."""
+        pids = {name: self.site.guest_pid(self, name) for name in self.site.sandboxes(self)}
+        return {name: pid for name, pid in pids.items() if pid}
+
+    def kill_guest(self, session):
+        guest = self.guests()[self.session_record(session)["sandbox"]]
+        os.kill(guest, signal.SIGKILL)
+        wait_for(lambda: not is_running(guest), "the guest to die")
+
+    def await_state(self, session, state):
+        wait_for(lambda: self.session_record(session).get("state") == state, f"the state {state}")
+
+    def reconfigure(self, **profiles):
+        """Changes the config file, for daemons that start later."""
+        self.config["profiles"] = {key: self.site.profile | profiles[key] for key in profiles}
+        self.config_path.write_text(json.dumps(self.config))
 
     def await_file(self, session, name):
         def found():
@@ -146,7 +199,8 @@ class Fleet:
         return wait_for(found, f"the file {name}")
 
     def cli_argv(self, command, *args):
-        return [BOXFLEET, command, "--config", self.config_path, *map(str, args)]
+        wrapper = self.enter if command == "doctor" else ()
+        return [*wrapper, BOXFLEET, command, "--config", self.config_path, *map(str, args)]
 
     def cli(self, command, *args, **options):
         """Runs a boxfleet command on this fleet. Its output is text unless `text=False`."""
@@ -156,6 +210,21 @@ class Fleet:
         done = subprocess.run(self.cli_argv(command, *args), capture_output=True, **options)
         assert not SANITIZER_REPORT.search(str(done.stderr)), done.stderr
         return done
+
+    def refusal_of(self, profile, wrapper=(), **env):
+        """What a worker with just this profile says as it refuses to start."""
+        path = self.folder / f"{unique()}.yaml"
+        apart = {"profiles": {"default": profile}, "redis": self.server.socket_url}
+        path.write_text(json.dumps(self.config | apart | {"fleet": unique()}))
+        done = subprocess.run(
+            [*wrapper, BOXFLEET, "worker", "--config", path, "--log-format", "text"],
+            capture_output=True,
+            text=True,
+            env=clean_env(**env),
+            timeout=PATIENCE,
+        )
+        assert done.returncode == 1 and not SANITIZER_REPORT.search(done.stderr), done.stderr
+        return done.stderr
 
     def close(self):
         """Stops everything, and fails if a daemon did not end cleanly."""

@@ -12,36 +12,39 @@ from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from harness.util import free_port, unique, wait_for
+from harness.certificates import Authority
+from harness.util import free_ports, unique, wait_for
 from harness.web import Web
 
 KEY_ID, SECRET = "test-key", "test/secret+of=the-bucket"
 PORTS = ["master.port", "volume.port", "filer.port", "s3.port"]
 
 
-def exchange(port, method, target, body=b"", headers=()):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as link:
+def exchange(port, method, target, body=b"", headers=(), host="127.0.0.1"):
+    with contextlib.closing(http.client.HTTPConnection(host, port, timeout=60)) as link:
         link.request(method, target, body, dict(headers))
         reply = link.getresponse()
         return reply.status, reply.read(), dict(reply.getheaders())
 
 
 class S3:
-    """SeaweedFS on loopback, with one bucket."""
+    """SeaweedFS with one bucket. `secure_url` has TLS, by a certificate of `authority`."""
 
-    def __init__(self, program, folder):
+    def __init__(self, program, folder, host="127.0.0.1", authority=None):
+        self.host, self.authority = host, authority or Authority(folder)
+        pair = self.authority.issue("s3", host)
         credentials = [{"accessKey": KEY_ID, "secretKey": SECRET}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        ports = set()
-        while len(ports) < 2 * len(PORTS):
-            ports.add(free_port())
-        self.ports = ports
-        flags = dict(zip(PORTS + [f"{name}.grpc" for name in PORTS], ports, strict=True))
+        names = [*PORTS, *(f"{name}.grpc" for name in PORTS), "s3.port.https"]
+        self.ports = free_ports(len(names))
+        flags = dict(zip(names, self.ports, strict=True))
+        self.secure_url = f"https://{host}:{flags['s3.port.https']}"
         self.port, self.bucket, self.log = flags["s3.port"], "bucket", folder / "log"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [program, "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+                [program, "server", "-dir=.", f"-ip={host}", f"-ip.bind={host}"]
+                + [f"-s3.cert.file={pair.certificate}", f"-s3.key.file={pair.key}"]
                 + ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=100"]
                 + ["-s3", "-s3.config=s3.json", "-s3.domainName=localhost", "-s3.port.iceberg=0"]
                 + ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
@@ -74,7 +77,7 @@ class S3:
         path = quote(f"/{self.bucket}/{key}".rstrip("/"))
         now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         scope, digest = f"{now[:8]}/us-east-1/s3/aws4_request", hashlib.sha256(body).hexdigest()
-        headers = {"host": f"127.0.0.1:{self.port}", "x-amz-content-sha256": digest}
+        headers = {"host": f"{self.host}:{self.port}", "x-amz-content-sha256": digest}
         headers["x-amz-date"] = now
         lines, names = [f"{n}:{v}" for n, v in headers.items()], ";".join(headers)
         canonical = "\n".join([method, path, query, *lines, "", names, digest])
@@ -88,7 +91,7 @@ class S3:
             f"AWS4-HMAC-SHA256 Credential={KEY_ID}/{scope}, SignedHeaders={names}, "
             f"Signature={signature.hex()}"
         )
-        return exchange(self.port, method, f"{path}?{query}".rstrip("?"), body, headers)
+        return exchange(self.port, method, f"{path}?{query}".rstrip("?"), body, headers, self.host)
 
     def listed(self, query):
         status, body, _ = self.request("GET", query=query)

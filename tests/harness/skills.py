@@ -19,6 +19,10 @@ class Executable(str):
     """The text of a file of mode 0755."""
 
 
+class Program(bytes):
+    """The bytes of a file of mode 0755."""
+
+
 def skill_md(name="pdf", description="Reads PDFs.", body="Do it.\n"):
     return f"---\nname: {name}\ndescription: {description}\n---\n{body}"
 
@@ -54,7 +58,7 @@ def tar_of(files, mode="w", **options):
                 data = value.encode() if isinstance(value, str) else value
                 entry.size, entry.mode = (
                     len(data),
-                    0o755 if isinstance(value, Executable) else 0o644,
+                    0o755 if isinstance(value, Executable | Program) else 0o644,
                 )
             archive.addfile(entry, io.BytesIO(data))
     return out.getvalue()
@@ -94,3 +98,18 @@ def store_blob(fleet, session, data):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
     return f"sha256:{digest}"
+
+
+def wheel(version):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
+        archive.writestr("bftoy.py", f"VERSION = {version}\n")
+        about = f"bftoy-{version}.dist-info"
+        archive.writestr(
+            f"{about}/METADATA", f"Metadata-Version: 2.1\nName: bftoy\nVersion: {version}\n"
+        )
+        archive.writestr(
+            f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        archive.writestr(f"{about}/RECORD", "")
+    return {f"wheels/bftoy-{version}-py3-none-any.whl": out.getvalue()}

@@ -1,6 +1,10 @@
 import base64
+import contextlib
 import os
+import signal
 import socket
+import subprocess
+import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -8,10 +12,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BOXFLEET_TEST_BUILD", ROOT / "build")).resolve()
 BOXFLEET = BUILD / "boxfleet"
-PATIENCE = 60
+PATIENCE = 120  # how long a test waits before it fails
 
 # A command that shows that it has begun, and runs until the test makes the file `go`.
 HOLD = "touch begun; until [ -e go ]; do sleep 0.02; done"
+
+SKILL = {"contents": {"SKILL.md": "---\nname: kept\ndescription: d\n---\n", "data": "1"}}
 
 
 def unique(prefix="x"):
@@ -31,10 +37,30 @@ def wait_for(condition, what, patience=PATIENCE):
     return value
 
 
+@contextlib.contextmanager
+def public_folder(parent="/var/tmp"):
+    """A temporary folder that a sandbox's user can reach, unlike those of pytest."""
+    folder = Path(tempfile.mkdtemp(prefix="boxfleet-", dir=parent))
+    folder.chmod(0o755)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["chmod", "-Rf", "u+rwX", folder])
+        subprocess.run(["rm", "-rf", folder], check=True)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def free_ports(count):
+    """Each is another."""
+    ports = set()
+    while len(ports) < count:
+        ports.add(free_port())
+    return list(ports)
 
 
 def clean_env(**extra):
@@ -55,6 +81,21 @@ def is_running(pid):
     return bool(fields) and fields[0] != "Z"
 
 
+def suspend(process):
+    """Returns once every thread has stopped. On a busy machine, some run on after the signal."""
+
+    def states():
+        tasks = Path(f"/proc/{process.pid}/task").glob("*")
+        return {fields[0] for task in tasks if (fields := stat_fields(task.name))}
+
+    os.kill(process.pid, signal.SIGSTOP)
+    wait_for(lambda: states() <= set("TtZX"), "a process to stop")
+
+
+def children(pid):
+    return [child for child in descendants(pid) if (stat_fields(child) or "  ")[1] == str(pid)]
+
+
 def descendants(pid):
     parents = {}
     for entry in os.listdir("/proc"):
@@ -73,6 +114,18 @@ def process_name(pid):
         return None
 
 
+def command_line(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")[:-1]
+    except OSError:
+        return []
+
+
 def peak_mib(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def is_sanitized(pid):
+    """ASan holds freed memory back, so such a process's peak says little."""
+    return "libasan" in Path(f"/proc/{pid}/maps").read_text()

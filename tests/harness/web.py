@@ -37,10 +37,12 @@ class Request(BaseHTTPRequestHandler):
 class Web(ThreadingHTTPServer):
     """Calls `answer` with each Request."""
 
-    def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), Request)
+    request_queue_size = 256
+
+    def __init__(self, answer, host="127.0.0.1"):
+        super().__init__((host, 0), Request)
         self.answer, self.seen, self.connections = answer, [], 0
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://{host}:{self.server_port}"
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 

@@ -14,21 +14,21 @@ cat > report/SKILL.md <<'END'
 name: report
 description: Sums the sales of a CSV file.
 ---
-Run scripts/total.py.
+Run scripts/total.sh.
 END
-echo -n EUR > report/data/currency
-cat > report/scripts/total.py <<'END'
-#!/usr/bin/env python3
-import csv, sys
-total = sum(int(row["amount"]) for row in csv.DictReader(open(sys.argv[1])))
-print(total, open("data/currency").read(), file=open(sys.argv[2] + "/total.txt", "w"))
+printf EUR > report/data/currency
+cat > report/scripts/total.sh <<'END'
+#!/bin/sh
+total=$(awk -F, 'NR > 1 { sum += $2 } END { print sum }' "$1")
+echo "$total $(cat data/currency)" > "$2/total.txt"
 END
 """
 
 
-def test_from_a_command_to_a_skill_on_another_worker(fleet):
+def test_from_a_command_to_a_skill_on_another_worker(new_fleet):
+    fleet = new_fleet()
     first, second = fleet.session(), fleet.session()
-    opening = first.exec("python3 -c 'print(6*7)'")
+    opening = first.exec("echo $((6 * 7))")
     assert (opening["stdout"], opening["sandbox_state"]) == ("42\n", "created")
     sandbox = fleet.session_record(first)["sandbox"]
 
@@ -37,11 +37,11 @@ def test_from_a_command_to_a_skill_on_another_worker(fleet):
     assert (info["name"], info["file_count"]) == ("report", 3)
     active = expect_ok(first.activate("report"))
     assert active["mount_path"] == "/workspace/.skills/report"
-    assert active["instructions"] == "Run scripts/total.py.\n"
+    assert active["instructions"] == "Run scripts/total.sh.\n"
 
     def total_of(session, csv):
         turn = expect_ok(session.put("t1", [{"name": "sales.csv", "base64": b64(csv)}]))
-        session.sh(f"scripts/total.py {turn['files'][0]['path']} {turn['outbox']}", skill="report")
+        session.sh(f"scripts/total.sh {turn['files'][0]['path']} {turn['outbox']}", skill="report")
         [file] = expect_ok(session.collect("t1"))["files"]
         assert file["name"] == "total.txt"
         return base64.b64decode(file["base64"])

@@ -1,0 +1,16 @@
+# shellcheck shell=bash
+# What tests/deploy needs beyond Docker and Kubernetes. Source setup.sh first.
+
+# shellcheck source=scripts/lib/conda.sh
+source "${root:?}/scripts/lib/conda.sh"
+
+# Exports BOXFLEET_TEST_HELM. Without micromamba it stays unset, and the chart's tests are skipped.
+fetch_deploy_tools() {
+    install_packages binutils debootstrap dpkg-dev file git man-db
+    [[ -n ${BOXFLEET_TEST_HELM:-} ]] && return
+    if conda_install helm-4 kubernetes-helm=4; then
+        export BOXFLEET_TEST_HELM=${cache:?}/helm-4/bin/helm
+    else
+        say "micromamba is missing, so the chart's tests will be skipped"
+    fi
+}

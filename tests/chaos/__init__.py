@@ -1,0 +1,1 @@
+"""A fleet under load and faults, and a checker of what happened. See docs/guarantees.md."""

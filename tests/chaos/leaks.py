@@ -1,0 +1,124 @@
+"""What a fleet holds during a run, and what it leaves afterwards."""
+
+import contextlib
+import os
+import statistics
+import threading
+import time
+from pathlib import Path
+
+import redis
+
+from harness.util import descendants, stat_fields
+
+# The budget of docs/redis.md.
+BASE_BYTES, JOB_BYTES, SESSION_BYTES = 8 << 20, 2048, 16384
+
+LASTING = {"meta", "stats", "events", "workers", "schedulers", "scheduler", "inbox", "profiles"}
+LASTING |= {"catalogs", "skills", "kept", "sessions", "retention", "suspended", "failures"}
+
+
+class Watch:
+    """Takes a sample each second of the daemons that live through the run, and of Redis."""
+
+    def __init__(self, fleet, daemons, sessions):
+        self.fleet, self.daemons, self.sessions = fleet, daemons, sessions
+        self.samples = {(d.name, what): [] for d in daemons for what in ("MiB", "descriptors")}
+        self.redis_peak, self.redis_share = 0, 0.0
+        self.is_over = threading.Event()
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.thread.start()
+
+    def _run(self):
+        while not self.is_over.wait(1):
+            for daemon in self.daemons:
+                pages = int(Path(f"/proc/{daemon.pid}/statm").read_text().split()[1])
+                self.samples[daemon.name, "MiB"].append(pages * os.sysconf("SC_PAGESIZE") / 2**20)
+                self.samples[daemon.name, "descriptors"].append(
+                    len(os.listdir(f"/proc/{daemon.pid}/fd"))
+                )
+            with contextlib.suppress(redis.RedisError):
+                client = self.fleet.server.client
+                used, keys = client.info("memory")["used_memory"], client.dbsize()
+                budget = BASE_BYTES + JOB_BYTES * keys + SESSION_BYTES * self.sessions
+                self.redis_peak = max(self.redis_peak, used)
+                self.redis_share = max(self.redis_share, used / budget)
+
+    def stop(self):
+        self.is_over.set()
+        self.thread.join()
+
+    def quarters(self):
+        """The medians of the second and the last quarter of the run."""
+        return {
+            key: (
+                statistics.median(v[len(v) // 4 : len(v) // 2]),
+                statistics.median(v[-len(v) // 4 :]),
+            )
+            for key, v in self.samples.items()
+            if len(v) >= 4
+        }
+
+    def check(self, is_long):
+        """A short run is all warming up, so it cannot show growth."""
+        for (name, what), (early, late) in self.quarters().items() if is_long else ():
+            if late > 1.25 * early + 8:
+                yield f"growth: {name} went from {early:.0f} to {late:.0f} {what}"
+        if self.redis_share > 1:
+            yield f"growth: Redis took {self.redis_share:.2f} times its budget"
+
+
+def once_settled(find, patience):
+    """What `find` yields when it yields nothing more, or the time is up."""
+    deadline = time.monotonic() + patience
+    while (found := list(find())) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return found
+
+
+def of_live_fleet(fleet):
+    """After every session has been closed."""
+    client = fleet.server.client
+    spares = {name for key in client.keys("bf:spares:*") for name in client.hkeys(key)}
+    for name in fleet.site.sandboxes(fleet) - spares:
+        yield f"leaked sandbox: {name}"
+    for key in client.keys("bf:retired:*"):
+        yield f"leaked key: {key}"
+    live = [daemon for daemon in fleet.daemons if daemon.process.poll() is None]
+    for pid in (pid for daemon in live for pid in descendants(daemon.pid)):
+        if (stat_fields(pid) or "?")[0] == "Z":
+            yield f"leaked process: {pid} is not reaped"
+    homes = list((fleet.folder / "state").glob("worker-*"))
+    if len(homes) > sum(daemon.name[0] == "w" for daemon in live):
+        yield f"leaked folder: one of {homes}"
+
+
+def of_keys(client):
+    retained = set(client.zrange("bf:retention", 0, -1))
+    for key in client.scan_iter(count=1000):
+        _, kind, *rest = key.split(":", 2)
+        if kind == "tenant":
+            counts = client.hmget(key, "queued", "places", "sandboxes")
+            if any(count not in (None, "0") for count in counts):
+                yield f"leaked count: {key} has {counts}"
+        elif kind in ("session", "ledger"):
+            if rest[0] not in retained:
+                yield f"leaked key: {key} has no retention"
+        elif kind not in LASTING and client.ttl(key) == -1:
+            yield f"leaked key: {key}"
+
+
+def of_stopped_workers(fleet, marks):
+    """After the workers have drained, with the schedulers still running."""
+    yield from of_keys(fleet.server.client)
+    for path in (fleet.folder / "state").glob("*/*"):
+        yield f"leaked folder: {path}"
+    for device in fleet.site.loop_devices(fleet):
+        yield f"leaked loop device: {device}"
+    for mounts in Path("/proc").glob("[0-9]*/mountinfo"):
+        with contextlib.suppress(OSError):
+            if f"{marks.parent.name}/{marks.name} /marks " in mounts.read_text():
+                yield f"leaked process: {mounts.parent.name}"
+    fleet.cli("gc", "--gc-grace-sec", 1)
+    for path in [*fleet.blobs.glob(".tmp/*"), *fleet.blobs.glob("*/checkpoints/*")]:
+        yield f"leaked file: {path}"

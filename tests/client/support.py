@@ -1,0 +1,65 @@
+import os
+import struct
+import subprocess
+import sys
+import zlib
+
+import boxfleet
+
+from harness.util import PATIENCE, ROOT, clean_env, wait_for
+
+PACKAGE = ROOT / "clients/python"
+
+
+def settings_of(fleet):
+    names = ("brokers", "blobs", "jobs_topic", "control_topic", "results_topic")
+    return {name: fleet.config[name] for name in names}
+
+
+def connect(fleet, kind=boxfleet.Fleet, **options):
+    return kind(**settings_of(fleet) | {"patience_sec": PATIENCE} | options)
+
+
+def env_of(fleet=None):
+    """For a program that is to find the package, and the fleet."""
+    settings = settings_of(fleet) if fleet else {}
+    variables = {f"BOXFLEET_{name.upper()}": value for name, value in settings.items()}
+    return clean_env(PYTHONPATH=str(PACKAGE / "src"), **variables)
+
+
+def run(*argv, **options):
+    """The output of a program that must succeed."""
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=3 * PATIENCE, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def python(fleet, script, *args, **options):
+    return run(sys.executable, "-c", script, *args, env=env_of(fleet), **options)
+
+
+def await_job(session):
+    """The id of the job that the session runs, once there is one."""
+    return wait_for(lambda: session.status().job, "the job to start")
+
+
+def assert_is_free(session):
+    """No `sleep 1000` runs or waits in the session: it would hold this command up, or be seen."""
+    listing = session.exec(r"cat /proc/[0-9]*/cmdline | tr '\0' ' '").stdout
+    assert "/proc/" in listing and "sleep 1000" not in listing
+
+
+def workspace_of(fleet, session):
+    """The sandbox's /workspace as the host sees it."""
+    return fleet.site.workspace(fleet, session.status().raw["sandbox"])
+
+
+def png(width, height):
+    """Grey noise, which takes a byte a pixel."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIB4x", width, height, 8)
+    pixels = b"IDAT" + zlib.compress(b"".join(b"\0" + os.urandom(width) for _ in range(height)))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixels, b"IEND")))

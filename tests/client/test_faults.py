@@ -1,0 +1,132 @@
+"""Kafka that is away, and replies that are missing, repeated, mixed up or of a later version."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import boxfleet
+import pytest
+from boxfleet import _call, _kafka, errors
+from confluent_kafka.admin import NewPartitions
+
+from client.support import connect
+from harness.schemas import job_validator
+from harness.util import PATIENCE, free_port, unique, wait_for
+
+DONE = {"kind": "result", "status": "completed", "ok": True, "exit_code": 0}
+
+
+class StandIn:
+    """Topics with no fleet behind them, on which a test answers jobs as it likes."""
+
+    def __init__(self, fleet):
+        self.brokers = fleet.brokers
+        names = ("jobs_topic", "control_topic", "results_topic")
+        self.topics = {name: fleet.create_topic(unique(name)) for name in names}
+        self.jobs, self.control = (fleet.reader(self.topics[name]) for name in names[:2])
+        self.producer = fleet.client.producer
+
+    def connect(self, **options):
+        return boxfleet.Fleet(self.brokers, **self.topics | {"patience_sec": PATIENCE} | options)
+
+    def answer(self, job, *records, **options):
+        for record in records:
+            value = record if isinstance(record, bytes) else json.dumps(record)
+            self.producer.produce(
+                self.topics["results_topic"], value, "key", headers=job.headers(), **options
+            )
+        assert self.producer.flush(PATIENCE) == 0
+
+
+@pytest.fixture
+def stand_in(fleet):
+    return StandIn(fleet)
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor() as made:
+        yield made
+
+
+def output(seq, **fields):
+    return {"kind": "output", "seq": seq, "channel": "stdout", "data": str(seq)} | fields
+
+
+def test_output_is_put_in_order_and_a_gap_is_flagged(stand_in, pool, monkeypatch):
+    def streamed(*records):
+        stream = client.session("s").stream("true")
+        chunks = pool.submit(list, stream)
+        stand_in.answer(stand_in.jobs.next(), *records, DONE, DONE | {"exit_code": 1}, output(9))
+        text = "".join(chunk.text for chunk in chunks.result())
+        assert stream.result.exit_code == 0
+        return text, stream.truncated
+
+    with stand_in.connect() as client:
+        assert streamed(*map(output, [1, 0, 0, 3, 1, 2, 3])) == ("0123", False)
+        assert streamed(*map(output, [0, 3, 2])) == ("023", True)
+        junk = [b"\xff", b"[]", b"", {"kind": "progress"}, {"kind": "output"}, output("x")]
+        assert streamed(*junk, output(0)) == ("0", False)
+        monkeypatch.setattr(_call, "MOST_BUFFERED", 1000)
+        assert streamed(*map(output, range(1, 9))) == ("12", True)
+
+
+def test_results_of_a_later_version(stand_in, pool):
+    def outcome(result):
+        call = pool.submit(client.session("s").exec, "true")
+        stand_in.answer(stand_in.jobs.next(), DONE | result)
+        return call.exception() or call.result()
+
+    error = {"code": "new_code", "message": "why", "retryable": True, "more": 1}
+    with stand_in.connect() as client:
+        assert outcome({"gpu_ms": 5, "raw": 1}).raw["gpu_ms"] == 5
+        failure = outcome({"status": "failed", "error": error})
+        assert (type(failure), failure.code, failure.retryable) == (errors.Failed, "new_code", True)
+        assert type(outcome({"status": "preempted"})) is errors.JobError
+        assert type(outcome({"output_dropped": True})) is errors.OutputDropped
+
+
+def test_a_model_hears_that_a_repeated_calls_output_is_gone(stand_in, pool):
+    with stand_in.connect() as client:
+        call = pool.submit(client.session("s").tools().call, "read", {"path": "a"}, id="again")
+        stand_in.answer(stand_in.jobs.next(), DONE | {"output_dropped": True})
+        assert "its output is no longer kept" in call.result().text
+
+
+def test_a_silent_job_is_sent_again_unchanged_and_answered_on_a_new_partition(
+    fleet, stand_in, pool, monkeypatch
+):
+    monkeypatch.setattr(_call, "FIRST_RESEND_SEC", 0.1)
+    monkeypatch.setattr(_kafka, "RELIST_SEC", 0)
+    results = stand_in.topics["results_topic"]
+    with stand_in.connect() as client:
+        fleet.admin.create_partitions([NewPartitions(results, 2)])[results].result(PATIENCE)
+        call = pool.submit(client.session("s").exec, "true")
+        first, second = stand_in.jobs.next(), stand_in.jobs.next()
+        assert (first.key(), first.value()) == (b"s", second.value())
+        job_validator.validate(json.loads(first.value()))
+        wait_for(
+            lambda: len(stand_in.producer.list_topics(results).topics[results].partitions) == 2,
+            "the partition",
+        )
+        stand_in.answer(second, DONE, partition=1)
+        assert call.result().ok
+
+
+def test_a_job_with_no_answer_is_cancelled(stand_in):
+    with stand_in.connect(patience_sec=0.3, tenant="t") as client:
+        with pytest.raises(errors.NoAnswer, match="boxfleet status"):
+            client.session("s").exec("true")
+        job, cancel = (
+            json.loads(topic.next().value()) for topic in (stand_in.jobs, stand_in.control)
+        )
+    job_validator.validate(cancel)
+    assert (cancel["target"], cancel["tenant"]) == (job["id"], "t")
+
+
+def test_a_broker_or_a_topic_that_is_not_there_is_named(fleet):
+    nowhere = f"127.0.0.1:{free_port()}"
+    with pytest.raises(errors.Unavailable, match=f"{nowhere}.*refused"):
+        boxfleet.Fleet(nowhere, kafka_timeout_sec=0.5).session("s").exec("true")
+    with pytest.raises(errors.Unavailable, match="typo.*start a scheduler"):
+        connect(fleet, jobs_topic="typo", kafka_timeout_sec=2).session("s").exec("true")
+    assert "typo" not in fleet.admin.list_topics(timeout=PATIENCE).topics

@@ -1,0 +1,169 @@
+"""boxfleet-mcp, through the client of the official SDK."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from client.support import assert_is_free, await_job, env_of, png
+from harness.skills import skill_md
+from harness.util import PATIENCE, b64, unique, wait_for
+
+COMMAND = [sys.executable, "-m", "boxfleet._mcp_command"]
+PNG = png(700, 700)  # large enough for the blob store
+
+
+def served(fleet, *args, env=None, **options):
+    server = StdioServerParameters(
+        command=COMMAND[0], args=[*COMMAND[1:], *map(str, args)], env=env_of(fleet) | (env or {})
+    )
+    return Client(server, **options)
+
+
+@pytest.mark.parametrize("protocol", ["auto", "legacy"])
+def test_tools_images_and_cancelling(fleet, client, tmp_path, protocol):
+    name = unique()
+    session = client.tenant(name).session("s")
+    client.tenant(name).register({"SKILL.md": skill_md()})
+    session.files.write("plot.png", PNG)
+
+    async def main():
+        async with served(
+            fleet, "-s", "s", "--tenant", name, "--output", tmp_path, mode=protocol
+        ) as mcp:
+            tools = (await mcp.list_tools()).tools
+            assert [tool.name for tool in tools] == [*session.tools().names, "deliver"]
+            assert "<name>pdf</name>" in mcp.instructions and "outbox/mcp/" in mcp.instructions
+
+            note = {"path": "outbox/mcp/note.txt", "content": "hello"}
+            await mcp.call_tool("write", note)
+            fill = "cp plot.png outbox/mcp; cd outbox/mcp; : > empty.png; echo no > fake.png"
+            await mcp.call_tool("exec", {"command": fill})
+            delivered = await mcp.call_tool("deliver")
+            text, image = delivered.content
+            assert str(tmp_path / "note.txt") in text.text and "fake.png is not shown" in text.text
+            assert (image.mime_type, image.data) == ("image/png", b64(PNG))
+            assert not delivered.is_error
+
+            wrong = await mcp.call_tool("activate", {"skill": "nothing"})
+            assert wrong.is_error and "Visible are: pdf" in wrong.content[0].text
+
+            forever = {"command": "sleep 1000", "timeout_sec": 1000}
+            call = asyncio.create_task(mcp.call_tool("exec", forever))
+            await asyncio.to_thread(await_job, session)
+            call.cancel()
+            await asyncio.to_thread(assert_is_free, session)
+
+    asyncio.run(main())
+    assert (tmp_path / "note.txt").read_text() == "hello"
+    assert session.exec("test -e plot.png").ok
+
+
+def test_the_outbox_is_left_alone_until_it_is_delivered(fleet, client, tmp_path):
+    name, output, spare = unique(), tmp_path / "out", tmp_path / "spare"
+    session = client.session(name)
+    spare.mkdir()
+
+    async def main():
+        env = {"TMPDIR": str(spare), "BOXFLEET_BLOBS": str(spare)}  # which has no blobs
+        async with served(fleet, "-s", name, "--output", output, env=env) as mcp:
+
+            async def deliver_after(*commands):
+                for command in commands:
+                    assert not (await mcp.call_tool("exec", {"command": command})).is_error
+                result = await mcp.call_tool("deliver")
+                return result.is_error, result.content[0].text
+
+            steps = "mkdir -p outbox/mcp/sub", "echo x > outbox/mcp/sub/a"
+            assert await deliver_after(*steps) == (False, f"The user has {output}/sub/a")
+            assert await deliver_after() == (False, "There are no files in /workspace/outbox/mcp/.")
+
+            writer = session.start("writer", "exec 3> outbox/mcp/log; echo open; cat >&3")
+            writer.read(wait_sec=PATIENCE)
+            is_error, text = await deliver_after()
+            assert is_error and "now in /workspace/.boxfleet/skipped/mcp/" in text
+            writer.write("late", eof=True)
+            wait_for(lambda: not writer.read().running, "the writer to end")
+            await deliver_after("cp .boxfleet/skipped/mcp/log outbox/mcp")
+            assert (output / "log").read_text() == "late"
+
+            (output / "taken").mkdir()
+            _, text = await deliver_after("echo kept > outbox/mcp/taken")
+            [rescued] = spare.glob("*/taken")
+            assert str(rescued) in text and rescued.read_text() == "kept\n"
+
+            is_error, text = await deliver_after("seq 100000 > outbox/mcp/big")
+            assert is_error and "still in the blob store, as sha256:" in text
+
+    asyncio.run(main())
+
+
+def test_a_session_that_was_made_up_is_emptied_and_deleted_at_the_end(fleet, client, tmp_path):
+    name = unique()
+
+    async def main():
+        flags = "--tenant", name, "--tools", "exec,deliver", "--output", tmp_path
+        async with served(fleet, *flags) as mcp:
+            assert [tool.name for tool in (await mcp.list_tools()).tools] == ["exec", "deliver"]
+            greet = {"command": "echo hi | tee outbox/mcp/left"}
+            assert (await mcp.call_tool("exec", greet)).content[0].text == "hi"
+            assert (await mcp.call_tool("glob", {"pattern": "*"})).is_error
+            return [
+                key for key in fleet.redis.zrange("bf:sessions", 0, -1) if f"{name}:mcp-" in key
+            ]
+
+    [key] = asyncio.run(main())
+    session = client.tenant(name).session(key.partition(":")[2])
+    wait_for(lambda: session.status().state == "new", "the session to go")
+    assert (tmp_path / "left").read_text() == "hi\n"
+
+
+@pytest.mark.parametrize(
+    ("end", "code"), [(lambda server: server.stdin.close(), 0), (subprocess.Popen.terminate, -15)]
+)
+def test_its_end_cancels_a_running_command(fleet, client, end, code):
+    session = client.session(unique())
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    forever = {"command": "sleep 1000", "timeout_sec": 1000}
+    messages = [
+        {
+            "id": 1,
+            "method": "initialize",
+            "params": hello | {"clientInfo": {"name": "", "version": ""}},
+        },
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "exec", "arguments": forever}},
+    ]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*COMMAND, "-s", session.name], env=env_of(fleet), **pipes) as server:
+        for message in messages:
+            print(json.dumps({"jsonrpc": "2.0"} | message), file=server.stdin, flush=True)
+            if message["method"] == "initialize":
+                assert "result" in json.loads(server.stdout.readline())
+        await_job(session)
+        end(server)
+        assert server.wait(PATIENCE) == code
+    assert_is_free(session)
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ([], "set BOXFLEET_BROKERS"),
+        (["--tools", "bash"], "choose from exec,"),
+        (["--output", __file__], "it is not a folder"),
+        (["--output", f"{__file__}/below"], "files cannot be saved in"),
+    ],
+)
+def test_wrong_use_names_the_cause(args, cause, tmp_path):
+    options = {
+        "stdin": subprocess.DEVNULL,
+        "capture_output": True,
+        "text": True,
+        "timeout": PATIENCE,
+    }
+    done = subprocess.run([*COMMAND, *args], env=env_of(), cwd=tmp_path, **options)
+    assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr

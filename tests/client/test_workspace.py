@@ -1,0 +1,97 @@
+"""Files and named processes."""
+
+import hashlib
+import os
+
+import pytest
+from boxfleet import errors
+from boxfleet._connection import Scope
+
+from harness.util import PATIENCE
+
+
+def read_until(process, ending):
+    text = ""
+    while not text.endswith(ending):
+        output = process.read(wait_sec=PATIENCE)
+        assert output.stdout, output
+        text += output.stdout
+    return text
+
+
+def test_files_are_written_edited_read_and_found(session):
+    files = session.files
+    assert files.write("src/a.py", "one\ntwo\n").path == "/workspace/src/a.py"
+    assert files.write("src/a.py", "twö\n", append=True).size == 13
+    with pytest.raises(errors.AmbiguousMatch):
+        files.edit("src/a.py", "tw", "T")
+    assert files.edit("src/a.py", "tw", "T", all=True).replaced == 2
+    page = files.read("src/a.py", offset=2, limit=1)
+    assert (page.content, page.next_offset) == ("To\n", 3)
+    assert [(entry.name, entry.type) for entry in files.read("src").entries] == [("a.py", "file")]
+    assert files.glob("**/*.py").matches == ("/workspace/src/a.py",)
+    found = files.grep("^T", include="*.py").matches
+    assert [(match.line, match.content) for match in found] == [(2, "To"), (3, "Tö")]
+    with pytest.raises(errors.InvalidPath):
+        files.read("/etc/passwd")
+
+
+@pytest.mark.parametrize("size", [0, 512 << 10, (2 << 20) + 1])
+def test_bytes_of_any_size_are_written_and_read_back(session, size):
+    data = os.urandom(size)
+    session.files.write("data", "older")
+    assert session.files.write("data", data).size == size
+    assert session.files.read_bytes("data") == data
+
+
+def test_a_process_is_fed_read_and_found_again(session):
+    process = session.start("echo", ["cat"])
+    with pytest.raises(errors.ProcessExists):
+        session.start("echo", "cat")
+    process.write("one\n")
+    assert read_until(process, "\n") == "one\n"
+    assert [(each.name, each.running) for each in session.processes()] == [("echo", True)]
+
+    elsewhere = session.process("echo", cursor=process.cursor)
+    elsewhere.write(b"\xff", eof=True)
+    assert elsewhere.read(wait_sec=PATIENCE, binary=True).stdout_data == b"\xff"
+    assert elsewhere.read(wait_sec=PATIENCE).exit_code == 0
+
+
+def test_input_that_is_larger_than_a_job_ends_after_its_last_piece(session):
+    process = session.start("count", "wc -c")
+    process.write(bytes(600_000), eof=True)
+    assert read_until(process, "\n") == "600000\n"
+
+
+def test_a_write_waits_for_room_and_an_error_says_how_far_it_got(session):
+    data = os.urandom(5_000_000)
+    process = session.start("slow", "until test -e go; do sleep 0.05; done; sleep 0.3; sha256sum")
+    with pytest.raises(errors.ProcessBusy, match=r"no room .* of 5000000 bytes") as caught:
+        process.write(data, eof=True, wait_sec=0.1)
+    assert f"the first {caught.value.delivered} of" in str(caught.value)
+    session.files.write("go", "")
+    process.write(data[caught.value.delivered :], eof=True)
+    assert read_until(process, "\n").split()[0] == hashlib.sha256(data).hexdigest()
+
+
+def test_a_file_that_fails_midway_says_how_far_it_got(session, monkeypatch):
+    run = Scope.run
+
+    async def refuse_appends(scope, *args, **fields):
+        if fields.get("mode") == "append":
+            raise errors.Unavailable("Kafka is away")
+        return await run(scope, *args, **fields)
+
+    monkeypatch.setattr(Scope, "run", refuse_appends)
+    with pytest.raises(errors.Unavailable, match=r"away .the first 524288 of 600000") as caught:
+        session.files.write("data", bytes(600_000))
+    assert caught.value.delivered == len(session.files.read_bytes("data"))
+
+
+def test_a_terminal_is_resized_and_stopped(session):
+    process = session.start("shell", "read line; stty size; sleep 1000", pty=True)
+    process.resize(33, 111)
+    process.write("\n")
+    read_until(process, "33 111\r\n")
+    assert not process.stop().running

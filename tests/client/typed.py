@@ -1,0 +1,26 @@
+"""What a user's type checker makes of the two interfaces. mypy checks this; nothing runs it."""
+
+from pathlib import Path
+from typing import assert_type
+
+from boxfleet import AsyncFleet, Asyncio, Fleet, Session, Turn
+from boxfleet.results import Chunk, ExecResult
+
+
+def blocking(fleet: Fleet) -> None:
+    session = assert_type(fleet.tenant("acme").session("s"), Session)
+    assert_type(session.exec("true", timeout_sec=5), ExecResult)
+    assert_type(assert_type(session.turn(), Turn).collect().save("out"), list[Path])
+    assert_type(session.files.read("a").content, str)
+    assert_type(list(session.stream("true")), list[Chunk])
+    session.exec("true", timeout=5)  # type: ignore[call-arg]
+
+
+async def awaited(fleet: AsyncFleet) -> None:
+    session = assert_type(fleet.session("s"), Session[Asyncio])
+    assert_type(await session.exec("true"), ExecResult)
+    turn = assert_type(await session.turn(), Turn[Asyncio])
+    assert_type(await (await turn.collect()).save("out"), list[Path])
+    async for chunk in session.stream("true"):
+        assert_type(chunk, Chunk)
+    session.exec("true")  # type: ignore[unused-coroutine]

@@ -1,0 +1,204 @@
+"""What is particular to the pods of the kubernetes backend, on a real cluster."""
+
+import contextlib
+import json
+import os
+
+import pytest
+
+from harness import images
+from harness.client import expect_error, expect_ok
+from harness.fleet import Fleet
+from harness.gateway import Gateway
+from harness.kubernetes import Namespace
+from harness.util import HOLD, b64, wait_for
+
+NOTES = {"name": "notes", "items": [{"key": "a", "path": "acme/note"}]}
+TEMPLATE = {
+    "metadata": {"labels": {"team": "a"}},
+    "spec": {
+        "volumes": [{"name": "notes", "configMap": NOTES}],
+        "containers": [
+            {
+                "name": "sandbox",
+                "env": [{"name": "LANG", "value": "C"}, {"name": "MINE", "value": "yes"}],
+                "resources": {"requests": {"memory": "8Mi"}},
+            }
+        ],
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def space(cluster, tmp_path_factory):
+    with contextlib.closing(Namespace(cluster, tmp_path_factory.mktemp("space"))) as made:
+        made.cli("create", "configmap", "notes", "--from-literal=a=hello")
+        kind = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "runc"}
+        made.cli("create", "-f", "-", input=json.dumps(kind | {"metadata": {"name": made.name}}))
+        yield made
+
+
+@pytest.fixture(scope="module")
+def gateway(cluster):
+    with cluster.network():
+        made = Gateway(cluster.dial, cluster.sandbox_of)
+    with contextlib.closing(made):
+        yield made
+
+
+@pytest.fixture(scope="module")
+def fleet(brokers, cluster, space, gateway, tmp_path_factory):
+    unmountable = {"spec": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}]}}
+    settings = cluster.settings(
+        default=space.profile(memory_mb=64, workspace_mb=100),
+        own=space.profile(
+            pod_template=TEMPLATE,
+            mounts=[{"source": "/notes/{tenant}", "target": "/notes"}],
+            runtime=space.name,
+            user=4321,
+            network="open",
+        ),
+        small=space.profile(workspace_mb=1),
+        proxied=space.profile(kubeconfig=space.write_kubeconfig(server=gateway.url)),
+        huge=space.profile(cpus=4000, start_sec=3),
+        unloaded=space.profile("localhost/absent:1", pull="never"),
+        unpullable=space.profile("localhost/absent:2"),
+        guestless=space.profile(guest_image=cluster.load(images.empty())),
+        unmountable=space.profile(
+            pod_template=unmountable, mounts=[{"source": "/v", "target": "/v"}], start_sec=5
+        ),
+    )
+    made = Fleet(brokers, tmp_path_factory.mktemp("fleet"), workers=1, **settings)
+    with contextlib.closing(made):
+        yield made
+
+
+def pod_of(fleet, session):
+    return fleet.session_record(session)["sandbox"]
+
+
+def hold(fleet, space, session, then="true"):
+    """Returns the id of a job that runs until the test lets it go, and its pod."""
+    session.sh("true")
+    job, pod = session.start(f"{HOLD}; {then}"), pod_of(fleet, session)
+    space.cli("exec", pod, "--", "sh", "-c", "until [ -e begun ]; do sleep 0.02; done")
+    return job, pod
+
+
+def test_a_pod_is_restricted_and_knows_nothing_of_the_cluster(fleet, space, session):
+    status = dict(line.split(":\t", 1) for line in session.sh("cat /proc/self/status").splitlines())
+    assert {status[key] for key in ("CapEff", "CapPrm", "CapBnd")} == {"0" * 16}
+    assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
+    assert session.sh("id -u; touch a /tmp/a; echo $HOME $LANG") == "1000\n/workspace C.UTF-8\n"
+    for path in ("/x", "/boxfleet/x"):
+        assert "Read-only" in session.exec(f"touch {path}")["stderr"]
+    variables = dict(line.split("=", 1) for line in session.sh("env").splitlines())
+    assert {value for name, value in variables.items() if "KUBERNETES" in name} == {""}
+    assert "serviceaccount" not in session.sh("cat /proc/mounts")
+
+    name = pod_of(fleet, session)
+    assert name in space.names("pods", "-l", "boxfleet/network=none,boxfleet/profile=default")
+    spec = space.pod(name)["spec"]
+    assert spec["containers"][0]["resources"] == {
+        "limits": {"cpu": "500m", "memory": "64Mi"},
+        "requests": {"cpu": "50m", "memory": "64Mi"},
+    }
+    assert {"name": "workspace", "emptyDir": {"sizeLimit": "100Mi"}} in spec["volumes"]
+
+
+def test_large_files_cross_tls_and_websocket_whole(session):
+    data = os.urandom(5 << 20)
+    expect_ok(session.put(1, [{"name": "big", "base64": b64(data)}]))
+    session.sh("cp inbox/1/big outbox/1/")
+    [file] = expect_ok(session.collect(1))["files"]
+    assert file["blob"] == images.digest(data)
+
+
+def test_a_template_adds_to_the_pod(fleet, space):
+    session = fleet.session(profile="own", tenant="acme")
+    assert session.sh("id -u; echo $LANG $MINE; cat /notes/note") == "4321\nC yes\nhello"
+    pod = space.pod(pod_of(fleet, session))
+    assert {"team": "a", "boxfleet/network": "open"}.items() <= pod["metadata"]["labels"].items()
+    assert pod["spec"]["runtimeClassName"] == space.name
+    assert pod["spec"]["containers"][0]["resources"]["requests"]["memory"] == "8Mi"
+
+
+def test_a_pod_that_cannot_start_says_why_and_is_deleted(fleet, space):
+    reasons = {
+        "huge": ["no node takes it", "Insufficient cpu", "start_sec"],
+        "unloaded": ["localhost/absent:1", "ErrImageNeverPull"],
+        "unpullable": ["localhost/absent:2", "imagePullSecrets"],
+        "guestless": ["guest_image needs boxfleet-guest"],
+        "unmountable": ["start_sec", 'secret "absent" not found'],
+    }
+    jobs = {profile: fleet.session(profile=profile).start("true") for profile in reasons}
+    for profile, words in reasons.items():
+        expect_error(fleet.client.result(jobs[profile]), "failed", "sandbox_failed", *words)
+    theirs = f"boxfleet/profile in ({','.join(reasons)})"
+    wait_for(lambda: not space.names("pods", "-l", theirs), "their deletion")
+
+
+def test_a_full_quota_is_waited_for_a_little_and_then_named(cluster, gateway, new_fleet, tmp_path):
+    with contextlib.closing(Namespace(cluster, tmp_path)) as space:
+        space.cli("create", "quota", "few", "--hard=pods=1,limits.memory=1Gi,limits.cpu=1")
+        wait_for(lambda: '"used"' in space.cli("get", "quota", "-o=json"), "the quota to count")
+        profile = space.profile(kubeconfig=space.write_kubeconfig(server=gateway.url))
+        fleet = new_fleet(workers=1, **cluster.settings(default=profile))
+        asking = f"POST .*/{space.name}/pods$"
+
+        gateway.faults.append((asking, "lose"))  # so the next try finds the quota full
+        fleet.session().sh("true")
+        refused = fleet.session().exec("true")
+        expect_error(refused, "failed", "sandbox_failed", "exceeded quota: few", "raise the")
+
+        asked = len(gateway.times(asking))
+        job = fleet.session().start("true")
+        wait_for(lambda: len(gateway.times(asking)) > asked + 1, "a second try")
+        space.cli("delete", "quota", "few")
+        expect_ok(fleet.client.result(job))
+
+
+def test_creation_survives_lost_answers_and_a_busy_server(fleet, space, gateway):
+    asking = f"POST .*/{space.name}/pods$"
+    gateway.faults += [(asking, fault) for fault in ((429, {"Retry-After": 1}), 500, "lose")]
+    gateway.faults += [("watch=1", 503), ("watch=1", 410), ("/exec", 429), ("/exec", "drop")]
+    asked, before = len(gateway.times(asking)), space.names()
+    session = fleet.session(profile="proxied")
+    session.sh("true")
+    assert not gateway.faults
+    assert space.names() - before == {pod_of(fleet, session)}
+    refused, again, *_ = gateway.times(asking)[asked:]
+    assert again - refused >= 1
+
+
+def test_a_server_that_stays_busy_fails_the_job(fleet, space, gateway):
+    asking = f"POST .*/{space.name}/pods$"
+    gateway.faults += [(asking, 429)] * 100
+    result = fleet.session(profile="proxied").exec("true")
+    left, gateway.faults = len(gateway.faults), []
+    expect_error(result, "failed", "sandbox_failed", "429", "tries")
+    assert result["error"]["retryable"] and left > 50
+
+
+def test_a_job_outlives_its_exec(fleet, space, gateway):
+    job, pod = hold(fleet, space, fleet.session(profile="proxied"), "echo done; exit 7")
+    assert gateway.cut(pod)
+    space.cli("exec", pod, "--", "touch", "go")
+    result = fleet.client.result(job)
+    assert (result["exit_code"], result["stdout"]) == (7, "done\n")
+    wait_for(lambda: space.cli("exec", pod, "--", "ps").count("guest relay") == 1, "one relay")
+
+
+def test_an_eviction_loses_the_job_and_is_named(fleet, space, session):
+    job, pod = hold(fleet, space, session)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    path = f"/api/v1/namespaces/{space.name}/pods/{pod}/eviction"
+    space.cli("create", "--raw", path, "-f", "-", input=json.dumps(eviction))
+    expect_error(fleet.client.result(job), "lost", "sandbox_lost", "evicted")
+    session.sh("true")
+    assert pod_of(fleet, session) != pod
+
+
+def test_a_workspace_past_its_size_is_evicted(fleet):
+    result = fleet.session(profile="small").exec(f"head -c 3000000 /dev/zero > big; {HOLD}")
+    expect_error(result, "lost", "sandbox_lost", "evicted", "workspace", "1Mi")

@@ -1,0 +1,157 @@
+"""docs/redis.md and schemas/redis.json, held against a live fleet."""
+
+import contextlib
+import json
+import re
+import shlex
+import signal
+import subprocess
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from harness.client import expect_ok
+from harness.fleet import Fleet
+from harness.monitoring import lose_a_job, viewer_url
+from harness.skills import contents
+from harness.util import HOLD, ROOT, suspend, wait_for
+
+SCHEMA = json.loads((ROOT / "schemas/redis.json").read_text())
+PAGE = (ROOT / "docs/redis.md").read_text()
+RECORDS = {name: rules for name, rules in SCHEMA["$defs"].items() if "properties" in rules}
+STREAMS = {"history": "sample", "events": "event", "failures": "failure"}
+
+
+def public_keys(client):
+    """Follows the indexes, as a dashboard would."""
+    keys = {name: client.hgetall(f"bf:{name}") for name in ("meta", "stats", "catalogs")}
+    for kind in ("worker", "scheduler", "session"):
+        keys[f"{kind}s"] = dict(client.zrange(f"bf:{kind}s", 0, -1, withscores=True))
+        keys |= {f"{kind}:{id}": client.hgetall(f"bf:{kind}:{id}") for id in keys[f"{kind}s"]}
+    keys |= {f"skills:{name}": client.hgetall(f"bf:skills:{name}") for name in keys["catalogs"]}
+    keys |= {name: [fields for _, fields in client.xrange(f"bf:{name}")] for name in STREAMS}
+    keys["suspended"] = list(client.smembers("bf:suspended"))
+    return {key: value for key, value in keys.items() if value}
+
+
+class Tour:
+    """Takes a fleet through all that its records can tell of, and looks at them on the way."""
+
+    def __init__(self, fleet):
+        self.fleet, self.views, self.kinds = fleet, [], set()
+        self.lose_data()
+        self.use_skills()
+        self.lose_workers()
+
+    def look(self):
+        self.views.append(public_keys(self.fleet.redis))
+        self.kinds |= {key.split(":")[1] for key in self.fleet.redis.scan_iter()}
+
+    def lose_data(self):
+        self.fleet.redis.flushall()
+        wait_for(lambda: self.fleet.redis.hget("bf:meta", "recovery") == "done", "the recovery")
+
+    def use_skills(self):
+        fleet, session = self.fleet, self.fleet.session("chat-42")
+        expect_ok(session.register(contents()))
+        expect_ok(session.activate("pdf"))
+        expect_ok(session.op("checkpoint"))
+        session.exec("sleep 60", timeout_sec=0.01)
+        session.exec("true", profile="unheard-of")
+        fleet.session().exec("true", profile="broken")
+        running = session.start(HOLD, stream=True)
+        fleet.await_file(session, "begun")
+        session.start("true", expires_at="2999-01-01T00:00:00Z")
+        wait_for(lambda: fleet.session_record(session)["queued"] == "1", "the queue")
+        self.look()
+        fleet.client.run({"type": "cancel", "target": running})
+        expect_ok(session.op("hibernate"))
+        fleet.await_state(session, "hibernated")
+        lose_a_job(fleet, fleet.session())
+        assert fleet.cli("tenant", "suspend", "acme").returncode == 0
+
+    def lose_workers(self):
+        fleet, session = self.fleet, self.fleet.session()
+        session.sh("true")
+        wait_for(lambda: "ran_p99_ms" in str(fleet.redis.xrange("bf:history")), "a sample")
+        fleet.await_state(session, "idle")
+        self.look()
+        fleet.workers[0].kill()
+        fleet.await_state(session, "orphaned")
+        waiting = fleet.session()
+        job = waiting.start("true")
+        fleet.await_state(waiting, "waiting")
+        self.look()
+        worker = fleet.add("worker", "w1", "--lease-sec", "60")
+        expect_ok(fleet.client.result(job))
+        session.sh("true")
+        suspend(worker)
+        session.start("true")  # for the one wait that the worker has left in Redis
+        wait_for(lambda: fleet.session_record(session)["state"] != "idle", "its admission")
+        waiting.start("true")
+        fleet.await_state(waiting, "ready")
+        self.look()
+        worker.signal(signal.SIGCONT)
+
+    def records(self, name):
+        for view in self.views:
+            for key, value in view.items():
+                if key.split(":")[0] == name:
+                    yield value
+                elif STREAMS.get(key) == name:
+                    yield from value
+
+
+@pytest.fixture(scope="module")
+def tour(brokers, tmp_path_factory):
+    steps = dict.fromkeys(["create", "attach", "destroy"], ["false", "{name}"])
+    broken = {"backend": "command"} | steps
+    options = {"workers": 1, "lease_sec": 3, "profiles": {"default": {}, "broken": broken}}
+    with contextlib.closing(Fleet(brokers, tmp_path_factory.mktemp("fleet"), **options)) as fleet:
+        yield Tour(fleet)
+
+
+def test_a_live_fleet_follows_the_schema(tour):
+    Draft202012Validator.check_schema(SCHEMA)
+    for view in tour.views:
+        Draft202012Validator(SCHEMA).validate(view)
+    skills = RECORDS["session"]["properties"]["skills"]["contentSchema"] | {
+        "$defs": SCHEMA["$defs"]
+    }
+    active = json.loads(tour.views[0]["session:default:chat-42"]["skills"])
+    Draft202012Validator(skills).validate(active)
+    assert active["pdf"]["digest"] == tour.views[0]["skills:default"]["pdf"]
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_each_field_of_the_schema_is_real_and_documented(tour, name):
+    fields = set(RECORDS[name]["properties"])
+    seen = {field for record in tour.records(name) for field in record}
+    assert fields <= seen
+    assert name not in [*STREAMS.values(), "stats"] or fields == seen
+    for field in fields:
+        assert f"`{re.sub(r'^[a-z]+(_p[0-9]+_ms)', lambda m: 'PHASE' + m[1], field)}`" in PAGE
+
+
+def test_the_states_and_events_are_those_of_the_schema(tour):
+    states = {record["state"] for record in tour.records("session")}
+    assert states == set(RECORDS["session"]["properties"]["state"]["enum"])
+    events = {record["event"] for record in tour.records("event")}
+    assert events == set(RECORDS["event"]["properties"]["event"]["examples"])
+
+
+def test_the_page_names_every_key(tour):
+    scripts = "".join(path.read_text() for path in (ROOT / "proto/lua").glob("*.lua"))
+    written = set(re.findall(r"\bP \.\. '(\w+)", scripts))
+    assert tour.kinds | written == set(re.findall(r"`bf:(\w+)", PAGE))
+
+
+def test_the_example_queries_work_for_a_user_that_only_reads(tour):
+    examples = re.findall(r"^redis-cli (.*)", PAGE, re.MULTILINE)
+    login = ["redis-cli", "-e", "--no-auth-warning", "--json", "-u", viewer_url(tour.fleet)]
+    assert len(examples) >= 10
+    for example in examples:
+        argv = [*login, "-2", *shlex.split(example, comments=True)]
+        done = subprocess.run(argv, capture_output=True, text=True, check=True)
+        reply = json.loads(done.stdout)
+        assert reply and reply[0] is not None and reply[-1] != [], example

@@ -1,0 +1,129 @@
+"""A fleet whose Redis is failed over by real sentinels."""
+
+import contextlib
+import functools
+import signal
+import threading
+
+import pytest
+
+from harness.client import expect_ok
+from harness.fleet import Fleet
+from harness.servers import Redis, Sentinel, Sentinels
+from harness.util import HOLD, free_port, suspend, wait_for
+
+
+@pytest.fixture(scope="module")
+def fleet(brokers, tmp_path_factory):
+    server = functools.partial(Sentinels, password="se&cret @/1")
+    folder = tmp_path_factory.mktemp("fleet")
+    with contextlib.closing(Fleet(brokers, folder, server=server)) as shared:
+        yield shared
+
+
+@contextlib.contextmanager
+def load(fleet, sessions):
+    """Keeps sending each session commands that append their number to a file."""
+    sent, done = [], threading.Event()
+
+    def send():
+        while len(sent) < 2000 and not done.wait(0.1):
+            command = f"echo {len(sent)} >> marks"
+            sent.append(fleet.client.send_many(s.job("exec", command=command) for s in sessions))
+
+    sender = threading.Thread(target=send)
+    sender.start()
+    try:
+        wait_for(lambda: len(sent) > 2, "some load")
+        yield sent
+    finally:
+        done.set()
+        sender.join()
+
+
+def daemons_on(server):
+    return [c for c in server.client.client_list() if c["cmd"] in ("evalsha", "blmove", "xread")]
+
+
+@pytest.mark.parametrize("how", ["kill_primary", "fail_over", "pause_primary"])
+def test_a_failover_loses_no_job_and_repeats_none(fleet, how):
+    server, old = fleet.server, fleet.server.primary
+    holder, *others = sessions = [fleet.session() for _ in range(4)]
+    for session in sessions:
+        session.sh("touch marks")
+    held = holder.start(f"echo once >> marks; {HOLD}; cat marks", timeout_sec=200)
+    begun = fleet.await_file(holder, "begun")
+    epoch = fleet.redis.hget("bf:meta", "epoch")
+
+    def check_that_all_have_left():
+        # Well within the 8 s after which a link gives up on silence, or sentinels demote a server.
+        wait_for(lambda: len(daemons_on(server.primary)) == 6, "the daemons to move", patience=4)
+        if how == "fail_over":
+            assert old.client.role()[0] == "master" and not daemons_on(old)
+
+    with load(fleet, others) as sent:
+        getattr(server, how)(*[] if how == "kill_primary" else [check_that_all_have_left])
+    begun.with_name("go").touch()
+
+    assert expect_ok(fleet.client.result(held))["stdout"] == "once\n"
+    for job in (job for batch in sent for job in batch):
+        assert expect_ok(fleet.client.result(job))["sandbox_state"] == "reused"
+    for session in others:
+        assert session.sh("cat marks").split() == [str(n) for n in range(len(sent))]
+    assert server.primary is not old and fleet.redis.hget("bf:meta", "epoch") != epoch
+
+
+def test_commands_pass_over_sentinels_that_are_dead_or_hang(fleet):
+    url = fleet.server.url.replace("://", f"://127.0.0.1:{free_port()},")
+    hanging = fleet.server.sentinels[0].process
+    suspend(hanging)
+    try:
+        assert "w1" in fleet.cli("status", "--redis", url).stdout
+    finally:
+        hanging.send_signal(signal.SIGCONT)
+    assert fleet.cli("doctor", "redis").returncode == 0
+    other_database = fleet.cli("status", "--redis", fleet.server.url.replace("?", "/3?"))
+    assert "No worker takes jobs" in other_database.stdout
+
+
+def test_a_stale_sentinel_is_outvoted_and_a_replica_is_refused(fleet, tmp_path):
+    def url_of(*sentinels):
+        hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in sentinels)
+        return fleet.server.url.replace(fleet.server.hosts, hosts)
+
+    if not fleet.server.sentinels[0].view()["config-epoch"]:
+        fleet.server.fail_over()
+    with contextlib.ExitStack() as stack:
+        former = Redis(tmp_path)
+        stack.callback(former.stop)
+        stale = Sentinel(tmp_path, former, "se&cret @/1")
+        stack.callback(stale.stop)
+        wait_for(stale.view, "the sentinel")
+        assert "No worker" in fleet.cli("status", "--redis", url_of(stale)).stdout
+        both = url_of(stale, fleet.server.sentinels[0])
+        assert "w1" in fleet.cli("status", "--redis", both).stdout
+        former.client.replicaof("127.0.0.1", free_port())
+        assert "not a primary" in fleet.cli("status", "--redis", url_of(stale)).stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "complaint"),
+    [
+        ("{hosts}/fleet", "the right sentinel_password"),
+        ("{hosts}/fleet?sentinel_password=hunter2", "WRONGPASS"),
+        ("{hosts}/other?{login}", "No such master"),
+        ("nobody:hunter2@{hosts}/fleet?{login}", "the right user and password"),
+        ("127.0.0.1:{free}/fleet", "start the sentinels"),
+        ("{hosts}", "must look like"),
+        ("{hosts},/fleet", "must look like"),
+        ("{hosts}/fleet/first", "must look like"),
+        ("{hosts}/fleet?password=hunter2", "must look like"),
+        ("{hosts}," * 5 + "{hosts}/fleet", "up to 16"),
+    ],
+)
+def test_doctor_says_what_is_wrong_with_a_url(fleet, url, complaint):
+    login = fleet.server.url.partition("?")[2]
+    url = url.format(hosts=fleet.server.hosts, login=login, free=free_port())
+    done = fleet.cli("doctor", "redis", "--redis", f"redis+sentinel://{url}")
+    assert done.returncode == 1 and complaint in done.stdout
+    assert "hunter2" not in done.stdout + done.stderr

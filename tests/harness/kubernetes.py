@@ -1,0 +1,90 @@
+"""A real Kubernetes cluster of one node."""
+
+import json
+import ssl
+
+from harness import images
+from harness.enclosure import Enclosure, run_tool
+from harness.util import ROOT, b64, unique, wait_for
+
+API_PORT = 6443
+NODE = "10.244.0.1"  # as its pods reach it
+EXAMPLE = ROOT / "examples/kubernetes/sandboxes.yaml"
+
+
+class Cluster(Enclosure):
+    """Its API is reached only from its own network, so a Fleet needs `enter`."""
+
+    script, variable = "cluster", "BOXFLEET_TEST_CLUSTER"
+
+    def argv(self, *args):
+        """A command line of kubectl, as the administrator."""
+        files = ["--kubeconfig", self.folder / "kubeconfig", "--cache-dir", self.folder / "cache"]
+        return [*self.enter, self.folder / "kubectl", *files, *map(str, args)]
+
+    def load_argv(self):
+        return ["ctr", "-a", self.folder / "containerd.sock", "-n=k8s.io", "images", "import", "-"]
+
+    def cli(self, *args, **options):
+        return run_tool(self.argv(*args), **options)
+
+    def settings(self, **profiles):
+        return super().settings(**profiles) | {"enter": self.enter}
+
+    def dial(self):
+        context = ssl.create_default_context(cafile=self.folder / "ca.crt")
+        return context.wrap_socket(self.connect(API_PORT), server_hostname="127.0.0.1")
+
+    def sandbox_of(self, exec_path):
+        return exec_path.split("/pods/")[1].split("/")[0]
+
+
+class Namespace:
+    """A new namespace as the example makes it: restricted, with an account of the least rights."""
+
+    def __init__(self, cluster, folder):
+        self.cluster, self.folder, self.name = cluster, folder, unique("ns")
+        manifests = EXAMPLE.read_text().replace("boxfleet-sandboxes", self.name)
+        cluster.cli("create", "-f", "-", input=manifests)
+        self.token = self.new_token("worker")
+        self.kubeconfig = self.write_kubeconfig()
+        wait_for(lambda: "default" in self.names("serviceaccounts"), "the default account")
+
+    def close(self):
+        self.cli("delete", "pods", "--all", "--force", "--wait=false")
+
+    def cli(self, *args, **options):
+        return self.cluster.cli("-n", self.name, *args, **options)
+
+    def names(self, kind="pods", *options):
+        return set(self.cli("get", kind, *options, "-o=jsonpath={.items[*].metadata.name}").split())
+
+    def pod(self, name):
+        return json.loads(self.cli("get", "pod", name, "-o=json"))
+
+    def new_token(self, account):
+        return self.cli("create", "token", account, "--duration=24h").strip()
+
+    def write_kubeconfig(self, user=None, **server):
+        authority = b64((self.cluster.folder / "ca.crt").read_bytes())
+        usual = {"server": f"https://127.0.0.1:{API_PORT}", "certificate-authority-data": authority}
+        context = {"cluster": "c", "user": "u", "namespace": self.name}
+        config = {
+            "current-context": "x",
+            "contexts": [{"name": "x", "context": context}],
+            "clusters": [{"name": "c", "cluster": usual | server}],
+            "users": [{"name": "u", "user": user or {"token": self.token}}],
+        }
+        path = self.folder / unique("kubeconfig")
+        path.write_text(json.dumps(config))
+        return str(path)
+
+    def profile(self, image=None, **changes):
+        name = image if isinstance(image, str) else self.cluster.load(image or images.busybox())
+        return {
+            "backend": "kubernetes",
+            "kubeconfig": self.kubeconfig,
+            "image": name,
+            "guest_image": self.cluster.load(images.guest()),
+            "cpus": 0.5,
+        } | changes

@@ -1,0 +1,67 @@
+"""A real Kafka with TLS, client certificates, SASL and ACLs."""
+
+from confluent_kafka import admin
+
+from harness.servers import Kafka
+from harness.util import PATIENCE, free_ports, wait_for
+
+LISTENERS = {"PLAINTEXT": "PLAINTEXT", "TLS": "SSL", "MUTUAL": "SSL", "LOGIN": "SASL_SSL"}
+MODULES = "org.apache.kafka.common.security"
+
+
+class SecureKafka(Kafka):
+    """`at` has the address of each listener. Those who give no name may do anything.
+
+    `users` maps names to passwords, for SASL PLAIN. A certificate's user is its common name.
+    """
+
+    def __init__(self, folder, authority, users, host="127.0.0.1"):
+        *ports, controller_port = free_ports(len(LISTENERS) + 1)
+        self.at = {name: f"{host}:{port}" for name, port in zip(LISTENERS, ports, strict=True)}
+        self.authority = authority
+        pair = authority.issue("kafka", host)
+        (folder / "keys.pem").write_text(pair.key.read_text() + pair.certificate.read_text())
+        listeners = ",".join(f"{name}://{address}" for name, address in self.at.items())
+        protocols = LISTENERS | {"CONTROLLER": "PLAINTEXT"}
+        logins = " ".join(f'user_{name}="{password}"' for name, password in users.items())
+        properties = {
+            "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
+            "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller_port}",
+            "advertised.listeners": listeners,
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": "keys.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": authority.certificate,
+            "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/,DEFAULT",
+            "listener.name.mutual.ssl.client.auth": "required",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "listener.name.login.plain.sasl.jaas.config": (
+                f"{MODULES}.plain.PlainLoginModule required {logins};"
+            ),
+            "listener.name.login.scram-sha-512.sasl.jaas.config": (
+                f"{MODULES}.scram.ScramLoginModule required;"
+            ),
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
+        }
+        path = folder / "secure.properties"
+        path.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
+        super().__init__(folder, path)
+        self.admin = admin.AdminClient({"bootstrap.servers": self.brokers, "log_level": 2})
+
+    def add_scram_user(self, name, password):
+        kind = admin.ScramCredentialInfo(admin.ScramMechanism.SCRAM_SHA_512, 4096)
+        change = admin.UserScramCredentialUpsertion(name, kind, password.encode())
+        self.admin.alter_user_scram_credentials([change])[name].result(PATIENCE)
+        wait_for(lambda: name in self.admin.describe_user_scram_credentials().result(), "the user")
+
+    def allow(self, user, kind, prefix, *operations):
+        """Lets a user do that to each TOPIC or GROUP whose name starts with `prefix`."""
+        pattern = admin.ResourcePatternType.PREFIXED
+        allowed = admin.AclPermissionType.ALLOW
+        rules = [(kind, prefix, pattern, f"User:{user}", "*", each, allowed) for each in operations]
+        for made in self.admin.create_acls([admin.AclBinding(*rule) for rule in rules]).values():
+            made.result(PATIENCE)
+        last = admin.AclBindingFilter(*rules[-1])
+        wait_for(lambda: self.admin.describe_acls(last).result(PATIENCE), "the ACL")

@@ -1,0 +1,74 @@
+"""What the tests need to know of a backend. harness.sites lists them."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+MOUNT_TMPFS = """
+import ctypes, os, sys
+libc = ctypes.CDLL(None)
+assert libc.setns(os.open(f"/proc/{sys.argv[1]}/ns/mnt", os.O_RDONLY), 0) == 0
+assert libc.mount(b"tmpfs", b"/workspace", b"tmpfs", 0, b"mode=777") == 0
+"""
+
+
+class Site:
+    """A site starts its servers when it is made, or skips the test. Fleets may share one.
+
+    It gets a folder that every user can reach. Sandboxes are given by their names.
+    """
+
+    profile = {}  # every profile of a fleet starts as this
+    settings = {}  # for the fleet's config
+    env = {}  # for daemons and commands
+    enter = ()  # as for Fleet; its workers then reach Redis through a Unix socket
+    enforces_memory = True
+    limits = ("cpus", "memory_mb", "pids")  # the keys of a profile that stop a command at once
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def close(self):
+        """Stops the servers."""
+
+    def empty_profile(self):
+        """Keys for a profile whose image holds nothing at all. It needs the static guest."""
+        raise NotImplementedError
+
+    def tmpfs_profile(self):
+        """Keys for a workspace on tmpfs, where a profile can ask for that."""
+        return {}
+
+    def mount_tmpfs(self, fleet, sandbox):
+        """Where it cannot, this puts a tmpfs of root's, with mode 0777, over a live one's."""
+        if os.geteuid() != 0:
+            pytest.skip("mounting in a sandbox needs root")
+        subprocess.run(
+            [sys.executable, "-c", MOUNT_TMPFS, str(self.guest_pid(fleet, sandbox))], check=True
+        )
+
+    def sandboxes(self, fleet):
+        """The set of the fleet's sandboxes that exist, living or not."""
+        raise NotImplementedError
+
+    def workspace(self, fleet, sandbox):
+        """Its /workspace as this process sees it, or None before there is one."""
+        raise NotImplementedError
+
+    def guest_pid(self, fleet, sandbox):
+        """As this process sees it, or None if the guest does not run."""
+        raise NotImplementedError
+
+    def cut(self, fleet, session):
+        """Breaks the session's channel, also under a stopped worker. False if it has none."""
+        raise NotImplementedError
+
+    def proxy(self, fleet, session, **faults):
+        """Returns a Proxy that the session's later channels pass, and cuts the present one."""
+        raise NotImplementedError
+
+    def clean(self, fleet):
+        """Removes the sandboxes that the fleet's workers, now ended, have left."""
+        raise NotImplementedError
