@@ -5,6 +5,7 @@
 
 #include "base/fs.h"
 #include "base/spawn.h"
+#include "base/token.h"
 #include "scheduler/topics.h"
 
 /* After rdkafka.h, which it needs. */
@@ -41,14 +42,19 @@ void dev_broker_stop(struct dev_broker *broker)
         rd_kafka_destroy(broker->kafka);
 }
 
+/* Below the ephemeral range, so that the kernel gives it to nobody while Redis is not up. */
 static int free_port(struct error *err)
 {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t len = sizeof address;
+    enum { FIRST = 10000, COUNT = 10000 };
     AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, len) == 0 &&
-        getsockname(fd, (struct sockaddr *)&address, &len) == 0)
-        return ntohs(address.sin_port);
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    char digits[7];
+    long start = strtol(token_make(digits, sizeof digits), NULL, 16);
+    for (long i = 0; fd >= 0 && i < COUNT; i++) {
+        address.sin_port = htons((uint16_t)(FIRST + (start + i) % COUNT));
+        if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0)
+            return ntohs(address.sin_port);
+    }
     error_system(err, "finding a free port");
     return -1;
 }

@@ -15,8 +15,9 @@ from bench.floor import Echo
 from bench.load import CORES, Load, own_share
 from bench.rig import timed, trip, trips
 from harness.client import expect_ok
+from harness.ports import free_port
 from harness.sites import SITES
-from harness.util import clean_env, free_port, unique, wait_for
+from harness.util import clean_env, unique, wait_for
 
 # That of floor.c.
 SHELL_ENV = {"PATH": "/usr/bin:/bin", "HOME": "/", "USER": "sandbox", "LANG": "C.UTF-8"}

@@ -9,8 +9,9 @@ from boxfleet import _call, _kafka, errors
 from confluent_kafka.admin import NewPartitions
 
 from client.support import connect
+from harness.ports import free_port
 from harness.schemas import job_validator
-from harness.util import PATIENCE, free_port, unique, wait_for
+from harness.util import PATIENCE, unique, wait_for
 
 DONE = {"kind": "result", "status": "completed", "ok": True, "exit_code": 0}
 

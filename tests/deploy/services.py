@@ -5,10 +5,11 @@ import contextlib
 from harness.certificates import Authority
 from harness.client import Client
 from harness.kubernetes import NODE
+from harness.ports import free_port
 from harness.s3 import KEY_ID, S3, SECRET
 from harness.secure_kafka import SecureKafka
 from harness.servers import Redis
-from harness.util import free_port, unique
+from harness.util import unique
 
 JOBS, RESULTS = "boxfleet.jobs", "boxfleet.results"
 

@@ -19,6 +19,7 @@ from harness.util import (
     clean_env,
     command_line,
     descendants,
+    first_ephemeral_port,
     process_name,
     suspend,
     unique,
@@ -220,6 +221,7 @@ def test_dev_runs_a_fleet_on_the_built_in_broker(tmp_path):
             line.split("=", 1) for line in (folder / ".boxfleet/env").read_text().splitlines()
         )
         assert list(env) == ["BOXFLEET_BROKERS", "BOXFLEET_REDIS", "BOXFLEET_BLOBS"]
+        assert int(env["BOXFLEET_REDIS"].rpartition(":")[2]) < first_ephemeral_port()
         hello = boxfleet("exec", "-s", "a", "echo hi", env=clean_env(**env))
         assert (hello.stdout, hello.stderr) == ("hi\n", "")
         assert "another `boxfleet dev`" in boxfleet("dev", cwd=folder).stderr

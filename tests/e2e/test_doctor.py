@@ -12,19 +12,11 @@ import threading
 import pytest
 
 from harness.images import STATIC_GUEST
+from harness.ports import free_port
 from harness.servers import Redis
 from harness.sites import Bubblewrap, Ssh
 from harness.ssh import EXAMPLE
-from harness.util import (
-    BOXFLEET,
-    PATIENCE,
-    clean_env,
-    free_port,
-    public_folder,
-    suspend,
-    unique,
-    wait_for,
-)
+from harness.util import BOXFLEET, PATIENCE, clean_env, public_folder, suspend, unique, wait_for
 
 NO_LIMITS = {"cpus": 0, "memory_mb": 0, "pids": 0, "workspace_mb": 0}
 

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.client import expect_ok
+from harness.ports import free_port
 from harness.skills import contents, store_blob
-from harness.util import free_port, wait_for
+from harness.util import wait_for
 
 SPOOL = ".tmp/spool-" + "0" * 24
 

@@ -14,8 +14,9 @@ import yaml
 from harness.client import expect_ok
 from harness.fleet import Fleet
 from harness.monitoring import LISTEN, address_of, fetch, lose_a_job, metric
+from harness.ports import free_port
 from harness.skills import contents
-from harness.util import HOLD, PATIENCE, ROOT, free_port, unique, wait_for
+from harness.util import HOLD, PATIENCE, ROOT, unique, wait_for
 
 FILES = ROOT / "helm/boxfleet/files"
 RULES = yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"][0]["rules"]

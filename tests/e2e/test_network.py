@@ -11,8 +11,9 @@ import pytest
 from harness.channel import cut_channel
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
+from harness.ports import free_port
 from harness.skills import wheel
-from harness.util import free_port, peak_mib, wait_for
+from harness.util import peak_mib, wait_for
 from harness.web import Web
 
 pytestmark = pytest.mark.both_builds

@@ -6,8 +6,9 @@ import signal
 import pytest
 
 from harness.client import expect_error, expect_ok
+from harness.ports import free_port
 from harness.stores import Folder, checkpoints_of
-from harness.util import HOLD, PATIENCE, free_port, suspend, unique, wait_for
+from harness.util import HOLD, PATIENCE, suspend, unique, wait_for
 
 STEERING = "\x1b[2J\x9b1m\n"
 

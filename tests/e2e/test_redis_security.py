@@ -9,8 +9,9 @@ import pytest
 from harness.certificates import Authority
 from harness.client import expect_ok
 from harness.fleet import Fleet
+from harness.ports import free_ports
 from harness.servers import redis_program
-from harness.util import HOLD, ROOT, SKILL, b64, free_ports, wait_for
+from harness.util import HOLD, ROOT, SKILL, b64, wait_for
 
 PASSWORD = "canary/é@:1"
 

@@ -9,8 +9,9 @@ import pytest
 
 from harness.client import expect_ok
 from harness.fleet import Fleet
+from harness.ports import free_port
 from harness.servers import Redis, Sentinel, Sentinels
-from harness.util import HOLD, free_port, suspend, wait_for
+from harness.util import HOLD, suspend, wait_for
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,10 @@ import signal
 import pytest
 
 from harness.client import expect_error, expect_ok
+from harness.ports import free_port
 from harness.skills import contents
 from harness.stores import keys_below, record_key
-from harness.util import HOLD, free_port, suspend, unique, wait_for
+from harness.util import HOLD, suspend, unique, wait_for
 
 SETTINGS = {"partitions": 1}
 

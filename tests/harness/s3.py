@@ -13,7 +13,8 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from harness.certificates import Authority
-from harness.util import free_ports, unique, wait_for
+from harness.ports import free_ports
+from harness.util import unique, wait_for
 from harness.web import Web
 
 KEY_ID, SECRET = "test-key", "test/secret+of=the-bucket"

@@ -2,8 +2,9 @@
 
 from confluent_kafka import admin
 
+from harness.ports import free_ports
 from harness.servers import Kafka
-from harness.util import PATIENCE, free_ports, wait_for
+from harness.util import PATIENCE, wait_for
 
 LISTENERS = {"PLAINTEXT": "PLAINTEXT", "TLS": "SSL", "MUTUAL": "SSL", "LOGIN": "SASL_SSL"}
 MODULES = "org.apache.kafka.common.security"

@@ -7,7 +7,8 @@ from urllib.parse import quote
 import redis
 import redis.sentinel
 
-from harness.util import ROOT, free_port, suspend, wait_for
+from harness.ports import free_port
+from harness.util import ROOT, suspend, wait_for
 
 
 class Kafka:

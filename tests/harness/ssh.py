@@ -9,7 +9,8 @@ import subprocess
 
 import pytest
 
-from harness.util import ROOT, free_port, wait_for
+from harness.ports import free_port
+from harness.util import ROOT, wait_for
 
 EXAMPLE = ROOT / "examples/ssh"
 SSHD = "/usr/sbin/sshd"

@@ -2,7 +2,6 @@ import base64
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -49,18 +48,8 @@ def public_folder(parent="/var/tmp"):
         subprocess.run(["rm", "-rf", folder], check=True)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def free_ports(count):
-    """Each is another."""
-    ports = set()
-    while len(ports) < count:
-        ports.add(free_port())
-    return list(ports)
+def first_ephemeral_port():
+    return int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
 
 
 def clean_env(**extra):
