@@ -126,6 +126,7 @@ struct session {
         json_object *checkpoint; /* or NULL; it holds once the record is read */
         char *checkpoint_at;
         int64_t revision;
+        int64_t expires_ms;
         bool is_due; /* the store has older values that matter */
     } record;
 };

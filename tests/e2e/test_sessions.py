@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from datetime import datetime
 
 import pytest
@@ -167,11 +168,14 @@ def test_a_record_of_a_later_format_is_left_alone(fleet, session):
     assert path.read_text() == later
 
 
-def test_an_unused_session_is_forgotten_after_its_retention(new_fleet):
-    fleet = new_fleet(workers=1, profiles={"default": {"idle_sec": 0.2, "retain_sec": 2}})
-    session = fleet.session()
-    session.sh("touch mine")
+@pytest.mark.parametrize("kind", ["exec", "process"])
+def test_a_session_is_forgotten_retain_sec_after_its_last_work_has_ended(new_fleet, kind):
+    fleet = new_fleet(workers=1, profiles={"default": {"idle_sec": 0.2, "retain_sec": 3}})
+    session, work = fleet.session(), "touch mine; sleep 3"
+    session.sh(work) if kind == "exec" else session.spawn("p", work)
     wait_for(lambda: not fleet.session_record(session), "the retention to end")
+    [record] = fleet.blobs.glob("default/sessions/*.json")
+    assert json.loads(record.read_text())["expires_ms"] < 1000 * time.time()
     assert not fleet.redis.exists("bf:tenant:default")
     assert not fleet.redis.keys(f"*{session.name}*") and not fleet.redis.zcard("bf:sessions")
     assert session.sh("ls") == ""

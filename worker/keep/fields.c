@@ -48,6 +48,7 @@ json_object *fields_of(const struct session *session)
     set_json(fields, "news", session->news);
     set_json(fields, "tidying", session->tidying);
     set_number(fields, "record", session->record.revision);
+    set_number(fields, "record_expires_ms", session->record.expires_ms);
     set_number(fields, "retain_ms", session->retain_ms);
     return fields;
 }
@@ -181,6 +182,7 @@ static bool read_redis(struct work *work, struct error *err)
     fields_take_lasting(session, fields);
     mem_set(&session->record.checkpoint_at, js_str(fields, "checkpoint_at"));
     session->record.revision = number_in(fields, "record");
+    session->record.expires_ms = number_in(fields, "record_expires_ms");
     take_sandbox(session, fields);
     add_briefs(entries);
     loop_await(work->worker->daemon.loop, install, &loading);

@@ -66,6 +66,12 @@ static void set_checkpoint(struct session *session, json_object *checkpoint)
     mem_set(&session->record.checkpoint_at, js_str(checkpoint, "at"));
 }
 
+static void note_latest(struct session *session, const json_object *record)
+{
+    session->record.revision = js_int(record, "revision", 0);
+    session->record.expires_ms = js_int(record, "expires_ms", 0);
+}
+
 /* One that Redis does not know of, and that has expired, only waits for the garbage collector. */
 static json_object *refresh(struct session *session, struct error *err)
 {
@@ -133,7 +139,7 @@ bool record_catch_up(struct work *work, struct error *err)
     char verdict[VERDICT_SIZE];
     if (!fenced_ask(work, &command, NULL, verdict, err))
         return false;
-    session->record.revision = js_int(record, "revision", 0);
+    note_latest(session, record);
     work->has_outcome = text_equal(verdict, "idle");
     return true;
 }
@@ -201,7 +207,7 @@ static bool save(struct work *work, json_object **checkpoint, struct error *err)
     if (!swap(work, record, checkpoint, err))
         return error_prefix(err, "writing the session's record");
     CRASH_POINT("record_saved");
-    session->record.revision = js_int(record, "revision", 0);
+    note_latest(session, record);
     session->record.is_due = false;
     session->dirty = true;
 

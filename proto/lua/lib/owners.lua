@@ -67,9 +67,11 @@ local function own(session, worker, fence)
   count_place(session, worker, 1)
 end
 
+-- Redis knows when the last job arrived, and the record in the store when the last work ended. A
+-- session that was forgotten before its record has expired would come back with its next job.
 local function retained_until(session)
-  return (call('ZSCORE', P .. 'sessions', session) or 0)
-    + (call('HGET', P .. 'session:' .. session, 'retain_ms') or WEEK_MS)
+  local retain_ms, expires_ms = unpack(call('HMGET', P .. 'session:' .. session, 'retain_ms', 'record_expires_ms'))
+  return math.max((call('ZSCORE', P .. 'sessions', session) or 0) + (retain_ms or WEEK_MS), (expires_ms or 0) + 1)
 end
 
 -- For a session with no worker, no sandbox and no running job.
