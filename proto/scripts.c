@@ -58,24 +58,28 @@ static void split(json_object *statements, const char *text)
 
 /* Redis makes a closure of each function on every run, so a script gets only those that it uses.
  * A function can use only earlier ones, and so one pass from the end finds them all. */
-static char *link_script(const json_object *library, const char *text)
+static void link_script(struct buf *out, const json_object *library, const char *text)
 {
     AUTO_JS json_object *own = json_object_new_array();
-    AUTO_BUF struct buf code = {0};
+    AUTO_BUF struct buf code = {0}; /* the script's own, and then what it needs of the library */
     split(own, text);
     for (size_t i = 0; i < js_len(own); i++)
         buf_add_text(&code, js_str_at(own, i));
-    char *linked = buf_steal(&code);
+    size_t own_len = code.len;
+
+    AUTO_JS json_object *needed = json_object_new_array();
     for (size_t i = js_len(library); i-- > 0;) {
         const char *statement = js_str_at(library, i);
         const char *rest = text_starts(statement, DEFINITION) ? statement + strlen(DEFINITION) : "";
         AUTO_FREE char *name = mem_strndup(rest, strcspn(rest, "("));
-        if (*name && !mentions(linked, name))
+        if (*name && !mentions(buf_text(&code), name))
             continue;
-        AUTO_FREE char *later = linked;
-        linked = mem_printf("%s%s", statement, later);
+        buf_add_text(&code, statement);
+        json_object_array_add(needed, json_object_get(js_at(library, i)));
     }
-    return linked;
+    for (size_t i = js_len(needed); i-- > 0;)
+        buf_add_text(out, js_str_at(needed, i));
+    buf_add(out, code.data, own_len);
 }
 
 static void link_all(void)
@@ -87,9 +91,9 @@ static void link_all(void)
         split(library, files[i]);
     for (enum script script = 0; script < SCRIPT_COUNT; script++) {
         struct buf *source = &sources[script];
-        AUTO_FREE char *code = link_script(library, scripts[script].text);
-        buf_printf(source, "#!lua%s\nlocal LAYOUT, FENCING = '%d', %s\n%s", scripts[script].flags,
-                   REDIS_LAYOUT, SWITCHED_OFF("fencing") ? "false" : "true", code);
+        buf_printf(source, "#!lua%s\nlocal LAYOUT, FENCING = '%d', %s\n", scripts[script].flags,
+                   REDIS_LAYOUT, SWITCHED_OFF("fencing") ? "false" : "true");
+        link_script(source, library, scripts[script].text);
         unsigned char sum[SHA_DIGEST_LENGTH];
         if (!EVP_Digest(source->data, source->len, sum, NULL, EVP_sha1(), NULL))
             abort();
