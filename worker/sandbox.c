@@ -98,6 +98,8 @@ static bool try_attach(struct sandbox *sandbox, const struct holder *holder,
         return true;
     }
     finding->is_gone |= has_wire && channel_found_no_guest(sandbox->channel);
+    /* A guest that ends before its first greeting would do the same after each restart. */
+    finding->is_gone |= finding->has_ended && !*sandbox->life;
     if (*finding->why)
         error_set(err, ERROR_SYSTEM, "%s", finding->why);
     else if (has_wire)

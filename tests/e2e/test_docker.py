@@ -140,8 +140,8 @@ def test_a_missing_image_is_named(fleet):
     expect_error(result, "failed", "sandbox_failed", "localhost/absent:1", '"pull"')
 
 
-def test_a_guest_that_cannot_run_is_quoted(engine, new_fleet):
-    settings = engine.settings(default=engine.profile(start_sec=3)) | {"guest": "/bin/true"}
+def test_a_guest_that_cannot_run_is_quoted_and_not_waited_for(engine, new_fleet):
+    settings = engine.settings(default=engine.profile(start_sec=3600)) | {"guest": "/bin/true"}
     result = new_fleet(workers=1, **settings).session().exec("true")
     expect_error(result, "failed", "sandbox_failed", "ended with status", "no such file")
 

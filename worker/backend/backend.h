@@ -40,6 +40,7 @@ struct sandbox_order {
 /* What became of a sandbox whose guest did not answer, or has been started anew. */
 struct finding {
     bool is_gone;           /* for certain, and for good */
+    bool has_ended;         /* the guest has, though its runtime may start it again */
     bool ran_out_of_memory; /* the kernel killed the guest with the rest */
     char why[1024];         /* "it was evicted: ...", or the guest's last words; may be empty */
 };

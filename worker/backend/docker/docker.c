@@ -75,12 +75,13 @@ static void docker_examine(struct site *site, const char *name, struct finding *
     int64_t code = js_int(state, "ExitCode", 0);
     bool was_killed = code == KILLED_STATUS || js_int(call.reply, "RestartCount", 0);
     finding->is_gone = text_in(status, ended);
+    finding->has_ended = text_equal(status, "exited") || text_equal(status, "restarting");
     finding->ran_out_of_memory = js_bool(state, "OOMKilled") && was_killed;
 
     AUTO_BUF struct buf why = {0};
     if (finding->ran_out_of_memory) {
         buf_add_text(&why, "its container ran out of memory");
-    } else if (text_equal(status, "exited") || text_equal(status, "restarting")) {
+    } else if (finding->has_ended) {
         buf_printf(&why, "its container ended with status %lld", (long long)code);
         add_last_words(engine, name, &why);
     } else if (!text_equal(status, "running")) {

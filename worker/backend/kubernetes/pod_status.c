@@ -29,6 +29,7 @@ static void say_ending(json_object *container, struct finding *finding)
     json_object *ending = ending_of(container);
     const char *name = js_str_or(container, "name", "");
     const char *words = js_str_or(ending, "message", "");
+    finding->has_ended = ending;
     if (text_equal(js_str(ending, "reason"), "OOMKilled")) {
         finding->ran_out_of_memory = true;
         finding_say(finding, "its container \"%s\" ran out of memory", name);
