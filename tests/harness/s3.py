@@ -64,7 +64,8 @@ class S3:
         assert self.process.poll() is None, self.log.read_text()
         with contextlib.suppress(OSError):
             self.request("PUT")
-            return self.request("PUT", "ready", b"yes")[0] == 200
+            # A new server takes one write, and then holds the others back while it warms up.
+            return all(self.request("PUT", "ready", b"yes")[0] == 200 for _ in range(2))
 
     def stop(self):
         self.process.kill()
