@@ -1,7 +1,9 @@
 """Kafka that is away, and replies that are missing, repeated, mixed up or of a later version."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import boxfleet
 import pytest
@@ -11,7 +13,7 @@ from confluent_kafka.admin import NewPartitions
 from client.support import connect
 from harness.ports import free_port
 from harness.schemas import job_validator
-from harness.util import PATIENCE, unique, wait_for
+from harness.util import PATIENCE, given_time, unique, wait_for
 
 DONE = {"kind": "result", "status": "completed", "ok": True, "exit_code": 0}
 
@@ -125,9 +127,15 @@ def test_a_job_with_no_answer_is_cancelled(stand_in):
 
 
 def test_a_broker_or_a_topic_that_is_not_there_is_named(fleet):
+    def expect_unavailable(pattern, make):
+        def refusal(seconds):
+            with pytest.raises(errors.Unavailable) as caught:
+                make(kafka_timeout_sec=seconds).session("s").exec("true")
+            return caught
+
+        given_time(refusal, lambda caught: re.search(pattern, str(caught.value))).match(pattern)
+
     nowhere = f"127.0.0.1:{free_port()}"
-    with pytest.raises(errors.Unavailable, match=f"{nowhere}.*refused"):
-        boxfleet.Fleet(nowhere, kafka_timeout_sec=0.5).session("s").exec("true")
-    with pytest.raises(errors.Unavailable, match="typo.*start a scheduler"):
-        connect(fleet, jobs_topic="typo", kafka_timeout_sec=2).session("s").exec("true")
+    expect_unavailable(f"{nowhere}.*refused", partial(boxfleet.Fleet, nowhere))
+    expect_unavailable("typo.*start a scheduler", partial(connect, fleet, jobs_topic="typo"))
     assert "typo" not in fleet.admin.list_topics(timeout=PATIENCE).topics

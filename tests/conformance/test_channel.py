@@ -37,8 +37,10 @@ def test_a_stream_that_crossed_a_cut_is_flagged(site, fleet, session):
 
 
 def test_a_silent_command_outlasts_a_proxy_that_drops_idle_connections(site, fleet, session):
-    session.sh("true")
-    proxy = site.proxy(fleet, session, idle_sec=3)
+    job = session.start(f"{HOLD}; sleep 10; echo done")
+    begun = fleet.await_file(session, "begun")
+    proxy = site.proxy(fleet, session, idle_sec=5)
     wait_for(lambda: proxy.connections, "the worker to attach through the proxy")
-    assert session.sh("sleep 10; echo done") == "done\n"
+    begun.with_name("go").touch()
+    assert fleet.client.result(job)["stdout"] == "done\n"
     assert (proxy.connections, proxy.idle_drops) == (1, 0)

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from harness.client import expect_error, expect_ok
-from harness.util import b64, peak_mib
+from harness.util import b64, given_time, peak_mib
 
 pytestmark = pytest.mark.both_builds
 
@@ -41,9 +41,8 @@ def test_a_background_child_does_not_hold_the_job_and_may_print_later(fleet, ses
 
 def test_a_timeout_kills_this_jobs_descendants_and_no_others(session):
     session.sh("setsid sleep 602 &")
-    result = session.exec(
-        "(setsid sh -c 'sleep 603; touch late' &); echo so far; sleep 604", timeout_sec=1
-    )
+    command = "(setsid sh -c 'sleep 603; touch late' &); echo so far; sleep 604"
+    result = given_time(lambda sec: session.exec(command, timeout_sec=sec), lambda r: r["stdout"])
     expect_error(result, "timed_out", "timed_out", "timeout_sec")
     assert (result["exit_code"], result["stdout"]) == (None, "so far\n")
     assert [session.sleepers(n) for n in (602, 603, 604)] == [1, 0, 0]
@@ -78,7 +77,7 @@ def test_an_output_flood_takes_bounded_memory(new_fleet):
     before = peak_mib(worker.pid)
     for stream in (False, True):
         flood = "timeout 5 yes; yes | head -c 70000000"
-        result = session.exec(flood, stream=stream, timeout_sec=200)
+        result = session.exec(flood, stream=stream)
         assert result["stdout_truncated"] and len(result["stdout"]) <= 65536
         assert result["stdout_bytes"] > 70_000_000
         assert session.sh(f"stat -c %s {result['stdout_path']}") == f"{64 << 20}\n"

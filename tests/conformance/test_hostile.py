@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness.client import expect_error, expect_ok
-from harness.util import b64, peak_mib, unique
+from harness.util import b64, given_time, peak_mib, unique
 
 from .conftest import open_fleet
 
@@ -43,15 +43,17 @@ def test_a_bomb_a_hog_a_filler_and_a_flood_spare_the_neighbour(site, fleet):
             assert neighbour.sh("cat file | tee copy; sleep 0.1") == "kept\n"
         return fleet.client.result(job)
 
-    bomb = expect_error(beside_the_neighbour(BOMB, timeout_sec=2), "timed_out", "timed_out")
-    assert "fork" in bomb["stderr"] or "pids" not in site.limits
+    def run_out_of_time(command, has_struck):
+        result = given_time(lambda sec: beside_the_neighbour(command, timeout_sec=sec), has_struck)
+        assert has_struck(expect_error(result, "timed_out", "timed_out")), result
+
+    run_out_of_time(BOMB, lambda result: "fork" in result["stderr"] or "pids" not in site.limits)
     assert session.sleepers(600) == 0
     assert beside_the_neighbour(HOG)["oom_killed"] == ("memory_mb" in site.limits)
     filler = beside_the_neighbour(FILLER)
     assert ("No space left" in filler["stderr"]) == ("workspace_mb" in site.limits)
     session.sh("rm filler")
-    flood = beside_the_neighbour(FLOOD, timeout_sec=2)
-    assert flood["status"] == "timed_out" and flood["stdout_truncated"]
+    run_out_of_time(FLOOD, lambda result: result["stdout_truncated"])
 
     everything = " & ".join(f"({each}) " for each in (FLOOD, FILLER, HOG, BOMB)) + "; wait"
     assert not beside_the_neighbour(everything, timeout_sec=2)["ok"]

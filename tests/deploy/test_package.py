@@ -68,7 +68,7 @@ def test_its_services_run_the_main_job(machine, client):
 
 def test_a_command_outlives_a_crash_of_the_workers_service(machine, client):
     session = Session(client)
-    job = session.start(f"{HOLD}; echo survived", timeout_sec=200)
+    job = session.start(f"{HOLD}; echo survived")
     find = "find /var/lib/boxfleet -name begun -printf %h"
     workspace = wait_for(lambda: machine.sh(find), "the command")
     machine.sh("systemctl kill --kill-whom=main --signal=KILL boxfleet-worker")

@@ -24,9 +24,11 @@ def test_a_full_worker_hibernates_its_least_recently_used_idle_session(new_fleet
 def test_a_job_waits_for_a_busy_fleet_beyond_no_worker_sec(new_fleet):
     fleet = new_fleet(workers=1, capacity=1, no_worker_sec=0.2)
     busy, waiting = fleet.session(), fleet.session()
-    busy.start("touch begun; sleep 3")
-    fleet.await_file(busy, "begun")
-    assert expect_ok(waiting.exec("true"))["timings_ms"]["queued"] > 200
+    busy.start(f"{HOLD}; sleep 3")
+    begun, job = fleet.await_file(busy, "begun"), waiting.start("true")
+    fleet.await_state(waiting, "waiting")
+    begun.with_name("go").touch()
+    assert expect_ok(fleet.client.result(job))["timings_ms"]["queued"] > 3000
 
 
 def test_many_sessions_share_few_places_and_keep_their_files(new_fleet):

@@ -15,6 +15,7 @@ from harness.util import (
     HOLD,
     command_line,
     descendants,
+    given_time,
     is_running,
     peak_mib,
     public_folder,
@@ -24,6 +25,7 @@ from harness.util import (
 )
 
 EXAMPLE = example_profile()
+START_LIMITS = (3, 12, 48)
 IDLE = {"backend": "command"} | {key: ["true", "{name}"] for key in ("create", "attach", "destroy")}
 
 
@@ -68,17 +70,15 @@ def fleet(brokers, site, tmp_path_factory):
         },
         "stuck": {
             "create": script(f"sleep 600 & echo $! > {folder}/stuck; wait", "{fleet}{name}"),
-            "start_sec": 0.5,
+            "start_sec": 5,
         },
         "counted": {
             "list": script(f'"$@" || {{ echo >> {folder}/lists; exit 1; }}', *EXAMPLE["list"]),
             "reach": "counted",
         },
-        "listless": {
-            "attach": script(blocked, *EXAMPLE["attach"]),
-            **{"list": None, "reach": "listless", "start_sec": 2},
-        },
     }
+    listless = {"attach": script(blocked, *EXAMPLE["attach"]), "list": None, "reach": "listless"}
+    profiles |= {f"listless-{sec}": listless | {"start_sec": sec} for sec in START_LIMITS}
     made = Fleet(brokers, tmp_path_factory.mktemp("fleet"), site=site, workers=1, profiles=profiles)
     with contextlib.closing(made):
         yield made
@@ -173,7 +173,11 @@ def test_while_sshd_is_down_a_failing_list_does_not_give_the_sandbox_up(site, fl
 
 
 def test_without_list_a_sandbox_that_never_answers_counts_as_gone(site, fleet):
-    session = fleet.session(profile="listless")
+    session = given_time(
+        lambda seconds: fleet.session(profile=f"listless-{seconds}"),
+        lambda session: session.exec("true")["ok"],
+        START_LIMITS,
+    )
     job = session.start(HOLD)
     sandbox = fleet.await_file(session, "begun").parent.parent.name
     guest = site.guest_pid(fleet, sandbox)

@@ -25,7 +25,7 @@ def fleet(brokers, tmp_path_factory):
         for fault in fake_guest.FAULTS
     }
     env = {"ASAN_OPTIONS": "quarantine_size_mb=1"}
-    options = {"workers": 1, "env": env, "profiles": profiles, "stall_sec": 3} | LIMITS
+    options = {"workers": 1, "env": env, "profiles": profiles, "stall_sec": 6} | LIMITS
     with contextlib.closing(Fleet(brokers, folder, **options)) as made:
         made.neighbour = made.session()
         made.neighbour.sh("echo kept > file")

@@ -114,7 +114,7 @@ def test_a_tree_of_100000_files_takes_no_memory(new_fleet):
     make = "import os\nfor n in range(100000):\n if n % 500 == 0: os.mkdir(d := f'd{n}')\n"
     make += " if n % 500 == 0: open(f'{d}/f', 'w').write(f'text {n}')\n"
     make += " else: os.link(f'{d}/f', f'{d}/f{n}')"
-    expect_ok(session.run("exec", argv=["python3", "-c", make], timeout_sec=200))
+    expect_ok(session.run("exec", argv=["python3", "-c", make]))
     [guest] = fleet.guests().values()
     expect_ok(session.file("grep", "d0", pattern="none"))
     [keeper] = descendants(guest)

@@ -145,7 +145,7 @@ def wait_until_old(fleet, place):
 def test_a_blob_stays_while_a_queued_job_names_it(fleet):
     session = fleet.session()
     blobs = [store_blob(fleet, session, data) for data in (b"one", b"two")]
-    session.start("touch began; until [ -e go ]; do sleep 0.02; done", timeout_sec=120)
+    session.start("touch began; until [ -e go ]; do sleep 0.02; done")
     began = fleet.await_file(session, "began")
     files = [{"name": "file", "blob": blob} for blob in blobs]
     job = fleet.client.send(session.job("attachment", op="put", turn="t", files=files))

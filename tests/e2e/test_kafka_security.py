@@ -11,7 +11,7 @@ from confluent_kafka.admin import ResourceType
 from harness.certificates import Authority
 from harness.fleet import Fleet
 from harness.secure_kafka import SecureKafka
-from harness.util import clean_env, command_line, unique, wait_for
+from harness.util import clean_env, command_line, given_time, unique, wait_for
 
 PASSWORD = unique("canary") + " #$=1"
 KEY_PASSWORD = unique("canary")
@@ -194,6 +194,12 @@ def test_the_python_client_logs_in_and_needs_no_right_to_a_group(
         monkeypatch.setenv(name, value)
     with boxfleet.Fleet(kafka={"sasl.username": "acme"}, **topics) as client:
         assert client.session("s").exec("true").tenant == "python"
-    stranger = boxfleet.Fleet(kafka={"sasl.username": "nobody"}, kafka_timeout_sec=3, **topics)
-    with pytest.raises(boxfleet.errors.Unavailable, match="Authentication failed"), stranger:
-        pass
+
+    def refusal(sec):
+        stranger = boxfleet.Fleet(kafka={"sasl.username": "x"}, kafka_timeout_sec=sec, **topics)
+        with pytest.raises(boxfleet.errors.Unavailable) as caught, stranger:
+            pass
+        return str(caught.value)
+
+    cause = "Authentication failed"
+    assert cause in given_time(refusal, lambda said: cause in said)

@@ -11,7 +11,7 @@ from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
 from harness.gateway import Gateway
 from harness.kubernetes import Namespace
-from harness.util import HOLD, b64, wait_for
+from harness.util import HOLD, b64, given_time, wait_for
 
 NOTES = {"name": "notes", "items": [{"key": "a", "path": "acme/note"}]}
 TEMPLATE = {
@@ -27,6 +27,12 @@ TEMPLATE = {
         ],
     },
 }
+ABSENT_SECRET = {"spec": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}]}}
+STUCK = {
+    "huge": {"cpus": 4000},
+    "unmountable": {"pod_template": ABSENT_SECRET, "mounts": [{"source": "/v", "target": "/v"}]},
+}
+START_LIMITS = (4, 16, 64)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +54,6 @@ def gateway(cluster):
 
 @pytest.fixture(scope="module")
 def fleet(brokers, cluster, space, gateway, tmp_path_factory):
-    unmountable = {"spec": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}]}}
     settings = cluster.settings(
         default=space.profile(memory_mb=64, workspace_mb=100),
         own=space.profile(
@@ -60,13 +65,14 @@ def fleet(brokers, cluster, space, gateway, tmp_path_factory):
         ),
         small=space.profile(workspace_mb=1),
         proxied=space.profile(kubeconfig=space.write_kubeconfig(server=gateway.url)),
-        huge=space.profile(cpus=4000, start_sec=3),
         unloaded=space.profile("localhost/absent:1", pull="never"),
         unpullable=space.profile("localhost/absent:2"),
         guestless=space.profile(guest_image=cluster.load(images.empty())),
-        unmountable=space.profile(
-            pod_template=unmountable, mounts=[{"source": "/v", "target": "/v"}], start_sec=5
-        ),
+        **{
+            f"{name}-{seconds}": space.profile(start_sec=seconds, **flaw)
+            for name, flaw in STUCK.items()
+            for seconds in START_LIMITS
+        },
     )
     made = Fleet(brokers, tmp_path_factory.mktemp("fleet"), workers=1, **settings)
     with contextlib.closing(made):
@@ -125,16 +131,32 @@ def test_a_template_adds_to_the_pod(fleet, space):
 
 def test_a_pod_that_cannot_start_says_why_and_is_deleted(fleet, space):
     reasons = {
-        "huge": ["no node takes it", "Insufficient cpu", "start_sec"],
         "unloaded": ["localhost/absent:1", "ErrImageNeverPull"],
         "unpullable": ["localhost/absent:2", "imagePullSecrets"],
         "guestless": ["guest_image needs boxfleet-guest"],
-        "unmountable": ["start_sec", 'secret "absent" not found'],
     }
     jobs = {profile: fleet.session(profile=profile).start("true") for profile in reasons}
     for profile, words in reasons.items():
         expect_error(fleet.client.result(jobs[profile]), "failed", "sandbox_failed", *words)
     theirs = f"boxfleet/profile in ({','.join(reasons)})"
+    wait_for(lambda: not space.names("pods", "-l", theirs), "their deletion")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("huge", ["Insufficient cpu", "no node takes it"]),
+        ("unmountable", ['secret "absent" not found']),
+    ],
+)
+def test_a_pod_that_is_stuck_is_given_up_with_the_clusters_reason(fleet, space, name, words):
+    result = given_time(
+        lambda seconds: fleet.session(profile=f"{name}-{seconds}").exec("true"),
+        lambda result: words[0] in result["error"]["message"],
+        START_LIMITS,
+    )
+    expect_error(result, "failed", "sandbox_failed", "start_sec", *words)
+    theirs = f"boxfleet/profile in ({','.join(f'{name}-{n}' for n in START_LIMITS)})"
     wait_for(lambda: not space.names("pods", "-l", theirs), "their deletion")
 
 

@@ -18,7 +18,7 @@ def contents(redis):
 def test_daemons_wait_out_a_later_layout(new_fleet):
     fleet = new_fleet(workers=1, lease_sec=60)
     session = fleet.session()
-    running = session.start(HOLD, timeout_sec=200)
+    running = session.start(HOLD)
     fleet.await_file(session, "begun")
     fleet.redis.hset("bf:meta", "layout", 2)
     fleet.redis.config_resetstat()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -50,10 +51,17 @@ def read(cgroups, *names):
 
 
 def test_a_busy_command_gets_its_share_of_a_core(fleet, session):
-    timing = session.exec("TIMEFORMAT='%R %U %S'; time timeout 1.5 sh -c 'while :; do :; done'")
-    wall, user, system = map(float, timing["stderr"].split())
+    def throttled():
+        return int(re.search(r"nr_throttled (\d+)", read(cgroups, "cpu.stat"))[1])
+
+    cgroups = cgroups_of(fleet, session)
+    job = session.start("TIMEFORMAT='%R %U %S'; touch begun; time until [ -e go ]; do :; done")
+    begun, before = fleet.await_file(session, "begun"), throttled()
+    # On a crowded machine there are periods in which it does not even get its share.
+    wait_for(lambda: throttled() > before + 10, "the kernel to hold it back in ten periods")
+    begun.with_name("go").touch()
+    wall, user, system = map(float, fleet.client.result(job)["stderr"].split())
     assert user + system < 0.3 * wall
-    assert "nr_throttled 0" not in read(cgroups_of(fleet, session), "cpu.stat")
 
 
 def test_processes_are_limited_and_the_next_job_works(fleet, session):

@@ -114,7 +114,7 @@ def test_the_queue_the_lag_and_sandboxes_are_measured(new_fleet):
     profiles = {"default": {"warm": 1}}
     fleet = new_fleet(workers=1, listen=LISTEN, max_pending_jobs=4, profiles=profiles)
     daemons, session = fleet.daemons, fleet.session()
-    session.start(HOLD, timeout_sec=3 * PATIENCE)
+    session.start(HOLD)
     begun = fleet.await_file(session, "begun")
     await_metric(daemons, "boxfleet_consumer_lag", 1)
     await_metric(daemons, "boxfleet_sandboxes", 1, state="busy")

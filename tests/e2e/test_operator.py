@@ -30,7 +30,7 @@ def tenant_of(session):
 
 def busy(fleet, session, **fields):
     """Returns the ids of a job that runs, and of one that waits behind it."""
-    running = session.start(HOLD, timeout_sec=200, **fields)
+    running = session.start(HOLD, **fields)
     fleet.await_file(session, "begun")
     queued = session.start("touch queued")
     wait_for(lambda: fleet.session_record(session)["queued"] == "1", "the job to queue")

@@ -45,7 +45,7 @@ def test_an_mcp_server_answers_while_a_long_command_runs(new_fleet):
         session = fleet.session()
         expect_ok(session.file("write", "server.py", content=MCP_SERVER))
         server = session.spawn("sums", "python3 server.py", env={"PYTHONPATH": "/opt/packages"})
-        job = session.start(HOLD, timeout_sec=200)
+        job = session.start(HOLD)
         workspace = fleet.await_file(session, "begun").parent
 
         def tell(method, **fields):

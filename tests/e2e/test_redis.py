@@ -66,7 +66,7 @@ def test_a_long_run_of_uncommitted_jobs_survives_two_losses_and_a_rebalance(new_
     kafka = {"heartbeat.interval.ms": 200, "session.timeout.ms": 3000}
     fleet = new_fleet(workers=1, lease_sec=2, partitions=1, kafka=kafka)
     slow, fast = fleet.session(), fleet.session()
-    slow.start(HOLD, timeout_sec=300)
+    slow.start(HOLD)
     workspace = fleet.await_file(slow, "begun").parent
     count_to(0, 300)
     for first in (300, 310):

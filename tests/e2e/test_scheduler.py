@@ -77,7 +77,7 @@ def test_schedulers_join_and_leave_in_mid_job_and_nothing_runs_twice(new_fleet):
 def test_a_stream_goes_on_without_a_gap_under_the_next_scheduler(new_fleet):
     fleet = new_fleet(workers=1, kafka=QUICK_GROUP)
     session = fleet.session()
-    job = session.start(f"echo 0; {COUNTED_HOLD}; seq 900000", stream=True, timeout_sec=120)
+    job = session.start(f"echo 0; {COUNTED_HOLD}; seq 900000", stream=True)
     fleet.client.read_until(lambda: fleet.client.outputs[job])
     fleet.schedulers[0].kill()
     (fleet.await_file(session, "begun").parent / "go").touch()
@@ -117,7 +117,7 @@ def test_the_last_scheduler_drains_its_jobs(new_fleet):
 def test_a_backlog_stays_in_kafka_and_a_cancel_still_gets_through(new_fleet):
     fleet = new_fleet(workers=1, max_pending_jobs=20)
     session = fleet.session()
-    holder = session.start(COUNTED_HOLD, timeout_sec=200)
+    holder = session.start(COUNTED_HOLD)
     fleet.await_file(session, "begun")
     jobs = fleet.client.send_many(
         session.job("exec", command=f"echo {n} >> log") for n in range(300)
@@ -218,7 +218,7 @@ def test_results_and_new_daemons_wait_for_servers_that_are_down(tmp_path):
         fleet = Fleet(kafka.brokers, tmp_path, workers=1, listen=LISTEN)
         stack.callback(fleet.close)
         session = fleet.session()
-        job = session.start(COUNTED_HOLD, timeout_sec=200)
+        job = session.start(COUNTED_HOLD)
         workspace = fleet.await_file(session, "begun").parent
         kafka.stop()
         (workspace / "go").touch()

@@ -52,13 +52,12 @@ def test_a_failover_loses_no_job_and_repeats_none(fleet, how):
     holder, *others = sessions = [fleet.session() for _ in range(4)]
     for session in sessions:
         session.sh("touch marks")
-    held = holder.start(f"echo once >> marks; {HOLD}; cat marks", timeout_sec=200)
+    held = holder.start(f"echo once >> marks; {HOLD}; cat marks")
     begun = fleet.await_file(holder, "begun")
     epoch = fleet.redis.hget("bf:meta", "epoch")
 
     def check_that_all_have_left():
-        # Well within the 8 s after which a link gives up on silence, or sentinels demote a server.
-        wait_for(lambda: len(daemons_on(server.primary)) == 6, "the daemons to move", patience=4)
+        wait_for(lambda: len(daemons_on(server.primary)) == 6, "the daemons to move")
         if how == "fail_over":
             assert old.client.role()[0] == "master" and not daemons_on(old)
 

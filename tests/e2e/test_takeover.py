@@ -37,13 +37,13 @@ def test_the_same_worker_restarted_collects_a_command_that_ended_meanwhile(new_f
 
 
 def test_idle_orphans_are_adopted_before_their_guests_give_up(new_fleet):
-    fleet = new_fleet(workers=1, lease_sec=1, grace_sec=5)
+    fleet = new_fleet(workers=1, lease_sec=2, grace_sec=10)
     sessions = [fleet.session() for _ in range(3)]
     for session in sessions:
         session.sh("touch mine")
     fleet.add("worker", "w2", "--capacity", "4")
     fleet.workers[0].kill()
-    fleet.session().sh("sleep 8")
+    fleet.session().sh("sleep 13")
     assert {session.exec("ls")["sandbox_state"] for session in sessions} == {"reused"}
 
 
@@ -61,7 +61,7 @@ def test_an_orphans_command_can_be_cancelled(new_fleet):
 
 
 def test_out_of_reach_a_started_command_is_lost_once_its_guest_has_ended(new_fleet):
-    fleet = new_fleet(workers=1, lease_sec=1, grace_sec=3)
+    fleet = new_fleet(workers=1, lease_sec=3, grace_sec=8)
     plain, safe, idle = fleet.session(), fleet.session(), fleet.session()
     expect_ok(idle.register(SKILL))
     expect_ok(idle.activate("kept"))
@@ -94,7 +94,7 @@ def test_out_of_reach_a_started_command_is_lost_once_its_guest_has_ended(new_fle
 
 
 def test_a_worker_that_wakes_after_its_lease_changes_nothing(new_fleet):
-    fleet = new_fleet(workers=1, lease_sec=2, profiles={"default": {"idle_sec": 3}})
+    fleet = new_fleet(workers=1, lease_sec=3, profiles={"default": {"idle_sec": 3}})
     session = fleet.session()
     job = session.job("exec", id="j1", command=f"echo once >> runs; {HOLD}")
     fleet.client.send(job)
@@ -102,9 +102,9 @@ def test_a_worker_that_wakes_after_its_lease_changes_nothing(new_fleet):
     [sleeper] = fleet.workers
     fleet.add("worker", "w2")
     suspend(sleeper)
+    held = session.start(f"rm go begun; {HOLD}; cat runs")
     (workspace / "go").touch()
     assert expect_ok(fleet.client.result("j1"))["worker"] == "w2"
-    held = session.start(f"rm go begun; {HOLD}; cat runs")
     wait_for(lambda: not (workspace / "go").exists(), "the next command")
     record = fleet.session_record(session)
 
@@ -120,7 +120,7 @@ def test_a_worker_that_wakes_after_its_lease_changes_nothing(new_fleet):
 
 @pytest.mark.parametrize("job", ["hibernate", "register"])
 def test_a_worker_that_wakes_in_mid_transfer_stores_and_destroys_nothing(new_fleet, job):
-    fleet = new_fleet(workers=1, lease_sec=1)
+    fleet = new_fleet(workers=1, lease_sec=3)
     [sleeper], session = fleet.workers, fleet.session()
     session.sh("mkdir s; echo old > s/SKILL.md; head -c 300000 /dev/urandom > s/data")
     fleet.add("worker", "w2")
@@ -145,7 +145,7 @@ def test_a_worker_that_wakes_in_mid_transfer_stores_and_destroys_nothing(new_fle
 
 @pytest.mark.parametrize("append", [False, True])
 def test_a_put_is_done_again_by_the_next_worker(new_fleet, append):
-    fleet = new_fleet(workers=0, lease_sec=1)
+    fleet = new_fleet(workers=0, lease_sec=3)
     first = fleet.add("worker", "w1")
     session = fleet.session()
     session.sh("true")

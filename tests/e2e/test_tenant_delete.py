@@ -97,9 +97,9 @@ def test_a_deletion_that_was_given_up_is_finished_by_the_next(fleet):
     tenant = unique("t")
     _, session, _ = populate(fleet, tenant)
     blocker = fleet.session()  # keeps the later offsets from being committed
-    blocker.start(HOLD, timeout_sec=200)
+    blocker.start(HOLD)
     secret = session.exec("echo secret")["id"]
-    jobs = [session.start(HOLD, timeout_sec=200), session.start("true")]
+    jobs = [session.start(HOLD), session.start("true")]
     wait_for(lambda: fleet.redis.exists(f"bf:job:{tenant}:{jobs[1]}"), "the job to queue")
     fleet.await_file(session, "begun")
 

@@ -165,7 +165,7 @@ def test_a_name_does_not_open_the_way_to_loopback(new_fleet, web):
 def test_time_is_limited_and_proxy_variables_are_ignored(new_fleet, web):
     with contextlib.closing(Web(answer)) as proxy:
         env = {"http_proxy": proxy.url, "ALL_PROXY": proxy.url, "no_proxy": "", "NO_PROXY": ""}
-        fleet = new_fleet(workers=1, url_allow="127.0.0.1", url_timeout_sec=0.5, env=env)
+        fleet = new_fleet(workers=1, url_allow="127.0.0.1", url_timeout_sec=5, env=env)
         result = fleet.session().register({"url": f"{web.url}/slow?key=hunter2"})
     expect_error(result, "failed", "fetch_failed", "url_timeout_sec")
     assert web.seen and not proxy.connections

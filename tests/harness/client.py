@@ -17,7 +17,7 @@ class Reader:
         self.consumer = Consumer(
             FAST
             | {"bootstrap.servers": brokers, "group.id": unique(), "enable.auto.commit": False}
-            | {"fetch.wait.max.ms": 50, "auto.offset.reset": "earliest"}
+            | {"fetch.wait.max.ms": 250, "auto.offset.reset": "earliest"}
         )
         partitions = self.consumer.list_topics(topic, PATIENCE).topics[topic].partitions
         self.consumer.assign([TopicPartition(topic, number, 0) for number in partitions])
@@ -131,7 +131,9 @@ class Session:
         self.common = {"session": self.name} | common
 
     def job(self, type, **fields):
-        return self.common | {"type": type} | fields
+        # The default of 30 s would be a deadline for every test that holds a command.
+        patient = {"timeout_sec": 4 * PATIENCE} if type == "exec" else {}
+        return self.common | {"type": type} | patient | fields
 
     def run(self, type, **fields):
         return self.client.run(self.job(type, **fields))

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import shutil
 import signal
 import subprocess
@@ -211,9 +212,14 @@ class Sentinels:
 
     def fail_over(self, meanwhile=lambda: None):
         """By SENTINEL FAILOVER. `meanwhile` runs while the old primary still takes writes."""
-        self.sentinels[-1].client.execute_command("SENTINEL", "FAILOVER", self.NAME)
-        self._await_failover()
-        meanwhile()
+        allow = functools.partial(self.primary.client.execute_command, "ACL SETUSER", "default")
+        allow("-slaveof", "-replicaof")  # or the sentinels would soon demote it
+        try:
+            self.sentinels[-1].client.execute_command("SENTINEL", "FAILOVER", self.NAME)
+            self._await_failover()
+            meanwhile()
+        finally:
+            allow("+slaveof", "+replicaof")
         self._demote()
 
     def stop(self):

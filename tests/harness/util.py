@@ -36,6 +36,18 @@ def wait_for(condition, what, patience=PATIENCE):
     return value
 
 
+def given_time(attempt, got_far_enough, limits=(1, 4, 16, 64)):
+    """For a test of a time limit, before which something must have happened.
+
+    Returns the outcome of `attempt(seconds)` for the first limit that is long enough on this
+    machine, or else for the last.
+    """
+    for seconds in limits:
+        if got_far_enough(outcome := attempt(seconds)):
+            break
+    return outcome
+
+
 @contextlib.contextmanager
 def public_folder(parent="/var/tmp"):
     """A temporary folder that a sandbox's user can reach, unlike those of pytest."""
