@@ -127,6 +127,11 @@ def test_submit_answers_every_line_of_a_file_with_broken_ones(fleet):
     assert done.returncode == 1
 
 
+def test_submit_gives_up_after_its_wait(new_fleet):
+    done = new_fleet(workers=0).cli("submit", "--wait", "0.5", input=LINE)
+    assert (done.returncode, done.stdout) == (2, "") and "no answer for 0.5 s" in done.stderr
+
+
 def test_submit_answers_while_its_input_is_still_open(fleet):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(fleet.cli_argv("submit"), env=clean_env(), **pipes) as process:
@@ -278,8 +283,12 @@ def test_dev_keeps_workspaces_across_a_restart_and_ends_a_command_that_outlasts_
     with dev(tmp_path, "--drain-sec", "2"):
         assert boxfleet("exec", "-s", "a", "echo mine > file", cwd=tmp_path).returncode == 0
         job = {"type": "exec", "session": "b", "argv": ["sh", "-c", HOLD, unique()]}
-        boxfleet("submit", "--wait", "0.5", input=json.dumps(job), cwd=tmp_path)
-        wait_for(lambda: job["argv"] in map(command_line, descendants(os.getpid())), "the command")
+        (tmp_path / "job").write_text(json.dumps(job | {"timeout_sec": 600}))
+        with subprocess.Popen([BOXFLEET, "submit", "job"], cwd=tmp_path, env=clean_env()) as sender:
+            try:
+                wait_for(lambda: job["argv"] in map(command_line, descendants(os.getpid())), "it")
+            finally:
+                sender.kill()
     assert not [*tmp_path.glob(".boxfleet/sandboxes/*/bf-*")]
     with dev(tmp_path):
         assert boxfleet("exec", "-s", "a", "cat file", cwd=tmp_path).stdout == "mine\n"
