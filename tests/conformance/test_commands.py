@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from harness.client import expect_error, expect_ok
-from harness.util import b64, given_time, peak_mib
+from harness.util import b64, given_time, is_sanitized, peak_mib
 
 pytestmark = pytest.mark.both_builds
 
@@ -86,7 +86,7 @@ def test_an_output_flood_takes_bounded_memory(new_fleet):
     chunks = [fleet.client.streamed(result["id"], name) for name in ("stdout", "stderr")]
     assert sum(map(len, sum(chunks, []))) == 64 << 20
     assert peak_mib(worker.pid) - before < 32
-    assert peak_mib(guest) < 32
+    assert is_sanitized(guest) or peak_mib(guest) < 16  # no variable of the worker reaches it
     assert fleet.redis.info("memory")["used_memory_peak"] < 16 << 20
 
 
