@@ -60,15 +60,13 @@ static void check_size(struct doctor *doctor, rd_kafka_t *kafka, const struct to
 static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,
                         const struct rd_kafka_metadata *metadata, const struct topic *topic)
 {
-    const struct rd_kafka_metadata_topic *found = NULL;
-    for (int i = 0; i < metadata->topic_cnt; i++)
-        if (text_equal(metadata->topics[i].topic, topic->name))
-            found = &metadata->topics[i];
+    const struct rd_kafka_metadata_topic *found = metadata->topic_cnt ? metadata->topics : NULL;
     int leaderless = 0;
     for (int i = 0; found && i < found->partition_cnt; i++)
         leaderless += found->partitions[i].leader < 0;
 
-    if (!found)
+    if (!found || found->err == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
+        found->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
         doctor_say(doctor, VERDICT_WARNING, "kafka topic",
                    "%s is missing, or hidden from this client: start a scheduler, which creates it "
                    "if it may, or create it yourself",
@@ -83,19 +81,20 @@ static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,
 
 static void check_topics(struct doctor *doctor, rd_kafka_t *kafka)
 {
-    const struct rd_kafka_metadata *metadata;
-    rd_kafka_resp_err_t failure = rd_kafka_metadata(kafka, 1, NULL, &metadata, TIMEOUT_MS);
-    if (failure) {
-        doctor_say(doctor, VERDICT_FAILED, "kafka topic",
-                   "the topics cannot be listed (%s): check that the brokers' advertised.listeners "
-                   "can be reached from here",
-                   rd_kafka_err2str(failure));
-        return;
-    }
     AUTO_FREE struct topic *topics = topics_list(doctor->config);
-    for (const struct topic *topic = topics; topic->name; topic++)
+    for (const struct topic *topic = topics; topic->name; topic++) {
+        const struct rd_kafka_metadata *metadata;
+        rd_kafka_resp_err_t failure = kafka_describe(kafka, topic->name, TIMEOUT_MS, &metadata);
+        if (failure) {
+            doctor_say(doctor, VERDICT_FAILED, "kafka topic",
+                       "the topics cannot be listed (%s): check that the brokers' "
+                       "advertised.listeners can be reached from here",
+                       rd_kafka_err2str(failure));
+            return;
+        }
         check_topic(doctor, kafka, metadata, topic);
-    rd_kafka_metadata_destroy(metadata);
+        rd_kafka_metadata_destroy(metadata);
+    }
 }
 
 void doctor_check_kafka(struct doctor *doctor)

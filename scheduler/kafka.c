@@ -27,14 +27,26 @@ rd_kafka_t *kafka_new(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error 
     return kafka;
 }
 
+rd_kafka_resp_err_t kafka_describe(rd_kafka_t *kafka, const char *name, int timeout_ms,
+                                   const struct rd_kafka_metadata **metadata)
+{
+    rd_kafka_topic_t *topic = rd_kafka_topic_new(kafka, name, NULL);
+    if (!topic)
+        return rd_kafka_last_error();
+    rd_kafka_resp_err_t failure = rd_kafka_metadata(kafka, 0, topic, metadata, timeout_ms);
+    rd_kafka_topic_destroy(topic);
+    return failure;
+}
+
+/* Any answer will do, also that the topic is missing or forbidden. */
 bool kafka_reach(rd_kafka_t *kafka, const struct config *config, int timeout_ms, bool *builtin,
                  struct error *err)
 {
-    const struct rd_kafka_metadata *metadata;
+    const struct rd_kafka_metadata *metadata = NULL;
     int first_ms = MIN(FIRST_TRY_MS, timeout_ms);
-    rd_kafka_resp_err_t failure = rd_kafka_metadata(kafka, 0, NULL, &metadata, first_ms);
+    rd_kafka_resp_err_t failure = kafka_describe(kafka, config->results_topic, first_ms, &metadata);
     if (failure && !kafka_trouble_is_refusal() && timeout_ms > first_ms)
-        failure = rd_kafka_metadata(kafka, 0, NULL, &metadata, timeout_ms - first_ms);
+        failure = kafka_describe(kafka, config->results_topic, timeout_ms - first_ms, &metadata);
     if (failure)
         return kafka_trouble_explain(config->brokers, failure, err);
     kafka_trouble_forget();

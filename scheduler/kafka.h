@@ -20,6 +20,11 @@ rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *gr
 /* Takes over `conf`. */
 rd_kafka_t *kafka_new(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error *err);
 
+/* Blocks for the metadata of one topic, which the caller destroys. Never ask without naming one:
+ * librdkafka then fetches those of the whole cluster, which can take longer than any timeout. */
+rd_kafka_resp_err_t kafka_describe(rd_kafka_t *kafka, const char *name, int timeout_ms,
+                                   const struct rd_kafka_metadata **metadata);
+
 /* Blocks until a broker answers, refuses this client, or the time is up. */
 bool kafka_reach(rd_kafka_t *kafka, const struct config *config, int timeout_ms, bool *builtin,
                  struct error *err);

@@ -117,13 +117,9 @@ static bool shrink(struct publisher *publisher, struct parcel *parcel, size_t li
 static void refresh(void *arg)
 {
     struct lane *lane = arg;
-    rd_kafka_t *kafka = lane->publisher->kafka;
-    rd_kafka_topic_t *topic = rd_kafka_topic_new(kafka, lane->topic, NULL);
     const struct rd_kafka_metadata *metadata;
-    if (topic && !rd_kafka_metadata(kafka, 0, topic, &metadata, REFRESH_MS))
+    if (!kafka_describe(lane->publisher->kafka, lane->topic, REFRESH_MS, &metadata))
         rd_kafka_metadata_destroy(metadata);
-    if (topic)
-        rd_kafka_topic_destroy(topic);
 }
 
 static void on_refreshed(void *arg)

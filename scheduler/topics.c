@@ -61,38 +61,26 @@ static bool create(rd_kafka_t *kafka, const struct topic *topic, struct error *e
            error_set(err, ERROR_SYSTEM, "%s", rd_kafka_err2str(failure));
 }
 
-static bool is_listed(const struct rd_kafka_metadata *metadata, const char *name)
-{
-    for (int i = 0; i < metadata->topic_cnt; i++)
-        if (text_equal(metadata->topics[i].topic, name))
-            return metadata->topics[i].partition_cnt > 0;
-    return false;
-}
-
 /* Counts the topics that the brokers do not list, and creates each. */
 static bool create_missing(rd_kafka_t *kafka, const struct config *config, int *missing,
                            struct error *err)
 {
-    const struct rd_kafka_metadata *metadata;
-    rd_kafka_resp_err_t failure = rd_kafka_metadata(kafka, 1, NULL, &metadata, TIMEOUT_MS);
-    if (failure)
-        return error_set(err, ERROR_SYSTEM, "listing Kafka's topics: %s",
-                         rd_kafka_err2str(failure));
-
     AUTO_FREE struct topic *topics = topics_list(config);
-    bool created = true;
     *missing = 0;
-    for (const struct topic *topic = topics; created && topic->name; topic++) {
-        if (is_listed(metadata, topic->name))
-            continue;
-        ++*missing;
-        created =
-            create(kafka, topic, err) ||
-            error_prefix(err, "the topic %s is missing, so create it or let this client do so",
-                         topic->name);
+    for (const struct topic *topic = topics; topic->name; topic++) {
+        const struct rd_kafka_metadata *metadata;
+        rd_kafka_resp_err_t failure = kafka_describe(kafka, topic->name, TIMEOUT_MS, &metadata);
+        if (failure)
+            return error_set(err, ERROR_SYSTEM, "listing Kafka's topics: %s",
+                             rd_kafka_err2str(failure));
+        bool is_listed = metadata->topic_cnt && metadata->topics[0].partition_cnt;
+        rd_kafka_metadata_destroy(metadata);
+        *missing += !is_listed;
+        if (!is_listed && !create(kafka, topic, err))
+            return error_prefix(
+                err, "the topic %s is missing, so create it or let this client do so", topic->name);
     }
-    rd_kafka_metadata_destroy(metadata);
-    return created;
+    return true;
 }
 
 /* Brokers list a topic a moment after it is created, and a consumer that subscribes before then

@@ -12,7 +12,7 @@ from harness.fleet import Fleet
 from harness.monitoring import LISTEN, await_readiness
 from harness.schemas import check_result
 from harness.servers import Kafka
-from harness.util import HOLD, suspend, wait_for
+from harness.util import HOLD, suspend, unique, wait_for
 
 COUNTED_HOLD = f"echo x >> runs; {HOLD}"
 QUICK_GROUP = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 200}
@@ -172,6 +172,15 @@ def test_a_result_for_a_missing_topic_goes_to_the_dead_topic(new_fleet):
 
     # Once the topic exists, sending the job again brings the result.
     assert fleet.new_client(fleet.create_topic(topic)).run(job)["replayed"]
+
+
+def test_it_asks_kafka_only_about_its_own_topics(fleet, new_fleet):
+    """In a large cluster, an answer about all would take longer than it waits."""
+    foreign = fleet.create_topic(unique("foreign"))
+    own = new_fleet(workers=1, env={"BOXFLEET_KAFKA_DEBUG": "metadata"}, log_level="debug")
+    own.session().sh("true")
+    log = own.schedulers[0].log()
+    assert f": {own.topic('dead')} with 1 partitions" in log and foreign not in log
 
 
 def test_jobs_that_kafka_deleted_unread_are_reported_loudly(new_fleet):
