@@ -180,7 +180,7 @@ def test_it_asks_kafka_only_about_its_own_topics(fleet, new_fleet):
     own = new_fleet(workers=1, env={"BOXFLEET_KAFKA_DEBUG": "metadata"}, log_level="debug")
     own.session().sh("true")
     log = own.schedulers[0].log()
-    assert f": {own.topic('dead')} with 1 partitions" in log and foreign not in log
+    assert f"{own.topic('dead')} with 1 partitions" in log and foreign not in log
 
 
 def test_jobs_that_kafka_deleted_unread_are_reported_loudly(new_fleet):
