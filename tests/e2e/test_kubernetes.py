@@ -173,11 +173,12 @@ def test_a_full_quota_is_waited_for_a_little_and_then_named(cluster, gateway, ne
         refused = fleet.session().exec("true")
         expect_error(refused, "failed", "sandbox_failed", "exceeded quota: few", "raise the")
 
-        asked = len(gateway.times(asking))
-        job = fleet.session().start("true")
-        wait_for(lambda: len(gateway.times(asking)) > asked + 1, "a second try")
+        # The real quota cannot be lifted for certain within the seconds that a worker waits.
         space.cli("delete", "quota", "few")
-        expect_ok(fleet.client.result(job))
+        wait_for(lambda: fleet.session().exec("true")["ok"], "the quota to be lifted")
+        gateway.faults.append((asking, (403, {}, refused["error"]["message"])))
+        fleet.session().sh("true")
+        assert not gateway.faults
 
 
 def test_creation_survives_lost_answers_and_a_busy_server(fleet, space, gateway):

@@ -33,12 +33,16 @@ def join(client, server):
                         return
 
 
+def refuse(request, status, headers=(), message="injected"):
+    request.reply(status, json.dumps({"message": message}).encode(), headers)
+
+
 class Gateway:
     """Speaks plain HTTP on loopback, and passes each request to a socket from `dial`.
 
     `faults` holds pairs of a pattern for "METHOD TARGET" and what to do, once, to the next request
-    that matches: a status, or a status and headers, to answer with; "drop" (before the server has
-    it); or "lose" (the server's answer).
+    that matches: a status to answer with, or the arguments of `refuse`; "drop" (before the server
+    has it); or "lose" (the server's answer).
 
     `sandbox_of` names the sandbox in the path of an exec. Its streams can be cut, or sent through
     the address in `detours`, which must lead back here.
@@ -63,8 +67,7 @@ class Gateway:
         body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
         fault = self._take_fault(line)
         if isinstance(fault, int | tuple):
-            status, headers = fault if isinstance(fault, tuple) else (fault, {})
-            return request.reply(status, json.dumps({"message": "injected"}).encode(), headers)
+            return refuse(request, *fault if isinstance(fault, tuple) else [fault])
         request.close_connection = True
         if fault == "drop":
             return None
