@@ -8,7 +8,7 @@ from boxfleet import errors
 
 from client.support import assert_is_free, await_job, workspace_of
 from harness.schemas import ERROR_CODES, check_result
-from harness.util import unique
+from harness.util import given_time, unique
 
 FOREVER = {"timeout_sec": 1000}
 
@@ -44,7 +44,7 @@ def test_a_timeout_has_the_output_so_far(session):
             session.exec("echo so far; sleep 1000", timeout_sec=seconds)
         return raised.value.result.stdout
 
-    assert any(attempt(seconds) == "so far\n" for seconds in (0.3, 3, 30))
+    assert given_time(attempt, bool, (0.3, 3, 30)) == "so far\n"
 
 
 def test_errors_are_typed_by_code_and_by_status(session):

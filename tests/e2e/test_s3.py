@@ -103,7 +103,7 @@ def test_a_cut_download_goes_on_where_it_stopped(place):
 def test_a_stalled_request_is_tried_again(place):
     place.faults = [("GET", "stall")]
     round_trip(place, b"hello", "--s3-timeout-sec=3")
-    assert not place.faults and place.count("GET") >= 2
+    assert place.count("GET") == 2
 
 
 def test_a_failed_upload_leaves_nothing(place):
