@@ -30,7 +30,8 @@ def fleet(brokers, tmp_path_factory):
         made.neighbour = made.session()
         made.neighbour.sh("echo kept > file")
         made.calm_mib = peak_mib(made.workers[0].pid)
-        # It takes 15 s, which the other tests can use.
+        # These take 15 s and more, which the other tests can use.
+        made.cut_off = made.session(profile="hang_up_slowly").start("true", timeout_sec=0.1)
         made.overdue = made.session(profile="stall").start("true", timeout_sec=0.1)
         yield made
 
@@ -136,3 +137,7 @@ def test_one_that_keeps_hanging_up_is_soon_called_less_often(fleet):
 
 def test_one_that_ignores_a_timeout_loses_its_sandbox(fleet):
     expect_error(fleet.client.result(fleet.overdue), "lost", "sandbox_lost", "timed out")
+
+
+def test_hanging_up_again_and_again_does_not_outlast_a_timeout(fleet):
+    expect_error(fleet.client.result(fleet.cut_off), "lost", "sandbox_lost")

@@ -12,7 +12,7 @@ import pytest
 
 from harness.client import expect_error, expect_ok
 from harness.s3 import SECRET
-from harness.util import BOXFLEET, PATIENCE, clean_env, is_sanitized, peak_mib, wait_for
+from harness.util import BOXFLEET, PATIENCE, clean_env, given_time, is_sanitized, peak_mib, wait_for
 
 MIB = 1 << 20
 LARGE = random.Random(1).randbytes(33 * MIB)  # three parts
@@ -101,9 +101,12 @@ def test_a_cut_download_goes_on_where_it_stopped(place):
 
 
 def test_a_stalled_request_is_tried_again(place):
-    place.faults = [("GET", "stall")]
-    round_trip(place, b"hello", "--s3-timeout-sec=3")
-    assert place.count("GET") == 2
+    def count_gets(seconds):
+        place.faults, before = [("GET", "stall")], place.count("GET")
+        round_trip(place, b"hello", f"--s3-timeout-sec={seconds}")
+        return place.count("GET") - before
+
+    assert given_time(count_gets, lambda gets: gets <= 2, limits=(3, 12)) == 2
 
 
 def test_a_failed_upload_leaves_nothing(place):

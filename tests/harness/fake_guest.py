@@ -86,6 +86,12 @@ def trickle(stream):
     flood(frame(DATA, stream, b"x"), 0.05)
 
 
+def hang_up_slowly(_):
+    """Late enough for the worker to take the channel for a steady one."""
+    time.sleep(2.1)
+    sys.exit()
+
+
 def unread_credit(stream):
     """Takes the credit for granted that the worker gives for each byte."""
     flood(frame(DATA, stream, b"x") * 10_000)
@@ -126,6 +132,7 @@ FAULTS = {
     "endless_end": lambda s: send_stream(s, itertools.repeat(bytes(1 << 16))),
     "stall": lambda _: None,
     "trickle": trickle,
+    "hang_up_slowly": hang_up_slowly,
     "hang_up": None,  # as soon as it has behaved once
 }
 
