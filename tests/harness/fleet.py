@@ -56,6 +56,11 @@ class Daemon:
         finally:
             self.process.kill()
 
+    def ended_cleanly(self):
+        """One that is stopped as it starts has no handler yet, and has done and said nothing."""
+        code = self.process.returncode
+        return self.killed or code == 0 or (code == -signal.SIGTERM and not self.log())
+
     def guests(self):
         return [pid for pid in descendants(self.pid) if process_name(pid) == "boxfleet-guest"]
 
@@ -234,4 +239,4 @@ class Fleet:
         print("".join(daemon.log()[-6000:] for daemon in self.daemons), end="")
         for daemon in self.daemons:
             assert not SANITIZER_REPORT.search(daemon.log()), daemon.log()[-6000:]
-            assert daemon.killed or daemon.process.returncode == 0, daemon.log()[-6000:]
+            assert daemon.ended_cleanly(), (daemon.process.returncode, daemon.log()[-6000:])
