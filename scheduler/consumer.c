@@ -13,6 +13,7 @@ struct consumer {
     rd_kafka_t *kafka;
     struct kafka_bell *bell;
     struct commits *commits;
+    rd_kafka_message_t *held; /* see truncation_hold */
     bool must_reassign;
     bool paused;
     bool closing;
@@ -118,13 +119,18 @@ static void on_error(struct consumer *consumer, const rd_kafka_message_t *messag
                        rd_kafka_message_errstr(message));
 }
 
-static void on_record(struct consumer *consumer, const rd_kafka_message_t *message)
+static struct partition *fetched_partition(const struct consumer *consumer,
+                                           const rd_kafka_message_t *message)
+{
+    struct partition *partition =
+        partition_find(consumer->scheduler, rd_kafka_topic_name(message->rkt), message->partition);
+    return partition && is_fetched(consumer, partition) ? partition : NULL;
+}
+
+static void on_record(struct consumer *consumer, struct partition *partition,
+                      const rd_kafka_message_t *message)
 {
     struct scheduler *scheduler = consumer->scheduler;
-    struct partition *partition =
-        partition_find(scheduler, rd_kafka_topic_name(message->rkt), message->partition);
-    if (!partition || !is_fetched(consumer, partition))
-        return;
     int64_t expected = MAX(partition->offsets.next, 0);
     if (message->offset > expected)
         partition_check_gap(scheduler, partition, expected, kafka_oldest(consumer->kafka, message));
@@ -142,18 +148,36 @@ static void on_record(struct consumer *consumer, const rd_kafka_message_t *messa
 static void poll_records(void *arg)
 {
     struct consumer *consumer = arg;
+    if (consumer->held)
+        return;
     for (int count = 0; count < POLL_BATCH; count++) {
         if (consumer->must_reassign)
             reassign(consumer);
         rd_kafka_message_t *message = rd_kafka_consumer_poll(consumer->kafka, 0);
         if (!message)
             return;
-        if (message->err)
+        struct partition *partition = message->err ? NULL : fetched_partition(consumer, message);
+        if (message->err) {
             on_error(consumer, message);
-        else
-            on_record(consumer, message);
+        } else if (partition) {
+            if (truncation_hold(consumer->scheduler->truncation, partition, message->offset)) {
+                consumer->held = message;
+                return;
+            }
+            on_record(consumer, partition, message);
+        }
         rd_kafka_message_destroy(message);
     }
+    kafka_bell_ring(consumer->bell);
+}
+
+/* A reassignment fetches the record again, after any that belong before it. */
+void consumer_resume(struct consumer *consumer)
+{
+    rd_kafka_message_t *message = STEAL(consumer->held);
+    if (!consumer->must_reassign)
+        on_record(consumer, fetched_partition(consumer, message), message);
+    rd_kafka_message_destroy(message);
     kafka_bell_ring(consumer->bell);
 }
 
@@ -226,6 +250,8 @@ void consumer_free(struct consumer *consumer, bool say_goodbye)
     struct scheduler *scheduler = consumer->scheduler;
     consumer->closing = true;
     kafka_bell_free(consumer->bell);
+    if (consumer->held)
+        rd_kafka_message_destroy(consumer->held);
     if (say_goodbye)
         rd_kafka_consumer_close(consumer->kafka);
     partition_drop_all(scheduler);

@@ -2,9 +2,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "proto/text.h"
 #include "scheduler/parking.h"
 
 #define LOOKUP_MS 2000
+
+/* Less than the consumer's fetch.error.backoff.ms, for which a deleted topic is silent at least. */
 #define MIN_SILENCE_MS 50
 
 /* A partition that is read before its check may run jobs out of order. But one partition without a
@@ -22,12 +25,14 @@ struct query {
     enum partition_state state;
     struct log_position position;
     int64_t silence_ms;
+    bool is_held;
 };
 
 struct truncation {
     struct scheduler *scheduler;
     bool is_off;
     struct watch *timer;
+    struct partition *held; /* whose next record waits in the consumer for a lookup */
 
     struct { /* a pool thread's while `queries` is set */
         struct query *queries;
@@ -113,7 +118,8 @@ static void suspect(struct truncation *self, struct partition *partition,
     consumer_reassign(self->scheduler->consumer);
 }
 
-static void apply_answer(struct truncation *self, struct partition *partition, int index)
+/* False if the lookup failed for this partition. */
+static bool apply_answer(struct truncation *self, struct partition *partition, int index)
 {
     const struct query *query = &self->lookup.queries[index];
     const rd_kafka_topic_partition_t *end = &self->lookup.ends->elems[index];
@@ -140,6 +146,18 @@ static void apply_answer(struct truncation *self, struct partition *partition, i
     } else if (newer->offset >= 0 && newer->offset < query->position.offset) {
         suspect(self, partition, query->position, newer->offset);
     }
+    return !failed;
+}
+
+/* If the lookup failed, the partition waits by itself, so that the others are read meanwhile. */
+static void end_hold(struct truncation *self, bool is_checked)
+{
+    struct partition *partition = STEAL(self->held);
+    if (!is_checked && partition->state == PARTITION_READING) {
+        truncation_start(self, partition);
+        consumer_reassign(self->scheduler->consumer);
+    }
+    consumer_resume(self->scheduler->consumer);
 }
 
 static void free_lookup(struct truncation *self)
@@ -164,9 +182,13 @@ static void on_looked_up(void *arg)
     bool is_current = self->lookup.assignment == self->scheduler->assignment;
     for (int i = 0; is_current && i < self->lookup.ends->cnt; i++) {
         const rd_kafka_topic_partition_t *entry = &self->lookup.ends->elems[i];
-        apply_answer(self, partition_find(self->scheduler, entry->topic, entry->partition), i);
+        bool is_checked =
+            apply_answer(self, partition_find(self->scheduler, entry->topic, entry->partition), i);
+        if (self->lookup.queries[i].is_held)
+            end_hold(self, is_checked);
     }
-    watch_after(self->timer, self->lookup.failed && is_current ? LOOKUP_MS / 4 : MIN_SILENCE_MS);
+    int64_t pause_ms = self->lookup.failed && is_current ? LOOKUP_MS / 4 : MIN_SILENCE_MS;
+    watch_after(self->timer, self->held ? 0 : pause_ms);
     free_lookup(self);
 }
 
@@ -199,13 +221,15 @@ static void start_lookup(void *arg)
     MAP_EACH (item, partitions) {
         struct partition *partition = item.value;
         bool is_truncated = partition->state == PARTITION_TRUNCATED;
-        if (is_urgent ? !awaits_lookup(partition) : !partition->truncation.silence_ms)
+        bool is_due = is_urgent ? awaits_lookup(partition) : partition->truncation.silence_ms > 0;
+        if (self->held ? partition != self->held : !is_due)
             continue;
         struct query query = {
             .state = partition->state,
             .position =
                 is_truncated ? partition->truncation.answered : partition->truncation.unchecked,
             .silence_ms = partition->truncation.silence_ms,
+            .is_held = partition == self->held,
         };
         partition->truncation.silence_ms = 0;
         self->lookup.queries[self->lookup.ends->cnt] = query;
@@ -256,13 +280,41 @@ static bool contradicts(struct log_position position, int64_t offset, int64_t se
     return offset < position.offset && sent_ms > position.newest_ms;
 }
 
-/* The log may have lost its tail and grown past the position again. Its next record would then run
- * before the new ones that lie below the position. */
 static bool follows_outage(const struct partition *partition)
 {
-    return partition->offsets.next > 0 && !partition->truncation.missed_deadline &&
-           clock_wall_ms() - partition->read_ms >= MIN_OUTAGE_MS &&
+    return clock_wall_ms() - partition->read_ms >= MIN_OUTAGE_MS &&
            clock_ms() - partition->truncation.checked_ms >= MIN_OUTAGE_MS;
+}
+
+/* A topic is recreated faster than a broker restarts, but that silences all of its partitions. */
+static void note_silence(const struct map *partitions, const struct partition *partition)
+{
+    int64_t since_ms = clock_wall_ms() - MIN_SILENCE_MS;
+    if (partition->read_ms > since_ms)
+        return;
+    MAP_EACH (item, partitions) {
+        const struct partition *other = item.value;
+        if (other->read_ms > since_ms && text_equal(other->topic, partition->topic))
+            return;
+    }
+    MAP_EACH (item, partitions) {
+        struct partition *other = item.value;
+        other->truncation.topic_was_silent |= text_equal(other->topic, partition->topic);
+    }
+}
+
+bool truncation_hold(struct truncation *truncation, struct partition *partition, int64_t offset)
+{
+    if (truncation->is_off || offset < partition->offsets.next)
+        return false;
+    note_silence(&truncation->scheduler->partitions, partition);
+    if (partition->offsets.next <= 0 || partition->truncation.missed_deadline ||
+        !(partition->truncation.topic_was_silent || follows_outage(partition)))
+        return false;
+    truncation->held = partition;
+    request_check(partition, position_of(partition), INT64_MAX);
+    watch_soon(truncation->timer);
+    return true;
 }
 
 bool truncation_accept(struct truncation *truncation, struct partition *partition,
@@ -281,16 +333,12 @@ bool truncation_accept(struct truncation *truncation, struct partition *partitio
         return false;
     }
 
-    if (!truncation->is_off && follows_outage(partition)) {
-        partition->fetch_offset = position.offset;
-        truncation_start(truncation, partition);
-        consumer_reassign(truncation->scheduler->consumer);
-        return false;
-    }
     partition->truncation.missed_deadline = false;
+    partition->truncation.topic_was_silent = false;
 
     int64_t now_ms = clock_wall_ms();
-    if (now_ms - position.read_ms >= MIN_SILENCE_MS && !truncation->is_off) {
+    if (now_ms - position.read_ms >= MIN_SILENCE_MS && !truncation->is_off &&
+        clock_ms() - partition->truncation.checked_ms >= MIN_SILENCE_MS) {
         request_check(partition, position, now_ms - position.read_ms);
         wake(truncation);
     }

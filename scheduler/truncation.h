@@ -4,8 +4,7 @@
  * Timestamps tell them from the old ones: in an intact log, no record before a position is newer
  * than the newest that was read up to there. A broker can be asked that in one request. Positions
  * are checked every beat, and after each silence of the partition, since a loss causes one. The
- * position of the commit is checked before reading starts, and after an outage reading waits for a
- * check too. */
+ * position of the commit is checked before reading starts. */
 #pragma once
 
 #include "scheduler/state.h"
@@ -16,6 +15,11 @@ void truncation_free(struct truncation *truncation); /* after the pool has been 
 /* Takes a partition whose committed position is known to PARTITION_READING. */
 void truncation_start(struct truncation *truncation, struct partition *partition);
 void truncation_check_all(struct truncation *truncation);
+
+/* After a silence, the log may have been replaced and have grown past the position. The record at
+ * `offset` would then run before the new ones below it. True if it must wait for a check: the
+ * consumer then keeps it, and does not poll, until consumer_resume. */
+bool truncation_hold(struct truncation *truncation, struct partition *partition, int64_t offset);
 
 /* Advances the partition past a fetched record. False if the record must be ignored. */
 bool truncation_accept(struct truncation *truncation, struct partition *partition,

@@ -1,9 +1,7 @@
 """Kafka loses jobs or commits. New jobs are answered, old ones do not run again, and it shows."""
 
 import contextlib
-import json
 import signal
-import struct
 
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
@@ -33,16 +31,10 @@ def await_forgotten(fleet, jobs):
 
 def expect_report(fleet, scheduler):
     wait_for(lambda: fleet.redis.exists("bf:incident:jobs_lost"), "the report")
-    status = json.loads(fleet.cli("status", "--json").stdout)
+    status = fleet.status()
     assert status["health"] != "ok"
     assert any("Kafka has lost records" in problem["message"] for problem in status["problems"])
     assert metric([scheduler], "boxfleet_incidents_total", kind="jobs_lost") >= 1
-
-
-def await_outage(fleet):
-    """Order is kept only if the scheduler has been out of touch for 2.5 s: see guarantees.md."""
-    began = fleet.redis.time()[0]
-    wait_for(lambda: fleet.redis.time()[0] > began + 3, "the outage to be long enough")
 
 
 def delete_jobs_topic(fleet):
@@ -53,7 +45,7 @@ def delete_jobs_topic(fleet):
 
 def recreate_jobs_topic(fleet):
     delete_jobs_topic(fleet)
-    fleet.create_topic(fleet.topic("jobs"))
+    fleet.create_topic(fleet.topic("jobs"), fleet.config["partitions"])
     fleet.client = fleet.new_client()
 
 
@@ -61,19 +53,6 @@ def move_commit(fleet, offset):
     group = fleet.config["group"]
     request = ConsumerGroupTopicPartitions(group, [TopicPartition(fleet.topic("jobs"), 0, offset)])
     fleet.admin.alter_consumer_group_offsets([request])[group].result(PATIENCE)
-
-
-def cut_log(kafka, topic, keep):
-    """Leaves a stopped broker the first `keep` records of partition 0, as a power cut might."""
-    folder = kafka.folder / "data" / f"{topic}-0"
-    [segment] = folder.glob("*.log")
-    data, position = segment.read_bytes(), 0
-    while (header := struct.unpack_from(">qi", data, position))[0] < keep:
-        position += 12 + header[1]
-    segment.write_bytes(data[:position])
-    for stale in [*folder.glob("*index"), *folder.glob("*.snapshot")]:
-        stale.unlink()
-    (kafka.folder / "data/.kafka_cleanshutdown").unlink(missing_ok=True)
 
 
 @pytest.mark.parametrize("new_jobs", [3, 30], ids=["shorter", "longer"])
@@ -85,12 +64,30 @@ def test_the_jobs_topic_is_recreated_under_a_scheduler(new_fleet, new_jobs):
     suspend(scheduler)
     recreate_jobs_topic(fleet)
     jobs = [fleet.session(name).start(f"echo {10 + n} >> log") for n in range(new_jobs)]
-    await_outage(fleet)
     scheduler.signal(signal.SIGCONT)
     assert all(fleet.client.result(job)["ok"] for job in jobs)
     expect_marks(fleet.session(name), range(10 + new_jobs))
     expect_report(fleet, scheduler)
     wait_for(lambda: fleet.committed(0) == new_jobs + 1, "the commit")
+
+
+def test_every_partition_of_a_topic_that_is_refilled_at_once_keeps_its_order(new_fleet):
+    fleet = new_fleet(**SETTINGS | {"partitions": 4})
+    [scheduler], names = fleet.schedulers, [fleet.session().name for _ in range(6)]
+    for name in names[:3]:  # so some partitions have never been read
+        run_marks(fleet.session(name), range(2))
+    suspend(scheduler)
+    recreate_jobs_topic(fleet)
+    fleet.client.send_many(
+        [
+            fleet.session(name).job("exec", command=f"echo {n} >> new")
+            for n in range(12)
+            for name in names
+        ]
+    )
+    scheduler.signal(signal.SIGCONT)
+    for name in names:
+        assert fleet.session(name).sh("cat new").split() == [str(n) for n in range(12)]
 
 
 @pytest.mark.parametrize("new_jobs", [3, 30], ids=["shorter", "longer"])
@@ -113,7 +110,7 @@ def test_a_deleted_jobs_topic_is_named_and_its_loss_is_reported_once(new_fleet):
     delete_jobs_topic(fleet)
     await_readiness(fleet.schedulers[0], 503, f"the topic {fleet.topic('jobs')} is missing")
     wait_for(lambda: fleet.redis.hget("bf:scheduler:s1", "trouble"), "the heartbeat")
-    assert json.loads(fleet.cli("status", "--json").stdout)["health"] == "critical"
+    assert fleet.status()["health"] == "critical"
 
     fleet.schedulers[0].stop()
     second = fleet.add("scheduler", "s2")
@@ -212,7 +209,7 @@ def test_a_broker_loses_the_end_of_its_log(tmp_path):
 
         kafka.stop()
         for fleet in fleets:
-            cut_log(kafka, fleet.topic("jobs"), keep=15)
+            kafka.lose_tail(fleet.topic("jobs"), 0, records=5)
         kafka.start()
         for fleet, count in zip(fleets, (3, 8, 8), strict=True):
             fleet.client = fleet.new_client()

@@ -157,9 +157,10 @@ class Fleet:
     def reader(self, topic):
         return self.closers.enter_context(contextlib.closing(Reader(self.brokers, topic)))
 
-    def create_topic(self, name, **config):
+    def create_topic(self, name, partitions=1, **config):
         config = {key.replace("_", "."): str(value) for key, value in config.items()}
-        self.admin.create_topics([NewTopic(name, 1, 1, config=config)])[name].result(PATIENCE)
+        topic = NewTopic(name, partitions, 1, config=config)
+        self.admin.create_topics([topic])[name].result(PATIENCE)
         wait_for(lambda: name in self.admin.list_topics(timeout=PATIENCE).topics, "the topic")
         return name
 
@@ -237,6 +238,9 @@ class Fleet:
         done = subprocess.run(self.cli_argv(command, *args), capture_output=True, **options)
         assert not SANITIZER_REPORT.search(str(done.stderr)), done.stderr
         return done
+
+    def status(self):
+        return json.loads(self.cli("status", "--json").stdout)
 
     def refusal_of(self, profile, wrapper=(), **env):
         """What a worker with just this profile says as it refuses to start."""

@@ -1,7 +1,9 @@
 import contextlib
 import functools
+import os
 import shutil
 import signal
+import struct
 import subprocess
 from urllib.parse import quote
 
@@ -10,6 +12,10 @@ import redis.sentinel
 
 from harness.ports import free_port
 from harness.util import ROOT, suspend, wait_for
+
+# Of a record batch: its first offset, the length of the rest, and its last offset less its first.
+BATCH_HEADER = struct.Struct(">qi11xi")
+LENGTH_ENDS_AT = 12
 
 
 class Kafka:
@@ -32,6 +38,23 @@ class Kafka:
     def stop(self):
         self.process.terminate()
         self.process.wait()
+
+    def lose_tail(self, topic, partition, records):
+        """While the broker is stopped: removes whole batches, with at least that many records."""
+        folder = self.folder / "data" / f"{topic}-{partition}"
+        segment = max(folder.glob("*.log"))
+        batches, position = [], 0
+        with segment.open("rb") as file:
+            while header := os.pread(file.fileno(), BATCH_HEADER.size, position):
+                first, length, delta = BATCH_HEADER.unpack(header)
+                batches.append((first, position))
+                position, end = position + LENGTH_ENDS_AT + length, first + delta + 1
+        cut = max((at for first, at in batches if first <= end - records), default=0)
+        os.truncate(segment, cut)
+        for pattern in ("*.index", "*.timeindex", "*.snapshot"):  # the broker rebuilds them
+            for path in folder.glob(pattern):
+                path.unlink()
+        (self.folder / "data/.kafka_cleanshutdown").unlink(missing_ok=True)
 
 
 def redis_program():
