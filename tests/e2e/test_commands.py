@@ -205,7 +205,7 @@ def test_blob_put_and_get(fleet, tmp_path):
 def test_status(new_fleet):
     fleet = new_fleet()
     fleet.session().sh("true")
-    status = json.loads(fleet.cli("status", "--json").stdout)
+    status = fleet.status()
     assert [(w["id"], w["state"], w["alive"]) for w in status["workers"]] == [
         ("w1", "ready", True),
         ("w2", "ready", True),

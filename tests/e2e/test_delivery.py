@@ -1,6 +1,5 @@
 """Topics that refuse results, or do not exist."""
 
-import json
 import re
 
 from confluent_kafka.admin import NewTopic
@@ -15,7 +14,7 @@ SETTINGS = {"workers": 1, "partitions": 1, "listen": LISTEN, "kafka": {"linger.m
 
 def await_problem(fleet, words):
     def is_shown():
-        status = json.loads(fleet.cli("status", "--json").stdout)
+        status = fleet.status()
         return any(words in problem["message"] for problem in status["problems"])
 
     wait_for(is_shown, f"status to say {words}")

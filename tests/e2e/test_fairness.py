@@ -1,7 +1,5 @@
 """One tenant's or session's backlog holds up nobody else, and still drains whole and in order."""
 
-import json
-
 import pytest
 
 from harness.client import expect_error, expect_ok
@@ -70,7 +68,7 @@ def test_parked_jobs_drain_whole_and_in_order(new_fleet):
     fleet.session(tenant="b").sh("true")
     fleet.session(tenant="a").sh("true")
     wait_for(lambda: parked(fleet) > 400, "the heartbeat")
-    problems = json.loads(fleet.cli("status", "--json").stdout)["problems"]
+    problems = fleet.status()["problems"]
     assert any("most recently of tenant a" in problem["message"] for problem in problems)
     wait_for(lambda: metric(fleet.schedulers, "boxfleet_fleet_jobs_queued") == 480, "the count")
 

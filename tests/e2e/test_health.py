@@ -1,7 +1,5 @@
 """What a live fleet drops, refuses or may lose shows in `status`, its metrics and its log."""
 
-import json
-
 import pytest
 
 from harness.client import expect_error
@@ -10,7 +8,7 @@ from harness.util import wait_for
 
 
 def verdict(fleet):
-    status = json.loads(fleet.cli("status", "--json").stdout)
+    status = fleet.status()
     return status["health"], [(each["where"], each["message"]) for each in status["problems"]]
 
 

@@ -1,7 +1,6 @@
 """A worker whose state_dir or backend fails repairs itself, or takes no sessions and says so."""
 
 import contextlib
-import json
 import os
 import shutil
 
@@ -46,7 +45,7 @@ def await_capacity(fleet, worker, is_offered):
 
 
 def problems(fleet):
-    status = json.loads(fleet.cli("status", "--json").stdout)
+    status = fleet.status()
     return " ".join(problem["message"] for problem in status["problems"])
 
 

@@ -1,7 +1,6 @@
 """The verdict on a fleet's records, also in states that take a real fleet many minutes to reach."""
 
 import contextlib
-import json
 import time
 
 import pytest
@@ -46,7 +45,7 @@ def test_each_problem_has_its_level_and_its_place(bare, key, change, level, wher
         redis.hset(f"bf:{kind}:{kind[0]}1", mapping=record)
     redis.hset(f"bf:{key}", mapping=change)
 
-    status = json.loads(bare.cli("status", "--json").stdout)
+    status = bare.status()
     assert status["health"] == level
     found = [(p["level"], p["where"], words in p["message"]) for p in status["problems"]]
     assert found == ([(level, where, True)] if where else [])
