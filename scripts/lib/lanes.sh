@@ -23,7 +23,15 @@ await_kafka() {
     export BOXFLEET_TEST_BROKERS
 }
 
+# On SIGINT, unlike SIGTERM, pytest stops the servers and daemons that its tests have started.
 stop_lanes() {
+    local entry
+    for entry in "${lanes[@]}"; do
+        kill -INT -- "-${entry%% *}" 2>/dev/null || true
+    done
+    for entry in "${lanes[@]}"; do
+        wait "${entry%% *}" 2>/dev/null || true
+    done
     jobs -p | xargs -r kill 2>/dev/null || true
     wait
     rm -rf "$lane_logs"
@@ -31,7 +39,7 @@ stop_lanes() {
 
 # start_lane NAME COMMAND...: its output is shown when it is awaited.
 start_lane() {
-    "${@:2}" >"$lane_logs/$1.log" 2>&1 &
+    setsid env --default-signal=INT "${@:2}" >"$lane_logs/$1.log" 2>&1 &
     lanes+=("$! $1 $EPOCHSECONDS")
 }
 
