@@ -76,7 +76,7 @@ static void refuse_for_kafka(struct client *client, struct sent *sent, rd_kafka_
         error_set(&why, ERROR_NO_WORKER, "Kafka did not take the job (%s): %s",
                   rd_kafka_err2str(failure),
                   is_forbidden(failure) ? "let this client write to the topic"
-                                        : "start a scheduler, which makes the topics");
+                                        : "start or restart a scheduler, which makes the topics");
     refuse(client, sent, &why);
 }
 
@@ -97,7 +97,7 @@ static bool listen_to(struct client *client, const char *topic, struct error *er
                                  topic, rd_kafka_err2str(failure),
                                  is_forbidden(failure) ? "let this client read it"
                                  : text_equal(topic, client->config->results_topic)
-                                     ? "start a scheduler, which makes it"
+                                     ? "start or restart a scheduler, which makes it"
                                      : "create it, or leave \"reply_to\" out");
 }
 

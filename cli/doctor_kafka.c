@@ -68,8 +68,8 @@ static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,
     if (!found || found->err == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
         found->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
         doctor_say(doctor, VERDICT_WARNING, "kafka topic",
-                   "%s is missing, or hidden from this client: start a scheduler, which creates it "
-                   "if it may, or create it yourself",
+                   "%s is missing, or hidden from this client: start or restart a scheduler, which "
+                   "creates it if it may, or create it yourself",
                    topic->name);
     else if (leaderless || !found->partition_cnt)
         doctor_say(doctor, VERDICT_FAILED, "kafka topic",

@@ -102,7 +102,7 @@ def test_topics_that_are_missing_or_too_small(fleet, doctor):
     small, absent = fleet.create_topic(unique("small"), max_message_bytes=5000), unique("absent")
     found = doctor("kafka", jobs_topic=small, dead_topic=absent)
     expect(found, "failed", "kafka topic", small, "5000", "max.message.bytes", "max_job_bytes")
-    expect(found, "warning", "kafka topic", absent, "start a scheduler")
+    expect(found, "warning", "kafka topic", absent, "start or restart a scheduler")
     assert absent not in fleet.admin.list_topics(timeout=PATIENCE).topics
 
 

@@ -129,7 +129,7 @@ class Kafka:
         metadata = handle.list_topics(topic, ASK_SEC)
         if error := metadata.topics[topic].error:
             is_missing = error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
-            cure = ": check its name, or start a scheduler, which makes it" if is_missing else ""
+            cure = ": check its name, or start or restart a scheduler" if is_missing else ""
             raise Unavailable(f"the topic {topic} cannot be used ({error.str()}){cure}")
         return metadata
 
