@@ -137,5 +137,7 @@ def test_a_broker_or_a_topic_that_is_not_there_is_named(fleet):
 
     nowhere = f"127.0.0.1:{free_port()}"
     expect_unavailable(f"{nowhere}.*refused", partial(boxfleet.Fleet, nowhere))
-    expect_unavailable("typo.*start or restart a scheduler", partial(connect, fleet, jobs_topic="typo"))
+    expect_unavailable(
+        "typo.*start or restart a scheduler", partial(connect, fleet, jobs_topic="typo")
+    )
     assert "typo" not in fleet.admin.list_topics(timeout=PATIENCE).topics

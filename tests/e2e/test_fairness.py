@@ -1,5 +1,7 @@
 """One tenant's or session's backlog holds up nobody else, and still drains whole and in order."""
 
+from functools import partial
+
 import pytest
 
 from harness.client import expect_error, expect_ok
@@ -53,9 +55,11 @@ def test_a_stuck_flood_does_not_stop_another_tenant(new_fleet, sessions, each, p
 
     assert fleet.session(tenant="b").sh("echo hi") == "hi\n"
     assert len(fleet.client.order) == 1
-    pending = metric(fleet.schedulers, "boxfleet_jobs_pending")
-    assert pending + metric(fleet.schedulers, "boxfleet_jobs_parked") == sessions * each
-    assert pending <= sessions * each / 2
+    pending, set_aside = (
+        partial(metric, fleet.schedulers, f"boxfleet_jobs_{kind}") for kind in ("pending", "parked")
+    )
+    wait_for(lambda: pending() + set_aside() == sessions * each, "only the flood to be left")
+    assert pending() <= sessions * each / 2
 
 
 def test_parked_jobs_drain_whole_and_in_order(new_fleet):

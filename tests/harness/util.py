@@ -14,7 +14,7 @@ BOXFLEET = BUILD / "boxfleet"
 PATIENCE = 120  # how long a test waits before it fails
 
 # A command that shows that it has begun, and runs until the test makes the file `go`.
-HOLD = "touch begun; until [ -e go ]; do sleep 0.02; done"
+HOLD = "touch begun; until [ -e go ]; do sleep 0.1; done"
 
 SKILL = {"contents": {"SKILL.md": "---\nname: kept\ndescription: d\n---\n", "data": "1"}}
 
