@@ -38,6 +38,7 @@ struct truncation {
         struct query *queries;
         partition_list *ends;
         partition_list *newer; /* the first offsets with a timestamp after position.newest_ms */
+        bool needs_ends;
         int64_t assignment;
         int64_t began_ms;
         bool failed;
@@ -172,7 +173,8 @@ static void look_up(void *arg)
 {
     struct truncation *self = arg;
     rd_kafka_t *kafka = self->scheduler->admin;
-    self->lookup.failed = rd_kafka_offsets_for_times(kafka, self->lookup.ends, LOOKUP_MS) ||
+    self->lookup.failed = (self->lookup.needs_ends &&
+                           rd_kafka_offsets_for_times(kafka, self->lookup.ends, LOOKUP_MS)) ||
                           rd_kafka_offsets_for_times(kafka, self->lookup.newer, LOOKUP_MS);
 }
 
@@ -217,6 +219,8 @@ static void start_lookup(void *arg)
     self->lookup.newer = rd_kafka_topic_partition_list_new(0);
     self->lookup.assignment = self->scheduler->assignment;
     self->lookup.began_ms = clock_ms();
+    /* A held record shows that the log is long enough, which saves it a round trip. */
+    self->lookup.needs_ends = !self->held || self->held->state != PARTITION_READING;
     bool is_urgent = any_awaits_lookup(partitions);
     MAP_EACH (item, partitions) {
         struct partition *partition = item.value;
@@ -234,7 +238,7 @@ static void start_lookup(void *arg)
         partition->truncation.silence_ms = 0;
         self->lookup.queries[self->lookup.ends->cnt] = query;
         rd_kafka_topic_partition_list_add(self->lookup.ends, partition->topic, partition->number)
-            ->offset = RD_KAFKA_OFFSET_END;
+            ->offset = self->lookup.needs_ends ? RD_KAFKA_OFFSET_END : partition->offsets.next;
         rd_kafka_topic_partition_list_add(self->lookup.newer, partition->topic, partition->number)
             ->offset = query.position.newest_ms + 1;
     }
