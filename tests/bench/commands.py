@@ -1,5 +1,8 @@
 """The cost of a command: alone, with 64 sessions busy, and as a session's first."""
 
+import time
+from functools import partial
+
 from bench.figures import figure, in_turns, ratio, row, singles
 from bench.floor import Echo, bare_start, spawn_rate
 from bench.load import Load, machine_share, own_share
@@ -19,11 +22,29 @@ def warm_turns(rig, contenders, rounds=25):
     return in_turns(rig.size(rounds, 2), turns)
 
 
+def after_pauses(contender):
+    """The scheduler checks a topic that has been silent before it admits the next job."""
+    times = []
+    for _ in range(10):
+        time.sleep(0.1)
+        times += contender(1)
+    return times
+
+
 def latency(rig):
     fleet = rig.fleet()
     contenders = {"boxfleet": lambda n: trips(fleet.client, n), "the floor": Echo(fleet).trips}
     both = warm_turns(rig, contenders)
     yield row("Warm `true`, to the floor", ratio(*both), "x", figures=both, at_most=1.25)
+
+    paused = {name: partial(after_pauses, run) for name, run in contenders.items()}
+    both = in_turns(rig.size(10, 1), paused)
+    yield row("The same after a pause of 100 ms", ratio(*both), "x", figures=both)
+
+    kinds = {"writing": {"type": "exec", "command": "echo x > file"}, "`true`": TRUE}
+    jobs = {name: partial(trips, fleet.client, fields=job) for name, job in kinds.items()}
+    both = warm_turns(rig, jobs, rounds=10)
+    yield row("A command that writes a file, to `true`", ratio(*both), "x", figures=both)
 
 
 def under_load(rig, load, peak):
