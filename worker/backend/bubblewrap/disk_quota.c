@@ -20,6 +20,8 @@
 #define MAX_INTERVAL_MS 5000
 #define MAX_BYTES_PER_MS (4 * MIB) /* that all sandboxes together are expected to write */
 #define IDLE_FACTOR 50             /* the thread uses at most this fraction of a core */
+#define MIN_AMPLE_BYTES (4 * GIB)
+#define MAX_SKIPS 5
 
 struct disk_quota {
     int folder;
@@ -96,14 +98,14 @@ static int64_t pending_bytes(int folder, const char *name, struct usage usage)
     return MAX(usage.used - image.st_blocks * 512, 0);
 }
 
-/* Returns how long the limits will do, in ms. */
+/* Returns the bytes that are left outside the reserve, once pending writes are done. */
 static int64_t update_limits(int folder)
 {
     struct disk_space space;
     struct error ignored; /* the worker's probe of state_dir reports it */
     AUTO_NAMES struct names names = {0};
     if (!disk_space_measure(&space, folder, &ignored) || !fs_list(folder, &names, &ignored))
-        return MIN_INTERVAL_MS;
+        return 0;
     AUTO_FREE struct usage *usages = mem_alloc((names.count + 1) * sizeof *usages);
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FD int mount = open_mount(folder, names.items[i]);
@@ -115,7 +117,7 @@ static int64_t update_limits(int folder)
         if (mount >= 0)
             set_limit(folder, names.items[i], usages[i], &space);
     }
-    return (space.free - space.reserve) / MAX_BYTES_PER_MS;
+    return space.free - space.reserve;
 }
 
 static int64_t thread_cpu_us(void)
@@ -125,18 +127,41 @@ static int64_t thread_cpu_us(void)
     return used.tv_sec * 1000000 + used.tv_nsec / 1000;
 }
 
+static int64_t headroom_of(int folder)
+{
+    struct disk_space space;
+    struct error ignored;
+    return disk_space_measure(&space, folder, &ignored) ? space.free - space.reserve : 0;
+}
+
+/* An update visits every sandbox, which would be most of an idle worker's CPU time. */
+static bool is_steady(int64_t headroom, int64_t before)
+{
+    return llabs(headroom - before) < before / 256;
+}
+
+static bool is_stopped_within(struct disk_quota *quota, int64_t wait_ms)
+{
+    int64_t until_ms = clock_ms() + wait_ms;
+    struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
+    return sem_clockwait(&quota->stop, CLOCK_MONOTONIC, &until) == 0;
+}
+
 static void *run(void *arg)
 {
     struct disk_quota *quota = arg;
     for (;;) {
         int64_t began_us = thread_cpu_us();
-        int64_t wait_ms = update_limits(quota->folder);
-        wait_ms = MAX(MIN(wait_ms, MAX_INTERVAL_MS), MIN_INTERVAL_MS);
-        int64_t cost_us = thread_cpu_us() - began_us;
-        int64_t until_ms = clock_ms() + MAX(wait_ms, IDLE_FACTOR * cost_us / 1000);
-        struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
-        if (sem_clockwait(&quota->stop, CLOCK_MONOTONIC, &until) == 0)
-            return NULL;
+        int64_t headroom = headroom_of(quota->folder);
+        int64_t left = update_limits(quota->folder);
+        int max_skips = left >= MIN_AMPLE_BYTES ? MAX_SKIPS : 0;
+        int64_t wait_ms = MAX(MIN(left / MAX_BYTES_PER_MS, MAX_INTERVAL_MS), MIN_INTERVAL_MS);
+        wait_ms = MAX(wait_ms, IDLE_FACTOR * (thread_cpu_us() - began_us) / 1000);
+        int skips = 0;
+        do {
+            if (is_stopped_within(quota, wait_ms))
+                return NULL;
+        } while (skips++ < max_skips && is_steady(headroom_of(quota->folder), headroom));
     }
 }
 
