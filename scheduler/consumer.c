@@ -13,7 +13,7 @@ struct consumer {
     rd_kafka_t *kafka;
     struct kafka_bell *bell;
     struct commits *commits;
-    rd_kafka_message_t *held; /* see truncation_hold */
+    rd_kafka_message_t *deferred; /* see truncation_defer */
     bool must_reassign;
     bool paused;
     bool closing;
@@ -148,7 +148,7 @@ static void on_record(struct consumer *consumer, struct partition *partition,
 static void poll_records(void *arg)
 {
     struct consumer *consumer = arg;
-    if (consumer->held)
+    if (consumer->deferred)
         return;
     for (int count = 0; count < POLL_BATCH; count++) {
         if (consumer->must_reassign)
@@ -157,15 +157,15 @@ static void poll_records(void *arg)
         if (!message)
             return;
         struct partition *partition = message->err ? NULL : fetched_partition(consumer, message);
-        if (message->err) {
-            on_error(consumer, message);
-        } else if (partition) {
-            if (truncation_hold(consumer->scheduler->truncation, partition, message->offset)) {
-                consumer->held = message;
-                return;
-            }
-            on_record(consumer, partition, message);
+        if (partition &&
+            truncation_defer(consumer->scheduler->truncation, partition, message->offset)) {
+            consumer->deferred = message;
+            return;
         }
+        if (partition)
+            on_record(consumer, partition, message);
+        else if (message->err)
+            on_error(consumer, message);
         rd_kafka_message_destroy(message);
     }
     kafka_bell_ring(consumer->bell);
@@ -174,7 +174,7 @@ static void poll_records(void *arg)
 /* A reassignment fetches the record again, after any that belong before it. */
 void consumer_resume(struct consumer *consumer)
 {
-    rd_kafka_message_t *message = STEAL(consumer->held);
+    rd_kafka_message_t *message = STEAL(consumer->deferred);
     if (!consumer->must_reassign)
         on_record(consumer, fetched_partition(consumer, message), message);
     rd_kafka_message_destroy(message);
@@ -250,8 +250,8 @@ void consumer_free(struct consumer *consumer, bool say_goodbye)
     struct scheduler *scheduler = consumer->scheduler;
     consumer->closing = true;
     kafka_bell_free(consumer->bell);
-    if (consumer->held)
-        rd_kafka_message_destroy(consumer->held);
+    if (consumer->deferred)
+        rd_kafka_message_destroy(consumer->deferred);
     if (say_goodbye)
         rd_kafka_consumer_close(consumer->kafka);
     partition_drop_all(scheduler);

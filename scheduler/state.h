@@ -149,7 +149,7 @@ void release_send_delivered(struct scheduler *scheduler); /* at least once a sec
 /* consumer.c */
 struct consumer *consumer_new(struct scheduler *scheduler, bool builtin, struct error *err);
 void consumer_on_progress(struct consumer *consumer); /* a ticket was admitted or finished */
-void consumer_resume(struct consumer *consumer);      /* after truncation_hold */
+void consumer_resume(struct consumer *consumer);      /* after truncation_defer */
 void consumer_reassign(struct consumer *consumer);    /* a state or a fetch_offset has changed */
 void consumer_tend(struct consumer *consumer);        /* at least once a second */
 bool consumer_is_paused(const struct consumer *consumer);

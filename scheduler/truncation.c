@@ -7,7 +7,7 @@
 
 #define LOOKUP_MS 2000
 
-/* Less than the consumer's fetch.error.backoff.ms, for which a deleted topic is silent at least. */
+/* Deleting a topic stops fetches for at least fetch.error.backoff.ms, so this must be shorter. */
 #define MIN_SILENCE_MS 50
 
 /* A partition that is read before its check may run jobs out of order. But one partition without a
@@ -25,14 +25,14 @@ struct query {
     enum partition_state state;
     struct log_position position;
     int64_t silence_ms;
-    bool is_held;
+    bool is_deferred;
 };
 
 struct truncation {
     struct scheduler *scheduler;
     bool is_off;
     struct watch *timer;
-    struct partition *held; /* whose next record waits in the consumer for a lookup */
+    struct partition *deferred; /* whose next record waits in the consumer for a lookup */
 
     struct { /* a pool thread's while `queries` is set */
         struct query *queries;
@@ -150,10 +150,10 @@ static bool apply_answer(struct truncation *self, struct partition *partition, i
     return !failed;
 }
 
-/* If the lookup failed, the partition waits by itself, so that the others are read meanwhile. */
-static void end_hold(struct truncation *self, bool is_checked)
+/* After a failed lookup, only this partition stays paused, and the consumer polls the others. */
+static void end_deferral(struct truncation *self, bool is_checked)
 {
-    struct partition *partition = STEAL(self->held);
+    struct partition *partition = STEAL(self->deferred);
     if (!is_checked && partition->state == PARTITION_READING) {
         truncation_start(self, partition);
         consumer_reassign(self->scheduler->consumer);
@@ -186,11 +186,11 @@ static void on_looked_up(void *arg)
         const rd_kafka_topic_partition_t *entry = &self->lookup.ends->elems[i];
         bool is_checked =
             apply_answer(self, partition_find(self->scheduler, entry->topic, entry->partition), i);
-        if (self->lookup.queries[i].is_held)
-            end_hold(self, is_checked);
+        if (self->lookup.queries[i].is_deferred)
+            end_deferral(self, is_checked);
     }
     int64_t pause_ms = self->lookup.failed && is_current ? LOOKUP_MS / 4 : MIN_SILENCE_MS;
-    watch_after(self->timer, self->held ? 0 : pause_ms);
+    watch_after(self->timer, self->deferred ? 0 : pause_ms);
     free_lookup(self);
 }
 
@@ -219,21 +219,21 @@ static void start_lookup(void *arg)
     self->lookup.newer = rd_kafka_topic_partition_list_new(0);
     self->lookup.assignment = self->scheduler->assignment;
     self->lookup.began_ms = clock_ms();
-    /* A held record shows that the log is long enough, which saves it a round trip. */
-    self->lookup.needs_ends = !self->held || self->held->state != PARTITION_READING;
+    /* A deferred record shows that the log is long enough, so its end is not looked up. */
+    self->lookup.needs_ends = !self->deferred || self->deferred->state != PARTITION_READING;
     bool is_urgent = any_awaits_lookup(partitions);
     MAP_EACH (item, partitions) {
         struct partition *partition = item.value;
         bool is_truncated = partition->state == PARTITION_TRUNCATED;
         bool is_due = is_urgent ? awaits_lookup(partition) : partition->truncation.silence_ms > 0;
-        if (self->held ? partition != self->held : !is_due)
+        if (self->deferred ? partition != self->deferred : !is_due)
             continue;
         struct query query = {
             .state = partition->state,
             .position =
                 is_truncated ? partition->truncation.answered : partition->truncation.unchecked,
             .silence_ms = partition->truncation.silence_ms,
-            .is_held = partition == self->held,
+            .is_deferred = partition == self->deferred,
         };
         partition->truncation.silence_ms = 0;
         self->lookup.queries[self->lookup.ends->cnt] = query;
@@ -290,8 +290,9 @@ static bool follows_outage(const struct partition *partition)
            clock_ms() - partition->truncation.checked_ms >= MIN_OUTAGE_MS;
 }
 
-/* A topic is recreated faster than a broker restarts, but that silences all of its partitions. */
-static void note_silence(const struct map *partitions, const struct partition *partition)
+/* Marks every partition of a topic that has had no record for MIN_SILENCE_MS. The topic may have
+ * been recreated, which can take less than MIN_OUTAGE_MS. */
+static void mark_if_topic_silent(const struct map *partitions, const struct partition *partition)
 {
     int64_t since_ms = clock_wall_ms() - MIN_SILENCE_MS;
     if (partition->read_ms > since_ms)
@@ -307,15 +308,15 @@ static void note_silence(const struct map *partitions, const struct partition *p
     }
 }
 
-bool truncation_hold(struct truncation *truncation, struct partition *partition, int64_t offset)
+bool truncation_defer(struct truncation *truncation, struct partition *partition, int64_t offset)
 {
     if (truncation->is_off || offset < partition->offsets.next)
         return false;
-    note_silence(&truncation->scheduler->partitions, partition);
+    mark_if_topic_silent(&truncation->scheduler->partitions, partition);
     if (partition->offsets.next <= 0 || partition->truncation.missed_deadline ||
         !(partition->truncation.topic_was_silent || follows_outage(partition)))
         return false;
-    truncation->held = partition;
+    truncation->deferred = partition;
     request_check(partition, position_of(partition), INT64_MAX);
     watch_soon(truncation->timer);
     return true;

@@ -19,7 +19,7 @@ void truncation_check_all(struct truncation *truncation);
 /* After a silence, the log may have been replaced and have grown past the position. The record at
  * `offset` would then run before the new ones below it. True if it must wait for a check: the
  * consumer then keeps it, and does not poll, until consumer_resume. */
-bool truncation_hold(struct truncation *truncation, struct partition *partition, int64_t offset);
+bool truncation_defer(struct truncation *truncation, struct partition *partition, int64_t offset);
 
 /* Advances the partition past a fetched record. False if the record must be ignored. */
 bool truncation_accept(struct truncation *truncation, struct partition *partition,

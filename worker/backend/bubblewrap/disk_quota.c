@@ -134,7 +134,6 @@ static int64_t headroom_of(int folder)
     return disk_space_measure(&space, folder, &ignored) ? space.free - space.reserve : 0;
 }
 
-/* An update visits every sandbox, which would be most of an idle worker's CPU time. */
 static bool is_steady(int64_t headroom, int64_t before)
 {
     return llabs(headroom - before) < before / 256;
@@ -147,6 +146,8 @@ static bool is_stopped_within(struct disk_quota *quota, int64_t wait_ms)
     return sem_clockwait(&quota->stop, CLOCK_MONOTONIC, &until) == 0;
 }
 
+/* update_limits visits every sandbox, which would be most of an idle worker's CPU time. So up to
+ * MAX_SKIPS updates are skipped while free space is ample and steady. */
 static void *run(void *arg)
 {
     struct disk_quota *quota = arg;
