@@ -93,7 +93,8 @@ def test_a_hostile_tar_is_refused(fleet, suffer, fault, registering, collecting)
     assert registering in registered["error"]["message"]
     collected = suffer(fault, "attachment", op="collect", turn="t")
     expect_error(collected, "failed", "sandbox_failed", collecting)
-    assert not [*fleet.folder.rglob("escaped"), *fleet.blobs.glob(".tmp/*")]
+    assert not list(fleet.folder.rglob("escaped"))
+    fleet.await_no_spools()
 
 
 def test_the_worker_computes_digests_itself(fleet, suffer):

@@ -20,7 +20,7 @@ from harness.skills import (
     zip_of,
     zstd_tar_of,
 )
-from harness.util import b64, wait_for
+from harness.util import b64
 
 FILES = {
     "SKILL.md": skill_md(),
@@ -213,7 +213,7 @@ BAD_ARCHIVES = {
 def test_a_bad_archive_is_rejected_by_name(fleet, session, archive, code, cause):
     expect_error(session.register(inline(archive)), "rejected", code, cause)
     assert not (fleet.blobs / session.common["tenant"]).exists()
-    wait_for(lambda: not any((fleet.blobs / ".tmp").iterdir()), "the spools to go")
+    fleet.await_no_spools()
 
 
 def test_a_bad_path_is_rejected(session):

@@ -219,6 +219,10 @@ class Fleet:
         self.config["profiles"] = {key: self.site.profile | profiles[key] for key in profiles}
         self.config_path.write_text(json.dumps(self.config))
 
+    def await_no_spools(self):
+        """A periodic checkpoint of any session has a spool for a moment. A leaked one stays."""
+        wait_for(lambda: not any((self.blobs / ".tmp").iterdir()), "the spools to go")
+
     def await_file(self, session, name):
         def found():
             workspace = self.workspace(session)
