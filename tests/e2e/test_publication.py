@@ -46,7 +46,7 @@ def test_a_passing_denial_costs_no_job(new_fleet, error):
     for target in ("default/skills/", "default/catalog.json", '"pdf"', '"1"'):
         assert any(target in line for line in injected())
     assert session.sh("ls .boxfleet") == "attachments\nskills\n"
-    fleet.await_no_spools()
+    assert list((fleet.blobs / ".tmp").iterdir()) == []
 
 
 def test_a_lasting_denial_fails_in_bounded_time_and_leaves_nothing(new_fleet):
@@ -60,7 +60,7 @@ def test_a_lasting_denial_fails_in_bounded_time_and_leaves_nothing(new_fleet):
     expect_error(session.activate("pdf"), "failed", "sandbox_failed", "not permitted")
     assert len(injected()) < 30
     assert session.sh("find .skills .boxfleet -mindepth 1") == ".boxfleet/skills\n"
-    fleet.await_no_spools()
+    assert list((fleet.blobs / ".tmp").iterdir()) == []
     assert fleet.redis.hkeys("bf:skills:default") == ["pdf"]
 
 
