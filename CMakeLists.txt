@@ -46,10 +46,9 @@ function(libraries target)
   endforeach()
 endfunction()
 
-libraries(proto_needs json-c>=0.15 libcrypto>=3)
-libraries(base_needs expat hiredis libarchive libcurl>=7.87 libevent_core libevent_extra libssl
-          yaml-0.1 zlib)
-libraries(worker_needs libseccomp libzstd)
+libraries(lib_needs expat hiredis json-c>=0.15 libarchive libcrypto>=3 libcurl>=7.87 libevent_core
+          libevent_extra libssl libzstd yaml-0.1 zlib)
+libraries(worker_needs libseccomp)
 libraries(scheduler_needs rdkafka)
 find_library(WSLAY wslay REQUIRED) # Debian's package has no pkg-config file
 
@@ -77,21 +76,24 @@ function(part name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-part(proto proto_needs Threads::Threads m)
-part(base proto base_needs)
-part(scheduler base scheduler_needs)
-part(worker base worker_needs ${WSLAY})
+part(lib lib_needs Threads::Threads m)
+part(proto lib)
+part(coord proto)
+target_link_libraries(lib PUBLIC coord)
+part(service coord)
+part(scheduler service scheduler_needs)
+part(worker service worker_needs ${WSLAY})
 part(cli scheduler worker)
 part(guest)
 
 add_executable(boxfleet cli/main.c)
 target_link_libraries(boxfleet cli)
 
-# The guest takes from proto and base only the files that it calls, and those need just these three
+# The guest takes from proto and lib only the files that it calls, and those need just these three
 # libraries. A call to anything else fails to link.
 add_executable(boxfleet-guest guest/main.c)
-add_dependencies(boxfleet-guest base)
-target_link_libraries(boxfleet-guest guest $<TARGET_FILE:base> $<TARGET_FILE:proto>
+add_dependencies(boxfleet-guest proto)
+target_link_libraries(boxfleet-guest guest $<TARGET_FILE:proto> $<TARGET_FILE:lib>
                       archive json-c pcre2-8)
 if(NOT BOXFLEET_SANITIZE)
   target_link_options(boxfleet PRIVATE -pie)

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/fs.h"
 #include "cli/blob_io.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/text.h"
 
 static bool put(struct shelf shelf, const char *path, struct error *err)
 {

@@ -1,8 +1,8 @@
 /* Moving files into and out of the blob store, with progress. */
 #pragma once
 
-#include "base/blob.h"
 #include "cli/cli.h"
+#include "lib/store/blob.h"
 
 /* Opens the store, for the caller to clean up, and names --tenant's blobs in it. */
 struct store *blobs_open(const struct invocation *call, struct shelf *shelf, struct error *err);

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "base/log.h"
 #include "cli/progress.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
 
 #define POLL_MS 200
 

@@ -5,9 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "base/spawn.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/spawn.h"
 
 #define RESTART_MS 500
 #define HURRY_MS 3000 /* a second SIGTERM ends a daemon's drain */

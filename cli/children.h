@@ -3,9 +3,9 @@
 
 #include <sys/types.h>
 
-#include "base/loop.h"
-#include "proto/error.h"
-#include "proto/js.h"
+#include "lib/event/loop.h"
+#include "lib/util/error.h"
+#include "lib/util/js.h"
 
 struct children;
 

@@ -1,7 +1,7 @@
 /* The commands of the one binary. Adding one is a file, a help text and a row in main.c. */
 #pragma once
 
-#include "base/config.h"
+#include "lib/config/config.h"
 
 #define EXIT_USAGE 2
 #define EXIT_NOT_RUN 125 /* of `exec`, whose other codes are the command's */

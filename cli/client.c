@@ -5,12 +5,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/map.h"
-#include "base/token.h"
 #include "cli/feeds.h"
+#include "lib/util/clock.h"
+#include "lib/util/map.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 #include "proto/result.h"
-#include "proto/text.h"
 #include "scheduler/kafka.h"
 
 #define REACH_MS 10000

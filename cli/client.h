@@ -2,7 +2,7 @@
  * the `traceparent` that it gave each job, which also works for jobs that have no readable id. */
 #pragma once
 
-#include "base/config.h"
+#include "lib/config/config.h"
 
 struct client;
 

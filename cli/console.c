@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "cli/pretty.h"
-#include "proto/digest.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/digest.h"
+#include "lib/util/text.h"
 
 #define PAUSE_MS 50
 

@@ -5,15 +5,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/log.h"
-#include "base/token.h"
 #include "cli/blob_io.h"
 #include "cli/caller.h"
 #include "cli/folder.h"
-#include "proto/base64.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/base64.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 #define KIND_SIZE 8
 #define SCRIPT_TIMEOUT_SEC 3600

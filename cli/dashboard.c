@@ -7,13 +7,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/daemon.h"
-#include "base/httpd.h"
-#include "base/log.h"
 #include "cli/cli.h"
 #include "cli/dashboard/api.h"
 #include "cli/inquiry.h"
-#include "proto/text.h"
+#include "lib/net/httpd.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
+#include "service/daemon.h"
 
 #define HTTP_FORBIDDEN 403
 #define TYPE_SCRIPT "text/javascript; charset=utf-8"

@@ -1,8 +1,8 @@
 /* The dashboard's server: the page of cli/dashboard/, and the JSON that the page asks for. */
 #pragma once
 
-#include "base/config.h"
-#include "base/loop.h"
+#include "lib/config/config.h"
+#include "lib/event/loop.h"
 
 #define DASHBOARD_ADDRESS "127.0.0.1:9465"
 

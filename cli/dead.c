@@ -3,8 +3,8 @@
 
 #include "cli/console.h"
 #include "cli/table.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
 #include "scheduler/kafka.h"
 
 #define REACH_MS 10000

@@ -6,18 +6,18 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/daemon.h"
-#include "base/fs.h"
-#include "base/log.h"
-#include "base/spawn.h"
 #include "cli/cli.h"
 #include "cli/dashboard.h"
 #include "cli/dev_servers.h"
 #include "cli/view/view.h"
-#include "proto/path.h"
-#include "proto/text.h"
-#include "worker/sites.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/spawn.h"
+#include "lib/util/text.h"
+#include "service/daemon.h"
+#include "worker/backend/instances.h"
 
 #define CHECK_MS 25
 #define START_MS 120000

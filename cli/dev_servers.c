@@ -3,9 +3,9 @@
 #include <netinet/in.h>
 #include <signal.h>
 
-#include "base/fs.h"
-#include "base/spawn.h"
-#include "base/token.h"
+#include "lib/fs/fs.h"
+#include "lib/util/spawn.h"
+#include "lib/util/token.h"
 #include "scheduler/topics.h"
 
 /* After rdkafka.h, which it needs. */

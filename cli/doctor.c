@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "base/log.h"
 #include "cli/cli.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
 
 static const struct {
     const char *name;

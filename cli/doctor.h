@@ -1,7 +1,7 @@
 /* The checks of `boxfleet doctor`. Each takes a bounded time, and reports at least one finding. */
 #pragma once
 
-#include "base/config.h"
+#include "lib/config/config.h"
 
 enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_FAILED };
 

@@ -1,5 +1,5 @@
 #include "cli/doctor.h"
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "scheduler/topics.h"
 
 #define TIMEOUT_MS 4000

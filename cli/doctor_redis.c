@@ -2,7 +2,7 @@
 
 #include "cli/doctor.h"
 #include "cli/inquiry.h"
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 #define LEAST_VERSION 7
 

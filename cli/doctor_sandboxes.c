@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/token.h"
 #include "cli/doctor.h"
 #include "cli/doctor_trial.h"
-#include "proto/path.h"
-#include "proto/text.h"
-#include "worker/sites.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+#include "worker/backend/instances.h"
 
 static atomic_bool interrupted;
 

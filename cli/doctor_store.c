@@ -1,9 +1,9 @@
 #include <string.h>
 
-#include "base/store.h"
-#include "base/token.h"
 #include "cli/doctor.h"
-#include "proto/text.h"
+#include "lib/store/store.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 /* No tenant's name starts with a dot. */
 #define FOLDER ".doctor"

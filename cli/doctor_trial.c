@@ -1,11 +1,11 @@
 #include "cli/doctor_trial.h"
 
-#include "base/clock.h"
-#include "base/pool.h"
-#include "base/token.h"
+#include "lib/event/pool.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/token.h"
 #include "proto/job.h"
-#include "proto/path.h"
-#include "worker/channel.h"
+#include "worker/sandbox/channel.h"
 
 #define PATIENCE_MS 10000
 #define MOST_ATTACHES 4

@@ -1,6 +1,6 @@
 /* boxfleet drain */
 #include "cli/console.h"
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 static json_object *ask_to_drain(struct console *console, const char *worker, const char *boot,
                                  struct error *err)

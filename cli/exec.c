@@ -4,11 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/log.h"
 #include "cli/caller.h"
-#include "proto/base64.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/base64.h"
+#include "lib/util/text.h"
 
 static volatile sig_atomic_t stop_signal;
 

@@ -1,7 +1,7 @@
 #include "cli/feeds.h"
 
-#include "base/log.h"
-#include "base/map.h"
+#include "lib/obs/log.h"
+#include "lib/util/map.h"
 
 struct feed {
     char *name;

@@ -1,7 +1,7 @@
 /* Local folders as tar streams. No link is followed. What cannot go along is logged and counted. */
 #pragma once
 
-#include "base/blob.h"
+#include "lib/store/blob.h"
 
 struct packing {
     const char *wrapper;                  /* a folder around everything, or "" */

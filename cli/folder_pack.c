@@ -1,12 +1,12 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/log.h"
-#include "base/tree.h"
 #include "cli/blob_io.h"
 #include "cli/folder.h"
 #include "cli/progress.h"
-#include "proto/path.h"
+#include "lib/fs/tree.h"
+#include "lib/obs/log.h"
+#include "lib/util/path.h"
 
 struct packer {
     struct packing *packing;

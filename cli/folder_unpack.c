@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/log.h"
-#include "base/token.h"
 #include "cli/folder.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 static void draft_name(struct draft *draft, int dir)
 {

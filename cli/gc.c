@@ -1,5 +1,5 @@
 /* boxfleet gc */
-#include "worker/gc.h"
+#include "worker/snapshot/gc.h"
 #include "cli/cli.h"
 #include "cli/inquiry.h"
 #include "cli/progress.h"

@@ -1,6 +1,6 @@
 #include "cli/inquiry.h"
 
-#include "base/log.h"
+#include "lib/obs/log.h"
 
 #define CHECK_MS 50
 

@@ -1,7 +1,7 @@
 /* Asking the fleet's Redis from a command. */
 #pragma once
 
-#include "base/redis.h"
+#include "lib/redis/redis.h"
 
 /* A link to Redis for a command that asks a few things and waits for each. */
 struct inquiry {

@@ -4,8 +4,8 @@
 
 #include "cli/console.h"
 #include "cli/pretty.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
 
 static void copy_time(json_object *shown, const char *key, const char *number, int64_t per_ms)
 {

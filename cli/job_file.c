@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "proto/charset.h"
-#include "proto/text.h"
+#include "lib/util/charset.h"
+#include "lib/util/text.h"
 
 /* A file in UTF-16 is converted as a whole. False until that can be done. */
 static bool settle_encoding(struct job_file *file)

@@ -3,7 +3,7 @@
  * not take the following ones with it. */
 #pragma once
 
-#include "proto/buf.h"
+#include "lib/util/buf.h"
 
 struct job_file {
     struct buf text; /* the caller appends to this */

@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/fs.h"
-#include "base/log.h"
 #include "cli/cli.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
 #include "scheduler/scheduler.h"
-#include "worker/worker.h"
+#include "worker/daemon/worker.h"
 
 #define OPTIONS(...)                                                                               \
     (const struct option_spec[])                                                                   \

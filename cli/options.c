@@ -1,8 +1,8 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "lib/util/text.h"
 #include "proto/job.h"
-#include "proto/text.h"
 
 int usage_error(struct error *err, const char *format, ...)
 {

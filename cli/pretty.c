@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 #define LONGEST_BASE64 60
 

@@ -1,7 +1,7 @@
 /* Jobs and results for people to read. */
 #pragma once
 
-#include "proto/js.h"
+#include "lib/util/js.h"
 
 /* Appends a heading and one line a field. Control characters are escaped, so that a sandbox's
  * output cannot steer the terminal. */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "lib/util/clock.h"
 
 #define QUIET_MS 300
 #define REDRAW_MS 100

@@ -1,7 +1,7 @@
 /* A line on a terminal that shows how far a long transfer is. Elsewhere it shows nothing. */
 #pragma once
 
-#include "base/tar.h"
+#include "lib/fs/tar.h"
 
 struct progress {
     const char *doing;

@@ -1,9 +1,9 @@
 /* boxfleet session */
-#include "base/token.h"
 #include "cli/console.h"
 #include "cli/table.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
+#include "lib/util/token.h"
 
 struct listing {
     json_object *rows;

@@ -4,14 +4,14 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "base/log.h"
-#include "base/token.h"
 #include "cli/caller.h"
 #include "cli/terminal.h"
-#include "proto/base64.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/base64.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 #define POLL_MS 200
 #define READ_WAIT_SEC 20

@@ -2,13 +2,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/fs.h"
 #include "cli/blob_io.h"
 #include "cli/caller.h"
 #include "cli/folder.h"
 #include "cli/table.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define SHOWN_DIGITS 12
 #define SHOWN_DESCRIPTION ((size_t)60)

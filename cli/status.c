@@ -2,13 +2,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/log.h"
 #include "cli/console.h"
 #include "cli/table.h"
 #include "cli/view/view.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
 
 #define WATCH_MS 1000
 #define TREND_MS 300000

@@ -3,14 +3,14 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/log.h"
 #include "cli/cli.h"
 #include "cli/client.h"
 #include "cli/job_file.h"
 #include "cli/pretty.h"
-#include "proto/js_strict.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/js_strict.h"
+#include "lib/util/text.h"
 
 #define READ_SIZE ((size_t)(64 * KIB))
 #define LONGEST_RECORD (256 * MIB)

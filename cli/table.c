@@ -5,7 +5,7 @@
 #include <wchar.h>
 
 #include "cli/pretty.h"
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 #define MOST_COLUMNS 16
 

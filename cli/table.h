@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proto/js.h"
+#include "lib/util/js.h"
 
 /* Prints an array of objects in columns. `headings` ends with NULL, and `keys` is as long. */
 void table_print(const json_object *rows, const char *const *headings, const char *const *keys);

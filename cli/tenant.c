@@ -2,11 +2,11 @@
  *
  * A deletion suspends the tenant first and resumes it last, and each step between may be repeated.
  * So one that is interrupted leaves a tenant that runs nothing, and the next one finishes it. */
-#include "base/store.h"
-#include "base/token.h"
 #include "cli/console.h"
-#include "proto/text.h"
-#include "worker/sites.h"
+#include "lib/store/store.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+#include "worker/backend/instances.h"
 
 #define MOST_ROUNDS 3
 

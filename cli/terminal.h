@@ -3,7 +3,7 @@
 
 #include <termios.h>
 
-#include "proto/js.h"
+#include "lib/util/js.h"
 
 struct terminal {
     bool is_raw;

@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "guest/kin.h"
 #include "guest/ops.h"
 #include "guest/process.h"
 #include "guest/whole.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 /* Timers of idle servers and polling loops stay below half a percent of a core. */
 #define MIN_CPU_PER_MILLE 5

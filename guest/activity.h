@@ -2,7 +2,7 @@
  * as idle. */
 #pragma once
 
-#include "proto/js.h"
+#include "lib/util/js.h"
 
 /* Adds to the reply to a `list`, for the last `window_ms`:
  *

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "guest/manifest.h"
-#include "proto/path.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
 
 #define MANIFESTS_DIR OWN_DIR "/attachments"
 #define MAX_MANIFEST_BYTES ((size_t)(64 * MIB))

@@ -4,9 +4,9 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "proto/path.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
 
 #define SURE_TO_FIT (64 * KIB)
 #define FILE_MOST (64 * MIB)

@@ -7,11 +7,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
 #include "guest/kin.h"
 #include "guest/passing.h"
-#include "proto/frame.h"
+#include "lib/fs/fs.h"
+#include "lib/net/frame.h"
+#include "lib/util/clock.h"
 
 #define START_PATIENCE_MS 3000 /* a container counts as running before its guest listens */
 

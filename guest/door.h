@@ -3,7 +3,7 @@
  * then only waits. So no byte is copied twice, and a job that stops the relay stops nothing. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 #define DOOR_DEFAULT "@boxfleet"
 

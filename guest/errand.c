@@ -6,13 +6,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
 #include "guest/kin.h"
 #include "guest/link.h"
 #include "guest/ops.h"
 #include "guest/process.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 #define PIPE_SIZE MIB
 #define STARTING_POLL_MS 2

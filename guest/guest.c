@@ -4,10 +4,10 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
 #include "guest/storage.h"
-#include "proto/path.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
 
 void poller_add(struct poller *poller, int fd, short events)
 {

@@ -13,8 +13,8 @@
 
 #include <poll.h>
 
-#include "proto/error.h"
-#include "proto/frame.h"
+#include "lib/net/frame.h"
+#include "lib/util/error.h"
 
 /* What to wait for in one turn of the loop. Descriptors are non-blocking, so that a readiness that
  * has gone stale within the turn does no harm. */

@@ -9,13 +9,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fs.h"
 #include "guest/file/file.h"
 #include "guest/kin.h"
 #include "guest/oom.h"
 #include "guest/passing.h"
 #include "guest/program.h"
 #include "guest/storage.h"
+#include "lib/fs/fs.h"
 
 #define PAGE_BYTES ((size_t)4096)
 #define REQUEST_AT offsetof(struct keeper_page, request)

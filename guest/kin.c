@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
 #include "guest/process.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
 
 #define MOST_NAMES 32
 #define MOST_GENERATIONS 4096

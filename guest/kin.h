@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "proto/js.h"
+#include "lib/util/js.h"
 
 /* Kills the processes whose parent or session is `pid`, but not the caller. */
 void kin_kill(pid_t pid);

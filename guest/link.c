@@ -5,11 +5,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "base/token.h"
 #include "guest/door.h"
 #include "guest/passing.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/token.h"
 
 #define READ_SIZE ((size_t)(256 * KIB))
 #define FIRST_HELLO_MS 900000

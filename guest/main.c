@@ -4,10 +4,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/fs.h"
 #include "guest/door.h"
 #include "guest/serve.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/text.h"
 
 extern const char embedded_usage_txt[];
 

@@ -3,8 +3,8 @@
  * either. As bytes it is a label, then pairs of path and stamp, each string ended by a NUL. */
 #pragma once
 
-#include "base/map.h"
-#include "base/tree.h"
+#include "lib/fs/tree.h"
+#include "lib/util/map.h"
 
 #define STAMP_SIZE 64
 

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "proto/mem.h"
+#include "lib/util/mem.h"
 
 #define OOM_FD_COUNT 2
 

@@ -7,8 +7,8 @@
 
 #include "guest/manifest.h"
 #include "guest/ops.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define MOST_SKIPPED 10000
 #define SKIPPED_STAMP "skipped"

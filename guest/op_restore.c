@@ -6,8 +6,8 @@
 #include "guest/ops.h"
 #include "guest/whole.h"
 #include "guest/workspace_stamp.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define HOLE_SIZE ((size_t)(16 * KIB))
 

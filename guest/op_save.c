@@ -3,12 +3,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/map.h"
 #include "guest/kin.h"
 #include "guest/ops.h"
 #include "guest/whole.h"
 #include "guest/workspace_stamp.h"
-#include "proto/text.h"
+#include "lib/util/map.h"
+#include "lib/util/text.h"
 
 #define MOST_LEFT_OUT 10
 

@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/token.h"
 #include "guest/manifest.h"
 #include "guest/ops.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 #define MANIFEST_DIR OWN_DIR "/skills"
 

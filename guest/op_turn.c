@@ -2,12 +2,12 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "guest/attachments.h"
 #include "guest/manifest.h"
 #include "guest/ops.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 static const char *const turn_dirs[] = {INBOX_DIR, OUTBOX_DIR, SKIPPED_DIR};
 

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
 #include "guest/kin.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
 
 #define MAX_MAPS_BYTES ((size_t)(4 * MIB))
 #define MAX_INODES 10000

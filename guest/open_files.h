@@ -5,7 +5,7 @@
 
 #include <sys/stat.h>
 
-#include "proto/js.h"
+#include "lib/util/js.h"
 
 struct open_files {
     json_object *mapped; /* sets of inode numbers */

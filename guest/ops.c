@@ -5,10 +5,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/token.h"
 #include "guest/storage.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 #define READ_SIZE ((size_t)(256 * KIB))
 

@@ -1,8 +1,8 @@
 /* The operations that errands perform. docs/channel.md lists their requests and replies. */
 #pragma once
 
-#include "base/tree.h"
 #include "guest/guest.h"
+#include "lib/fs/tree.h"
 
 struct op {
     json_object *request;

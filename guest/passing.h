@@ -1,7 +1,7 @@
 /* Descriptors over a Unix socket, with one byte. */
 #pragma once
 
-#include "proto/mem.h"
+#include "lib/util/mem.h"
 
 #define PASSING_MOST_FDS 3
 #define PASSING_MARK "d" /* the byte; no frame starts with it */

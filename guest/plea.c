@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "guest/activity.h"
 #include "guest/link.h"
 #include "guest/process.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 struct plea {
     struct process *process;

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "base/fs.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define MAX_INCLUDED 32 /* as in build_env.py */
 
@@ -29,7 +29,7 @@ static void add_included(struct buf *out, int workspace, const char *skill)
 }
 
 /* A finished environment holds a copy of the files that it was built from, with a NUL between
- * them. worker/skill/build_env.py writes it last. */
+ * them. worker/skills/build_env.py writes it last. */
 static void check_env(int workspace, const char *skill, json_object *request, json_object *needs)
 {
     AUTO_BUF struct buf wanted = {0};

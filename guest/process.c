@@ -7,11 +7,11 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "base/token.h"
 #include "guest/strays.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 #define BACKLOG_MOST ((size_t)MIB)
 #define UNWRITTEN_MOST ((size_t)(4 * MIB))

@@ -6,9 +6,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/spawn.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/spawn.h"
+#include "lib/util/text.h"
 
 #define FALLBACK_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/fs.h"
-#include "base/tunnel.h"
 #include "guest/link.h"
+#include "lib/fs/fs.h"
+#include "lib/net/tunnel.h"
 
 static int listener = -1;
 static struct tunnel tunnels[MOST_TUNNELS];

@@ -3,13 +3,13 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
 #include "guest/capture.h"
 #include "guest/link.h"
 #include "guest/strays.h"
 #include "guest/ward.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 #define STREAM_MOST (64 * MIB)
 

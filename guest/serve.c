@@ -8,8 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
 #include "guest/errand.h"
 #include "guest/kin.h"
 #include "guest/link.h"
@@ -20,7 +18,9 @@
 #include "guest/proxy.h"
 #include "guest/run.h"
 #include "guest/storage.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 static void on_hello(const json_object *hello)
 {

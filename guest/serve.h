@@ -1,7 +1,7 @@
 /* The guest's loop. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 /* Returns only if it cannot start. It exits once no worker has pinged it for the grace time.
  * `flushes` is as for storage_start. */

@@ -8,9 +8,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/fs.h"
 #include "guest/kin.h"
-#include "proto/path.h"
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
 
 /* syncfs reports each write error once to each open file, so the guest has its own: a child may be
  * killed after it was told. */

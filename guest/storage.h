@@ -5,7 +5,7 @@
  * the session returns to its checkpoint instead of saving the damage. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 /* With `flushes`, each check writes the workspace's file system out, so that must be the sandbox's
  * own. */

@@ -7,12 +7,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
 #include "guest/kin.h"
 #include "guest/oom.h"
 #include "guest/storage.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 #define KEEPER_PATIENCE_MS 3000
 #define MOST_KEEPERS 5

@@ -5,8 +5,8 @@
 #include <sys/sysmacros.h>
 
 #include "guest/ops.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 struct walk {
     tree_fn *visit;

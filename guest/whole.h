@@ -1,7 +1,7 @@
 /* The whole workspace, as a checkpoint sees it. */
 #pragma once
 
-#include "base/tree.h"
+#include "lib/fs/tree.h"
 
 /* tree_walk that also enters what its owner may not read, by lending it the permission. Such an
  * entry has a ctime of 0. It leaves out sockets, drafts and whatever is mounted from the host. */

@@ -7,12 +7,12 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/token.h"
 #include "guest/open_files.h"
 #include "guest/whole.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 #define TICK_MS 20 /* two changes within one tick of the kernel's clock get the same time */
 #define MAX_HASHED_BYTES (256 * MIB)

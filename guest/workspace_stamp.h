@@ -1,7 +1,7 @@
 /* Change detection for checkpoints. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 #define WORKSPACE_STAMP_SIZE 40
 

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "lib/util/js_strict.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
 #include "proto/job_shapes.h"
-#include "proto/js_strict.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
 
 /* Skips a Schema Registry prefix (a zero and a 4-byte id), then a byte-order mark. */
 static struct bytes skip_prefixes(struct bytes record)

@@ -1,8 +1,8 @@
 /* A Kafka record read as a job. */
 #pragma once
 
-#include "proto/error.h"
-#include "proto/js.h"
+#include "lib/util/error.h"
+#include "lib/util/js.h"
 
 #define DEFAULT_TENANT "default"
 #define DEFAULT_PROFILE "default"

@@ -1,7 +1,7 @@
 /* The fields of each type of job. schemas/job.json says the same, and a test compares the two. */
 #pragma once
 
-#include "proto/field.h"
+#include "lib/util/field.h"
 
 struct job_shape {
     const char *type;

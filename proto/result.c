@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "proto/digest.h"
-#include "proto/text.h"
+#include "lib/util/digest.h"
+#include "lib/util/text.h"
 
 void outcome_set_error(json_object *outcome, const char *type, const struct error *err)
 {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 static const char *digest_in(const json_object *skills, const char *name)
 {

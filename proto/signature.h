@@ -1,8 +1,8 @@
 /* Signatures: digests that say in one comparison whether a sandbox is as it should be. */
 #pragma once
 
-#include "proto/digest.h"
-#include "proto/js.h"
+#include "lib/util/digest.h"
+#include "lib/util/js.h"
 
 /* `skills` maps each name to an object with its `digest`. The signature covers NAME, NUL, DIGEST,
  * NUL for each skill, in bytewise order of the names. */

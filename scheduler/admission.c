@@ -2,10 +2,10 @@
  * Records that arrive meanwhile make up the next. */
 #include <string.h>
 
-#include "base/clock.h"
-#include "proto/digest.h"
-#include "proto/fault.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/digest.h"
+#include "lib/util/fault.h"
+#include "lib/util/text.h"
 #include "scheduler/state.h"
 
 #define BATCH_JOBS 128

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/metrics.h"
-#include "base/monitor.h"
+#include "lib/obs/metrics.h"
+#include "lib/util/clock.h"
 #include "scheduler/parking.h"
+#include "service/monitor.h"
 
 #define MOST_ASKED 500     /* jobs in one beat; the newer ones count as queued */
 #define ASK_AGAIN_MS 30000 /* about a running job, which a takeover may have queued again */

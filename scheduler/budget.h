@@ -1,8 +1,8 @@
 /* Counts the unfinished jobs that a scheduler holds: in all, by tenant and by session. */
 #pragma once
 
-#include "base/config.h"
-#include "base/map.h"
+#include "lib/config/config.h"
+#include "lib/util/map.h"
 #include "proto/job.h"
 #include "scheduler/fair_share.h"
 

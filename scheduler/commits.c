@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "proto/fault.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/fault.h"
 #include "scheduler/truncation.h"
 
 #define COMMIT_DELAY_MS 200

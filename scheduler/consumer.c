@@ -1,7 +1,7 @@
 /* The consumer group. It is always polled, however long jobs take. When the scheduler holds all
  * that it may, the jobs topics are paused, so that a backlog stays in Kafka. */
-#include "base/log.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
 #include "scheduler/commits.h"
 #include "scheduler/parking.h"
 #include "scheduler/truncation.h"

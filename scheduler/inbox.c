@@ -2,7 +2,7 @@
  * so a cut connection loses nothing. Its fields are: kind, ticket, data, seq. */
 #include <stdio.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "scheduler/state.h"
 
 #define RETRY_MS 200

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "base/metrics.h"
+#include "lib/obs/metrics.h"
+#include "lib/util/clock.h"
 
 #define MINUTE_MS 60000LL
 

@@ -2,7 +2,7 @@
  * metrics, and the latest of each kind stays in Redis for a while, for `status` to show. */
 #pragma once
 
-#include "proto/js.h"
+#include "lib/util/js.h"
 
 enum incident_kind {
     INCIDENT_JOBS_LOST,   /* Kafka lost or deleted records */

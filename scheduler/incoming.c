@@ -1,5 +1,5 @@
 /* A Kafka record that has been read, parsed by the rules of its topic. */
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "scheduler/state.h"
 
 static bool parse(struct incoming *incoming, const struct config *config)

@@ -4,9 +4,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "scheduler/kafka_trouble.h"
 
 #define FIRST_TRY_MS 1000

@@ -3,8 +3,8 @@
 
 #include <librdkafka/rdkafka.h>
 
-#include "base/config.h"
-#include "base/loop.h"
+#include "lib/config/config.h"
+#include "lib/event/loop.h"
 
 /* What the broker of `boxfleet dev` can take in one record. */
 #define BUILTIN_MAX_RECORD 1000000

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "scheduler/kafka.h"
 #include "scheduler/kafka_trouble.h"
 

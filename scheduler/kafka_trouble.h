@@ -5,7 +5,7 @@
 
 #include <librdkafka/rdkafka.h>
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 /* The log callback of every handle. */
 void kafka_trouble_log(const rd_kafka_t *kafka, int level, const char *facility,

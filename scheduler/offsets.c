@@ -1,6 +1,6 @@
 #include "scheduler/offsets.h"
 
-#include "proto/fault.h"
+#include "lib/util/fault.h"
 
 #define MIN_CAPACITY 16
 

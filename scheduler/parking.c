@@ -1,6 +1,6 @@
 #include "scheduler/parking.h"
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "scheduler/holds.h"
 #include "scheduler/rereader.h"
 

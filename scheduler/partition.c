@@ -1,5 +1,5 @@
-#include "base/log.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
 #include "scheduler/parking.h"
 
 void partition_add(struct scheduler *scheduler, const char *topic, int32_t number)

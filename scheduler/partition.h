@@ -1,8 +1,8 @@
 /* The partitions that Kafka has assigned to this scheduler. */
 #pragma once
 
-#include "base/config.h"
-#include "base/map.h"
+#include "lib/config/config.h"
+#include "lib/util/map.h"
 #include "scheduler/offsets.h"
 
 struct scheduler;

@@ -1,7 +1,7 @@
 /* Which worker gets a session. */
 #pragma once
 
-#include "proto/mem.h"
+#include "lib/util/mem.h"
 
 /* The profile of a pseudo-session, which any worker serves and which takes no room. */
 #define ANY_PROFILE "*"

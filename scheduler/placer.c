@@ -1,6 +1,6 @@
 /* Finds workers for waiting sessions: a survey, a choice in C, then a script that compares and
  * sets. Schedulers may race, and the loser's choice is ignored. */
-#include "proto/fault.h"
+#include "lib/util/fault.h"
 #include "scheduler/placement.h"
 #include "scheduler/state.h"
 

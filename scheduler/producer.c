@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "base/map.h"
-#include "proto/fault.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/fault.h"
+#include "lib/util/map.h"
 
 #define REFRESH_MS 3000
 #define MAX_REASON 700

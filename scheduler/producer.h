@@ -2,8 +2,8 @@
  * them for ever, so the client is replaced once many are no longer in use. */
 #pragma once
 
-#include "base/daemon.h"
 #include "scheduler/kafka.h"
+#include "service/daemon.h"
 
 struct producer;
 

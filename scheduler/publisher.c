@@ -2,14 +2,14 @@
 
 #include <sys/queue.h>
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "base/map.h"
-#include "base/monitor.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/map.h"
+#include "lib/util/text.h"
 #include "proto/result.h"
-#include "proto/text.h"
 #include "scheduler/producer.h"
 #include "scheduler/topic_lookup.h"
+#include "service/monitor.h"
 
 #define MAX_BYTES (32 * MIB)
 #define MIN_RECORD 512

@@ -5,9 +5,9 @@
  * the publisher then fills up, which stops the scheduler from taking more results. */
 #pragma once
 
-#include "base/daemon.h"
 #include "scheduler/incidents.h"
 #include "scheduler/kafka.h"
+#include "service/daemon.h"
 
 struct publisher;
 

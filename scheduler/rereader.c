@@ -1,6 +1,6 @@
 #include "scheduler/rereader.h"
 
-#include "base/log.h"
+#include "lib/obs/log.h"
 
 #define POLL_BATCH 256
 #define MIN_STALL_MS 2000

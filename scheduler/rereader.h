@@ -2,8 +2,8 @@
  * the group or commits, and it connects only when it is first needed. */
 #pragma once
 
-#include "base/daemon.h"
 #include "scheduler/kafka.h"
+#include "service/daemon.h"
 
 struct rereader;
 

@@ -3,14 +3,14 @@
 
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "base/monitor.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "scheduler/backlog.h"
 #include "scheduler/commits.h"
 #include "scheduler/tally.h"
 #include "scheduler/topics.h"
+#include "service/monitor.h"
 
 #define REACH_MS 2000
 #define COMPLAINT_MS 30000

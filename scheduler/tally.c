@@ -1,9 +1,9 @@
 #include "scheduler/tally.h"
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "base/metrics.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/obs/metrics.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 #define X(...) +1
 enum { CODES = 1 ERROR_LIST(X) }; /* ERROR_NONE stands for a job that completed */

@@ -1,10 +1,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "proto/fault.h"
+#include "lib/util/clock.h"
+#include "lib/util/fault.h"
+#include "lib/util/text.h"
 #include "proto/result.h"
-#include "proto/text.h"
 #include "scheduler/tally.h"
 
 #define TICKET_OVERHEAD 512

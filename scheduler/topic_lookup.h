@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "base/daemon.h"
+#include "service/daemon.h"
 
 #define TOPIC_LOOKUP_MAX 256
 

@@ -1,8 +1,8 @@
 #include "scheduler/topics.h"
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 #define TIMEOUT_MS 5000
 

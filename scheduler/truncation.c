@@ -1,8 +1,8 @@
 #include "scheduler/truncation.h"
 
-#include "base/clock.h"
-#include "base/log.h"
-#include "proto/text.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "scheduler/parking.h"
 
 #define LOOKUP_MS 2000

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "base/clock.h"
 #include "cli/view/view.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 #define MOST_WAITING 32
 #define PATIENCE_MS 5000 /* by then the page has given up */

@@ -2,8 +2,8 @@
  * never holds up the overview. A lane is a thread with a connection, and serves one at a time. */
 #pragma once
 
-#include "base/config.h"
-#include "base/httpd.h"
+#include "lib/config/config.h"
+#include "lib/net/httpd.h"
 
 struct api *api_new(struct loop *loop, const struct config *config);
 

@@ -1,6 +1,6 @@
 /* Is the fleet healthy, and if not, where? */
 #include "cli/view/view.h"
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 #define MINUTE_MS 60000
 #define STALLED_MS (5 * MINUTE_MS)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 static json_object *value_of(const redisReply *reply)
 {

@@ -2,9 +2,9 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "cli/view/view.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 #define STEP 1000
 

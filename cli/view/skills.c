@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "base/clock.h"
 #include "cli/view/view.h"
+#include "lib/util/clock.h"
 
 #define TENANTS_AT_ONCE 32
 

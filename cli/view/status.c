@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "base/clock.h"
 #include "cli/view/view.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "scheduler/incidents.h"
 
 #define RECENT_MS 60000

@@ -5,7 +5,7 @@
 #include "guest/file/encoding.h"
 #include "guest/file/place.h"
 #include "guest/file/window.h"
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 #define OUTPUT_BLOCK ((size_t)(32 * KIB))
 #define LOOKBEHIND 2 /* the bytes that encoding_may_span needs before a position */

@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "guest/file/window.h"
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 #define MAX_WORD_SHOWN 32
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "guest/file/file.h"
-#include "proto/charset.h"
+#include "lib/util/charset.h"
 
 /* Ends every message about a file of unknown encoding. */
 #define CONVERT_HINT                                                                               \

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/fs.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/text.h"
 
 static const struct {
     const char *name;

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/charset.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/charset.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define MAX_RULES 2000
 

@@ -1,7 +1,7 @@
 /* The rules of .gitignore files, as a stack that follows a walk through a tree. */
 #pragma once
 
-#include "proto/buf.h"
+#include "lib/util/buf.h"
 
 /* Zero-initialise it. */
 struct gitignore {

@@ -5,8 +5,8 @@
 
 #include "guest/file/pattern.h"
 #include "guest/file/place.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define MAX_ENTRIES 20000
 

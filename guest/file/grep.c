@@ -6,8 +6,8 @@
 #include "guest/file/pattern.h"
 #include "guest/file/search.h"
 #include "guest/file/window.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define PAGE 200
 #define SHOWN 500   /* characters of a line */

@@ -1,8 +1,8 @@
 /* A page of a folder's entries. */
 #include <string.h>
 
-#include "base/fs.h"
 #include "guest/file/file.h"
+#include "lib/fs/fs.h"
 
 static const char *type_of(mode_t mode)
 {

@@ -5,7 +5,7 @@
 #include <pcre2.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 struct pattern {
     pcre2_code *code;

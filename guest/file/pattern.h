@@ -1,8 +1,8 @@
 /* Regular expressions, and globs as such. They match valid UTF-8. */
 #pragma once
 
-#include "proto/buf.h"
-#include "proto/error.h"
+#include "lib/util/buf.h"
+#include "lib/util/error.h"
 
 struct pattern;
 

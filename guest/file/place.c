@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/token.h"
 #include "guest/file/similar_name.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
 
 #define MOST_LINKS 40
 #define SAFELY (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)

@@ -2,8 +2,8 @@
  * none leaves the workspace even while another process changes them. */
 #pragma once
 
-#include "base/fs.h"
 #include "guest/file/file.h"
+#include "lib/fs/fs.h"
 
 struct place {
     int dir;          /* the folder that holds it, opened with O_PATH */

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define MAX_IGNORE_FILE ((size_t)(256 * KIB))
 

@@ -1,8 +1,8 @@
 /* Ranks the files of a walk, so that a search can give the user's own files first. */
 #pragma once
 
-#include "base/tree.h"
 #include "guest/file/gitignore.h"
+#include "lib/fs/tree.h"
 
 enum rank {
     RANK_OWN,

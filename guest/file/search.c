@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "guest/file/place.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 #define MAX_EXAMPLES_LEN 200
 

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <uchar.h>
 
-#include "base/fs.h"
 #include "guest/file/pattern.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/text.h"
 
 #define HANGUL_FIRST 0xAC00
 #define HANGUL_LAST 0xD7A3

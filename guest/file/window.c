@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/charset.h"
+#include "lib/util/charset.h"
 
 #define BLOCK ((size_t)(48 * KIB)) /* so that two are not yet mapped and unmapped by malloc */
 #define SNIFFED ((size_t)(8 * KIB))

@@ -5,7 +5,7 @@
 #include "guest/file/encoding.h"
 #include "guest/file/place.h"
 #include "guest/file/window.h"
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 #define EXAMINED_BEFORE_OVERWRITE MIB
 

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "scheduler/kafka.h"
 
 static void run_shell(void)

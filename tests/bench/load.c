@@ -19,7 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "lib/util/clock.h"
 #include "scheduler/kafka.h"
 
 #define MILLION INT64_C(1000000)

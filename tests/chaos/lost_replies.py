@@ -24,7 +24,7 @@ def scripts_of_build() -> dict[str, bytes]:
     """From the sources that the build was made of, which may be another commit's."""
     cache = (BUILD / "CMakeCache.txt").read_text()
     [sources] = re.findall(r"(?m)^CMAKE_HOME_DIRECTORY:INTERNAL=(.*)$", cache)
-    return read_scripts(Path(sources) / "proto/lua")
+    return read_scripts(Path(sources) / "coord/lua")
 
 
 def run_command(faults: Faults, proxy: RedisProxy, *words: str) -> None:

@@ -129,7 +129,7 @@ def test_a_wrong_value_is_named(refusal, values, words):
 
 
 def test_no_secret_is_taken_as_a_setting(refusal):
-    table = (ROOT / "base/config.h").read_text()
+    table = (ROOT / "lib/config/config.h").read_text()
     settings = re.findall(r"X\(SECRET, (\w+_\w+),", table)
     properties = ["sasl.password", "ssl.key.password", "ssl.key.pem"]
     config = dict.fromkeys(settings, "canary") | {"kafka": dict.fromkeys(properties, "canary")}

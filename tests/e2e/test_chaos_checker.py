@@ -181,7 +181,7 @@ def test_only_a_bad_disk_excuses_a_failed_write(bad_disks, violations):
 
 def test_the_proxy_can_tell_every_script_from_the_others():
     scripts = scripts_of_build()
-    assert scripts.keys() == {path.stem for path in (ROOT / "proto/lua").glob("*.lua")}
+    assert scripts.keys() == {path.stem for path in (ROOT / "coord/lua").glob("*.lua")}
     for name, source in scripts.items():
         assert [other for other, end in scripts.items() if source.endswith(end)] == [name]
 

@@ -232,10 +232,10 @@ def table_of(macros):
 
 def tables():
     """The schema's properties, the table's rows, and the keys that are read apart from those."""
-    top, profile = (ROOT / "base/config.h").read_text().split("#define PROFILE_SPEC_SETTINGS")
+    top, profile = (ROOT / "lib/config/config.h").read_text().split("#define PROFILE_SPEC_SETTINGS")
     yield SCHEMA["properties"], dict(table_of(top)), {"kafka", "profiles", "tenants"}
     yield SCHEMA["$defs"]["profile"]["properties"], dict(table_of(profile)), {"mounts"}
-    tenant = re.findall(r'\{"(\w+)", SETTING_', (ROOT / "base/config.c").read_text())
+    tenant = re.findall(r'\{"(\w+)", SETTING_', (ROOT / "lib/config/config.c").read_text())
     yield SCHEMA["$defs"]["tenant"]["properties"], {}, set(tenant)
 
 

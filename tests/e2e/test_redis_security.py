@@ -116,7 +116,7 @@ def test_the_documented_user_has_what_scripts_call_and_no_more(secured):
     def members(category):
         return set(secured.fleet.redis.execute_command("ACL", "CAT", category))
 
-    scripts = "".join(path.read_text() for path in ROOT.glob("proto/lua/**/*.lua"))
+    scripts = "".join(path.read_text() for path in ROOT.glob("coord/lua/**/*.lua"))
     called = {name.lower() for name in re.findall(r"call\('([A-Z]+)'", scripts)}
     rules = documented_user("boxfleet")
     types = [members(rule[2:]) for rule in rules if rule.startswith("+@")]

@@ -132,7 +132,7 @@ def test_the_variations_cover_every_field_of_the_schema():
 
 
 def test_error_codes_are_the_same_in_code_schema_and_docs():
-    listed = re.findall(r'X\(\w+, "(\w+)", "(\w+)"', (ROOT / "proto/error.h").read_text())
+    listed = re.findall(r'X\(\w+, "(\w+)", "(\w+)"', (ROOT / "lib/util/error.h").read_text())
     assert [code for code, _ in listed] == ERROR_CODES
     documented = re.findall(
         r"^\| `(\w+)` \| `(\w+)` \|", (ROOT / "docs/results.md").read_text(), re.M
@@ -157,5 +157,5 @@ def test_every_field_and_setting_is_in_the_docs():
     docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     shapes = [JOB, RESULT, *JOB["$defs"].values(), *RESULT["$defs"].values()]
     names = {name for shape in shapes for name in shape.get("properties", {})}
-    names |= set(re.findall(r"X\([A-Z]+, (\w+),", (ROOT / "base/config.h").read_text()))
+    names |= set(re.findall(r"X\([A-Z]+, (\w+),", (ROOT / "lib/config/config.h").read_text()))
     assert {name for name in names if not re.search(rf"[`\"{{ ]{name}[`\",}}:]", docs)} == set()

@@ -12,14 +12,14 @@ add_link_options(-fsanitize=fuzzer,address,undefined)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET json-c libarchive libcrypto yaml-0.1 zlib)
 
-file(GLOB proto CONFIGURE_DEPENDS "${root}/proto/*.c")
-list(FILTER proto EXCLUDE REGEX "/(result|scripts|signature)\\.c$")
-set(others base/clock.c base/fs.c base/map.c base/spool.c base/tar.c base/token.c base/tree.c
-    base/yaml.c
-    worker/proxy/request.c worker/skill/alias.c worker/skill/archive.c worker/skill/doc.c
-    worker/skill/listing.c worker/skill/listing_tree.c worker/skill/name.c worker/skill/root.c)
+file(GLOB common CONFIGURE_DEPENDS "${root}/lib/util/*.c" "${root}/proto/job*.c")
+list(FILTER common EXCLUDE REGEX "/(spawn|xml)\\.c$")
+set(others lib/fs/fs.c lib/fs/spool.c lib/fs/tar.c lib/fs/tree.c lib/net/frame.c
+    worker/sandbox/proxy_request.c worker/skills/alias.c worker/skills/archive.c
+    worker/skills/doc.c worker/skills/listing.c worker/skills/listing_tree.c worker/skills/name.c
+    worker/skills/root.c)
 list(TRANSFORM others PREPEND "${root}/")
-add_library(parsers STATIC ${proto} ${others} archives.c)
+add_library(parsers STATIC ${common} ${others} archives.c)
 target_link_libraries(parsers PUBLIC PkgConfig::LIBRARIES m)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)

@@ -5,7 +5,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "proto/buf.h"
+#include "lib/util/buf.h"
 
 /* Each target defines this, and asserts what must hold for any input. */
 void fuzz(struct bytes input);

@@ -1,9 +1,9 @@
 /* The input is three aliases, one to a line, and then a command. The third is of an inactive skill.
  * Every change to the command is reported, and leaves the shell's syntax as it was. */
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/skill/alias.h"
+#include "worker/skills/alias.h"
 
 #define SYNTAX "'\"`$;|&<>(){}# \t\n"
 

@@ -1,6 +1,6 @@
 /* Frames are bounded and in turn, wherever the stream is split, and are what a writer would make.
  */
-#include "proto/frame.h"
+#include "lib/net/frame.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_turn(const struct frame *frame, enum frame_sender sender, bool greeted)

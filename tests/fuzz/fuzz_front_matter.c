@@ -1,8 +1,8 @@
 /* Any SKILL.md loads, as bounded UTF-8, and means the same with Windows' line ends. */
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/skill/doc.h"
-#include "worker/skill/name.h"
+#include "worker/skills/doc.h"
+#include "worker/skills/name.h"
 
 static bool is_text(const char *text, size_t most)
 {

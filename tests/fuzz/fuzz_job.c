@@ -1,6 +1,6 @@
 /* Any record is answered, to a place that its sender may name, and a normal form stays as it is. */
+#include "lib/util/text.h"
 #include "proto/job.h"
-#include "proto/text.h"
 #include "tests/fuzz/fuzz.h"
 
 static const struct job_rules rules = {.max_bytes = 3000, .reply_prefix = "results"};

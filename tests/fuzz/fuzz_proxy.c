@@ -1,7 +1,7 @@
 /* A server gets one request, for the host that was checked, however the client's bytes arrive. */
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/proxy/request.h"
+#include "worker/sandbox/proxy_request.h"
 
 /* As a lenient server reads it. */
 static bool is_header(const char *line, const char *name)

@@ -5,11 +5,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "tests/fuzz/archives.h"
-#include "worker/skill/archive.h"
-#include "worker/skill/root.h"
+#include "worker/skills/archive.h"
+#include "worker/skills/root.h"
 
 static const struct config config = {.skill_max_bytes = 64 * KIB, .skill_max_files = 40};
 

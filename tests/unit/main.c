@@ -1,6 +1,6 @@
 #include <locale.h>
 
-#include "base/fs.h"
+#include "lib/fs/fs.h"
 #include "tests/unit/unit.h"
 
 static char *scratch;

@@ -1,7 +1,7 @@
 /* Tars in memory, for unit tests and fuzz targets. */
 #pragma once
 
-#include "base/tree.h"
+#include "lib/fs/tree.h"
 
 static inline bool read_once(void *arg, struct bytes *data, struct error *err)
 {

@@ -1,10 +1,10 @@
 /* The bound on what waits to be sent to a guest, which here is a socket that is never read. */
 #include <sys/socket.h>
 
-#include "base/fs.h"
-#include "base/pool.h"
+#include "lib/event/pool.h"
+#include "lib/fs/fs.h"
 #include "tests/unit/unit.h"
-#include "worker/channel.h"
+#include "worker/sandbox/channel.h"
 
 #define CALLS 8
 

@@ -1,7 +1,7 @@
 /* What the docker and kubernetes backends decide without a server. */
 #include <string.h>
 
-#include "base/yaml.h"
+#include "lib/util/yaml.h"
 #include "tests/unit/unit.h"
 #include "worker/backend/docker/engine.h"
 #include "worker/backend/kubernetes/pod.h"

@@ -1,6 +1,6 @@
 #include <arpa/inet.h>
 
-#include "base/hosts.h"
+#include "lib/net/hosts.h"
 #include "tests/unit/unit.h"
 
 #define RULES "files.example.com, *.cdn.example 10.1.2.3,fd00::7"

@@ -1,10 +1,10 @@
 #include <string.h>
 
-#include "base/config.h"
-#include "base/yaml.h"
+#include "lib/config/config.h"
+#include "lib/fs/zstd_stream.h"
+#include "lib/util/yaml.h"
 #include "tests/unit/unit.h"
-#include "worker/keep/ledger.h"
-#include "worker/keep/squeeze.h"
+#include "worker/session/ledger.h"
 
 static void add(struct ledger *ledger, const char *id, const char *outcome)
 {

@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "proto/frame.h"
-#include "proto/js_strict.h"
+#include "lib/net/frame.h"
+#include "lib/util/js_strict.h"
 #include "proto/result.h"
 #include "proto/signature.h"
 #include "tests/unit/unit.h"

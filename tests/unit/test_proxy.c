@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "tests/unit/unit.h"
-#include "worker/proxy/request.h"
+#include "worker/sandbox/proxy_request.h"
 
 #define END " HTTP/1.1\r\n\r\n"
 

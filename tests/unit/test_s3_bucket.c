@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "base/s3_bucket.h"
+#include "lib/store/s3_bucket.h"
 #include "tests/unit/unit.h"
 
 static void read_bucket(struct s3_bucket *bucket, char *blobs, char *addressing, char *endpoint)

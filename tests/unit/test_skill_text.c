@@ -1,12 +1,12 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/yaml.h"
-#include "proto/path.h"
+#include "lib/util/path.h"
+#include "lib/util/yaml.h"
 #include "tests/unit/unit.h"
-#include "worker/skill/alias.h"
-#include "worker/skill/doc.h"
-#include "worker/skill/name.h"
+#include "worker/skills/alias.h"
+#include "worker/skills/doc.h"
+#include "worker/skills/name.h"
 
 #define PDF SKILLS_ROOT "/pdf"
 

@@ -1,10 +1,10 @@
 #include <string.h>
 
-#include "proto/base64.h"
-#include "proto/charset.h"
-#include "proto/path.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
+#include "lib/util/base64.h"
+#include "lib/util/charset.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
 #include "tests/unit/unit.h"
 
 #define BYTES(literal)                                                                             \

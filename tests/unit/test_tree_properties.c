@@ -4,11 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "tests/unit/tars.h"
 #include "tests/unit/unit.h"
-#include "worker/skill/archive.h"
+#include "worker/skills/archive.h"
 
 #define SEEDS 20
 #define MOST_NODES 30

@@ -2,10 +2,10 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/clock.h"
-#include "base/conn.h"
-#include "base/fs.h"
-#include "base/upgrade.h"
+#include "lib/fs/fs.h"
+#include "lib/net/conn.h"
+#include "lib/net/upgrade.h"
+#include "lib/util/clock.h"
 #include "tests/unit/unit.h"
 #include "worker/backend/docker/engine.h"
 #include "worker/backend/kubernetes/websocket.h"

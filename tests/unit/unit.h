@@ -2,7 +2,7 @@
 
 #include <check.h>
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 /* Each test program defines this. */
 void add_tests(TCase *tests);

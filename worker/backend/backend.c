@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/digest.h"
-#include "proto/text.h"
+#include "lib/util/digest.h"
+#include "lib/util/text.h"
 
 static const struct backend *const all[] = {
     &backend_bubblewrap,

@@ -9,8 +9,8 @@
 
 #include <stdatomic.h>
 
-#include "base/config.h"
-#include "base/wire.h"
+#include "lib/config/config.h"
+#include "lib/net/wire.h"
 
 /* What a worker lends to its backends. It outlives them. */
 struct backend_host {

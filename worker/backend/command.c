@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/log.h"
-#include "base/spawn.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/spawn.h"
+#include "lib/util/text.h"
 #include "worker/backend/command_attach.h"
 #include "worker/backend/command_line.h"
 #include "worker/backend/command_run.h"

@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "base/spawn.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/spawn.h"
 #include "worker/backend/command_run.h"
 
 #define ERRORS_MAX (64 * KIB)

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "base/map.h"
+#include "lib/util/map.h"
 #include "worker/backend/backend.h"
 
 /* Zero-initialise it. Any thread may use it. */

@@ -9,10 +9,10 @@
 #include <sysexits.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "base/spawn.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/spawn.h"
+#include "lib/util/text.h"
 
 #define OUTPUT_MAX ((size_t)(8 * MIB))
 #define READ_BYTES ((size_t)(64 * KIB)) /* all that a pipe holds */

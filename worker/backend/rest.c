@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/dial.h"
-#include "base/log.h"
-#include "proto/text.h"
+#include "lib/net/dial.h"
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 
 #define REPLY_MOST ((size_t)(32 * MIB))
 #define CONNECT_SEC 5

@@ -4,9 +4,9 @@
  * repeat. When the tries run out, the error is UNREACHABLE. */
 #pragma once
 
-#include "base/http.h"
-#include "base/tls.h"
-#include "base/upgrade.h"
+#include "lib/net/http.h"
+#include "lib/net/tls.h"
+#include "lib/net/upgrade.h"
 #include "worker/backend/container.h"
 
 struct rest {

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/un.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "worker/backend/rest.h"
 
 static bool open_unix(struct rest *rest, const char *url, struct error *err)

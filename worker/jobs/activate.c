@@ -1,8 +1,8 @@
 /* The activate and deactivate jobs. */
-#include "proto/path.h"
-#include "proto/text.h"
-#include "worker/converge.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/jobs/jobs.h"
+#include "worker/session/reconcile.h"
 
 static void report_active(struct work *work)
 {

@@ -1,7 +1,7 @@
 #include "worker/jobs/answer.h"
 
-#include "proto/base64.h"
-#include "proto/text.h"
+#include "lib/util/base64.h"
+#include "lib/util/text.h"
 
 #define OTHER_FIELDS_ROOM 1024
 #define LONGEST_ESCAPE 6

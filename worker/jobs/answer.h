@@ -1,8 +1,8 @@
 /* From what a guest answers to what an outcome says. */
 #pragma once
 
-#include "proto/field.h"
-#include "worker/state.h"
+#include "lib/util/field.h"
+#include "worker/session/private.h"
 
 #define DEFAULT_OUTPUT_LIMIT 65536
 

@@ -3,18 +3,18 @@
  * outlives a result that Redis drops. The guest removes nothing until the outcome is stored. */
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/tree.h"
-#include "proto/base64.h"
-#include "proto/path.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
-#include "worker/attachment/file.h"
-#include "worker/attachment/mime.h"
-#include "worker/converge.h"
+#include "lib/fs/tree.h"
+#include "lib/util/base64.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
+#include "worker/jobs/attachment_file.h"
 #include "worker/jobs/jobs.h"
-#include "worker/quota.h"
-#include "worker/transfer.h"
+#include "worker/jobs/mime.h"
+#include "worker/sandbox/transfer.h"
+#include "worker/session/reconcile.h"
+#include "worker/snapshot/quota.h"
 
 #define INLINE_MOST (256 * KIB)
 #define MOST_SKIPPED ((size_t)10001)

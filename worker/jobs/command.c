@@ -1,9 +1,9 @@
 /* The exec job. */
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "worker/jobs/answer.h"
 #include "worker/jobs/exec.h"
 #include "worker/jobs/jobs.h"
-#include "worker/sandbox.h"
+#include "worker/sandbox/sandbox.h"
 
 bool command_compose(struct composer *composer, struct error *err)
 {

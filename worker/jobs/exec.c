@@ -2,14 +2,14 @@
 
 #include <stdio.h>
 
-#include "base/clock.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "proto/job.h"
-#include "proto/text.h"
-#include "worker/converge.h"
 #include "worker/jobs/jobs.h"
-#include "worker/skill/env.h"
-#include "worker/transfer.h"
-#include "worker/upkeep.h"
+#include "worker/sandbox/transfer.h"
+#include "worker/session/lifecycle.h"
+#include "worker/session/reconcile.h"
+#include "worker/skills/env.h"
 
 #define DEADLINE_SLACK_MS 15000 /* for the guest to kill a job that timed out */
 #define STEADY_MS 2000          /* a channel that lasted this long has not been cut in succession */

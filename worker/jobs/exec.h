@@ -3,8 +3,8 @@
  * exec_stream.c passes on its output as it comes. */
 #pragma once
 
-#include "worker/channel.h"
-#include "worker/state.h"
+#include "worker/sandbox/channel.h"
+#include "worker/session/private.h"
 
 struct exec_stream {
     struct buf pending[2]; /* stdout and stderr; the guest's credit bounds them */

@@ -1,13 +1,13 @@
 #include <math.h>
 #include <string.h>
 
-#include "proto/base64.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/base64.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/jobs/exec.h"
 #include "worker/jobs/jobs.h"
-#include "worker/skill/alias.h"
-#include "worker/transfer.h"
+#include "worker/sandbox/transfer.h"
+#include "worker/skills/alias.h"
 
 #define DEFAULT_TIMEOUT_SEC 30
 #define LIGHT_BYTES (64 * KIB)

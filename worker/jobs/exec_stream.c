@@ -1,7 +1,7 @@
 /* Output goes guest, worker, Redis, scheduler, Kafka, and each step waits for room in the next: the
  * guest gets credit only for what Redis has taken, and Redis holds a few chunks until Kafka has
  * them. */
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "worker/jobs/answer.h"
 #include "worker/jobs/exec.h"
 

@@ -1,11 +1,11 @@
 /* The file job. The guest does it as it would a command, whose output is the answer. */
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "proto/job.h"
-#include "proto/path.h"
-#include "proto/text.h"
 #include "worker/jobs/answer.h"
 #include "worker/jobs/exec.h"
 #include "worker/jobs/jobs.h"
-#include "worker/transfer.h"
+#include "worker/sandbox/transfer.h"
 
 #define PAGE_BYTES (50 * KIB)
 #define DEFAULT_LINES 2000

@@ -1,6 +1,6 @@
 #include "worker/jobs/jobs.h"
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 static bool job_unknown(struct work *work, struct error *err)
 {

@@ -1,8 +1,8 @@
 /* The types of job that a worker does. Adding one is a file here and a row in jobs.c. */
 #pragma once
 
-#include "base/blob.h"
-#include "worker/state.h"
+#include "lib/store/blob.h"
+#include "worker/session/private.h"
 
 /* Runs as the session's task, after converge_session, and fills in work->outcome. It is run again
  * after CHANNEL_LOST. */

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "worker/jobs/answer.h"
 #include "worker/jobs/exec.h"
-#include "worker/transfer.h"
+#include "worker/sandbox/transfer.h"
 
 #define MOST_WAIT_SEC 300
 

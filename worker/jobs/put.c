@@ -1,13 +1,13 @@
 /* The attachment job's put, and purge. All the files of a put go to the guest as one tar. */
-#include "proto/path.h"
-#include "proto/text.h"
-#include "worker/attachment/expiry.h"
-#include "worker/attachment/file.h"
-#include "worker/attachment/mime.h"
-#include "worker/attachment/names.h"
-#include "worker/converge.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "worker/jobs/attachment_file.h"
+#include "worker/jobs/attachment_names.h"
+#include "worker/jobs/mime.h"
 #include "worker/jobs/source.h"
-#include "worker/transfer.h"
+#include "worker/sandbox/transfer.h"
+#include "worker/session/attachment_expiry.h"
+#include "worker/session/reconcile.h"
 
 #define MOST_EARLY_TURNS 64
 #define MOST_NOTED 50

@@ -2,20 +2,20 @@
  */
 #include <string.h>
 
-#include "base/clock.h"
-#include "proto/path.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
-#include "worker/converge.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
 #include "worker/jobs/jobs.h"
 #include "worker/jobs/register_source.h"
-#include "worker/quota.h"
-#include "worker/skill/alias.h"
-#include "worker/skill/doc.h"
-#include "worker/skill/name.h"
-#include "worker/skill/review.h"
-#include "worker/skill/root.h"
-#include "worker/transfer.h"
+#include "worker/sandbox/transfer.h"
+#include "worker/session/reconcile.h"
+#include "worker/skills/alias.h"
+#include "worker/skills/doc.h"
+#include "worker/skills/name.h"
+#include "worker/skills/review.h"
+#include "worker/skills/root.h"
+#include "worker/snapshot/quota.h"
 
 struct registration {
     struct work *work;

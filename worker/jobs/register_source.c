@@ -1,10 +1,10 @@
 #include "worker/jobs/register_source.h"
 
-#include "proto/path.h"
-#include "worker/converge.h"
+#include "lib/util/path.h"
 #include "worker/jobs/source.h"
-#include "worker/skill/archive.h"
-#include "worker/transfer.h"
+#include "worker/sandbox/transfer.h"
+#include "worker/session/reconcile.h"
+#include "worker/skills/archive.h"
 
 static bool read_folder(struct work *work, struct listing *listing, const char *path, char **folder,
                         struct error *err)

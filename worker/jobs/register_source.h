@@ -1,8 +1,8 @@
 /* Reading the `source` of a register job. */
 #pragma once
 
-#include "worker/skill/listing.h"
-#include "worker/state.h"
+#include "worker/session/private.h"
+#include "worker/skills/listing.h"
 
 /* Fills and sorts the listing. If the source is a folder in the sandbox, *folder gets its absolute
  * path, for the caller to free. Blocks. */

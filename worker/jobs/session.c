@@ -1,9 +1,9 @@
 /* The session job. */
-#include "worker/converge.h"
 #include "worker/jobs/jobs.h"
-#include "worker/keep/checkpoint.h"
-#include "worker/keep/record.h"
-#include "worker/upkeep.h"
+#include "worker/session/lifecycle.h"
+#include "worker/session/reconcile.h"
+#include "worker/session/record.h"
+#include "worker/snapshot/checkpoint.h"
 
 #define LEAST_LEDGER_SEC 86400 /* for Kafka to be done with a closed session's jobs */
 

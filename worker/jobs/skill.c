@@ -1,10 +1,10 @@
 /* The skill job's operations on the catalog: list, get and delete. */
 #include <string.h>
 
-#include "proto/path.h"
-#include "proto/text.h"
-#include "worker/converge.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/jobs/jobs.h"
+#include "worker/session/reconcile.h"
 
 #define DEFAULT_PAGE 200
 #define MOST_NAMED 50

@@ -2,9 +2,9 @@
  * that shows whether it is sound. */
 #include <string.h>
 
-#include "proto/base64.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/base64.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/jobs/jobs.h"
 
 #define DEFAULT_PAGE 1000

@@ -1,7 +1,7 @@
 #include "worker/jobs/source.h"
 
-#include "base/fetch.h"
-#include "proto/base64.h"
+#include "lib/store/fetch.h"
+#include "lib/util/base64.h"
 
 static bool download(struct job_source *source, struct work *work, const char *url, int64_t most,
                      const char *limit, struct error *err)

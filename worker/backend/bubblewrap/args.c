@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "proto/path.h"
+#include "lib/util/path.h"
 
 #define UID "1000"
 #define ADD(args, ...) add_all(args, (const char *[]){__VA_ARGS__, NULL})

@@ -8,11 +8,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "proto/path.h"
-#include "proto/text.h"
-#include "worker/disk_space.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "worker/backend/disk_space.h"
 
 /* A path through the folder's descriptor, since a socket's may be only 107 bytes long. */
 struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name)

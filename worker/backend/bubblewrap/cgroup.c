@@ -8,10 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "base/token.h"
-#include "proto/path.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/token.h"
 
 #define PERIOD_US 100000 /* the kernel's default */
 #define LEAST_QUOTA_US 1000

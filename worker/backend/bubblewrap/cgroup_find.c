@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 
 /* On v2 a cgroup has either processes or children with controllers. */
 #define LEAF "/boxfleet-worker"

@@ -1,7 +1,7 @@
 /* Where this process may make cgroups of one controller, on cgroup v1 or v2. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 struct cgroup_parent {
     char *path; /* for the caller to free; NULL if there is none */

@@ -8,9 +8,9 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "proto/path.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
 #include "worker/backend/bubblewrap/image.h"
 
 #define MOST_TRIES 1000  /* for a free device, which another process may take first */

@@ -4,7 +4,7 @@
  * root. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 /* In a sandbox's folder. */
 #define DISK_IMAGE "disk"

@@ -8,13 +8,13 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/image.h"
-#include "worker/disk_space.h"
+#include "worker/backend/disk_space.h"
 
 #define MIN_INTERVAL_MS 100
 #define MAX_INTERVAL_MS 5000

@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/log.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 
 /* The reach depends on the folder's inode. A folder that running workers made again has a link to

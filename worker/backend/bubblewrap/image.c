@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/spawn.h"
+#include "lib/fs/fs.h"
+#include "lib/util/spawn.h"
 #include "worker/backend/command_run.h"
 
 #define MKE2FS_SEC 60

@@ -2,7 +2,7 @@
  * blocks that are not zero. */
 #pragma once
 
-#include "proto/error.h"
+#include "lib/util/error.h"
 
 #define IMAGE_BLOCK_BYTES 4096
 

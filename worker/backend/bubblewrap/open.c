@@ -2,14 +2,14 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/spawn.h"
-#include "base/token.h"
-#include "proto/frame.h"
-#include "proto/path.h"
+#include "lib/fs/fs.h"
+#include "lib/net/frame.h"
+#include "lib/util/path.h"
+#include "lib/util/spawn.h"
+#include "lib/util/token.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/syscalls.h"
-#include "worker/disk_space.h"
+#include "worker/backend/disk_space.h"
 
 #define MIN_HOST_BYTES (64 * MIB) /* below this, the images' own metadata would take too much */
 

@@ -5,9 +5,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/spawn.h"
-#include "proto/path.h"
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
+#include "lib/util/spawn.h"
 #include "worker/backend/bubblewrap/args.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/fs.h"
+#include "lib/fs/fs.h"
 
 /* What needs no capability, is of no use to a command, and reaches much of the kernel or is not
  * bound by namespaces. Without a user namespace of its own, a command has no capability to try the

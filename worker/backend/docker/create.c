@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/tar.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/fs/tar.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/backend/docker/engine.h"
 
 #define HANDOVER_DIR "volumes"

@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "base/clock.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "worker/backend/docker/engine.h"
 
 #define CHECK_VOLUME "boxfleet-check"

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "base/fs.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/backend/docker/engine.h"
 
 /* Minor versions of the API. Engines drop old ones, so the newest that both know is used. */

@@ -1,9 +1,9 @@
 #include <string.h>
 
-#include "base/fs.h"
-#include "proto/base64.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/base64.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/backend/docker/engine.h"
 
 #define HUB "index.docker.io"

@@ -1,8 +1,8 @@
 /* Asks for a pod, and watches it until its guest runs. */
 #include <string.h>
 
-#include "base/clock.h"
-#include "proto/text.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "worker/backend/kubernetes/cluster.h"
 #include "worker/backend/kubernetes/pod.h"
 

@@ -2,11 +2,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fs.h"
-#include "base/yaml.h"
-#include "proto/base64.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/fs/fs.h"
+#include "lib/util/base64.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/yaml.h"
 #include "worker/backend/kubernetes/cluster.h"
 
 #define ACCOUNT_DIR "/var/run/secrets/kubernetes.io/serviceaccount"

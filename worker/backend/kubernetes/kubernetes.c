@@ -1,4 +1,4 @@
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "worker/backend/kubernetes/cluster.h"
 #include "worker/backend/kubernetes/pod.h"
 #include "worker/backend/kubernetes/websocket.h"

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/fs.h"
-#include "proto/path.h"
-#include "proto/text.h"
-#include "proto/timestamp.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
 #include "worker/backend/command_run.h"
 
 #define PLUGIN_SEC 30

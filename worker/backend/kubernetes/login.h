@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 
-#include "proto/error.h"
-#include "proto/js.h"
+#include "lib/util/error.h"
+#include "lib/util/js.h"
 
 /* At most one of the first three is used. With none, there is no token. */
 struct login {

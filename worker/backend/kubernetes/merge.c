@@ -1,6 +1,6 @@
 #include "worker/backend/kubernetes/merge.h"
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 
 static const char *key_of(json_object *item)
 {

@@ -2,8 +2,8 @@
  * their mountPath or else name. Any other value stands for itself. */
 #pragma once
 
-#include "proto/error.h"
-#include "proto/js.h"
+#include "lib/util/error.h"
+#include "lib/util/js.h"
 
 /* Where both have a value, that of `from` wins. A null there removes it. */
 void merge_over(json_object *into, json_object *from);

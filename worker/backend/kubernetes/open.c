@@ -1,7 +1,7 @@
 /* Proves that the cluster would take the profile's pods from this worker, without making one. */
 #include <string.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "worker/backend/kubernetes/cluster.h"
 #include "worker/backend/kubernetes/pod.h"
 

@@ -4,9 +4,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "proto/digest.h"
-#include "proto/path.h"
-#include "proto/text.h"
+#include "lib/util/digest.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/backend/kubernetes/merge.h"
 
 #define LABEL_MOST 63

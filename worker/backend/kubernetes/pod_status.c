@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "proto/text.h"
+#include "lib/util/text.h"
 #include "worker/backend/container.h"
 #include "worker/backend/kubernetes/merge.h"
 #include "worker/backend/kubernetes/pod.h"

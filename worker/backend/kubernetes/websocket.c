@@ -5,7 +5,7 @@
 #include <string.h>
 #include <wslay/wslay.h>
 
-#include "proto/base64.h"
+#include "lib/util/base64.h"
 #include "worker/backend/container.h"
 
 #define ACCEPT_SALT "258EAFA5-E914-47DA-95CA-C5AB0DC85B11" /* RFC 6455 */

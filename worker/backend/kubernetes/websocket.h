@@ -2,7 +2,7 @@
  * of. Version 5 of that protocol adds only the closing of input, which a channel never needs. */
 #pragma once
 
-#include "base/wire.h"
+#include "lib/net/wire.h"
 
 /* Appends the headers that ask for it. Returns the Sec-WebSocket-Accept that must come back, for
  * the caller to free. */

@@ -1,0 +1,194 @@
+/* Settings that are given as variables and flags. */
+#include <ctype.h>
+#include <regex.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "lib/config/config_parts.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
+
+#define PREFIX "BOXFLEET_"
+#define KAFKA_PREFIX PREFIX "KAFKA_"
+
+/* Those that Kubernetes sets for a Service named boxfleet or boxfleet-kafka, those of the tests,
+ * and those of examples/ssh. */
+#define FOREIGN "_PORT$|_PORT_[0-9]|_SERVICE_HOST$|_SERVICE_PORT_|^" PREFIX "(TEST|FAULT|HOST)_"
+
+char *config_variable(const char *key)
+{
+    struct buf name = {0};
+    bool is_property = text_starts(key, "kafka.");
+    buf_add_text(&name, PREFIX);
+    for (; *key; key++)
+        if (is_property && (*key == '.' || *key == '_'))
+            buf_add_text(&name, *key == '.' ? "_" : "__");
+        else
+            buf_add_char(&name, (char)toupper((unsigned char)*key));
+    return buf_steal(&name);
+}
+
+static char *key_of(const char *variable)
+{
+    struct buf key = {0};
+    bool is_property = text_starts(variable, KAFKA_PREFIX);
+    for (const char *at = variable + strlen(PREFIX); *at; at++)
+        if (is_property && *at == '_')
+            buf_add_char(&key, at[1] == '_' ? *at++ : '.');
+        else
+            buf_add_char(&key, (char)tolower((unsigned char)*at));
+    return buf_steal(&key);
+}
+
+/* NAME for NAME_file, and the reverse, for the caller to free. A property has NAME.file. */
+static char *twin_of(const char *key)
+{
+    const char *ending = text_starts(key, "kafka.") ? ".file" : "_file";
+    return text_ends(key, ending) ? mem_strndup(key, strlen(key) - strlen(ending))
+                                  : mem_printf("%s%s", key, ending);
+}
+
+/* A secret and its file are one setting, so either replaces what a weaker source gave for the
+ * other. An origin is FILE:LINE, a variable or a flag. */
+static void drop_weaker_twin(struct config *config, const char *key, const char *origin)
+{
+    AUTO_FREE char *twin = twin_of(key);
+    const char *earlier = js_str(config->origins, twin);
+    const struct setting *setting = setting_find(config_settings, twin);
+    if (!earlier || (!strchr(earlier, ':') && *earlier == *origin))
+        return;
+    if (setting)
+        mem_set(setting_member(setting, config), NULL);
+    else
+        json_object_object_del(config->kafka, twin + strlen("kafka."));
+}
+
+/* `key` is a setting's name, or a property's after "kafka.". An empty value counts as none. */
+static bool apply(struct config *config, const char *key, const char *value, const char *origin,
+                  struct error *err)
+{
+    const struct setting *setting = setting_find(config_settings, key);
+    if (!*value)
+        return true;
+    drop_weaker_twin(config, key, origin);
+    js_set_str(config->origins, key, origin);
+    if (!setting)
+        js_set_str(config->kafka, key + strlen("kafka."), value);
+    return !setting || setting_apply(setting, config, value, err) || config_blame(config, key, err);
+}
+
+static bool is_foreign(const char *variable)
+{
+    regex_t pattern;
+    if (regcomp(&pattern, FOREIGN, REG_EXTENDED | REG_NOSUB) != 0)
+        abort();
+    bool matches = regexec(&pattern, variable, 0, NULL, 0) == 0;
+    regfree(&pattern);
+    return matches;
+}
+
+/* Whether two names differ only by a slip of the fingers, or by an ending such as _sec. */
+static bool is_near(const char *a, const char *b)
+{
+    enum { SHORTEST = 5, SLIP = 2, ENDING = 4 };
+    size_t left = strlen(a);
+    size_t right = strlen(b);
+    if (MAX(left, right) < SHORTEST)
+        return text_equal(a, b);
+    for (; left && right && *a == *b; a++, b++, left--)
+        right--;
+    if (!left || !right)
+        return left + right <= ENDING;
+    for (; left && right && a[left - 1] == b[right - 1]; left--)
+        right--;
+    return MAX(left, right) <= SLIP;
+}
+
+/* The environment is shared, so only a variable that was surely meant as a setting is an error. */
+static bool judge_unknown(const char *variable, const char *key, struct error *err)
+{
+    if (setting_find(profile_settings, key)) {
+        log_warning("%s is ignored: %s belongs in a profile of the config file", variable, key);
+        return true;
+    }
+    const char *nearest = settings_nearest(config_settings, (const char *[]){"config", NULL}, key);
+    AUTO_FREE char *meant = config_variable(nearest);
+    if (is_near(key, nearest))
+        return error_set(err, ERROR_SYSTEM, "unknown variable %s: did you mean %s?", variable,
+                         meant);
+    log_warning("%s is no setting, and is ignored", variable);
+    return true;
+}
+
+static bool read_variable(struct config *config, const char *variable, const char *value,
+                          struct error *err)
+{
+    AUTO_FREE char *key = key_of(variable);
+    if (setting_find(config_settings, key))
+        return apply(config, key, value, variable, err);
+    if (!*value || text_equal(variable, PREFIX "CONFIG") || is_foreign(variable))
+        return true;
+    return text_starts(variable, KAFKA_PREFIX) ? apply(config, key, value, variable, err)
+                                               : judge_unknown(variable, key, err);
+}
+
+bool config_read_variables(struct config *config, struct error *err)
+{
+    for (char **entry = environ; entry && *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        if (!equals || !text_starts(*entry, PREFIX))
+            continue;
+        AUTO_FREE char *variable = mem_strndup(*entry, (size_t)(equals - *entry));
+        if (!read_variable(config, variable, equals + 1, err))
+            return false;
+    }
+    return true;
+}
+
+/* A new object with the value of each key that the flags give. */
+static json_object *keys_of(const json_object *flags)
+{
+    json_object *keys = json_object_new_object();
+    JS_EACH (flag, flags)
+        if (setting_find(config_settings, flag.key) && js_str(flags, flag.key))
+            js_set_str(keys, flag.key, js_str(flags, flag.key));
+    const json_object *properties = js_get(flags, "kafka");
+    for (size_t i = 0; i < js_len(properties); i++) {
+        const char *pair = js_str_at(properties, i);
+        size_t len = strcspn(pair, "=");
+        AUTO_FREE char *key = mem_printf("kafka.%.*s", (int)len, pair);
+        js_set_str(keys, key, pair[len] ? pair + len + 1 : NULL);
+    }
+    return keys;
+}
+
+bool config_read_flags(struct config *config, const json_object *flags, struct error *err)
+{
+    AUTO_JS json_object *keys = keys_of(flags);
+    JS_EACH (member, keys) {
+        AUTO_FREE char *flag = mem_printf("--%.*s", (int)strcspn(member.key, "."), member.key);
+        for (char *at = flag; (at = strchr(at, '_'));)
+            *at = '-';
+        if (!member.value)
+            return error_set(err, ERROR_SYSTEM, "--kafka takes a property as NAME=VALUE");
+        if (!apply(config, member.key, js_bytes(member.value).data, flag, err))
+            return false;
+    }
+    return true;
+}
+
+void config_export(const json_object *flags)
+{
+    AUTO_JS json_object *keys = keys_of(flags);
+    js_copy_member(keys, flags, "config");
+    JS_EACH (member, keys) {
+        AUTO_FREE char *variable = config_variable(member.key);
+        AUTO_FREE char *twin = twin_of(member.key);
+        AUTO_FREE char *twin_variable = config_variable(twin);
+        if (!js_bytes(member.value).len)
+            continue;
+        setenv(variable, js_bytes(member.value).data, 1);
+        if (!js_get(keys, twin))
+            unsetenv(twin_variable);
+    }
+}

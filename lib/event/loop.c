@@ -1,0 +1,205 @@
+#include "lib/event/loop.h"
+
+#include <event2/event.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/eventfd.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+#include "lib/obs/log.h"
+
+struct watch {
+    struct event *event;
+    loop_fn *fn;
+    void *arg;
+};
+
+struct letter {
+    STAILQ_ENTRY(letter) link;
+    loop_fn *fn;
+    void *arg;
+};
+
+STAILQ_HEAD(letters, letter);
+
+struct loop {
+    struct event_base *base;
+    int bell; /* an eventfd that says there are letters */
+    struct watch *bell_watch;
+    pthread_mutex_t lock;
+    struct letters letters;
+};
+
+struct waiter {
+    void (*start)(void *arg, struct waiter *waiter);
+    void *arg;
+    sem_t woken;
+};
+
+static void deliver_letters(void *arg)
+{
+    struct loop *loop = arg;
+    struct letters batch = STAILQ_HEAD_INITIALIZER(batch);
+    eventfd_t rings;
+    eventfd_read(loop->bell, &rings);
+    pthread_mutex_lock(&loop->lock);
+    STAILQ_CONCAT(&batch, &loop->letters);
+    pthread_mutex_unlock(&loop->lock);
+
+    for (struct letter *letter = STAILQ_FIRST(&batch), *next; letter; letter = next) {
+        next = STAILQ_NEXT(letter, link);
+        letter->fn(letter->arg);
+        free(letter);
+    }
+}
+
+static void on_library_log(int severity, const char *message)
+{
+    if (severity >= EVENT_LOG_WARN)
+        log_warning("libevent: %s", message);
+}
+
+struct loop *loop_new(void)
+{
+    event_set_log_callback(on_library_log);
+    struct loop *loop = mem_alloc(sizeof *loop);
+    loop->base = event_base_new();
+    loop->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (!loop->base || loop->bell < 0)
+        abort();
+    pthread_mutex_init(&loop->lock, NULL);
+    STAILQ_INIT(&loop->letters);
+    loop->bell_watch = watch_readable(loop, loop->bell, deliver_letters, loop);
+    watch_start(loop->bell_watch);
+    return loop;
+}
+
+void loop_run(struct loop *loop)
+{
+    event_base_dispatch(loop->base);
+}
+
+void loop_stop(struct loop *loop)
+{
+    event_base_loopbreak(loop->base);
+}
+
+struct event_base *loop_base(struct loop *loop)
+{
+    return loop->base;
+}
+
+void loop_free(struct loop *loop)
+{
+    if (!loop)
+        return;
+    for (struct letter *letter = STAILQ_FIRST(&loop->letters), *next; letter; letter = next) {
+        next = STAILQ_NEXT(letter, link);
+        free(letter);
+    }
+    watch_free(loop->bell_watch);
+    event_base_free(loop->base);
+    close(loop->bell);
+    free(loop);
+}
+
+void loop_post(struct loop *loop, loop_fn *fn, void *arg)
+{
+    struct letter *letter = mem_alloc(sizeof *letter);
+    letter->fn = fn;
+    letter->arg = arg;
+    pthread_mutex_lock(&loop->lock);
+    STAILQ_INSERT_TAIL(&loop->letters, letter, link);
+    pthread_mutex_unlock(&loop->lock);
+    eventfd_write(loop->bell, 1);
+}
+
+static void start_waiter(void *arg)
+{
+    struct waiter *waiter = arg;
+    waiter->start(waiter->arg, waiter);
+}
+
+void loop_await(struct loop *loop, void (*start)(void *arg, struct waiter *waiter), void *arg)
+{
+    struct waiter waiter = {.start = start, .arg = arg};
+    sem_init(&waiter.woken, 0, 0);
+    loop_post(loop, start_waiter, &waiter);
+    TEMP_FAILURE_RETRY(sem_wait(&waiter.woken));
+    sem_destroy(&waiter.woken);
+}
+
+void waiter_wake(struct waiter *waiter)
+{
+    sem_post(&waiter->woken);
+}
+
+static void on_event(evutil_socket_t fd, short what, void *arg)
+{
+    (void)fd;
+    (void)what;
+    struct watch *watch = arg;
+    watch->fn(watch->arg);
+}
+
+static struct watch *watch_new(struct loop *loop, int fd, short what, loop_fn *fn, void *arg)
+{
+    struct watch *watch = mem_alloc(sizeof *watch);
+    *watch = (struct watch){event_new(loop->base, fd, what, on_event, watch), fn, arg};
+    if (!watch->event)
+        abort();
+    return watch;
+}
+
+struct watch *watch_readable(struct loop *loop, int fd, loop_fn *fn, void *arg)
+{
+    return watch_new(loop, fd, EV_READ | EV_PERSIST, fn, arg);
+}
+
+struct watch *watch_writable(struct loop *loop, int fd, loop_fn *fn, void *arg)
+{
+    return watch_new(loop, fd, EV_WRITE | EV_PERSIST, fn, arg);
+}
+
+struct watch *watch_signal(struct loop *loop, int signal, loop_fn *fn, void *arg)
+{
+    return watch_new(loop, signal, EV_SIGNAL | EV_PERSIST, fn, arg);
+}
+
+struct watch *watch_timer(struct loop *loop, loop_fn *fn, void *arg)
+{
+    return watch_new(loop, -1, 0, fn, arg);
+}
+
+void watch_start(struct watch *watch)
+{
+    event_add(watch->event, NULL);
+}
+
+void watch_stop(struct watch *watch)
+{
+    event_del(watch->event);
+}
+
+void watch_after(struct watch *timer, int64_t ms)
+{
+    event_add(timer->event, &(struct timeval){ms / 1000, ms % 1000 * 1000});
+}
+
+bool watch_is_set(const struct watch *timer)
+{
+    return event_pending(timer->event, EV_TIMEOUT, NULL);
+}
+
+void watch_soon(struct watch *watch)
+{
+    event_active(watch->event, EV_TIMEOUT, 1);
+}
+
+void watch_free(struct watch *watch)
+{
+    if (watch)
+        event_free(watch->event);
+    free(watch);
+}

@@ -1,0 +1,43 @@
+/* The event loop, on libevent. Only loop_post and loop_await may be called from other threads.
+ *
+ * Every asynchronous function in boxfleet follows one rule: its callback runs exactly once, on the
+ * loop, and never before the function has returned. */
+#pragma once
+
+#include "lib/util/mem.h"
+
+struct loop;
+struct watch;
+struct waiter;
+
+typedef void loop_fn(void *arg);
+
+struct loop *loop_new(void);
+void loop_run(struct loop *loop); /* until loop_stop */
+void loop_stop(struct loop *loop);
+void loop_free(struct loop *loop);
+struct event_base *loop_base(struct loop *loop); /* for libevent's own servers */
+
+/* Runs `fn` on the loop. */
+void loop_post(struct loop *loop, loop_fn *fn, void *arg);
+
+/* Runs `start` on the loop, and blocks this thread until the loop calls waiter_wake. Meanwhile the
+ * loop may use the thread's memory, which is how the two share state without locks. */
+void loop_await(struct loop *loop, void (*start)(void *arg, struct waiter *waiter), void *arg);
+void waiter_wake(struct waiter *waiter);
+
+/* A watch calls `fn` each time its event happens, from watch_start until watch_stop. */
+struct watch *watch_readable(struct loop *loop, int fd, loop_fn *fn, void *arg);
+struct watch *watch_writable(struct loop *loop, int fd, loop_fn *fn, void *arg);
+struct watch *watch_signal(struct loop *loop, int signal, loop_fn *fn, void *arg);
+void watch_start(struct watch *watch);
+void watch_stop(struct watch *watch);
+void watch_free(struct watch *watch);
+
+/* A timer fires once. Setting it again replaces the earlier time. */
+struct watch *watch_timer(struct loop *loop, loop_fn *fn, void *arg);
+void watch_after(struct watch *timer, int64_t ms);
+bool watch_is_set(const struct watch *timer);
+
+/* Fires after the callbacks that are due now, so that work gathers into batches without delay. */
+void watch_soon(struct watch *watch);

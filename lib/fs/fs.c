@@ -1,0 +1,254 @@
+#include "lib/fs/fs.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+
+#define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+#define MOST_NAMES 1000000
+
+void fd_close(int *fd)
+{
+    int saved = errno;
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    errno = saved;
+}
+
+int fd_steal(int *fd)
+{
+    int stolen = *fd;
+    *fd = -1;
+    return stolen;
+}
+
+bool fs_write_all(int fd, struct bytes data)
+{
+    for (size_t at = 0; at < data.len;) {
+        ssize_t len = TEMP_FAILURE_RETRY(write(fd, data.data + at, data.len - at));
+        if (len < 0)
+            return false;
+        at += (size_t)len;
+    }
+    return true;
+}
+
+bool fs_read_all(int fd, struct buf *out, size_t most)
+{
+    for (size_t total = 0; total <= most;) {
+        size_t room = MAX(total, 4096);
+        ssize_t len = TEMP_FAILURE_RETRY(read(fd, buf_reserve(out, room), room));
+        if (len <= 0)
+            return len == 0;
+        buf_commit(out, (size_t)len);
+        total += (size_t)len;
+    }
+    errno = EFBIG;
+    return false;
+}
+
+bool fs_read_file(int dir, const char *path, struct buf *out, size_t most)
+{
+    /* Opening a FIFO that has no writer would block; reading one that has should. */
+    AUTO_FD int fd = openat(dir, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && fs_read_all(fd, out, most);
+}
+
+bool fs_write_file(int dir, const char *path, struct bytes data, mode_t mode, struct error *err)
+{
+    unlinkat(dir, path, 0);
+    AUTO_FD int fd = openat(dir, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return (fd >= 0 && fs_write_all(fd, data)) || error_system(err, "writing %s", path);
+}
+
+int fs_memory_file(const char *name, struct bytes data)
+{
+    AUTO_FD int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    return fd >= 0 && fs_write_all(fd, data) && lseek(fd, 0, SEEK_SET) == 0 ? fd_steal(&fd) : -1;
+}
+
+bool fs_make_dirs(const char *path, mode_t mode, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return true;
+    for (const char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        AUTO_FREE char *part = mem_strndup(path, (size_t)(end - path));
+        if (mkdir(part, mode) == 0)
+            continue;
+        int cause = errno == EEXIST ? ENOTDIR : errno;
+        if (stat(part, &status) != 0 || !S_ISDIR(status.st_mode)) {
+            errno = cause;
+            return error_system(err, "making the folder %s", part);
+        }
+    }
+    return true;
+}
+
+/* Opens a folder and gives its owner back the right to use it. */
+static int open_forcibly(int dir, const char *name)
+{
+    struct stat status;
+    if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode) &&
+        (status.st_mode & S_IRWXU) != S_IRWXU)
+        fchmodat(dir, name, (status.st_mode & 07777) | S_IRWXU, AT_SYMLINK_NOFOLLOW);
+    return openat(dir, name, DIR_FLAGS);
+}
+
+static int open_child(int dir, const char *name, enum fs_open how)
+{
+    int fd = how == FS_RECLAIM ? open_forcibly(dir, name) : openat(dir, name, DIR_FLAGS);
+    if (fd >= 0 || how == FS_EXISTING)
+        return fd;
+    bool in_the_way = errno == ENOTDIR || errno == ELOOP;
+    if (errno != ENOENT && !(how == FS_RECLAIM && in_the_way && unlinkat(dir, name, 0) == 0))
+        return -1;
+    return mkdirat(dir, name, 0755) == 0 || errno == EEXIST ? openat(dir, name, DIR_FLAGS) : -1;
+}
+
+int fs_open_dir(int root, const char *path, enum fs_open how, struct error *err)
+{
+    AUTO_FD int dir = -1;
+    const char *rest = *path ? path : ".";
+    while (*rest) {
+        AUTO_FREE char *name = mem_strndup(rest, strcspn(rest, "/"));
+        rest += strlen(name);
+        rest += *rest == '/';
+        int child = open_child(dir >= 0 ? dir : root, name, how);
+        if (child < 0) {
+            error_system(err, "opening the folder %s", *path ? path : ".");
+            return -1;
+        }
+        fd_close(&dir);
+        dir = child;
+    }
+    return fd_steal(&dir);
+}
+
+bool fs_exists(int dir, const char *name)
+{
+    struct stat status;
+    return fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+bool fs_is_same(int fd, const char *path)
+{
+    struct stat held;
+    struct stat named;
+    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_dev == named.st_dev &&
+           held.st_ino == named.st_ino;
+}
+
+bool fs_is_file(int dir, const char *path)
+{
+    struct stat status;
+    return fstatat(dir, path, &status, 0) == 0 && S_ISREG(status.st_mode);
+}
+
+/* Reads a folder from its start, on a descriptor of its own. */
+static DIR *open_listing(int dir)
+{
+    AUTO_FD int fd = openat(dir, ".", DIR_FLAGS);
+    DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
+    if (listing)
+        fd_steal(&fd);
+    return listing;
+}
+
+/* NULL at the end, where errno is 0, and on failure. */
+static const char *next_name(DIR *listing)
+{
+    errno = 0;
+    for (struct dirent *entry; (entry = readdir(listing));)
+        if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
+            return entry->d_name;
+    return NULL;
+}
+
+/* One pass that empties `dir`. A folder too deep to recurse into moves up to `top`, where a later
+ * pass finds it, so neither stack nor descriptors depend on the depth. Returns whether one did. */
+static bool remove_children(int top, int dir, int depth)
+{
+    enum { MOST_DEPTH = 48 };
+    bool lifted = false;
+    DIR *listing = open_listing(dir);
+    for (const char *name; listing && (name = next_name(listing));) {
+        if (unlinkat(dir, name, 0) == 0)
+            continue;
+        AUTO_FD int child = open_forcibly(dir, name);
+        char spare[17];
+        if (child >= 0 && depth == MOST_DEPTH) {
+            lifted |= renameat(dir, name, top, token_make(spare, sizeof spare)) == 0;
+        } else if (child >= 0) {
+            lifted |= remove_children(top, child, depth + 1);
+            unlinkat(dir, name, AT_REMOVEDIR);
+        }
+    }
+    if (listing)
+        closedir(listing);
+    return lifted;
+}
+
+bool fs_remove(int dir, const char *name, struct error *err)
+{
+    enum { MOST_RACES = 5, MOST_PASSES = 1000000 };
+    if (unlinkat(dir, name, 0) == 0 || errno == ENOENT)
+        return true;
+    AUTO_FD int top = open_forcibly(dir, name);
+    for (int races = 0, passes = 0; top >= 0 && races < MOST_RACES && passes < MOST_PASSES;
+         passes++) {
+        races += !remove_children(top, top, 0);
+        if (unlinkat(dir, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
+            return true;
+    }
+    return error_system(err, "removing %s", name);
+}
+
+bool fs_rename(int from_dir, const char *from, int to_dir, const char *to, struct error *err)
+{
+    for (int64_t wait_ms = 5; renameat(from_dir, from, to_dir, to) != 0; wait_ms *= 2) {
+        if (wait_ms > 640 || (errno != EPERM && errno != EACCES && errno != EBUSY))
+            return error_system(err, "renaming %s to %s", from, to);
+        clock_sleep_ms(wait_ms);
+    }
+    return true;
+}
+
+bool fs_list(int dir, struct names *names, struct error *err)
+{
+    DIR *listing = open_listing(dir);
+    if (!listing)
+        return error_system(err, "listing a folder");
+    const char *name;
+    while ((name = next_name(listing)) && names->count < MOST_NAMES) {
+        names->items = mem_grow(names->items, names->count, sizeof *names->items);
+        names->items[names->count++] = mem_strdup(name);
+    }
+    int cause = errno;
+    closedir(listing);
+    errno = cause;
+    if (!name && cause)
+        return error_system(err, "listing a folder");
+    if (name)
+        return error_set(err, ERROR_TOO_LARGE, "a folder has over %d entries", MOST_NAMES);
+    if (names->count)
+        qsort(names->items, names->count, sizeof *names->items, text_compare);
+    return true;
+}
+
+void names_free(struct names *names)
+{
+    for (size_t i = 0; i < names->count; i++)
+        free(names->items[i]);
+    free(names->items);
+    *names = (struct names){0};
+}

@@ -1,0 +1,59 @@
+/* Files and folders, in trees that a hostile program may have prepared or may be changing. */
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "lib/util/buf.h"
+#include "lib/util/error.h"
+
+/* Closes the descriptor when it leaves scope, unless fd_steal has handed it over. */
+#define AUTO_FD CLEANUP(fd_close)
+
+void fd_close(int *fd); /* takes -1, and leaves -1 */
+int fd_steal(int *fd);
+
+/* These three leave the cause in errno. fs_read_all fails with EFBIG past `most` bytes. */
+bool fs_write_all(int fd, struct bytes data);
+bool fs_read_all(int fd, struct buf *out, size_t most);
+bool fs_read_file(int dir, const char *path, struct buf *out, size_t most);
+
+bool fs_write_file(int dir, const char *path, struct bytes data, mode_t mode, struct error *err);
+
+/* An anonymous file that holds `data`, positioned at its start. -1 with errno on failure. */
+int fs_memory_file(const char *name, struct bytes data);
+
+/* Like mkdir -p. It follows links, so it is for paths that the operator or the job chose. */
+bool fs_make_dirs(const char *path, mode_t mode, struct error *err);
+
+enum fs_open {
+    FS_EXISTING,
+    FS_CREATE,
+    FS_RECLAIM, /* also replaces what is not a folder, and restores lost permissions */
+};
+
+/* Opens a folder below `root` without following any link. `path` is clean and relative, and ""
+ * is the root itself. Returns -1 on failure. */
+int fs_open_dir(int root, const char *path, enum fs_open how, struct error *err);
+
+bool fs_exists(int dir, const char *name);
+bool fs_is_same(int fd, const char *path);  /* false also if either cannot be examined */
+bool fs_is_file(int dir, const char *path); /* or a link to one */
+
+/* Removes a file or a tree of any depth and any modes. A missing one counts as removed. */
+bool fs_remove(int dir, const char *name, struct error *err);
+
+/* Renames, and tries again for about a second after EPERM, EACCES or EBUSY, which virus scanners
+ * and network file systems give in passing. */
+bool fs_rename(int from_dir, const char *from, int to_dir, const char *to, struct error *err);
+
+struct names {
+    char **items;
+    size_t count;
+};
+
+#define AUTO_NAMES CLEANUP(names_free)
+
+/* Lists a folder, sorted bytewise. */
+bool fs_list(int dir, struct names *names, struct error *err);
+void names_free(struct names *names);

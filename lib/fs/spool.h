@@ -1,0 +1,36 @@
+/* A temporary file that is hashed as it is written. It goes away unless a store takes it. */
+#pragma once
+
+#include "lib/fs/tar.h"
+#include "lib/util/digest.h"
+
+#define SPOOL_PREFIX "spool-"
+#define SPOOL_DIGITS 24 /* after the prefix */
+
+struct spool {
+    int fd;
+    char *path; /* NULL before spool_open */
+    int64_t size;
+    int64_t most;    /* past this size a write is TOO_LARGE; 0 for no limit */
+    bool durable;    /* a folder store will take it; any other has no name, so no crash leaves it */
+    int64_t flushed; /* how much has been handed to the disk */
+    struct hasher hasher;
+
+    void (*on_sent)(void *arg, int64_t bytes); /* or NULL; told how a long upload goes on */
+    void *arg;
+};
+
+#define AUTO_SPOOL CLEANUP(spool_free)
+
+/* Faults are STORE_FAILED or DISK_FULL. */
+bool spool_open(struct spool *spool, const char *folder, struct error *err);
+struct sink spool_sink(struct spool *spool);
+bool spool_write(struct spool *spool, struct bytes data, struct error *err);
+
+/* The digest of what was written since the last call. */
+struct digest spool_digest(struct spool *spool);
+
+/* Copies a part of what was written. */
+bool spool_copy(struct spool *spool, int64_t offset, int64_t len, struct sink sink,
+                struct error *err);
+void spool_free(struct spool *spool);

@@ -1,0 +1,64 @@
+#include "lib/fs/zstd_stream.h"
+
+#include <zstd.h>
+
+#define BLOCK_SIZE ((size_t)(256 * KIB))
+#define LEVEL 1 /* a session waits for it */
+
+bool squeezer_write(struct squeezer *squeezer, struct bytes data, struct error *err)
+{
+    if (!squeezer->context) {
+        squeezer->context = ZSTD_createCCtx();
+        squeezer->block = mem_resize(NULL, BLOCK_SIZE);
+        if (!squeezer->context)
+            abort();
+        ZSTD_CCtx_setParameter(squeezer->context, ZSTD_c_compressionLevel, LEVEL);
+    }
+    ZSTD_inBuffer in = {data.data, data.len};
+    for (bool more = true; more;) {
+        ZSTD_outBuffer out = {squeezer->block, BLOCK_SIZE};
+        size_t left = ZSTD_compressStream2(squeezer->context, &out, &in,
+                                           data.len ? ZSTD_e_continue : ZSTD_e_end);
+        if (ZSTD_isError(left))
+            return error_set(err, ERROR_SYSTEM, "compressing: %s", ZSTD_getErrorName(left));
+        if (out.pos && !squeezer->sink.write(squeezer->sink.arg,
+                                             (struct bytes){squeezer->block, out.pos}, err))
+            return false;
+        more = data.len ? in.pos < in.size : left > 0;
+    }
+    return true;
+}
+
+void squeezer_free(struct squeezer *squeezer)
+{
+    ZSTD_freeCCtx(squeezer->context);
+    free(squeezer->block);
+}
+
+static void free_context(ZSTD_DCtx **context)
+{
+    ZSTD_freeDCtx(*context);
+}
+
+bool unsqueeze(struct source source, struct sink sink, struct error *err)
+{
+    CLEANUP(free_context) ZSTD_DCtx *context = ZSTD_createDCtx();
+    AUTO_FREE char *block = mem_resize(NULL, BLOCK_SIZE);
+    if (!context)
+        abort();
+    size_t wanted = 1; /* 0 at the end of a frame */
+    for (struct bytes data; source.read(source.arg, &data, err);) {
+        if (!data.len)
+            return !wanted || error_set(err, ERROR_DAMAGED, "it is cut short");
+        /* The last byte of a frame is taken only once all of the frame has come out. */
+        for (ZSTD_inBuffer in = {data.data, data.len}; in.pos < in.size;) {
+            ZSTD_outBuffer out = {block, BLOCK_SIZE};
+            wanted = ZSTD_decompressStream(context, &out, &in);
+            if (ZSTD_isError(wanted))
+                return error_set(err, ERROR_DAMAGED, "%s", ZSTD_getErrorName(wanted));
+            if (out.pos && !sink.write(sink.arg, (struct bytes){block, out.pos}, err))
+                return false;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,159 @@
+#include "lib/net/conn.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+
+#define READ_LEAST ((size_t)(4 * KIB))
+#define READ_MOST ((size_t)(512 * KIB))
+
+struct conn {
+    struct wire wire;
+    struct watch *readable;
+    struct watch *writable;
+    struct buf input;
+    struct buf output;
+    struct buf raw_output; /* only with a codec that encodes; `wire.early` is the raw input */
+    size_t read_size;      /* follows the traffic, so that a quiet connection stays small */
+    short read_awaits;
+    short write_awaits;
+    bool watches_room;
+    const char *end; /* it is told once the input that came before it has been */
+    const struct conn_events *events;
+    void *arg;
+};
+
+static void fail(struct conn *conn, const char *why)
+{
+    char lasting[512]; /* the owner frees the codec, whose text this may be */
+    snprintf(lasting, sizeof lasting, "%s", why);
+    watch_stop(conn->readable);
+    watch_stop(conn->writable);
+    conn->events->on_close(conn->arg, lasting);
+}
+
+static void watch_room(struct conn *conn)
+{
+    bool wanted = conn->read_awaits == POLLOUT || conn->write_awaits == POLLOUT;
+    if (conn->watches_room != wanted)
+        (wanted ? watch_start : watch_stop)(conn->writable);
+    conn->watches_room = wanted;
+}
+
+static void receive(struct conn *conn)
+{
+    struct codec *codec = conn->wire.codec;
+    bool decodes = codec && codec->decode;
+    struct wire_step step =
+        wire_read(&conn->wire, decodes ? &conn->wire.early : &conn->input, conn->read_size);
+    if (step.len == conn->read_size)
+        conn->read_size = MIN(4 * conn->read_size, READ_MOST);
+    conn->read_awaits = step.awaits;
+    watch_room(conn);
+
+    size_t owed = conn->raw_output.len;
+    if (decodes)
+        conn->end = codec->decode(codec, &conn->wire.early, &conn->input, &conn->raw_output);
+    conn->end = conn->end ? conn->end : step.end;
+    if (conn->write_awaits == POLLIN || conn->raw_output.len > owed)
+        watch_soon(conn->writable);
+    if (conn->end || (conn->wire.tls && !step.awaits))
+        watch_soon(conn->readable);
+}
+
+static void on_readable(void *arg)
+{
+    struct conn *conn = arg;
+    size_t had = conn->input.len;
+    if (!conn->end) {
+        if (conn->wire.early.len && !(conn->wire.codec && conn->wire.codec->decode)) {
+            buf_add(&conn->input, conn->wire.early.data, conn->wire.early.len);
+            buf_free(&conn->wire.early);
+        }
+        receive(conn);
+    }
+    if (conn->input.len > had)
+        conn->events->on_input(conn->arg, &conn->input);
+    else if (conn->end)
+        fail(conn, conn->end);
+}
+
+static void on_writable(void *arg)
+{
+    struct conn *conn = arg;
+    struct codec *codec = conn->wire.codec;
+    struct buf *raw = codec && codec->encode ? &conn->raw_output : &conn->output;
+    if (raw != &conn->output && conn->output.len)
+        codec->encode(codec, &conn->output, raw);
+    struct wire_step step = {0};
+    if (raw->len)
+        step = wire_write(&conn->wire, buf_bytes(raw));
+    if (step.end) {
+        fail(conn, conn->end ? conn->end : step.end);
+        return;
+    }
+    buf_consume(raw, step.len);
+    conn->write_awaits = step.awaits;
+    watch_room(conn);
+    if (conn->read_awaits == POLLOUT)
+        watch_soon(conn->readable);
+}
+
+struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_events *events,
+                       void *arg)
+{
+    struct conn *conn = mem_alloc(sizeof *conn);
+    int fd = wire->fd;
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+    conn->wire = *wire;
+    *wire = (struct wire){.fd = -1};
+    conn->read_size = READ_LEAST;
+    conn->events = events;
+    conn->arg = arg;
+    conn->readable = watch_readable(loop, fd, on_readable, conn);
+    conn->writable = watch_writable(loop, fd, on_writable, conn);
+    watch_start(conn->readable);
+    if (conn->wire.tls || conn->wire.early.len)
+        watch_soon(conn->readable);
+    return conn;
+}
+
+struct conn *conn_new(struct loop *loop, int fd, const struct conn_events *events, void *arg)
+{
+    return conn_open(loop, &(struct wire){.fd = fd}, events, arg);
+}
+
+struct buf *conn_output(struct conn *conn)
+{
+    if (!conn->write_awaits)
+        watch_soon(conn->writable);
+    return &conn->output;
+}
+
+size_t conn_unsent(const struct conn *conn)
+{
+    return conn->output.len + conn->raw_output.len;
+}
+
+void conn_shrink(struct conn *conn)
+{
+    struct buf *buffers[] = {&conn->input, &conn->output, &conn->wire.early, &conn->raw_output};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        if (!buffers[i]->len)
+            buf_free(buffers[i]);
+    if (!conn->input.len)
+        conn->read_size = READ_LEAST;
+}
+
+void conn_free(struct conn *conn)
+{
+    if (!conn)
+        return;
+    watch_free(conn->readable);
+    watch_free(conn->writable);
+    wire_close(&conn->wire);
+    buf_free(&conn->input);
+    buf_free(&conn->output);
+    buf_free(&conn->raw_output);
+    free(conn);
+}

@@ -1,0 +1,58 @@
+#include "lib/net/dial.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/un.h>
+
+#include "lib/fs/fs.h"
+
+static int connect_to(const struct sockaddr *peer, socklen_t len, int patience_sec,
+                      struct error *err)
+{
+    const struct timeval patience = {.tv_sec = patience_sec};
+    const int on = 1;
+    AUTO_FD int fd = socket(peer->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
+        connect(fd, peer, len) != 0) {
+        errno = errno == EINPROGRESS ? ETIMEDOUT : errno;
+        error_system(err, "connecting");
+        return -1;
+    }
+    if (peer->sa_family != AF_UNIX)
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    return fd_steal(&fd);
+}
+
+int dial_unix(const char *path, int patience_sec, struct error *err)
+{
+    struct sockaddr_un peer = {.sun_family = AF_UNIX};
+    snprintf(peer.sun_path, sizeof peer.sun_path, "%s", path);
+    return connect_to((struct sockaddr *)&peer, sizeof peer, patience_sec, err);
+}
+
+int dial_tcp(const char *host, const char *port, int patience_sec, struct error *err)
+{
+    return dial_tcp_if(host, port, patience_sec, NULL, NULL, err);
+}
+
+int dial_tcp_if(const char *host, const char *port, int patience_sec,
+                bool (*may)(const void *arg, const struct sockaddr *address), const void *arg,
+                struct error *err)
+{
+    struct addrinfo *peers;
+    int failure = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &peers);
+    if (failure) {
+        error_set(err, ERROR_SYSTEM, "looking up the host: %s", gai_strerror(failure));
+        return -1;
+    }
+    int fd = -1;
+    if (may)
+        error_set(err, ERROR_URL_NOT_ALLOWED, "none of its addresses is allowed");
+    for (struct addrinfo *peer = peers; peer && fd < 0; peer = peer->ai_next)
+        if (!may || may(arg, peer->ai_addr))
+            fd = connect_to(peer->ai_addr, peer->ai_addrlen, patience_sec, err);
+    freeaddrinfo(peers);
+    return fd;
+}

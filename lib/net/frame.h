@@ -1,0 +1,77 @@
+/* The frames of the channel between a worker and a guest. docs/channel.md describes the exchange.
+ *
+ * A frame is a 12-byte header, then its payload:
+ *
+ *     length (4, big-endian) | stream (4, big-endian) | type (1) | zero (3)
+ */
+#pragma once
+
+#include "lib/util/js.h"
+
+#define CHANNEL_VERSION 1
+
+#define FRAME_HEADER_SIZE 12
+#define FRAME_DATA_MAX ((size_t)(256 * KIB))
+#define FRAME_CONTROL_MAX ((size_t)(4 * KIB))
+#define FRAME_OPEN_MAX ((size_t)(128 * MIB))
+#define FRAME_REPLY_MAX ((size_t)(16 * MIB))
+
+/* The data bytes that each side may send on a new stream before it gets credit. */
+#define STREAM_WINDOW ((size_t)MIB)
+
+/* A tunnel is a connection to the sandbox's proxy. The guest numbers them, with this bit set. */
+#define TUNNEL_BIT 0x80000000U
+#define TUNNEL_WINDOW ((size_t)(64 * KIB))
+#define MOST_TUNNELS 64
+
+/* A sandbox's named processes, and the requests about them that can be open at once. asides.lua
+ * has the second number too. */
+#define MOST_PROCESSES 16
+#define MOST_ASIDES 32
+
+/* The numbers are on the wire. */
+enum frame_type {
+    FRAME_HELLO = 1,
+    FRAME_PING = 2,
+    FRAME_PONG = 3,
+    FRAME_OPEN = 4,
+    FRAME_DATA = 5,
+    FRAME_STDERR = 6,
+    FRAME_END = 7,
+    FRAME_CREDIT = 8,
+    FRAME_CANCEL = 9,
+    FRAME_REPLY = 10,
+    FRAME_TUNNEL = 11,
+    FRAME_SHUT = 12,
+};
+
+enum frame_sender { FROM_WORKER, FROM_GUEST };
+
+struct frame {
+    enum frame_type type;
+    uint32_t stream;
+    struct bytes payload;
+};
+
+enum frame_verdict { FRAME_WHOLE, FRAME_PARTIAL, FRAME_ILLEGAL };
+
+/* Reads the frame at the start of `input`. A type or length that `sender` may not use, or may not
+ * use before the handshake is `greeted`, is illegal as soon as its header is there. */
+enum frame_verdict frame_read(struct bytes input, enum frame_sender sender, bool greeted,
+                              struct frame *frame);
+
+void frame_write(struct buf *out, enum frame_type type, uint32_t stream, struct bytes payload);
+
+/* The same in two steps, for a payload that is read into place. `out` may not change in between. */
+char *frame_reserve(struct buf *out, size_t most);
+void frame_commit(struct buf *out, enum frame_type type, uint32_t stream, size_t len);
+
+/* A message is a JSON object; then, if there are any, a NUL and raw bytes. */
+void frame_write_message(struct buf *out, enum frame_type type, uint32_t stream,
+                         json_object *message, struct bytes raw);
+
+/* Returns the object for the caller to release, or NULL. `raw` may be NULL. */
+json_object *frame_message(const struct frame *frame, struct bytes *raw);
+
+void frame_write_credit(struct buf *out, uint32_t stream, size_t bytes);
+size_t frame_credit(const struct frame *frame);

@@ -1,0 +1,123 @@
+#include "lib/net/tls.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <string.h>
+
+void tls_keys_free(struct tls_keys *keys)
+{
+    buf_free(&keys->authority);
+    buf_free(&keys->certificate);
+    buf_free(&keys->key);
+}
+
+static BIO *reader_of(const struct buf *pem)
+{
+    return BIO_new_mem_buf(buf_text(pem), (int)pem->len);
+}
+
+static bool trust(SSL_CTX *context, const struct buf *authority)
+{
+    if (!authority->len)
+        return SSL_CTX_set_default_verify_paths(context);
+    BIO *reader = reader_of(authority);
+    bool found = false;
+    for (X509 *next; (next = PEM_read_bio_X509(reader, NULL, NULL, "")); X509_free(next))
+        found |= X509_STORE_add_cert(SSL_CTX_get_cert_store(context), next);
+    BIO_free(reader);
+    return found;
+}
+
+/* The empty password keeps OpenSSL from asking for one on the terminal. */
+static bool identify(SSL_CTX *context, const struct tls_keys *keys)
+{
+    BIO *reader = reader_of(&keys->key);
+    EVP_PKEY *key = PEM_read_bio_PrivateKey(reader, NULL, NULL, "");
+    BIO_free(reader);
+
+    reader = reader_of(&keys->certificate);
+    X509 *own = PEM_read_bio_X509(reader, NULL, NULL, "");
+    bool sound = key && own && SSL_CTX_use_cert_and_key(context, own, key, NULL, 1);
+    for (X509 *next; sound && (next = PEM_read_bio_X509(reader, NULL, NULL, "")); X509_free(next))
+        sound = SSL_CTX_add1_chain_cert(context, next);
+    BIO_free(reader);
+    X509_free(own);
+    EVP_PKEY_free(key);
+    return sound;
+}
+
+SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    if (!context)
+        abort();
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+                                  SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_read_ahead(context, 1);
+    SSL_CTX_set_verify(context, keys->trusts_anyone ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
+    /* As libcurl does: the authority that is named need not be a root. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+
+    const char *fault = NULL;
+    if (!keys->trusts_anyone && !trust(context, &keys->authority))
+        fault = "the authority's certificate is not in PEM form";
+    else if ((keys->certificate.len || keys->key.len) && !identify(context, keys))
+        fault = "the client's certificate and key must be a pair, in PEM form, with no password";
+    ERR_clear_error();
+    if (!fault)
+        return context;
+    SSL_CTX_free(context);
+    error_set(err, ERROR_SYSTEM, "%s", fault);
+    return NULL;
+}
+
+void tls_context_free(SSL_CTX *context)
+{
+    SSL_CTX_free(context);
+}
+
+struct wire_step tls_explain(SSL *tls, int result)
+{
+    int number = errno;
+    int kind = SSL_get_error(tls, result);
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+    ERR_clear_error();
+    if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE)
+        return (struct wire_step){.awaits = kind == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT};
+    if (kind == SSL_ERROR_SSL)
+        return (struct wire_step){.end = reason ? reason : "TLS failed"};
+    bool broken = kind == SSL_ERROR_SYSCALL && number;
+    return (struct wire_step){.end = broken ? strerrordesc_np(number) : WIRE_CLOSED};
+}
+
+static bool expect_host(SSL *tls, const char *host)
+{
+    return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host) ||
+           (SSL_set1_host(tls, host) && SSL_set_tlsext_host_name(tls, host));
+}
+
+bool tls_start(struct wire *wire, SSL_CTX *context, const char *host, int64_t deadline_ms,
+               struct error *err)
+{
+    fcntl(wire->fd, F_SETFL, fcntl(wire->fd, F_GETFL) | O_NONBLOCK);
+    wire->tls = SSL_new(context);
+    if (!wire->tls || !SSL_set_fd(wire->tls, wire->fd) || !expect_host(wire->tls, host))
+        return error_set(err, ERROR_SYSTEM, "starting TLS: \"%s\" is no host", host);
+    for (;;) {
+        ERR_clear_error();
+        int result = SSL_connect(wire->tls);
+        if (result == 1)
+            return true;
+        if (wire_await(wire, tls_explain(wire->tls, result), deadline_ms, err))
+            continue;
+        long verdict = SSL_get_verify_result(wire->tls);
+        if (verdict != X509_V_OK)
+            error_prefix(err, "%s", X509_verify_cert_error_string(verdict));
+        return error_prefix(err, "starting TLS");
+    }
+}

@@ -1,0 +1,25 @@
+/* TLS for clients, on OpenSSL. */
+#pragma once
+
+#include "lib/net/wire.h"
+
+/* In PEM. */
+struct tls_keys {
+    struct buf authority;   /* if empty, the system's are trusted */
+    struct buf certificate; /* the client's, then its chain; may be empty */
+    struct buf key;
+    bool trusts_anyone;
+};
+
+void tls_keys_free(struct tls_keys *keys);
+
+/* Any number of threads and wires may share a context, and the wires may outlive it. */
+struct ssl_ctx_st *tls_context_new(const struct tls_keys *keys, struct error *err);
+void tls_context_free(struct ssl_ctx_st *context);
+
+/* Shakes hands with a server that must prove to be `host`, a name or an address. It blocks. */
+bool tls_start(struct wire *wire, struct ssl_ctx_st *context, const char *host, int64_t deadline_ms,
+               struct error *err);
+
+/* For wire.c: what a failed call of OpenSSL means. */
+struct wire_step tls_explain(struct ssl_st *tls, int result);

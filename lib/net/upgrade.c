@@ -1,0 +1,98 @@
+#include "lib/net/upgrade.h"
+
+#include <string.h>
+
+#include "lib/util/text.h"
+
+#define MOST_BYTES ((size_t)(32 * KIB)) /* of the head, and of a refusal */
+#define READ_SIZE ((size_t)(4 * KIB))
+
+static bool send_all(struct wire *wire, struct bytes data, int64_t deadline_ms, struct error *err)
+{
+    for (;;) {
+        struct wire_step step = wire_write(wire, data);
+        data = (struct bytes){data.data + step.len, data.len - step.len};
+        if (!data.len)
+            return true;
+        if (!wire_await(wire, step, deadline_ms, err))
+            return false;
+    }
+}
+
+static bool read_more(struct wire *wire, int64_t deadline_ms, struct error *err)
+{
+    if (wire->early.len >= MOST_BYTES)
+        return error_set(err, ERROR_SYSTEM, "the answer is too long");
+    for (;;) {
+        struct wire_step step = wire_read(wire, &wire->early, READ_SIZE);
+        if (step.len)
+            return true;
+        if (!wire_await(wire, step, deadline_ms, err))
+            return false;
+    }
+}
+
+/* Appends the chunks that are whole. Returns whether the last was among them. */
+static bool take_chunks(struct buf *from, struct buf *body)
+{
+    for (const char *line_end; (line_end = strstr(buf_text(from), "\r\n"));) {
+        size_t len = MIN(strtoul(from->data, NULL, 16), MOST_BYTES);
+        size_t start = (size_t)(line_end - from->data) + 2;
+        if (!len || from->len < start + len + 2)
+            return !len;
+        buf_add(body, from->data + start, len);
+        buf_consume(from, start + len + 2);
+    }
+    return false;
+}
+
+static void read_refusal(struct wire *wire, int64_t deadline_ms, struct upgrade_reply *reply)
+{
+    AUTO_FREE char *encoding = upgrade_header(reply, "Transfer-Encoding");
+    AUTO_FREE char *length = upgrade_header(reply, "Content-Length");
+    size_t wanted = length ? strtoul(length, NULL, 10) : SIZE_MAX;
+    struct error unused;
+    while (encoding ? !take_chunks(&wire->early, &reply->body) : wire->early.len < wanted)
+        if (reply->body.len >= MOST_BYTES || !read_more(wire, deadline_ms, &unused))
+            break;
+    if (!encoding)
+        buf_add(&reply->body, wire->early.data, wire->early.len);
+}
+
+bool upgrade_ask(struct wire *wire, struct bytes request, int64_t deadline_ms,
+                 struct upgrade_reply *reply, struct error *err)
+{
+    if (!send_all(wire, request, deadline_ms, err))
+        return false;
+    const char *end;
+    while (!(end = strstr(buf_text(&wire->early), "\r\n\r\n")))
+        if (!read_more(wire, deadline_ms, err))
+            return false;
+    buf_add(&reply->head, wire->early.data, (size_t)(end - wire->early.data) + 4);
+    buf_consume(&wire->early, reply->head.len);
+
+    if (text_starts(reply->head.data, "HTTP/1."))
+        reply->status = (int)strtol(reply->head.data + strlen("HTTP/1.1"), NULL, 10);
+    if (reply->status < 100 || reply->status > 599)
+        return error_set(err, ERROR_SYSTEM, "the answer is not HTTP");
+    if (reply->status >= 300)
+        read_refusal(wire, deadline_ms, reply);
+    return true;
+}
+
+char *upgrade_header(const struct upgrade_reply *reply, const char *name)
+{
+    AUTO_FREE char *start = mem_printf("\r\n%s:", name);
+    const char *value = strcasestr(buf_text(&reply->head), start);
+    if (!value)
+        return NULL;
+    value += strlen(start);
+    value += strspn(value, " \t");
+    return mem_strndup(value, strcspn(value, "\r"));
+}
+
+void upgrade_reply_free(struct upgrade_reply *reply)
+{
+    buf_free(&reply->head);
+    buf_free(&reply->body);
+}

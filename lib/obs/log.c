@@ -1,0 +1,126 @@
+#include "lib/obs/log.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "lib/util/clock.h"
+#include "lib/util/js.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
+
+#define TRACE_ID_LEN 32
+
+static _Thread_local struct log_subject current;
+
+static struct {
+    char source[128];
+    enum log_level least;
+    enum log_format format;
+    bool has_colour;
+} logger = {"boxfleet", LOG_WARNING, LOG_BARE};
+
+bool log_may_colour(int fd)
+{
+    const char *refusal = getenv("NO_COLOR");
+    return isatty(fd) && !(refusal && *refusal) && !text_equal(getenv("TERM"), "dumb");
+}
+
+void log_setup(const char *source, enum log_level least, enum log_format format)
+{
+    snprintf(logger.source, sizeof logger.source, "%s", source);
+    logger.least = least;
+    logger.format = format != LOG_AUTO ? format : isatty(STDERR_FILENO) ? LOG_TEXT : LOG_JSON;
+    logger.has_colour = logger.format == LOG_TEXT && log_may_colour(STDERR_FILENO);
+}
+
+struct log_subject log_swap_subject(struct log_subject subject)
+{
+    struct log_subject outer = current;
+    current = subject;
+    return outer;
+}
+
+void log_restore_subject(struct log_subject *subject)
+{
+    current = *subject;
+}
+
+static void set_text(json_object *record, const char *key, const char *text)
+{
+    AUTO_BUF struct buf valid = {0};
+    if (!text || !*text)
+        return;
+    utf8_scrub(&valid, bytes_of(text));
+    js_set_str(record, key, buf_text(&valid));
+}
+
+/* The header is VERSION-TRACE-PARENT-FLAGS, in hex. */
+static void set_trace_id(json_object *record, const char *header)
+{
+    static const char hex[] = "0123456789abcdef";
+    if (header && strspn(header, hex) == 2 && header[2] == '-' &&
+        strspn(header + 3, hex) == TRACE_ID_LEN)
+        js_set_bytes(record, "trace_id", (struct bytes){header + 3, TRACE_ID_LEN});
+}
+
+/* A terminal obeys the controls from U+0080 on as well. */
+static void add_printable(struct buf *line, struct bytes text)
+{
+    uint32_t point;
+    for (size_t at = 0, len; (len = utf8_decode(text.data + at, text.len - at, &point)); at += len)
+        if (point < 0x20 || (point >= 0x7F && point <= 0x9F))
+            buf_printf(line, "\\x%02x", point);
+        else
+            buf_add(line, text.data + at, len);
+}
+
+static void add_text_line(struct buf *line, enum log_level level, json_object *record)
+{
+    static const char *const colours[] = {"\033[2m", "\033[32m", "\033[33m", "\033[31m"};
+    static const char *const ids[] = {"tenant", "session", "job", "trace_id"};
+    const char *faint = logger.has_colour ? colours[LOG_DEBUG] : "";
+    const char *plain = logger.has_colour ? "\033[m" : "";
+    if (logger.format == LOG_TEXT)
+        buf_printf(line, "%s%.12s%s %s%-7s%s ", faint, strchr(js_str(record, "time"), 'T') + 1,
+                   plain, logger.has_colour ? colours[level] : "", js_str(record, "level"), plain);
+    buf_printf(line, "%s: ", logger.source);
+    add_printable(line, js_bytes(js_get(record, "message")));
+    for (size_t i = 0; i < COUNT_OF(ids); i++) {
+        json_object *id = js_get(record, ids[i]);
+        if (!id)
+            continue;
+        buf_printf(line, " %s%s=%s", faint, ids[i], plain);
+        add_printable(line, text_is_word(js_bytes(id).data) ? js_bytes(id) : js_text(id));
+    }
+}
+
+void log_write(enum log_level level, const char *format, ...)
+{
+    static const char *const levels[] = {"debug", "info", "warning", "error"};
+    if (level < logger.least)
+        return;
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *message = mem_vprintf(format, args);
+    va_end(args);
+
+    char time[TIMESTAMP_SIZE];
+    AUTO_JS json_object *record = json_object_new_object();
+    set_text(record, "time", timestamp_format(time, clock_wall_ms()));
+    set_text(record, "level", levels[level]);
+    set_text(record, "source", logger.source);
+    set_text(record, "message", message);
+    set_text(record, "tenant", current.tenant);
+    set_text(record, "session", current.session);
+    set_text(record, "job", current.job);
+    set_trace_id(record, current.traceparent);
+
+    AUTO_BUF struct buf line = {0};
+    if (logger.format == LOG_JSON)
+        buf_add_text(&line, js_text(record).data);
+    else
+        add_text_line(&line, level, record);
+    buf_add_char(&line, '\n');
+    fwrite(line.data, 1, line.len, stderr);
+}

@@ -1,0 +1,38 @@
+/* Prometheus's text format, and histograms of durations. docs/monitoring.md lists the metrics.
+ * Labels never hold users' text, so they need no escaping and their number has a bound. */
+#pragma once
+
+#include "lib/util/buf.h"
+
+#define HISTOGRAM_BUCKETS 22 /* the last has no upper bound */
+
+/* Zero-initialise it. */
+struct histogram {
+    int64_t counts[HISTOGRAM_BUCKETS];
+    int64_t sum_us;
+};
+
+void histogram_add(struct histogram *histogram, int64_t us);
+
+/* A metric whose heading has been written. Its samples must follow before the next one begins. */
+struct metric {
+    struct buf *out;
+    const char *name;
+};
+
+/* `kind` is counter, gauge or histogram. */
+struct metric metric_begin(struct buf *out, const char *kind, const char *name, const char *help);
+
+/* `labels` is a format for what stands between the braces. An empty histogram is left out. */
+void metric_sample(struct metric metric, double value, const char *labels, ...) PRINTF_LIKE(3, 4);
+void metric_histogram(struct metric metric, const struct histogram *histogram, const char *labels,
+                      ...) PRINTF_LIKE(3, 4);
+
+/* A whole metric without labels. */
+void metric_gauge(struct buf *out, const char *name, double value, const char *help);
+void metric_counter(struct buf *out, const char *name, double value, const char *help);
+
+/* The values of the label `type`, by number: each type of job, then "unknown", then NULL. */
+#define MOST_JOB_TYPES 16
+const char *metric_type_name(size_t number);
+size_t metric_type_number(const char *type);

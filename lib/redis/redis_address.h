@@ -1,0 +1,50 @@
+/* Where a Redis server is, and how to get a socket to it. */
+#pragma once
+
+#include "lib/config/config.h"
+#include "lib/net/wire.h"
+
+#define MOST_SENTINELS 16
+
+struct endpoint {
+    char host[256];
+    char port[8];
+};
+
+struct redis_login {
+    char *user;     /* or NULL */
+    char *password; /* or NULL */
+};
+
+struct redis_address {
+    char *socket_path;      /* or NULL */
+    struct endpoint server; /* with sentinels, the primary that they last named */
+    struct redis_login login;
+    char *database;         /* or NULL */
+    char *shown;            /* for messages: no password */
+    struct ssl_ctx_st *tls; /* or NULL; it is for the sentinels too */
+
+    struct {
+        char *name; /* of the primary; NULL if there are no sentinels */
+        struct endpoint at[MOST_SENTINELS];
+        size_t count;
+        struct redis_login login;
+    } sentinels;
+};
+
+/* Reads the forms of the setting `redis` that docs/connections.md lists, the logins, and the files
+ * for TLS. */
+bool redis_address_parse(struct redis_address *address, const struct config *config,
+                         struct error *err);
+
+/* Connects to the server or a sentinel, and blocks while it does. After a failure the
+ * wire is closed. */
+bool redis_address_connect(const struct redis_address *address, const struct endpoint *endpoint,
+                           int patience_sec, struct wire *wire, struct error *err);
+
+void redis_address_free(struct redis_address *address);
+
+/* What to do about a connection's trouble, or NULL if nothing is known. */
+const char *redis_cure(const char *trouble);
+
+bool endpoint_equal(const struct endpoint *a, const struct endpoint *b);

@@ -1,0 +1,232 @@
+/* Each failover has a higher *config epoch* than the last, so the view with the highest is the
+ * truth. A sentinel is asked for its view every second, and at once when it publishes a failover.
+ */
+#include "lib/redis/sentinels.h"
+
+#include <stdio.h>
+
+#include "lib/net/conn.h"
+#include "lib/redis/redis.h"
+#include "lib/util/text.h"
+
+#define CONNECT_SEC 1
+#define ASK_MS 1000
+#define SILENCE_MS 2000
+#define MOST_UNREAD (64 * KIB)
+
+struct view {
+    struct endpoint primary;
+    int64_t epoch;
+    bool is_known;
+};
+
+struct sentinel {
+    struct sentinels *all;
+    const struct endpoint *at;
+    struct watch *timer;
+    struct conn *conn;
+    redisReader *reader;
+    size_t unread; /* bytes since its last whole reply */
+    bool is_asked;
+    bool was_tried;
+    int64_t epoch; /* from the first half of an answer */
+    struct view view;
+
+    struct wire wire; /* these two are a pool thread's while it connects */
+    struct error err;
+};
+
+struct sentinels {
+    struct loop *loop;
+    struct pool *pool; /* of its own, so that a dead sentinel holds up nothing else */
+    const struct redis_address *address;
+    loop_fn *on_news;
+    void *arg;
+    struct sentinel *each;
+    size_t count;
+    struct view view;
+    bool is_settled;
+    char *trouble;
+};
+
+static void weigh_views(struct sentinels *self)
+{
+    struct view best = self->view;
+    size_t tried = 0;
+    size_t known = 0;
+    for (size_t i = 0; i < self->count; i++) {
+        const struct view *view = &self->each[i].view;
+        tried += self->each[i].was_tried;
+        known += view->is_known;
+        if (view->is_known && (!best.is_known || view->epoch > best.epoch))
+            best = *view;
+    }
+    if (!self->is_settled && tried < self->count && known <= self->count / 2)
+        return;
+    bool is_news = !self->is_settled || !endpoint_equal(&best.primary, &self->view.primary);
+    self->view = best;
+    self->is_settled = true;
+    if (is_news)
+        self->on_news(self->arg);
+}
+
+static void hang_up(struct sentinel *sentinel)
+{
+    conn_free(STEAL(sentinel->conn));
+    if (sentinel->reader)
+        redisReaderFree(STEAL(sentinel->reader));
+}
+
+static void on_trouble(void *arg, const char *why)
+{
+    struct sentinel *sentinel = arg;
+    struct sentinels *self = sentinel->all;
+    free(self->trouble);
+    self->trouble = mem_printf("no sentinel names the primary; the one at %s:%s: %s",
+                               sentinel->at->host, sentinel->at->port, why);
+    hang_up(sentinel);
+    sentinel->view.is_known = sentinel->is_asked = false;
+    sentinel->was_tried = true;
+    watch_after(sentinel->timer, ASK_MS);
+    weigh_views(self);
+}
+
+static void say(struct sentinel *sentinel, const char *first, const char *second, const char *third)
+{
+    command_write_words(conn_output(sentinel->conn), (const char *[5]){first, second, third});
+}
+
+/* A connection that is subscribed takes no questions. During a failover only the second question
+ * gives the new address; it comes last, so that the address is never older than the epoch. */
+static void ask(struct sentinel *sentinel)
+{
+    const char *name = sentinel->all->address->sentinels.name;
+    say(sentinel, "UNSUBSCRIBE", NULL, NULL);
+    say(sentinel, "SENTINEL", "MASTER", name);
+    say(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", name);
+    say(sentinel, "SUBSCRIBE", "+promoted-slave", "+switch-master");
+    sentinel->is_asked = true;
+    watch_after(sentinel->timer, SILENCE_MS);
+}
+
+static void take_view(struct sentinel *sentinel, const redisReply *reply)
+{
+    struct view *view = &sentinel->view;
+    *view = (struct view){.epoch = sentinel->epoch, .is_known = true};
+    snprintf(view->primary.host, sizeof view->primary.host, "%s", reply_text(reply_at(reply, 0)));
+    snprintf(view->primary.port, sizeof view->primary.port, "%s", reply_text(reply_at(reply, 1)));
+    sentinel->is_asked = false;
+    sentinel->was_tried = true;
+    watch_after(sentinel->timer, ASK_MS);
+    weigh_views(sentinel->all);
+}
+
+static void on_reply(struct sentinel *sentinel, const redisReply *reply)
+{
+    for (size_t i = 0; i + 1 < reply_count(reply); i += 2)
+        if (text_equal(reply_text(reply_at(reply, i)), "config-epoch"))
+            sentinel->epoch = reply_int(reply_at(reply, i + 1));
+    if (reply_failed(reply))
+        on_trouble(sentinel, reply_text(reply));
+    else if (reply_count(reply) == 2)
+        take_view(sentinel, reply);
+    else if (text_equal(reply_text(reply_at(reply, 0)), "message") && !sentinel->is_asked)
+        ask(sentinel);
+}
+
+static void on_input(void *arg, struct buf *input)
+{
+    struct sentinel *sentinel = arg;
+    sentinel->unread += input->len;
+    redisReaderFeed(sentinel->reader, input->data, input->len);
+    buf_consume(input, input->len);
+    while (sentinel->conn) {
+        void *reply = NULL;
+        if (redisReaderGetReply(sentinel->reader, &reply) != REDIS_OK ||
+            (!reply && sentinel->unread > MOST_UNREAD))
+            on_trouble(sentinel, "it does not speak Redis's protocol");
+        if (!reply)
+            return;
+        sentinel->unread = 0;
+        reply_redact(reply);
+        on_reply(sentinel, reply);
+        freeReplyObject(reply);
+    }
+}
+
+static void dial(void *arg)
+{
+    struct sentinel *sentinel = arg;
+    redis_address_connect(sentinel->all->address, sentinel->at, CONNECT_SEC, &sentinel->wire,
+                          &sentinel->err);
+}
+
+static void on_dialled(void *arg)
+{
+    static const struct conn_events events = {on_input, on_trouble};
+    struct sentinel *sentinel = arg;
+    const struct redis_address *address = sentinel->all->address;
+    if (sentinel->wire.fd < 0) {
+        on_trouble(sentinel, sentinel->err.message);
+        return;
+    }
+    sentinel->conn = conn_open(sentinel->all->loop, &sentinel->wire, &events, sentinel);
+    sentinel->reader = redisReaderCreate();
+    sentinel->unread = 0;
+    if (address->sentinels.login.password)
+        say(sentinel, "AUTH", address->sentinels.login.user, address->sentinels.login.password);
+    ask(sentinel);
+}
+
+static void on_timer(void *arg)
+{
+    struct sentinel *sentinel = arg;
+    if (!sentinel->conn)
+        pool_run(sentinel->all->pool, dial, on_dialled, sentinel);
+    else if (sentinel->is_asked)
+        on_trouble(sentinel, "no answer");
+    else
+        ask(sentinel);
+}
+
+struct sentinels *sentinels_watch(struct loop *loop, const struct redis_address *address,
+                                  loop_fn *on_news, void *arg)
+{
+    size_t count = address->sentinels.count;
+    struct sentinels *self = mem_alloc(sizeof *self);
+    *self = (struct sentinels){loop, pool_new(loop, count), address, on_news, arg, .count = count};
+    self->each = mem_alloc(count * sizeof *self->each);
+    for (size_t i = 0; i < count; i++) {
+        struct sentinel *sentinel = &self->each[i];
+        *sentinel = (struct sentinel){self, &address->sentinels.at[i], .wire.fd = -1};
+        sentinel->timer = watch_timer(loop, on_timer, sentinel);
+        watch_soon(sentinel->timer);
+    }
+    return self;
+}
+
+const struct endpoint *sentinels_primary(const struct sentinels *self, const char **trouble)
+{
+    *trouble = self->is_settled ? self->trouble : NULL;
+    return *self->view.primary.host ? &self->view.primary : NULL;
+}
+
+void sentinels_doubt(struct sentinels *self)
+{
+    self->view.is_known = false;
+}
+
+void sentinels_free(struct sentinels *self)
+{
+    if (!self)
+        return;
+    pool_free(self->pool);
+    for (size_t i = 0; i < self->count; i++) {
+        hang_up(&self->each[i]);
+        wire_close(&self->each[i].wire);
+        watch_free(self->each[i].timer);
+    }
+    free(self->each);
+    free(self->trouble);
+    free(self);
+}

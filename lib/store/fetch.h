@@ -1,0 +1,23 @@
+/* Downloads a URL that a job names, within the settings url_allow, url_timeout_sec and
+ * url_max_redirects. It blocks. No error quotes a URL's query, fragment, user or password. */
+#pragma once
+
+#include "lib/config/config.h"
+#include "lib/fs/tar.h"
+
+struct fetch {
+    const struct config *config;
+    struct sink sink;
+    int64_t most;                                        /* bytes */
+    const char *limit;                                   /* the setting that `most` comes from */
+    bool (*goes_on)(const void *arg, struct error *err); /* asked ten times a second */
+    const void *arg;
+
+    /* What the server or the URL tells, or NULL. The caller frees them. The name may be anything.
+     */
+    char *mime;
+    char *name;
+};
+
+/* Fails with URL_NOT_ALLOWED, FETCH_FAILED, TOO_LARGE, or the error of `sink` or `goes_on`. */
+bool fetch_url(struct fetch *fetch, const char *url, struct error *err);

@@ -1,0 +1,193 @@
+#include "lib/store/s3.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "lib/obs/log.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
+#include "lib/util/xml.h"
+
+#define REPLY_MOST ((size_t)(8 * MIB))
+#define FIRST_PAUSE_MS 100LL
+#define LONGEST_PAUSE_MS 5000LL
+#define SLOWEST_BYTES_A_SEC (16 * KIB)
+#define TIMEOUTS_A_REQUEST 10
+
+bool s3_open(struct s3 *s3, const struct config *config, struct error *err)
+{
+    *s3 = (struct s3){.tries = config->s3_tries,
+                      .timeout_sec = config->s3_timeout_sec,
+                      .clients.lock = PTHREAD_MUTEX_INITIALIZER};
+    return s3_bucket_read(&s3->bucket, config, err);
+}
+
+void s3_close(struct s3 *s3)
+{
+    http_pool_free(&s3->clients);
+    s3_bucket_free(&s3->bucket);
+}
+
+void s3_call_end(struct s3_call *call)
+{
+    if (call->http)
+        http_give_back(&call->s3->clients, STEAL(call->http));
+}
+
+static size_t read_spool(char *data, size_t size, size_t count, void *arg)
+{
+    struct s3_call *call = arg;
+    size_t len = MIN(size * count, (size_t)(call->len - call->sent));
+    ssize_t got = pread(call->spool->fd, data, len, call->offset + call->sent);
+    if (got < 0 || (len && !got))
+        return CURL_READFUNC_ABORT;
+    call->sent += got;
+    return (size_t)got;
+}
+
+/* libcurl starts again by itself when a kept connection turns out to be closed. */
+static int rewind_spool(void *arg, curl_off_t offset, int origin)
+{
+    ((struct s3_call *)arg)->sent = offset;
+    return origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_CANTSEEK;
+}
+
+static void set_body(struct s3_call *call)
+{
+    CURL *easy = call->http->easy;
+    if (call->spool) {
+        call->sent = 0;
+        curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)call->len);
+        curl_easy_setopt(easy, CURLOPT_READFUNCTION, read_spool);
+        curl_easy_setopt(easy, CURLOPT_READDATA, call);
+        curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, rewind_spool);
+        curl_easy_setopt(easy, CURLOPT_SEEKDATA, call);
+    } else if (call->data.data) {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)call->data.len);
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, call->data.data);
+        http_add_header(call->http, "Content-Type: application/octet-stream");
+    }
+    /* A spool is not hashed a second time, as every reader checks a blob against its name. */
+    struct digest digest = digest_of(call->data.data ? call->data : bytes_of(""));
+    http_add_header(call->http, "x-amz-content-sha256: %s",
+                    call->spool ? "UNSIGNED-PAYLOAD" : digest_hex(digest.text));
+}
+
+static void prepare(struct s3_call *call)
+{
+    const struct s3_bucket *bucket = &call->s3->bucket;
+    AUTO_FREE char *url = s3_bucket_url(bucket, call->key, call->query);
+    AUTO_FREE char *signer = mem_printf("aws:amz:%s:s3", bucket->region);
+    CURL *easy = call->http->easy;
+    http_begin(call->http, url, call->s3->timeout_sec);
+    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, call->method);
+    curl_easy_setopt(easy, CURLOPT_NOBODY, (long)text_equal(call->method, "HEAD"));
+    curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, signer);
+    curl_easy_setopt(easy, CURLOPT_USERNAME, bucket->key_id);
+    curl_easy_setopt(easy, CURLOPT_PASSWORD, bucket->secret);
+    if (!call->streamed) /* whose pace is its reader's */
+        curl_easy_setopt(easy, CURLOPT_TIMEOUT,
+                         (long)(TIMEOUTS_A_REQUEST * call->s3->timeout_sec) +
+                             (long)(call->len / SLOWEST_BYTES_A_SEC));
+    if (bucket->ca_bundle) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, bucket->ca_bundle);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL); /* or the system's would be trusted too */
+    }
+    if (bucket->token)
+        http_add_header(call->http, "x-amz-security-token: %s", bucket->token);
+    if (call->header)
+        http_add_header(call->http, "%s", call->header);
+    set_body(call);
+}
+
+static const char *cure_for(int status, const char *code)
+{
+    if (text_equal(code, "NoSuchBucket"))
+        return "create the bucket, or correct the setting \"blobs\"";
+    if (text_equal(code, "RequestTimeTooSkewed"))
+        return "set this machine's clock";
+    if (text_equal(code, "ExpiredToken"))
+        return "start again with a new session token";
+    if (status == 401 || status == 403)
+        return "check the access key and its secret, and that they may read, write, list and "
+               "delete in the bucket";
+    return status < 500 ? "check the region, the endpoint and s3_addressing" : "check the server";
+}
+
+enum verdict { VERDICT_DONE, VERDICT_FAILED, VERDICT_AGAIN };
+
+static enum verdict judge_refusal(const struct s3_call *call, const char *code, struct error *err)
+{
+    int status = http_status(call->http);
+    /* A 404 without an S3 error code may be a proxy's. An answer to HEAD has no body for one. */
+    bool is_from_s3 = code || text_equal(call->method, "HEAD");
+    bool missing = status == 404 && call->key && is_from_s3 && !text_equal(code, "NoSuchBucket");
+    bool unmet = status == 412 || text_equal(code, "ConditionalRequestConflict");
+    enum error_code ours = missing ? ERROR_NOT_FOUND : unmet ? ERROR_CONFLICT : ERROR_SYSTEM;
+    error_set(err, ours, "the answer was %d %s: %s", status,
+              code && text_is_word(code) ? code : "with no code", cure_for(status, code));
+    bool passing = (status >= 500 && status != 501) || status / 100 == 2 || status == 408 ||
+                   status == 429 || text_equal(code, "RequestTimeout");
+    return passing ? VERDICT_AGAIN : VERDICT_FAILED;
+}
+
+static enum verdict try_once(struct s3_call *call, struct error *err)
+{
+    struct http *http = call->http;
+    size_t most = call->most ? call->most : REPLY_MOST;
+    prepare(call);
+    http_fill(http);
+    bool good = http_status(http) / 100 == 2;
+    if (good && call->streamed && http->body.len)
+        return VERDICT_DONE;
+    while (!http->ended && http->body.len <= most)
+        http_step(http);
+    if (http->body.len > most) {
+        error_set(err, ERROR_SYSTEM, "the answer is over %zu bytes long", most);
+        return VERDICT_FAILED;
+    }
+    if (http->result != CURLE_OK) {
+        bool untrusted = http->result == CURLE_PEER_FAILED_VERIFICATION ||
+                         http->result == CURLE_SSL_CACERT_BADFILE;
+        error_set(err, ERROR_SYSTEM, "%s: %s", http_problem(http),
+                  untrusted ? "name the server's authority in s3_ca_file, and reach it by a name "
+                              "that its certificate has"
+                            : "check the server and the endpoint");
+        return untrusted ? VERDICT_FAILED : VERDICT_AGAIN;
+    }
+    /* The POST that joins an upload's parts can fail after its status has been sent. */
+    AUTO_FREE char *code =
+        !good || text_equal(call->method, "POST") ? xml_find(buf_bytes(&http->body), "Code") : NULL;
+    return good && !code ? VERDICT_DONE : judge_refusal(call, code, err);
+}
+
+bool s3_back_off(struct s3_call *call)
+{
+    if (++call->failures >= call->s3->tries)
+        return false;
+    int64_t pause_ms = MIN(FIRST_PAUSE_MS << MIN(call->failures, 10), LONGEST_PAUSE_MS) / 2;
+    clock_sleep_ms(pause_ms + clock_us() % pause_ms); /* so that workers do not return together */
+    return true;
+}
+
+bool s3_perform(struct s3_call *call, struct error *err)
+{
+    const struct s3_bucket *bucket = &call->s3->bucket;
+    if (!call->http)
+        call->http = http_borrow(&call->s3->clients);
+    for (;;) {
+        struct error cause;
+        enum verdict verdict = try_once(call, &cause);
+        if (verdict == VERDICT_DONE)
+            return true;
+        error_prefix(&cause, "%s s3://%s/%s%s at %s", call->method, bucket->name, bucket->prefix,
+                     call->key ? call->key : "", bucket->host);
+        if (verdict == VERDICT_FAILED || !s3_back_off(call)) {
+            *err = cause;
+            return verdict == VERDICT_AGAIN &&
+                   error_prefix(err, "after %lld tries", (long long)call->failures);
+        }
+        log_debug("trying again: %s", cause.message);
+    }
+}

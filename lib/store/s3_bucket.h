@@ -1,0 +1,31 @@
+/* Where an S3 bucket is, and who asks. Nothing here opens a connection. */
+#pragma once
+
+#include "lib/config/config.h"
+
+struct s3_bucket {
+    char *name;
+    char *prefix; /* of every key: empty, or with a slash at its end */
+    char *scheme;
+    char *host; /* with the port, unless it is the scheme's own */
+    char *root; /* the bucket's path on that host, without a slash at its end */
+    char *region;
+    char *key_id;
+    char *secret;
+    char *token;     /* or NULL */
+    char *ca_bundle; /* or NULL */
+};
+
+#define AUTO_S3_BUCKET CLEANUP(s3_bucket_free)
+
+/* Reads the settings and the AWS_* variables. The caller frees the bucket either way. */
+bool s3_bucket_read(struct s3_bucket *bucket, const struct config *config, struct error *err);
+void s3_bucket_free(struct s3_bucket *bucket);
+
+/* `key` is below the prefix, or NULL for the bucket itself. `query` may be NULL. libcurl 7.88 signs
+ * it as it is written, so its parameters must be sorted and escaped, and each must have a `=`. */
+char *s3_bucket_url(const struct s3_bucket *bucket, const char *key, const char *query);
+
+/* A URL that reads the object for `seconds` from `now_ms`. libcurl signs only headers. */
+char *s3_bucket_presign(const struct s3_bucket *bucket, const char *key, int64_t now_ms,
+                        int64_t seconds);

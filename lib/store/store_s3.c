@@ -1,0 +1,288 @@
+/* A blob store in an S3 bucket. A document's version is its ETag. */
+#include <stdio.h>
+#include <string.h>
+
+#include "lib/store/s3.h"
+#include "lib/store/store.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
+#include "lib/util/xml.h"
+
+struct remote {
+    struct store store;
+    struct s3 s3;
+};
+
+/* One GET serves all the reads of an object, unless it is cut or the reader jumps. */
+struct download {
+    struct object object;
+    struct s3_call call;
+    char *key;
+    char range[48];
+    int64_t offset; /* of the next byte of the reply */
+};
+
+static struct s3 *s3_of(struct store *store)
+{
+    return &((struct remote *)store)->s3;
+}
+
+/* What a write does not find is the store's fault, and no missing object. */
+static bool written(bool succeeded, struct error *err)
+{
+    if (!succeeded)
+        err->code = ERROR_SYSTEM;
+    return succeeded;
+}
+
+static void remote_close(struct object *object)
+{
+    struct download *download = (struct download *)object;
+    s3_call_end(&download->call);
+    free(download->key);
+    free(download);
+}
+
+static struct object *remote_open(struct store *store, const char *key, struct error *err)
+{
+    struct download *download = mem_alloc(sizeof *download);
+    download->object.kind = store->kind;
+    download->key = mem_strdup(key);
+    download->call = (struct s3_call){s3_of(store), "GET", download->key, .streamed = true};
+    if (s3_perform(&download->call, err)) {
+        download->object.size = http_length(download->call.http);
+        if (download->object.size >= 0)
+            return &download->object;
+        error_set(err, ERROR_SYSTEM, "S3 did not tell the size of %s", key);
+    }
+    remote_close(&download->object);
+    return NULL;
+}
+
+static bool resume(struct download *download, int64_t offset, struct error *err)
+{
+    snprintf(download->range, sizeof download->range, "Range: bytes=%lld-", (long long)offset);
+    download->call.header = download->range;
+    download->offset = offset;
+    return s3_perform(&download->call, err) &&
+           (http_length(download->call.http) == download->object.size - offset ||
+            error_set(err, ERROR_SYSTEM, "%s changed while it was being read", download->key));
+}
+
+static ssize_t remote_read(struct object *object, int64_t offset, void *data, size_t len,
+                           struct error *err)
+{
+    struct download *download = (struct download *)object;
+    struct http *http = download->call.http;
+    if (offset != download->offset && !resume(download, offset, err))
+        return -1;
+    for (http_fill(http); !http->body.len; http_fill(http)) {
+        if (!s3_back_off(&download->call)) {
+            error_set(err, ERROR_SYSTEM, "reading %s from S3: %s", download->key,
+                      http_problem(http));
+            return -1;
+        }
+        if (!resume(download, offset, err))
+            return -1;
+    }
+    len = MIN(len, http->body.len);
+    memcpy(data, http->body.data, len);
+    buf_consume(&http->body, len);
+    download->offset += (int64_t)len;
+    download->call.failures = 0;
+    return (ssize_t)len;
+}
+
+static bool remote_publish(struct store *store, const char *key, struct spool *spool,
+                           struct error *err)
+{
+    return written(s3_upload(s3_of(store), key, spool, err), err);
+}
+
+static bool remote_load(struct store *store, const char *key, struct buf *out,
+                        struct store_version *version, struct error *err)
+{
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "GET", key, .most = STORE_DOCUMENT_MAX};
+    if (!s3_perform(&call, err))
+        return err->code == ERROR_NOT_FOUND;
+    const char *etag = http_header(call.http, "ETag");
+    if (!etag || !*etag || strlen(etag) >= sizeof version->text)
+        return error_set(err, ERROR_SYSTEM, "S3 gave %s no usable ETag", key);
+    snprintf(version->text, sizeof version->text, "%s", etag);
+    buf_add(out, buf_text(&call.http->body), call.http->body.len);
+    return true;
+}
+
+static bool holds(struct store *store, const char *key, struct bytes data)
+{
+    struct error ignored;
+    struct store_version version;
+    AUTO_BUF struct buf present = {0};
+    return remote_load(store, key, &present, &version, &ignored) && present.len == data.len &&
+           memcmp(buf_text(&present), data.data, data.len) == 0;
+}
+
+static bool remote_swap(struct store *store, const char *key, struct bytes data,
+                        const struct store_version *version, struct error *err)
+{
+    AUTO_FREE char *condition =
+        *version->text ? mem_printf("If-Match: %s", version->text) : mem_strdup("If-None-Match: *");
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "PUT", key, .header = condition, data};
+    if (s3_perform(&call, err))
+        return true;
+    if (err->code != ERROR_CONFLICT && err->code != ERROR_NOT_FOUND)
+        return false;
+    /* A try whose answer was lost may itself be the change. */
+    return holds(store, key, data) || error_set(err, ERROR_CONFLICT, "%s has changed", key);
+}
+
+struct page {
+    const char *root; /* the store's prefix */
+    store_item_fn *fn;
+    void *arg;
+    struct error *err;
+
+    char *key;
+    struct store_item item;
+    char *next; /* the token of the page after this */
+    bool is_listing;
+    bool has_bad_entry;
+    bool truncated;
+    bool failed;
+};
+
+static void read_element(void *arg, const char *name, const char *text)
+{
+    struct page *page = arg;
+    if (text_equal(name, "Key")) {
+        free(page->key);
+        page->key = url_unescape(text, true);
+    } else if (text_equal(name, "Size")) {
+        page->item.size = strtoll(text, NULL, 10);
+    } else if (text_equal(name, "LastModified")) {
+        timestamp_parse(text, &page->item.modified_ms);
+    } else if (text_equal(name, "NextContinuationToken")) {
+        mem_set(&page->next, text);
+    } else if (text_equal(name, "IsTruncated")) {
+        page->truncated = text_equal(text, "true");
+    } else if (text_equal(name, "ListBucketResult")) {
+        page->is_listing = true;
+    } else if (text_equal(name, "Contents")) {
+        AUTO_FREE char *key = STEAL(page->key);
+        if (!key || !page->item.modified_ms) {
+            page->has_bad_entry = true;
+        } else if (!page->failed && text_starts(key, page->root)) {
+            page->item.key = key + strlen(page->root);
+            page->failed = !page->fn(page->arg, &page->item, page->err);
+        }
+        page->item = (struct store_item){0};
+    }
+}
+
+/* Replaces *token with that of the next page, which is NULL after the last. */
+static bool list_page(struct s3 *s3, const char *prefix, char **token, struct page page)
+{
+    AUTO_BUF struct buf query = {0};
+    if (*token) {
+        buf_add_text(&query, "continuation-token=");
+        url_escape(&query, *token, "");
+        buf_add_char(&query, '&');
+    }
+    buf_add_text(&query, "encoding-type=url&list-type=2&prefix=");
+    url_escape(&query, prefix, "");
+    AUTO_S3_CALL struct s3_call call = {s3, "GET", NULL, buf_text(&query)};
+    if (!s3_perform(&call, page.err))
+        return false;
+
+    bool sound = xml_read(buf_bytes(&call.http->body), read_element, &page) && page.is_listing &&
+                 !page.has_bad_entry &&
+                 (!page.truncated || (page.next && !text_equal(page.next, *token)));
+    mem_set(token, page.truncated ? page.next : NULL);
+    free(page.next);
+    free(page.key);
+    return !page.failed &&
+           (sound || error_set(page.err, ERROR_SYSTEM,
+                               "the bucket's listing cannot be read: check AWS_ENDPOINT_URL"));
+}
+
+static bool remote_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
+                        struct error *err)
+{
+    struct s3 *s3 = s3_of(store);
+    AUTO_FREE char *whole = mem_printf("%s%s%s", s3->bucket.prefix, prefix,
+                                       *prefix && !text_ends(prefix, "/") ? "/" : "");
+    AUTO_FREE char *token = NULL;
+    do {
+        if (!list_page(s3, whole, &token, (struct page){s3->bucket.prefix, fn, arg, err}))
+            return false;
+    } while (token);
+    return true;
+}
+
+static bool remote_modified(struct store *store, const char *key, int64_t *ms, struct error *err)
+{
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "HEAD", key};
+    if (!s3_perform(&call, err))
+        return false;
+    const char *date = http_header(call.http, "Last-Modified");
+    *ms = date ? curl_getdate(date, NULL) * 1000 : -1;
+    return *ms >= 0 || error_set(err, ERROR_SYSTEM, "S3 did not tell when %s was written", key);
+}
+
+static bool remote_remove(struct store *store, const char *key, struct error *err)
+{
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "DELETE", key};
+    return s3_perform(&call, err) || err->code == ERROR_NOT_FOUND;
+}
+
+/* It reads first, since not every server heeds a condition on DELETE. */
+static bool remote_discard(struct store *store, const char *key,
+                           const struct store_version *version, struct error *err)
+{
+    AUTO_BUF struct buf present = {0};
+    struct store_version seen = {0};
+    if (!remote_load(store, key, &present, &seen, err))
+        return false;
+    if (!text_equal(seen.text, version->text))
+        return error_set(err, ERROR_CONFLICT, "%s has changed", key);
+    AUTO_FREE char *condition = mem_printf("If-Match: %s", version->text);
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "DELETE", key, .header = condition};
+    return !*version->text || s3_perform(&call, err) || err->code == ERROR_NOT_FOUND;
+}
+
+static char *remote_presign(struct store *store, const char *key, int64_t seconds)
+{
+    return s3_bucket_presign(&s3_of(store)->bucket, key, clock_wall_ms(), seconds);
+}
+
+static void remote_free(struct store *store)
+{
+    s3_close(s3_of(store));
+    free(store);
+}
+
+struct store *store_open_s3(const struct config *config, struct error *err)
+{
+    static const struct store_kind kind = {
+        .is_remote = true,
+        .open = remote_open,
+        .read = remote_read,
+        .close = remote_close,
+        .publish = remote_publish,
+        .load = remote_load,
+        .swap = remote_swap,
+        .discard = remote_discard,
+        .list = remote_list,
+        .modified = remote_modified,
+        .remove = remote_remove,
+        .presign = remote_presign,
+        .free = remote_free,
+    };
+    const char *temporary = getenv("TMPDIR"); /* else not /tmp, which is often in memory */
+    struct remote *remote = mem_alloc(sizeof *remote);
+    remote->store =
+        (struct store){&kind, mem_strdup(temporary && *temporary ? temporary : "/var/tmp")};
+    AUTO_STORE struct store *store = &remote->store;
+    return s3_open(&remote->s3, config, err) ? STEAL(store) : NULL;
+}

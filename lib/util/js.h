@@ -1,0 +1,72 @@
+/* Short forms for json-c. Getters take NULL and values of the wrong type, and give the fallback, so
+ * they are safe on what a guest sent. Setters take over the value that they are given. */
+#pragma once
+
+#include <json-c/json.h>
+
+#include "lib/util/buf.h"
+
+#define AUTO_JS CLEANUP(js_cleanup)
+
+/* Loops over an object's members. The body may remove the current one. */
+#define JS_EACH(member, object)                                                                    \
+    for (struct js_member member = js_first(object); (member).key; js_next(&(member)))
+
+struct js_member {
+    const char *key;
+    json_object *value;
+    struct lh_entry *next;
+};
+
+struct js_member js_first(const json_object *object);
+void js_next(struct js_member *member);
+
+json_object *js_get(const json_object *object, const char *key);
+const char *js_str(const json_object *object, const char *key); /* or NULL */
+const char *js_str_or(const json_object *object, const char *key, const char *fallback);
+int64_t js_int(const json_object *object, const char *key, int64_t fallback);
+double js_number(const json_object *object, const char *key, double fallback);
+bool js_bool(const json_object *object, const char *key);
+struct bytes js_bytes(json_object *string); /* with any NULs; empty if it is no string */
+
+size_t js_len(const json_object *container); /* of an array or an object */
+json_object *js_at(const json_object *array, size_t index);
+const char *js_str_at(const json_object *array, size_t index); /* never NULL */
+bool js_contains(const json_object *array, const char *text);
+
+void js_set(json_object *object, const char *key, json_object *value);
+void js_set_str(json_object *object, const char *key, const char *text); /* NULL writes null */
+void js_set_bytes(json_object *object, const char *key, struct bytes text);
+void js_set_int(json_object *object, const char *key, int64_t value);
+void js_set_bool(json_object *object, const char *key, bool value);
+void js_setf(json_object *object, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
+void js_remove(json_object *object, const char *key);
+
+/* Gives `to` a deep copy of a member of `from`, if it is there. */
+void js_copy_member(json_object *to, const json_object *from, const char *key);
+
+/* The array under `key`, made if it is missing. */
+json_object *js_array(json_object *object, const char *key);
+void js_push_str(json_object *array, const char *text);
+void js_pushf(json_object *array, const char *format, ...) PRINTF_LIKE(2, 3);
+json_object *js_push_object(json_object *array); /* returns the new, empty member */
+
+/* A NULL-terminated array, for the caller to free, of pointers into an array of strings. */
+char **js_pointers(const json_object *strings);
+
+/* A new array of an object's keys, sorted bytewise. */
+json_object *js_sorted_keys(const json_object *object);
+
+/* Only reads `value`, so threads may copy from one that they share. */
+json_object *js_copy(json_object *value);
+
+/* Compact JSON, which lives until `value` changes. Invalid UTF-8 passes through unchanged. */
+struct bytes js_text(json_object *value);
+
+/* The length of that text. It is much quicker to count escapes than to write them. */
+size_t js_size(json_object *value);
+
+/* Parses JSON that boxfleet wrote. NULL if it is damaged. For users' JSON see js_strict.h. */
+json_object *js_parse(struct bytes text);
+
+void js_cleanup(json_object **value);

@@ -1,0 +1,43 @@
+/* Paths as text, and the places in a sandbox that users program against. */
+#pragma once
+
+#include "lib/util/mem.h"
+
+#define WORKSPACE "/workspace"
+
+/* These are relative to WORKSPACE. */
+#define SKILLS_DIR ".skills"
+#define SKILL_ENVS_DIR ".skill-envs"
+#define INBOX_DIR "inbox"
+#define OUTBOX_DIR "outbox"
+#define OWN_DIR ".boxfleet"
+#define SKIPPED_DIR OWN_DIR "/skipped"
+#define DISPLACED_DIR OWN_DIR "/displaced"
+#define OUTPUT_DIR OWN_DIR "/output"
+
+/* Relative to a skill's folder. It is installed as the skill's own requirements.txt is. */
+#define SCRIPT_REQUIREMENTS "scripts/requirements.txt"
+
+#define SKILLS_ROOT WORKSPACE "/" SKILLS_DIR
+
+/* Resolves `path` against the absolute `base`, as text: no empty, `.` or `..` part remains. */
+char *path_resolve(const char *base, const char *path);
+
+/* The rest of `path` below `root` ("" for the root itself), or NULL if it is not there. */
+const char *path_below(const char *path, const char *root);
+
+/* `path` without empty and `.` parts. NULL if it is absolute or has a `..` part. */
+char *path_clean_relative(const char *path);
+
+const char *path_base(const char *path);
+size_t path_depth(const char *path);                   /* the parts of a clean, relative path */
+char *path_parent(const char *path);                   /* "" if there is none */
+char *path_join(const char *folder, const char *name); /* either may be "" */
+
+/* Whether a file or folder of this name is made by tools and archivers, and so no part of a skill.
+ * Caches hold nobody's work; `.git` and `.venv` may. */
+bool path_is_cache(const char *name);
+bool path_is_left_out(const char *name);
+
+/* Whether this is the name of a skill's main file, in any case. */
+bool path_is_skill_doc(const char *name);

@@ -1,0 +1,68 @@
+#include "lib/util/xml.h"
+
+#include <expat.h>
+
+#include "lib/util/text.h"
+
+struct reading {
+    xml_fn *fn;
+    void *arg;
+    struct buf text;
+};
+
+static void on_start(void *arg, const char *name, const char **attributes)
+{
+    (void)name;
+    (void)attributes;
+    buf_free(&((struct reading *)arg)->text);
+}
+
+static void on_text(void *arg, const char *text, int len)
+{
+    buf_add(&((struct reading *)arg)->text, text, (size_t)len);
+}
+
+static void on_end(void *arg, const char *name)
+{
+    struct reading *reading = arg;
+    reading->fn(reading->arg, name, buf_text(&reading->text));
+    buf_free(&reading->text);
+}
+
+bool xml_read(struct bytes document, xml_fn *fn, void *arg)
+{
+    struct reading reading = {fn, arg};
+    XML_Parser parser = XML_ParserCreate(NULL);
+    if (!parser)
+        abort();
+    /* S3 keeps a slow reply alive with white space, which may come before the declaration. */
+    while (document.len && (unsigned char)*document.data <= ' ')
+        document = (struct bytes){document.data + 1, document.len - 1};
+    XML_SetUserData(parser, &reading);
+    XML_SetElementHandler(parser, on_start, on_end);
+    XML_SetCharacterDataHandler(parser, on_text);
+    bool whole = document.len <= INT_MAX &&
+                 XML_Parse(parser, document.data, (int)document.len, true) == XML_STATUS_OK;
+    XML_ParserFree(parser);
+    buf_free(&reading.text);
+    return whole;
+}
+
+struct search {
+    const char *name;
+    char *text;
+};
+
+static void keep_first(void *arg, const char *name, const char *text)
+{
+    struct search *search = arg;
+    if (!search->text && text_equal(name, search->name))
+        search->text = mem_strdup(text);
+}
+
+char *xml_find(struct bytes document, const char *name)
+{
+    struct search search = {name};
+    xml_read(document, keep_first, &search);
+    return search.text;
+}

@@ -1,0 +1,13 @@
+/* Flat reading of small XML documents, on Expat. */
+#pragma once
+
+#include "lib/util/buf.h"
+
+/* `text` is what stands between the element's last child, or else its start, and its end. */
+typedef void xml_fn(void *arg, const char *name, const char *text);
+
+/* Calls `fn` at the end of each element. Returns whether the document was whole and well-formed. */
+bool xml_read(struct bytes document, xml_fn *fn, void *arg);
+
+/* The text of the first element of that name, for the caller to free, or NULL. */
+char *xml_find(struct bytes document, const char *name);

@@ -1,0 +1,91 @@
+#include "service/daemon.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+#include "service/monitor.h"
+
+#define LINK_THREADS 8
+
+void log_setup_from(const struct config *config, const char *source)
+{
+    const char *level = config->log_level;
+    const char *format = config->log_format;
+    log_setup(source,
+              text_equal(level, "debug")     ? LOG_DEBUG
+              : text_equal(level, "info")    ? LOG_INFO
+              : text_equal(level, "warning") ? LOG_WARNING
+                                             : LOG_ERROR,
+              text_equal(format, "text")   ? LOG_TEXT
+              : text_equal(format, "json") ? LOG_JSON
+                                           : LOG_AUTO);
+}
+
+bool daemon_open(struct daemon *daemon, const char *role, const struct config *config,
+                 size_t most_threads, loop_fn *on_stop, void *arg, struct error *err)
+{
+    *daemon = (struct daemon){.config = config, .role = role};
+    if (!config_require(config, "redis", err))
+        return false;
+
+    char token[7];
+    gethostname(daemon->host, sizeof daemon->host - 1);
+    if (config->id)
+        snprintf(daemon->id, sizeof daemon->id, "%s", config->id);
+    else
+        snprintf(daemon->id, sizeof daemon->id, "%.56s-%s", daemon->host,
+                 token_make(token, sizeof token));
+    AUTO_FREE char *source = mem_printf("%s %s", role, daemon->id);
+    log_setup_from(config, source);
+
+    daemon->loop = loop_new();
+    daemon->pool = pool_new(daemon->loop, most_threads);
+    daemon->link_pool = pool_new(daemon->loop, LINK_THREADS);
+    daemon->signals[0] = watch_signal(daemon->loop, SIGINT, on_stop, arg);
+    daemon->signals[1] = watch_signal(daemon->loop, SIGTERM, on_stop, arg);
+    watch_start(daemon->signals[0]);
+    watch_start(daemon->signals[1]);
+    daemon->redis = redis_open(daemon->loop, daemon->link_pool, config, daemon->id, err);
+    daemon->blocking = redis_open(daemon->loop, daemon->link_pool, config, daemon->id, err);
+    if (!daemon->redis || !daemon->blocking)
+        return false;
+    redis_watch_epoch(daemon->redis);
+    redis_watch_epoch(daemon->blocking);
+    return true;
+}
+
+void daemon_describe(const struct daemon *daemon, struct command *command)
+{
+    command_add_field(command, "host", daemon->host);
+    command_add_int_field(command, "pid", getpid());
+    command_add_field(command, "version", BOXFLEET_VERSION);
+    monitor_describe(daemon->monitor, command);
+}
+
+int64_t daemon_beat_ms(const struct daemon *daemon)
+{
+    return MIN(1000, (int64_t)(daemon->config->lease_sec * 1000 / 5));
+}
+
+void daemon_hang_up(struct daemon *daemon)
+{
+    pool_free(STEAL(daemon->pool));
+    pool_free(STEAL(daemon->link_pool));
+    redis_free(daemon->blocking);
+    daemon->blocking = NULL;
+    redis_free(daemon->redis);
+    daemon->redis = NULL;
+}
+
+void daemon_close(struct daemon *daemon)
+{
+    daemon_hang_up(daemon);
+    monitor_free(daemon->monitor);
+    watch_free(daemon->signals[0]);
+    watch_free(daemon->signals[1]);
+    loop_free(daemon->loop);
+}

@@ -1,0 +1,37 @@
+/* What the scheduler and the worker have in common. */
+#pragma once
+
+#include "lib/redis/redis.h"
+
+struct daemon {
+    const struct config *config;
+    const char *role;
+    char id[80];
+    char host[80];
+    struct loop *loop;
+    struct pool *pool;
+    struct pool *link_pool; /* for connecting to Redis, on which all of `pool` may be waiting */
+    struct redis *redis;
+    struct redis *blocking; /* a second link, for the one command that waits */
+    struct watch *signals[2];
+    struct monitor *monitor;
+};
+
+/* Names the daemon, sets up its log, and opens the loop and the links. SIGINT and SIGTERM call
+ * `on_stop`. The caller calls daemon_close either way. */
+bool daemon_open(struct daemon *daemon, const char *role, const struct config *config,
+                 size_t most_threads, loop_fn *on_stop, void *arg, struct error *err);
+
+/* Adds the fields that every daemon's record has. */
+void daemon_describe(const struct daemon *daemon, struct command *command);
+
+/* How often to renew a lease. */
+int64_t daemon_beat_ms(const struct daemon *daemon);
+
+/* Waits for the pool and answers what is still open in Redis with NULL. */
+void daemon_hang_up(struct daemon *daemon);
+
+/* After every watch of the daemon's own has been freed. */
+void daemon_close(struct daemon *daemon);
+
+void log_setup_from(const struct config *config, const char *source);

@@ -1,0 +1,278 @@
+#include "service/monitor.h"
+
+#include <event2/http.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "lib/fs/fs.h"
+#include "lib/net/httpd.h"
+#include "lib/obs/log.h"
+#include "lib/obs/metrics.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
+
+#define LEAST_PATIENCE_MS 5000
+
+struct probe {
+    STAILQ_ENTRY(probe) link;
+    struct monitor *monitor;
+    const char *dependency;
+    probe_fn *check;
+    void *arg;
+    struct watch *timer; /* for the next check, or for the end of patience with this one */
+    bool is_checking;
+    bool has_answered;
+    char *trouble;
+
+    bool passed; /* these two are the thread's while it checks */
+    struct error err;
+};
+
+struct monitor {
+    struct daemon *daemon;
+    struct monitored monitored;
+    struct httpd *httpd; /* or NULL */
+    STAILQ_HEAD(, probe) probes;
+    int64_t began_ms; /* on the wall clock */
+    int64_t beat_ms;  /* when Redis last answered one, or 0 */
+    char *faults[FAULT_COUNT];
+    bool is_asking_memory;
+};
+
+static const char *const fault_names[FAULT_COUNT] = {
+    [FAULT_REDIS_EVICTS] = "redis_evicts",
+    [FAULT_REDIS_FULL] = "redis_full",
+    [FAULT_RESULTS_STUCK] = "results_stuck",
+};
+
+static int64_t lease_ms(const struct monitor *monitor)
+{
+    return (int64_t)(monitor->daemon->config->lease_sec * 1000);
+}
+
+static int64_t patience_ms(const struct monitor *monitor)
+{
+    return MAX(lease_ms(monitor) / 2, LEAST_PATIENCE_MS);
+}
+
+static void set_trouble(struct probe *probe, const char *trouble)
+{
+    if (trouble && !probe->trouble)
+        log_warning("%s", trouble);
+    else if (!trouble && probe->trouble)
+        log_info("%s answers again", probe->dependency);
+    mem_set(&probe->trouble, trouble);
+}
+
+static void run_check(void *arg)
+{
+    struct probe *probe = arg;
+    probe->passed = probe->check(probe->arg, &probe->err);
+}
+
+static void on_checked(void *arg)
+{
+    struct probe *probe = arg;
+    probe->is_checking = false;
+    probe->has_answered = true;
+    set_trouble(probe, probe->passed ? NULL : probe->err.message);
+    watch_after(probe->timer, lease_ms(probe->monitor) / 2);
+}
+
+static void on_probe_timer(void *arg)
+{
+    struct probe *probe = arg;
+    if (!probe->is_checking) {
+        probe->is_checking = true;
+        watch_after(probe->timer, patience_ms(probe->monitor));
+        pool_run(probe->monitor->daemon->pool, run_check, on_checked, probe);
+    } else if (!probe->trouble) {
+        AUTO_FREE char *trouble = mem_printf("%s does not answer", probe->dependency);
+        set_trouble(probe, trouble);
+    }
+}
+
+void monitor_probe(struct monitor *monitor, const char *dependency, probe_fn *check, void *arg)
+{
+    struct probe *probe = mem_alloc(sizeof *probe);
+    *probe =
+        (struct probe){.monitor = monitor, .dependency = dependency, .check = check, .arg = arg};
+    probe->timer = watch_timer(monitor->daemon->loop, on_probe_timer, probe);
+    STAILQ_INSERT_TAIL(&monitor->probes, probe, link);
+    on_probe_timer(probe);
+}
+
+void monitor_set_fault(struct monitor *monitor, enum fault fault, const char *why)
+{
+    if (why && !monitor->faults[fault])
+        log_error("%s", why);
+    else if (!why && monitor->faults[fault])
+        log_info("no longer so: %s", monitor->faults[fault]);
+    mem_set(&monitor->faults[fault], why);
+}
+
+static void on_memory(void *arg, const redisReply *reply)
+{
+    struct monitor *monitor = arg;
+    monitor->is_asking_memory = false;
+    if (reply_failed(reply))
+        return;
+    const char *policy = reply_text(reply_at(reply, 0));
+    int64_t limit = reply_int(reply_at(reply, 1));
+    bool evicts = limit && !text_equal(policy, "noeviction");
+    bool is_full = limit && !evicts && reply_int(reply_at(reply, 2)) > limit;
+    AUTO_FREE char *eviction = mem_printf(
+        "Redis's maxmemory-policy is %s, which drops jobs and sessions at maxmemory: set it to "
+        "noeviction",
+        policy);
+    monitor_set_fault(monitor, FAULT_REDIS_EVICTS, evicts ? eviction : NULL);
+    monitor_set_fault(monitor, FAULT_REDIS_FULL,
+                      is_full ? "Redis is full, so new jobs wait and streams are cut: raise "
+                                "maxmemory, or lower remember_bytes"
+                              : NULL);
+}
+
+void monitor_note_beat(struct monitor *monitor)
+{
+    monitor->beat_ms = clock_ms();
+    if (monitor->is_asking_memory)
+        return;
+    monitor->is_asking_memory = true;
+    struct command command = redis_script(monitor->daemon->redis, SCRIPT_MEMORY);
+    redis_send(monitor->daemon->redis, &command, on_memory, monitor);
+}
+
+bool monitor_hears_redis(const struct monitor *monitor)
+{
+    return !redis_trouble(monitor->daemon->redis) && monitor->beat_ms &&
+           clock_ms() - monitor->beat_ms < patience_ms(monitor);
+}
+
+static void write_readiness(const struct monitor *monitor, struct buf *reasons)
+{
+    const char *hindrance = monitor->monitored.hindrance(monitor->monitored.arg);
+    const char *redis = redis_trouble(monitor->daemon->redis);
+    if (hindrance)
+        buf_printf(reasons, "%s\n", hindrance);
+    if (!monitor_hears_redis(monitor))
+        buf_printf(reasons, "%s\n", redis ? redis : "Redis has not answered a recent heartbeat");
+    const struct probe *probe;
+    STAILQ_FOREACH (probe, &monitor->probes, link)
+        if (probe->trouble)
+            buf_printf(reasons, "%s\n", probe->trouble);
+        else if (!probe->has_answered)
+            buf_printf(reasons, "%s has not answered yet\n", probe->dependency);
+}
+
+/* Under the names that Prometheus's own libraries give them. */
+static void write_process(const struct monitor *monitor, struct buf *out)
+{
+    struct rusage usage = {0};
+    AUTO_BUF struct buf statm = {0};
+    char *resident = NULL;
+    getrusage(RUSAGE_SELF, &usage);
+    fs_read_file(AT_FDCWD, "/proc/self/statm", &statm, KIB);
+    strtoll(buf_text(&statm), &resident, 10);
+    metric_counter(out, "process_cpu_seconds_total",
+                   (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
+                       (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) / 1e6,
+                   "Processor time of the daemon, without its sandboxes.");
+    metric_gauge(out, "process_resident_memory_bytes",
+                 strtod(resident, NULL) * (double)sysconf(_SC_PAGESIZE),
+                 "Resident memory of the daemon.");
+    metric_gauge(out, "process_start_time_seconds", (double)monitor->began_ms / 1000,
+                 "When the daemon started, since 1970.");
+}
+
+static void write_metrics(const struct monitor *monitor, struct buf *out)
+{
+    metric_sample(metric_begin(out, "gauge", "boxfleet_build_info", "Always 1."), 1,
+                  "role=\"%s\",version=\"%s\"", monitor->daemon->role, BOXFLEET_VERSION);
+    AUTO_BUF struct buf reasons = {0};
+    write_readiness(monitor, &reasons);
+    metric_gauge(out, "boxfleet_ready", !reasons.len,
+                 "1 if /readyz says that the daemon is ready.");
+    struct metric up =
+        metric_begin(out, "gauge", "boxfleet_dependency_up", "1 if it answers this daemon.");
+    metric_sample(up, monitor_hears_redis(monitor), "dependency=\"redis\"");
+    const struct probe *probe;
+    STAILQ_FOREACH (probe, &monitor->probes, link)
+        metric_sample(up, probe->has_answered && !probe->trouble, "dependency=\"%s\"",
+                      probe->dependency);
+    struct metric faults = metric_begin(out, "gauge", "boxfleet_fault",
+                                        "1 while this harms jobs, although dependencies answer.");
+    for (size_t i = 0; i < FAULT_COUNT; i++)
+        metric_sample(faults, monitor->faults[i] != NULL, "kind=\"%s\"", fault_names[i]);
+    monitor->monitored.write_metrics(monitor->monitored.arg, out);
+    write_process(monitor, out);
+}
+
+static void on_request(void *arg, struct evhttp_request *request)
+{
+    const struct monitor *monitor = arg;
+    const char *path = httpd_path(request);
+    AUTO_BUF struct buf body = {0};
+    if (text_equal(path, "/metrics")) {
+        write_metrics(monitor, &body);
+        httpd_reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", buf_bytes(&body));
+    } else if (text_equal(path, "/readyz")) {
+        write_readiness(monitor, &body);
+        httpd_reply(request, body.len ? HTTP_SERVUNAVAIL : HTTP_OK, TYPE_TEXT,
+                    body.len ? buf_bytes(&body) : bytes_of("ready\n"));
+    } else if (text_equal(path, "/healthz")) {
+        httpd_reply(request, HTTP_OK, TYPE_TEXT, bytes_of("ok\n"));
+    } else {
+        httpd_reply(request, HTTP_NOTFOUND, TYPE_TEXT,
+                    bytes_of("a daemon serves /healthz, /readyz and /metrics\n"));
+    }
+}
+
+bool monitor_start(struct daemon *daemon, struct monitored monitored, struct error *err)
+{
+    const char *address = daemon->config->listen;
+    struct monitor *monitor = daemon->monitor = mem_alloc(sizeof *monitor);
+    *monitor = (struct monitor){daemon, monitored, .began_ms = clock_wall_ms()};
+    STAILQ_INIT(&monitor->probes);
+    if (!address)
+        return true;
+    monitor->httpd = httpd_open(daemon->loop, address, on_request, monitor, err);
+    if (!monitor->httpd)
+        return config_blame(daemon->config, "listen", err);
+    log_info("metrics are at http://%s/metrics", httpd_address(monitor->httpd));
+    return true;
+}
+
+bool monitor_is_listening(const struct monitor *monitor)
+{
+    return monitor->httpd;
+}
+
+void monitor_describe(const struct monitor *monitor, struct command *command)
+{
+    const struct probe *probe = STAILQ_FIRST(&monitor->probes);
+    while (probe && !probe->trouble)
+        probe = STAILQ_NEXT(probe, link);
+    command_add_field(command, "listen", monitor->httpd ? httpd_address(monitor->httpd) : "");
+    const char *trouble = probe ? probe->trouble : monitor->faults[FAULT_RESULTS_STUCK];
+    command_add_field(command, "trouble", trouble ? trouble : "");
+    const char *evicts = monitor->faults[FAULT_REDIS_EVICTS];
+    const char *memory = evicts ? evicts : monitor->faults[FAULT_REDIS_FULL];
+    command_add_field(command, "redis_trouble", memory ? memory : "");
+}
+
+void monitor_free(struct monitor *monitor)
+{
+    if (!monitor)
+        return;
+    for (struct probe *probe = STAILQ_FIRST(&monitor->probes), *next; probe; probe = next) {
+        next = STAILQ_NEXT(probe, link);
+        watch_free(probe->timer);
+        free(probe->trouble);
+        free(probe);
+    }
+    for (size_t i = 0; i < FAULT_COUNT; i++)
+        free(monitor->faults[i]);
+    httpd_free(monitor->httpd);
+    free(monitor);
+}

@@ -1,0 +1,38 @@
+/* A daemon's health: probes of what it depends on, and on the setting `listen`, /healthz, /readyz
+ * and /metrics. A request is answered from memory, and never waits for another server. */
+#pragma once
+
+#include "service/daemon.h"
+
+/* What only the scheduler or the worker knows. These run on the loop. */
+struct monitored {
+    const char *(*hindrance)(void *arg); /* why it takes no jobs, dependencies aside; or NULL */
+    void (*write_metrics)(void *arg, struct buf *out);
+    void *arg;
+};
+
+/* Sets daemon->monitor, which daemon_close frees. Fails if it cannot listen. */
+bool monitor_start(struct daemon *daemon, struct monitored monitored, struct error *err);
+
+bool monitor_is_listening(const struct monitor *monitor);
+
+/* From now on `check` runs on a pool thread, twice in each lease. It may block. */
+typedef bool probe_fn(void *arg, struct error *err);
+void monitor_probe(struct monitor *monitor, const char *dependency, probe_fn *check, void *arg);
+
+/* What harms jobs although every dependency answers. It leaves the daemon ready, as taking it out
+ * of service would not help. */
+enum fault { FAULT_REDIS_EVICTS, FAULT_REDIS_FULL, FAULT_RESULTS_STUCK, FAULT_COUNT };
+
+/* `why` is NULL once it is over. */
+void monitor_set_fault(struct monitor *monitor, enum fault fault, const char *why);
+
+/* Redis has answered a heartbeat, which serves as its probe. */
+void monitor_note_beat(struct monitor *monitor);
+bool monitor_hears_redis(const struct monitor *monitor);
+
+/* Adds `listen` and `trouble` to the daemon's record. */
+void monitor_describe(const struct monitor *monitor, struct command *command);
+
+/* After the pool has been freed. */
+void monitor_free(struct monitor *monitor);

@@ -1,0 +1,111 @@
+#include "worker/backend/home.h"
+
+#include <errno.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+
+#define HOME_PREFIX "worker-"
+#define MAX_TRIES 8
+
+static char *default_state_dir(void)
+{
+    const char *state = getenv("XDG_STATE_HOME");
+    const char *home = getenv("HOME");
+    if (geteuid() == 0 || (!state && !home))
+        return mem_strdup("/var/lib/boxfleet");
+    return state ? path_join(state, "boxfleet") : path_join(home, ".local/state/boxfleet");
+}
+
+/* Opens a folder and locks it. Returns -1 if that fails, as it does for one that is locked. */
+static int lock_folder(int dir, const char *path)
+{
+    AUTO_FD int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 ? fd_steal(&fd) : -1;
+}
+
+/* Returns the lock, or -1 with errno. Until it is locked, a sweeper may take the directory for a
+ * dead worker's: that gives EWOULDBLOCK or ENOENT. */
+static int make_locked(const char *path)
+{
+    if ((mkdir(path, 0711) != 0 && errno != EEXIST) || chmod(path, 0711) != 0)
+        return -1;
+    AUTO_FD int lock = lock_folder(AT_FDCWD, path);
+    return lock >= 0 && fs_is_same(lock, path) ? fd_steal(&lock) : -1;
+}
+
+bool home_open(struct home *home, const struct config *config, struct error *err)
+{
+    *home = (struct home){.lock = -1};
+    AUTO_FREE char *given = config->state_dir ? mem_strdup(config->state_dir) : default_state_dir();
+    if (!fs_make_dirs(given, 0755, err))
+        return error_prefix(err, "setting \"state_dir\"");
+    home->state_dir = realpath(given, NULL);
+    for (int tries = 0; home->state_dir && tries < MAX_TRIES; tries++) {
+        char token[13];
+        AUTO_FREE char *path =
+            mem_printf("%s/" HOME_PREFIX "%s", home->state_dir, token_make(token, sizeof token));
+        if ((home->lock = make_locked(path)) >= 0) {
+            home->path = STEAL(path);
+            return true;
+        }
+        if (errno != EWOULDBLOCK && errno != ENOENT)
+            break;
+    }
+    return error_system(err, "setting \"state_dir\": making a folder in %s", given);
+}
+
+bool home_repair(struct home *home, struct error *err)
+{
+    if (fs_is_same(home->lock, home->path))
+        return true;
+    if (!fs_make_dirs(home->state_dir, 0755, err))
+        return error_prefix(err, "state_dir is gone");
+    int lock = make_locked(home->path);
+    if (lock < 0)
+        return error_system(err, "state_dir: making %s again", home->path);
+    fd_close(&home->lock);
+    home->lock = lock;
+    log_warning("%s was deleted, replaced or unmounted, and has been made again", home->path);
+    return true;
+}
+
+/* By its path, which leads to whatever is mounted there now. */
+bool home_try_writing(const struct home *home, struct error *err)
+{
+    AUTO_FREE char *path = path_join(home->path, "probe");
+    bool is_written = fs_write_file(AT_FDCWD, path, bytes_of("probe\n"), 0600, err);
+    unlink(path);
+    return is_written || error_prefix(err, "state_dir is not writable");
+}
+
+void home_sweep(const struct home *home)
+{
+    struct error err;
+    AUTO_NAMES struct names names = {0};
+    AUTO_FD int state = open(home->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (state < 0 || !fs_list(state, &names, &err))
+        return;
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        AUTO_FD int dead = text_starts(name, HOME_PREFIX) ? lock_folder(state, name) : -1;
+        if (dead >= 0 && fs_remove(state, name, &err))
+            log_info("removed %s/%s, which a dead worker left", home->state_dir, name);
+    }
+}
+
+void home_close(struct home *home)
+{
+    struct error err;
+    if (home->path && !fs_remove(AT_FDCWD, home->path, &err))
+        log_warning("%s", err.message);
+    if (home->path)
+        fd_close(&home->lock);
+    mem_set(&home->path, NULL);
+    mem_set(&home->state_dir, NULL);
+}

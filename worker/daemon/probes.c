@@ -1,0 +1,116 @@
+#include "worker/daemon/probes.h"
+
+#include "lib/util/clock.h"
+#include "service/monitor.h"
+#include "worker/backend/disk_space.h"
+
+#define PROBE_TIMEOUT_MS 5000
+
+static void health_begin_check(struct health *health)
+{
+    health->checking_since_ms = clock_ms();
+}
+
+static void health_end_check(struct health *health, bool passed)
+{
+    health->has_failed = !passed;
+    health->checking_since_ms = 0;
+}
+
+static bool health_is_good(const struct health *health)
+{
+    int64_t since_ms = health->checking_since_ms;
+    return !health->has_failed && (!since_ms || clock_ms() - since_ms < PROBE_TIMEOUT_MS);
+}
+
+/* A folder whose volume has gone answers too, but lacks the mark that it had. */
+static bool probe_store(void *arg, struct error *err)
+{
+    struct worker *worker = arg;
+    int64_t ms;
+    bool has_mark = !worker->config->fleet && worker->lease_until_ms;
+    return store_modified(worker->store, MARK_KEY, &ms, err) ||
+           (err->code == ERROR_NOT_FOUND && !has_mark) || error_prefix(err, "the blob store");
+}
+
+/* A disk that is only nearly full is reported, and still takes sessions. */
+static bool probe_state_dir(void *arg, struct error *err)
+{
+    struct sites *sites = arg;
+    struct disk_space space;
+    health_begin_check(&sites->state_dir_health);
+    bool is_usable = home_repair(&sites->home, err) &&
+                     disk_space_measure(&space, sites->home.lock, err) &&
+                     disk_space_admits_sandbox(&space, err) && home_try_writing(&sites->home, err);
+    health_end_check(&sites->state_dir_health, is_usable);
+    return is_usable && disk_space_is_ample(&space, err);
+}
+
+static bool check_site(struct site *site, struct error *err)
+{
+    bool is_suspect = atomic_exchange(&site->is_suspect, false);
+    health_begin_check(&site->health);
+    bool passed = site->backend->check(site, is_suspect || site->health.has_failed, err);
+    health_end_check(&site->health, passed);
+    return passed || error_prefix(err, "the %s backend of profile %s", site->backend->name,
+                                  site->profile->name);
+}
+
+/* Reports the first failure. Sites of one reach share a server, which is asked once. */
+static bool probe_backends(void *arg, struct error *err)
+{
+    const struct sites *sites = arg;
+    bool passed = true;
+    for (size_t i = 0; i < sites->count; i++) {
+        struct site *site = sites->items[i];
+        struct error later;
+        bool is_due = sites_in_reach(sites, site->reach) == site || site->is_suspect ||
+                      site->health.has_failed;
+        if (is_due && !check_site(site, passed ? err : &later))
+            passed = false;
+    }
+    return passed;
+}
+
+/* Checkpoints pass through state_dir on their way to a remote store. */
+static bool needs_state_dir(const struct worker *worker, const struct site *site)
+{
+    return site->backend == &backend_bubblewrap || worker->store->kind->is_remote;
+}
+
+void probes_add_store(struct worker *worker)
+{
+    if (!worker->store->kind->is_remote || monitor_is_listening(worker->daemon.monitor))
+        monitor_probe(worker->daemon.monitor, "store", probe_store, worker);
+}
+
+void probes_add_backends(struct worker *worker)
+{
+    struct sites *sites = &worker->sites;
+    bool is_needed = false;
+    for (size_t i = 0; i < sites->count; i++)
+        is_needed |= needs_state_dir(worker, sites->items[i]);
+    if (is_needed)
+        monitor_probe(worker->daemon.monitor, "state_dir", probe_state_dir, sites);
+    monitor_probe(worker->daemon.monitor, "backend", probe_backends, sites);
+    sites->are_probed = true;
+}
+
+bool probes_site_is_available(const struct worker *worker, const struct site *site)
+{
+    const struct sites *sites = &worker->sites;
+    if (needs_state_dir(worker, site) && !health_is_good(&sites->state_dir_health))
+        return false;
+    return health_is_good(&site->health) &&
+           health_is_good(&sites_in_reach(sites, site->reach)->health);
+}
+
+bool probes_any_site_is_available(const struct worker *worker)
+{
+    if (!worker->sites.are_probed) /* a thread may still be opening them */
+        return true;
+    for (size_t i = 0; i < worker->sites.count; i++)
+        if (probes_site_is_available(worker, worker->sites.items[i]))
+            return true;
+    return false;
+}

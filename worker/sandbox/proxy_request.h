@@ -1,0 +1,19 @@
+/* The head of a request to the sandbox's proxy. No I/O. */
+#pragma once
+
+#include "lib/util/buf.h"
+
+#define PROXY_HEAD_MAX ((size_t)(32 * KIB))
+
+struct proxy_request {
+    char host[256]; /* letters, digits and "._-"; or an IPv6 address, without brackets */
+    char port[6];
+    bool is_connect;
+    size_t len;      /* of the head as it came */
+    struct buf head; /* what the server gets in its place; empty for CONNECT */
+};
+
+enum proxy_verdict { PROXY_WHOLE, PROXY_PARTIAL, PROXY_MALFORMED };
+
+/* Reads "CONNECT HOST:PORT", or any method with an http URL. The caller frees `head`. */
+enum proxy_verdict proxy_request_read(struct proxy_request *request, struct bytes input);

@@ -1,0 +1,51 @@
+/* A session's *ledger*: the outcomes of its latest jobs, and of all that Kafka may deliver again.
+ * It is the copy from which a Redis that lost its data learns what has been run. It goes with the
+ * session: through Redis to the next owner, and in the session's record when there is none.
+ *
+ * As JSON it is an array, oldest first, of arrays of six strings: the job's id, its fingerprint,
+ * its first record, when it ended in ms, its brief outcome, and its whole one or "". Only the loop
+ * may touch a ledger. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "lib/util/js.h"
+
+enum {
+    LEDGER_ID,
+    LEDGER_FINGERPRINT,
+    LEDGER_FIRST,
+    LEDGER_ENDED,
+    LEDGER_BRIEF,
+    LEDGER_OUTCOME,
+    LEDGER_PARTS
+};
+
+struct ledger_entry;
+
+/* What a worker's ledgers share: a budget, within which the latest whole outcomes are kept. */
+struct ledgers {
+    TAILQ_HEAD(, ledger_entry) whole;
+    size_t bytes;
+};
+
+struct ledger {
+    struct ledgers *all;
+    TAILQ_HEAD(, ledger_entry) entries;
+    size_t count;
+    size_t added; /* ever */
+};
+
+void ledgers_init(struct ledgers *all);
+void ledger_init(struct ledger *ledger, struct ledgers *all);
+void ledger_add(struct ledger *ledger, const char *const parts[LEDGER_PARTS]);
+void ledger_trim(struct ledger *ledger, size_t count); /* to that many of the latest */
+
+/* Replaces the entries. */
+void ledger_read(struct ledger *ledger, const json_object *json);
+
+/* A new array, with whole outcomes for the latest entries that fit in `room` bytes. */
+json_object *ledger_write(const struct ledger *ledger, size_t room);
+
+/* A new object with what remains of an outcome when space runs short. */
+json_object *outcome_brief(json_object *outcome);

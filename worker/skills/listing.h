@@ -1,0 +1,64 @@
+/* A skill on its way in. Whatever the source, its entries are listed in memory and their contents
+ * go to one spool, so nothing that a user names is ever created on the worker's disk. */
+#pragma once
+
+#include "lib/config/config.h"
+#include "lib/fs/spool.h"
+
+struct listed {
+    char *path;
+    enum tar_type type; /* never TAR_HARDLINK */
+    bool executable;
+    int64_t offset; /* in the spool */
+    int64_t size;
+    char *essence; /* a file's SHA-256 in hex, or a link's target */
+    size_t order;  /* of an archive's two entries with one path, the later counts */
+};
+
+struct listing {
+    const struct config *config;
+    const char *subdir; /* if set, what cannot be in it is not kept */
+    bool (*goes_on)(const void *arg, struct error *err);
+    const void *arg;
+
+    struct spool spool;
+    struct listed *entries;
+    size_t count;
+    int64_t file_count;
+    int64_t bytes;
+
+    int64_t seen; /* entries, including those that are left out */
+    int64_t seen_bytes;
+    size_t name_bytes;
+
+    /* For hard links: the files among the first `indexed` entries, from path to entry number. */
+    json_object *files_by_path;
+    size_t indexed;
+};
+
+#define AUTO_LISTING CLEANUP(listing_free)
+
+/* Faults are INVALID_SKILL or TOO_LARGE, and name the entry or the limit. */
+bool listing_add_archive(struct listing *listing, struct tar_reader *reader, struct error *err);
+bool listing_add_text(struct listing *listing, const char *path, struct bytes text,
+                      struct error *err);
+
+/* Sorts by path and drops entries that later ones replace. The functions below need that. */
+void listing_sort(struct listing *listing);
+const struct listed *listing_find(const struct listing *listing, const char *path);
+
+/* Keeps only what is below `root`, with paths relative to it. Returns how many files it dropped. */
+int64_t listing_narrow(struct listing *listing, const char *root);
+
+/* Refuses devices, links that leave the tree, and entries below something that is no folder. */
+bool listing_check(const struct listing *listing, struct error *err);
+
+/* The entry that `path` leads to, through any links. NULL if there is none. */
+const struct listed *listing_follow(const struct listing *listing, const char *path);
+
+struct digest listing_digest(const struct listing *listing);
+
+/* Writes the package: a tar that is the same bytes for the same tree. */
+bool listing_pack(struct listing *listing, struct sink sink, struct tar_totals *totals,
+                  struct error *err);
+void listing_free(struct listing *listing);

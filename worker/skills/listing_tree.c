@@ -1,0 +1,195 @@
+/* A filled listing as a tree: choosing, checking, hashing and packing it. */
+#include <string.h>
+
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "worker/skills/listing.h"
+
+#define MOST_LINKS 40
+
+/* Many links into one long chain would each cost the whole chain, so all share one budget. */
+#define LINK_STEPS_BASE 100000
+#define LINK_STEPS_EACH 32
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(((const struct listed *)a)->path, ((const struct listed *)b)->path);
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    int order = compare_paths(a, b);
+    return order                                                                   ? order
+           : ((const struct listed *)a)->order < ((const struct listed *)b)->order ? -1
+                                                                                   : 1;
+}
+
+/* Closes the gaps of entries whose path has been freed, and counts what is left. */
+static void compact(struct listing *listing)
+{
+    size_t kept = 0;
+    listing->file_count = listing->bytes = 0;
+    for (size_t i = 0; i < listing->count; i++) {
+        struct listed entry = listing->entries[i];
+        if (!entry.path) {
+            free(entry.essence);
+            continue;
+        }
+        listing->file_count += entry.type != TAR_FOLDER;
+        listing->bytes += entry.size;
+        listing->entries[kept++] = entry;
+    }
+    listing->count = kept;
+}
+
+void listing_sort(struct listing *listing)
+{
+    if (listing->count)
+        qsort(listing->entries, listing->count, sizeof *listing->entries, compare_entries);
+    for (size_t i = 0; i + 1 < listing->count; i++)
+        if (compare_paths(&listing->entries[i], &listing->entries[i + 1]) == 0)
+            mem_set(&listing->entries[i].path, NULL);
+    compact(listing);
+}
+
+const struct listed *listing_find(const struct listing *listing, const char *path)
+{
+    if (!listing->count)
+        return NULL;
+    return bsearch(&(struct listed){.path = (char *)path}, listing->entries, listing->count,
+                   sizeof *listing->entries, compare_paths);
+}
+
+int64_t listing_narrow(struct listing *listing, const char *root)
+{
+    int64_t before = listing->file_count;
+    for (size_t i = 0; *root && i < listing->count; i++) {
+        const char *rest = path_below(listing->entries[i].path, root);
+        mem_set(&listing->entries[i].path, rest && *rest ? rest : NULL);
+    }
+    compact(listing);
+    return before - listing->file_count;
+}
+
+/* Walks `path` as the kernel would. Returns where it leads, or NULL if it leaves the tree or loops.
+ * Adds the parts that it passed to *steps. */
+static char *resolve(const struct listing *listing, const char *path, size_t *steps)
+{
+    AUTO_FREE char *reached = mem_strdup("");
+    AUTO_FREE char *ahead = mem_strdup(path);
+    int links = 0;
+    for (char *rest = ahead, *part; (part = strsep(&rest, "/"));) {
+        ++*steps;
+        if (!*part || text_equal(part, "."))
+            continue;
+        if (text_equal(part, "..") && !*reached)
+            return NULL;
+        AUTO_FREE char *next =
+            text_equal(part, "..") ? path_parent(reached) : path_join(reached, part);
+        const struct listed *entry = listing_find(listing, next);
+        if (!entry || entry->type != TAR_SYMLINK) {
+            mem_set(&reached, next);
+            continue;
+        }
+        if (++links > MOST_LINKS || *entry->essence == '/' || !*entry->essence)
+            return NULL;
+        rest = path_join(entry->essence, rest ? rest : "");
+        free(ahead);
+        ahead = rest;
+    }
+    return STEAL(reached);
+}
+
+const struct listed *listing_follow(const struct listing *listing, const char *path)
+{
+    size_t steps = 0;
+    AUTO_FREE char *reached = resolve(listing, path, &steps);
+    return reached ? listing_find(listing, reached) : NULL;
+}
+
+static bool check_entry(const struct listing *listing, const struct listed *entry,
+                        size_t *link_steps, struct error *err)
+{
+    if (entry->type == TAR_SPECIAL)
+        return error_set(err, ERROR_INVALID_SKILL, "\"%s\" is a device, pipe or socket: remove it",
+                         entry->path);
+    AUTO_FREE char *above = mem_strdup(entry->path);
+    for (char *slash; (slash = strrchr(above, '/'));) {
+        *slash = '\0';
+        const struct listed *parent = listing_find(listing, above);
+        if (parent && parent->type == TAR_FOLDER)
+            break; /* which is checked in its own turn */
+        if (parent)
+            return error_set(err, ERROR_INVALID_SKILL,
+                             "\"%s\" is inside \"%.500s\", which is no folder", entry->path, above);
+    }
+    AUTO_FREE char *reached =
+        entry->type == TAR_SYMLINK ? resolve(listing, entry->path, link_steps) : NULL;
+    if (*link_steps > LINK_STEPS_BASE + LINK_STEPS_EACH * listing->count)
+        return error_set(
+            err, ERROR_TOO_LARGE,
+            "at \"%.800s\" the skill's links take too many steps to follow: point them "
+            "straight at their files",
+            entry->path);
+    return entry->type != TAR_SYMLINK || reached ||
+           error_set(err, ERROR_INVALID_SKILL,
+                     "the link \"%.800s\" to \"%.800s\" leaves the skill, or loops: put the file "
+                     "itself in",
+                     entry->path, entry->essence);
+}
+
+bool listing_check(const struct listing *listing, struct error *err)
+{
+    size_t link_steps = 0;
+    for (size_t i = 0; i < listing->count; i++)
+        if (!listing->goes_on(listing->arg, err) ||
+            !check_entry(listing, &listing->entries[i], &link_steps, err))
+            return false;
+    return true;
+}
+
+struct digest listing_digest(const struct listing *listing)
+{
+    AUTO_HASHER struct hasher hasher = {0};
+    for (size_t i = 0; i < listing->count; i++) {
+        const struct listed *entry = &listing->entries[i];
+        if (entry->type == TAR_FOLDER)
+            continue;
+        hasher_add(&hasher, entry->type == TAR_SYMLINK ? "l" : entry->executable ? "x" : "f", 1);
+        hasher_add(&hasher, entry->path, strlen(entry->path) + 1);
+        hasher_add(&hasher, entry->essence, strlen(entry->essence) + 1);
+    }
+    return hasher_finish(&hasher);
+}
+
+static int compare_with_prefix(const void *prefix, const void *entry)
+{
+    return strncmp(prefix, ((const struct listed *)entry)->path, strlen(prefix));
+}
+
+/* Other folders are made for what they hold, so a package does not depend on whether its source
+ * listed them. */
+static bool is_empty_folder(const struct listing *listing, size_t index)
+{
+    AUTO_FREE char *prefix = mem_printf("%s/", listing->entries[index].path);
+    return !bsearch(prefix, listing->entries, listing->count, sizeof *listing->entries,
+                    compare_with_prefix);
+}
+
+bool listing_pack(struct listing *listing, struct sink sink, struct tar_totals *totals,
+                  struct error *err)
+{
+    AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink);
+    for (size_t i = 0; i < listing->count; i++) {
+        const struct listed *listed = &listing->entries[i];
+        if (listed->type == TAR_FOLDER && !is_empty_folder(listing, i))
+            continue;
+        struct tar_entry entry = {listed->type, listed->path, listed->essence,
+                                  listed->type != TAR_FILE || listed->executable ? 0755 : 0644,
+                                  listed->size};
+        if (!listing->goes_on(listing->arg, err) || !tar_add(writer, &entry, err) ||
+            !spool_copy(&listing->spool, listed->offset, listed->size, tar_content(writer), err))
+            return false;
+    }
+    return tar_writer_finish(writer, totals, err);
+}
