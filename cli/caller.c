@@ -12,7 +12,7 @@ bool caller_open(struct caller *caller, const struct invocation *call, struct er
 {
     caller->call = call;
     if (option_tenant(call, err) &&
-        option_number(call, "wait", 0, 0, 1e9, &caller->patience_sec, err))
+        option_number(call, "wait", 0, 0, 1e9, &caller->timeout_sec, err))
         caller->client = client_open(&call->config, err);
     return caller->client;
 }
@@ -38,7 +38,7 @@ json_object *caller_run(struct caller *caller, json_object *job, const char *doi
 {
     AUTO_PROGRESS struct progress progress = {doing};
     client_send_job(caller->client, job, false);
-    while (client_may_wait(caller->client, caller->patience_sec, err)) {
+    while (client_may_wait(caller->client, caller->timeout_sec, err)) {
         progress_add(&progress, 0);
         AUTO_JS json_object *result = client_next(caller->client, -1, POLL_MS);
         if (text_equal(js_str(result, "kind"), "result"))

@@ -7,7 +7,7 @@
 struct caller {
     const struct invocation *call;
     struct client *client;
-    double patience_sec;
+    double timeout_sec;
 };
 
 #define AUTO_CALLER CLEANUP(caller_close)

@@ -242,7 +242,7 @@ json_object *client_next(struct client *client, int fd, int timeout_ms)
     }
 }
 
-bool client_may_wait(const struct client *client, double patience_sec, struct error *err)
+bool client_may_wait(const struct client *client, double timeout_sec, struct error *err)
 {
     enum { AFTER_A_GAP_SEC = 10 };
     double quiet_sec = (double)(clock_ms() - client->heard_ms) / 1000;
@@ -250,11 +250,11 @@ bool client_may_wait(const struct client *client, double patience_sec, struct er
         return error_set(err, ERROR_SYSTEM,
                          "%zu jobs have no result, which may have been among the lost records",
                          client_pending(client));
-    return !client_pending(client) || patience_sec <= 0 || quiet_sec < patience_sec ||
+    return !client_pending(client) || timeout_sec <= 0 || quiet_sec < timeout_sec ||
            error_set(
                err, ERROR_SYSTEM,
                "jobs that may still run (%zu) have had no answer for %g s: see `boxfleet status`",
-               client_pending(client), patience_sec);
+               client_pending(client), timeout_sec);
 }
 
 void client_cleanup(struct client **slot)

@@ -27,5 +27,5 @@ bool client_has_room(const struct client *client);
  * once. NULL if `timeout_ms` has passed, a signal came, or `fd` (unless -1) is readable. */
 json_object *client_next(struct client *client, int fd, int timeout_ms);
 
-/* Fails if records may have been missed, or no answer has come for `patience_sec` (0: for ever). */
-bool client_may_wait(const struct client *client, double patience_sec, struct error *err);
+/* Fails if records may have been missed, or no answer has come for `timeout_sec` (0: for ever). */
+bool client_may_wait(const struct client *client, double timeout_sec, struct error *err);

@@ -13,7 +13,7 @@ bool console_open(struct console *self, const struct invocation *call, double us
                   struct error *err)
 {
     self->began_ms = clock_ms();
-    return option_number(call, "wait", usual_patience_sec, 0, 1e9, &self->patience_sec, err) &&
+    return option_number(call, "wait", usual_patience_sec, 0, 1e9, &self->timeout_sec, err) &&
            inquiry_open(&self->inquiry, &call->config, err);
 }
 
@@ -24,10 +24,10 @@ void console_close(struct console *self)
 
 bool console_pause(struct console *self, const char *what, struct error *err)
 {
-    if (self->patience_sec > 0 && (double)(clock_ms() - self->began_ms) > self->patience_sec * 1000)
+    if (self->timeout_sec > 0 && (double)(clock_ms() - self->began_ms) > self->timeout_sec * 1000)
         return error_set(err, ERROR_TIMED_OUT,
                          "after %g s, %s: see `boxfleet status`, or give a longer --wait",
-                         self->patience_sec, what);
+                         self->timeout_sec, what);
     clock_sleep_ms(PAUSE_MS);
     return true;
 }

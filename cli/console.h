@@ -7,12 +7,12 @@
 
 struct console {
     struct inquiry inquiry;
-    double patience_sec; /* --wait; 0 is for ever */
+    double timeout_sec; /* --wait; 0 is for ever */
     int64_t began_ms;
 };
 
 #define AUTO_CONSOLE CLEANUP(console_close)
-#define USUAL_PATIENCE_SEC 120
+#define USUAL_TIMEOUT_SEC 120
 
 bool console_open(struct console *self, const struct invocation *call, double usual_patience_sec,
                   struct error *err);

@@ -230,10 +230,11 @@ static bool start_dashboard(struct dev *dev)
 /* Those of workers that were killed, or had a job that outlasted the drain. */
 static void clear_sandboxes(const struct config *config)
 {
-    AUTO_SITES struct sites sites = {0};
+    AUTO_INSTANCES struct instances instances = {0};
     struct error err;
-    if (!sites_prepare(&sites, config, &err) || !sites_identify(&sites, NULL, &err) ||
-        !sites_open(&sites, &err) || !sites_clear(&sites, &err))
+    if (!instances_prepare(&instances, config, &err) ||
+        !instances_identify(&instances, NULL, &err) || !instances_open(&instances, &err) ||
+        !instances_clear(&instances, &err))
         log_warning("sandboxes may be left until grace_sec has passed: %s", err.message);
 }
 

@@ -4,7 +4,7 @@
 #include "cli/inquiry.h"
 #include "lib/util/text.h"
 
-#define LEAST_VERSION 7
+#define MIN_VERSION 7
 
 /* Runs as the fleet's scripts do, and writes where they do. */
 extern const char embedded_doctor_lua[];
@@ -34,9 +34,9 @@ static long long number_of(const json_object *info, const char *name)
 static bool check_server(struct doctor *doctor, const json_object *info)
 {
     const char *version = js_str_or(info, "redis_version", "unknown");
-    if (number_of(info, "redis_version") < LEAST_VERSION) {
+    if (number_of(info, "redis_version") < MIN_VERSION) {
         doctor_say(doctor, VERDICT_FAILED, "redis", "its version is %s: use Redis %d or Valkey",
-                   version, LEAST_VERSION);
+                   version, MIN_VERSION);
     } else if (number_of(info, "cluster_enabled")) {
         doctor_say(doctor, VERDICT_FAILED, "redis",
                    "it is part of a Cluster: use one primary, with cluster-enabled no");

@@ -20,7 +20,7 @@ static void on_signal(int number)
     signal(number, SIG_DFL);
 }
 
-static bool goes_on(const void *arg, struct error *err)
+static bool may_continue(const void *arg, struct error *err)
 {
     (void)arg;
     return !interrupted || error_set(err, ERROR_CANCELLED, "it was interrupted");
@@ -61,10 +61,10 @@ static const char *cure_for(const struct profile *profile, const struct error *e
                                           : "check the profile's image, mounts and limits";
 }
 
-static void try_site(struct doctor *doctor, const char *check, struct site *site)
+static void try_site(struct doctor *doctor, const char *check, struct backend_instance *instance)
 {
-    const struct profile *profile = site->profile;
-    struct trial trial = {site, goes_on};
+    const struct profile *profile = instance->profile;
+    struct trial trial = {instance, may_continue};
     struct error err;
     if (!trial_run(&trial, &err))
         doctor_say(doctor, VERDICT_FAILED, check, "%s: %s", err.message, cure_for(profile, &err));
@@ -84,42 +84,43 @@ static void check_profile(struct doctor *doctor, const struct backend_host *host
 {
     AUTO_FREE char *check = mem_printf("profile %s", profile->name);
     struct error err;
-    struct site *site = goes_on(NULL, &err) ? site_open(host, profile, &err) : NULL;
-    if (!site) {
+    struct backend_instance *instance =
+        may_continue(NULL, &err) ? instance_open(host, profile, &err) : NULL;
+    if (!instance) {
         doctor_say(doctor, VERDICT_FAILED, check, "%s", err.message);
         return;
     }
-    AUTO_FREE char *caveats = mem_strdup(buf_text(&site->caveats));
+    AUTO_FREE char *caveats = mem_strdup(buf_text(&instance->caveats));
     for (char *rest = caveats, *line; (line = strsep(&rest, "\n"));)
         if (*line)
             doctor_say(doctor, VERDICT_WARNING, check, "%s", line);
-    try_site(doctor, check, site);
-    site_close(site);
+    try_site(doctor, check, instance);
+    instance_close(instance);
 }
 
 void doctor_check_sandboxes(struct doctor *doctor)
 {
     const struct config *config = doctor->config;
-    AUTO_SITES struct sites sites = {0};
+    AUTO_INSTANCES struct instances instances = {0};
     struct error err;
-    if (!sites_prepare(&sites, config, &err)) {
-        if (sites.home.path)
+    if (!instances_prepare(&instances, config, &err)) {
+        if (instances.home.path)
             doctor_say(doctor, VERDICT_FAILED, "guest", "%s", err.message);
         else
             doctor_say(doctor, VERDICT_FAILED, "state_dir",
                        "%s: name a folder that this user may write", err.message);
         return;
     }
-    if (!check_guest(doctor, sites.host.guest))
+    if (!check_guest(doctor, instances.host.guest))
         return;
 
     /* No worker sweeps a sandbox with this mark, so an interruption must not leave one. */
     char token[13];
-    snprintf(sites.fleet, sizeof sites.fleet, "doctor-%s", token_make(token, sizeof token));
+    snprintf(instances.fleet, sizeof instances.fleet, "doctor-%s", token_make(token, sizeof token));
     signal(SIGINT, on_signal);
     signal(SIGTERM, on_signal);
     for (size_t i = 0; i < config->profile_count; i++)
-        check_profile(doctor, &sites.host, &config->profiles[i]);
-    AUTO_FREE char *folder = path_join(sites.host.state_dir, sites.fleet);
+        check_profile(doctor, &instances.host, &config->profiles[i]);
+    AUTO_FREE char *folder = path_join(instances.host.state_dir, instances.fleet);
     rmdir(folder);
 }

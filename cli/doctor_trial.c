@@ -7,8 +7,8 @@
 #include "proto/job.h"
 #include "worker/sandbox/channel.h"
 
-#define PATIENCE_MS 10000
-#define MOST_ATTACHES 4
+#define TIMEOUT_MS 10000
+#define MAX_ATTACHES 4
 
 /* A pool thread runs the steps, and lends this to the loop for what needs the channel. */
 struct run {
@@ -43,7 +43,7 @@ static void greet(void *arg, struct waiter *waiter)
     AUTO_JS json_object *hello = json_object_new_object();
     js_set_str(hello, "secret", run->secret);
     js_set_int(hello, "fence", 1);
-    js_set_int(hello, "grace_ms", 6 * PATIENCE_MS);
+    js_set_int(hello, "grace_ms", 6 * TIMEOUT_MS);
     channel_attach(run->channel, &run->wire, hello, waiter);
 }
 
@@ -71,14 +71,14 @@ static void send_command(void *arg, struct waiter *waiter)
     js_set_str(request, "op", "exec");
     js_set_str(request, "run", "doctor");
     js_set_str(request, "command", "exit 0");
-    js_set_str(request, "shell", run->trial->site->profile->shell);
+    js_set_str(request, "shell", run->trial->instance->profile->shell);
     js_set_str(request, "workdir", WORKSPACE);
-    js_set_int(request, "timeout_ms", PATIENCE_MS / 2);
+    js_set_int(request, "timeout_ms", TIMEOUT_MS / 2);
     js_set_int(request, "limit", KIB);
     run->call = (struct call){&events, run};
     run->waiter = waiter;
     if (call_open(&run->call, run->channel, request, bytes_of("")))
-        watch_after(run->timer, PATIENCE_MS);
+        watch_after(run->timer, TIMEOUT_MS);
     else
         waiter_wake(waiter);
 }
@@ -91,22 +91,22 @@ static void hang_up(void *arg, struct waiter *waiter)
 
 static bool attach(struct run *run, struct error *err)
 {
-    struct site *site = run->trial->site;
-    int64_t until_ms = clock_ms() + PATIENCE_MS;
+    struct backend_instance *instance = run->trial->instance;
+    int64_t until_ms = clock_ms() + TIMEOUT_MS;
     for (int tries = 1;; tries++) {
-        if (site->backend->attach(site, run->name, &run->wire, err)) {
+        if (instance->backend->attach(instance, run->name, &run->wire, err)) {
             loop_await(run->loop, greet, run);
             if (channel_is_up(run->channel))
                 return true;
             error_set(err, ERROR_SYSTEM, "%s", channel_trouble(run->channel));
         }
         wire_close(&run->wire);
-        struct finding finding = {0};
-        site->backend->examine(site, run->name, &finding);
+        struct exit_info finding = {0};
+        instance->backend->examine(instance, run->name, &finding);
         if (*finding.why)
             error_set(err, ERROR_SYSTEM, "%s", finding.why);
-        if (finding.is_gone || tries == MOST_ATTACHES || clock_ms() > until_ms ||
-            !run->trial->goes_on(NULL, err))
+        if (finding.is_gone || tries == MAX_ATTACHES || clock_ms() > until_ms ||
+            !run->trial->may_continue(NULL, err))
             return error_prefix(err, "attaching to a new sandbox");
         clock_sleep_ms(100 << tries);
     }
@@ -124,11 +124,11 @@ static bool use(struct run *run, struct error *err)
 
 static bool check_listed(struct run *run, struct error *err)
 {
-    struct site *site = run->trial->site;
+    struct backend_instance *instance = run->trial->instance;
     AUTO_JS json_object *names = json_object_new_array();
-    if (!site->backend->list(site, names, err))
+    if (!instance->backend->list(instance, names, err))
         return error_prefix(err, "listing sandboxes");
-    bool can_list = !site->profile->create || site->profile->list;
+    bool can_list = !instance->profile->create || instance->profile->list;
     return !can_list || js_contains(names, run->name) ||
            error_set(err, ERROR_SYSTEM, "listing sandboxes: one that is running is left out");
 }
@@ -136,10 +136,10 @@ static bool check_listed(struct run *run, struct error *err)
 static void take_steps(void *arg)
 {
     struct run *run = arg;
-    struct site *site = run->trial->site;
-    struct sandbox_order order = {run->name, DEFAULT_TENANT, run->trial->goes_on};
+    struct backend_instance *instance = run->trial->instance;
+    struct sandbox_order order = {run->name, DEFAULT_TENANT, run->trial->may_continue};
     int64_t began_ms = clock_ms();
-    bool started = (site->backend->create(site, &order, run->err) ||
+    bool started = (instance->backend->create(instance, &order, run->err) ||
                     error_prefix(run->err, "creating a sandbox")) &&
                    attach(run, run->err);
     run->trial->start_ms = clock_ms() - began_ms;
@@ -147,7 +147,7 @@ static void take_steps(void *arg)
     loop_await(run->loop, hang_up, run);
 
     struct error later;
-    bool destroyed = site->backend->destroy(site, run->name, works ? run->err : &later);
+    bool destroyed = instance->backend->destroy(instance, run->name, works ? run->err : &later);
     run->passed = works && (destroyed || error_prefix(run->err, "destroying %s", run->name));
 }
 
@@ -162,7 +162,7 @@ bool trial_run(struct trial *trial, struct error *err)
     AUTO_FREE char *name = mem_printf("bf-%s", token_make(token, sizeof token));
     struct run run = {trial, err, .name = name, .loop = loop_new(), .wire = {.fd = -1}};
     token_make(run.secret, sizeof run.secret);
-    run.channel = channel_new(run.loop, PATIENCE_MS, on_cut, NULL);
+    run.channel = channel_new(run.loop, TIMEOUT_MS, on_cut, NULL);
     run.timer = watch_timer(run.loop, on_timeout, &run);
     struct pool *pool = pool_new(run.loop, 1);
     pool_run(pool, take_steps, on_done, &run);

@@ -1,11 +1,11 @@
-/* Puts a site through the life of one sandbox, as a worker would. */
+/* Puts an instance through the life of one sandbox, as a worker would. */
 #pragma once
 
 #include "worker/backend/backend.h"
 
 struct trial {
-    struct site *site;
-    bool (*goes_on)(const void *arg, struct error *err);
+    struct backend_instance *instance;
+    bool (*may_continue)(const void *arg, struct error *err);
 
     int64_t start_ms;  /* how long it took until the guest answered */
     int64_t exit_code; /* of the command `exit 0` */

@@ -38,7 +38,7 @@ int command_drain(struct invocation *call, struct error *err)
     const char *worker = js_str_at(call->words, 0);
     AUTO_CONSOLE struct console console = {0};
     AUTO_JS json_object *reply = NULL;
-    if (!console_open(&console, call, call->config.drain_sec + USUAL_PATIENCE_SEC, err) ||
+    if (!console_open(&console, call, call->config.drain_sec + USUAL_TIMEOUT_SEC, err) ||
         !(reply = ask_to_drain(&console, worker, "", err)))
         return EXIT_FAILURE;
     if (!js_str(reply, "boot")) {

@@ -116,13 +116,13 @@ static int conclude_after(json_object *result, int write_failure, bool has_gap, 
     return code ? code : EXIT_NOT_RUN;
 }
 
-static int follow(struct client *client, const json_object *job, double patience_sec,
+static int follow(struct client *client, const json_object *job, double timeout_sec,
                   struct error *err)
 {
     bool cancelled = false;
     bool has_gap = false;
     int write_failure = 0;
-    for (int64_t expected = 0; client_may_wait(client, patience_sec, err);) {
+    for (int64_t expected = 0; client_may_wait(client, timeout_sec, err);) {
         if ((stop_signal || write_failure) && !cancelled) {
             send_cancel(client, job);
             cancelled = true;
@@ -141,13 +141,13 @@ static int follow(struct client *client, const json_object *job, double patience
 
 int command_exec(struct invocation *call, struct error *err)
 {
-    double patience_sec;
+    double timeout_sec;
     if (!js_str(call->options, "session") || !js_len(call->words)) {
         usage_error(err, "exec needs -s SESSION and a command");
         return EXIT_NOT_RUN;
     }
     AUTO_JS json_object *job = compose(call, err);
-    if (!job || !option_number(call, "wait", 0, 0, 1e9, &patience_sec, err))
+    if (!job || !option_number(call, "wait", 0, 0, 1e9, &timeout_sec, err))
         return EXIT_NOT_RUN;
     AUTO_CLIENT struct client *client = client_open(&call->config, err);
     if (!client)
@@ -159,5 +159,5 @@ int command_exec(struct invocation *call, struct error *err)
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGHUP, &action, NULL);
     client_send_job(client, job, false);
-    return follow(client, job, patience_sec, err);
+    return follow(client, job, timeout_sec, err);
 }

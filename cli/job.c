@@ -78,7 +78,7 @@ int command_job(struct invocation *call, struct error *err)
         return usage_error(err, "job takes \"show\" or \"cancel\", and one id");
     const char *tenant = option_tenant(call, err);
     AUTO_CONSOLE struct console console = {0};
-    if (!tenant || !console_open(&console, call, USUAL_PATIENCE_SEC, err))
+    if (!tenant || !console_open(&console, call, USUAL_TIMEOUT_SEC, err))
         return EXIT_FAILURE;
     AUTO_FREE char *key = mem_printf("%s:%s", tenant, id);
     AUTO_JS json_object *reply = console_ask(&console, shows ? SCRIPT_JOB_SHOW : SCRIPT_JOB_CANCEL,

@@ -4,7 +4,7 @@
 
 #include "lib/util/text.h"
 
-#define LONGEST_BASE64 60
+#define MAX_BASE64 60
 
 void pretty_text(struct buf *out, struct bytes text)
 {
@@ -21,9 +21,9 @@ void pretty_text(struct buf *out, struct bytes text)
 
 static void add_string(struct buf *out, const char *key, struct bytes text, int indent)
 {
-    if (text_ends(key, "base64") && text.len > LONGEST_BASE64) {
+    if (text_ends(key, "base64") && text.len > MAX_BASE64) {
         buf_add_char(out, ' ');
-        pretty_text(out, (struct bytes){text.data, LONGEST_BASE64});
+        pretty_text(out, (struct bytes){text.data, MAX_BASE64});
         buf_printf(out, "... (%zu characters)\n", text.len);
         return;
     }

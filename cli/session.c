@@ -101,7 +101,7 @@ int command_session(struct invocation *call, struct error *err)
     if (!lists && (!name.len || !utf8_valid(name)))
         return usage_error(err, "a session's name is UTF-8, and not empty");
     AUTO_CONSOLE struct console console = {0};
-    bool done = console_open(&console, call, USUAL_PATIENCE_SEC, err) &&
+    bool done = console_open(&console, call, USUAL_TIMEOUT_SEC, err) &&
                 (lists ? list_sessions : kill_session)(&console, call, err);
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

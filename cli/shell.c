@@ -15,8 +15,8 @@
 
 #define POLL_MS 200
 #define READ_WAIT_SEC 20
-#define UNSENT_MOST ((size_t)(256 * KIB))
-#define LONGEST_SEC 31536000 /* the profile's limit is what counts */
+#define MAX_UNSENT ((size_t)(256 * KIB))
+#define MAX_SEC 31536000 /* the profile's limit is what counts */
 
 struct shell {
     struct caller caller;
@@ -66,7 +66,7 @@ static bool start(struct shell *shell, struct error *err)
         js_set_str(job, "command", "exec \"$0\"");
     js_copy_member(job, call->options, "workdir");
     js_copy_member(job, call->options, "skill");
-    js_set_int(job, "timeout_sec", LONGEST_SEC);
+    js_set_int(job, "timeout_sec", MAX_SEC);
     js_set_bool(job, "pty", isatty(STDIN_FILENO));
     terminal_add_size(job);
     AUTO_JS json_object *result = caller_run(&shell->caller, job, "waiting for the session", err);
@@ -77,9 +77,9 @@ static void send_read(struct shell *shell, const char *cursor)
 {
     AUTO_JS json_object *job = job_for(shell, "read");
     js_set_str(job, "cursor", cursor);
-    double patience_sec = shell->caller.patience_sec;
+    double timeout_sec = shell->caller.timeout_sec;
     js_setf(job, "wait_sec", "%.3f",
-            patience_sec ? MIN(patience_sec / 2, READ_WAIT_SEC) : READ_WAIT_SEC);
+            timeout_sec ? MIN(timeout_sec / 2, READ_WAIT_SEC) : READ_WAIT_SEC);
     js_set_str(job, "output_encoding", "base64");
     client_send_job(shell->caller.client, job, false);
 }
@@ -117,7 +117,7 @@ static void on_written(struct shell *shell, const json_object *result)
 
 static bool wants_input(const struct shell *shell)
 {
-    return shell->input == INPUT_OPEN && shell->unsent.len < UNSENT_MOST;
+    return shell->input == INPUT_OPEN && shell->unsent.len < MAX_UNSENT;
 }
 
 static void take_input(struct shell *shell)
@@ -172,7 +172,7 @@ static int follow(struct shell *shell, struct error *err)
 {
     struct caller *caller = &shell->caller;
     send_read(shell, NULL);
-    while (!stop_signal && client_may_wait(caller->client, caller->patience_sec, err)) {
+    while (!stop_signal && client_may_wait(caller->client, caller->timeout_sec, err)) {
         send_write(shell);
         AUTO_JS json_object *result =
             client_next(caller->client, wants_input(shell) ? STDIN_FILENO : -1, POLL_MS);
@@ -190,10 +190,10 @@ static int follow(struct shell *shell, struct error *err)
 /* The results of its read and write may come first. */
 static void stop(struct shell *shell)
 {
-    enum { PATIENCE_MS = 5000 };
+    enum { TIMEOUT_MS = 5000 };
     AUTO_JS json_object *job = job_for(shell, "stop");
     client_send_job(shell->caller.client, job, false);
-    for (int64_t until_ms = clock_ms() + PATIENCE_MS; clock_ms() < until_ms;) {
+    for (int64_t until_ms = clock_ms() + TIMEOUT_MS; clock_ms() < until_ms;) {
         AUTO_JS json_object *result = client_next(shell->caller.client, -1, POLL_MS);
         if (text_equal(js_str(result, "id"), js_str(job, "id")))
             return;

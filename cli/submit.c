@@ -13,7 +13,7 @@
 #include "lib/util/text.h"
 
 #define READ_SIZE ((size_t)(64 * KIB))
-#define LONGEST_RECORD (256 * MIB)
+#define MAX_RECORD (256 * MIB)
 
 struct submission {
     struct client *client;
@@ -63,12 +63,12 @@ static bool read_more(struct job_file *file, int fd, struct error *err)
         return errno == EAGAIN || errno == EINTR || error_system(err, "reading jobs");
     buf_commit(&file->text, (size_t)len);
     file->ended = len == 0;
-    return file->text.len <= LONGEST_RECORD ||
+    return file->text.len <= MAX_RECORD ||
            error_set(err, ERROR_SYSTEM, "one job, or a file in UTF-16, is over %lld bytes",
-                     LONGEST_RECORD);
+                     MAX_RECORD);
 }
 
-static bool run(struct submission *self, int fd, double patience_sec, struct error *err)
+static bool run(struct submission *self, int fd, double timeout_sec, struct error *err)
 {
     for (;;) {
         struct bytes text;
@@ -84,7 +84,7 @@ static bool run(struct submission *self, int fd, double patience_sec, struct err
         self->failed += text_equal(kind, "result") && !js_bool(record, "ok");
         if ((record && !print(self, kind, record, err)) ||
             (hungry && !read_more(&self->file, fd, err)) ||
-            !client_may_wait(self->client, patience_sec, err))
+            !client_may_wait(self->client, timeout_sec, err))
             return false;
     }
 }
@@ -92,10 +92,10 @@ static bool run(struct submission *self, int fd, double patience_sec, struct err
 int command_submit(struct invocation *call, struct error *err)
 {
     const char *path = js_len(call->words) ? js_str_at(call->words, 0) : "-";
-    double patience_sec;
+    double timeout_sec;
     if (js_len(call->words) > 1)
         return usage_error(err, "submit takes one file");
-    if (!option_tenant(call, err) || !option_number(call, "wait", 0, 0, 1e9, &patience_sec, err))
+    if (!option_tenant(call, err) || !option_number(call, "wait", 0, 0, 1e9, &timeout_sec, err))
         return EXIT_USAGE;
     AUTO_FD int fd = text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
@@ -105,7 +105,7 @@ int command_submit(struct invocation *call, struct error *err)
     AUTO_CLIENT struct client *client = client_open(&call->config, err);
     struct submission self = {client, .tenant = js_str(call->options, "tenant"),
                               .pretty = js_bool(call->options, "pretty")};
-    bool answered = client && run(&self, fd, patience_sec, err);
+    bool answered = client && run(&self, fd, timeout_sec, err);
     buf_free(&self.file.text);
     if (answered && !self.sent)
         return usage_error(err, "the input has no job");

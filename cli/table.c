@@ -7,7 +7,7 @@
 #include "cli/pretty.h"
 #include "lib/util/text.h"
 
-#define MOST_COLUMNS 16
+#define MAX_COLUMNS 16
 
 /* Row 0 is the headings. */
 static char *cell(const json_object *rows, size_t row, const char *heading, const char *key)
@@ -32,10 +32,10 @@ static int width_of(const char *text)
 
 void table_print(const json_object *rows, const char *const *headings, const char *const *keys)
 {
-    int widths[MOST_COLUMNS] = {0};
+    int widths[MAX_COLUMNS] = {0};
     for (int pass = 0; pass < 2; pass++) /* to measure, then to print */
         for (size_t row = 0; row <= js_len(rows); row++)
-            for (size_t i = 0; i < MOST_COLUMNS && headings[i]; i++) {
+            for (size_t i = 0; i < MAX_COLUMNS && headings[i]; i++) {
                 AUTO_FREE char *text = cell(rows, row, headings[i], keys[i]);
                 widths[i] = MAX(widths[i], width_of(text));
                 if (pass && headings[i + 1])

@@ -8,7 +8,7 @@
 #include "lib/util/token.h"
 #include "worker/backend/instances.h"
 
-#define MOST_ROUNDS 3
+#define MAX_ROUNDS 3
 
 struct deletion {
     struct console *console;
@@ -80,7 +80,7 @@ static bool remove_object(void *arg, const struct store_item *item, struct error
  * disk. So the store is emptied after a failure too, and the sessions are tried again. */
 static bool empty_store(struct deletion *self, struct error *err)
 {
-    for (int round = 0; round < MOST_ROUNDS; round++) {
+    for (int round = 0; round < MAX_ROUNDS; round++) {
         if (!close_sessions(self, err) ||
             !store_list(self->store, self->tenant, remove_object, self, err) ||
             !tell(self, "uncatalog", err))
@@ -161,7 +161,7 @@ int command_tenant(struct invocation *call, struct error *err)
                            tenant);
     AUTO_CONSOLE struct console console = {0};
     bool done =
-        console_open(&console, call, deletes ? 5 * USUAL_PATIENCE_SEC : USUAL_PATIENCE_SEC, err) &&
+        console_open(&console, call, deletes ? 5 * USUAL_TIMEOUT_SEC : USUAL_TIMEOUT_SEC, err) &&
         (deletes ? delete_tenant(&console, &call->config, tenant, err)
                  : switch_tenant(&console, tenant, verb, err));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;

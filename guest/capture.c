@@ -9,7 +9,7 @@
 #include "lib/util/path.h"
 
 #define SURE_TO_FIT (64 * KIB)
-#define FILE_MOST (64 * MIB)
+#define MAX_FILE (64 * MIB)
 #define FILES_KEPT ((size_t)32)
 #define SHARES 16 /* one is for a new file, and one for the old ones */
 
@@ -43,7 +43,7 @@ static int64_t make_room(int dir)
     int64_t share = has_size ? (int64_t)disk.f_blocks * disk.f_bsize / SHARES : INT64_MAX;
     int64_t spare = has_size ? (int64_t)disk.f_bavail * disk.f_bsize / 2 : INT64_MAX;
     drop_old_files(dir, share);
-    return MIN(FILE_MOST, MIN(share, spare));
+    return MIN(MAX_FILE, MIN(share, spare));
 }
 
 static void open_file(struct capture *capture)

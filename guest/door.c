@@ -13,7 +13,7 @@
 #include "lib/net/frame.h"
 #include "lib/util/clock.h"
 
-#define START_PATIENCE_MS 3000 /* a container counts as running before its guest listens */
+#define START_TIMEOUT_MS 3000 /* a container counts as running before its guest listens */
 
 /* Binds or connects a new socket. Returns -1 with errno on failure. */
 static int socket_at(const char *address, bool binds)
@@ -79,7 +79,7 @@ bool door_relay(const char *address, struct error *err)
     sigprocmask(SIG_SETMASK, &all, NULL);
 
     AUTO_FD int fd = -1;
-    int64_t until_ms = clock_ms() + START_PATIENCE_MS;
+    int64_t until_ms = clock_ms() + START_TIMEOUT_MS;
     while ((fd = socket_at(address, false)) < 0 && clock_ms() < until_ms)
         clock_sleep_ms(5);
     if (fd < 0) {

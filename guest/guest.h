@@ -19,7 +19,7 @@
 /* What to wait for in one turn of the loop. Descriptors are non-blocking, so that a readiness that
  * has gone stale within the turn does no harm. */
 struct poller {
-    struct pollfd fds[400 + MOST_TUNNELS];
+    struct pollfd fds[400 + MAX_TUNNELS];
     size_t count;
     int64_t wake_ms; /* on clock_ms */
 };

@@ -10,9 +10,9 @@
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
 
-#define MOST_NAMES 32
-#define MOST_GENERATIONS 4096
-#define KILL_PATIENCE_MS 5000
+#define MAX_NAMES 32
+#define MAX_GENERATIONS 4096
+#define KILL_TIMEOUT_MS 5000
 
 struct task {
     pid_t pid;
@@ -110,7 +110,7 @@ void kin_kill(pid_t pid)
 bool kin_descends(pid_t pid, pid_t ancestor)
 {
     struct task task = {.parent = pid};
-    for (int i = 0; i < MOST_GENERATIONS && task_read(&task, task.parent); i++)
+    for (int i = 0; i < MAX_GENERATIONS && task_read(&task, task.parent); i++)
         if (task.parent == ancestor)
             return true;
     return false;
@@ -143,7 +143,7 @@ static void count_job(void *arg, const struct task *task)
     census->count++;
     if (census->visit)
         census->visit(census->arg, task->pid);
-    if (census->names && js_len(census->names) < MOST_NAMES &&
+    if (census->names && js_len(census->names) < MAX_NAMES &&
         (!given || task->pid == task->session))
         js_push_str(census->names, given ? given : task->name);
     if (census->kills)
@@ -203,7 +203,7 @@ bool kin_each(pid_t guest, void (*visit)(void *arg, pid_t pid), void *arg)
 static bool kill_jobs(pid_t guest, json_object *names, bool spares_named)
 {
     each_other(count_job, &(struct census){guest, names, spares_named});
-    for (int64_t until_ms = clock_ms() + KILL_PATIENCE_MS; clock_ms() < until_ms;
+    for (int64_t until_ms = clock_ms() + KILL_TIMEOUT_MS; clock_ms() < until_ms;
          clock_sleep_ms(2)) {
         struct census census = {guest, NULL, spares_named, .kills = true};
         if (each_other(count_job, &census) && !census.count)

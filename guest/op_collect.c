@@ -10,7 +10,7 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
-#define MOST_SKIPPED 10000
+#define MAX_SKIPPED 10000
 #define SKIPPED_STAMP "skipped"
 
 struct collection {
@@ -67,7 +67,7 @@ static enum tree_step collect_item(void *arg, const struct tree_item *found, str
     struct collection *collection = arg;
     struct tree_item item = *found;
     char stamp[STAMP_SIZE];
-    if (js_len(js_get(collection->op->reply, "skipped")) >= MOST_SKIPPED ||
+    if (js_len(js_get(collection->op->reply, "skipped")) >= MAX_SKIPPED ||
         collection->skipped_bytes > 2 * MIB) {
         skip(collection, ".", "too_many");
         return TREE_STOP;

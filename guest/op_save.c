@@ -10,7 +10,7 @@
 #include "lib/util/map.h"
 #include "lib/util/text.h"
 
-#define MOST_LEFT_OUT 10
+#define MAX_LEFT_OUT 10
 
 struct saving {
     struct op *op;
@@ -53,7 +53,7 @@ static enum tree_step save_item(void *arg, const struct tree_item *found, struct
     json_object *left_out = js_array(saving->op->reply, "left_out");
     if (is_in && inode && !first)
         js_set_str(saving->linked, inode, item.path);
-    else if (!is_in && item.fault != ENOENT && js_len(left_out) < MOST_LEFT_OUT)
+    else if (!is_in && item.fault != ENOENT && js_len(left_out) < MAX_LEFT_OUT)
         js_pushf(left_out, "%.200s%s (%s)", item.path, strlen(item.path) > 200 ? "..." : "",
                  strerror(item.fault));
     return TREE_ON;

@@ -7,7 +7,7 @@
 
 union control {
     struct cmsghdr header;
-    char room[CMSG_SPACE(PASSING_MOST_FDS * sizeof(int))];
+    char room[CMSG_SPACE(PASSING_MAX_FDS * sizeof(int))];
 };
 
 bool fds_send(int socket, const int *fds, size_t count)

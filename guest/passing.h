@@ -3,7 +3,7 @@
 
 #include "lib/util/mem.h"
 
-#define PASSING_MOST_FDS 3
+#define PASSING_MAX_FDS 3
 #define PASSING_MARK "d" /* the byte; no frame starts with it */
 
 bool fds_send(int socket, const int *fds, size_t count);

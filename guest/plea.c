@@ -18,7 +18,7 @@ struct plea {
     bool is_text;
 };
 
-static struct plea pleas[MOST_ASIDES];
+static struct plea pleas[MAX_ASIDES];
 
 /* The latest writes and stops. After a disconnect or a takeover, those whose results Redis does not
  * have yet come again. One that was refused must be refused again, as its result may be on its way.
@@ -27,7 +27,7 @@ static struct handled {
     char *run;
     enum error_code code;
     char *message;
-} handled[2 * MOST_ASIDES];
+} handled[2 * MAX_ASIDES];
 static size_t handled_count;
 
 static const struct handled *find_handled(const char *run)

@@ -13,11 +13,11 @@
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
-#define BACKLOG_MOST ((size_t)MIB)
-#define UNWRITTEN_MOST ((size_t)(4 * MIB))
-#define STOP_PATIENCE_MS 2000
+#define MAX_BACKLOG ((size_t)MIB)
+#define MAX_UNWRITTEN ((size_t)(4 * MIB))
+#define STOP_TIMEOUT_MS 2000
 
-static struct process *processes[MOST_PROCESSES];
+static struct process *processes[MAX_PROCESSES];
 static size_t count;
 
 struct process *process_at(size_t index)
@@ -84,7 +84,7 @@ static void forget_ended(bool needs_room)
     for (size_t i = 0; i < count;) {
         struct process *process = processes[i];
         if (process->end && !process->holders &&
-            (process->is_superseded || (needs_room && count == MOST_PROCESSES))) {
+            (process->is_superseded || (needs_room && count == MAX_PROCESSES))) {
             process_free(process);
             memmove(&processes[i], &processes[i + 1], (--count - i) * sizeof(struct process *));
         } else {
@@ -141,9 +141,9 @@ bool process_start(json_object *request, struct bytes input, struct error *err)
         namesake->is_superseded = true;
     forget_ended(false);
     forget_ended(true);
-    if (count == MOST_PROCESSES)
+    if (count == MAX_PROCESSES)
         return error_set(err, ERROR_QUOTA_EXCEEDED,
-                         "a session can have %d processes running: stop one", MOST_PROCESSES);
+                         "a session can have %d processes running: stop one", MAX_PROCESSES);
 
     struct process *process = mem_alloc(sizeof *process);
     *process = (struct process){mem_strdup(name),
@@ -182,7 +182,7 @@ bool process_write(struct process *process, struct bytes data, bool is_last, str
         return error_set(err, ERROR_PROCESS_CLOSED, "process \"%s\" %s", process->name,
                          process->end ? "has ended: read its output, and start it again"
                                       : "has been sent the end of its input");
-    if (process->unwritten.len + data.len > UNWRITTEN_MOST)
+    if (process->unwritten.len + data.len > MAX_UNWRITTEN)
         return error_set(err, ERROR_PROCESS_BUSY,
                          "process \"%s\" has yet to read %zu bytes: send this again when it has",
                          process->name, process->unwritten.len);
@@ -197,7 +197,7 @@ bool process_write(struct process *process, struct bytes data, bool is_last, str
 void process_stop(struct process *process)
 {
     if (process->ward.is_running && !process->is_stopping)
-        ward_end(&process->ward, process->has_terminal ? SIGHUP : SIGTERM, STOP_PATIENCE_MS);
+        ward_end(&process->ward, process->has_terminal ? SIGHUP : SIGTERM, STOP_TIMEOUT_MS);
     process->is_stopping = true;
 }
 
@@ -219,17 +219,17 @@ static bool read_output(struct backlog *backlog)
         return false;
     buf_add(&backlog->kept, block, (size_t)len);
     backlog->total += len;
-    if (backlog->kept.len > BACKLOG_MOST)
-        buf_consume(&backlog->kept, backlog->kept.len - BACKLOG_MOST);
+    if (backlog->kept.len > MAX_BACKLOG)
+        buf_consume(&backlog->kept, backlog->kept.len - MAX_BACKLOG);
     return true;
 }
 
 /* What it left in the background may go on printing, so only as much is read as a pipe can hold. */
 static void on_end(struct process *process)
 {
-    enum { MOST_READS = 32 };
+    enum { MAX_READS = 32 };
     for (size_t i = 0; i < 2; i++)
-        for (int reads = 0; reads < MOST_READS && read_output(&process->outputs[i]);)
+        for (int reads = 0; reads < MAX_READS && read_output(&process->outputs[i]);)
             reads++;
     process->end = json_object_new_object();
     process->ended_ms = clock_ms();

@@ -14,7 +14,7 @@
 
 /* Linux takes at most 128 KiB in one argument. The shell reads a longer script from a descriptor
  * that scripts are unlikely to use, yet low enough for every shell. */
-#define LONGEST_ARGUMENT (120 * KIB)
+#define MAX_ARGUMENT (120 * KIB)
 #define SCRIPT_FD 9
 #define READ_SCRIPT ". /proc/self/fd/9"
 
@@ -88,7 +88,7 @@ int program_start(json_object *request, const int fds[JOB_FD_COUNT], bool (*prep
                 command.len ? ". This sandbox has no shell, so use \"argv\"" : "");
         return 127;
     }
-    AUTO_FD int script = command.len > LONGEST_ARGUMENT ? fs_memory_file("command", command) : -1;
+    AUTO_FD int script = command.len > MAX_ARGUMENT ? fs_memory_file("command", command) : -1;
     if (command.len) {
         js_push_str(words, strrchr(path, '/') + 1);
         js_push_str(words, "-c");

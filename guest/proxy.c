@@ -11,7 +11,7 @@
 #include "lib/net/tunnel.h"
 
 static int listener = -1;
-static struct tunnel tunnels[MOST_TUNNELS];
+static struct tunnel tunnels[MAX_TUNNELS];
 static size_t count;
 static uint32_t last_number;
 
@@ -60,7 +60,7 @@ void proxy_on_cut(void)
 /* While there is no worker, or no room, connections wait in the listener's queue. */
 void proxy_watch(struct poller *poller)
 {
-    if (count < MOST_TUNNELS && link_has_room())
+    if (count < MAX_TUNNELS && link_has_room())
         poller_add(poller, listener, POLLIN);
     for (size_t i = 0; i < count; i++)
         if (tunnel_awaits(&tunnels[i]))
@@ -73,7 +73,7 @@ void proxy_serve(const struct poller *poller)
         if (poller_is_ready(poller, tunnels[i].fd) && !tunnel_pump(&tunnels[i], link_output()))
             drop(i, link_output());
     /* Clients keep connections that their server has closed in a pool, without looking at them. */
-    for (size_t i = count; count == MOST_TUNNELS && i-- > 0;)
+    for (size_t i = count; count == MAX_TUNNELS && i-- > 0;)
         if (tunnels[i].has_written_all)
             drop(i, link_output());
     int fd = poller_is_ready(poller, listener) && link_has_room()

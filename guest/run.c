@@ -11,7 +11,7 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
-#define STREAM_MOST (64 * MIB)
+#define MAX_STREAM (64 * MIB)
 
 struct output {
     int pipe;
@@ -200,8 +200,8 @@ static void read_output(struct output *output, enum frame_type type)
         output->left -= data.len;
     if (!run.streaming)
         return;
-    if ((int64_t)data.len > STREAM_MOST - run.streamed) {
-        data.len = (size_t)(STREAM_MOST - run.streamed);
+    if ((int64_t)data.len > MAX_STREAM - run.streamed) {
+        data.len = (size_t)(MAX_STREAM - run.streamed);
         run.streaming = false;
         run.stream_is_cut = true;
     }

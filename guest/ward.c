@@ -14,13 +14,13 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
-#define KEEPER_PATIENCE_MS 3000
-#define MOST_KEEPERS 5
+#define KEEPER_TIMEOUT_MS 3000
+#define MAX_KEEPERS 5
 
 static bool give_to_keeper(struct ward *ward, struct error *err)
 {
     ward->room = ROOM_ENOUGH;
-    while (ward->keepers++ < MOST_KEEPERS) {
+    while (ward->keepers++ < MAX_KEEPERS) {
         if (!ward->keeper.pid && !keeper_fork(&ward->keeper, err)) {
             ward->room = err->number == EAGAIN ? ROOM_LACKING : ROOM_ENOUGH;
             return ward->room == ROOM_LACKING;
@@ -165,7 +165,7 @@ pid_t ward_pid(const struct ward *ward)
 void ward_kill(struct ward *ward)
 {
     if (ward->keeper.pid && ward->keeper.page->is_flushing) {
-        ward->kill_at_ms = clock_ms() + KEEPER_PATIENCE_MS;
+        ward->kill_at_ms = clock_ms() + KEEPER_TIMEOUT_MS;
         return;
     }
     pid_t pid = ward->keeper.pid ? ward->keeper.pid : ward->orphan;
@@ -176,17 +176,17 @@ void ward_kill(struct ward *ward)
         kill(pid, SIGKILL);
     }
     ward->kills++;
-    ward->kill_at_ms = clock_ms() + KEEPER_PATIENCE_MS;
+    ward->kill_at_ms = clock_ms() + KEEPER_TIMEOUT_MS;
 }
 
-void ward_end(struct ward *ward, int signal, int64_t patience_ms)
+void ward_end(struct ward *ward, int signal, int64_t timeout_ms)
 {
     pid_t pid = ward_pid(ward);
     if (ward->keeper.pid)
         ward->keeper.page->sweep = true;
     if (pid)
         kill(-pid, signal);
-    ward->kill_at_ms = MIN(ward->kill_at_ms, clock_ms() + (pid ? patience_ms : 0));
+    ward->kill_at_ms = MIN(ward->kill_at_ms, clock_ms() + (pid ? timeout_ms : 0));
 }
 
 void ward_describe_end(const struct ward *ward, json_object *reply)

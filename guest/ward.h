@@ -41,8 +41,8 @@ void ward_forget_job(struct ward *ward);
 /* Kills the program and all that it started, at once. */
 void ward_kill(struct ward *ward);
 
-/* Sends it a signal, and does the same as soon as it has ended, or after `patience_ms`. */
-void ward_end(struct ward *ward, int signal, int64_t patience_ms);
+/* Sends it a signal, and does the same as soon as it has ended, or after `timeout_ms`. */
+void ward_end(struct ward *ward, int signal, int64_t timeout_ms);
 
 pid_t ward_pid(const struct ward *ward); /* 0 unless it has started and runs */
 

@@ -7,7 +7,7 @@
 #include "scheduler/parking.h"
 #include "service/monitor.h"
 
-#define MOST_ASKED 500     /* jobs in one beat; the newer ones count as queued */
+#define MAX_ASKED 500      /* jobs in one beat; the newer ones count as queued */
 #define ASK_AGAIN_MS 30000 /* about a running job, which a takeover may have queued again */
 #define LOOKUP_MS 2000
 
@@ -17,7 +17,7 @@ enum { STATES, QUEUED, OLDEST_MS, WORKERS, SESSIONS, WAITING, ORPHANED, FIGURES 
 struct backlog {
     struct scheduler *scheduler;
     bool is_asking;
-    int64_t asked[MOST_ASKED]; /* the numbers of tickets */
+    int64_t asked[MAX_ASKED]; /* the numbers of tickets */
     bool has_figures;
     int64_t figures[FIGURES];
 
@@ -126,7 +126,7 @@ static void on_gauges(void *arg, const redisReply *reply)
     for (size_t i = QUEUED; i < FIGURES; i++)
         backlog->figures[i] = reply_int(reply_at(reply, i));
     struct bytes states = reply_bytes(reply_at(reply, STATES));
-    for (size_t i = 0; i < MIN(states.len, MOST_ASKED); i++) {
+    for (size_t i = 0; i < MIN(states.len, MAX_ASKED); i++) {
         struct ticket *ticket = ticket_find(backlog->scheduler, backlog->asked[i]);
         if (ticket)
             ticket->seen_running_ms = states.data[i] == 'r' ? clock_ms() : 0;
@@ -154,7 +154,7 @@ void backlog_measure(struct backlog *backlog)
             continue;
         if (ticket->admission != TICKET_ADMITTED)
             oldest_us = MAX(oldest_us, now_us - ticket->read_us);
-        if (ticket->admission != TICKET_ADMITTED || jobs.count == MOST_ASKED) {
+        if (ticket->admission != TICKET_ADMITTED || jobs.count == MAX_ASKED) {
             unasked += !ticket->seen_running_ms;
             continue;
         }

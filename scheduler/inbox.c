@@ -6,7 +6,7 @@
 #include "scheduler/state.h"
 
 #define RETRY_MS 200
-#define UNTRIMMED_MOST ((size_t)(32 * KIB))
+#define MAX_UNTRIMMED ((size_t)(32 * KIB))
 #define ENTRY_OVERHEAD 64
 
 static void on_entry(struct scheduler *scheduler, const redisReply *fields)
@@ -59,7 +59,7 @@ static void on_entries(void *arg, const redisReply *reply)
             ENTRY_OVERHEAD + reply_bytes(reply_at(reply_at(entry, 1), 2)).len;
     }
     if (!reply_count(entries) && scheduler->inbox.untrimmed)
-        scheduler->inbox.untrimmed = UNTRIMMED_MOST;
+        scheduler->inbox.untrimmed = MAX_UNTRIMMED;
     if (reply_failed(reply))
         watch_after(scheduler->inbox.timer, RETRY_MS);
     else
@@ -74,7 +74,7 @@ void inbox_read(struct scheduler *scheduler)
     scheduler->inbox.reading = true;
     AUTO_FREE char *key = mem_printf("%sinbox:%s", daemon->config->redis_prefix, daemon->id);
 
-    if (scheduler->inbox.untrimmed >= UNTRIMMED_MOST) {
+    if (scheduler->inbox.untrimmed >= MAX_UNTRIMMED) {
         struct command trim = {0};
         command_add_field(&trim, "XTRIM", key);
         command_add_field(&trim, "MINID", scheduler->inbox.cursor);

@@ -196,10 +196,10 @@ static void on_stop(void *arg)
 {
     struct life *life = arg;
     struct scheduler *scheduler = &life->scheduler;
-    double patience_sec = scheduler->draining ? 0 : scheduler->daemon.config->drain_sec;
+    double timeout_sec = scheduler->draining ? 0 : scheduler->daemon.config->drain_sec;
     log_info(scheduler->draining ? "stopping now" : "draining");
     scheduler->draining = true;
-    life->drain_until_ms = clock_ms() + (int64_t)(patience_sec * 1000);
+    life->drain_until_ms = clock_ms() + (int64_t)(timeout_sec * 1000);
     if (scheduler->consumer)
         consumer_on_progress(scheduler->consumer);
     if (!life->leaving)
@@ -224,7 +224,7 @@ static void write_metrics(void *arg, struct buf *out)
 
 bool scheduler_run(const struct config *config, struct error *err)
 {
-    enum { MOST_THREADS = 8 };
+    enum { MAX_THREADS = 8 };
     struct life life = {.err = err};
     struct scheduler *scheduler = &life.scheduler;
     struct daemon *daemon = &scheduler->daemon;
@@ -234,7 +234,7 @@ bool scheduler_run(const struct config *config, struct error *err)
     scheduler->backlog = backlog_new(scheduler);
     /* An earlier scheduler of the same id may have left answers in the inbox, under its tickets. */
     scheduler->ticket_count = clock_wall_ms() * 100000;
-    if (daemon_open(daemon, "scheduler", config, MOST_THREADS, on_stop, &life, err) &&
+    if (daemon_open(daemon, "scheduler", config, MAX_THREADS, on_stop, &life, err) &&
         monitor_start(daemon, (struct monitored){hindrance, write_metrics, &life}, err))
         scheduler->admin = kafka_admin_new(config, err);
     if (scheduler->admin)

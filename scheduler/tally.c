@@ -10,8 +10,8 @@ enum { CODES = 1 ERROR_LIST(X) }; /* ERROR_NONE stands for a job that completed 
 #undef X
 
 struct tally {
-    int64_t jobs[MOST_JOB_TYPES][CODES];
-    struct histogram durations[MOST_JOB_TYPES];
+    int64_t jobs[MAX_JOB_TYPES][CODES];
+    struct histogram durations[MAX_JOB_TYPES];
     int64_t replays;
     int64_t unreadable;
 };

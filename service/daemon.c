@@ -26,7 +26,7 @@ void log_setup_from(const struct config *config, const char *source)
 }
 
 bool daemon_open(struct daemon *daemon, const char *role, const struct config *config,
-                 size_t most_threads, loop_fn *on_stop, void *arg, struct error *err)
+                 size_t max_threads, loop_fn *on_stop, void *arg, struct error *err)
 {
     *daemon = (struct daemon){.config = config, .role = role};
     if (!config_require(config, "redis", err))
@@ -43,7 +43,7 @@ bool daemon_open(struct daemon *daemon, const char *role, const struct config *c
     log_setup_from(config, source);
 
     daemon->loop = loop_new();
-    daemon->pool = pool_new(daemon->loop, most_threads);
+    daemon->pool = pool_new(daemon->loop, max_threads);
     daemon->link_pool = pool_new(daemon->loop, LINK_THREADS);
     daemon->signals[0] = watch_signal(daemon->loop, SIGINT, on_stop, arg);
     daemon->signals[1] = watch_signal(daemon->loop, SIGTERM, on_stop, arg);

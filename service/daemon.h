@@ -20,7 +20,7 @@ struct daemon {
 /* Names the daemon, sets up its log, and opens the loop and the links. SIGINT and SIGTERM call
  * `on_stop`. The caller calls daemon_close either way. */
 bool daemon_open(struct daemon *daemon, const char *role, const struct config *config,
-                 size_t most_threads, loop_fn *on_stop, void *arg, struct error *err);
+                 size_t max_threads, loop_fn *on_stop, void *arg, struct error *err);
 
 /* Adds the fields that every daemon's record has. */
 void daemon_describe(const struct daemon *daemon, struct command *command);

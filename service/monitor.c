@@ -12,7 +12,7 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
-#define LEAST_PATIENCE_MS 5000
+#define MIN_TIMEOUT_MS 5000
 
 struct probe {
     STAILQ_ENTRY(probe) link;
@@ -51,9 +51,9 @@ static int64_t lease_ms(const struct monitor *monitor)
     return (int64_t)(monitor->daemon->config->lease_sec * 1000);
 }
 
-static int64_t patience_ms(const struct monitor *monitor)
+static int64_t timeout_ms(const struct monitor *monitor)
 {
-    return MAX(lease_ms(monitor) / 2, LEAST_PATIENCE_MS);
+    return MAX(lease_ms(monitor) / 2, MIN_TIMEOUT_MS);
 }
 
 static void set_trouble(struct probe *probe, const char *trouble)
@@ -85,7 +85,7 @@ static void on_probe_timer(void *arg)
     struct probe *probe = arg;
     if (!probe->is_checking) {
         probe->is_checking = true;
-        watch_after(probe->timer, patience_ms(probe->monitor));
+        watch_after(probe->timer, timeout_ms(probe->monitor));
         pool_run(probe->monitor->daemon->pool, run_check, on_checked, probe);
     } else if (!probe->trouble) {
         AUTO_FREE char *trouble = mem_printf("%s does not answer", probe->dependency);
@@ -146,7 +146,7 @@ void monitor_note_beat(struct monitor *monitor)
 bool monitor_hears_redis(const struct monitor *monitor)
 {
     return !redis_trouble(monitor->daemon->redis) && monitor->beat_ms &&
-           clock_ms() - monitor->beat_ms < patience_ms(monitor);
+           clock_ms() - monitor->beat_ms < timeout_ms(monitor);
 }
 
 static void write_readiness(const struct monitor *monitor, struct buf *reasons)

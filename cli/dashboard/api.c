@@ -8,11 +8,11 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
-#define MOST_WAITING 32
-#define PATIENCE_MS 5000 /* by then the page has given up */
+#define MAX_WAITING 32
+#define TIMEOUT_MS 5000 /* by then the page has given up */
 #define PROBE_MS 2000
-#define MOST_ROWS 500
-#define MOST_TEXT 512
+#define MAX_ROWS 500
+#define MAX_TEXT 512
 
 struct question {
     STAILQ_ENTRY(question) link;
@@ -98,10 +98,10 @@ static struct question *question_new(struct evhttp_request *request, const struc
     question->view = view;
     question->asked_ms = clock_ms();
     question->text = httpd_parameter(request, "q");
-    question->text[strnlen(question->text, MOST_TEXT)] = '\0';
+    question->text[strnlen(question->text, MAX_TEXT)] = '\0';
     question->among = httpd_parameter(request, "among");
     question->search = (struct search){question->text, question->among,
-                                       (size_t)(limit > 0 ? MIN(limit, MOST_ROWS) : MOST_ROWS)};
+                                       (size_t)(limit > 0 ? MIN(limit, MAX_ROWS) : MAX_ROWS)};
     question->since_ms = number_parameter(request, "since");
     error_set(&question->err, ERROR_TIMED_OUT, "Redis has not answered earlier requests yet");
     return question;
@@ -137,7 +137,7 @@ static void answer(void *arg)
 {
     struct lane *lane = arg;
     struct question *question = lane->current;
-    if (clock_ms() - question->asked_ms < PATIENCE_MS)
+    if (clock_ms() - question->asked_ms < TIMEOUT_MS)
         question->answer = question->view->read(&lane->reader, question);
 }
 
@@ -167,7 +167,7 @@ bool api_take(struct api *api, struct evhttp_request *request)
             return false;
     struct lane *lane = &api->lanes[view->lane];
     struct question *question = question_new(request, view);
-    if (lane->count == MOST_WAITING) {
+    if (lane->count == MAX_WAITING) {
         conclude(question);
         return true;
     }

@@ -5,12 +5,12 @@ import { ago, count, shortDigest, splitKey } from "./format.js";
 import { ask } from "./server.js";
 
 const FIRST_ROWS = 10;
-const MOST_ROWS = 500;
-const MOST_CHIPS = 3;
+const MAX_ROWS = 500;
+const MAX_CHIPS = 3;
 const TYPING_MS = 150;
 const REFRESH_MS = 1500;
 const REST_FACTOR = 30; // a list that takes long to read is refreshed less often
-const LONGEST_REST_MS = 15000;
+const MAX_REST_MS = 15000;
 const STATE_TONES = { busy: "accent", ready: "teal", idle: "ok", waiting: "warning", orphaned: "critical" };
 
 let nowMs;
@@ -26,7 +26,7 @@ class List {
       clearTimeout(this.typing);
       this.typing = setTimeout(() => this.load(FIRST_ROWS), TYPING_MS);
     });
-    this.more.addEventListener("click", () => this.load(Math.min(4 * this.limit, MOST_ROWS)));
+    this.more.addEventListener("click", () => this.load(Math.min(4 * this.limit, MAX_ROWS)));
   }
 
   refresh() {
@@ -45,8 +45,8 @@ class List {
     if (this.isOutdated) return this.load(this.limit);
 
     const restMs = answer ? Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - beganMs)) : 0;
-    this.dueMs = performance.now() + Math.min(restMs, LONGEST_REST_MS);
-    if (answer) this.more.hidden = !this.show(this.card, answer, search) || limit === MOST_ROWS;
+    this.dueMs = performance.now() + Math.min(restMs, MAX_REST_MS);
+    if (answer) this.more.hidden = !this.show(this.card, answer, search) || limit === MAX_ROWS;
     else update($("small", this.card), "could not be read");
   }
 }
@@ -59,9 +59,9 @@ function skillsOf({ skills }) {
     const title = `${digest}${staged ? "" : ", not staged"}`;
     return html("bdi", { class: "badge chip", tone: staged ? "violet" : "plain", title }, name);
   };
-  const rest = skills.slice(MOST_CHIPS).map(({ name }) => name);
+  const rest = skills.slice(MAX_CHIPS).map(({ name }) => name);
   const others = html("span", { class: "faint", title: rest.join(", ") }, ` +${rest.length}`);
-  return skills.length ? [...skills.slice(0, MOST_CHIPS).map(chip), rest.length > 0 && others] : null;
+  return skills.length ? [...skills.slice(0, MAX_CHIPS).map(chip), rest.length > 0 && others] : null;
 }
 
 // A difference is no fault: the sandbox is brought in line before the session's next command.

@@ -9,7 +9,7 @@ const HEADLINES = {
   critical: "The fleet is in trouble",
 };
 const MARKS = { ok: "M7.5 12.5l3 3l6-7", warning: "M12 7v6m0 4v0", critical: "M8.5 8.5l7 7m0-7l-7 7" };
-const MOST_PROBLEMS = 6;
+const MAX_PROBLEMS = 6;
 const NEARLY_FULL = 0.9;
 
 const sum = (daemons, field) => daemons.reduce((total, daemon) => total + (daemon[field] ?? 0), 0);
@@ -43,11 +43,11 @@ export const showTrouble = ({ headline, message }) =>
 function problemList(problems) {
   const worstFirst = problems.toSorted((a, b) => a.level.localeCompare(b.level));
   const line = ({ level, message }) => html("li", { class: "dot", tone: level }, prose(message));
-  const rest = problems.length - MOST_PROBLEMS;
+  const rest = problems.length - MAX_PROBLEMS;
   return html(
     "ul",
     {},
-    worstFirst.slice(0, MOST_PROBLEMS).map(line),
+    worstFirst.slice(0, MAX_PROBLEMS).map(line),
     rest > 0 && html("li", { class: "faint" }, `and ${rest} more`),
   );
 }

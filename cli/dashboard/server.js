@@ -1,6 +1,6 @@
 // Asking the dashboard's server.
 
-const PATIENCE_MS = 5000;
+const TIMEOUT_MS = 5000;
 
 class Trouble extends Error {
   constructor(headline, message) {
@@ -13,12 +13,12 @@ class Trouble extends Error {
 export async function ask(view, parameters) {
   let response, body;
   try {
-    const signal = AbortSignal.timeout(PATIENCE_MS);
+    const signal = AbortSignal.timeout(TIMEOUT_MS);
     response = await fetch(`api/${view}?${new URLSearchParams(parameters)}`, { signal });
     body = await response.json();
   } catch (error) {
     throw error.name === "TimeoutError"
-      ? new Trouble("Redis does not answer", `Nothing came for ${PATIENCE_MS / 1000} seconds.`)
+      ? new Trouble("Redis does not answer", `Nothing came for ${TIMEOUT_MS / 1000} seconds.`)
       : new Trouble("The dashboard's server is out of reach", "Is `boxfleet dashboard` running?");
   }
   if (!response.ok) throw new Trouble("Redis cannot be read", body.error);

@@ -6,7 +6,7 @@ import { amount, duration } from "./format.js";
 
 const KEPT_MS = 3600e3;
 const GAP_MS = 20e3; // no scheduler took samples for so long
-const MOST_POINTS = 120;
+const MAX_POINTS = 120;
 
 // Each rate is the sum of these counters.
 const RATES = {
@@ -39,7 +39,7 @@ function pointOf(before, group) {
 }
 
 function pointsSince(fromMs) {
-  const slotOf = (sample) => Math.floor((sample.at_ms * MOST_POINTS) / (nowMs - fromMs));
+  const slotOf = (sample) => Math.floor((sample.at_ms * MAX_POINTS) / (nowMs - fromMs));
   const points = [];
   for (let first = 1, end; first < samples.length; first = end) {
     for (end = first + 1; samples[end] && slotOf(samples[end]) === slotOf(samples[first]); ) end++;

@@ -4,7 +4,7 @@
 -- Reply: 1; or 0 if the scheduler must renew its lease first, or a recovery is on.
 
 local FIELDS = 19
-local most_jobs, most_bytes = tonumber(ARGV[3]), tonumber(ARGV[4])
+local max_jobs, max_bytes = tonumber(ARGV[3]), tonumber(ARGV[4])
 
 local recovery, cancels_until = unpack(call('HMGET', P .. 'meta', 'recovery', 'cancels_until'))
 if recovery == 'on' or call('EXISTS', P .. 'inbox:' .. ME) == 0 then
@@ -118,10 +118,10 @@ end
 -- What the job would take its session or tenant beyond, if anything.
 local function full_queue(record, queue)
   local tenant = record.tenant_jobs and tenant_of(record.job)
-  if queue.jobs + 1 > most_jobs then
-    return "the session's queue is full at " .. digits(most_jobs) .. ' jobs (session_max_jobs)'
-  elseif queue.bytes + #record.body > most_bytes then
-    return "the session's queue is full at " .. digits(most_bytes) .. ' bytes (session_max_bytes)'
+  if queue.jobs + 1 > max_jobs then
+    return "the session's queue is full at " .. digits(max_jobs) .. ' jobs (session_max_jobs)'
+  elseif queue.bytes + #record.body > max_bytes then
+    return "the session's queue is full at " .. digits(max_bytes) .. ' bytes (session_max_bytes)'
   elseif tenant and (call('HGET', P .. 'tenant:' .. tenant, 'queued') or 0) + (new_jobs[tenant] or 0)
     >= tonumber(record.tenant_jobs) then
     return "the tenant's queues are full at " .. record.tenant_jobs .. ' jobs (tenant_max_jobs)'
@@ -132,7 +132,7 @@ local function set_aside(record, queue)
   count_in(queue, #record.body, queue.state)
   wake(queue.worker, 'p', record.session)
   if not queue.worker and queue.state ~= 'orphaned' then
-    each_aside(record.session, MOST_ASIDES, dismiss)
+    each_aside(record.session, MAX_ASIDES, dismiss)
   end
 end
 

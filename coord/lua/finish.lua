@@ -6,7 +6,7 @@
 -- Reply: how many jobs its ledger must keep; "ok" if this one is not in it; "over" if the outcome
 -- was stored before; or "fenced" or "unknown".
 
-local LEDGER_LEAST, LEDGER_MOST, TRIM_EVERY = 256, 20000, 16
+local MIN_LEDGER, MAX_LEDGER, TRIM_EVERY = 256, 20000, 16
 local session, is_aside, status, code = ARGV[3], ARGV[5] == '0', ARGV[6], ARGV[7]
 
 local function running_aside()
@@ -58,10 +58,10 @@ end
 
 local ledger = P .. 'ledger:' .. session
 local count = call('RPUSH', ledger, job)
-if count > LEDGER_LEAST and count % TRIM_EVERY == 0 then
+if count > MIN_LEDGER and count % TRIM_EVERY == 0 then
   local dropped = 0
-  for _, oldest in ipairs(call('LRANGE', ledger, 0, math.min(count - LEDGER_LEAST, 8 * TRIM_EVERY) - 1)) do
-    if count - dropped <= LEDGER_MOST and may_come_again(oldest) then
+  for _, oldest in ipairs(call('LRANGE', ledger, 0, math.min(count - MIN_LEDGER, 8 * TRIM_EVERY) - 1)) do
+    if count - dropped <= MAX_LEDGER and may_come_again(oldest) then
       break
     end
     dropped = dropped + 1

@@ -7,7 +7,7 @@
 -- page; the keys of the objects; and for each running job that may be about to pin a skill, its
 -- tenant and when it was admitted, in microseconds.
 
-local PAGE, MOST_BYTES = 200, 4 * 1024 * 1024
+local PAGE, MAX_BYTES = 200, 4 * 1024 * 1024
 
 if unsettled() then
   return 'empty'
@@ -59,7 +59,7 @@ local page = call('ZRANGE', P .. 'sessions', '(' .. ARGV[3], '+inf', 'BYSCORE', 
 local score
 for i = 2, #page, 2 do
   if page[i] ~= score then
-    if bytes > MOST_BYTES then
+    if bytes > MAX_BYTES then
       return { score, keys, pinning }
     end
     score = page[i]

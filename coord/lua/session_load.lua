@@ -4,7 +4,7 @@
 -- Reply: "fenced" or "unknown"; or as JSON its fields, and its ledger in the form of
 -- worker/session/ledger.h, but with no brief beside a short outcome.
 
-local MOST_BYTES = 2 * 1024 * 1024 -- of long outcomes
+local MAX_BYTES = 2 * 1024 * 1024 -- of long outcomes
 local session = ARGV[3]
 local refusal = fence_refusal(session, ARGV[4])
 if refusal then
@@ -28,7 +28,7 @@ for _, job in ipairs(jobs) do
   local fingerprint, first, ended, brief, holds, owner =
     unpack(call('HMGET', P .. 'job:' .. job, 'fingerprint', 'first', 'ended', 'brief', 'holds', 'session'))
   if ended and owner == session then
-    local whole = brief == '' or (holds ~= '0' and bytes < MOST_BYTES)
+    local whole = brief == '' or (holds ~= '0' and bytes < MAX_BYTES)
     local outcome = whole and call('HGET', P .. 'job:' .. job, 'outcome') or ''
     bytes = bytes + (brief ~= '' and #outcome or 0)
     ledger[#ledger + 1] = { job:sub(#tenant_of(job) + 2), fingerprint, first, ended, brief, outcome }

@@ -8,7 +8,7 @@
 -- Reply: the live workers as {id, profiles, capacity, sessions}, and the sessions to place, in
 -- order, as {session, profile}.
 
-local BATCH, MOST_LINES, MOST_YIELDING, YIELD_MS = 256, 1000, 8, 2000
+local BATCH, MAX_LINES, MAX_YIELDING, YIELD_MS = 256, 1000, 8, 2000
 local patience, turn = tonumber(ARGV[3]), tonumber(ARGV[4])
 local now = now_ms()
 if call('HGET', P .. 'meta', 'recovery') == 'on' then
@@ -50,7 +50,7 @@ local function read_line(line, most)
   local key = P .. 'unplaced:' .. line
   local last_served = tonumber(call('HGET', P .. 'profiles', profile) or 0)
   local is_blocked = servers[profile] and not has_room[profile]
-  local entries = call('ZRANGE', key, 0, (is_blocked and MOST_YIELDING or most) - 1, 'WITHSCORES')
+  local entries = call('ZRANGE', key, 0, (is_blocked and MAX_YIELDING or most) - 1, 'WITHSCORES')
   for i = 1, #entries, 2 do
     local session, since = entries[i], tonumber(entries[i + 1])
     local state, awaits = unpack(call('HMGET', P .. 'session:' .. session, 'state', 'awaits'))
@@ -113,7 +113,7 @@ local function make_room(waiter, candidates)
   end
 end
 
-local lines = call('SRANDMEMBER', P .. 'wanted', MOST_LINES)
+local lines = call('SRANDMEMBER', P .. 'wanted', MAX_LINES)
 for _, line in ipairs(lines) do
   read_line(line, math.ceil(BATCH / #lines))
 end
@@ -125,7 +125,7 @@ local sessions, candidates, blocked = {}, {}, 0
 local yielding = call('ZCOUNT', P .. 'yielding', now - YIELD_MS, '+inf')
 local function may_ask_for_room()
   blocked = blocked + 1
-  return blocked > yielding and blocked <= MOST_YIELDING
+  return blocked > yielding and blocked <= MAX_YIELDING
 end
 
 -- Places a session whose job some workers could not start a sandbox for, or makes room for it, among

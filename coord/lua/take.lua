@@ -10,7 +10,7 @@
 --   {"a", "y", "c" or "o", session, fence, job number}
 -- where "a" asks for a look at the session, and "y" that it gives up its place.
 
-local MOST_WAKES, MOST_BYTES = '128', 8 * 1024 * 1024
+local MAX_WAKES, MAX_BYTES = '128', 8 * 1024 * 1024
 local JOB_FIELDS = { 'body', 'admitted', 'cancel', 'attempts', 'fingerprint', 'first', 'sent_to',
   'interruptions', 'expires', 'traceparent' }
 local connection = tonumber(ARGV[4])
@@ -91,7 +91,7 @@ local taken, bytes = { state }, 0
 -- Those that are running go out `again`, or to be cancelled. They count as interrupted if an
 -- earlier owner took them.
 local function hand_out_asides(session, fence, again)
-  each_aside(session, MOST_ASIDES, function(job, _, job_state, cancel)
+  each_aside(session, MAX_ASIDES, function(job, _, job_state, cancel)
     local record = (job_state == 'queued' or again or cancel) and read_job(job)
     if job_state == 'queued' then
       count_queued(session, #record[1], -1)
@@ -145,9 +145,9 @@ local function look_at(session, why)
   end
 end
 
-local entries = call('LPOP', P .. 'wake:' .. ME, MOST_WAKES) or {}
+local entries = call('LPOP', P .. 'wake:' .. ME, MAX_WAKES) or {}
 for at, entry in ipairs(entries) do
-  if bytes > MOST_BYTES then
+  if bytes > MAX_BYTES then
     for back = #entries, at, -1 do
       call('LPUSH', P .. 'wake:' .. ME, entries[back])
     end

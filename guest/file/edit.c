@@ -152,7 +152,7 @@ static bool add_in_unknown(struct scan *scan, size_t len, struct bytes added, st
     while (added.len) {
         struct bytes word = {added.data, word_len(added)};
         uint32_t point = first_beyond_ascii(word);
-        if (!file_goes_on(scan->edit->job, err))
+        if (!file_may_continue(scan->edit->job, err))
             return false;
         if (!point)
             buf_add(&scan->out, word.data, word.len);
@@ -233,7 +233,7 @@ static bool scan_file(void *arg, int copy, struct error *err)
     struct bytes old = buf_bytes(&edit->old);
     edit->count = 0;
     for (bool is_done = false; !is_done;) {
-        if (!file_goes_on(edit->job, err) || !scan_fill(&scan, 2 * old.len + 4, err))
+        if (!file_may_continue(edit->job, err) || !scan_fill(&scan, 2 * old.len + 4, err))
             return false;
         struct bytes text = scan_text(&scan);
         const char *found = memmem(text.data, text.len, old.data, old.len);

@@ -15,7 +15,7 @@ static const struct {
            {"glob", file_glob},
            {"grep", file_grep}};
 
-bool file_goes_on(const struct file_job *job, struct error *err)
+bool file_may_continue(const struct file_job *job, struct error *err)
 {
     return !*job->stop || error_set(err, ERROR_CANCELLED, "it was stopped");
 }

@@ -30,7 +30,7 @@ file_fn file_read, file_write, file_edit, file_glob, file_grep;
 bool file_list(struct file_job *job, int folder, struct error *err);
 
 /* False, with CANCELLED, once the job should stop. */
-bool file_goes_on(const struct file_job *job, struct error *err);
+bool file_may_continue(const struct file_job *job, struct error *err);
 
 /* Says that the answer stops early, and `by` which limit. */
 void file_truncate(struct file_job *job, const char *by);

@@ -9,7 +9,7 @@
 #include "lib/util/text.h"
 
 #define PAGE 100
-#define MOST_OFFSET 10000
+#define MAX_OFFSET 10000
 
 struct hit {
     char *path;
@@ -106,9 +106,9 @@ static void report(struct file_job *job, const struct finder *finder, size_t fir
 bool file_glob(struct file_job *job, struct error *err)
 {
     size_t first = (size_t)js_int(job->request, "offset", 1) - 1;
-    if (first >= MOST_OFFSET)
+    if (first >= MAX_OFFSET)
         return error_set(err, ERROR_TOO_LARGE,
-                         "a glob's \"offset\" can be %d at most: narrow the pattern", MOST_OFFSET);
+                         "a glob's \"offset\" can be %d at most: narrow the pattern", MAX_OFFSET);
 
     /* The folders that it starts with need no search, and so may be some that a search leaves out.
      */

@@ -30,7 +30,7 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
 {
     struct probe *probe = arg;
     struct file_job *job = probe->search->job;
-    if (++probe->entries > MAX_ENTRIES || !file_goes_on(job, err))
+    if (++probe->entries > MAX_ENTRIES || !file_may_continue(job, err))
         return TREE_STOP;
     bool is_folder = S_ISDIR(item->status.st_mode);
     if (text_equal(item->name, OWN_DIR))

@@ -10,7 +10,7 @@
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
-#define MOST_LINKS 40
+#define MAX_LINKS 40
 #define SAFELY (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
 
 void place_free(struct place *place)
@@ -68,7 +68,7 @@ static bool resolve(struct place *place, const struct file_job *job, const char 
                     bool for_writing, struct error *err)
 {
     AUTO_FREE char *wanted = mem_strdup(path);
-    for (int links = 0; links <= MOST_LINKS; links++) {
+    for (int links = 0; links <= MAX_LINKS; links++) {
         const char *rest = path_below(wanted, WORKSPACE);
         if (!rest) {
             error_set(err, ERROR_INVALID_PATH,
@@ -102,7 +102,7 @@ static char *similar_path(const struct file_job *job, const char *path)
         AUTO_FD int dir = resolve(&parent, job, reached, false, &ignored)
                               ? place_open_folder(&parent, &ignored)
                               : -1;
-        if (dir < 0 || !file_goes_on(job, &ignored))
+        if (dir < 0 || !file_may_continue(job, &ignored))
             return NULL;
         AUTO_FREE char *name =
             !*part || fs_exists(dir, part) ? mem_strdup(part) : similar_name_find(dir, part);

@@ -71,7 +71,7 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
 {
     struct walk *walk = arg;
     struct search *search = walk->search;
-    if (!file_goes_on(search->job, err))
+    if (!file_may_continue(search->job, err))
         return TREE_FAIL;
     if (S_ISDIR(item->status.st_mode))
         return visit_folder(walk, item);

@@ -12,7 +12,7 @@ bool window_fill(struct window *window, size_t len, struct error *err)
 {
     struct buf *data = &window->data;
     while (data->len < len && !window->is_at_end) {
-        if (!file_goes_on(window->job, err))
+        if (!file_may_continue(window->job, err))
             return false;
         ssize_t got =
             pread(window->fd, buf_reserve(data, BLOCK), BLOCK, window->at + (int64_t)data->len);

@@ -28,17 +28,17 @@ struct pool {
     STAILQ_HEAD(, chore) chores;
     size_t unfinished; /* chores that are queued or running */
     size_t threads;
-    size_t most_threads;
+    size_t max_threads;
     pthread_t ended; /* the last thread that left; the next to leave joins it */
     bool has_ended;
     bool closing;
 };
 
-struct pool *pool_new(struct loop *loop, size_t most_threads)
+struct pool *pool_new(struct loop *loop, size_t max_threads)
 {
     struct pool *pool = mem_alloc(sizeof *pool);
     pool->loop = loop;
-    pool->most_threads = most_threads;
+    pool->max_threads = max_threads;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->has_chores, NULL);
     pthread_cond_init(&pool->has_no_threads, NULL);
@@ -121,7 +121,7 @@ void pool_run(struct pool *pool, loop_fn *work, loop_fn *done, void *arg)
     *chore = (struct chore){.work = work, .done = done, .arg = arg};
     pthread_mutex_lock(&pool->lock);
     STAILQ_INSERT_TAIL(&pool->chores, chore, link);
-    if (++pool->unfinished > pool->threads && pool->threads < pool->most_threads)
+    if (++pool->unfinished > pool->threads && pool->threads < pool->max_threads)
         add_thread(pool);
     pthread_cond_signal(&pool->has_chores);
     pthread_mutex_unlock(&pool->lock);

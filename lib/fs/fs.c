@@ -12,7 +12,7 @@
 #include "lib/util/token.h"
 
 #define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-#define MOST_NAMES 1000000
+#define MAX_NAMES 1000000
 
 void fd_close(int *fd)
 {
@@ -178,7 +178,7 @@ static const char *next_name(DIR *listing)
  * pass finds it, so neither stack nor descriptors depend on the depth. Returns whether one did. */
 static bool remove_children(int top, int dir, int depth)
 {
-    enum { MOST_DEPTH = 48 };
+    enum { MAX_DEPTH = 48 };
     bool lifted = false;
     DIR *listing = open_listing(dir);
     for (const char *name; listing && (name = next_name(listing));) {
@@ -186,7 +186,7 @@ static bool remove_children(int top, int dir, int depth)
             continue;
         AUTO_FD int child = open_forcibly(dir, name);
         char spare[17];
-        if (child >= 0 && depth == MOST_DEPTH) {
+        if (child >= 0 && depth == MAX_DEPTH) {
             lifted |= renameat(dir, name, top, token_make(spare, sizeof spare)) == 0;
         } else if (child >= 0) {
             lifted |= remove_children(top, child, depth + 1);
@@ -200,11 +200,11 @@ static bool remove_children(int top, int dir, int depth)
 
 bool fs_remove(int dir, const char *name, struct error *err)
 {
-    enum { MOST_RACES = 5, MOST_PASSES = 1000000 };
+    enum { MAX_RACES = 5, MAX_PASSES = 1000000 };
     if (unlinkat(dir, name, 0) == 0 || errno == ENOENT)
         return true;
     AUTO_FD int top = open_forcibly(dir, name);
-    for (int races = 0, passes = 0; top >= 0 && races < MOST_RACES && passes < MOST_PASSES;
+    for (int races = 0, passes = 0; top >= 0 && races < MAX_RACES && passes < MAX_PASSES;
          passes++) {
         races += !remove_children(top, top, 0);
         if (unlinkat(dir, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
@@ -229,7 +229,7 @@ bool fs_list(int dir, struct names *names, struct error *err)
     if (!listing)
         return error_system(err, "listing a folder");
     const char *name;
-    while ((name = next_name(listing)) && names->count < MOST_NAMES) {
+    while ((name = next_name(listing)) && names->count < MAX_NAMES) {
         names->items = mem_grow(names->items, names->count, sizeof *names->items);
         names->items[names->count++] = mem_strdup(name);
     }
@@ -239,7 +239,7 @@ bool fs_list(int dir, struct names *names, struct error *err)
     if (!name && cause)
         return error_system(err, "listing a folder");
     if (name)
-        return error_set(err, ERROR_TOO_LARGE, "a folder has over %d entries", MOST_NAMES);
+        return error_set(err, ERROR_TOO_LARGE, "a folder has over %d entries", MAX_NAMES);
     if (names->count)
         qsort(names->items, names->count, sizeof *names->items, text_compare);
     return true;

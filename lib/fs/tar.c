@@ -8,7 +8,7 @@
 #define GATHER_SIZE ((size_t)(64 * KIB))
 
 /* libarchive keeps all of a sparse file's map in memory, however long it goes on. */
-#define HEADER_MOST (4 * MIB)
+#define MAX_HEADER (4 * MIB)
 
 struct tar_writer {
     struct archive *archive;
@@ -181,7 +181,7 @@ static la_ssize_t on_read(struct archive *archive, void *arg, const void **block
     struct bytes data = {0};
     if (reader->header_end && reader->totals.bytes > reader->header_end) {
         error_set(&reader->failure, ERROR_DAMAGED, "an entry's header is over %lld bytes long",
-                  HEADER_MOST);
+                  MAX_HEADER);
         return -1;
     }
     if (!reader->exhausted && !reader->source.read(reader->source.arg, &data, &reader->failure))
@@ -236,7 +236,7 @@ bool tar_next(struct tar_reader *reader, struct tar_entry *entry, struct error *
     struct archive_entry *header;
     if (reader->totals.entries && archive_read_data_skip(reader->archive) < ARCHIVE_WARN)
         return archive_failure(reader->archive, &reader->failure, err);
-    reader->header_end = reader->totals.bytes + HEADER_MOST;
+    reader->header_end = reader->totals.bytes + MAX_HEADER;
     int status = archive_read_next_header(reader->archive, &header);
     reader->header_end = 0;
     if (status == ARCHIVE_EOF)

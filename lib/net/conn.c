@@ -4,8 +4,8 @@
 #include <poll.h>
 #include <stdio.h>
 
-#define READ_LEAST ((size_t)(4 * KIB))
-#define READ_MOST ((size_t)(512 * KIB))
+#define MIN_READ ((size_t)(4 * KIB))
+#define MAX_READ ((size_t)(512 * KIB))
 
 struct conn {
     struct wire wire;
@@ -47,7 +47,7 @@ static void receive(struct conn *conn)
     struct wire_step step =
         wire_read(&conn->wire, decodes ? &conn->wire.early : &conn->input, conn->read_size);
     if (step.len == conn->read_size)
-        conn->read_size = MIN(4 * conn->read_size, READ_MOST);
+        conn->read_size = MIN(4 * conn->read_size, MAX_READ);
     conn->read_awaits = step.awaits;
     watch_room(conn);
 
@@ -107,7 +107,7 @@ struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_e
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
     conn->wire = *wire;
     *wire = (struct wire){.fd = -1};
-    conn->read_size = READ_LEAST;
+    conn->read_size = MIN_READ;
     conn->events = events;
     conn->arg = arg;
     conn->readable = watch_readable(loop, fd, on_readable, conn);
@@ -142,7 +142,7 @@ void conn_shrink(struct conn *conn)
         if (!buffers[i]->len)
             buf_free(buffers[i]);
     if (!conn->input.len)
-        conn->read_size = READ_LEAST;
+        conn->read_size = MIN_READ;
 }
 
 void conn_free(struct conn *conn)

@@ -8,10 +8,10 @@
 
 #include "lib/fs/fs.h"
 
-static int connect_to(const struct sockaddr *peer, socklen_t len, int patience_sec,
+static int connect_to(const struct sockaddr *peer, socklen_t len, int timeout_sec,
                       struct error *err)
 {
-    const struct timeval patience = {.tv_sec = patience_sec};
+    const struct timeval patience = {.tv_sec = timeout_sec};
     const int on = 1;
     AUTO_FD int fd = socket(peer->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
@@ -25,19 +25,19 @@ static int connect_to(const struct sockaddr *peer, socklen_t len, int patience_s
     return fd_steal(&fd);
 }
 
-int dial_unix(const char *path, int patience_sec, struct error *err)
+int dial_unix(const char *path, int timeout_sec, struct error *err)
 {
     struct sockaddr_un peer = {.sun_family = AF_UNIX};
     snprintf(peer.sun_path, sizeof peer.sun_path, "%s", path);
-    return connect_to((struct sockaddr *)&peer, sizeof peer, patience_sec, err);
+    return connect_to((struct sockaddr *)&peer, sizeof peer, timeout_sec, err);
 }
 
-int dial_tcp(const char *host, const char *port, int patience_sec, struct error *err)
+int dial_tcp(const char *host, const char *port, int timeout_sec, struct error *err)
 {
-    return dial_tcp_if(host, port, patience_sec, NULL, NULL, err);
+    return dial_tcp_if(host, port, timeout_sec, NULL, NULL, err);
 }
 
-int dial_tcp_if(const char *host, const char *port, int patience_sec,
+int dial_tcp_if(const char *host, const char *port, int timeout_sec,
                 bool (*may)(const void *arg, const struct sockaddr *address), const void *arg,
                 struct error *err)
 {
@@ -52,7 +52,7 @@ int dial_tcp_if(const char *host, const char *port, int patience_sec,
         error_set(err, ERROR_URL_NOT_ALLOWED, "none of its addresses is allowed");
     for (struct addrinfo *peer = peers; peer && fd < 0; peer = peer->ai_next)
         if (!may || may(arg, peer->ai_addr))
-            fd = connect_to(peer->ai_addr, peer->ai_addrlen, patience_sec, err);
+            fd = connect_to(peer->ai_addr, peer->ai_addrlen, timeout_sec, err);
     freeaddrinfo(peers);
     return fd;
 }

@@ -5,12 +5,12 @@
 
 #include "lib/util/error.h"
 
-int dial_unix(const char *path, int patience_sec, struct error *err);
+int dial_unix(const char *path, int timeout_sec, struct error *err);
 
 /* Tries each address of `host`. Small writes leave at once. */
-int dial_tcp(const char *host, const char *port, int patience_sec, struct error *err);
+int dial_tcp(const char *host, const char *port, int timeout_sec, struct error *err);
 
 /* The same for the addresses that `may` lets through. If there is none, it is URL_NOT_ALLOWED. */
-int dial_tcp_if(const char *host, const char *port, int patience_sec,
+int dial_tcp_if(const char *host, const char *port, int timeout_sec,
                 bool (*may)(const void *arg, const struct sockaddr *address), const void *arg,
                 struct error *err);

@@ -22,12 +22,12 @@
 /* A tunnel is a connection to the sandbox's proxy. The guest numbers them, with this bit set. */
 #define TUNNEL_BIT 0x80000000U
 #define TUNNEL_WINDOW ((size_t)(64 * KIB))
-#define MOST_TUNNELS 64
+#define MAX_TUNNELS 64
 
 /* A sandbox's named processes, and the requests about them that can be open at once. asides.lua
  * has the second number too. */
-#define MOST_PROCESSES 16
-#define MOST_ASIDES 32
+#define MAX_PROCESSES 16
+#define MAX_ASIDES 32
 
 /* The numbers are on the wire. */
 enum frame_type {

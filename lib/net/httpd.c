@@ -12,8 +12,8 @@
 
 #include "lib/fs/fs.h"
 
-#define MOST_CONNECTIONS 64
-#define MOST_HEADER_BYTES (32 * KIB)
+#define MAX_CONNECTIONS 64
+#define MAX_HEADER_BYTES (32 * KIB)
 #define IDLE_SEC 30
 #define REST_MS 200
 
@@ -22,7 +22,7 @@ struct httpd {
     char *address;
     httpd_fn *fn;
     void *arg;
-    struct bufferevent *connections[MOST_CONNECTIONS]; /* oldest first, each with a reference */
+    struct bufferevent *connections[MAX_CONNECTIONS]; /* oldest first, each with a reference */
     size_t count;
 };
 
@@ -40,7 +40,7 @@ static void make_room(struct httpd *httpd)
             bufferevent_decref(httpd->connections[i]);
     }
     httpd->count = kept;
-    if (kept < MOST_CONNECTIONS)
+    if (kept < MAX_CONNECTIONS)
         return;
     shutdown(bufferevent_getfd(httpd->connections[0]), SHUT_RDWR);
     bufferevent_decref(httpd->connections[0]);
@@ -56,7 +56,7 @@ static struct bufferevent *on_connection(struct event_base *base, void *arg)
     struct bufferevent *connection = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     if (!connection)
         abort();
-    bufferevent_setwatermark(connection, EV_READ, 0, 2 * MOST_HEADER_BYTES);
+    bufferevent_setwatermark(connection, EV_READ, 0, 2 * MAX_HEADER_BYTES);
     bufferevent_incref(connection);
     return httpd->connections[httpd->count++] = connection;
 }
@@ -160,7 +160,7 @@ struct httpd *httpd_open(struct loop *loop, const char *address, httpd_fn *fn, v
     evhttp_set_bevcb(httpd->http, on_connection, httpd);
     evhttp_set_gencb(httpd->http, on_request, httpd);
     evhttp_set_timeout(httpd->http, IDLE_SEC);
-    evhttp_set_max_headers_size(httpd->http, MOST_HEADER_BYTES);
+    evhttp_set_max_headers_size(httpd->http, MAX_HEADER_BYTES);
     evhttp_set_max_body_size(httpd->http, KIB);
     return httpd;
 }

@@ -4,7 +4,7 @@
 
 #include "lib/util/text.h"
 
-#define MOST_BYTES ((size_t)(32 * KIB)) /* of the head, and of a refusal */
+#define MAX_BYTES ((size_t)(32 * KIB)) /* of the head, and of a refusal */
 #define READ_SIZE ((size_t)(4 * KIB))
 
 static bool send_all(struct wire *wire, struct bytes data, int64_t deadline_ms, struct error *err)
@@ -21,7 +21,7 @@ static bool send_all(struct wire *wire, struct bytes data, int64_t deadline_ms, 
 
 static bool read_more(struct wire *wire, int64_t deadline_ms, struct error *err)
 {
-    if (wire->early.len >= MOST_BYTES)
+    if (wire->early.len >= MAX_BYTES)
         return error_set(err, ERROR_SYSTEM, "the answer is too long");
     for (;;) {
         struct wire_step step = wire_read(wire, &wire->early, READ_SIZE);
@@ -36,7 +36,7 @@ static bool read_more(struct wire *wire, int64_t deadline_ms, struct error *err)
 static bool take_chunks(struct buf *from, struct buf *body)
 {
     for (const char *line_end; (line_end = strstr(buf_text(from), "\r\n"));) {
-        size_t len = MIN(strtoul(from->data, NULL, 16), MOST_BYTES);
+        size_t len = MIN(strtoul(from->data, NULL, 16), MAX_BYTES);
         size_t start = (size_t)(line_end - from->data) + 2;
         if (!len || from->len < start + len + 2)
             return !len;
@@ -53,7 +53,7 @@ static void read_refusal(struct wire *wire, int64_t deadline_ms, struct upgrade_
     size_t wanted = length ? strtoul(length, NULL, 10) : SIZE_MAX;
     struct error unused;
     while (encoding ? !take_chunks(&wire->early, &reply->body) : wire->early.len < wanted)
-        if (reply->body.len >= MOST_BYTES || !read_more(wire, deadline_ms, &unused))
+        if (reply->body.len >= MAX_BYTES || !read_more(wire, deadline_ms, &unused))
             break;
     if (!encoding)
         buf_add(&reply->body, wire->early.data, wire->early.len);

@@ -81,13 +81,13 @@ void metric_counter(struct buf *out, const char *name, double value, const char 
     write_sample(metric_begin(out, "counter", name, help), "", NULL, value);
 }
 
-static const char *types[MOST_JOB_TYPES + 1];
+static const char *types[MAX_JOB_TYPES + 1];
 
 static void list_types(void)
 {
     size_t count = 0;
     for (const struct job_shape *shape = job_shapes; shape->type; shape++)
-        if (count < MOST_JOB_TYPES - 1 && !text_in(shape->type, types))
+        if (count < MAX_JOB_TYPES - 1 && !text_in(shape->type, types))
             types[count++] = shape->type;
     types[count] = "unknown";
 }

@@ -33,6 +33,6 @@ void metric_gauge(struct buf *out, const char *name, double value, const char *h
 void metric_counter(struct buf *out, const char *name, double value, const char *help);
 
 /* The values of the label `type`, by number: each type of job, then "unknown", then NULL. */
-#define MOST_JOB_TYPES 16
+#define MAX_JOB_TYPES 16
 const char *metric_type_name(size_t number);
 size_t metric_type_number(const char *type);

@@ -11,8 +11,8 @@
 #include "lib/util/text.h"
 
 #define CONNECT_SEC 3
-#define BACKOFF_LEAST_MS 20
-#define BACKOFF_MOST_MS 1000
+#define MIN_BACKOFF_MS 20
+#define MAX_BACKOFF_MS 1000
 #define SILENCE_MS 8000 /* longer than any blocking command of ours waits */
 #define COMPLAINT_MS 30000
 
@@ -130,7 +130,7 @@ static void on_trouble(void *arg, const char *why)
     redis->generation += redis->conn != NULL;
     disconnect(redis);
     watch_after(redis->retry, redis->backoff_ms);
-    redis->backoff_ms = MIN(2 * redis->backoff_ms, BACKOFF_MOST_MS);
+    redis->backoff_ms = MIN(2 * redis->backoff_ms, MAX_BACKOFF_MS);
 }
 
 /* Of the replies to preludes, only that of ROLE is a list. */
@@ -159,7 +159,7 @@ static void on_reply(struct redis *redis, const redisReply *reply)
         mem_set(&redis->trouble, NULL);
         redis->complained_ms = 0;
     }
-    redis->backoff_ms = BACKOFF_LEAST_MS;
+    redis->backoff_ms = MIN_BACKOFF_MS;
     if (failed && may_complain(redis))
         log_error("Redis refused %s: %s",
                   request->command.is_script ? script_name(request->command.script) : "a command",
@@ -282,7 +282,7 @@ struct redis *redis_open(struct loop *loop, struct pool *pool, const struct conf
     redis->address = address;
     redis->prefix = mem_strdup(config->redis_prefix);
     redis->id = mem_strdup(id);
-    redis->backoff_ms = BACKOFF_LEAST_MS;
+    redis->backoff_ms = MIN_BACKOFF_MS;
     redis->attempt.wire.fd = -1;
     STAILQ_INIT(&redis->requests);
     redis->retry = watch_timer(loop, on_retry, redis);

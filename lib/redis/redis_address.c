@@ -82,7 +82,7 @@ static bool read_sentinels(struct redis_address *address, const char *text)
     for (char *rest = hosts, *host; (host = strsep(&rest, ","));) {
         AUTO_FREE char *alone = mem_printf("redis://%s", host);
         AUTO_URL CURLU *sentinel = url_parse(alone);
-        if (address->sentinels.count == MOST_SENTINELS ||
+        if (address->sentinels.count == MAX_SENTINELS ||
             !read_endpoint(&address->sentinels.at[address->sentinels.count++], sentinel, "26379"))
             return false;
     }
@@ -106,7 +106,7 @@ static bool read_url(struct redis_address *address, const char *text, struct err
         "redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], unix:///PATH, or with up "
         "to %d sentinels " SENTINEL_SCHEME "[[USER]:PASSWORD@]HOST[:PORT][,...]/NAME[/DATABASE]"
         "[?sentinel_password=PASSWORD[&sentinel_user=USER]]. For TLS, start with rediss",
-        MOST_SENTINELS);
+        MAX_SENTINELS);
 }
 
 static bool secure(struct redis_address *address, const struct config *config, struct error *err)
@@ -175,13 +175,13 @@ bool redis_address_parse(struct redis_address *address, const struct config *con
 }
 
 bool redis_address_connect(const struct redis_address *address, const struct endpoint *endpoint,
-                           int patience_sec, struct wire *wire, struct error *err)
+                           int timeout_sec, struct wire *wire, struct error *err)
 {
     *wire = (struct wire){address->socket_path
-                              ? dial_unix(address->socket_path, patience_sec, err)
-                              : dial_tcp(endpoint->host, endpoint->port, patience_sec, err)};
+                              ? dial_unix(address->socket_path, timeout_sec, err)
+                              : dial_tcp(endpoint->host, endpoint->port, timeout_sec, err)};
     if (wire->fd >= 0 && (!address->tls || tls_start(wire, address->tls, endpoint->host,
-                                                     clock_ms() + patience_sec * 1000LL, err)))
+                                                     clock_ms() + timeout_sec * 1000LL, err)))
         return true;
     wire_close(wire);
     return false;

@@ -4,7 +4,7 @@
 #include "lib/config/config.h"
 #include "lib/net/wire.h"
 
-#define MOST_SENTINELS 16
+#define MAX_SENTINELS 16
 
 struct endpoint {
     char host[256];
@@ -26,7 +26,7 @@ struct redis_address {
 
     struct {
         char *name; /* of the primary; NULL if there are no sentinels */
-        struct endpoint at[MOST_SENTINELS];
+        struct endpoint at[MAX_SENTINELS];
         size_t count;
         struct redis_login login;
     } sentinels;
@@ -40,7 +40,7 @@ bool redis_address_parse(struct redis_address *address, const struct config *con
 /* Connects to the server or a sentinel, and blocks while it does. After a failure the
  * wire is closed. */
 bool redis_address_connect(const struct redis_address *address, const struct endpoint *endpoint,
-                           int patience_sec, struct wire *wire, struct error *err);
+                           int timeout_sec, struct wire *wire, struct error *err);
 
 void redis_address_free(struct redis_address *address);
 

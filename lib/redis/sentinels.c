@@ -12,7 +12,7 @@
 #define CONNECT_SEC 1
 #define ASK_MS 1000
 #define SILENCE_MS 2000
-#define MOST_UNREAD (64 * KIB)
+#define MAX_UNREAD (64 * KIB)
 
 struct view {
     struct endpoint primary;
@@ -143,7 +143,7 @@ static void on_input(void *arg, struct buf *input)
     while (sentinel->conn) {
         void *reply = NULL;
         if (redisReaderGetReply(sentinel->reader, &reply) != REDIS_OK ||
-            (!reply && sentinel->unread > MOST_UNREAD))
+            (!reply && sentinel->unread > MAX_UNREAD))
             on_trouble(sentinel, "it does not speak Redis's protocol");
         if (!reply)
             return;

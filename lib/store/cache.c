@@ -11,7 +11,7 @@
 #include "lib/util/text.h"
 
 #define BLOCK_SIZE ((size_t)(256 * KIB))
-#define LEAST_COST (4 * KIB) /* what a small file takes on a disk; it bounds the entries too */
+#define MIN_COST (4 * KIB) /* what a small file takes on a disk; it bounds the entries too */
 
 struct entry {
     TAILQ_ENTRY(entry) link;
@@ -22,7 +22,7 @@ struct entry {
 
 struct cache {
     char *folder;
-    int64_t most_bytes;
+    int64_t max_bytes;
 
     pthread_mutex_t lock;
     pthread_cond_t released;
@@ -31,10 +31,10 @@ struct cache {
     int64_t bytes;
 };
 
-struct cache *cache_new(const char *folder, int64_t most_bytes)
+struct cache *cache_new(const char *folder, int64_t max_bytes)
 {
     struct cache *cache = mem_alloc(sizeof *cache);
-    *cache = (struct cache){mem_strdup(folder), most_bytes, PTHREAD_MUTEX_INITIALIZER,
+    *cache = (struct cache){mem_strdup(folder), max_bytes, PTHREAD_MUTEX_INITIALIZER,
                             PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&cache->by_use);
     return cache;
@@ -103,19 +103,19 @@ static void drop_copy(struct cache *cache, struct entry *entry)
 
 static bool make_room(struct cache *cache, struct entry *entry, int64_t size)
 {
-    int64_t cost = MAX(size, LEAST_COST);
-    if (cost > cache->most_bytes)
+    int64_t cost = MAX(size, MIN_COST);
+    if (cost > cache->max_bytes)
         return false;
     pthread_mutex_lock(&cache->lock);
     for (struct entry *old = TAILQ_FIRST(&cache->by_use), *next;
-         old && cache->bytes + cost > cache->most_bytes; old = next) {
+         old && cache->bytes + cost > cache->max_bytes; old = next) {
         next = TAILQ_NEXT(old, link);
         if (!old->busy) {
             unlink(old->path);
             forget(cache, old);
         }
     }
-    entry->cost = cache->bytes + cost <= cache->most_bytes ? cost : 0;
+    entry->cost = cache->bytes + cost <= cache->max_bytes ? cost : 0;
     cache->bytes += entry->cost;
     pthread_mutex_unlock(&cache->lock);
     return entry->cost > 0;

@@ -9,7 +9,7 @@
 #include "lib/util/text.h"
 
 #define STALL_SEC 30
-#define MIME_MOST 255
+#define MAX_MIME 255
 
 /* One request of a chain of redirects. */
 struct hop {
@@ -63,7 +63,7 @@ static bool fill(struct hop *hop, struct error *err)
 {
     const struct fetch *fetch = hop->fetch;
     while (!hop->http->body.len && !hop->http->ended) {
-        if (!fetch->goes_on(fetch->arg, err))
+        if (!fetch->may_continue(fetch->arg, err))
             return false;
         if (clock_ms() > hop->deadline_ms)
             return error_set(err, ERROR_FETCH_FAILED,
@@ -116,7 +116,7 @@ static void describe(struct fetch *fetch, const struct http *http, CURLU *url)
 {
     const char *type = http_header(http, "Content-Type");
     size_t len = type ? strcspn(type, "; \t") : 0;
-    if (len && len <= MIME_MOST)
+    if (len && len <= MAX_MIME)
         fetch->mime = mem_strndup(type, len);
 
     const char *disposition = http_header(http, "Content-Disposition");

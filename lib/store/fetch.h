@@ -8,9 +8,9 @@
 struct fetch {
     const struct config *config;
     struct sink sink;
-    int64_t most;                                        /* bytes */
-    const char *limit;                                   /* the setting that `most` comes from */
-    bool (*goes_on)(const void *arg, struct error *err); /* asked ten times a second */
+    int64_t most;      /* bytes */
+    const char *limit; /* the setting that `most` comes from */
+    bool (*may_continue)(const void *arg, struct error *err); /* asked ten times a second */
     const void *arg;
 
     /* What the server or the URL tells, or NULL. The caller frees them. The name may be anything.
@@ -19,5 +19,5 @@ struct fetch {
     char *name;
 };
 
-/* Fails with URL_NOT_ALLOWED, FETCH_FAILED, TOO_LARGE, or the error of `sink` or `goes_on`. */
+/* Fails with URL_NOT_ALLOWED, FETCH_FAILED, TOO_LARGE, or the error of `sink` or `may_continue`. */
 bool fetch_url(struct fetch *fetch, const char *url, struct error *err);

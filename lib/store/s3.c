@@ -8,9 +8,9 @@
 #include "lib/util/text.h"
 #include "lib/util/xml.h"
 
-#define REPLY_MOST ((size_t)(8 * MIB))
+#define MAX_REPLY ((size_t)(8 * MIB))
 #define FIRST_PAUSE_MS 100LL
-#define LONGEST_PAUSE_MS 5000LL
+#define MAX_PAUSE_MS 5000LL
 #define SLOWEST_BYTES_A_SEC (16 * KIB)
 #define TIMEOUTS_A_REQUEST 10
 
@@ -135,7 +135,7 @@ static enum verdict judge_refusal(const struct s3_call *call, const char *code, 
 static enum verdict try_once(struct s3_call *call, struct error *err)
 {
     struct http *http = call->http;
-    size_t most = call->most ? call->most : REPLY_MOST;
+    size_t most = call->most ? call->most : MAX_REPLY;
     prepare(call);
     http_fill(http);
     bool good = http_status(http) / 100 == 2;
@@ -166,7 +166,7 @@ bool s3_back_off(struct s3_call *call)
 {
     if (++call->failures >= call->s3->tries)
         return false;
-    int64_t pause_ms = MIN(FIRST_PAUSE_MS << MIN(call->failures, 10), LONGEST_PAUSE_MS) / 2;
+    int64_t pause_ms = MIN(FIRST_PAUSE_MS << MIN(call->failures, 10), MAX_PAUSE_MS) / 2;
     clock_sleep_ms(pause_ms + clock_us() % pause_ms); /* so that workers do not return together */
     return true;
 }

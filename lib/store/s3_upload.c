@@ -6,8 +6,8 @@
 #include "lib/util/xml.h"
 
 #define PART_SIZE (16 * MIB)
-#define MOST_PARTS 10000
-#define ETAG_MOST 128
+#define MAX_PARTS 10000
+#define MAX_ETAG 128
 
 struct upload {
     struct s3 *s3;
@@ -47,7 +47,7 @@ static bool send_part(struct upload *upload, int number, int64_t offset, int64_t
     if (!s3_perform(&call, err))
         return false;
     const char *etag = http_header(call.http, "ETag");
-    if (!etag || strlen(etag) > ETAG_MOST || strpbrk(etag, "<&"))
+    if (!etag || strlen(etag) > MAX_ETAG || strpbrk(etag, "<&"))
         return error_set(err, ERROR_SYSTEM, "S3 gave a part of %s no usable ETag", upload->key);
     buf_printf(&upload->parts, "<Part><PartNumber>%d</PartNumber><ETag>%s</ETag></Part>", number,
                etag);
@@ -59,7 +59,7 @@ static bool send_part(struct upload *upload, int number, int64_t offset, int64_t
 static bool send_parts(struct upload *upload, struct error *err)
 {
     int64_t size = upload->spool->size;
-    int64_t step = MAX(PART_SIZE, size / MOST_PARTS + 1);
+    int64_t step = MAX(PART_SIZE, size / MAX_PARTS + 1);
     buf_add_text(&upload->parts, "<CompleteMultipartUpload>");
     for (int64_t at = 0; at < size; at += step)
         if (!send_part(upload, (int)(at / step) + 1, at, MIN(step, size - at), err))

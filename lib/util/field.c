@@ -9,7 +9,7 @@
 #include "lib/util/timestamp.h"
 
 #define DIGITS "0123456789"
-#define MOST_FIELDS 48
+#define MAX_FIELDS 48
 
 static json_object *read_members(const struct field *const *tables, json_object *object,
                                  const char *prefix, const char *what, struct error *err);
@@ -265,8 +265,8 @@ json_object *field_read(const struct field *field, json_object *value, const cha
 
 /* The fields of several tables in one list. */
 struct roster {
-    const struct field *fields[MOST_FIELDS];
-    const char *names[MOST_FIELDS + 1];
+    const struct field *fields[MAX_FIELDS];
+    const char *names[MAX_FIELDS + 1];
     size_t count;
 };
 
@@ -325,7 +325,7 @@ static json_object *read_members(const struct field *const *tables, json_object 
 {
     struct roster roster = {0};
     for (; *tables; tables++)
-        for (const struct field *field = *tables; field->name && roster.count < MOST_FIELDS;
+        for (const struct field *field = *tables; field->name && roster.count < MAX_FIELDS;
              field++) {
             roster.fields[roster.count] = field;
             roster.names[roster.count++] = field->name;

@@ -230,11 +230,11 @@ json_object *js_parse_strict(struct bytes text, struct error *err)
 
 json_object *js_salvage(struct bytes text)
 {
-    enum { MOST_MEMBERS = 256, LONGEST = 4096 };
+    enum { MAX_MEMBERS = 256, LONGEST = 4096 };
     struct scanner scanner = {text.data, text.data + text.len};
     AUTO_BUF struct buf flat = {0};
     bool more = is_mark(next_token(&scanner), "{");
-    for (int count = 0; more && count < MOST_MEMBERS; count++) {
+    for (int count = 0; more && count < MAX_MEMBERS; count++) {
         struct token key = next_token(&scanner);
         if (key.kind != TOKEN_STRING || !is_mark(next_token(&scanner), ":"))
             break;

@@ -13,11 +13,11 @@ static void *checked(void *memory)
 }
 
 /* glibc's calloc passes by the thread's cache, which holds blocks of up to this size. */
-#define CACHED_MOST 1024
+#define MAX_CACHED 1024
 
 void *mem_alloc(size_t size)
 {
-    if (size > CACHED_MOST)
+    if (size > MAX_CACHED)
         return checked(calloc(1, size));
     void *memory = checked(malloc(size ? size : 1));
     explicit_bzero(memory, size); /* the compiler would make a calloc of memset */

@@ -14,9 +14,9 @@
 static bool move_fds(const struct spawn *spawn)
 {
     /* Through copies above the targets, so that none is overwritten before it has moved. */
-    int copies[SPAWN_MOST_FDS];
+    int copies[SPAWN_MAX_FDS];
     for (int i = 0; i < spawn->fd_count; i++) {
-        copies[i] = spawn->fds[i] < 0 ? -1 : fcntl(spawn->fds[i], F_DUPFD_CLOEXEC, SPAWN_MOST_FDS);
+        copies[i] = spawn->fds[i] < 0 ? -1 : fcntl(spawn->fds[i], F_DUPFD_CLOEXEC, SPAWN_MAX_FDS);
         if (spawn->fds[i] >= 0 && copies[i] < 0)
             return false;
     }

@@ -6,8 +6,8 @@
 #include "lib/util/text.h"
 
 /* Aliases can make a small document endless. */
-#define MOST_DEPTH 30
-#define MOST_NODES 200000
+#define MAX_DEPTH 30
+#define MAX_NODES 200000
 #define MAX_TEXT_BYTES ((size_t)(64 * MIB))
 #define MAX_ANCHORS 1000
 
@@ -56,8 +56,8 @@ bool yaml_check_limits(struct bytes text, const char *name, struct error *err)
         depth -=
             depth && (type == YAML_FLOW_SEQUENCE_END_TOKEN || type == YAML_FLOW_MAPPING_END_TOKEN);
         anchors += type == YAML_ANCHOR_TOKEN || type == YAML_TAG_DIRECTIVE_TOKEN;
-        if (depth > MOST_DEPTH)
-            return REFUSE(line, name, err, "brackets are nested over %d levels deep", MOST_DEPTH);
+        if (depth > MAX_DEPTH)
+            return REFUSE(line, name, err, "brackets are nested over %d levels deep", MAX_DEPTH);
         if (anchors > MAX_ANCHORS)
             return REFUSE(line, name, err, "there are over %d anchors or directives", MAX_ANCHORS);
     }
@@ -172,7 +172,7 @@ static json_object *convert(struct converter *self, const yaml_node_t *node, int
 {
     self->text_bytes += node->type == YAML_SCALAR_NODE ? node->data.scalar.length : 0;
     self->overflows |=
-        depth > MOST_DEPTH || ++self->nodes > MOST_NODES || self->text_bytes > MAX_TEXT_BYTES;
+        depth > MAX_DEPTH || ++self->nodes > MAX_NODES || self->text_bytes > MAX_TEXT_BYTES;
     if (self->overflows || yaml_is_null(node))
         return NULL;
     if (node->type == YAML_SCALAR_NODE)
@@ -208,7 +208,7 @@ json_object *yaml_to_json(yaml_document_t *document, yaml_node_t *node, struct e
     if (!converter.overflows)
         return STEAL(object);
     error_set(err, ERROR_SYSTEM, "it is over %d levels deep, or has over %d values or %zu bytes",
-              MOST_DEPTH, MOST_NODES, MAX_TEXT_BYTES);
+              MAX_DEPTH, MAX_NODES, MAX_TEXT_BYTES);
     return NULL;
 }
 

@@ -15,7 +15,7 @@ static const struct config config = {.skill_max_bytes = 64 * KIB, .skill_max_fil
 
 static bool list(struct listing *listing, struct bytes archive, bool is_package, struct error *err)
 {
-    *listing = (struct listing){&config, .goes_on = always};
+    *listing = (struct listing){&config, .may_continue = always};
     AUTO_FD int fd = fs_memory_file("archive", archive);
     AUTO_TAR_READER struct tar_reader *reader =
         tar_reader_new((struct source){read_once, &archive});

@@ -40,9 +40,10 @@ START_TEST(a_template_adds_but_does_not_undo)
     AUTO_CONFIG struct config config = {0};
     struct profile *profile = config_add_profile(&config, "p");
     profile->pod_template = from_yaml(templates[_i][0]);
-    const struct site site = {.host = &(struct backend_host){.fleet = "f"}, .profile = profile};
+    const struct backend_instance instance = {.host = &(struct backend_host){.fleet = "f"},
+                                              .profile = profile};
     struct error err;
-    AUTO_JS json_object *pod = pod_describe(&site, &(struct sandbox_order){"bf-1"}, &err);
+    AUTO_JS json_object *pod = pod_describe(&instance, &(struct sandbox_order){"bf-1"}, &err);
     const char *outcome = pod ? js_text(pod).data : err.message;
     ck_assert_msg(strstr(outcome, templates[_i][1]), "%s", outcome);
 }
@@ -85,7 +86,7 @@ static const struct {
 START_TEST(a_pod_is_gone_only_for_certain)
 {
     AUTO_JS json_object *pod = from_yaml(pods[_i].pod);
-    struct finding finding = {0};
+    struct exit_info finding = {0};
     ck_assert_int_eq(pod_judge(pod, &finding), pods[_i].state);
     ck_assert(finding.is_gone == (pods[_i].state == POD_GONE));
     ck_assert(finding.ran_out_of_memory == (strstr(pods[_i].pod, KILLED) != NULL));

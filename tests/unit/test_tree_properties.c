@@ -11,7 +11,7 @@
 #include "worker/skills/archive.h"
 
 #define SEEDS 20
-#define MOST_NODES 30
+#define MAX_NODES 30
 #define PICK(array) ((array)[below(COUNT_OF(array))])
 
 struct node {
@@ -21,7 +21,7 @@ struct node {
     struct buf data; /* a content, or a link's target */
 };
 
-static struct node nodes[MOST_NODES];
+static struct node nodes[MAX_NODES];
 static size_t count;
 static unsigned state;
 
@@ -46,7 +46,7 @@ static void make_nodes(int seed, bool is_for_zip)
     static const size_t sizes[] = {0, 1, 511, 512, 513, 70000, 300000};
     static const enum tar_type types[] = {TAR_FILE, TAR_FILE, TAR_FOLDER, TAR_SYMLINK};
     state = (unsigned)seed;
-    for (size_t total = 1 + below(MOST_NODES); count < total; count++) {
+    for (size_t total = 1 + below(MAX_NODES); count < total; count++) {
         const struct node *parent = &nodes[below(count + 1)];
         bool is_inside =
             parent < nodes + count && parent->type == TAR_FOLDER && strlen(parent->path) < 600;
@@ -182,7 +182,7 @@ static struct digest digest_when_packed(struct packing packing)
     static const struct config config = {.skill_max_bytes = GIB, .skill_max_files = 1000};
     struct error err;
     AUTO_FD int fd = pack_anyhow(packing);
-    AUTO_LISTING struct listing listing = {&config, .goes_on = always};
+    AUTO_LISTING struct listing listing = {&config, .may_continue = always};
     ck_assert_msg(spool_open(&listing.spool, scratch_dir(), &err) &&
                       archive_file_list(&listing, fd, &err),
                   "%s", err.message);

@@ -13,61 +13,63 @@ static const struct backend *const all[] = {
     &backend_kubernetes,
 };
 
-static bool has_required_limits(const struct site *site, struct error *err)
+static bool has_required_limits(const struct backend_instance *instance, struct error *err)
 {
-    return !site->host->config->require_limits || !site->lacking.len ||
-           error_set(err, ERROR_SYSTEM, "require_limits is set, but %s", buf_text(&site->lacking));
+    return !instance->host->config->require_limits || !instance->lacking.len ||
+           error_set(err, ERROR_SYSTEM, "require_limits is set, but %s",
+                     buf_text(&instance->lacking));
 }
 
-struct site *site_open(const struct backend_host *host, const struct profile *profile,
-                       struct error *err)
+struct backend_instance *instance_open(const struct backend_host *host,
+                                       const struct profile *profile, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         if (!text_equal(all[i]->name, profile->backend))
             continue;
-        struct site *site = mem_alloc(all[i]->site_size);
-        *site = (struct site){all[i], host, profile};
-        if (site->backend->open(site, err) && has_required_limits(site, err))
-            return site;
-        site_close(site);
+        struct backend_instance *instance = mem_alloc(all[i]->instance_size);
+        *instance = (struct backend_instance){all[i], host, profile};
+        if (instance->backend->open(instance, err) && has_required_limits(instance, err))
+            return instance;
+        instance_close(instance);
         return NULL;
     }
     error_set(err, ERROR_SYSTEM, "there is no backend \"%s\"", profile->backend);
     return NULL;
 }
 
-void site_close(struct site *site)
+void instance_close(struct backend_instance *instance)
 {
-    if (!site)
+    if (!instance)
         return;
-    site->backend->close(site);
-    buf_free(&site->caveats);
-    buf_free(&site->lacking);
-    free(site);
+    instance->backend->close(instance);
+    buf_free(&instance->caveats);
+    buf_free(&instance->lacking);
+    free(instance);
 }
 
-void site_set_reach(struct site *site, const char *identity)
+void instance_set_reach(struct backend_instance *instance, const char *identity)
 {
-    snprintf(site->reach, sizeof site->reach, "%s-%.16s", site->backend->name,
+    snprintf(instance->reach, sizeof instance->reach, "%s-%.16s", instance->backend->name,
              digest_hex(digest_of(bytes_of(identity)).text));
 }
 
-void site_lacks_limit(struct site *site, const char *format, ...)
+void instance_lacks_limit(struct backend_instance *instance, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
     AUTO_FREE char *caveat = mem_vprintf(format, args);
     va_end(args);
-    buf_printf(&site->caveats, "%s\n", caveat);
-    buf_printf(&site->lacking, "%s%s", site->lacking.len ? "; and " : "", caveat);
+    buf_printf(&instance->caveats, "%s\n", caveat);
+    buf_printf(&instance->lacking, "%s%s", instance->lacking.len ? "; and " : "", caveat);
 }
 
-bool site_check_by_examining(struct site *site, bool is_suspect, struct error *err)
+bool instance_check_by_examining(struct backend_instance *instance, bool is_suspect,
+                                 struct error *err)
 {
     (void)is_suspect;
-    struct finding finding = {0};
-    site->backend->examine(site, "bf-0", &finding);
-    return finding.is_gone || error_set(err, ERROR_UNREACHABLE, "%s", finding.why);
+    struct exit_info exit_info = {0};
+    instance->backend->examine(instance, "bf-0", &exit_info);
+    return exit_info.is_gone || error_set(err, ERROR_UNREACHABLE, "%s", exit_info.why);
 }
 
 char *order_mount_source(const struct sandbox_order *order, const struct mount *mount)

@@ -2,9 +2,9 @@
  * the sandbox. Everything above the stream is the same for all.
  *
  * A sandbox outlives the worker that made it, so a backend keeps nothing about one: its name is
- * enough for any worker whose site has the same reach. Every call blocks for a bounded time, and
- * many threads may make them at once. A server that does not answer, or asks for patience beyond
- * the call's own retries, is UNREACHABLE. */
+ * enough for any worker whose instance has the same reach. Every call blocks for a bounded time,
+ * and many threads may make them at once. A server that does not answer, or asks for patience
+ * beyond the call's own retries, is UNREACHABLE. */
 #pragma once
 
 #include <stdatomic.h>
@@ -27,13 +27,14 @@ struct health {
 };
 
 /* Where the sandboxes of one profile are. A backend's own state starts with it. */
-struct site {
+struct backend_instance {
     const struct backend *backend;
     const struct backend_host *host;
     const struct profile *profile;
-    char reach[48];     /* see site_set_reach */
-    struct buf caveats; /* what the profile asks for and the site cannot enforce, one to a line */
-    struct buf lacking; /* those of them that are limits; see site_lacks_limit */
+    char reach[48]; /* see instance_set_reach */
+    struct buf
+        caveats; /* what the profile asks for and the instance cannot enforce, one to a line */
+    struct buf lacking; /* those of them that are limits; see instance_lacks_limit */
 
     struct health health;
     atomic_bool is_suspect; /* a start or a listing has failed since the last check */
@@ -44,12 +45,12 @@ struct sandbox_order {
     const char *tenant; /* NULL for a warm one, whose profile has no {tenant} */
 
     /* False, with the error, once nobody waits any more. Long waits ask now and then. */
-    bool (*goes_on)(const void *arg, struct error *err);
+    bool (*may_continue)(const void *arg, struct error *err);
     const void *arg;
 };
 
 /* What became of a sandbox whose guest did not answer, or has been started anew. */
-struct finding {
+struct exit_info {
     bool is_gone;           /* for certain, and for good */
     bool has_ended;         /* the guest has, though its runtime may start it again */
     bool ran_out_of_memory; /* the kernel killed the guest with the rest */
@@ -60,34 +61,39 @@ struct backend {
     const char *name;
 
     /* Checks that the profile can work here, or says how to make it. The caller has filled in the
-     * first three members of a zeroed site of `site_size` bytes, and calls `close` either way. */
-    size_t site_size;
-    bool (*open)(struct site *site, struct error *err);
-    void (*close)(struct site *site);
+     * first three members of a zeroed instance of `instance_size` bytes, and calls `close` either
+     * way.
+     */
+    size_t instance_size;
+    bool (*open)(struct backend_instance *instance, struct error *err);
+    void (*close)(struct backend_instance *instance);
 
     /* Returns once `attach` can be tried, within the profile's start_sec. After a failure the
      * caller destroys whatever was made. */
-    bool (*create)(struct site *site, const struct sandbox_order *order, struct error *err);
+    bool (*create)(struct backend_instance *instance, const struct sandbox_order *order,
+                   struct error *err);
 
     /* Starts the one long-lived exec. After any failure, also of the handshake that follows, the
      * caller examines the sandbox, and tries again unless it is gone. */
-    bool (*attach)(struct site *site, const char *name, struct wire *wire, struct error *err);
-    void (*examine)(struct site *site, const char *name, struct finding *finding);
+    bool (*attach)(struct backend_instance *instance, const char *name, struct wire *wire,
+                   struct error *err);
+    void (*examine)(struct backend_instance *instance, const char *name,
+                    struct exit_info *exit_info);
 
     /* Ends every process and removes the files. One that is missing counts as destroyed. */
-    bool (*destroy)(struct site *site, const char *name, struct error *err);
+    bool (*destroy)(struct backend_instance *instance, const char *name, struct error *err);
 
     /* Appends the names of this fleet's sandboxes in reach, living or not, to an array. */
-    bool (*list)(struct site *site, json_object *names, struct error *err);
+    bool (*list)(struct backend_instance *instance, json_object *names, struct error *err);
 
     /* Called every few seconds. Repairs what it can, and fails if no sandbox could start here,
      * whatever its image or mounts. Costly checks are made only if `is_suspect`, which means that a
      * start or the last check has failed. */
-    bool (*check)(struct site *site, bool is_suspect, struct error *err);
+    bool (*check)(struct backend_instance *instance, bool is_suspect, struct error *err);
 
     /* May be NULL. Asked after files have moved, before anything relies on them. If the sandbox's
      * storage has lost data without telling its programs, this ends the sandbox and fails. */
-    bool (*vouch)(struct site *site, const char *name, struct error *err);
+    bool (*check_storage)(struct backend_instance *instance, const char *name, struct error *err);
 };
 
 extern const struct backend backend_bubblewrap;
@@ -96,20 +102,22 @@ extern const struct backend backend_command;
 extern const struct backend backend_kubernetes;
 
 /* NULL on failure. */
-struct site *site_open(const struct backend_host *host, const struct profile *profile,
-                       struct error *err);
-void site_close(struct site *site);
+struct backend_instance *instance_open(const struct backend_host *host,
+                                       const struct profile *profile, struct error *err);
+void instance_close(struct backend_instance *instance);
 
-/* For `open`. Two sites of a backend give the same `identity` exactly if each can attach to the
+/* For `open`. Two instances of a backend give the same `identity` exactly if each can attach to the
  * other's sandboxes: it names a host's folder, an engine, or a namespace of a cluster. */
-void site_set_reach(struct site *site, const char *identity);
+void instance_set_reach(struct backend_instance *instance, const char *identity);
 
 /* For `open`. Adds a caveat that the setting require_limits makes fatal. */
-void site_lacks_limit(struct site *site, const char *format, ...) PRINTF_LIKE(2, 3);
+void instance_lacks_limit(struct backend_instance *instance, const char *format, ...)
+    PRINTF_LIKE(2, 3);
 
 /* A `check` for a backend with a server: one that answers knows that an unused name has no sandbox.
  */
-bool site_check_by_examining(struct site *site, bool is_suspect, struct error *err);
+bool instance_check_by_examining(struct backend_instance *instance, bool is_suspect,
+                                 struct error *err);
 
 /* A mount's source for this order, for the caller to free. */
 char *order_mount_source(const struct sandbox_order *order, const struct mount *mount);

@@ -16,55 +16,57 @@
 #define SILENT_ATTACHES 3
 
 struct command_site {
-    struct site site;
+    struct backend_instance instance;
     struct attaches attaches;
 };
 
-static struct attaches *attaches_of(struct site *site)
+static struct attaches *attaches_of(struct backend_instance *instance)
 {
-    return &((struct command_site *)site)->attaches;
+    return &((struct command_site *)instance)->attaches;
 }
 
-static bool run_line(struct site *site, const char *key, const json_object *line,
+static bool run_line(struct backend_instance *instance, const char *key, const json_object *line,
                      const struct sandbox_order *order, struct command_run run, struct error *err)
 {
-    AUTO_JS json_object *argv = command_line_fill(line, site, order);
+    AUTO_JS json_object *argv = command_line_fill(line, instance, order);
     AUTO_BUF struct buf words = {0};
     run.argv = argv;
-    run.seconds = site->profile->start_sec;
+    run.seconds = instance->profile->start_sec;
     run.order = order;
     run.words = &words;
     if (!command_run(&run, err))
         return error_prefix(err, "the %s command (%s)", key, js_str_at(argv, 0));
     if (words.len)
-        log_warning("the %s command of profile %s says: %s", key, site->profile->name, words.data);
+        log_warning("the %s command of profile %s says: %s", key, instance->profile->name,
+                    words.data);
     return true;
 }
 
-static bool command_create(struct site *site, const struct sandbox_order *order, struct error *err)
+static bool command_create(struct backend_instance *instance, const struct sandbox_order *order,
+                           struct error *err)
 {
     /* A copy of the descriptor would share its position with every other command. */
-    AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", site->host->guest);
+    AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", instance->host->guest);
     AUTO_FD int guest = open(path, O_RDONLY | O_CLOEXEC);
     if (guest < 0)
         return error_system(err, "opening the guest program");
-    return run_line(site, "create", site->profile->create, order,
+    return run_line(instance, "create", instance->profile->create, order,
                     (struct command_run){.input = guest}, err);
 }
 
-static bool command_attach(struct site *site, const char *name, struct wire *wire,
+static bool command_attach(struct backend_instance *instance, const char *name, struct wire *wire,
                            struct error *err)
 {
     AUTO_JS json_object *argv =
-        command_line_fill(site->profile->attach, site, &(struct sandbox_order){name});
-    return attaches_start(attaches_of(site), name, argv, wire, err) ||
+        command_line_fill(instance->profile->attach, instance, &(struct sandbox_order){name});
+    return attaches_start(attaches_of(instance), name, argv, wire, err) ||
            error_prefix(err, "the attach command");
 }
 
-static bool command_destroy(struct site *site, const char *name, struct error *err)
+static bool command_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
-    attaches_forget(attaches_of(site), name);
-    return run_line(site, "destroy", site->profile->destroy, &(struct sandbox_order){name},
+    attaches_forget(attaches_of(instance), name);
+    return run_line(instance, "destroy", instance->profile->destroy, &(struct sandbox_order){name},
                     (struct command_run){.input = -1}, err);
 }
 
@@ -75,11 +77,11 @@ static bool is_sandbox_name(const char *word)
            !word[3 + strspn(word + 3, "0123456789abcdef")];
 }
 
-static bool command_list(struct site *site, json_object *names, struct error *err)
+static bool command_list(struct backend_instance *instance, json_object *names, struct error *err)
 {
     AUTO_BUF struct buf output = {0};
-    if (js_len(site->profile->list) &&
-        !run_line(site, "list", site->profile->list, &(struct sandbox_order){0},
+    if (js_len(instance->profile->list) &&
+        !run_line(instance, "list", instance->profile->list, &(struct sandbox_order){0},
                   (struct command_run){.input = -1, .output = &output}, err))
         return false;
     for (char *rest = output.data, *word; (word = strsep(&rest, " \t\r\n"));)
@@ -89,34 +91,35 @@ static bool command_list(struct site *site, json_object *names, struct error *er
 }
 
 /* Without a list command there is nothing harmless to run, and so it passes. */
-static bool command_check(struct site *site, bool is_suspect, struct error *err)
+static bool command_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
     AUTO_JS json_object *names = json_object_new_array();
-    return !is_suspect || command_list(site, names, err);
+    return !is_suspect || command_list(instance, names, err);
 }
 
-static void command_examine(struct site *site, const char *name, struct finding *finding)
+static void command_examine(struct backend_instance *instance, const char *name,
+                            struct exit_info *exit_info)
 {
     AUTO_BUF struct buf words = {0};
     AUTO_BUF struct buf why = {0};
     AUTO_JS json_object *names = json_object_new_array();
     struct error err;
-    struct silence_report silence = attaches_report(attaches_of(site), name, &words);
-    if (!js_len(site->profile->list)) {
-        finding->is_gone = silence.count >= SILENT_ATTACHES &&
-                           (double)silence.span_ms >= 1000 * site->profile->start_sec;
-        if (finding->is_gone)
+    struct silence_report silence = attaches_report(attaches_of(instance), name, &words);
+    if (!js_len(instance->profile->list)) {
+        exit_info->is_gone = silence.count >= SILENT_ATTACHES &&
+                             (double)silence.span_ms >= 1000 * instance->profile->start_sec;
+        if (exit_info->is_gone)
             buf_printf(&why, "%d attaches in a row got no answer", silence.count);
-    } else if (!command_list(site, names, &err)) {
+    } else if (!command_list(instance, names, &err)) {
         buf_add_text(&why, words.len ? "" : err.message);
     } else if (!js_contains(names, name)) {
-        finding->is_gone = true;
+        exit_info->is_gone = true;
         buf_add_text(&why, "the list command does not name it");
     }
     if (words.len)
         buf_printf(&why, "%sthe attach command said: %s", why.len ? ", and " : "", words.data);
-    snprintf(finding->why, sizeof finding->why, "%.*s",
-             (int)utf8_whole(buf_text(&why), MIN(why.len, sizeof finding->why - 1)),
+    snprintf(exit_info->why, sizeof exit_info->why, "%.*s",
+             (int)utf8_whole(buf_text(&why), MIN(why.len, sizeof exit_info->why - 1)),
              buf_text(&why));
 }
 
@@ -142,9 +145,9 @@ static bool check_line(const char *key, const json_object *line, enum command_sc
                      program);
 }
 
-static void note_caveats(struct site *site)
+static void note_caveats(struct backend_instance *instance)
 {
-    const struct profile *profile = site->profile;
+    const struct profile *profile = instance->profile;
     const struct {
         const char *key;
         bool is_set;
@@ -153,31 +156,33 @@ static void note_caveats(struct site *site)
                   {"pids", profile->pids},
                   {"workspace_mb", profile->workspace_mb}};
     if (profile->image && !command_line_uses(profile->create, "image"))
-        buf_add_text(&site->caveats, "image has no effect, since create does not use {image}\n");
+        buf_add_text(&instance->caveats,
+                     "image has no effect, since create does not use {image}\n");
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         if (limits[i].is_set && !command_line_uses(profile->create, limits[i].key))
-            site_lacks_limit(site, "%s has no effect, since create does not use {%s}",
-                             limits[i].key, limits[i].key);
+            instance_lacks_limit(instance, "%s has no effect, since create does not use {%s}",
+                                 limits[i].key, limits[i].key);
     if (!js_len(profile->list))
         buf_add_text(
-            &site->caveats,
+            &instance->caveats,
             "sandboxes that a crash leaves are not swept, since there is no list command\n");
 }
 
 /* The same words can lead elsewhere from another host, as `podman exec` does. */
-static void set_reach(struct site *site)
+static void set_reach(struct backend_instance *instance)
 {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     AUTO_JS json_object *identity =
-        command_line_fill(site->profile->attach, site, &(struct sandbox_order){0});
+        command_line_fill(instance->profile->attach, instance, &(struct sandbox_order){0});
     js_push_str(identity, host);
-    site_set_reach(site, site->profile->reach ? site->profile->reach : js_text(identity).data);
+    instance_set_reach(instance, instance->profile->reach ? instance->profile->reach
+                                                          : js_text(identity).data);
 }
 
-static bool command_open(struct site *site, struct error *err)
+static bool command_open(struct backend_instance *instance, struct error *err)
 {
-    const struct profile *profile = site->profile;
+    const struct profile *profile = instance->profile;
     if (!check_line("create", profile->create, SCOPE_ORDER, err) ||
         !check_line("attach", profile->attach, SCOPE_SANDBOX, err) ||
         !check_line("destroy", profile->destroy, SCOPE_SANDBOX, err) ||
@@ -190,19 +195,19 @@ static bool command_open(struct site *site, struct error *err)
                          "the sandboxes of others");
     if (profile->mount_count && !command_line_uses(profile->create, "mount"))
         return error_set(err, ERROR_SYSTEM, "there are mounts, so create must use {mount}");
-    note_caveats(site);
-    set_reach(site);
+    note_caveats(instance);
+    set_reach(instance);
     return true;
 }
 
-static void command_close(struct site *site)
+static void command_close(struct backend_instance *instance)
 {
-    attaches_free(attaches_of(site));
+    attaches_free(attaches_of(instance));
 }
 
 const struct backend backend_command = {
     .name = "command",
-    .site_size = sizeof(struct command_site),
+    .instance_size = sizeof(struct command_site),
     .open = command_open,
     .close = command_close,
     .create = command_create,

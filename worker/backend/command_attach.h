@@ -1,4 +1,5 @@
-/* The long-lived `attach` commands of one site, and what is known of those that got no answer. */
+/* The long-lived `attach` commands of one instance, and what is known of those that got no answer.
+ */
 #pragma once
 
 #include <pthread.h>

@@ -97,12 +97,12 @@ static void push_filled(json_object *filled, const char *argument, const json_ob
     js_push_str(filled, buf_text(&text));
 }
 
-json_object *command_line_fill(const json_object *line, const struct site *site,
+json_object *command_line_fill(const json_object *line, const struct backend_instance *instance,
                                const struct sandbox_order *order)
 {
-    const struct profile *profile = site->profile;
+    const struct profile *profile = instance->profile;
     AUTO_JS json_object *values = json_object_new_object();
-    js_set_str(values, "fleet", site->host->fleet);
+    js_set_str(values, "fleet", instance->host->fleet);
     js_set_str(values, "image", profile->image);
     js_setf(values, "cpus", "%g", profile->cpus);
     js_setf(values, "memory_mb", "%lld", (long long)profile->memory_mb);

@@ -14,5 +14,5 @@ bool command_line_uses(const json_object *line, const char *placeholder);
 
 /* A new array with a checked line's arguments, filled in. `order` may lack what the line's scope
  * does not have. */
-json_object *command_line_fill(const json_object *line, const struct site *site,
+json_object *command_line_fill(const json_object *line, const struct backend_instance *instance,
                                const struct sandbox_order *order);

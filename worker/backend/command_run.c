@@ -117,7 +117,8 @@ static bool await_exit(const struct command_run *run, struct child *child, struc
         if (exited && (!polled[1].revents || left_ms <= 0))
             return true;
         exited = polled[0].revents;
-        if (run->order && run->order->goes_on && !run->order->goes_on(run->order->arg, err))
+        if (run->order && run->order->may_continue &&
+            !run->order->may_continue(run->order->arg, err))
             return false;
     }
 }

@@ -22,15 +22,16 @@ bool container_check_profile(const struct profile *profile, struct error *err)
     return true;
 }
 
-struct patience patience_for_start(const struct site *site, const struct sandbox_order *order)
+struct patience patience_for_start(const struct backend_instance *instance,
+                                   const struct sandbox_order *order)
 {
-    return (struct patience){clock_ms() + (int64_t)(site->profile->start_sec * 1000), order};
+    return (struct patience){clock_ms() + (int64_t)(instance->profile->start_sec * 1000), order};
 }
 
 bool patience_lasts(const struct patience *patience, struct error *err)
 {
     const struct sandbox_order *order = patience->order;
-    if (order && order->goes_on && !order->goes_on(order->arg, err))
+    if (order && order->may_continue && !order->may_continue(order->arg, err))
         return false;
     return clock_ms() < patience->deadline_ms ||
            error_set(err, ERROR_UNREACHABLE, "%s",
@@ -63,14 +64,14 @@ void container_quote(struct buf *out, struct bytes words, size_t most)
     utf8_scrub(out, buf_bytes(&line));
 }
 
-void finding_say(struct finding *finding, const char *format, ...)
+void finding_say(struct exit_info *exit_info, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
     AUTO_FREE char *text = mem_vprintf(format, args);
     va_end(args);
     AUTO_BUF struct buf line = {0};
-    container_quote(&line, bytes_of(text), sizeof finding->why);
-    size_t len = utf8_whole(buf_text(&line), MIN(line.len, sizeof finding->why - 1));
-    snprintf(finding->why, sizeof finding->why, "%.*s", (int)len, buf_text(&line));
+    container_quote(&line, bytes_of(text), sizeof exit_info->why);
+    size_t len = utf8_whole(buf_text(&line), MIN(line.len, sizeof exit_info->why - 1));
+    snprintf(exit_info->why, sizeof exit_info->why, "%.*s", (int)len, buf_text(&line));
 }

@@ -15,7 +15,8 @@ struct patience {
     const struct sandbox_order *order; /* or NULL */
 };
 
-struct patience patience_for_start(const struct site *site, const struct sandbox_order *order);
+struct patience patience_for_start(const struct backend_instance *instance,
+                                   const struct sandbox_order *order);
 
 /* False once nobody waits for the order, or with UNREACHABLE once the time is over. */
 bool patience_lasts(const struct patience *patience, struct error *err);
@@ -24,4 +25,4 @@ bool patience_sleep(const struct patience *patience, int64_t ms, struct error *e
 /* Appends words that a server or a sandbox chose, as one line of UTF-8 of about `most` bytes. */
 void container_quote(struct buf *out, struct bytes words, size_t most);
 
-void finding_say(struct finding *finding, const char *format, ...) PRINTF_LIKE(2, 3);
+void finding_say(struct exit_info *exit_info, const char *format, ...) PRINTF_LIKE(2, 3);

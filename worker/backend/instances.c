@@ -10,16 +10,16 @@
 
 #define MARK_FORMAT 1
 
-bool sites_prepare(struct sites *sites, const struct config *config, struct error *err)
+bool instances_prepare(struct instances *instances, const struct config *config, struct error *err)
 {
-    *sites = (struct sites){.host = {config, .fleet = sites->fleet, .guest = -1}};
-    sites->count = config->profile_count;
-    sites->items = mem_alloc(sites->count * sizeof(struct site *));
-    if (!home_open(&sites->home, config, err))
+    *instances = (struct instances){.host = {config, .fleet = instances->fleet, .guest = -1}};
+    instances->count = config->profile_count;
+    instances->items = mem_alloc(instances->count * sizeof(struct backend_instance *));
+    if (!home_open(&instances->home, config, err))
         return false;
-    sites->host.state_dir = sites->home.state_dir;
-    sites->host.guest = guest_load(config, err);
-    return sites->host.guest >= 0;
+    instances->host.state_dir = instances->home.state_dir;
+    instances->host.guest = guest_load(config, err);
+    return instances->host.guest >= 0;
 }
 
 static json_object *load_mark(struct store *store, struct error *err)
@@ -45,11 +45,11 @@ static json_object *load_mark(struct store *store, struct error *err)
     return NULL;
 }
 
-bool sites_identify(struct sites *sites, struct store *store, struct error *err)
+bool instances_identify(struct instances *instances, struct store *store, struct error *err)
 {
-    const struct config *config = sites->host.config;
+    const struct config *config = instances->host.config;
     if (config->fleet) {
-        snprintf(sites->fleet, sizeof sites->fleet, "%s", config->fleet);
+        snprintf(instances->fleet, sizeof instances->fleet, "%s", config->fleet);
         return true;
     }
     AUTO_JS json_object *mark = load_mark(store, err);
@@ -63,57 +63,59 @@ bool sites_identify(struct sites *sites, struct store *store, struct error *err)
         return false;
     AUTO_FREE char *identity =
         mem_printf("%s\n%s\n%s", js_str(mark, "id"), config->redis_prefix, config->jobs_topic);
-    snprintf(sites->fleet, sizeof sites->fleet, "fleet-%.16s",
+    snprintf(instances->fleet, sizeof instances->fleet, "fleet-%.16s",
              digest_hex(digest_of(bytes_of(identity)).text));
     return true;
 }
 
-bool sites_open(struct sites *sites, struct error *err)
+bool instances_open(struct instances *instances, struct error *err)
 {
-    for (size_t i = 0; i < sites->count; i++) {
-        const struct profile *profile = &sites->host.config->profiles[i];
-        if (!sites->items[i] && !(sites->items[i] = site_open(&sites->host, profile, err)))
+    for (size_t i = 0; i < instances->count; i++) {
+        const struct profile *profile = &instances->host.config->profiles[i];
+        if (!instances->items[i] &&
+            !(instances->items[i] = instance_open(&instances->host, profile, err)))
             return error_prefix(err, "profile %s", profile->name);
     }
     return true;
 }
 
-struct site *sites_of_profile(const struct sites *sites, const char *profile)
+struct backend_instance *instances_of_profile(const struct instances *instances,
+                                              const char *profile)
 {
-    for (size_t i = 0; i < sites->count; i++)
-        if (sites->items[i] && text_equal(sites->items[i]->profile->name, profile))
-            return sites->items[i];
+    for (size_t i = 0; i < instances->count; i++)
+        if (instances->items[i] && text_equal(instances->items[i]->profile->name, profile))
+            return instances->items[i];
     return NULL;
 }
 
-struct site *sites_in_reach(const struct sites *sites, const char *reach)
+struct backend_instance *instances_in_reach(const struct instances *instances, const char *reach)
 {
-    for (size_t i = 0; i < sites->count; i++)
-        if (sites->items[i] && text_equal(sites->items[i]->reach, reach))
-            return sites->items[i];
+    for (size_t i = 0; i < instances->count; i++)
+        if (instances->items[i] && text_equal(instances->items[i]->reach, reach))
+            return instances->items[i];
     return NULL;
 }
 
-bool sites_clear(struct sites *sites, struct error *err)
+bool instances_clear(struct instances *instances, struct error *err)
 {
     bool done = true;
-    for (size_t i = 0; i < sites->count; i++) {
-        struct site *site = sites->items[i];
+    for (size_t i = 0; i < instances->count; i++) {
+        struct backend_instance *instance = instances->items[i];
         AUTO_JS json_object *names = json_object_new_array();
-        done &= !site || site->backend->list(site, names, err);
-        for (size_t n = 0; site && n < js_len(names); n++)
-            done &= site->backend->destroy(site, js_str_at(names, n), err);
+        done &= !instance || instance->backend->list(instance, names, err);
+        for (size_t n = 0; instance && n < js_len(names); n++)
+            done &= instance->backend->destroy(instance, js_str_at(names, n), err);
     }
     return done;
 }
 
-void sites_close(struct sites *sites)
+void instances_close(struct instances *instances)
 {
-    if (!sites->items)
+    if (!instances->items)
         return;
-    for (size_t i = 0; i < sites->count; i++)
-        site_close(sites->items[i]);
-    free(STEAL(sites->items));
-    fd_close(&sites->host.guest);
-    home_close(&sites->home);
+    for (size_t i = 0; i < instances->count; i++)
+        instance_close(instances->items[i]);
+    free(STEAL(instances->items));
+    fd_close(&instances->host.guest);
+    home_close(&instances->home);
 }

@@ -1,4 +1,5 @@
-/* The sites of all of a config's profiles, and what they need of this host. These calls block. */
+/* The instances of all of a config's profiles, and what they need of this host. These calls block.
+ */
 #pragma once
 
 #include "lib/store/store.h"
@@ -7,33 +8,34 @@
 
 #define MARK_KEY ".fleet.json" /* in the blob store; no tenant's name starts with a dot */
 
-struct sites {
+struct instances {
     struct home home;
     struct backend_host host;
     char fleet[48];
-    struct site **items; /* in the order of the profiles; NULL until it is open */
+    struct backend_instance **items; /* in the order of the profiles; NULL until it is open */
     size_t count;
 
     bool are_probed; /* set on the loop, once all are open */
     struct health state_dir_health;
 };
 
-#define AUTO_SITES CLEANUP(sites_close)
+#define AUTO_INSTANCES CLEANUP(instances_close)
 
-/* Makes the home and loads the guest. The caller calls sites_close either way. */
-bool sites_prepare(struct sites *sites, const struct config *config, struct error *err);
+/* Makes the home and loads the guest. The caller calls instances_close either way. */
+bool instances_prepare(struct instances *instances, const struct config *config, struct error *err);
 
 /* Sets `fleet`: the setting, or else a digest of the fleet's Redis prefix, its jobs topic, and a
  * random mark that the first worker leaves in the store. So it outlasts an emptied Redis. */
-bool sites_identify(struct sites *sites, struct store *store, struct error *err);
+bool instances_identify(struct instances *instances, struct store *store, struct error *err);
 
 /* Opens those that are not open yet, and stops at the first that fails. */
-bool sites_open(struct sites *sites, struct error *err);
+bool instances_open(struct instances *instances, struct error *err);
 
 /* These give NULL if there is none. */
-struct site *sites_of_profile(const struct sites *sites, const char *profile);
-struct site *sites_in_reach(const struct sites *sites, const char *reach);
+struct backend_instance *instances_of_profile(const struct instances *instances,
+                                              const char *profile);
+struct backend_instance *instances_in_reach(const struct instances *instances, const char *reach);
 
 /* Destroys every sandbox of the fleet in reach. No worker may be running. */
-bool sites_clear(struct sites *sites, struct error *err);
-void sites_close(struct sites *sites);
+bool instances_clear(struct instances *instances, struct error *err);
+void instances_close(struct instances *instances);

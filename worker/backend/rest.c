@@ -7,12 +7,12 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
-#define REPLY_MOST ((size_t)(32 * MIB))
+#define MAX_REPLY ((size_t)(32 * MIB))
 #define CONNECT_SEC 5
 #define CALL_MS 30000
-#define MOST_TRIES 6
+#define MAX_TRIES 6
 #define FIRST_PAUSE_MS 100LL
-#define LONGEST_PAUSE_SEC 10L
+#define MAX_PAUSE_SEC 10L
 
 enum verdict { VERDICT_DONE, VERDICT_FAILED, VERDICT_AGAIN };
 
@@ -98,7 +98,7 @@ static bool pass_lines(const struct rest_call *call, struct buf *body)
 static void note_pause(struct attempt *attempt, const char *retry_after)
 {
     long seconds = retry_after ? strtol(retry_after, NULL, 10) : 0;
-    attempt->asked_pause_ms = 1000 * MIN(MAX(seconds, 0), LONGEST_PAUSE_SEC);
+    attempt->asked_pause_ms = 1000 * MIN(MAX(seconds, 0), MAX_PAUSE_SEC);
 }
 
 static enum verdict blame_connection(const struct rest *rest, const struct http *http,
@@ -124,7 +124,7 @@ static enum verdict exchange(struct attempt *attempt, struct http *http, struct 
         http_step(http);
         if (call->on_line && http_status(http) == 200)
             wanted = pass_lines(call, &http->body);
-        if (http->body.len > REPLY_MOST) {
+        if (http->body.len > MAX_REPLY) {
             error_set(err, ERROR_SYSTEM, "the answer of %s is too long", attempt->rest->shown);
             return VERDICT_FAILED;
         }
@@ -244,7 +244,7 @@ static bool perform(struct attempt *attempt, struct error *err)
         int64_t step_ms = FIRST_PAUSE_MS << (tries - 1);
         /* With some chance in it, so that workers do not return together. */
         int64_t pause_ms = MAX(attempt->asked_pause_ms, step_ms / 2) + clock_us() % (step_ms / 2);
-        if (tries == MOST_TRIES || clock_ms() + pause_ms >= attempt->patience.deadline_ms) {
+        if (tries == MAX_TRIES || clock_ms() + pause_ms >= attempt->patience.deadline_ms) {
             err->code = ERROR_UNREACHABLE;
             return error_prefix(err, "after %d %s", tries, tries > 1 ? "tries" : "try");
         }

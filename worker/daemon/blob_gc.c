@@ -5,7 +5,7 @@
 #include "lib/util/token.h"
 #include "worker/snapshot/gc.h"
 
-#define LONGEST_WAIT_MS 60000 /* between two tries for the lock */
+#define MAX_WAIT_MS 60000 /* between two tries for the lock */
 
 static bool ask(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err)
 {
@@ -44,8 +44,10 @@ static void collect(void *arg)
 {
     struct janitor *janitor = arg;
     struct worker *worker = janitor->worker;
-    struct gc gc = {worker->config, worker->store,         worker->daemon.redis, "",
-                    .ask = ask,     .goes_on = holds_lock, .arg = janitor};
+    struct gc gc = {worker->config,       worker->store,
+                    worker->daemon.redis, "",
+                    .ask = ask,           .may_continue = holds_lock,
+                    .arg = janitor};
     struct error err;
     token_make(janitor->token, sizeof janitor->token);
     janitor->renew_at_ms = 0;
@@ -66,7 +68,7 @@ static void rest(void *arg)
 {
     struct janitor *janitor = arg;
     janitor->busy = false;
-    janitor->next_ms = clock_ms() + MIN(interval_ms(janitor), LONGEST_WAIT_MS);
+    janitor->next_ms = clock_ms() + MIN(interval_ms(janitor), MAX_WAIT_MS);
 }
 
 void janitor_tick(struct janitor *janitor, struct worker *worker)

@@ -152,10 +152,10 @@ static void on_beat_reply(void *arg, const redisReply *reply)
 static void add_unavailable(const struct worker *worker, struct command *command)
 {
     AUTO_BUF struct buf names = {0};
-    for (size_t i = 0; i < worker->sites.count; i++) {
-        const struct site *site = worker->sites.items[i];
-        if (!probes_site_is_available(worker, site))
-            buf_printf(&names, "%s%s", names.len ? "," : "", site->profile->name);
+    for (size_t i = 0; i < worker->instances.count; i++) {
+        const struct backend_instance *instance = worker->instances.items[i];
+        if (!probes_site_is_available(worker, instance))
+            buf_printf(&names, "%s%s", names.len ? "," : "", instance->profile->name);
     }
     command_add_field(command, "unavailable", buf_text(&names));
 }
@@ -197,13 +197,14 @@ struct membership *membership_new(struct worker *worker, loop_fn *on_drain, void
 {
     struct membership *self = mem_alloc(sizeof *self);
     *self = (struct membership){worker, on_drain, arg, .specs = json_object_new_object()};
-    for (size_t i = 0; i < worker->sites.count; i++) {
-        const struct site *site = worker->sites.items[i];
-        buf_printf(&self->profiles, "%s%s", i ? "," : "", site->profile->name);
-        if (sites_in_reach(&worker->sites, site->reach) == site)
-            buf_printf(&self->reaches, "%s%s", i ? "," : "", site->reach);
-        js_push_str(js_array(self->specs, site->profile->name), spec_signature(site->profile).text);
-        js_push_str(js_array(self->specs, site->profile->name), "0");
+    for (size_t i = 0; i < worker->instances.count; i++) {
+        const struct backend_instance *instance = worker->instances.items[i];
+        buf_printf(&self->profiles, "%s%s", i ? "," : "", instance->profile->name);
+        if (instances_in_reach(&worker->instances, instance->reach) == instance)
+            buf_printf(&self->reaches, "%s%s", i ? "," : "", instance->reach);
+        js_push_str(js_array(self->specs, instance->profile->name),
+                    spec_signature(instance->profile).text);
+        js_push_str(js_array(self->specs, instance->profile->name), "0");
     }
     token_make(worker->boot, sizeof worker->boot);
     self->timer = watch_timer(worker->daemon.loop, beat, self);

@@ -10,11 +10,11 @@ static const char *const phase_names[] = {"queued", "staged", "ran", "total"};
 
 /* The history's buckets are finer than Prometheus's: each doubling of a duration has STEPS of them,
  * so a bucket's middle is within about 3% of all that it holds. They end at 50 days. */
-enum { STEP_BITS = 4, STEPS = 1 << STEP_BITS, LONGEST_BITS = 42 };
-enum { FINE_BUCKETS = (LONGEST_BITS - STEP_BITS + 1) * STEPS };
+enum { STEP_BITS = 4, STEPS = 1 << STEP_BITS, MAX_BITS = 42 };
+enum { FINE_BUCKETS = (MAX_BITS - STEP_BITS + 1) * STEPS };
 
 struct meter {
-    struct histogram phases[MOST_JOB_TYPES][TOTAL];
+    struct histogram phases[MAX_JOB_TYPES][TOTAL];
     uint32_t recent[PHASES][FINE_BUCKETS]; /* what Redis has not been told */
     int64_t staged_bytes;
     _Atomic int64_t takeovers;
@@ -28,7 +28,7 @@ struct meter *meter_new(void)
 
 static size_t fine_bucket(int64_t us)
 {
-    uint64_t held = (uint64_t)MIN(MAX(us, 0), (1LL << LONGEST_BITS) - 1);
+    uint64_t held = (uint64_t)MIN(MAX(us, 0), (1LL << MAX_BITS) - 1);
     size_t shift = (size_t)(63 - __builtin_clzll(held | STEPS) - STEP_BITS);
     return shift * STEPS + (held >> shift);
 }

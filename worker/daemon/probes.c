@@ -36,46 +36,48 @@ static bool probe_store(void *arg, struct error *err)
 /* A disk that is only nearly full is reported, and still takes sessions. */
 static bool probe_state_dir(void *arg, struct error *err)
 {
-    struct sites *sites = arg;
+    struct instances *instances = arg;
     struct disk_space space;
-    health_begin_check(&sites->state_dir_health);
-    bool is_usable = home_repair(&sites->home, err) &&
-                     disk_space_measure(&space, sites->home.lock, err) &&
-                     disk_space_admits_sandbox(&space, err) && home_try_writing(&sites->home, err);
-    health_end_check(&sites->state_dir_health, is_usable);
+    health_begin_check(&instances->state_dir_health);
+    bool is_usable = home_repair(&instances->home, err) &&
+                     disk_space_measure(&space, instances->home.lock, err) &&
+                     disk_space_admits_sandbox(&space, err) &&
+                     home_try_writing(&instances->home, err);
+    health_end_check(&instances->state_dir_health, is_usable);
     return is_usable && disk_space_is_ample(&space, err);
 }
 
-static bool check_site(struct site *site, struct error *err)
+static bool check_site(struct backend_instance *instance, struct error *err)
 {
-    bool is_suspect = atomic_exchange(&site->is_suspect, false);
-    health_begin_check(&site->health);
-    bool passed = site->backend->check(site, is_suspect || site->health.has_failed, err);
-    health_end_check(&site->health, passed);
-    return passed || error_prefix(err, "the %s backend of profile %s", site->backend->name,
-                                  site->profile->name);
+    bool is_suspect = atomic_exchange(&instance->is_suspect, false);
+    health_begin_check(&instance->health);
+    bool passed =
+        instance->backend->check(instance, is_suspect || instance->health.has_failed, err);
+    health_end_check(&instance->health, passed);
+    return passed || error_prefix(err, "the %s backend of profile %s", instance->backend->name,
+                                  instance->profile->name);
 }
 
 /* Reports the first failure. Sites of one reach share a server, which is asked once. */
 static bool probe_backends(void *arg, struct error *err)
 {
-    const struct sites *sites = arg;
+    const struct instances *instances = arg;
     bool passed = true;
-    for (size_t i = 0; i < sites->count; i++) {
-        struct site *site = sites->items[i];
+    for (size_t i = 0; i < instances->count; i++) {
+        struct backend_instance *instance = instances->items[i];
         struct error later;
-        bool is_due = sites_in_reach(sites, site->reach) == site || site->is_suspect ||
-                      site->health.has_failed;
-        if (is_due && !check_site(site, passed ? err : &later))
+        bool is_due = instances_in_reach(instances, instance->reach) == instance ||
+                      instance->is_suspect || instance->health.has_failed;
+        if (is_due && !check_site(instance, passed ? err : &later))
             passed = false;
     }
     return passed;
 }
 
 /* Checkpoints pass through state_dir on their way to a remote store. */
-static bool needs_state_dir(const struct worker *worker, const struct site *site)
+static bool needs_state_dir(const struct worker *worker, const struct backend_instance *instance)
 {
-    return site->backend == &backend_bubblewrap || worker->store->kind->is_remote;
+    return instance->backend == &backend_bubblewrap || worker->store->kind->is_remote;
 }
 
 void probes_add_store(struct worker *worker)
@@ -86,31 +88,31 @@ void probes_add_store(struct worker *worker)
 
 void probes_add_backends(struct worker *worker)
 {
-    struct sites *sites = &worker->sites;
+    struct instances *instances = &worker->instances;
     bool is_needed = false;
-    for (size_t i = 0; i < sites->count; i++)
-        is_needed |= needs_state_dir(worker, sites->items[i]);
+    for (size_t i = 0; i < instances->count; i++)
+        is_needed |= needs_state_dir(worker, instances->items[i]);
     if (is_needed)
-        monitor_probe(worker->daemon.monitor, "state_dir", probe_state_dir, sites);
-    monitor_probe(worker->daemon.monitor, "backend", probe_backends, sites);
-    sites->are_probed = true;
+        monitor_probe(worker->daemon.monitor, "state_dir", probe_state_dir, instances);
+    monitor_probe(worker->daemon.monitor, "backend", probe_backends, instances);
+    instances->are_probed = true;
 }
 
-bool probes_site_is_available(const struct worker *worker, const struct site *site)
+bool probes_site_is_available(const struct worker *worker, const struct backend_instance *instance)
 {
-    const struct sites *sites = &worker->sites;
-    if (needs_state_dir(worker, site) && !health_is_good(&sites->state_dir_health))
+    const struct instances *instances = &worker->instances;
+    if (needs_state_dir(worker, instance) && !health_is_good(&instances->state_dir_health))
         return false;
-    return health_is_good(&site->health) &&
-           health_is_good(&sites_in_reach(sites, site->reach)->health);
+    return health_is_good(&instance->health) &&
+           health_is_good(&instances_in_reach(instances, instance->reach)->health);
 }
 
 bool probes_any_site_is_available(const struct worker *worker)
 {
-    if (!worker->sites.are_probed) /* a thread may still be opening them */
+    if (!worker->instances.are_probed) /* a thread may still be opening them */
         return true;
-    for (size_t i = 0; i < worker->sites.count; i++)
-        if (probes_site_is_available(worker, worker->sites.items[i]))
+    for (size_t i = 0; i < worker->instances.count; i++)
+        if (probes_site_is_available(worker, worker->instances.items[i]))
             return true;
     return false;
 }

@@ -28,7 +28,7 @@ struct life {
     struct janitor janitor;
     struct watch *tick;
 
-    bool is_busy; /* a thread opens the sites, or sweeps */
+    bool is_busy; /* a thread opens the instances, or sweeps */
     int64_t next_ms;
     int64_t complained_ms;
 
@@ -102,16 +102,16 @@ static void open_sites(void *arg)
 {
     struct life *life = arg;
     struct worker *worker = &life->worker;
-    if (sites_identify(&worker->sites, worker->store, life->err) &&
-        sites_open(&worker->sites, life->err))
+    if (instances_identify(&worker->instances, worker->store, life->err) &&
+        instances_open(&worker->instances, life->err))
         life->err->code = ERROR_NONE;
 }
 
-static void tell_caveats(const struct site *site)
+static void tell_caveats(const struct backend_instance *instance)
 {
-    for (const char *line = buf_text(&site->caveats); *line; line += *line == '\n') {
+    for (const char *line = buf_text(&instance->caveats); *line; line += *line == '\n') {
         int len = (int)strcspn(line, "\n");
-        log_warning("profile %s: %.*s", site->profile->name, len, line);
+        log_warning("profile %s: %.*s", instance->profile->name, len, line);
         line += len;
     }
 }
@@ -132,8 +132,8 @@ static void on_sites_opened(void *arg)
     } else if (code) {
         loop_stop(worker->daemon.loop);
     } else if (!life->stopping) {
-        for (size_t i = 0; i < worker->sites.count; i++)
-            tell_caveats(worker->sites.items[i]);
+        for (size_t i = 0; i < worker->instances.count; i++)
+            tell_caveats(worker->instances.items[i]);
         probes_add_backends(worker);
         life->phase = SERVING;
         life->membership = membership_new(worker, on_stop, life);
@@ -177,7 +177,7 @@ static void raise_file_limit(const struct config *config)
     struct rlimit limit;
     rlim_t each = 8;
     for (size_t i = 0; i < config->profile_count; i++)
-        each = config->profiles[i].network_allow ? 8 + 2 * MOST_TUNNELS : each;
+        each = config->profiles[i].network_allow ? 8 + 2 * MAX_TUNNELS : each;
     rlim_t wanted = (rlim_t)config->capacity * each + 256;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
         return;
@@ -192,9 +192,9 @@ static bool prepare(struct worker *worker, struct error *err)
     const struct config *config = worker->config;
     raise_file_limit(config);
     if (!config_require(config, "blobs", err) || !(worker->store = store_open(config, err)) ||
-        !sites_prepare(&worker->sites, config, err))
+        !instances_prepare(&worker->instances, config, err))
         return false;
-    store_use_folder(worker->store, worker->sites.home.path, config->skill_cache_bytes);
+    store_use_folder(worker->store, worker->instances.home.path, config->skill_cache_bytes);
     catalogs_init(&worker->catalogs, worker->store, worker->daemon.redis);
     ledgers_init(&worker->ledgers);
     worker->revisions = mem_alloc(config->profile_count * sizeof *worker->revisions);
@@ -248,7 +248,7 @@ bool worker_run(const struct config *config, struct error *err)
     catalogs_free(&worker->catalogs);
     store_cleanup(&worker->store);
     map_free(&worker->sessions);
-    sites_close(&worker->sites);
+    instances_close(&worker->instances);
     free(worker->revisions);
     free(worker->meter);
     return !err->code;

@@ -4,7 +4,7 @@
 #include "lib/util/text.h"
 
 #define OTHER_FIELDS_ROOM 1024
-#define LONGEST_ESCAPE 6
+#define MAX_ESCAPE 6
 
 int64_t answer_limit(struct work *work, const char *field, int64_t fallback, int64_t most)
 {
@@ -18,7 +18,7 @@ int64_t answer_limit(struct work *work, const char *field, int64_t fallback, int
 int64_t answer_room(const struct work *work, bool base64)
 {
     int64_t room = (int64_t)work_result_room(work) - OTHER_FIELDS_ROOM;
-    return base64 ? room / 4 * 3 : room / LONGEST_ESCAPE;
+    return base64 ? room / 4 * 3 : room / MAX_ESCAPE;
 }
 
 void answer_copy(json_object *to, const json_object *answer, const struct field *fields)

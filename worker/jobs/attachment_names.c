@@ -5,8 +5,8 @@
 #include "lib/util/text.h"
 #include "worker/jobs/mime.h"
 
-#define MOST_BYTES ((size_t)200) /* leaves room for a number */
-#define MOST_EXTENSION 16
+#define MAX_BYTES ((size_t)200) /* leaves room for a number */
+#define MAX_EXTENSION 16
 
 /* Control characters, and those that reorder or break a line and so can disguise a name. */
 static bool is_unsafe(uint32_t point)
@@ -20,7 +20,7 @@ static bool is_unsafe(uint32_t point)
 static const char *extension_of(const char *name)
 {
     const char *dot = strrchr(name, '.');
-    if (!dot || dot == name || strlen(dot) > MOST_EXTENSION)
+    if (!dot || dot == name || strlen(dot) > MAX_EXTENSION)
         return name + strlen(name);
     return dot - name > 4 && strncasecmp(dot - 4, ".tar", 4) == 0 ? dot - 4 : dot;
 }
@@ -54,7 +54,7 @@ char *attachment_name(struct bytes given, const char *mime)
         return mem_printf("attachment%s", mime_extension(mime));
 
     const char *extension = extension_of(text);
-    size_t stem = utf8_whole(text, MIN((size_t)(extension - text), MOST_BYTES - strlen(extension)));
+    size_t stem = utf8_whole(text, MIN((size_t)(extension - text), MAX_BYTES - strlen(extension)));
     return mem_printf("%.*s%s", (int)stem, text, extension);
 }
 

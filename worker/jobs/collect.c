@@ -16,8 +16,8 @@
 #include "worker/session/reconcile.h"
 #include "worker/snapshot/quota.h"
 
-#define INLINE_MOST (256 * KIB)
-#define MOST_SKIPPED ((size_t)10001)
+#define MAX_INLINE (256 * KIB)
+#define MAX_SKIPPED ((size_t)10001)
 
 struct collection {
     struct work *work;
@@ -112,7 +112,7 @@ static bool store_file(struct collection *self, struct tar_reader *reader,
                          "the guest sent an entry that it was not asked for");
     struct shelf shelf = work_shelf(self->work, SHELF_BLOBS);
     AUTO_SPOOL struct spool spool = {0};
-    struct peek peek = {spool_sink(&spool), entry->size <= INLINE_MOST ? INLINE_MOST : MIME_HEAD};
+    struct peek peek = {spool_sink(&spool), entry->size <= MAX_INLINE ? MAX_INLINE : MIME_HEAD};
     struct digest id;
     bool stored = quota_may_allow(self->work, entry->size, err) && blob_begin(shelf, &spool, err) &&
                   tar_copy(reader, peek_sink(&peek), err) &&
@@ -158,7 +158,7 @@ static void report(struct collection *self, const json_object *reply)
     json_object *files = js_array(outcome, "files");
     json_object *skipped = js_array(outcome, "skipped");
     AUTO_JS json_object *unsound = json_object_new_object();
-    for (size_t i = 0; i < MIN(js_len(js_get(reply, "skipped")), MOST_SKIPPED); i++) {
+    for (size_t i = 0; i < MIN(js_len(js_get(reply, "skipped")), MAX_SKIPPED); i++) {
         add_skipped(self, skipped, js_at(js_get(reply, "skipped"), i));
         js_set_bool(unsound, js_str(js_at(skipped, i), "name"), true);
     }

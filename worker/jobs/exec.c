@@ -13,9 +13,9 @@
 
 #define DEADLINE_SLACK_MS 15000 /* for the guest to kill a job that timed out */
 #define STEADY_MS 2000          /* a channel that lasted this long has not been cut in succession */
-#define MOST_CUTS 5
-#define MOST_RUNS 3
-#define MOST_REPAIRS 8
+#define MAX_CUTS 5
+#define MAX_RUNS 3
+#define MAX_REPAIRS 8
 
 void exec_free(struct exec *exec)
 {
@@ -48,7 +48,7 @@ bool exec_recover(struct work *work, bool *is_decided, struct error *err)
     exec_compose_join(work);
     struct exec *exec = work->exec;
     exec->over = false;
-    if (++exec->cuts > MOST_CUTS && session->sandbox)
+    if (++exec->cuts > MAX_CUTS && session->sandbox)
         session->sandbox->is_broken = true;
     *is_decided = true;
     if (upkeep_mend(work) && text_equal(session->sandbox->life, work->sent_to)) {
@@ -63,7 +63,7 @@ bool exec_recover(struct work *work, bool *is_decided, struct error *err)
     }
 
     *is_decided = false;
-    if (!job_is_repeatable(work->job) || ++work->earlier_runs >= MOST_RUNS || work->cancelled)
+    if (!job_is_repeatable(work->job) || ++work->earlier_runs >= MAX_RUNS || work->cancelled)
         return error_set(
             err, ERROR_SANDBOX_LOST,
             "the sandbox died after it was given the job, which may or may not have run (%s)%s",
@@ -80,7 +80,7 @@ bool exec_prepare(struct work *work, struct error *err)
     AUTO_JS json_object *needs = exec ? STEAL(exec->reply) : NULL;
     if (exec)
         exec->over = false;
-    if (exec && ++exec->repairs > MOST_REPAIRS)
+    if (exec && ++exec->repairs > MAX_REPAIRS)
         return error_set(
             err, ERROR_SANDBOX_FAILED,
             "a skill or its environment keeps being removed or changed before the "
@@ -95,7 +95,7 @@ bool exec_prepare(struct work *work, struct error *err)
     int64_t began_us = clock_us();
     bool ready = !js_bool(needs, "stale_env") || !env_of || skill_env_build(work, env_of, err);
     work->staged_us += clock_us() - began_us;
-    return ready && work_goes_on(work, err);
+    return ready && work_may_continue(work, err);
 }
 
 void exec_on_stream_idle(struct work *work)

@@ -5,15 +5,15 @@
 #include "worker/jobs/answer.h"
 #include "worker/jobs/exec.h"
 
-#define CHUNK_MOST ((size_t)(64 * KIB))
-#define STREAM_MOST (64 * MIB)
+#define MAX_CHUNK ((size_t)(64 * KIB))
+#define MAX_STREAM (64 * MIB)
 
 void exec_stream_add(struct work *work, enum frame_type type, struct bytes data)
 {
     struct exec_stream *stream = &work->exec->stream;
     int index = type == FRAME_STDERR;
     stream->total += (int64_t)data.len;
-    stream->is_cut |= stream->total > STREAM_MOST || !js_bool(work->job, "stream");
+    stream->is_cut |= stream->total > MAX_STREAM || !js_bool(work->job, "stream");
     if (!stream->pending[!index].len)
         stream->first = index;
     buf_add(&stream->pending[index], data.data, data.len);
@@ -38,7 +38,7 @@ static size_t ready_bytes(const struct work *work, int index)
     const struct exec *exec = work->exec;
     const struct buf *pending = &exec->stream.pending[index];
     /* Escaping can make text six times as long. */
-    size_t len = MIN(pending->len, MIN(CHUNK_MOST, work_result_room(work) / 8));
+    size_t len = MIN(pending->len, MIN(MAX_CHUNK, work_result_room(work) / 8));
     return exec->base64 || (exec->over && len == pending->len) ? len
                                                                : utf8_whole(pending->data, len);
 }

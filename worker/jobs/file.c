@@ -9,7 +9,7 @@
 
 #define PAGE_BYTES (50 * KIB)
 #define DEFAULT_LINES 2000
-#define MOST_LINES 10000
+#define MAX_LINES 10000
 
 static bool add_paging(struct work *work, json_object *file, struct error *err)
 {
@@ -22,7 +22,7 @@ static bool add_paging(struct work *work, json_object *file, struct error *err)
     int64_t least = base64 ? 1 : 4; /* a character */
     js_set_bool(file, "raw", base64);
     js_set_int(file, "room", MAX(answer_limit(work, "max_bytes", PAGE_BYTES, most), least));
-    js_set_int(file, "limit", answer_limit(work, "limit", DEFAULT_LINES, MOST_LINES));
+    js_set_int(file, "limit", answer_limit(work, "limit", DEFAULT_LINES, MAX_LINES));
     return true;
 }
 

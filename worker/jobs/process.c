@@ -7,7 +7,7 @@
 #include "worker/jobs/exec.h"
 #include "worker/sandbox/transfer.h"
 
-#define MOST_WAIT_SEC 300
+#define MAX_WAIT_SEC 300
 
 static void copy_terminal(json_object *request, const json_object *job)
 {
@@ -35,11 +35,11 @@ static bool wants_base64(const struct work *work)
 static void add_reading(struct work *work, json_object *request)
 {
     double wait = js_number(work->job, "wait_sec", 0);
-    if (wait > MOST_WAIT_SEC)
-        work_warn(work, "wait_sec was lowered to %d", MOST_WAIT_SEC);
+    if (wait > MAX_WAIT_SEC)
+        work_warn(work, "wait_sec was lowered to %d", MAX_WAIT_SEC);
     int64_t most = answer_room(work, wants_base64(work)) / 2;
     int64_t least = wants_base64(work) ? 1 : 4; /* a character */
-    js_set_int(request, "wait_ms", (int64_t)ceil(MIN(wait, MOST_WAIT_SEC) * 1000));
+    js_set_int(request, "wait_ms", (int64_t)ceil(MIN(wait, MAX_WAIT_SEC) * 1000));
     js_set_int(request, "limit",
                MAX(answer_limit(work, "output_limit", DEFAULT_OUTPUT_LIMIT, most), least));
     js_set_bool(request, "raw", wants_base64(work));
@@ -94,7 +94,7 @@ void process_report(struct work *work, const json_object *reply, struct bytes ra
     const json_object *all = js_get(reply, "processes");
     if (text_equal(op, "list")) {
         json_object *listed = js_array(work->outcome, "processes");
-        for (size_t i = 0; i < MIN(js_len(all), MOST_PROCESSES); i++)
+        for (size_t i = 0; i < MIN(js_len(all), MAX_PROCESSES); i++)
             copy_state(js_push_object(listed), js_at(all, i));
         return;
     }

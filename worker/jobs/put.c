@@ -9,9 +9,9 @@
 #include "worker/session/attachment_expiry.h"
 #include "worker/session/reconcile.h"
 
-#define MOST_EARLY_TURNS 64
-#define MOST_NOTED 50
-#define MOST_DAMAGED 16
+#define MAX_EARLY_TURNS 64
+#define MAX_NOTED 50
+#define MAX_DAMAGED 16
 
 struct put {
     struct work *work;
@@ -136,13 +136,13 @@ static bool try_put(struct put *put, struct error *err)
  */
 static bool put_files(struct put *put, struct error *err)
 {
-    for (int tries = 0; tries < MOST_DAMAGED; tries++) {
+    for (int tries = 0; tries < MAX_DAMAGED; tries++) {
         bool done = try_put(put, err);
         if (done || err->code != ERROR_DAMAGED)
             return done;
     }
     return error_set(err, ERROR_STORE_FAILED,
-                     "%d or more of the blobs are damaged: store them again", MOST_DAMAGED);
+                     "%d or more of the blobs are damaged: store them again", MAX_DAMAGED);
 }
 
 bool put_empty_turn(struct work *work, const char *turn, struct error *err)
@@ -159,13 +159,13 @@ static void add_note(struct put *put, const char *outbox)
     if (count)
         buf_printf(&note, "The user attached %zu file%s, in %s/:\n", count,
                    text_plural((int64_t)count), put->inbox);
-    for (size_t i = 0; i < MIN(count, MOST_NOTED); i++) {
+    for (size_t i = 0; i < MIN(count, MAX_NOTED); i++) {
         json_object *file = js_at(put->files, i);
         buf_printf(&note, "- %s (%s, %lld bytes)\n", js_text(js_get(file, "path")).data,
                    js_str(file, "mime"), (long long)js_int(file, "size", 0));
     }
-    if (count > MOST_NOTED)
-        buf_printf(&note, "- and %zu more\n", count - MOST_NOTED);
+    if (count > MAX_NOTED)
+        buf_printf(&note, "- and %zu more\n", count - MAX_NOTED);
     if (js_len(put->skipped))
         buf_printf(&note, "%zu of the user's attachments could not be delivered.\n",
                    js_len(put->skipped));
@@ -177,7 +177,7 @@ static void add_note(struct put *put, const char *outbox)
 static void postpone(struct put *put)
 {
     struct session *session = put->work->session;
-    if (js_len(session->turns) >= MOST_EARLY_TURNS)
+    if (js_len(session->turns) >= MAX_EARLY_TURNS)
         json_object_array_del_idx(session->turns, 0, 1);
     if (!js_contains(session->turns, put->turn))
         js_push_str(session->turns, put->turn);

@@ -194,7 +194,7 @@ static bool enter(void *arg, json_object *skills, int64_t revision, struct error
 {
     struct registration *self = arg;
     json_object *present = js_get(skills, self->name);
-    if (!work_holds_lease(self->work, err) || !work_goes_on(self->work, err) ||
+    if (!work_holds_lease(self->work, err) || !work_may_continue(self->work, err) ||
         !settle_with(self, present, err))
         return false;
     json_object *entry = js_copy(self->entry);
@@ -250,9 +250,10 @@ static void update_session(struct registration *self)
 bool job_register(struct work *work, struct error *err)
 {
     CLEANUP(registration_free)
-    struct registration self = {work,
-                                {work->worker->config, .goes_on = work_goes_on, .arg = work},
-                                .entry = json_object_new_object()};
+    struct registration self = {
+        work,
+        {work->worker->config, .may_continue = work_may_continue, .arg = work},
+        .entry = json_object_new_object()};
     AUTO_FREE char *source_folder = NULL;
     if (!check_job(&self, err) || !(js_bool(work->job, "dry_run") || quota_allows(work, 0, err)) ||
         !register_read_source(work, &self.listing, &source_folder, err) ||

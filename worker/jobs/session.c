@@ -5,7 +5,7 @@
 #include "worker/session/record.h"
 #include "worker/snapshot/checkpoint.h"
 
-#define LEAST_LEDGER_SEC 86400 /* for Kafka to be done with a closed session's jobs */
+#define MIN_LEDGER_SEC 86400 /* for Kafka to be done with a closed session's jobs */
 
 /* Redis answers by itself for a session that it knows. This one has at most a record. */
 bool job_status(struct work *work, struct error *err)
@@ -76,7 +76,7 @@ bool job_close(struct work *work, struct error *err)
     mem_set(&session->profile, NULL);
     session->workspace = WORKSPACE_NONE;
     session->was_closed = true;
-    session->retain_ms = 1000 * MAX(work->worker->config->remember_sec, LEAST_LEDGER_SEC);
+    session->retain_ms = 1000 * MAX(work->worker->config->remember_sec, MIN_LEDGER_SEC);
     converge_note_change(session);
     if (!has_record || record_save_with(work, NULL, err))
         return true;

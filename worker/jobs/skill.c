@@ -7,7 +7,7 @@
 #include "worker/session/reconcile.h"
 
 #define DEFAULT_PAGE 200
-#define MOST_NAMED 50
+#define MAX_NAMED 50
 
 static json_object *visible_names(const struct work *work)
 {
@@ -28,8 +28,8 @@ json_object *skill_lookup(const struct work *work, struct error *err)
 
     AUTO_JS json_object *names = visible_names(work);
     AUTO_BUF struct buf list = {0};
-    for (size_t i = 0; i < js_len(names) && i <= MOST_NAMED; i++)
-        buf_add_item(&list, i < MOST_NAMED ? js_str_at(names, i) : "and more");
+    for (size_t i = 0; i < js_len(names) && i <= MAX_NAMED; i++)
+        buf_add_item(&list, i < MAX_NAMED ? js_str_at(names, i) : "and more");
     error_set(err, ERROR_SKILL_NOT_FOUND,
               "there is no skill \"%s\": register it first. Visible are: %s", skill,
               list.len ? buf_text(&list) : "none");

@@ -27,7 +27,7 @@ static bool scan_package(struct work *work, entry_fn *visit, void *arg, struct e
     struct tar_entry entry;
     struct tar_totals totals;
     do {
-        if (!work_goes_on(work, err) || !tar_next(reader, &entry, err) ||
+        if (!work_may_continue(work, err) || !tar_next(reader, &entry, err) ||
             !(entry.type == TAR_END ? tar_reader_finish(reader, &totals, err)
                                     : visit(arg, reader, &entry, err)))
             return skill_blame_store(skill, err);
@@ -150,7 +150,7 @@ static void report_excerpt(struct work *work, const struct excerpt *excerpt)
 
 bool job_skill_read(struct work *work, struct error *err)
 {
-    enum { MOST_LINKS = 8 };
+    enum { MAX_LINKS = 8 };
     const char *asked = js_str(work->job, "path");
     AUTO_FREE char *mount = path_join(SKILLS_ROOT, js_str(work->job, "skill"));
     AUTO_FREE char *whole = path_resolve(mount, asked);
@@ -160,7 +160,7 @@ bool job_skill_read(struct work *work, struct error *err)
         work_result_room(work) / (text_equal(js_str(work->job, "encoding"), "base64") ? 2 : 8);
 
     AUTO_FREE char *similar = NULL;
-    for (int links = 0; path && links < MOST_LINKS; links++) {
+    for (int links = 0; path && links < MAX_LINKS; links++) {
         struct excerpt excerpt = {path, js_int(work->job, "byte_offset", 0),
                                   MIN(js_int(work->job, "max_bytes", DEFAULT_READ), (int64_t)fits),
                                   .size = -1};

@@ -7,7 +7,7 @@ static bool download(struct job_source *source, struct work *work, const char *u
                      const char *limit, struct error *err)
 {
     struct fetch fetch = {
-        work->worker->config, spool_sink(&source->download), most, limit, work_goes_on, work};
+        work->worker->config, spool_sink(&source->download), most, limit, work_may_continue, work};
     bool fetched = spool_open(&source->download, work->worker->store->spool_dir, err) &&
                    fetch_url(&fetch, url, err);
     source->size = source->download.size;
@@ -38,7 +38,7 @@ static bool open_any(struct job_source *source, struct work *work, const json_ob
 bool job_source_open(struct job_source *source, struct work *work, const json_object *spec,
                      int64_t most, const char *limit, struct error *err)
 {
-    if (!work_goes_on(work, err) || !open_any(source, work, spec, most, limit, err))
+    if (!work_may_continue(work, err) || !open_any(source, work, spec, most, limit, err))
         return false;
     return source->size <= most ||
            error_set(err, ERROR_TOO_LARGE, "it is %lld bytes, and %s allows %lld",

@@ -8,11 +8,11 @@
 #include "lib/util/text.h"
 
 #define BUSY_PING_MS 1000 /* also keeps proxies from dropping the channel of a silent command */
-#define MOST_UNANSWERED 20
-#define MOST_WASTE 100000 /* between two pings: frames that serve nothing, and their KiB */
-#define STEADY_MS 2000    /* a channel that lasted this long has not been cut in succession */
+#define MAX_UNANSWERED 20
+#define MAX_WASTE 100000 /* between two pings: frames that serve nothing, and their KiB */
+#define STEADY_MS 2000   /* a channel that lasted this long has not been cut in succession */
 #define FREE_CUTS 6
-#define MOST_BREACHES 3 /* one may be the fault of what carries the channel */
+#define MAX_BREACHES 3 /* one may be the fault of what carries the channel */
 
 struct channel {
     struct loop *loop;
@@ -98,7 +98,7 @@ static void on_timer(void *arg)
         set_timer(channel, true);
         return;
     }
-    if (++channel->unanswered > MOST_UNANSWERED) {
+    if (++channel->unanswered > MAX_UNANSWERED) {
         channel_cut(channel, "the guest does not answer");
         return;
     }
@@ -134,13 +134,13 @@ static bool is_clogged(struct channel *channel)
     size_t unsent = conn_unsent(channel->conn);
     channel->leftover = MIN(channel->leftover, unsent);
     return unsent > channel->shares + channel->leftover + STREAM_WINDOW +
-                        (channel->proxy ? PROXY_UNSENT_MOST : 0);
+                        (channel->proxy ? MAX_PROXY_UNSENT : 0);
 }
 
 static bool may_waste(struct channel *channel, const struct frame *frame)
 {
     channel->waste += 1 + frame->payload.len / KIB;
-    return channel->waste <= MOST_WASTE;
+    return channel->waste <= MAX_WASTE;
 }
 
 /* False if the guest has broken the protocol. */
@@ -270,7 +270,7 @@ const char *channel_trouble(const struct channel *channel)
 
 bool channel_is_hopeless(const struct channel *channel)
 {
-    return channel && channel->breaches >= MOST_BREACHES;
+    return channel && channel->breaches >= MAX_BREACHES;
 }
 
 int64_t channel_rest_ms(const struct channel *channel)

@@ -10,10 +10,10 @@
 #include "worker/sandbox/proxy_request.h"
 
 #define CONNECT_SEC 10
-#define MOST_REFUSALS 8
+#define MAX_REFUSALS 8
 
 /* A guest forgets a tunnel a little before this side does. */
-#define MOST_PASSAGES (2 * (size_t)MOST_TUNNELS)
+#define MAX_PASSAGES (2 * (size_t)MAX_TUNNELS)
 
 struct passage {
     TAILQ_ENTRY(passage) link;
@@ -87,7 +87,7 @@ static void refuse(struct passage *passage, int status, const char *why)
         return;
     if (!proxy->refusals)
         proxy->refusals = json_object_new_array();
-    if (js_len(proxy->refusals) < MOST_REFUSALS && !js_contains(proxy->refusals, why))
+    if (js_len(proxy->refusals) < MAX_REFUSALS && !js_contains(proxy->refusals, why))
         js_push_str(proxy->refusals, why);
 }
 
@@ -210,7 +210,7 @@ static void begin(struct proxy *proxy, uint32_t stream)
                                 .rules = proxy->rules,
                                 .fd = -1};
     TAILQ_INSERT_TAIL(&proxy->passages, passage, link);
-    if (++proxy->count > MOST_PASSAGES)
+    if (++proxy->count > MAX_PASSAGES)
         refuse(passage, 503, "boxfleet's proxy has too many connections from this sandbox");
 }
 

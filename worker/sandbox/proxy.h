@@ -18,7 +18,7 @@ struct dialer {
 
 /* The most that a proxy can have written to its channel and not yet sent, if the guest is honest.
  */
-#define PROXY_UNSENT_MOST (4 * TUNNEL_WINDOW * MOST_TUNNELS)
+#define MAX_PROXY_UNSENT (4 * TUNNEL_WINDOW * MAX_TUNNELS)
 
 struct proxy;
 

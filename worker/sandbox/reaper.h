@@ -8,4 +8,4 @@
 void sweeper_run(struct worker *worker, const atomic_bool *stopping);
 
 /* One that cannot be destroyed now stays retired, for a later round. */
-bool sweeper_destroy(struct worker *worker, struct site *site, const char *name);
+bool sweeper_destroy(struct worker *worker, struct backend_instance *instance, const char *name);

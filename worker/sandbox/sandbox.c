@@ -9,7 +9,7 @@
 #include "worker/sandbox/reaper.h"
 
 #define STEP_MS 20
-#define LONGEST_PAUSE_MS 2000
+#define MAX_PAUSE_MS 2000
 
 struct digest spec_signature(const struct profile *profile)
 {
@@ -22,17 +22,17 @@ int64_t spec_revision(const struct worker *worker, const struct profile *profile
     return worker->revisions[profile - worker->config->profiles];
 }
 
-struct sandbox *sandbox_new(struct worker *worker, struct site *site)
+struct sandbox *sandbox_new(struct worker *worker, struct backend_instance *instance)
 {
     struct sandbox *sandbox = mem_alloc(sizeof *sandbox);
     char token[21];
     sandbox->worker = worker;
-    sandbox->site = site;
+    sandbox->instance = instance;
     snprintf(sandbox->name, sizeof sandbox->name, "bf-%s", token_make(token, sizeof token));
     token_make(sandbox->secret, sizeof sandbox->secret);
-    snprintf(sandbox->profile, sizeof sandbox->profile, "%s", site->profile->name);
-    sandbox->signature = spec_signature(site->profile);
-    sandbox->revision = spec_revision(worker, site->profile);
+    snprintf(sandbox->profile, sizeof sandbox->profile, "%s", instance->profile->name);
+    sandbox->signature = spec_signature(instance->profile);
+    sandbox->revision = spec_revision(worker, instance->profile);
     return sandbox;
 }
 
@@ -79,70 +79,70 @@ static void attach_on_loop(void *arg, struct waiter *waiter)
 }
 
 static bool try_attach(struct sandbox *sandbox, const struct holder *holder,
-                       struct finding *finding, struct error *err)
+                       struct exit_info *exit_info, struct error *err)
 {
-    struct site *site = sandbox->site;
+    struct backend_instance *instance = sandbox->instance;
     struct attachment attachment = {sandbox, holder, {.fd = -1}};
-    bool has_wire = site->backend->attach(site, sandbox->name, &attachment.wire, err);
+    bool has_wire = instance->backend->attach(instance, sandbox->name, &attachment.wire, err);
     if (has_wire)
         loop_await(sandbox->worker->daemon.loop, attach_on_loop, &attachment);
     wire_close(&attachment.wire);
 
     bool is_up = sandbox_is_up(sandbox);
     const char *life = has_wire ? channel_life(sandbox->channel) : "";
-    *finding = (struct finding){0};
+    *exit_info = (struct exit_info){0};
     if (!is_up || (*sandbox->life && !text_equal(life, sandbox->life)))
-        site->backend->examine(site, sandbox->name, finding);
+        instance->backend->examine(instance, sandbox->name, exit_info);
     if (is_up) {
         snprintf(sandbox->life, sizeof sandbox->life, "%s", life);
         return true;
     }
-    finding->is_gone |= has_wire && channel_found_no_guest(sandbox->channel);
+    exit_info->is_gone |= has_wire && channel_found_no_guest(sandbox->channel);
     /* A guest that ends before its first greeting would do the same after each restart. */
-    finding->is_gone |= finding->has_ended && !*sandbox->life;
-    if (*finding->why)
-        error_set(err, ERROR_SYSTEM, "%s", finding->why);
+    exit_info->is_gone |= exit_info->has_ended && !*sandbox->life;
+    if (*exit_info->why)
+        error_set(err, ERROR_SYSTEM, "%s", exit_info->why);
     else if (has_wire)
         error_set(err, ERROR_SYSTEM, "greeting its guest: %s", channel_trouble(sandbox->channel));
     return false;
 }
 
-bool sandbox_attach(struct sandbox *sandbox, const struct holder *holder, double patience_sec,
-                    struct finding *finding, struct error *err)
+bool sandbox_attach(struct sandbox *sandbox, const struct holder *holder, double timeout_sec,
+                    struct exit_info *exit_info, struct error *err)
 {
     if (channel_is_hopeless(sandbox->channel))
         return error_set(err, ERROR_SYSTEM, "%s", channel_trouble(sandbox->channel));
-    int64_t until_ms = clock_ms() + (int64_t)(patience_sec * 1000);
+    int64_t until_ms = clock_ms() + (int64_t)(timeout_sec * 1000);
     for (int64_t pause_ms = channel_rest_ms(sandbox->channel);;
-         pause_ms = MIN(2 * pause_ms + STEP_MS, LONGEST_PAUSE_MS)) {
+         pause_ms = MIN(2 * pause_ms + STEP_MS, MAX_PAUSE_MS)) {
         int64_t try_at_ms = clock_ms() + pause_ms;
-        for (; holder->goes_on(holder->arg, err); clock_sleep_ms(STEP_MS))
+        for (; holder->may_continue(holder->arg, err); clock_sleep_ms(STEP_MS))
             if (clock_ms() >= try_at_ms && worker_has_lease(sandbox->worker))
                 break;
-        if (!holder->goes_on(holder->arg, err))
+        if (!holder->may_continue(holder->arg, err))
             return false;
-        if (try_attach(sandbox, holder, finding, err))
+        if (try_attach(sandbox, holder, exit_info, err))
             return true;
-        if (finding->is_gone || clock_ms() >= until_ms)
+        if (exit_info->is_gone || clock_ms() >= until_ms)
             return false;
     }
 }
 
 bool sandbox_start(struct sandbox *sandbox, const struct holder *holder, struct error *err)
 {
-    struct site *site = sandbox->site;
-    struct sandbox_order order = {sandbox->name, holder->tenant, holder->goes_on, holder->arg};
-    struct finding finding = {0};
-    if (site->backend->create(site, &order, err)) {
+    struct backend_instance *instance = sandbox->instance;
+    struct sandbox_order order = {sandbox->name, holder->tenant, holder->may_continue, holder->arg};
+    struct exit_info exit_info = {0};
+    if (instance->backend->create(instance, &order, err)) {
         CRASH_POINT("created");
-        if (sandbox_attach(sandbox, holder, site->profile->start_sec, &finding, err))
+        if (sandbox_attach(sandbox, holder, instance->profile->start_sec, &exit_info, err))
             return true;
     }
     if (err->code != ERROR_CANCELLED)
-        site->is_suspect = true;
+        instance->is_suspect = true;
     if (err->code == ERROR_DISK_FULL)
         error_prefix(err, "the disk for workspaces is full, so make room on it");
-    error_prefix(err, "starting a sandbox of profile %s", site->profile->name);
+    error_prefix(err, "starting a sandbox of profile %s", instance->profile->name);
     if (err->code != ERROR_CANCELLED && err->code != ERROR_DISK_FULL)
         err->code = ERROR_SANDBOX_FAILED;
     return false;
@@ -166,8 +166,8 @@ void sandbox_release(struct sandbox *sandbox)
 void sandbox_destroy(struct sandbox *sandbox)
 {
     struct worker *worker = sandbox->worker;
-    struct site *site = sandbox->site;
+    struct backend_instance *instance = sandbox->instance;
     AUTO_FREE char *name = mem_strdup(sandbox->name);
     sandbox_release(sandbox);
-    sweeper_destroy(worker, site, name);
+    sweeper_destroy(worker, instance, name);
 }

@@ -7,7 +7,7 @@
 
 struct sandbox {
     struct worker *worker;
-    struct site *site;
+    struct backend_instance *instance;
     char name[32];
     char secret[33];
     char life[LIFE_SIZE]; /* changes if its guest is started anew */
@@ -33,7 +33,7 @@ struct sandbox {
 struct holder {
     const char *tenant;
     int64_t fence;
-    bool (*goes_on)(const void *arg, struct error *err);
+    bool (*may_continue)(const void *arg, struct error *err);
     const void *arg;
     loop_fn *on_cut;
     void *cut_arg;
@@ -43,16 +43,16 @@ struct holder {
 struct digest spec_signature(const struct profile *profile);
 int64_t spec_revision(const struct worker *worker, const struct profile *profile);
 
-/* Names one of the site's profile, which does not exist yet. */
-struct sandbox *sandbox_new(struct worker *worker, struct site *site);
+/* Names one of the instance's profile, which does not exist yet. */
+struct sandbox *sandbox_new(struct worker *worker, struct backend_instance *instance);
 
 /* Creates it, and attaches. After a failure the caller destroys it. */
 bool sandbox_start(struct sandbox *sandbox, const struct holder *holder, struct error *err);
 
-/* Tries until the sandbox is known to be gone or `patience_sec` have passed, and only while the
- * worker has its lease. `finding` is filled in after a failure, and if the guest is a new one. */
-bool sandbox_attach(struct sandbox *sandbox, const struct holder *holder, double patience_sec,
-                    struct finding *finding, struct error *err);
+/* Tries until the sandbox is known to be gone or `timeout_sec` have passed, and only while the
+ * worker has its lease. `exit_info` is filled in after a failure, and if the guest is a new one. */
+bool sandbox_attach(struct sandbox *sandbox, const struct holder *holder, double timeout_sec,
+                    struct exit_info *exit_info, struct error *err);
 
 /* Takes NULL, and does not block. */
 bool sandbox_is_up(const struct sandbox *sandbox);

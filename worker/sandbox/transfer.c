@@ -6,7 +6,7 @@
 
 /* Waiting for the guest uses up its patience, and bytes that move restore it at this rate. So a
  * guest that trickles runs out as one that stalls does, and a transfer may be of any size. */
-#define LEAST_BYTES_PER_MS 16
+#define MIN_BYTES_PER_MS 16
 
 json_object *request_new(const char *op)
 {
@@ -30,7 +30,7 @@ bool guest_reply_is_ok(const json_object *reply, struct error *err)
 
 static void note_progress(struct transfer *transfer, size_t bytes)
 {
-    transfer->behind_us -= MIN(transfer->behind_us, (int64_t)bytes * 1000 / LEAST_BYTES_PER_MS);
+    transfer->behind_us -= MIN(transfer->behind_us, (int64_t)bytes * 1000 / MIN_BYTES_PER_MS);
 }
 
 /* Wakes the thread if what it waits for has happened, or never will. */
@@ -42,7 +42,7 @@ static void advance(struct transfer *transfer)
     transfer->behind_us += now_us - transfer->counted_us;
     transfer->counted_us = now_us;
     if (!transfer->failure.code && !transfer->attempt(transfer)) {
-        watch_after(transfer->timer, MAX(transfer->patience_ms - transfer->behind_us / 1000, 0));
+        watch_after(transfer->timer, MAX(transfer->timeout_ms - transfer->behind_us / 1000, 0));
         return;
     }
     watch_stop(transfer->timer);
@@ -129,7 +129,7 @@ static bool attempt_open(struct transfer *transfer)
     struct work *work = transfer->work;
     transfer->call = (struct call){&events, transfer};
     work->transfer = transfer;
-    if (work_goes_on(work, &transfer->failure) &&
+    if (work_may_continue(work, &transfer->failure) &&
         !call_open(&transfer->call, work->session->sandbox->channel, transfer->message,
                    transfer->unsent))
         note_cut(transfer);
@@ -141,8 +141,8 @@ bool transfer_open(struct transfer *transfer, struct work *work, json_object *re
                    struct bytes raw, struct error *err)
 {
     transfer->work = work;
-    if (!transfer->patience_ms)
-        transfer->patience_ms = (int64_t)(work->worker->config->stall_sec * 1000);
+    if (!transfer->timeout_ms)
+        transfer->timeout_ms = (int64_t)(work->worker->config->stall_sec * 1000);
     transfer->message = request;
     transfer->unsent = raw;
     return step(transfer, attempt_open, err);
@@ -217,9 +217,10 @@ json_object *transfer_finish(struct transfer *transfer, const struct tar_totals 
     if (!step(transfer, attempt_finish, err))
         return NULL;
     const struct sandbox *sandbox = transfer->work->session->sandbox;
-    const struct backend *backend = sandbox->site->backend;
-    return !backend->vouch || backend->vouch(sandbox->site, sandbox->name, err) ? transfer->reply
-                                                                                : NULL;
+    const struct backend *backend = sandbox->instance->backend;
+    return !backend->check_storage || backend->check_storage(sandbox->instance, sandbox->name, err)
+               ? transfer->reply
+               : NULL;
 }
 
 json_object *transfer_finish_reading(struct transfer *transfer, struct tar_reader *reader,

@@ -10,7 +10,7 @@ struct work;
 struct transfer {
     struct work *work;
     struct call call;
-    int64_t patience_ms; /* the longest wait for the guest; 0 for stall_sec */
+    int64_t timeout_ms; /* the longest wait for the guest; 0 for stall_sec */
 
     /* The loop's, and the thread's only while the loop has nothing to do with them. */
     bool (*attempt)(

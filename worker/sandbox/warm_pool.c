@@ -6,15 +6,15 @@
 #include "lib/util/clock.h"
 #include "worker/daemon/probes.h"
 
-#define MOST_AT_ONCE 4
+#define MAX_AT_ONCE 4
 #define REFILL_MS 20 /* so that the job that took one is not slowed by the making of the next */
-#define LONGEST_REST_MS 60000
+#define MAX_REST_MS 60000
 
 struct spare {
     TAILQ_ENTRY(spare) link;
     struct spares *all;
     struct sandbox *sandbox;
-    struct site *site;
+    struct backend_instance *instance;
     char boot[17]; /* of the membership that has recorded it */
     enum { MAKING, READY, DESTROYING } state;
     atomic_bool is_unwanted;
@@ -55,7 +55,7 @@ static struct command script_for(const struct spare *spare, const char *step)
 {
     struct command command = redis_script(spare->all->worker->daemon.redis, SCRIPT_SPARE);
     command_add_field(&command, spare->boot, step);
-    command_add_field(&command, spare->sandbox->name, spare->site->reach);
+    command_add_field(&command, spare->sandbox->name, spare->instance->reach);
     return command;
 }
 
@@ -64,7 +64,7 @@ static struct spare *add(struct spares *spares, struct sandbox *sandbox)
     struct spare *spare = mem_alloc(sizeof *spare);
     spare->all = spares;
     spare->sandbox = sandbox;
-    spare->site = sandbox->site;
+    spare->instance = sandbox->instance;
     snprintf(spare->boot, sizeof spare->boot, "%s", spares->worker->boot);
     TAILQ_INSERT_TAIL(&spares->list, spare, link);
     return spare;
@@ -102,7 +102,7 @@ static void make(void *arg)
 {
     struct spare *spare = arg;
     struct holder holder = {
-        .goes_on = is_wanted, .arg = spare, .on_cut = tend_soon, .cut_arg = spare->all};
+        .may_continue = is_wanted, .arg = spare, .on_cut = tend_soon, .cut_arg = spare->all};
     struct command command = script_for(spare, "add");
     struct error err = {ERROR_CANCELLED};
     bool is_recorded = false;
@@ -116,25 +116,25 @@ static void on_made(void *arg)
 {
     struct spare *spare = arg;
     struct spares *spares = spare->all;
-    struct rest *rest = &spares->rests[spare->site->profile - spares->worker->config->profiles];
-    rest->last_ms = spare->is_made ? 0 : MIN(2 * rest->last_ms + 500, LONGEST_REST_MS);
+    struct rest *rest = &spares->rests[spare->instance->profile - spares->worker->config->profiles];
+    rest->last_ms = spare->is_made ? 0 : MIN(2 * rest->last_ms + 500, MAX_REST_MS);
     rest->until_ms = clock_ms() + rest->last_ms;
     spare->state = READY; /* one that is not up is destroyed next */
     spares_tend(spares);
 }
 
-static void refill(struct spares *spares, struct site *site)
+static void refill(struct spares *spares, struct backend_instance *instance)
 {
     int64_t count = 0;
     int64_t making = 0;
     struct spare *spare;
     TAILQ_FOREACH (spare, &spares->list, link) {
-        count += spare->site == site && spare->state != DESTROYING;
-        making += spare->site == site && spare->state != READY;
+        count += spare->instance == instance && spare->state != DESTROYING;
+        making += spare->instance == instance && spare->state != READY;
     }
-    for (; count < site->profile->warm && making < MOST_AT_ONCE; count++, making++)
+    for (; count < instance->profile->warm && making < MAX_AT_ONCE; count++, making++)
         pool_run(spares->worker->daemon.pool, make, on_made,
-                 add(spares, sandbox_new(spares->worker, site)));
+                 add(spares, sandbox_new(spares->worker, instance)));
 }
 
 void spares_tend(struct spares *spares)
@@ -149,10 +149,10 @@ void spares_tend(struct spares *spares)
             pool_run(worker->daemon.pool, destroy, forget, spare);
         }
     }
-    for (size_t i = 0; is_serving && worker_has_lease(worker) && i < worker->sites.count; i++)
+    for (size_t i = 0; is_serving && worker_has_lease(worker) && i < worker->instances.count; i++)
         if (clock_ms() >= spares->rests[i].until_ms &&
-            probes_site_is_available(worker, worker->sites.items[i]))
-            refill(spares, worker->sites.items[i]);
+            probes_site_is_available(worker, worker->instances.items[i]))
+            refill(spares, worker->instances.items[i]);
 }
 
 void spares_announce(struct spares *spares)
@@ -182,7 +182,7 @@ bool spares_are_gone(const struct spares *spares)
 
 struct exchange {
     struct spares *spares;
-    struct site *site;
+    struct backend_instance *instance;
     const struct holder *holder;
     struct sandbox *sandbox;
 };
@@ -192,7 +192,8 @@ static void take_on_loop(void *arg, struct waiter *waiter)
     struct exchange *exchange = arg;
     struct spare *spare;
     TAILQ_FOREACH (spare, &exchange->spares->list, link)
-        if (spare->site == exchange->site && spare->state == READY && sandbox_is_up(spare->sandbox))
+        if (spare->instance == exchange->instance && spare->state == READY &&
+            sandbox_is_up(spare->sandbox))
             break;
     if (spare) {
         exchange->sandbox = spare->sandbox;
@@ -203,10 +204,11 @@ static void take_on_loop(void *arg, struct waiter *waiter)
     waiter_wake(waiter);
 }
 
-struct sandbox *spares_take(struct spares *spares, struct site *site, const struct holder *holder)
+struct sandbox *spares_take(struct spares *spares, struct backend_instance *instance,
+                            const struct holder *holder)
 {
-    struct exchange exchange = {spares, site, holder};
-    if (site->profile->warm)
+    struct exchange exchange = {spares, instance, holder};
+    if (instance->profile->warm)
         loop_await(spares->worker->daemon.loop, take_on_loop, &exchange);
     return exchange.sandbox;
 }

@@ -15,7 +15,8 @@ size_t spares_ready(const struct spares *spares);
 bool spares_are_gone(const struct spares *spares);
 
 /* For a task. NULL if none is ready. Redis has it as a spare until a session names it. */
-struct sandbox *spares_take(struct spares *spares, struct site *site, const struct holder *holder);
+struct sandbox *spares_take(struct spares *spares, struct backend_instance *instance,
+                            const struct holder *holder);
 void spares_give_back(struct spares *spares, struct sandbox *sandbox);
 
 void spares_free(struct spares *spares);

@@ -13,7 +13,7 @@
 #include "worker/session/redis_fields.h"
 
 #define ENVELOPE_ROOM 1024
-#define MOST_WARNINGS 100
+#define MAX_WARNINGS 100
 #define LEASE_CHECK_MS 20
 #define SHORT_OUTCOME 1024 /* Redis never drops one of up to this size */
 
@@ -63,7 +63,7 @@ struct log_subject work_subject(const struct work *work)
                                 js_str(work->job, "id"), work->traceparent};
 }
 
-bool work_goes_on(const void *arg, struct error *err)
+bool work_may_continue(const void *arg, struct error *err)
 {
     const struct work *work = arg;
     return !(work->cancelled || work->session->dropped) ||
@@ -74,7 +74,7 @@ bool work_holds_lease(const struct work *work, struct error *err)
 {
     while (!work->session->dropped && !worker_has_lease(work->worker))
         clock_sleep_ms(LEASE_CHECK_MS);
-    return !work->session->dropped || work_goes_on(work, err);
+    return !work->session->dropped || work_may_continue(work, err);
 }
 
 void work_use_sandbox(struct work *work)
@@ -97,7 +97,7 @@ void work_warn(struct work *work, const char *format, ...)
     AUTO_FREE char *warning = mem_vprintf(format, args);
     va_end(args);
     json_object *warnings = js_array(work->outcome, "warnings");
-    if (js_len(warnings) < MOST_WARNINGS && !js_contains(warnings, warning))
+    if (js_len(warnings) < MAX_WARNINGS && !js_contains(warnings, warning))
         js_push_str(warnings, warning);
 }
 

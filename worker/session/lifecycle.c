@@ -18,7 +18,7 @@
 static bool still_wanted(const void *arg, struct error *err)
 {
     const struct work *work = arg;
-    return (*work->sent_to && !work->session->dropped) || work_goes_on(work, err);
+    return (*work->sent_to && !work->session->dropped) || work_may_continue(work, err);
 }
 
 static struct holder holder_of(const struct work *work)
@@ -64,21 +64,21 @@ bool upkeep_discard(struct work *work, struct error *err)
     return is_retired;
 }
 
-static void note_fate(struct session *session, const struct finding *finding)
+static void note_fate(struct session *session, const struct exit_info *exit_info)
 {
-    session->fate = mem_resize(session->fate, sizeof *finding);
-    *session->fate = *finding;
+    session->fate = mem_resize(session->fate, sizeof *exit_info);
+    *session->fate = *exit_info;
     session->fate->ran_out_of_memory &= !session->sandbox->has_starved;
     session->sandbox->has_starved = false;
 }
 
 /* Its runtime has started it again, with the same files. */
-static void note_restart(struct work *work, const struct finding *finding)
+static void note_restart(struct work *work, const struct exit_info *exit_info)
 {
     struct session *session = work->session;
     struct error ignored;
-    log_warning("sandbox %s was restarted: %s", session->sandbox->name, finding->why);
-    note_fate(session, finding);
+    log_warning("sandbox %s was restarted: %s", session->sandbox->name, exit_info->why);
+    note_fate(session, exit_info);
     note_new_sandbox(session, "restored");
     if (!fields_store(work, &ignored)) /* the next owner could not tell what this guest has run */
         session->sandbox->is_broken = true;
@@ -94,21 +94,22 @@ bool upkeep_mend(struct work *work)
     char life[LIFE_SIZE];
     snprintf(life, sizeof life, "%s", sandbox->life);
     struct holder holder = holder_of(work);
-    struct finding finding = {0};
+    struct exit_info exit_info = {0};
     struct error err;
     if (sandbox->is_broken) {
         error_set(&err, ERROR_SYSTEM, "%s", channel_trouble(sandbox->channel));
-    } else if (sandbox_attach(sandbox, &holder, work->worker->config->grace_sec, &finding, &err)) {
+    } else if (sandbox_attach(sandbox, &holder, work->worker->config->grace_sec, &exit_info,
+                              &err)) {
         if (!text_equal(life, sandbox->life))
-            note_restart(work, &finding);
+            note_restart(work, &exit_info);
         return true;
     }
     if (err.code == ERROR_CANCELLED)
         return true;
 
     log_warning("sandbox %s is gone: %s", sandbox->name, err.message);
-    snprintf(finding.why, sizeof finding.why, "%.1000s", err.message);
-    note_fate(session, &finding);
+    snprintf(exit_info.why, sizeof exit_info.why, "%.1000s", err.message);
+    note_fate(session, &exit_info);
     session->record.is_due = true;
     upkeep_discard(work, &err);
     return false;
@@ -127,7 +128,7 @@ static const char *state_of_next(const struct session *session)
 
 /* A sandbox is recorded before it exists, so that no sweep takes it for nobody's, and again once it
  * holds the workspace, which is when another worker may adopt it. */
-static bool create(struct work *work, struct site *site, struct error *err)
+static bool create(struct work *work, struct backend_instance *instance, struct error *err)
 {
     struct session *session = work->session;
     bool is_first = session->workspace == WORKSPACE_NONE;
@@ -135,10 +136,11 @@ static bool create(struct work *work, struct site *site, struct error *err)
         return false;
     bool restores = !is_first && session->record.checkpoint;
     struct holder holder = holder_of(work);
-    struct sandbox *sandbox = session->sandbox = spares_take(work->worker->spares, site, &holder);
+    struct sandbox *sandbox = session->sandbox =
+        spares_take(work->worker->spares, instance, &holder);
     bool is_warm = sandbox;
     if (!is_warm)
-        sandbox = session->sandbox = sandbox_new(work->worker, site);
+        sandbox = session->sandbox = sandbox_new(work->worker, instance);
     sandbox->is_new = !restores;
     sandbox->is_vetted = true;
 
@@ -190,16 +192,17 @@ static bool is_outdated(const struct sandbox *sandbox, const struct profile *pro
 bool upkeep_ensure(struct work *work, struct error *err)
 {
     struct session *session = work->session;
-    struct site *site = sites_of_profile(&work->worker->sites, session->profile);
+    struct backend_instance *instance =
+        instances_of_profile(&work->worker->instances, session->profile);
     if (upkeep_mend(work) && !session->sandbox->is_vetted) {
-        session->sandbox->is_vetted = !is_outdated(session->sandbox, site->profile);
+        session->sandbox->is_vetted = !is_outdated(session->sandbox, instance->profile);
         if (!session->sandbox->is_vetted && !checkpoint_hibernate(work, err))
             return error_prefix(err, "the sandbox must be made anew, as its profile has changed");
     }
-    if (!work_goes_on(work, err))
+    if (!work_may_continue(work, err))
         return false;
     if (!session->sandbox)
-        return create(work, site, err);
+        return create(work, instance, err);
     work_use_sandbox(work);
     return true;
 }

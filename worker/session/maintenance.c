@@ -67,7 +67,7 @@ static bool hand_over(struct work *work, char verdict[VERDICT_SIZE], struct erro
 {
     struct session *session = work->session;
     struct error failure;
-    if (session->unsaved_ms && session->sandbox->site->profile->checkpoint_sec > 0 &&
+    if (session->unsaved_ms && session->sandbox->instance->profile->checkpoint_sec > 0 &&
         !checkpoint_take(work, &failure))
         log_warning("handing the sandbox over with unsaved changes: %s", failure.message);
     AUTO_JS json_object *fields = fields_of(session);
@@ -123,7 +123,7 @@ static const struct profile *profile_of(const struct session *session)
     if (!session->sandbox)
         return NULL;
     const struct profile *profile = config_profile(session->worker->config, session->profile);
-    return profile ? profile : session->sandbox->site->profile;
+    return profile ? profile : session->sandbox->instance->profile;
 }
 
 static bool hibernate_if_idle(struct work *work, struct error *err)

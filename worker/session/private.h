@@ -35,7 +35,7 @@ struct worker {
     struct daemon daemon;
     const struct config *config;
     struct store *store;
-    struct sites sites;
+    struct instances instances;
     struct catalogs catalogs;
 
     struct ledgers ledgers;
@@ -120,7 +120,7 @@ struct session {
     int64_t expiry_due_ms; /* on clock_ms: when attachments in its sandbox may expire, or 0 */
 
     struct sandbox *sandbox;
-    struct finding *fate; /* of the last guest, if that died */
+    struct exit_info *fate; /* of the last guest, if that died */
     enum workspace workspace;
     _Atomic int64_t unsaved_ms; /* since when the workspace may differ from its checkpoint, or 0 */
 
@@ -207,7 +207,7 @@ struct log_subject work_subject(const struct work *work); /* for LOG_ABOUT */
 
 /* False, with CANCELLED, once the job should stop. Long procedures ask now and then, some as
  * a callback, so `arg` is the work. */
-bool work_goes_on(const void *arg, struct error *err);
+bool work_may_continue(const void *arg, struct error *err);
 
 /* Waits until the worker has its lease. False, with CANCELLED, if it is no longer the owner. */
 bool work_holds_lease(const struct work *work, struct error *err);

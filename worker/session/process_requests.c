@@ -7,8 +7,8 @@
 #include "worker/sandbox/sandbox.h"
 #include "worker/sandbox/transfer.h"
 
-#define PATIENCE_MS 30000
-#define MOST_SENDS 8
+#define TIMEOUT_MS 30000
+#define MAX_SENDS 8
 
 struct aside {
     TAILQ_ENTRY(aside) link;
@@ -104,14 +104,14 @@ static void pump(struct asides *asides)
     for (struct aside *aside = TAILQ_FIRST(&asides->open), *next;
          aside && asides->channel && channel_is_up(asides->channel); aside = next) {
         next = TAILQ_NEXT(aside, link);
-        if (!aside->call.channel && ++aside->sends > MOST_SENDS) {
+        if (!aside->call.channel && ++aside->sends > MAX_SENDS) {
             give_up(aside, "the channel to the sandbox keeps being cut");
             continue;
         }
         if (!aside->call.channel) {
             aside->call = (struct call){&events, aside};
             if (call_open(&aside->call, asides->channel, aside->request, buf_bytes(&aside->data)))
-                watch_after(aside->deadline, js_int(aside->request, "wait_ms", 0) + PATIENCE_MS);
+                watch_after(aside->deadline, js_int(aside->request, "wait_ms", 0) + TIMEOUT_MS);
         }
         if (aside->is_write)
             return;

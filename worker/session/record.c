@@ -10,7 +10,7 @@
 #include "worker/session/redis_fields.h"
 #include "worker/snapshot/quota.h"
 
-#define MOST_CONFLICTS 8
+#define MAX_CONFLICTS 8
 #define OUTCOME_ROOM ((size_t)MIB)
 
 /* The fields of keep/fields.h that a record has too. */
@@ -186,7 +186,7 @@ static bool swap(struct work *work, json_object *record, json_object **checkpoin
 {
     struct session *session = work->session;
     AUTO_FREE char *key = record_key(session->key);
-    for (int conflicts = 0; conflicts < MOST_CONFLICTS; clock_sleep_ms(4 << conflicts++)) {
+    for (int conflicts = 0; conflicts < MAX_CONFLICTS; clock_sleep_ms(4 << conflicts++)) {
         AUTO_JS json_object *present = refresh(session, err);
         if (!present || !work_holds_lease(work, err))
             return false;

@@ -32,7 +32,7 @@ json_object *fields_of(const struct session *session)
     js_set_str(fields, "sandbox", sandbox->name);
     js_set_str(fields, "secret", sandbox->secret);
     js_set_str(fields, "life", sandbox->is_ready ? sandbox->life : "");
-    js_set_str(fields, "reach", sandbox->site ? sandbox->site->reach : "");
+    js_set_str(fields, "reach", sandbox->instance ? sandbox->instance->reach : "");
     js_set_str(fields, "spec_signature", sandbox->signature.text);
     js_set_str(fields, "spec_profile", sandbox->profile);
     set_number(fields, "spec_revision", sandbox->revision);
@@ -107,15 +107,16 @@ void fields_take_lasting(struct session *session, const json_object *fields)
 
 static void take_sandbox(struct session *session, const json_object *fields)
 {
-    struct sites *sites = &session->worker->sites;
+    struct instances *instances = &session->worker->instances;
     const char *reach = js_str(fields, "reach");
-    struct site *site = sites_of_profile(sites, js_str(fields, "spec_profile"));
-    if (!site || !text_equal(site->reach, reach))
-        site = sites_in_reach(sites, reach);
-    if (!site || !js_str(fields, "life"))
+    struct backend_instance *instance =
+        instances_of_profile(instances, js_str(fields, "spec_profile"));
+    if (!instance || !text_equal(instance->reach, reach))
+        instance = instances_in_reach(instances, reach);
+    if (!instance || !js_str(fields, "life"))
         return;
 
-    struct sandbox *sandbox = session->sandbox = sandbox_new(session->worker, site);
+    struct sandbox *sandbox = session->sandbox = sandbox_new(session->worker, instance);
     snprintf(sandbox->name, sizeof sandbox->name, "%s", js_str_or(fields, "sandbox", ""));
     snprintf(sandbox->secret, sizeof sandbox->secret, "%s", js_str_or(fields, "secret", ""));
     snprintf(sandbox->life, sizeof sandbox->life, "%s", js_str(fields, "life"));

@@ -24,7 +24,7 @@
 #include "worker/session/record.h"
 #include "worker/session/redis_fields.h"
 
-#define MOST_CUTS 3
+#define MAX_CUTS 3
 #define MAX_NOTICES 16
 #define CHORE_PAUSE_MS 10  /* so that no chore can spin */
 #define CHORE_REST_MS 1000 /* after one that failed, at least */
@@ -125,7 +125,7 @@ static bool attempt(struct work *work, struct error *err)
     bool is_decided = false;
     if (!exec_recover(work, &is_decided, err) || is_decided)
         return is_decided;
-    if (!fields_load(work, err) || !work_goes_on(work, err))
+    if (!fields_load(work, err) || !work_may_continue(work, err))
         return false;
     if (!converge_session(work, err))
         return err->code == ERROR_ELSEWHERE && chore_move_away(work, err);
@@ -138,7 +138,7 @@ static void perform(void *arg)
 {
     struct work *work = ((struct session *)arg)->work;
     LOG_ABOUT(work_subject(work));
-    for (int cuts = 0; cuts < MOST_CUTS; cuts++) {
+    for (int cuts = 0; cuts < MAX_CUTS; cuts++) {
         if (attempt(work, &work->err)) {
             work->err.code = ERROR_NONE;
             return;

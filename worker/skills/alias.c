@@ -7,7 +7,7 @@
 #include "lib/util/text.h"
 
 #define SLASHES "/\\"
-#define MOST_REWRITTEN 100
+#define MAX_REWRITTEN 100
 
 static bool is_slash(char c)
 {
@@ -152,7 +152,7 @@ static void note(json_object *rewritten, struct bytes from, const char *to)
     for (size_t i = 0; i < js_len(rewritten); i++)
         if (text_equal(js_str(js_at(rewritten, i), "from"), spelling))
             return;
-    if (js_len(rewritten) >= MOST_REWRITTEN)
+    if (js_len(rewritten) >= MAX_REWRITTEN)
         return;
     json_object *pair = js_push_object(rewritten);
     js_set_str(pair, "from", spelling);

@@ -103,8 +103,8 @@ static la_int64_t seek_zip(struct archive *archive, void *arg, la_int64_t offset
 static bool list_zip(struct listing *listing, int fd, struct error *err)
 {
     AUTO_FREE char *block = mem_resize(NULL, BLOCK_SIZE);
-    int64_t most_files = listing->config->skill_max_files;
-    struct zip_file zip = {fd, block, listing, DIRECTORY_BYTES_EACH * most_files + 2 * MIB};
+    int64_t max_files = listing->config->skill_max_files;
+    struct zip_file zip = {fd, block, listing, DIRECTORY_BYTES_EACH * max_files + 2 * MIB};
     struct archive *archive = archive_read_new();
     AUTO_TAR_READER struct tar_reader *reader = tar_reader_adopt(archive);
     archive_read_support_format_zip_seekable(archive);
@@ -115,7 +115,7 @@ static bool list_zip(struct listing *listing, int fd, struct error *err)
            (zip.allowance < 0 &&
             error_set(err, ERROR_TOO_LARGE,
                       "the zip lists far more than %lld files (skill_max_files)",
-                      (long long)most_files));
+                      (long long)max_files));
 }
 
 bool archive_file_list(struct listing *listing, int fd, struct error *err)

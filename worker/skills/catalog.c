@@ -6,8 +6,8 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
-#define MOST_CACHED 1024
-#define CONFLICT_PATIENCE_MS 30000
+#define MAX_CACHED 1024
+#define CONFLICT_TIMEOUT_MS 30000
 
 void catalogs_init(struct catalogs *catalogs, struct store *store, struct redis *redis)
 {
@@ -127,7 +127,7 @@ static void cache(struct catalogs *catalogs, struct catalog *catalog)
     pthread_mutex_lock(&catalogs->lock);
     struct catalog *earlier = map_get(&catalogs->by_tenant, catalog->tenant);
     if (!earlier || earlier->revision < catalog->revision || !catalog->revision) {
-        if (earlier || map_count(&catalogs->by_tenant) >= MOST_CACHED)
+        if (earlier || map_count(&catalogs->by_tenant) >= MAX_CACHED)
             uncache(catalogs, earlier ? earlier : map_first(&catalogs->by_tenant).value);
         catalog->references++;
         map_put(&catalogs->by_tenant, catalog->tenant, catalog);
@@ -195,11 +195,11 @@ static struct catalog *try_update(struct store *store, const struct catalog *kno
     js_set_int(document, "revision", revision);
     struct bytes text = js_text(document);
     if (text.len > strlen(before) + 32 &&
-        (js_len(js_get(document, "skills")) > CATALOG_MOST_SKILLS ||
+        (js_len(js_get(document, "skills")) > CATALOG_MAX_SKILLS ||
          text.len > STORE_DOCUMENT_MAX / 2)) {
         error_set(err, ERROR_QUOTA_EXCEEDED,
                   "the tenant's catalog is full at %d skills or %zu bytes: delete some",
-                  CATALOG_MOST_SKILLS, STORE_DOCUMENT_MAX / 2);
+                  CATALOG_MAX_SKILLS, STORE_DOCUMENT_MAX / 2);
         return NULL;
     }
     AUTO_FREE char *key = key_of(tenant);
@@ -209,7 +209,7 @@ static struct catalog *try_update(struct store *store, const struct catalog *kno
 bool catalog_update(struct catalogs *catalogs, struct catalog **catalog, catalog_edit_fn *edit,
                     void *arg, struct error *err)
 {
-    int64_t deadline_ms = clock_ms() + CONFLICT_PATIENCE_MS;
+    int64_t deadline_ms = clock_ms() + CONFLICT_TIMEOUT_MS;
     struct catalog *updated;
     for (unsigned spread_ms = 4; !(updated = try_update(catalogs->store, *catalog, edit, arg, err));
          spread_ms = MIN(2 * spread_ms, 256)) {

@@ -11,7 +11,7 @@
 #include "lib/util/map.h"
 
 #define CATALOG_FORMAT 1
-#define CATALOG_MOST_SKILLS 10000
+#define CATALOG_MAX_SKILLS 10000
 
 /* It never changes once it is shared, and is only read or copied from. */
 struct catalog {

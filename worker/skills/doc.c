@@ -8,12 +8,12 @@
 #include "lib/util/yaml.h"
 
 #define BLANKS " \t\n"
-#define YAML_MOST (64 * KIB)
+#define MAX_YAML (64 * KIB)
 #define MAX_YAML_VALUES 8 /* names and descriptions, which a file may repeat */
 #define DESCRIPTION_RULE 1024
-#define DESCRIPTION_MOST ((size_t)(16 * KIB))
-#define SUMMARY_MOST ((size_t)300)
-#define MOST_WARNINGS 50
+#define MAX_DESCRIPTION ((size_t)(16 * KIB))
+#define MAX_SUMMARY ((size_t)300)
+#define MAX_WARNINGS 50
 
 struct parser {
     struct skill_doc *doc;
@@ -67,7 +67,7 @@ static char **slot_for(struct parser *parser, const char *key)
     char **slot = strcasecmp(key, "name") == 0          ? &parser->doc->name
                   : strcasecmp(key, "description") == 0 ? &parser->doc->description
                                                         : NULL;
-    if (js_len(parser->warnings) >= MOST_WARNINGS)
+    if (js_len(parser->warnings) >= MAX_WARNINGS)
         return slot;
     if (slot && *slot)
         js_pushf(parser->warnings, "the front matter has \"%s\" twice; the last one counts", key);
@@ -99,7 +99,7 @@ static char *text_of(yaml_document_t *document, const yaml_node_t *node)
         return NULL;
     AUTO_BUF struct buf text = {0};
     for (yaml_node_item_t *item = node->data.sequence.items.start;
-         item < node->data.sequence.items.top && text.len <= DESCRIPTION_MOST; item++) {
+         item < node->data.sequence.items.top && text.len <= MAX_DESCRIPTION; item++) {
         const char *part = scalar_of(yaml_document_get_node(document, *item));
         if (!part)
             return NULL;
@@ -132,7 +132,7 @@ static bool read_pairs(struct parser *parser, yaml_document_t *document, bool ap
         char **slot = apply ? slot_for(parser, key) : NULL;
         if (slot && text)
             set_slot(slot, text);
-        if (slot && !scalar_of(node) && js_len(parser->warnings) < MOST_WARNINGS)
+        if (slot && !scalar_of(node) && js_len(parser->warnings) < MAX_WARNINGS)
             js_pushf(parser->warnings, "\"%s\" is a list; its items were joined", key);
     }
     return true;
@@ -155,7 +155,7 @@ static bool loses_first_word(const char *start, const char *end)
 static bool read_yaml(struct parser *parser, const char *start, const char *end)
 {
     struct error ignored;
-    if (end - start > YAML_MOST || loses_first_word(start, end) ||
+    if (end - start > MAX_YAML || loses_first_word(start, end) ||
         !yaml_check_limits((struct bytes){start, (size_t)(end - start)}, "", &ignored))
         return false;
     yaml_parser_t yaml;
@@ -269,9 +269,9 @@ static void check_description(struct parser *parser, const char *file)
         js_pushf(parser->warnings,
                  "the description has %zu characters, and the Agent Skills format allows %d",
                  characters, DESCRIPTION_RULE);
-    if (text && strlen(text) > DESCRIPTION_MOST) {
-        text[utf8_whole(text, DESCRIPTION_MOST)] = '\0';
-        js_pushf(parser->warnings, "the description was cut at %zu bytes", DESCRIPTION_MOST);
+    if (text && strlen(text) > MAX_DESCRIPTION) {
+        text[utf8_whole(text, MAX_DESCRIPTION)] = '\0';
+        js_pushf(parser->warnings, "the description was cut at %zu bytes", MAX_DESCRIPTION);
     }
 }
 
@@ -332,7 +332,7 @@ char *skill_doc_summary(const struct skill_doc *doc)
             heading = start + strspn(start, "#");
     const char *end = strstr(start, "\n\n") ? strstr(start, "\n\n") : start + strlen(start);
     char *summary = !*start && heading ? folded(heading, next_line(heading)) : folded(start, end);
-    summary[utf8_whole(summary, MIN(strlen(summary), SUMMARY_MOST))] = '\0';
+    summary[utf8_whole(summary, MIN(strlen(summary), MAX_SUMMARY))] = '\0';
     return summary;
 }
 

@@ -42,7 +42,7 @@ bool skill_env_build(struct work *work, const char *skill, struct error *err)
     static const char *const pythons[] = {"python3", "python"};
     for (size_t i = 0; i < COUNT_OF(pythons); i++) {
         AUTO_JS json_object *request = build_request(work, pythons[i], skill);
-        AUTO_TRANSFER struct transfer transfer = {.patience_ms =
+        AUTO_TRANSFER struct transfer transfer = {.timeout_ms =
                                                       js_int(request, "timeout_ms", 0) + 15000};
         json_object *reply =
             transfer_open(&transfer, work, request, bytes_of(embedded_build_env_py), err)

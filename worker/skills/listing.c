@@ -36,7 +36,7 @@ static bool fill(void *arg, struct bytes data, struct error *err)
         filling->start[entry->size + (int64_t)i] = data.data[i];
     entry->size += (int64_t)data.len;
     listing->bytes += (int64_t)data.len;
-    return listing->goes_on(listing->arg, err) && spool_write(&listing->spool, data, err);
+    return listing->may_continue(listing->arg, err) && spool_write(&listing->spool, data, err);
 }
 
 static void end_file(struct filling *filling)
@@ -100,7 +100,7 @@ static bool add(struct listing *listing, const struct tar_entry *entry, struct l
             "paths than that allows",
             (long long)config->skill_max_files);
     if (!wanted)
-        return listing->goes_on(listing->arg, err);
+        return listing->may_continue(listing->arg, err);
     if (strlen(path) > TREE_PATH_MAX || any_part(path, is_too_long) ||
         (entry->target && strlen(entry->target) > TREE_PATH_MAX))
         return error_set(

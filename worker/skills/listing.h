@@ -18,7 +18,7 @@ struct listed {
 struct listing {
     const struct config *config;
     const char *subdir; /* if set, what cannot be in it is not kept */
-    bool (*goes_on)(const void *arg, struct error *err);
+    bool (*may_continue)(const void *arg, struct error *err);
     const void *arg;
 
     struct spool spool;

@@ -5,7 +5,7 @@
 #include "lib/util/text.h"
 #include "worker/skills/listing.h"
 
-#define MOST_LINKS 40
+#define MAX_LINKS 40
 
 /* Many links into one long chain would each cost the whole chain, so all share one budget. */
 #define LINK_STEPS_BASE 100000
@@ -91,7 +91,7 @@ static char *resolve(const struct listing *listing, const char *path, size_t *st
             mem_set(&reached, next);
             continue;
         }
-        if (++links > MOST_LINKS || *entry->essence == '/' || !*entry->essence)
+        if (++links > MAX_LINKS || *entry->essence == '/' || !*entry->essence)
             return NULL;
         rest = path_join(entry->essence, rest ? rest : "");
         free(ahead);
@@ -142,7 +142,7 @@ bool listing_check(const struct listing *listing, struct error *err)
 {
     size_t link_steps = 0;
     for (size_t i = 0; i < listing->count; i++)
-        if (!listing->goes_on(listing->arg, err) ||
+        if (!listing->may_continue(listing->arg, err) ||
             !check_entry(listing, &listing->entries[i], &link_steps, err))
             return false;
     return true;
@@ -187,7 +187,7 @@ bool listing_pack(struct listing *listing, struct sink sink, struct tar_totals *
         struct tar_entry entry = {listed->type, listed->path, listed->essence,
                                   listed->type != TAR_FILE || listed->executable ? 0755 : 0644,
                                   listed->size};
-        if (!listing->goes_on(listing->arg, err) || !tar_add(writer, &entry, err) ||
+        if (!listing->may_continue(listing->arg, err) || !tar_add(writer, &entry, err) ||
             !spool_copy(&listing->spool, listed->offset, listed->size, tar_content(writer), err))
             return false;
     }

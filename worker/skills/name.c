@@ -5,8 +5,8 @@
 
 #include "lib/util/text.h"
 
-#define MOST_CHARACTERS 64
-#define MOST_BYTES 255 /* of a file name */
+#define MAX_CHARACTERS 64
+#define MAX_BYTES 255 /* of a file name */
 
 /* Many scripts cannot write a word without combining marks. */
 static bool is_name_character(uint32_t point)
@@ -26,7 +26,7 @@ char *skill_name_from(const char *text)
         size_t len = utf8_decode(text, left, &point);
         if (len && is_name_character(point)) {
             count += 1 + gap;
-            if (count > MOST_CHARACTERS || name.len + gap + len > MOST_BYTES)
+            if (count > MAX_CHARACTERS || name.len + gap + len > MAX_BYTES)
                 break;
             buf_add(&name, "-", gap);
             buf_add(&name, text, len);

@@ -100,7 +100,7 @@ static bool check_files(struct listing *listing, json_object *warnings, struct e
         if (entry->type == TAR_FOLDER)
             continue;
         buf_truncate(&start, 0);
-        if (!listing->goes_on(listing->arg, err) ||
+        if (!listing->may_continue(listing->arg, err) ||
             !spool_copy(&listing->spool, entry->offset, MIN(entry->size, EXAMINED_BYTES),
                         sink_to_buf(&start), err))
             return false;

@@ -5,7 +5,7 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
-#define MOST_NAMED 20
+#define MAX_NAMED 20
 
 /* Maps each folder with a main file to that file's path. SKILL.md sorts before other spellings. */
 static json_object *find_docs(const struct listing *listing)
@@ -82,8 +82,8 @@ char *skill_find_doc(const struct listing *listing, json_object *candidates, str
     for (size_t i = 0; i < js_len(offered); i++) {
         const char *below = path_below(js_str_at(offered, i), wrapper);
         js_push_str(candidates, below && *below ? below : ".");
-        if (i <= MOST_NAMED)
-            buf_add_item(&names, i < MOST_NAMED ? js_str_at(candidates, i) : "and more");
+        if (i <= MAX_NAMED)
+            buf_add_item(&names, i < MAX_NAMED ? js_str_at(candidates, i) : "and more");
     }
     if (js_len(chosen))
         error_set(err, ERROR_AMBIGUOUS_SKILL,

@@ -18,14 +18,14 @@
 #include "worker/session/redis_fields.h"
 #include "worker/snapshot/quota.h"
 
-#define MOST_CUTS 3
-#define MOST_NAMES 32
+#define MAX_CUTS 3
+#define MAX_NAMES 32
 #define QUOTA_STEP (16 * MIB)
 
 /* Appends a bounded copy of a list that the guest sent. */
 static void copy_list(json_object *to, const char *key, const json_object *list)
 {
-    for (size_t i = 0; i < js_len(list) && js_len(js_get(to, key)) < MOST_NAMES; i++) {
+    for (size_t i = 0; i < js_len(list) && js_len(js_get(to, key)) < MAX_NAMES; i++) {
         AUTO_FREE char *item = mem_printf("%.300s", js_str_at(list, i));
         AUTO_BUF struct buf text = {0};
         utf8_scrub(&text, bytes_of(item));
@@ -172,7 +172,7 @@ static bool save(struct work *work, bool is_last, struct error *err)
             meter_count_checkpoint(work->worker->meter, is_saved);
         if (is_saved)
             break;
-        if (err->code != ERROR_CHANNEL_LOST || cuts >= MOST_CUTS)
+        if (err->code != ERROR_CHANNEL_LOST || cuts >= MAX_CUTS)
             return error_prefix(err, "taking a checkpoint");
     }
     return true;
@@ -224,7 +224,7 @@ bool checkpoint_restore(struct work *work, struct error *err)
     for (size_t i = 0; i < js_len(js_get(checkpoint, "left_out")); i++)
         js_pushf(js_array(session->news, "warnings"), "the checkpoint could not hold %s",
                  js_str_at(js_get(checkpoint, "left_out"), i));
-    for (size_t i = 0; i < MIN(js_len(js_get(reply, "covered")), MOST_NAMES); i++)
+    for (size_t i = 0; i < MIN(js_len(js_get(reply, "covered")), MAX_NAMES); i++)
         js_pushf(js_array(session->news, "warnings"),
                  "a mount now covers %.300s, so what was there is in " WORKSPACE "/" DISPLACED_DIR
                  "/covered",

@@ -20,7 +20,7 @@ struct gc {
 
     /* Sends a command and waits. Calls `fn` only with a reply that is no error. */
     bool (*ask)(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err);
-    bool (*goes_on)(void *arg, struct error *err); /* asked for each object */
+    bool (*may_continue)(void *arg, struct error *err); /* asked for each object */
     void *arg;
 
     struct gc_tally seen[GC_KINDS];

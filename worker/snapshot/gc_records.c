@@ -154,7 +154,7 @@ static bool read_pins(void *arg, const struct store_item *item, struct error *er
     static const char *const fields[] = {"package", "instructions"};
     struct pins *pins = arg;
     struct gc *gc = pins->sweep->gc;
-    if (!gc->goes_on(gc->arg, err))
+    if (!gc->may_continue(gc->arg, err))
         return false;
     if (pins->in_doubt || sweep_kind_of(item->key) != GC_SESSIONS)
         return true;

@@ -20,7 +20,7 @@
 #include "worker/skills/catalog.h"
 
 #define BATCH 20000
-#define MOST_PAGES 1000000
+#define MAX_PAGES 1000000
 #define MIRROR_LAG_MS                                                                              \
     60000 /* for a catalog's revision to reach Redis, and for clocks that differ */
 
@@ -152,8 +152,8 @@ static bool strike_needed(struct sweep *sweep, struct error *err)
     json_object_put(sweep->pinning);
     sweep->pinning = json_object_new_object();
     mem_set(&sweep->cursor, "-inf");
-    for (int page = 0; page < MOST_PAGES; page++) {
-        if (!gc->goes_on(gc->arg, err))
+    for (int page = 0; page < MAX_PAGES; page++) {
+        if (!gc->may_continue(gc->arg, err))
             return false;
         struct command command = redis_script(gc->redis, SCRIPT_GC_NEEDS);
         command_add_text(&command, sweep->cursor);
@@ -199,7 +199,7 @@ static bool settle_batch(struct sweep *sweep, struct error *err)
         return false;
     MAP_EACH (item, &sweep->batch) {
         struct candidate *candidate = item.value;
-        if (!gc->goes_on(gc->arg, err) ||
+        if (!gc->may_continue(gc->arg, err) ||
             !(may_be_pinned(sweep, candidate) ||
               sweep_remove_if_old(sweep, candidate->key, candidate->kind, candidate->size, err)))
             return false;
@@ -213,7 +213,7 @@ static bool consider(void *arg, const struct store_item *item, struct error *err
     struct sweep *sweep = arg;
     struct gc *gc = sweep->gc;
     enum gc_kind kind = sweep_kind_of(item->key);
-    if (!gc->goes_on(gc->arg, err))
+    if (!gc->may_continue(gc->arg, err))
         return false;
     if (kind == GC_KINDS)
         return !text_ends(item->key, STORE_LOCK) || records_consider_lock(sweep, item, err);

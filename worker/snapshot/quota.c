@@ -35,7 +35,7 @@ static bool add_item(void *arg, const struct store_item *item, struct error *err
 {
     struct usage *usage = arg;
     usage->bytes += item->size;
-    return work_goes_on(usage->work, err);
+    return work_may_continue(usage->work, err);
 }
 
 static bool measure(struct usage *usage, struct error *err)

@@ -2,7 +2,7 @@
 -- list, from which the worker gets several at once. A `start` is in both, to hold back the asides
 -- that name its process.
 
-local MOST_ASIDES = 32
+local MAX_ASIDES = 32
 
 -- Visits the asides that wait for no `start`, among the first `most` of the list, or with 0 all.
 local function each_aside(session, most, visit)

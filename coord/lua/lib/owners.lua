@@ -113,13 +113,13 @@ end
 -- For a session with no worker, whose sandbox nobody will attach to. A command that it may have
 -- been given is lost with it, and any other job starts over.
 local function write_off(session, why)
-  local MOST_ATTEMPTS = 3
+  local MAX_ATTEMPTS = 3
   local id = call('HGET', P .. 'session:' .. session, 'job')
   write_fields(session, { sandbox = '', secret = '', life = '', reach = '', tidying = '' })
   local job = id and tenant_of(session) .. ':' .. id
   local key = P .. 'job:' .. (job or '')
   local sent_to, retry, cancel = unpack(call('HMGET', key, 'sent_to', 'retry', 'cancel'))
-  if sent_to and not (retry and not cancel and call('HINCRBY', key, 'attempts', 1) < MOST_ATTEMPTS) then
+  if sent_to and not (retry and not cancel and call('HINCRBY', key, 'attempts', 1) < MAX_ATTEMPTS) then
     call('HDEL', P .. 'session:' .. session, 'job')
     call('RPUSH', P .. 'ledger:' .. session, job)
     fail(job, 'lost', 'sandbox_lost', false, why .. ': the command may or may not have run.'
@@ -194,7 +194,7 @@ end
 -- Notes which guest a running command may have reached. Returns false for a job that so many
 -- workers have died of that no other should get it.
 local function note_interruption(session, job, life)
-  local MOST_OWNERS = 20
+  local MAX_OWNERS = 20
   local key = P .. 'job:' .. job
   local kind = call('HGET', key, 'type')
   if is_joinable(kind) and life then
@@ -203,7 +203,7 @@ local function note_interruption(session, job, life)
     -- It may have changed the catalog and not yet said so. Now the next job reads the store.
     call('HDEL', P .. 'catalogs', tenant_of(session))
   end
-  return call('HINCRBY', key, 'interruptions', 1) < MOST_OWNERS
+  return call('HINCRBY', key, 'interruptions', 1) < MAX_OWNERS
 end
 
 -- Takes every session from a worker, and forgets the worker. It may ping its guests until its lease

@@ -38,18 +38,20 @@ int bubblewrap_open_file(const struct bubblewrap *self, const char *name, const 
     return openat(self->folder, path, flags | O_CLOEXEC, 0600);
 }
 
-static bool box_create(struct site *site, const struct sandbox_order *order, struct error *err)
+static bool box_create(struct backend_instance *instance, const struct sandbox_order *order,
+                       struct error *err)
 {
-    const struct bubblewrap *self = (struct bubblewrap *)site;
+    const struct bubblewrap *self = (struct bubblewrap *)instance;
     struct disk_space space;
     return bubblewrap_repair_folder(self, err) && disk_space_measure(&space, self->folder, err) &&
            disk_space_admits_sandbox(&space, err) &&
-           bubblewrap_start(self, site->profile, order, err);
+           bubblewrap_start(self, instance->profile, order, err);
 }
 
-static bool box_attach(struct site *site, const char *name, struct wire *wire, struct error *err)
+static bool box_attach(struct backend_instance *instance, const char *name, struct wire *wire,
+                       struct error *err)
 {
-    wire->fd = connect_to_guest((struct bubblewrap *)site, name);
+    wire->fd = connect_to_guest((struct bubblewrap *)instance, name);
     return wire->fd >= 0 || error_system(err, "connecting to its guest");
 }
 
@@ -60,26 +62,28 @@ static bool is_gone(const struct bubblewrap *self, const char *name)
     return fd < 0 && (errno == ECONNREFUSED || errno == ENOENT);
 }
 
-static void box_examine(struct site *site, const char *name, struct finding *finding)
+static void box_examine(struct backend_instance *instance, const char *name,
+                        struct exit_info *exit_info)
 {
-    const struct bubblewrap *self = (struct bubblewrap *)site;
-    finding->is_gone = is_gone(self, name);
+    const struct bubblewrap *self = (struct bubblewrap *)instance;
+    exit_info->is_gone = is_gone(self, name);
     AUTO_FD int log = bubblewrap_open_file(self, name, "log", O_RDONLY);
-    ssize_t len = log < 0 ? 0 : read(log, finding->why, sizeof finding->why - 1);
-    finding->why[MAX(len - 1, 0)] = '\0'; /* in place of the last line's end */
+    ssize_t len = log < 0 ? 0 : read(log, exit_info->why, sizeof exit_info->why - 1);
+    exit_info->why[MAX(len - 1, 0)] = '\0'; /* in place of the last line's end */
     AUTO_FREE char *folder = path_join(self->path, name);
-    if (finding->is_gone && !*finding->why && cgroups_saw_oom(folder))
-        snprintf(finding->why, sizeof finding->why,
+    if (exit_info->is_gone && !*exit_info->why && cgroups_saw_oom(folder))
+        snprintf(exit_info->why, sizeof exit_info->why,
                  "the kernel has killed processes in it, as they went beyond memory_mb");
-    if (finding->is_gone && !fs_exists(self->folder, name))
-        snprintf(finding->why, sizeof finding->why, "its directory under state_dir was removed");
+    if (exit_info->is_gone && !fs_exists(self->folder, name))
+        snprintf(exit_info->why, sizeof exit_info->why,
+                 "its directory under state_dir was removed");
 }
 
 pid_t bubblewrap_guest_pid(int folder, const char *name)
 {
     AUTO_FREE char *path = path_join(name, "info");
     AUTO_BUF struct buf text = {0};
-    fs_read_file(folder, path, &text, BWRAP_INFO_MOST);
+    fs_read_file(folder, path, &text, MAX_BWRAP_INFO);
     AUTO_JS json_object *about = js_parse(buf_bytes(&text));
     return (pid_t)js_int(about, "child-pid", -1);
 }
@@ -94,20 +98,20 @@ static int find_guest(const struct bubblewrap *self, const char *name)
 
 static bool kill_guest(const struct bubblewrap *self, const char *name, struct error *err)
 {
-    for (int64_t until_ms = clock_ms() + BWRAP_PATIENCE_MS; !is_gone(self, name);) {
+    for (int64_t until_ms = clock_ms() + BWRAP_TIMEOUT_MS; !is_gone(self, name);) {
         if (clock_ms() > until_ms)
             return error_set(err, ERROR_SYSTEM, "its guest does not die");
         /* The kernel kills the rest with PID 1, which ends only when all of them are gone. */
         AUTO_FD int guest = find_guest(self, name);
         syscall(SYS_pidfd_send_signal, guest, SIGKILL, NULL, 0);
-        poll(&(struct pollfd){guest, POLLIN, 0}, 1, guest < 0 ? 2 : BWRAP_PATIENCE_MS);
+        poll(&(struct pollfd){guest, POLLIN, 0}, 1, guest < 0 ? 2 : BWRAP_TIMEOUT_MS);
     }
     return true;
 }
 
-static bool box_vouch(struct site *site, const char *name, struct error *err)
+static bool box_vouch(struct backend_instance *instance, const char *name, struct error *err)
 {
-    const struct bubblewrap *self = (struct bubblewrap *)site;
+    const struct bubblewrap *self = (struct bubblewrap *)instance;
     AUTO_FREE char *folder = path_join(self->path, name);
     bool has_lost_data;
     if (!disk_check(folder, &has_lost_data, err))
@@ -120,17 +124,17 @@ static bool box_vouch(struct site *site, const char *name, struct error *err)
                      "so its workspace goes back to the last checkpoint. Make room on that disk");
 }
 
-static bool box_destroy(struct site *site, const char *name, struct error *err)
+static bool box_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
-    const struct bubblewrap *self = (struct bubblewrap *)site;
+    const struct bubblewrap *self = (struct bubblewrap *)instance;
     AUTO_FREE char *folder = path_join(self->path, name);
     return kill_guest(self, name, err) && cgroups_remove(&self->cgroups, folder, err) &&
            fs_remove(self->folder, name, err);
 }
 
-static bool box_list(struct site *site, json_object *names, struct error *err)
+static bool box_list(struct backend_instance *instance, json_object *names, struct error *err)
 {
-    AUTO_FD int folder = fs_open_dir(((struct bubblewrap *)site)->folder, "", FS_EXISTING, err);
+    AUTO_FD int folder = fs_open_dir(((struct bubblewrap *)instance)->folder, "", FS_EXISTING, err);
     AUTO_NAMES struct names found = {0};
     if (folder < 0 || !fs_list(folder, &found, err))
         return false;
@@ -142,7 +146,7 @@ static bool box_list(struct site *site, json_object *names, struct error *err)
 
 const struct backend backend_bubblewrap = {
     .name = "bubblewrap",
-    .site_size = sizeof(struct bubblewrap),
+    .instance_size = sizeof(struct bubblewrap),
     .open = bubblewrap_open,
     .close = bubblewrap_close,
     .create = box_create,
@@ -151,5 +155,5 @@ const struct backend backend_bubblewrap = {
     .destroy = box_destroy,
     .list = box_list,
     .check = bubblewrap_check,
-    .vouch = box_vouch,
+    .check_storage = box_vouch,
 };

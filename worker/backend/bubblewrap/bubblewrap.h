@@ -18,11 +18,11 @@
 #include "worker/backend/bubblewrap/disk.h"
 #include "worker/backend/bubblewrap/disk_quota.h"
 
-#define BWRAP_PATIENCE_MS 30000
-#define BWRAP_INFO_MOST 4096
+#define BWRAP_TIMEOUT_MS 30000
+#define MAX_BWRAP_INFO 4096
 
 struct bubblewrap {
-    struct site site;
+    struct backend_instance instance;
     char *program;
     struct buf filter;
     char *path; /* of the fleet's folder */
@@ -35,9 +35,9 @@ struct bubblewrap {
     struct disk_quota *quota; /* likewise */
 };
 
-bool bubblewrap_open(struct site *site, struct error *err);
-bool bubblewrap_check(struct site *site, bool is_suspect, struct error *err);
-void bubblewrap_close(struct site *site);
+bool bubblewrap_open(struct backend_instance *instance, struct error *err);
+bool bubblewrap_check(struct backend_instance *instance, bool is_suspect, struct error *err);
+void bubblewrap_close(struct backend_instance *instance);
 
 /* Sets `folder` and the reach. */
 bool bubblewrap_open_folder(struct bubblewrap *self, struct error *err);
@@ -54,8 +54,8 @@ pid_t bubblewrap_guest_pid(int folder, const char *name);
 bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
                       const struct sandbox_order *order, struct error *err);
 
-/* Makes workspace/ and tmp/ in `folder`, for the user of the sandboxes of a site. */
-bool bubblewrap_make_writable(const void *site, int folder, struct error *err);
+/* Makes workspace/ and tmp/ in `folder`, for the user of the sandboxes of an instance. */
+bool bubblewrap_make_writable(const void *instance, int folder, struct error *err);
 
 /* Of a sandbox's socket, and one of its files. */
 struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name);

@@ -14,8 +14,8 @@
 #include "lib/util/token.h"
 
 #define PERIOD_US 100000 /* the kernel's default */
-#define LEAST_QUOTA_US 1000
-#define PATIENCE_MS 10000
+#define MIN_QUOTA_US 1000
+#define TIMEOUT_MS 10000
 
 static const struct {
     const char *name;
@@ -31,7 +31,7 @@ static const struct {
 static long long limit_of(const struct profile *profile, enum controller controller)
 {
     if (controller == CONTROLLER_CPU)
-        return profile->cpus > 0 ? MAX((long long)(profile->cpus * PERIOD_US), LEAST_QUOTA_US) : 0;
+        return profile->cpus > 0 ? MAX((long long)(profile->cpus * PERIOD_US), MIN_QUOTA_US) : 0;
     return controller == CONTROLLER_MEMORY ? profile->memory_mb * MIB : profile->pids;
 }
 
@@ -127,7 +127,7 @@ bool cgroups_saw_oom(const char *folder)
 static bool remove_one(const char *cgroup, struct error *err)
 {
     for (int64_t wait_ms = 1; rmdir(cgroup) != 0 && errno != ENOENT; wait_ms *= 2) {
-        if (errno != EBUSY || wait_ms > PATIENCE_MS / 2)
+        if (errno != EBUSY || wait_ms > TIMEOUT_MS / 2)
             return error_system(err, "removing the cgroup %s", cgroup);
         clock_sleep_ms(wait_ms);
     }
@@ -177,8 +177,8 @@ static bool try_entering(const struct cgroup_entry *entry, const char *cgroup, s
     return errno == 0 || error_system(err, "entering %s", cgroup);
 }
 
-static bool try_limit(const struct cgroups *cgroups, enum controller controller, struct site *site,
-                      struct error *err)
+static bool try_limit(const struct cgroups *cgroups, enum controller controller,
+                      struct backend_instance *instance, struct error *err)
 {
     const struct cgroup_parent *parent = &cgroups->parents[controller];
     char token[17];
@@ -192,26 +192,27 @@ static bool try_limit(const struct cgroups *cgroups, enum controller controller,
     AUTO_FREE char *swap = path_join(cgroup, swap_file(parent->is_v2));
     if (works && controller == CONTROLLER_MEMORY && !fs_exists(AT_FDCWD, swap) &&
         sysinfo(&host) == 0 && host.totalswap)
-        site_lacks_limit(site, "memory_mb does not cover swap, which this kernel does not count: "
-                               "boot it with swapaccount=1, or switch swap off");
+        instance_lacks_limit(instance,
+                             "memory_mb does not cover swap, which this kernel does not count: "
+                             "boot it with swapaccount=1, or switch swap off");
     struct error ignored;
     remove_one(cgroup, &ignored);
     return works;
 }
 
-void cgroups_open(struct cgroups *cgroups, struct site *site)
+void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance)
 {
-    cgroups->profile = site->profile;
+    cgroups->profile = instance->profile;
     for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
         struct cgroup_parent *parent = &cgroups->parents[each];
         struct error err;
-        if (!limit_of(site->profile, each) ||
-            (cgroup_find(parent, controllers[each].name, site->host->config->cgroup, &err) &&
-             try_limit(cgroups, each, site, &err)))
+        if (!limit_of(instance->profile, each) ||
+            (cgroup_find(parent, controllers[each].name, instance->host->config->cgroup, &err) &&
+             try_limit(cgroups, each, instance, &err)))
             continue;
         mem_set(&parent->path, NULL);
-        site_lacks_limit(
-            site,
+        instance_lacks_limit(
+            instance,
             "%s is not enforced (%s): give the worker a cgroup of its own, as systemd's "
             "Delegate=yes does, or name one that it may write in the setting \"cgroup\"",
             controllers[each].key, err.message);

@@ -27,8 +27,8 @@ struct cgroup_entry {
     }
 #define AUTO_CGROUP_ENTRY CLEANUP(cgroup_entry_close)
 
-/* Tries each of the profile's limits. Those that fail become caveats of the site. */
-void cgroups_open(struct cgroups *cgroups, struct site *site);
+/* Tries each of the profile's limits. Those that fail become caveats of the instance. */
+void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance);
 void cgroups_close(struct cgroups *cgroups);
 
 /* `folder` is the sandbox's. After a failure, cgroups_remove takes away what was made. */

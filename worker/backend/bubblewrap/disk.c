@@ -13,7 +13,7 @@
 #include "lib/util/path.h"
 #include "worker/backend/bubblewrap/image.h"
 
-#define MOST_TRIES 1000  /* for a free device, which another process may take first */
+#define MAX_TRIES 1000   /* for a free device, which another process may take first */
 #define HEAD_START_MS 20 /* for the sandbox that took the last spare to have the machine */
 
 struct disk {
@@ -66,7 +66,7 @@ static int attach(int image, int *number)
     AUTO_FD int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
     int device = -1;
     pthread_mutex_lock(&turn);
-    for (int tries = 0; control >= 0 && tries < MOST_TRIES; tries++)
+    for (int tries = 0; control >= 0 && tries < MAX_TRIES; tries++)
         if ((device = try_attach(control, image, number)) >= 0 ||
             (errno != EBUSY && errno != ENXIO))
             break;

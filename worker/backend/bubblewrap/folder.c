@@ -14,7 +14,7 @@
 
 static int make_and_open(const struct bubblewrap *self, struct error *err)
 {
-    if (!fs_make_dirs(self->site.host->state_dir, 0755, err))
+    if (!fs_make_dirs(self->instance.host->state_dir, 0755, err))
         return -1;
     if (mkdir(self->path, 0711) == 0) {
         chmod(self->path, 0711);
@@ -38,7 +38,7 @@ static void set_reach(struct bubblewrap *self)
     stat("/proc/self/ns/pid", &processes);
     AUTO_FREE char *identity = mem_printf("%s %s %llu %llu %u", host, self->path, self->first_inode,
                                           (unsigned long long)processes.st_ino, geteuid());
-    site_set_reach(&self->site, identity);
+    instance_set_reach(&self->instance, identity);
 }
 
 bool bubblewrap_open_folder(struct bubblewrap *self, struct error *err)

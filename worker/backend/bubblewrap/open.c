@@ -16,7 +16,7 @@
 /* Its name is not one that `list` gives, so no other worker sweeps it. */
 static bool try_sandbox(struct bubblewrap *self, struct error *err)
 {
-    struct site *site = &self->site;
+    struct backend_instance *instance = &self->instance;
     char token[17];
     AUTO_FREE char *name = mem_printf("probe-%s", token_make(token, sizeof token));
     AUTO_BUF struct buf hello = {0};
@@ -25,16 +25,17 @@ static bool try_sandbox(struct bubblewrap *self, struct error *err)
     bool started = bubblewrap_start(self, &(struct profile){0}, &(struct sandbox_order){name}, err);
     CLEANUP(wire_close) struct wire wire = {.fd = -1};
     char answer;
-    bool works = started && site->backend->attach(site, name, &wire, err) &&
+    bool works = started && instance->backend->attach(instance, name, &wire, err) &&
                  fs_write_all(wire.fd, buf_bytes(&hello)) &&
-                 poll(&(struct pollfd){wire.fd, POLLIN, 0}, 1, BWRAP_PATIENCE_MS) == 1 &&
+                 poll(&(struct pollfd){wire.fd, POLLIN, 0}, 1, BWRAP_TIMEOUT_MS) == 1 &&
                  read(wire.fd, &answer, 1) == 1;
-    struct finding finding = {0};
-    site->backend->examine(site, name, &finding);
+    struct exit_info exit_info = {0};
+    instance->backend->examine(instance, name, &exit_info);
     if (started && !works)
-        error_set(err, ERROR_SYSTEM, "%s", *finding.why ? finding.why : "the guest did not answer");
+        error_set(err, ERROR_SYSTEM, "%s",
+                  *exit_info.why ? exit_info.why : "the guest did not answer");
     struct error ignored;
-    site->backend->destroy(site, name, &ignored);
+    instance->backend->destroy(instance, name, &ignored);
     return works;
 }
 
@@ -71,7 +72,7 @@ static bool try_disk(struct bubblewrap *self, int64_t size, struct error *err)
  * still worth having there, to keep the reserve. */
 static void limit_workspaces(struct bubblewrap *self)
 {
-    int64_t size = self->site.profile->workspace_mb * MIB;
+    int64_t size = self->instance.profile->workspace_mb * MIB;
     struct disk_space space;
     struct error err;
     bool is_bounded = disk_space_measure(&space, self->folder, &err) && space.total <= size;
@@ -80,18 +81,19 @@ static void limit_workspaces(struct bubblewrap *self)
     disks_free(STEAL(self->disks));
     if (is_bounded)
         return;
-    site_lacks_limit(&self->site,
-                     "workspace_mb is not enforced (%s): it needs %sloop devices, ext4 and "
-                     "mke2fs. Without them, put state_dir on a file system of its own, and set "
-                     "workspace_mb to 0",
-                     err.message, self->as_root ? "enough pids to start a command, " : "root, ");
+    instance_lacks_limit(&self->instance,
+                         "workspace_mb is not enforced (%s): it needs %sloop devices, ext4 and "
+                         "mke2fs. Without them, put state_dir on a file system of its own, and set "
+                         "workspace_mb to 0",
+                         err.message,
+                         self->as_root ? "enough pids to start a command, " : "root, ");
 }
 
-bool bubblewrap_open(struct site *site, struct error *err)
+bool bubblewrap_open(struct backend_instance *instance, struct error *err)
 {
-    struct bubblewrap *self = (struct bubblewrap *)site;
+    struct bubblewrap *self = (struct bubblewrap *)instance;
     self->program = spawn_find_on_path("bwrap");
-    self->path = path_join(site->host->state_dir, site->host->fleet);
+    self->path = path_join(instance->host->state_dir, instance->host->fleet);
     self->as_root = geteuid() == 0;
     self->folder = -1;
     if (!bubblewrap_open_folder(self, err))
@@ -101,22 +103,22 @@ bool bubblewrap_open(struct site *site, struct error *err)
                          "bwrap is not on the PATH: install the package bubblewrap");
     if (!syscalls_filter(&self->filter, err) || !probe(self, err))
         return false;
-    cgroups_open(&self->cgroups, site);
+    cgroups_open(&self->cgroups, instance);
     limit_workspaces(self);
     return true;
 }
 
-bool bubblewrap_check(struct site *site, bool is_suspect, struct error *err)
+bool bubblewrap_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
-    struct bubblewrap *self = (struct bubblewrap *)site;
+    struct bubblewrap *self = (struct bubblewrap *)instance;
     if (!bubblewrap_repair_folder(self, err))
         return false;
     return !is_suspect || try_sandbox(self, err) || error_prefix(err, "starting a test sandbox");
 }
 
-void bubblewrap_close(struct site *site)
+void bubblewrap_close(struct backend_instance *instance)
 {
-    struct bubblewrap *self = (struct bubblewrap *)site;
+    struct bubblewrap *self = (struct bubblewrap *)instance;
     disk_quota_stop(self->quota);
     disks_free(self->disks);
     fd_close(&self->folder);

@@ -34,11 +34,11 @@ static int listen_for_worker(const struct bubblewrap *self, const char *name)
     return listening ? fd_steal(&fd) : -1;
 }
 
-bool bubblewrap_make_writable(const void *site, int folder, struct error *err)
+bool bubblewrap_make_writable(const void *instance, int folder, struct error *err)
 {
     static const char *const names[] = {"workspace", "tmp"};
-    const struct bubblewrap *self = site;
-    uid_t user = (uid_t)self->site.host->config->sandbox_uid;
+    const struct bubblewrap *self = instance;
+    uid_t user = (uid_t)self->instance.host->config->sandbox_uid;
     if (fchmodat(folder, ".", 0711, 0) != 0)
         return error_system(err, "opening its folder to its user");
     for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -70,7 +70,7 @@ static bool drop_root(uid_t user)
 static bool confine(void *arg)
 {
     const struct launch *launch = arg;
-    uid_t user = (uid_t)launch->self->site.host->config->sandbox_uid;
+    uid_t user = (uid_t)launch->self->instance.host->config->sandbox_uid;
     return cgroup_enter(launch->entry) &&
            (!launch->self->as_root || (show_folder(launch) && drop_root(user)));
 }
@@ -81,7 +81,7 @@ static bool open_fds(const struct bubblewrap *self, const char *name, int oom_co
     fds[STDOUT_FILENO] = open("/dev/null", O_WRONLY | O_CLOEXEC);
     fds[STDERR_FILENO] = bubblewrap_open_file(self, name, "log", O_WRONLY | O_CREAT | O_APPEND);
     fds[BWRAP_FD_LISTENER] = listen_for_worker(self, name);
-    fds[BWRAP_FD_GUEST] = fcntl(self->site.host->guest, F_DUPFD_CLOEXEC, 0);
+    fds[BWRAP_FD_GUEST] = fcntl(self->instance.host->guest, F_DUPFD_CLOEXEC, 0);
     fds[BWRAP_FD_INFO] = bubblewrap_open_file(self, name, "info", O_WRONLY | O_CREAT);
     for (size_t i = 0; i < COUNT_OF(bubblewrap_etc_files); i++)
         fds[BWRAP_FD_PASSWD + i] = fs_memory_file("etc", bytes_of(bubblewrap_etc_files[i]));
@@ -89,10 +89,10 @@ static bool open_fds(const struct bubblewrap *self, const char *name, int oom_co
     fds[BWRAP_FD_OOM_COUNTER] =
         fcntl(oom_counter < 0 ? fds[STDIN_FILENO] : oom_counter, F_DUPFD_CLOEXEC, 0);
     /* The guest's last words may be that the disk is full. */
-    fallocate(fds[STDERR_FILENO], FALLOC_FL_KEEP_SIZE, 0, BWRAP_INFO_MOST);
+    fallocate(fds[STDERR_FILENO], FALLOC_FL_KEEP_SIZE, 0, MAX_BWRAP_INFO);
     /* If bwrap cannot write this, it leaves a process that nobody can find, and that never ends. */
     bool opened = fds[BWRAP_FD_INFO] < 0 ||
-                  fallocate(fds[BWRAP_FD_INFO], FALLOC_FL_KEEP_SIZE, 0, BWRAP_INFO_MOST) == 0 ||
+                  fallocate(fds[BWRAP_FD_INFO], FALLOC_FL_KEEP_SIZE, 0, MAX_BWRAP_INFO) == 0 ||
                   (errno != ENOSPC && errno != EDQUOT);
     for (size_t i = 0; i < BWRAP_FD_COUNT; i++)
         opened &= fds[i] >= 0;

@@ -15,23 +15,23 @@
 
 #define HANDOVER_DIR "volumes"
 #define NANO 1e9
-#define LEAST_CPUS 0.01
+#define MIN_CPUS 0.01
 
 extern const char embedded_container_json[];
 
 const char *const docker_volumes[] = {"workspace", "tmp", NULL};
 
-static json_object *labels_of(const struct site *site)
+static json_object *labels_of(const struct backend_instance *instance)
 {
     json_object *labels = json_object_new_object();
-    js_set_str(labels, FLEET_LABEL, site->host->fleet);
-    js_set_str(labels, "boxfleet.profile", site->profile->name);
+    js_set_str(labels, FLEET_LABEL, instance->host->fleet);
+    js_set_str(labels, "boxfleet.profile", instance->profile->name);
     return labels;
 }
 
 /* An empty `source` makes it anonymous. */
-static void add_volume(const struct site *site, json_object *mounts, const char *source,
-                       const char *target)
+static void add_volume(const struct backend_instance *instance, json_object *mounts,
+                       const char *source, const char *target)
 {
     json_object *mount = js_push_object(mounts);
     json_object *options = json_object_new_object();
@@ -40,7 +40,7 @@ static void add_volume(const struct site *site, json_object *mounts, const char 
     js_set_str(mount, "Target", target);
     js_set(mount, "VolumeOptions", options);
     js_set_bool(options, "NoCopy", true);
-    js_set(options, "Labels", labels_of(site));
+    js_set(options, "Labels", labels_of(instance));
 }
 
 static bool is_mounted_over(const struct profile *profile, const char *folder)
@@ -51,21 +51,21 @@ static bool is_mounted_over(const struct profile *profile, const char *folder)
     return found;
 }
 
-static void add_mounts(const struct site *site, const struct sandbox_order *order,
+static void add_mounts(const struct backend_instance *instance, const struct sandbox_order *order,
                        json_object *mounts)
 {
-    add_volume(site, mounts, "", CONTAINER_GUEST_DIR);
+    add_volume(instance, mounts, "", CONTAINER_GUEST_DIR);
     for (const char *const *folder = docker_volumes; *folder; folder++) {
         AUTO_FREE char *volume = mem_printf("%s-%s", order->name, *folder);
         AUTO_FREE char *target = mem_printf("/%s", *folder);
         AUTO_FREE char *handover = path_join(CONTAINER_GUEST_DIR "/" HANDOVER_DIR, *folder);
-        if (is_mounted_over(site->profile, target))
+        if (is_mounted_over(instance->profile, target))
             continue;
-        add_volume(site, mounts, volume, target);
-        add_volume(site, mounts, volume, handover);
+        add_volume(instance, mounts, volume, target);
+        add_volume(instance, mounts, volume, handover);
     }
-    for (size_t i = 0; i < site->profile->mount_count; i++) {
-        const struct mount *wanted = &site->profile->mounts[i];
+    for (size_t i = 0; i < instance->profile->mount_count; i++) {
+        const struct mount *wanted = &instance->profile->mounts[i];
         AUTO_FREE char *source = order_mount_source(order, wanted);
         json_object *mount = js_push_object(mounts);
         js_set_str(mount, "Type", "bind");
@@ -81,12 +81,12 @@ static void add_mounts(const struct site *site, const struct sandbox_order *orde
 
 static json_object *describe(const struct engine *engine, const struct sandbox_order *order)
 {
-    const struct profile *profile = engine->site.profile;
+    const struct profile *profile = engine->instance.profile;
     json_object *spec = js_parse(bytes_of(embedded_container_json));
     js_set_str(spec, "Image", profile->image);
     js_push_str(js_array(spec, "Entrypoint"), CONTAINER_GUEST);
     js_setf(spec, "User", "%lld:%lld", (long long)profile->user, (long long)profile->user);
-    js_set(spec, "Labels", labels_of(&engine->site));
+    js_set(spec, "Labels", labels_of(&engine->instance));
 
     json_object *host = js_get(spec, "HostConfig");
     js_set_bool(host, "ReadonlyRootfs", profile->read_only_root);
@@ -95,12 +95,12 @@ static json_object *describe(const struct engine *engine, const struct sandbox_o
     js_set_int(host, "MemorySwap", profile->memory_mb * MIB);
     if (profile->cpus > 0) /* the engine refuses more than it has */
         js_set_int(host, "NanoCpus",
-                   llround(NANO * MIN(MAX(profile->cpus, LEAST_CPUS), (double)engine->cpus)));
+                   llround(NANO * MIN(MAX(profile->cpus, MIN_CPUS), (double)engine->cpus)));
     if (profile->pids)
         js_set_int(host, "PidsLimit", profile->pids);
     if (profile->runtime)
         js_set_str(host, "Runtime", profile->runtime);
-    add_mounts(&engine->site, order, js_array(host, "Mounts"));
+    add_mounts(&engine->instance, order, js_array(host, "Mounts"));
     return spec;
 }
 
@@ -119,15 +119,15 @@ static bool add_guest(struct tar_writer *writer, int guest, struct error *err)
            content.write(content.arg, (struct bytes){program, (size_t)info.st_size}, err);
 }
 
-bool docker_pack(const struct site *site, struct buf *tar, struct error *err)
+bool docker_pack(const struct backend_instance *instance, struct buf *tar, struct error *err)
 {
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink_to_buf(tar));
-    if (!add_guest(writer, site->host->guest, err) ||
+    if (!add_guest(writer, instance->host->guest, err) ||
         !tar_add(writer, &(struct tar_entry){TAR_FOLDER, HANDOVER_DIR, .mode = 0700}, err))
         return false;
     for (const char *const *folder = docker_volumes; *folder; folder++) {
         AUTO_FREE char *path = path_join(HANDOVER_DIR, *folder);
-        struct tar_entry entry = {TAR_FOLDER, path, .owner = site->profile->user,
+        struct tar_entry entry = {TAR_FOLDER, path, .owner = instance->profile->user,
                                   .mode = text_equal(*folder, "tmp") ? 01777 : 0755};
         if (!tar_add(writer, &entry, err))
             return false;
@@ -157,7 +157,7 @@ static bool post(struct engine *engine, struct rest_call *call, struct error *er
 /* Leaves the image's description in `call`. */
 static bool find_image(struct engine *engine, struct rest_call *call, struct error *err)
 {
-    const struct profile *profile = engine->site.profile;
+    const struct profile *profile = engine->instance.profile;
     AUTO_BUF struct buf name = {0};
     url_escape(&name, profile->image, "/:@");
     if (!text_equal(profile->pull, "always")) {
@@ -192,10 +192,11 @@ static bool make_container(struct engine *engine, const struct patience *patienc
     return post(engine, &call, err) || error_prefix(err, "making the container");
 }
 
-bool docker_create(struct site *site, const struct sandbox_order *order, struct error *err)
+bool docker_create(struct backend_instance *instance, const struct sandbox_order *order,
+                   struct error *err)
 {
-    struct engine *engine = (struct engine *)site;
-    struct patience patience = patience_for_start(site, order);
+    struct engine *engine = (struct engine *)instance;
+    struct patience patience = patience_for_start(instance, order);
     if (!make_container(engine, &patience, err))
         return false;
 

@@ -8,16 +8,17 @@
 #define DESTROY_MS 60000
 #define KILLED_STATUS 137
 
-static void docker_close(struct site *site)
+static void docker_close(struct backend_instance *instance)
 {
-    struct engine *engine = (struct engine *)site;
+    struct engine *engine = (struct engine *)instance;
     rest_close(&engine->rest);
     buf_free(&engine->archive);
 }
 
-static bool docker_attach(struct site *site, const char *name, struct wire *wire, struct error *err)
+static bool docker_attach(struct backend_instance *instance, const char *name, struct wire *wire,
+                          struct error *err)
 {
-    struct engine *engine = (struct engine *)site;
+    struct engine *engine = (struct engine *)instance;
     AUTO_JS json_object *exec = json_object_new_object();
     js_set_bool(exec, "AttachStdin", true);
     js_set_bool(exec, "AttachStdout", true);
@@ -60,35 +61,37 @@ static bool is_missing(const struct rest_call *call)
     return call->status == 404 && js_str(call->reply, "message");
 }
 
-static void docker_examine(struct site *site, const char *name, struct finding *finding)
+static void docker_examine(struct backend_instance *instance, const char *name,
+                           struct exit_info *exit_info)
 {
     static const char *const ended[] = {"created", "exited", "dead", "removing", NULL};
-    struct engine *engine = (struct engine *)site;
+    struct engine *engine = (struct engine *)instance;
     struct error err;
     AUTO_REST_CALL struct rest_call call = {0};
     if (!rest_call(&engine->rest, &call, &err, "%s/containers/%s/json", engine->api, name)) {
-        finding->is_gone = is_missing(&call);
-        finding_say(finding, "%s", finding->is_gone ? "its container was removed" : err.message);
+        exit_info->is_gone = is_missing(&call);
+        finding_say(exit_info, "%s",
+                    exit_info->is_gone ? "its container was removed" : err.message);
         return;
     }
     json_object *state = js_get(call.reply, "State");
     const char *status = js_str_or(state, "Status", "");
     int64_t code = js_int(state, "ExitCode", 0);
     bool was_killed = code == KILLED_STATUS || js_int(call.reply, "RestartCount", 0);
-    finding->is_gone = text_in(status, ended);
-    finding->has_ended = text_equal(status, "exited") || text_equal(status, "restarting");
-    finding->ran_out_of_memory = js_bool(state, "OOMKilled") && was_killed;
+    exit_info->is_gone = text_in(status, ended);
+    exit_info->has_ended = text_equal(status, "exited") || text_equal(status, "restarting");
+    exit_info->ran_out_of_memory = js_bool(state, "OOMKilled") && was_killed;
 
     AUTO_BUF struct buf why = {0};
-    if (finding->ran_out_of_memory) {
+    if (exit_info->ran_out_of_memory) {
         buf_add_text(&why, "its container ran out of memory");
-    } else if (finding->has_ended) {
+    } else if (exit_info->has_ended) {
         buf_printf(&why, "its container ended with status %lld", (long long)code);
         add_last_words(engine, name, &why);
     } else if (!text_equal(status, "running")) {
         buf_printf(&why, "its container is in the state \"%s\"", status);
     }
-    finding_say(finding, "%s %s", buf_text(&why), js_str_or(state, "Error", ""));
+    finding_say(exit_info, "%s %s", buf_text(&why), js_str_or(state, "Error", ""));
 }
 
 /* A 409 says that a removal is under way, or that a volume's container has yet to let go. */
@@ -105,9 +108,9 @@ static bool remove_one(struct engine *engine, const struct patience *patience, c
     return true;
 }
 
-static bool docker_destroy(struct site *site, const char *name, struct error *err)
+static bool docker_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
-    struct engine *engine = (struct engine *)site;
+    struct engine *engine = (struct engine *)instance;
     const struct patience patience = {clock_ms() + DESTROY_MS};
     AUTO_FREE char *container = mem_printf("containers/%s?force=1&v=1", name);
     bool deleted = remove_one(engine, &patience, container, err);
@@ -129,11 +132,11 @@ static void note_name(json_object *found, const char *own_name)
 }
 
 /* Volumes count too, since they stay when someone else removes the container. */
-static bool docker_list(struct site *site, json_object *names, struct error *err)
+static bool docker_list(struct backend_instance *instance, json_object *names, struct error *err)
 {
-    struct engine *engine = (struct engine *)site;
+    struct engine *engine = (struct engine *)instance;
     AUTO_JS json_object *filter = json_object_new_object();
-    js_pushf(js_array(filter, "label"), FLEET_LABEL "=%s", site->host->fleet);
+    js_pushf(js_array(filter, "label"), FLEET_LABEL "=%s", instance->host->fleet);
     AUTO_BUF struct buf query = {0};
     url_escape(&query, js_text(filter).data, "");
     AUTO_REST_CALL struct rest_call containers = {0};
@@ -158,10 +161,10 @@ static bool docker_list(struct site *site, json_object *names, struct error *err
 
 /* An engine whose disk is full or read-only still answers, but makes no volume. The name is not a
  * sandbox's, and is fixed, so crashes leave at most one. */
-static bool docker_check(struct site *site, bool is_suspect, struct error *err)
+static bool docker_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
-    struct engine *engine = (struct engine *)site;
-    if (!site_check_by_examining(site, is_suspect, err))
+    struct engine *engine = (struct engine *)instance;
+    if (!instance_check_by_examining(instance, is_suspect, err))
         return false;
     if (!is_suspect)
         return true;
@@ -176,7 +179,7 @@ static bool docker_check(struct site *site, bool is_suspect, struct error *err)
 
 const struct backend backend_docker = {
     .name = "docker",
-    .site_size = sizeof(struct engine),
+    .instance_size = sizeof(struct engine),
     .open = docker_open,
     .close = docker_close,
     .create = docker_create,

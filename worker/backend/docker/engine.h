@@ -9,7 +9,7 @@
 #define FLEET_LABEL "boxfleet.fleet"
 
 struct engine {
-    struct site site;
+    struct backend_instance instance;
     struct rest rest;
     char api[16]; /* the start of a path: "/v1.41" */
     int64_t cpus;
@@ -19,9 +19,10 @@ struct engine {
 /* The folders at the root that are volumes of the sandbox's user. NULL ends the list. */
 extern const char *const docker_volumes[];
 
-bool docker_open(struct site *site, struct error *err);
-bool docker_pack(const struct site *site, struct buf *tar, struct error *err);
-bool docker_create(struct site *site, const struct sandbox_order *order, struct error *err);
+bool docker_open(struct backend_instance *instance, struct error *err);
+bool docker_pack(const struct backend_instance *instance, struct buf *tar, struct error *err);
+bool docker_create(struct backend_instance *instance, const struct sandbox_order *order,
+                   struct error *err);
 bool docker_pull(struct engine *engine, const struct patience *patience, struct error *err);
 
 /* Where Docker's own client keeps its files. The caller frees it. */

@@ -46,7 +46,7 @@ char *docker_config_dir(void)
 
 static bool open_tcp(struct engine *engine, const char *host, struct error *err)
 {
-    const char *setting = engine->site.profile->docker_cert_path;
+    const char *setting = engine->instance.profile->docker_cert_path;
     const char *folder = given(setting, "DOCKER_CERT_PATH");
     bool is_secure = setting || given(NULL, "DOCKER_TLS_VERIFY");
     AUTO_FREE char *usual = docker_config_dir();
@@ -64,7 +64,7 @@ static bool open_tcp(struct engine *engine, const char *host, struct error *err)
 
 static bool find_engine(struct engine *engine, struct error *err)
 {
-    const char *host = given(engine->site.profile->docker_host, "DOCKER_HOST");
+    const char *host = given(engine->instance.profile->docker_host, "DOCKER_HOST");
     host = host ? host : "unix:///var/run/docker.sock";
     engine->rest = (struct rest){
         .what = "the Docker engine",
@@ -95,7 +95,7 @@ static bool agree_on_version(struct engine *engine, struct error *err)
 
 static bool check_engine(const struct engine *engine, json_object *info, struct error *err)
 {
-    const char *runtime = engine->site.profile->runtime;
+    const char *runtime = engine->instance.profile->runtime;
     const char *shown = engine->rest.shown;
     struct utsname own;
     uname(&own);
@@ -116,9 +116,9 @@ static bool check_engine(const struct engine *engine, json_object *info, struct 
     return *js_str_or(info, "ID", "") || error_set(err, ERROR_SYSTEM, "%s has no ID", shown);
 }
 
-static void note_caveats(struct site *site, json_object *info)
+static void note_caveats(struct backend_instance *instance, json_object *info)
 {
-    const struct profile *profile = site->profile;
+    const struct profile *profile = instance->profile;
     const struct {
         bool is_asked;
         const char *ability;
@@ -131,16 +131,17 @@ static void note_caveats(struct site *site, json_object *info)
     };
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         if (limits[i].is_asked && !js_bool(info, limits[i].ability))
-            site_lacks_limit(site, "%s: the engine's cgroups lack that control", limits[i].caveat);
+            instance_lacks_limit(instance, "%s: the engine's cgroups lack that control",
+                                 limits[i].caveat);
     if (profile->workspace_mb)
-        site_lacks_limit(
-            site, "workspace_mb is not enforced, as a Docker volume has no size: set it to 0");
+        instance_lacks_limit(
+            instance, "workspace_mb is not enforced, as a Docker volume has no size: set it to 0");
 }
 
-bool docker_open(struct site *site, struct error *err)
+bool docker_open(struct backend_instance *instance, struct error *err)
 {
-    struct engine *engine = (struct engine *)site;
-    if (!container_check_profile(site->profile, err) || !find_engine(engine, err) ||
+    struct engine *engine = (struct engine *)instance;
+    if (!container_check_profile(instance->profile, err) || !find_engine(engine, err) ||
         !agree_on_version(engine, err))
         return false;
     AUTO_REST_CALL struct rest_call info = {0};
@@ -148,7 +149,7 @@ bool docker_open(struct site *site, struct error *err)
         !check_engine(engine, info.reply, err))
         return false;
     engine->cpus = js_int(info.reply, "NCPU", 1);
-    site_set_reach(site, js_str(info.reply, "ID"));
-    note_caveats(site, info.reply);
-    return docker_pack(site, &engine->archive, err);
+    instance_set_reach(instance, js_str(info.reply, "ID"));
+    note_caveats(instance, info.reply);
+    return docker_pack(instance, &engine->archive, err);
 }

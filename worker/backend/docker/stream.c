@@ -9,7 +9,7 @@
 
 #define HEADER_SIZE 8
 #define STANDARD_OUTPUT 1
-#define COMPLAINT_MOST ((size_t)400)
+#define MAX_COMPLAINT ((size_t)400)
 
 struct demuxer {
     struct codec codec;
@@ -41,10 +41,10 @@ static const char *decode(struct codec *codec, struct buf *raw, struct buf *plai
         }
         size_t len = MIN(raw->len, demuxer->left);
         if (!demuxer->is_output) { /* the relay writes there only as it gives up */
-            if (len < MIN(demuxer->left, COMPLAINT_MOST))
+            if (len < MIN(demuxer->left, MAX_COMPLAINT))
                 return NULL;
             buf_add_text(&demuxer->end, "the exec said: ");
-            container_quote(&demuxer->end, (struct bytes){raw->data, len}, COMPLAINT_MOST);
+            container_quote(&demuxer->end, (struct bytes){raw->data, len}, MAX_COMPLAINT);
             return demuxer->end.data;
         }
         buf_add(plain, raw->data, len);

@@ -6,20 +6,21 @@
 #include "worker/backend/rest.h"
 
 struct cluster {
-    struct site site;
+    struct backend_instance instance;
     struct rest rest;
     struct login login;
     char *namespace;
     char *path; /* of the namespace in the API */
 };
 
-bool cluster_open(struct site *site, struct error *err);
-bool cluster_check(struct site *site, bool is_suspect, struct error *err);
+bool cluster_open(struct backend_instance *instance, struct error *err);
+bool cluster_check(struct backend_instance *instance, bool is_suspect, struct error *err);
 
 /* Opens `rest`, and fills in `login` and `namespace`, from a kubeconfig or the worker's own pod. */
 bool cluster_find(struct cluster *cluster, struct error *err);
 
-bool cluster_create(struct site *site, const struct sandbox_order *order, struct error *err);
+bool cluster_create(struct backend_instance *instance, const struct sandbox_order *order,
+                    struct error *err);
 
 /* Whether the refusal of a new pod may pass, as a quota's does when other pods end. */
 bool refusal_may_pass(const struct rest_call *call);

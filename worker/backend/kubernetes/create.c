@@ -6,7 +6,7 @@
 #include "worker/backend/kubernetes/cluster.h"
 #include "worker/backend/kubernetes/pod.h"
 
-#define REFUSAL_PATIENCE_MS 5000
+#define REFUSAL_TIMEOUT_MS 5000
 #define REFUSAL_PAUSE_MS 500
 #define WATCH_SEC 20
 #define WATCH_PAUSE_MS 200
@@ -14,7 +14,7 @@
 
 struct progress {
     enum pod_state state;
-    struct finding finding;
+    struct exit_info exit_info;
 };
 
 static bool mentions(const struct rest_call *call, const char *text)
@@ -50,7 +50,7 @@ bool refusal_explain(const struct rest_call *call, struct error *err)
 static bool post(struct cluster *cluster, json_object *pod, const struct patience *patience,
                  struct error *err)
 {
-    int64_t until_ms = MIN(clock_ms() + REFUSAL_PATIENCE_MS, patience->deadline_ms);
+    int64_t until_ms = MIN(clock_ms() + REFUSAL_TIMEOUT_MS, patience->deadline_ms);
     AUTO_REST_CALL struct rest_call call = {"POST", pod, .patience = patience};
     while (!rest_call(&cluster->rest, &call, err, "%s/pods", cluster->path)) {
         if (!refusal_may_pass(&call))
@@ -72,8 +72,8 @@ static bool post(struct cluster *cluster, json_object *pod, const struct patienc
 
 static void note(struct progress *progress, json_object *pod)
 {
-    progress->finding = (struct finding){0};
-    progress->state = pod_judge(pod, &progress->finding);
+    progress->exit_info = (struct exit_info){0};
+    progress->state = pod_judge(pod, &progress->exit_info);
 }
 
 static bool on_change(void *arg, json_object *event)
@@ -107,7 +107,7 @@ static bool watch(struct cluster *cluster, const struct patience *patience,
 }
 
 /* Only events tell of a volume that cannot be mounted, or of a runtime that fails. */
-static void say_warning(struct cluster *cluster, const char *name, struct finding *finding)
+static void say_warning(struct cluster *cluster, const char *name, struct exit_info *exit_info)
 {
     struct error unused;
     AUTO_REST_CALL struct rest_call call = {.patience = &(struct patience){clock_ms() + EVENTS_MS}};
@@ -116,16 +116,17 @@ static void say_warning(struct cluster *cluster, const char *name, struct findin
               name);
     json_object *events = js_get(call.reply, "items");
     if (js_len(events))
-        finding_say(finding, "%s", js_str_or(js_at(events, js_len(events) - 1), "message", ""));
+        finding_say(exit_info, "%s", js_str_or(js_at(events, js_len(events) - 1), "message", ""));
     else
-        finding_say(finding, "if its image is large, raise start_sec");
+        finding_say(exit_info, "if its image is large, raise start_sec");
 }
 
-bool cluster_create(struct site *site, const struct sandbox_order *order, struct error *err)
+bool cluster_create(struct backend_instance *instance, const struct sandbox_order *order,
+                    struct error *err)
 {
-    struct cluster *cluster = (struct cluster *)site;
-    struct patience patience = patience_for_start(site, order);
-    AUTO_JS json_object *pod = pod_describe(site, order, err);
+    struct cluster *cluster = (struct cluster *)instance;
+    struct patience patience = patience_for_start(instance, order);
+    AUTO_JS json_object *pod = pod_describe(instance, order, err);
     if (!pod || !post(cluster, pod, &patience, err))
         return false;
 
@@ -133,14 +134,14 @@ bool cluster_create(struct site *site, const struct sandbox_order *order, struct
     while (watch(cluster, &patience, &progress, err)) {
         if (progress.state != POD_STARTING)
             return progress.state == POD_RUNNING ||
-                   error_set(err, ERROR_SYSTEM, "%s", progress.finding.why);
+                   error_set(err, ERROR_SYSTEM, "%s", progress.exit_info.why);
         if (!patience_sleep(&patience, WATCH_PAUSE_MS, err))
             break;
     }
     if (clock_ms() < patience.deadline_ms)
         return false;
-    if (!*progress.finding.why)
-        say_warning(cluster, order->name, &progress.finding);
+    if (!*progress.exit_info.why)
+        say_warning(cluster, order->name, &progress.exit_info);
     return error_set(err, ERROR_SYSTEM, "its pod did not start within start_sec: %s",
-                     progress.finding.why);
+                     progress.exit_info.why);
 }

@@ -13,7 +13,7 @@
 
 static void choose_namespace(struct cluster *cluster, const char *usual)
 {
-    const char *chosen = cluster->site.profile->namespace;
+    const char *chosen = cluster->instance.profile->namespace;
     cluster->namespace = mem_strdup(chosen ? chosen : usual && *usual ? usual : "default");
 }
 
@@ -100,7 +100,7 @@ static bool use_user(struct cluster *cluster, json_object *user, json_object *se
 static bool use_config(struct cluster *cluster, json_object *config, const char *folder,
                        struct error *err)
 {
-    const char *name = cluster->site.profile->context;
+    const char *name = cluster->instance.profile->context;
     json_object *context =
         find_entry(config, "context", name ? name : js_str(config, "current-context"), err);
     json_object *server =
@@ -140,7 +140,7 @@ static bool use_file(struct cluster *cluster, const char *name, struct error *er
 
 bool cluster_find(struct cluster *cluster, struct error *err)
 {
-    const struct profile *profile = cluster->site.profile;
+    const struct profile *profile = cluster->instance.profile;
     cluster->rest = (struct rest){
         .what = "the Kubernetes API",
         .cure = "check that the cluster is up, and the server in the kubeconfig",

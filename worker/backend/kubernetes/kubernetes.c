@@ -4,23 +4,23 @@
 #include "worker/backend/kubernetes/websocket.h"
 
 #define PAGE_SIZE 500
-#define MOST_PAGES 1000
+#define MAX_PAGES 1000
 #define ONLY_METADATA                                                                              \
     "Accept: application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
-static void cluster_close(struct site *site)
+static void cluster_close(struct backend_instance *instance)
 {
-    struct cluster *cluster = (struct cluster *)site;
+    struct cluster *cluster = (struct cluster *)instance;
     rest_close(&cluster->rest);
     login_free(&cluster->login);
     free(cluster->namespace);
     free(cluster->path);
 }
 
-static bool cluster_attach(struct site *site, const char *name, struct wire *wire,
+static bool cluster_attach(struct backend_instance *instance, const char *name, struct wire *wire,
                            struct error *err)
 {
-    struct cluster *cluster = (struct cluster *)site;
+    struct cluster *cluster = (struct cluster *)instance;
     AUTO_BUF struct buf headers = {0};
     AUTO_FREE char *accept = websocket_ask(&headers);
     AUTO_REST_CALL struct rest_call call = {
@@ -44,35 +44,37 @@ static bool is_missing(const struct rest_call *call)
     return call->status == 404 && text_equal(js_str(call->reply, "reason"), "NotFound");
 }
 
-static void cluster_examine(struct site *site, const char *name, struct finding *finding)
+static void cluster_examine(struct backend_instance *instance, const char *name,
+                            struct exit_info *exit_info)
 {
-    struct cluster *cluster = (struct cluster *)site;
+    struct cluster *cluster = (struct cluster *)instance;
     struct error err;
     AUTO_REST_CALL struct rest_call call = {0};
     if (rest_call(&cluster->rest, &call, &err, "%s/pods/%s", cluster->path, name)) {
-        pod_judge(call.reply, finding);
+        pod_judge(call.reply, exit_info);
         return;
     }
-    finding->is_gone = is_missing(&call);
-    finding_say(finding, "%s", finding->is_gone ? "its pod was deleted or evicted" : err.message);
+    exit_info->is_gone = is_missing(&call);
+    finding_say(exit_info, "%s",
+                exit_info->is_gone ? "its pod was deleted or evicted" : err.message);
 }
 
 /* With no grace, the pod leaves the API and its quota at once, and its kubelet then kills it. */
-static bool cluster_destroy(struct site *site, const char *name, struct error *err)
+static bool cluster_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
-    struct cluster *cluster = (struct cluster *)site;
+    struct cluster *cluster = (struct cluster *)instance;
     AUTO_REST_CALL struct rest_call call = {"DELETE"};
     return rest_call(&cluster->rest, &call, err, "%s/pods/%s?gracePeriodSeconds=0", cluster->path,
                      name) ||
            is_missing(&call);
 }
 
-static bool cluster_list(struct site *site, json_object *names, struct error *err)
+static bool cluster_list(struct backend_instance *instance, json_object *names, struct error *err)
 {
-    struct cluster *cluster = (struct cluster *)site;
-    AUTO_FREE char *fleet = pod_label(site->host->fleet);
+    struct cluster *cluster = (struct cluster *)instance;
+    AUTO_FREE char *fleet = pod_label(instance->host->fleet);
     AUTO_BUF struct buf next = {0};
-    for (int page = 0; page < MOST_PAGES && (!page || next.len); page++) {
+    for (int page = 0; page < MAX_PAGES && (!page || next.len); page++) {
         AUTO_REST_CALL struct rest_call call = {.header = ONLY_METADATA};
         if (!rest_call(&cluster->rest, &call, err,
                        "%s/pods?labelSelector=" POD_FLEET_LABEL "%%3D%s&limit=%d&continue=%s",
@@ -92,7 +94,7 @@ static bool cluster_list(struct site *site, json_object *names, struct error *er
 
 const struct backend backend_kubernetes = {
     .name = "kubernetes",
-    .site_size = sizeof(struct cluster),
+    .instance_size = sizeof(struct cluster),
     .open = cluster_open,
     .close = cluster_close,
     .create = cluster_create,

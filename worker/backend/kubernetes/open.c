@@ -66,14 +66,14 @@ static bool find_reach(struct cluster *cluster, struct error *err)
     const char *uid = js_str(js_get(call.reply, "metadata"), "uid");
     if (!uid)
         return error_set(err, ERROR_SYSTEM, "%s is no API server", cluster->rest.shown);
-    site_set_reach(&cluster->site, uid);
+    instance_set_reach(&cluster->instance, uid);
     return true;
 }
 
 static bool rehearse(struct cluster *cluster, struct error *err)
 {
     AUTO_JS json_object *pod =
-        pod_describe(&cluster->site, &(struct sandbox_order){"bf-0", "default"}, err);
+        pod_describe(&cluster->instance, &(struct sandbox_order){"bf-0", "default"}, err);
     if (!pod)
         return false;
     AUTO_REST_CALL struct rest_call call = {"POST", pod};
@@ -82,16 +82,16 @@ static bool rehearse(struct cluster *cluster, struct error *err)
            refusal_may_pass(&call) || refusal_explain(&call, err);
 }
 
-bool cluster_check(struct site *site, bool is_suspect, struct error *err)
+bool cluster_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
-    return site_check_by_examining(site, is_suspect, err) &&
-           (!is_suspect || rehearse((struct cluster *)site, err));
+    return instance_check_by_examining(instance, is_suspect, err) &&
+           (!is_suspect || rehearse((struct cluster *)instance, err));
 }
 
-bool cluster_open(struct site *site, struct error *err)
+bool cluster_open(struct backend_instance *instance, struct error *err)
 {
-    struct cluster *cluster = (struct cluster *)site;
-    const struct profile *profile = site->profile;
+    struct cluster *cluster = (struct cluster *)instance;
+    const struct profile *profile = instance->profile;
     if (!container_check_profile(profile, err))
         return false;
     if (!profile->guest_image)
@@ -105,10 +105,11 @@ bool cluster_open(struct site *site, struct error *err)
     cluster->path = buf_steal(&path);
 
     if (profile->pids)
-        site_lacks_limit(site,
-                         "pids is not enforced: set the kubelets' podPidsLimit, and pids to 0");
+        instance_lacks_limit(instance,
+                             "pids is not enforced: set the kubelets' podPidsLimit, and pids to 0");
     if (text_equal(profile->network, "none"))
-        buf_add_text(&site->caveats, "network is none only if the cluster enforces a NetworkPolicy "
-                                     "for the pods labelled boxfleet/network=none\n");
+        buf_add_text(&instance->caveats,
+                     "network is none only if the cluster enforces a NetworkPolicy "
+                     "for the pods labelled boxfleet/network=none\n");
     return check_rights(cluster, err) && find_reach(cluster, err) && rehearse(cluster, err);
 }

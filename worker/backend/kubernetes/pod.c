@@ -9,7 +9,7 @@
 #include "lib/util/text.h"
 #include "worker/backend/kubernetes/merge.h"
 
-#define LABEL_MOST 63
+#define MAX_LABEL 63
 #define CPU_REQUEST_SHARE 0.1 /* most sandboxes are idle most of the time */
 
 extern const char embedded_pod_defaults_json[];
@@ -20,7 +20,7 @@ static const char *const own_volumes[] = {"workspace", "tmp", NULL};
 char *pod_label(const char *word)
 {
     size_t len = strlen(word);
-    if (text_is_word(word) && len <= LABEL_MOST && isalnum((unsigned char)word[len - 1]))
+    if (text_is_word(word) && len <= MAX_LABEL && isalnum((unsigned char)word[len - 1]))
         return mem_strdup(word);
     return mem_printf("%.32s", digest_hex(digest_of(bytes_of(word)).text));
 }
@@ -113,12 +113,12 @@ static bool add_mount(json_object *mounts, const struct mount *wanted, const cha
     return true;
 }
 
-static json_object *describe_musts(const struct site *site, const struct sandbox_order *order,
-                                   struct error *err)
+static json_object *describe_musts(const struct backend_instance *instance,
+                                   const struct sandbox_order *order, struct error *err)
 {
-    const struct profile *profile = site->profile;
+    const struct profile *profile = instance->profile;
     AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_musts_json));
-    AUTO_FREE char *fleet = pod_label(site->host->fleet);
+    AUTO_FREE char *fleet = pod_label(instance->host->fleet);
     AUTO_FREE char *kind = pod_label(profile->name);
     json_object *labels = js_get(js_get(pod, "metadata"), "labels");
     js_set_str(js_get(pod, "metadata"), "name", order->name);
@@ -142,14 +142,14 @@ static json_object *describe_musts(const struct site *site, const struct sandbox
     return add_own_volumes(js_get(spec, "volumes"), profile, offered, err) ? STEAL(pod) : NULL;
 }
 
-json_object *pod_describe(const struct site *site, const struct sandbox_order *order,
-                          struct error *err)
+json_object *pod_describe(const struct backend_instance *instance,
+                          const struct sandbox_order *order, struct error *err)
 {
-    const struct profile *profile = site->profile;
+    const struct profile *profile = instance->profile;
     AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_defaults_json));
     set_cpu(first_of(pod, "initContainers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
     set_cpu(first_of(pod, "containers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
     merge_over(pod, profile->pod_template);
-    AUTO_JS json_object *musts = describe_musts(site, order, err);
+    AUTO_JS json_object *musts = describe_musts(instance, order, err);
     return musts && merge_insist(pod, musts, "pod_template", err) ? STEAL(pod) : NULL;
 }

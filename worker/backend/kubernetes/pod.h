@@ -8,8 +8,8 @@
 
 /* The profile's pod_template, between boxfleet's defaults and what it insists on. NULL if the two
  * disagree. */
-json_object *pod_describe(const struct site *site, const struct sandbox_order *order,
-                          struct error *err);
+json_object *pod_describe(const struct backend_instance *instance,
+                          const struct sandbox_order *order, struct error *err);
 
 /* A word as the value of a label, for the caller to free. */
 char *pod_label(const char *word);
@@ -21,5 +21,5 @@ enum pod_state {
     POD_GONE,
 };
 
-/* Fills in a zeroed `finding` too. */
-enum pod_state pod_judge(json_object *pod, struct finding *finding);
+/* Fills in a zeroed `exit_info` too. */
+enum pod_state pod_judge(json_object *pod, struct exit_info *exit_info);

@@ -24,24 +24,24 @@ static json_object *ending_of(json_object *container)
     return now ? now : js_get(js_get(container, "lastState"), "terminated");
 }
 
-static void say_ending(json_object *container, struct finding *finding)
+static void say_ending(json_object *container, struct exit_info *exit_info)
 {
     json_object *ending = ending_of(container);
     const char *name = js_str_or(container, "name", "");
     const char *words = js_str_or(ending, "message", "");
-    finding->has_ended = ending;
+    exit_info->has_ended = ending;
     if (text_equal(js_str(ending, "reason"), "OOMKilled")) {
-        finding->ran_out_of_memory = true;
-        finding_say(finding, "its container \"%s\" ran out of memory", name);
+        exit_info->ran_out_of_memory = true;
+        finding_say(exit_info, "its container \"%s\" ran out of memory", name);
     } else if (ending) {
         bool lacks_guest = text_equal(name, "guest") && strstr(words, "not found");
-        finding_say(finding, "its container \"%s\" ended with status %lld%s%.700s%s", name,
+        finding_say(exit_info, "its container \"%s\" ended with status %lld%s%.700s%s", name,
                     (long long)js_int(ending, "exitCode", 0), *words ? ", saying: " : "", words,
                     lacks_guest ? ": guest_image needs boxfleet-guest on its PATH" : "");
     }
 }
 
-static bool is_over(json_object *pod, struct finding *finding)
+static bool is_over(json_object *pod, struct exit_info *exit_info)
 {
     json_object *status = js_get(pod, "status");
     json_object *disruption = find_condition(status, "DisruptionTarget", "True");
@@ -51,19 +51,19 @@ static bool is_over(json_object *pod, struct finding *finding)
     if (!has_ended && !is_deleted)
         return false;
     if (text_equal(js_str(status, "reason"), "Evicted"))
-        finding_say(finding, "it was evicted: %s", js_str_or(status, "message", ""));
+        finding_say(exit_info, "it was evicted: %s", js_str_or(status, "message", ""));
     else if (disruption)
-        finding_say(finding, "it was evicted: %s", js_str_or(disruption, "message", ""));
+        finding_say(exit_info, "it was evicted: %s", js_str_or(disruption, "message", ""));
     else if (is_deleted)
-        finding_say(finding, "its pod was deleted");
+        finding_say(exit_info, "its pod was deleted");
     else if (js_str(status, "message"))
-        finding_say(finding, "its pod failed: %s", js_str(status, "message"));
+        finding_say(exit_info, "its pod failed: %s", js_str(status, "message"));
     else
-        say_ending(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER), finding);
+        say_ending(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER), exit_info);
     return true;
 }
 
-static enum pod_state judge_container(json_object *container, struct finding *finding)
+static enum pod_state judge_container(json_object *container, struct exit_info *exit_info)
 {
     static const char *const image_faults[] = {"ErrImagePull", "ImagePullBackOff",
                                                "ErrImageNeverPull", "InvalidImageName", NULL};
@@ -71,30 +71,30 @@ static enum pod_state judge_container(json_object *container, struct finding *fi
     const char *reason = js_str_or(js_get(state, "waiting"), "reason", "");
     const char *message = js_str_or(js_get(state, "waiting"), "message", "");
     if (text_in(reason, image_faults)) {
-        finding_say(finding,
+        finding_say(exit_info,
                     "the node cannot get the image %.200s (%s: %.600s): check its name, \"pull\", "
                     "and imagePullSecrets in pod_template",
                     js_str_or(container, "image", ""), reason, message);
         return POD_FAILING;
     }
     if (js_int(ending_of(container), "exitCode", 0)) {
-        say_ending(container, finding);
+        say_ending(container, exit_info);
         return js_get(state, "running") ? POD_RUNNING : POD_FAILING;
     }
     if (*message)
-        finding_say(finding, "%s: %s", reason, message);
+        finding_say(exit_info, "%s: %s", reason, message);
     return js_get(state, "running") ? POD_RUNNING : POD_STARTING;
 }
 
-enum pod_state pod_judge(json_object *pod, struct finding *finding)
+enum pod_state pod_judge(json_object *pod, struct exit_info *exit_info)
 {
-    finding->is_gone = is_over(pod, finding);
-    if (finding->is_gone)
+    exit_info->is_gone = is_over(pod, exit_info);
+    if (exit_info->is_gone)
         return POD_GONE;
     json_object *status = js_get(pod, "status");
     json_object *unscheduled = find_condition(status, "PodScheduled", "False");
     if (unscheduled) {
-        finding_say(finding,
+        finding_say(exit_info,
                     "no node takes it (%.800s): add nodes, or ask for less in the profile or its "
                     "pod_template",
                     js_str_or(unscheduled, "message", ""));
@@ -103,7 +103,8 @@ enum pod_state pod_judge(json_object *pod, struct finding *finding)
     json_object *helpers = js_get(status, "initContainerStatuses");
     bool is_initialized = find_condition(status, "Initialized", "True");
     for (size_t i = 0; !is_initialized && i < js_len(helpers); i++)
-        if (judge_container(js_at(helpers, i), finding) == POD_FAILING)
+        if (judge_container(js_at(helpers, i), exit_info) == POD_FAILING)
             return POD_FAILING;
-    return judge_container(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER), finding);
+    return judge_container(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER),
+                           exit_info);
 }

@@ -9,9 +9,9 @@
 #include "worker/backend/container.h"
 
 #define ACCEPT_SALT "258EAFA5-E914-47DA-95CA-C5AB0DC85B11" /* RFC 6455 */
-#define MESSAGE_MOST ((size_t)(128 * KIB)) /* the server passes on only whole messages */
-#define COMPLAINT_MOST ((size_t)(2 * KIB))
-#define PONG_BACKLOG_MOST ((size_t)(8 * MIB))
+#define MAX_MESSAGE ((size_t)(128 * KIB)) /* the server passes on only whole messages */
+#define MAX_COMPLAINT ((size_t)(2 * KIB))
+#define MAX_PONG_BACKLOG ((size_t)(8 * MIB))
 
 enum stream { STREAM_UNKNOWN = -1, STREAM_INPUT, STREAM_OUTPUT, STREAM_ERRORS, STREAM_STATUS };
 
@@ -88,7 +88,7 @@ static void encode(struct codec *codec, struct buf *plain, struct buf *raw_out)
     struct websocket *self = (struct websocket *)codec;
     self->raw_out = raw_out;
     while (plain->len) {
-        size_t len = MIN(plain->len, MESSAGE_MOST);
+        size_t len = MIN(plain->len, MAX_MESSAGE);
         send_part(self, WSLAY_BINARY_FRAME, 1 + len, (struct bytes){&(char){STREAM_INPUT}, 1});
         send_part(self, WSLAY_BINARY_FRAME, 1 + len, (struct bytes){plain->data, len});
         buf_consume(plain, len);
@@ -118,7 +118,7 @@ static const char *on_data(struct websocket *self, struct bytes part, bool ends_
         buf_add(plain, part.data, part.len);
     else if (part.len)
         buf_add(&self->complaint, part.data, part.len);
-    if (self->complaint.len >= (ends_message ? 1 : COMPLAINT_MOST))
+    if (self->complaint.len >= (ends_message ? 1 : MAX_COMPLAINT))
         return end_with_complaint(self);
     if (ends_message)
         self->stream = STREAM_UNKNOWN;
@@ -131,7 +131,7 @@ static void on_ping(struct websocket *self, struct bytes part, bool ends_frame)
     buf_add(&self->ping, part.data, part.len);
     if (!ends_frame)
         return;
-    if (self->raw_out->len < PONG_BACKLOG_MOST)
+    if (self->raw_out->len < MAX_PONG_BACKLOG)
         send_part(self, WSLAY_PONG, self->ping.len, buf_bytes(&self->ping));
     buf_free(&self->ping);
 }
