@@ -17,7 +17,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 BOXFLEET_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes
-                    -Wmissing-prototypes -Wvla -Wno-missing-field-initializers -ffunction-sections)
+                    -Wmissing-prototypes -Wvla -Wno-missing-field-initializers -ffunction-sections
+                    -UNDEBUG) # assertions stay on in every build
 include_directories("${PROJECT_SOURCE_DIR}")
 if(BOXFLEET_WERROR)
   add_compile_options(-Werror)

@@ -1,5 +1,9 @@
 #include "proto/job_shapes.h"
 
+#include <pthread.h>
+
+#include "lib/util/text.h"
+
 #define CHOICES(...)                                                                               \
     .choices = (const char *const[])                                                               \
     {                                                                                              \
@@ -100,12 +104,17 @@ static const struct field exec_fields[] = {
     {0},
 };
 
-static const struct field source_fields[] = {
+static const struct field source_rows[] = {
     PATH_FIELD("path", FIELD_ONE_OF),
     {"contents", FIELD_CONTENTS, .flags = FIELD_ONE_OF},
     BYTE_SOURCES,
     {0},
 };
+
+static const struct field *source_fields(void)
+{
+    return source_rows;
+}
 
 static const struct field register_fields[] = {
     {"source", FIELD_OBJECT, FIELD_REQUIRED, .fields = source_fields},
@@ -120,12 +129,17 @@ static const struct field register_fields[] = {
     {0},
 };
 
-static const struct field file_fields[] = {
+static const struct field file_rows[] = {
     {"name", .kind = FIELD_DATA},
     {"mime", FIELD_TEXT, .min = 1, .max = 255},
     BYTE_SOURCES,
     {0},
 };
+
+static const struct field *file_fields(void)
+{
+    return file_rows;
+}
 
 const struct job_shape job_shapes[] = {
     {"exec", NULL, true, exec_fields},
@@ -182,3 +196,29 @@ const struct job_shape job_shapes[] = {
      FIELDS(OP_FIELD, SKILL_FIELD("skill", FIELD_REQUIRED), {"if_digest", .kind = FIELD_DIGEST})},
     {0},
 };
+
+static const char *types[MAX_JOB_TYPES + 1];
+
+static void list_types(void)
+{
+    size_t count = 0;
+    for (const struct job_shape *shape = job_shapes; shape->type; shape++)
+        if (count < MAX_JOB_TYPES - 1 && !text_in(shape->type, types))
+            types[count++] = shape->type;
+    types[count] = "unknown";
+}
+
+const char *job_type_name(size_t number)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, list_types);
+    return types[number];
+}
+
+size_t job_type_number(const char *type)
+{
+    size_t number = 0;
+    while (job_type_name(number + 1) && !text_equal(type, types[number]))
+        number++;
+    return number;
+}

@@ -4,6 +4,7 @@
 #include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
+#include "proto/job_shapes.h"
 
 #define X(...) +1
 enum { CODES = 1 ERROR_LIST(X) }; /* ERROR_NONE stands for a job that completed */
@@ -53,7 +54,7 @@ void tally_answer(struct tally *tally, struct incidents *incidents, const struct
         text_starts(outcome.data, "{\"status\":\"completed\"") ? NULL : js_parse(outcome);
     const json_object *cause = js_get(parsed, "error");
     enum error_code code = cause ? error_from_name(js_str(cause, "code")) : ERROR_NONE;
-    size_t type = metric_type_number(job->type);
+    size_t type = job_type_number(job->type);
     int64_t took_us = clock_us() - ticket->read_us;
     tally->jobs[type][code]++;
     histogram_add(&tally->durations[type], took_us);
@@ -70,10 +71,10 @@ void tally_answer(struct tally *tally, struct incidents *incidents, const struct
 
     if (code)
         log_write(is_fleets_fault(code) ? LOG_WARNING : LOG_DEBUG, "%s job %s (%s): %s",
-                  metric_type_name(type), status_of(code), error_name(code),
+                  job_type_name(type), status_of(code), error_name(code),
                   js_str_or(cause, "message", ""));
     else
-        log_debug("%s job completed in %.1f ms", metric_type_name(type), (double)took_us / 1000);
+        log_debug("%s job completed in %.1f ms", job_type_name(type), (double)took_us / 1000);
 }
 
 void tally_write_metrics(const struct tally *tally, struct buf *out)
@@ -81,17 +82,17 @@ void tally_write_metrics(const struct tally *tally, struct buf *out)
     struct metric jobs =
         metric_begin(out, "counter", "boxfleet_jobs_total", "Jobs that were given a result.");
     /* Prometheus would miss the first failure in a series that did not start at 0. */
-    for (size_t type = 0; metric_type_name(type); type++)
+    for (size_t type = 0; job_type_name(type); type++)
         for (size_t code = 0; code < CODES; code++)
             if (tally->jobs[type][code] || !code || (error_status(code) && is_fleets_fault(code)))
                 metric_sample(jobs, (double)tally->jobs[type][code],
-                              "type=\"%s\",status=\"%s\",code=\"%s\"", metric_type_name(type),
+                              "type=\"%s\",status=\"%s\",code=\"%s\"", job_type_name(type),
                               status_of(code), code ? error_name(code) : "");
 
     struct metric durations = metric_begin(out, "histogram", "boxfleet_job_duration_seconds",
                                            "From reading a job to having its result.");
-    for (size_t type = 0; metric_type_name(type); type++)
-        metric_histogram(durations, &tally->durations[type], "type=\"%s\"", metric_type_name(type));
+    for (size_t type = 0; job_type_name(type); type++)
+        metric_histogram(durations, &tally->durations[type], "type=\"%s\"", job_type_name(type));
     metric_counter(out, "boxfleet_jobs_replayed_total", (double)tally->replays,
                    "Jobs that were sent again, and got their first result.");
     metric_counter(out, "boxfleet_records_unreadable_total", (double)tally->unreadable,

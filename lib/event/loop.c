@@ -31,6 +31,8 @@ struct loop {
     struct letters letters;
 };
 
+static _Thread_local bool is_loop_thread;
+
 struct waiter {
     void (*start)(void *arg, struct waiter *waiter);
     void *arg;
@@ -60,8 +62,14 @@ static void on_library_log(int severity, const char *message)
         log_warning("libevent: %s", message);
 }
 
+bool loop_is_this_thread(void)
+{
+    return is_loop_thread;
+}
+
 struct loop *loop_new(void)
 {
+    is_loop_thread = true;
     event_set_log_callback(on_library_log);
     struct loop *loop = mem_alloc(sizeof *loop);
     loop->base = event_base_new();
@@ -77,6 +85,7 @@ struct loop *loop_new(void)
 
 void loop_run(struct loop *loop)
 {
+    is_loop_thread = true;
     event_base_dispatch(loop->base);
 }
 

@@ -4,6 +4,8 @@
  * loop, and never before the function has returned. */
 #pragma once
 
+#include <assert.h>
+
 #include "lib/util/mem.h"
 
 struct loop;
@@ -17,6 +19,10 @@ void loop_run(struct loop *loop); /* until loop_stop */
 void loop_stop(struct loop *loop);
 void loop_free(struct loop *loop);
 struct event_base *loop_base(struct loop *loop); /* for libevent's own servers */
+
+/* Whether the calling thread has made or runs a loop. */
+bool loop_is_this_thread(void);
+#define ASSERT_ON_LOOP() assert(loop_is_this_thread())
 
 /* Runs `fn` on the loop. */
 void loop_post(struct loop *loop, loop_fn *fn, void *arg);

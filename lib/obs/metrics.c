@@ -1,9 +1,7 @@
 #include "lib/obs/metrics.h"
 
-#include <pthread.h>
 
 #include "lib/util/text.h"
-#include "proto/job_shapes.h"
 
 #define MS 1000LL
 #define SEC (1000 * MS)
@@ -79,30 +77,4 @@ void metric_gauge(struct buf *out, const char *name, double value, const char *h
 void metric_counter(struct buf *out, const char *name, double value, const char *help)
 {
     write_sample(metric_begin(out, "counter", name, help), "", NULL, value);
-}
-
-static const char *types[MAX_JOB_TYPES + 1];
-
-static void list_types(void)
-{
-    size_t count = 0;
-    for (const struct job_shape *shape = job_shapes; shape->type; shape++)
-        if (count < MAX_JOB_TYPES - 1 && !text_in(shape->type, types))
-            types[count++] = shape->type;
-    types[count] = "unknown";
-}
-
-const char *metric_type_name(size_t number)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, list_types);
-    return types[number];
-}
-
-size_t metric_type_number(const char *type)
-{
-    size_t number = 0;
-    while (metric_type_name(number + 1) && !text_equal(type, types[number]))
-        number++;
-    return number;
 }

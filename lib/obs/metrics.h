@@ -31,8 +31,3 @@ void metric_histogram(struct metric metric, const struct histogram *histogram, c
 /* A whole metric without labels. */
 void metric_gauge(struct buf *out, const char *name, double value, const char *help);
 void metric_counter(struct buf *out, const char *name, double value, const char *help);
-
-/* The values of the label `type`, by number: each type of job, then "unknown", then NULL. */
-#define MAX_JOB_TYPES 16
-const char *metric_type_name(size_t number);
-size_t metric_type_number(const char *type);

@@ -226,7 +226,7 @@ static json_object *read_object(const struct field *field, json_object *value, c
     if (field->kind == FIELD_OBJECT) {
         AUTO_FREE char *prefix = mem_printf("%s.", path);
         AUTO_FREE char *what = mem_printf("\"%s\"", path);
-        return read_members((const struct field *[]){field->fields, NULL}, value, prefix, what,
+        return read_members((const struct field *[]){field->fields(), NULL}, value, prefix, what,
                             err);
     }
     if (field->kind != FIELD_ANY)

@@ -40,7 +40,11 @@ struct field {
     int64_t min;
     int64_t max;
     const char *const *choices;
-    const struct field *fields;
+    const struct field *(*fields)(void); /* of a FIELD_OBJECT, or of each of FIELD_OBJECTS */
+
+    /* For lib/util/message.h. */
+    size_t offset;
+    int64_t fallback; /* what a missing number reads as */
 };
 
 /* Returns the normal form of one value, which is not null. `path` names it in errors. */

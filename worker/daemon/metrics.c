@@ -2,6 +2,7 @@
 
 #include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
+#include "proto/job_shapes.h"
 #include "worker/daemon/probes.h"
 #include "worker/sandbox/warm_pool.h"
 
@@ -42,7 +43,7 @@ static long long fine_bucket_start_us(size_t bucket)
 void meter_count_job(const struct work *work)
 {
     struct meter *meter = work->worker->meter;
-    size_t type = metric_type_number(js_str(work->job, "type"));
+    size_t type = job_type_number(js_str(work->job, "type"));
     const int64_t us[] = {work->queued_us, work->staged_us, work->ran_us};
     for (size_t phase = 0; phase < TOTAL; phase++) {
         histogram_add(&meter->phases[type][phase], us[phase]);
@@ -129,10 +130,10 @@ void meter_write_metrics(const struct worker *worker, struct buf *out)
     const struct meter *meter = worker->meter;
     struct metric phases = metric_begin(out, "histogram", "boxfleet_job_phase_seconds",
                                         "The phases of jobs, as in their results' timings_ms.");
-    for (size_t type = 0; metric_type_name(type); type++)
+    for (size_t type = 0; job_type_name(type); type++)
         for (size_t phase = 0; phase < TOTAL; phase++)
             metric_histogram(phases, &meter->phases[type][phase], "type=\"%s\",phase=\"%s\"",
-                             metric_type_name(type), phase_names[phase]);
+                             job_type_name(type), phase_names[phase]);
     metric_gauge(out, "boxfleet_jobs_running", (double)worker->running,
                  "Jobs that this worker has started and not finished.");
     write_sandboxes(worker, out);

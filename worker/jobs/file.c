@@ -1,4 +1,5 @@
 /* The file job. The guest does it as it would a command, whose output is the answer. */
+#include "lib/util/message.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "proto/job.h"
@@ -63,20 +64,22 @@ bool file_compose(struct composer *composer, struct error *err)
            job_add_data(&work->exec->input, work->job, "content", err);
 }
 
+#define ENTRY(F) F(TEXT, name) F(TEXT, type) F(INTEGER, size)
+MESSAGE(entry, ENTRY)
+#define MATCH(F) F(TEXT, file) F(INTEGER, line) F(DATA, content) F(BOOL, cut)
+MESSAGE(match, MATCH)
+
 static void copy_answer(struct work *work, const json_object *answer)
 {
-    static const struct field entry[] = {{"name"}, {"type"}, {"size", FIELD_INTEGER}, {0}};
-    static const struct field match[] = {
-        {"file"}, {"line", FIELD_INTEGER}, {"content", FIELD_DATA}, {"cut", FIELD_BOOL}, {0}};
     static const struct field fields[] = {{"size", FIELD_INTEGER},
                                           {"created", FIELD_BOOL},
                                           {"replaced", FIELD_INTEGER},
                                           {"lines", FIELD_INTEGER},
                                           {"charset"},
                                           {"binary", FIELD_BOOL},
-                                          {"entries", FIELD_OBJECTS, .fields = entry},
+                                          {"entries", FIELD_OBJECTS, .fields = entry_fields},
                                           {"matches", FIELD_TEXTS},
-                                          {"matches", FIELD_OBJECTS, .fields = match},
+                                          {"matches", FIELD_OBJECTS, .fields = match_fields},
                                           {"total", FIELD_INTEGER},
                                           {"truncated_by"},
                                           {"next_offset", FIELD_INTEGER},
