@@ -15,6 +15,7 @@
 
 #include "lib/net/frame.h"
 #include "lib/util/error.h"
+#include "proto/guest.h"
 
 /* What to wait for in one turn of the loop. Descriptors are non-blocking, so that a readiness that
  * has gone stale within the turn does no harm. */

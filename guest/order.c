@@ -16,10 +16,11 @@ static void answer(uint32_t stream, json_object *reply)
     frame_write_message(link_output(), FRAME_REPLY, stream, reply, bytes_of(""));
 }
 
-static void answer_with(uint32_t stream, const char *flag)
+static void answer_unstarted(uint32_t stream)
 {
     AUTO_JS json_object *reply = json_object_new_object();
-    js_set_bool(reply, flag, true);
+    js_set_str(reply, "kind", exec_kind_name(EXEC_UNSTARTED));
+    js_set_bool(reply, "unstarted", true);
     answer(stream, reply);
 }
 
@@ -30,6 +31,7 @@ static bool join_process(uint32_t stream, const json_object *request)
     if (!process)
         return false;
     AUTO_JS json_object *reply = json_object_new_object();
+    js_set_str(reply, "kind", exec_kind_name(EXEC_PROCESS));
     process_describe(process, reply);
     js_copy_member(reply, request, "made_workdir");
     answer(stream, reply);
@@ -48,10 +50,12 @@ static void start(uint32_t stream, json_object *request, struct bytes input)
     struct error err;
     AUTO_JS json_object *needs = json_object_new_object();
     if (!preflight(request, needs, &err) ||
-        (!js_len(needs) && !begin(stream, request, input, &err)))
+        (!js_len(needs) && !begin(stream, request, input, &err))) {
         link_refuse(stream, &err);
-    else if (js_len(needs))
+    } else if (js_len(needs)) {
+        js_set_str(needs, "kind", exec_kind_name(EXEC_NEEDS));
         answer(stream, needs);
+    }
 }
 
 void order_on_cut(void)
@@ -66,7 +70,7 @@ void order_open(uint32_t stream, json_object *request, struct bytes input)
     if (run_join(stream, request) || join_process(stream, request))
         return;
     if (js_bool(request, "join")) {
-        answer_with(stream, "unstarted");
+        answer_unstarted(stream);
     } else if (!run_is_active()) {
         start(stream, request, input);
     } else { /* what is running was started for a worker that has gone, and has no job left */
@@ -82,7 +86,7 @@ void order_on_frame(const struct frame *frame)
 {
     if (frame->stream != waiting.stream || frame->type != FRAME_CANCEL)
         return;
-    answer_with(waiting.stream, "unstarted");
+    answer_unstarted(waiting.stream);
     order_on_cut();
 }
 

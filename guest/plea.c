@@ -18,7 +18,7 @@ struct plea {
     bool is_text;
 };
 
-static struct plea pleas[MAX_ASIDES];
+static struct plea pleas[MAX_PROCESS_REQUESTS];
 
 /* The latest writes and stops. After a disconnect or a takeover, those whose results Redis does not
  * have yet come again. One that was refused must be refused again, as its result may be on its way.
@@ -27,7 +27,7 @@ static struct handled {
     char *run;
     enum error_code code;
     char *message;
-} handled[2 * MAX_ASIDES];
+} handled[2 * MAX_PROCESS_REQUESTS];
 static size_t handled_count;
 
 static const struct handled *find_handled(const char *run)
@@ -51,6 +51,7 @@ static void note_handled(const char *run, const struct error *refusal)
 
 static void answer(uint32_t stream, json_object *reply, struct bytes raw)
 {
+    js_set_str(reply, "kind", exec_kind_name(EXEC_PROCESS));
     frame_write_message(link_output(), FRAME_REPLY, stream, reply, raw);
 }
 

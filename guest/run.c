@@ -71,6 +71,7 @@ static void send_reply(void)
 static void finish(void)
 {
     run.reply = json_object_new_object();
+    js_set_str(run.reply, "kind", exec_kind_name(EXEC_FINISHED));
     if (ward.was_killed)
         js_set_str(run.reply, "stopped", run.is_cancelled ? "cancelled" : "timed_out");
     ward_describe_end(&ward, run.reply);

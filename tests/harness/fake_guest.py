@@ -100,7 +100,8 @@ def unread_credit(stream):
 def lie(stream):
     """Says what no result may: outputs beyond the limit, and the worker's own fields."""
     sizes = {"kept": 4 * MIB, "total": -1}
-    reply = {"exit_code": 1 << 40, "stdout": sizes, "stderr": sizes, "tenant": "other", "id": "x"}
+    reply = {"kind": "finished", "exit_code": 1 << 40, "stdout": sizes, "stderr": sizes}
+    reply |= {"tenant": "other", "id": "x"}
     send(frame(REPLY, stream, json.dumps(reply).encode() + b"\0" + b"\xff" * 8 * MIB))
 
 
@@ -148,7 +149,7 @@ def main(fault, log):
         is_first = False
         stream, request = receive(OPEN)
         if b'"behave"' in request or b'"settle"' in request:
-            send(frame(REPLY, stream, {"exit_code": 0, "stdout": {}}))
+            send(frame(REPLY, stream, {"kind": "finished", "exit_code": 0, "stdout": {}}))
         else:
             FAULTS[fault](stream)
 

@@ -1,0 +1,303 @@
+/* The messages between a worker and a guest. docs/channel.md describes the exchange, and
+ * lib/net/frame.h the frames that carry them.
+ *
+ * Each operation has an OP_request and an OP_reply, and any request can get an error_reply. In a
+ * request, zero means absent. A reply's numbers with the fallback -1 are absent at -1, so start a
+ * reply from OP_reply_read(NULL). False is never written. */
+#pragma once
+
+#include "lib/util/message.h"
+
+#define MAX_PROCESSES 16        /* named processes in a sandbox */
+#define MAX_PROCESS_REQUESTS 32 /* open at once */
+
+#define GUEST_OPS(X)                                                                               \
+    X(EXEC, exec)                                                                                  \
+    X(PROCESS, process)                                                                            \
+    X(INSPECT, inspect)                                                                            \
+    X(STAGE, stage)                                                                                \
+    X(UNSTAGE, unstage)                                                                            \
+    X(PACK, pack)                                                                                  \
+    X(ADOPT, adopt)                                                                                \
+    X(INBOX, inbox)                                                                                \
+    X(PUT, put)                                                                                    \
+    X(COLLECT, collect)                                                                            \
+    X(SETTLE, settle)                                                                              \
+    X(PURGE, purge)                                                                                \
+    X(EXPIRE, expire)                                                                              \
+    X(MODIFIED, modified)                                                                          \
+    X(HALT, halt)                                                                                  \
+    X(SAVE, save)                                                                                  \
+    X(RESTORE, restore)
+
+#define GUEST_OP_ENUM(NAME, name) GUEST_##NAME,
+enum guest_op { GUEST_OPS(GUEST_OP_ENUM) GUEST_UNKNOWN_OP };
+
+const char *guest_op_name(enum guest_op op);
+enum guest_op guest_op_of(const json_object *request);
+
+/* A new request with its "op": GUEST_REQUEST(stage, .skill = skill, .digest = digest). */
+#define GUEST_REQUEST(op, ...) GUEST_REQUEST_FROM(op, &((struct op##_request){__VA_ARGS__}))
+
+/* The same from a pointer to a struct OP_request. */
+#define GUEST_REQUEST_FROM(op, request) guest_request_set_op(op##_request_write(request), #op)
+
+/* Returns `request`. */
+json_object *guest_request_set_op(json_object *request, const char *op);
+
+#define NO_FIELDS(F)
+
+/* --- Handshake, END and errors --- */
+
+#define WORKER_HELLO(F)                                                                            \
+    F(INTEGER, version)                                                                            \
+    F(TEXT, secret)                                                                                \
+    F(INTEGER, fence, .fallback = -1)                                                              \
+    F(INTEGER, grace_ms)                                                                           \
+    F(INTEGER, turn_retain_sec)                                                                    \
+    F(BOOL, proxy)
+MESSAGE(worker_hello, WORKER_HELLO)
+
+#define GUEST_HELLO(F)                                                                             \
+    F(INTEGER, version)                                                                            \
+    F(TEXT, life) /* the guest instance id */                                                      \
+    F(BOOL, gone) /* from a relay that found no guest */
+MESSAGE(guest_hello, GUEST_HELLO)
+
+/* The size of a tar stream: the payload of END, and part of each reply that ends a tar. */
+#define END_TOTALS(F) F(INTEGER, entries, .fallback = -1) F(INTEGER, bytes, .fallback = -1)
+MESSAGE(end_totals, END_TOTALS)
+
+#define ERROR_REPLY(F) F(TEXT, error) F(TEXT, message)
+MESSAGE(error_reply, ERROR_REPLY)
+
+/* --- Commands, file jobs and named processes --- */
+
+#define FILE_REQUEST(F)                                                                            \
+    F(TEXT, op) /* read, write, edit, glob or grep */                                              \
+    F(TEXT, path)                                                                                  \
+    F(INTEGER, room)   /* the most bytes of content, or of a list's text */                        \
+    F(INTEGER, limit)  /* the most lines or entries */                                             \
+    F(INTEGER, offset) /* counts from 1 */                                                         \
+    F(INTEGER, byte_offset)                                                                        \
+    F(BOOL, raw)                                                                                   \
+    F(BOOL, append)                                                                                \
+    F(DATA, old)                                                                                   \
+    F(DATA, new)                                                                                   \
+    F(BOOL, all)                                                                                   \
+    F(TEXT, pattern)                                                                               \
+    F(TEXT, include)
+MESSAGE(file_request, FILE_REQUEST)
+
+#define FILE_ENTRY(F) F(TEXT, name) F(TEXT, type) F(INTEGER, size, .fallback = -1)
+MESSAGE(file_entry, FILE_ENTRY)
+
+#define FILE_MATCH(F) F(TEXT, file) F(INTEGER, line) F(DATA, content) F(BOOL, cut)
+MESSAGE(file_match, FILE_MATCH)
+
+/* A file job's standard output is a message: this or an error_reply, then a read's content. */
+#define FILE_ANSWER(F)                                                                             \
+    F(INTEGER, size, .fallback = -1)                                                               \
+    F(BOOL, created)                                                                               \
+    F(INTEGER, replaced, .fallback = -1)                                                           \
+    F(INTEGER, lines, .fallback = -1)                                                              \
+    F(TEXT, charset)                                                                               \
+    F(BOOL, binary)                                                                                \
+    F(OBJECTS, entries, .fields = file_entry_fields)                                               \
+    F(OBJECTS, matches, .fields = file_match_fields) /* a glob's are strings */                    \
+    F(INTEGER, total, .fallback = -1)                                                              \
+    F(TEXT, truncated_by)                                                                          \
+    F(INTEGER, next_offset, .fallback = -1)                                                        \
+    F(INTEGER, next_byte_offset, .fallback = -1)                                                   \
+    F(TEXTS, warnings)
+MESSAGE(file_answer, FILE_ANSWER)
+
+/* Standard input, or the content of a write, follows as raw bytes. */
+#define EXEC_REQUEST(F)                                                                            \
+    F(TEXT, run)                                                                                   \
+    F(BOOL, join) /* never start it */                                                             \
+    F(TEXT, command)                                                                               \
+    F(TEXT, shell)                                                                                 \
+    F(TEXTS, argv)                                                                                 \
+    F(TEXT, workdir)                                                                               \
+    F(ENV, env)                                                                                    \
+    F(INTEGER, timeout_ms)                                                                         \
+    F(INTEGER, limit) /* the bytes to keep of each output stream */                                \
+    F(BOOL, stream)                                                                                \
+    F(CONTENTS, skills) /* each active skill, to the name of its main file */                      \
+    F(TEXT, env_of)     /* the skill whose Python environment applies */                           \
+    F(BOOL, skip_env_check)                                                                        \
+    F(TEXT, venv) /* the environment to use with skip_env_check */                                 \
+    F(OBJECT, file, .fields = file_request_fields)                                                 \
+    F(TEXT, process) /* start it as a named process */                                             \
+    F(BOOL, pty)                                                                                   \
+    F(INTEGER, rows)                                                                               \
+    F(INTEGER, columns)
+MESSAGE(exec_request, EXEC_REQUEST)
+
+#define OUTPUT_SIZES(F)                                                                            \
+    F(INTEGER, total)                                                                              \
+    F(INTEGER, kept) /* the head and tail that follow the reply as raw bytes */                    \
+    F(TEXT, path)    /* of the spill file */                                                       \
+    F(BOOL, path_is_cut)
+MESSAGE(output_sizes, OUTPUT_SIZES)
+
+enum exec_kind {
+    EXEC_FINISHED,  /* the command or file job has ended */
+    EXEC_PROCESS,   /* the reply is also a process_reply */
+    EXEC_UNSTARTED, /* the guest has not started this run, and will not */
+    EXEC_NEEDS,     /* unstarted, because of `missing` or `stale_env` */
+    EXEC_UNKNOWN_KIND,
+};
+
+const char *exec_kind_name(enum exec_kind kind);
+
+/* EXEC_UNKNOWN_KIND for NULL, and for an error_reply. */
+enum exec_kind exec_kind_of(const json_object *reply);
+
+/* How a program ended. */
+#define EXIT_STATUS(F)                                                                             \
+    F(INTEGER, exit_code, .fallback = -1)                                                          \
+    F(INTEGER, signal, .fallback = -1)                                                             \
+    F(BOOL, oom_killed)                                                                            \
+    F(BOOL, oom_seen) /* it exited with 0, but the kernel killed a process meanwhile */
+MESSAGE(exit_status, EXIT_STATUS)
+
+#define EXEC_REPLY(F)                                                                              \
+    F(TEXT, kind)                                                                                  \
+    EXIT_STATUS(F)                                                                                 \
+    F(TEXT, stopped) /* "cancelled" or "timed_out" */                                              \
+    F(INTEGER, ran_us)                                                                             \
+    F(BOOL, made_workdir)                                                                          \
+    F(BOOL, stream_is_cut)                                                                         \
+    F(OBJECT, stdout, .fields = output_sizes_fields)                                               \
+    F(OBJECT, stderr, .fields = output_sizes_fields)                                               \
+    F(TEXTS, missing) /* skills whose main file is gone */                                         \
+    F(BOOL, stale_env)                                                                             \
+    F(BOOL, unstarted)
+MESSAGE(exec_reply, EXEC_REPLY)
+
+/* The data of a write follows as raw bytes. */
+#define PROCESS_REQUEST(F)                                                                         \
+    F(TEXT, action) /* write, read, stop or list */                                                \
+    F(TEXT, name)                                                                                  \
+    F(TEXT, run)                                                                                   \
+    F(BOOL, eof)                                                                                   \
+    F(INTEGER, rows)                                                                               \
+    F(INTEGER, columns)                                                                            \
+    F(TEXT, cursor)                                                                                \
+    F(INTEGER, wait_ms)                                                                            \
+    F(INTEGER, limit)                                                                              \
+    F(BOOL, raw)                                                                                   \
+    F(INTEGER, window_ms) /* of a list: also report the activity in this time */
+MESSAGE(process_request, PROCESS_REQUEST)
+
+#define PROCESS_STATE(F)                                                                           \
+    F(TEXT, name) F(BOOL, running) F(BOOL, pty) EXIT_STATUS(F) F(BOOL, timed_out)
+MESSAGE(process_state, PROCESS_STATE)
+
+#define PROCESS_REPLY(F)                                                                           \
+    F(TEXT, kind)                                                                                  \
+    PROCESS_STATE(F)                                                                               \
+    F(BOOL, made_workdir)                                                                          \
+    /* Of a read. Standard output and then standard error follow as raw bytes. */                  \
+    F(INTEGER, stdout)                                                                             \
+    F(TEXT, cursor)                                                                                \
+    F(INTEGER, dropped_bytes, .fallback = -1)                                                      \
+    F(BOOL, truncated)                                                                             \
+    /* Of a list. */                                                                               \
+    F(OBJECTS, processes, .fields = process_state_fields)                                          \
+    F(BOOL, recently_ended) /* a named process ended within window_ms */                           \
+    F(INTEGER, background)  /* the number of processes that jobs have left running */              \
+    F(BOOL, working)        /* those are runnable, or have computed or written */
+MESSAGE(process_reply, PROCESS_REPLY)
+
+/* --- Skills --- */
+
+#define INSPECT_REQUEST(F) F(TEXT, skill) F(TEXT, doc)
+MESSAGE(inspect_request, INSPECT_REQUEST)
+#define INSPECT_REPLY(F) F(BOOL, present) F(TEXT, digest) F(BOOL, modified) F(BOOL, complete)
+MESSAGE(inspect_reply, INSPECT_REPLY)
+
+#define STAGE_REQUEST(F) F(TEXT, skill) F(TEXT, digest) F(BOOL, complete)
+MESSAGE(stage_request, STAGE_REQUEST)
+#define STAGE_REPLY(F) F(TEXT, displaced_path) F(INTEGER, restored)
+MESSAGE(stage_reply, STAGE_REPLY)
+
+#define UNSTAGE_REQUEST(F) F(TEXT, skill)
+MESSAGE(unstage_request, UNSTAGE_REQUEST)
+#define UNSTAGE_REPLY(F) F(TEXT, displaced_path)
+MESSAGE(unstage_reply, UNSTAGE_REPLY)
+
+#define PACK_REQUEST(F) F(TEXT, path)
+MESSAGE(pack_request, PACK_REQUEST)
+MESSAGE(pack_reply, END_TOTALS)
+
+#define ADOPT_REQUEST(F) F(TEXT, skill) F(TEXT, digest)
+MESSAGE(adopt_request, ADOPT_REQUEST)
+MESSAGE(adopt_reply, NO_FIELDS)
+
+/* --- Attachments --- */
+
+#define INBOX_REQUEST(F) F(TEXT, turn) F(TEXT, run)
+MESSAGE(inbox_request, INBOX_REQUEST)
+#define INBOX_REPLY(F) F(TEXTS, names)
+MESSAGE(inbox_reply, INBOX_REPLY)
+
+#define PUT_REQUEST(F) F(TEXT, turn) F(TEXT, run) F(BOOL, append)
+MESSAGE(put_request, PUT_REQUEST)
+MESSAGE(put_reply, NO_FIELDS)
+
+#define SKIPPED_FILE(F) F(TEXT, name) F(TEXT, code)
+MESSAGE(skipped_file, SKIPPED_FILE)
+
+#define COLLECT_REQUEST(F)                                                                         \
+    F(TEXT, turn)                                                                                  \
+    F(TEXT, run)                                                                                   \
+    F(INTEGER, max_files)                                                                          \
+    F(INTEGER, max_file_bytes)                                                                     \
+    F(INTEGER, max_total_bytes)
+MESSAGE(collect_request, COLLECT_REQUEST)
+#define COLLECT_REPLY(F) END_TOTALS(F) F(OBJECTS, skipped, .fields = skipped_file_fields)
+MESSAGE(collect_reply, COLLECT_REPLY)
+
+#define SETTLE_REQUEST(F) F(TEXT, turn) F(TEXT, run)
+MESSAGE(settle_request, SETTLE_REQUEST)
+MESSAGE(settle_reply, NO_FIELDS)
+
+#define PURGE_REQUEST(F) F(INTEGER, older_than_sec)
+MESSAGE(purge_request, PURGE_REQUEST)
+#define PURGE_REPLY(F) F(INTEGER, purged)
+MESSAGE(purge_reply, PURGE_REPLY)
+
+/* Without remove_before, a time in seconds, nothing is removed. */
+#define EXPIRE_REQUEST(F) F(INTEGER, remove_before)
+MESSAGE(expire_request, EXPIRE_REQUEST)
+#define EXPIRE_REPLY(F)                                                                            \
+    F(INTEGER, count)                                                                              \
+    F(TEXTS, paths)                                                                                \
+    F(INTEGER, turns)                                                                              \
+    F(INTEGER, before) /* to pass back as remove_before */                                         \
+    F(INTEGER, next_ms, .fallback = -1)
+MESSAGE(expire_reply, EXPIRE_REPLY)
+
+/* --- The workspace --- */
+
+#define MODIFIED_REQUEST(F) F(INTEGER, window_ms)
+MESSAGE(modified_request, MODIFIED_REQUEST)
+#define MODIFIED_REPLY(F) F(BOOL, modified)
+MESSAGE(modified_reply, MODIFIED_REPLY)
+
+MESSAGE(halt_request, NO_FIELDS)
+#define HALT_REPLY(F) F(TEXTS, processes)
+MESSAGE(halt_reply, HALT_REPLY)
+
+#define SAVE_REQUEST(F) F(TEXT, unless)
+MESSAGE(save_request, SAVE_REQUEST)
+/* It has no totals if the workspace has the stamp `unless`. */
+#define SAVE_REPLY(F) F(TEXT, stamp) F(TEXTS, processes) F(TEXTS, left_out) END_TOTALS(F)
+MESSAGE(save_reply, SAVE_REPLY)
+
+MESSAGE(restore_request, NO_FIELDS)
+#define RESTORE_REPLY(F) F(TEXT, stamp) F(TEXTS, covered)
+MESSAGE(restore_reply, RESTORE_REPLY)
