@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bench import chart
-from bench.figures import Row, Run, Suite, amount, is_missed, number, read_run, target
+from bench.figures import Row, Run, Suite, amount, number, read_run
 
 # A suite that is not here has a table of its own.
 TABLES = {
@@ -29,12 +29,9 @@ def table(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 
 def lines_of(name: str, suite: Suite) -> Iterator[list[str]]:
     for row in suite["rows"]:
-        value, aim = amount(row["value"], row["unit"]), target(row)
-        if is_missed(row):
-            value, aim = f"**{value}**", f"{aim}: missed"
-        yield [row["work"], value, aim, row["detail"]]
+        yield [row["work"], amount(row["value"], row["unit"]), row["detail"]]
     if suite["trouble"]:
-        yield [f"The suite `{name}`", "", "", suite["trouble"]]
+        yield [f"The suite `{name}`", "", suite["trouble"]]
 
 
 def origins(suites: dict[str, Suite]) -> Iterator[str]:
@@ -60,11 +57,11 @@ def sizing(rows: dict[str, Row]) -> Iterator[str]:
     most = 1e6 / costs["Redis"]
     yield "## Sizing"
     yield (
-        "These are computed from the row with `appendonly` above, not measured. They leave out\n"
-        "Kafka and the commands themselves. Redis has one thread, so a primary ends at about "
-        f"{round(most, -2):,.0f} jobs/s.\n"
-        "That row has one scheduler and two busy workers. The same load on more of them is\n"
-        "batched less, and a job then costs more, as the rows after it show."
+        "These figures are computed from the `appendonly` row under Costs, not measured. "
+        "They exclude\nKafka and the commands themselves. Redis is single-threaded, "
+        f"so one primary saturates at about {round(most, -2):,.0f} jobs/s.\n"
+        "That row has one scheduler and two busy workers. The same load spread over more daemons "
+        "forms\nsmaller batches, so each job costs more, as the rows after it show."
     )
     yield table(
         ["Jobs/s", *(f"Cores: {part}" for part in costs), "Redis's memory for an hour of jobs"],
@@ -83,7 +80,7 @@ def sizing(rows: dict[str, Row]) -> Iterator[str]:
 
 
 def keyed_rows(run: Run) -> dict[str, Row]:
-    """Those that the chart and the sizing are made of, which a short suite's never are."""
+    """The rows that the chart and the sizing tables use. Short runs are excluded."""
     rows = (row for suite in run["suites"].values() if not suite["short"] for row in suite["rows"])
     return {row["key"]: row for row in rows if "key" in row}
 
@@ -96,7 +93,7 @@ def markdown(run: Run) -> Iterator[str]:
     for title, names in (TABLES | apart).items():
         if lines := [line for n in names if n in suites for line in lines_of(n, suites[n])]:
             yield f"## {title}"
-            yield table(["Work", "Result", "Target", "Medians (least to most of a round)"], lines)
+            yield table(["Workload", "Result", "Medians (range across rounds)"], lines)
     yield from sizing(keyed_rows(run))
 
 

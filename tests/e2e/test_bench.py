@@ -63,13 +63,14 @@ def test_figures():
     assert is_missed(row("w", 0.1, "", at_most=0)) and not is_missed(row("w", 0, "", at_most=0))
 
 
-def test_the_report_shows_misses_and_failures():
+def test_the_report_shows_figures_and_failures_but_no_thresholds():
     figures = [singles("boxfleet", [2]), singles("a | <b>", [4])]
     rows = [row("Work", 2, "x", figures=figures, key="swerex", at_least=3)]
     gone = SUITE | {"trouble": "not run: it needs root"}
     run = {"suites": {"swerex": SUITE | {"rows": rows}, "langbot": gone}}
     text = "\n".join(report.markdown(run))
-    assert r"| Work | **2x** | at least 3: missed | boxfleet 2 ms; a \| <b> 4 ms |" in text
+    assert r"| Work | 2x | boxfleet 2 ms; a \| <b> 4 ms |" in text
+    assert "at least" not in text and "missed" not in text
     assert "not run: it needs root" in text
     drawing = ElementTree.fromstring(chart.draw(report.keyed_rows(run)))
     ours, theirs = (float(bar.get("width")) for bar in drawing.findall(".//{*}rect"))
