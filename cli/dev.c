@@ -6,8 +6,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "cli/cli.h"
-#include "cli/dashboard.h"
+#include "cli/common/command.h"
+#include "cli/dashboard/dashboard.h"
 #include "cli/dev_servers.h"
 #include "cli/view/view.h"
 #include "lib/fs/fs.h"

@@ -1,7 +1,7 @@
 /* The servers of `boxfleet dev`. */
 #pragma once
 
-#include "cli/children.h"
+#include "cli/dev/supervisor.h"
 #include "scheduler/kafka.h"
 
 /* librdkafka's built-in broker, in this process. */

@@ -1,4 +1,4 @@
-#include "cli/doctor.h"
+#include "cli/doctor/doctor.h"
 #include "lib/util/text.h"
 #include "scheduler/topics.h"
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/cli.h"
+#include "cli/common/command.h"
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
 #include "lib/util/text.h"

@@ -2,7 +2,7 @@
  * It blocks, and belongs to one thread at a time. After a failure it connects anew. */
 #pragma once
 
-#include "cli/inquiry.h"
+#include "cli/client/redis_sync.h"
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define AUTO_READER CLEANUP(reader_close)

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "cli/job_file.h"
+#include "cli/client/job_file.h"
 #include "tests/unit/unit.h"
 
 /* A file, and its records with a bar after each. */

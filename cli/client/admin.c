@@ -1,0 +1,130 @@
+#include "cli/client/admin.h"
+
+#include <stdio.h>
+
+#include "cli/common/output.h"
+#include "lib/util/clock.h"
+#include "lib/util/digest.h"
+#include "lib/util/text.h"
+
+#define PAUSE_MS 50
+
+bool console_open(struct console *self, const struct invocation *call, double usual_patience_sec,
+                  struct error *err)
+{
+    self->began_ms = clock_ms();
+    return option_number(call, "wait", usual_patience_sec, 0, 1e9, &self->timeout_sec, err) &&
+           inquiry_open(&self->inquiry, &call->config, err);
+}
+
+void console_close(struct console *self)
+{
+    inquiry_close(&self->inquiry);
+}
+
+bool console_pause(struct console *self, const char *what, struct error *err)
+{
+    if (self->timeout_sec > 0 && (double)(clock_ms() - self->began_ms) > self->timeout_sec * 1000)
+        return error_set(err, ERROR_TIMED_OUT,
+                         "after %g s, %s: see `boxfleet status`, or give a longer --wait",
+                         self->timeout_sec, what);
+    clock_sleep_ms(PAUSE_MS);
+    return true;
+}
+
+static void keep_text(void *arg, const redisReply *reply)
+{
+    buf_add_text(arg, reply_text(reply));
+}
+
+json_object *console_ask(struct console *self, enum script script, const char *const *args,
+                         struct error *err)
+{
+    do {
+        AUTO_BUF struct buf text = {0};
+        struct command command = redis_script(self->inquiry.redis, script);
+        for (const char *const *arg = args; *arg; arg++)
+            command_add_text(&command, *arg);
+        if (!inquiry_ask(&self->inquiry, &command, keep_text, &text, err))
+            return NULL;
+        if (text_equal(buf_text(&text), "recovering"))
+            continue;
+        json_object *reply = js_parse(buf_bytes(&text));
+        if (!reply)
+            error_set(err, ERROR_SYSTEM,
+                      "no fleet has used this Redis: check the settings \"redis\" and "
+                      "\"redis_prefix\"");
+        return reply;
+    } while (console_pause(self, "the fleet is still recovering from a loss of Redis's data", err));
+    return NULL;
+}
+
+bool console_each_session(struct console *self, const char *tenant, session_row_fn *fn, void *arg,
+                          struct error *err)
+{
+    AUTO_FREE char *cursor = mem_strdup("");
+    err->code = ERROR_NONE;
+    while (cursor) {
+        AUTO_JS json_object *page =
+            console_ask(self, SCRIPT_SESSION_LIST, (const char *[]){tenant, cursor, NULL}, err);
+        if (!page)
+            return false;
+        for (size_t i = 0; i < js_len(js_get(page, "sessions")); i++)
+            if (!fn(arg, js_at(js_get(page, "sessions"), i), err))
+                return !err->code;
+        mem_set(&cursor, js_str(page, "next"));
+    }
+    return true;
+}
+
+json_object *console_kill(struct console *self, const char *tenant, const char *session,
+                          const char *op, const char *token, struct error *err)
+{
+    AUTO_FREE char *key = mem_printf("%s:%s", tenant, session);
+    AUTO_FREE char *id =
+        mem_printf("operator-%s-%.32s", token, digest_hex(digest_of(bytes_of(session)).text));
+    AUTO_JS json_object *job = json_object_new_object();
+    js_set_str(job, "id", id);
+    js_set_str(job, "type", "session");
+    js_set_str(job, "tenant", tenant);
+    js_set_str(job, "session", session);
+    js_set_str(job, "op", op);
+    return console_ask(self, SCRIPT_SESSION_KILL,
+                       (const char *[]){key, id, op, js_text(job).data, NULL}, err);
+}
+
+/* A hibernation that had to leave something out is completed, though not ok. */
+bool console_check_outcome(const json_object *reply, struct error *err)
+{
+    AUTO_JS json_object *outcome = js_parse(bytes_of(js_str_or(reply, "outcome", "{}")));
+    const json_object *cause = js_get(outcome, "error");
+    return !cause || error_set(err, error_from_name(js_str(cause, "code")), "%s",
+                               js_str_or(cause, "message", "it failed"));
+}
+
+void print_line(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *line = mem_vprintf(format, args);
+    va_end(args);
+    AUTO_BUF struct buf text = {0};
+    pretty_text(&text, bytes_of(line));
+    puts(buf_text(&text));
+}
+
+/* json-c escapes only the control characters that JSON forbids. */
+void print_json(json_object *value)
+{
+    struct bytes text = js_text(value);
+    for (size_t at = 0; at < text.len;) {
+        uint32_t point = 0;
+        size_t len = utf8_decode(text.data + at, text.len - at, &point);
+        if (len && (point < 0x7F || point > 0x9F))
+            fwrite(text.data + at, 1, len, stdout);
+        else
+            printf("\\u%04x", len ? point : 0xFFFD);
+        at += MAX(len, 1);
+    }
+    putchar('\n');
+}

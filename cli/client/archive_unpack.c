@@ -1,0 +1,127 @@
+/* The sandbox chose every byte of the tar. Each folder on an entry's way is opened without
+ * following links, and each entry is made under a new name and renamed, so none writes through a
+ * link. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/client/archive.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+
+static void draft_name(struct draft *draft, int dir)
+{
+    char token[17];
+    *draft = (struct draft){dir, -1};
+    snprintf(draft->name, sizeof draft->name, ".boxfleet-%s", token_make(token, sizeof token));
+}
+
+bool draft_open(struct draft *draft, int dir, mode_t mode, struct error *err)
+{
+    draft_name(draft, dir);
+    draft->fd = openat(dir, draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & 0777);
+    return draft->fd >= 0 || error_system(err, "creating it");
+}
+
+bool draft_publish(struct draft *draft, const char *name, struct error *err)
+{
+    return fs_rename(draft->dir, draft->name, draft->dir, name, err);
+}
+
+void draft_close(struct draft *draft)
+{
+    if (!*draft->name)
+        return;
+    unlinkat(draft->dir, draft->name, 0);
+    fd_close(&draft->fd);
+}
+
+/* A `..` after a name is refused too, as that name may be another link. */
+static bool stays_inside(const char *path, const char *target)
+{
+    int depth = 0;
+    for (const char *at = path; (at = strchr(at, '/')); at++)
+        depth++;
+    for (; depth > 0 && (text_starts(target, "../") || text_equal(target, "..")); depth--)
+        target += MIN(strlen(target), strlen("../"));
+    AUTO_FREE char *rest = path_clean_relative(target);
+    return rest != NULL;
+}
+
+static bool make_symlink(struct draft *draft, int dir, const char *path, const char *target,
+                         struct error *err)
+{
+    if (!stays_inside(path, target))
+        return error_set(err, ERROR_SYSTEM, "it is a link to %s, which may lead out of the folder",
+                         target);
+    draft_name(draft, dir);
+    return symlinkat(target, dir, draft->name) == 0 || error_system(err, "creating it");
+}
+
+/* Only to a file: a symbolic link would mean something else at another depth. */
+static bool make_hardlink(struct draft *draft, int dir, int root, const char *target,
+                          struct error *err)
+{
+    AUTO_FREE char *path = path_clean_relative(target);
+    AUTO_FREE char *parent = path ? path_parent(path) : NULL;
+    AUTO_FD int from = parent ? fs_open_dir(root, parent, FS_EXISTING, err) : -1;
+    struct stat status;
+    if (from < 0 || fstatat(from, path_base(path), &status, AT_SYMLINK_NOFOLLOW) != 0 ||
+        !S_ISREG(status.st_mode))
+        return error_set(err, ERROR_SYSTEM, "it is a hard link to %s, which is no file of the copy",
+                         target);
+    draft_name(draft, dir);
+    return linkat(from, path_base(path), dir, draft->name, 0) == 0 ||
+           error_system(err, "creating it");
+}
+
+static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry, int root,
+                       struct error *err)
+{
+    AUTO_FREE char *path = path_clean_relative(entry->path);
+    if (!path)
+        return error_set(err, ERROR_SYSTEM, "it lies outside the folder");
+    if (entry->type == TAR_SPECIAL)
+        return error_set(err, ERROR_SYSTEM, "it is a device, pipe or socket");
+    AUTO_FREE char *folder = entry->type == TAR_FOLDER ? mem_strdup(path) : path_parent(path);
+    bool is_new = entry->type == TAR_FOLDER && *path && !fs_exists(root, path);
+    AUTO_FD int dir = fs_open_dir(root, folder, FS_CREATE, err);
+    struct stat status;
+    if (dir >= 0 && is_new && fstat(dir, &status) == 0)
+        fchmod(dir, status.st_mode & (entry->mode | S_IRWXU) & 0777);
+    if (dir < 0 || entry->type == TAR_FOLDER)
+        return dir >= 0;
+
+    AUTO_DRAFT struct draft draft = {0};
+    const char *target = entry->target ? entry->target : "";
+    bool made;
+    if (entry->type == TAR_SYMLINK)
+        made = make_symlink(&draft, dir, path, target, err);
+    else if (entry->type == TAR_HARDLINK)
+        made = make_hardlink(&draft, dir, root, target, err);
+    else
+        made = draft_open(&draft, dir, entry->mode, err) &&
+               tar_copy(reader, sink_to_fd(&draft.fd), err);
+    return made && draft_publish(&draft, path_base(path), err);
+}
+
+bool folder_unpack(struct tar_reader *reader, int root, int64_t *skipped, struct error *err)
+{
+    for (struct tar_entry entry; tar_next(reader, &entry, err);) {
+        struct error cause;
+        if (entry.type == TAR_END)
+            return true;
+        if (make_entry(reader, &entry, root, &cause))
+            continue;
+        if (cause.code == ERROR_DAMAGED || cause.code == ERROR_DISK_FULL) {
+            *err = cause;
+            return error_prefix(err, "unpacking %s", entry.path);
+        }
+        log_warning("skipped %s: %s", entry.path, cause.message);
+        ++*skipped;
+    }
+    return false;
+}

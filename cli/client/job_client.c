@@ -1,0 +1,280 @@
+#include "cli/client/job_client.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "cli/client/reply_reader.h"
+#include "lib/util/clock.h"
+#include "lib/util/map.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+#include "proto/result.h"
+#include "scheduler/kafka.h"
+
+#define REACH_MS 10000
+
+struct sent {
+    struct envelope envelope; /* its traceparent is its key */
+    size_t size;
+    int64_t next_seq;
+};
+
+struct client {
+    const struct config *config;
+    bool builtin;
+    rd_kafka_t *producer;
+    rd_kafka_queue_t *reports; /* of deliveries */
+    struct feeds *feeds;
+    int bell; /* rings for both */
+
+    char trace[33];
+    uint64_t count;
+    struct map pending;
+    size_t pending_bytes;
+    json_object *refusals; /* results made here */
+    int64_t heard_ms;
+};
+
+static size_t max_record(const struct client *client)
+{
+    return (size_t)(client->builtin ? BUILTIN_MAX_RECORD : client->config->max_job_bytes);
+}
+
+static void forget(struct client *client, struct sent *sent)
+{
+    map_remove(&client->pending, sent->envelope.traceparent);
+    client->pending_bytes -= sent->size;
+    envelope_free(&sent->envelope);
+    free(sent);
+}
+
+static void refuse(struct client *client, struct sent *sent, const struct error *why)
+{
+    AUTO_JS json_object *outcome = json_object_new_object();
+    AUTO_BUF struct buf result = {0};
+    outcome_set_error(outcome, sent->envelope.type, why);
+    result_wrap(&result, "result", &sent->envelope, js_text(outcome), false);
+    json_object_array_add(client->refusals, js_parse(buf_bytes(&result)));
+}
+
+static bool is_forbidden(rd_kafka_resp_err_t failure)
+{
+    return failure == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+}
+
+static void refuse_for_kafka(struct client *client, struct sent *sent, rd_kafka_resp_err_t failure)
+{
+    struct error why;
+    if (failure == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE)
+        error_set(&why, ERROR_TOO_LARGE,
+                  "the job is %zu bytes, which is over the topic's max.message.bytes: send large "
+                  "files with `boxfleet blob put`",
+                  sent->size);
+    else
+        error_set(&why, ERROR_NO_WORKER, "Kafka did not take the job (%s): %s",
+                  rd_kafka_err2str(failure),
+                  is_forbidden(failure) ? "let this client write to the topic"
+                                        : "start or restart a scheduler, which makes the topics");
+    refuse(client, sent, &why);
+}
+
+static void on_delivery(rd_kafka_t *kafka, const rd_kafka_message_t *message, void *arg)
+{
+    (void)kafka;
+    struct client *client = arg;
+    AUTO_FREE char *key = message->_private;
+    struct sent *sent = map_get(&client->pending, key);
+    if (sent && message->err)
+        refuse_for_kafka(client, sent, message->err);
+}
+
+static bool listen_to(struct client *client, const char *topic, struct error *err)
+{
+    rd_kafka_resp_err_t failure = feeds_add(client->feeds, topic, REACH_MS);
+    return !failure || error_set(err, ERROR_NOT_FOUND, "the reply topic %s cannot be read (%s): %s",
+                                 topic, rd_kafka_err2str(failure),
+                                 is_forbidden(failure) ? "let this client read it"
+                                 : text_equal(topic, client->config->results_topic)
+                                     ? "start or restart a scheduler, which makes it"
+                                     : "create it, or leave \"reply_to\" out");
+}
+
+static bool connect_both(struct client *client, struct error *err)
+{
+    const struct config *config = client->config;
+    rd_kafka_conf_t *conf = kafka_producer_conf(config, config->max_job_bytes, err);
+    if (!conf)
+        return false;
+    rd_kafka_conf_set_opaque(conf, client);
+    rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
+    if (!(client->producer = kafka_new(RD_KAFKA_PRODUCER, conf, err)) ||
+        !kafka_reach(client->producer, config, REACH_MS, &client->builtin, err) ||
+        !(client->feeds = feeds_new(config, client->builtin, client->bell, err)))
+        return false;
+    client->reports = rd_kafka_queue_get_main(client->producer);
+    kafka_queue_ring(client->reports, client->bell);
+    return listen_to(client, config->results_topic, err);
+}
+
+struct client *client_open(const struct config *config, struct error *err)
+{
+    AUTO_CLIENT struct client *client = mem_alloc(sizeof *client);
+    client->config = config;
+    client->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    client->refusals = json_object_new_array();
+    token_make(client->trace, sizeof client->trace);
+    return connect_both(client, err) ? STEAL(client) : NULL;
+}
+
+void client_send(struct client *client, struct bytes record, bool to_control_topic)
+{
+    const struct config *config = client->config;
+    struct job job;
+    struct error why;
+    job_parse(&job, record, &(struct job_rules){max_record(client), config->results_topic}, &why);
+    js_cleanup(&job.body);
+    struct sent *sent = mem_alloc(sizeof *sent);
+    *sent = (struct sent){job.envelope, record.len};
+    const struct envelope *envelope = &sent->envelope;
+    sent->envelope.traceparent =
+        mem_printf("00-%s-%016llx-00", client->trace, (unsigned long long)++client->count);
+    if (!map_count(&client->pending))
+        client->heard_ms = clock_ms();
+    map_put(&client->pending, envelope->traceparent, sent);
+    client->pending_bytes += sent->size;
+
+    if (record.len > max_record(client) && client->builtin)
+        error_set(
+            &why, ERROR_TOO_LARGE,
+            "the job is %zu bytes, and the built-in broker takes at most %d: send large files "
+            "with `boxfleet blob put`",
+            record.len, BUILTIN_MAX_RECORD);
+    if (record.len > max_record(client) ||
+        (envelope->reply_to && !listen_to(client, envelope->reply_to, &why))) {
+        refuse(client, sent, &why);
+        return;
+    }
+    /* Jobs without a session share a key too, so that they keep their order. */
+    const char *key = envelope->session ? envelope->session : envelope->tenant;
+    AUTO_FREE char *opaque = mem_strdup(envelope->traceparent);
+    rd_kafka_resp_err_t failure = rd_kafka_producev(
+        client->producer,
+        RD_KAFKA_V_TOPIC(to_control_topic ? config->control_topic : config->jobs_topic),
+        RD_KAFKA_V_KEY(key, strlen(key)), RD_KAFKA_V_VALUE((void *)record.data, record.len),
+        RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_HEADER("traceparent", opaque, -1),
+        RD_KAFKA_V_OPAQUE(opaque), RD_KAFKA_V_END);
+    if (failure)
+        refuse_for_kafka(client, sent, failure);
+    else
+        (void)STEAL(opaque);
+}
+
+void client_send_job(struct client *client, json_object *job, bool to_control_topic)
+{
+    if (!js_get(job, "id"))
+        js_setf(job, "id", "cli-%.16s-%llu", client->trace, (unsigned long long)client->count + 1);
+    client_send(client, js_text(job), to_control_topic);
+}
+
+size_t client_pending(const struct client *client)
+{
+    return map_count(&client->pending);
+}
+
+/* The built-in broker keeps 5 MiB a partition, whether or not it has been read. */
+bool client_has_room(const struct client *client)
+{
+    return client->builtin ? client_pending(client) < 64 && client->pending_bytes < 2 * MIB
+                           : client_pending(client) < 2000 && client->pending_bytes < 32 * MIB;
+}
+
+/* Returns the record if it is new, and for one of this client's jobs. */
+static json_object *accept_record(struct client *client, json_object *given, const char *trace)
+{
+    AUTO_JS json_object *record = given;
+    struct sent *sent = trace && record ? map_get(&client->pending, trace) : NULL;
+    if (!sent)
+        return NULL;
+    client->heard_ms = clock_ms();
+    if (text_equal(js_str(record, "kind"), "result")) {
+        forget(client, sent);
+    } else {
+        int64_t seq = js_int(record, "seq", -1);
+        if (seq < sent->next_seq)
+            return NULL;
+        sent->next_seq = seq + 1;
+    }
+    js_remove(record, "traceparent");
+    return STEAL(record);
+}
+
+static json_object *next_waiting(struct client *client)
+{
+    json_object *record = NULL;
+    rd_kafka_poll(client->producer, 0);
+    while (!record && js_len(client->refusals)) {
+        json_object *refusal = json_object_get(js_at(client->refusals, 0));
+        json_object_array_del_idx(client->refusals, 0, 1);
+        record = accept_record(client, refusal, js_str(refusal, "traceparent"));
+    }
+    for (rd_kafka_message_t *message; !record && (message = feeds_next(client->feeds));) {
+        AUTO_FREE char *trace = kafka_header(message, "traceparent");
+        if (trace && map_get(&client->pending, trace))
+            record = accept_record(client, js_parse((struct bytes){message->payload, message->len}),
+                                   trace);
+        rd_kafka_message_destroy(message);
+    }
+    return record;
+}
+
+json_object *client_next(struct client *client, int fd, int timeout_ms)
+{
+    for (int64_t deadline_ms = clock_ms() + timeout_ms;;) {
+        eventfd_t rings;
+        eventfd_read(client->bell, &rings);
+        json_object *record = next_waiting(client);
+        struct pollfd fds[] = {{client->bell, POLLIN, 0}, {fd, POLLIN, 0}};
+        int64_t left_ms = deadline_ms - clock_ms();
+        if (record || left_ms <= 0 || poll(fds, COUNT_OF(fds), (int)left_ms) <= 0 || fds[1].revents)
+            return record;
+    }
+}
+
+bool client_may_wait(const struct client *client, double timeout_sec, struct error *err)
+{
+    enum { AFTER_A_GAP_SEC = 10 };
+    double quiet_sec = (double)(clock_ms() - client->heard_ms) / 1000;
+    if (client_pending(client) && feeds_have_gap(client->feeds) && quiet_sec > AFTER_A_GAP_SEC)
+        return error_set(err, ERROR_SYSTEM,
+                         "%zu jobs have no result, which may have been among the lost records",
+                         client_pending(client));
+    return !client_pending(client) || timeout_sec <= 0 || quiet_sec < timeout_sec ||
+           error_set(
+               err, ERROR_SYSTEM,
+               "jobs that may still run (%zu) have had no answer for %g s: see `boxfleet status`",
+               client_pending(client), timeout_sec);
+}
+
+void client_cleanup(struct client **slot)
+{
+    struct client *client = STEAL(*slot);
+    if (!client)
+        return;
+    if (client->producer) {
+        rd_kafka_flush(client->producer, 1000);
+        rd_kafka_purge(client->producer, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
+        rd_kafka_poll(client->producer, 0);
+    }
+    feeds_free(client->feeds);
+    MAP_EACH (item, &client->pending)
+        forget(client, item.value);
+    kafka_queue_free(client->reports);
+    if (client->producer)
+        rd_kafka_destroy(client->producer);
+    map_free(&client->pending);
+    json_object_put(client->refusals);
+    close(client->bell);
+    free(client);
+}

@@ -1,0 +1,163 @@
+/* boxfleet exec */
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/client/result.h"
+#include "lib/fs/fs.h"
+#include "lib/obs/log.h"
+#include "lib/util/base64.h"
+#include "lib/util/text.h"
+
+static volatile sig_atomic_t stop_signal;
+
+static void on_signal(int number)
+{
+    stop_signal = number;
+}
+
+static bool add_env(json_object *job, const json_object *pairs, struct error *err)
+{
+    json_object *env = json_object_new_object();
+    js_set(job, "env", env);
+    for (size_t i = 0; i < js_len(pairs); i++) {
+        const char *pair = js_str_at(pairs, i);
+        AUTO_FREE char *name = mem_strndup(pair, strcspn(pair, "="));
+        const char *value = strchr(pair, '=') ? strchr(pair, '=') + 1 : getenv(name);
+        if (!value)
+            return error_set(err, ERROR_SYSTEM, "--env %s has no value, here or in the environment",
+                             name);
+        js_set_str(env, name, value);
+    }
+    return true;
+}
+
+static bool add_stdin(json_object *job, const struct config *config, struct error *err)
+{
+    AUTO_BUF struct buf input = {0};
+    AUTO_BUF struct buf text = {0};
+    if (!fs_read_all(STDIN_FILENO, &input, (size_t)config->max_job_bytes))
+        return error_system(err, "reading standard input, which must fit in a job");
+    base64_encode(&text, buf_bytes(&input));
+    js_set_bytes(job, "stdin_base64", buf_bytes(&text));
+    return true;
+}
+
+static json_object *compose(const struct invocation *call, struct error *err)
+{
+    static const char *const copied[] = {"session", "tenant",  "profile",
+                                         "skill",   "workdir", "retry"};
+    AUTO_JS json_object *job = json_object_new_object();
+    js_set_str(job, "type", "exec");
+    for (size_t i = 0; i < COUNT_OF(copied); i++)
+        js_copy_member(job, call->options, copied[i]);
+    if (js_len(call->words) == 1)
+        js_set_str(job, "command", js_str_at(call->words, 0));
+    else
+        js_set(job, "argv", js_copy(call->words));
+    js_set_str(job, "timeout_sec", js_str(call->options, "timeout"));
+    js_set_bool(job, "stream", true);
+    js_set_str(job, "output_encoding", "base64");
+    bool whole = add_env(job, js_get(call->options, "env"), err) &&
+                 (!js_bool(call->options, "stdin") || add_stdin(job, &call->config, err));
+    return whole ? STEAL(job) : NULL;
+}
+
+/* Returns 0, or the errno of a write that failed. */
+static int print_output(json_object *record)
+{
+    AUTO_BUF struct buf data = {0};
+    struct error ignored;
+    int fd = text_equal(js_str(record, "channel"), "stderr") ? STDERR_FILENO : STDOUT_FILENO;
+    if (!base64_decode(&data, js_bytes(js_get(record, "data")), &ignored))
+        return EBADMSG;
+    return fs_write_all(fd, buf_bytes(&data)) ? 0 : errno;
+}
+
+static int conclude(json_object *result, struct error *err)
+{
+    const char *status = js_str(result, "status");
+    caller_warn(result);
+    if (text_equal(js_str(result, "sandbox_state"), "reset"))
+        log_warning(
+            "the session's earlier sandbox is gone, and this command ran in an empty workspace");
+    if (text_equal(status, "cancelled") && stop_signal)
+        return EXIT_SIGNALLED + stop_signal;
+
+    caller_accepts(result, err);
+    return text_equal(status, "timed_out") ? EXIT_TIMED_OUT : caller_exit_code(result);
+}
+
+static void send_cancel(struct client *client, const json_object *job)
+{
+    AUTO_JS json_object *cancel = json_object_new_object();
+    js_set_str(cancel, "type", "cancel");
+    js_set_str(cancel, "target", js_str(job, "id"));
+    js_copy_member(cancel, job, "tenant");
+    client_send_job(client, cancel, true);
+}
+
+/* Output that went missing must not pass for success. */
+static int conclude_after(json_object *result, int write_failure, bool has_gap, struct error *err)
+{
+    int code = conclude(result, err);
+    if (write_failure) {
+        errno = write_failure;
+        error_system(err, "writing the command's output");
+        if (write_failure == EPIPE)
+            err->code = ERROR_NONE;
+        return write_failure == EPIPE ? EXIT_SIGNALLED + SIGPIPE : EXIT_NOT_RUN;
+    }
+    if (!has_gap && !js_bool(result, "stream_truncated"))
+        return code;
+    log_error("the output is incomplete: a stream stops at 64 MiB, or when its way is cut. Write "
+              "large output to a file, and fetch that with `boxfleet cp`");
+    return code ? code : EXIT_NOT_RUN;
+}
+
+static int follow(struct client *client, const json_object *job, double timeout_sec,
+                  struct error *err)
+{
+    bool cancelled = false;
+    bool has_gap = false;
+    int write_failure = 0;
+    for (int64_t expected = 0; client_may_wait(client, timeout_sec, err);) {
+        if ((stop_signal || write_failure) && !cancelled) {
+            send_cancel(client, job);
+            cancelled = true;
+        }
+        AUTO_JS json_object *record = client_next(client, -1, 200);
+        if (!record || text_equal(js_str(record, "type"), "cancel"))
+            continue;
+        if (text_equal(js_str(record, "kind"), "result"))
+            return conclude_after(record, write_failure, has_gap, err);
+        has_gap |= js_int(record, "seq", 0) != expected;
+        expected = js_int(record, "seq", 0) + 1;
+        write_failure = write_failure ? write_failure : print_output(record);
+    }
+    return EXIT_NOT_RUN;
+}
+
+int command_exec(struct invocation *call, struct error *err)
+{
+    double timeout_sec;
+    if (!js_str(call->options, "session") || !js_len(call->words)) {
+        usage_error(err, "exec needs -s SESSION and a command");
+        return EXIT_NOT_RUN;
+    }
+    AUTO_JS json_object *job = compose(call, err);
+    if (!job || !option_number(call, "wait", 0, 0, 1e9, &timeout_sec, err))
+        return EXIT_NOT_RUN;
+    AUTO_CLIENT struct client *client = client_open(&call->config, err);
+    if (!client)
+        return EXIT_NOT_RUN;
+
+    /* The first signal cancels the job, and a second ends this process. */
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGHUP, &action, NULL);
+    client_send_job(client, job, false);
+    return follow(client, job, timeout_sec, err);
+}

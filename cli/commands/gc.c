@@ -1,0 +1,71 @@
+/* boxfleet gc */
+#include "worker/snapshot/gc.h"
+#include "cli/client/redis_sync.h"
+#include "cli/common/command.h"
+#include "cli/common/progress.h"
+#include "cli/common/table.h"
+
+struct run {
+    struct inquiry *inquiry;
+    struct progress progress;
+};
+
+static bool ask(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err)
+{
+    return inquiry_ask(((struct run *)arg)->inquiry, command, fn, fn_arg, err);
+}
+
+static bool show_progress(void *arg, struct error *err)
+{
+    (void)err;
+    progress_add(&((struct run *)arg)->progress, 0);
+    return true;
+}
+
+static void print_summary(const struct gc *gc)
+{
+    static const char *const names[] = {[GC_BLOBS] = "blobs",
+                                        [GC_SKILLS] = "skills",
+                                        [GC_SESSIONS] = "sessions",
+                                        [GC_CHECKPOINTS] = "checkpoints",
+                                        [GC_SPOOLS] = "spools"};
+    AUTO_JS json_object *rows = json_object_new_array();
+    for (int kind = 0; kind < GC_KINDS; kind++) {
+        json_object *row = js_push_object(rows);
+        js_set_str(row, "kind", names[kind]);
+        js_set_int(row, "removed", gc->removed[kind].count);
+        js_set_int(row, "freed", gc->removed[kind].bytes);
+        js_set_int(row, "kept", gc->seen[kind].count - gc->removed[kind].count);
+        js_set_int(row, "held", gc->seen[kind].bytes - gc->removed[kind].bytes);
+    }
+    const char *verb = gc->dry_run ? "WOULD REMOVE" : "REMOVED";
+    table_print(rows, (const char *[]){"OBJECTS", verb, "BYTES", "KEPT", "BYTES", NULL},
+                (const char *[]){"kind", "removed", "freed", "kept", "held"});
+}
+
+int command_gc(struct invocation *call, struct error *err)
+{
+    if (js_len(call->words))
+        return usage_error(err, "unexpected argument \"%s\"", js_str_at(call->words, 0));
+    const char *tenant = js_get(call->options, "tenant") ? option_tenant(call, err) : "";
+    AUTO_INQUIRY struct inquiry inquiry = {0};
+    if (!tenant || !config_require(&call->config, "blobs", err) ||
+        !inquiry_open(&inquiry, &call->config, err))
+        return EXIT_FAILURE;
+    AUTO_STORE struct store *store = store_open(&call->config, err);
+    if (!store)
+        return EXIT_FAILURE;
+
+    struct run run = {&inquiry, {"collecting"}};
+    struct gc gc = {
+        &call->config, store,         inquiry.redis, tenant, js_bool(call->options, "dry_run"),
+        ask,           show_progress, &run};
+    bool done = gc_run(&gc, err);
+    progress_end(&run.progress);
+    print_summary(&gc);
+    if (done && gc.refused)
+        done =
+            error_set(err, ERROR_SYSTEM, "%lld of the catalogs and session records cannot be read",
+                      (long long)gc.refused);
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,107 @@
+/* boxfleet session */
+#include "cli/client/admin.h"
+#include "cli/common/table.h"
+#include "lib/util/text.h"
+#include "lib/util/timestamp.h"
+#include "lib/util/token.h"
+
+struct listing {
+    json_object *rows;
+    size_t limit;
+    bool has_more;
+};
+
+static bool add_row(void *arg, json_object *found, struct error *err)
+{
+    static const char *const shown[] = {"tenant",  "session", "state",  "profile",      "worker",
+                                        "sandbox", "job",     "queued", "checkpoint_at"};
+    (void)err;
+    struct listing *listing = arg;
+    if (!*js_str_or(found, "session", "")) /* a tenant's jobs without a session */
+        return true;
+    listing->has_more = js_len(listing->rows) == listing->limit;
+    if (listing->has_more)
+        return false;
+    char time[TIMESTAMP_SIZE];
+    json_object *row = js_push_object(listing->rows);
+    for (size_t i = 0; i < COUNT_OF(shown); i++)
+        js_copy_member(row, found, shown[i]);
+    js_set_str(row, "used_at", timestamp_format(time, js_int(found, "used_ms", 0)));
+    return true;
+}
+
+static bool list_sessions(struct console *console, const struct invocation *call, struct error *err)
+{
+    const char *tenant = js_get(call->options, "tenant") ? option_tenant(call, err) : "";
+    AUTO_JS json_object *all = json_object_new_object();
+    struct listing listing = {js_array(all, "sessions")};
+    if (!tenant || !option_limit(call, &listing.limit, err) ||
+        !console_each_session(console, tenant, add_row, &listing, err))
+        return false;
+    js_set_bool(all, "more", listing.has_more);
+    if (js_bool(call->options, "json")) {
+        print_json(all);
+        return true;
+    }
+    table_print(listing.rows,
+                (const char *[]){"TENANT", "SESSION", "STATE", "PROFILE", "WORKER", "QUEUED",
+                                 "LAST USED", "JOB", NULL},
+                (const char *[]){"tenant", "session", "state", "profile", "worker", "queued",
+                                 "used_at", "job"});
+    if (listing.has_more)
+        print_line("There are more: give --tenant, or a higher --limit.");
+    return true;
+}
+
+static bool kill_session(struct console *console, const struct invocation *call, struct error *err)
+{
+    char token[17];
+    const char *tenant = option_tenant(call, err);
+    const char *session = js_str_at(call->words, 1);
+    bool deletes = js_bool(call->options, "delete");
+    const char *op = deletes ? "close" : "hibernate";
+    token_make(token, sizeof token);
+    AUTO_JS json_object *first =
+        tenant ? console_kill(console, tenant, session, op, token, err) : NULL;
+    if (!first)
+        return false;
+    if (!js_bool(first, "known") && !deletes)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "tenant %s has no session %s: `boxfleet session list` shows them", tenant,
+                         session);
+
+    AUTO_JS json_object *reply = json_object_get(first);
+    while (!js_get(reply, "outcome")) {
+        js_cleanup(&reply);
+        if (!console_pause(console, "its jobs are cancelled, but no worker has ended it yet",
+                           err) ||
+            !(reply = console_kill(console, tenant, session, op, token, err)))
+            return false;
+    }
+    long long cancelled = js_int(first, "cancelled", 0);
+    if (!console_check_outcome(reply, err))
+        return error_prefix(err, "%lld jobs were cancelled, but the session did not %s", cancelled,
+                            op);
+    if (js_bool(first, "known"))
+        print_line("Session %s is %s. Jobs cancelled: %lld.", session,
+                   deletes ? "deleted" : "hibernated", cancelled);
+    else
+        print_line("Redis knew no session %s. Any workspace that the store had of it is deleted.",
+                   session);
+    return true;
+}
+
+int command_session(struct invocation *call, struct error *err)
+{
+    const char *verb = js_str_at(call->words, 0);
+    struct bytes name = bytes_of(js_str_at(call->words, 1));
+    bool lists = text_equal(verb, "list") && js_len(call->words) == 1;
+    if (!lists && !(text_equal(verb, "kill") && js_len(call->words) == 2))
+        return usage_error(err, "session takes \"list\", or \"kill\" and one session");
+    if (!lists && (!name.len || !utf8_valid(name)))
+        return usage_error(err, "a session's name is UTF-8, and not empty");
+    AUTO_CONSOLE struct console console = {0};
+    bool done = console_open(&console, call, USUAL_TIMEOUT_SEC, err) &&
+                (lists ? list_sessions : kill_session)(&console, call, err);
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+}

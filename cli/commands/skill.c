@@ -1,0 +1,153 @@
+/* boxfleet skill */
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/client/archive.h"
+#include "cli/client/result.h"
+#include "cli/client/transfer.h"
+#include "cli/common/table.h"
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+
+#define SHOWN_DIGITS 12
+#define SHOWN_DESCRIPTION ((size_t)60)
+
+static bool upload(const struct invocation *call, const char *path, struct digest *id,
+                   struct error *err)
+{
+    struct stat status;
+    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &status) != 0)
+        return error_system(err, "opening %s", path);
+    if (!S_ISDIR(status.st_mode) && path_is_skill_doc(path_base(path)))
+        return error_set(err, ERROR_SYSTEM, "give the folder that holds %s", path);
+    struct shelf shelf;
+    AUTO_STORE struct store *store = blobs_open(call, &shelf, err);
+    if (!store)
+        return false;
+    if (!S_ISDIR(status.st_mode))
+        return blob_upload(shelf, fd, id, err) || error_prefix(err, "%s", path);
+
+    /* The folder's name goes along, as a skill may take its own from it. */
+    const struct config *config = &call->config;
+    AUTO_FREE char *real = realpath(path, NULL);
+    struct packing packing = {real ? path_base(real) : "", path_is_left_out,
+                              config->skill_max_bytes + 4 * KIB * config->skill_max_files,
+                              "skill_max_bytes"};
+    if (!folder_upload(shelf, fd, &packing, id, err))
+        return error_prefix(err, "%s", path);
+    return !packing.skipped ||
+           error_set(err, ERROR_SYSTEM,
+                     "the skill would be incomplete: mend or remove those files");
+}
+
+/* The worker's messages name fields of the job. */
+static bool name_option(struct error *err)
+{
+    const char *option = err->code == ERROR_SKILL_EXISTS      ? "--replace or --name"
+                         : err->code == ERROR_AMBIGUOUS_SKILL ? "--subdir"
+                                                              : NULL;
+    return option && error_set(err, err->code, "%s (here: %s)", err->message, option);
+}
+
+static bool add(struct caller *caller, const char *path, struct error *err)
+{
+    static const char *const copied[] = {"name", "subdir", "replace", "dry_run"};
+    const json_object *options = caller->call->options;
+    struct digest id;
+    if (!upload(caller->call, path, &id, err))
+        return false;
+    AUTO_JS json_object *job = caller_job(caller, "register", NULL);
+    js_set(job, "source", json_object_new_object());
+    js_set_str(js_get(job, "source"), "blob", id.text);
+    for (size_t i = 0; i < COUNT_OF(copied); i++)
+        js_copy_member(job, options, copied[i]);
+    if (js_get(options, "alias"))
+        js_set(job, "aliases", js_copy(js_get(options, "alias")));
+    AUTO_JS json_object *result = caller_run(caller, job, "registering", err);
+    if (!result)
+        return name_option(err);
+
+    caller_warn(result);
+    json_object *info = js_get(result, "skill_info");
+    int64_t files = js_int(info, "file_count", 0);
+    printf("%s %s: %lld file%s, %lld bytes, %s\n",
+           !js_bool(result, "changed")  ? "unchanged"
+           : js_bool(result, "dry_run") ? "would add"
+                                        : "added",
+           js_str_or(info, "name", ""), (long long)files, text_plural(files),
+           (long long)js_int(info, "bytes", 0), js_str_or(info, "digest", ""));
+    return true;
+}
+
+static void add_row(json_object *rows, const json_object *info)
+{
+    static const char *const copied[] = {"name", "file_count", "bytes"};
+    json_object *row = js_push_object(rows);
+    for (size_t i = 0; i < COUNT_OF(copied); i++)
+        js_copy_member(row, info, copied[i]);
+    const char *digest = js_str_or(info, "digest", "");
+    js_setf(row, "digest", "%.*s", SHOWN_DIGITS, digest_valid(digest) ? digest_hex(digest) : "");
+    const char *text = js_str_or(info, "description", "");
+    size_t len = utf8_whole(text, MIN(strcspn(text, "\n"), SHOWN_DESCRIPTION));
+    js_setf(row, "description", "%.*s%s", (int)len, text, text[len] ? "..." : "");
+}
+
+static bool list(struct caller *caller, struct error *err)
+{
+    bool as_json = js_bool(caller->call->options, "json");
+    AUTO_JS json_object *rows = json_object_new_array();
+    AUTO_FREE char *cursor = NULL;
+    do {
+        AUTO_JS json_object *job = caller_job(caller, "skill", "list");
+        js_set_str(job, "cursor", cursor);
+        AUTO_JS json_object *result = caller_run(caller, job, "listing", err);
+        if (!result)
+            return false;
+        json_object *skills = js_get(result, "skills");
+        for (size_t i = 0; i < js_len(skills); i++)
+            if (as_json)
+                puts(js_text(js_at(skills, i)).data);
+            else
+                add_row(rows, js_at(skills, i));
+        mem_set(&cursor, js_str(result, "next_cursor"));
+    } while (cursor);
+    if (!as_json)
+        table_print(rows, (const char *[]){"NAME", "FILES", "BYTES", "DIGEST", "DESCRIPTION", NULL},
+                    (const char *[]){"name", "file_count", "bytes", "digest", "description"});
+    return true;
+}
+
+static bool delete_skill(struct caller *caller, const char *name, struct error *err)
+{
+    AUTO_JS json_object *job = caller_job(caller, "skill", "delete");
+    js_set_str(job, "skill", name);
+    AUTO_JS json_object *result = caller_run(caller, job, "removing", err);
+    if (result)
+        printf("removed %s\n", name);
+    return result != NULL;
+}
+
+int command_skill(struct invocation *call, struct error *err)
+{
+    static const char *const of_add[] = {"name", "subdir", "alias", "replace", "dry_run"};
+    const char *verb = js_str_at(call->words, 0);
+    const char *what = js_str_at(call->words, 1);
+    bool adding = text_equal(verb, "add");
+    bool listing = text_equal(verb, "list");
+    if (js_len(call->words) != (listing ? 1 : 2) || !(adding || listing || text_equal(verb, "rm")))
+        return usage_error(err, "give `skill add PATH`, `skill list` or `skill rm NAME`");
+    for (size_t i = 0; i < COUNT_OF(of_add); i++)
+        if (!adding && js_get(call->options, of_add[i]))
+            return usage_error(
+                err, "--name, --subdir, --alias, --replace and --dry-run are only for `skill add`");
+    if (!listing && js_get(call->options, "json"))
+        return usage_error(err, "--json is only for `skill list`");
+
+    AUTO_CALLER struct caller caller = {0};
+    bool done = caller_open(&caller, call, err) && (adding    ? add(&caller, what, err)
+                                                    : listing ? list(&caller, err)
+                                                              : delete_skill(&caller, what, err));
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,168 @@
+/* boxfleet tenant
+ *
+ * A deletion suspends the tenant first and resumes it last, and each step between may be repeated.
+ * So one that is interrupted leaves a tenant that runs nothing, and the next one finishes it. */
+#include "cli/client/admin.h"
+#include "lib/store/store.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+#include "worker/backend/instances.h"
+
+#define MAX_ROUNDS 3
+
+struct deletion {
+    struct console *console;
+    struct store *store;
+    const char *tenant;
+    int64_t objects;
+    int64_t bytes;
+
+    /* Of one round of closing the sessions. */
+    char token[17];
+    int64_t open;
+    struct error failure;
+};
+
+static json_object *ask(struct console *console, const char *tenant, const char *verb,
+                        const char *cursor, struct error *err)
+{
+    return console_ask(console, SCRIPT_TENANT, (const char *[]){tenant, verb, cursor, NULL}, err);
+}
+
+static bool tell(struct deletion *self, const char *verb, struct error *err)
+{
+    AUTO_JS json_object *reply = ask(self->console, self->tenant, verb, NULL, err);
+    return reply;
+}
+
+/* A session that no worker has needs no closing: all of it is in the store and in Redis. */
+static bool close_session(void *arg, json_object *row, struct error *err)
+{
+    struct deletion *self = arg;
+    if (!js_get(row, "worker") && !js_get(row, "sandbox") && !js_int(row, "queued", 0))
+        return true;
+    AUTO_JS json_object *reply = console_kill(self->console, self->tenant, js_str(row, "session"),
+                                              "close", self->token, err);
+    self->open++;
+    if (!console_check_outcome(reply, &self->failure))
+        error_prefix(&self->failure, "closing session %s", js_str(row, "session"));
+    return reply;
+}
+
+/* Until none is open, or one has failed to close. A session that is used during a look may be
+ * missed by it, so it takes two looks in a row to know that none is. */
+static bool close_sessions(struct deletion *self, struct error *err)
+{
+    token_make(self->token, sizeof self->token);
+    self->failure.code = ERROR_NONE;
+    for (int calm = 0; calm < 2 && !self->failure.code;) {
+        self->open = 0;
+        if (!console_each_session(self->console, self->tenant, close_session, self, err))
+            return false;
+        calm = self->open ? 0 : calm + 1;
+        AUTO_FREE char *what = mem_printf("the tenant still has %lld open session%s",
+                                          (long long)self->open, text_plural(self->open));
+        if (self->open && !console_pause(self->console, what, err))
+            return false;
+    }
+    return true;
+}
+
+static bool remove_object(void *arg, const struct store_item *item, struct error *err)
+{
+    struct deletion *self = arg;
+    self->objects++;
+    self->bytes += item->size;
+    return store_remove(self->store, item->key, err);
+}
+
+/* What keeps a session from closing is mostly in the store: a damaged record or catalog, or a full
+ * disk. So the store is emptied after a failure too, and the sessions are tried again. */
+static bool empty_store(struct deletion *self, struct error *err)
+{
+    for (int round = 0; round < MAX_ROUNDS; round++) {
+        if (!close_sessions(self, err) ||
+            !store_list(self->store, self->tenant, remove_object, self, err) ||
+            !tell(self, "uncatalog", err))
+            return false;
+        if (!self->failure.code)
+            return store_prune(self->store, self->tenant, err);
+    }
+    *err = self->failure;
+    return false;
+}
+
+static bool erase_keys(struct deletion *self, struct error *err)
+{
+    AUTO_FREE char *cursor = mem_strdup("0");
+    do {
+        AUTO_JS json_object *reply = ask(self->console, self->tenant, "erase", cursor, err);
+        mem_set(&cursor, js_str(reply, "cursor"));
+    } while (cursor && !text_equal(cursor, "0"));
+    return cursor && tell(self, "forget", err);
+}
+
+/* With the wrong store it would report success, and the real one would bring everything back. */
+static bool is_fleets(struct store *store, const struct config *config, struct error *err)
+{
+    int64_t modified_ms;
+    if (config->fleet || store_modified(store, MARK_KEY, &modified_ms, err))
+        return true;
+    if (err->code == ERROR_NOT_FOUND)
+        error_set(err, ERROR_NOT_FOUND,
+                  "no worker has used this blob store, as it has no " MARK_KEY
+                  ": check the settings \"blobs\" and \"fleet\"");
+    return false;
+}
+
+static bool delete_tenant(struct console *console, const struct config *config, const char *tenant,
+                          struct error *err)
+{
+    AUTO_STORE struct store *store =
+        config_require(config, "blobs", err) ? store_open(config, err) : NULL;
+    struct deletion self = {console, store, tenant};
+    if (!store || !is_fleets(store, config, err) || !tell(&self, "suspend", err))
+        return false;
+    if (!empty_store(&self, err) || !erase_keys(&self, err))
+        return error_prefix(err, "tenant %s stays suspended until this command is repeated",
+                            tenant);
+    print_line("Tenant %s is deleted, with %lld object%s of %lld bytes.", tenant,
+               (long long)self.objects, text_plural(self.objects), (long long)self.bytes);
+    return true;
+}
+
+static bool switch_tenant(struct console *console, const char *tenant, const char *verb,
+                          struct error *err)
+{
+    AUTO_JS json_object *reply = ask(console, tenant, verb, NULL, err);
+    bool changed = js_bool(reply, "changed");
+    if (reply && text_equal(verb, "suspend"))
+        print_line("Tenant %s %s suspended.", tenant, changed ? "is" : "was already");
+    else if (reply)
+        print_line("Tenant %s %s.", tenant, changed ? "is resumed" : "was not suspended");
+    return reply;
+}
+
+int command_tenant(struct invocation *call, struct error *err)
+{
+    const char *verb = js_str_at(call->words, 0);
+    const char *tenant = js_str_at(call->words, 1);
+    bool deletes = text_equal(verb, "delete");
+    if (js_len(call->words) != 2 ||
+        !text_in(verb, (const char *[]){"suspend", "resume", "delete", NULL}))
+        return usage_error(err, "tenant takes \"suspend\", \"resume\" or \"delete\", and one name");
+    if (!text_is_word(tenant))
+        return usage_error(err, "a tenant's name is 1 to 64 of A-Z, a-z, 0-9, _ . and -, starting "
+                                "with a letter or digit");
+    if (deletes && !js_bool(call->options, "yes"))
+        return usage_error(err,
+                           "this removes the workspaces, skills and blobs of tenant %s for good: "
+                           "add --yes to go on",
+                           tenant);
+    AUTO_CONSOLE struct console console = {0};
+    bool done =
+        console_open(&console, call, deletes ? 5 * USUAL_TIMEOUT_SEC : USUAL_TIMEOUT_SEC, err) &&
+        (deletes ? delete_tenant(&console, &call->config, tenant, err)
+                 : switch_tenant(&console, tenant, verb, err));
+    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,149 @@
+/* boxfleet dashboard */
+#include "cli/dashboard/dashboard.h"
+
+#include <arpa/inet.h>
+#include <event2/http.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/client/redis_sync.h"
+#include "cli/common/command.h"
+#include "cli/dashboard/api.h"
+#include "lib/net/httpd.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
+#include "service/daemon.h"
+
+#define HTTP_FORBIDDEN 403
+#define TYPE_SCRIPT "text/javascript; charset=utf-8"
+
+extern const char embedded_index_html[], embedded_page_css[], embedded_page_js[], embedded_dom_js[],
+    embedded_format_js[], embedded_chart_js[], embedded_trends_js[], embedded_overview_js[],
+    embedded_lists_js[], embedded_server_js[];
+
+static const struct {
+    const char *path;
+    const char *type;
+    const char *text;
+} files[] = {
+    {"/", "text/html; charset=utf-8", embedded_index_html},
+    {"/page.css", "text/css; charset=utf-8", embedded_page_css},
+    {"/page.js", TYPE_SCRIPT, embedded_page_js},
+    {"/dom.js", TYPE_SCRIPT, embedded_dom_js},
+    {"/format.js", TYPE_SCRIPT, embedded_format_js},
+    {"/chart.js", TYPE_SCRIPT, embedded_chart_js},
+    {"/trends.js", TYPE_SCRIPT, embedded_trends_js},
+    {"/overview.js", TYPE_SCRIPT, embedded_overview_js},
+    {"/lists.js", TYPE_SCRIPT, embedded_lists_js},
+    {"/server.js", TYPE_SCRIPT, embedded_server_js},
+    {"/healthz", TYPE_TEXT, "ok\n"},
+};
+
+struct dashboard {
+    struct httpd *httpd;
+    struct api *api;
+    const json_object *hosts;
+};
+
+/* Another site could point a name of its own at this address, and so have a browser read the fleet
+ * for it. It cannot do that with an IP address, or with localhost. */
+static bool knows_host(const struct dashboard *self, const char *header)
+{
+    bool is_v6 = *header == '[';
+    AUTO_FREE char *host = mem_strndup(header + is_v6, strcspn(header + is_v6, is_v6 ? "]" : ":"));
+    struct in6_addr address;
+    bool is_known = inet_pton(is_v6 ? AF_INET6 : AF_INET, host, &address) == 1 ||
+                    strcasecmp(host, "localhost") == 0;
+    for (size_t i = 0; i < js_len(self->hosts); i++)
+        is_known |= strcasecmp(host, js_str_at(self->hosts, i)) == 0;
+    return is_known;
+}
+
+static void on_request(void *arg, struct evhttp_request *request)
+{
+    struct dashboard *self = arg;
+    const char *host = httpd_header(request, "Host");
+    if (host && !knows_host(self, host)) {
+        httpd_reply(request, HTTP_FORBIDDEN, TYPE_TEXT,
+                    bytes_of("the dashboard does not go by this name: start it with "
+                             "--allow-host NAME\n"));
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (text_equal(httpd_path(request), files[i].path)) {
+            httpd_reply(request, HTTP_OK, files[i].type, bytes_of(files[i].text));
+            return;
+        }
+    if (!api_take(self->api, request))
+        httpd_reply(request, HTTP_NOTFOUND, TYPE_TEXT, bytes_of("the dashboard is at /\n"));
+}
+
+struct dashboard *dashboard_open(struct loop *loop, const struct config *config,
+                                 const char *address, const json_object *hosts, struct error *err)
+{
+    AUTO_FREE struct dashboard *self = mem_alloc(sizeof *self);
+    if (!(self->httpd = httpd_open(loop, address, on_request, self, err)))
+        return NULL;
+    self->api = api_new(loop, config);
+    self->hosts = hosts;
+    return STEAL(self);
+}
+
+void dashboard_print_address(const struct dashboard *dashboard)
+{
+    printf("The dashboard is at http://%s/\n", httpd_address(dashboard->httpd));
+    fflush(stdout);
+}
+
+void dashboard_free(struct dashboard *dashboard)
+{
+    if (!dashboard)
+        return;
+    api_free(dashboard->api);
+    httpd_free(dashboard->httpd);
+    free(dashboard);
+}
+
+/* After this line it logs only errors: the page tells of trouble with Redis. */
+static void log_start(const struct dashboard *dashboard, struct config *config)
+{
+    log_setup_from(config, "dashboard");
+    log_info("the dashboard is at http://%s/", httpd_address(dashboard->httpd));
+    mem_set(&config->log_level, "error");
+    log_setup_from(config, "dashboard");
+}
+
+static void stop(void *loop)
+{
+    loop_stop(loop);
+}
+
+int command_dashboard(struct invocation *call, struct error *err)
+{
+    if (js_len(call->words))
+        return usage_error(err, "dashboard takes no arguments");
+    AUTO_INQUIRY struct inquiry trial = {0}; /* a wrong URL stops the start; a silent server not */
+    if (!inquiry_open(&trial, &call->config, err))
+        return EXIT_FAILURE;
+    inquiry_close(&trial);
+
+    struct loop *loop = loop_new();
+    struct watch *signals[] = {watch_signal(loop, SIGINT, stop, loop),
+                               watch_signal(loop, SIGTERM, stop, loop)};
+    /* Only the flag counts. What a shared config says is meant for the daemons' metrics. */
+    struct dashboard *dashboard =
+        dashboard_open(loop, &call->config, js_str_or(call->options, "listen", DASHBOARD_ADDRESS),
+                       js_get(call->options, "allow_host"), err);
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        watch_start(signals[i]);
+    if (dashboard) {
+        log_start(dashboard, &call->config);
+        loop_run(loop);
+    }
+    dashboard_free(dashboard);
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        watch_free(signals[i]);
+    loop_free(loop);
+    return err->code ? EXIT_FAILURE : EXIT_SUCCESS;
+}

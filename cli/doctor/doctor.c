@@ -1,0 +1,75 @@
+/* boxfleet doctor */
+#include "cli/doctor/doctor.h"
+
+#include <stdio.h>
+
+#include "cli/common/command.h"
+#include "lib/obs/log.h"
+#include "lib/util/text.h"
+
+static const struct {
+    const char *name;
+    void (*check)(struct doctor *doctor);
+} parts[] = {
+    {"kafka", doctor_check_kafka},
+    {"redis", doctor_check_redis},
+    {"store", doctor_check_store},
+    {"sandboxes", doctor_check_sandboxes},
+};
+
+void doctor_say(struct doctor *doctor, enum verdict verdict, const char *check, const char *format,
+                ...)
+{
+    static const char *const verdicts[] = {"ok", "warning", "failed"};
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *text = mem_vprintf(format, args);
+    va_end(args);
+    for (char *at = text; *at; at++)
+        if ((unsigned char)*at < ' ')
+            *at = ' ';
+    AUTO_BUF struct buf line = {0};
+    utf8_scrub(&line, bytes_of(text));
+
+    json_object *finding = js_push_object(doctor->findings);
+    js_set_str(finding, "check", check);
+    js_set_str(finding, "status", verdicts[verdict]);
+    js_set_str(finding, "message", buf_text(&line));
+    doctor->has_failed |= verdict == VERDICT_FAILED;
+    if (!doctor->is_json) {
+        printf("%-8s %-18s %s\n", verdicts[verdict], check, buf_text(&line));
+        fflush(stdout);
+    }
+}
+
+int command_doctor(struct invocation *call, struct error *err)
+{
+    const char *names[COUNT_OF(parts) + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        names[i] = parts[i].name;
+    for (size_t i = 0; i < js_len(call->words); i++) {
+        const char *word = js_str_at(call->words, i);
+        const char *nearest = text_nearest(word, names);
+        if (!text_is_near(word, nearest))
+            return usage_error(err, "there is no part \"%s\": --help lists the parts", word);
+        if (!text_in(word, names))
+            return usage_error(err, "there is no part \"%s\": did you mean \"%s\"?", word, nearest);
+    }
+
+    /* A daemon's patience with S3 is minutes long. */
+    call->config.s3_tries = MIN(call->config.s3_tries, 2);
+    call->config.s3_timeout_sec = MIN(call->config.s3_timeout_sec, 5);
+
+    AUTO_JS json_object *report = json_object_new_object();
+    struct doctor doctor = {&call->config, js_array(report, "checks"),
+                            js_bool(call->options, "json")};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        log_setup("boxfleet", LOG_WARNING, LOG_BARE);
+        if (!js_len(call->words) || js_contains(call->words, parts[i].name))
+            parts[i].check(&doctor);
+    }
+    js_set_bool(report, "ok", !doctor.has_failed);
+    if (doctor.is_json)
+        puts(js_text(report).data);
+    return doctor.has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,130 @@
+#include <string.h>
+
+#include "cli/client/redis_sync.h"
+#include "cli/doctor/doctor.h"
+#include "lib/util/text.h"
+
+#define MIN_VERSION 7
+
+/* Runs as the fleet's scripts do, and writes where they do. */
+extern const char embedded_doctor_lua[];
+
+static void ignore_reply(void *arg, const redisReply *reply)
+{
+    (void)arg;
+    (void)reply;
+}
+
+static void on_info(void *arg, const redisReply *reply)
+{
+    AUTO_FREE char *text = mem_strdup(reply_text(reply));
+    for (char *rest = text, *line; (line = strsep(&rest, "\r\n"));) {
+        const char *name = strsep(&line, ":");
+        if (line)
+            js_set_str(arg, name, line);
+    }
+}
+
+static long long number_of(const json_object *info, const char *name)
+{
+    return strtoll(js_str_or(info, name, "0"), NULL, 10);
+}
+
+/* Returns whether scripts are worth trying. */
+static bool check_server(struct doctor *doctor, const json_object *info)
+{
+    const char *version = js_str_or(info, "redis_version", "unknown");
+    if (number_of(info, "redis_version") < MIN_VERSION) {
+        doctor_say(doctor, VERDICT_FAILED, "redis", "its version is %s: use Redis %d or Valkey",
+                   version, MIN_VERSION);
+    } else if (number_of(info, "cluster_enabled")) {
+        doctor_say(doctor, VERDICT_FAILED, "redis",
+                   "it is part of a Cluster: use one primary, with cluster-enabled no");
+    } else if (!text_equal(js_str(info, "role"), "master")) {
+        doctor_say(doctor, VERDICT_FAILED, "redis",
+                   "it is a replica: point `redis` at the primary");
+    } else {
+        doctor_say(doctor, VERDICT_OK, "redis", "version %s, a single primary", version);
+        return true;
+    }
+    return false;
+}
+
+static void check_memory(struct doctor *doctor, const json_object *info)
+{
+    const char *policy = js_str_or(info, "maxmemory_policy", "noeviction");
+    long long most = number_of(info, "maxmemory");
+    long long used = number_of(info, "used_memory");
+    if (!text_equal(policy, "noeviction"))
+        doctor_say(doctor, most ? VERDICT_FAILED : VERDICT_WARNING, "redis memory",
+                   "the policy %s drops jobs and sessions at maxmemory: set maxmemory-policy to "
+                   "noeviction",
+                   policy);
+    else if (most && used >= most)
+        doctor_say(doctor, VERDICT_FAILED, "redis memory",
+                   "it is full, so new jobs wait: raise maxmemory, or lower remember_bytes");
+    else
+        doctor_say(doctor, VERDICT_OK, "redis memory", "%lld MiB in use, and nothing is evicted",
+                   used / MIB);
+}
+
+static void check_persistence(struct doctor *doctor, const json_object *info)
+{
+    if (!number_of(info, "aof_enabled"))
+        doctor_say(doctor, VERDICT_WARNING, "redis persistence",
+                   "a restart of Redis loses recent state: set appendonly to yes");
+    else if (text_equal(js_str(info, "aof_last_write_status"), "err"))
+        doctor_say(doctor, VERDICT_FAILED, "redis persistence",
+                   "it cannot write its append-only file: make room on its disk");
+    else
+        doctor_say(doctor, VERDICT_OK, "redis persistence", "appendonly is on");
+}
+
+static void check_scripts(struct doctor *doctor, struct inquiry *inquiry)
+{
+    struct error err;
+    struct command read = redis_script(inquiry->redis, SCRIPT_JOB_SHOW);
+    command_add_text(&read, "");
+    bool runs = inquiry_ask(inquiry, &read, ignore_reply, NULL, &err);
+    if (runs) {
+        struct command write = {0};
+        command_add_text(&write, "EVAL");
+        command_add_text(&write, embedded_doctor_lua);
+        command_add_int(&write, 0);
+        command_add_text(&write, doctor->config->redis_prefix);
+        runs = inquiry_ask(inquiry, &write, ignore_reply, NULL, &err);
+    }
+    if (runs)
+        doctor_say(doctor, VERDICT_OK, "redis scripts", "they run, and may write");
+    else if (strstr(err.message, "LAYOUT"))
+        doctor_say(doctor, VERDICT_FAILED, "redis scripts", "%s", err.message);
+    else
+        doctor_say(doctor, VERDICT_FAILED, "redis scripts",
+                   "%s: let this user run scripts, read and write (+@all -@admin ~%s*)",
+                   err.message, doctor->config->redis_prefix);
+}
+
+void doctor_check_redis(struct doctor *doctor)
+{
+    AUTO_INQUIRY struct inquiry inquiry = {0};
+    struct error err;
+    if (!inquiry_open(&inquiry, doctor->config, &err)) {
+        doctor_say(doctor, VERDICT_FAILED, "redis", "%s", err.message);
+        return;
+    }
+    AUTO_JS json_object *info = json_object_new_object();
+    struct command command = {0};
+    command_add_text(&command, "INFO");
+    if (!inquiry_ask(&inquiry, &command, on_info, info, &err)) {
+        doctor_say(doctor, VERDICT_FAILED, "redis", "%s%s", err.message,
+                   strstr(err.message, "'info'") || strstr(err.message, "'INFO'")
+                       ? ". It must be let run INFO (+info)"
+                       : "");
+        return;
+    }
+    bool is_usable = check_server(doctor, info);
+    check_memory(doctor, info);
+    check_persistence(doctor, info);
+    if (is_usable)
+        check_scripts(doctor, &inquiry);
+}

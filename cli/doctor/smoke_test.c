@@ -1,0 +1,177 @@
+#include "cli/doctor/smoke_test.h"
+
+#include "lib/event/pool.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/token.h"
+#include "proto/job.h"
+#include "worker/sandbox/channel.h"
+
+#define TIMEOUT_MS 10000
+#define MAX_ATTACHES 4
+
+/* A pool thread runs the steps, and lends this to the loop for what needs the channel. */
+struct run {
+    struct trial *trial;
+    struct error *err;
+    bool passed;
+    char *name;
+    char secret[33];
+
+    struct loop *loop;
+    struct channel *channel;
+    struct watch *timer;
+    struct wire wire;
+    struct call call;
+    struct waiter *waiter;
+    json_object *reply;
+};
+
+static void on_cut(void *arg)
+{
+    (void)arg;
+}
+
+static void on_timeout(void *arg)
+{
+    channel_cut(((struct run *)arg)->channel, "the command does not end");
+}
+
+static void greet(void *arg, struct waiter *waiter)
+{
+    struct run *run = arg;
+    AUTO_JS json_object *hello = json_object_new_object();
+    js_set_str(hello, "secret", run->secret);
+    js_set_int(hello, "fence", 1);
+    js_set_int(hello, "grace_ms", 6 * TIMEOUT_MS);
+    channel_attach(run->channel, &run->wire, hello, waiter);
+}
+
+static void on_data(void *arg, enum frame_type type, struct bytes data)
+{
+    (void)arg;
+    (void)type;
+    (void)data;
+}
+
+static void on_end(void *arg, json_object *reply, struct bytes raw)
+{
+    (void)raw;
+    struct run *run = arg;
+    run->reply = reply;
+    watch_stop(run->timer);
+    waiter_wake(run->waiter);
+}
+
+static void send_command(void *arg, struct waiter *waiter)
+{
+    static const struct call_events events = {.on_data = on_data, .on_end = on_end};
+    struct run *run = arg;
+    AUTO_JS json_object *request = json_object_new_object();
+    js_set_str(request, "op", "exec");
+    js_set_str(request, "run", "doctor");
+    js_set_str(request, "command", "exit 0");
+    js_set_str(request, "shell", run->trial->instance->profile->shell);
+    js_set_str(request, "workdir", WORKSPACE);
+    js_set_int(request, "timeout_ms", TIMEOUT_MS / 2);
+    js_set_int(request, "limit", KIB);
+    run->call = (struct call){&events, run};
+    run->waiter = waiter;
+    if (call_open(&run->call, run->channel, request, bytes_of("")))
+        watch_after(run->timer, TIMEOUT_MS);
+    else
+        waiter_wake(waiter);
+}
+
+static void hang_up(void *arg, struct waiter *waiter)
+{
+    channel_cut(((struct run *)arg)->channel, "it is done");
+    waiter_wake(waiter);
+}
+
+static bool attach(struct run *run, struct error *err)
+{
+    struct backend_instance *instance = run->trial->instance;
+    int64_t until_ms = clock_ms() + TIMEOUT_MS;
+    for (int tries = 1;; tries++) {
+        if (instance->backend->attach(instance, run->name, &run->wire, err)) {
+            loop_await(run->loop, greet, run);
+            if (channel_is_up(run->channel))
+                return true;
+            error_set(err, ERROR_SYSTEM, "%s", channel_trouble(run->channel));
+        }
+        wire_close(&run->wire);
+        struct exit_info finding = {0};
+        instance->backend->examine(instance, run->name, &finding);
+        if (*finding.why)
+            error_set(err, ERROR_SYSTEM, "%s", finding.why);
+        if (finding.is_gone || tries == MAX_ATTACHES || clock_ms() > until_ms ||
+            !run->trial->may_continue(NULL, err))
+            return error_prefix(err, "attaching to a new sandbox");
+        clock_sleep_ms(100 << tries);
+    }
+}
+
+static bool use(struct run *run, struct error *err)
+{
+    loop_await(run->loop, send_command, run);
+    run->trial->exit_code = js_int(run->reply, "exit_code", -1);
+    return run->trial->exit_code >= 0 ||
+           error_set(err, ERROR_SYSTEM, "running a command: %s",
+                     run->reply ? js_str_or(run->reply, "message", "it was killed")
+                                : channel_trouble(run->channel));
+}
+
+static bool check_listed(struct run *run, struct error *err)
+{
+    struct backend_instance *instance = run->trial->instance;
+    AUTO_JS json_object *names = json_object_new_array();
+    if (!instance->backend->list(instance, names, err))
+        return error_prefix(err, "listing sandboxes");
+    bool can_list = !instance->profile->create || instance->profile->list;
+    return !can_list || js_contains(names, run->name) ||
+           error_set(err, ERROR_SYSTEM, "listing sandboxes: one that is running is left out");
+}
+
+static void take_steps(void *arg)
+{
+    struct run *run = arg;
+    struct backend_instance *instance = run->trial->instance;
+    struct sandbox_order order = {run->name, DEFAULT_TENANT, run->trial->may_continue};
+    int64_t began_ms = clock_ms();
+    bool started = (instance->backend->create(instance, &order, run->err) ||
+                    error_prefix(run->err, "creating a sandbox")) &&
+                   attach(run, run->err);
+    run->trial->start_ms = clock_ms() - began_ms;
+    bool works = started && use(run, run->err) && check_listed(run, run->err);
+    loop_await(run->loop, hang_up, run);
+
+    struct error later;
+    bool destroyed = instance->backend->destroy(instance, run->name, works ? run->err : &later);
+    run->passed = works && (destroyed || error_prefix(run->err, "destroying %s", run->name));
+}
+
+static void on_done(void *arg)
+{
+    loop_stop(((struct run *)arg)->loop);
+}
+
+bool trial_run(struct trial *trial, struct error *err)
+{
+    char token[21];
+    AUTO_FREE char *name = mem_printf("bf-%s", token_make(token, sizeof token));
+    struct run run = {trial, err, .name = name, .loop = loop_new(), .wire = {.fd = -1}};
+    token_make(run.secret, sizeof run.secret);
+    run.channel = channel_new(run.loop, TIMEOUT_MS, on_cut, NULL);
+    run.timer = watch_timer(run.loop, on_timeout, &run);
+    struct pool *pool = pool_new(run.loop, 1);
+    pool_run(pool, take_steps, on_done, &run);
+    loop_run(run.loop);
+
+    pool_free(pool);
+    watch_free(run.timer);
+    channel_free(run.channel);
+    loop_free(run.loop);
+    json_object_put(run.reply);
+    return run.passed;
+}
