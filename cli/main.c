@@ -126,7 +126,7 @@ static void print_settings(void)
 }
 
 /* A client that is told of no fleet uses the one that `boxfleet dev` runs in this folder. */
-static void adopt_dev_fleet(const struct invocation *call)
+static void use_dev_fleet(const struct invocation *call)
 {
     static const char *const settings[] = {"brokers", "redis", "blobs", "config"};
     bool told = getenv("BOXFLEET_CONFIG");
@@ -147,10 +147,10 @@ static void adopt_dev_fleet(const struct invocation *call)
 static int invoke(const struct subcommand *command, struct invocation *call, char **argv,
                   struct error *err)
 {
-    bool runs_words = command->run == command_exec || command->run == command_shell;
-    int misuse = runs_words ? EXIT_NOT_RUN : EXIT_USAGE;
-    if (!options_parse(call, command->options, runs_words, argv, err))
-        return misuse;
+    bool runs_command = command->run == command_exec || command->run == command_shell;
+    int usage_code = runs_command ? EXIT_NOT_RUN : EXIT_USAGE;
+    if (!options_parse(call, command->options, runs_command, argv, err))
+        return usage_code;
     if (js_bool(call->options, "version"))
         return print_version();
     if (js_bool(call->options, "help")) {
@@ -160,13 +160,13 @@ static int invoke(const struct subcommand *command, struct invocation *call, cha
         return EXIT_SUCCESS;
     }
     if (command->role == ROLE_CLIENT)
-        adopt_dev_fleet(call);
+        use_dev_fleet(call);
     /* In a shell that has the variables of an earlier run, they point to servers that are gone. */
     if (command->role == ROLE_DEV) {
         unsetenv("BOXFLEET_BROKERS");
         unsetenv("BOXFLEET_REDIS");
     }
-    return config_load(&call->config, call->options, err) ? command->run(call, err) : misuse;
+    return config_load(&call->config, call->options, err) ? command->run(call, err) : usage_code;
 }
 
 static int dispatch(char **argv, struct error *err)

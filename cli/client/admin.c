@@ -9,22 +9,22 @@
 
 #define PAUSE_MS 50
 
-bool console_open(struct console *self, const struct invocation *call, double usual_patience_sec,
-                  struct error *err)
+bool admin_open(struct admin *self, const struct invocation *call, double default_timeout_sec,
+                struct error *err)
 {
-    self->began_ms = clock_ms();
-    return option_number(call, "wait", usual_patience_sec, 0, 1e9, &self->timeout_sec, err) &&
-           inquiry_open(&self->inquiry, &call->config, err);
+    self->started_ms = clock_ms();
+    return option_number(call, "wait", default_timeout_sec, 0, 1e9, &self->timeout_sec, err) &&
+           redis_sync_open(&self->sync, &call->config, err);
 }
 
-void console_close(struct console *self)
+void admin_close(struct admin *self)
 {
-    inquiry_close(&self->inquiry);
+    redis_sync_close(&self->sync);
 }
 
-bool console_pause(struct console *self, const char *what, struct error *err)
+bool admin_wait(struct admin *self, const char *what, struct error *err)
 {
-    if (self->timeout_sec > 0 && (double)(clock_ms() - self->began_ms) > self->timeout_sec * 1000)
+    if (self->timeout_sec > 0 && (double)(clock_ms() - self->started_ms) > self->timeout_sec * 1000)
         return error_set(err, ERROR_TIMED_OUT,
                          "after %g s, %s: see `boxfleet status`, or give a longer --wait",
                          self->timeout_sec, what);
@@ -37,15 +37,15 @@ static void keep_text(void *arg, const redisReply *reply)
     buf_add_text(arg, reply_text(reply));
 }
 
-json_object *console_ask(struct console *self, enum script script, const char *const *args,
-                         struct error *err)
+json_object *admin_call(struct admin *self, enum script script, const char *const *args,
+                        struct error *err)
 {
     do {
         AUTO_BUF struct buf text = {0};
-        struct command command = redis_script(self->inquiry.redis, script);
+        struct command command = redis_script(self->sync.redis, script);
         for (const char *const *arg = args; *arg; arg++)
             command_add_text(&command, *arg);
-        if (!inquiry_ask(&self->inquiry, &command, keep_text, &text, err))
+        if (!redis_sync_call(&self->sync, &command, keep_text, &text, err))
             return NULL;
         if (text_equal(buf_text(&text), "recovering"))
             continue;
@@ -55,18 +55,18 @@ json_object *console_ask(struct console *self, enum script script, const char *c
                       "no fleet has used this Redis: check the settings \"redis\" and "
                       "\"redis_prefix\"");
         return reply;
-    } while (console_pause(self, "the fleet is still recovering from a loss of Redis's data", err));
+    } while (admin_wait(self, "the fleet is still recovering from a loss of Redis's data", err));
     return NULL;
 }
 
-bool console_each_session(struct console *self, const char *tenant, session_row_fn *fn, void *arg,
-                          struct error *err)
+bool admin_each_session(struct admin *self, const char *tenant, session_row_fn *fn, void *arg,
+                        struct error *err)
 {
     AUTO_FREE char *cursor = mem_strdup("");
     err->code = ERROR_NONE;
     while (cursor) {
         AUTO_JS json_object *page =
-            console_ask(self, SCRIPT_SESSION_LIST, (const char *[]){tenant, cursor, NULL}, err);
+            admin_call(self, SCRIPT_SESSION_LIST, (const char *[]){tenant, cursor, NULL}, err);
         if (!page)
             return false;
         for (size_t i = 0; i < js_len(js_get(page, "sessions")); i++)
@@ -77,8 +77,8 @@ bool console_each_session(struct console *self, const char *tenant, session_row_
     return true;
 }
 
-json_object *console_kill(struct console *self, const char *tenant, const char *session,
-                          const char *op, const char *token, struct error *err)
+json_object *admin_kill_session(struct admin *self, const char *tenant, const char *session,
+                                const char *op, const char *token, struct error *err)
 {
     AUTO_FREE char *key = mem_printf("%s:%s", tenant, session);
     AUTO_FREE char *id =
@@ -89,12 +89,12 @@ json_object *console_kill(struct console *self, const char *tenant, const char *
     js_set_str(job, "tenant", tenant);
     js_set_str(job, "session", session);
     js_set_str(job, "op", op);
-    return console_ask(self, SCRIPT_SESSION_KILL,
-                       (const char *[]){key, id, op, js_text(job).data, NULL}, err);
+    return admin_call(self, SCRIPT_SESSION_KILL,
+                      (const char *[]){key, id, op, js_text(job).data, NULL}, err);
 }
 
 /* A hibernation that had to leave something out is completed, though not ok. */
-bool console_check_outcome(const json_object *reply, struct error *err)
+bool admin_check_outcome(const json_object *reply, struct error *err)
 {
     AUTO_JS json_object *outcome = js_parse(bytes_of(js_str_or(reply, "outcome", "{}")));
     const json_object *cause = js_get(outcome, "error");
@@ -109,7 +109,7 @@ void print_line(const char *format, ...)
     AUTO_FREE char *line = mem_vprintf(format, args);
     va_end(args);
     AUTO_BUF struct buf text = {0};
-    pretty_text(&text, bytes_of(line));
+    format_escaped(&text, bytes_of(line));
     puts(buf_text(&text));
 }
 

@@ -9,7 +9,7 @@
 #include "lib/util/path.h"
 
 struct packer {
-    struct packing *packing;
+    struct pack_options *packing;
     struct tar_writer *writer;
     struct progress *progress;
 };
@@ -25,9 +25,9 @@ static enum tree_step skip(struct packer *packer, const char *path, const char *
 static enum tree_step pack_item(void *arg, const struct tree_item *found, struct error *err)
 {
     struct packer *packer = arg;
-    const struct packing *packing = packer->packing;
+    const struct pack_options *packing = packer->packing;
     mode_t mode = found->status.st_mode;
-    if (packing->leaves_out && packing->leaves_out(found->name))
+    if (packing->is_excluded && packing->is_excluded(found->name))
         return TREE_SKIP;
     if (!found->fault && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
         return skip(packer, found->path, "it is a device, pipe or socket");
@@ -49,8 +49,8 @@ static enum tree_step pack_item(void *arg, const struct tree_item *found, struct
     return item.fault ? skip(packer, found->path, strerror(item.fault)) : TREE_ON;
 }
 
-bool folder_upload(struct shelf shelf, int dir, struct packing *packing, struct digest *id,
-                   struct error *err)
+bool archive_upload_dir(struct shelf shelf, int dir, struct pack_options *packing,
+                        struct digest *id, struct error *err)
 {
     AUTO_SPOOL struct spool spool = {0};
     AUTO_PROGRESS struct progress progress = {"packing", .next = spool_sink(&spool)};
@@ -59,5 +59,5 @@ bool folder_upload(struct shelf shelf, int dir, struct packing *packing, struct 
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(progress_sink(&progress));
     struct tar_totals totals;
     return tree_walk(dir, pack_item, &(struct packer){packing, writer, &progress}, err) &&
-           tar_writer_finish(writer, &totals, err) && blob_send(shelf, &spool, id, err);
+           tar_writer_finish(writer, &totals, err) && blob_upload_spool(shelf, &spool, id, err);
 }

@@ -12,31 +12,31 @@
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
-static void draft_name(struct draft *draft, int dir)
+static void temp_file_name(struct temp_file *temp, int dir)
 {
     char token[17];
-    *draft = (struct draft){dir, -1};
-    snprintf(draft->name, sizeof draft->name, ".boxfleet-%s", token_make(token, sizeof token));
+    *temp = (struct temp_file){dir, -1};
+    snprintf(temp->name, sizeof temp->name, ".boxfleet-%s", token_make(token, sizeof token));
 }
 
-bool draft_open(struct draft *draft, int dir, mode_t mode, struct error *err)
+bool temp_file_open(struct temp_file *temp, int dir, mode_t mode, struct error *err)
 {
-    draft_name(draft, dir);
-    draft->fd = openat(dir, draft->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & 0777);
-    return draft->fd >= 0 || error_system(err, "creating it");
+    temp_file_name(temp, dir);
+    temp->fd = openat(dir, temp->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & 0777);
+    return temp->fd >= 0 || error_system(err, "creating it");
 }
 
-bool draft_publish(struct draft *draft, const char *name, struct error *err)
+bool temp_file_commit(struct temp_file *temp, const char *name, struct error *err)
 {
-    return fs_rename(draft->dir, draft->name, draft->dir, name, err);
+    return fs_rename(temp->dir, temp->name, temp->dir, name, err);
 }
 
-void draft_close(struct draft *draft)
+void temp_file_close(struct temp_file *temp)
 {
-    if (!*draft->name)
+    if (!*temp->name)
         return;
-    unlinkat(draft->dir, draft->name, 0);
-    fd_close(&draft->fd);
+    unlinkat(temp->dir, temp->name, 0);
+    fd_close(&temp->fd);
 }
 
 /* A `..` after a name is refused too, as that name may be another link. */
@@ -51,18 +51,18 @@ static bool stays_inside(const char *path, const char *target)
     return rest != NULL;
 }
 
-static bool make_symlink(struct draft *draft, int dir, const char *path, const char *target,
+static bool make_symlink(struct temp_file *temp, int dir, const char *path, const char *target,
                          struct error *err)
 {
     if (!stays_inside(path, target))
         return error_set(err, ERROR_SYSTEM, "it is a link to %s, which may lead out of the folder",
                          target);
-    draft_name(draft, dir);
-    return symlinkat(target, dir, draft->name) == 0 || error_system(err, "creating it");
+    temp_file_name(temp, dir);
+    return symlinkat(target, dir, temp->name) == 0 || error_system(err, "creating it");
 }
 
 /* Only to a file: a symbolic link would mean something else at another depth. */
-static bool make_hardlink(struct draft *draft, int dir, int root, const char *target,
+static bool make_hardlink(struct temp_file *temp, int dir, int root, const char *target,
                           struct error *err)
 {
     AUTO_FREE char *path = path_clean_relative(target);
@@ -73,8 +73,8 @@ static bool make_hardlink(struct draft *draft, int dir, int root, const char *ta
         !S_ISREG(status.st_mode))
         return error_set(err, ERROR_SYSTEM, "it is a hard link to %s, which is no file of the copy",
                          target);
-    draft_name(draft, dir);
-    return linkat(from, path_base(path), dir, draft->name, 0) == 0 ||
+    temp_file_name(temp, dir);
+    return linkat(from, path_base(path), dir, temp->name, 0) == 0 ||
            error_system(err, "creating it");
 }
 
@@ -95,20 +95,20 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
     if (dir < 0 || entry->type == TAR_FOLDER)
         return dir >= 0;
 
-    AUTO_DRAFT struct draft draft = {0};
+    AUTO_TEMP_FILE struct temp_file temp = {0};
     const char *target = entry->target ? entry->target : "";
     bool made;
     if (entry->type == TAR_SYMLINK)
-        made = make_symlink(&draft, dir, path, target, err);
+        made = make_symlink(&temp, dir, path, target, err);
     else if (entry->type == TAR_HARDLINK)
-        made = make_hardlink(&draft, dir, root, target, err);
+        made = make_hardlink(&temp, dir, root, target, err);
     else
-        made = draft_open(&draft, dir, entry->mode, err) &&
-               tar_copy(reader, sink_to_fd(&draft.fd), err);
-    return made && draft_publish(&draft, path_base(path), err);
+        made = temp_file_open(&temp, dir, entry->mode, err) &&
+               tar_copy(reader, sink_to_fd(&temp.fd), err);
+    return made && temp_file_commit(&temp, path_base(path), err);
 }
 
-bool folder_unpack(struct tar_reader *reader, int root, int64_t *skipped, struct error *err)
+bool archive_unpack_dir(struct tar_reader *reader, int root, int64_t *skipped, struct error *err)
 {
     for (struct tar_entry entry; tar_next(reader, &entry, err);) {
         struct error cause;

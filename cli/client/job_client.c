@@ -13,7 +13,7 @@
 #include "proto/result.h"
 #include "scheduler/kafka.h"
 
-#define REACH_MS 10000
+#define KAFKA_TIMEOUT_MS 10000
 
 struct sent {
     struct envelope envelope; /* its traceparent is its key */
@@ -26,15 +26,15 @@ struct client {
     bool builtin;
     rd_kafka_t *producer;
     rd_kafka_queue_t *reports; /* of deliveries */
-    struct feeds *feeds;
+    struct reply_reader *replies;
     int bell; /* rings for both */
 
     char trace[33];
     uint64_t count;
     struct map pending;
     size_t pending_bytes;
-    json_object *refusals; /* results made here */
-    int64_t heard_ms;
+    json_object *rejections; /* results made here */
+    int64_t last_reply_ms;
 };
 
 static size_t max_record(const struct client *client)
@@ -56,7 +56,7 @@ static void refuse(struct client *client, struct sent *sent, const struct error 
     AUTO_BUF struct buf result = {0};
     outcome_set_error(outcome, sent->envelope.type, why);
     result_wrap(&result, "result", &sent->envelope, js_text(outcome), false);
-    json_object_array_add(client->refusals, js_parse(buf_bytes(&result)));
+    json_object_array_add(client->rejections, js_parse(buf_bytes(&result)));
 }
 
 static bool is_forbidden(rd_kafka_resp_err_t failure)
@@ -64,7 +64,7 @@ static bool is_forbidden(rd_kafka_resp_err_t failure)
     return failure == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
 }
 
-static void refuse_for_kafka(struct client *client, struct sent *sent, rd_kafka_resp_err_t failure)
+static void reject_for_kafka(struct client *client, struct sent *sent, rd_kafka_resp_err_t failure)
 {
     struct error why;
     if (failure == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE)
@@ -87,12 +87,12 @@ static void on_delivery(rd_kafka_t *kafka, const rd_kafka_message_t *message, vo
     AUTO_FREE char *key = message->_private;
     struct sent *sent = map_get(&client->pending, key);
     if (sent && message->err)
-        refuse_for_kafka(client, sent, message->err);
+        reject_for_kafka(client, sent, message->err);
 }
 
 static bool listen_to(struct client *client, const char *topic, struct error *err)
 {
-    rd_kafka_resp_err_t failure = feeds_add(client->feeds, topic, REACH_MS);
+    rd_kafka_resp_err_t failure = reply_reader_subscribe(client->replies, topic, KAFKA_TIMEOUT_MS);
     return !failure || error_set(err, ERROR_NOT_FOUND, "the reply topic %s cannot be read (%s): %s",
                                  topic, rd_kafka_err2str(failure),
                                  is_forbidden(failure) ? "let this client read it"
@@ -110,8 +110,8 @@ static bool connect_both(struct client *client, struct error *err)
     rd_kafka_conf_set_opaque(conf, client);
     rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
     if (!(client->producer = kafka_new(RD_KAFKA_PRODUCER, conf, err)) ||
-        !kafka_reach(client->producer, config, REACH_MS, &client->builtin, err) ||
-        !(client->feeds = feeds_new(config, client->builtin, client->bell, err)))
+        !kafka_reach(client->producer, config, KAFKA_TIMEOUT_MS, &client->builtin, err) ||
+        !(client->replies = reply_reader_new(config, client->builtin, client->bell, err)))
         return false;
     client->reports = rd_kafka_queue_get_main(client->producer);
     kafka_queue_ring(client->reports, client->bell);
@@ -123,7 +123,7 @@ struct client *client_open(const struct config *config, struct error *err)
     AUTO_CLIENT struct client *client = mem_alloc(sizeof *client);
     client->config = config;
     client->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    client->refusals = json_object_new_array();
+    client->rejections = json_object_new_array();
     token_make(client->trace, sizeof client->trace);
     return connect_both(client, err) ? STEAL(client) : NULL;
 }
@@ -141,7 +141,7 @@ void client_send(struct client *client, struct bytes record, bool to_control_top
     sent->envelope.traceparent =
         mem_printf("00-%s-%016llx-00", client->trace, (unsigned long long)++client->count);
     if (!map_count(&client->pending))
-        client->heard_ms = clock_ms();
+        client->last_reply_ms = clock_ms();
     map_put(&client->pending, envelope->traceparent, sent);
     client->pending_bytes += sent->size;
 
@@ -166,7 +166,7 @@ void client_send(struct client *client, struct bytes record, bool to_control_top
         RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_HEADER("traceparent", opaque, -1),
         RD_KAFKA_V_OPAQUE(opaque), RD_KAFKA_V_END);
     if (failure)
-        refuse_for_kafka(client, sent, failure);
+        reject_for_kafka(client, sent, failure);
     else
         (void)STEAL(opaque);
 }
@@ -197,7 +197,7 @@ static json_object *accept_record(struct client *client, json_object *given, con
     struct sent *sent = trace && record ? map_get(&client->pending, trace) : NULL;
     if (!sent)
         return NULL;
-    client->heard_ms = clock_ms();
+    client->last_reply_ms = clock_ms();
     if (text_equal(js_str(record, "kind"), "result")) {
         forget(client, sent);
     } else {
@@ -214,12 +214,12 @@ static json_object *next_waiting(struct client *client)
 {
     json_object *record = NULL;
     rd_kafka_poll(client->producer, 0);
-    while (!record && js_len(client->refusals)) {
-        json_object *refusal = json_object_get(js_at(client->refusals, 0));
-        json_object_array_del_idx(client->refusals, 0, 1);
-        record = accept_record(client, refusal, js_str(refusal, "traceparent"));
+    while (!record && js_len(client->rejections)) {
+        json_object *rejection = json_object_get(js_at(client->rejections, 0));
+        json_object_array_del_idx(client->rejections, 0, 1);
+        record = accept_record(client, rejection, js_str(rejection, "traceparent"));
     }
-    for (rd_kafka_message_t *message; !record && (message = feeds_next(client->feeds));) {
+    for (rd_kafka_message_t *message; !record && (message = reply_reader_next(client->replies));) {
         AUTO_FREE char *trace = kafka_header(message, "traceparent");
         if (trace && map_get(&client->pending, trace))
             record = accept_record(client, js_parse((struct bytes){message->payload, message->len}),
@@ -242,11 +242,12 @@ json_object *client_next(struct client *client, int fd, int timeout_ms)
     }
 }
 
-bool client_may_wait(const struct client *client, double timeout_sec, struct error *err)
+bool client_check_wait(const struct client *client, double timeout_sec, struct error *err)
 {
     enum { AFTER_A_GAP_SEC = 10 };
-    double quiet_sec = (double)(clock_ms() - client->heard_ms) / 1000;
-    if (client_pending(client) && feeds_have_gap(client->feeds) && quiet_sec > AFTER_A_GAP_SEC)
+    double quiet_sec = (double)(clock_ms() - client->last_reply_ms) / 1000;
+    if (client_pending(client) && reply_reader_has_gap(client->replies) &&
+        quiet_sec > AFTER_A_GAP_SEC)
         return error_set(err, ERROR_SYSTEM,
                          "%zu jobs have no result, which may have been among the lost records",
                          client_pending(client));
@@ -267,14 +268,14 @@ void client_cleanup(struct client **slot)
         rd_kafka_purge(client->producer, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
         rd_kafka_poll(client->producer, 0);
     }
-    feeds_free(client->feeds);
+    reply_reader_free(client->replies);
     MAP_EACH (item, &client->pending)
         forget(client, item.value);
     kafka_queue_free(client->reports);
     if (client->producer)
         rd_kafka_destroy(client->producer);
     map_free(&client->pending);
-    json_object_put(client->refusals);
+    json_object_put(client->rejections);
     close(client->bell);
     free(client);
 }

@@ -28,4 +28,4 @@ bool client_has_room(const struct client *client);
 json_object *client_next(struct client *client, int fd, int timeout_ms);
 
 /* Fails if records may have been missed, or no answer has come for `timeout_sec` (0: for ever). */
-bool client_may_wait(const struct client *client, double timeout_sec, struct error *err);
+bool client_check_wait(const struct client *client, double timeout_sec, struct error *err);

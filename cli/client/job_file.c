@@ -6,7 +6,7 @@
 #include "lib/util/text.h"
 
 /* A file in UTF-16 is converted as a whole. False until that can be done. */
-static bool settle_encoding(struct job_file *file)
+static bool detect_encoding(struct job_file *file)
 {
     bool is_wide = charset_of_text(buf_bytes(&file->text)).width > 1;
     if (!file->ended && (file->text.len < 4 || is_wide))
@@ -23,7 +23,7 @@ static bool settle_encoding(struct job_file *file)
 
 /* Skips what lies between records. Byte-order marks turn up there when files are joined, and a
  * Ctrl-Z at the end of old Windows files. */
-static void skip_between(struct job_file *file)
+static void skip_separators(struct job_file *file)
 {
     for (size_t len = 1; len && file->text.len; buf_consume(&file->text, len)) {
         const char *text = file->text.data;
@@ -69,14 +69,14 @@ static void scan_byte(struct job_file *file)
         file->last = (char)(escaped ? ' ' : byte);
 }
 
-static bool next_piece(struct job_file *file, struct bytes *record)
+static bool next_chunk(struct job_file *file, struct bytes *record)
 {
     if (file->used) {
         buf_consume(&file->text, file->used);
         *file = (struct job_file){file->text, file->ended, true, file->in_array};
     }
     if (!file->at)
-        skip_between(file);
+        skip_separators(file);
     /* A mark that is split between two reads must not be taken for the start of a record. */
     if (!file->at && !file->ended && !utf8_whole(buf_text(&file->text), file->text.len))
         return false;
@@ -93,10 +93,10 @@ static bool next_piece(struct job_file *file, struct bytes *record)
 
 bool job_file_next(struct job_file *file, struct bytes *record)
 {
-    if (!file->started && !settle_encoding(file))
+    if (!file->started && !detect_encoding(file))
         return false;
     /* Comments, and the fences of a Markdown code block, are whole lines between records. */
-    while (next_piece(file, record))
+    while (next_chunk(file, record))
         if (*record->data != '#' && !text_starts(record->data, "//") &&
             !text_starts(record->data, "```"))
             return true;

@@ -4,10 +4,10 @@
 
 #define CHECK_MS 50
 
-bool inquiry_open(struct inquiry *inquiry, const struct config *config, struct error *err)
+bool redis_sync_open(struct redis_sync *sync, const struct config *config, struct error *err)
 {
     inquiry_hush_log();
-    return inquiry_connect(inquiry, config, err);
+    return redis_sync_connect(sync, config, err);
 }
 
 void inquiry_hush_log(void)
@@ -15,53 +15,53 @@ void inquiry_hush_log(void)
     log_setup("boxfleet", LOG_ERROR, LOG_BARE);
 }
 
-bool inquiry_connect(struct inquiry *inquiry, const struct config *config, struct error *err)
+bool redis_sync_connect(struct redis_sync *sync, const struct config *config, struct error *err)
 {
     if (!config_require(config, "redis", err))
         return false;
-    inquiry->loop = loop_new();
-    inquiry->pool = pool_new(inquiry->loop, 1);
-    inquiry->redis = redis_open(inquiry->loop, inquiry->pool, config, "cli", err);
-    return inquiry->redis;
+    sync->loop = loop_new();
+    sync->pool = pool_new(sync->loop, 1);
+    sync->redis = redis_open(sync->loop, sync->pool, config, "cli", err);
+    return sync->redis;
 }
 
-struct question {
-    struct inquiry *inquiry;
+struct query {
+    struct redis_sync *sync;
     struct answer answer;
     struct watch *timer;
 };
 
 static void on_answer(void *arg, const redisReply *reply)
 {
-    struct question *question = arg;
-    answer_take(&question->answer, reply);
-    loop_stop(question->inquiry->loop);
+    struct query *query = arg;
+    answer_take(&query->answer, reply);
+    loop_stop(query->sync->loop);
 }
 
 static void check_link(void *arg)
 {
-    struct question *question = arg;
-    if (redis_trouble(question->inquiry->redis))
-        redis_abandon(question->inquiry->redis);
-    watch_after(question->timer, CHECK_MS);
+    struct query *query = arg;
+    if (redis_trouble(query->sync->redis))
+        redis_abandon(query->sync->redis);
+    watch_after(query->timer, CHECK_MS);
 }
 
-bool inquiry_ask(struct inquiry *inquiry, struct command *command, redis_fn *fn, void *arg,
-                 struct error *err)
+bool redis_sync_call(struct redis_sync *sync, struct command *command, redis_fn *fn, void *arg,
+                     struct error *err)
 {
-    struct question question = {inquiry, {inquiry->redis, fn, arg, err}};
-    question.timer = watch_timer(inquiry->loop, check_link, &question);
-    watch_after(question.timer, CHECK_MS);
-    redis_send(inquiry->redis, command, on_answer, &question);
-    loop_run(inquiry->loop);
-    watch_free(question.timer);
-    return question.answer.is_good;
+    struct query query = {sync, {sync->redis, fn, arg, err}};
+    query.timer = watch_timer(sync->loop, check_link, &query);
+    watch_after(query.timer, CHECK_MS);
+    redis_send(sync->redis, command, on_answer, &query);
+    loop_run(sync->loop);
+    watch_free(query.timer);
+    return query.answer.is_good;
 }
 
-void inquiry_close(struct inquiry *inquiry)
+void redis_sync_close(struct redis_sync *sync)
 {
-    pool_free(inquiry->pool);
-    redis_free(inquiry->redis);
-    loop_free(inquiry->loop);
-    *inquiry = (struct inquiry){0};
+    pool_free(sync->pool);
+    redis_free(sync->redis);
+    loop_free(sync->loop);
+    *sync = (struct redis_sync){0};
 }

@@ -3,14 +3,14 @@
 #include "lib/obs/log.h"
 #include "lib/util/map.h"
 
-struct feed {
+struct subscription {
     char *name;
     rd_kafka_topic_t *topic;
     int partitions;
     int64_t *expected; /* the next offset of each */
 };
 
-struct feeds {
+struct reply_reader {
     rd_kafka_t *consumer;
     rd_kafka_queue_t *queue;
     struct map by_topic;
@@ -18,23 +18,25 @@ struct feeds {
     bool has_gap;
 };
 
-struct feeds *feeds_new(const struct config *config, bool builtin, int bell, struct error *err)
+struct reply_reader *reply_reader_new(const struct config *config, bool builtin, int bell,
+                                      struct error *err)
 {
     rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, builtin, err);
     rd_kafka_t *consumer = conf ? kafka_new(RD_KAFKA_CONSUMER, conf, err) : NULL;
     if (!consumer)
         return NULL;
-    struct feeds *feeds = mem_alloc(sizeof *feeds);
-    *feeds = (struct feeds){consumer, rd_kafka_queue_new(consumer), .builtin = builtin};
-    kafka_queue_ring(feeds->queue, bell);
-    return feeds;
+    struct reply_reader *replies = mem_alloc(sizeof *replies);
+    *replies = (struct reply_reader){consumer, rd_kafka_queue_new(consumer), .builtin = builtin};
+    kafka_queue_ring(replies->queue, bell);
+    return replies;
 }
 
-static rd_kafka_resp_err_t start_at_end(struct feeds *feeds, struct feed *feed, int timeout_ms)
+static rd_kafka_resp_err_t start_at_end(struct reply_reader *replies, struct subscription *sub,
+                                        int timeout_ms)
 {
     const struct rd_kafka_metadata *metadata;
     rd_kafka_resp_err_t failure =
-        rd_kafka_metadata(feeds->consumer, 0, feed->topic, &metadata, timeout_ms);
+        rd_kafka_metadata(replies->consumer, 0, sub->topic, &metadata, timeout_ms);
     if (failure)
         return failure;
     int count = metadata->topic_cnt ? metadata->topics[0].partition_cnt : 0;
@@ -45,89 +47,91 @@ static rd_kafka_resp_err_t start_at_end(struct feeds *feeds, struct feed *feed, 
 
     rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_new(count);
     for (int i = 0; i < count; i++)
-        rd_kafka_topic_partition_list_add(ends, feed->name, i)->offset = RD_KAFKA_OFFSET_END;
-    failure = rd_kafka_offsets_for_times(feeds->consumer, ends, timeout_ms);
-    feed->expected = mem_alloc((size_t)count * sizeof *feed->expected);
+        rd_kafka_topic_partition_list_add(ends, sub->name, i)->offset = RD_KAFKA_OFFSET_END;
+    failure = rd_kafka_offsets_for_times(replies->consumer, ends, timeout_ms);
+    sub->expected = mem_alloc((size_t)count * sizeof *sub->expected);
     for (int i = 0; !failure && i < count; i++) {
         const rd_kafka_topic_partition_t *end =
-            rd_kafka_topic_partition_list_find(ends, feed->name, i);
-        feed->expected[i] = end->offset;
+            rd_kafka_topic_partition_list_find(ends, sub->name, i);
+        sub->expected[i] = end->offset;
         failure = end->err;
         if (!failure &&
-            rd_kafka_consume_start_queue(feed->topic, i, end->offset, feeds->queue) != 0)
+            rd_kafka_consume_start_queue(sub->topic, i, end->offset, replies->queue) != 0)
             failure = rd_kafka_last_error();
-        feed->partitions += !failure;
+        sub->partitions += !failure;
     }
     rd_kafka_topic_partition_list_destroy(ends);
     return failure;
 }
 
-static void feed_free(struct feed *feed)
+static void subscription_free(struct subscription *sub)
 {
-    for (int i = 0; i < feed->partitions; i++)
-        rd_kafka_consume_stop(feed->topic, i);
-    if (feed->topic)
-        rd_kafka_topic_destroy(feed->topic);
-    free(feed->expected);
-    free(feed->name);
-    free(feed);
+    for (int i = 0; i < sub->partitions; i++)
+        rd_kafka_consume_stop(sub->topic, i);
+    if (sub->topic)
+        rd_kafka_topic_destroy(sub->topic);
+    free(sub->expected);
+    free(sub->name);
+    free(sub);
 }
 
-rd_kafka_resp_err_t feeds_add(struct feeds *feeds, const char *topic, int timeout_ms)
+rd_kafka_resp_err_t reply_reader_subscribe(struct reply_reader *replies, const char *topic,
+                                           int timeout_ms)
 {
-    if (map_get(&feeds->by_topic, topic))
+    if (map_get(&replies->by_topic, topic))
         return RD_KAFKA_RESP_ERR_NO_ERROR;
-    struct feed *feed = mem_alloc(sizeof *feed);
-    *feed = (struct feed){mem_strdup(topic), rd_kafka_topic_new(feeds->consumer, topic, NULL)};
+    struct subscription *sub = mem_alloc(sizeof *sub);
+    *sub = (struct subscription){mem_strdup(topic),
+                                 rd_kafka_topic_new(replies->consumer, topic, NULL)};
     rd_kafka_resp_err_t failure =
-        feed->topic ? start_at_end(feeds, feed, timeout_ms) : rd_kafka_last_error();
+        sub->topic ? start_at_end(replies, sub, timeout_ms) : rd_kafka_last_error();
     if (failure)
-        feed_free(feed);
+        subscription_free(sub);
     else
-        map_put(&feeds->by_topic, feed->name, feed);
+        map_put(&replies->by_topic, sub->name, sub);
     return failure;
 }
 
-static void check_offset(struct feeds *feeds, const rd_kafka_message_t *message)
+static void check_offset(struct reply_reader *replies, const rd_kafka_message_t *message)
 {
-    struct feed *feed = map_get(&feeds->by_topic, rd_kafka_topic_name(message->rkt));
-    if (!feed || message->partition >= feed->partitions)
+    struct subscription *sub = map_get(&replies->by_topic, rd_kafka_topic_name(message->rkt));
+    if (!sub || message->partition >= sub->partitions)
         return;
-    int64_t expected = feed->expected[message->partition];
-    feed->expected[message->partition] = message->offset + 1;
-    if (message->offset <= expected || kafka_oldest(feeds->consumer, message) <= expected)
+    int64_t expected = sub->expected[message->partition];
+    sub->expected[message->partition] = message->offset + 1;
+    if (message->offset <= expected || kafka_oldest(replies->consumer, message) <= expected)
         return;
     log_error(
         "RECORDS WERE LOST: Kafka deleted offsets %lld to %lld of %s:%d before they were read%s",
-        (long long)expected, (long long)message->offset - 1, feed->name, message->partition,
-        feeds->builtin ? ". The built-in broker keeps only 5 MiB a partition" : "");
-    feeds->has_gap = true;
+        (long long)expected, (long long)message->offset - 1, sub->name, message->partition,
+        replies->builtin ? ". The built-in broker keeps only 5 MiB a partition" : "");
+    replies->has_gap = true;
 }
 
-rd_kafka_message_t *feeds_next(struct feeds *feeds)
+rd_kafka_message_t *reply_reader_next(struct reply_reader *replies)
 {
-    rd_kafka_poll(feeds->consumer, 0);
+    rd_kafka_poll(replies->consumer, 0);
     rd_kafka_message_t *message;
-    while ((message = rd_kafka_consume_queue(feeds->queue, 0)) && message->err)
+    while ((message = rd_kafka_consume_queue(replies->queue, 0)) && message->err)
         rd_kafka_message_destroy(message);
     if (message)
-        check_offset(feeds, message);
+        check_offset(replies, message);
     return message;
 }
 
-bool feeds_have_gap(const struct feeds *feeds)
+bool reply_reader_has_gap(const struct reply_reader *replies)
 {
-    return feeds->has_gap;
+    return replies->has_gap;
 }
 
-void feeds_free(struct feeds *feeds)
+void reply_reader_free(struct reply_reader *replies)
 {
-    if (!feeds)
+    if (!replies)
         return;
-    MAP_EACH (item, &feeds->by_topic)
-        feed_free(item.value);
-    map_free(&feeds->by_topic);
-    kafka_queue_free(feeds->queue);
-    rd_kafka_destroy(feeds->consumer);
-    free(feeds);
+    MAP_EACH (item, &replies->by_topic)
+        subscription_free(item.value);
+    map_free(&replies->by_topic);
+    kafka_queue_free(replies->queue);
+    rd_kafka_destroy(replies->consumer);
+    free(replies);
 }

@@ -3,17 +3,19 @@
 
 #include "scheduler/kafka.h"
 
-struct feeds;
+struct reply_reader;
 
 /* The eventfd `bell` rings when a record has come. */
-struct feeds *feeds_new(const struct config *config, bool builtin, int bell, struct error *err);
-void feeds_free(struct feeds *feeds);
+struct reply_reader *reply_reader_new(const struct config *config, bool builtin, int bell,
+                                      struct error *err);
+void reply_reader_free(struct reply_reader *replies);
 
 /* Once it has succeeded, no record that is written to the topic is missed. */
-rd_kafka_resp_err_t feeds_add(struct feeds *feeds, const char *topic, int timeout_ms);
+rd_kafka_resp_err_t reply_reader_subscribe(struct reply_reader *replies, const char *topic,
+                                           int timeout_ms);
 
 /* For the caller to destroy, or NULL if none waits. */
-rd_kafka_message_t *feeds_next(struct feeds *feeds);
+rd_kafka_message_t *reply_reader_next(struct reply_reader *replies);
 
 /* Whether Kafka has deleted records before they were read. */
-bool feeds_have_gap(const struct feeds *feeds);
+bool reply_reader_has_gap(const struct reply_reader *replies);

@@ -22,7 +22,7 @@ void caller_close(struct caller *caller)
     client_cleanup(&caller->client);
 }
 
-json_object *caller_job(const struct caller *caller, const char *type, const char *op)
+json_object *client_new_job(const struct caller *caller, const char *type, const char *op)
 {
     json_object *job = json_object_new_object();
     js_set_str(job, "type", type);
@@ -33,21 +33,21 @@ json_object *caller_job(const struct caller *caller, const char *type, const cha
     return job;
 }
 
-json_object *caller_run(struct caller *caller, json_object *job, const char *doing,
-                        struct error *err)
+json_object *client_run_job(struct caller *caller, json_object *job, const char *doing,
+                            struct error *err)
 {
     AUTO_PROGRESS struct progress progress = {doing};
     client_send_job(caller->client, job, false);
-    while (client_may_wait(caller->client, caller->timeout_sec, err)) {
+    while (client_check_wait(caller->client, caller->timeout_sec, err)) {
         progress_add(&progress, 0);
         AUTO_JS json_object *result = client_next(caller->client, -1, POLL_MS);
         if (text_equal(js_str(result, "kind"), "result"))
-            return caller_accepts(result, err) ? STEAL(result) : NULL;
+            return result_check(result, err) ? STEAL(result) : NULL;
     }
     return NULL;
 }
 
-bool caller_accepts(const json_object *result, struct error *err)
+bool result_check(const json_object *result, struct error *err)
 {
     const json_object *error = js_get(result, "error");
     return text_equal(js_str(result, "status"), "completed") ||
@@ -55,14 +55,14 @@ bool caller_accepts(const json_object *result, struct error *err)
                      js_str_or(error, "code", ""), js_str_or(error, "message", ""));
 }
 
-int caller_exit_code(const json_object *result)
+int result_exit_code(const json_object *result)
 {
     if (js_get(result, "signal"))
         return EXIT_SIGNALLED + (int)js_int(result, "signal", 0);
     return (int)js_int(result, "exit_code", EXIT_NOT_RUN);
 }
 
-void caller_warn(const json_object *result)
+void result_log_warnings(const json_object *result)
 {
     json_object *warnings = js_get(result, "warnings");
     for (size_t i = 0; i < js_len(warnings); i++) {

@@ -16,21 +16,21 @@ bool caller_open(struct caller *caller, const struct invocation *call, struct er
 void caller_close(struct caller *caller);
 
 /* A new job with the command's --tenant and --profile. `op` may be NULL. */
-json_object *caller_job(const struct caller *caller, const char *type, const char *op);
+json_object *client_new_job(const struct caller *caller, const char *type, const char *op);
 
 /* Sends the job, and meanwhile shows `doing` on a terminal. Returns the result for the caller to
  * release, or NULL with the job's error unless it is `completed`. */
-json_object *caller_run(struct caller *caller, json_object *job, const char *doing,
-                        struct error *err);
+json_object *client_run_job(struct caller *caller, json_object *job, const char *doing,
+                            struct error *err);
 
 /* False, with the job's error, unless the result is `completed`. */
-bool caller_accepts(const json_object *result, struct error *err);
+bool result_check(const json_object *result, struct error *err);
 
 #define EXIT_TIMED_OUT 124
 #define EXIT_SIGNALLED 128
 
 /* What a shell would give for the program that the result is about. */
-int caller_exit_code(const json_object *result);
+int result_exit_code(const json_object *result);
 
 /* Logs the result's warnings. */
-void caller_warn(const json_object *result);
+void result_log_warnings(const json_object *result);

@@ -21,7 +21,8 @@ static void on_sent(void *progress, int64_t bytes)
     progress_add(progress, bytes);
 }
 
-bool blob_send(struct shelf shelf, struct spool *spool, struct digest *id, struct error *err)
+bool blob_upload_spool(struct shelf shelf, struct spool *spool, struct digest *id,
+                       struct error *err)
 {
     AUTO_PROGRESS struct progress progress = {"uploading", spool->size};
     progress_add(&progress, 0);
@@ -49,7 +50,7 @@ bool blob_upload(struct shelf shelf, int fd, struct digest *id, struct error *er
             return false;
         progress_add(&progress, len);
     }
-    return blob_send(shelf, &spool, id, err);
+    return blob_upload_spool(shelf, &spool, id, err);
 }
 
 bool blob_download(struct shelf shelf, const char *id, int fd, struct error *err)

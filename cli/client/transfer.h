@@ -8,7 +8,8 @@
 struct store *blobs_open(const struct invocation *call, struct shelf *shelf, struct error *err);
 
 /* blob_commit, which takes long if the store is remote. */
-bool blob_send(struct shelf shelf, struct spool *spool, struct digest *id, struct error *err);
+bool blob_upload_spool(struct shelf shelf, struct spool *spool, struct digest *id,
+                       struct error *err);
 
 bool blob_upload(struct shelf shelf, int fd, struct digest *id, struct error *err);
 bool blob_download(struct shelf shelf, const char *id, int fd, struct error *err);

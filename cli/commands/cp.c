@@ -39,7 +39,7 @@ static void copy_free(struct copy *copy)
 }
 
 /* The colon of SESSION:PATH, or NULL. A session may have colons itself if its path is absolute. */
-static const char *colon_of(const char *word)
+static const char *find_session_colon(const char *word)
 {
     if (*word == '/' || text_starts(word, "./") || text_starts(word, "../"))
         return NULL;
@@ -48,7 +48,7 @@ static const char *colon_of(const char *word)
 }
 
 /* The name that a copy of `path` gets inside a folder. It is "." if only the contents go there. */
-static char *name_of(const char *path)
+static char *copy_name(const char *path)
 {
     AUTO_FREE char *trimmed = mem_strdup(path);
     for (size_t len = strlen(trimmed); len && trimmed[len - 1] == '/';)
@@ -59,7 +59,7 @@ static char *name_of(const char *path)
 
 static json_object *new_job(const struct copy *copy, const char *type, const char *op)
 {
-    json_object *job = caller_job(&copy->caller, type, op);
+    json_object *job = client_new_job(&copy->caller, type, op);
     js_set_str(job, "session", copy->session);
     if (op)
         js_set_str(job, "turn", copy->turn);
@@ -69,7 +69,7 @@ static json_object *new_job(const struct copy *copy, const char *type, const cha
 /* Returns the result of a put or collect that skipped nothing. */
 static json_object *transfer(struct copy *copy, json_object *job, struct error *err)
 {
-    AUTO_JS json_object *result = caller_run(&copy->caller, job, "copying", err);
+    AUTO_JS json_object *result = client_run_job(&copy->caller, job, "copying", err);
     json_object *skipped = js_at(js_get(result, "skipped"), 0);
     if (!skipped)
         return STEAL(result);
@@ -84,11 +84,11 @@ static bool run_program(struct copy *copy, const char *const *argv, struct error
     for (; *argv; argv++)
         js_push_str(js_array(job, "argv"), *argv);
     js_set_int(job, "timeout_sec", SCRIPT_TIMEOUT_SEC);
-    AUTO_JS json_object *result = caller_run(&copy->caller, job, "working in the sandbox", err);
+    AUTO_JS json_object *result = client_run_job(&copy->caller, job, "working in the sandbox", err);
     if (!result)
         return false;
-    AUTO_FREE char *complaints = mem_strdup(js_str_or(result, "stderr", ""));
-    for (char *rest = complaints, *line; (line = strsep(&rest, "\n"));)
+    AUTO_FREE char *errors = mem_strdup(js_str_or(result, "stderr", ""));
+    for (char *rest = errors, *line; (line = strsep(&rest, "\n"));)
         if (*line) {
             log_warning("%s", line);
             copy->skipped++;
@@ -98,15 +98,15 @@ static bool run_program(struct copy *copy, const char *const *argv, struct error
 
 static bool upload(struct copy *copy, char kind[KIND_SIZE], struct digest *id, struct error *err)
 {
-    struct packing packing = {"", NULL, copy->caller.call->config.attachment_max_bytes,
-                              "attachment_max_bytes"};
+    struct pack_options packing = {"", NULL, copy->caller.call->config.attachment_max_bytes,
+                                   "attachment_max_bytes"};
     struct stat status;
     AUTO_FD int fd = open(copy->local, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0 || fstat(fd, &status) != 0)
         return error_system(err, "opening it");
     if (S_ISDIR(status.st_mode)) {
         snprintf(kind, KIND_SIZE, "folder");
-        bool stored = folder_upload(copy->shelf, fd, &packing, id, err);
+        bool stored = archive_upload_dir(copy->shelf, fd, &packing, id, err);
         copy->skipped += packing.skipped;
         return stored;
     }
@@ -122,7 +122,7 @@ static bool copy_in(struct copy *copy, struct error *err)
 {
     char kind[KIND_SIZE] = "";
     struct digest id;
-    AUTO_FREE char *name = name_of(copy->local);
+    AUTO_FREE char *name = copy_name(copy->local);
     if (!utf8_valid(bytes_of(name)) || !utf8_valid(bytes_of(copy->remote)))
         return error_set(err, ERROR_SYSTEM,
                          "a job can name only paths in UTF-8: copy the folder above");
@@ -148,7 +148,7 @@ static bool download(const struct copy *copy, const json_object *file, int fd, s
            (fs_write_all(fd, buf_bytes(&data)) || error_system(err, "writing it"));
 }
 
-static int open_folder(const char *path, struct error *err)
+static int open_directory(const char *path, struct error *err)
 {
     if (!fs_make_dirs(path, 0777, err))
         return -1;
@@ -165,18 +165,18 @@ static bool save_file(const struct copy *copy, const json_object *file, const ch
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return error_set(err, ERROR_SYSTEM, "it exists, and is no file: give another name");
     AUTO_FREE char *above = mem_strndup(path, (size_t)(path_base(path) - path));
-    AUTO_FD int dir = open_folder(*above ? above : ".", err);
-    AUTO_DRAFT struct draft draft = {0};
+    AUTO_FD int dir = open_directory(*above ? above : ".", err);
+    AUTO_TEMP_FILE struct temp_file temp = {0};
     mode_t mode = (mode_t)strtoul(js_str_or(file, "name", ""), NULL, 8);
-    return dir >= 0 && draft_open(&draft, dir, mode, err) && download(copy, file, draft.fd, err) &&
-           draft_publish(&draft, path_base(path), err);
+    return dir >= 0 && temp_file_open(&temp, dir, mode, err) &&
+           download(copy, file, temp.fd, err) && temp_file_commit(&temp, path_base(path), err);
 }
 
 /* A blob's damage shows only at its end, so the tar is fetched whole before it is unpacked. */
-static bool save_folder(struct copy *copy, const json_object *file, const char *path,
-                        struct error *err)
+static bool save_directory(struct copy *copy, const json_object *file, const char *path,
+                           struct error *err)
 {
-    AUTO_FD int root = open_folder(path, err);
+    AUTO_FD int root = open_directory(path, err);
     AUTO_SPOOL struct spool tar = {0};
     if (root < 0 || !spool_open(&tar, path, err) || !download(copy, file, tar.fd, err))
         return false;
@@ -186,7 +186,7 @@ static bool save_folder(struct copy *copy, const json_object *file, const char *
     if (lseek(tar.fd, 0, SEEK_SET) != 0 ||
         archive_read_open_fd(archive, tar.fd, 256 * KIB) != ARCHIVE_OK)
         return error_set(err, ERROR_SYSTEM, "the sandbox's tar made no archive");
-    return folder_unpack(reader, root, &copy->skipped, err);
+    return archive_unpack_dir(reader, root, &copy->skipped, err);
 }
 
 static bool save(struct copy *copy, const json_object *files, struct error *err)
@@ -197,13 +197,14 @@ static bool save(struct copy *copy, const json_object *files, struct error *err)
     struct stat status;
     bool inside =
         text_ends(copy->local, "/") || (stat(copy->local, &status) == 0 && S_ISDIR(status.st_mode));
-    AUTO_FREE char *name = name_of(copy->remote);
+    AUTO_FREE char *name = copy_name(copy->remote);
     AUTO_FREE char *path = inside ? path_join(copy->local, name) : mem_strdup(copy->local);
     const json_object *file = js_at(files, 0);
-    bool is_folder = text_equal(js_str(file, "name"), "folder");
-    if (inside && is_folder && lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
+    bool is_directory = text_equal(js_str(file, "name"), "folder");
+    if (inside && is_directory && lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
         return error_set(err, ERROR_SYSTEM, "%s is a link: remove it, or give another place", path);
-    return (is_folder ? save_folder(copy, file, path, err) : save_file(copy, file, path, err)) ||
+    return (is_directory ? save_directory(copy, file, path, err)
+                         : save_file(copy, file, path, err)) ||
            error_prefix(err, "%s", path);
 }
 
@@ -227,24 +228,24 @@ int command_cp(struct invocation *call, struct error *err)
 {
     const char *from = js_str_at(call->words, 0);
     const char *to = js_str_at(call->words, 1);
-    bool inward = colon_of(to) != NULL;
-    const char *remote = inward ? to : from;
-    const char *colon = colon_of(remote);
+    bool is_upload = find_session_colon(to) != NULL;
+    const char *remote = is_upload ? to : from;
+    const char *colon = find_session_colon(remote);
     if (js_len(call->words) != 2 || !*from || !*to || !colon || colon == remote ||
-        (inward && colon_of(from)))
+        (is_upload && find_session_colon(from)))
         return usage_error(err, "give a source and a destination, one of them as SESSION:PATH");
-    if (text_equal(inward ? from : to, "-"))
+    if (text_equal(is_upload ? from : to, "-"))
         return usage_error(err, "cp takes no standard input or output: name a file, or use `exec`");
 
     char token[17];
-    const char *at_home = path_below(colon + 1, "~");
-    CLEANUP(copy_free) struct copy copy = {.local = inward ? from : to};
+    const char *in_home = path_below(colon + 1, "~");
+    CLEANUP(copy_free) struct copy copy = {.local = is_upload ? from : to};
     snprintf(copy.turn, sizeof copy.turn, "cp-%s", token_make(token, sizeof token));
     copy.session = mem_strndup(remote, (size_t)(colon - remote));
     copy.remote =
-        mem_printf("%s%s", colon[1] == '/' ? "" : WORKSPACE "/", at_home ? at_home : colon + 1);
+        mem_printf("%s%s", colon[1] == '/' ? "" : WORKSPACE "/", in_home ? in_home : colon + 1);
     bool done = blobs_open(call, &copy.shelf, err) && caller_open(&copy.caller, call, err) &&
-                (inward ? copy_in(&copy, err) : copy_out(&copy, err));
+                (is_upload ? copy_in(&copy, err) : copy_out(&copy, err));
     if (done && copy.skipped)
         done = error_set(err, ERROR_SYSTEM, "the copy lacks what is named above");
     return done ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -7,17 +7,17 @@
 #include "lib/util/timestamp.h"
 #include "scheduler/kafka.h"
 
-#define REACH_MS 10000
-#define START_BYTES 1024
+#define KAFKA_TIMEOUT_MS 10000
+#define PREVIEW_BYTES 1024
 #define COLUMN_BYTES 60
-#define SOURCE_JOINT " at offset "
+#define SOURCE_SEPARATOR " at offset "
 
 struct reader {
     const struct config *config;
     rd_kafka_t *kafka;
     rd_kafka_topic_t *topic;
     size_t limit;
-    json_object *letters; /* the latest first, once a partition has been read */
+    json_object *records; /* the latest first, once a partition has been read */
     bool has_more;
 };
 
@@ -27,10 +27,10 @@ static void reader_free(struct reader *self)
         rd_kafka_topic_destroy(self->topic);
     if (self->kafka)
         rd_kafka_destroy(self->kafka);
-    json_object_put(self->letters);
+    json_object_put(self->records);
 }
 
-static void set_start(json_object *letter, const char *key, struct bytes text, size_t most)
+static void set_truncated(json_object *letter, const char *key, struct bytes text, size_t most)
 {
     size_t len = text.len > most ? utf8_whole(text.data, most) : text.len;
     js_set_bytes(letter, key, (struct bytes){text.data ? text.data : "", len});
@@ -39,15 +39,15 @@ static void set_start(json_object *letter, const char *key, struct bytes text, s
 /* The reason for a job starts with "TOPIC:PARTITION at offset N: ". A result has no source. */
 static void set_cause(json_object *letter, const char *reason)
 {
-    const char *joint = reason + strcspn(reason, " ");
-    const char *end = text_starts(joint, SOURCE_JOINT) ? strstr(joint, ": ") : NULL;
-    const char *offset = end ? joint + strlen(SOURCE_JOINT) : NULL;
+    const char *separator = reason + strcspn(reason, " ");
+    const char *end = text_starts(separator, SOURCE_SEPARATOR) ? strstr(separator, ": ") : NULL;
+    const char *offset = end ? separator + strlen(SOURCE_SEPARATOR) : NULL;
     if (end)
-        js_setf(letter, "source", "%.*s:%.*s", (int)(joint - reason), reason, (int)(end - offset),
-                offset);
+        js_setf(letter, "source", "%.*s:%.*s", (int)(separator - reason), reason,
+                (int)(end - offset), offset);
     else
         js_set_str(letter, "source", NULL);
-    set_start(letter, "reason", bytes_of(end ? end + 2 : reason), START_BYTES);
+    set_truncated(letter, "reason", bytes_of(end ? end + 2 : reason), PREVIEW_BYTES);
 }
 
 /* A job's variables may be secret, and a record that is not JSON does not say where they end. */
@@ -56,7 +56,7 @@ static struct bytes before_env(const rd_kafka_message_t *message)
     static const char *const spellings[] = {"\"env\"", "\"env\\\"", "'env'", "env:"};
     const char *text = message->payload;
     size_t len = message->len;
-    for (size_t at = 0; at < MIN(len, START_BYTES); at++)
+    for (size_t at = 0; at < MIN(len, PREVIEW_BYTES); at++)
         for (size_t i = 0; i < COUNT_OF(spellings); i++) {
             size_t size = strlen(spellings[i]);
             if (size <= len - at && strncasecmp(text + at, spellings[i], size) == 0)
@@ -65,18 +65,18 @@ static struct bytes before_env(const rd_kafka_message_t *message)
     return (struct bytes){text, len};
 }
 
-static void add_letter(struct reader *self, const rd_kafka_message_t *message)
+static void add_record(struct reader *self, const rd_kafka_message_t *message)
 {
     char time[TIMESTAMP_SIZE];
     AUTO_FREE char *reason = kafka_header(message, "reason");
-    json_object *letter = js_push_object(self->letters);
+    json_object *letter = js_push_object(self->records);
     js_set_str(letter, "at",
                timestamp_format(time, MAX(rd_kafka_message_timestamp(message, NULL), 0)));
     js_set_int(letter, "partition", message->partition);
     js_set_int(letter, "offset", message->offset);
     set_cause(letter, reason ? reason : "");
     js_set_int(letter, "bytes", (int64_t)message->len);
-    set_start(letter, "record", before_env(message), START_BYTES);
+    set_truncated(letter, "record", before_env(message), PREVIEW_BYTES);
 }
 
 static int latest_first(const void *a, const void *b)
@@ -91,12 +91,12 @@ static int latest_first(const void *a, const void *b)
 static rd_kafka_resp_err_t read_until(struct reader *self, int partition, int64_t end)
 {
     for (int64_t next = 0; next < end;) {
-        rd_kafka_message_t *message = rd_kafka_consume(self->topic, partition, REACH_MS);
+        rd_kafka_message_t *message = rd_kafka_consume(self->topic, partition, KAFKA_TIMEOUT_MS);
         if (!message)
             return rd_kafka_last_error();
         rd_kafka_resp_err_t failure = message->err;
         if (!failure && message->offset < end)
-            add_letter(self, message);
+            add_record(self, message);
         next = message->offset + 1;
         rd_kafka_message_destroy(message);
         if (failure)
@@ -111,7 +111,7 @@ static rd_kafka_resp_err_t read_partition(struct reader *self, int partition)
     int64_t low;
     int64_t end;
     rd_kafka_resp_err_t failure = rd_kafka_query_watermark_offsets(
-        self->kafka, self->config->dead_topic, partition, &low, &end, REACH_MS);
+        self->kafka, self->config->dead_topic, partition, &low, &end, KAFKA_TIMEOUT_MS);
     if (failure || low >= end)
         return failure;
     int64_t start = MAX(low, end - (int64_t)self->limit);
@@ -120,11 +120,11 @@ static rd_kafka_resp_err_t read_partition(struct reader *self, int partition)
     failure = read_until(self, partition, end);
     rd_kafka_consume_stop(self->topic, partition);
 
-    size_t count = js_len(self->letters);
+    size_t count = js_len(self->records);
     self->has_more |= start > low || count > self->limit;
-    json_object_array_sort(self->letters, latest_first);
+    json_object_array_sort(self->records, latest_first);
     if (count > self->limit)
-        json_object_array_del_idx(self->letters, self->limit, count - self->limit);
+        json_object_array_del_idx(self->records, self->limit, count - self->limit);
     return failure;
 }
 
@@ -137,13 +137,13 @@ static bool read_topic(struct reader *self, struct error *err)
         return false;
     rd_kafka_conf_set(conf, "enable.partition.eof", "true", NULL, 0);
     if (!(self->kafka = kafka_new(RD_KAFKA_CONSUMER, conf, err)) ||
-        !kafka_reach(self->kafka, config, REACH_MS, &builtin, err))
+        !kafka_reach(self->kafka, config, KAFKA_TIMEOUT_MS, &builtin, err))
         return false;
 
     const struct rd_kafka_metadata *metadata;
     self->topic = rd_kafka_topic_new(self->kafka, config->dead_topic, NULL);
     rd_kafka_resp_err_t failure =
-        self->topic ? rd_kafka_metadata(self->kafka, 0, self->topic, &metadata, REACH_MS)
+        self->topic ? rd_kafka_metadata(self->kafka, 0, self->topic, &metadata, KAFKA_TIMEOUT_MS)
                     : RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION;
     int partitions = 0;
     if (!failure) {
@@ -159,13 +159,13 @@ static bool read_topic(struct reader *self, struct error *err)
                      config->dead_topic, rd_kafka_err2str(failure));
 }
 
-static void print_letters(const struct reader *self)
+static void print_records(const struct reader *self)
 {
-    for (size_t i = 0; i < js_len(self->letters); i++) {
-        json_object *letter = js_at(self->letters, i);
-        set_start(letter, "start", js_bytes(js_get(letter, "record")), COLUMN_BYTES);
+    for (size_t i = 0; i < js_len(self->records); i++) {
+        json_object *letter = js_at(self->records, i);
+        set_truncated(letter, "start", js_bytes(js_get(letter, "record")), COLUMN_BYTES);
     }
-    table_print(self->letters,
+    print_table(self->records,
                 (const char *[]){"TIME", "SOURCE", "BYTES", "RECORD", "REASON", NULL},
                 (const char *[]){"at", "source", "bytes", "start", "reason"});
     if (self->has_more)
@@ -176,16 +176,16 @@ int command_dead(struct invocation *call, struct error *err)
 {
     if (js_len(call->words) != 1 || !text_equal(js_str_at(call->words, 0), "list"))
         return usage_error(err, "dead takes \"list\"");
-    CLEANUP(reader_free) struct reader self = {&call->config, .letters = json_object_new_array()};
+    CLEANUP(reader_free) struct reader self = {&call->config, .records = json_object_new_array()};
     if (!option_limit(call, &self.limit, err) || !config_require(&call->config, "brokers", err) ||
         !read_topic(&self, err))
         return EXIT_FAILURE;
     if (!js_bool(call->options, "json")) {
-        print_letters(&self);
+        print_records(&self);
         return EXIT_SUCCESS;
     }
     AUTO_JS json_object *all = json_object_new_object();
-    js_set(all, "records", json_object_get(self.letters));
+    js_set(all, "records", json_object_get(self.records));
     js_set_bool(all, "more", self.has_more);
     print_json(all);
     return EXIT_SUCCESS;

@@ -78,15 +78,15 @@ static int print_output(json_object *record)
 static int conclude(json_object *result, struct error *err)
 {
     const char *status = js_str(result, "status");
-    caller_warn(result);
+    result_log_warnings(result);
     if (text_equal(js_str(result, "sandbox_state"), "reset"))
         log_warning(
             "the session's earlier sandbox is gone, and this command ran in an empty workspace");
     if (text_equal(status, "cancelled") && stop_signal)
         return EXIT_SIGNALLED + stop_signal;
 
-    caller_accepts(result, err);
-    return text_equal(status, "timed_out") ? EXIT_TIMED_OUT : caller_exit_code(result);
+    result_check(result, err);
+    return text_equal(status, "timed_out") ? EXIT_TIMED_OUT : result_exit_code(result);
 }
 
 static void send_cancel(struct client *client, const json_object *job)
@@ -99,7 +99,7 @@ static void send_cancel(struct client *client, const json_object *job)
 }
 
 /* Output that went missing must not pass for success. */
-static int conclude_after(json_object *result, int write_failure, bool has_gap, struct error *err)
+static int final_exit_code(json_object *result, int write_failure, bool has_gap, struct error *err)
 {
     int code = conclude(result, err);
     if (write_failure) {
@@ -122,7 +122,7 @@ static int follow(struct client *client, const json_object *job, double timeout_
     bool cancelled = false;
     bool has_gap = false;
     int write_failure = 0;
-    for (int64_t expected = 0; client_may_wait(client, timeout_sec, err);) {
+    for (int64_t expected = 0; client_check_wait(client, timeout_sec, err);) {
         if ((stop_signal || write_failure) && !cancelled) {
             send_cancel(client, job);
             cancelled = true;
@@ -131,7 +131,7 @@ static int follow(struct client *client, const json_object *job, double timeout_
         if (!record || text_equal(js_str(record, "type"), "cancel"))
             continue;
         if (text_equal(js_str(record, "kind"), "result"))
-            return conclude_after(record, write_failure, has_gap, err);
+            return final_exit_code(record, write_failure, has_gap, err);
         has_gap |= js_int(record, "seq", 0) != expected;
         expected = js_int(record, "seq", 0) + 1;
         write_failure = write_failure ? write_failure : print_output(record);

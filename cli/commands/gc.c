@@ -6,13 +6,13 @@
 #include "cli/common/table.h"
 
 struct run {
-    struct inquiry *inquiry;
+    struct redis_sync *sync;
     struct progress progress;
 };
 
 static bool ask(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err)
 {
-    return inquiry_ask(((struct run *)arg)->inquiry, command, fn, fn_arg, err);
+    return redis_sync_call(((struct run *)arg)->sync, command, fn, fn_arg, err);
 }
 
 static bool show_progress(void *arg, struct error *err)
@@ -39,7 +39,7 @@ static void print_summary(const struct gc *gc)
         js_set_int(row, "held", gc->seen[kind].bytes - gc->removed[kind].bytes);
     }
     const char *verb = gc->dry_run ? "WOULD REMOVE" : "REMOVED";
-    table_print(rows, (const char *[]){"OBJECTS", verb, "BYTES", "KEPT", "BYTES", NULL},
+    print_table(rows, (const char *[]){"OBJECTS", verb, "BYTES", "KEPT", "BYTES", NULL},
                 (const char *[]){"kind", "removed", "freed", "kept", "held"});
 }
 
@@ -48,17 +48,17 @@ int command_gc(struct invocation *call, struct error *err)
     if (js_len(call->words))
         return usage_error(err, "unexpected argument \"%s\"", js_str_at(call->words, 0));
     const char *tenant = js_get(call->options, "tenant") ? option_tenant(call, err) : "";
-    AUTO_INQUIRY struct inquiry inquiry = {0};
+    AUTO_REDIS_SYNC struct redis_sync sync = {0};
     if (!tenant || !config_require(&call->config, "blobs", err) ||
-        !inquiry_open(&inquiry, &call->config, err))
+        !redis_sync_open(&sync, &call->config, err))
         return EXIT_FAILURE;
     AUTO_STORE struct store *store = store_open(&call->config, err);
     if (!store)
         return EXIT_FAILURE;
 
-    struct run run = {&inquiry, {"collecting"}};
+    struct run run = {&sync, {"collecting"}};
     struct gc gc = {
-        &call->config, store,         inquiry.redis, tenant, js_bool(call->options, "dry_run"),
+        &call->config, store,         sync.redis, tenant, js_bool(call->options, "dry_run"),
         ask,           show_progress, &run};
     bool done = gc_run(&gc, err);
     progress_end(&run.progress);

@@ -54,7 +54,7 @@ static bool show_job(const struct invocation *call, const char *tenant, const js
         return true;
     }
     AUTO_BUF struct buf text = {0};
-    pretty_record(&text, "Job", shown);
+    format_fields(&text, "Job", shown);
     fputs(buf_text(&text), stdout);
     return true;
 }
@@ -77,12 +77,12 @@ int command_job(struct invocation *call, struct error *err)
     if (js_len(call->words) != 2 || !(shows || text_equal(js_str_at(call->words, 0), "cancel")))
         return usage_error(err, "job takes \"show\" or \"cancel\", and one id");
     const char *tenant = option_tenant(call, err);
-    AUTO_CONSOLE struct console console = {0};
-    if (!tenant || !console_open(&console, call, USUAL_TIMEOUT_SEC, err))
+    AUTO_ADMIN struct admin admin = {0};
+    if (!tenant || !admin_open(&admin, call, ADMIN_TIMEOUT_SEC, err))
         return EXIT_FAILURE;
     AUTO_FREE char *key = mem_printf("%s:%s", tenant, id);
-    AUTO_JS json_object *reply = console_ask(&console, shows ? SCRIPT_JOB_SHOW : SCRIPT_JOB_CANCEL,
-                                             (const char *[]){key, NULL}, err);
+    AUTO_JS json_object *reply = admin_call(&admin, shows ? SCRIPT_JOB_SHOW : SCRIPT_JOB_CANCEL,
+                                            (const char *[]){key, NULL}, err);
     bool done = reply && (shows ? show_job(call, tenant, reply, err)
                                 : report_cancel(id, js_str(reply, "target_state"), err));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -30,20 +30,20 @@ static bool add_row(void *arg, json_object *found, struct error *err)
     return true;
 }
 
-static bool list_sessions(struct console *console, const struct invocation *call, struct error *err)
+static bool list_sessions(struct admin *admin, const struct invocation *call, struct error *err)
 {
     const char *tenant = js_get(call->options, "tenant") ? option_tenant(call, err) : "";
     AUTO_JS json_object *all = json_object_new_object();
     struct listing listing = {js_array(all, "sessions")};
     if (!tenant || !option_limit(call, &listing.limit, err) ||
-        !console_each_session(console, tenant, add_row, &listing, err))
+        !admin_each_session(admin, tenant, add_row, &listing, err))
         return false;
     js_set_bool(all, "more", listing.has_more);
     if (js_bool(call->options, "json")) {
         print_json(all);
         return true;
     }
-    table_print(listing.rows,
+    print_table(listing.rows,
                 (const char *[]){"TENANT", "SESSION", "STATE", "PROFILE", "WORKER", "QUEUED",
                                  "LAST USED", "JOB", NULL},
                 (const char *[]){"tenant", "session", "state", "profile", "worker", "queued",
@@ -53,7 +53,7 @@ static bool list_sessions(struct console *console, const struct invocation *call
     return true;
 }
 
-static bool kill_session(struct console *console, const struct invocation *call, struct error *err)
+static bool kill_session(struct admin *admin, const struct invocation *call, struct error *err)
 {
     char token[17];
     const char *tenant = option_tenant(call, err);
@@ -62,7 +62,7 @@ static bool kill_session(struct console *console, const struct invocation *call,
     const char *op = deletes ? "close" : "hibernate";
     token_make(token, sizeof token);
     AUTO_JS json_object *first =
-        tenant ? console_kill(console, tenant, session, op, token, err) : NULL;
+        tenant ? admin_kill_session(admin, tenant, session, op, token, err) : NULL;
     if (!first)
         return false;
     if (!js_bool(first, "known") && !deletes)
@@ -73,13 +73,12 @@ static bool kill_session(struct console *console, const struct invocation *call,
     AUTO_JS json_object *reply = json_object_get(first);
     while (!js_get(reply, "outcome")) {
         js_cleanup(&reply);
-        if (!console_pause(console, "its jobs are cancelled, but no worker has ended it yet",
-                           err) ||
-            !(reply = console_kill(console, tenant, session, op, token, err)))
+        if (!admin_wait(admin, "its jobs are cancelled, but no worker has ended it yet", err) ||
+            !(reply = admin_kill_session(admin, tenant, session, op, token, err)))
             return false;
     }
     long long cancelled = js_int(first, "cancelled", 0);
-    if (!console_check_outcome(reply, err))
+    if (!admin_check_outcome(reply, err))
         return error_prefix(err, "%lld jobs were cancelled, but the session did not %s", cancelled,
                             op);
     if (js_bool(first, "known"))
@@ -100,8 +99,8 @@ int command_session(struct invocation *call, struct error *err)
         return usage_error(err, "session takes \"list\", or \"kill\" and one session");
     if (!lists && (!name.len || !utf8_valid(name)))
         return usage_error(err, "a session's name is UTF-8, and not empty");
-    AUTO_CONSOLE struct console console = {0};
-    bool done = console_open(&console, call, USUAL_TIMEOUT_SEC, err) &&
-                (lists ? list_sessions : kill_session)(&console, call, err);
+    AUTO_ADMIN struct admin admin = {0};
+    bool done = admin_open(&admin, call, ADMIN_TIMEOUT_SEC, err) &&
+                (lists ? list_sessions : kill_session)(&admin, call, err);
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -27,7 +27,7 @@ struct shell {
     bool is_writing;
     bool has_gap;
     int64_t write_at_ms;
-    enum { INPUT_OPEN, INPUT_ENDED, INPUT_TOLD } input;
+    enum { INPUT_OPEN, INPUT_ENDED, INPUT_EOF_SENT } input;
 };
 
 static volatile sig_atomic_t stop_signal;
@@ -46,9 +46,9 @@ static void shell_close(struct shell *shell)
     free(shell->name);
 }
 
-static json_object *job_for(const struct shell *shell, const char *op)
+static json_object *new_process_job(const struct shell *shell, const char *op)
 {
-    json_object *job = caller_job(&shell->caller, "process", op);
+    json_object *job = client_new_job(&shell->caller, "process", op);
     js_copy_member(job, shell->caller.call->options, "session");
     js_set_str(job, "name", shell->name);
     js_set(job, "meta", json_object_new_object());
@@ -59,7 +59,7 @@ static json_object *job_for(const struct shell *shell, const char *op)
 static bool start(struct shell *shell, struct error *err)
 {
     const struct invocation *call = shell->caller.call;
-    AUTO_JS json_object *job = job_for(shell, "start");
+    AUTO_JS json_object *job = new_process_job(shell, "start");
     if (js_len(call->words))
         js_set(job, "argv", js_copy(call->words));
     else
@@ -69,13 +69,14 @@ static bool start(struct shell *shell, struct error *err)
     js_set_int(job, "timeout_sec", MAX_SEC);
     js_set_bool(job, "pty", isatty(STDIN_FILENO));
     terminal_add_size(job);
-    AUTO_JS json_object *result = caller_run(&shell->caller, job, "waiting for the session", err);
+    AUTO_JS json_object *result =
+        client_run_job(&shell->caller, job, "waiting for the session", err);
     return result;
 }
 
 static void send_read(struct shell *shell, const char *cursor)
 {
-    AUTO_JS json_object *job = job_for(shell, "read");
+    AUTO_JS json_object *job = new_process_job(shell, "read");
     js_set_str(job, "cursor", cursor);
     double timeout_sec = shell->caller.timeout_sec;
     js_setf(job, "wait_sec", "%.3f",
@@ -86,17 +87,17 @@ static void send_read(struct shell *shell, const char *cursor)
 
 static void send_write(struct shell *shell)
 {
-    if (shell->is_writing || shell->input == INPUT_TOLD || clock_ms() < shell->write_at_ms ||
+    if (shell->is_writing || shell->input == INPUT_EOF_SENT || clock_ms() < shell->write_at_ms ||
         !(shell->unsent.len || was_resized || shell->input == INPUT_ENDED))
         return;
-    AUTO_JS json_object *job = job_for(shell, "write");
+    AUTO_JS json_object *job = new_process_job(shell, "write");
     AUTO_BUF struct buf text = {0};
     base64_encode(&text, buf_bytes(&shell->unsent));
     js_set_str(job, "data", buf_text(&text));
     js_set_str(job, "encoding", "base64");
     if (!shell->unsent.len && shell->input == INPUT_ENDED) {
         js_set_bool(job, "eof", true);
-        shell->input = INPUT_TOLD;
+        shell->input = INPUT_EOF_SENT;
     }
     was_resized = 0;
     terminal_add_size(job);
@@ -120,7 +121,7 @@ static bool wants_input(const struct shell *shell)
     return shell->input == INPUT_OPEN && shell->unsent.len < MAX_UNSENT;
 }
 
-static void take_input(struct shell *shell)
+static void read_input(struct shell *shell)
 {
     char keys[65536];
     if (!wants_input(shell) || poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, 0) <= 0)
@@ -128,7 +129,7 @@ static void take_input(struct shell *shell)
     ssize_t len = read(STDIN_FILENO, keys, sizeof keys);
     if (len <= 0)
         shell->input = len < 0 && errno == EINTR ? INPUT_OPEN : INPUT_ENDED;
-    else if (terminal_asks_to_leave(&shell->terminal, (struct bytes){keys, (size_t)len}))
+    else if (terminal_detect_escape(&shell->terminal, (struct bytes){keys, (size_t)len}))
         stop_signal = SIGHUP;
     else
         buf_add(&shell->unsent, keys, (size_t)len);
@@ -146,7 +147,7 @@ static void show(const json_object *result, const char *stream, int fd)
 /* Returns the exit code, or -1 if the shell goes on. */
 static int on_read(struct shell *shell, const json_object *result, struct error *err)
 {
-    if (!caller_accepts(result, err))
+    if (!result_check(result, err))
         return EXIT_NOT_RUN;
     shell->has_gap |= js_int(result, "dropped_bytes", 0) && !isatty(STDOUT_FILENO);
     if (js_int(result, "dropped_bytes", 0))
@@ -158,12 +159,12 @@ static int on_read(struct shell *shell, const json_object *result, struct error 
         send_read(shell, js_str(result, "cursor"));
         return -1;
     }
-    if (shell->has_gap && !caller_exit_code(result)) {
+    if (shell->has_gap && !result_exit_code(result)) {
         error_set(err, ERROR_SYSTEM, "the output is incomplete: `boxfleet exec` loses none");
         return EXIT_NOT_RUN;
     }
     if (!js_bool(result, "timed_out"))
-        return caller_exit_code(result);
+        return result_exit_code(result);
     error_set(err, ERROR_TIMED_OUT, "the shell has run for the profile's max_timeout_sec");
     return EXIT_TIMED_OUT;
 }
@@ -172,11 +173,11 @@ static int follow(struct shell *shell, struct error *err)
 {
     struct caller *caller = &shell->caller;
     send_read(shell, NULL);
-    while (!stop_signal && client_may_wait(caller->client, caller->timeout_sec, err)) {
+    while (!stop_signal && client_check_wait(caller->client, caller->timeout_sec, err)) {
         send_write(shell);
         AUTO_JS json_object *result =
             client_next(caller->client, wants_input(shell) ? STDIN_FILENO : -1, POLL_MS);
-        take_input(shell);
+        read_input(shell);
         const char *op = js_str(js_get(result, "meta"), "op");
         int code = text_equal(op, "read") ? on_read(shell, result, err) : -1;
         if (code >= 0)
@@ -191,7 +192,7 @@ static int follow(struct shell *shell, struct error *err)
 static void stop(struct shell *shell)
 {
     enum { TIMEOUT_MS = 5000 };
-    AUTO_JS json_object *job = job_for(shell, "stop");
+    AUTO_JS json_object *job = new_process_job(shell, "stop");
     client_send_job(shell->caller.client, job, false);
     for (int64_t until_ms = clock_ms() + TIMEOUT_MS; clock_ms() < until_ms;) {
         AUTO_JS json_object *result = client_next(shell->caller.client, -1, POLL_MS);

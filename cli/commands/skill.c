@@ -32,10 +32,10 @@ static bool upload(const struct invocation *call, const char *path, struct diges
     /* The folder's name goes along, as a skill may take its own from it. */
     const struct config *config = &call->config;
     AUTO_FREE char *real = realpath(path, NULL);
-    struct packing packing = {real ? path_base(real) : "", path_is_left_out,
-                              config->skill_max_bytes + 4 * KIB * config->skill_max_files,
-                              "skill_max_bytes"};
-    if (!folder_upload(shelf, fd, &packing, id, err))
+    struct pack_options packing = {real ? path_base(real) : "", path_is_left_out,
+                                   config->skill_max_bytes + 4 * KIB * config->skill_max_files,
+                                   "skill_max_bytes"};
+    if (!archive_upload_dir(shelf, fd, &packing, id, err))
         return error_prefix(err, "%s", path);
     return !packing.skipped ||
            error_set(err, ERROR_SYSTEM,
@@ -43,7 +43,7 @@ static bool upload(const struct invocation *call, const char *path, struct diges
 }
 
 /* The worker's messages name fields of the job. */
-static bool name_option(struct error *err)
+static bool add_option_hint(struct error *err)
 {
     const char *option = err->code == ERROR_SKILL_EXISTS      ? "--replace or --name"
                          : err->code == ERROR_AMBIGUOUS_SKILL ? "--subdir"
@@ -58,18 +58,18 @@ static bool add(struct caller *caller, const char *path, struct error *err)
     struct digest id;
     if (!upload(caller->call, path, &id, err))
         return false;
-    AUTO_JS json_object *job = caller_job(caller, "register", NULL);
+    AUTO_JS json_object *job = client_new_job(caller, "register", NULL);
     js_set(job, "source", json_object_new_object());
     js_set_str(js_get(job, "source"), "blob", id.text);
     for (size_t i = 0; i < COUNT_OF(copied); i++)
         js_copy_member(job, options, copied[i]);
     if (js_get(options, "alias"))
         js_set(job, "aliases", js_copy(js_get(options, "alias")));
-    AUTO_JS json_object *result = caller_run(caller, job, "registering", err);
+    AUTO_JS json_object *result = client_run_job(caller, job, "registering", err);
     if (!result)
-        return name_option(err);
+        return add_option_hint(err);
 
-    caller_warn(result);
+    result_log_warnings(result);
     json_object *info = js_get(result, "skill_info");
     int64_t files = js_int(info, "file_count", 0);
     printf("%s %s: %lld file%s, %lld bytes, %s\n",
@@ -100,9 +100,9 @@ static bool list(struct caller *caller, struct error *err)
     AUTO_JS json_object *rows = json_object_new_array();
     AUTO_FREE char *cursor = NULL;
     do {
-        AUTO_JS json_object *job = caller_job(caller, "skill", "list");
+        AUTO_JS json_object *job = client_new_job(caller, "skill", "list");
         js_set_str(job, "cursor", cursor);
-        AUTO_JS json_object *result = caller_run(caller, job, "listing", err);
+        AUTO_JS json_object *result = client_run_job(caller, job, "listing", err);
         if (!result)
             return false;
         json_object *skills = js_get(result, "skills");
@@ -114,16 +114,16 @@ static bool list(struct caller *caller, struct error *err)
         mem_set(&cursor, js_str(result, "next_cursor"));
     } while (cursor);
     if (!as_json)
-        table_print(rows, (const char *[]){"NAME", "FILES", "BYTES", "DIGEST", "DESCRIPTION", NULL},
+        print_table(rows, (const char *[]){"NAME", "FILES", "BYTES", "DIGEST", "DESCRIPTION", NULL},
                     (const char *[]){"name", "file_count", "bytes", "digest", "description"});
     return true;
 }
 
 static bool delete_skill(struct caller *caller, const char *name, struct error *err)
 {
-    AUTO_JS json_object *job = caller_job(caller, "skill", "delete");
+    AUTO_JS json_object *job = client_new_job(caller, "skill", "delete");
     js_set_str(job, "skill", name);
-    AUTO_JS json_object *result = caller_run(caller, job, "removing", err);
+    AUTO_JS json_object *result = client_run_job(caller, job, "removing", err);
     if (result)
         printf("removed %s\n", name);
     return result != NULL;
@@ -131,15 +131,15 @@ static bool delete_skill(struct caller *caller, const char *name, struct error *
 
 int command_skill(struct invocation *call, struct error *err)
 {
-    static const char *const of_add[] = {"name", "subdir", "alias", "replace", "dry_run"};
+    static const char *const add_options[] = {"name", "subdir", "alias", "replace", "dry_run"};
     const char *verb = js_str_at(call->words, 0);
     const char *what = js_str_at(call->words, 1);
     bool adding = text_equal(verb, "add");
     bool listing = text_equal(verb, "list");
     if (js_len(call->words) != (listing ? 1 : 2) || !(adding || listing || text_equal(verb, "rm")))
         return usage_error(err, "give `skill add PATH`, `skill list` or `skill rm NAME`");
-    for (size_t i = 0; i < COUNT_OF(of_add); i++)
-        if (!adding && js_get(call->options, of_add[i]))
+    for (size_t i = 0; i < COUNT_OF(add_options); i++)
+        if (!adding && js_get(call->options, add_options[i]))
             return usage_error(
                 err, "--name, --subdir, --alias, --replace and --dry-run are only for `skill add`");
     if (!listing && js_get(call->options, "json"))

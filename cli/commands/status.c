@@ -25,12 +25,12 @@ static void print_daemons(json_object *daemons, const char *const *columns, cons
         json_object_array_add(rows, daemon);
     }
     if (js_len(rows)) {
-        table_print(rows, columns, keys);
+        print_table(rows, columns, keys);
         putchar('\n');
     }
 }
 
-static void print_figures(json_object *status)
+static void print_counts(json_object *status)
 {
     static const char *const counters[] = {"admitted", "completed", "timed_out", "cancelled",
                                            "rejected", "failed",    "lost"};
@@ -61,7 +61,7 @@ static void print_figures(json_object *status)
         printf("Suspended tenants: %s\n", buf_text(&suspended));
 }
 
-static void print_verdict(const char *level, const char *message)
+static void print_level(const char *level, const char *message)
 {
     bool has_colour = log_may_colour(STDOUT_FILENO);
     if (has_colour)
@@ -75,9 +75,9 @@ static void print_health(const json_object *status)
     json_object *problems = js_get(status, "problems");
     putchar('\n');
     for (size_t i = 0; i < js_len(problems); i++)
-        print_verdict(js_str(js_at(problems, i), "level"), js_str(js_at(problems, i), "message"));
+        print_level(js_str(js_at(problems, i), "level"), js_str(js_at(problems, i), "message"));
     if (!js_len(problems))
-        print_verdict("ok", "The fleet is healthy.");
+        print_level("ok", "The fleet is healthy.");
 }
 
 static double rate_at(const json_object *history, size_t index)
@@ -120,7 +120,7 @@ static bool show(struct reader *reader, bool as_json, bool with_trends, struct e
         print_json(status);
         return true;
     }
-    print_figures(status);
+    print_counts(status);
     print_trend("Jobs/s", history, rate_at);
     print_trend("p95 ms", history, latency_at);
     print_health(status);
@@ -144,7 +144,7 @@ static void watch(struct reader *reader, bool as_json)
             if (as_json)
                 print_json(failure);
             else
-                print_verdict("critical", err.message);
+                print_level("critical", err.message);
         }
         if (fflush(stdout) == 0)
             clock_sleep_ms(WATCH_MS);
@@ -157,7 +157,7 @@ int command_status(struct invocation *call, struct error *err)
         return usage_error(err, "status takes no arguments");
     AUTO_READER struct reader reader = {&call->config};
     bool as_json = js_bool(call->options, "json");
-    if (!inquiry_open(&reader.inquiry, &call->config, err))
+    if (!redis_sync_open(&reader.sync, &call->config, err))
         return EXIT_FAILURE;
     if (!js_bool(call->options, "watch"))
         return show(&reader, as_json, false, err) ? EXIT_SUCCESS : EXIT_FAILURE;

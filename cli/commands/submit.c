@@ -29,7 +29,7 @@ static bool print(const struct submission *self, const char *heading, json_objec
 {
     AUTO_BUF struct buf out = {0};
     if (self->pretty)
-        pretty_record(&out, heading, record);
+        format_fields(&out, heading, record);
     else
         buf_printf(&out, "%s\n", js_text(record).data);
     return fs_write_all(STDOUT_FILENO, buf_bytes(&out)) || error_system(err, "writing results");
@@ -78,13 +78,13 @@ static bool run(struct submission *self, int fd, double timeout_sec, struct erro
         if (self->file.ended && !client_pending(self->client))
             return true;
 
-        bool hungry = !self->file.ended && client_has_room(self->client);
-        AUTO_JS json_object *record = client_next(self->client, hungry ? fd : -1, 200);
+        bool wants_input = !self->file.ended && client_has_room(self->client);
+        AUTO_JS json_object *record = client_next(self->client, wants_input ? fd : -1, 200);
         const char *kind = js_str_or(record, "kind", "");
         self->failed += text_equal(kind, "result") && !js_bool(record, "ok");
         if ((record && !print(self, kind, record, err)) ||
-            (hungry && !read_more(&self->file, fd, err)) ||
-            !client_may_wait(self->client, timeout_sec, err))
+            (wants_input && !read_more(&self->file, fd, err)) ||
+            !client_check_wait(self->client, timeout_sec, err))
             return false;
     }
 }

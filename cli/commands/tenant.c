@@ -11,7 +11,7 @@
 #define MAX_ROUNDS 3
 
 struct deletion {
-    struct console *console;
+    struct admin *admin;
     struct store *store;
     const char *tenant;
     int64_t objects;
@@ -23,15 +23,15 @@ struct deletion {
     struct error failure;
 };
 
-static json_object *ask(struct console *console, const char *tenant, const char *verb,
+static json_object *ask(struct admin *admin, const char *tenant, const char *verb,
                         const char *cursor, struct error *err)
 {
-    return console_ask(console, SCRIPT_TENANT, (const char *[]){tenant, verb, cursor, NULL}, err);
+    return admin_call(admin, SCRIPT_TENANT, (const char *[]){tenant, verb, cursor, NULL}, err);
 }
 
 static bool tell(struct deletion *self, const char *verb, struct error *err)
 {
-    AUTO_JS json_object *reply = ask(self->console, self->tenant, verb, NULL, err);
+    AUTO_JS json_object *reply = ask(self->admin, self->tenant, verb, NULL, err);
     return reply;
 }
 
@@ -41,10 +41,10 @@ static bool close_session(void *arg, json_object *row, struct error *err)
     struct deletion *self = arg;
     if (!js_get(row, "worker") && !js_get(row, "sandbox") && !js_int(row, "queued", 0))
         return true;
-    AUTO_JS json_object *reply = console_kill(self->console, self->tenant, js_str(row, "session"),
-                                              "close", self->token, err);
+    AUTO_JS json_object *reply = admin_kill_session(
+        self->admin, self->tenant, js_str(row, "session"), "close", self->token, err);
     self->open++;
-    if (!console_check_outcome(reply, &self->failure))
+    if (!admin_check_outcome(reply, &self->failure))
         error_prefix(&self->failure, "closing session %s", js_str(row, "session"));
     return reply;
 }
@@ -55,14 +55,14 @@ static bool close_sessions(struct deletion *self, struct error *err)
 {
     token_make(self->token, sizeof self->token);
     self->failure.code = ERROR_NONE;
-    for (int calm = 0; calm < 2 && !self->failure.code;) {
+    for (int empty_scans = 0; empty_scans < 2 && !self->failure.code;) {
         self->open = 0;
-        if (!console_each_session(self->console, self->tenant, close_session, self, err))
+        if (!admin_each_session(self->admin, self->tenant, close_session, self, err))
             return false;
-        calm = self->open ? 0 : calm + 1;
+        empty_scans = self->open ? 0 : empty_scans + 1;
         AUTO_FREE char *what = mem_printf("the tenant still has %lld open session%s",
                                           (long long)self->open, text_plural(self->open));
-        if (self->open && !console_pause(self->console, what, err))
+        if (self->open && !admin_wait(self->admin, what, err))
             return false;
     }
     return true;
@@ -96,14 +96,14 @@ static bool erase_keys(struct deletion *self, struct error *err)
 {
     AUTO_FREE char *cursor = mem_strdup("0");
     do {
-        AUTO_JS json_object *reply = ask(self->console, self->tenant, "erase", cursor, err);
+        AUTO_JS json_object *reply = ask(self->admin, self->tenant, "erase", cursor, err);
         mem_set(&cursor, js_str(reply, "cursor"));
     } while (cursor && !text_equal(cursor, "0"));
     return cursor && tell(self, "forget", err);
 }
 
 /* With the wrong store it would report success, and the real one would bring everything back. */
-static bool is_fleets(struct store *store, const struct config *config, struct error *err)
+static bool check_fleet_store(struct store *store, const struct config *config, struct error *err)
 {
     int64_t modified_ms;
     if (config->fleet || store_modified(store, MARK_KEY, &modified_ms, err))
@@ -115,13 +115,13 @@ static bool is_fleets(struct store *store, const struct config *config, struct e
     return false;
 }
 
-static bool delete_tenant(struct console *console, const struct config *config, const char *tenant,
+static bool delete_tenant(struct admin *admin, const struct config *config, const char *tenant,
                           struct error *err)
 {
     AUTO_STORE struct store *store =
         config_require(config, "blobs", err) ? store_open(config, err) : NULL;
-    struct deletion self = {console, store, tenant};
-    if (!store || !is_fleets(store, config, err) || !tell(&self, "suspend", err))
+    struct deletion self = {admin, store, tenant};
+    if (!store || !check_fleet_store(store, config, err) || !tell(&self, "suspend", err))
         return false;
     if (!empty_store(&self, err) || !erase_keys(&self, err))
         return error_prefix(err, "tenant %s stays suspended until this command is repeated",
@@ -131,10 +131,10 @@ static bool delete_tenant(struct console *console, const struct config *config, 
     return true;
 }
 
-static bool switch_tenant(struct console *console, const char *tenant, const char *verb,
+static bool set_suspended(struct admin *admin, const char *tenant, const char *verb,
                           struct error *err)
 {
-    AUTO_JS json_object *reply = ask(console, tenant, verb, NULL, err);
+    AUTO_JS json_object *reply = ask(admin, tenant, verb, NULL, err);
     bool changed = js_bool(reply, "changed");
     if (reply && text_equal(verb, "suspend"))
         print_line("Tenant %s %s suspended.", tenant, changed ? "is" : "was already");
@@ -159,10 +159,10 @@ int command_tenant(struct invocation *call, struct error *err)
                            "this removes the workspaces, skills and blobs of tenant %s for good: "
                            "add --yes to go on",
                            tenant);
-    AUTO_CONSOLE struct console console = {0};
+    AUTO_ADMIN struct admin admin = {0};
     bool done =
-        console_open(&console, call, deletes ? 5 * USUAL_TIMEOUT_SEC : USUAL_TIMEOUT_SEC, err) &&
-        (deletes ? delete_tenant(&console, &call->config, tenant, err)
-                 : switch_tenant(&console, tenant, verb, err));
+        admin_open(&admin, call, deletes ? 5 * ADMIN_TIMEOUT_SEC : ADMIN_TIMEOUT_SEC, err) &&
+        (deletes ? delete_tenant(&admin, &call->config, tenant, err)
+                 : set_suspended(&admin, tenant, verb, err));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -26,8 +26,8 @@ command_fn command_dev, command_submit, command_exec, command_blob, command_stat
 command_fn command_dashboard, command_shell, command_skill, command_cp, command_gc, command_doctor;
 command_fn command_drain, command_session, command_job, command_dead, command_tenant;
 
-/* With `words_end_options`, the first word ends the options, as `--` always does. */
-bool options_parse(struct invocation *call, const struct option_spec *specs, bool words_end_options,
+/* With `stop_at_operand`, the first word ends the options, as `--` always does. */
+bool options_parse(struct invocation *call, const struct option_spec *specs, bool stop_at_operand,
                    char **argv, struct error *err);
 
 /* A numeric option, or `fallback` if it is not given. */

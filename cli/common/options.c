@@ -14,7 +14,7 @@ int usage_error(struct error *err, const char *format, ...)
     return EXIT_USAGE;
 }
 
-static char *respelled(const char *text, size_t len, char from, char to)
+static char *replace_char(const char *text, size_t len, char from, char to)
 {
     char *copy = mem_strndup(text, len);
     for (char *at = copy; (at = strchr(at, from));)
@@ -39,8 +39,8 @@ static bool find(const struct option_spec *specs, const char *name, char letter,
     return false;
 }
 
-static bool refuse_unknown(const struct option_spec *specs, const char *given, const char *name,
-                           struct error *err)
+static bool fail_unknown_option(const struct option_spec *specs, const char *given,
+                                const char *name, struct error *err)
 {
     if (name && setting_find(profile_settings, name))
         return error_set(err, ERROR_SYSTEM,
@@ -57,7 +57,7 @@ static bool refuse_unknown(const struct option_spec *specs, const char *given, c
     if (!text_is_near(name ? name : given + 1, nearest))
         return error_set(err, ERROR_SYSTEM, "unknown option %.*s: --help lists the options",
                          (int)strcspn(given, "="), given);
-    AUTO_FREE char *flag = respelled(nearest, strlen(nearest), '_', '-');
+    AUTO_FREE char *flag = replace_char(nearest, strlen(nearest), '_', '-');
     return error_set(err, ERROR_SYSTEM, "unknown option %.*s: did you mean --%s?",
                      (int)strcspn(given, "="), given, flag);
 }
@@ -80,13 +80,13 @@ static bool read_option(struct invocation *call, const struct option_spec *specs
     char *given = **argv;
     bool is_long = given[1] == '-';
     size_t len = is_long ? strcspn(given, "=") : 2;
-    AUTO_FREE char *name = is_long ? respelled(given + 2, len - 2, '-', '_') : NULL;
+    AUTO_FREE char *name = is_long ? replace_char(given + 2, len - 2, '-', '_') : NULL;
     char *value = given[len] ? given + len + is_long : NULL;
 
     struct option_spec spec = {name, 0, OPTION_VALUE};
     if (!find(specs, name, given[1], &spec) && !find(common, name, given[1], &spec) &&
         !(name && setting_find(config_settings, name)))
-        return refuse_unknown(specs, given, name, err);
+        return fail_unknown_option(specs, given, name, err);
     if (spec.kind == OPTION_FLAG) {
         js_set_bool(call->options, spec.name, true);
         return !value ||
@@ -103,15 +103,15 @@ static bool read_option(struct invocation *call, const struct option_spec *specs
     return true;
 }
 
-bool options_parse(struct invocation *call, const struct option_spec *specs, bool words_end_options,
+bool options_parse(struct invocation *call, const struct option_spec *specs, bool stop_at_operand,
                    char **argv, struct error *err)
 {
-    for (bool only_words = false; *argv; argv++) {
-        if (!only_words && text_equal(*argv, "--")) {
-            only_words = true;
-        } else if (only_words || **argv != '-' || !(*argv)[1]) {
+    for (bool only_operands = false; *argv; argv++) {
+        if (!only_operands && text_equal(*argv, "--")) {
+            only_operands = true;
+        } else if (only_operands || **argv != '-' || !(*argv)[1]) {
             js_push_str(call->words, *argv);
-            only_words |= words_end_options;
+            only_operands |= stop_at_operand;
         } else if (!read_option(call, specs, &argv, err)) {
             return false;
         }

@@ -6,7 +6,7 @@
 
 #define MAX_BASE64 60
 
-void pretty_text(struct buf *out, struct bytes text)
+void format_escaped(struct buf *out, struct bytes text)
 {
     for (size_t at = 0; at < text.len;) {
         uint32_t point = 0;
@@ -23,7 +23,7 @@ static void add_string(struct buf *out, const char *key, struct bytes text, int 
 {
     if (text_ends(key, "base64") && text.len > MAX_BASE64) {
         buf_add_char(out, ' ');
-        pretty_text(out, (struct bytes){text.data, MAX_BASE64});
+        format_escaped(out, (struct bytes){text.data, MAX_BASE64});
         buf_printf(out, "... (%zu characters)\n", text.len);
         return;
     }
@@ -35,13 +35,13 @@ static void add_string(struct buf *out, const char *key, struct bytes text, int 
         if (block)
             buf_printf(out, "\n%*s|", indent + 2, "");
         buf_add(out, " ", len > 0);
-        pretty_text(out, (struct bytes){text.data + at, len});
+        format_escaped(out, (struct bytes){text.data + at, len});
         at += len + 1;
     }
     buf_add_char(out, '\n');
 }
 
-static bool says_nothing(const char *key, json_object *value)
+static bool is_omitted(const char *key, json_object *value)
 {
     static const char *const implied[] = {"v", "kind", "traceparent", NULL};
     bool container =
@@ -55,7 +55,7 @@ static bool says_nothing(const char *key, json_object *value)
 static void add_member(struct buf *out, const char *key, json_object *value, int indent)
 {
     buf_printf(out, "%*s", indent, "");
-    pretty_text(out, bytes_of(key));
+    format_escaped(out, bytes_of(key));
     buf_add_char(out, ':');
     if (json_object_is_type(value, json_type_string)) {
         add_string(out, key, js_bytes(value), indent);
@@ -71,15 +71,15 @@ static void add_member(struct buf *out, const char *key, json_object *value, int
         }
     } else {
         buf_add_char(out, ' ');
-        pretty_text(out, js_text(value));
+        format_escaped(out, js_text(value));
         buf_add_char(out, '\n');
     }
 }
 
-void pretty_record(struct buf *out, const char *heading, json_object *record)
+void format_fields(struct buf *out, const char *heading, json_object *record)
 {
     buf_printf(out, "%s\n", heading);
     JS_EACH (member, record)
-        if (!says_nothing(member.key, member.value))
+        if (!is_omitted(member.key, member.value))
             add_member(out, member.key, member.value, 2);
 }

@@ -5,7 +5,7 @@
 
 /* Appends a heading and one line a field. Control characters are escaped, so that a sandbox's
  * output cannot steer the terminal. */
-void pretty_record(struct buf *out, const char *heading, json_object *record);
+void format_fields(struct buf *out, const char *heading, json_object *record);
 
 /* Appends text with its control characters escaped. */
-void pretty_text(struct buf *out, struct bytes text);
+void format_escaped(struct buf *out, struct bytes text);

@@ -12,13 +12,13 @@
 void progress_add(struct progress *progress, int64_t bytes)
 {
     int64_t now = clock_ms();
-    progress->began_ms = progress->began_ms ? progress->began_ms : now;
+    progress->started_ms = progress->started_ms ? progress->started_ms : now;
     progress->done += bytes;
-    if (now - progress->began_ms < QUIET_MS || now - progress->drawn_ms < REDRAW_MS ||
+    if (now - progress->started_ms < QUIET_MS || now - progress->drawn_ms < REDRAW_MS ||
         !isatty(STDERR_FILENO))
         return;
     progress->drawn_ms = now;
-    double seconds = (double)(now - progress->began_ms) / 1000;
+    double seconds = (double)(now - progress->started_ms) / 1000;
     double mib = (double)progress->done / MIB;
     if (!progress->done)
         fprintf(stderr, CLEAR_LINE "%s: %.0f s", progress->doing, seconds);

@@ -9,7 +9,7 @@ struct progress {
     struct sink next;
 
     int64_t done;
-    int64_t began_ms;
+    int64_t started_ms;
     int64_t drawn_ms;
 };
 

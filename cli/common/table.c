@@ -14,10 +14,10 @@ static char *cell(const json_object *rows, size_t row, const char *heading, cons
 {
     json_object *value = row ? js_get(js_at(rows, row - 1), key) : NULL;
     struct buf text = {0};
-    pretty_text(&text, js_bytes(value).len ? js_bytes(value)
-                                           : bytes_of(!row    ? heading
-                                                      : value ? json_object_get_string(value)
-                                                              : "-"));
+    format_escaped(&text, js_bytes(value).len ? js_bytes(value)
+                                              : bytes_of(!row    ? heading
+                                                         : value ? json_object_get_string(value)
+                                                                 : "-"));
     return buf_steal(&text);
 }
 
@@ -30,7 +30,7 @@ static int width_of(const char *text)
     return width;
 }
 
-void table_print(const json_object *rows, const char *const *headings, const char *const *keys)
+void print_table(const json_object *rows, const char *const *headings, const char *const *keys)
 {
     int widths[MAX_COLUMNS] = {0};
     for (int pass = 0; pass < 2; pass++) /* to measure, then to print */

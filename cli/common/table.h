@@ -3,4 +3,4 @@
 #include "lib/util/js.h"
 
 /* Prints an array of objects in columns. `headings` ends with NULL, and `keys` is as long. */
-void table_print(const json_object *rows, const char *const *headings, const char *const *keys);
+void print_table(const json_object *rows, const char *const *headings, const char *const *keys);

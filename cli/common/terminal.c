@@ -31,7 +31,7 @@ void terminal_add_size(json_object *job)
     js_set_int(job, "columns", size.ws_col);
 }
 
-bool terminal_asks_to_leave(struct terminal *terminal, struct bytes keys)
+bool terminal_detect_escape(struct terminal *terminal, struct bytes keys)
 {
     for (size_t i = 0; terminal->is_raw && i < keys.len; i++) {
         char key = keys.data[i];

@@ -19,4 +19,4 @@ void terminal_restore(struct terminal *terminal);
 void terminal_add_size(json_object *job);
 
 /* Whether these keys complete Enter, ~ and a dot. */
-bool terminal_asks_to_leave(struct terminal *terminal, struct bytes keys);
+bool terminal_detect_escape(struct terminal *terminal, struct bytes keys);

@@ -48,7 +48,7 @@ struct dashboard {
 
 /* Another site could point a name of its own at this address, and so have a browser read the fleet
  * for it. It cannot do that with an IP address, or with localhost. */
-static bool knows_host(const struct dashboard *self, const char *header)
+static bool is_allowed_host(const struct dashboard *self, const char *header)
 {
     bool is_v6 = *header == '[';
     AUTO_FREE char *host = mem_strndup(header + is_v6, strcspn(header + is_v6, is_v6 ? "]" : ":"));
@@ -64,7 +64,7 @@ static void on_request(void *arg, struct evhttp_request *request)
 {
     struct dashboard *self = arg;
     const char *host = httpd_header(request, "Host");
-    if (host && !knows_host(self, host)) {
+    if (host && !is_allowed_host(self, host)) {
         httpd_reply(request, HTTP_FORBIDDEN, TYPE_TEXT,
                     bytes_of("the dashboard does not go by this name: start it with "
                              "--allow-host NAME\n"));
@@ -75,7 +75,7 @@ static void on_request(void *arg, struct evhttp_request *request)
             httpd_reply(request, HTTP_OK, files[i].type, bytes_of(files[i].text));
             return;
         }
-    if (!api_take(self->api, request))
+    if (!api_handle(self->api, request))
         httpd_reply(request, HTTP_NOTFOUND, TYPE_TEXT, bytes_of("the dashboard is at /\n"));
 }
 
@@ -123,10 +123,11 @@ int command_dashboard(struct invocation *call, struct error *err)
 {
     if (js_len(call->words))
         return usage_error(err, "dashboard takes no arguments");
-    AUTO_INQUIRY struct inquiry trial = {0}; /* a wrong URL stops the start; a silent server not */
-    if (!inquiry_open(&trial, &call->config, err))
+    AUTO_REDIS_SYNC struct redis_sync trial = {
+        0}; /* a wrong URL stops the start; a silent server not */
+    if (!redis_sync_open(&trial, &call->config, err))
         return EXIT_FAILURE;
-    inquiry_close(&trial);
+    redis_sync_close(&trial);
 
     struct loop *loop = loop_new();
     struct watch *signals[] = {watch_signal(loop, SIGINT, stop, loop),

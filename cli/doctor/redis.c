@@ -80,19 +80,19 @@ static void check_persistence(struct doctor *doctor, const json_object *info)
         doctor_say(doctor, VERDICT_OK, "redis persistence", "appendonly is on");
 }
 
-static void check_scripts(struct doctor *doctor, struct inquiry *inquiry)
+static void check_scripts(struct doctor *doctor, struct redis_sync *sync)
 {
     struct error err;
-    struct command read = redis_script(inquiry->redis, SCRIPT_JOB_SHOW);
+    struct command read = redis_script(sync->redis, SCRIPT_JOB_SHOW);
     command_add_text(&read, "");
-    bool runs = inquiry_ask(inquiry, &read, ignore_reply, NULL, &err);
+    bool runs = redis_sync_call(sync, &read, ignore_reply, NULL, &err);
     if (runs) {
         struct command write = {0};
         command_add_text(&write, "EVAL");
         command_add_text(&write, embedded_doctor_lua);
         command_add_int(&write, 0);
         command_add_text(&write, doctor->config->redis_prefix);
-        runs = inquiry_ask(inquiry, &write, ignore_reply, NULL, &err);
+        runs = redis_sync_call(sync, &write, ignore_reply, NULL, &err);
     }
     if (runs)
         doctor_say(doctor, VERDICT_OK, "redis scripts", "they run, and may write");
@@ -106,16 +106,16 @@ static void check_scripts(struct doctor *doctor, struct inquiry *inquiry)
 
 void doctor_check_redis(struct doctor *doctor)
 {
-    AUTO_INQUIRY struct inquiry inquiry = {0};
+    AUTO_REDIS_SYNC struct redis_sync sync = {0};
     struct error err;
-    if (!inquiry_open(&inquiry, doctor->config, &err)) {
+    if (!redis_sync_open(&sync, doctor->config, &err)) {
         doctor_say(doctor, VERDICT_FAILED, "redis", "%s", err.message);
         return;
     }
     AUTO_JS json_object *info = json_object_new_object();
     struct command command = {0};
     command_add_text(&command, "INFO");
-    if (!inquiry_ask(&inquiry, &command, on_info, info, &err)) {
+    if (!redis_sync_call(&sync, &command, on_info, info, &err)) {
         doctor_say(doctor, VERDICT_FAILED, "redis", "%s%s", err.message,
                    strstr(err.message, "'info'") || strstr(err.message, "'INFO'")
                        ? ". It must be let run INFO (+info)"
@@ -126,5 +126,5 @@ void doctor_check_redis(struct doctor *doctor)
     check_memory(doctor, info);
     check_persistence(doctor, info);
     if (is_usable)
-        check_scripts(doctor, &inquiry);
+        check_scripts(doctor, &sync);
 }

@@ -51,7 +51,7 @@ static bool check_guest(struct doctor *doctor, int guest)
     return true;
 }
 
-static const char *cure_for(const struct profile *profile, const struct error *err)
+static const char *hint_for(const struct profile *profile, const struct error *err)
 {
     if (err->code == ERROR_CANCELLED)
         return "run this again";
@@ -61,13 +61,14 @@ static const char *cure_for(const struct profile *profile, const struct error *e
                                           : "check the profile's image, mounts and limits";
 }
 
-static void try_site(struct doctor *doctor, const char *check, struct backend_instance *instance)
+static void test_instance(struct doctor *doctor, const char *check,
+                          struct backend_instance *instance)
 {
     const struct profile *profile = instance->profile;
-    struct trial trial = {instance, may_continue};
+    struct smoke_test trial = {instance, may_continue};
     struct error err;
-    if (!trial_run(&trial, &err))
-        doctor_say(doctor, VERDICT_FAILED, check, "%s: %s", err.message, cure_for(profile, &err));
+    if (!smoke_test_run(&trial, &err))
+        doctor_say(doctor, VERDICT_FAILED, check, "%s: %s", err.message, hint_for(profile, &err));
     else if (trial.exit_code != 0)
         doctor_say(doctor, VERDICT_WARNING, check,
                    "a sandbox starts, but its shell (%s) does not, so only argv jobs will run: "
@@ -94,7 +95,7 @@ static void check_profile(struct doctor *doctor, const struct backend_host *host
     for (char *rest = caveats, *line; (line = strsep(&rest, "\n"));)
         if (*line)
             doctor_say(doctor, VERDICT_WARNING, check, "%s", line);
-    try_site(doctor, check, instance);
+    test_instance(doctor, check, instance);
     instance_close(instance);
 }
 

@@ -12,7 +12,7 @@
 
 /* A pool thread runs the steps, and lends this to the loop for what needs the channel. */
 struct run {
-    struct trial *trial;
+    struct smoke_test *trial;
     struct error *err;
     bool passed;
     char *name;
@@ -83,7 +83,7 @@ static void send_command(void *arg, struct waiter *waiter)
         waiter_wake(waiter);
 }
 
-static void hang_up(void *arg, struct waiter *waiter)
+static void disconnect(void *arg, struct waiter *waiter)
 {
     channel_cut(((struct run *)arg)->channel, "it is done");
     waiter_wake(waiter);
@@ -133,18 +133,18 @@ static bool check_listed(struct run *run, struct error *err)
            error_set(err, ERROR_SYSTEM, "listing sandboxes: one that is running is left out");
 }
 
-static void take_steps(void *arg)
+static void run_steps(void *arg)
 {
     struct run *run = arg;
     struct backend_instance *instance = run->trial->instance;
     struct sandbox_order order = {run->name, DEFAULT_TENANT, run->trial->may_continue};
-    int64_t began_ms = clock_ms();
+    int64_t started_ms = clock_ms();
     bool started = (instance->backend->create(instance, &order, run->err) ||
                     error_prefix(run->err, "creating a sandbox")) &&
                    attach(run, run->err);
-    run->trial->start_ms = clock_ms() - began_ms;
+    run->trial->start_ms = clock_ms() - started_ms;
     bool works = started && use(run, run->err) && check_listed(run, run->err);
-    loop_await(run->loop, hang_up, run);
+    loop_await(run->loop, disconnect, run);
 
     struct error later;
     bool destroyed = instance->backend->destroy(instance, run->name, works ? run->err : &later);
@@ -156,7 +156,7 @@ static void on_done(void *arg)
     loop_stop(((struct run *)arg)->loop);
 }
 
-bool trial_run(struct trial *trial, struct error *err)
+bool smoke_test_run(struct smoke_test *trial, struct error *err)
 {
     char token[21];
     AUTO_FREE char *name = mem_printf("bf-%s", token_make(token, sizeof token));
@@ -165,7 +165,7 @@ bool trial_run(struct trial *trial, struct error *err)
     run.channel = channel_new(run.loop, TIMEOUT_MS, on_cut, NULL);
     run.timer = watch_timer(run.loop, on_timeout, &run);
     struct pool *pool = pool_new(run.loop, 1);
-    pool_run(pool, take_steps, on_done, &run);
+    pool_run(pool, run_steps, on_done, &run);
     loop_run(run.loop);
 
     pool_free(pool);

@@ -3,7 +3,7 @@
 
 #include "worker/backend/backend.h"
 
-struct trial {
+struct smoke_test {
     struct backend_instance *instance;
     bool (*may_continue)(const void *arg, struct error *err);
 
@@ -12,4 +12,4 @@ struct trial {
 };
 
 /* Creates, attaches, greets, runs, lists and destroys. The error says which step failed. */
-bool trial_run(struct trial *trial, struct error *err);
+bool smoke_test_run(struct smoke_test *trial, struct error *err);

@@ -43,7 +43,7 @@ static bool exercise(struct store *store, const char *key, struct error *err)
            check_content(store, key, "the second", &second, err);
 }
 
-static bool note_item(void *arg, const struct store_item *item, struct error *err)
+static bool find_key(void *arg, const struct store_item *item, struct error *err)
 {
     (void)err;
     const char **wanted = arg;
@@ -54,12 +54,12 @@ static bool note_item(void *arg, const struct store_item *item, struct error *er
 
 static bool check_listed(struct store *store, const char *key, struct error *err)
 {
-    if (!store_list(store, FOLDER, note_item, &key, err))
+    if (!store_list(store, FOLDER, find_key, &key, err))
         return error_prefix(err, "listing");
     return !key || error_set(err, ERROR_STORE_FAILED, "it does not list what was just written");
 }
 
-static bool try_store(struct store *store, struct error *err)
+static bool test_store(struct store *store, struct error *err)
 {
     char token[17];
     AUTO_FREE char *key = mem_printf(FOLDER "/%s", token_make(token, sizeof token));
@@ -85,7 +85,7 @@ void doctor_check_store(struct doctor *doctor)
         return;
     }
     AUTO_STORE struct store *store = store_open(config, &err);
-    if (store && try_store(store, &err))
+    if (store && test_store(store, &err))
         doctor_say(doctor, VERDICT_OK, "store",
                    "%s can be written, also conditionally, read, listed and deleted from",
                    config->blobs);

@@ -23,11 +23,11 @@ static void report(json_object *status, const char *level, const char *where, co
         js_set_str(status, "health", level);
 }
 
-static void judge_schedulers(json_object *status)
+static void check_schedulers(json_object *status)
 {
     json_object *schedulers = js_get(status, "schedulers");
-    bool any_lives = false;
-    bool any_reads = false;
+    bool any_alive = false;
+    bool any_assigned = false;
     for (size_t i = 0; i < js_len(schedulers); i++) {
         json_object *scheduler = js_at(schedulers, i);
         const char *id = js_str(scheduler, "id");
@@ -35,8 +35,8 @@ static void judge_schedulers(json_object *status)
             report(status, "warning", "schedulers", "Scheduler %s has stopped answering.", id);
             continue;
         }
-        any_lives = true;
-        any_reads |= *js_str_or(scheduler, "partitions", "") != '\0';
+        any_alive = true;
+        any_assigned |= *js_str_or(scheduler, "partitions", "") != '\0';
         if (*js_str_or(scheduler, "trouble", ""))
             report(status, "critical", "kafka", "Scheduler %s: %s.", id,
                    js_str(scheduler, "trouble"));
@@ -51,17 +51,17 @@ static void judge_schedulers(json_object *status)
                    id, (long long)parked, text_plural(parked),
                    js_str_or(scheduler, "parked_tenant", ""));
     }
-    if (!any_lives)
+    if (!any_alive)
         report(status, "critical", "schedulers",
                "No scheduler is running, so jobs wait in Kafka: start `boxfleet scheduler`.");
-    else if (!any_reads)
+    else if (!any_assigned)
         report(status, "warning", "kafka", "Kafka has given no scheduler a partition yet.");
 }
 
-static void judge_workers(json_object *status)
+static void check_workers(json_object *status)
 {
     json_object *workers = js_get(status, "workers");
-    bool any_serves = false;
+    bool any_ready = false;
     for (size_t i = 0; i < js_len(workers); i++) {
         json_object *worker = js_at(workers, i);
         const char *id = js_str(worker, "id");
@@ -69,7 +69,7 @@ static void judge_workers(json_object *status)
             report(status, "warning", "workers", "Worker %s has stopped answering.", id);
             continue;
         }
-        any_serves |= text_equal(js_str(worker, "state"), "ready");
+        any_ready |= text_equal(js_str(worker, "state"), "ready");
         if (*js_str_or(worker, "trouble", ""))
             report(status, "critical", "workers", "Worker %s: %s.", id, js_str(worker, "trouble"));
         if (js_int(worker, "unsaved_ms", 0) > UNSAVED_MS)
@@ -78,7 +78,7 @@ static void judge_workers(json_object *status)
                 "Worker %s has a workspace whose changes have had no checkpoint for %lld minutes.",
                 id, (long long)js_int(worker, "unsaved_ms", 0) / MINUTE_MS);
     }
-    if (!any_serves)
+    if (!any_ready)
         report(status, "critical", "workers",
                "No worker takes jobs, so they will fail: start `boxfleet worker`.");
     int64_t orphaned = js_int(js_get(status, "sessions"), "orphaned", 0);
@@ -88,7 +88,7 @@ static void judge_workers(json_object *status)
                text_plural(orphaned));
 }
 
-static const char *find_redis_trouble(const json_object *daemons)
+static const char *find_redis_error(const json_object *daemons)
 {
     for (size_t i = 0; i < js_len(daemons); i++) {
         const json_object *daemon = js_at(daemons, i);
@@ -98,11 +98,11 @@ static const char *find_redis_trouble(const json_object *daemons)
     return NULL;
 }
 
-static void judge_queues(json_object *status, const json_object *stuck)
+static void check_queues(json_object *status, const json_object *stuck)
 {
-    const char *trouble = find_redis_trouble(js_get(status, "schedulers"));
+    const char *trouble = find_redis_error(js_get(status, "schedulers"));
     if (!trouble)
-        trouble = find_redis_trouble(js_get(status, "workers"));
+        trouble = find_redis_error(js_get(status, "workers"));
     if (trouble)
         report(status, "critical", "queues", "%s.", trouble);
     if (!js_get(status, "layout"))
@@ -124,7 +124,7 @@ static void judge_queues(json_object *status, const json_object *stuck)
                (long long)oldest_ms / MINUTE_MS);
 }
 
-static void judge_results(json_object *status)
+static void check_results(json_object *status)
 {
     int64_t failed = js_int(js_get(status, "recent"), "failed", 0);
     int64_t lost = js_int(js_get(status, "recent"), "lost", 0);
@@ -136,7 +136,7 @@ static void judge_results(json_object *status)
                lost == 1 ? " was" : "s were");
 }
 
-static void judge_incidents(json_object *status)
+static void check_incidents(json_object *status)
 {
     json_object *incidents = js_get(status, "incidents");
     for (size_t i = 0; i < js_len(incidents); i++)
@@ -144,13 +144,13 @@ static void judge_incidents(json_object *status)
                js_str(js_at(incidents, i), "message"));
 }
 
-void view_judge(json_object *status, const json_object *stuck)
+void view_assess_health(json_object *status, const json_object *stuck)
 {
     js_set_str(status, "health", "ok");
     js_array(status, "problems");
-    judge_schedulers(status);
-    judge_queues(status, stuck);
-    judge_workers(status);
-    judge_results(status);
-    judge_incidents(status);
+    check_schedulers(status);
+    check_queues(status, stuck);
+    check_workers(status);
+    check_results(status);
+    check_incidents(status);
 }

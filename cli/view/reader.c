@@ -35,7 +35,7 @@ static bool prepare(struct reader *self)
     if (!self->replies)
         self->replies = json_object_new_array();
     return !self->failure.code &&
-           (self->inquiry.redis || inquiry_connect(&self->inquiry, self->config, &self->failure));
+           (self->sync.redis || redis_sync_connect(&self->sync, self->config, &self->failure));
 }
 
 static struct command command_of(const struct reader *self, const char *verb, const char *key,
@@ -55,7 +55,7 @@ void reader_add(struct reader *self, const char *verb, const char *key, const ch
     if (!prepare(self))
         return;
     struct command command = command_of(self, verb, key, id, more);
-    redis_send(self->inquiry.redis, &command, on_reply, self);
+    redis_send(self->sync.redis, &command, on_reply, self);
 }
 
 static void check_layout(void *failure, const redisReply *layout)
@@ -70,7 +70,7 @@ json_object *reader_run(struct reader *self, struct error *err)
 {
     if (prepare(self)) { /* replies come in order, so the batch is done when this one is */
         struct command last = command_of(self, "HGET", "meta", "", WORDS("layout"));
-        inquiry_ask(&self->inquiry, &last, check_layout, &self->failure, &self->failure);
+        redis_sync_call(&self->sync, &last, check_layout, &self->failure, &self->failure);
     }
     if (!self->failure.code)
         return STEAL(self->replies);
@@ -81,17 +81,17 @@ json_object *reader_run(struct reader *self, struct error *err)
 
 void reader_close(struct reader *self)
 {
-    inquiry_close(&self->inquiry);
+    redis_sync_close(&self->sync);
     js_cleanup(&self->replies);
     self->failure.code = ERROR_NONE;
 }
 
-int64_t number_at(const json_object *replies, size_t index)
+int64_t reply_number_at(const json_object *replies, size_t index)
 {
     return json_object_get_int64(js_at(replies, index));
 }
 
-json_object *object_of(const json_object *fields, const char *const *numbers)
+json_object *reply_to_object(const json_object *fields, const char *const *numbers)
 {
     json_object *object = json_object_new_object();
     for (size_t i = 0; i + 1 < js_len(fields); i += 2) {

@@ -10,7 +10,7 @@
 /* Set `config`, and zero the rest. */
 struct reader {
     const struct config *config;
-    struct inquiry inquiry;
+    struct redis_sync sync;
     json_object *replies;
     struct error failure;
 };
@@ -25,8 +25,8 @@ json_object *reader_run(struct reader *self, struct error *err);
 void reader_close(struct reader *self);
 
 /* A reply that is a number, or the text of one. */
-int64_t number_at(const json_object *replies, size_t index);
+int64_t reply_number_at(const json_object *replies, size_t index);
 
 /* A new object from a flat list of fields and values. The fields in `numbers` become numbers, and
  * with NULL all do. */
-json_object *object_of(const json_object *fields, const char *const *numbers);
+json_object *reply_to_object(const json_object *fields, const char *const *numbers);

@@ -13,13 +13,13 @@
     "state", "worker", "profile", "job", "queued", "checkpoint_at", "mount_signature",             \
         "staged_signature"
 
-struct hunt {
+struct scan {
     struct reader *reader;
     char *pattern;
     size_t limit;
     int64_t until_ms;
     json_object *found; /* pairs of a key and its last use; after `trim`, the latest first */
-    int64_t least_ms;   /* what is older cannot be among the latest */
+    int64_t oldest_ms;  /* what is older cannot be among the latest */
     int64_t total;
     bool is_partial;
 };
@@ -37,120 +37,120 @@ static char *pattern_of(const char *text)
     return buf_steal(&pattern);
 }
 
-static int compare_uses(const void *a, const void *b)
+static int compare_last_use(const void *a, const void *b)
 {
     const json_object *first = *(json_object *const *)a;
     const json_object *second = *(json_object *const *)b;
-    int64_t later_ms = number_at(second, 1) - number_at(first, 1);
+    int64_t later_ms = reply_number_at(second, 1) - reply_number_at(first, 1);
     return later_ms ? later_ms > 0 ? 1 : -1 : strcmp(js_str_at(second, 0), js_str_at(first, 0));
 }
 
-static void trim(struct hunt *hunt)
+static void trim(struct scan *self)
 {
-    json_object_array_sort(hunt->found, compare_uses);
-    if (js_len(hunt->found) <= hunt->limit)
+    json_object_array_sort(self->found, compare_last_use);
+    if (js_len(self->found) <= self->limit)
         return;
-    json_object_array_del_idx(hunt->found, hunt->limit, js_len(hunt->found) - hunt->limit);
-    hunt->least_ms = number_at(js_at(hunt->found, hunt->limit - 1), 1);
+    json_object_array_del_idx(self->found, self->limit, js_len(self->found) - self->limit);
+    self->oldest_ms = reply_number_at(js_at(self->found, self->limit - 1), 1);
 }
 
-static void note(struct hunt *hunt, json_object *key, int64_t used_ms)
+static void note(struct scan *self, json_object *key, int64_t used_ms)
 {
-    hunt->total++;
-    if (used_ms < hunt->least_ms)
+    self->total++;
+    if (used_ms < self->oldest_ms)
         return;
     json_object *pair = json_object_new_array();
     json_object_array_add(pair, json_object_get(key));
     json_object_array_add(pair, json_object_new_int64(used_ms));
-    json_object_array_add(hunt->found, pair);
+    json_object_array_add(self->found, pair);
 }
 
-static void note_scored(struct hunt *hunt, const json_object *page)
+static void add_scored(struct scan *self, const json_object *page)
 {
     for (size_t i = 0; i + 1 < js_len(page); i += 2)
-        note(hunt, js_at(page, i), number_at(page, i + 1));
+        note(self, js_at(page, i), reply_number_at(page, i + 1));
 }
 
 /* Every `stride`th item of the page is a session whose last use must be looked up. */
-static bool note_unscored(struct hunt *hunt, const json_object *page, size_t stride,
-                          struct error *err)
+static bool add_unscored(struct scan *self, const json_object *page, size_t stride,
+                         struct error *err)
 {
     for (size_t i = 0; i < js_len(page); i += stride)
-        reader_add(hunt->reader, "ZSCORE", "sessions", "", WORDS(js_str_at(page, i)));
-    AUTO_JS json_object *uses = reader_run(hunt->reader, err);
+        reader_add(self->reader, "ZSCORE", "sessions", "", WORDS(js_str_at(page, i)));
+    AUTO_JS json_object *uses = reader_run(self->reader, err);
     for (size_t i = 0; i < js_len(uses); i++)
-        note(hunt, js_at(page, i * stride), number_at(uses, i));
+        note(self, js_at(page, i * stride), reply_number_at(uses, i));
     return uses;
 }
 
-static bool scan(struct hunt *hunt, const char *verb, const char *key, const char *id,
+static bool scan(struct scan *self, const char *verb, const char *key, const char *id,
                  struct error *err)
 {
     AUTO_FREE char *cursor = mem_strdup("0");
     AUTO_FREE char *step = mem_printf("%d", STEP);
     do {
-        if ((hunt->is_partial = clock_ms() > hunt->until_ms))
+        if ((self->is_partial = clock_ms() > self->until_ms))
             return true;
-        reader_add(hunt->reader, verb, key, id,
-                   WORDS(cursor, "MATCH", hunt->pattern, "COUNT", step));
-        AUTO_JS json_object *replies = reader_run(hunt->reader, err);
+        reader_add(self->reader, verb, key, id,
+                   WORDS(cursor, "MATCH", self->pattern, "COUNT", step));
+        AUTO_JS json_object *replies = reader_run(self->reader, err);
         if (!replies)
             return false;
         json_object *page = js_at(js_at(replies, 0), 1);
         if (text_equal(key, "sessions"))
-            note_scored(hunt, page);
-        else if (!note_unscored(hunt, page, text_equal(verb, "ZSCAN") ? 2 : 1, err))
+            add_scored(self, page);
+        else if (!add_unscored(self, page, text_equal(verb, "ZSCAN") ? 2 : 1, err))
             return false;
-        trim(hunt);
+        trim(self);
         mem_set(&cursor, js_str_at(js_at(replies, 0), 0));
     } while (!text_equal(cursor, "0"));
     return true;
 }
 
-static bool scan_lines(struct hunt *hunt, const char *index, const char *key, struct error *err)
+static bool scan_queues(struct scan *self, const char *index, const char *key, struct error *err)
 {
-    reader_add(hunt->reader, "SMEMBERS", index, "", NULL);
-    AUTO_JS json_object *replies = reader_run(hunt->reader, err);
+    reader_add(self->reader, "SMEMBERS", index, "", NULL);
+    AUTO_JS json_object *replies = reader_run(self->reader, err);
     for (size_t i = 0; i < js_len(js_at(replies, 0)); i++)
-        if (!scan(hunt, "ZSCAN", key, js_str_at(js_at(replies, 0), i), err))
+        if (!scan(self, "ZSCAN", key, js_str_at(js_at(replies, 0), i), err))
             return false;
     return replies;
 }
 
 /* A text that many sessions have is in enough of the latest, which spares the walk. */
-static bool find_in_all(struct hunt *hunt, const char *text, struct error *err)
+static bool find_in_all(struct scan *self, const char *text, struct error *err)
 {
-    AUTO_FREE char *last = mem_printf("%zu", (*text ? STEP : hunt->limit) - 1);
-    reader_add(hunt->reader, "ZRANGE", "sessions", "", WORDS("0", last, "REV", "WITHSCORES"));
-    reader_add(hunt->reader, "ZCARD", "sessions", "", NULL);
-    AUTO_JS json_object *replies = reader_run(hunt->reader, err);
+    AUTO_FREE char *last = mem_printf("%zu", (*text ? STEP : self->limit) - 1);
+    reader_add(self->reader, "ZRANGE", "sessions", "", WORDS("0", last, "REV", "WITHSCORES"));
+    reader_add(self->reader, "ZCARD", "sessions", "", NULL);
+    AUTO_JS json_object *replies = reader_run(self->reader, err);
     if (!replies)
         return false;
     json_object *page = js_at(replies, 0);
     for (size_t i = 0; i + 1 < js_len(page); i += 2)
         if (strcasestr(js_str_at(page, i), text))
-            note(hunt, js_at(page, i), number_at(page, i + 1));
+            note(self, js_at(page, i), reply_number_at(page, i + 1));
     if (!*text)
-        hunt->total = number_at(replies, 1);
-    hunt->is_partial = *text && number_at(replies, 1) > STEP;
-    if (!hunt->is_partial || js_len(hunt->found) > hunt->limit) {
-        trim(hunt);
+        self->total = reply_number_at(replies, 1);
+    self->is_partial = *text && reply_number_at(replies, 1) > STEP;
+    if (!self->is_partial || js_len(self->found) > self->limit) {
+        trim(self);
         return true;
     }
-    json_object_array_del_idx(hunt->found, 0, js_len(hunt->found));
-    hunt->total = 0;
-    return scan(hunt, "ZSCAN", "sessions", "", err);
+    json_object_array_del_idx(self->found, 0, js_len(self->found));
+    self->total = 0;
+    return scan(self, "ZSCAN", "sessions", "", err);
 }
 
-static bool find(struct hunt *hunt, const struct search *search, struct error *err)
+static bool find(struct scan *self, const struct search *search, struct error *err)
 {
     if (text_equal(search->among, "waiting"))
-        return scan_lines(hunt, "wanted", "unplaced:", err);
+        return scan_queues(self, "wanted", "unplaced:", err);
     if (text_equal(search->among, "orphaned"))
-        return scan_lines(hunt, "bereft", "orphans:", err);
+        return scan_queues(self, "bereft", "orphans:", err);
     if (text_starts(search->among, "worker:"))
-        return scan(hunt, "SSCAN", "owned:", strchr(search->among, ':') + 1, err);
-    return find_in_all(hunt, search->text, err);
+        return scan(self, "SSCAN", "owned:", strchr(search->among, ':') + 1, err);
+    return find_in_all(self, search->text, err);
 }
 
 /* The active skills, each with whether the sandbox holds that version. */
@@ -174,7 +174,7 @@ static void fill_row(json_object *row, const json_object *pair, const json_objec
 {
     static const char *const shown[] = {SHOWN};
     js_set(row, "key", json_object_get(js_at(pair, 0)));
-    js_set_int(row, "used_ms", number_at(pair, 1));
+    js_set_int(row, "used_ms", reply_number_at(pair, 1));
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         js_set_str(row, shown[i], js_str_at(values, i));
     add_skills(row, js_str_at(values, COUNT_OF(shown)), js_str_at(values, COUNT_OF(shown) + 1));
@@ -184,8 +184,8 @@ json_object *view_sessions(struct reader *reader, const struct search *search, s
 {
     AUTO_FREE char *pattern = pattern_of(search->text);
     AUTO_JS json_object *found = json_object_new_array();
-    struct hunt hunt = {reader, pattern, search->limit, clock_ms() + VIEW_SEARCH_MS, found};
-    if (!find(&hunt, search, err))
+    struct scan self = {reader, pattern, search->limit, clock_ms() + VIEW_SEARCH_MS, found};
+    if (!find(&self, search, err))
         return NULL;
     for (size_t i = 0; i < js_len(found); i++)
         reader_add(reader, "HMGET", "session:", js_str_at(js_at(found, i), 0),
@@ -198,7 +198,7 @@ json_object *view_sessions(struct reader *reader, const struct search *search, s
     json_object *rows = js_array(view, "sessions");
     for (size_t i = 0; i < js_len(records); i++)
         fill_row(js_push_object(rows), js_at(found, i), js_at(records, i));
-    js_set_int(view, "total", hunt.total);
-    js_set_bool(view, "partial", hunt.is_partial);
+    js_set_int(view, "total", self.total);
+    js_set_bool(view, "partial", self.is_partial);
     return view;
 }

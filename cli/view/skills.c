@@ -14,7 +14,7 @@ static int compare_texts(const void *a, const void *b)
 static void add_matches(json_object *rows, const char *tenant, const json_object *fields,
                         const struct search *search)
 {
-    AUTO_JS json_object *digests = object_of(fields, (const char *[]){NULL});
+    AUTO_JS json_object *digests = reply_to_object(fields, (const char *[]){NULL});
     AUTO_JS json_object *names = js_sorted_keys(digests);
     for (size_t i = 0; i < js_len(names) && js_len(rows) <= search->limit; i++) {
         AUTO_FREE char *key = mem_printf("%s:%s", tenant, js_str_at(names, i));

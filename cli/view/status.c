@@ -29,8 +29,8 @@ static json_object *read_indexes(struct reader *reader, struct error *err)
  * the time that it has left is the same. */
 static int64_t redis_now_ms(const json_object *indexes)
 {
-    int64_t expiry = number_at(indexes, EXPIRY);
-    int64_t left = number_at(indexes, TIME_LEFT);
+    int64_t expiry = reply_number_at(indexes, EXPIRY);
+    int64_t left = reply_number_at(indexes, TIME_LEFT);
     return expiry > 0 && left > 0 ? expiry - left : clock_wall_ms();
 }
 
@@ -54,8 +54,8 @@ static bool read_daemons(struct reader *reader, const char *key, const json_obje
     for (size_t i = 0; i < js_len(records); i++) {
         if (!js_len(js_at(records, i))) /* it has just left */
             continue;
-        json_object *daemon = object_of(js_at(records, i), numbers);
-        int64_t lease_ms = number_at(leases, 2 * i + 1) - now_ms;
+        json_object *daemon = reply_to_object(js_at(records, i), numbers);
+        int64_t lease_ms = reply_number_at(leases, 2 * i + 1) - now_ms;
         for (size_t j = 0; j < COUNT_OF(inner); j++)
             js_remove(daemon, inner[j]);
         js_set_str(daemon, "id", js_str_at(leases, 2 * i));
@@ -69,8 +69,8 @@ static bool read_daemons(struct reader *reader, const char *key, const json_obje
 
 /* Counts the sessions in each line whose score is at most `most`. The sum goes into `counts` under
  * `name`; or without one, under each line's profile. */
-static bool count_lines(struct reader *reader, const char *key, const json_object *lines,
-                        const char *most, json_object *counts, const char *name, struct error *err)
+static bool count_queues(struct reader *reader, const char *key, const json_object *lines,
+                         const char *most, json_object *counts, const char *name, struct error *err)
 {
     for (size_t i = 0; i < js_len(lines); i++)
         reader_add(reader, "ZCOUNT", key, js_str_at(lines, i), WORDS("-inf", most));
@@ -78,7 +78,7 @@ static bool count_lines(struct reader *reader, const char *key, const json_objec
     for (size_t i = 0; i < js_len(replies); i++) {
         const char *line = js_str_at(lines, i);
         AUTO_FREE char *sum = name ? mem_strdup(name) : mem_strndup(line, strcspn(line, ":"));
-        js_set_int(counts, sum, js_int(counts, sum, 0) + number_at(replies, i));
+        js_set_int(counts, sum, js_int(counts, sum, 0) + reply_number_at(replies, i));
     }
     return replies;
 }
@@ -88,12 +88,13 @@ static bool count_sessions(struct reader *reader, const json_object *indexes, in
 {
     AUTO_FREE char *long_ago = mem_printf("%lld", (long long)now_ms - STUCK_MS);
     json_object *wanted = js_at(indexes, WANTED);
-    js_set_int(counts, "known", number_at(indexes, KNOWN));
+    js_set_int(counts, "known", reply_number_at(indexes, KNOWN));
     js_set_int(counts, "waiting", 0);
     js_set_int(counts, "orphaned", 0);
-    return count_lines(reader, "unplaced:", wanted, "+inf", counts, "waiting", err) &&
-           count_lines(reader, "unplaced:", wanted, long_ago, stuck, NULL, err) &&
-           count_lines(reader, "orphans:", js_at(indexes, BEREFT), "+inf", counts, "orphaned", err);
+    return count_queues(reader, "unplaced:", wanted, "+inf", counts, "waiting", err) &&
+           count_queues(reader, "unplaced:", wanted, long_ago, stuck, NULL, err) &&
+           count_queues(reader, "orphans:", js_at(indexes, BEREFT), "+inf", counts, "orphaned",
+                        err);
 }
 
 static json_object *sum_jobs(const json_object *status)
@@ -159,7 +160,7 @@ json_object *view_status(struct reader *reader, struct error *err)
     if (!indexes)
         return NULL;
     int64_t now_ms = redis_now_ms(indexes);
-    AUTO_JS json_object *meta = object_of(js_at(indexes, META), WORDS("layout"));
+    AUTO_JS json_object *meta = reply_to_object(js_at(indexes, META), WORDS("layout"));
     AUTO_JS json_object *status = json_object_new_object();
     AUTO_JS json_object *stuck = json_object_new_object();
     js_copy_member(status, meta, "layout");
@@ -167,7 +168,7 @@ json_object *view_status(struct reader *reader, struct error *err)
     js_set_int(status, "now_ms", now_ms);
     js_set_bool(status, "recovering", text_equal(js_str(meta, "recovery"), "on"));
     js_set(status, "sessions", json_object_new_object());
-    js_set(status, "stats", object_of(js_at(indexes, STATS), NULL));
+    js_set(status, "stats", reply_to_object(js_at(indexes, STATS), NULL));
     js_set(status, "suspended", json_object_get(js_at(indexes, SUSPENDED)));
     if (!read_daemons(reader, "scheduler:", js_at(indexes, SCHEDULERS), now_ms,
                       js_array(status, "schedulers"), err) ||
@@ -177,6 +178,6 @@ json_object *view_status(struct reader *reader, struct error *err)
         !read_recent(reader, status, err) || !read_incidents(reader, status, err))
         return NULL;
     js_set(status, "jobs", sum_jobs(status));
-    view_judge(status, stuck);
+    view_assess_health(status, stuck);
     return STEAL(status);
 }

@@ -11,7 +11,7 @@ static json_object *read_entries(struct reader *reader, const char *const *numbe
     json_object *entries = json_object_new_array();
     for (size_t i = js_len(js_at(replies, 0)); i-- > 0;) {
         json_object *raw = js_at(js_at(replies, 0), i);
-        json_object *entry = object_of(js_at(raw, 1), numbers);
+        json_object *entry = reply_to_object(js_at(raw, 1), numbers);
         js_set_int(entry, "at_ms", strtoll(js_str_at(raw, 0), NULL, 10));
         json_object_array_add(entries, entry);
     }

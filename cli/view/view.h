@@ -13,7 +13,7 @@ json_object *view_status(struct reader *reader, struct error *err);
 /* Gives a status its `health` and `problems`. `stuck` maps profiles to the number of sessions that
  * have long waited for a worker. It does not block. */
 #define STUCK_MS 5000
-void view_judge(json_object *status, const json_object *stuck);
+void view_assess_health(json_object *status, const json_object *stuck);
 
 /* Entries of a stream, oldest first, each with its time as `at_ms`. The samples of the history are
  * those after `since_ms`. */
