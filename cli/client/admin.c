@@ -1,13 +1,10 @@
 #include "cli/client/admin.h"
 
-#include <stdio.h>
-
-#include "cli/common/output.h"
 #include "lib/util/clock.h"
 #include "lib/util/digest.h"
 #include "lib/util/text.h"
 
-#define PAUSE_MS 50
+#define POLL_MS 50
 
 bool admin_open(struct admin *self, const struct invocation *call, double default_timeout_sec,
                 struct error *err)
@@ -28,7 +25,7 @@ bool admin_wait(struct admin *self, const char *what, struct error *err)
         return error_set(err, ERROR_TIMED_OUT,
                          "after %g s, %s: see `boxfleet status`, or give a longer --wait",
                          self->timeout_sec, what);
-    clock_sleep_ms(PAUSE_MS);
+    clock_sleep_ms(POLL_MS);
     return true;
 }
 
@@ -93,38 +90,11 @@ json_object *admin_kill_session(struct admin *self, const char *tenant, const ch
                       (const char *[]){key, id, op, js_text(job).data, NULL}, err);
 }
 
-/* A hibernation that had to leave something out is completed, though not ok. */
+/* Checks `error` rather than `ok`, which is false after a hibernation that skipped a file. */
 bool admin_check_outcome(const json_object *reply, struct error *err)
 {
     AUTO_JS json_object *outcome = js_parse(bytes_of(js_str_or(reply, "outcome", "{}")));
     const json_object *cause = js_get(outcome, "error");
     return !cause || error_set(err, error_from_name(js_str(cause, "code")), "%s",
                                js_str_or(cause, "message", "it failed"));
-}
-
-void print_line(const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *line = mem_vprintf(format, args);
-    va_end(args);
-    AUTO_BUF struct buf text = {0};
-    format_escaped(&text, bytes_of(line));
-    puts(buf_text(&text));
-}
-
-/* json-c escapes only the control characters that JSON forbids. */
-void print_json(json_object *value)
-{
-    struct bytes text = js_text(value);
-    for (size_t at = 0; at < text.len;) {
-        uint32_t point = 0;
-        size_t len = utf8_decode(text.data + at, text.len - at, &point);
-        if (len && (point < 0x7F || point > 0x9F))
-            fwrite(text.data + at, 1, len, stdout);
-        else
-            printf("\\u%04x", len ? point : 0xFFFD);
-        at += MAX(len, 1);
-    }
-    putchar('\n');
 }

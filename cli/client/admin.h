@@ -1,5 +1,5 @@
-/* What the operator's commands share. Their scripts reply with a JSON object as text, or with
- * "empty" or "recovering" if Redis cannot tell the truth. */
+/* Redis scripts for the operator's commands. Each replies with a JSON object as text, with "empty"
+ * if no fleet has used this Redis, or with "recovering" during a Redis recovery. */
 #pragma once
 
 #include "cli/client/redis_sync.h"
@@ -7,7 +7,7 @@
 
 struct admin {
     struct redis_sync sync;
-    double timeout_sec; /* --wait; 0 is for ever */
+    double timeout_sec; /* --wait; 0 means no timeout */
     int64_t started_ms;
 };
 
@@ -18,27 +18,23 @@ bool admin_open(struct admin *self, const struct invocation *call, double defaul
                 struct error *err);
 void admin_close(struct admin *self);
 
-/* Runs a script with the arguments up to the first NULL, and returns a new object. It waits for the
- * end of a recovery. */
+/* Runs a script with the NULL-terminated `args`, and returns its reply as a new object. It retries
+ * until a recovery has ended. */
 json_object *admin_call(struct admin *self, enum script script, const char *const *args,
                         struct error *err);
 
-/* Sleeps between two looks. Once patience is over it fails, saying that `what` is still so. */
+/* Sleeps between two polls. Past the timeout it fails, with `what` as the state that persists. */
 bool admin_wait(struct admin *self, const char *what, struct error *err);
 
-/* Visits the sessions of `tenant`, or with "" all, the latest first, until `fn` returns false. It
- * fails if `fn` has set an error. A row is that of session_list.lua. */
+/* Visits the sessions of `tenant` ("" for all), most recently used first, until `fn` returns false.
+ * Fails if `fn` has set an error. session_list.lua describes a row. */
 typedef bool session_row_fn(void *arg, json_object *row, struct error *err);
 bool admin_each_session(struct admin *self, const char *tenant, session_row_fn *fn, void *arg,
                         struct error *err);
 
-/* Runs session_kill.lua. Calls with the same `token` are about the same job. */
+/* Runs session_kill.lua. It is idempotent: calls with the same `token` refer to the same job. */
 json_object *admin_kill_session(struct admin *self, const char *tenant, const char *session,
                                 const char *op, const char *token, struct error *err);
 
-/* Fails with the error of the `outcome` in such a reply, if it has one. */
+/* Fails with the error of the `outcome` in a reply of admin_kill_session, if it has one. */
 bool admin_check_outcome(const json_object *reply, struct error *err);
-
-/* Prints a line, or JSON, with all control characters escaped. */
-void print_line(const char *format, ...) PRINTF_LIKE(1, 2);
-void print_json(json_object *value);

@@ -5,7 +5,7 @@
 #include "lib/util/charset.h"
 #include "lib/util/text.h"
 
-/* A file in UTF-16 is converted as a whole. False until that can be done. */
+/* Returns false until the encoding is known. UTF-16 is converted once the whole file is read. */
 static bool detect_encoding(struct job_file *file)
 {
     bool is_wide = charset_of_text(buf_bytes(&file->text)).width > 1;
@@ -28,7 +28,8 @@ static void skip_separators(struct job_file *file)
     for (size_t len = 1; len && file->text.len; buf_consume(&file->text, len)) {
         const char *text = file->text.data;
         bool bracket = *text == (file->in_array ? ']' : '[');
-        file->in_array ^= bracket;
+        if (bracket)
+            file->in_array = !file->in_array;
         if (text_starts(text, "\xEF\xBB\xBF"))
             len = 3;
         else if (text_starts(text, "\xC2\xA0"))
@@ -77,7 +78,8 @@ static bool next_chunk(struct job_file *file, struct bytes *record)
     }
     if (!file->at)
         skip_separators(file);
-    /* A mark that is split between two reads must not be taken for the start of a record. */
+    /* A byte-order mark that is split between two reads must not be taken for the start of a
+     * record. */
     if (!file->at && !file->ended && !utf8_whole(buf_text(&file->text), file->text.len))
         return false;
     while (file->at < file->text.len && !ends_here(file))

@@ -1,6 +1,6 @@
-/* Splits a file of jobs into records as it is read. It may hold JSON Lines, an array, or objects
- * over many lines each. A broken record is handed on as it is, for the fleet to reject, and does
- * not take the following ones with it. */
+/* Incrementally splits a file of jobs into records. It may hold JSON Lines, an array, or multi-line
+ * objects. A malformed record is passed on unchanged for the fleet to reject, and does not affect
+ * the records after it. */
 #pragma once
 
 #include "lib/util/buf.h"

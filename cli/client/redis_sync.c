@@ -6,13 +6,8 @@
 
 bool redis_sync_open(struct redis_sync *sync, const struct config *config, struct error *err)
 {
-    inquiry_hush_log();
-    return redis_sync_connect(sync, config, err);
-}
-
-void inquiry_hush_log(void)
-{
     log_setup("boxfleet", LOG_ERROR, LOG_BARE);
+    return redis_sync_connect(sync, config, err);
 }
 
 bool redis_sync_connect(struct redis_sync *sync, const struct config *config, struct error *err)
@@ -31,14 +26,14 @@ struct query {
     struct watch *timer;
 };
 
-static void on_answer(void *arg, const redisReply *reply)
+static void on_reply(void *arg, const redisReply *reply)
 {
     struct query *query = arg;
     answer_take(&query->answer, reply);
     loop_stop(query->sync->loop);
 }
 
-static void check_link(void *arg)
+static void check_connection(void *arg)
 {
     struct query *query = arg;
     if (redis_trouble(query->sync->redis))
@@ -50,9 +45,9 @@ bool redis_sync_call(struct redis_sync *sync, struct command *command, redis_fn 
                      struct error *err)
 {
     struct query query = {sync, {sync->redis, fn, arg, err}};
-    query.timer = watch_timer(sync->loop, check_link, &query);
+    query.timer = watch_timer(sync->loop, check_connection, &query);
     watch_after(query.timer, CHECK_MS);
-    redis_send(sync->redis, command, on_answer, &query);
+    redis_send(sync->redis, command, on_reply, &query);
     loop_run(sync->loop);
     watch_free(query.timer);
     return query.answer.is_good;

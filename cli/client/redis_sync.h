@@ -1,9 +1,8 @@
-/* Asking the fleet's Redis from a command. */
+/* Blocking calls to Redis, on a private event loop. */
 #pragma once
 
 #include "lib/redis/redis.h"
 
-/* A link to Redis for a command that asks a few things and waits for each. */
 struct redis_sync {
     struct loop *loop;
     struct pool *pool;
@@ -12,12 +11,13 @@ struct redis_sync {
 
 #define AUTO_REDIS_SYNC CLEANUP(redis_sync_close)
 
-/* The link's "waiting for it" would be untrue, so opening is hushing the log, then connecting. */
-bool redis_sync_open(struct redis_sync *sync, const struct config *config, struct error *err);
-void inquiry_hush_log(void);
 bool redis_sync_connect(struct redis_sync *sync, const struct config *config, struct error *err);
 
-/* Calls `fn` only with a reply that is no error. Fails if Redis is not there. */
+/* Like redis_sync_connect, but first limits the log to errors. Otherwise the connection would warn
+ * that it is waiting for Redis, which a command does not do. */
+bool redis_sync_open(struct redis_sync *sync, const struct config *config, struct error *err);
+
+/* Calls `fn` with the reply. Fails without retrying if Redis is down or replies with an error. */
 bool redis_sync_call(struct redis_sync *sync, struct command *command, redis_fn *fn, void *arg,
                      struct error *err);
 void redis_sync_close(struct redis_sync *sync);

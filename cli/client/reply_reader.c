@@ -7,7 +7,7 @@ struct subscription {
     char *name;
     rd_kafka_topic_t *topic;
     int partitions;
-    int64_t *expected; /* the next offset of each */
+    int64_t *expected; /* the next offset of each partition */
 };
 
 struct reply_reader {
@@ -18,7 +18,7 @@ struct reply_reader {
     bool has_gap;
 };
 
-struct reply_reader *reply_reader_new(const struct config *config, bool builtin, int bell,
+struct reply_reader *reply_reader_new(const struct config *config, bool builtin, int wakeup_fd,
                                       struct error *err)
 {
     rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, builtin, err);
@@ -27,25 +27,34 @@ struct reply_reader *reply_reader_new(const struct config *config, bool builtin,
         return NULL;
     struct reply_reader *replies = mem_alloc(sizeof *replies);
     *replies = (struct reply_reader){consumer, rd_kafka_queue_new(consumer), .builtin = builtin};
-    kafka_queue_ring(replies->queue, bell);
+    kafka_queue_ring(replies->queue, wakeup_fd);
     return replies;
+}
+
+rd_kafka_resp_err_t topic_count_partitions(rd_kafka_t *kafka, const char *topic, int timeout_ms,
+                                           int *count)
+{
+    const struct rd_kafka_metadata *metadata;
+    rd_kafka_resp_err_t failure = kafka_describe(kafka, topic, timeout_ms, &metadata);
+    if (failure)
+        return failure;
+    *count = metadata->topic_cnt ? metadata->topics[0].partition_cnt : 0;
+    if (*count == 0 && metadata->topic_cnt)
+        failure = metadata->topics[0].err;
+    rd_kafka_metadata_destroy(metadata);
+    return *count || failure ? failure : RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
 }
 
 static rd_kafka_resp_err_t start_at_end(struct reply_reader *replies, struct subscription *sub,
                                         int timeout_ms)
 {
-    const struct rd_kafka_metadata *metadata;
+    int count = 0;
     rd_kafka_resp_err_t failure =
-        rd_kafka_metadata(replies->consumer, 0, sub->topic, &metadata, timeout_ms);
+        topic_count_partitions(replies->consumer, sub->name, timeout_ms, &count);
     if (failure)
         return failure;
-    int count = metadata->topic_cnt ? metadata->topics[0].partition_cnt : 0;
-    failure = metadata->topic_cnt ? metadata->topics[0].err : failure;
-    rd_kafka_metadata_destroy(metadata);
-    if (!count)
-        return failure ? failure : RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
 
-    rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_new(count);
+    AUTO_PARTITIONS partition_list *ends = rd_kafka_topic_partition_list_new(count);
     for (int i = 0; i < count; i++)
         rd_kafka_topic_partition_list_add(ends, sub->name, i)->offset = RD_KAFKA_OFFSET_END;
     failure = rd_kafka_offsets_for_times(replies->consumer, ends, timeout_ms);
@@ -60,7 +69,6 @@ static rd_kafka_resp_err_t start_at_end(struct reply_reader *replies, struct sub
             failure = rd_kafka_last_error();
         sub->partitions += !failure;
     }
-    rd_kafka_topic_partition_list_destroy(ends);
     return failure;
 }
 

@@ -1,16 +1,16 @@
-/* boxfleet cp. A copy is one attachment in a turn of its own: a file as it is, a folder as a tar.
- * A fixed script moves it between that turn and its place, and gets every name as an argument. */
+/* boxfleet cp. A copy is one attachment in a turn of its own: a file, or a directory as a tar.
+ * A fixed script moves it between that turn and the target path. Names reach the script only as
+ * arguments. */
 #include <archive.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/client/archive.h"
-#include "cli/client/result.h"
+#include "cli/client/job_client.h"
 #include "cli/client/transfer.h"
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
-#include "lib/util/base64.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
@@ -21,7 +21,8 @@
 extern const char embedded_cp_in_sh[], embedded_cp_out_sh[];
 
 struct copy {
-    struct caller caller;
+    const struct config *config;
+    struct client *client;
     struct shelf shelf;
     char turn[24];
     char *session;
@@ -32,13 +33,13 @@ struct copy {
 
 static void copy_free(struct copy *copy)
 {
-    caller_close(&copy->caller);
+    client_cleanup(&copy->client);
     store_cleanup(&copy->shelf.store);
     free(copy->session);
     free(copy->remote);
 }
 
-/* The colon of SESSION:PATH, or NULL. A session may have colons itself if its path is absolute. */
+/* The colon of SESSION:PATH, or NULL. The session may contain colons if the path is absolute. */
 static const char *find_session_colon(const char *word)
 {
     if (*word == '/' || text_starts(word, "./") || text_starts(word, "../"))
@@ -47,7 +48,7 @@ static const char *find_session_colon(const char *word)
     return colon ? colon : strchr(word, ':');
 }
 
-/* The name that a copy of `path` gets inside a folder. It is "." if only the contents go there. */
+/* The name of a copy of `path` inside a directory, or "." to copy only its contents. */
 static char *copy_name(const char *path)
 {
     AUTO_FREE char *trimmed = mem_strdup(path);
@@ -59,17 +60,17 @@ static char *copy_name(const char *path)
 
 static json_object *new_job(const struct copy *copy, const char *type, const char *op)
 {
-    json_object *job = client_new_job(&copy->caller, type, op);
+    json_object *job = client_new_job(copy->client, type, op);
     js_set_str(job, "session", copy->session);
     if (op)
         js_set_str(job, "turn", copy->turn);
     return job;
 }
 
-/* Returns the result of a put or collect that skipped nothing. */
+/* Runs an attachment job and returns its result. Fails if the file was skipped. */
 static json_object *transfer(struct copy *copy, json_object *job, struct error *err)
 {
-    AUTO_JS json_object *result = client_run_job(&copy->caller, job, "copying", err);
+    AUTO_JS json_object *result = client_run_job(copy->client, job, "copying", err);
     json_object *skipped = js_at(js_get(result, "skipped"), 0);
     if (!skipped)
         return STEAL(result);
@@ -77,14 +78,14 @@ static json_object *transfer(struct copy *copy, json_object *job, struct error *
     return NULL;
 }
 
-/* Logs what the program says on standard error, and counts it as skipped. */
+/* Runs a program in the sandbox. Each line of its stderr is logged and counted as skipped. */
 static bool run_program(struct copy *copy, const char *const *argv, struct error *err)
 {
     AUTO_JS json_object *job = new_job(copy, "exec", NULL);
     for (; *argv; argv++)
         js_push_str(js_array(job, "argv"), *argv);
     js_set_int(job, "timeout_sec", SCRIPT_TIMEOUT_SEC);
-    AUTO_JS json_object *result = client_run_job(&copy->caller, job, "working in the sandbox", err);
+    AUTO_JS json_object *result = client_run_job(copy->client, job, "working in the sandbox", err);
     if (!result)
         return false;
     AUTO_FREE char *errors = mem_strdup(js_str_or(result, "stderr", ""));
@@ -98,7 +99,7 @@ static bool run_program(struct copy *copy, const char *const *argv, struct error
 
 static bool upload(struct copy *copy, char kind[KIND_SIZE], struct digest *id, struct error *err)
 {
-    struct pack_options packing = {"", NULL, copy->caller.call->config.attachment_max_bytes,
+    struct pack_options options = {"", NULL, copy->config->attachment_max_bytes,
                                    "attachment_max_bytes"};
     struct stat status;
     AUTO_FD int fd = open(copy->local, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -106,14 +107,14 @@ static bool upload(struct copy *copy, char kind[KIND_SIZE], struct digest *id, s
         return error_system(err, "opening it");
     if (S_ISDIR(status.st_mode)) {
         snprintf(kind, KIND_SIZE, "folder");
-        bool stored = archive_upload_dir(copy->shelf, fd, &packing, id, err);
-        copy->skipped += packing.skipped;
+        bool stored = directory_upload(copy->shelf, fd, &options, id, err);
+        copy->skipped += options.skipped;
         return stored;
     }
     if (!S_ISREG(status.st_mode))
-        return error_set(err, ERROR_SYSTEM, "it is no file or folder");
-    if (status.st_size > packing.most)
-        return error_set(err, ERROR_TOO_LARGE, "it is larger than %s allows", packing.limit);
+        return error_set(err, ERROR_SYSTEM, "it is not a file or directory");
+    if (status.st_size > options.max_bytes)
+        return error_set(err, ERROR_TOO_LARGE, "it is larger than %s allows", options.max_setting);
     snprintf(kind, KIND_SIZE, "%o", status.st_mode & 0777);
     return blob_upload(copy->shelf, fd, id, err);
 }
@@ -125,7 +126,7 @@ static bool copy_in(struct copy *copy, struct error *err)
     AUTO_FREE char *name = copy_name(copy->local);
     if (!utf8_valid(bytes_of(name)) || !utf8_valid(bytes_of(copy->remote)))
         return error_set(err, ERROR_SYSTEM,
-                         "a job can name only paths in UTF-8: copy the folder above");
+                         "a job can name only paths in UTF-8: copy the parent directory");
     if (!upload(copy, kind, &id, err))
         return error_prefix(err, "%s", copy->local);
     AUTO_JS json_object *job = new_job(copy, "attachment", "put");
@@ -138,14 +139,13 @@ static bool copy_in(struct copy *copy, struct error *err)
     return result && run_program(copy, argv, err);
 }
 
-/* Writes a collected file, which has its bytes or a blob. */
+/* Writes a collected file, whose contents are inline or in a blob. */
 static bool download(const struct copy *copy, const json_object *file, int fd, struct error *err)
 {
     if (js_get(file, "blob"))
         return blob_download(copy->shelf, js_str_or(file, "blob", ""), fd, err);
-    AUTO_BUF struct buf data = {0};
-    return base64_decode(&data, js_bytes(js_get(file, "base64")), err) &&
-           (fs_write_all(fd, buf_bytes(&data)) || error_system(err, "writing it"));
+    errno = result_write_output(file, "base64", fd);
+    return errno == 0 || error_system(err, "writing it");
 }
 
 static int open_directory(const char *path, struct error *err)
@@ -163,16 +163,16 @@ static bool save_file(const struct copy *copy, const json_object *file, const ch
 {
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return error_set(err, ERROR_SYSTEM, "it exists, and is no file: give another name");
-    AUTO_FREE char *above = mem_strndup(path, (size_t)(path_base(path) - path));
-    AUTO_FD int dir = open_directory(*above ? above : ".", err);
+        return error_set(err, ERROR_SYSTEM, "it exists, and is not a file: give another name");
+    AUTO_FREE char *parent = mem_strndup(path, (size_t)(path_base(path) - path));
+    AUTO_FD int dir = open_directory(*parent ? parent : ".", err);
     AUTO_TEMP_FILE struct temp_file temp = {0};
     mode_t mode = (mode_t)strtoul(js_str_or(file, "name", ""), NULL, 8);
     return dir >= 0 && temp_file_open(&temp, dir, mode, err) &&
            download(copy, file, temp.fd, err) && temp_file_commit(&temp, path_base(path), err);
 }
 
-/* A blob's damage shows only at its end, so the tar is fetched whole before it is unpacked. */
+/* A blob's digest is verified at its end, so download the whole tar before extracting it. */
 static bool save_directory(struct copy *copy, const json_object *file, const char *path,
                            struct error *err)
 {
@@ -185,14 +185,14 @@ static bool save_directory(struct copy *copy, const json_object *file, const cha
     archive_read_support_format_tar(archive);
     if (lseek(tar.fd, 0, SEEK_SET) != 0 ||
         archive_read_open_fd(archive, tar.fd, 256 * KIB) != ARCHIVE_OK)
-        return error_set(err, ERROR_SYSTEM, "the sandbox's tar made no archive");
-    return archive_unpack_dir(reader, root, &copy->skipped, err);
+        return error_set(err, ERROR_SYSTEM, "the sandbox's tar wrote no archive");
+    return directory_extract(reader, root, &copy->skipped, err);
 }
 
 static bool save(struct copy *copy, const json_object *files, struct error *err)
 {
     if (js_len(files) != 1)
-        return error_set(err, ERROR_SYSTEM, "the sandbox sent %zu files in place of one",
+        return error_set(err, ERROR_SYSTEM, "the sandbox sent %zu files instead of one",
                          js_len(files));
     struct stat status;
     bool inside =
@@ -202,7 +202,8 @@ static bool save(struct copy *copy, const json_object *files, struct error *err)
     const json_object *file = js_at(files, 0);
     bool is_directory = text_equal(js_str(file, "name"), "folder");
     if (inside && is_directory && lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
-        return error_set(err, ERROR_SYSTEM, "%s is a link: remove it, or give another place", path);
+        return error_set(err, ERROR_SYSTEM, "%s is a link: remove it, or give another destination",
+                         path);
     return (is_directory ? save_directory(copy, file, path, err)
                          : save_file(copy, file, path, err)) ||
            error_prefix(err, "%s", path);
@@ -215,12 +216,12 @@ static bool copy_out(struct copy *copy, struct error *err)
     AUTO_JS json_object *result = run_program(copy, argv, err) ? transfer(copy, job, err) : NULL;
     bool saved = result && save(copy, js_get(result, "files"), err);
 
-    /* A fleet that has not answered is not asked again. Old turns are purged anyway. */
+    /* Skip the cleanup if the fleet has stopped answering. Old turns are purged anyway. */
     struct error ignored;
     AUTO_FREE char *outbox = mem_printf(WORKSPACE "/" OUTBOX_DIR "/%s", copy->turn);
-    AUTO_FREE char *aside = mem_printf(WORKSPACE "/" SKIPPED_DIR "/%s", copy->turn);
-    if (saved || (err->code == ERROR_SYSTEM && !client_pending(copy->caller.client)))
-        run_program(copy, (const char *[]){"rm", "-rf", outbox, aside, NULL}, &ignored);
+    AUTO_FREE char *skipped_dir = mem_printf(WORKSPACE "/" SKIPPED_DIR "/%s", copy->turn);
+    if (saved || (err->code == ERROR_SYSTEM && !client_pending(copy->client)))
+        run_program(copy, (const char *[]){"rm", "-rf", outbox, skipped_dir, NULL}, &ignored);
     return saved;
 }
 
@@ -239,12 +240,12 @@ int command_cp(struct invocation *call, struct error *err)
 
     char token[17];
     const char *in_home = path_below(colon + 1, "~");
-    CLEANUP(copy_free) struct copy copy = {.local = is_upload ? from : to};
+    CLEANUP(copy_free) struct copy copy = {&call->config, .local = is_upload ? from : to};
     snprintf(copy.turn, sizeof copy.turn, "cp-%s", token_make(token, sizeof token));
     copy.session = mem_strndup(remote, (size_t)(colon - remote));
     copy.remote =
         mem_printf("%s%s", colon[1] == '/' ? "" : WORKSPACE "/", in_home ? in_home : colon + 1);
-    bool done = blobs_open(call, &copy.shelf, err) && caller_open(&copy.caller, call, err) &&
+    bool done = blobs_open(call, &copy.shelf, err) && (copy.client = client_open(call, err)) &&
                 (is_upload ? copy_in(&copy, err) : copy_out(&copy, err));
     if (done && copy.skipped)
         done = error_set(err, ERROR_SYSTEM, "the copy lacks what is named above");

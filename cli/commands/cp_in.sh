@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# The sandbox's half of copying in: moves the attachment `data` to its place.
-# Arguments: the turn; folder, or a file's mode; the source's name; the absolute destination.
+# The sandbox's half of copying in: moves the attachment `data` to its destination.
+# Arguments: the turn; "folder" for a directory, or a file's mode; the source's name; the absolute destination.
 set -eu
 inbox=/workspace/inbox/$1 outbox=/workspace/outbox/$1 kind=$2 name=$3 target=$4
 trap 'rm -rf "$inbox" "$outbox"' EXIT
@@ -13,10 +13,10 @@ fi
 if [ "$kind" = folder ]; then
     mkdir -p "$target"
     cd "$target"
-    # tar would remove a file to make a folder of its name.
+    # tar would remove a file to create a directory of the same name.
     tar -tf "$inbox/data" | while IFS= read -r entry; do
         if [ "$entry" != "${entry%/}" ] && [ -e "./${entry%/}" ] && [ ! -d "./$entry" ]; then
-            printf '%s/%s is no folder: remove it, or give another place\n' "$target" "${entry%/}" >&2
+            printf '%s/%s is no folder: remove it, or give another destination\n' "$target" "${entry%/}" >&2
             exit 1
         fi
     done

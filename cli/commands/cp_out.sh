@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# The sandbox's half of copying out: leaves one file in the outbox, named folder (a tar) or by its
-# mode. After a success, each line on standard error is about something that the tar lacks.
+# The sandbox's half of copying out: leaves one file in the outbox, named "folder" for a
+# directory's tar, or else by its mode. On success, each line of stderr names a skipped entry.
 # Arguments: the turn; the absolute source.
 set -eu
 turn=$1 outbox=/workspace/outbox/$1 source=$2
@@ -8,7 +8,7 @@ turn=$1 outbox=/workspace/outbox/$1 source=$2
 if [ -d "$source" ]; then
     cd "$source"
     command -v tar >/dev/null || {
-        echo "copying a folder needs tar in the sandbox" >&2
+        echo "copying a directory needs tar in the sandbox" >&2
         exit 1
     }
     mkdir -p "$outbox"

@@ -1,27 +1,27 @@
 /* boxfleet dead */
 #include <string.h>
 
-#include "cli/client/admin.h"
-#include "cli/common/table.h"
+#include "cli/client/reply_reader.h"
+#include "cli/common/command.h"
+#include "cli/common/output.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
-#include "scheduler/kafka.h"
 
 #define KAFKA_TIMEOUT_MS 10000
 #define PREVIEW_BYTES 1024
 #define COLUMN_BYTES 60
 #define SOURCE_SEPARATOR " at offset "
 
-struct reader {
+struct dead_reader {
     const struct config *config;
     rd_kafka_t *kafka;
     rd_kafka_topic_t *topic;
     size_t limit;
-    json_object *records; /* the latest first, once a partition has been read */
+    json_object *records; /* sorted newest first after each partition */
     bool has_more;
 };
 
-static void reader_free(struct reader *self)
+static void reader_free(struct dead_reader *self)
 {
     if (self->topic)
         rd_kafka_topic_destroy(self->topic);
@@ -30,27 +30,27 @@ static void reader_free(struct reader *self)
     json_object_put(self->records);
 }
 
-static void set_truncated(json_object *letter, const char *key, struct bytes text, size_t most)
+static void set_truncated(json_object *entry, const char *key, struct bytes text, size_t max)
 {
-    size_t len = text.len > most ? utf8_whole(text.data, most) : text.len;
-    js_set_bytes(letter, key, (struct bytes){text.data ? text.data : "", len});
+    size_t len = text.len > max ? utf8_whole(text.data, max) : text.len;
+    js_set_bytes(entry, key, (struct bytes){text.data ? text.data : "", len});
 }
 
 /* The reason for a job starts with "TOPIC:PARTITION at offset N: ". A result has no source. */
-static void set_cause(json_object *letter, const char *reason)
+static void set_cause(json_object *entry, const char *reason)
 {
     const char *separator = reason + strcspn(reason, " ");
     const char *end = text_starts(separator, SOURCE_SEPARATOR) ? strstr(separator, ": ") : NULL;
     const char *offset = end ? separator + strlen(SOURCE_SEPARATOR) : NULL;
     if (end)
-        js_setf(letter, "source", "%.*s:%.*s", (int)(separator - reason), reason,
+        js_setf(entry, "source", "%.*s:%.*s", (int)(separator - reason), reason,
                 (int)(end - offset), offset);
     else
-        js_set_str(letter, "source", NULL);
-    set_truncated(letter, "reason", bytes_of(end ? end + 2 : reason), PREVIEW_BYTES);
+        js_set_str(entry, "source", NULL);
+    set_truncated(entry, "reason", bytes_of(end ? end + 2 : reason), PREVIEW_BYTES);
 }
 
-/* A job's variables may be secret, and a record that is not JSON does not say where they end. */
+/* The record up to its `env`, which may hold secrets and has no known end in malformed JSON. */
 static struct bytes before_env(const rd_kafka_message_t *message)
 {
     static const char *const spellings[] = {"\"env\"", "\"env\\\"", "'env'", "env:"};
@@ -65,18 +65,18 @@ static struct bytes before_env(const rd_kafka_message_t *message)
     return (struct bytes){text, len};
 }
 
-static void add_record(struct reader *self, const rd_kafka_message_t *message)
+static void add_record(struct dead_reader *self, const rd_kafka_message_t *message)
 {
     char time[TIMESTAMP_SIZE];
     AUTO_FREE char *reason = kafka_header(message, "reason");
-    json_object *letter = js_push_object(self->records);
-    js_set_str(letter, "at",
+    json_object *entry = js_push_object(self->records);
+    js_set_str(entry, "at",
                timestamp_format(time, MAX(rd_kafka_message_timestamp(message, NULL), 0)));
-    js_set_int(letter, "partition", message->partition);
-    js_set_int(letter, "offset", message->offset);
-    set_cause(letter, reason ? reason : "");
-    js_set_int(letter, "bytes", (int64_t)message->len);
-    set_truncated(letter, "record", before_env(message), PREVIEW_BYTES);
+    js_set_int(entry, "partition", message->partition);
+    js_set_int(entry, "offset", message->offset);
+    set_cause(entry, reason ? reason : "");
+    js_set_int(entry, "bytes", (int64_t)message->len);
+    set_truncated(entry, "record", before_env(message), PREVIEW_BYTES);
 }
 
 static int latest_first(const void *a, const void *b)
@@ -88,7 +88,7 @@ static int latest_first(const void *a, const void *b)
     return order ? order : (later > 0) - (later < 0);
 }
 
-static rd_kafka_resp_err_t read_until(struct reader *self, int partition, int64_t end)
+static rd_kafka_resp_err_t read_until(struct dead_reader *self, int partition, int64_t end)
 {
     for (int64_t next = 0; next < end;) {
         rd_kafka_message_t *message = rd_kafka_consume(self->topic, partition, KAFKA_TIMEOUT_MS);
@@ -106,7 +106,7 @@ static rd_kafka_resp_err_t read_until(struct reader *self, int partition, int64_
     return RD_KAFKA_RESP_ERR_NO_ERROR;
 }
 
-static rd_kafka_resp_err_t read_partition(struct reader *self, int partition)
+static rd_kafka_resp_err_t read_partition(struct dead_reader *self, int partition)
 {
     int64_t low;
     int64_t end;
@@ -128,7 +128,7 @@ static rd_kafka_resp_err_t read_partition(struct reader *self, int partition)
     return failure;
 }
 
-static bool read_topic(struct reader *self, struct error *err)
+static bool read_topic(struct dead_reader *self, struct error *err)
 {
     const struct config *config = self->config;
     bool builtin;
@@ -140,17 +140,10 @@ static bool read_topic(struct reader *self, struct error *err)
         !kafka_reach(self->kafka, config, KAFKA_TIMEOUT_MS, &builtin, err))
         return false;
 
-    const struct rd_kafka_metadata *metadata;
+    int partitions = 0;
     self->topic = rd_kafka_topic_new(self->kafka, config->dead_topic, NULL);
     rd_kafka_resp_err_t failure =
-        self->topic ? rd_kafka_metadata(self->kafka, 0, self->topic, &metadata, KAFKA_TIMEOUT_MS)
-                    : RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION;
-    int partitions = 0;
-    if (!failure) {
-        failure = metadata->topic_cnt ? metadata->topics[0].err : RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC;
-        partitions = failure ? 0 : metadata->topics[0].partition_cnt;
-        rd_kafka_metadata_destroy(metadata);
-    }
+        topic_count_partitions(self->kafka, config->dead_topic, KAFKA_TIMEOUT_MS, &partitions);
     for (int i = 0; !failure && i < partitions; i++)
         failure = read_partition(self, i);
     return !failure ||
@@ -159,15 +152,14 @@ static bool read_topic(struct reader *self, struct error *err)
                      config->dead_topic, rd_kafka_err2str(failure));
 }
 
-static void print_records(const struct reader *self)
+static void print_records(const struct dead_reader *self)
 {
     for (size_t i = 0; i < js_len(self->records); i++) {
-        json_object *letter = js_at(self->records, i);
-        set_truncated(letter, "start", js_bytes(js_get(letter, "record")), COLUMN_BYTES);
+        json_object *entry = js_at(self->records, i);
+        set_truncated(entry, "start", js_bytes(js_get(entry, "record")), COLUMN_BYTES);
     }
-    print_table(self->records,
-                (const char *[]){"TIME", "SOURCE", "BYTES", "RECORD", "REASON", NULL},
-                (const char *[]){"at", "source", "bytes", "start", "reason"});
+    print_table(self->records, COLUMNS({"TIME", "at"}, {"SOURCE", "source"}, {"BYTES", "bytes"},
+                                       {"RECORD", "start"}, {"REASON", "reason"}));
     if (self->has_more)
         print_line("There are more: give a higher --limit.");
 }
@@ -176,7 +168,8 @@ int command_dead(struct invocation *call, struct error *err)
 {
     if (js_len(call->words) != 1 || !text_equal(js_str_at(call->words, 0), "list"))
         return usage_error(err, "dead takes \"list\"");
-    CLEANUP(reader_free) struct reader self = {&call->config, .records = json_object_new_array()};
+    CLEANUP(reader_free)
+    struct dead_reader self = {&call->config, .records = json_object_new_array()};
     if (!option_limit(call, &self.limit, err) || !config_require(&call->config, "brokers", err) ||
         !read_topic(&self, err))
         return EXIT_FAILURE;

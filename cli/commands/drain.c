@@ -1,5 +1,6 @@
 /* boxfleet drain */
 #include "cli/client/admin.h"
+#include "cli/common/output.h"
 #include "lib/util/text.h"
 
 static json_object *request_drain(struct admin *admin, const char *worker, const char *boot,
@@ -15,7 +16,7 @@ static json_object *request_drain(struct admin *admin, const char *worker, const
     return NULL;
 }
 
-/* It asks again each time, as a failover of Redis may lose the request. */
+/* Each poll repeats the request, since a Redis failover may lose it. */
 static bool wait_for_exit(struct admin *admin, const char *worker, const char *boot,
                           struct error *err)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/client/result.h"
+#include "cli/client/job_client.h"
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
 #include "lib/util/base64.h"
@@ -44,7 +44,7 @@ static bool add_stdin(json_object *job, const struct config *config, struct erro
     return true;
 }
 
-static json_object *compose(const struct invocation *call, struct error *err)
+static json_object *build_job(const struct invocation *call, struct error *err)
 {
     static const char *const copied[] = {"session", "tenant",  "profile",
                                          "skill",   "workdir", "retry"};
@@ -59,23 +59,12 @@ static json_object *compose(const struct invocation *call, struct error *err)
     js_set_str(job, "timeout_sec", js_str(call->options, "timeout"));
     js_set_bool(job, "stream", true);
     js_set_str(job, "output_encoding", "base64");
-    bool whole = add_env(job, js_get(call->options, "env"), err) &&
-                 (!js_bool(call->options, "stdin") || add_stdin(job, &call->config, err));
-    return whole ? STEAL(job) : NULL;
+    bool ok = add_env(job, js_get(call->options, "env"), err) &&
+              (!js_bool(call->options, "stdin") || add_stdin(job, &call->config, err));
+    return ok ? STEAL(job) : NULL;
 }
 
-/* Returns 0, or the errno of a write that failed. */
-static int print_output(json_object *record)
-{
-    AUTO_BUF struct buf data = {0};
-    struct error ignored;
-    int fd = text_equal(js_str(record, "channel"), "stderr") ? STDERR_FILENO : STDOUT_FILENO;
-    if (!base64_decode(&data, js_bytes(js_get(record, "data")), &ignored))
-        return EBADMSG;
-    return fs_write_all(fd, buf_bytes(&data)) ? 0 : errno;
-}
-
-static int conclude(json_object *result, struct error *err)
+static int exit_code_of(json_object *result, struct error *err)
 {
     const char *status = js_str(result, "status");
     result_log_warnings(result);
@@ -98,32 +87,32 @@ static void send_cancel(struct client *client, const json_object *job)
     client_send_job(client, cancel, true);
 }
 
-/* Output that went missing must not pass for success. */
-static int final_exit_code(json_object *result, int write_failure, bool has_gap, struct error *err)
+/* The exit code is never 0 if output was lost. */
+static int final_exit_code(json_object *result, int write_errno, bool has_gap, struct error *err)
 {
-    int code = conclude(result, err);
-    if (write_failure) {
-        errno = write_failure;
+    int code = exit_code_of(result, err);
+    if (write_errno) {
+        errno = write_errno;
         error_system(err, "writing the command's output");
-        if (write_failure == EPIPE)
+        if (write_errno == EPIPE)
             err->code = ERROR_NONE;
-        return write_failure == EPIPE ? EXIT_SIGNALLED + SIGPIPE : EXIT_NOT_RUN;
+        return write_errno == EPIPE ? EXIT_SIGNALLED + SIGPIPE : EXIT_NOT_RUN;
     }
     if (!has_gap && !js_bool(result, "stream_truncated"))
         return code;
-    log_error("the output is incomplete: a stream stops at 64 MiB, or when its way is cut. Write "
-              "large output to a file, and fetch that with `boxfleet cp`");
+    log_error(
+        "the output is incomplete: a stream stops at 64 MiB, or when its connection drops. Write "
+        "large output to a file, and fetch that with `boxfleet cp`");
     return code ? code : EXIT_NOT_RUN;
 }
 
-static int follow(struct client *client, const json_object *job, double timeout_sec,
-                  struct error *err)
+static int follow(struct client *client, const json_object *job, struct error *err)
 {
     bool cancelled = false;
     bool has_gap = false;
-    int write_failure = 0;
-    for (int64_t expected = 0; client_check_wait(client, timeout_sec, err);) {
-        if ((stop_signal || write_failure) && !cancelled) {
+    int write_errno = 0;
+    for (int64_t expected = 0; client_check_wait(client, err);) {
+        if ((stop_signal || write_errno) && !cancelled) {
             send_cancel(client, job);
             cancelled = true;
         }
@@ -131,25 +120,24 @@ static int follow(struct client *client, const json_object *job, double timeout_
         if (!record || text_equal(js_str(record, "type"), "cancel"))
             continue;
         if (text_equal(js_str(record, "kind"), "result"))
-            return final_exit_code(record, write_failure, has_gap, err);
+            return final_exit_code(record, write_errno, has_gap, err);
         has_gap |= js_int(record, "seq", 0) != expected;
         expected = js_int(record, "seq", 0) + 1;
-        write_failure = write_failure ? write_failure : print_output(record);
+        int fd = text_equal(js_str(record, "channel"), "stderr") ? STDERR_FILENO : STDOUT_FILENO;
+        if (!write_errno)
+            write_errno = result_write_output(record, "data", fd);
     }
     return EXIT_NOT_RUN;
 }
 
 int command_exec(struct invocation *call, struct error *err)
 {
-    double timeout_sec;
     if (!js_str(call->options, "session") || !js_len(call->words)) {
         usage_error(err, "exec needs -s SESSION and a command");
         return EXIT_NOT_RUN;
     }
-    AUTO_JS json_object *job = compose(call, err);
-    if (!job || !option_number(call, "wait", 0, 0, 1e9, &timeout_sec, err))
-        return EXIT_NOT_RUN;
-    AUTO_CLIENT struct client *client = client_open(&call->config, err);
+    AUTO_JS json_object *job = build_job(call, err);
+    AUTO_CLIENT struct client *client = job ? client_open(call, err) : NULL;
     if (!client)
         return EXIT_NOT_RUN;
 
@@ -159,5 +147,5 @@ int command_exec(struct invocation *call, struct error *err)
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGHUP, &action, NULL);
     client_send_job(client, job, false);
-    return follow(client, job, timeout_sec, err);
+    return follow(client, job, err);
 }

@@ -2,15 +2,16 @@
 #include "worker/snapshot/gc.h"
 #include "cli/client/redis_sync.h"
 #include "cli/common/command.h"
+#include "cli/common/output.h"
 #include "cli/common/progress.h"
-#include "cli/common/table.h"
 
 struct run {
     struct redis_sync *sync;
     struct progress progress;
 };
 
-static bool ask(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err)
+static bool call_redis(void *arg, struct command *command, redis_fn *fn, void *fn_arg,
+                       struct error *err)
 {
     return redis_sync_call(((struct run *)arg)->sync, command, fn, fn_arg, err);
 }
@@ -39,14 +40,12 @@ static void print_summary(const struct gc *gc)
         js_set_int(row, "held", gc->seen[kind].bytes - gc->removed[kind].bytes);
     }
     const char *verb = gc->dry_run ? "WOULD REMOVE" : "REMOVED";
-    print_table(rows, (const char *[]){"OBJECTS", verb, "BYTES", "KEPT", "BYTES", NULL},
-                (const char *[]){"kind", "removed", "freed", "kept", "held"});
+    print_table(rows, COLUMNS({"OBJECTS", "kind"}, {verb, "removed"}, {"BYTES", "freed"},
+                              {"KEPT", "kept"}, {"BYTES", "held"}));
 }
 
 int command_gc(struct invocation *call, struct error *err)
 {
-    if (js_len(call->words))
-        return usage_error(err, "unexpected argument \"%s\"", js_str_at(call->words, 0));
     const char *tenant = js_get(call->options, "tenant") ? option_tenant(call, err) : "";
     AUTO_REDIS_SYNC struct redis_sync sync = {0};
     if (!tenant || !config_require(&call->config, "blobs", err) ||
@@ -57,9 +56,14 @@ int command_gc(struct invocation *call, struct error *err)
         return EXIT_FAILURE;
 
     struct run run = {&sync, {"collecting"}};
-    struct gc gc = {
-        &call->config, store,         sync.redis, tenant, js_bool(call->options, "dry_run"),
-        ask,           show_progress, &run};
+    struct gc gc = {.config = &call->config,
+                    .store = store,
+                    .redis = sync.redis,
+                    .tenant = tenant,
+                    .dry_run = js_bool(call->options, "dry_run"),
+                    .ask = call_redis,
+                    .may_continue = show_progress,
+                    .arg = &run};
     bool done = gc_run(&gc, err);
     progress_end(&run.progress);
     print_summary(&gc);

@@ -1,6 +1,6 @@
 /* boxfleet session */
 #include "cli/client/admin.h"
-#include "cli/common/table.h"
+#include "cli/common/output.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
 #include "lib/util/token.h"
@@ -44,10 +44,9 @@ static bool list_sessions(struct admin *admin, const struct invocation *call, st
         return true;
     }
     print_table(listing.rows,
-                (const char *[]){"TENANT", "SESSION", "STATE", "PROFILE", "WORKER", "QUEUED",
-                                 "LAST USED", "JOB", NULL},
-                (const char *[]){"tenant", "session", "state", "profile", "worker", "queued",
-                                 "used_at", "job"});
+                COLUMNS({"TENANT", "tenant"}, {"SESSION", "session"}, {"STATE", "state"},
+                        {"PROFILE", "profile"}, {"WORKER", "worker"}, {"QUEUED", "queued"},
+                        {"LAST USED", "used_at"}, {"JOB", "job"}));
     if (listing.has_more)
         print_line("There are more: give --tenant, or a higher --limit.");
     return true;
@@ -101,6 +100,6 @@ int command_session(struct invocation *call, struct error *err)
         return usage_error(err, "a session's name is UTF-8, and not empty");
     AUTO_ADMIN struct admin admin = {0};
     bool done = admin_open(&admin, call, ADMIN_TIMEOUT_SEC, err) &&
-                (lists ? list_sessions : kill_session)(&admin, call, err);
+                (lists ? list_sessions(&admin, call, err) : kill_session(&admin, call, err));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

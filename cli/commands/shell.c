@@ -1,12 +1,11 @@
-/* boxfleet shell: a named process, with one read and at most one write on their way at any time. */
+/* boxfleet shell: a named process, with one read and at most one write in flight. */
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <unistd.h>
 
-#include "cli/client/result.h"
+#include "cli/client/job_client.h"
 #include "cli/common/terminal.h"
-#include "lib/fs/fs.h"
 #include "lib/obs/log.h"
 #include "lib/util/base64.h"
 #include "lib/util/clock.h"
@@ -16,13 +15,15 @@
 #define POLL_MS 200
 #define READ_WAIT_SEC 20
 #define MAX_UNSENT ((size_t)(256 * KIB))
-#define MAX_SEC 31536000 /* the profile's limit is what counts */
+#define MAX_SEC 31536000 /* the worker lowers it to the profile's limit */
 
 struct shell {
-    struct caller caller;
+    const struct invocation *call;
+    struct client *client;
+    double timeout_sec; /* --wait */
     struct terminal terminal;
     char *name;
-    struct buf unsent; /* it starts with what is on its way */
+    struct buf unsent; /* its first `sending` bytes are in flight */
     size_t sending;
     bool is_writing;
     bool has_gap;
@@ -35,21 +36,23 @@ static volatile sig_atomic_t was_resized;
 
 static void on_signal(int number)
 {
-    *(number == SIGWINCH ? &was_resized : &stop_signal) = number;
+    if (number == SIGWINCH)
+        was_resized = 1;
+    else
+        stop_signal = number;
 }
 
 static void shell_close(struct shell *shell)
 {
     terminal_restore(&shell->terminal);
-    caller_close(&shell->caller);
+    client_cleanup(&shell->client);
     buf_free(&shell->unsent);
     free(shell->name);
 }
 
 static json_object *new_process_job(const struct shell *shell, const char *op)
 {
-    json_object *job = client_new_job(&shell->caller, "process", op);
-    js_copy_member(job, shell->caller.call->options, "session");
+    json_object *job = client_new_job(shell->client, "process", op);
     js_set_str(job, "name", shell->name);
     js_set(job, "meta", json_object_new_object());
     js_set_str(js_get(job, "meta"), "op", op);
@@ -58,7 +61,7 @@ static json_object *new_process_job(const struct shell *shell, const char *op)
 
 static bool start(struct shell *shell, struct error *err)
 {
-    const struct invocation *call = shell->caller.call;
+    const struct invocation *call = shell->call;
     AUTO_JS json_object *job = new_process_job(shell, "start");
     if (js_len(call->words))
         js_set(job, "argv", js_copy(call->words));
@@ -70,7 +73,7 @@ static bool start(struct shell *shell, struct error *err)
     js_set_bool(job, "pty", isatty(STDIN_FILENO));
     terminal_add_size(job);
     AUTO_JS json_object *result =
-        client_run_job(&shell->caller, job, "waiting for the session", err);
+        client_run_job(shell->client, job, "waiting for the session", err);
     return result;
 }
 
@@ -78,11 +81,10 @@ static void send_read(struct shell *shell, const char *cursor)
 {
     AUTO_JS json_object *job = new_process_job(shell, "read");
     js_set_str(job, "cursor", cursor);
-    double timeout_sec = shell->caller.timeout_sec;
     js_setf(job, "wait_sec", "%.3f",
-            timeout_sec ? MIN(timeout_sec / 2, READ_WAIT_SEC) : READ_WAIT_SEC);
+            shell->timeout_sec ? MIN(shell->timeout_sec / 2, READ_WAIT_SEC) : READ_WAIT_SEC);
     js_set_str(job, "output_encoding", "base64");
-    client_send_job(shell->caller.client, job, false);
+    client_send_job(shell->client, job, false);
 }
 
 static void send_write(struct shell *shell)
@@ -103,10 +105,10 @@ static void send_write(struct shell *shell)
     terminal_add_size(job);
     shell->sending = shell->unsent.len;
     shell->is_writing = true;
-    client_send_job(shell->caller.client, job, false);
+    client_send_job(shell->client, job, false);
 }
 
-/* If the shell is gone, the read tells. */
+/* Other errors are ignored: if the process is gone, the read reports that. */
 static void on_written(struct shell *shell, const json_object *result)
 {
     shell->is_writing = false;
@@ -135,16 +137,7 @@ static void read_input(struct shell *shell)
         buf_add(&shell->unsent, keys, (size_t)len);
 }
 
-static void show(const json_object *result, const char *stream, int fd)
-{
-    struct error ignored;
-    AUTO_BUF struct buf data = {0};
-    if (base64_decode(&data, js_bytes(js_get(result, stream)), &ignored) &&
-        !fs_write_all(fd, buf_bytes(&data)))
-        stop_signal = SIGPIPE;
-}
-
-/* Returns the exit code, or -1 if the shell goes on. */
+/* Returns the exit code, or -1 if the shell is still running. */
 static int on_read(struct shell *shell, const json_object *result, struct error *err)
 {
     if (!result_check(result, err))
@@ -153,8 +146,9 @@ static int on_read(struct shell *shell, const json_object *result, struct error 
     if (js_int(result, "dropped_bytes", 0))
         log_warning("%lld bytes of output were missed",
                     (long long)js_int(result, "dropped_bytes", 0));
-    show(result, "stdout", STDOUT_FILENO);
-    show(result, "stderr", STDERR_FILENO);
+    if (result_write_output(result, "stdout", STDOUT_FILENO) != 0 ||
+        result_write_output(result, "stderr", STDERR_FILENO) != 0)
+        stop_signal = SIGPIPE;
     if (js_bool(result, "running") || js_bool(result, "truncated")) {
         send_read(shell, js_str(result, "cursor"));
         return -1;
@@ -171,12 +165,11 @@ static int on_read(struct shell *shell, const json_object *result, struct error 
 
 static int follow(struct shell *shell, struct error *err)
 {
-    struct caller *caller = &shell->caller;
     send_read(shell, NULL);
-    while (!stop_signal && client_check_wait(caller->client, caller->timeout_sec, err)) {
+    while (!stop_signal && client_check_wait(shell->client, err)) {
         send_write(shell);
         AUTO_JS json_object *result =
-            client_next(caller->client, wants_input(shell) ? STDIN_FILENO : -1, POLL_MS);
+            client_next(shell->client, wants_input(shell) ? STDIN_FILENO : -1, POLL_MS);
         read_input(shell);
         const char *op = js_str(js_get(result, "meta"), "op");
         int code = text_equal(op, "read") ? on_read(shell, result, err) : -1;
@@ -188,14 +181,14 @@ static int follow(struct shell *shell, struct error *err)
     return stop_signal ? EXIT_SIGNALLED + stop_signal : EXIT_NOT_RUN;
 }
 
-/* The results of its read and write may come first. */
+/* Stops the process. The results of the pending read and write may arrive first. */
 static void stop(struct shell *shell)
 {
     enum { TIMEOUT_MS = 5000 };
     AUTO_JS json_object *job = new_process_job(shell, "stop");
-    client_send_job(shell->caller.client, job, false);
+    client_send_job(shell->client, job, false);
     for (int64_t until_ms = clock_ms() + TIMEOUT_MS; clock_ms() < until_ms;) {
-        AUTO_JS json_object *result = client_next(shell->caller.client, -1, POLL_MS);
+        AUTO_JS json_object *result = client_next(shell->client, -1, POLL_MS);
         if (text_equal(js_str(result, "id"), js_str(job, "id")))
             return;
     }
@@ -209,8 +202,10 @@ int command_shell(struct invocation *call, struct error *err)
     }
     char token[9];
     CLEANUP(shell_close)
-    struct shell shell = {.name = mem_printf("shell-%s", token_make(token, sizeof token))};
-    if (!caller_open(&shell.caller, call, err) || !start(&shell, err))
+    struct shell shell = {call, .name = mem_printf("shell-%s", token_make(token, sizeof token))};
+    if (!option_tenant(call, err) ||
+        !option_number(call, "wait", 0, 0, 1e9, &shell.timeout_sec, err) ||
+        !(shell.client = client_open(call, err)) || !start(&shell, err))
         return EXIT_NOT_RUN;
 
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH};

@@ -2,10 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/client/archive.h"
-#include "cli/client/result.h"
+#include "cli/client/job_client.h"
 #include "cli/client/transfer.h"
-#include "cli/common/table.h"
+#include "cli/common/output.h"
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
@@ -29,20 +28,19 @@ static bool upload(const struct invocation *call, const char *path, struct diges
     if (!S_ISDIR(status.st_mode))
         return blob_upload(shelf, fd, id, err) || error_prefix(err, "%s", path);
 
-    /* The folder's name goes along, as a skill may take its own from it. */
+    /* The archive keeps the directory's name, which may become the skill's name. */
     const struct config *config = &call->config;
     AUTO_FREE char *real = realpath(path, NULL);
-    struct pack_options packing = {real ? path_base(real) : "", path_is_left_out,
+    struct pack_options options = {real ? path_base(real) : "", path_is_left_out,
                                    config->skill_max_bytes + 4 * KIB * config->skill_max_files,
                                    "skill_max_bytes"};
-    if (!archive_upload_dir(shelf, fd, &packing, id, err))
+    if (!directory_upload(shelf, fd, &options, id, err))
         return error_prefix(err, "%s", path);
-    return !packing.skipped ||
-           error_set(err, ERROR_SYSTEM,
-                     "the skill would be incomplete: mend or remove those files");
+    return !options.skipped ||
+           error_set(err, ERROR_SYSTEM, "the skill would be incomplete: fix or remove those files");
 }
 
-/* The worker's messages name fields of the job. */
+/* The worker's errors name fields of the job, so add the matching options. Returns false. */
 static bool add_option_hint(struct error *err)
 {
     const char *option = err->code == ERROR_SKILL_EXISTS      ? "--replace or --name"
@@ -51,21 +49,21 @@ static bool add_option_hint(struct error *err)
     return option && error_set(err, err->code, "%s (here: %s)", err->message, option);
 }
 
-static bool add(struct caller *caller, const char *path, struct error *err)
+static bool add(struct client *client, const struct invocation *call, const char *path,
+                struct error *err)
 {
     static const char *const copied[] = {"name", "subdir", "replace", "dry_run"};
-    const json_object *options = caller->call->options;
     struct digest id;
-    if (!upload(caller->call, path, &id, err))
+    if (!upload(call, path, &id, err))
         return false;
-    AUTO_JS json_object *job = client_new_job(caller, "register", NULL);
+    AUTO_JS json_object *job = client_new_job(client, "register", NULL);
     js_set(job, "source", json_object_new_object());
     js_set_str(js_get(job, "source"), "blob", id.text);
     for (size_t i = 0; i < COUNT_OF(copied); i++)
-        js_copy_member(job, options, copied[i]);
-    if (js_get(options, "alias"))
-        js_set(job, "aliases", js_copy(js_get(options, "alias")));
-    AUTO_JS json_object *result = client_run_job(caller, job, "registering", err);
+        js_copy_member(job, call->options, copied[i]);
+    if (js_get(call->options, "alias"))
+        js_set(job, "aliases", js_copy(js_get(call->options, "alias")));
+    AUTO_JS json_object *result = client_run_job(client, job, "registering", err);
     if (!result)
         return add_option_hint(err);
 
@@ -94,15 +92,14 @@ static void add_row(json_object *rows, const json_object *info)
     js_setf(row, "description", "%.*s%s", (int)len, text, text[len] ? "..." : "");
 }
 
-static bool list(struct caller *caller, struct error *err)
+static bool list(struct client *client, bool as_json, struct error *err)
 {
-    bool as_json = js_bool(caller->call->options, "json");
     AUTO_JS json_object *rows = json_object_new_array();
     AUTO_FREE char *cursor = NULL;
     do {
-        AUTO_JS json_object *job = client_new_job(caller, "skill", "list");
+        AUTO_JS json_object *job = client_new_job(client, "skill", "list");
         js_set_str(job, "cursor", cursor);
-        AUTO_JS json_object *result = client_run_job(caller, job, "listing", err);
+        AUTO_JS json_object *result = client_run_job(client, job, "listing", err);
         if (!result)
             return false;
         json_object *skills = js_get(result, "skills");
@@ -114,16 +111,16 @@ static bool list(struct caller *caller, struct error *err)
         mem_set(&cursor, js_str(result, "next_cursor"));
     } while (cursor);
     if (!as_json)
-        print_table(rows, (const char *[]){"NAME", "FILES", "BYTES", "DIGEST", "DESCRIPTION", NULL},
-                    (const char *[]){"name", "file_count", "bytes", "digest", "description"});
+        print_table(rows, COLUMNS({"NAME", "name"}, {"FILES", "file_count"}, {"BYTES", "bytes"},
+                                  {"DIGEST", "digest"}, {"DESCRIPTION", "description"}));
     return true;
 }
 
-static bool delete_skill(struct caller *caller, const char *name, struct error *err)
+static bool delete_skill(struct client *client, const char *name, struct error *err)
 {
-    AUTO_JS json_object *job = client_new_job(caller, "skill", "delete");
+    AUTO_JS json_object *job = client_new_job(client, "skill", "delete");
     js_set_str(job, "skill", name);
-    AUTO_JS json_object *result = client_run_job(caller, job, "removing", err);
+    AUTO_JS json_object *result = client_run_job(client, job, "removing", err);
     if (result)
         printf("removed %s\n", name);
     return result != NULL;
@@ -145,9 +142,9 @@ int command_skill(struct invocation *call, struct error *err)
     if (!listing && js_get(call->options, "json"))
         return usage_error(err, "--json is only for `skill list`");
 
-    AUTO_CALLER struct caller caller = {0};
-    bool done = caller_open(&caller, call, err) && (adding    ? add(&caller, what, err)
-                                                    : listing ? list(&caller, err)
-                                                              : delete_skill(&caller, what, err));
+    AUTO_CLIENT struct client *client = option_tenant(call, err) ? client_open(call, err) : NULL;
+    bool done = client && (adding    ? add(client, call, what, err)
+                           : listing ? list(client, js_bool(call->options, "json"), err)
+                                     : delete_skill(client, what, err));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cli/client/admin.h"
-#include "cli/common/table.h"
+#include "cli/common/command.h"
+#include "cli/common/output.h"
 #include "cli/view/view.h"
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
@@ -13,7 +13,7 @@
 #define WATCH_MS 1000
 #define TREND_MS 300000
 
-static void print_daemons(json_object *daemons, const char *const *columns, const char *const *keys)
+static void print_daemons(json_object *daemons, const struct column *columns)
 {
     AUTO_JS json_object *rows = json_object_new_array();
     for (size_t i = 0; i < js_len(daemons); i++) {
@@ -25,7 +25,7 @@ static void print_daemons(json_object *daemons, const char *const *columns, cons
         json_object_array_add(rows, daemon);
     }
     if (js_len(rows)) {
-        print_table(rows, columns, keys);
+        print_table(rows, columns);
         putchar('\n');
     }
 }
@@ -35,13 +35,12 @@ static void print_counts(json_object *status)
     static const char *const counters[] = {"admitted", "completed", "timed_out", "cancelled",
                                            "rejected", "failed",    "lost"};
     print_daemons(js_get(status, "schedulers"),
-                  (const char *[]){"SCHEDULER", "STATE", "HOST", "PID", "LAG", "PARTITIONS", NULL},
-                  (const char *[]){"id", "state", "host", "pid", "lag", "partitions"});
+                  COLUMNS({"SCHEDULER", "id"}, {"STATE", "state"}, {"HOST", "host"}, {"PID", "pid"},
+                          {"LAG", "lag"}, {"PARTITIONS", "partitions"}));
     print_daemons(js_get(status, "workers"),
-                  (const char *[]){"WORKER", "STATE", "HOST", "PID", "SESSIONS", "CAPACITY",
-                                   "RUNNING", "WARM", "PROFILES", NULL},
-                  (const char *[]){"id", "state", "host", "pid", "sessions", "capacity", "running",
-                                   "warm", "profiles"});
+                  COLUMNS({"WORKER", "id"}, {"STATE", "state"}, {"HOST", "host"}, {"PID", "pid"},
+                          {"SESSIONS", "sessions"}, {"CAPACITY", "capacity"},
+                          {"RUNNING", "running"}, {"WARM", "warm"}, {"PROFILES", "profiles"}));
     json_object *sessions = js_get(status, "sessions");
     json_object *jobs = js_get(status, "jobs");
     printf("Sessions: %lld known, %lld waiting for a worker, %lld orphaned\n",
@@ -98,14 +97,14 @@ static void print_trend(const char *name, const json_object *history,
 {
     static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
     const size_t top = COUNT_OF(bars) - 1;
-    double most = 0;
+    double peak = 0;
     if (js_len(history) < 2)
         return;
     for (size_t i = 1; i < js_len(history); i++)
-        most = MAX(most, value_at(history, i));
+        peak = MAX(peak, value_at(history, i));
     printf("%-7s %9.1f  ", name, value_at(history, js_len(history) - 1));
     for (size_t i = 1; i < js_len(history); i++)
-        fputs(bars[most > 0 ? (size_t)((double)top * value_at(history, i) / most) : 0], stdout);
+        fputs(bars[peak > 0 ? (size_t)((double)top * value_at(history, i) / peak) : 0], stdout);
     putchar('\n');
 }
 
@@ -127,7 +126,7 @@ static bool show(struct reader *reader, bool as_json, bool with_trends, struct e
     return true;
 }
 
-/* Until it is interrupted, or nobody reads. A frame leaves in one piece, so nothing flickers. */
+/* Runs until interrupted or stdout is closed. Each frame is one write, to avoid flicker. */
 static void watch(struct reader *reader, bool as_json)
 {
     static char frame[64 * KIB];
@@ -153,8 +152,6 @@ static void watch(struct reader *reader, bool as_json)
 
 int command_status(struct invocation *call, struct error *err)
 {
-    if (js_len(call->words))
-        return usage_error(err, "status takes no arguments");
     AUTO_READER struct reader reader = {&call->config};
     bool as_json = js_bool(call->options, "json");
     if (!redis_sync_open(&reader.sync, &call->config, err))

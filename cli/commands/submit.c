@@ -5,7 +5,6 @@
 
 #include "cli/client/job_client.h"
 #include "cli/client/job_file.h"
-#include "cli/common/command.h"
 #include "cli/common/output.h"
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
@@ -37,12 +36,12 @@ static bool print(const struct submission *self, const char *heading, json_objec
 
 static bool send_record(struct submission *self, struct bytes record, struct error *err)
 {
-    struct error fault;
-    AUTO_JS json_object *job = js_parse_strict(record, &fault);
+    struct error cause;
+    AUTO_JS json_object *job = js_parse_strict(record, &cause);
     self->sent++;
     if (!job) {
-        /* Its result will say the same, but not which job of the file it is. */
-        log_warning("job %zu of the input: %s", self->sent, fault.message);
+        /* The result will have the same error, but not the job's position in the file. */
+        log_warning("job %zu of the input: %s", self->sent, cause.message);
         client_send(self->client, record, false);
         return true;
     }
@@ -68,7 +67,7 @@ static bool read_more(struct job_file *file, int fd, struct error *err)
                      MAX_RECORD);
 }
 
-static bool run(struct submission *self, int fd, double timeout_sec, struct error *err)
+static bool run(struct submission *self, int fd, struct error *err)
 {
     for (;;) {
         struct bytes text;
@@ -84,7 +83,7 @@ static bool run(struct submission *self, int fd, double timeout_sec, struct erro
         self->failed += text_equal(kind, "result") && !js_bool(record, "ok");
         if ((record && !print(self, kind, record, err)) ||
             (wants_input && !read_more(&self->file, fd, err)) ||
-            !client_check_wait(self->client, timeout_sec, err))
+            !client_check_wait(self->client, err))
             return false;
     }
 }
@@ -92,20 +91,19 @@ static bool run(struct submission *self, int fd, double timeout_sec, struct erro
 int command_submit(struct invocation *call, struct error *err)
 {
     const char *path = js_len(call->words) ? js_str_at(call->words, 0) : "-";
-    double timeout_sec;
     if (js_len(call->words) > 1)
         return usage_error(err, "submit takes one file");
-    if (!option_tenant(call, err) || !option_number(call, "wait", 0, 0, 1e9, &timeout_sec, err))
+    if (!option_tenant(call, err))
         return EXIT_USAGE;
     AUTO_FD int fd = text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         error_system(err, "opening %s", path);
         return EXIT_USAGE;
     }
-    AUTO_CLIENT struct client *client = client_open(&call->config, err);
+    AUTO_CLIENT struct client *client = client_open(call, err);
     struct submission self = {client, .tenant = js_str(call->options, "tenant"),
                               .pretty = js_bool(call->options, "pretty")};
-    bool answered = client && run(&self, fd, timeout_sec, err);
+    bool answered = client && run(&self, fd, err);
     buf_free(&self.file.text);
     if (answered && !self.sent)
         return usage_error(err, "the input has no job");

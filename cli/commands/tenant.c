@@ -1,8 +1,9 @@
 /* boxfleet tenant
  *
- * A deletion suspends the tenant first and resumes it last, and each step between may be repeated.
- * So one that is interrupted leaves a tenant that runs nothing, and the next one finishes it. */
+ * A deletion suspends the tenant first and resumes it last, and each step between is idempotent.
+ * An interrupted deletion therefore leaves the tenant suspended, and a second run completes it. */
 #include "cli/client/admin.h"
+#include "cli/common/output.h"
 #include "lib/store/store.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
@@ -17,25 +18,25 @@ struct deletion {
     int64_t objects;
     int64_t bytes;
 
-    /* Of one round of closing the sessions. */
+    /* The state of one close_sessions call. */
     char token[17];
     int64_t open;
     struct error failure;
 };
 
-static json_object *ask(struct admin *admin, const char *tenant, const char *verb,
-                        const char *cursor, struct error *err)
+static json_object *call_script(struct admin *admin, const char *tenant, const char *verb,
+                                const char *cursor, struct error *err)
 {
     return admin_call(admin, SCRIPT_TENANT, (const char *[]){tenant, verb, cursor, NULL}, err);
 }
 
-static bool tell(struct deletion *self, const char *verb, struct error *err)
+static bool run_step(struct deletion *self, const char *verb, struct error *err)
 {
-    AUTO_JS json_object *reply = ask(self->admin, self->tenant, verb, NULL, err);
+    AUTO_JS json_object *reply = call_script(self->admin, self->tenant, verb, NULL, err);
     return reply;
 }
 
-/* A session that no worker has needs no closing: all of it is in the store and in Redis. */
+/* A session without a worker, sandbox or job exists only in the store and Redis: skip it. */
 static bool close_session(void *arg, json_object *row, struct error *err)
 {
     struct deletion *self = arg;
@@ -49,8 +50,8 @@ static bool close_session(void *arg, json_object *row, struct error *err)
     return reply;
 }
 
-/* Until none is open, or one has failed to close. A session that is used during a look may be
- * missed by it, so it takes two looks in a row to know that none is. */
+/* Repeats until no session is open or one fails to close. A scan can miss a session that is used
+ * while it runs, so it takes two empty scans in a row. */
 static bool close_sessions(struct deletion *self, struct error *err)
 {
     token_make(self->token, sizeof self->token);
@@ -76,14 +77,14 @@ static bool remove_object(void *arg, const struct store_item *item, struct error
     return store_remove(self->store, item->key, err);
 }
 
-/* What keeps a session from closing is mostly in the store: a damaged record or catalog, or a full
- * disk. So the store is emptied after a failure too, and the sessions are tried again. */
+/* A session usually fails to close because of the store: a damaged session record or catalog, or a
+ * full disk. So empty the store after a failure too, and then retry. */
 static bool empty_store(struct deletion *self, struct error *err)
 {
     for (int round = 0; round < MAX_ROUNDS; round++) {
         if (!close_sessions(self, err) ||
             !store_list(self->store, self->tenant, remove_object, self, err) ||
-            !tell(self, "uncatalog", err))
+            !run_step(self, "uncatalog", err))
             return false;
         if (!self->failure.code)
             return store_prune(self->store, self->tenant, err);
@@ -96,13 +97,13 @@ static bool erase_keys(struct deletion *self, struct error *err)
 {
     AUTO_FREE char *cursor = mem_strdup("0");
     do {
-        AUTO_JS json_object *reply = ask(self->admin, self->tenant, "erase", cursor, err);
+        AUTO_JS json_object *reply = call_script(self->admin, self->tenant, "erase", cursor, err);
         mem_set(&cursor, js_str(reply, "cursor"));
     } while (cursor && !text_equal(cursor, "0"));
-    return cursor && tell(self, "forget", err);
+    return cursor && run_step(self, "forget", err);
 }
 
-/* With the wrong store it would report success, and the real one would bring everything back. */
+/* With the wrong store the deletion would succeed, and the real one would restore the data. */
 static bool check_fleet_store(struct store *store, const struct config *config, struct error *err)
 {
     int64_t modified_ms;
@@ -121,7 +122,7 @@ static bool delete_tenant(struct admin *admin, const struct config *config, cons
     AUTO_STORE struct store *store =
         config_require(config, "blobs", err) ? store_open(config, err) : NULL;
     struct deletion self = {admin, store, tenant};
-    if (!store || !check_fleet_store(store, config, err) || !tell(&self, "suspend", err))
+    if (!store || !check_fleet_store(store, config, err) || !run_step(&self, "suspend", err))
         return false;
     if (!empty_store(&self, err) || !erase_keys(&self, err))
         return error_prefix(err, "tenant %s stays suspended until this command is repeated",
@@ -134,7 +135,7 @@ static bool delete_tenant(struct admin *admin, const struct config *config, cons
 static bool set_suspended(struct admin *admin, const char *tenant, const char *verb,
                           struct error *err)
 {
-    AUTO_JS json_object *reply = ask(admin, tenant, verb, NULL, err);
+    AUTO_JS json_object *reply = call_script(admin, tenant, verb, NULL, err);
     bool changed = js_bool(reply, "changed");
     if (reply && text_equal(verb, "suspend"))
         print_line("Tenant %s %s suspended.", tenant, changed ? "is" : "was already");

@@ -1,3 +1,5 @@
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "cli/common/command.h"
@@ -22,34 +24,30 @@ static char *replace_char(const char *text, size_t len, char from, char to)
     return copy;
 }
 
-static const struct option_spec common[] = {{"help", 'h', OPTION_FLAG},
-                                            {"version", 'V', OPTION_FLAG},
-                                            {"config", 0, OPTION_VALUE},
-                                            {"kafka", 'X', OPTION_LIST},
-                                            {0}};
+/* Every command accepts these options, and each setting of config.h. */
+static const char *const common[] = {"help", "version", "config", "kafka", NULL};
 
-static bool find(const struct option_spec *specs, const char *name, char letter,
-                 struct option_spec *found)
-{
-    for (; specs && specs->name; specs++)
-        if (name ? text_equal(specs->name, name) : specs->letter == letter) {
-            *found = *specs;
-            return true;
-        }
-    return false;
-}
+/* An option takes one value, unless it is a flag, or a list that may be repeated. */
+static const char *const flags[] = {"help",    "version", "pretty", "stdin", "retry",
+                                    "replace", "dry_run", "json",   "watch", "no_wait",
+                                    "delete",  "yes",     NULL};
+static const char *const lists[] = {"kafka", "env", "alias", "allow_host", NULL};
 
-static bool fail_unknown_option(const struct option_spec *specs, const char *given,
-                                const char *name, struct error *err)
+static const char *const short_options[UCHAR_MAX + 1] = {
+    ['h'] = "help",    ['V'] = "version", ['X'] = "kafka",   ['s'] = "session",
+    ['w'] = "workdir", ['e'] = "env",     ['t'] = "timeout", ['i'] = "stdin"};
+
+static bool fail_unknown_option(const char *const *own, const char *given, const char *name,
+                                struct error *err)
 {
     if (name && setting_find(profile_settings, name))
         return error_set(err, ERROR_SYSTEM,
-                         "%s is no option: it belongs in a profile of the config file", name);
+                         "%s is not an option: it belongs in a profile of the config file", name);
     AUTO_JS json_object *known = json_object_new_array();
-    for (; specs && specs->name; specs++)
-        js_push_str(known, specs->name);
-    for (specs = common; specs->name; specs++)
-        js_push_str(known, specs->name);
+    for (; *own; own++)
+        js_push_str(known, *own);
+    for (size_t i = 0; common[i]; i++)
+        js_push_str(known, common[i]);
     for (const struct setting *setting = config_settings; setting->name; setting++)
         js_push_str(known, setting->name);
     AUTO_FREE char **names = js_pointers(known);
@@ -62,7 +60,7 @@ static bool fail_unknown_option(const struct option_spec *specs, const char *giv
                      (int)strcspn(given, "="), given, flag);
 }
 
-/* Any user of the machine can read a process's arguments. */
+/* Overwrites a secret in argv, which every user of the machine can read in /proc. */
 static void hide_secret(const char *name, char *value)
 {
     const struct setting *setting = setting_find(config_settings, name);
@@ -74,56 +72,71 @@ static void hide_secret(const char *name, char *value)
 }
 
 /* Reads the option at **argv, and moves *argv to the last word that it used. */
-static bool read_option(struct invocation *call, const struct option_spec *specs, char ***argv,
+static bool read_option(struct invocation *call, const char *const *own, char ***argv,
                         struct error *err)
 {
     char *given = **argv;
     bool is_long = given[1] == '-';
     size_t len = is_long ? strcspn(given, "=") : 2;
-    AUTO_FREE char *name = is_long ? replace_char(given + 2, len - 2, '-', '_') : NULL;
+    AUTO_FREE char *name = is_long ? replace_char(given + 2, len - 2, '-', '_')
+                                   : mem_strdup(short_options[(unsigned char)given[1]]);
     char *value = given[len] ? given + len + is_long : NULL;
 
-    struct option_spec spec = {name, 0, OPTION_VALUE};
-    if (!find(specs, name, given[1], &spec) && !find(common, name, given[1], &spec) &&
-        !(name && setting_find(config_settings, name)))
-        return fail_unknown_option(specs, given, name, err);
-    if (spec.kind == OPTION_FLAG) {
-        js_set_bool(call->options, spec.name, true);
+    if (!name ||
+        !(text_in(name, own) || text_in(name, common) || setting_find(config_settings, name)))
+        return fail_unknown_option(own, given, is_long ? name : NULL, err);
+    if (text_in(name, flags)) {
+        js_set_bool(call->options, name, true);
         return !value ||
                error_set(err, ERROR_SYSTEM, "option %.*s takes no value", (int)len, given);
     }
     if (!value && !(*argv)[1])
         return error_set(err, ERROR_SYSTEM, "option %s needs a value", given);
     value = value ? value : *++*argv;
-    if (spec.kind == OPTION_LIST)
-        js_push_str(js_array(call->options, spec.name), value);
+    if (text_in(name, lists))
+        js_push_str(js_array(call->options, name), value);
     else
-        js_set_str(call->options, spec.name, value);
-    hide_secret(spec.name, value);
+        js_set_str(call->options, name, value);
+    hide_secret(name, value);
     return true;
 }
 
-bool options_parse(struct invocation *call, const struct option_spec *specs, bool stop_at_operand,
-                   char **argv, struct error *err)
+bool options_parse(struct invocation *call, const char *const *own, bool stop_at_word, char **argv,
+                   struct error *err)
 {
-    for (bool only_operands = false; *argv; argv++) {
-        if (!only_operands && text_equal(*argv, "--")) {
-            only_operands = true;
-        } else if (only_operands || **argv != '-' || !(*argv)[1]) {
+    for (bool only_words = false; *argv; argv++) {
+        if (!only_words && text_equal(*argv, "--")) {
+            only_words = true;
+        } else if (only_words || **argv != '-' || !(*argv)[1]) {
             js_push_str(call->words, *argv);
-            only_operands |= stop_at_operand;
-        } else if (!read_option(call, specs, &argv, err)) {
+            only_words = only_words || stop_at_word;
+        } else if (!read_option(call, own, &argv, err)) {
             return false;
         }
     }
     return true;
 }
 
-bool option_number(const struct invocation *call, const char *name, double fallback, double least,
-                   double most, double *number, struct error *err)
+void options_print_settings(void)
+{
+    puts("\nEach setting is also a variable (--lease-sec is BOXFLEET_LEASE_SEC) and a key of the\n"
+         "YAML file (lease_sec). Flags win over variables, and variables over the file.\n\n"
+         "  --config FILE            the YAML file, which also has `profiles` and `tenants`\n"
+         "  -X, --kafka NAME=VALUE   a property of librdkafka; also BOXFLEET_KAFKA_NAME");
+    for (const struct setting *setting = config_settings; setting->name; setting++) {
+        AUTO_FREE char *flag = replace_char(setting->name, strlen(setting->name), '_', '-');
+        printf("  --%-22s %s", flag, setting->help);
+        if (setting->fallback)
+            printf(" (%s)", setting->fallback);
+        putchar('\n');
+    }
+}
+
+bool option_number(const struct invocation *call, const char *name, double fallback, double min,
+                   double max, double *number, struct error *err)
 {
     const char *text = js_str(call->options, name);
-    const struct setting setting = {name, SETTING_SECONDS, .least = least, .most = most};
+    const struct setting setting = {name, SETTING_SECONDS, .least = min, .most = max};
     *number = fallback;
     return !text || setting_apply(&setting, number, text, err);
 }

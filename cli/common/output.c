@@ -1,10 +1,13 @@
 #include "cli/common/output.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <wchar.h>
 
 #include "lib/util/text.h"
 
 #define MAX_BASE64 60
+#define MAX_COLUMNS 16
 
 void format_escaped(struct buf *out, struct bytes text)
 {
@@ -27,14 +30,16 @@ static void add_string(struct buf *out, const char *key, struct bytes text, int 
         buf_printf(out, "... (%zu characters)\n", text.len);
         return;
     }
-    text.len -= text.len && text.data[text.len - 1] == '\n';
+    if (text.len && text.data[text.len - 1] == '\n')
+        text.len--;
     bool block = memchr(text.data, '\n', text.len);
     for (size_t at = 0; at <= text.len;) {
         const char *end = memchr(text.data + at, '\n', text.len - at);
         size_t len = end ? (size_t)(end - text.data) - at : text.len - at;
         if (block)
             buf_printf(out, "\n%*s|", indent + 2, "");
-        buf_add(out, " ", len > 0);
+        if (len)
+            buf_add_char(out, ' ');
         format_escaped(out, (struct bytes){text.data + at, len});
         at += len + 1;
     }
@@ -82,4 +87,65 @@ void format_fields(struct buf *out, const char *heading, json_object *record)
     JS_EACH (member, record)
         if (!is_omitted(member.key, member.value))
             add_member(out, member.key, member.value, 2);
+}
+
+void print_line(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *line = mem_vprintf(format, args);
+    va_end(args);
+    AUTO_BUF struct buf text = {0};
+    format_escaped(&text, bytes_of(line));
+    puts(buf_text(&text));
+}
+
+/* json-c escapes only the control characters that JSON forbids, and not DEL or C1. */
+void print_json(json_object *value)
+{
+    struct bytes text = js_text(value);
+    for (size_t at = 0; at < text.len;) {
+        uint32_t point = 0;
+        size_t len = utf8_decode(text.data + at, text.len - at, &point);
+        if (len && (point < 0x7F || point > 0x9F))
+            fwrite(text.data + at, 1, len, stdout);
+        else
+            printf("\\u%04x", len ? point : 0xFFFD);
+        at += MAX(len, 1);
+    }
+    putchar('\n');
+}
+
+/* Returns a cell's escaped text, for the caller to free. Row 0 holds the headings. */
+static char *cell(const json_object *rows, size_t row, const struct column *column)
+{
+    json_object *value = row ? js_get(js_at(rows, row - 1), column->key) : NULL;
+    const char *plain = value ? json_object_get_string(value) : row ? "-" : column->heading;
+    struct buf text = {0};
+    format_escaped(&text, js_bytes(value).len ? js_bytes(value) : bytes_of(plain));
+    return buf_steal(&text);
+}
+
+static int width_of(const char *text)
+{
+    int width = 0;
+    uint32_t point;
+    for (size_t len; (len = utf8_decode(text, strnlen(text, 4), &point)); text += len)
+        width += MAX(wcwidth((wchar_t)point), 0);
+    return width;
+}
+
+void print_table(const json_object *rows, const struct column *columns)
+{
+    int widths[MAX_COLUMNS] = {0};
+    for (int pass = 0; pass < 2; pass++) /* the first measures, the second prints */
+        for (size_t row = 0; row <= js_len(rows); row++)
+            for (size_t i = 0; i < MAX_COLUMNS && columns[i].heading; i++) {
+                AUTO_FREE char *text = cell(rows, row, &columns[i]);
+                widths[i] = MAX(widths[i], width_of(text));
+                if (pass && columns[i + 1].heading)
+                    printf("%s%*s", text, widths[i] - width_of(text) + 2, "");
+                else if (pass)
+                    puts(text);
+            }
 }

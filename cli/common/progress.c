@@ -5,7 +5,7 @@
 
 #include "lib/util/clock.h"
 
-#define QUIET_MS 300
+#define INITIAL_DELAY_MS 300
 #define REDRAW_MS 100
 #define CLEAR_LINE "\r\033[K"
 
@@ -14,20 +14,20 @@ void progress_add(struct progress *progress, int64_t bytes)
     int64_t now = clock_ms();
     progress->started_ms = progress->started_ms ? progress->started_ms : now;
     progress->done += bytes;
-    if (now - progress->started_ms < QUIET_MS || now - progress->drawn_ms < REDRAW_MS ||
+    if (now - progress->started_ms < INITIAL_DELAY_MS || now - progress->drawn_ms < REDRAW_MS ||
         !isatty(STDERR_FILENO))
         return;
     progress->drawn_ms = now;
     double seconds = (double)(now - progress->started_ms) / 1000;
     double mib = (double)progress->done / MIB;
     if (!progress->done)
-        fprintf(stderr, CLEAR_LINE "%s: %.0f s", progress->doing, seconds);
+        fprintf(stderr, CLEAR_LINE "%s: %.0f s", progress->label, seconds);
     else if (progress->total)
-        fprintf(stderr, CLEAR_LINE "%s: %.0f of %.0f MiB (%.0f%%), %.0f MiB/s", progress->doing,
+        fprintf(stderr, CLEAR_LINE "%s: %.0f of %.0f MiB (%.0f%%), %.0f MiB/s", progress->label,
                 mib, (double)progress->total / MIB,
                 100.0 * (double)progress->done / (double)progress->total, mib / seconds);
     else
-        fprintf(stderr, CLEAR_LINE "%s: %.0f MiB, %.0f MiB/s", progress->doing, mib, mib / seconds);
+        fprintf(stderr, CLEAR_LINE "%s: %.0f MiB, %.0f MiB/s", progress->label, mib, mib / seconds);
 }
 
 static bool write_counting(void *arg, struct bytes data, struct error *err)

@@ -1,10 +1,10 @@
-/* A line on a terminal that shows how far a long transfer is. Elsewhere it shows nothing. */
+/* A progress line on standard error, shown only if that is a terminal. */
 #pragma once
 
 #include "lib/fs/tar.h"
 
 struct progress {
-    const char *doing;
+    const char *label;
     int64_t total; /* 0 if it is not known */
     struct sink next;
 
@@ -15,7 +15,7 @@ struct progress {
 
 #define AUTO_PROGRESS CLEANUP(progress_end)
 
-/* Counts what it passes on to progress->next. */
+/* A sink that counts bytes and forwards them to progress->next. */
 struct sink progress_sink(struct progress *progress);
 void progress_add(struct progress *progress, int64_t bytes);
 void progress_end(struct progress *progress);

@@ -8,15 +8,14 @@
 struct terminal {
     bool is_raw;
     struct termios saved;
-    int escape; /* how much of the keys that mean "leave" has been typed */
+    int escape; /* how many keys of the escape sequence have been typed */
 };
 
-/* From now on each key is passed on as it is typed. */
 void terminal_make_raw(struct terminal *terminal);
 void terminal_restore(struct terminal *terminal);
 
-/* Sets `rows` and `columns`, if it has a size. */
+/* Sets the job's `rows` and `columns`, if the terminal has a size. */
 void terminal_add_size(json_object *job);
 
-/* Whether these keys complete Enter, ~ and a dot. */
+/* Whether these keys complete the escape sequence: Enter, ~ and a dot. */
 bool terminal_detect_escape(struct terminal *terminal, struct bytes keys);

@@ -1,6 +1,7 @@
 #include "cli/dashboard/api.h"
 
 #include <event2/http.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/queue.h>
 
@@ -8,32 +9,33 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
-#define MAX_WAITING 32
-#define TIMEOUT_MS 5000 /* by then the page has given up */
+#define MAX_QUERIES 33  /* for each thread: one running, and 32 waiting */
+#define TIMEOUT_MS 5000 /* the page aborts its request after this */
 #define PROBE_MS 2000
 #define MAX_ROWS 500
 #define MAX_TEXT 512
 
 struct query {
-    STAILQ_ENTRY(query) link;
+    LIST_ENTRY(query) link;
+    struct reader_thread *thread;
     struct evhttp_request *request; /* NULL once it has its reply */
     struct watch *deadline;
-    const struct view *view;
+    const struct endpoint *endpoint;
     int64_t received_ms;
     char *text;
     char *among;
     struct search search;
     int64_t since_ms;
-    json_object *answer;
+    json_object *body;
     struct error err;
 };
 
 struct reader_thread {
-    struct pool *pool;
+    struct pool *pool; /* of one thread, so queries run in order */
     struct reader reader;
-    struct query *current; /* the thread's */
-    STAILQ_HEAD(, query) waiting;
+    LIST_HEAD(, query) queries;
     size_t count;
+    atomic_bool is_closing;
 };
 
 enum { READER_FAST, READER_SEARCH, READER_COUNT };
@@ -72,12 +74,12 @@ static json_object *read_skills(struct reader *reader, struct query *query)
     return view_skills(reader, &query->search, &query->err);
 }
 
-static const struct view {
+static const struct endpoint {
     const char *path;
     size_t thread;
     json_object *(*read)(struct reader *reader, struct query *query);
-    int64_t deadline_ms; /* for a caller that keeps none of its own, as the page does */
-} views[] = {
+    int64_t deadline_ms; /* for a client that, unlike the page, has no timeout of its own */
+} endpoints[] = {
     {"/readyz", READER_FAST, read_readiness, PROBE_MS},
     {"/api/overview", READER_FAST, read_overview},
     {"/api/sessions", READER_SEARCH, read_sessions},
@@ -90,12 +92,12 @@ static int64_t number_parameter(const struct evhttp_request *request, const char
     return MIN(strtoll(text, NULL, 10), INT64_MAX / 2);
 }
 
-static struct query *query_new(struct evhttp_request *request, const struct view *view)
+static struct query *query_new(struct evhttp_request *request, const struct endpoint *endpoint)
 {
     struct query *query = mem_alloc(sizeof *query);
     int64_t limit = number_parameter(request, "limit");
     query->request = request;
-    query->view = view;
+    query->endpoint = endpoint;
     query->received_ms = clock_ms();
     query->text = httpd_parameter(request, "q");
     query->text[strnlen(query->text, MAX_TEXT)] = '\0';
@@ -114,70 +116,55 @@ static void reply_unavailable(struct query *query, const char *why)
     httpd_reply(STEAL(query->request), HTTP_SERVUNAVAIL, "application/json", js_text(body));
 }
 
-/* The thread may still have the query, so it stays in its thread. */
+/* Replies early but does not free the query, which is still queued or running. */
 static void on_deadline(void *query)
 {
     reply_unavailable(query, "Redis does not answer");
 }
 
-static void conclude(struct query *query)
+static void query_finish(void *arg)
 {
-    if (query->request && query->answer)
-        httpd_reply(query->request, HTTP_OK, "application/json", js_text(query->answer));
+    struct query *query = arg;
+    if (query->request && query->body)
+        httpd_reply(query->request, HTTP_OK, "application/json", js_text(query->body));
     else if (query->request)
         reply_unavailable(query, query->err.message);
-    json_object_put(query->answer);
+    LIST_REMOVE(query, link);
+    query->thread->count--;
+    json_object_put(query->body);
     watch_free(query->deadline);
     free(query->text);
     free(query->among);
     free(query);
 }
 
-static void answer(void *arg)
+static void query_run(void *arg)
 {
-    struct reader_thread *thread = arg;
-    struct query *query = thread->current;
-    if (clock_ms() - query->received_ms < TIMEOUT_MS)
-        query->answer = query->view->read(&thread->reader, query);
-}
-
-static loop_fn on_answered;
-
-static void advance(struct reader_thread *thread)
-{
-    if (thread->current || !(thread->current = STAILQ_FIRST(&thread->waiting)))
-        return;
-    STAILQ_REMOVE_HEAD(&thread->waiting, link);
-    thread->count--;
-    pool_run(thread->pool, answer, on_answered, thread);
-}
-
-static void on_answered(void *arg)
-{
-    struct reader_thread *thread = arg;
-    conclude(STEAL(thread->current));
-    advance(thread);
+    struct query *query = arg;
+    if (!query->thread->is_closing && clock_ms() - query->received_ms < TIMEOUT_MS)
+        query->body = query->endpoint->read(&query->thread->reader, query);
 }
 
 bool api_handle(struct api *api, struct evhttp_request *request)
 {
-    const struct view *view = views;
-    while (!text_equal(view->path, httpd_path(request)))
-        if (++view == views + COUNT_OF(views))
+    ASSERT_ON_LOOP();
+    const struct endpoint *endpoint = endpoints;
+    while (!text_equal(endpoint->path, httpd_path(request)))
+        if (++endpoint == endpoints + COUNT_OF(endpoints))
             return false;
-    struct reader_thread *thread = &api->threads[view->thread];
-    struct query *query = query_new(request, view);
-    if (thread->count == MAX_WAITING) {
-        conclude(query);
+    struct reader_thread *thread = &api->threads[endpoint->thread];
+    struct query *query = query_new(request, endpoint);
+    query->thread = thread;
+    LIST_INSERT_HEAD(&thread->queries, query, link);
+    if (++thread->count > MAX_QUERIES) {
+        query_finish(query);
         return true;
     }
-    if (view->deadline_ms) {
+    if (endpoint->deadline_ms) {
         query->deadline = watch_timer(api->loop, on_deadline, query);
-        watch_after(query->deadline, view->deadline_ms);
+        watch_after(query->deadline, endpoint->deadline_ms);
     }
-    STAILQ_INSERT_TAIL(&thread->waiting, query, link);
-    thread->count++;
-    advance(thread);
+    pool_run(thread->pool, query_run, query_finish, query);
     return true;
 }
 
@@ -185,27 +172,20 @@ struct api *api_new(struct loop *loop, const struct config *config)
 {
     struct api *api = mem_alloc(sizeof *api);
     api->loop = loop;
-    for (struct reader_thread *thread = api->threads; thread < api->threads + READER_COUNT;
-         thread++) {
-        thread->pool = pool_new(loop, 1);
-        thread->reader.config = config;
-        STAILQ_INIT(&thread->waiting);
-    }
+    for (size_t i = 0; i < READER_COUNT; i++)
+        api->threads[i] = (struct reader_thread){.pool = pool_new(loop, 1), .reader = {config}};
     return api;
 }
 
 void api_free(struct api *api)
 {
-    for (struct reader_thread *thread = api->threads; thread < api->threads + READER_COUNT;
-         thread++) {
+    for (size_t i = 0; i < READER_COUNT; i++) {
+        struct reader_thread *thread = &api->threads[i];
+        thread->is_closing = true;
         pool_free(thread->pool);
         reader_close(&thread->reader);
-        if (thread->current)
-            conclude(thread->current);
-        for (struct query *query = STAILQ_FIRST(&thread->waiting), *next; query; query = next) {
-            next = STAILQ_NEXT(query, link);
-            conclude(query);
-        }
+        while (!LIST_EMPTY(&thread->queries))
+            query_finish(LIST_FIRST(&thread->queries));
     }
     free(api);
 }

@@ -1,5 +1,5 @@
-/* The dashboard's requests that read Redis. Each waits in one of two *threads*, so that a search
- * never holds up the overview. A thread is a thread with a connection, and serves one at a time. */
+/* The dashboard's endpoints that read Redis. Two threads, each with its own connection and queue,
+ * serve them, so that a slow search never delays the overview. */
 #pragma once
 
 #include "lib/config/config.h"
@@ -7,7 +7,7 @@
 
 struct api *api_new(struct loop *loop, const struct config *config);
 
-/* False if the path is none of its own. */
+/* Returns false, without replying, if the path is not one of its endpoints. */
 bool api_handle(struct api *api, struct evhttp_request *request);
 
 /* After the loop has stopped, and before the server is freed. */

@@ -4,7 +4,7 @@ import { html, svg, update } from "./dom.js";
 import { timeOfDay } from "./format.js";
 
 const MARGIN = { left: 46, right: 6, top: 8, bottom: 20 };
-const LETTER_WIDTH = 7; // the most that one of a label takes
+const CHAR_WIDTH = 7; // the widest character of a label, in pixels
 const Y_STEPS = 4;
 const X_STEPS = 5;
 
@@ -13,21 +13,21 @@ function roundUp(value) {
   return power * [1, 2, 2.5, 5, 10].find((factor) => factor * power >= value);
 }
 
-// The stretches in which a series has values, as lists of [x, y].
-function stretches(points, place) {
+// The segments in which a series has values, as lists of [x, y].
+function segments(points, project) {
   const all = [[]];
   for (const point of points) {
-    const position = place(point);
+    const position = project(point);
     if (!position || point.followsGap) all.push([]);
     if (position) all.at(-1).push(position.map((number) => number.toFixed(1)));
   }
-  return all.filter((stretch) => stretch.length);
+  return all.filter((segment) => segment.length);
 }
 
 export class Chart {
-  // `leastStep` keeps the scale of a quiet fleet from magnifying noise.
-  constructor(card, { label, format, leastStep }) {
-    Object.assign(this, { format, leastStep });
+  // `minStep` keeps the scale of a quiet fleet from magnifying noise.
+  constructor(card, { label, format, minStep }) {
+    Object.assign(this, { format, minStep });
     this.plot = svg("svg", { class: "plot", role: "img", "aria-label": label });
     this.legend = html("ul", { class: "legend" });
     card.append(this.plot, this.legend);
@@ -53,9 +53,9 @@ export class Chart {
     const { width, height } = this.plot.getBoundingClientRect();
     const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
     const values = points.flatMap((point) => series.map(({ field }) => point[field] ?? 0));
-    const step = roundUp(Math.max(Math.max(...values) / Y_STEPS, this.leastStep));
+    const step = roundUp(Math.max(Math.max(...values) / Y_STEPS, this.minStep));
     const labels = Array.from({ length: Y_STEPS + 1 }, (_, n) => (n ? this.format(n * step) : "0"));
-    const left = Math.max(MARGIN.left, ...labels.map((text) => 6 + text.length * LETTER_WIDTH));
+    const left = Math.max(MARGIN.left, ...labels.map((text) => 6 + text.length * CHAR_WIDTH));
     const x = (ms) => left + ((right - left) * (ms - fromMs)) / (toMs - fromMs);
     const y = (value) => bottom - ((bottom - MARGIN.top) * value) / (step * Y_STEPS);
 
@@ -73,11 +73,11 @@ export class Chart {
     }
     for (const { field, tone } of series.toReversed()) {
       if (field !== series[0].field && !points.some((point) => point[field])) continue;
-      const place = (point) => point[field] !== undefined && [x(point.at_ms), y(point[field])];
-      for (const stretch of stretches(points, place)) {
-        const line = `M${stretch.join("L")}h0`;
-        const kind = stretch.length > 1 ? "line" : "line lone";
-        shapes.push(svg("path", { class: "area", tone, d: `${line}V${bottom}H${stretch[0][0]}` }));
+      const project = (point) => point[field] !== undefined && [x(point.at_ms), y(point[field])];
+      for (const segment of segments(points, project)) {
+        const line = `M${segment.join("L")}h0`;
+        const kind = segment.length > 1 ? "line" : "line lone";
+        shapes.push(svg("path", { class: "area", tone, d: `${line}V${bottom}H${segment[0][0]}` }));
         shapes.push(svg("path", { class: kind, tone, d: line }));
       }
     }

@@ -46,18 +46,18 @@ struct dashboard {
     const json_object *hosts;
 };
 
-/* Another site could point a name of its own at this address, and so have a browser read the fleet
- * for it. It cannot do that with an IP address, or with localhost. */
+/* Guards against DNS rebinding, by which another site could have a browser read the dashboard. That
+ * attack cannot use an IP address or localhost as the host. */
 static bool is_allowed_host(const struct dashboard *self, const char *header)
 {
     bool is_v6 = *header == '[';
     AUTO_FREE char *host = mem_strndup(header + is_v6, strcspn(header + is_v6, is_v6 ? "]" : ":"));
     struct in6_addr address;
-    bool is_known = inet_pton(is_v6 ? AF_INET6 : AF_INET, host, &address) == 1 ||
-                    strcasecmp(host, "localhost") == 0;
+    bool is_allowed = inet_pton(is_v6 ? AF_INET6 : AF_INET, host, &address) == 1 ||
+                      strcasecmp(host, "localhost") == 0;
     for (size_t i = 0; i < js_len(self->hosts); i++)
-        is_known |= strcasecmp(host, js_str_at(self->hosts, i)) == 0;
-    return is_known;
+        is_allowed |= strcasecmp(host, js_str_at(self->hosts, i)) == 0;
+    return is_allowed;
 }
 
 static void on_request(void *arg, struct evhttp_request *request)
@@ -105,7 +105,7 @@ void dashboard_free(struct dashboard *dashboard)
     free(dashboard);
 }
 
-/* After this line it logs only errors: the page tells of trouble with Redis. */
+/* Logs the address, and from then on only errors: the page itself shows when Redis is down. */
 static void log_start(const struct dashboard *dashboard, struct config *config)
 {
     log_setup_from(config, "dashboard");
@@ -121,18 +121,16 @@ static void stop(void *loop)
 
 int command_dashboard(struct invocation *call, struct error *err)
 {
-    if (js_len(call->words))
-        return usage_error(err, "dashboard takes no arguments");
-    AUTO_REDIS_SYNC struct redis_sync trial = {
-        0}; /* a wrong URL stops the start; a silent server not */
-    if (!redis_sync_open(&trial, &call->config, err))
+    /* Fail on an invalid URL, but start even if Redis is down. */
+    AUTO_REDIS_SYNC struct redis_sync probe = {0};
+    if (!redis_sync_open(&probe, &call->config, err))
         return EXIT_FAILURE;
-    redis_sync_close(&trial);
+    redis_sync_close(&probe);
 
     struct loop *loop = loop_new();
     struct watch *signals[] = {watch_signal(loop, SIGINT, stop, loop),
                                watch_signal(loop, SIGTERM, stop, loop)};
-    /* Only the flag counts. What a shared config says is meant for the daemons' metrics. */
+    /* Use only the flag: `listen` in a shared config file is the daemons' metrics address. */
     struct dashboard *dashboard =
         dashboard_open(loop, &call->config, js_str_or(call->options, "listen", DASHBOARD_ADDRESS),
                        js_get(call->options, "allow_host"), err);

@@ -1,4 +1,4 @@
-/* The dashboard's server: the page of cli/dashboard/, and the JSON that the page asks for. */
+/* The dashboard's server: its static files and its JSON API. */
 #pragma once
 
 #include "lib/config/config.h"
@@ -6,7 +6,7 @@
 
 #define DASHBOARD_ADDRESS "127.0.0.1:9465"
 
-/* `hosts` is an array of the names by which browsers may call it, beside localhost and IP
+/* `hosts` is an array of the allowed Host headers, in addition to localhost and IP
  * addresses. It may be NULL, and like `config` it must outlive the dashboard. */
 struct dashboard *dashboard_open(struct loop *loop, const struct config *config,
                                  const char *address, const json_object *hosts, struct error *err);

@@ -1,4 +1,4 @@
-// Building the page. Every string becomes a text node or an attribute's value, never markup.
+// DOM helpers. Every string becomes a text node or an attribute's value, never markup.
 
 export const $ = (selector, root = document) => root.querySelector(selector);
 
@@ -18,7 +18,7 @@ export const html = (tag, attributes = {}, ...children) =>
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// Replaces only what differs, so that a selection, the focus and a scroll position outlast it.
+// Replaces only what differs, so that a selection, the focus and a scroll position survive.
 export function update(parent, ...children) {
   const wanted = children.flat().filter(Boolean);
   wanted.forEach((child, index) => {
@@ -31,13 +31,13 @@ export function update(parent, ...children) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
-// A user's text, whose direction cannot spill over to its neighbours.
+// A user's text, isolated so that its writing direction cannot affect its neighbours.
 export const quoted = (text, className = "") => html("bdi", { class: className, title: text }, text);
 
 export const faint = (text) => html("span", { class: "faint" }, text);
 export const badge = (text, tone) => html("span", { class: "badge", tone }, text);
 
-// A click on it shows these sessions. lists.js listens for that.
+// A link that filters the session list. lists.js handles the click.
 export const sessionsLink = (label, { q = "", among = "" }) =>
   html("button", { class: "link", "data-q": q, "data-among": among }, quoted(label));
 

@@ -2,15 +2,15 @@
 
 import { $, badge, faint, html, quoted, sessionsLink, update, updateTable } from "./dom.js";
 import { ago, count, shortDigest, splitKey } from "./format.js";
-import { ask } from "./server.js";
+import { fetchView } from "./server.js";
 
 const FIRST_ROWS = 10;
 const MAX_ROWS = 500;
 const MAX_CHIPS = 3;
-const TYPING_MS = 150;
+const DEBOUNCE_MS = 150;
 const REFRESH_MS = 1500;
-const REST_FACTOR = 30; // a list that takes long to read is refreshed less often
-const MAX_REST_MS = 15000;
+const BACKOFF_FACTOR = 30; // a list that takes long to read is refreshed less often
+const MAX_REFRESH_MS = 15000;
 const STATE_TONES = { busy: "accent", ready: "teal", idle: "ok", waiting: "warning", orphaned: "critical" };
 
 let nowMs;
@@ -24,7 +24,7 @@ class List {
     this.more = $(".more", this.card);
     this.card.addEventListener("input", () => {
       clearTimeout(this.typing);
-      this.typing = setTimeout(() => this.load(FIRST_ROWS), TYPING_MS);
+      this.typing = setTimeout(() => this.load(FIRST_ROWS), DEBOUNCE_MS);
     });
     this.more.addEventListener("click", () => this.load(Math.min(4 * this.limit, MAX_ROWS)));
   }
@@ -33,19 +33,19 @@ class List {
     if (performance.now() >= this.dueMs) this.load(this.limit);
   }
 
-  // One request is open at a time. What was typed meanwhile makes up the next.
+  // At most one request is in flight. Input that arrives meanwhile triggers another.
   async load(limit) {
     Object.assign(this, { limit, dueMs: Infinity, isOutdated: this.isLoading });
     if (this.isLoading) return;
-    const beganMs = performance.now();
+    const startedMs = performance.now();
     const search = { q: this.input.value.trim(), among: this.select?.value ?? "", limit };
     this.isLoading = true;
-    const answer = await ask(this.view, search).catch(() => null);
+    const answer = await fetchView(this.view, search).catch(() => null);
     this.isLoading = false;
     if (this.isOutdated) return this.load(this.limit);
 
-    const restMs = answer ? Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - beganMs)) : 0;
-    this.dueMs = performance.now() + Math.min(restMs, MAX_REST_MS);
+    const delayMs = answer ? Math.max(REFRESH_MS, BACKOFF_FACTOR * (performance.now() - startedMs)) : 0;
+    this.dueMs = performance.now() + Math.min(delayMs, MAX_REFRESH_MS);
     if (answer) this.more.hidden = !this.show(this.card, answer, search) || limit === MAX_ROWS;
     else update($("small", this.card), "could not be read");
   }
@@ -64,7 +64,7 @@ function skillsOf({ skills }) {
   return skills.length ? [...skills.slice(0, MAX_CHIPS).map(chip), rest.length > 0 && others] : null;
 }
 
-// A difference is no fault: the sandbox is brought in line before the session's next command.
+// A difference is not an error: the sandbox is reconciled before the session's next command.
 function stagedOf({ mount_signature: wanted, staged_signature: staged }) {
   if (!staged) return null;
   return [digestOf(staged), " ", staged === wanted ? faint("✓") : badge("differs", "warning")];
@@ -105,8 +105,8 @@ const skills = new List("skills", (card, { skills: rows, more }, { q }) => {
   return more;
 });
 
-// The chosen worker stays on offer after it has gone.
-function offer(among, chosen) {
+// Sets the filter's options. The selected worker stays among them after it has exited.
+function setFilters(among, chosen) {
   const names = { "": "All sessions", waiting: "Waiting for a worker", orphaned: "Orphaned" };
   const option = (value) => html("option", { value }, names[value] ?? value.replace("worker:", "On "));
   update(sessions.select, [...new Set([...Object.keys(names), ...among, chosen])].map(option));
@@ -116,7 +116,7 @@ function offer(among, chosen) {
 document.addEventListener("click", ({ target }) => {
   const link = target.closest("[data-among]");
   if (!link) return;
-  offer([...sessions.select.options].map((option) => option.value), link.dataset.among);
+  setFilters([...sessions.select.options].map((option) => option.value), link.dataset.among);
   sessions.input.value = link.dataset.q;
   sessions.load(FIRST_ROWS);
   sessions.card.scrollIntoView({ behavior: "smooth", block: "nearest" });
@@ -124,7 +124,7 @@ document.addEventListener("click", ({ target }) => {
 
 export function refreshLists(fleet) {
   nowMs = fleet.now_ms;
-  offer(fleet.workers.map(({ id }) => `worker:${id}`), sessions.select.value);
+  setFilters(fleet.workers.map(({ id }) => `worker:${id}`), sessions.select.value);
   sessions.refresh();
   skills.refresh();
 }

@@ -1,4 +1,4 @@
-// The verdict, the stages of a job's way, the daemons, and recent failures.
+// The health banner, the stages of the job pipeline, the daemons, and recent failures.
 
 import { $, badge, faint, html, quoted, sessionsLink, svg, update, updateTable } from "./dom.js";
 import { ago, amount, count, counted, duration, splitKey } from "./format.js";
@@ -13,9 +13,9 @@ const MAX_PROBLEMS = 6;
 const NEARLY_FULL = 0.9;
 
 const sum = (daemons, field) => daemons.reduce((total, daemon) => total + (daemon[field] ?? 0), 0);
-const living = (daemons) => daemons.filter((daemon) => daemon.alive);
+const aliveOnly = (daemons) => daemons.filter((daemon) => daemon.alive);
 
-// What stands between backticks is a command or a setting.
+// Text between backticks is a command or a setting.
 const prose = (text) => text.split("`").map((part, n) => (n % 2 ? html("code", {}, part) : part));
 
 function showVerdict(tone, headline, details) {
@@ -28,7 +28,7 @@ function showVerdict(tone, headline, details) {
   const words = html("div", {}, html("h2", {}, headline), details);
   update($("#verdict"), html("div", { tone }, mark, words));
 
-  // The tab tells it too.
+  // The tab's icon and title show the health too.
   const colour = getComputedStyle($("#verdict circle")).fill;
   const box = svg("rect", { x: 1, y: 1, width: 14, height: 14, rx: 4, fill: colour });
   const icon = new XMLSerializer().serializeToString(svg("svg", { viewBox: "0 0 16 16" }, box));
@@ -37,7 +37,7 @@ function showVerdict(tone, headline, details) {
   document.title = tone === "ok" ? "boxfleet" : `${headline} · boxfleet`;
 }
 
-export const showTrouble = ({ headline, message }) =>
+export const showError = ({ headline, message }) =>
   showVerdict("critical", headline ?? "This page has failed", html("p", {}, prose(message)));
 
 function problemList(problems) {
@@ -54,25 +54,25 @@ function problemList(problems) {
 
 function summary({ schedulers, workers, sessions, suspended }) {
   const daemons = `${counted(schedulers.length, "scheduler")} and ${counted(workers.length, "worker")}`;
-  const shutOut = suspended.length ? ` Suspended tenants: ${suspended.join(", ")}.` : "";
-  const calm = "No job has failed in the last minute.";
-  return html("p", {}, `${daemons} serve ${counted(sessions.known, "session")}. ${calm}${shutOut}`);
+  const suspendedNote = suspended.length ? ` Suspended tenants: ${suspended.join(", ")}.` : "";
+  const noFailures = "No job has failed in the last minute.";
+  return html("p", {}, `${daemons} serve ${counted(sessions.known, "session")}. ${noFailures}${suspendedNote}`);
 }
 
 // By the `where` of problems: a title, a figure, its unit, and a line below.
 function stagesOf({ jobs, recent, ...fleet }) {
-  const [schedulers, workers] = [living(fleet.schedulers), living(fleet.workers)];
+  const [schedulers, workers] = [aliveOnly(fleet.schedulers), aliveOnly(fleet.workers)];
   const partitions = schedulers.flatMap((each) => each.partitions.match(/[^,]+/g) ?? []);
   const failures = (recent.failed ?? 0) + (recent.lost ?? 0);
   const rate = (counter) => amount((1000 * (recent[counter] ?? 0)) / Math.max(recent.span_ms, 1000));
-  const places = `${count(sum(workers, "sessions"))} of ${count(sum(workers, "capacity"))}`;
+  const slots = `${count(sum(workers, "sessions"))} of ${count(sum(workers, "capacity"))}`;
   const oldest = jobs.queued ? `the oldest for ${duration(jobs.oldest_queued_ms)}` : "nothing waits";
   const ifKnown = (text) => (schedulers.length ? text : "–");
   return {
     kafka: ["Kafka", ifKnown(count(jobs.lag)), "lag", `${counted(partitions.length, "partition")} being read`],
     schedulers: ["Schedulers", count(schedulers.length), "up", `${rate("admitted")} admitted a second`],
     queues: ["Queues in Redis", ifKnown(count(jobs.queued)), "queued", ifKnown(oldest)],
-    workers: ["Workers", count(jobs.running), "running", `${count(workers.length)} up, ${places} places taken`],
+    workers: ["Workers", count(jobs.running), "running", `${count(workers.length)} up, ${slots} slots taken`],
     results: ["Results", rate("completed"), "a second", `${count(failures)} failed or lost in a minute`],
   };
 }
@@ -98,9 +98,9 @@ function stateOf({ alive, trouble, paused, state = "ready" }) {
   return paused || state !== "ready" ? badge(paused ? "paused" : state, "warning") : badge(state, "ok");
 }
 
-// The places of running jobs are solid, and those of idle sessions pale.
+// The capacity slots of running jobs are solid, and those of idle sessions pale.
 function loadOf({ sessions, running, capacity }) {
-  const part = (places) => html("i", { style: { width: `${(100 * places) / capacity}%` } });
+  const part = (slots) => html("i", { style: { width: `${(100 * slots) / capacity}%` } });
   const busy = Math.min(running, sessions);
   const tone = sessions >= NEARLY_FULL * capacity ? "warning" : "accent";
   const meter = html("span", { class: "meter", tone }, part(busy), part(sessions - busy));

@@ -1,32 +1,32 @@
-// Keeps the page current. What could not be renewed stays, greyed, below the reason.
+// Refreshes the page. After an error the stale data stays, greyed out, below the message.
 
 import { $, html, update } from "./dom.js";
 import { timeOfDay } from "./format.js";
 import { refreshLists } from "./lists.js";
-import { showOverview, showTrouble } from "./overview.js";
-import { ask } from "./server.js";
+import { showOverview, showError } from "./overview.js";
+import { fetchView } from "./server.js";
 import { latestSampleMs, showTrends } from "./trends.js";
 
 const PAUSE_MS = 2000;
 
-let renewedMs;
+let refreshedMs;
 
-async function renew() {
+async function refresh() {
   let isLive = true;
   try {
-    const fleet = await ask("overview", { since: latestSampleMs() });
+    const fleet = await fetchView("overview", { since: latestSampleMs() });
     showOverview(fleet);
     showTrends(fleet);
     refreshLists(fleet);
-    renewedMs = Date.now();
-  } catch (trouble) {
-    showTrouble(trouble);
+    refreshedMs = Date.now();
+  } catch (error) {
+    showError(error);
     isLive = false;
   }
-  const age = renewedMs ? `${isLive ? "Live" : "As of"} ${timeOfDay(renewedMs)}` : "No data";
+  const age = refreshedMs ? `${isLive ? "Live" : "As of"} ${timeOfDay(refreshedMs)}` : "No data";
   update($("#freshness"), html("span", { class: "dot", tone: isLive ? "ok" : "critical" }, age));
   document.body.classList.toggle("is-stale", !isLive);
-  setTimeout(renew, PAUSE_MS);
+  setTimeout(refresh, PAUSE_MS);
 }
 
-renew();
+refresh();

@@ -1,16 +1,16 @@
-// Asking the dashboard's server.
+// Requests to the dashboard's API.
 
 const TIMEOUT_MS = 5000;
 
-class Trouble extends Error {
+class FetchError extends Error {
   constructor(headline, message) {
     super(message);
     this.headline = headline;
   }
 }
 
-// Whatever goes wrong is thrown with a `headline`.
-export async function ask(view, parameters) {
+// Every error that this throws has a `headline`.
+export async function fetchView(view, parameters) {
   let response, body;
   try {
     const signal = AbortSignal.timeout(TIMEOUT_MS);
@@ -18,9 +18,9 @@ export async function ask(view, parameters) {
     body = await response.json();
   } catch (error) {
     throw error.name === "TimeoutError"
-      ? new Trouble("Redis does not answer", `Nothing came for ${TIMEOUT_MS / 1000} seconds.`)
-      : new Trouble("The dashboard's server is out of reach", "Is `boxfleet dashboard` running?");
+      ? new FetchError("Redis does not answer", `Nothing came for ${TIMEOUT_MS / 1000} seconds.`)
+      : new FetchError("The dashboard's server is out of reach", "Is `boxfleet dashboard` running?");
   }
-  if (!response.ok) throw new Trouble("Redis cannot be read", body.error);
+  if (!response.ok) throw new FetchError("Redis cannot be read", body.error);
   return body;
 }

@@ -16,9 +16,9 @@ const RATES = {
   failed: ["failed", "lost"],
 };
 
-const throughput = new Chart($("#throughput"), { label: "Throughput", format: amount, leastStep: 0.25 });
-const latency = new Chart($("#latency"), { label: "Latency", format: duration, leastStep: 1 });
-const backlog = new Chart($("#backlog"), { label: "Backlog", format: amount, leastStep: 1 });
+const throughput = new Chart($("#throughput"), { label: "Throughput", format: amount, minStep: 0.25 });
+const latency = new Chart($("#latency"), { label: "Latency", format: duration, minStep: 1 });
+const backlog = new Chart($("#backlog"), { label: "Backlog", format: amount, minStep: 1 });
 const minutes = choice($("#range"), draw);
 const phase = choice($("#phase"), draw);
 

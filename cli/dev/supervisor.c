@@ -10,7 +10,7 @@
 #include "lib/util/spawn.h"
 
 #define RESTART_MS 500
-#define HURRY_MS 3000 /* a second SIGTERM ends a daemon's drain */
+#define SECOND_TERM_MS 3000 /* a second SIGTERM ends a daemon's drain */
 #define KILL_MS 15000
 #define TICK_MS 100
 
@@ -21,16 +21,16 @@ struct child {
     int rank;
     pid_t pid;        /* 0 while it is not running */
     int64_t since_ms; /* when it died, or was asked to stop */
-    int signals;
+    int signals;      /* SIGTERMs sent */
 };
 
 struct children {
     struct child *all;
     size_t count;
-    struct watch *deaths;
+    struct watch *sigchld;
     struct watch *timer;
     const char *casualty;
-    int stops;
+    int stops; /* calls of children_stop */
     loop_fn *on_end;
     void *arg;
 };
@@ -53,12 +53,13 @@ static bool start(struct child *child, struct error *err)
     return pid > 0;
 }
 
-static void press(const struct children *children, struct child *child)
+static void signal_to_stop(const struct children *children, struct child *child)
 {
     int64_t waited_ms = child->signals ? clock_ms() - child->since_ms : 0;
     if (!child->signals)
         child->since_ms = clock_ms();
-    if (!child->signals || (child->signals == 1 && (waited_ms > HURRY_MS || children->stops > 1))) {
+    if (!child->signals ||
+        (child->signals == 1 && (waited_ms > SECOND_TERM_MS || children->stops > 1))) {
         kill(child->pid, SIGTERM);
         kill(child->pid, SIGCONT);
         child->signals++;
@@ -67,30 +68,31 @@ static void press(const struct children *children, struct child *child)
     }
 }
 
-static void tend(void *arg)
+/* Restarts dead children, or after children_stop stops those of the highest running rank. */
+static void supervise(void *arg)
 {
     struct children *children = arg;
     struct child *end = children->all + children->count;
     int rank = -1;
-    bool all_run = true;
+    bool all_running = true;
     for (struct child *child = children->all; child < end; child++) {
         struct error err;
         if (!child->pid && !children->stops && clock_ms() - child->since_ms >= RESTART_MS &&
             !start(child, &err))
             log_error("starting %s: %s", child->name, err.message);
         rank = child->pid ? MAX(rank, child->rank) : rank;
-        all_run &= child->pid != 0;
+        all_running = all_running && child->pid;
     }
     for (struct child *child = children->all; children->stops && child < end; child++)
         if (child->pid && child->rank == rank)
-            press(children, child);
+            signal_to_stop(children, child);
     if (children->stops && rank < 0)
         children->on_end(children->arg);
-    else if (children->stops || !all_run)
+    else if (children->stops || !all_running)
         watch_after(children->timer, TICK_MS);
 }
 
-static void on_death(void *arg)
+static void on_sigchld(void *arg)
 {
     struct children *children = arg;
     for (struct child *child = children->all; child < children->all + children->count; child++) {
@@ -105,16 +107,16 @@ static void on_death(void *arg)
         log_warning("%s ended with %s %d", child->name, WIFEXITED(status) ? "exit code" : "signal",
                     WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
     }
-    tend(children);
+    supervise(children);
 }
 
 struct children *children_new(struct loop *loop, loop_fn *on_end, void *arg)
 {
     struct children *children = mem_alloc(sizeof *children);
     *children = (struct children){.on_end = on_end, .arg = arg};
-    children->timer = watch_timer(loop, tend, children);
-    children->deaths = watch_signal(loop, SIGCHLD, on_death, children);
-    watch_start(children->deaths);
+    children->timer = watch_timer(loop, supervise, children);
+    children->sigchld = watch_signal(loop, SIGCHLD, on_sigchld, children);
+    watch_start(children->sigchld);
     return children;
 }
 
@@ -154,7 +156,7 @@ void children_free(struct children *children)
         json_object_put(children->all[i].argv);
     }
     free(children->all);
-    watch_free(children->deaths);
+    watch_free(children->sigchld);
     watch_free(children->timer);
     free(children);
 }

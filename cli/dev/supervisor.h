@@ -1,4 +1,4 @@
-/* The processes of `boxfleet dev`: restarted when they die, and never left behind. */
+/* Supervises the processes of `boxfleet dev`: restarts those that die, and leaves no orphans. */
 #pragma once
 
 #include <sys/types.h>
@@ -9,7 +9,7 @@
 
 struct children;
 
-/* `on_end` is told when the last child has gone after children_stop. */
+/* `on_end` is called when the last child has exited after children_stop. */
 struct children *children_new(struct loop *loop, loop_fn *on_end, void *arg);
 
 /* Takes over `argv`, an array of strings. Children of a higher `rank` are stopped first. */
@@ -21,6 +21,6 @@ bool children_has(const struct children *children, pid_t pid);
 /* The name of a child that has died since the start, or NULL. */
 const char *children_casualty(const struct children *children);
 
-/* Called again, it stops waiting for them to drain. */
+/* Stops the children gracefully. A second call interrupts their drain. */
 void children_stop(struct children *children);
 void children_free(struct children *children);

@@ -56,7 +56,7 @@ int command_doctor(struct invocation *call, struct error *err)
             return usage_error(err, "there is no part \"%s\": did you mean \"%s\"?", word, nearest);
     }
 
-    /* A daemon's patience with S3 is minutes long. */
+    /* With a daemon's settings, retries against S3 could take minutes. */
     call->config.s3_tries = MIN(call->config.s3_tries, 2);
     call->config.s3_timeout_sec = MIN(call->config.s3_timeout_sec, 5);
 

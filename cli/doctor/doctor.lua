@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Proves that a script may write below the prefix, and leaves nothing.
+-- Checks that a script may write under the key prefix. It leaves no key behind.
 
 redis.call('SET', ARGV[1] .. 'doctor', 1, 'PX', 1000)
 return redis.call('DEL', ARGV[1] .. 'doctor')

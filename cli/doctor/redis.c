@@ -6,7 +6,7 @@
 
 #define MIN_VERSION 7
 
-/* Runs as the fleet's scripts do, and writes where they do. */
+/* Needs the same permissions as the fleet's scripts, and writes under the same prefix. */
 extern const char embedded_doctor_lua[];
 
 static void ignore_reply(void *arg, const redisReply *reply)
@@ -30,7 +30,7 @@ static long long number_of(const json_object *info, const char *name)
     return strtoll(js_str_or(info, name, "0"), NULL, 10);
 }
 
-/* Returns whether scripts are worth trying. */
+/* Returns whether the server is usable enough to test scripts on. */
 static bool check_server(struct doctor *doctor, const json_object *info)
 {
     const char *version = js_str_or(info, "redis_version", "unknown");
@@ -53,14 +53,14 @@ static bool check_server(struct doctor *doctor, const json_object *info)
 static void check_memory(struct doctor *doctor, const json_object *info)
 {
     const char *policy = js_str_or(info, "maxmemory_policy", "noeviction");
-    long long most = number_of(info, "maxmemory");
+    long long max = number_of(info, "maxmemory");
     long long used = number_of(info, "used_memory");
     if (!text_equal(policy, "noeviction"))
-        doctor_say(doctor, most ? VERDICT_FAILED : VERDICT_WARNING, "redis memory",
+        doctor_say(doctor, max ? VERDICT_FAILED : VERDICT_WARNING, "redis memory",
                    "the policy %s drops jobs and sessions at maxmemory: set maxmemory-policy to "
                    "noeviction",
                    policy);
-    else if (most && used >= most)
+    else if (max && used >= max)
         doctor_say(doctor, VERDICT_FAILED, "redis memory",
                    "it is full, so new jobs wait: raise maxmemory, or lower remember_bytes");
     else
@@ -118,7 +118,7 @@ void doctor_check_redis(struct doctor *doctor)
     if (!redis_sync_call(&sync, &command, on_info, info, &err)) {
         doctor_say(doctor, VERDICT_FAILED, "redis", "%s%s", err.message,
                    strstr(err.message, "'info'") || strstr(err.message, "'INFO'")
-                       ? ". It must be let run INFO (+info)"
+                       ? ". Allow this user to run INFO (+info)"
                        : "");
         return;
     }

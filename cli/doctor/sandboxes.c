@@ -56,7 +56,7 @@ static const char *hint_for(const struct profile *profile, const struct error *e
     if (err->code == ERROR_CANCELLED)
         return "run this again";
     if (text_equal(profile->backend, "command"))
-        return "run that command by hand as the worker's user, and mend it or the profile";
+        return "run that command by hand as the worker's user, and fix it or the profile";
     return err->code == ERROR_UNREACHABLE ? "start that server, or correct the profile's address"
                                           : "check the profile's image, mounts and limits";
 }
@@ -65,11 +65,11 @@ static void test_instance(struct doctor *doctor, const char *check,
                           struct backend_instance *instance)
 {
     const struct profile *profile = instance->profile;
-    struct smoke_test trial = {instance, may_continue};
+    struct smoke_test test = {.instance = instance, .may_continue = may_continue};
     struct error err;
-    if (!smoke_test_run(&trial, &err))
+    if (!smoke_test_run(&test, &err))
         doctor_say(doctor, VERDICT_FAILED, check, "%s: %s", err.message, hint_for(profile, &err));
-    else if (trial.exit_code != 0)
+    else if (test.exit_code != 0)
         doctor_say(doctor, VERDICT_WARNING, check,
                    "a sandbox starts, but its shell (%s) does not, so only argv jobs will run: "
                    "install one, correct `shell`, or raise `pids` and `memory_mb`",
@@ -77,7 +77,7 @@ static void test_instance(struct doctor *doctor, const char *check,
     else
         doctor_say(doctor, VERDICT_OK, check,
                    "%s started a sandbox in %lld ms, ran a command in it, and destroyed it",
-                   profile->backend, (long long)trial.start_ms);
+                   profile->backend, (long long)test.start_ms);
 }
 
 static void check_profile(struct doctor *doctor, const struct backend_host *host,
@@ -109,19 +109,19 @@ void doctor_check_sandboxes(struct doctor *doctor)
             doctor_say(doctor, VERDICT_FAILED, "guest", "%s", err.message);
         else
             doctor_say(doctor, VERDICT_FAILED, "state_dir",
-                       "%s: name a folder that this user may write", err.message);
+                       "%s: name a directory that this user may write", err.message);
         return;
     }
     if (!check_guest(doctor, instances.host.guest))
         return;
 
-    /* No worker sweeps a sandbox with this mark, so an interruption must not leave one. */
+    /* No worker's reaper handles this fleet name, so a signal must not leave a sandbox behind. */
     char token[13];
     snprintf(instances.fleet, sizeof instances.fleet, "doctor-%s", token_make(token, sizeof token));
     signal(SIGINT, on_signal);
     signal(SIGTERM, on_signal);
     for (size_t i = 0; i < config->profile_count; i++)
         check_profile(doctor, &instances.host, &config->profiles[i]);
-    AUTO_FREE char *folder = path_join(instances.host.state_dir, instances.fleet);
-    rmdir(folder);
+    AUTO_FREE char *directory = path_join(instances.host.state_dir, instances.fleet);
+    rmdir(directory);
 }

@@ -10,9 +10,9 @@
 #define TIMEOUT_MS 10000
 #define MAX_ATTACHES 4
 
-/* A pool thread runs the steps, and lends this to the loop for what needs the channel. */
+/* A pool thread runs the steps. It uses the channel only on the loop, through loop_await. */
 struct run {
-    struct smoke_test *trial;
+    struct smoke_test *test;
     struct error *err;
     bool passed;
     char *name;
@@ -27,7 +27,7 @@ struct run {
     json_object *reply;
 };
 
-static void on_cut(void *arg)
+static void on_disconnect(void *arg)
 {
     (void)arg;
 }
@@ -37,7 +37,7 @@ static void on_timeout(void *arg)
     channel_cut(((struct run *)arg)->channel, "the command does not end");
 }
 
-static void greet(void *arg, struct waiter *waiter)
+static void send_hello(void *arg, struct waiter *waiter)
 {
     struct run *run = arg;
     AUTO_JS json_object *hello = json_object_new_object();
@@ -71,7 +71,7 @@ static void send_command(void *arg, struct waiter *waiter)
     js_set_str(request, "op", "exec");
     js_set_str(request, "run", "doctor");
     js_set_str(request, "command", "exit 0");
-    js_set_str(request, "shell", run->trial->instance->profile->shell);
+    js_set_str(request, "shell", run->test->instance->profile->shell);
     js_set_str(request, "workdir", WORKSPACE);
     js_set_int(request, "timeout_ms", TIMEOUT_MS / 2);
     js_set_int(request, "limit", KIB);
@@ -91,32 +91,32 @@ static void disconnect(void *arg, struct waiter *waiter)
 
 static bool attach(struct run *run, struct error *err)
 {
-    struct backend_instance *instance = run->trial->instance;
+    struct backend_instance *instance = run->test->instance;
     int64_t until_ms = clock_ms() + TIMEOUT_MS;
     for (int tries = 1;; tries++) {
         if (instance->backend->attach(instance, run->name, &run->wire, err)) {
-            loop_await(run->loop, greet, run);
+            loop_await(run->loop, send_hello, run);
             if (channel_is_up(run->channel))
                 return true;
             error_set(err, ERROR_SYSTEM, "%s", channel_trouble(run->channel));
         }
         wire_close(&run->wire);
-        struct exit_info finding = {0};
-        instance->backend->examine(instance, run->name, &finding);
-        if (*finding.why)
-            error_set(err, ERROR_SYSTEM, "%s", finding.why);
-        if (finding.is_gone || tries == MAX_ATTACHES || clock_ms() > until_ms ||
-            !run->trial->may_continue(NULL, err))
+        struct exit_info exit_info = {0};
+        instance->backend->examine(instance, run->name, &exit_info);
+        if (*exit_info.why)
+            error_set(err, ERROR_SYSTEM, "%s", exit_info.why);
+        if (exit_info.is_gone || tries == MAX_ATTACHES || clock_ms() > until_ms ||
+            !run->test->may_continue(NULL, err))
             return error_prefix(err, "attaching to a new sandbox");
         clock_sleep_ms(100 << tries);
     }
 }
 
-static bool use(struct run *run, struct error *err)
+static bool run_command(struct run *run, struct error *err)
 {
     loop_await(run->loop, send_command, run);
-    run->trial->exit_code = js_int(run->reply, "exit_code", -1);
-    return run->trial->exit_code >= 0 ||
+    run->test->exit_code = js_int(run->reply, "exit_code", -1);
+    return run->test->exit_code >= 0 ||
            error_set(err, ERROR_SYSTEM, "running a command: %s",
                      run->reply ? js_str_or(run->reply, "message", "it was killed")
                                 : channel_trouble(run->channel));
@@ -124,7 +124,7 @@ static bool use(struct run *run, struct error *err)
 
 static bool check_listed(struct run *run, struct error *err)
 {
-    struct backend_instance *instance = run->trial->instance;
+    struct backend_instance *instance = run->test->instance;
     AUTO_JS json_object *names = json_object_new_array();
     if (!instance->backend->list(instance, names, err))
         return error_prefix(err, "listing sandboxes");
@@ -136,18 +136,18 @@ static bool check_listed(struct run *run, struct error *err)
 static void run_steps(void *arg)
 {
     struct run *run = arg;
-    struct backend_instance *instance = run->trial->instance;
-    struct sandbox_order order = {run->name, DEFAULT_TENANT, run->trial->may_continue};
+    struct backend_instance *instance = run->test->instance;
+    struct sandbox_order order = {run->name, DEFAULT_TENANT, run->test->may_continue};
     int64_t started_ms = clock_ms();
     bool started = (instance->backend->create(instance, &order, run->err) ||
                     error_prefix(run->err, "creating a sandbox")) &&
                    attach(run, run->err);
-    run->trial->start_ms = clock_ms() - started_ms;
-    bool works = started && use(run, run->err) && check_listed(run, run->err);
+    run->test->start_ms = clock_ms() - started_ms;
+    bool works = started && run_command(run, run->err) && check_listed(run, run->err);
     loop_await(run->loop, disconnect, run);
 
-    struct error later;
-    bool destroyed = instance->backend->destroy(instance, run->name, works ? run->err : &later);
+    struct error ignored;
+    bool destroyed = instance->backend->destroy(instance, run->name, works ? run->err : &ignored);
     run->passed = works && (destroyed || error_prefix(run->err, "destroying %s", run->name));
 }
 
@@ -156,13 +156,13 @@ static void on_done(void *arg)
     loop_stop(((struct run *)arg)->loop);
 }
 
-bool smoke_test_run(struct smoke_test *trial, struct error *err)
+bool smoke_test_run(struct smoke_test *test, struct error *err)
 {
     char token[21];
     AUTO_FREE char *name = mem_printf("bf-%s", token_make(token, sizeof token));
-    struct run run = {trial, err, .name = name, .loop = loop_new(), .wire = {.fd = -1}};
+    struct run run = {test, err, .name = name, .loop = loop_new(), .wire = {.fd = -1}};
     token_make(run.secret, sizeof run.secret);
-    run.channel = channel_new(run.loop, TIMEOUT_MS, on_cut, NULL);
+    run.channel = channel_new(run.loop, TIMEOUT_MS, on_disconnect, NULL);
     run.timer = watch_timer(run.loop, on_timeout, &run);
     struct pool *pool = pool_new(run.loop, 1);
     pool_run(pool, run_steps, on_done, &run);

@@ -1,4 +1,4 @@
-/* Puts an instance through the life of one sandbox, as a worker would. */
+/* Takes one sandbox of a backend instance through its lifecycle, as a worker would. */
 #pragma once
 
 #include "worker/backend/backend.h"
@@ -11,5 +11,5 @@ struct smoke_test {
     int64_t exit_code; /* of the command `exit 0` */
 };
 
-/* Creates, attaches, greets, runs, lists and destroys. The error says which step failed. */
-bool smoke_test_run(struct smoke_test *trial, struct error *err);
+/* Creates a sandbox, attaches, runs a command, lists and destroys it. An error names the step. */
+bool smoke_test_run(struct smoke_test *test, struct error *err);

@@ -6,7 +6,7 @@
 #include "lib/util/token.h"
 
 /* No tenant's name starts with a dot. */
-#define FOLDER ".doctor"
+#define TEST_DIR ".doctor"
 
 static bool check_content(struct store *store, const char *key, const char *expected,
                           struct store_version *version, struct error *err)
@@ -20,8 +20,8 @@ static bool check_content(struct store *store, const char *key, const char *expe
                      "write consistency, and no cache in front of it");
 }
 
-static bool check_refused(struct store *store, const char *key, const struct store_version *stale,
-                          struct error *err)
+static bool check_conflict(struct store *store, const char *key, const struct store_version *stale,
+                           struct error *err)
 {
     if (store_swap(store, key, bytes_of("stale"), stale, err))
         return error_set(err, ERROR_DAMAGED,
@@ -30,31 +30,31 @@ static bool check_refused(struct store *store, const char *key, const struct sto
     return err->code == ERROR_CONFLICT || error_prefix(err, "writing conditionally");
 }
 
-static bool exercise(struct store *store, const char *key, struct error *err)
+static bool check_conditional_writes(struct store *store, const char *key, struct error *err)
 {
     struct store_version absent = {0};
     struct store_version first;
     struct store_version second;
     return check_content(store, key, "first", &first, err) &&
-           check_refused(store, key, &absent, err) &&
+           check_conflict(store, key, &absent, err) &&
            (store_swap(store, key, bytes_of("the second"), &first, err) ||
             error_prefix(err, "writing conditionally")) &&
-           check_refused(store, key, &first, err) &&
+           check_conflict(store, key, &first, err) &&
            check_content(store, key, "the second", &second, err);
 }
 
 static bool find_key(void *arg, const struct store_item *item, struct error *err)
 {
     (void)err;
-    const char **wanted = arg;
-    if (text_equal(item->key, *wanted))
-        *wanted = NULL;
+    const char **missing = arg;
+    if (text_equal(item->key, *missing))
+        *missing = NULL;
     return true;
 }
 
 static bool check_listed(struct store *store, const char *key, struct error *err)
 {
-    if (!store_list(store, FOLDER, find_key, &key, err))
+    if (!store_list(store, TEST_DIR, find_key, &key, err))
         return error_prefix(err, "listing");
     return !key || error_set(err, ERROR_STORE_FAILED, "it does not list what was just written");
 }
@@ -62,18 +62,18 @@ static bool check_listed(struct store *store, const char *key, struct error *err
 static bool test_store(struct store *store, struct error *err)
 {
     char token[17];
-    AUTO_FREE char *key = mem_printf(FOLDER "/%s", token_make(token, sizeof token));
+    AUTO_FREE char *key = mem_printf(TEST_DIR "/%s", token_make(token, sizeof token));
     if (!store_swap(store, key, bytes_of("first"), &(struct store_version){0}, err))
         return error_prefix(err, "writing");
-    bool sound = exercise(store, key, err) && check_listed(store, key, err);
+    bool ok = check_conditional_writes(store, key, err) && check_listed(store, key, err);
 
     struct error ignored;
     AUTO_FREE char *lock = mem_printf("%s.lock", key);
     if (!store->kind->is_remote)
         store_remove(store, lock, &ignored);
-    if (!store_remove(store, key, sound ? err : &ignored) && sound)
+    if (!store_remove(store, key, ok ? err : &ignored) && ok)
         return error_prefix(err, "deleting");
-    return sound;
+    return ok;
 }
 
 void doctor_check_store(struct doctor *doctor)
@@ -89,11 +89,12 @@ void doctor_check_store(struct doctor *doctor)
         doctor_say(doctor, VERDICT_OK, "store",
                    "%s can be written, also conditionally, read, listed and deleted from",
                    config->blobs);
-    else if (err.code == ERROR_DAMAGED || strstr(config->blobs, "://")) /* these name their cures */
+    else if (err.code == ERROR_DAMAGED ||
+             strstr(config->blobs, "://")) /* these errors include a hint */
         doctor_say(doctor, VERDICT_FAILED, "store", "%s", err.message);
     else
         doctor_say(doctor, VERDICT_FAILED, "store", "%s: %s", err.message,
                    err.code == ERROR_DISK_FULL
                        ? "make room on its disk"
-                       : "let `blobs` name a folder that this user may write");
+                       : "let `blobs` name a directory that this user may write");
 }

@@ -1,4 +1,4 @@
-/* Is the fleet healthy, and if not, where? */
+/* Derives the fleet's health and a list of problems from its status. */
 #include "cli/view/view.h"
 #include "lib/util/text.h"
 
@@ -6,7 +6,7 @@
 #define STALLED_MS (5 * MINUTE_MS)
 #define UNSAVED_MS (15 * MINUTE_MS)
 
-/* `where` is a stage of a job's way: kafka, schedulers, queues, workers or results. */
+/* `where` is a stage of the job pipeline: kafka, schedulers, queues, workers or results. */
 PRINTF_LIKE(4, 5)
 static void report(json_object *status, const char *level, const char *where, const char *format,
                    ...)
@@ -100,11 +100,11 @@ static const char *find_redis_error(const json_object *daemons)
 
 static void check_queues(json_object *status, const json_object *stuck)
 {
-    const char *trouble = find_redis_error(js_get(status, "schedulers"));
-    if (!trouble)
-        trouble = find_redis_error(js_get(status, "workers"));
-    if (trouble)
-        report(status, "critical", "queues", "%s.", trouble);
+    const char *error = find_redis_error(js_get(status, "schedulers"));
+    if (!error)
+        error = find_redis_error(js_get(status, "workers"));
+    if (error)
+        report(status, "critical", "queues", "%s.", error);
     if (!js_get(status, "layout"))
         report(status, "critical", "queues",
                "No fleet has used this Redis: check the settings `redis` and `redis_prefix`.");

@@ -68,7 +68,7 @@ static void check_layout(void *failure, const redisReply *layout)
 
 json_object *reader_run(struct reader *self, struct error *err)
 {
-    if (prepare(self)) { /* replies come in order, so the batch is done when this one is */
+    if (prepare(self)) { /* replies arrive in order, so this command's reply ends the batch */
         struct command last = command_of(self, "HGET", "meta", "", WORDS("layout"));
         redis_sync_call(&self->sync, &last, check_layout, &self->failure, &self->failure);
     }

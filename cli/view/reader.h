@@ -1,5 +1,5 @@
-/* Reads Redis in batches of plain commands. It runs no script, so a user with only +@read will do.
- * It blocks, and belongs to one thread at a time. After a failure it connects anew. */
+/* Reads Redis in batches of plain commands. It runs no script, so the ACL +@read is enough.
+ * It blocks, and belongs to one thread at a time. After a failure it reconnects. */
 #pragma once
 
 #include "cli/client/redis_sync.h"

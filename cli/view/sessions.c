@@ -8,7 +8,7 @@
 
 #define STEP 1000
 
-/* No other field may be shown: the record also has the secret of the session's guest. */
+/* No other field may be shown: the hash also holds the secret of the session's guest. */
 #define SHOWN                                                                                      \
     "state", "worker", "profile", "job", "queued", "checkpoint_at", "mount_signature",             \
         "staged_signature"
@@ -19,7 +19,7 @@ struct scan {
     size_t limit;
     int64_t until_ms;
     json_object *found; /* pairs of a key and its last use; after `trim`, the latest first */
-    int64_t oldest_ms;  /* what is older cannot be among the latest */
+    int64_t oldest_ms;  /* older sessions cannot be among the latest `limit` */
     int64_t total;
     bool is_partial;
 };
@@ -54,7 +54,7 @@ static void trim(struct scan *self)
     self->oldest_ms = reply_number_at(js_at(self->found, self->limit - 1), 1);
 }
 
-static void note(struct scan *self, json_object *key, int64_t used_ms)
+static void add_match(struct scan *self, json_object *key, int64_t used_ms)
 {
     self->total++;
     if (used_ms < self->oldest_ms)
@@ -65,12 +65,6 @@ static void note(struct scan *self, json_object *key, int64_t used_ms)
     json_object_array_add(self->found, pair);
 }
 
-static void add_scored(struct scan *self, const json_object *page)
-{
-    for (size_t i = 0; i + 1 < js_len(page); i += 2)
-        note(self, js_at(page, i), reply_number_at(page, i + 1));
-}
-
 /* Every `stride`th item of the page is a session whose last use must be looked up. */
 static bool add_unscored(struct scan *self, const json_object *page, size_t stride,
                          struct error *err)
@@ -79,12 +73,12 @@ static bool add_unscored(struct scan *self, const json_object *page, size_t stri
         reader_add(self->reader, "ZSCORE", "sessions", "", WORDS(js_str_at(page, i)));
     AUTO_JS json_object *uses = reader_run(self->reader, err);
     for (size_t i = 0; i < js_len(uses); i++)
-        note(self, js_at(page, i * stride), reply_number_at(uses, i));
+        add_match(self, js_at(page, i * stride), reply_number_at(uses, i));
     return uses;
 }
 
-static bool scan(struct scan *self, const char *verb, const char *key, const char *id,
-                 struct error *err)
+static bool scan_index(struct scan *self, const char *verb, const char *key, const char *id,
+                       struct error *err)
 {
     AUTO_FREE char *cursor = mem_strdup("0");
     AUTO_FREE char *step = mem_printf("%d", STEP);
@@ -97,10 +91,12 @@ static bool scan(struct scan *self, const char *verb, const char *key, const cha
         if (!replies)
             return false;
         json_object *page = js_at(js_at(replies, 0), 1);
-        if (text_equal(key, "sessions"))
-            add_scored(self, page);
-        else if (!add_unscored(self, page, text_equal(verb, "ZSCAN") ? 2 : 1, err))
+        if (text_equal(key, "sessions")) { /* its scores are the times of last use */
+            for (size_t i = 0; i + 1 < js_len(page); i += 2)
+                add_match(self, js_at(page, i), reply_number_at(page, i + 1));
+        } else if (!add_unscored(self, page, text_equal(verb, "ZSCAN") ? 2 : 1, err)) {
             return false;
+        }
         trim(self);
         mem_set(&cursor, js_str_at(js_at(replies, 0), 0));
     } while (!text_equal(cursor, "0"));
@@ -112,12 +108,12 @@ static bool scan_queues(struct scan *self, const char *index, const char *key, s
     reader_add(self->reader, "SMEMBERS", index, "", NULL);
     AUTO_JS json_object *replies = reader_run(self->reader, err);
     for (size_t i = 0; i < js_len(js_at(replies, 0)); i++)
-        if (!scan(self, "ZSCAN", key, js_str_at(js_at(replies, 0), i), err))
+        if (!scan_index(self, "ZSCAN", key, js_str_at(js_at(replies, 0), i), err))
             return false;
     return replies;
 }
 
-/* A text that many sessions have is in enough of the latest, which spares the walk. */
+/* Tries the most recent sessions first: if enough of them match, no full scan is needed. */
 static bool find_in_all(struct scan *self, const char *text, struct error *err)
 {
     AUTO_FREE char *last = mem_printf("%zu", (*text ? STEP : self->limit) - 1);
@@ -129,7 +125,7 @@ static bool find_in_all(struct scan *self, const char *text, struct error *err)
     json_object *page = js_at(replies, 0);
     for (size_t i = 0; i + 1 < js_len(page); i += 2)
         if (strcasestr(js_str_at(page, i), text))
-            note(self, js_at(page, i), reply_number_at(page, i + 1));
+            add_match(self, js_at(page, i), reply_number_at(page, i + 1));
     if (!*text)
         self->total = reply_number_at(replies, 1);
     self->is_partial = *text && reply_number_at(replies, 1) > STEP;
@@ -139,7 +135,7 @@ static bool find_in_all(struct scan *self, const char *text, struct error *err)
     }
     json_object_array_del_idx(self->found, 0, js_len(self->found));
     self->total = 0;
-    return scan(self, "ZSCAN", "sessions", "", err);
+    return scan_index(self, "ZSCAN", "sessions", "", err);
 }
 
 static bool find(struct scan *self, const struct search *search, struct error *err)
@@ -149,7 +145,7 @@ static bool find(struct scan *self, const struct search *search, struct error *e
     if (text_equal(search->among, "orphaned"))
         return scan_queues(self, "bereft", "orphans:", err);
     if (text_starts(search->among, "worker:"))
-        return scan(self, "SSCAN", "owned:", strchr(search->among, ':') + 1, err);
+        return scan_index(self, "SSCAN", "owned:", strchr(search->among, ':') + 1, err);
     return find_in_all(self, search->text, err);
 }
 
@@ -190,14 +186,14 @@ json_object *view_sessions(struct reader *reader, const struct search *search, s
     for (size_t i = 0; i < js_len(found); i++)
         reader_add(reader, "HMGET", "session:", js_str_at(js_at(found, i), 0),
                    WORDS(SHOWN, "skills", "staged"));
-    AUTO_JS json_object *records = reader_run(reader, err);
-    if (!records)
+    AUTO_JS json_object *hashes = reader_run(reader, err);
+    if (!hashes)
         return NULL;
 
     json_object *view = json_object_new_object();
     json_object *rows = js_array(view, "sessions");
-    for (size_t i = 0; i < js_len(records); i++)
-        fill_row(js_push_object(rows), js_at(found, i), js_at(records, i));
+    for (size_t i = 0; i < js_len(hashes); i++)
+        fill_row(js_push_object(rows), js_at(found, i), js_at(hashes, i));
     js_set_int(view, "total", self.total);
     js_set_bool(view, "partial", self.is_partial);
     return view;

@@ -7,8 +7,8 @@
 
 #define RECENT_MS 60000
 
-/* The places in the first batch. */
-enum { META, STATS, WORKERS, SCHEDULERS, KNOWN, WANTED, BEREFT, SUSPENDED, EXPIRY, TIME_LEFT };
+/* The positions of the replies in the first batch. */
+enum { META, STATS, WORKERS, SCHEDULERS, KNOWN, WAITING, ORPHANED, SUSPENDED, EXPIRY, TIME_LEFT };
 
 static json_object *read_indexes(struct reader *reader, struct error *err)
 {
@@ -25,8 +25,8 @@ static json_object *read_indexes(struct reader *reader, struct error *err)
     return reader_run(reader, err);
 }
 
-/* Leases are on Redis's clock. TIME is not among the commands of +@read, but a key's expiry less
- * the time that it has left is the same. */
+/* Leases are on Redis's clock. TIME is not among the commands of +@read, but a key's expiry time
+ * minus its TTL gives the same value. */
 static int64_t redis_now_ms(const json_object *indexes)
 {
     int64_t expiry = reply_number_at(indexes, EXPIRY);
@@ -46,38 +46,38 @@ static bool read_daemons(struct reader *reader, const char *key, const json_obje
     static const char *const numbers[] = {"pid",    "capacity",         "sessions", "running",
                                           "warm",   "unsaved_ms",       "lag",      "paused",
                                           "queued", "oldest_queued_ms", "parked",   NULL};
-    static const char *const inner[] = {"boot",    "connection", "beat",  "steady_since",
-                                        "created", "batch",      "behind"};
+    static const char *const internal[] = {"boot",    "connection", "beat",  "steady_since",
+                                           "created", "batch",      "behind"};
     for (size_t i = 0; i < js_len(leases); i += 2)
         reader_add(reader, "HGETALL", key, js_str_at(leases, i), NULL);
-    AUTO_JS json_object *records = reader_run(reader, err);
-    for (size_t i = 0; i < js_len(records); i++) {
-        if (!js_len(js_at(records, i))) /* it has just left */
+    AUTO_JS json_object *hashes = reader_run(reader, err);
+    for (size_t i = 0; i < js_len(hashes); i++) {
+        if (!js_len(js_at(hashes, i))) /* the daemon has just exited */
             continue;
-        json_object *daemon = reply_to_object(js_at(records, i), numbers);
+        json_object *daemon = reply_to_object(js_at(hashes, i), numbers);
         int64_t lease_ms = reply_number_at(leases, 2 * i + 1) - now_ms;
-        for (size_t j = 0; j < COUNT_OF(inner); j++)
-            js_remove(daemon, inner[j]);
+        for (size_t j = 0; j < COUNT_OF(internal); j++)
+            js_remove(daemon, internal[j]);
         js_set_str(daemon, "id", js_str_at(leases, 2 * i));
         js_set_int(daemon, "lease_ms", lease_ms);
         js_set_bool(daemon, "alive", lease_ms > 0);
         json_object_array_add(daemons, daemon);
     }
     json_object_array_sort(daemons, compare_ids);
-    return records;
+    return hashes;
 }
 
-/* Counts the sessions in each line whose score is at most `most`. The sum goes into `counts` under
- * `name`; or without one, under each line's profile. */
-static bool count_queues(struct reader *reader, const char *key, const json_object *lines,
-                         const char *most, json_object *counts, const char *name, struct error *err)
+/* Counts the sessions in each queue whose score is at most `max`. The sum goes into `counts` under
+ * `name`; or without one, under each queue's profile. */
+static bool count_queues(struct reader *reader, const char *key, const json_object *queues,
+                         const char *max, json_object *counts, const char *name, struct error *err)
 {
-    for (size_t i = 0; i < js_len(lines); i++)
-        reader_add(reader, "ZCOUNT", key, js_str_at(lines, i), WORDS("-inf", most));
+    for (size_t i = 0; i < js_len(queues); i++)
+        reader_add(reader, "ZCOUNT", key, js_str_at(queues, i), WORDS("-inf", max));
     AUTO_JS json_object *replies = reader_run(reader, err);
     for (size_t i = 0; i < js_len(replies); i++) {
-        const char *line = js_str_at(lines, i);
-        AUTO_FREE char *sum = name ? mem_strdup(name) : mem_strndup(line, strcspn(line, ":"));
+        const char *queue = js_str_at(queues, i);
+        AUTO_FREE char *sum = name ? mem_strdup(name) : mem_strndup(queue, strcspn(queue, ":"));
         js_set_int(counts, sum, js_int(counts, sum, 0) + reply_number_at(replies, i));
     }
     return replies;
@@ -86,39 +86,27 @@ static bool count_queues(struct reader *reader, const char *key, const json_obje
 static bool count_sessions(struct reader *reader, const json_object *indexes, int64_t now_ms,
                            json_object *counts, json_object *stuck, struct error *err)
 {
-    AUTO_FREE char *long_ago = mem_printf("%lld", (long long)now_ms - STUCK_MS);
-    json_object *wanted = js_at(indexes, WANTED);
+    AUTO_FREE char *stuck_before = mem_printf("%lld", (long long)now_ms - STUCK_MS);
+    json_object *waiting = js_at(indexes, WAITING);
     js_set_int(counts, "known", reply_number_at(indexes, KNOWN));
     js_set_int(counts, "waiting", 0);
     js_set_int(counts, "orphaned", 0);
-    return count_queues(reader, "unplaced:", wanted, "+inf", counts, "waiting", err) &&
-           count_queues(reader, "unplaced:", wanted, long_ago, stuck, NULL, err) &&
-           count_queues(reader, "orphans:", js_at(indexes, BEREFT), "+inf", counts, "orphaned",
+    return count_queues(reader, "unplaced:", waiting, "+inf", counts, "waiting", err) &&
+           count_queues(reader, "unplaced:", waiting, stuck_before, stuck, NULL, err) &&
+           count_queues(reader, "orphans:", js_at(indexes, ORPHANED), "+inf", counts, "orphaned",
                         err);
 }
 
-static json_object *sum_jobs(const json_object *status)
+/* Adds the sum of a field over the live daemons to `jobs`, or with `is_max` its maximum. */
+static void aggregate(json_object *jobs, const json_object *daemons, const char *field, bool is_max)
 {
-    static const struct {
-        const char *daemons;
-        const char *field;
-        bool takes_most;
-    } figures[] = {{"schedulers", "lag"},
-                   {"schedulers", "queued"},
-                   {"schedulers", "oldest_queued_ms", true},
-                   {"workers", "running"}};
-    json_object *jobs = json_object_new_object();
-    for (size_t i = 0; i < COUNT_OF(figures); i++) {
-        json_object *daemons = js_get(status, figures[i].daemons);
-        int64_t all = 0;
-        for (size_t j = 0; j < js_len(daemons); j++) {
-            json_object *daemon = js_at(daemons, j);
-            int64_t own = js_bool(daemon, "alive") ? js_int(daemon, figures[i].field, 0) : 0;
-            all = figures[i].takes_most ? MAX(all, own) : all + own;
-        }
-        js_set_int(jobs, figures[i].field, all);
+    int64_t total = 0;
+    for (size_t i = 0; i < js_len(daemons); i++) {
+        json_object *daemon = js_at(daemons, i);
+        int64_t value = js_bool(daemon, "alive") ? js_int(daemon, field, 0) : 0;
+        total = is_max ? MAX(total, value) : total + value;
     }
-    return jobs;
+    js_set_int(jobs, field, total);
 }
 
 /* What the counters have gained since the first sample of the last minute. */
@@ -177,7 +165,12 @@ json_object *view_status(struct reader *reader, struct error *err)
         !count_sessions(reader, indexes, now_ms, js_get(status, "sessions"), stuck, err) ||
         !read_recent(reader, status, err) || !read_incidents(reader, status, err))
         return NULL;
-    js_set(status, "jobs", sum_jobs(status));
+    json_object *jobs = json_object_new_object();
+    aggregate(jobs, js_get(status, "schedulers"), "lag", false);
+    aggregate(jobs, js_get(status, "schedulers"), "queued", false);
+    aggregate(jobs, js_get(status, "schedulers"), "oldest_queued_ms", true);
+    aggregate(jobs, js_get(status, "workers"), "running", false);
+    js_set(status, "jobs", jobs);
     view_assess_health(status, stuck);
     return STEAL(status);
 }

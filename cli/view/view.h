@@ -5,13 +5,13 @@
 
 #include "cli/view/reader.h"
 
-#define VIEW_SEARCH_MS 3000 /* then a search gives what it has found */
+#define VIEW_SEARCH_MS 3000 /* after this, a search returns partial results */
 
 /* The object that `boxfleet status --json` prints. */
 json_object *view_status(struct reader *reader, struct error *err);
 
-/* Gives a status its `health` and `problems`. `stuck` maps profiles to the number of sessions that
- * have long waited for a worker. It does not block. */
+/* Adds `health` and `problems` to a status. `stuck` maps profiles to the number of sessions that
+ * have waited STUCK_MS for a worker. It does not block. */
 #define STUCK_MS 5000
 void view_assess_health(json_object *status, const json_object *stuck);
 
@@ -21,12 +21,12 @@ json_object *view_history(struct reader *reader, int64_t since_ms, struct error 
 json_object *view_failures(struct reader *reader, struct error *err);
 
 struct search {
-    const char *text;  /* a part of TENANT:NAME, in either case */
+    const char *text;  /* a substring of TENANT:NAME, case-insensitive */
     const char *among; /* for sessions: "waiting", "orphaned", "worker:ID", or "" for all */
     size_t limit;
 };
 
-/* {"sessions": the latest that match, "total", "partial": whether that may be too low} */
+/* {"sessions": the latest that match, "total", "partial": whether the total may be too low} */
 json_object *view_sessions(struct reader *reader, const struct search *search, struct error *err);
 
 /* {"skills": the first that match, by tenant and name, "more"} */

@@ -1,11 +1,11 @@
-/* The sandbox chose every byte of the tar. Each folder on an entry's way is opened without
- * following links, and each entry is made under a new name and renamed, so none writes through a
- * link. */
+/* The archive comes from a sandbox, so it is untrusted. To never write through a link, each parent
+ * directory is opened without following links, and each entry is created under a temporary name and
+ * then renamed. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/client/archive.h"
+#include "cli/client/transfer.h"
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
 #include "lib/util/path.h"
@@ -39,7 +39,7 @@ void temp_file_close(struct temp_file *temp)
     fd_close(&temp->fd);
 }
 
-/* A `..` after a name is refused too, as that name may be another link. */
+/* Whether a symlink stays below the root. `..` after a name fails, as that name may be a link. */
 static bool stays_inside(const char *path, const char *target)
 {
     int depth = 0;
@@ -55,13 +55,13 @@ static bool make_symlink(struct temp_file *temp, int dir, const char *path, cons
                          struct error *err)
 {
     if (!stays_inside(path, target))
-        return error_set(err, ERROR_SYSTEM, "it is a link to %s, which may lead out of the folder",
-                         target);
+        return error_set(err, ERROR_SYSTEM,
+                         "it is a link to %s, which may lead out of the directory", target);
     temp_file_name(temp, dir);
     return symlinkat(target, dir, temp->name) == 0 || error_system(err, "creating it");
 }
 
-/* Only to a file: a symbolic link would mean something else at another depth. */
+/* The target must be a regular file: a relative symlink would point elsewhere at another depth. */
 static bool make_hardlink(struct temp_file *temp, int dir, int root, const char *target,
                           struct error *err)
 {
@@ -71,8 +71,8 @@ static bool make_hardlink(struct temp_file *temp, int dir, int root, const char 
     struct stat status;
     if (from < 0 || fstatat(from, path_base(path), &status, AT_SYMLINK_NOFOLLOW) != 0 ||
         !S_ISREG(status.st_mode))
-        return error_set(err, ERROR_SYSTEM, "it is a hard link to %s, which is no file of the copy",
-                         target);
+        return error_set(err, ERROR_SYSTEM,
+                         "it is a hard link to %s, which is not a file in the copy", target);
     temp_file_name(temp, dir);
     return linkat(from, path_base(path), dir, temp->name, 0) == 0 ||
            error_system(err, "creating it");
@@ -83,12 +83,12 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
 {
     AUTO_FREE char *path = path_clean_relative(entry->path);
     if (!path)
-        return error_set(err, ERROR_SYSTEM, "it lies outside the folder");
+        return error_set(err, ERROR_SYSTEM, "it lies outside the directory");
     if (entry->type == TAR_SPECIAL)
         return error_set(err, ERROR_SYSTEM, "it is a device, pipe or socket");
-    AUTO_FREE char *folder = entry->type == TAR_FOLDER ? mem_strdup(path) : path_parent(path);
+    AUTO_FREE char *directory = entry->type == TAR_FOLDER ? mem_strdup(path) : path_parent(path);
     bool is_new = entry->type == TAR_FOLDER && *path && !fs_exists(root, path);
-    AUTO_FD int dir = fs_open_dir(root, folder, FS_CREATE, err);
+    AUTO_FD int dir = fs_open_dir(root, directory, FS_CREATE, err);
     struct stat status;
     if (dir >= 0 && is_new && fstat(dir, &status) == 0)
         fchmod(dir, status.st_mode & (entry->mode | S_IRWXU) & 0777);
@@ -108,7 +108,7 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
     return made && temp_file_commit(&temp, path_base(path), err);
 }
 
-bool archive_unpack_dir(struct tar_reader *reader, int root, int64_t *skipped, struct error *err)
+bool directory_extract(struct tar_reader *reader, int root, int64_t *skipped, struct error *err)
 {
     for (struct tar_entry entry; tar_next(reader, &entry, err);) {
         struct error cause;
