@@ -20,37 +20,32 @@ bool redis_sync_connect(struct redis_sync *sync, const struct config *config, st
     return sync->redis;
 }
 
-struct query {
-    struct redis_sync *sync;
-    struct answer answer;
-    struct watch *timer;
-};
-
 static void on_reply(void *arg, const redisReply *reply)
 {
-    struct query *query = arg;
-    answer_take(&query->answer, reply);
-    loop_stop(query->sync->loop);
+    struct redis_sync *sync = arg;
+    answer_take(&sync->answer, reply);
+    loop_stop(sync->loop);
 }
 
+/* The connection would retry for ever, so abandon it at its first error. */
 static void check_connection(void *arg)
 {
-    struct query *query = arg;
-    if (redis_trouble(query->sync->redis))
-        redis_abandon(query->sync->redis);
-    watch_after(query->timer, CHECK_MS);
+    struct redis_sync *sync = arg;
+    if (redis_trouble(sync->redis))
+        redis_abandon(sync->redis);
+    watch_after(sync->timer, CHECK_MS);
 }
 
 bool redis_sync_call(struct redis_sync *sync, struct command *command, redis_fn *fn, void *arg,
                      struct error *err)
 {
-    struct query query = {sync, {sync->redis, fn, arg, err}};
-    query.timer = watch_timer(sync->loop, check_connection, &query);
-    watch_after(query.timer, CHECK_MS);
-    redis_send(sync->redis, command, on_reply, &query);
+    sync->answer = (struct answer){sync->redis, fn, arg, err};
+    sync->timer = watch_timer(sync->loop, check_connection, sync);
+    watch_after(sync->timer, CHECK_MS);
+    redis_send(sync->redis, command, on_reply, sync);
     loop_run(sync->loop);
-    watch_free(query.timer);
-    return query.answer.is_good;
+    watch_free(STEAL(sync->timer));
+    return sync->answer.is_good;
 }
 
 void redis_sync_close(struct redis_sync *sync)

@@ -7,6 +7,8 @@ struct redis_sync {
     struct loop *loop;
     struct pool *pool;
     struct redis *redis;
+    struct answer answer; /* of the call in progress */
+    struct watch *timer;
 };
 
 #define AUTO_REDIS_SYNC CLEANUP(redis_sync_close)

@@ -20,3 +20,13 @@ void doctor_check_kafka(struct doctor *doctor);
 void doctor_check_redis(struct doctor *doctor);
 void doctor_check_store(struct doctor *doctor);
 void doctor_check_sandboxes(struct doctor *doctor);
+
+struct smoke_test {
+    struct backend_instance *instance;
+    bool (*may_continue)(const void *arg, struct error *err);
+    int64_t start_ms;  /* output: how long it took until the guest answered */
+    int64_t exit_code; /* output: that of the command `exit 0` */
+};
+
+/* Creates a sandbox, attaches, runs a command, lists and destroys it. An error names the step. */
+bool smoke_test_run(struct smoke_test *test, struct error *err);

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
-#include "cli/doctor/smoke_test.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"

@@ -1,10 +1,11 @@
-#include "cli/doctor/smoke_test.h"
-
+/* Takes one sandbox of a backend instance through its lifecycle, as a worker would. */
+#include "cli/doctor/doctor.h"
 #include "lib/event/pool.h"
 #include "lib/util/clock.h"
 #include "lib/util/path.h"
 #include "lib/util/token.h"
 #include "proto/job.h"
+#include "worker/backend/backend.h"
 #include "worker/sandbox/channel.h"
 
 #define TIMEOUT_MS 10000

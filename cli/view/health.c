@@ -136,14 +136,6 @@ static void check_results(json_object *status)
                lost == 1 ? " was" : "s were");
 }
 
-static void check_incidents(json_object *status)
-{
-    json_object *incidents = js_get(status, "incidents");
-    for (size_t i = 0; i < js_len(incidents); i++)
-        report(status, "warning", js_str(js_at(incidents, i), "where"), "%s",
-               js_str(js_at(incidents, i), "message"));
-}
-
 void view_assess_health(json_object *status, const json_object *stuck)
 {
     js_set_str(status, "health", "ok");
@@ -152,5 +144,8 @@ void view_assess_health(json_object *status, const json_object *stuck)
     check_queues(status, stuck);
     check_workers(status);
     check_results(status);
-    check_incidents(status);
+    json_object *incidents = js_get(status, "incidents");
+    for (size_t i = 0; i < js_len(incidents); i++)
+        report(status, "warning", js_str(js_at(incidents, i), "where"), "%s",
+               js_str(js_at(incidents, i), "message"));
 }
