@@ -46,7 +46,7 @@ void fuzz(struct bytes input)
 {
     static const char *const skills[] = {"a", "b", "inactive"};
     AUTO_FREE char *copy = mem_strndup(input.data, input.len);
-    if (!utf8_valid(bytes_of(copy))) /* which no job is */
+    if (!utf8_valid(bytes_of(copy))) /* jobs are always valid UTF-8 */
         return;
     char *text = copy;
     struct alias aliases[COUNT_OF(skills)];

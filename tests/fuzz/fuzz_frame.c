@@ -1,5 +1,4 @@
-/* Frames are bounded and in turn, wherever the stream is split, and are what a writer would make.
- */
+/* Frames are bounded, legal in their position and round-trip, wherever the stream is split. */
 #include "lib/net/frame.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,4 +1,4 @@
-/* Any record is answered, to a place that its sender may name, and a normal form stays as it is. */
+/* Any Kafka record gets a result on an allowed topic, and normalizing a job is idempotent. */
 #include "lib/util/text.h"
 #include "proto/job.h"
 #include "tests/fuzz/fuzz.h"

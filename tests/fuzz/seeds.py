@@ -1,4 +1,4 @@
-"""Writes each fuzz target's seeds to FOLDER/TARGET/, and words for it to FOLDER/TARGET.dict."""
+"""Writes each fuzz target's seeds to DIR/TARGET/, and words for it to DIR/TARGET.dict."""
 
 import gzip
 import io
@@ -112,14 +112,14 @@ WORDS = {
 }
 
 
-def main(folder):
+def main(directory):
     for target, seeds in SEEDS.items():
-        (folder / target).mkdir(parents=True, exist_ok=True)
+        (directory / target).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(seeds):
             data = seed.encode() if isinstance(seed, str) else seed
-            (folder / target / f"seed-{number}").write_bytes(data)
+            (directory / target / f"seed-{number}").write_bytes(data)
         escaped = ("".join(f"\\x{b:02x}" for b in w.encode()) for w in WORDS.get(target, ["\n"]))
-        (folder / f"{target}.dict").write_text("".join(f'"{word}"\n' for word in escaped))
+        (directory / f"{target}.dict").write_text("".join(f'"{word}"\n' for word in escaped))
 
 
 if __name__ == "__main__":

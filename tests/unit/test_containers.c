@@ -79,7 +79,7 @@ static const struct {
      POD_GONE, "it was evicted: M"},
     {"status: {phase: Succeeded}", POD_GONE, ""},
     {"metadata: {deletionTimestamp: now}", POD_GONE, "its pod was deleted"},
-    /* It is only marked so far, and the mark may be taken back. */
+    /* Only marked for disruption so far, and the condition can be withdrawn. */
     {"status: {conditions: [{type: DisruptionTarget, status: \"True\"}]}", POD_STARTING, ""},
 };
 

@@ -115,8 +115,7 @@ static void add_costly(struct buf *text, int row)
     buf_printf(text, "%s\n", costly[row].tail);
 }
 
-/* Each row took quadratic time, of 10 s or more. The limit is on CPU time, so load does not count.
- */
+/* A quadratic parser needs 10 s or more per row. The limit is CPU time, so load does not count. */
 START_TEST(parsing_takes_linear_time)
 {
     AUTO_BUF struct buf yaml = {0};

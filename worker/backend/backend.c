@@ -27,7 +27,7 @@ struct backend_instance *instance_open(const struct backend_host *host,
         if (!text_equal(all[i]->name, profile->backend))
             continue;
         struct backend_instance *instance = mem_alloc(all[i]->instance_size);
-        *instance = (struct backend_instance){all[i], host, profile};
+        *instance = (struct backend_instance){.backend = all[i], .host = host, .profile = profile};
         if (instance->backend->open(instance, err) && has_required_limits(instance, err))
             return instance;
         instance_close(instance);
@@ -63,10 +63,8 @@ void instance_lacks_limit(struct backend_instance *instance, const char *format,
     buf_printf(&instance->lacking, "%s%s", instance->lacking.len ? "; and " : "", caveat);
 }
 
-bool instance_check_by_examining(struct backend_instance *instance, bool is_suspect,
-                                 struct error *err)
+bool instance_check_by_examining(struct backend_instance *instance, struct error *err)
 {
-    (void)is_suspect;
     struct exit_info exit_info = {0};
     instance->backend->examine(instance, "bf-0", &exit_info);
     return exit_info.is_gone || error_set(err, ERROR_UNREACHABLE, "%s", exit_info.why);
@@ -83,4 +81,32 @@ char *order_mount_source(const struct sandbox_order *order, const struct mount *
     }
     buf_add_text(&source, rest);
     return buf_steal(&source);
+}
+
+void container_quote(struct buf *out, struct bytes text, size_t max_len)
+{
+    AUTO_BUF struct buf line = {0};
+    bool after_space = false;
+    for (size_t i = 0; i < text.len && line.len < max_len; i++) {
+        bool is_space = (unsigned char)text.data[i] <= ' ' || text.data[i] == 0x7f;
+        if (!is_space && after_space && line.len)
+            buf_add_char(&line, ' ');
+        if (!is_space)
+            buf_add_char(&line, text.data[i]);
+        after_space = is_space;
+    }
+    buf_truncate(&line, utf8_whole(buf_text(&line), line.len));
+    utf8_scrub(out, buf_bytes(&line));
+}
+
+void finding_say(struct exit_info *exit_info, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *text = mem_vprintf(format, args);
+    va_end(args);
+    AUTO_BUF struct buf line = {0};
+    container_quote(&line, bytes_of(text), sizeof exit_info->why);
+    size_t len = utf8_whole(buf_text(&line), MIN(line.len, sizeof exit_info->why - 1));
+    snprintf(exit_info->why, sizeof exit_info->why, "%.*s", (int)len, buf_text(&line));
 }

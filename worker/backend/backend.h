@@ -1,10 +1,9 @@
-/* A backend makes a sandbox with the guest in it, opens a byte stream to that guest, and destroys
- * the sandbox. Everything above the stream is the same for all.
+/* A backend creates a sandbox with the guest in it, opens a byte stream to that guest, and destroys
+ * the sandbox. Everything above the stream is common to all backends.
  *
- * A sandbox outlives the worker that made it, so a backend keeps nothing about one: its name is
- * enough for any worker whose instance has the same reach. Every call blocks for a bounded time,
- * and many threads may make them at once. A server that does not answer, or asks for patience
- * beyond the call's own retries, is UNREACHABLE. */
+ * A sandbox outlives its worker, so backends keep no state per sandbox: the name is enough for any
+ * instance with the same reach. Calls are thread-safe and block for a bounded time. A server that
+ * does not respond, or still throttles after the call's retries, gives UNREACHABLE. */
 #pragma once
 
 #include <stdatomic.h>
@@ -12,87 +11,84 @@
 #include "lib/config/config.h"
 #include "lib/net/wire.h"
 
-/* What a worker lends to its backends. It outlives them. */
+/* Worker resources that all backend instances share. It outlives them. */
 struct backend_host {
     const struct config *config;
     const char *state_dir; /* shared by the workers of this host */
-    const char *fleet;     /* a word; it marks this fleet's sandboxes among those of others */
-    int guest;             /* a sealed file in memory with the guest program; read it with pread */
+    const char *fleet;     /* labels this fleet's sandboxes, to tell them from other fleets' */
+    int guest;             /* a sealed memfd with the guest program; read it with pread */
 };
 
-/* The outcome of a periodic check, for any thread. */
+/* The state of a periodic health check. Thread-safe. */
 struct health {
     atomic_bool has_failed;
     _Atomic int64_t checking_since_ms; /* 0 between checks */
 };
 
-/* Where the sandboxes of one profile are. A backend's own state starts with it. */
+/* A backend configured for one profile. It is the first member of the backend's own struct. */
 struct backend_instance {
     const struct backend *backend;
     const struct backend_host *host;
     const struct profile *profile;
-    char reach[48]; /* see instance_set_reach */
-    struct buf
-        caveats; /* what the profile asks for and the instance cannot enforce, one to a line */
-    struct buf lacking; /* those of them that are limits; see instance_lacks_limit */
+    char reach[48];     /* see instance_set_reach */
+    struct buf caveats; /* profile settings that cannot be enforced, one per line */
+    struct buf lacking; /* the subset that require_limits makes fatal */
 
     struct health health;
-    atomic_bool is_suspect; /* a start or a listing has failed since the last check */
+    atomic_bool is_suspect; /* a create or a list has failed since the last check */
 };
 
 struct sandbox_order {
     const char *name;   /* "bf-" and hex digits; never used before */
-    const char *tenant; /* NULL for a warm one, whose profile has no {tenant} */
+    const char *tenant; /* NULL for the warm pool, whose profiles do not use {tenant} */
 
-    /* False, with the error, once nobody waits any more. Long waits ask now and then. */
+    /* Polled during long waits. Fails once the creation has been cancelled. May be NULL. */
     bool (*may_continue)(const void *arg, struct error *err);
     const void *arg;
 };
 
-/* What became of a sandbox whose guest did not answer, or has been started anew. */
+/* The state of a sandbox whose guest did not respond, or has restarted. */
 struct exit_info {
-    bool is_gone;           /* for certain, and for good */
-    bool has_ended;         /* the guest has, though its runtime may start it again */
-    bool ran_out_of_memory; /* the kernel killed the guest with the rest */
-    char why[1024];         /* "it was evicted: ...", or the guest's last words; may be empty */
+    bool is_gone;           /* the sandbox has certainly and permanently ended */
+    bool has_ended;         /* the guest has exited; its runtime may restart it */
+    bool ran_out_of_memory; /* the OOM killer ended the guest */
+    char why[1024];         /* "it was evicted: ...", or the guest's stderr; may be empty */
 };
 
 struct backend {
     const char *name;
-
-    /* Checks that the profile can work here, or says how to make it. The caller has filled in the
-     * first three members of a zeroed instance of `instance_size` bytes, and calls `close` either
-     * way.
-     */
     size_t instance_size;
+
+    /* Checks that the profile can work here. `instance` is `instance_size` zeroed bytes with
+     * `backend`, `host` and `profile` set. `close` is called even after a failure. */
     bool (*open)(struct backend_instance *instance, struct error *err);
     void (*close)(struct backend_instance *instance);
 
     /* Returns once `attach` can be tried, within the profile's start_sec. After a failure the
-     * caller destroys whatever was made. */
+     * caller calls `destroy`. */
     bool (*create)(struct backend_instance *instance, const struct sandbox_order *order,
                    struct error *err);
 
-    /* Starts the one long-lived exec. After any failure, also of the handshake that follows, the
-     * caller examines the sandbox, and tries again unless it is gone. */
+    /* Opens the long-lived stream to the guest. If this or the following handshake fails, the
+     * caller inspects the sandbox, and retries unless it is gone. */
     bool (*attach)(struct backend_instance *instance, const char *name, struct wire *wire,
                    struct error *err);
     void (*examine)(struct backend_instance *instance, const char *name,
                     struct exit_info *exit_info);
 
-    /* Ends every process and removes the files. One that is missing counts as destroyed. */
+    /* Kills every process and removes the files. Idempotent. */
     bool (*destroy)(struct backend_instance *instance, const char *name, struct error *err);
 
-    /* Appends the names of this fleet's sandboxes in reach, living or not, to an array. */
+    /* Appends the names of this fleet's sandboxes in reach, running or not, to an array. */
     bool (*list)(struct backend_instance *instance, json_object *names, struct error *err);
 
-    /* Called every few seconds. Repairs what it can, and fails if no sandbox could start here,
-     * whatever its image or mounts. Costly checks are made only if `is_suspect`, which means that a
-     * start or the last check has failed. */
+    /* Health check, called every few seconds. Repairs what it can, and fails if no sandbox could
+     * start here, whatever its image or mounts. Expensive checks run only if `is_suspect`, which is
+     * set after a failed start or check. */
     bool (*check)(struct backend_instance *instance, bool is_suspect, struct error *err);
 
-    /* May be NULL. Asked after files have moved, before anything relies on them. If the sandbox's
-     * storage has lost data without telling its programs, this ends the sandbox and fails. */
+    /* Optional. Called after a file transfer, before anything relies on the files. If the sandbox's
+     * storage has silently lost writes, it kills the sandbox and fails. */
     bool (*check_storage)(struct backend_instance *instance, const char *name, struct error *err);
 };
 
@@ -107,17 +103,21 @@ struct backend_instance *instance_open(const struct backend_host *host,
 void instance_close(struct backend_instance *instance);
 
 /* For `open`. Two instances of a backend give the same `identity` exactly if each can attach to the
- * other's sandboxes: it names a host's folder, an engine, or a namespace of a cluster. */
+ * other's sandboxes: it names a host's directory, a Docker engine, or a cluster's namespace. */
 void instance_set_reach(struct backend_instance *instance, const char *identity);
 
-/* For `open`. Adds a caveat that the setting require_limits makes fatal. */
+/* For `open`. Warns of a limit that is not enforced. The setting require_limits makes it fatal. */
 void instance_lacks_limit(struct backend_instance *instance, const char *format, ...)
     PRINTF_LIKE(2, 3);
 
-/* A `check` for a backend with a server: one that answers knows that an unused name has no sandbox.
- */
-bool instance_check_by_examining(struct backend_instance *instance, bool is_suspect,
-                                 struct error *err);
+/* Checks that a backend's server responds, by inspecting a sandbox that cannot exist. */
+bool instance_check_by_examining(struct backend_instance *instance, struct error *err);
 
-/* A mount's source for this order, for the caller to free. */
+/* A mount's source with {tenant} expanded, for the caller to free. */
 char *order_mount_source(const struct sandbox_order *order, const struct mount *mount);
+
+/* Appends untrusted text as one line of valid UTF-8, truncated to about `max_len` bytes. */
+void container_quote(struct buf *out, struct bytes text, size_t max_len);
+
+/* Sets `why`, on one line and truncated to fit. */
+void finding_say(struct exit_info *exit_info, const char *format, ...) PRINTF_LIKE(2, 3);

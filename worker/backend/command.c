@@ -1,7 +1,4 @@
-/* Sandboxes that the operator's own commands create, attach to, list and destroy.
- * docs/command.md says what each must do. */
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,32 +7,22 @@
 #include "lib/util/spawn.h"
 #include "lib/util/text.h"
 #include "worker/backend/command_attach.h"
-#include "worker/backend/command_line.h"
 #include "worker/backend/command_run.h"
 
 #define SILENT_ATTACHES 3
 
-struct command_site {
-    struct backend_instance instance;
-    struct attaches attaches;
-};
-
-static struct attaches *attaches_of(struct backend_instance *instance)
-{
-    return &((struct command_site *)instance)->attaches;
-}
-
 static bool run_line(struct backend_instance *instance, const char *key, const json_object *line,
                      const struct sandbox_order *order, struct command_run run, struct error *err)
 {
-    AUTO_JS json_object *argv = command_line_fill(line, instance, order);
+    AUTO_JS json_object *args = command_line_fill(line, instance, order);
+    AUTO_FREE char **argv = js_pointers(args);
     AUTO_BUF struct buf words = {0};
     run.argv = argv;
     run.seconds = instance->profile->start_sec;
     run.order = order;
     run.words = &words;
     if (!command_run(&run, err))
-        return error_prefix(err, "the %s command (%s)", key, js_str_at(argv, 0));
+        return error_prefix(err, "the %s command (%s)", key, argv[0]);
     if (words.len)
         log_warning("the %s command of profile %s says: %s", key, instance->profile->name,
                     words.data);
@@ -45,7 +32,7 @@ static bool run_line(struct backend_instance *instance, const char *key, const j
 static bool command_create(struct backend_instance *instance, const struct sandbox_order *order,
                            struct error *err)
 {
-    /* A copy of the descriptor would share its position with every other command. */
+    /* Reopen it: a dup would share the file offset with every other command. */
     AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", instance->host->guest);
     AUTO_FD int guest = open(path, O_RDONLY | O_CLOEXEC);
     if (guest < 0)
@@ -54,23 +41,14 @@ static bool command_create(struct backend_instance *instance, const struct sandb
                     (struct command_run){.input = guest}, err);
 }
 
-static bool command_attach(struct backend_instance *instance, const char *name, struct wire *wire,
-                           struct error *err)
-{
-    AUTO_JS json_object *argv =
-        command_line_fill(instance->profile->attach, instance, &(struct sandbox_order){name});
-    return attaches_start(attaches_of(instance), name, argv, wire, err) ||
-           error_prefix(err, "the attach command");
-}
-
 static bool command_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
-    attaches_forget(attaches_of(instance), name);
+    attaches_forget((struct command_site *)instance, name);
     return run_line(instance, "destroy", instance->profile->destroy, &(struct sandbox_order){name},
                     (struct command_run){.input = -1}, err);
 }
 
-/* What is listed gets into the arguments of `destroy`, and perhaps from there into a shell. */
+/* Listed names become arguments of `destroy`, and may reach a shell, so they are validated. */
 static bool is_sandbox_name(const char *word)
 {
     return text_is_word(word) && text_starts(word, "bf-") && word[3] &&
@@ -90,7 +68,7 @@ static bool command_list(struct backend_instance *instance, json_object *names, 
     return true;
 }
 
-/* Without a list command there is nothing harmless to run, and so it passes. */
+/* Passes if there is no list command, since no other command is free of side effects. */
 static bool command_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
     AUTO_JS json_object *names = json_object_new_array();
@@ -104,7 +82,7 @@ static void command_examine(struct backend_instance *instance, const char *name,
     AUTO_BUF struct buf why = {0};
     AUTO_JS json_object *names = json_object_new_array();
     struct error err;
-    struct silence_report silence = attaches_report(attaches_of(instance), name, &words);
+    struct silence_report silence = attaches_report((struct command_site *)instance, name, &words);
     if (!js_len(instance->profile->list)) {
         exit_info->is_gone = silence.count >= SILENT_ATTACHES &&
                              (double)silence.span_ms >= 1000 * instance->profile->start_sec;
@@ -118,9 +96,7 @@ static void command_examine(struct backend_instance *instance, const char *name,
     }
     if (words.len)
         buf_printf(&why, "%sthe attach command said: %s", why.len ? ", and " : "", words.data);
-    snprintf(exit_info->why, sizeof exit_info->why, "%.*s",
-             (int)utf8_whole(buf_text(&why), MIN(why.len, sizeof exit_info->why - 1)),
-             buf_text(&why));
+    finding_say(exit_info, "%s", buf_text(&why));
 }
 
 static bool check_line(const char *key, const json_object *line, enum command_scope scope,
@@ -168,7 +144,7 @@ static void note_caveats(struct backend_instance *instance)
             "sandboxes that a crash leaves are not swept, since there is no list command\n");
 }
 
-/* The same words can lead elsewhere from another host, as `podman exec` does. */
+/* The default reach includes the host name: a command such as `podman exec` is local to a host. */
 static void set_reach(struct backend_instance *instance)
 {
     char host[HOST_NAME_MAX + 1] = "";
@@ -191,7 +167,7 @@ static bool command_open(struct backend_instance *instance, struct error *err)
     if (js_len(profile->list) &&
         !(command_line_uses(profile->list, "fleet") && command_line_uses(profile->create, "fleet")))
         return error_set(err, ERROR_SYSTEM,
-                         "create and list must both use {fleet}, or this fleet would sweep away "
+                         "create and list must both use {fleet}, or this fleet would destroy "
                          "the sandboxes of others");
     if (profile->mount_count && !command_line_uses(profile->create, "mount"))
         return error_set(err, ERROR_SYSTEM, "there are mounts, so create must use {mount}");
@@ -200,18 +176,13 @@ static bool command_open(struct backend_instance *instance, struct error *err)
     return true;
 }
 
-static void command_close(struct backend_instance *instance)
-{
-    attaches_free(attaches_of(instance));
-}
-
 const struct backend backend_command = {
     .name = "command",
     .instance_size = sizeof(struct command_site),
     .open = command_open,
-    .close = command_close,
+    .close = attaches_free,
     .create = command_create,
-    .attach = command_attach,
+    .attach = attaches_start,
     .examine = command_examine,
     .destroy = command_destroy,
     .list = command_list,

@@ -1,5 +1,3 @@
-#include "worker/backend/command_attach.h"
-
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -8,6 +6,7 @@
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
 #include "lib/util/spawn.h"
+#include "worker/backend/command_attach.h"
 #include "worker/backend/command_run.h"
 
 #define ERRORS_MAX (64 * KIB)
@@ -23,54 +22,54 @@ struct silence {
 
 struct attach {
     struct codec codec;
-    struct attaches *attaches;
-    char *name; /* NULL once it has been answered */
+    struct command_site *owner;
+    char *name; /* NULL once the guest has responded */
     pid_t pid;
 };
 
-static void drop(struct attaches *attaches, struct silence *silence)
+static void drop(struct command_site *self, struct silence *silence)
 {
-    map_remove(&attaches->silences, silence->name);
+    map_remove(&self->silences, silence->name);
     fd_close(&silence->errors);
     free(silence->name);
     free(silence);
 }
 
-/* Takes over `errors`. */
-static void note_attach(struct attaches *attaches, const char *name, int errors)
+/* Counts an attach as unanswered until its first byte arrives. Takes ownership of `errors`. */
+static void note_attach(struct command_site *self, const char *name, int errors)
 {
-    pthread_mutex_lock(&attaches->lock);
-    MAP_EACH (item, &attaches->silences)
+    pthread_mutex_lock(&self->lock);
+    MAP_EACH (item, &self->silences)
         if (clock_ms() - ((struct silence *)item.value)->last_ms > FORGET_MS)
-            drop(attaches, item.value);
-    struct silence *silence = map_get(&attaches->silences, name);
+            drop(self, item.value);
+    struct silence *silence = map_get(&self->silences, name);
     if (!silence) {
         silence = mem_alloc(sizeof *silence);
         *silence = (struct silence){mem_strdup(name), -1, .first_ms = clock_ms()};
-        map_put(&attaches->silences, silence->name, silence);
+        map_put(&self->silences, silence->name, silence);
     }
     fd_close(&silence->errors);
     silence->errors = errors;
     silence->count++;
     silence->last_ms = clock_ms();
-    pthread_mutex_unlock(&attaches->lock);
+    pthread_mutex_unlock(&self->lock);
 }
 
-void attaches_forget(struct attaches *attaches, const char *name)
+void attaches_forget(struct command_site *self, const char *name)
 {
-    pthread_mutex_lock(&attaches->lock);
-    struct silence *silence = map_get(&attaches->silences, name);
+    pthread_mutex_lock(&self->lock);
+    struct silence *silence = map_get(&self->silences, name);
     if (silence)
-        drop(attaches, silence);
-    pthread_mutex_unlock(&attaches->lock);
+        drop(self, silence);
+    pthread_mutex_unlock(&self->lock);
 }
 
-struct silence_report attaches_report(struct attaches *attaches, const char *name,
+struct silence_report attaches_report(struct command_site *self, const char *name,
                                       struct buf *words)
 {
     struct silence_report report = {0};
-    pthread_mutex_lock(&attaches->lock);
-    const struct silence *silence = map_get(&attaches->silences, name);
+    pthread_mutex_lock(&self->lock);
+    const struct silence *silence = map_get(&self->silences, name);
     if (silence) {
         report = (struct silence_report){silence->count, clock_ms() - silence->first_ms};
         char text[2 * COMMAND_WORDS_MAX];
@@ -79,15 +78,16 @@ struct silence_report attaches_report(struct attaches *attaches, const char *nam
         ssize_t got = pread(silence->errors, text, (size_t)len, end - len);
         command_add_words(words, (struct bytes){text, (size_t)MAX(got, 0)});
     }
-    pthread_mutex_unlock(&attaches->lock);
+    pthread_mutex_unlock(&self->lock);
     return report;
 }
 
-void attaches_free(struct attaches *attaches)
+void attaches_free(struct backend_instance *instance)
 {
-    MAP_EACH (item, &attaches->silences)
-        drop(attaches, item.value);
-    map_free(&attaches->silences);
+    struct command_site *self = (struct command_site *)instance;
+    MAP_EACH (item, &self->silences)
+        drop(self, item.value);
+    map_free(&self->silences);
 }
 
 static const char *attach_decode(struct codec *codec, struct buf *raw, struct buf *plain,
@@ -96,7 +96,7 @@ static const char *attach_decode(struct codec *codec, struct buf *raw, struct bu
     (void)raw_out;
     struct attach *attach = (struct attach *)codec;
     if (raw->len && attach->name) {
-        attaches_forget(attach->attaches, attach->name);
+        attaches_forget(attach->owner, attach->name);
         mem_set(&attach->name, NULL);
     }
     buf_add(plain, raw->data, raw->len);
@@ -113,7 +113,7 @@ static void attach_free(struct codec *codec)
     free(attach);
 }
 
-/* A file that cannot grow. Unlike a pipe it needs no reader, and never makes its writer wait. */
+/* A fixed-size memfd for stderr. Unlike a pipe it needs no reader, and never blocks the writer. */
 static int open_errors(void)
 {
     AUTO_FD int fd = memfd_create("attach-errors", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -122,23 +122,28 @@ static int open_errors(void)
     return sealed ? fd_steal(&fd) : -1;
 }
 
-bool attaches_start(struct attaches *attaches, const char *name, const json_object *argv,
-                    struct wire *wire, struct error *err)
+bool attaches_start(struct backend_instance *instance, const char *name, struct wire *wire,
+                    struct error *err)
 {
+    struct command_site *self = (struct command_site *)instance;
     int ends[2];
     AUTO_FD int errors = open_errors();
     if (errors < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return error_system(err, "preparing its descriptors");
+        return error_system(err, "the attach command: preparing its descriptors");
     AUTO_FD int ours = ends[0];
     AUTO_FD int theirs = ends[1];
-    pid_t pid = command_start(argv, (const int[]){theirs, theirs, errors}, err);
+    AUTO_JS json_object *args =
+        command_line_fill(instance->profile->attach, instance, &(struct sandbox_order){name});
+    AUTO_FREE char **argv = js_pointers(args);
+    const int fds[] = {theirs, theirs, errors};
+    pid_t pid = spawn_start(&(struct spawn){argv[0], argv, environ, fds, 3}, err);
     if (pid < 0)
-        return false;
-    note_attach(attaches, name, fd_steal(&errors));
+        return error_prefix(err, "the attach command");
+    note_attach(self, name, fd_steal(&errors));
 
     struct attach *attach = mem_alloc(sizeof *attach);
     *attach = (struct attach){
-        {.decode = attach_decode, .free = attach_free}, attaches, mem_strdup(name), pid};
+        {.decode = attach_decode, .free = attach_free}, self, mem_strdup(name), pid};
     fcntl(ours, F_SETFL, O_NONBLOCK);
     *wire = (struct wire){.fd = fd_steal(&ours), .codec = &attach->codec};
     return true;

@@ -1,5 +1,5 @@
-/* The long-lived `attach` commands of one instance, and what is known of those that got no answer.
- */
+/* The command backend: the operator's own commands create, attach to, list and destroy sandboxes.
+ * docs/command.md gives the contract of each command, and the placeholders. */
 #pragma once
 
 #include <pthread.h>
@@ -7,24 +7,37 @@
 #include "lib/util/map.h"
 #include "worker/backend/backend.h"
 
-/* Zero-initialise it. Any thread may use it. */
-struct attaches {
+struct command_site {
+    struct backend_instance instance;
     pthread_mutex_t lock;
-    struct map silences; /* by the sandbox's name */
+    struct map silences; /* sandbox name to its unanswered attaches; guarded by `lock` */
 };
 
-/* The attaches to one sandbox since the last that was answered. */
+/* The attaches to one sandbox since the last that got a response. */
 struct silence_report {
     int count;
     int64_t span_ms;
 };
 
-/* The command ends with the wire. */
-bool attaches_start(struct attaches *attaches, const char *name, const json_object *argv,
-                    struct wire *wire, struct error *err);
+/* Starts the attach command. Closing the wire kills it. */
+bool attaches_start(struct backend_instance *instance, const char *name, struct wire *wire,
+                    struct error *err);
 
-/* Appends to `words` what the last of them wrote to its standard error. */
-struct silence_report attaches_report(struct attaches *attaches, const char *name,
+/* Also appends the stderr of the latest unanswered attach to `words`. */
+struct silence_report attaches_report(struct command_site *self, const char *name,
                                       struct buf *words);
-void attaches_forget(struct attaches *attaches, const char *name);
-void attaches_free(struct attaches *attaches);
+void attaches_forget(struct command_site *self, const char *name);
+void attaches_free(struct backend_instance *instance);
+
+/* A template is an argument list with placeholders. Each scope allows those of the earlier ones. */
+enum command_scope { SCOPE_SITE, SCOPE_SANDBOX, SCOPE_ORDER };
+
+/* Fails, naming the argument, at a stray brace or a placeholder that `scope` does not allow. */
+bool command_line_check(const json_object *line, enum command_scope scope, struct error *err);
+
+/* Whether a checked template has the placeholder, which is given without braces. */
+bool command_line_uses(const json_object *line, const char *placeholder);
+
+/* Expands a checked template into a new array. `order` needs only the fields of its scope. */
+json_object *command_line_fill(const json_object *line, const struct backend_instance *instance,
+                               const struct sandbox_order *order);

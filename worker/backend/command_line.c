@@ -1,8 +1,7 @@
-#include "worker/backend/command_line.h"
-
 #include <string.h>
 
 #include "lib/util/text.h"
+#include "worker/backend/command_attach.h"
 
 static const struct {
     const char *name;
@@ -13,7 +12,7 @@ static const struct {
     {"name", SCOPE_SANDBOX},   {"tenant", SCOPE_ORDER}, {"mount", SCOPE_ORDER},
 };
 
-/* A piece of an argument: literal text, or what stands between a pair of braces. */
+/* A token of an argument: one literal character, or the name between a pair of braces. */
 struct piece {
     enum { PIECE_TEXT, PIECE_PLACEHOLDER, PIECE_STRAY } kind;
     char text[64];

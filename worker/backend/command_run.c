@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <sysexits.h>
@@ -12,10 +11,9 @@
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
 #include "lib/util/spawn.h"
-#include "lib/util/text.h"
 
 #define OUTPUT_MAX ((size_t)(8 * MIB))
-#define READ_BYTES ((size_t)(64 * KIB)) /* all that a pipe holds */
+#define READ_BYTES ((size_t)(64 * KIB)) /* a pipe's capacity */
 #define ASK_MS 200
 #define EXIT_OF_SSH 255
 
@@ -39,30 +37,14 @@ static void child_free(struct child *child)
     buf_free(&child->error_text);
 }
 
-pid_t command_start(const json_object *argv, const int fds[3], struct error *err)
-{
-    AUTO_FREE char **words = js_pointers(argv);
-    return spawn_start(&(struct spawn){words[0], words, environ, fds, 3}, err);
-}
-
-void command_add_words(struct buf *words, struct bytes errors)
+void command_add_words(struct buf *out, struct bytes errors)
 {
     size_t skipped = errors.len - MIN(errors.len, COMMAND_WORDS_MAX);
-    AUTO_BUF struct buf line = {0};
-    bool gap = false;
-    for (size_t i = skipped; i < errors.len; i++) {
-        bool blank = (unsigned char)errors.data[i] <= ' ';
-        if (!blank && gap && line.len)
-            buf_add_char(&line, ' ');
-        if (!blank)
-            buf_add_char(&line, errors.data[i]);
-        gap = blank;
-    }
-    buf_add_text(words, skipped ? "... " : "");
-    utf8_scrub(words, buf_bytes(&line));
+    buf_add_text(out, skipped ? "... " : "");
+    container_quote(out, bytes_after(errors, skipped), SIZE_MAX);
 }
 
-/* Returns the end for writing, or -1. */
+/* Returns the write end, or -1. */
 static int open_pipe(int *ours)
 {
     int ends[2];
@@ -80,7 +62,8 @@ static bool start(const struct command_run *run, struct child *child, struct err
     const int fds[] = {run->input < 0 ? null : run->input, run->output ? output : null, errors};
     if (null < 0 || fds[1] < 0 || errors < 0)
         return error_system(err, "preparing its descriptors");
-    if ((child->pid = command_start(run->argv, fds, err)) < 0)
+    child->pid = spawn_start(&(struct spawn){run->argv[0], run->argv, environ, fds, 3}, err);
+    if (child->pid < 0)
         return false;
     child->exit = (int)syscall(SYS_pidfd_open, child->pid, 0);
     return child->exit >= 0 || error_system(err, "watching its process");
@@ -96,7 +79,7 @@ static void take(const struct pollfd *polled, int *fd, struct buf *into)
         fd_close(fd);
 }
 
-/* The pipes may never end: what a command leaves running, such as the sandbox, can hold them. */
+/* Waits for the exit, not for EOF: a daemonized child, such as the sandbox, may hold the pipes. */
 static bool await_exit(const struct command_run *run, struct child *child, struct error *err)
 {
     const int64_t deadline_ms = clock_ms() + (int64_t)(run->seconds * 1000);
@@ -142,10 +125,11 @@ bool command_run(const struct command_run *run, struct error *err)
 {
     CLEANUP(child_free) struct child child = {.exit = -1, .output = -1, .errors = -1};
     bool succeeded = start(run, &child, err) && await_exit(run, &child, err) && reap(&child, err);
-    command_add_words(run->words, buf_bytes(&child.error_text));
-    if (!succeeded && run->words->len) {
-        AUTO_FREE char *how = mem_strdup(err->message);
-        error_set(err, err->code, "%s: %s", how, buf_text(run->words));
-    }
+    if (succeeded && run->words)
+        command_add_words(run->words, buf_bytes(&child.error_text));
+    AUTO_BUF struct buf tail = {0};
+    command_add_words(&tail, buf_bytes(&child.error_text));
+    if (!succeeded && tail.len)
+        error_set(err, err->code, "%s: %s", err->message, tail.data);
     return succeeded;
 }

@@ -9,7 +9,10 @@
 
 bool container_check_profile(const struct profile *profile, struct error *err);
 
-/* Bounds a wait of several steps. */
+/* The object under `key`, created if it is missing. */
+json_object *json_child(json_object *object, const char *key);
+
+/* One time limit for an operation of several steps. */
 struct patience {
     int64_t deadline_ms;               /* on clock_ms */
     const struct sandbox_order *order; /* or NULL */
@@ -18,11 +21,6 @@ struct patience {
 struct patience patience_for_start(const struct backend_instance *instance,
                                    const struct sandbox_order *order);
 
-/* False once nobody waits for the order, or with UNREACHABLE once the time is over. */
+/* These fail if the sandbox's creation was cancelled, or with UNREACHABLE after the deadline. */
 bool patience_lasts(const struct patience *patience, struct error *err);
 bool patience_sleep(const struct patience *patience, int64_t ms, struct error *err);
-
-/* Appends words that a server or a sandbox chose, as one line of UTF-8 of about `most` bytes. */
-void container_quote(struct buf *out, struct bytes words, size_t most);
-
-void finding_say(struct exit_info *exit_info, const char *format, ...) PRINTF_LIKE(2, 3);

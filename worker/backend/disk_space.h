@@ -1,6 +1,6 @@
 /* The free space under state_dir, and the reserve that a worker keeps of it.
  *
- *     free space is under    then
+ *     free space is below    effect
  *     5/4 of the reserve     the worker reports that the disk is nearly full
  *     the reserve            only small workspaces can grow
  *     1/2 of it              the worker starts no sandbox

@@ -22,15 +22,15 @@ static char *default_state_dir(void)
     return state ? path_join(state, "boxfleet") : path_join(home, ".local/state/boxfleet");
 }
 
-/* Opens a folder and locks it. Returns -1 if that fails, as it does for one that is locked. */
+/* Opens and locks a directory. Returns -1 on failure, also if it is already locked. */
 static int lock_folder(int dir, const char *path)
 {
     AUTO_FD int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 ? fd_steal(&fd) : -1;
 }
 
-/* Returns the lock, or -1 with errno. Until it is locked, a sweeper may take the directory for a
- * dead worker's: that gives EWOULDBLOCK or ENOENT. */
+/* Returns the lock, or -1 with errno. Until the directory is locked, another worker's reaper may
+ * take it for a dead worker's, which gives EWOULDBLOCK or ENOENT. */
 static int make_locked(const char *path)
 {
     if ((mkdir(path, 0711) != 0 && errno != EEXIST) || chmod(path, 0711) != 0)
@@ -57,7 +57,7 @@ bool home_open(struct home *home, const struct config *config, struct error *err
         if (errno != EWOULDBLOCK && errno != ENOENT)
             break;
     }
-    return error_system(err, "setting \"state_dir\": making a folder in %s", given);
+    return error_system(err, "setting \"state_dir\": creating a directory in %s", given);
 }
 
 bool home_repair(struct home *home, struct error *err)
@@ -75,7 +75,7 @@ bool home_repair(struct home *home, struct error *err)
     return true;
 }
 
-/* By its path, which leads to whatever is mounted there now. */
+/* Uses the path rather than the descriptor, to test whatever is mounted there now. */
 bool home_try_writing(const struct home *home, struct error *err)
 {
     AUTO_FREE char *path = path_join(home->path, "probe");

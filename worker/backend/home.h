@@ -1,5 +1,5 @@
-/* A worker's own folder under state_dir. It holds a lock on it for as long as it lives, so any
- * other worker on the host can tell the folder of a dead one, and remove it. */
+/* A worker's private directory under state_dir. The worker holds a flock on it while it runs, so
+ * other workers on the host can recognise and remove the directory of a dead one. */
 #pragma once
 
 #include "lib/config/config.h"
@@ -12,8 +12,8 @@ struct home {
 
 bool home_open(struct home *home, const struct config *config, struct error *err);
 
-/* Makes state_dir and the home again if the path no longer leads to the locked directory. It
- * changes only `lock`, and one thread at a time may call it. These three block. */
+/* These three block. The first recreates state_dir and the directory if `path` no longer resolves
+ * to the locked one. It changes only `lock`, and only one thread at a time may call it. */
 bool home_repair(struct home *home, struct error *err);
 bool home_try_writing(const struct home *home, struct error *err);
 void home_sweep(const struct home *home);

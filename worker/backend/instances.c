@@ -4,11 +4,31 @@
 
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/spawn.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
-#include "worker/backend/guest_program.h"
 
 #define MARK_FORMAT 1
+
+/* Copies the guest program to a sealed memfd, so that all of this worker's sandboxes run the same
+ * build even if the file is replaced. Returns -1 on failure. */
+static int guest_load(const struct config *config, struct error *err)
+{
+    AUTO_FREE char *self = spawn_own_path();
+    AUTO_FREE char *folder = path_parent(self);
+    AUTO_FREE char *path =
+        config->guest ? mem_strdup(config->guest) : path_join(folder, "boxfleet-guest");
+    AUTO_BUF struct buf program = {0};
+    AUTO_FD int fd = fs_read_file(AT_FDCWD, path, &program, 256 * MIB)
+                         ? fs_memory_file("boxfleet-guest", buf_bytes(&program))
+                         : -1;
+    if (fd >= 0 &&
+        fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) == 0)
+        return fd_steal(&fd);
+    error_system(err, "loading the guest program %s (the setting \"guest\" names another)", path);
+    return -1;
+}
 
 bool instances_prepare(struct instances *instances, const struct config *config, struct error *err)
 {
@@ -53,7 +73,7 @@ bool instances_identify(struct instances *instances, struct store *store, struct
         return true;
     }
     AUTO_JS json_object *mark = load_mark(store, err);
-    /* Another worker was first, and may still be writing. */
+    /* On a conflict another worker is creating the marker, and may still be writing it. */
     for (int64_t wait_ms = 5; !mark && err->code == ERROR_CONFLICT && wait_ms < 5000;
          wait_ms *= 2) {
         clock_sleep_ms(wait_ms);
@@ -102,9 +122,11 @@ bool instances_clear(struct instances *instances, struct error *err)
     for (size_t i = 0; i < instances->count; i++) {
         struct backend_instance *instance = instances->items[i];
         AUTO_JS json_object *names = json_object_new_array();
-        done &= !instance || instance->backend->list(instance, names, err);
+        if (instance && !instance->backend->list(instance, names, err))
+            done = false;
         for (size_t n = 0; instance && n < js_len(names); n++)
-            done &= instance->backend->destroy(instance, js_str_at(names, n), err);
+            if (!instance->backend->destroy(instance, js_str_at(names, n), err))
+                done = false;
     }
     return done;
 }

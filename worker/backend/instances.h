@@ -1,5 +1,4 @@
-/* The instances of all of a config's profiles, and what they need of this host. These calls block.
- */
+/* The backend instance of each profile, and the host resources they share. These calls block. */
 #pragma once
 
 #include "lib/store/store.h"
@@ -21,17 +20,17 @@ struct instances {
 
 #define AUTO_INSTANCES CLEANUP(instances_close)
 
-/* Makes the home and loads the guest. The caller calls instances_close either way. */
+/* Creates the worker's directory and loads the guest. Call instances_close even after a failure. */
 bool instances_prepare(struct instances *instances, const struct config *config, struct error *err);
 
-/* Sets `fleet`: the setting, or else a digest of the fleet's Redis prefix, its jobs topic, and a
- * random mark that the first worker leaves in the store. So it outlasts an emptied Redis. */
+/* Sets `fleet`: the setting, or else a digest of the Redis prefix, the jobs topic, and a random
+ * marker that the first worker writes to the blob store. It survives the loss of Redis's data. */
 bool instances_identify(struct instances *instances, struct store *store, struct error *err);
 
 /* Opens those that are not open yet, and stops at the first that fails. */
 bool instances_open(struct instances *instances, struct error *err);
 
-/* These give NULL if there is none. */
+/* These return NULL if no open instance matches. */
 struct backend_instance *instances_of_profile(const struct instances *instances,
                                               const char *profile);
 struct backend_instance *instances_in_reach(const struct instances *instances, const char *reach);

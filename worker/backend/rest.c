@@ -1,6 +1,7 @@
 #include "worker/backend/rest.h"
 
 #include <string.h>
+#include <sys/un.h>
 
 #include "lib/net/dial.h"
 #include "lib/obs/log.h"
@@ -25,6 +26,61 @@ struct attempt {
     bool was_refused;
     int64_t asked_pause_ms;
 };
+
+static bool open_unix(struct rest *rest, const char *url, struct error *err)
+{
+    rest->shown = mem_printf("%s at %s", rest->what, url);
+    rest->socket_path = mem_strdup(url + strlen("unix://"));
+    rest->authority = mem_strdup("localhost");
+    rest->prefix = mem_strdup("");
+    return strlen(rest->socket_path) < sizeof(struct sockaddr_un){0}.sun_path ||
+           error_set(err, ERROR_SYSTEM, "the path in %s is too long for a socket", url);
+}
+
+bool rest_open(struct rest *rest, const char *url, struct error *err)
+{
+    pthread_mutex_init(&rest->clients.lock, NULL);
+    if (text_starts(url, "unix:///"))
+        return open_unix(rest, url, err);
+    AUTO_URL CURLU *parsed = url_parse(url);
+    if (!parsed || !url_is_http(parsed))
+        return error_set(err, ERROR_SYSTEM, "the address of %s is not a URL: %s", rest->what,
+                         rest->cure);
+
+    AUTO_FREE char *scheme = url_part(parsed, CURLUPART_SCHEME, 0);
+    AUTO_FREE char *host = url_part(parsed, CURLUPART_HOST, 0);
+    rest->host = *host == '[' ? mem_strndup(host + 1, strlen(host) - 2) : mem_strdup(host);
+    rest->port = url_part(parsed, CURLUPART_PORT, CURLU_DEFAULT_PORT);
+    rest->prefix = url_part(parsed, CURLUPART_PATH, 0);
+    if (text_ends(rest->prefix, "/"))
+        rest->prefix[strlen(rest->prefix) - 1] = '\0';
+    rest->shown = mem_printf("%s at %s:%s", rest->what, host, rest->port);
+    rest->authority = mem_printf("%s:%s", rest->tls_name ? rest->tls_name : host, rest->port);
+    if (rest->tls_name) {
+        AUTO_FREE char *route = mem_printf("::%s:%s", host, rest->port);
+        rest->route = curl_slist_append(NULL, route);
+    }
+    if (text_equal(scheme, "http"))
+        return true;
+    struct error cause;
+    rest->tls = tls_context_new(&rest->keys, &cause);
+    return rest->tls || error_set(err, ERROR_SYSTEM, "%s: %s", cause.message, rest->tls_cure);
+}
+
+void rest_close(struct rest *rest)
+{
+    http_pool_free(&rest->clients);
+    tls_context_free(rest->tls);
+    tls_keys_free(&rest->keys);
+    curl_slist_free_all(rest->route);
+    free(rest->tls_name);
+    free(rest->shown);
+    free(rest->socket_path);
+    free(rest->host);
+    free(rest->port);
+    free(rest->authority);
+    free(rest->prefix);
+}
 
 void rest_call_free(struct rest_call *call)
 {
@@ -82,7 +138,7 @@ static void prepare(const struct attempt *attempt, struct http *http)
     }
 }
 
-/* False once the caller has seen enough. */
+/* Passes each complete line to on_line. Returns false once on_line does. */
 static bool pass_lines(const struct rest_call *call, struct buf *body)
 {
     for (const char *end; (end = memchr(buf_text(body), '\n', body->len));) {
@@ -215,7 +271,7 @@ static enum verdict judge(struct attempt *attempt, struct error *err)
         attempt->was_refused = true;
         return VERDICT_AGAIN;
     }
-    /* A 500 for an exec says that the container does not run, which its caller looks into. */
+    /* A 500 for an exec means that the container is not running, so the caller inspects it. */
     bool is_final = status == 501 || (status == 500 && (rest->says_no_by_500 || call->wire));
     return status == 429 || (status >= 500 && !is_final) ? VERDICT_AGAIN : VERDICT_FAILED;
 }
@@ -242,13 +298,13 @@ static bool perform(struct attempt *attempt, struct error *err)
         if (verdict != VERDICT_AGAIN)
             return verdict == VERDICT_DONE;
         int64_t step_ms = FIRST_PAUSE_MS << (tries - 1);
-        /* With some chance in it, so that workers do not return together. */
+        /* Add jitter, so that workers do not retry in step. */
         int64_t pause_ms = MAX(attempt->asked_pause_ms, step_ms / 2) + clock_us() % (step_ms / 2);
         if (tries == MAX_TRIES || clock_ms() + pause_ms >= attempt->patience.deadline_ms) {
             err->code = ERROR_UNREACHABLE;
             return error_prefix(err, "after %d %s", tries, tries > 1 ? "tries" : "try");
         }
-        log_debug("trying again: %s", err->message);
+        log_debug("retrying: %s", err->message);
         if (!patience_sleep(&attempt->patience, pause_ms, err))
             return false;
     }
@@ -260,7 +316,7 @@ bool rest_call(struct rest *rest, struct rest_call *call, struct error *err, con
     va_start(args, path);
     AUTO_FREE char *filled = mem_vprintf(path, args);
     va_end(args);
-    struct attempt attempt = {rest, call, filled};
+    struct attempt attempt = {.rest = rest, .call = call, .path = filled};
     attempt.patience = call->patience ? *call->patience : (struct patience){clock_ms() + CALL_MS};
     bool done = perform(&attempt, err);
     buf_free(&attempt.token);

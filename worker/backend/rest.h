@@ -1,7 +1,7 @@
-/* A client for the JSON APIs of Docker and Kubernetes. Any thread may call it, and calls block.
+/* A blocking, thread-safe client for the JSON APIs of Docker and Kubernetes.
  *
- * A call is tried again after a 429, a 5xx or a fault of the connection, so it must be safe to
- * repeat. When the tries run out, the error is UNREACHABLE. */
+ * A call is retried after a 429, a 5xx or a connection error, so it must be idempotent. When the
+ * retries run out, the error is UNREACHABLE. */
 #pragma once
 
 #include "lib/net/http.h"
@@ -12,13 +12,13 @@
 struct rest {
     /* The owner fills these in before rest_open. */
     const char *what; /* "the Docker engine" */
-    const char *cure; /* if it cannot be reached */
+    const char *cure; /* appended to connection errors */
     const char *tls_cure;
     struct tls_keys keys;
-    char *tls_name;      /* what its certificate says, if that is not the URL's host */
-    bool says_no_by_500; /* so a 500 is not worth another try */
+    char *tls_name;      /* the name in the certificate, if not the URL's host */
+    bool says_no_by_500; /* the server uses 500 for permanent errors */
 
-    /* Appends the bearer token for the next try, or nothing. May be NULL. */
+    /* Appends the bearer token for the next attempt, or nothing. May be NULL. */
     bool (*get_token)(void *arg, bool was_refused, struct buf *token, struct error *err);
     void *arg;
 
@@ -35,7 +35,7 @@ struct rest {
 
 struct rest_call {
     const char *method; /* GET if NULL */
-    json_object *json;  /* the body, or else: */
+    json_object *json;  /* the request body; if NULL, `tar` is */
     struct bytes tar;
     const char *header;              /* "Name: value" */
     const struct patience *patience; /* half a minute if NULL */
@@ -44,10 +44,10 @@ struct rest_call {
     bool (*on_line)(void *arg, json_object *line);
     void *arg;
 
-    /* For a request that switches protocols. `header` then says to which, and may be several. */
+    /* Receives the connection of an Upgrade request. `header` may then hold several lines. */
     struct wire *wire;
 
-    const char *wanted_header; /* of the reply, for `header_value` */
+    const char *wanted_header; /* a response header to copy to `header_value` */
 
     /* The latest reply. */
     int status; /* 0 if none came */
@@ -58,11 +58,11 @@ struct rest_call {
 
 #define AUTO_REST_CALL CLEANUP(rest_call_free)
 
-/* `url` is unix:///PATH, or http or https. rest_close is due either way, and takes a zeroed one. */
+/* `url` is unix:///PATH, http or https. Call rest_close even after a failure, or with no open. */
 bool rest_open(struct rest *rest, const char *url, struct error *err);
 void rest_close(struct rest *rest);
 
-/* True for a status below 300. Otherwise the message is the server's. */
+/* Succeeds for a status below 300. Otherwise the error quotes the server's message. */
 bool rest_call(struct rest *rest, struct rest_call *call, struct error *err, const char *path, ...)
     PRINTF_LIKE(4, 5);
 void rest_call_free(struct rest_call *call);

@@ -16,7 +16,7 @@ static bool is_unsafe(uint32_t point)
            point == 0xFEFF;
 }
 
-/* With its dot; the end of the name if there is none. */
+/* Returns the extension with its dot, or the end of the name if there is none. */
 static const char *extension_of(const char *name)
 {
     const char *dot = strrchr(name, '.');
@@ -60,7 +60,7 @@ char *attachment_name(struct bytes given, const char *mime)
 
 char *attachment_claim(json_object *taken, const char *name)
 {
-    /* Each name remembers the last number tried for it, so that many twins take linear time. */
+    /* `taken` holds the last number tried for each name, so many duplicates take linear time. */
     const char *extension = extension_of(name);
     int64_t number = js_int(taken, name, 1);
     char *claimed = mem_strdup(name);

@@ -89,7 +89,7 @@ static bool has_at(struct bytes head, size_t offset, const char *mark)
     return offset + strlen(mark) <= head.len && memcmp(head.data + offset, mark, strlen(mark)) == 0;
 }
 
-/* TYPE/SUBTYPE in lower case, without parameters. NULL if it is none, or says nothing. */
+/* TYPE/SUBTYPE in lower case, without parameters. NULL if it is malformed or octet-stream. */
 static char *clean(const char *claimed)
 {
     AUTO_FREE char *mime = mem_strndup(claimed, strcspn(claimed, "; "));

@@ -1,4 +1,4 @@
-/* What kind of file an attachment is. libmagic would bring a database of 8 MB and a large parser of
+/* MIME type detection for attachments. libmagic would add an 8 MB database and a large parser of
  * untrusted bytes, to tell apart the few types that a model's API cares about. */
 #pragma once
 
@@ -6,9 +6,8 @@
 
 #define MIME_HEAD 512 /* the bytes that mime_detect wants */
 
-/* The file's first bytes decide where they are unmistakable, as a model's API refuses an image
- * under the wrong type. Then comes what the sender `claimed` (or NULL), then the name. Free the
- * result. */
+/* An unambiguous signature wins, since a model's API rejects an image with the wrong type. Next is
+ * the type that the sender `claimed` (or NULL), then the extension. The caller frees the result. */
 char *mime_detect(const char *name, struct bytes head, const char *claimed);
 
 const char *mime_media(const char *mime);     /* image, audio or file */

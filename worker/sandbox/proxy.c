@@ -12,21 +12,18 @@
 #define CONNECT_SEC 10
 #define MAX_REFUSALS 8
 
-/* A guest forgets a tunnel a little before this side does. */
+/* The guest closes a tunnel slightly before this side learns of it, so allow some slack. */
 #define MAX_PASSAGES (2 * (size_t)MAX_TUNNELS)
 
 struct passage {
     TAILQ_ENTRY(passage) link;
-    struct proxy *proxy; /* NULL if that was freed while a thread dials */
-    bool is_abandoned;
-    struct dialer *dialer;
-    enum { READING, WAITING, DIALING, OPEN } state;
+    struct proxy *proxy;
+    enum { READING, WAITING, DIALING, ABANDONED /* closed while DIALING */, OPEN } state;
     struct tunnel tunnel;
     struct watch *readable;
     struct watch *writable;
 
-    /* The thread's, while it dials. */
-    const char *rules;
+    /* Owned by the pool thread during a dial. */
     struct proxy_request request;
     int fd;
     struct error *err;
@@ -37,9 +34,9 @@ struct proxy {
     const char *rules;
     struct conn *conn;
     TAILQ_HEAD(, passage) passages;
-    TAILQ_HEAD(, passage) abandoned; /* those that still dial, and so still count */
     size_t count;
-    size_t dialing;
+    size_t dialing; /* includes abandoned connections */
+    bool is_closed; /* by proxy_free; the last dial then frees it */
     json_object *refusals;
 };
 
@@ -59,9 +56,8 @@ static void end(struct passage *passage)
     tunnel_close(&passage->tunnel, proxy->conn ? conn_output(proxy->conn) : NULL);
     TAILQ_REMOVE(&proxy->passages, passage, link);
     proxy->count--;
-    passage->is_abandoned = passage->state == DIALING;
-    if (passage->is_abandoned)
-        TAILQ_INSERT_TAIL(&proxy->abandoned, passage, link);
+    if (passage->state == DIALING)
+        passage->state = ABANDONED;
     else
         passage_free(passage);
 }
@@ -73,7 +69,7 @@ static void say(struct passage *passage, const char *text)
     passage->tunnel.credit -= data.len;
 }
 
-/* Clients show the status line or the body, and seldom both. */
+/* Puts the reason in both the status line and the body, since clients often show only one. */
 static void refuse(struct passage *passage, int status, const char *why)
 {
     struct proxy *proxy = passage->proxy;
@@ -115,12 +111,12 @@ static void open_passage(struct passage *passage)
 
     tunnel->fd = fd_steal(&passage->fd);
     passage->state = OPEN;
-    passage->readable = watch_readable(passage->dialer->loop, tunnel->fd, pump, passage);
-    passage->writable = watch_writable(passage->dialer->loop, tunnel->fd, pump, passage);
+    passage->readable = watch_readable(passage->proxy->dialer->loop, tunnel->fd, pump, passage);
+    passage->writable = watch_writable(passage->proxy->dialer->loop, tunnel->fd, pump, passage);
+    /* The server may not echo Connection: close, and the client would then reuse the connection. */
     if (passage->request.is_connect)
         say(passage, "HTTP/1.1 200 Connection established\r\n\r\n");
-    else /* the server is asked to close, but need not say that it will, and a client would reuse it
-          */
+    else
         tunnel->second_line = "Connection: close\r\n";
     pump(passage);
 }
@@ -135,7 +131,20 @@ static void dial(void *arg)
     struct passage *passage = arg;
     passage->err = mem_alloc(sizeof *passage->err);
     passage->fd = dial_tcp_if(passage->request.host, passage->request.port, CONNECT_SEC, is_allowed,
-                              passage->rules, passage->err);
+                              passage->proxy->rules, passage->err);
+}
+
+static void refuse_dial(struct passage *passage)
+{
+    const char *host = passage->request.host;
+    bool is_denied = passage->err->code == ERROR_URL_NOT_ALLOWED;
+    AUTO_FREE char *why =
+        is_denied ? mem_printf("boxfleet denied the host %s: its address is a "
+                               "private one that network.allow does not list",
+                               host)
+                  : mem_printf("boxfleet could not reach %s: %s", host, passage->err->message);
+    passage->state = WAITING;
+    refuse(passage, is_denied ? 403 : 502, why);
 }
 
 static void dial_next(struct proxy *proxy);
@@ -144,28 +153,17 @@ static void on_dialed(void *arg)
 {
     struct passage *passage = arg;
     struct proxy *proxy = passage->proxy;
-    passage->dialer->busy--;
-    if (!proxy) {
-        passage_free(passage);
-        return;
-    }
+    proxy->dialer->busy--;
     proxy->dialing--;
-    passage->state = WAITING;
-    bool is_denied = passage->err->code == ERROR_URL_NOT_ALLOWED;
-    AUTO_FREE char *why = is_denied ? mem_printf("boxfleet denied the host %s: its address is a "
-                                                 "private one that network.allow does not list",
-                                                 passage->request.host)
-                                    : mem_printf("boxfleet could not reach %s: %s",
-                                                 passage->request.host, passage->err->message);
-    if (passage->is_abandoned) {
-        TAILQ_REMOVE(&proxy->abandoned, passage, link);
+    if (passage->state == ABANDONED)
         passage_free(passage);
-    } else if (passage->fd >= 0) {
+    else if (passage->fd >= 0)
         open_passage(passage);
-    } else {
-        refuse(passage, is_denied ? 403 : 502, why);
-    }
+    else
+        refuse_dial(passage);
     dial_next(proxy);
+    if (proxy->is_closed)
+        proxy_free(proxy);
 }
 
 static void dial_next(struct proxy *proxy)
@@ -181,7 +179,7 @@ static void dial_next(struct proxy *proxy)
     }
 }
 
-/* A name that is not allowed is not even looked up, as a lookup can carry data out. */
+/* A denied name is never resolved, since a DNS query could exfiltrate data. */
 static void read_request(struct passage *passage)
 {
     struct proxy_request *request = &passage->request;
@@ -191,7 +189,7 @@ static void read_request(struct passage *passage)
     if (verdict != PROXY_WHOLE) {
         refuse(passage, 400,
                "boxfleet's proxy takes CONNECT HOST:PORT, or a request for an http URL");
-    } else if (!hosts_allow_name(passage->rules, request->host)) {
+    } else if (!hosts_allow_name(passage->proxy->rules, request->host)) {
         AUTO_FREE char *why = mem_printf(
             "boxfleet denied the host %s: it is not in the profile's network.allow", request->host);
         refuse(passage, 403, why);
@@ -204,11 +202,7 @@ static void read_request(struct passage *passage)
 static void begin(struct proxy *proxy, uint32_t stream)
 {
     struct passage *passage = mem_alloc(sizeof *passage);
-    *passage = (struct passage){.proxy = proxy,
-                                .dialer = proxy->dialer,
-                                .tunnel = tunnel_of(stream, -1),
-                                .rules = proxy->rules,
-                                .fd = -1};
+    *passage = (struct passage){.proxy = proxy, .tunnel = tunnel_of(stream, -1), .fd = -1};
     TAILQ_INSERT_TAIL(&proxy->passages, passage, link);
     if (++proxy->count > MAX_PASSAGES)
         refuse(passage, 503, "boxfleet's proxy has too many connections from this sandbox");
@@ -216,6 +210,7 @@ static void begin(struct proxy *proxy, uint32_t stream)
 
 bool proxy_on_frame(struct proxy *proxy, struct conn *conn, const struct frame *frame)
 {
+    ASSERT_ON_LOOP();
     proxy->conn = conn;
     struct passage *passage;
     TAILQ_FOREACH (passage, &proxy->passages, link)
@@ -223,7 +218,7 @@ bool proxy_on_frame(struct proxy *proxy, struct conn *conn, const struct frame *
             break;
     if (!passage && frame->type == FRAME_TUNNEL)
         begin(proxy, frame->stream);
-    if (!passage) /* any other frame has crossed its tunnel's end */
+    if (!passage) /* any other frame was in flight when its tunnel closed */
         return true;
 
     if (!tunnel_take(&passage->tunnel, frame))
@@ -243,7 +238,6 @@ struct proxy *proxy_new(struct dialer *dialer, const char *rules)
     proxy->dialer = dialer;
     proxy->rules = rules;
     TAILQ_INIT(&proxy->passages);
-    TAILQ_INIT(&proxy->abandoned);
     return proxy;
 }
 
@@ -251,6 +245,7 @@ void proxy_on_cut(struct proxy *proxy)
 {
     if (!proxy)
         return;
+    ASSERT_ON_LOOP();
     proxy->conn = NULL;
     for (struct passage *next, *passage = TAILQ_FIRST(&proxy->passages); passage; passage = next) {
         next = TAILQ_NEXT(passage, link);
@@ -268,9 +263,8 @@ void proxy_free(struct proxy *proxy)
     if (!proxy)
         return;
     proxy_on_cut(proxy);
-    struct passage *passage;
-    TAILQ_FOREACH (passage, &proxy->abandoned, link)
-        passage->proxy = NULL;
-    json_object_put(proxy->refusals);
-    free(proxy);
+    js_cleanup(&proxy->refusals);
+    proxy->is_closed = true;
+    if (!proxy->dialing)
+        free(proxy);
 }

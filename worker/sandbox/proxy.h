@@ -1,6 +1,6 @@
 /* The worker's side of one sandbox's HTTP proxy. For each tunnel that the guest opens, it reads the
- * request, checks the host, resolves it, and connects to an address that it has checked too. All of
- * it is for the loop. */
+ * request, checks the host name, resolves it, checks the address, and connects. Called only on the
+ * event loop thread. */
 #pragma once
 
 #include "lib/event/pool.h"
@@ -11,13 +11,12 @@
 struct dialer {
     struct loop *loop;
     struct pool *pool;
-    size_t busy; /* the loop must run on until this is 0 */
+    size_t busy; /* dials in progress; the loop must run until this is 0 */
 };
 
 #define DIALS_EACH 4 /* the threads that one proxy may have at once */
 
-/* The most that a proxy can have written to its channel and not yet sent, if the guest is honest.
- */
+/* The most unsent bytes that a proxy queues on its channel if the guest obeys flow control. */
 #define MAX_PROXY_UNSENT (4 * TUNNEL_WINDOW * MAX_TUNNELS)
 
 struct proxy;
@@ -25,11 +24,11 @@ struct proxy;
 /* `rules` are as in lib/net/hosts.h, and outlast it. */
 struct proxy *proxy_new(struct dialer *dialer, const char *rules);
 
-/* `conn` is the channel's, until proxy_on_cut. False if the frame breaks the protocol. */
+/* `conn` is the channel's, and is used until proxy_on_cut. False on a protocol violation. */
 bool proxy_on_frame(struct proxy *proxy, struct conn *conn, const struct frame *frame);
 
-/* These three take NULL. The second gives an array of the first few refusals since it was last
- * called, as sentences, for the caller to release; or NULL. */
+/* These three take NULL. proxy_take_refusals returns an array of the first few denial messages
+ * since the last call, for the caller to release, or NULL. */
 void proxy_on_cut(struct proxy *proxy);
 json_object *proxy_take_refusals(struct proxy *proxy);
 void proxy_free(struct proxy *proxy);

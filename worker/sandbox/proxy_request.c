@@ -32,8 +32,8 @@ static bool is_header(const char *line, const char *name)
     return strncasecmp(line, name, strlen(name)) == 0 && line[strlen(name)] == ':';
 }
 
-/* The server is told the host that was checked, and to close the connection, so that the client's
- * next request is checked too. */
+/* Rewrites the head with the checked Host and with Connection: close, so that the client's next
+ * request is checked too. */
 static bool forward(struct proxy_request *request, const char *method, const char *url,
                     const char *version, char *headers)
 {
@@ -48,7 +48,7 @@ static bool forward(struct proxy_request *request, const char *method, const cha
                *path == '/' ? "" : "/", path, version, authority);
     for (char *line; (line = strsep(&headers, "\n"));) {
         line[strcspn(line, "\r")] = '\0';
-        /* A folded line would continue a header of ours, and "Host :" may pass for one. */
+        /* Reject folded lines, which would extend our headers, and names such as "Host :". */
         if (*line && line[strspn(line, LETTERS DIGITS "!#$%&'*+-.^_`|~")] != ':')
             return false;
         if (*line && !is_header(line, "Host") && !is_header(line, "Connection") &&

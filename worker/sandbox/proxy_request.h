@@ -1,4 +1,4 @@
-/* The head of a request to the sandbox's proxy. No I/O. */
+/* Parses the head of a request to the sandbox's proxy. No I/O. */
 #pragma once
 
 #include "lib/util/buf.h"
@@ -9,8 +9,8 @@ struct proxy_request {
     char host[256]; /* letters, digits and "._-"; or an IPv6 address, without brackets */
     char port[6];
     bool is_connect;
-    size_t len;      /* of the head as it came */
-    struct buf head; /* what the server gets in its place; empty for CONNECT */
+    size_t len;      /* of the head as received */
+    struct buf head; /* the rewritten head for the server; empty for CONNECT */
 };
 
 enum proxy_verdict { PROXY_WHOLE, PROXY_PARTIAL, PROXY_MALFORMED };

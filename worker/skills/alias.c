@@ -14,7 +14,7 @@ static bool is_slash(char c)
     return c == '/' || c == '\\';
 }
 
-/* Whether it can be part of a file's name in a command, without quotes. */
+/* Whether `c` can be part of an unquoted file name in a command. */
 static bool is_name_char(char c)
 {
     return isalnum((unsigned char)c) || (unsigned char)c >= 0x80 || (c && strchr("_-.+@~*?%", c));
@@ -25,7 +25,7 @@ static bool is_windows(const char *root)
     return strchr(root, '\\') || (isalpha((unsigned char)root[0]) && root[1] == ':');
 }
 
-/* Without the slashes at its end. */
+/* The length without trailing slashes. */
 static size_t root_len(const char *root)
 {
     size_t len = strlen(root);
@@ -87,9 +87,9 @@ bool alias_check(const char *root, struct error *err)
     const char *fault = NULL;
     if (len > 1024 || strcspn(root, SLASHES) >= len)
         fault =
-            "an alias is a folder's path of up to 1024 bytes, such as /skills/pdf or skill://pdf";
+            "an alias is a directory path of up to 1024 bytes, such as /skills/pdf or skill://pdf";
     else if (hides_sandbox(root))
-        fault = "it would hide a folder that every sandbox has";
+        fault = "it would hide a directory that every sandbox has";
     return !fault || error_set(err, ERROR_INVALID_JOB, "field \"aliases\" has \"%.200s\", but %s",
                                root, fault);
 }
@@ -109,7 +109,7 @@ void alias_sort(struct alias *aliases, size_t count)
         qsort(aliases, count, sizeof *aliases, compare);
 }
 
-/* Whether `at` goes on with a path that began before it, as after "$HOME", ${dir} or D:. */
+/* Whether `at` continues a path that began earlier, as after "$HOME", ${dir} or D:. */
 static bool continues_path(const char *text, const char *at)
 {
     if (at == text)

@@ -1,4 +1,4 @@
-/* Aliases: other roots by which commands may call a skill's folder. */
+/* Aliases: alternative paths by which commands may refer to a skill's directory. */
 #pragma once
 
 #include "lib/util/error.h"
@@ -10,10 +10,10 @@ struct alias {
     bool active;
 };
 
-/* Fails with INVALID_JOB for a root that is no path, or that would capture the sandbox's own. */
+/* Fails with INVALID_JOB for a root that is not a path, or that would shadow a system directory. */
 bool alias_check(const char *root, struct error *err);
 
-/* Longest first, and among equals an active skill's. alias_rewrite needs this order. */
+/* Sorts for alias_rewrite: longest root first, and among equals an active skill's. */
 void alias_sort(struct alias *aliases, size_t count);
 
 /* Appends `text` with each alias replaced by its skill's mount path, and adds each new {from, to}

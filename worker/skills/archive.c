@@ -1,5 +1,5 @@
-/* Left to itself, libarchive stops at a tar's last entry, before the checksum of its compression,
- * and never checks gzip's at all. So a tar is decompressed apart from it, and to the very end. */
+/* libarchive stops at a tar's last entry, before the compression's checksum, and never verifies
+ * gzip's at all. So a tar is decompressed separately, and to the very end. */
 #include "worker/skills/archive.h"
 
 #include <archive.h>
@@ -13,7 +13,7 @@
 
 struct inflater {
     gzFile gzip;
-    int status; /* the first that was not Z_OK, as a later zlib forgets it */
+    int status; /* the first error, since newer zlib versions clear it */
     char *block;
     struct archive *other; /* for zstd, and for no compression */
 };
@@ -35,7 +35,7 @@ static bool inflate_block(void *arg, struct bytes *data, struct error *err)
     if (inflater->gzip && inflater->status == Z_OK)
         gzerror(inflater->gzip, &inflater->status);
     *data = (struct bytes){inflater->block, (size_t)MAX(len, 0)};
-    /* What came before a cut is handed on first. */
+    /* Data before a truncation is returned first, and the error on the next call. */
     return len > 0 || (len == 0 && inflater->status == Z_OK) ||
            error_set(err, ERROR_DAMAGED, "its compressed data is damaged or cut short");
 }
@@ -43,7 +43,7 @@ static bool inflate_block(void *arg, struct bytes *data, struct error *err)
 static bool not_an_archive(struct error *err)
 {
     return error_set(err, ERROR_INVALID_SKILL,
-                     "the source is no zip, tar, tar.gz or tar.zst archive, or is cut short");
+                     "the source is not a zip, tar, tar.gz or tar.zst archive, or is cut short");
 }
 
 static bool inflater_open(struct inflater *inflater, int fd, bool gzipped)

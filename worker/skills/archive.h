@@ -3,6 +3,6 @@
 
 #include "worker/skills/listing.h"
 
-/* Adds the entries of the archive in the file `fd`. One that is cut short anywhere, or fails a
+/* Adds the entries of the archive in the file `fd`. One that is truncated anywhere, or fails a
  * checksum, is INVALID_SKILL. */
 bool archive_file_list(struct listing *listing, int fd, struct error *err);

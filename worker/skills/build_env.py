@@ -1,10 +1,10 @@
-"""Builds a skill's Python environment. It runs in the sandbox, in the skill's folder.
+"""Builds a skill's Python environment. It runs in the sandbox, in the skill's directory.
 
-The argument is the environment's folder. That is emptied first, and gets its `.built-from` last,
-so a build that is interrupted leaves nothing that counts and nothing that blocks the next. No lock
-is needed, as a session runs one job at a time.
+The argument is the environment's directory. It is emptied first and `.built-from` is written last,
+so an interrupted build is never used and never blocks the next. No lock is needed, as a session
+runs one job at a time.
 
-Only dependencies are installed. Building the skill's own project would litter its folder.
+Only dependencies are installed. Building the skill's own project would litter its directory.
 """
 
 from __future__ import annotations
@@ -59,17 +59,17 @@ def project_dependencies(pyproject: bytes) -> list[str]:
     sys.exit("reading pyproject.toml needs Python 3.11, tomli or pip")
 
 
-def wheel_folders() -> list[str]:
+def wheel_dirs() -> list[str]:
     found = []
-    for folder, subfolders, files in os.walk("."):
-        subfolders[:] = [name for name in subfolders if name not in (".git", ".venv")]
+    for directory, subdirs, files in os.walk("."):
+        subdirs[:] = [name for name in subdirs if name not in (".git", ".venv")]
         if any(name.endswith(".whl") for name in files):
-            found.append(folder)
+            found.append(directory)
     return found
 
 
 def run(command: list[str]) -> str | None:
-    """Returns what the command said, if it failed."""
+    """Returns the command's output if it failed."""
     done = subprocess.run(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
@@ -82,44 +82,44 @@ def install(python: str, wanted: list[str]) -> str | None:
         return "the sandbox's Python has neither pip nor ensurepip: install python3-pip there"
     pip = [python, "-I", "-m", "pip", "install", "--quiet", "--no-input", "--no-cache-dir"]
     pip += ["--disable-pip-version-check", *wanted]
-    pip += [f"--find-links={folder}" for folder in wheel_folders()]
+    pip += [f"--find-links={directory}" for directory in wheel_dirs()]
     # The skill's own wheels and the sandbox's packages often suffice, and need no network.
     if run([*pip, "--no-index"]) is None:
         return None
-    complaint = run([*pip, "--retries=0"])
-    if complaint is None:
+    error = run([*pip, "--retries=0"])
+    if error is None:
         return None
-    return f"{complaint}\nAllow the index in the profile, or put wheels in the skill's folder."
+    return f"{error}\nAllow the index in the profile, or put wheels in the skill's directory."
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
+    directory = Path(sys.argv[1])
     requirements, pyproject = read("requirements.txt"), read("pyproject.toml")
     of_scripts = read(SCRIPT_REQUIREMENTS)
-    stamp = folder / ".built-from"
-    if folder.is_symlink() or folder.is_file():
-        folder.unlink()
-    elif folder.exists():
+    stamp = directory / ".built-from"
+    if directory.is_symlink() or directory.is_file():
+        directory.unlink()
+    elif directory.exists():
         stamp.unlink(missing_ok=True)
-        shutil.rmtree(folder)
+        shutil.rmtree(directory)
 
-    venv.create(folder, system_site_packages=True, symlinks=True)
+    venv.create(directory, system_site_packages=True, symlinks=True)
     wanted = project_dependencies(pyproject)
     if requirements.strip():
         wanted += ["-r", "requirements.txt"]
-    python = str(folder / "bin" / "python")
-    complaint = install(python, wanted) if wanted else None
-    if complaint:
-        sys.exit(complaint)
+    python = str(directory / "bin" / "python")
+    error = install(python, wanted) if wanted else None
+    if error:
+        sys.exit(error)
     sources = [requirements, pyproject]
     if of_scripts:
         sources.append(of_scripts)
-        complaint = install(python, [*wanted, "-r", SCRIPT_REQUIREMENTS])
-    if complaint:
-        print(complaint, file=sys.stderr)
+        error = install(python, [*wanted, "-r", SCRIPT_REQUIREMENTS])
+    if error:
+        print(error, file=sys.stderr)
         sys.exit(PARTLY_BUILT)
     included = included_files()
-    (folder / ".included").write_bytes(os.fsencode("\n".join(included)))
+    (directory / ".included").write_bytes(os.fsencode("\n".join(included)))
     stamp.write_bytes(b"\0".join([*sources, *map(read, included)]))
 
 

@@ -1,7 +1,6 @@
 #include "worker/skills/catalog.h"
 
 #include <string.h>
-#include <sys/random.h>
 
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
@@ -53,12 +52,13 @@ json_object *skill_info(const char *name, const json_object *entry)
     return info;
 }
 
-/* Takes over `skills`. */
-static struct catalog *catalog_new(const char *tenant, int64_t revision, json_object *skills)
+static struct catalog *catalog_of(const char *tenant, json_object *document)
 {
     struct catalog *catalog = mem_alloc(sizeof *catalog);
-    *catalog = (struct catalog){1, mem_strdup(tenant), revision, skills, json_object_new_object()};
-    JS_EACH (skill, skills)
+    *catalog =
+        (struct catalog){1, mem_strdup(tenant), js_int(document, "revision", 0),
+                         json_object_get(js_get(document, "skills")), json_object_new_object()};
+    JS_EACH (skill, catalog->skills)
         if (js_len(js_get(skill.value, "aliases")))
             js_set(catalog->aliases, skill.key, js_copy(js_get(skill.value, "aliases")));
     return catalog;
@@ -76,15 +76,9 @@ static json_object *read_document(struct store *store, const char *tenant,
     AUTO_BUF struct buf text = {0};
     if (!store_load(store, key, &text, version, err))
         return NULL;
-    AUTO_JS json_object *document = NULL;
-    if (*version->text) {
-        document = js_parse(buf_bytes(&text));
-    } else {
-        document = json_object_new_object();
-        js_set_int(document, "format", CATALOG_FORMAT);
-        js_set_int(document, "revision", 0);
-        js_set(document, "skills", json_object_new_object());
-    }
+    if (!*version->text)
+        buf_printf(&text, "{\"format\":%d,\"revision\":0,\"skills\":{}}", CATALOG_FORMAT);
+    AUTO_JS json_object *document = js_parse(buf_bytes(&text));
     if (js_int(document, "format", 0) > CATALOG_FORMAT)
         error_set(err, ERROR_STORE_FAILED,
                   "%s in the blob store is of a later format: upgrade boxfleet", key);
@@ -94,12 +88,6 @@ static json_object *read_document(struct store *store, const char *tenant,
     else
         return STEAL(document);
     return NULL;
-}
-
-static struct catalog *catalog_of(const char *tenant, json_object *document)
-{
-    return catalog_new(tenant, js_int(document, "revision", 0),
-                       json_object_get(js_get(document, "skills")));
 }
 
 struct catalog *catalog_load(struct store *store, const char *tenant, struct error *err)
@@ -145,8 +133,8 @@ static void mirror(struct catalogs *catalogs, const struct catalog *catalog)
     redis_await(catalogs->redis, &command, NULL, NULL);
 }
 
-/* To go on without it would deactivate every skill, and a new catalog would let them be collected.
- */
+/* A missing catalog that Redis knows of is an error: treating it as empty would deactivate every
+ * skill, and writing a new one would let the blob GC remove their packages. */
 static bool is_lost(const char *tenant, int64_t stored, int64_t known, struct error *err)
 {
     if (stored > 0 || known <= 0)
@@ -154,7 +142,7 @@ static bool is_lost(const char *tenant, int64_t stored, int64_t known, struct er
     error_set(
         err, ERROR_STORE_FAILED,
         "%s/catalog.json is missing from the blob store: check the setting \"blobs\", or restore "
-        "it from a backup. To give up the tenant's skills, remove it from the Redis hash "
+        "it from a backup. To discard the tenant's skills, remove it from the Redis hash "
         "`catalogs`",
         tenant);
     return true;
@@ -184,7 +172,7 @@ static struct catalog *try_update(struct store *store, const struct catalog *kno
     AUTO_JS json_object *document = read_document(store, tenant, &version, err);
     if (!document || is_lost(tenant, js_int(document, "revision", 0), known->revision, err))
         return NULL;
-    /* The time keeps revisions rising even if the store was emptied or restored. */
+    /* Using the time keeps revisions increasing even if the store was emptied or restored. */
     int64_t revision = MAX(js_int(document, "revision", 0) + 1, clock_wall_ms());
     AUTO_FREE char *before = mem_strdup(js_text(document).data);
     if (!edit(arg, js_get(document, "skills"), revision, err))
@@ -218,9 +206,7 @@ bool catalog_update(struct catalogs *catalogs, struct catalog **catalog, catalog
         if (clock_ms() > deadline_ms)
             return error_set(err, ERROR_STORE_FAILED, "the skill catalog stayed busy: %s",
                              err->message);
-        unsigned chance = 0;
-        clock_sleep_ms(getrandom(&chance, sizeof chance, 0) > 0 ? 1 + chance % spread_ms
-                                                                : spread_ms);
+        clock_sleep_ms(1 + clock_us() % spread_ms); /* jitter */
     }
     cache(catalogs, updated);
     mirror(catalogs, updated);

@@ -1,6 +1,6 @@
 /* A tenant's skills. The catalog is one document in the blob store, changed by compare-and-swap.
- * Redis mirrors its revision, and each job is handed that number, so a worker knows without asking
- * whether its copy is good. docs/storage.md has the format. */
+ * Redis mirrors its revision, and each job carries that number, so a worker knows without a round
+ * trip whether its cached copy is current. docs/storage.md has the format. */
 #pragma once
 
 #include <pthread.h>
@@ -13,7 +13,7 @@
 #define CATALOG_FORMAT 1
 #define CATALOG_MAX_SKILLS 10000
 
-/* It never changes once it is shared, and is only read or copied from. */
+/* Immutable once shared. */
 struct catalog {
     atomic_int references;
     char *tenant;
@@ -22,7 +22,7 @@ struct catalog {
     json_object *aliases; /* skill to array, for those that have any */
 };
 
-/* The latest catalogs that this worker has seen. Any thread may use it. */
+/* This worker's cache of catalogs. Thread-safe. */
 struct catalogs {
     struct store *store;
     struct redis *redis;
@@ -42,7 +42,7 @@ struct catalog *catalog_load(struct store *store, const char *tenant, struct err
 /* Edits `skills`, which will be stored as `revision`. It may be called again after a conflict. */
 typedef bool catalog_edit_fn(void *arg, json_object *skills, int64_t revision, struct error *err);
 
-/* Blocks. Replaces *catalog with the one that results. */
+/* Blocks. Replaces *catalog with the updated one. */
 bool catalog_update(struct catalogs *catalogs, struct catalog **catalog, catalog_edit_fn *edit,
                     void *arg, struct error *err);
 

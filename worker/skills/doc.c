@@ -9,7 +9,7 @@
 
 #define BLANKS " \t\n"
 #define MAX_YAML (64 * KIB)
-#define MAX_YAML_VALUES 8 /* names and descriptions, which a file may repeat */
+#define MAX_YAML_VALUES 8 /* name and description keys, which a file may repeat */
 #define DESCRIPTION_RULE 1024
 #define MAX_DESCRIPTION ((size_t)(16 * KIB))
 #define MAX_SUMMARY ((size_t)300)
@@ -27,7 +27,7 @@ static const char *next_line(const char *line)
     return end + (*end == '\n');
 }
 
-/* Also of no-break and ideographic spaces, which come with pasted text. */
+/* The length of the space at `text`, or 0. Pasted text has no-break and ideographic spaces too. */
 static size_t space_at(const char *text)
 {
     if (*text && strchr(BLANKS, *text))
@@ -113,7 +113,7 @@ static bool is_used(const char *key)
     return strcasecmp(key, "name") == 0 || strcasecmp(key, "description") == 0;
 }
 
-/* With `apply` false it only says whether every value that matters is usable. */
+/* If `apply` is false, only checks that the name and description are usable. */
 static bool read_pairs(struct parser *parser, yaml_document_t *document, bool apply)
 {
     const yaml_node_t *root = yaml_document_get_root_node(document);
@@ -138,7 +138,7 @@ static bool read_pairs(struct parser *parser, yaml_document_t *document, bool ap
     return true;
 }
 
-/* YAML would take the first word of "!important thing" for a tag, and of "&more" for an anchor. */
+/* YAML would parse the first word of "!important thing" as a tag, and of "&more" as an anchor. */
 static bool loses_first_word(const char *start, const char *end)
 {
     static const char key[] = "description:";
@@ -195,7 +195,7 @@ static void read_as_text(struct parser *parser, const char *start, const char *e
     value += strspn(value, " \t");
     if ((*value == '>' || *value == '|') && value[1 + strspn(value + 1, "+- \t")] == '\n')
         value = next_line(value);
-    /* A stray line after a name is no part of it. */
+    /* A name is one line; ignore any stray lines after it. */
     if (slot == &parser->doc->name)
         end = MIN(end, next_line(value + strspn(value, BLANKS)));
     AUTO_FREE char *text = folded(value, end);
@@ -206,9 +206,8 @@ static void read_as_text(struct parser *parser, const char *start, const char *e
     set_slot(slot, text + quoted);
 }
 
-/* For front matter that is not YAML as a whole. The name and the description are each tried as YAML
- * alone, so that one bad line does not spoil another's quoting, and otherwise taken as plain text.
- */
+/* For front matter that is not valid YAML. The name and description are each parsed alone, so that
+ * one bad line does not break another's quoting, and failing that are read as plain text. */
 static void read_by_keys(struct parser *parser, const char *start, const char *end)
 {
     js_push_str(parser->warnings,
@@ -271,12 +270,11 @@ static void check_description(struct parser *parser, const char *file)
                  characters, DESCRIPTION_RULE);
     if (text && strlen(text) > MAX_DESCRIPTION) {
         text[utf8_whole(text, MAX_DESCRIPTION)] = '\0';
-        js_pushf(parser->warnings, "the description was cut at %zu bytes", MAX_DESCRIPTION);
+        js_pushf(parser->warnings, "the description was truncated at %zu bytes", MAX_DESCRIPTION);
     }
 }
 
-/* Gives every line a \n, and drops NULs and the colour codes that come with text from a terminal.
- */
+/* Normalizes line ends to \n, and drops NULs and ANSI colour codes. */
 static void add_plain(struct buf *out, const struct buf *text)
 {
     for (size_t at = 0; at < text->len; at++) {

@@ -1,4 +1,4 @@
-/* Filling a listing. */
+/* Builds a skill tree from archive entries or inline text, within the size limits. */
 #include "worker/skills/listing.h"
 
 #include <limits.h>
@@ -8,7 +8,7 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
-/* What is left out still takes time to read past, so it has limits too, but wide ones. */
+/* Skipped entries still take time to read, so they are limited too, at this multiple. */
 #define LEFT_OUT_FACTOR 8
 #define NAME_BYTES_EACH 300
 
@@ -41,7 +41,8 @@ static bool fill(void *arg, struct bytes data, struct error *err)
 
 static void end_file(struct filling *filling)
 {
-    filling->entry->executable |= memcmp(filling->start, "#!", 2) == 0;
+    if (memcmp(filling->start, "#!", 2) == 0)
+        filling->entry->executable = true;
     filling->entry->essence = mem_strdup(digest_hex(spool_digest(&filling->listing->spool).text));
 }
 
@@ -59,7 +60,7 @@ static bool is_too_long(const char *name)
     return strlen(name) > NAME_MAX;
 }
 
-/* Every main file is kept, so that a wrong `subdir` can be answered with the right ones. */
+/* Every SKILL.md is kept, so that the error for a wrong `subdir` can list the valid ones. */
 static bool is_wanted(const struct listing *listing, const char *path)
 {
     if (!*path || any_part(path, path_is_left_out))
@@ -71,7 +72,7 @@ static bool is_wanted(const struct listing *listing, const char *path)
     return strstr(whole, part);
 }
 
-/* Sets *added to the new entry, or to NULL if it is left out. */
+/* Sets *added to the new entry, or to NULL if it is skipped. */
 static bool add(struct listing *listing, const struct tar_entry *entry, struct listed **added,
                 struct error *err)
 {
@@ -96,7 +97,7 @@ static bool add(struct listing *listing, const struct tar_entry *entry, struct l
         (int64_t)listing->name_bytes > NAME_BYTES_EACH * config->skill_max_files + MIB)
         return error_set(
             err, ERROR_TOO_LARGE,
-            "the skill has over %lld files (skill_max_files), or more folders or longer "
+            "the skill has over %lld files (skill_max_files), or more directories or longer "
             "paths than that allows",
             (long long)config->skill_max_files);
     if (!wanted)
@@ -130,9 +131,10 @@ static bool copy_earlier(struct listing *listing, struct listed *link, const cha
                        (int64_t)listing->indexed);
     int64_t index = path ? js_int(listing->files_by_path, path, -1) : -1;
     if (index < 0)
-        return error_set(err, ERROR_INVALID_SKILL,
-                         "\"%.500s\" is a hard link to \"%.500s\", which is no file of the skill",
-                         link->path, target);
+        return error_set(
+            err, ERROR_INVALID_SKILL,
+            "\"%.500s\" is a hard link to \"%.500s\", which is not a file of the skill", link->path,
+            target);
     const struct listed *earlier = &listing->entries[index];
     if (earlier->size > listing->config->skill_max_bytes - listing->bytes)
         return too_many_bytes(listing, link->path, err);
@@ -175,7 +177,7 @@ bool listing_add_text(struct listing *listing, const char *path, struct bytes te
         *at = '/';
     bool folder = text_ends(slashed, "/");
     if (!*path || (folder && text.len))
-        return error_set(err, ERROR_INVALID_SKILL, "\"%.500s\" in \"contents\" is no file's path",
+        return error_set(err, ERROR_INVALID_SKILL, "\"%.500s\" in \"contents\" is not a file path",
                          path);
 
     struct filling filling = {listing};

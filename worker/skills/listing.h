@@ -1,5 +1,5 @@
-/* A skill on its way in. Whatever the source, its entries are listed in memory and their contents
- * go to one spool, so nothing that a user names is ever created on the worker's disk. */
+/* The file tree of a skill that is being registered. Entries are kept in memory and contents go to
+ * one spool, so no path that a user chose is ever created on the worker's disk. */
 #pragma once
 
 #include "lib/config/config.h"
@@ -12,12 +12,12 @@ struct listed {
     int64_t offset; /* in the spool */
     int64_t size;
     char *essence; /* a file's SHA-256 in hex, or a link's target */
-    size_t order;  /* of an archive's two entries with one path, the later counts */
+    size_t order;  /* of two archive entries with one path, the later wins */
 };
 
 struct listing {
     const struct config *config;
-    const char *subdir; /* if set, what cannot be in it is not kept */
+    const char *subdir; /* if set, entries that cannot be under it are skipped */
     bool (*may_continue)(const void *arg, struct error *err);
     const void *arg;
 
@@ -27,7 +27,7 @@ struct listing {
     int64_t file_count;
     int64_t bytes;
 
-    int64_t seen; /* entries, including those that are left out */
+    int64_t seen; /* entries read, including skipped ones */
     int64_t seen_bytes;
     size_t name_bytes;
 
@@ -38,7 +38,7 @@ struct listing {
 
 #define AUTO_LISTING CLEANUP(listing_free)
 
-/* Faults are INVALID_SKILL or TOO_LARGE, and name the entry or the limit. */
+/* Errors are INVALID_SKILL or TOO_LARGE, and name the entry or the limit. */
 bool listing_add_archive(struct listing *listing, struct tar_reader *reader, struct error *err);
 bool listing_add_text(struct listing *listing, const char *path, struct bytes text,
                       struct error *err);
@@ -50,7 +50,7 @@ const struct listed *listing_find(const struct listing *listing, const char *pat
 /* Keeps only what is below `root`, with paths relative to it. Returns how many files it dropped. */
 int64_t listing_narrow(struct listing *listing, const char *root);
 
-/* Refuses devices, links that leave the tree, and entries below something that is no folder. */
+/* Rejects devices, symlinks that escape the tree, and entries below a non-directory. */
 bool listing_check(const struct listing *listing, struct error *err);
 
 /* The entry that `path` leads to, through any links. NULL if there is none. */
@@ -58,7 +58,7 @@ const struct listed *listing_follow(const struct listing *listing, const char *p
 
 struct digest listing_digest(const struct listing *listing);
 
-/* Writes the package: a tar that is the same bytes for the same tree. */
+/* Writes the package, a reproducible tar: the same tree gives the same bytes. */
 bool listing_pack(struct listing *listing, struct sink sink, struct tar_totals *totals,
                   struct error *err);
 void listing_free(struct listing *listing);

@@ -1,4 +1,4 @@
-/* A filled listing as a tree: choosing, checking, hashing and packing it. */
+/* Sorts, narrows, validates, hashes and packs a skill tree. */
 #include <string.h>
 
 #include "lib/util/path.h"
@@ -7,7 +7,7 @@
 
 #define MAX_LINKS 40
 
-/* Many links into one long chain would each cost the whole chain, so all share one budget. */
+/* Many symlinks into one long chain would take quadratic time, so all share one budget. */
 #define LINK_STEPS_BASE 100000
 #define LINK_STEPS_EACH 32
 
@@ -18,13 +18,13 @@ static int compare_paths(const void *a, const void *b)
 
 static int compare_entries(const void *a, const void *b)
 {
-    int order = compare_paths(a, b);
-    return order                                                                   ? order
-           : ((const struct listed *)a)->order < ((const struct listed *)b)->order ? -1
-                                                                                   : 1;
+    const struct listed *first = a;
+    const struct listed *second = b;
+    int by_path = compare_paths(a, b);
+    return by_path ? by_path : first->order < second->order ? -1 : 1;
 }
 
-/* Closes the gaps of entries whose path has been freed, and counts what is left. */
+/* Removes the entries whose path has been freed, and recomputes the totals. */
 static void compact(struct listing *listing)
 {
     size_t kept = 0;
@@ -118,10 +118,11 @@ static bool check_entry(const struct listing *listing, const struct listed *entr
         *slash = '\0';
         const struct listed *parent = listing_find(listing, above);
         if (parent && parent->type == TAR_FOLDER)
-            break; /* which is checked in its own turn */
+            break; /* the parent's own check covers its ancestors */
         if (parent)
             return error_set(err, ERROR_INVALID_SKILL,
-                             "\"%s\" is inside \"%.500s\", which is no folder", entry->path, above);
+                             "\"%s\" is inside \"%.500s\", which is not a directory", entry->path,
+                             above);
     }
     AUTO_FREE char *reached =
         entry->type == TAR_SYMLINK ? resolve(listing, entry->path, link_steps) : NULL;
@@ -167,8 +168,8 @@ static int compare_with_prefix(const void *prefix, const void *entry)
     return strncmp(prefix, ((const struct listed *)entry)->path, strlen(prefix));
 }
 
-/* Other folders are made for what they hold, so a package does not depend on whether its source
- * listed them. */
+/* Only empty directories get a tar entry, so that a package does not depend on whether its source
+ * had entries for the others. */
 static bool is_empty_folder(const struct listing *listing, size_t index)
 {
     AUTO_FREE char *prefix = mem_printf("%s/", listing->entries[index].path);

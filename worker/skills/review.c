@@ -78,8 +78,9 @@ static const struct {
                    "SKILL.md cannot refer to it: pack the skill with UTF-8 names, or rename it"},
     {has_decomposed_name, "has a name in decomposed Unicode (NFD), as macOS writes them, so the "
                           "name as it is typed will not find it: convert the name to NFC"},
-    {has_backslash, "has a backslash in its name, which does not separate folders in the sandbox: "
-                    "pack the skill with / in its paths"},
+    {has_backslash,
+     "has a backslash in its name, which does not separate directories in the sandbox: "
+     "pack the skill with / in its paths"},
     {is_windows_script, "has CRLF line ends or a byte-order mark, so it cannot be run directly or "
                         "by a shell: save it with LF line ends and no mark"},
     {is_lfs_pointer, "is a Git LFS pointer, and not the file itself: run `git lfs pull` first"},
@@ -89,39 +90,6 @@ static const struct {
     {has_node_dependencies, "lists Node.js dependencies, which are not installed for it: include "
                             "node_modules in the skill, or have SKILL.md say to install them"},
 };
-
-static bool check_files(struct listing *listing, json_object *warnings, struct error *err)
-{
-    const char *first[COUNT_OF(checks)] = {0};
-    size_t counts[COUNT_OF(checks)] = {0};
-    AUTO_BUF struct buf start = {0};
-    for (size_t i = 0; i < listing->count; i++) {
-        const struct listed *entry = &listing->entries[i];
-        if (entry->type == TAR_FOLDER)
-            continue;
-        buf_truncate(&start, 0);
-        if (!listing->may_continue(listing->arg, err) ||
-            !spool_copy(&listing->spool, entry->offset, MIN(entry->size, EXAMINED_BYTES),
-                        sink_to_buf(&start), err))
-            return false;
-        struct file file = {entry->path, path_base(entry->path), buf_text(&start)};
-        for (size_t j = 0; j < COUNT_OF(checks); j++)
-            if (checks[j].applies(&file) && !counts[j]++)
-                first[j] = entry->path;
-    }
-    for (size_t j = 0; j < COUNT_OF(checks); j++) {
-        AUTO_BUF struct buf path = {0};
-        if (!counts[j])
-            continue;
-        utf8_scrub(&path, bytes_of(first[j]));
-        if (counts[j] == 1)
-            js_pushf(warnings, "\"%s\" %s", buf_text(&path), checks[j].problem);
-        else
-            js_pushf(warnings, "\"%s\" (one of %zu such files) %s", buf_text(&path), counts[j],
-                     checks[j].problem);
-    }
-    return true;
-}
 
 /* The path as Windows would find it: in any case, and with either kind of slash. */
 static char *fold_path(const char *path)
@@ -167,8 +135,34 @@ static void check_references(const struct listing *listing, const char *body, js
 bool skill_review(struct listing *listing, const char *body, json_object *warnings,
                   struct error *err)
 {
-    if (!check_files(listing, warnings, err))
-        return false;
+    const char *first[COUNT_OF(checks)] = {0};
+    size_t counts[COUNT_OF(checks)] = {0};
+    AUTO_BUF struct buf start = {0};
+    for (size_t i = 0; i < listing->count; i++) {
+        const struct listed *entry = &listing->entries[i];
+        if (entry->type == TAR_FOLDER)
+            continue;
+        buf_truncate(&start, 0);
+        if (!listing->may_continue(listing->arg, err) ||
+            !spool_copy(&listing->spool, entry->offset, MIN(entry->size, EXAMINED_BYTES),
+                        sink_to_buf(&start), err))
+            return false;
+        struct file file = {entry->path, path_base(entry->path), buf_text(&start)};
+        for (size_t j = 0; j < COUNT_OF(checks); j++)
+            if (checks[j].applies(&file) && !counts[j]++)
+                first[j] = entry->path;
+    }
+    for (size_t j = 0; j < COUNT_OF(checks); j++) {
+        AUTO_BUF struct buf path = {0};
+        if (!counts[j])
+            continue;
+        utf8_scrub(&path, bytes_of(first[j]));
+        if (counts[j] == 1)
+            js_pushf(warnings, "\"%s\" %s", buf_text(&path), checks[j].problem);
+        else
+            js_pushf(warnings, "\"%s\" (one of %zu such files) %s", buf_text(&path), counts[j],
+                     checks[j].problem);
+    }
     check_references(listing, body, warnings);
     return true;
 }

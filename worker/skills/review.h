@@ -1,10 +1,9 @@
-/* Finds what in a skill will not work in a sandbox as its author meant. */
+/* Lints a skill for files and references that will not work in a sandbox. */
 #pragma once
 
 #include "worker/skills/listing.h"
 
-/* Appends a bounded number of strings to `warnings`. The listing must be narrowed to the skill, and
- * `body` is the text of its SKILL.md. Fails only if the spool cannot be read or the job must stop.
- */
+/* Appends a bounded number of strings to `warnings`. The tree must be narrowed to the skill, and
+ * `body` is its SKILL.md. Fails only on a spool error or cancellation. */
 bool skill_review(struct listing *listing, const char *body, json_object *warnings,
                   struct error *err);

@@ -7,7 +7,7 @@
 
 #define MAX_NAMED 20
 
-/* Maps each folder with a main file to that file's path. SKILL.md sorts before other spellings. */
+/* Maps each directory with a SKILL.md to that file's path. The upper-case spelling is preferred. */
 static json_object *find_docs(const struct listing *listing)
 {
     json_object *docs = json_object_new_object();
@@ -22,7 +22,7 @@ static json_object *find_docs(const struct listing *listing)
     return docs;
 }
 
-/* The one folder that holds everything, as archivers add it; "" if there is none. */
+/* The single top-level directory that archivers add; "" if there is none. */
 static char *wrapper_of(const struct listing *listing)
 {
     const char *first = listing->count ? listing->entries[0].path : "";
@@ -46,8 +46,8 @@ static bool is_nested(const json_object *docs, const char *folder)
     return false;
 }
 
-/* The folders that the job may mean. A `subdir` is tried as it is, then below the wrapper, then as
- * the end of a path. */
+/* The directories that match the job. A `subdir` is tried as it is, then below the wrapper, then as
+ * a path suffix. */
 static json_object *choose(const json_object *docs, const char *subdir, const char *wrapper)
 {
     json_object *chosen = json_object_new_array();
@@ -72,7 +72,7 @@ char *skill_find_doc(const struct listing *listing, json_object *candidates, str
         return mem_strdup(js_str(docs, js_str_at(chosen, 0)));
     if (!js_len(docs)) {
         error_set(err, ERROR_INVALID_SKILL,
-                  "the source has no SKILL.md: a skill is a folder with one");
+                  "the source has no SKILL.md: a skill is a directory with one");
         return NULL;
     }
 
@@ -91,7 +91,7 @@ char *skill_find_doc(const struct listing *listing, json_object *candidates, str
                   buf_text(&names));
     else
         error_set(err, ERROR_INVALID_SKILL,
-                  "field \"subdir\" is no folder with a SKILL.md: set it to one of %s",
+                  "field \"subdir\" is not a directory with a SKILL.md: set it to one of %s",
                   buf_text(&names));
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* Removes from the blob store what nobody needs any more. docs/storage.md has the rules. */
+/* The blob GC: removes unreferenced objects from the blob store. docs/storage.md has the rules. */
 #pragma once
 
 #include "lib/redis/redis.h"
@@ -18,17 +18,16 @@ struct gc {
     const char *tenant; /* "" for all, and for the spools */
     bool dry_run;       /* only count */
 
-    /* Sends a command and waits. Calls `fn` only with a reply that is no error. */
+    /* Sends a Redis command and waits. Calls `fn` only if the reply is not an error. */
     bool (*ask)(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err);
-    bool (*may_continue)(void *arg, struct error *err); /* asked for each object */
+    bool (*may_continue)(void *arg, struct error *err); /* called for each object */
     void *arg;
 
     struct gc_tally seen[GC_KINDS];
     struct gc_tally removed[GC_KINDS];
-    int64_t
-        refused; /* catalogs and records that cannot be read, and so spare all they might name */
+    int64_t refused; /* unreadable catalogs and session records; all they may refer to is kept */
 };
 
-/* Blocks. It logs what it cannot read, and goes on. If Redis cannot be read it fails, having
- * removed nothing that Redis might have spared. The tallies hold either way. */
+/* Blocks. Logs unreadable objects and continues. If Redis cannot be read it fails, having removed
+ * nothing that Redis might refer to. The totals are valid either way. */
 bool gc_run(struct gc *gc, struct error *err);

@@ -1,4 +1,4 @@
-/* The part of a collection that reads sessions' records, one at a time. */
+/* The part of the blob GC that reads session records. */
 #include <string.h>
 
 #include "lib/obs/log.h"
@@ -16,8 +16,6 @@ struct found {
     json_object *skills;
 };
 
-#define AUTO_FOUND CLEANUP(found_free)
-
 static void found_free(struct found *found)
 {
     free(found->session);
@@ -30,16 +28,16 @@ static bool is_sound(const struct found *found, const char *key)
 {
     AUTO_FREE char *own_key = record_key(found->session);
     const json_object *checkpoint = js_get(found->record, "checkpoint");
-    bool sound = text_equal(own_key, key) && js_int(found->record, "expires_ms", 0) > 0 &&
-                 json_object_is_type(found->skills, json_type_object) &&
-                 (!checkpoint || text_is_word(js_str_or(checkpoint, "token", "")));
-    JS_EACH (skill, sound ? found->skills : NULL)
-        sound &= digest_valid(js_str_or(skill.value, "package", "")) &&
-                 digest_valid(js_str_or(skill.value, "instructions", ""));
-    return sound;
+    JS_EACH (skill, found->skills)
+        if (!digest_valid(js_str_or(skill.value, "package", "")) ||
+            !digest_valid(js_str_or(skill.value, "instructions", "")))
+            return false;
+    return text_equal(own_key, key) && js_int(found->record, "expires_ms", 0) > 0 &&
+           json_object_is_type(found->skills, json_type_object) &&
+           (!checkpoint || text_is_word(js_str_or(checkpoint, "token", "")));
 }
 
-/* Fails unless it is certain what the record names. */
+/* Fails unless the session record is missing, or valid enough to know what it refers to. */
 static bool find(struct found *found, struct store *store, const char *key, struct error *err)
 {
     found->record = record_read(store, key, &found->version, err);
@@ -61,7 +59,7 @@ static void on_known(void *arg, const redisReply *reply)
     *(int64_t *)arg = reply->type == REDIS_REPLY_INTEGER ? reply_int(reply) : -1;
 }
 
-/* A session that is in use does not write its record each time, so Redis has the last word. */
+/* An active session does not rewrite its record for every job, so Redis decides if it expired. */
 static bool check_expiry(struct gc *gc, const struct found *found, bool *is_over, struct error *err)
 {
     *is_over = false;
@@ -71,7 +69,7 @@ static bool check_expiry(struct gc *gc, const struct found *found, bool *is_over
     struct command command = redis_script(gc->redis, SCRIPT_GC_KNOWS);
     command_add_text(&command, found->session);
     if (!gc->ask(gc->arg, &command, on_known, &known, err))
-        return error_prefix(err, "Redis must tell which sessions are in use");
+        return error_prefix(err, "reading from Redis which sessions are in use");
     *is_over = known == 0;
     return known >= 0 || sweep_refuse_empty_redis(err);
 }
@@ -88,11 +86,11 @@ static bool remove_checkpoint(struct gc *gc, const struct found *found, struct e
     return true;
 }
 
-/* The record goes first: a checkpoint that is left over is collected, and harms nobody. */
+/* Removes the session record first: a leftover checkpoint is harmless, and is collected later. */
 bool records_consider(struct sweep *sweep, const struct store_item *item, struct error *err)
 {
     struct gc *gc = sweep->gc;
-    AUTO_FOUND struct found found = {0};
+    CLEANUP(found_free) struct found found = {0};
     struct error cause;
     if (!find(&found, gc->store, item->key, &cause)) {
         log_error("a session's checkpoints and its tenant's skills are not collected: %s",
@@ -106,13 +104,13 @@ bool records_consider(struct sweep *sweep, const struct store_item *item, struct
     if (!is_over)
         return true;
     if (!gc->dry_run && !store_discard(gc->store, item->key, &found.version, err))
-        return err->code == ERROR_CONFLICT; /* the session has just come back */
+        return err->code == ERROR_CONFLICT; /* the session has just been used again */
     gc->removed[GC_SESSIONS].count++;
     gc->removed[GC_SESSIONS].bytes += item->size;
     return !found.checkpoint || remove_checkpoint(gc, &found, err);
 }
 
-/* A checkpoint is written before its record names it. Its age protects it meanwhile. */
+/* A checkpoint is written before its session record refers to it; the grace period protects it. */
 bool records_consider_checkpoint(struct sweep *sweep, const struct store_item *item,
                                  struct error *err)
 {
@@ -121,14 +119,14 @@ bool records_consider_checkpoint(struct sweep *sweep, const struct store_item *i
     AUTO_FREE char *tenant = sweep_tenant_of(item->key);
     AUTO_FREE char *key = mem_printf("%s/" SHELF_SESSIONS "/%.*s.json", tenant, 2 * DIGEST_BYTES,
                                      strrchr(item->key, '/') + 1);
-    AUTO_FOUND struct found found = {0};
-    struct error ignored; /* it is reported when the listing reaches the record */
+    CLEANUP(found_free) struct found found = {0};
+    struct error ignored; /* reported when the pass reaches the session record */
     return !find(&found, sweep->gc->store, key, &ignored) ||
            text_equal(found.checkpoint, item->key) ||
            sweep_remove_if_old(sweep, item->key, GC_CHECKPOINTS, item->size, err);
 }
 
-/* One is left without its record if the first write of that failed. */
+/* A lock file is orphaned if the first write of its session record failed. */
 bool records_consider_lock(struct sweep *sweep, const struct store_item *item, struct error *err)
 {
     struct gc *gc = sweep->gc;
@@ -158,12 +156,14 @@ static bool read_pins(void *arg, const struct store_item *item, struct error *er
         return false;
     if (pins->in_doubt || sweep_kind_of(item->key) != GC_SESSIONS)
         return true;
-    AUTO_FOUND struct found found = {0};
+    CLEANUP(found_free) struct found found = {0};
     struct error ignored;
     pins->in_doubt = !find(&found, gc->store, item->key, &ignored);
+    if (pins->in_doubt)
+        return true;
     bool would_be_gone = false;
-    if (pins->in_doubt || (gc->dry_run && !check_expiry(gc, &found, &would_be_gone, err)))
-        return pins->in_doubt;
+    if (gc->dry_run && !check_expiry(gc, &found, &would_be_gone, err))
+        return false;
 
     struct shelf shelf = {gc->store, pins->tenant, SHELF_SKILLS};
     JS_EACH (skill, would_be_gone ? NULL : found.skills)

@@ -1,13 +1,13 @@
-/* A collection lists the store, and gathers the objects that are old enough and in no catalog into
- * batches, which bound its memory. It then strikes from a batch what sessions and their jobs need,
- * and removes the rest. Nothing is locked, so the order matters:
+/* A pass lists the store, and gathers old objects that no catalog refers to into batches, which
+ * bound its memory. It drops from a batch what sessions and their jobs need, and removes the rest.
+ * Nothing is locked, so the order matters:
  *
- * - A register writes its objects before the catalog names them. Their age protects them meanwhile,
- *   and it is read again just before a removal, as writing an object again renews it.
+ * - A register job writes its objects before the catalog refers to them. The grace period protects
+ *   them meanwhile. Their age is read again just before removal, since a rewrite renews it.
  * - A session pins only what a catalog had, and the catalog is read before the sessions. But a pin
  *   reaches Redis only when its job ends. So while a job runs that may have seen an earlier
- *   catalog, the tenant's skills wait for the next collection.
- * - A pin is in the session's record before Redis forgets it, so records are read after Redis. */
+ *   catalog, the tenant's skills wait for the next pass.
+ * - A pin is in the session record before Redis forgets it, so those are read after Redis. */
 #include "worker/snapshot/gc_sweep.h"
 
 #include <string.h>
@@ -21,8 +21,7 @@
 
 #define BATCH 20000
 #define MAX_PAGES 1000000
-#define MIRROR_LAG_MS                                                                              \
-    60000 /* for a catalog's revision to reach Redis, and for clocks that differ */
+#define MIRROR_LAG_MS 60000 /* allows for a revision's delay in reaching Redis, and clock skew */
 
 static void strike(struct sweep *sweep, struct candidate *candidate)
 {
@@ -158,7 +157,7 @@ static bool strike_needed(struct sweep *sweep, struct error *err)
         struct command command = redis_script(gc->redis, SCRIPT_GC_NEEDS);
         command_add_text(&command, sweep->cursor);
         if (!gc->ask(gc->arg, &command, on_needs, sweep, err))
-            return error_prefix(err, "Redis must tell what the sessions need");
+            return error_prefix(err, "reading from Redis what the sessions need");
         if (sweep->redis_is_empty)
             return sweep_refuse_empty_redis(err);
         if (!*sweep->cursor)

@@ -1,46 +1,46 @@
-/* What the files of one collection share. */
+/* Private to the blob GC. */
 #pragma once
 
 #include "lib/util/map.h"
 #include "worker/snapshot/gc.h"
 
-/* A blob or a skill's object that is old, and that a session may still need. */
+/* A blob or skill object that is old enough to remove, unless a session still needs it. */
 struct candidate {
     char *key;
     enum gc_kind kind;
     int64_t size;
-    int64_t revision; /* of the catalog that lacks a skill's object */
+    int64_t revision; /* of the catalog that did not refer to this skill object */
 };
 
 struct sweep {
     struct gc *gc;
-    int64_t before_ms[GC_KINDS]; /* what was written earlier is old */
+    int64_t before_ms[GC_KINDS]; /* objects written earlier are old enough to remove */
     struct map batch;            /* of candidates */
 
-    /* The catalog of the tenant that the listing has reached. */
+    /* The catalog of the tenant whose objects are being listed. */
     char *tenant;
     int64_t revision;
     json_object *listed; /* the ids in it, or NULL if it cannot be read */
 
-    /* Of one walk through the sessions. */
+    /* The state of one scan of the sessions in Redis. */
     char *cursor;
     bool redis_is_empty;
     json_object *pinning; /* tenant to the earliest admission of a job that may pin, in ms */
 };
 
-/* sweep.c */
+/* gc.c */
 enum gc_kind sweep_kind_of(const char *key); /* GC_KINDS for any that is never collected */
 char *sweep_tenant_of(const char *key);
-void sweep_spare(struct sweep *sweep, const char *key); /* strikes it from the batch */
+void sweep_spare(struct sweep *sweep, const char *key); /* drops it from the batch */
 bool sweep_remove_if_old(struct sweep *sweep, const char *key, enum gc_kind kind, int64_t size,
                          struct error *err);
 bool sweep_refuse_empty_redis(struct error *err);
 
-/* records.c. These three remove the object if its time has come. */
+/* gc_sessions.c. These three remove the object if it has expired or is orphaned. */
 bool records_consider(struct sweep *sweep, const struct store_item *item, struct error *err);
 bool records_consider_checkpoint(struct sweep *sweep, const struct store_item *item,
                                  struct error *err);
 bool records_consider_lock(struct sweep *sweep, const struct store_item *item, struct error *err);
 
-/* Strikes from the batch the skills' objects that a record pins, or might. */
+/* Drops from the batch the skill objects that a session record pins, or might pin. */
 bool records_spare_pins(struct sweep *sweep, struct error *err);

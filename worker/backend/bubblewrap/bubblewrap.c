@@ -14,7 +14,7 @@
 #include "lib/util/text.h"
 #include "worker/backend/disk_space.h"
 
-/* A path through the folder's descriptor, since a socket's may be only 107 bytes long. */
+/* Goes through the directory's descriptor, since a socket path is limited to 107 bytes. */
 struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -55,7 +55,8 @@ static bool box_attach(struct backend_instance *instance, const char *name, stru
     return wire->fd >= 0 || error_system(err, "connecting to its guest");
 }
 
-/* Only the guest holds the listening socket for long. */
+/* After startup only the guest holds the listening socket, so a refusal means that it has
+ * exited. */
 static bool is_gone(const struct bubblewrap *self, const char *name)
 {
     AUTO_FD int fd = connect_to_guest(self, name);
@@ -69,7 +70,7 @@ static void box_examine(struct backend_instance *instance, const char *name,
     exit_info->is_gone = is_gone(self, name);
     AUTO_FD int log = bubblewrap_open_file(self, name, "log", O_RDONLY);
     ssize_t len = log < 0 ? 0 : read(log, exit_info->why, sizeof exit_info->why - 1);
-    exit_info->why[MAX(len - 1, 0)] = '\0'; /* in place of the last line's end */
+    exit_info->why[MAX(len - 1, 0)] = '\0'; /* drops the final newline */
     AUTO_FREE char *folder = path_join(self->path, name);
     if (exit_info->is_gone && !*exit_info->why && cgroups_saw_oom(folder))
         snprintf(exit_info->why, sizeof exit_info->why,
@@ -88,11 +89,11 @@ pid_t bubblewrap_guest_pid(int folder, const char *name)
     return (pid_t)js_int(about, "child-pid", -1);
 }
 
-/* A pidfd, or -1 if the id is not known yet or is now another process's. */
+/* Returns a pidfd, or -1 if the pid is not known yet or has been reused. */
 static int find_guest(const struct bubblewrap *self, const char *name)
 {
     AUTO_FD int guest = (int)syscall(SYS_pidfd_open, bubblewrap_guest_pid(self->folder, name), 0);
-    /* While the socket answers, the guest lives and the id is still its own. */
+    /* If the socket still accepts, the guest is alive, so the pid has not been reused. */
     return guest >= 0 && !is_gone(self, name) ? fd_steal(&guest) : -1;
 }
 
@@ -100,8 +101,8 @@ static bool kill_guest(const struct bubblewrap *self, const char *name, struct e
 {
     for (int64_t until_ms = clock_ms() + BWRAP_TIMEOUT_MS; !is_gone(self, name);) {
         if (clock_ms() > until_ms)
-            return error_set(err, ERROR_SYSTEM, "its guest does not die");
-        /* The kernel kills the rest with PID 1, which ends only when all of them are gone. */
+            return error_set(err, ERROR_SYSTEM, "its guest did not exit after SIGKILL");
+        /* The guest is PID 1: the kernel kills its namespace, and it exits after all the others. */
         AUTO_FD int guest = find_guest(self, name);
         syscall(SYS_pidfd_send_signal, guest, SIGKILL, NULL, 0);
         poll(&(struct pollfd){guest, POLLIN, 0}, 1, guest < 0 ? 2 : BWRAP_TIMEOUT_MS);

@@ -74,7 +74,7 @@ static bool make_one(const struct cgroups *cgroups, enum controller controller, 
     bool is_new = mkdir(cgroup, 0755) == 0;
     if (!is_new && errno != EEXIST) /* controllers may share a hierarchy */
         return error_system(err, "making %s", cgroup);
-    /* A thread that moves itself through `tasks` spares the wait for an RCU grace period. */
+    /* A thread that moves itself through `tasks` avoids waiting for an RCU grace period. */
     return set_limit(cgroups, controller, cgroup, err) &&
            (!is_new || open_in(cgroup, is_v2 ? "cgroup.procs" : "tasks", O_WRONLY,
                                &entry->members[controller], err)) &&
@@ -88,7 +88,7 @@ bool cgroups_make(const struct cgroups *cgroups, const char *folder, struct cgro
     for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
         if (!cgroups->parents[each].path)
             continue;
-        AUTO_FREE char *cgroup = path_join(cgroups->parents[each].path, strrchr(folder, '/') + 1);
+        AUTO_FREE char *cgroup = path_join(cgroups->parents[each].path, path_base(folder));
         AUTO_FREE char *link = path_join(folder, controllers[each].link);
         if (symlink(cgroup, link) != 0)
             return error_system(err, "making %s", link);
@@ -115,13 +115,11 @@ void cgroup_entry_close(struct cgroup_entry *entry)
 
 bool cgroups_saw_oom(const char *folder)
 {
-    AUTO_BUF struct buf text = {0};
-    for (int is_v2 = 0; is_v2 < 2; is_v2++) {
-        AUTO_FREE char *path = mem_printf("%s/%s/%s", folder, controllers[CONTROLLER_MEMORY].link,
-                                          counter_file(is_v2));
-        fs_read_file(AT_FDCWD, path, &text, 4096);
-    }
-    return strstr(buf_text(&text), "\noom_kill ") && !strstr(buf_text(&text), "\noom_kill 0");
+    AUTO_FREE char *cgroup = path_join(folder, controllers[CONTROLLER_MEMORY].link);
+    AUTO_FREE char *v2 = cgroup_read(cgroup, counter_file(true));
+    AUTO_FREE char *v1 = cgroup_read(cgroup, counter_file(false));
+    const char *line = strstr(*v2 ? v2 : v1, "\noom_kill ");
+    return line && line[strlen("\noom_kill ")] != '0';
 }
 
 static bool remove_one(const char *cgroup, struct error *err)
@@ -136,10 +134,8 @@ static bool remove_one(const char *cgroup, struct error *err)
 
 static void kill_members(const char *cgroup)
 {
-    AUTO_FREE char *path = path_join(cgroup, "cgroup.procs");
-    AUTO_BUF struct buf members = {0};
-    fs_read_file(AT_FDCWD, path, &members, MIB);
-    for (char *rest = members.data, *line; (line = strsep(&rest, "\n"));) {
+    AUTO_FREE char *members = cgroup_read(cgroup, "cgroup.procs");
+    for (char *rest = members, *line; (line = strsep(&rest, "\n"));) {
         pid_t pid = (pid_t)strtol(line, NULL, 10);
         if (pid > 1)
             kill(pid, SIGKILL);

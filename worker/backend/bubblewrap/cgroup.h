@@ -1,7 +1,5 @@
-/* A profile's cpus, memory_mb and pids, for sandboxes on this host. Each sandbox gets a cgroup of
- * its own name in each hierarchy. Links in its folder lead to them, so that any worker can remove
- * them.
- */
+/* Enforces cpus, memory_mb and pids. Each sandbox gets a cgroup with its name in each hierarchy.
+ * Symlinks in its directory point to them, so that any worker can remove them. */
 #pragma once
 
 #include "worker/backend/backend.h"
@@ -15,33 +13,30 @@ struct cgroups {
     struct cgroup_parent parents[CONTROLLER_COUNT]; /* of the limits that are enforced */
 };
 
-/* The way into one sandbox's cgroups. Those that it does not have are -1. */
+/* Descriptors for joining one sandbox's cgroups; -1 for those that it does not have. */
 struct cgroup_entry {
     int members[CONTROLLER_COUNT];
     int oom_counter;
 };
 
-#define CGROUP_ENTRY_NONE                                                                          \
-    {                                                                                              \
-        {-1, -1, -1}, -1                                                                           \
-    }
+#define CGROUP_ENTRY_NONE ((struct cgroup_entry){{-1, -1, -1}, -1})
 #define AUTO_CGROUP_ENTRY CLEANUP(cgroup_entry_close)
 
-/* Tries each of the profile's limits. Those that fail become caveats of the instance. */
+/* Probes each of the profile's limits, and reports those that fail as not enforced. */
 void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance);
 void cgroups_close(struct cgroups *cgroups);
 
-/* `folder` is the sandbox's. After a failure, cgroups_remove takes away what was made. */
+/* `folder` is the sandbox's. After a failure, cgroups_remove cleans up. */
 bool cgroups_make(const struct cgroups *cgroups, const char *folder, struct cgroup_entry *entry,
                   struct error *err);
 
-/* Moves a process that has one thread. It makes only system calls, and fails with errno. */
+/* Moves the calling single-threaded process. Async-signal-safe. Fails with errno. */
 bool cgroup_enter(const struct cgroup_entry *entry);
 void cgroup_entry_close(struct cgroup_entry *entry);
 
-/* Whether the kernel has killed any of a sandbox's processes for lack of memory. */
+/* Whether the OOM killer has killed any of a sandbox's processes. */
 bool cgroups_saw_oom(const char *folder);
 
-/* Waits a few seconds for their last processes to end. If the folder is gone, it finds the cgroups
- * by the sandbox's name, and kills what is in them. */
+/* Waits a few seconds for the cgroups to empty. If the directory is gone, it finds them by the
+ * sandbox's name, and kills their processes. */
 bool cgroups_remove(const struct cgroups *cgroups, const char *folder, struct error *err);

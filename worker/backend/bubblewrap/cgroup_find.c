@@ -19,7 +19,7 @@ static bool is_listed(const char *word, const char *list)
     return false;
 }
 
-/* Lines are ID:CONTROLLERS:PATH. That of v2 names no controllers, and has those that v1 has not. */
+/* Lines are ID:CONTROLLERS:PATH. The v2 line has no CONTROLLERS, and gets all that v1 lacks. */
 static char *own_cgroup(const char *controller, const char *own, bool *is_v2)
 {
     AUTO_FREE char *copy = mem_strdup(own);
@@ -84,9 +84,9 @@ bool cgroup_write(const char *cgroup, const char *file, const char *value, struc
            error_system(err, "writing %s to %s", value, path);
 }
 
-static char *read_text(const char *folder, const char *file)
+char *cgroup_read(const char *cgroup, const char *file)
 {
-    AUTO_FREE char *path = path_join(folder, file);
+    AUTO_FREE char *path = path_join(cgroup, file);
     AUTO_BUF struct buf text = {0};
     fs_read_file(AT_FDCWD, path, &text, 16 * MIB);
     return mem_strdup(buf_text(&text));
@@ -94,17 +94,17 @@ static char *read_text(const char *folder, const char *file)
 
 static bool delegate(const char *cgroup, const char *controller, struct error *err)
 {
-    AUTO_FREE char *available = read_text(cgroup, "cgroup.controllers");
-    AUTO_FREE char *enabled = read_text(cgroup, "cgroup.subtree_control");
+    AUTO_FREE char *available = cgroup_read(cgroup, "cgroup.controllers");
+    AUTO_FREE char *enabled = cgroup_read(cgroup, "cgroup.subtree_control");
     if (is_listed(controller, enabled))
         return true;
     if (!is_listed(controller, available))
         return error_set(err, ERROR_SYSTEM, "%s has no %s controller", cgroup, controller);
 
-    AUTO_FREE char *members = read_text(cgroup, "cgroup.procs");
+    AUTO_FREE char *members = cgroup_read(cgroup, "cgroup.procs");
     AUTO_FREE char *only_this = mem_printf("%d\n", getpid());
     AUTO_FREE char *leaf = mem_printf("%s" LEAF, cgroup);
-    AUTO_FREE char *type = read_text(cgroup, "cgroup.type"); /* which the root lacks */
+    AUTO_FREE char *type = cgroup_read(cgroup, "cgroup.type"); /* which the root lacks */
     if (*members && *type) {
         if (!text_equal(members, only_this))
             return error_set(err, ERROR_SYSTEM, "%s holds other processes", cgroup);
@@ -118,8 +118,8 @@ static bool delegate(const char *cgroup, const char *controller, struct error *e
 bool cgroup_find(struct cgroup_parent *parent, const char *controller, const char *wanted,
                  struct error *err)
 {
-    AUTO_FREE char *own = read_text("/proc/self", "cgroup");
-    AUTO_FREE char *mounts = read_text("/proc/self", "mountinfo");
+    AUTO_FREE char *own = cgroup_read("/proc/self", "cgroup");
+    AUTO_FREE char *mounts = cgroup_read("/proc/self", "mountinfo");
     *parent = cgroup_locate(controller, wanted, own, mounts);
     if (!parent->path)
         return error_set(err, ERROR_SYSTEM, "no cgroup of the %s controller is mounted",

@@ -1,4 +1,4 @@
-/* Where this process may make cgroups of one controller, on cgroup v1 or v2. */
+/* Finds the cgroup under which this process may create cgroups of a controller, on v1 or v2. */
 #pragma once
 
 #include "lib/util/error.h"
@@ -13,9 +13,11 @@ struct cgroup_parent {
 struct cgroup_parent cgroup_locate(const char *controller, const char *wanted, const char *own,
                                    const char *mounts);
 
-/* Locates it, makes a wanted one that is missing, and on v2 lets its children have the controller.
- * For that, a process that is alone in the cgroup moves to a child of it. */
+/* Locates the parent, creates a missing `wanted` one, and on v2 enables the controller for its
+ * children. If this process is alone in that cgroup, it first moves to a child of it. */
 bool cgroup_find(struct cgroup_parent *parent, const char *controller, const char *wanted,
                  struct error *err);
 
+/* Returns a file's text for the caller to free; "" if it cannot be read. */
+char *cgroup_read(const char *cgroup, const char *file);
 bool cgroup_write(const char *cgroup, const char *file, const char *value, struct error *err);

@@ -14,10 +14,10 @@
 #include "worker/backend/bubblewrap/image.h"
 
 #define MAX_TRIES 1000   /* for a free device, which another process may take first */
-#define HEAD_START_MS 20 /* for the sandbox that took the last spare to have the machine */
+#define HEAD_START_MS 20 /* leaves the CPU to the sandbox that is starting */
 
 struct disk {
-    int image; /* it has no name until a sandbox takes it */
+    int image; /* an O_TMPFILE until a sandbox takes it */
     int number;
     int mount;
 };
@@ -27,16 +27,15 @@ struct disk {
 struct disks {
     struct image_template template;
     int folder;
-    disk_fill_fn *fill;
-    const void *arg;
+    uid_t owner;
 
     pthread_mutex_t lock;
     bool has_maker;
     pthread_t maker;
-    struct disk spare; /* the maker's, until it is joined */
+    struct disk spare; /* owned by the thread until it is joined */
 };
 
-/* A container's /dev does not gain the devices that the kernel adds. */
+/* Creates the device node if needed: a container's /dev does not show new loop devices. */
 static int open_device(int number)
 {
     AUTO_FREE char *path = mem_printf("/dev/loop%d", number);
@@ -62,7 +61,7 @@ static int try_attach(int control, int image, int *number)
 
 static int attach(int image, int *number)
 {
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER; /* all would be offered one device */
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER; /* GET_FREE does not reserve */
     AUTO_FD int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
     int device = -1;
     pthread_mutex_lock(&turn);
@@ -74,8 +73,8 @@ static int attach(int image, int *number)
     return device;
 }
 
-/* It waits for no flush of the host's disk, does no work in the background, and gives the room of
- * removed files back. */
+/* The options avoid flushes of the host's disk and background I/O, and punch holes in the image
+ * when files are deleted. */
 static int mount_device(int number)
 {
     static const char *const flags[] = {"nobarrier", "noinit_itable", "no_prefetch_block_bitmaps",
@@ -96,6 +95,18 @@ static void disk_close(struct disk *disk)
     fd_close(&disk->image);
 }
 
+bool disk_make_dirs(int folder, uid_t owner, struct error *err)
+{
+    static const char *const names[] = {"workspace", "tmp"};
+    if (fchmodat(folder, ".", 0711, 0) != 0)
+        return error_system(err, "setting the mode of its directory");
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (mkdirat(folder, names[i], 0700) != 0 ||
+            (owner != (uid_t)-1 && fchownat(folder, names[i], owner, owner, 0) != 0))
+            return error_system(err, "making its /%s", names[i]);
+    return true;
+}
+
 static bool make(const struct disks *disks, struct disk *disk, struct error *err)
 {
     disk->image = openat(disks->folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
@@ -106,17 +117,17 @@ static bool make(const struct disks *disks, struct disk *disk, struct error *err
         return error_system(err, "getting a loop device");
     if ((disk->mount = mount_device(disk->number)) < 0)
         return error_system(err, "mounting /dev/loop%d", disk->number);
-    return disks->fill(disks->arg, disk->mount, err);
+    return disk_make_dirs(disk->mount, disks->owner, err);
 }
 
-/* What is still unwritten would be lost if the host's disk filled up while this one waits. */
+/* Dirty pages would be lost if the host's disk filled up while the prepared disk is unused. */
 static bool write_out(const struct disk *disk)
 {
     AUTO_FD int root = openat(disk->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return root >= 0 && syncfs(root) == 0;
 }
 
-/* If this fails, the next sandbox tries for itself, and is told why. */
+/* Errors are ignored: the next sandbox then creates its own disk, and reports the error. */
 static void *make_spare(void *arg)
 {
     struct disks *disks = arg;
@@ -127,7 +138,7 @@ static void *make_spare(void *arg)
     return NULL;
 }
 
-/* Gives none if it is not ready. */
+/* Returns DISK_NONE if no disk is ready yet. */
 static struct disk take_spare(struct disks *disks)
 {
     struct disk disk = DISK_NONE;
@@ -153,7 +164,7 @@ int disks_take(struct disks *disks, const char *name, struct error *err)
 {
     CLEANUP(disk_close) struct disk disk = take_spare(disks);
     AUTO_FD int dir = openat(disks->folder, name, O_PATH | O_CLOEXEC);
-    /* The spare cannot be linked if state_dir has moved to another file system since. */
+    /* The prepared disk cannot be linked if state_dir has since moved to another file system. */
     if (disk.mount >= 0 && link_into(&disk, dir))
         return fd_steal(&disk.mount);
     disk_close(&disk);
@@ -161,11 +172,11 @@ int disks_take(struct disks *disks, const char *name, struct error *err)
         return -1;
     if (link_into(&disk, dir))
         return fd_steal(&disk.mount);
-    error_system(err, "putting a disk in the folder of %s", name);
+    error_system(err, "linking a disk into the directory of %s", name);
     return -1;
 }
 
-/* To ext4, a failed write of a file's data is a warning, and one of its own is an error. */
+/* ext4 counts a failed data write as a warning, and a failed metadata write as an error. */
 bool disk_check(const char *folder, bool *has_lost_data, struct error *err)
 {
     static const char *const counters[] = {"warning_count", "errors_count"};
@@ -174,22 +185,18 @@ bool disk_check(const char *folder, bool *has_lost_data, struct error *err)
         AUTO_FREE char *path = mem_printf("%s/" DISK_SYSFS_LINK "/%s", folder, counters[i]);
         AUTO_BUF struct buf count = {0};
         if (fs_read_file(AT_FDCWD, path, &count, 64))
-            *has_lost_data |= *buf_text(&count) != '0';
+            *has_lost_data = *has_lost_data || *buf_text(&count) != '0';
         else if (errno != ENOENT && errno != ENOTDIR)
             return error_system(err, "reading %s", path);
     }
     return true;
 }
 
-struct disks *disks_new(int folder, int64_t size, disk_fill_fn *fill, const void *arg,
-                        struct error *err)
+struct disks *disks_new(int folder, int64_t size, uid_t owner, struct error *err)
 {
     struct disks *disks = mem_alloc(sizeof *disks);
-    *disks = (struct disks){.folder = folder,
-                            .fill = fill,
-                            .arg = arg,
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .spare = DISK_NONE};
+    *disks = (struct disks){
+        .folder = folder, .owner = owner, .lock = PTHREAD_MUTEX_INITIALIZER, .spare = DISK_NONE};
     if (image_template_make(&disks->template, size, err))
         return disks;
     disks_free(disks);

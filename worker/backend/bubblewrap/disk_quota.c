@@ -18,7 +18,7 @@
 
 #define MIN_INTERVAL_MS 100
 #define MAX_INTERVAL_MS 5000
-#define MAX_BYTES_PER_MS (4 * MIB) /* that all sandboxes together are expected to write */
+#define MAX_BYTES_PER_MS (4 * MIB) /* the expected peak write rate of all sandboxes */
 #define IDLE_FACTOR 50             /* the thread uses at most this fraction of a core */
 #define MIN_AMPLE_BYTES (4 * GIB)
 #define MAX_SKIPS 5
@@ -43,7 +43,7 @@ static struct usage usage_of(int mount)
                           .used = (int64_t)(status.f_blocks - status.f_bfree) * IMAGE_BLOCK_BYTES};
 }
 
-/* The caller holds the disk's mount open, so that no other file system has its loop device. */
+/* The caller holds the mount open, so that the loop device cannot be reused meanwhile. */
 static void set_limit(int folder, const char *name, struct usage usage,
                       const struct disk_space *space)
 {
@@ -88,7 +88,7 @@ static int open_mount(int folder, const char *name)
     return fd_steal(&mount);
 }
 
-/* What the sandbox has allocated and the host has not yet: dirty pages, and fallocate's blocks. */
+/* Bytes allocated in the sandbox but not yet on the host: dirty pages and fallocated blocks. */
 static int64_t pending_bytes(int folder, const char *name, struct usage usage)
 {
     AUTO_FREE char *path = path_join(name, DISK_IMAGE);

@@ -1,8 +1,8 @@
-/* Keeps the sandboxes' sparse disks from filling the host's, whose size they may exceed many times.
+/* Keeps the sandboxes' sparse disks, which may be heavily overcommitted, from filling the host's.
  *
  * A thread limits each disk to what the host can still hold, through ext4's `reserved_clusters`. A
  * write past that fails at once with ENOSPC, instead of succeeding in memory and being lost. The
- * limits follow the host's free space with a delay, so guest/storage.h checks every job too. */
+ * limits lag behind the host's free space, so the guest also checks storage after every job. */
 #pragma once
 
 struct disk_quota;

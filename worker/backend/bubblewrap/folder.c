@@ -1,5 +1,5 @@
-/* The fleet's folder under state_dir, which is made again if it is deleted, replaced or unmounted.
- */
+/* The fleet's directory under state_dir. It is recreated if it is deleted, replaced or
+ * unmounted. */
 #include <errno.h>
 #include <limits.h>
 #include <unistd.h>
@@ -8,8 +8,8 @@
 #include "lib/obs/log.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 
-/* The reach depends on the folder's inode. A folder that running workers made again has a link to
- * the number that they go by, so that workers which start later have the same reach. */
+/* The reach includes the directory's inode. A recreated directory keeps the original number in this
+ * symlink, so that workers which start later get the same reach as the running ones. */
 #define INODE_LINK "first-inode"
 
 static int make_and_open(const struct bubblewrap *self, struct error *err)
@@ -28,8 +28,7 @@ static int make_and_open(const struct bubblewrap *self, struct error *err)
     return folder;
 }
 
-/* Workers reach each other's sandboxes if they share the folder, and can signal the same processes.
- */
+/* Workers have the same reach if they share the directory and can signal the same processes. */
 static void set_reach(struct bubblewrap *self)
 {
     char host[HOST_NAME_MAX + 1] = "";

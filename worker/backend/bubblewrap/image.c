@@ -14,29 +14,25 @@ struct image_block {
     char data[IMAGE_BLOCK_BYTES];
 };
 
-/* A disk does not outlast its sandbox, so it needs no journal, and no spare superblock. */
+/* A disk does not outlive its sandbox, so it needs no journal and no backup superblock. */
 static bool format(int image, struct error *err)
 {
-    static const char *const options[][2] = {
-        {"-t", "ext4"},
-        {"-T", "default"},
-        {"-b", "4096"},
-        {"-I", "256"},
-        {"-i", "8192"},
-        {"-m", "0"},
-        {"-O", "^has_journal,^resize_inode,sparse_super2"},
-        {"-E", "num_backup_sb=0,lazy_itable_init=1,nodiscard"},
-        {"-G", "4096"},
-        {"-q", "-F"},
-    };
     AUTO_FREE char *program = spawn_find("mke2fs", "/usr/sbin:/sbin");
-    AUTO_JS json_object *argv = json_object_new_array();
-    js_push_str(argv, program ? program : "mke2fs");
-    for (size_t i = 0; i < 2 * COUNT_OF(options); i++)
-        js_push_str(argv, options[i / 2][i % 2]);
-    js_push_str(argv, "/proc/self/fd/0");
-    AUTO_BUF struct buf words = {0};
-    return command_run(&(struct command_run){argv, image, MKE2FS_SEC, .words = &words}, err) ||
+    char *argv[] = {program ? program : "mke2fs",
+                    "-qF",
+                    "-text4",
+                    "-Tdefault",
+                    "-b4096",
+                    "-I256",
+                    "-i8192",
+                    "-m0",
+                    "-G4096",
+                    "-O^has_journal,^resize_inode,sparse_super2",
+                    "-Enum_backup_sb=0,lazy_itable_init=1,nodiscard",
+                    "/proc/self/fd/0",
+                    NULL};
+    return command_run(&(struct command_run){.argv = argv, .input = image, .seconds = MKE2FS_SEC},
+                       err) ||
            error_prefix(err, "running mke2fs, of the package e2fsprogs");
 }
 

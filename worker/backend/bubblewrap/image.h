@@ -1,5 +1,5 @@
-/* Images of an empty ext4 file system. mke2fs runs once, and each image is a copy of the few of its
- * blocks that are not zero. */
+/* Images of an empty ext4 file system. mke2fs runs once, and each image is a copy of the few
+ * non-zero blocks that it wrote. */
 #pragma once
 
 #include "lib/util/error.h"

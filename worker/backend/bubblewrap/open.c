@@ -1,4 +1,4 @@
-/* Finding out what this host can do for a profile, by trying it. */
+/* Probes which of a profile's features this host supports. */
 #include <poll.h>
 #include <unistd.h>
 
@@ -8,12 +8,11 @@
 #include "lib/util/spawn.h"
 #include "lib/util/token.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
-#include "worker/backend/bubblewrap/syscalls.h"
 #include "worker/backend/disk_space.h"
 
 #define MIN_HOST_BYTES (64 * MIB) /* below this, the images' own metadata would take too much */
 
-/* Its name is not one that `list` gives, so no other worker sweeps it. */
+/* `list` does not report this name, so no reaper destroys the sandbox during the probe. */
 static bool try_sandbox(struct bubblewrap *self, struct error *err)
 {
     struct backend_instance *instance = &self->instance;
@@ -61,15 +60,15 @@ static bool try_disk(struct bubblewrap *self, int64_t size, struct error *err)
 {
     if (!self->as_root)
         return error_set(err, ERROR_SYSTEM, "the worker is not root");
-    self->disks = disks_new(self->folder, size, bubblewrap_make_writable, self, err);
+    self->disks = disks_new(self->folder, size, self->uid, err);
     if (!self->disks || !try_sandbox(self, err))
         return false;
     self->quota = disk_quota_start(self->folder);
     return self->quota || error_system(err, "starting a thread");
 }
 
-/* On a file system that is no larger than the limit, a workspace cannot pass it anyway. Disks are
- * still worth having there, to keep the reserve. */
+/* A file system no larger than the limit enforces it by itself. Disks are still used there if
+ * possible, because they protect the reserve. */
 static void limit_workspaces(struct bubblewrap *self)
 {
     int64_t size = self->instance.profile->workspace_mb * MIB;
@@ -95,6 +94,7 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
     self->program = spawn_find_on_path("bwrap");
     self->path = path_join(instance->host->state_dir, instance->host->fleet);
     self->as_root = geteuid() == 0;
+    self->uid = self->as_root ? (uid_t)instance->host->config->sandbox_uid : (uid_t)-1;
     self->folder = -1;
     if (!bubblewrap_open_folder(self, err))
         return false;

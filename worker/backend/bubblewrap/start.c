@@ -1,4 +1,6 @@
+/* Starts bwrap: its command line, descriptors, mount namespace and user. */
 #include <errno.h>
+#include <limits.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
@@ -8,12 +10,116 @@
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
 #include "lib/util/spawn.h"
-#include "worker/backend/bubblewrap/args.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 
-/* Where a sandbox's folder appears to bwrap if its user cannot reach the real path. The mount is
- * private to bwrap, which has no use for the host's /dev/shm. */
+/* The mount point of a sandbox's directory if bwrap's user cannot access the real path. The mount
+ * is private to bwrap, which does not need the host's /dev/shm. */
 #define VANTAGE "/dev/shm"
+#define UID "1000"
+#define ADD(args, ...) add_all(args, (const char *[]){__VA_ARGS__, NULL})
+
+/* bwrap's descriptors, after the standard three. */
+enum {
+    BWRAP_FD_LISTENER = 3,
+    BWRAP_FD_GUEST,
+    BWRAP_FD_INFO,
+    BWRAP_FD_PASSWD,
+    BWRAP_FD_GROUP,
+    BWRAP_FD_HOSTS,
+    BWRAP_FD_OOM_COUNTER,
+    BWRAP_FD_SECCOMP,
+    BWRAP_FD_COUNT
+};
+
+/* The contents of BWRAP_FD_PASSWD, BWRAP_FD_GROUP and BWRAP_FD_HOSTS. */
+static const char *const bubblewrap_etc_files[] = {
+    "sandbox:x:" UID ":" UID "::" WORKSPACE ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+    "sandbox:x:" UID ":\nnogroup:x:65534:\n",
+    "127.0.0.1 localhost sandbox\n::1 localhost\n",
+};
+
+static char *const bubblewrap_environment[] = {
+    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    ("HOME=" WORKSPACE),
+    "USER=sandbox",
+    "LANG=C.UTF-8",
+    NULL,
+};
+
+static void add_all(json_object *args, const char *const *words)
+{
+    for (; *words; words++)
+        js_push_str(args, *words);
+}
+
+/* /bin and /lib are symlinks into /usr on most hosts, and directories on others. */
+static void add_system(json_object *args)
+{
+    static const char *const roots[] = {"/bin", "/sbin", "/lib", "/lib32", "/lib64"};
+    ADD(args, "--ro-bind", "/usr", "/usr");
+    for (size_t i = 0; i < COUNT_OF(roots); i++) {
+        char target[PATH_MAX] = "";
+        if (readlink(roots[i], target, sizeof target - 1) > 0)
+            ADD(args, "--symlink", target, roots[i]);
+        else
+            ADD(args, "--ro-bind-try", roots[i], roots[i]);
+    }
+}
+
+/* Shares only those parts of the host's /etc that /usr needs and that reveal nothing of the
+ * host. */
+static void add_etc(json_object *args)
+{
+    static const char *const shared[] = {"/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
+                                         "/etc/fonts"};
+    static const char *const own[] = {"/etc/passwd", "/etc/group", "/etc/hosts"};
+    for (size_t i = 0; i < COUNT_OF(shared); i++)
+        ADD(args, "--ro-bind-try", shared[i], shared[i]);
+    for (int i = 0; i < (int)COUNT_OF(own); i++) {
+        js_push_str(args, "--file");
+        js_pushf(args, "%d", BWRAP_FD_PASSWD + i);
+        js_push_str(args, own[i]);
+    }
+}
+
+/* The OOM killer cannot free tmpfs files, so /dev/shm must leave memory for an `rm` to run. */
+static void add_shared_memory(json_object *args, const struct profile *profile)
+{
+    if (profile->memory_mb) {
+        js_push_str(args, "--size");
+        js_pushf(args, "%lld", profile->memory_mb * MIB / 2);
+    }
+    ADD(args, "--tmpfs", "/dev/shm", "--remount-ro", "/dev");
+}
+
+static json_object *bubblewrap_args(const char *folder, const struct profile *profile,
+                                    const struct sandbox_order *order)
+{
+    json_object *args = json_object_new_array();
+    AUTO_FREE char *workspace = path_join(folder, "workspace");
+    AUTO_FREE char *tmp = path_join(folder, "tmp");
+    ADD(args, "bwrap", "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
+        "--unshare-uts", "--unshare-cgroup-try", "--as-pid-1", "--cap-drop", "ALL", "--uid", UID,
+        "--gid", UID, "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev", "--bind",
+        workspace, WORKSPACE, "--bind", tmp, "/tmp");
+    add_shared_memory(args, profile);
+    add_system(args);
+    add_etc(args);
+    for (size_t i = 0; i < profile->mount_count; i++) {
+        const struct mount *mount = &profile->mounts[i];
+        AUTO_FREE char *source = order_mount_source(order, mount);
+        ADD(args, mount->writable ? "--bind" : "--ro-bind", source, mount->target);
+    }
+    js_push_str(args, "--seccomp");
+    js_pushf(args, "%d", BWRAP_FD_SECCOMP);
+    ADD(args, "--remount-ro", "/", "--chdir", "/", "--info-fd");
+    js_pushf(args, "%d", BWRAP_FD_INFO);
+    js_pushf(args, "/proc/self/fd/%d", BWRAP_FD_GUEST);
+    ADD(args, "serve", "--socket-fd");
+    js_pushf(args, "%d", BWRAP_FD_LISTENER);
+    js_pushf(args, "--oom-counter=/proc/self/fd/%d", BWRAP_FD_OOM_COUNTER);
+    return args;
+}
 
 struct launch {
     const struct bubblewrap *self;
@@ -27,28 +133,15 @@ static int listen_for_worker(const struct bubblewrap *self, const char *name)
 {
     struct sockaddr_un address = bubblewrap_address(self, name);
     AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    /* The socket's file gets the mode that the socket has before it is bound. */
+    /* bind gives the socket file the mode that the descriptor already has. */
     bool listening = fd >= 0 && fchmod(fd, 0600) == 0 &&
                      bind(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
                      listen(fd, 4) == 0;
     return listening ? fd_steal(&fd) : -1;
 }
 
-bool bubblewrap_make_writable(const void *instance, int folder, struct error *err)
-{
-    static const char *const names[] = {"workspace", "tmp"};
-    const struct bubblewrap *self = instance;
-    uid_t user = (uid_t)self->instance.host->config->sandbox_uid;
-    if (fchmodat(folder, ".", 0711, 0) != 0)
-        return error_system(err, "opening its folder to its user");
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (mkdirat(folder, names[i], 0700) != 0 ||
-            (self->as_root && fchownat(folder, names[i], user, user, 0) != 0))
-            return error_system(err, "making its /%s", names[i]);
-    return true;
-}
-
-/* In a mount namespace that only this sandbox has, so that a disk goes with its last process. */
+/* Mounts in a namespace private to the sandbox, so its disk is unmounted when its processes
+ * exit. */
 static bool show_folder(const struct launch *launch)
 {
     if (launch->disk < 0 && !launch->self->needs_vantage)
@@ -70,9 +163,8 @@ static bool drop_root(uid_t user)
 static bool confine(void *arg)
 {
     const struct launch *launch = arg;
-    uid_t user = (uid_t)launch->self->instance.host->config->sandbox_uid;
     return cgroup_enter(launch->entry) &&
-           (!launch->self->as_root || (show_folder(launch) && drop_root(user)));
+           (!launch->self->as_root || (show_folder(launch) && drop_root(launch->self->uid)));
 }
 
 static bool open_fds(const struct bubblewrap *self, const char *name, int oom_counter, int *fds)
@@ -88,14 +180,14 @@ static bool open_fds(const struct bubblewrap *self, const char *name, int oom_co
     fds[BWRAP_FD_SECCOMP] = fs_memory_file("seccomp", buf_bytes(&self->filter));
     fds[BWRAP_FD_OOM_COUNTER] =
         fcntl(oom_counter < 0 ? fds[STDIN_FILENO] : oom_counter, F_DUPFD_CLOEXEC, 0);
-    /* The guest's last words may be that the disk is full. */
+    /* Preallocate the log, so that the guest can still report a full disk. */
     fallocate(fds[STDERR_FILENO], FALLOC_FL_KEEP_SIZE, 0, MAX_BWRAP_INFO);
-    /* If bwrap cannot write this, it leaves a process that nobody can find, and that never ends. */
+    /* If bwrap cannot write its info file, it leaves an untraceable process that never exits. */
     bool opened = fds[BWRAP_FD_INFO] < 0 ||
                   fallocate(fds[BWRAP_FD_INFO], FALLOC_FL_KEEP_SIZE, 0, MAX_BWRAP_INFO) == 0 ||
                   (errno != ENOSPC && errno != EDQUOT);
     for (size_t i = 0; i < BWRAP_FD_COUNT; i++)
-        opened &= fds[i] >= 0;
+        opened = opened && fds[i] >= 0;
     return opened;
 }
 
@@ -106,7 +198,7 @@ static bool make_folder(const struct bubblewrap *self, const char *folder, int *
     if (made < 0)
         return error_system(err, "making %s", folder);
     if (!self->disks)
-        return bubblewrap_make_writable(self, made, err);
+        return disk_make_dirs(made, self->uid, err);
     if ((*disk = disks_take(self->disks, path_base(folder), err)) < 0)
         return false;
     disk_quota_apply(self->folder, path_base(folder), *disk);
@@ -128,9 +220,13 @@ bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profi
         js_push_str(args, "--flush");
     AUTO_FREE char **argv = js_pointers(args);
     int fds[BWRAP_FD_COUNT];
-    struct spawn spawn = {self->program, argv,           (char *const *)bubblewrap_environment,
-                          fds,           BWRAP_FD_COUNT, confine,
-                          &launch};
+    struct spawn spawn = {.path = self->program,
+                          .argv = argv,
+                          .envp = bubblewrap_environment,
+                          .fds = fds,
+                          .fd_count = BWRAP_FD_COUNT,
+                          .prepare = confine,
+                          .arg = &launch};
     pid_t bwrap = -1;
     if (open_fds(self, order->name, entry.oom_counter, fds))
         bwrap = spawn_start(&spawn, err);

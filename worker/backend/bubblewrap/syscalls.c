@@ -1,5 +1,3 @@
-#include "worker/backend/bubblewrap/syscalls.h"
-
 #include <errno.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -7,10 +5,10 @@
 #include <unistd.h>
 
 #include "lib/fs/fs.h"
+#include "worker/backend/bubblewrap/bubblewrap.h"
 
-/* What needs no capability, is of no use to a command, and reaches much of the kernel or is not
- * bound by namespaces. Without a user namespace of its own, a command has no capability to try the
- * rest with. */
+/* System calls that need no capability, are useless to a job, and either expose much of the kernel
+ * or ignore namespaces. Privileged calls need no entry: a job cannot create a user namespace. */
 static const char *const refused[] = {
     "add_key",         "keyctl",
     "request_key",     "bpf",
@@ -21,8 +19,8 @@ static const char *const refused[] = {
     "fanotify_init",   "open_by_handle_at",
 };
 
-/* These look missing, so that programs fall back on older calls. A filter cannot read the flags of
- * clone3. */
+/* These fail with ENOSYS, so that programs fall back to older calls. seccomp cannot inspect the
+ * flags of clone3. */
 static const char *const missing[] = {"clone3", "io_uring_setup", "io_uring_enter",
                                       "io_uring_register"};
 

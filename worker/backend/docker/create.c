@@ -1,11 +1,9 @@
-/* Makes a container, puts the guest in, and starts it.
+/* Creates a container, copies the guest in, and starts it.
  *
  * A new volume belongs to root, and with a read-only root the engine unpacks archives only inside a
- * volume, and never onto its top folder. So the user's volumes are mounted a second time, inside
- * the guest's, where the archive that brings the guest can name them and give them away. */
+ * volume, never onto its top directory. So the user's volumes are mounted a second time, inside the
+ * guest's volume, where the archive with the guest can set their owner. */
 #include <math.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "lib/fs/fs.h"
 #include "lib/fs/tar.h"
@@ -34,21 +32,20 @@ static void add_volume(const struct backend_instance *instance, json_object *mou
                        const char *source, const char *target)
 {
     json_object *mount = js_push_object(mounts);
-    json_object *options = json_object_new_object();
     js_set_str(mount, "Type", "volume");
     js_set_str(mount, "Source", source);
     js_set_str(mount, "Target", target);
-    js_set(mount, "VolumeOptions", options);
+    json_object *options = json_child(mount, "VolumeOptions");
     js_set_bool(options, "NoCopy", true);
     js_set(options, "Labels", labels_of(instance));
 }
 
 static bool is_mounted_over(const struct profile *profile, const char *folder)
 {
-    bool found = false;
     for (size_t i = 0; i < profile->mount_count; i++)
-        found |= text_equal(profile->mounts[i].target, folder);
-    return found;
+        if (text_equal(profile->mounts[i].target, folder))
+            return true;
+    return false;
 }
 
 static void add_mounts(const struct backend_instance *instance, const struct sandbox_order *order,
@@ -72,10 +69,8 @@ static void add_mounts(const struct backend_instance *instance, const struct san
         js_set_str(mount, "Source", source);
         js_set_str(mount, "Target", wanted->target);
         js_set_bool(mount, "ReadOnly", !wanted->writable);
-        if (!wanted->writable) { /* mounts below it would stay writable */
-            js_set(mount, "BindOptions", json_object_new_object());
-            js_set_bool(js_get(mount, "BindOptions"), "NonRecursive", true);
-        }
+        if (!wanted->writable) /* submounts would stay writable */
+            js_set_bool(json_child(mount, "BindOptions"), "NonRecursive", true);
     }
 }
 
@@ -106,17 +101,14 @@ static json_object *describe(const struct engine *engine, const struct sandbox_o
 
 static bool add_guest(struct tar_writer *writer, int guest, struct error *err)
 {
-    struct stat info;
-    if (fstat(guest, &info) != 0)
-        return error_system(err, "reading the guest");
-    AUTO_FREE char *program = mem_alloc((size_t)info.st_size);
-    if (pread(guest, program, (size_t)info.st_size, 0) != info.st_size)
+    AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", guest);
+    AUTO_BUF struct buf program = {0};
+    if (!fs_read_file(AT_FDCWD, path, &program, 256 * MIB))
         return error_system(err, "reading the guest");
     struct tar_entry entry = {TAR_FILE, path_base(CONTAINER_GUEST), .mode = 0555,
-                              .size = info.st_size};
+                              .size = (int64_t)program.len};
     struct sink content = tar_content(writer);
-    return tar_add(writer, &entry, err) &&
-           content.write(content.arg, (struct bytes){program, (size_t)info.st_size}, err);
+    return tar_add(writer, &entry, err) && content.write(content.arg, buf_bytes(&program), err);
 }
 
 bool docker_pack(const struct backend_instance *instance, struct buf *tar, struct error *err)
@@ -136,17 +128,16 @@ bool docker_pack(const struct backend_instance *instance, struct buf *tar, struc
     return tar_writer_finish(writer, &totals, err);
 }
 
-/* No name is used twice, so one that is taken was taken by a try whose answer got lost. That try
- * may still be at work, or may yet fail. */
+/* Names are unique, so a 409 comes from an earlier attempt whose response was lost. That attempt
+ * may still be in progress, and may yet fail. */
 static bool post(struct engine *engine, struct rest_call *call, struct error *err)
 {
     const char *name = call->patience->order->name;
-    while (
-        !rest_call(&engine->rest, call, err, "%s/containers/create?name=%s", engine->api, name)) {
+    while (!rest_call(&engine->rest, call, err, "/containers/create?name=%s", name)) {
         if (call->status != 409)
             return false;
         AUTO_REST_CALL struct rest_call look = {.patience = call->patience};
-        if (rest_call(&engine->rest, &look, err, "%s/containers/%s/json", engine->api, name))
+        if (rest_call(&engine->rest, &look, err, "/containers/%s/json", name))
             return true;
         if (look.status != 404 || !patience_sleep(call->patience, 100, err))
             return false;
@@ -154,15 +145,14 @@ static bool post(struct engine *engine, struct rest_call *call, struct error *er
     return true;
 }
 
-/* Leaves the image's description in `call`. */
+/* Pulls the image if the profile says so. Leaves its description in `call`. */
 static bool find_image(struct engine *engine, struct rest_call *call, struct error *err)
 {
     const struct profile *profile = engine->instance.profile;
     AUTO_BUF struct buf name = {0};
     url_escape(&name, profile->image, "/:@");
     if (!text_equal(profile->pull, "always")) {
-        bool found =
-            rest_call(&engine->rest, call, err, "%s/images/%s/json", engine->api, name.data);
+        bool found = rest_call(&engine->rest, call, err, "/images/%s/json", name.data);
         if (found || call->status != 404)
             return found || error_prefix(err, "looking for the image %s", profile->image);
     }
@@ -171,7 +161,7 @@ static bool find_image(struct engine *engine, struct rest_call *call, struct err
                          "%s lacks the image %s: load it there, or set \"pull\" to missing",
                          engine->rest.shown, profile->image);
     return docker_pull(engine, call->patience, err) &&
-           rest_call(&engine->rest, call, err, "%s/images/%s/json", engine->api, name.data);
+           rest_call(&engine->rest, call, err, "/images/%s/json", name.data);
 }
 
 static bool make_container(struct engine *engine, const struct patience *patience,
@@ -182,8 +172,8 @@ static bool make_container(struct engine *engine, const struct patience *patienc
         return false;
     json_object *variables = js_get(js_get(image.reply, "Config"), "Env");
     bool has_locale = false;
-    for (size_t i = 0; i < js_len(variables); i++)
-        has_locale |= text_starts(js_str_at(variables, i), "LANG=");
+    for (size_t i = 0; !has_locale && i < js_len(variables); i++)
+        has_locale = text_starts(js_str_at(variables, i), "LANG=");
 
     AUTO_JS json_object *spec = describe(engine, patience->order);
     if (!has_locale)
@@ -202,11 +192,10 @@ bool docker_create(struct backend_instance *instance, const struct sandbox_order
 
     AUTO_REST_CALL struct rest_call put = {"PUT", .tar = buf_bytes(&engine->archive),
                                            .patience = &patience};
-    if (!rest_call(&engine->rest, &put, err, "%s/containers/%s/archive?path=" CONTAINER_GUEST_DIR,
-                   engine->api, order->name))
+    if (!rest_call(&engine->rest, &put, err, "/containers/%s/archive?path=" CONTAINER_GUEST_DIR,
+                   order->name))
         return error_prefix(err, "copying the guest in");
     AUTO_REST_CALL struct rest_call start = {"POST", .patience = &patience};
-    return rest_call(&engine->rest, &start, err, "%s/containers/%s/start", engine->api,
-                     order->name) ||
+    return rest_call(&engine->rest, &start, err, "/containers/%s/start", order->name) ||
            start.status == 304 || error_prefix(err, "starting the container");
 }

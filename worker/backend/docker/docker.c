@@ -23,11 +23,11 @@ static bool docker_attach(struct backend_instance *instance, const char *name, s
     js_set_bool(exec, "AttachStdin", true);
     js_set_bool(exec, "AttachStdout", true);
     js_set_bool(exec, "AttachStderr", true);
-    js_set_str(exec, "WorkingDir", "/"); /* a job may have locked the workspace */
+    js_set_str(exec, "WorkingDir", "/"); /* a job may have made the workspace inaccessible */
     js_push_str(js_array(exec, "Cmd"), CONTAINER_GUEST);
     js_push_str(js_array(exec, "Cmd"), "relay");
     AUTO_REST_CALL struct rest_call make = {"POST", exec};
-    if (!rest_call(&engine->rest, &make, err, "%s/containers/%s/exec", engine->api, name))
+    if (!rest_call(&engine->rest, &make, err, "/containers/%s/exec", name))
         return false;
 
     AUTO_BUF struct buf id = {0};
@@ -35,7 +35,7 @@ static bool docker_attach(struct backend_instance *instance, const char *name, s
     AUTO_JS json_object *defaults = json_object_new_object();
     AUTO_REST_CALL struct rest_call start = {"POST", defaults, .header = "Upgrade: tcp",
                                              .wire = wire};
-    if (!rest_call(&engine->rest, &start, err, "%s/exec/%s/start", engine->api, buf_text(&id)))
+    if (!rest_call(&engine->rest, &start, err, "/exec/%s/start", buf_text(&id)))
         return false;
     wire->codec = docker_codec_new();
     return true;
@@ -46,8 +46,8 @@ static void add_last_words(struct engine *engine, const char *name, struct buf *
     struct error unused;
     AUTO_REST_CALL struct rest_call call = {0};
     AUTO_BUF struct buf log = {0};
-    if (rest_call(&engine->rest, &call, &unused, "%s/containers/%s/logs?stdout=1&stderr=1&tail=1",
-                  engine->api, name))
+    if (rest_call(&engine->rest, &call, &unused, "/containers/%s/logs?stdout=1&stderr=1&tail=1",
+                  name))
         docker_stream_text(&log, buf_bytes(&call.body));
     if (log.len) {
         buf_add_text(why, ", saying: ");
@@ -55,7 +55,7 @@ static void add_last_words(struct engine *engine, const char *name, struct buf *
     }
 }
 
-/* The 404 of a proxy that has lost its way to the engine proves nothing. */
+/* Only the engine's own 404 counts. A misrouted proxy may return one too. */
 static bool is_missing(const struct rest_call *call)
 {
     return call->status == 404 && js_str(call->reply, "message");
@@ -68,7 +68,7 @@ static void docker_examine(struct backend_instance *instance, const char *name,
     struct engine *engine = (struct engine *)instance;
     struct error err;
     AUTO_REST_CALL struct rest_call call = {0};
-    if (!rest_call(&engine->rest, &call, &err, "%s/containers/%s/json", engine->api, name)) {
+    if (!rest_call(&engine->rest, &call, &err, "/containers/%s/json", name)) {
         exit_info->is_gone = is_missing(&call);
         finding_say(exit_info, "%s",
                     exit_info->is_gone ? "its container was removed" : err.message);
@@ -94,13 +94,12 @@ static void docker_examine(struct backend_instance *instance, const char *name,
     finding_say(exit_info, "%s %s", buf_text(&why), js_str_or(state, "Error", ""));
 }
 
-/* A 409 says that a removal is under way, or that a volume's container has yet to let go. */
+/* Retries a 409, which means that a removal is in progress or that the volume is still in use. */
 static bool remove_one(struct engine *engine, const struct patience *patience, const char *path,
                        struct error *err)
 {
     AUTO_REST_CALL struct rest_call call = {"DELETE", .patience = patience};
-    while (!rest_call(&engine->rest, &call, err, "%s/%s", engine->api, path) &&
-           !is_missing(&call)) {
+    while (!rest_call(&engine->rest, &call, err, "/%s", path) && !is_missing(&call)) {
         struct error unused;
         if (call.status != 409 || !patience_sleep(patience, 100, &unused))
             return false;
@@ -121,7 +120,7 @@ static bool docker_destroy(struct backend_instance *instance, const char *name, 
     return deleted;
 }
 
-/* Takes the name of a sandbox from that of its container or volume. */
+/* Adds the sandbox name with which a container's or volume's name starts to the set `found`. */
 static void note_name(json_object *found, const char *own_name)
 {
     if (!text_starts(own_name, "bf-"))
@@ -141,9 +140,9 @@ static bool docker_list(struct backend_instance *instance, json_object *names, s
     url_escape(&query, js_text(filter).data, "");
     AUTO_REST_CALL struct rest_call containers = {0};
     AUTO_REST_CALL struct rest_call volumes = {0};
-    if (!rest_call(&engine->rest, &containers, err, "%s/containers/json?all=1&filters=%s",
-                   engine->api, query.data) ||
-        !rest_call(&engine->rest, &volumes, err, "%s/volumes?filters=%s", engine->api, query.data))
+    if (!rest_call(&engine->rest, &containers, err, "/containers/json?all=1&filters=%s",
+                   query.data) ||
+        !rest_call(&engine->rest, &volumes, err, "/volumes?filters=%s", query.data))
         return false;
 
     AUTO_JS json_object *found = json_object_new_object();
@@ -159,12 +158,12 @@ static bool docker_list(struct backend_instance *instance, json_object *names, s
     return true;
 }
 
-/* An engine whose disk is full or read-only still answers, but makes no volume. The name is not a
- * sandbox's, and is fixed, so crashes leave at most one. */
+/* An engine whose disk is full or read-only still responds, but cannot create a volume. The test
+ * volume has a fixed name, so crashes leak at most one. */
 static bool docker_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
-    if (!instance_check_by_examining(instance, is_suspect, err))
+    if (!instance_check_by_examining(instance, err))
         return false;
     if (!is_suspect)
         return true;
@@ -172,7 +171,7 @@ static bool docker_check(struct backend_instance *instance, bool is_suspect, str
     AUTO_JS json_object *volume = json_object_new_object();
     js_set_str(volume, "Name", CHECK_VOLUME);
     AUTO_REST_CALL struct rest_call call = {.method = "POST", .json = volume};
-    if (!rest_call(&engine->rest, &call, err, "%s/volumes/create", engine->api))
+    if (!rest_call(&engine->rest, &call, err, "/volumes/create"))
         return error_prefix(err, "making a test volume");
     return remove_one(engine, &patience, "volumes/" CHECK_VOLUME, err);
 }

@@ -11,12 +11,11 @@
 struct engine {
     struct backend_instance instance;
     struct rest rest;
-    char api[16]; /* the start of a path: "/v1.41" */
     int64_t cpus;
-    struct buf archive; /* what every new container gets */
+    struct buf archive; /* the tar that is unpacked into every new container */
 };
 
-/* The folders at the root that are volumes of the sandbox's user. NULL ends the list. */
+/* The top-level directories that are volumes owned by the sandbox's user. NULL-terminated. */
 extern const char *const docker_volumes[];
 
 bool docker_open(struct backend_instance *instance, struct error *err);
@@ -31,8 +30,8 @@ char *docker_config_dir(void);
 /* The registry of an image's name, as Docker's config file has it. The caller frees it. */
 char *docker_registry_of(const char *image);
 
-/* Takes apart the stream of an exec. */
+/* Demultiplexes the stream of an exec. */
 struct codec *docker_codec_new(void);
 
-/* Appends the text in a whole stream of that form, such as a log. */
+/* Appends the payload of a complete multiplexed stream, such as a log. */
 void docker_stream_text(struct buf *out, struct bytes stream);

@@ -1,7 +1,5 @@
-/* Finds the engine, agrees on a version of its API, and holds the profile against what it can do.
- */
+/* Connects to the engine, negotiates the API version, and checks that it supports the profile. */
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/utsname.h>
 
@@ -32,7 +30,7 @@ static bool read_keys(struct tls_keys *keys, const char *folder, struct error *e
     }
     return keys->authority.len || keys->certificate.len ||
            error_set(err, ERROR_SYSTEM,
-                     "%s holds no certificates: set docker_cert_path to the folder with ca.pem, "
+                     "%s holds no certificates: set docker_cert_path to the directory with ca.pem, "
                      "cert.pem and key.pem",
                      folder);
 }
@@ -87,7 +85,8 @@ static bool agree_on_version(struct engine *engine, struct error *err)
                error_prefix(err, "if it wants TLS, set docker_cert_path");
     const char *version = call.header_value ? call.header_value : "unknown";
     long minor = text_starts(version, "1.") ? strtol(version + 2, NULL, 10) : 0;
-    snprintf(engine->api, sizeof engine->api, "/v1.%d", (int)MIN(minor, NEWEST_API));
+    AUTO_FREE char *base = engine->rest.prefix;
+    engine->rest.prefix = mem_printf("%s/v1.%ld", base, MIN(minor, NEWEST_API));
     return minor >= OLDEST_API ||
            error_set(err, ERROR_SYSTEM, "%s has API version %.20s: use Docker 19.03 or newer",
                      engine->rest.shown, version);
@@ -145,8 +144,7 @@ bool docker_open(struct backend_instance *instance, struct error *err)
         !agree_on_version(engine, err))
         return false;
     AUTO_REST_CALL struct rest_call info = {0};
-    if (!rest_call(&engine->rest, &info, err, "%s/info", engine->api) ||
-        !check_engine(engine, info.reply, err))
+    if (!rest_call(&engine->rest, &info, err, "/info") || !check_engine(engine, info.reply, err))
         return false;
     engine->cpus = js_int(info.reply, "NCPU", 1);
     instance_set_reach(instance, js_str(info.reply, "ID"));

@@ -62,7 +62,8 @@ static char *login_header(const char *image)
     return mem_printf("X-Registry-Auth: %s", encoded.data);
 }
 
-/* A pull that fails half-way has already answered 200. */
+/* A pull that fails midway has already returned 200, and reports the error in its progress
+ * lines. */
 static bool on_progress(void *arg, json_object *line)
 {
     const char *failure = js_str_or(js_get(line, "errorDetail"), "message", js_str(line, "error"));
@@ -84,8 +85,8 @@ bool docker_pull(struct engine *engine, const struct patience *patience, struct 
     AUTO_FREE char *login = login_header(image);
     AUTO_REST_CALL struct rest_call call = {"POST", .header = login, .patience = patience,
                                             .on_line = on_progress, .arg = &failure};
-    bool answered = rest_call(&engine->rest, &call, &cause, "%s/images/create?fromImage=%s",
-                              engine->api, query.data);
+    bool answered =
+        rest_call(&engine->rest, &call, &cause, "/images/create?fromImage=%s", query.data);
     if (answered && !failure.len)
         return true;
     if (!answered && cause.code != ERROR_SYSTEM) {

@@ -40,7 +40,7 @@ static const char *decode(struct codec *codec, struct buf *raw, struct buf *plai
             continue;
         }
         size_t len = MIN(raw->len, demuxer->left);
-        if (!demuxer->is_output) { /* the relay writes there only as it gives up */
+        if (!demuxer->is_output) { /* the relay writes to stderr only when it fails */
             if (len < MIN(demuxer->left, MAX_COMPLAINT))
                 return NULL;
             buf_add_text(&demuxer->end, "the exec said: ");

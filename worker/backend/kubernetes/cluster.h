@@ -2,8 +2,17 @@
  * them. A sandbox NAME is the pod NAME, and nothing else. */
 #pragma once
 
-#include "worker/backend/kubernetes/login.h"
 #include "worker/backend/rest.h"
+
+/* The source of the bearer token, which can change at run time. At most one of three is used. */
+struct login {
+    char *file;
+    char *token;
+    json_object *plugin; /* the command of a credential plugin */
+
+    pthread_mutex_t lock; /* guards `token` and `expires_ms` if there is a plugin */
+    int64_t expires_ms;   /* since 1970 */
+};
 
 struct cluster {
     struct backend_instance instance;
@@ -22,8 +31,17 @@ bool cluster_find(struct cluster *cluster, struct error *err);
 bool cluster_create(struct backend_instance *instance, const struct sandbox_order *order,
                     struct error *err);
 
-/* Whether the refusal of a new pod may pass, as a quota's does when other pods end. */
+/* Whether the rejection of a new pod is transient, such as a quota that other pods fill. */
 bool refusal_may_pass(const struct rest_call *call);
 
-/* Adds the cure to the error of a refused pod. Returns false. */
+/* Appends advice to the error of a rejected pod. Returns false. */
 bool refusal_explain(const struct rest_call *call, struct error *err);
+
+/* `exec` is that member of a kubeconfig's user, and `folder` is the kubeconfig's directory.
+ * `server` is passed to the plugin if it sets provideClusterInfo. */
+bool login_use_plugin(struct login *login, json_object *exec, const char *folder,
+                      json_object *server, struct error *err);
+
+/* The `get_token` of a struct rest, for a struct login. */
+bool login_get_token(void *arg, bool was_refused, struct buf *token, struct error *err);
+void login_free(struct login *login);

@@ -1,4 +1,4 @@
-/* Asks for a pod, and watches it until its guest runs. */
+/* Creates a pod, and watches it until its guest runs. */
 #include <string.h>
 
 #include "lib/util/clock.h"
@@ -40,11 +40,9 @@ bool refusal_explain(const struct rest_call *call, struct error *err)
         cure = "create that RuntimeClass, or change the profile's runtime";
     else if (call->status == 400 || call->status == 422 || mentions(call, "PodSecurity"))
         cure = "correct the profile or its pod_template";
-    if (cure) {
-        struct error cause = *err;
-        error_set(err, cause.code, "%s: %s", cause.message, cure);
-    }
-    return error_prefix(err, "asking for a pod");
+    if (cure)
+        error_set(err, err->code, "%s: %s", err->message, cure);
+    return error_prefix(err, "creating a pod");
 }
 
 static bool post(struct cluster *cluster, json_object *pod, const struct patience *patience,
@@ -55,8 +53,8 @@ static bool post(struct cluster *cluster, json_object *pod, const struct patienc
     while (!rest_call(&cluster->rest, &call, err, "%s/pods", cluster->path)) {
         if (!refusal_may_pass(&call))
             return refusal_explain(&call, err);
-        /* No name is used twice, so a pod that has it came from a try whose answer got lost. It may
-         * be the very pod that fills the quota. */
+        /* Names are unique, so an existing pod comes from an attempt whose response was lost. It
+         * may be the very pod that fills the quota. */
         struct error unused;
         AUTO_REST_CALL struct rest_call look = {.patience = patience};
         if (rest_call(&cluster->rest, &look, &unused, "%s/pods/%s", cluster->path,
@@ -79,7 +77,7 @@ static void note(struct progress *progress, json_object *pod)
 static bool on_change(void *arg, json_object *event)
 {
     struct progress *progress = arg;
-    if (!text_equal(js_str(event, "type"), "MODIFIED")) /* a new look will tell what happened */
+    if (!text_equal(js_str(event, "type"), "MODIFIED")) /* the caller then gets the pod again */
         return false;
     note(progress, js_get(event, "object"));
     return progress->state == POD_STARTING;
@@ -106,7 +104,7 @@ static bool watch(struct cluster *cluster, const struct patience *patience,
            changes.status == 410;
 }
 
-/* Only events tell of a volume that cannot be mounted, or of a runtime that fails. */
+/* Volume mount failures and runtime failures appear only in events, not in the pod's status. */
 static void say_warning(struct cluster *cluster, const char *name, struct exit_info *exit_info)
 {
     struct error unused;

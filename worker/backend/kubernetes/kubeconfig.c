@@ -1,4 +1,4 @@
-/* Finds the API server and who the worker is there, in the order in which kubectl looks. */
+/* Finds the API server and the worker's credentials, with the same precedence as kubectl. */
 #include <string.h>
 #include <unistd.h>
 
@@ -67,7 +67,7 @@ static bool read_pem(json_object *entry, const char *key, const char *folder, st
     return fs_read_file(AT_FDCWD, path, pem, MIB) || error_system(err, "reading %s", path);
 }
 
-/* Ignoring these would act as someone else, or by another way, than the file says. */
+/* Ignoring these keys would use another identity or route than the kubeconfig specifies. */
 static bool refuse_unsupported(json_object *entry, struct error *err)
 {
     static const char *const keys[] = {"proxy-url", "auth-provider", "username", "as", NULL};

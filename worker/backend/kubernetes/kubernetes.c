@@ -38,7 +38,7 @@ static bool cluster_attach(struct backend_instance *instance, const char *name, 
     return true;
 }
 
-/* The 404 of a proxy that has lost its way to the cluster proves nothing. */
+/* Only the API server's own 404 counts. A misrouted proxy may return one too. */
 static bool is_missing(const struct rest_call *call)
 {
     return call->status == 404 && text_equal(js_str(call->reply, "reason"), "NotFound");
@@ -59,7 +59,7 @@ static void cluster_examine(struct backend_instance *instance, const char *name,
                 exit_info->is_gone ? "its pod was deleted or evicted" : err.message);
 }
 
-/* With no grace, the pod leaves the API and its quota at once, and its kubelet then kills it. */
+/* With no grace period the pod leaves the API and the quota at once; the kubelet then kills it. */
 static bool cluster_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
     struct cluster *cluster = (struct cluster *)instance;

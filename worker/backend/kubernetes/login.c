@@ -1,5 +1,3 @@
-#include "worker/backend/kubernetes/login.h"
-
 #include <string.h>
 
 #include "lib/fs/fs.h"
@@ -8,6 +6,7 @@
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
 #include "worker/backend/command_run.h"
+#include "worker/backend/kubernetes/cluster.h"
 
 #define PLUGIN_SEC 30
 #define RENEW_EARLY_MS 10000
@@ -20,10 +19,9 @@ bool login_use_plugin(struct login *login, json_object *exec, const char *folder
         return error_set(err, ERROR_SYSTEM,
                          "the user's exec plugin needs a command that runs without a terminal");
     AUTO_JS json_object *info = json_object_new_object();
-    json_object *spec = json_object_new_object();
     js_set_str(info, "kind", "ExecCredential");
     js_copy_member(info, exec, "apiVersion");
-    js_set(info, "spec", spec);
+    json_object *spec = json_child(info, "spec");
     js_set_bool(spec, "interactive", false);
     if (js_bool(exec, "provideClusterInfo"))
         js_set(spec, "cluster", js_copy(server));
@@ -50,8 +48,8 @@ bool login_use_plugin(struct login *login, json_object *exec, const char *folder
 static bool run_plugin(struct login *login, struct error *err)
 {
     AUTO_BUF struct buf output = {0};
-    AUTO_BUF struct buf words = {0};
-    struct command_run run = {login->plugin, -1, PLUGIN_SEC, .output = &output, .words = &words};
+    AUTO_FREE char **argv = js_pointers(login->plugin);
+    struct command_run run = {.argv = argv, .input = -1, .seconds = PLUGIN_SEC, .output = &output};
     if (!command_run(&run, err))
         return error_prefix(err, "the kubeconfig's exec plugin");
     AUTO_JS json_object *credential = js_parse(buf_bytes(&output));
@@ -69,8 +67,8 @@ static bool run_plugin(struct login *login, struct error *err)
 static bool ask_plugin(struct login *login, bool was_refused, struct buf *token, struct error *err)
 {
     pthread_mutex_lock(&login->lock);
-    bool is_good = !was_refused && clock_wall_ms() + RENEW_EARLY_MS < login->expires_ms;
-    is_good = is_good || run_plugin(login, err);
+    bool is_fresh = !was_refused && clock_wall_ms() + RENEW_EARLY_MS < login->expires_ms;
+    bool is_good = is_fresh || run_plugin(login, err);
     if (is_good)
         buf_add_text(token, login->token);
     pthread_mutex_unlock(&login->lock);

@@ -42,7 +42,7 @@ static bool merge_list(json_object *into, json_object *from, const char *path, s
     return true;
 }
 
-/* Without `err`, nothing is a conflict. */
+/* If `err` is NULL, `from` wins every conflict. */
 static bool merge(json_object *into, json_object *from, const char *path, struct error *err)
 {
     JS_EACH (member, from) {

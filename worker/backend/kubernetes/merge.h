@@ -1,5 +1,5 @@
-/* Merges Kubernetes objects much as kubectl does. Objects merge by key, and lists of objects by
- * their mountPath or else name. Any other value stands for itself. */
+/* Merges Kubernetes objects much like a strategic merge patch. Objects merge by key, and lists of
+ * objects by their mountPath or else name. Other values are atomic. */
 #pragma once
 
 #include "lib/util/error.h"
@@ -8,7 +8,7 @@
 /* Where both have a value, that of `from` wins. A null there removes it. */
 void merge_over(json_object *into, json_object *from);
 
-/* Where both have a value it must be the same. The error says where it is not, from `path` on. */
+/* Where both have a value it must be the same. The error names the conflict, starting at `path`. */
 bool merge_insist(json_object *into, json_object *from, const char *path, struct error *err);
 
 /* The item of a list that has this mountPath or name, or NULL. */

@@ -1,5 +1,5 @@
-/* Proves that the cluster would take the profile's pods from this worker, without making one. */
-#include <string.h>
+/* Checks that the cluster would accept the profile's pods from this worker, without creating
+ * one. */
 
 #include "lib/util/text.h"
 #include "worker/backend/kubernetes/cluster.h"
@@ -14,14 +14,12 @@ static const struct right {
     {"watch", "pods"},     {"delete", "pods"}, {"get", "pods", "exec"}, {"create", "pods", "exec"},
 };
 
-/* Anybody may ask this about themselves. */
+/* A SelfSubjectAccessReview needs no permission of its own. */
 static bool note_if_denied(struct cluster *cluster, const struct right *right, struct buf *denied,
                            struct error *err)
 {
     AUTO_JS json_object *review = json_object_new_object();
-    json_object *action = json_object_new_object();
-    js_set(review, "spec", json_object_new_object());
-    js_set(js_get(review, "spec"), "resourceAttributes", action);
+    json_object *action = json_child(json_child(review, "spec"), "resourceAttributes");
     js_set_str(action, "namespace", cluster->namespace);
     js_set_str(action, "verb", right->verb);
     js_set_str(action, "resource", right->resource);
@@ -54,7 +52,8 @@ static bool check_rights(struct cluster *cluster, struct error *err)
                      cluster->namespace, denied.data);
 }
 
-/* A namespace's uid is the same by every address and authority, and differs between clusters. */
+/* The reach is the namespace's uid, which is the same through any address and unique per
+ * cluster. */
 static bool find_reach(struct cluster *cluster, struct error *err)
 {
     AUTO_REST_CALL struct rest_call call = {0};
@@ -65,7 +64,8 @@ static bool find_reach(struct cluster *cluster, struct error *err)
                          cluster->namespace);
     const char *uid = js_str(js_get(call.reply, "metadata"), "uid");
     if (!uid)
-        return error_set(err, ERROR_SYSTEM, "%s is no API server", cluster->rest.shown);
+        return error_set(err, ERROR_SYSTEM, "%s is not a Kubernetes API server",
+                         cluster->rest.shown);
     instance_set_reach(&cluster->instance, uid);
     return true;
 }
@@ -84,7 +84,7 @@ static bool rehearse(struct cluster *cluster, struct error *err)
 
 bool cluster_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
-    return instance_check_by_examining(instance, is_suspect, err) &&
+    return instance_check_by_examining(instance, err) &&
            (!is_suspect || rehearse((struct cluster *)instance, err));
 }
 

@@ -7,6 +7,7 @@
 #include "lib/util/digest.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "worker/backend/container.h"
 #include "worker/backend/kubernetes/merge.h"
 
 #define MAX_LABEL 63
@@ -25,14 +26,6 @@ char *pod_label(const char *word)
     return mem_printf("%.32s", digest_hex(digest_of(bytes_of(word)).text));
 }
 
-/* The object under `key`, made if it is missing. */
-static json_object *inside(json_object *object, const char *key)
-{
-    if (!js_get(object, key))
-        js_set(object, key, json_object_new_object());
-    return js_get(object, key);
-}
-
 static json_object *first_of(json_object *pod, const char *list)
 {
     return js_at(js_get(js_get(pod, "spec"), list), 0);
@@ -41,7 +34,7 @@ static json_object *first_of(json_object *pod, const char *list)
 static void set_cpu(json_object *container, const char *kind, double cpus)
 {
     if (cpus > 0)
-        js_setf(inside(inside(container, "resources"), kind), "cpu", "%lldm",
+        js_setf(json_child(json_child(container, "resources"), kind), "cpu", "%lldm",
                 MAX(llround(cpus * 1000), 1));
 }
 
@@ -56,17 +49,17 @@ static void confine(json_object *container, const struct profile *profile, const
     js_set_str(container, "terminationMessagePolicy", "FallbackToLogsOnError");
     set_cpu(container, "limits", profile->cpus);
     if (profile->memory_mb)
-        js_setf(inside(inside(container, "resources"), "limits"), "memory", "%lldMi",
+        js_setf(json_child(json_child(container, "resources"), "limits"), "memory", "%lldMi",
                 (long long)profile->memory_mb);
 
-    json_object *security = inside(container, "securityContext");
+    json_object *security = json_child(container, "securityContext");
     js_set_int(security, "runAsUser", profile->user);
     js_set_int(security, "runAsGroup", profile->user);
     js_set_bool(security, "runAsNonRoot", true);
     js_set_bool(security, "privileged", false);
     js_set_bool(security, "allowPrivilegeEscalation", false);
     js_set_bool(security, "readOnlyRootFilesystem", profile->read_only_root);
-    js_push_str(js_array(inside(security, "capabilities"), "drop"), "ALL");
+    js_push_str(js_array(json_child(security, "capabilities"), "drop"), "ALL");
 }
 
 /* The template may choose another kind of volume, if each pod still gets its own. */
@@ -84,7 +77,7 @@ static bool add_own_volumes(json_object *volumes, const struct profile *profile,
                              *name);
         json_object *volume = js_push_object(volumes);
         js_set_str(volume, "name", *name);
-        json_object *folder = inside(volume, "emptyDir");
+        json_object *folder = json_child(volume, "emptyDir");
         if (profile->workspace_mb)
             js_setf(folder, "sizeLimit", "%lldMi", (long long)profile->workspace_mb);
     }
@@ -101,7 +94,7 @@ static bool add_mount(json_object *mounts, const struct mount *wanted, const cha
     if (!merge_find(offered, volume) || text_in(volume, own_volumes) || text_equal(volume, "guest"))
         return error_set(
             err, ERROR_SYSTEM,
-            "a pod cannot mount the folder %s: write the source as /VOLUME/FOLDER, and "
+            "a pod cannot mount the directory %s: write the source as /VOLUME/FOLDER, and "
             "add that volume to pod_template.spec.volumes",
             source);
     json_object *own = merge_find(mounts, wanted->target);

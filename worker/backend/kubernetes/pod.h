@@ -1,4 +1,4 @@
-/* Pods as JSON: the one to ask for, and what the server says of it. No I/O. */
+/* Builds pod manifests and interprets pod status. No I/O. */
 #pragma once
 
 #include "worker/backend/backend.h"
@@ -6,18 +6,18 @@
 #define POD_FLEET_LABEL "boxfleet/fleet"
 #define POD_CONTAINER "sandbox"
 
-/* The profile's pod_template, between boxfleet's defaults and what it insists on. NULL if the two
- * disagree. */
+/* Merges boxfleet's defaults, the profile's pod_template and the required fields. NULL if the
+ * template conflicts with a required field. */
 json_object *pod_describe(const struct backend_instance *instance,
                           const struct sandbox_order *order, struct error *err);
 
-/* A word as the value of a label, for the caller to free. */
+/* A valid label value for `word`, which is hashed if necessary. The caller frees it. */
 char *pod_label(const char *word);
 
 enum pod_state {
     POD_STARTING,
     POD_RUNNING,
-    POD_FAILING, /* the kubelet goes on trying, but a job should not wait for it */
+    POD_FAILING, /* the kubelet keeps retrying, but a job should not wait for it */
     POD_GONE,
 };
 

@@ -17,7 +17,7 @@ static json_object *find_condition(json_object *status, const char *type, const 
     return NULL;
 }
 
-/* How a container ended last, or NULL. */
+/* A container's latest termination state, or NULL. */
 static json_object *ending_of(json_object *container)
 {
     json_object *now = js_get(js_get(container, "state"), "terminated");

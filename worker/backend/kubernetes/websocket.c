@@ -18,7 +18,7 @@ enum stream { STREAM_UNKNOWN = -1, STREAM_INPUT, STREAM_OUTPUT, STREAM_ERRORS, S
 struct websocket {
     struct codec codec;
     wslay_frame_context_ptr frames;
-    struct buf *raw; /* these two during a call */
+    struct buf *raw; /* these two are valid only during encode or decode */
     struct buf *raw_out;
 
     uint64_t frame_seen; /* bytes of the current frame */
@@ -95,7 +95,7 @@ static void encode(struct codec *codec, struct buf *plain, struct buf *raw_out)
     }
 }
 
-/* The relay writes to its standard error only as it gives up, and the status comes last. */
+/* Ends the stream: the relay writes to stderr only when it fails, and the status comes last. */
 static const char *end_with_complaint(struct websocket *self)
 {
     AUTO_JS json_object *status =
@@ -145,7 +145,7 @@ static const char *decode(struct codec *codec, struct buf *raw, struct buf *plai
     for (const char *end = NULL;;) {
         struct wslay_frame_iocb frame;
         ssize_t len = wslay_frame_recv(self->frames, &frame);
-        /* wslay also says this after reading just a part of a header. */
+        /* wslay also returns WANT_READ after reading only part of a header. */
         if (len == WSLAY_ERR_WANT_READ && raw->len)
             continue;
         if (len < 0)
@@ -179,9 +179,10 @@ static void free_websocket(struct codec *codec)
 
 struct codec *websocket_codec_new(void)
 {
-    static const struct wslay_frame_callbacks callbacks = {give_raw, take_raw, make_mask};
+    static const struct wslay_frame_callbacks callbacks = {
+        .send_callback = give_raw, .recv_callback = take_raw, .genmask_callback = make_mask};
     struct websocket *self = mem_alloc(sizeof *self);
-    self->codec = (struct codec){decode, encode, free_websocket};
+    self->codec = (struct codec){.decode = decode, .encode = encode, .free = free_websocket};
     self->stream = STREAM_UNKNOWN;
     if (wslay_frame_context_init(&self->frames, &callbacks, self) != 0)
         abort();
