@@ -8,7 +8,7 @@
 #define SUM_LEN 8
 #define MAGIC_AT 257
 
-static void mend_checksums(struct buf *tar)
+static void fix_checksums(struct buf *tar)
 {
     for (size_t at = 0; at + BLOCK <= tar->len; at += BLOCK) {
         char *header = tar->data + at;
@@ -51,7 +51,7 @@ void archive_from(struct buf *archive, struct bytes input)
         pack_lines(archive, lines);
     } else {
         buf_add(archive, input.data, input.len);
-        mend_checksums(archive);
+        fix_checksums(archive);
     }
 }
 
@@ -69,13 +69,13 @@ int root_open(void)
 void root_close(int *root)
 {
     struct error err;
-    struct stat bait;
+    struct stat canary;
     AUTO_NAMES struct names left = {0};
     AUTO_FD int around = open(SCRATCH, O_RDONLY | O_CLOEXEC);
     fd_close(root);
-    bool is_read = fstatat(around, "bait", &bait, AT_SYMLINK_NOFOLLOW) == 0 &&
+    bool is_read = fstatat(around, "bait", &canary, AT_SYMLINK_NOFOLLOW) == 0 &&
                    fs_remove(around, "root", &err) && fs_remove(around, "bait", &err) &&
                    fs_list(around, &left, &err);
     assert(is_read && left.count == 0);
-    assert(bait.st_mode == (S_IFREG | 0600) && bait.st_nlink == 1 && bait.st_mtime == 0);
+    assert(canary.st_mode == (S_IFREG | 0600) && canary.st_nlink == 1 && canary.st_mtime == 0);
 }

@@ -2,7 +2,7 @@
 #include "lib/net/frame.h"
 #include "tests/fuzz/fuzz.h"
 
-static void check_turn(const struct frame *frame, enum frame_sender sender, bool greeted)
+static void check_position(const struct frame *frame, enum frame_sender sender, bool greeted)
 {
     enum frame_type type = frame->type;
     assert(greeted != (type == FRAME_HELLO));
@@ -45,7 +45,7 @@ static void read_stream(struct bytes input, enum frame_sender sender)
                (frame_read(header, sender, greeted, &early) == FRAME_ILLEGAL));
         if (verdict == FRAME_ILLEGAL || input.len < FRAME_HEADER_SIZE)
             return;
-        check_turn(&frame, sender, greeted);
+        check_position(&frame, sender, greeted);
         size_t len = FRAME_HEADER_SIZE + frame.payload.len;
         assert((verdict == FRAME_WHOLE) == (len <= input.len));
         if (verdict == FRAME_PARTIAL)

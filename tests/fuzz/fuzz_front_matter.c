@@ -4,9 +4,9 @@
 #include "worker/skills/doc.h"
 #include "worker/skills/name.h"
 
-static bool is_text(const char *text, size_t most)
+static bool is_text(const char *text, size_t max_len)
 {
-    return !text || (strlen(text) <= most && utf8_valid(bytes_of(text)));
+    return !text || (strlen(text) <= max_len && utf8_valid(bytes_of(text)));
 }
 
 static void check_line_ends(const struct skill_doc *doc, struct bytes input)

@@ -34,10 +34,10 @@ static void check_head(const struct proxy_request *request)
 void fuzz(struct bytes input)
 {
     struct proxy_request request;
-    enum proxy_verdict verdict = proxy_request_read(&request, input);
+    enum proxy_parse parsed = proxy_request_read(&request, input);
     AUTO_BUF struct buf head = request.head;
-    assert(verdict != PROXY_PARTIAL || input.len < PROXY_HEAD_MAX);
-    if (verdict != PROXY_WHOLE)
+    assert(parsed != PROXY_PARTIAL || input.len < PROXY_HEAD_MAX);
+    if (parsed != PROXY_COMPLETE)
         return;
     long port = strtol(request.port, NULL, 10);
     assert(port > 0 && port < 65536 && request.len <= input.len);
@@ -48,10 +48,10 @@ void fuzz(struct bytes input)
         check_head(&request);
 
     struct proxy_request other;
-    verdict = proxy_request_read(&other, (struct bytes){input.data, request.len - 1});
-    assert(verdict == PROXY_PARTIAL);
-    verdict = proxy_request_read(&other, (struct bytes){input.data, request.len});
-    assert(verdict == PROXY_WHOLE && text_equal(other.host, request.host));
+    parsed = proxy_request_read(&other, (struct bytes){input.data, request.len - 1});
+    assert(parsed == PROXY_PARTIAL);
+    parsed = proxy_request_read(&other, (struct bytes){input.data, request.len});
+    assert(parsed == PROXY_COMPLETE && text_equal(other.host, request.host));
     assert(are_same(buf_bytes(&other.head), buf_bytes(&head)));
     buf_free(&other.head);
 }

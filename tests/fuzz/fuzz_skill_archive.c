@@ -13,41 +13,39 @@
 
 static const struct config config = {.skill_max_bytes = 64 * KIB, .skill_max_files = 40};
 
-static bool list(struct listing *listing, struct bytes archive, bool is_package, struct error *err)
+static bool list(struct listing *tree, struct bytes archive, bool is_package, struct error *err)
 {
-    *listing = (struct listing){&config, .may_continue = always};
+    *tree = (struct listing){&config, .may_continue = always};
     AUTO_FD int fd = fs_memory_file("archive", archive);
     AUTO_TAR_READER struct tar_reader *reader =
         tar_reader_new((struct source){read_once, &archive});
-    if (!spool_open(&listing->spool, SCRATCH, err) ||
-        !(is_package ? listing_add_archive(listing, reader, err)
-                     : archive_file_list(listing, fd, err)))
+    if (!spool_open(&tree->spool, SCRATCH, err) ||
+        !(is_package ? listing_add_archive(tree, reader, err) : archive_file_list(tree, fd, err)))
         return false;
-    listing_sort(listing);
+    listing_sort(tree);
     return true;
 }
 
-static bool narrow(struct listing *listing, struct error *err)
+static bool narrow(struct listing *tree, struct error *err)
 {
     AUTO_JS json_object *candidates = json_object_new_array();
-    AUTO_FREE char *doc = skill_find_doc(listing, candidates, err);
-    AUTO_FREE char *folder = doc ? path_parent(doc) : NULL;
-    if (folder)
-        listing_narrow(listing, folder);
-    return folder && listing_check(listing, err);
+    AUTO_FREE char *doc = skill_find_doc(tree, candidates, err);
+    AUTO_FREE char *dir = doc ? path_parent(doc) : NULL;
+    if (dir)
+        listing_narrow(tree, dir);
+    return dir && listing_check(tree, err);
 }
 
-static void check_unpacked(const struct listing *listing, struct bytes package)
+static void check_unpacked(const struct listing *tree, struct bytes package)
 {
     struct error err;
     CLEANUP(root_close) int root = root_open();
     bool is_unpacked = unpack(package, root, &(struct tar_totals){0}, &err);
     assert(is_unpacked);
-    for (size_t i = 0; i < listing->count; i++) {
+    for (size_t i = 0; i < tree->count; i++) {
         struct open_how how = {.flags = O_PATH, .resolve = RESOLVE_BENEATH};
-        AUTO_FD int fd =
-            (int)syscall(SYS_openat2, root, listing->entries[i].path, &how, sizeof how);
-        assert(fd >= 0 || (listing->entries[i].type == TAR_SYMLINK && errno != EXDEV));
+        AUTO_FD int fd = (int)syscall(SYS_openat2, root, tree->entries[i].path, &how, sizeof how);
+        assert(fd >= 0 || (tree->entries[i].type == TAR_SYMLINK && errno != EXDEV));
     }
 }
 
@@ -56,17 +54,17 @@ void fuzz(struct bytes input)
     struct error err;
     AUTO_BUF struct buf archive = {0};
     archive_from(&archive, input);
-    AUTO_LISTING struct listing listing;
-    if (!list(&listing, buf_bytes(&archive), false, &err) || !narrow(&listing, &err)) {
+    AUTO_LISTING struct listing tree;
+    if (!list(&tree, buf_bytes(&archive), false, &err) || !narrow(&tree, &err)) {
         assert(text_equal(error_status(err.code), "rejected"));
         return;
     }
-    assert(listing.bytes <= config.skill_max_bytes && listing.file_count <= config.skill_max_files);
+    assert(tree.bytes <= config.skill_max_bytes && tree.file_count <= config.skill_max_files);
 
     AUTO_BUF struct buf package = {0};
     AUTO_LISTING struct listing again = {0};
-    bool is_read = listing_pack(&listing, sink_to_buf(&package), &(struct tar_totals){0}, &err) &&
+    bool is_read = listing_pack(&tree, sink_to_buf(&package), &(struct tar_totals){0}, &err) &&
                    list(&again, buf_bytes(&package), true, &err);
-    assert(is_read && text_equal(listing_digest(&listing).text, listing_digest(&again).text));
-    check_unpacked(&listing, buf_bytes(&package));
+    assert(is_read && text_equal(listing_digest(&tree).text, listing_digest(&again).text));
+    check_unpacked(&tree, buf_bytes(&package));
 }

@@ -9,9 +9,9 @@
 #define CONTAINER "33 24 0:29 /docker/ab /sys/fs/cgroup/cpu ro - cgroup cgroup rw,cpu\n"
 
 static const struct {
-    const char *own, *mounts, *wanted, *path;
+    const char *own, *mounts, *configured, *path;
     bool is_v2;
-} places[] = {
+} cases[] = {
     {"0::/a.slice/b:c.service\n", V2, NULL, "/sys/fs/cgroup/a.slice/b:c.service", true},
     {"0::/w.service/boxfleet-worker\n", V2, NULL, "/sys/fs/cgroup/w.service", true},
     {"0::/\n", V2, NULL, "/sys/fs/cgroup", true},
@@ -27,14 +27,14 @@ static const struct {
 START_TEST(the_cpu_controller_is_located)
 {
     struct cgroup_parent parent =
-        cgroup_locate("cpu", places[_i].wanted, places[_i].own, places[_i].mounts);
+        cgroup_locate("cpu", cases[_i].configured, cases[_i].own, cases[_i].mounts);
     AUTO_FREE char *path = parent.path;
-    ck_assert_pstr_eq(path, places[_i].path);
-    ck_assert_int_eq(parent.is_v2, places[_i].is_v2);
+    ck_assert_pstr_eq(path, cases[_i].path);
+    ck_assert_int_eq(parent.is_v2, cases[_i].is_v2);
 }
 END_TEST
 
 void add_tests(TCase *tests)
 {
-    ADD_TABLE(tests, the_cpu_controller_is_located, places);
+    ADD_TABLE(tests, the_cpu_controller_is_located, cases);
 }

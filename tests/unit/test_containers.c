@@ -43,7 +43,7 @@ START_TEST(a_template_adds_but_does_not_undo)
     const struct backend_instance instance = {.host = &(struct backend_host){.fleet = "f"},
                                               .profile = profile};
     struct error err;
-    AUTO_JS json_object *pod = pod_describe(&instance, &(struct sandbox_order){"bf-1"}, &err);
+    AUTO_JS json_object *pod = pod_manifest(&instance, &(struct sandbox_order){"bf-1"}, &err);
     const char *outcome = pod ? js_text(pod).data : err.message;
     ck_assert_msg(strstr(outcome, templates[_i][1]), "%s", outcome);
 }
@@ -86,11 +86,11 @@ static const struct {
 START_TEST(a_pod_is_gone_only_for_certain)
 {
     AUTO_JS json_object *pod = from_yaml(pods[_i].pod);
-    struct exit_info finding = {0};
-    ck_assert_int_eq(pod_judge(pod, &finding), pods[_i].state);
-    ck_assert(finding.is_gone == (pods[_i].state == POD_GONE));
-    ck_assert(finding.ran_out_of_memory == (strstr(pods[_i].pod, KILLED) != NULL));
-    ck_assert_msg(strstr(finding.why, pods[_i].why), "%s", finding.why);
+    struct exit_info exit_info = {0};
+    ck_assert_int_eq(pod_get_state(pod, &exit_info), pods[_i].state);
+    ck_assert(exit_info.is_gone == (pods[_i].state == POD_GONE));
+    ck_assert(exit_info.ran_out_of_memory == (strstr(pods[_i].pod, KILLED) != NULL));
+    ck_assert_msg(strstr(exit_info.why, pods[_i].why), "%s", exit_info.why);
 }
 END_TEST
 

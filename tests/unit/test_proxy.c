@@ -37,9 +37,9 @@ static const struct {
 START_TEST(the_host_is_plain_or_the_request_is_malformed)
 {
     struct proxy_request request;
-    enum proxy_verdict verdict = proxy_request_read(&request, bytes_of(requests[_i].text));
+    enum proxy_parse parsed = proxy_request_read(&request, bytes_of(requests[_i].text));
     buf_free(&request.head);
-    ck_assert_int_eq(verdict, requests[_i].host ? PROXY_WHOLE : PROXY_MALFORMED);
+    ck_assert_int_eq(parsed, requests[_i].host ? PROXY_COMPLETE : PROXY_MALFORMED);
     if (requests[_i].host) {
         ck_assert_str_eq(request.host, requests[_i].host);
         ck_assert_str_eq(request.port, requests[_i].port);
@@ -55,7 +55,7 @@ START_TEST(the_server_gets_the_host_that_was_checked)
     struct proxy_request request;
     for (size_t len = 0; len < strlen(text) - 4; len++)
         ck_assert_int_eq(proxy_request_read(&request, (struct bytes){text, len}), PROXY_PARTIAL);
-    ck_assert_int_eq(proxy_request_read(&request, bytes_of(text)), PROXY_WHOLE);
+    ck_assert_int_eq(proxy_request_read(&request, bytes_of(text)), PROXY_COMPLETE);
     ck_assert_str_eq(text + request.len, "body");
     ck_assert_str_eq(buf_text(&request.head), "POST /?q HTTP/1.1\r\nHost: a.example:81\r\n"
                                               "Connection: close\r\nContent-Length: 4\r\n\r\n");

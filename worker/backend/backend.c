@@ -15,9 +15,9 @@ static const struct backend *const all[] = {
 
 static bool has_required_limits(const struct backend_instance *instance, struct error *err)
 {
-    return !instance->host->config->require_limits || !instance->lacking.len ||
+    return !instance->host->config->require_limits || !instance->unenforced.len ||
            error_set(err, ERROR_SYSTEM, "require_limits is set, but %s",
-                     buf_text(&instance->lacking));
+                     buf_text(&instance->unenforced));
 }
 
 struct backend_instance *instance_open(const struct backend_host *host,
@@ -43,7 +43,7 @@ void instance_close(struct backend_instance *instance)
         return;
     instance->backend->close(instance);
     buf_free(&instance->caveats);
-    buf_free(&instance->lacking);
+    buf_free(&instance->unenforced);
     free(instance);
 }
 
@@ -53,37 +53,37 @@ void instance_set_reach(struct backend_instance *instance, const char *identity)
              digest_hex(digest_of(bytes_of(identity)).text));
 }
 
-void instance_lacks_limit(struct backend_instance *instance, const char *format, ...)
+void instance_warn_unenforced(struct backend_instance *instance, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    AUTO_FREE char *caveat = mem_vprintf(format, args);
+    AUTO_FREE char *warning = mem_vprintf(format, args);
     va_end(args);
-    buf_printf(&instance->caveats, "%s\n", caveat);
-    buf_printf(&instance->lacking, "%s%s", instance->lacking.len ? "; and " : "", caveat);
+    buf_printf(&instance->caveats, "%s\n", warning);
+    buf_printf(&instance->unenforced, "%s%s", instance->unenforced.len ? "; and " : "", warning);
 }
 
-bool instance_check_by_examining(struct backend_instance *instance, struct error *err)
+bool instance_ping(struct backend_instance *instance, struct error *err)
 {
     struct exit_info exit_info = {0};
     instance->backend->examine(instance, "bf-0", &exit_info);
     return exit_info.is_gone || error_set(err, ERROR_UNREACHABLE, "%s", exit_info.why);
 }
 
-char *order_mount_source(const struct sandbox_order *order, const struct mount *mount)
+char *spec_mount_source(const struct sandbox_order *spec, const struct mount *mount)
 {
     static const char placeholder[] = "{tenant}";
     struct buf source = {0};
     const char *rest = mount->source;
     for (const char *at; (at = strstr(rest, placeholder)); rest = at + strlen(placeholder)) {
         buf_add(&source, rest, (size_t)(at - rest));
-        buf_add_text(&source, order->tenant);
+        buf_add_text(&source, spec->tenant);
     }
     buf_add_text(&source, rest);
     return buf_steal(&source);
 }
 
-void container_quote(struct buf *out, struct bytes text, size_t max_len)
+void backend_quote(struct buf *out, struct bytes text, size_t max_len)
 {
     AUTO_BUF struct buf line = {0};
     bool after_space = false;
@@ -99,14 +99,14 @@ void container_quote(struct buf *out, struct bytes text, size_t max_len)
     utf8_scrub(out, buf_bytes(&line));
 }
 
-void finding_say(struct exit_info *exit_info, const char *format, ...)
+void exit_info_set_why(struct exit_info *exit_info, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
     AUTO_FREE char *text = mem_vprintf(format, args);
     va_end(args);
     AUTO_BUF struct buf line = {0};
-    container_quote(&line, bytes_of(text), sizeof exit_info->why);
+    backend_quote(&line, bytes_of(text), sizeof exit_info->why);
     size_t len = utf8_whole(buf_text(&line), MIN(line.len, sizeof exit_info->why - 1));
     snprintf(exit_info->why, sizeof exit_info->why, "%.*s", (int)len, buf_text(&line));
 }

@@ -30,9 +30,9 @@ struct backend_instance {
     const struct backend *backend;
     const struct backend_host *host;
     const struct profile *profile;
-    char reach[48];     /* see instance_set_reach */
-    struct buf caveats; /* profile settings that cannot be enforced, one per line */
-    struct buf lacking; /* the subset that require_limits makes fatal */
+    char reach[48];        /* see instance_set_reach */
+    struct buf caveats;    /* profile settings that cannot be enforced, one per line */
+    struct buf unenforced; /* the subset that require_limits makes fatal */
 
     struct health health;
     atomic_bool is_suspect; /* a create or a list has failed since the last check */
@@ -66,7 +66,7 @@ struct backend {
 
     /* Returns once `attach` can be tried, within the profile's start_sec. After a failure the
      * caller calls `destroy`. */
-    bool (*create)(struct backend_instance *instance, const struct sandbox_order *order,
+    bool (*create)(struct backend_instance *instance, const struct sandbox_order *spec,
                    struct error *err);
 
     /* Opens the long-lived stream to the guest. If this or the following handshake fails, the
@@ -107,17 +107,17 @@ void instance_close(struct backend_instance *instance);
 void instance_set_reach(struct backend_instance *instance, const char *identity);
 
 /* For `open`. Warns of a limit that is not enforced. The setting require_limits makes it fatal. */
-void instance_lacks_limit(struct backend_instance *instance, const char *format, ...)
+void instance_warn_unenforced(struct backend_instance *instance, const char *format, ...)
     PRINTF_LIKE(2, 3);
 
 /* Checks that a backend's server responds, by inspecting a sandbox that cannot exist. */
-bool instance_check_by_examining(struct backend_instance *instance, struct error *err);
+bool instance_ping(struct backend_instance *instance, struct error *err);
 
 /* A mount's source with {tenant} expanded, for the caller to free. */
-char *order_mount_source(const struct sandbox_order *order, const struct mount *mount);
+char *spec_mount_source(const struct sandbox_order *spec, const struct mount *mount);
 
 /* Appends untrusted text as one line of valid UTF-8, truncated to about `max_len` bytes. */
-void container_quote(struct buf *out, struct bytes text, size_t max_len);
+void backend_quote(struct buf *out, struct bytes text, size_t max_len);
 
 /* Sets `why`, on one line and truncated to fit. */
-void finding_say(struct exit_info *exit_info, const char *format, ...) PRINTF_LIKE(2, 3);
+void exit_info_set_why(struct exit_info *exit_info, const char *format, ...) PRINTF_LIKE(2, 3);

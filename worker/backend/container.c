@@ -3,7 +3,7 @@
 #include "lib/util/clock.h"
 #include "lib/util/path.h"
 
-#define ASK_EVERY_MS 100
+#define POLL_MS 100
 
 bool container_check_profile(const struct profile *profile, struct error *err)
 {
@@ -25,27 +25,27 @@ json_object *json_child(json_object *object, const char *key)
     return js_get(object, key);
 }
 
-struct patience patience_for_start(const struct backend_instance *instance,
-                                   const struct sandbox_order *order)
+struct deadline deadline_for_start(const struct backend_instance *instance,
+                                   const struct sandbox_order *spec)
 {
-    return (struct patience){clock_ms() + (int64_t)(instance->profile->start_sec * 1000), order};
+    return (struct deadline){clock_ms() + (int64_t)(instance->profile->start_sec * 1000), spec};
 }
 
-bool patience_lasts(const struct patience *patience, struct error *err)
+bool deadline_check(const struct deadline *deadline, struct error *err)
 {
-    const struct sandbox_order *order = patience->order;
-    if (order && order->may_continue && !order->may_continue(order->arg, err))
+    const struct sandbox_order *spec = deadline->spec;
+    if (spec && spec->may_continue && !spec->may_continue(spec->arg, err))
         return false;
-    return clock_ms() < patience->deadline_ms ||
+    return clock_ms() < deadline->at_ms ||
            error_set(err, ERROR_UNREACHABLE, "%s",
-                     order ? "the profile's start_sec has passed" : "it took too long");
+                     spec ? "the profile's start_sec has passed" : "it took too long");
 }
 
-bool patience_sleep(const struct patience *patience, int64_t ms, struct error *err)
+bool deadline_sleep(const struct deadline *deadline, int64_t ms, struct error *err)
 {
-    for (; ms > 0; ms -= ASK_EVERY_MS) {
-        clock_sleep_ms(MIN(ms, ASK_EVERY_MS));
-        if (!patience_lasts(patience, err))
+    for (; ms > 0; ms -= POLL_MS) {
+        clock_sleep_ms(MIN(ms, POLL_MS));
+        if (!deadline_check(deadline, err))
             return false;
     }
     return true;

@@ -13,14 +13,14 @@ bool container_check_profile(const struct profile *profile, struct error *err);
 json_object *json_child(json_object *object, const char *key);
 
 /* One time limit for an operation of several steps. */
-struct patience {
-    int64_t deadline_ms;               /* on clock_ms */
-    const struct sandbox_order *order; /* or NULL */
+struct deadline {
+    int64_t at_ms;                    /* on clock_ms */
+    const struct sandbox_order *spec; /* or NULL */
 };
 
-struct patience patience_for_start(const struct backend_instance *instance,
-                                   const struct sandbox_order *order);
+struct deadline deadline_for_start(const struct backend_instance *instance,
+                                   const struct sandbox_order *spec);
 
 /* These fail if the sandbox's creation was cancelled, or with UNREACHABLE after the deadline. */
-bool patience_lasts(const struct patience *patience, struct error *err);
-bool patience_sleep(const struct patience *patience, int64_t ms, struct error *err);
+bool deadline_check(const struct deadline *deadline, struct error *err);
+bool deadline_sleep(const struct deadline *deadline, int64_t ms, struct error *err);

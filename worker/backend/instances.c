@@ -9,16 +9,16 @@
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
-#define MARK_FORMAT 1
+#define MARKER_FORMAT 1
 
 /* Copies the guest program to a sealed memfd, so that all of this worker's sandboxes run the same
  * build even if the file is replaced. Returns -1 on failure. */
-static int guest_load(const struct config *config, struct error *err)
+static int load_guest(const struct config *config, struct error *err)
 {
     AUTO_FREE char *self = spawn_own_path();
-    AUTO_FREE char *folder = path_parent(self);
+    AUTO_FREE char *dir = path_parent(self);
     AUTO_FREE char *path =
-        config->guest ? mem_strdup(config->guest) : path_join(folder, "boxfleet-guest");
+        config->guest ? mem_strdup(config->guest) : path_join(dir, "boxfleet-guest");
     AUTO_BUF struct buf program = {0};
     AUTO_FD int fd = fs_read_file(AT_FDCWD, path, &program, 256 * MIB)
                          ? fs_memory_file("boxfleet-guest", buf_bytes(&program))
@@ -38,30 +38,30 @@ bool instances_prepare(struct instances *instances, const struct config *config,
     if (!home_open(&instances->home, config, err))
         return false;
     instances->host.state_dir = instances->home.state_dir;
-    instances->host.guest = guest_load(config, err);
+    instances->host.guest = load_guest(config, err);
     return instances->host.guest >= 0;
 }
 
-static json_object *load_mark(struct store *store, struct error *err)
+static json_object *load_marker(struct store *store, struct error *err)
 {
     AUTO_BUF struct buf text = {0};
     struct store_version version;
     if (!store_load(store, MARK_KEY, &text, &version, err))
         return NULL;
-    AUTO_JS json_object *mark =
+    AUTO_JS json_object *marker =
         *version.text ? js_parse(buf_bytes(&text)) : json_object_new_object();
     if (!*version.text) {
         char token[33];
-        js_set_int(mark, "format", MARK_FORMAT);
-        js_set_str(mark, "id", token_make(token, sizeof token));
-        return store_swap(store, MARK_KEY, js_text(mark), &version, err) ? STEAL(mark) : NULL;
+        js_set_int(marker, "format", MARKER_FORMAT);
+        js_set_str(marker, "id", token_make(token, sizeof token));
+        return store_swap(store, MARK_KEY, js_text(marker), &version, err) ? STEAL(marker) : NULL;
     }
-    int64_t format = js_int(mark, "format", 0);
-    if (format == MARK_FORMAT && js_str(mark, "id"))
-        return STEAL(mark);
+    int64_t format = js_int(marker, "format", 0);
+    if (format == MARKER_FORMAT && js_str(marker, "id"))
+        return STEAL(marker);
     error_set(err, ERROR_DAMAGED, MARK_KEY " in the blob store is %s",
-              format > MARK_FORMAT ? "of a later format: upgrade boxfleet"
-                                   : "damaged: stop all workers, and remove it");
+              format > MARKER_FORMAT ? "of a later format: upgrade boxfleet"
+                                     : "damaged: stop all workers, and remove it");
     return NULL;
 }
 
@@ -72,17 +72,17 @@ bool instances_identify(struct instances *instances, struct store *store, struct
         snprintf(instances->fleet, sizeof instances->fleet, "%s", config->fleet);
         return true;
     }
-    AUTO_JS json_object *mark = load_mark(store, err);
+    AUTO_JS json_object *marker = load_marker(store, err);
     /* On a conflict another worker is creating the marker, and may still be writing it. */
-    for (int64_t wait_ms = 5; !mark && err->code == ERROR_CONFLICT && wait_ms < 5000;
+    for (int64_t wait_ms = 5; !marker && err->code == ERROR_CONFLICT && wait_ms < 5000;
          wait_ms *= 2) {
         clock_sleep_ms(wait_ms);
-        mark = load_mark(store, err);
+        marker = load_marker(store, err);
     }
-    if (!mark)
+    if (!marker)
         return false;
     AUTO_FREE char *identity =
-        mem_printf("%s\n%s\n%s", js_str(mark, "id"), config->redis_prefix, config->jobs_topic);
+        mem_printf("%s\n%s\n%s", js_str(marker, "id"), config->redis_prefix, config->jobs_topic);
     snprintf(instances->fleet, sizeof instances->fleet, "fleet-%.16s",
              digest_hex(digest_of(bytes_of(identity)).text));
     return true;

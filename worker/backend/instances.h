@@ -3,12 +3,12 @@
 
 #include "lib/store/store.h"
 #include "worker/backend/backend.h"
-#include "worker/backend/home.h"
+#include "worker/backend/worker_dir.h"
 
 #define MARK_KEY ".fleet.json" /* in the blob store; no tenant's name starts with a dot */
 
 struct instances {
-    struct home home;
+    struct worker_dir home;
     struct backend_host host;
     char fleet[48];
     struct backend_instance **items; /* in the order of the profiles; NULL until it is open */

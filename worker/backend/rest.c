@@ -15,16 +15,16 @@
 #define FIRST_PAUSE_MS 100LL
 #define MAX_PAUSE_SEC 10L
 
-enum verdict { VERDICT_DONE, VERDICT_FAILED, VERDICT_AGAIN };
+enum attempt_status { ATTEMPT_OK, ATTEMPT_FAILED, ATTEMPT_RETRY };
 
 struct attempt {
     struct rest *rest;
     struct rest_call *call;
     const char *path;
-    struct patience patience;
+    struct deadline deadline;
     struct buf token;
-    bool was_refused;
-    int64_t asked_pause_ms;
+    bool was_rejected;
+    int64_t retry_after_ms;
 };
 
 static bool open_unix(struct rest *rest, const char *url, struct error *err)
@@ -45,7 +45,7 @@ bool rest_open(struct rest *rest, const char *url, struct error *err)
     AUTO_URL CURLU *parsed = url_parse(url);
     if (!parsed || !url_is_http(parsed))
         return error_set(err, ERROR_SYSTEM, "the address of %s is not a URL: %s", rest->what,
-                         rest->cure);
+                         rest->hint);
 
     AUTO_FREE char *scheme = url_part(parsed, CURLUPART_SCHEME, 0);
     AUTO_FREE char *host = url_part(parsed, CURLUPART_HOST, 0);
@@ -64,7 +64,7 @@ bool rest_open(struct rest *rest, const char *url, struct error *err)
         return true;
     struct error cause;
     rest->tls = tls_context_new(&rest->keys, &cause);
-    return rest->tls || error_set(err, ERROR_SYSTEM, "%s: %s", cause.message, rest->tls_cure);
+    return rest->tls || error_set(err, ERROR_SYSTEM, "%s: %s", cause.message, rest->tls_hint);
 }
 
 void rest_close(struct rest *rest)
@@ -151,14 +151,14 @@ static bool pass_lines(const struct rest_call *call, struct buf *body)
     return true;
 }
 
-static void note_pause(struct attempt *attempt, const char *retry_after)
+static void read_retry_after(struct attempt *attempt, const char *retry_after)
 {
     long seconds = retry_after ? strtol(retry_after, NULL, 10) : 0;
-    attempt->asked_pause_ms = 1000 * MIN(MAX(seconds, 0), MAX_PAUSE_SEC);
+    attempt->retry_after_ms = 1000 * MIN(MAX(seconds, 0), MAX_PAUSE_SEC);
 }
 
-static enum verdict blame_connection(const struct rest *rest, const struct http *http,
-                                     struct error *err)
+static enum attempt_status connection_error(const struct rest *rest, const struct http *http,
+                                            struct error *err)
 {
     long number = 0;
     curl_easy_getinfo(http->easy, CURLINFO_OS_ERRNO, &number);
@@ -168,36 +168,36 @@ static enum verdict blame_connection(const struct rest *rest, const struct http 
                      http->result != CURLE_OPERATION_TIMEDOUT;
     error_set(err, ERROR_SYSTEM, "cannot reach %s (%s): %s", rest->shown,
               unconnected && number ? strerrordesc_np((int)number) : http_problem(http),
-              maybe_tls ? rest->tls_cure : rest->cure);
-    return untrusted ? VERDICT_FAILED : VERDICT_AGAIN;
+              maybe_tls ? rest->tls_hint : rest->hint);
+    return untrusted ? ATTEMPT_FAILED : ATTEMPT_RETRY;
 }
 
-static enum verdict exchange(struct attempt *attempt, struct http *http, struct error *err)
+static enum attempt_status exchange(struct attempt *attempt, struct http *http, struct error *err)
 {
     struct rest_call *call = attempt->call;
     prepare(attempt, http);
-    for (bool wanted = true; wanted && !http->ended;) {
+    for (bool reading = true; reading && !http->ended;) {
         http_step(http);
         if (call->on_line && http_status(http) == 200)
-            wanted = pass_lines(call, &http->body);
+            reading = pass_lines(call, &http->body);
         if (http->body.len > MAX_REPLY) {
             error_set(err, ERROR_SYSTEM, "the answer of %s is too long", attempt->rest->shown);
-            return VERDICT_FAILED;
+            return ATTEMPT_FAILED;
         }
-        if (wanted && !http->ended && !patience_lasts(&attempt->patience, err)) {
+        if (reading && !http->ended && !deadline_check(&attempt->deadline, err)) {
             error_prefix(err, "waiting for %s", attempt->rest->shown);
-            return VERDICT_FAILED;
+            return ATTEMPT_FAILED;
         }
-        if (wanted && http->ended && http->result != CURLE_OK)
-            return blame_connection(attempt->rest, http, err);
+        if (reading && http->ended && http->result != CURLE_OK)
+            return connection_error(attempt->rest, http, err);
     }
     call->status = http_status(http);
     call->body = http->body;
     http->body = (struct buf){0};
-    note_pause(attempt, http_header(http, "Retry-After"));
-    if (call->wanted_header)
-        call->header_value = mem_strdup(http_header(http, call->wanted_header));
-    return VERDICT_DONE;
+    read_retry_after(attempt, http_header(http, "Retry-After"));
+    if (call->reply_header)
+        call->header_value = mem_strdup(http_header(http, call->reply_header));
+    return ATTEMPT_OK;
 }
 
 static void write_upgrade(const struct attempt *attempt, struct buf *request)
@@ -215,7 +215,7 @@ static void write_upgrade(const struct attempt *attempt, struct buf *request)
     buf_printf(request, "\r\n%s", body.data);
 }
 
-static enum verdict switch_protocols(struct attempt *attempt, struct error *err)
+static enum attempt_status switch_protocols(struct attempt *attempt, struct error *err)
 {
     const struct rest *rest = attempt->rest;
     struct rest_call *call = attempt->call;
@@ -223,7 +223,7 @@ static enum verdict switch_protocols(struct attempt *attempt, struct error *err)
     write_upgrade(attempt, &request);
 
     struct error cause;
-    int64_t deadline_ms = attempt->patience.deadline_ms;
+    int64_t deadline_ms = attempt->deadline.at_ms;
     const char *name = rest->tls_name ? rest->tls_name : rest->host;
     AUTO_UPGRADE_REPLY struct upgrade_reply reply = {0};
     AUTO_WIRE struct wire wire = {
@@ -232,80 +232,83 @@ static enum verdict switch_protocols(struct attempt *attempt, struct error *err)
     if (wire.fd < 0 || (rest->tls && !tls_start(&wire, rest->tls, name, deadline_ms, &cause)) ||
         !upgrade_ask(&wire, buf_bytes(&request), deadline_ms, &reply, &cause)) {
         error_set(err, ERROR_SYSTEM, "cannot reach %s (%s): %s", rest->shown, cause.message,
-                  rest->cure);
-        return VERDICT_AGAIN;
+                  rest->hint);
+        return ATTEMPT_RETRY;
     }
     if (reply.status < 300 && reply.status != HTTP_SWITCHING) {
         error_set(err, ERROR_SYSTEM,
                   "%s did not switch protocols: let any proxy before it pass Upgrade requests",
                   rest->shown);
-        return VERDICT_FAILED;
+        return ATTEMPT_FAILED;
     }
     call->status = reply.status;
     buf_add(&call->body, reply.body.data, reply.body.len);
     AUTO_FREE char *retry_after = upgrade_header(&reply, "Retry-After");
-    note_pause(attempt, retry_after);
-    if (call->wanted_header)
-        call->header_value = upgrade_header(&reply, call->wanted_header);
+    read_retry_after(attempt, retry_after);
+    if (call->reply_header)
+        call->header_value = upgrade_header(&reply, call->reply_header);
     if (reply.status == HTTP_SWITCHING) {
         *call->wire = wire;
         wire = (struct wire){.fd = -1};
     }
-    return VERDICT_DONE;
+    return ATTEMPT_OK;
 }
 
-static enum verdict judge(struct attempt *attempt, struct error *err)
+static enum attempt_status check_status(struct attempt *attempt, struct error *err)
 {
     const struct rest *rest = attempt->rest;
     struct rest_call *call = attempt->call;
     int status = call->status;
     call->reply = js_parse(buf_bytes(&call->body));
     if (status < 300)
-        return VERDICT_DONE;
+        return ATTEMPT_OK;
 
-    AUTO_BUF struct buf words = {0};
-    container_quote(&words, bytes_of(js_str_or(call->reply, "message", buf_text(&call->body))),
-                    1000);
-    error_set(err, ERROR_SYSTEM, "%s answered %d: %s", rest->shown, status, buf_text(&words));
-    if (status == 401 && attempt->token.len && !attempt->was_refused) {
-        attempt->was_refused = true;
-        return VERDICT_AGAIN;
+    AUTO_BUF struct buf message = {0};
+    backend_quote(&message, bytes_of(js_str_or(call->reply, "message", buf_text(&call->body))),
+                  1000);
+    error_set(err, ERROR_SYSTEM, "%s answered %d: %s", rest->shown, status, buf_text(&message));
+    if (status == 401 && attempt->token.len && !attempt->was_rejected) {
+        attempt->was_rejected = true;
+        return ATTEMPT_RETRY;
     }
     /* A 500 for an exec means that the container is not running, so the caller inspects it. */
-    bool is_final = status == 501 || (status == 500 && (rest->says_no_by_500 || call->wire));
-    return status == 429 || (status >= 500 && !is_final) ? VERDICT_AGAIN : VERDICT_FAILED;
+    bool is_final = status == 501 || (status == 500 && (rest->is_500_final || call->wire));
+    return status == 429 || (status >= 500 && !is_final) ? ATTEMPT_RETRY : ATTEMPT_FAILED;
 }
 
-static enum verdict try_once(struct attempt *attempt, bool wants_new_token, struct error *err)
+static enum attempt_status try_once(struct attempt *attempt, bool wants_new_token,
+                                    struct error *err)
 {
     struct rest *rest = attempt->rest;
     rest_call_free(attempt->call);
     buf_truncate(&attempt->token, 0);
-    attempt->asked_pause_ms = 0;
+    attempt->retry_after_ms = 0;
     if (rest->get_token && !rest->get_token(rest->arg, wants_new_token, &attempt->token, err))
-        return VERDICT_FAILED;
+        return ATTEMPT_FAILED;
 
     struct http *http = attempt->call->wire ? NULL : http_borrow(&rest->clients);
-    enum verdict verdict = http ? exchange(attempt, http, err) : switch_protocols(attempt, err);
+    enum attempt_status result =
+        http ? exchange(attempt, http, err) : switch_protocols(attempt, err);
     http_give_back(&rest->clients, http);
-    return verdict == VERDICT_DONE ? judge(attempt, err) : verdict;
+    return result == ATTEMPT_OK ? check_status(attempt, err) : result;
 }
 
 static bool perform(struct attempt *attempt, struct error *err)
 {
     for (int tries = 1;; tries++) {
-        enum verdict verdict = try_once(attempt, tries > 1 && attempt->call->status == 401, err);
-        if (verdict != VERDICT_AGAIN)
-            return verdict == VERDICT_DONE;
+        enum attempt_status result =
+            try_once(attempt, tries > 1 && attempt->call->status == 401, err);
+        if (result != ATTEMPT_RETRY)
+            return result == ATTEMPT_OK;
         int64_t step_ms = FIRST_PAUSE_MS << (tries - 1);
         /* Add jitter, so that workers do not retry in step. */
-        int64_t pause_ms = MAX(attempt->asked_pause_ms, step_ms / 2) + clock_us() % (step_ms / 2);
-        if (tries == MAX_TRIES || clock_ms() + pause_ms >= attempt->patience.deadline_ms) {
+        int64_t pause_ms = MAX(attempt->retry_after_ms, step_ms / 2) + clock_us() % (step_ms / 2);
+        if (tries == MAX_TRIES || clock_ms() + pause_ms >= attempt->deadline.at_ms) {
             err->code = ERROR_UNREACHABLE;
             return error_prefix(err, "after %d %s", tries, tries > 1 ? "tries" : "try");
         }
         log_debug("retrying: %s", err->message);
-        if (!patience_sleep(&attempt->patience, pause_ms, err))
+        if (!deadline_sleep(&attempt->deadline, pause_ms, err))
             return false;
     }
 }
@@ -317,7 +320,7 @@ bool rest_call(struct rest *rest, struct rest_call *call, struct error *err, con
     AUTO_FREE char *filled = mem_vprintf(path, args);
     va_end(args);
     struct attempt attempt = {.rest = rest, .call = call, .path = filled};
-    attempt.patience = call->patience ? *call->patience : (struct patience){clock_ms() + CALL_MS};
+    attempt.deadline = call->deadline ? *call->deadline : (struct deadline){clock_ms() + CALL_MS};
     bool done = perform(&attempt, err);
     buf_free(&attempt.token);
     return done;

@@ -12,14 +12,14 @@
 struct rest {
     /* The owner fills these in before rest_open. */
     const char *what; /* "the Docker engine" */
-    const char *cure; /* appended to connection errors */
-    const char *tls_cure;
+    const char *hint; /* appended to connection errors */
+    const char *tls_hint;
     struct tls_keys keys;
-    char *tls_name;      /* the name in the certificate, if not the URL's host */
-    bool says_no_by_500; /* the server uses 500 for permanent errors */
+    char *tls_name;    /* the name in the certificate, if not the URL's host */
+    bool is_500_final; /* the server uses 500 for permanent errors */
 
     /* Appends the bearer token for the next attempt, or nothing. May be NULL. */
-    bool (*get_token)(void *arg, bool was_refused, struct buf *token, struct error *err);
+    bool (*get_token)(void *arg, bool was_rejected, struct buf *token, struct error *err);
     void *arg;
 
     char *shown;
@@ -38,7 +38,7 @@ struct rest_call {
     json_object *json;  /* the request body; if NULL, `tar` is */
     struct bytes tar;
     const char *header;              /* "Name: value" */
-    const struct patience *patience; /* half a minute if NULL */
+    const struct deadline *deadline; /* half a minute if NULL */
 
     /* For a reply that is a stream of JSON lines. Returning false ends it, as a success. */
     bool (*on_line)(void *arg, json_object *line);
@@ -47,7 +47,7 @@ struct rest_call {
     /* Receives the connection of an Upgrade request. `header` may then hold several lines. */
     struct wire *wire;
 
-    const char *wanted_header; /* a response header to copy to `header_value` */
+    const char *reply_header; /* a response header to copy to `header_value` */
 
     /* The latest reply. */
     int status; /* 0 if none came */

@@ -90,14 +90,14 @@ static bool has_at(struct bytes head, size_t offset, const char *mark)
 }
 
 /* TYPE/SUBTYPE in lower case, without parameters. NULL if it is malformed or octet-stream. */
-static char *clean(const char *claimed)
+static char *normalize(const char *claimed)
 {
     AUTO_FREE char *mime = mem_strndup(claimed, strcspn(claimed, "; "));
     for (char *at = mime; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     size_t len = strspn(mime, "abcdefghijklmnopqrstuvwxyz0123456789/+-._");
-    bool sound = !mime[len] && len < 128 && strchr(mime, '/') && !text_equal(mime, UNKNOWN);
-    return sound ? STEAL(mime) : NULL;
+    bool is_valid = !mime[len] && len < 128 && strchr(mime, '/') && !text_equal(mime, UNKNOWN);
+    return is_valid ? STEAL(mime) : NULL;
 }
 
 char *mime_detect(const char *name, struct bytes head, const char *claimed)
@@ -106,7 +106,7 @@ char *mime_detect(const char *name, struct bytes head, const char *claimed)
         if (has_at(head, 0, signatures[i].start) &&
             has_at(head, signatures[i].offset, signatures[i].mark))
             return mem_strdup(signatures[i].mime);
-    char *mime = claimed ? clean(claimed) : NULL;
+    char *mime = claimed ? normalize(claimed) : NULL;
     if (mime)
         return mime;
     const char *dot = strrchr(name, '.');
@@ -125,9 +125,9 @@ const char *mime_media(const char *mime)
 
 const char *mime_extension(const char *mime)
 {
-    AUTO_FREE char *wanted = mime ? clean(mime) : NULL;
+    AUTO_FREE char *normal = mime ? normalize(mime) : NULL;
     for (size_t i = 0; i < COUNT_OF(extensions); i++)
-        if (text_equal(extensions[i][1], wanted))
+        if (text_equal(extensions[i][1], normal))
             return extensions[i][0];
     return "";
 }

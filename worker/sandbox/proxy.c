@@ -13,10 +13,10 @@
 #define MAX_REFUSALS 8
 
 /* The guest closes a tunnel slightly before this side learns of it, so allow some slack. */
-#define MAX_PASSAGES (2 * (size_t)MAX_TUNNELS)
+#define MAX_CONNECTIONS (2 * (size_t)MAX_TUNNELS)
 
-struct passage {
-    TAILQ_ENTRY(passage) link;
+struct connection {
+    TAILQ_ENTRY(connection) link;
     struct proxy *proxy;
     enum { READING, WAITING, DIALING, ABANDONED /* closed while DIALING */, OPEN } state;
     struct tunnel tunnel;
@@ -33,52 +33,52 @@ struct proxy {
     struct dialer *dialer;
     const char *rules;
     struct conn *conn;
-    TAILQ_HEAD(, passage) passages;
+    TAILQ_HEAD(, connection) connections;
     size_t count;
     size_t dialing; /* includes abandoned connections */
     bool is_closed; /* by proxy_free; the last dial then frees it */
     json_object *refusals;
 };
 
-static void passage_free(struct passage *passage)
+static void connection_free(struct connection *connection)
 {
-    fd_close(&passage->fd);
-    buf_free(&passage->request.head);
-    free(passage->err);
-    free(passage);
+    fd_close(&connection->fd);
+    buf_free(&connection->request.head);
+    free(connection->err);
+    free(connection);
 }
 
-static void end(struct passage *passage)
+static void connection_close(struct connection *connection)
 {
-    struct proxy *proxy = passage->proxy;
-    watch_free(passage->readable);
-    watch_free(passage->writable);
-    tunnel_close(&passage->tunnel, proxy->conn ? conn_output(proxy->conn) : NULL);
-    TAILQ_REMOVE(&proxy->passages, passage, link);
+    struct proxy *proxy = connection->proxy;
+    watch_free(connection->readable);
+    watch_free(connection->writable);
+    tunnel_close(&connection->tunnel, proxy->conn ? conn_output(proxy->conn) : NULL);
+    TAILQ_REMOVE(&proxy->connections, connection, link);
     proxy->count--;
-    if (passage->state == DIALING)
-        passage->state = ABANDONED;
+    if (connection->state == DIALING)
+        connection->state = ABANDONED;
     else
-        passage_free(passage);
+        connection_free(connection);
 }
 
-static void say(struct passage *passage, const char *text)
+static void send_text(struct connection *connection, const char *text)
 {
     struct bytes data = bytes_of(text);
-    frame_write(conn_output(passage->proxy->conn), FRAME_DATA, passage->tunnel.stream, data);
-    passage->tunnel.credit -= data.len;
+    frame_write(conn_output(connection->proxy->conn), FRAME_DATA, connection->tunnel.stream, data);
+    connection->tunnel.credit -= data.len;
 }
 
 /* Puts the reason in both the status line and the body, since clients often show only one. */
-static void refuse(struct passage *passage, int status, const char *why)
+static void refuse(struct connection *connection, int status, const char *why)
 {
-    struct proxy *proxy = passage->proxy;
+    struct proxy *proxy = connection->proxy;
     AUTO_FREE char *answer =
         mem_printf("HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Type: text/plain\r\n"
                    "Content-Length: %zu\r\n\r\n%s\n",
                    status, why, bytes_of(why).len + 1, why);
-    say(passage, answer);
-    end(passage);
+    send_text(connection, answer);
+    connection_close(connection);
     if (status != 403)
         return;
     if (!proxy->refusals)
@@ -89,36 +89,38 @@ static void refuse(struct passage *passage, int status, const char *why)
 
 static void pump(void *arg)
 {
-    struct passage *passage = arg;
-    if (!tunnel_pump(&passage->tunnel, conn_output(passage->proxy->conn))) {
-        end(passage);
+    struct connection *connection = arg;
+    if (!tunnel_pump(&connection->tunnel, conn_output(connection->proxy->conn))) {
+        connection_close(connection);
         return;
     }
-    short awaits = tunnel_awaits(&passage->tunnel);
-    (awaits & POLLIN ? watch_start : watch_stop)(passage->readable);
-    (awaits & POLLOUT ? watch_start : watch_stop)(passage->writable);
+    short awaits = tunnel_awaits(&connection->tunnel);
+    (awaits & POLLIN ? watch_start : watch_stop)(connection->readable);
+    (awaits & POLLOUT ? watch_start : watch_stop)(connection->writable);
 }
 
-static void open_passage(struct passage *passage)
+static void connection_open(struct connection *connection)
 {
-    struct tunnel *tunnel = &passage->tunnel;
-    struct buf *head = &passage->request.head;
-    buf_consume(&tunnel->unwritten, passage->request.len);
+    struct tunnel *tunnel = &connection->tunnel;
+    struct buf *head = &connection->request.head;
+    buf_consume(&tunnel->unwritten, connection->request.len);
     buf_add(head, buf_text(&tunnel->unwritten), tunnel->unwritten.len);
     buf_free(&tunnel->unwritten);
     tunnel->unwritten = *head;
     *head = (struct buf){0};
 
-    tunnel->fd = fd_steal(&passage->fd);
-    passage->state = OPEN;
-    passage->readable = watch_readable(passage->proxy->dialer->loop, tunnel->fd, pump, passage);
-    passage->writable = watch_writable(passage->proxy->dialer->loop, tunnel->fd, pump, passage);
+    tunnel->fd = fd_steal(&connection->fd);
+    connection->state = OPEN;
+    connection->readable =
+        watch_readable(connection->proxy->dialer->loop, tunnel->fd, pump, connection);
+    connection->writable =
+        watch_writable(connection->proxy->dialer->loop, tunnel->fd, pump, connection);
     /* The server may not echo Connection: close, and the client would then reuse the connection. */
-    if (passage->request.is_connect)
-        say(passage, "HTTP/1.1 200 Connection established\r\n\r\n");
+    if (connection->request.is_connect)
+        send_text(connection, "HTTP/1.1 200 Connection established\r\n\r\n");
     else
         tunnel->second_line = "Connection: close\r\n";
-    pump(passage);
+    pump(connection);
 }
 
 static bool is_allowed(const void *rules, const struct sockaddr *address)
@@ -128,39 +130,39 @@ static bool is_allowed(const void *rules, const struct sockaddr *address)
 
 static void dial(void *arg)
 {
-    struct passage *passage = arg;
-    passage->err = mem_alloc(sizeof *passage->err);
-    passage->fd = dial_tcp_if(passage->request.host, passage->request.port, CONNECT_SEC, is_allowed,
-                              passage->proxy->rules, passage->err);
+    struct connection *connection = arg;
+    connection->err = mem_alloc(sizeof *connection->err);
+    connection->fd = dial_tcp_if(connection->request.host, connection->request.port, CONNECT_SEC,
+                                 is_allowed, connection->proxy->rules, connection->err);
 }
 
-static void refuse_dial(struct passage *passage)
+static void refuse_dial(struct connection *connection)
 {
-    const char *host = passage->request.host;
-    bool is_denied = passage->err->code == ERROR_URL_NOT_ALLOWED;
+    const char *host = connection->request.host;
+    bool is_denied = connection->err->code == ERROR_URL_NOT_ALLOWED;
     AUTO_FREE char *why =
         is_denied ? mem_printf("boxfleet denied the host %s: its address is a "
                                "private one that network.allow does not list",
                                host)
-                  : mem_printf("boxfleet could not reach %s: %s", host, passage->err->message);
-    passage->state = WAITING;
-    refuse(passage, is_denied ? 403 : 502, why);
+                  : mem_printf("boxfleet could not reach %s: %s", host, connection->err->message);
+    connection->state = WAITING;
+    refuse(connection, is_denied ? 403 : 502, why);
 }
 
 static void dial_next(struct proxy *proxy);
 
 static void on_dialed(void *arg)
 {
-    struct passage *passage = arg;
-    struct proxy *proxy = passage->proxy;
+    struct connection *connection = arg;
+    struct proxy *proxy = connection->proxy;
     proxy->dialer->busy--;
     proxy->dialing--;
-    if (passage->state == ABANDONED)
-        passage_free(passage);
-    else if (passage->fd >= 0)
-        open_passage(passage);
+    if (connection->state == ABANDONED)
+        connection_free(connection);
+    else if (connection->fd >= 0)
+        connection_open(connection);
     else
-        refuse_dial(passage);
+        refuse_dial(connection);
     dial_next(proxy);
     if (proxy->is_closed)
         proxy_free(proxy);
@@ -168,67 +170,67 @@ static void on_dialed(void *arg)
 
 static void dial_next(struct proxy *proxy)
 {
-    struct passage *passage;
-    TAILQ_FOREACH (passage, &proxy->passages, link) {
-        if (passage->state != WAITING || proxy->dialing >= DIALS_EACH)
+    struct connection *connection;
+    TAILQ_FOREACH (connection, &proxy->connections, link) {
+        if (connection->state != WAITING || proxy->dialing >= DIALS_EACH)
             continue;
-        passage->state = DIALING;
+        connection->state = DIALING;
         proxy->dialing++;
         proxy->dialer->busy++;
-        pool_run(proxy->dialer->pool, dial, on_dialed, passage);
+        pool_run(proxy->dialer->pool, dial, on_dialed, connection);
     }
 }
 
 /* A denied name is never resolved, since a DNS query could exfiltrate data. */
-static void read_request(struct passage *passage)
+static void read_request(struct connection *connection)
 {
-    struct proxy_request *request = &passage->request;
-    enum proxy_verdict verdict = proxy_request_read(request, buf_bytes(&passage->tunnel.unwritten));
-    if (verdict == PROXY_PARTIAL && !passage->tunnel.is_shut)
+    struct proxy_request *request = &connection->request;
+    enum proxy_parse parsed = proxy_request_read(request, buf_bytes(&connection->tunnel.unwritten));
+    if (parsed == PROXY_PARTIAL && !connection->tunnel.is_shut)
         return;
-    if (verdict != PROXY_WHOLE) {
-        refuse(passage, 400,
+    if (parsed != PROXY_COMPLETE) {
+        refuse(connection, 400,
                "boxfleet's proxy takes CONNECT HOST:PORT, or a request for an http URL");
-    } else if (!hosts_allow_name(passage->proxy->rules, request->host)) {
+    } else if (!hosts_allow_name(connection->proxy->rules, request->host)) {
         AUTO_FREE char *why = mem_printf(
             "boxfleet denied the host %s: it is not in the profile's network.allow", request->host);
-        refuse(passage, 403, why);
+        refuse(connection, 403, why);
     } else {
-        passage->state = WAITING;
-        dial_next(passage->proxy);
+        connection->state = WAITING;
+        dial_next(connection->proxy);
     }
 }
 
-static void begin(struct proxy *proxy, uint32_t stream)
+static void connection_new(struct proxy *proxy, uint32_t stream)
 {
-    struct passage *passage = mem_alloc(sizeof *passage);
-    *passage = (struct passage){.proxy = proxy, .tunnel = tunnel_of(stream, -1), .fd = -1};
-    TAILQ_INSERT_TAIL(&proxy->passages, passage, link);
-    if (++proxy->count > MAX_PASSAGES)
-        refuse(passage, 503, "boxfleet's proxy has too many connections from this sandbox");
+    struct connection *connection = mem_alloc(sizeof *connection);
+    *connection = (struct connection){.proxy = proxy, .tunnel = tunnel_of(stream, -1), .fd = -1};
+    TAILQ_INSERT_TAIL(&proxy->connections, connection, link);
+    if (++proxy->count > MAX_CONNECTIONS)
+        refuse(connection, 503, "boxfleet's proxy has too many connections from this sandbox");
 }
 
 bool proxy_on_frame(struct proxy *proxy, struct conn *conn, const struct frame *frame)
 {
     ASSERT_ON_LOOP();
     proxy->conn = conn;
-    struct passage *passage;
-    TAILQ_FOREACH (passage, &proxy->passages, link)
-        if (passage->tunnel.stream == frame->stream)
+    struct connection *connection;
+    TAILQ_FOREACH (connection, &proxy->connections, link)
+        if (connection->tunnel.stream == frame->stream)
             break;
-    if (!passage && frame->type == FRAME_TUNNEL)
-        begin(proxy, frame->stream);
-    if (!passage) /* any other frame was in flight when its tunnel closed */
+    if (!connection && frame->type == FRAME_TUNNEL)
+        connection_new(proxy, frame->stream);
+    if (!connection) /* any other frame was in flight when its tunnel closed */
         return true;
 
-    if (!tunnel_take(&passage->tunnel, frame))
+    if (!tunnel_take(&connection->tunnel, frame))
         return false;
-    if (passage->state == OPEN)
-        pump(passage);
-    else if (passage->tunnel.is_orphan)
-        end(passage);
-    else if (passage->state == READING)
-        read_request(passage);
+    if (connection->state == OPEN)
+        pump(connection);
+    else if (connection->tunnel.is_orphan)
+        connection_close(connection);
+    else if (connection->state == READING)
+        read_request(connection);
     return true;
 }
 
@@ -237,7 +239,7 @@ struct proxy *proxy_new(struct dialer *dialer, const char *rules)
     struct proxy *proxy = mem_alloc(sizeof *proxy);
     proxy->dialer = dialer;
     proxy->rules = rules;
-    TAILQ_INIT(&proxy->passages);
+    TAILQ_INIT(&proxy->connections);
     return proxy;
 }
 
@@ -247,9 +249,10 @@ void proxy_on_cut(struct proxy *proxy)
         return;
     ASSERT_ON_LOOP();
     proxy->conn = NULL;
-    for (struct passage *next, *passage = TAILQ_FIRST(&proxy->passages); passage; passage = next) {
-        next = TAILQ_NEXT(passage, link);
-        end(passage);
+    for (struct connection *next, *connection = TAILQ_FIRST(&proxy->connections); connection;
+         connection = next) {
+        next = TAILQ_NEXT(connection, link);
+        connection_close(connection);
     }
 }
 

@@ -9,7 +9,8 @@
 #define DIGITS "0123456789"
 #define SCHEME "http://"
 
-static bool read_authority(struct proxy_request *request, const char *text, const char *usual_port)
+static bool read_authority(struct proxy_request *request, const char *text,
+                           const char *default_port)
 {
     bool is_bracketed = *text == '[';
     const char *host = text + is_bracketed;
@@ -18,7 +19,7 @@ static bool read_authority(struct proxy_request *request, const char *text, cons
     if (!len || len >= sizeof request->host || (is_bracketed && *rest++ != ']') ||
         (*rest && *rest != ':'))
         return false;
-    const char *port = *rest ? rest + 1 : usual_port;
+    const char *port = *rest ? rest + 1 : default_port;
     long number = strtol(port, NULL, 10);
     if (port[strspn(port, DIGITS)] || number < 1 || number > 65535)
         return false;
@@ -70,7 +71,7 @@ static size_t head_length(struct bytes input)
     return 0;
 }
 
-enum proxy_verdict proxy_request_read(struct proxy_request *request, struct bytes input)
+enum proxy_parse proxy_request_read(struct proxy_request *request, struct bytes input)
 {
     *request = (struct proxy_request){0};
     input.len = MIN(input.len, PROXY_HEAD_MAX);
@@ -92,7 +93,7 @@ enum proxy_verdict proxy_request_read(struct proxy_request *request, struct byte
         !text_in(version, (const char *[]){"HTTP/1.0", "HTTP/1.1", NULL}))
         return PROXY_MALFORMED;
     request->is_connect = text_equal(method, "CONNECT");
-    bool is_sound = request->is_connect ? read_authority(request, target, "")
+    bool is_valid = request->is_connect ? read_authority(request, target, "")
                                         : forward(request, method, target, version, headers);
-    return is_sound ? PROXY_WHOLE : PROXY_MALFORMED;
+    return is_valid ? PROXY_COMPLETE : PROXY_MALFORMED;
 }

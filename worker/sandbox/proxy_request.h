@@ -13,7 +13,7 @@ struct proxy_request {
     struct buf head; /* the rewritten head for the server; empty for CONNECT */
 };
 
-enum proxy_verdict { PROXY_WHOLE, PROXY_PARTIAL, PROXY_MALFORMED };
+enum proxy_parse { PROXY_COMPLETE, PROXY_PARTIAL, PROXY_MALFORMED };
 
 /* Reads "CONNECT HOST:PORT", or any method with an http URL. The caller frees `head`. */
-enum proxy_verdict proxy_request_read(struct proxy_request *request, struct bytes input);
+enum proxy_parse proxy_request_read(struct proxy_request *request, struct bytes input);

@@ -57,7 +57,7 @@ static size_t match(const char *at, const char *root)
 }
 
 /* An alias applies to every session of its tenant, even where its skill is not active. */
-static bool hides_sandbox(const char *root)
+static bool shadows_system_dir(const char *root)
 {
     static const char *const own[] = {(SKILLS_ROOT),
                                       (WORKSPACE "/" INBOX_DIR),
@@ -84,14 +84,14 @@ static bool hides_sandbox(const char *root)
 bool alias_check(const char *root, struct error *err)
 {
     size_t len = root_len(root);
-    const char *fault = NULL;
+    const char *problem = NULL;
     if (len > 1024 || strcspn(root, SLASHES) >= len)
-        fault =
+        problem =
             "an alias is a directory path of up to 1024 bytes, such as /skills/pdf or skill://pdf";
-    else if (hides_sandbox(root))
-        fault = "it would hide a directory that every sandbox has";
-    return !fault || error_set(err, ERROR_INVALID_JOB, "field \"aliases\" has \"%.200s\", but %s",
-                               root, fault);
+    else if (shadows_system_dir(root))
+        problem = "it would hide a directory that every sandbox has";
+    return !problem || error_set(err, ERROR_INVALID_JOB, "field \"aliases\" has \"%.200s\", but %s",
+                                 root, problem);
 }
 
 static int compare(const void *first, const void *second)
@@ -129,12 +129,12 @@ static bool continues_path(const char *text, const char *at)
 }
 
 /* Copies the rest of a path, turning its backslashes into slashes. Returns where the path ends. */
-static const char *convert_tail(struct buf *out, const char *at, bool spaces_belong)
+static const char *convert_tail(struct buf *out, const char *at, bool allows_spaces)
 {
     for (;; at++) {
         size_t run = strspn(at, "\\");
         bool in_path = is_name_char(at[run]) || (at[run] == '/') ||
-                       (spaces_belong && at[run] && strchr(" ()", at[run]));
+                       (allows_spaces && at[run] && strchr(" ()", at[run]));
         if (run && (is_name_char(at[run]) || !at[run])) {
             buf_add_char(out, '/');
             at += run - 1;
@@ -146,7 +146,7 @@ static const char *convert_tail(struct buf *out, const char *at, bool spaces_bel
     }
 }
 
-static void note(json_object *rewritten, struct bytes from, const char *to)
+static void add_rewrite(json_object *rewritten, struct bytes from, const char *to)
 {
     AUTO_FREE char *spelling = mem_strndup(from.data, MIN(from.len, 2048));
     for (size_t i = 0; i < js_len(rewritten); i++)
@@ -180,15 +180,15 @@ bool alias_rewrite(struct buf *out, const char *text, bool word, const struct al
                              alias->root, alias->skill);
 
         AUTO_FREE char *mount = mem_printf(SKILLS_ROOT "/%s", alias->skill);
-        note(rewritten, (struct bytes){at, len}, mount);
+        add_rewrite(rewritten, (struct bytes){at, len}, mount);
         buf_add(out, copied, (size_t)(at - copied));
         buf_add_text(out, mount);
         /* After a POSIX spelling a backslash is more likely an escape, as in '/skills/pdf/a\n'. */
         const char *tail = at + len;
         bool windows = is_windows(alias->root) || memchr(at, '\\', len) ||
                        (*tail == '\\' && is_name_char(tail[1]) && is_name_char(tail[2]));
-        bool spaces_belong = at == text ? word : at[-1] == '"' || at[-1] == '\'';
-        at = copied = windows ? convert_tail(out, tail, spaces_belong) : tail;
+        bool allows_spaces = at == text ? word : at[-1] == '"' || at[-1] == '\'';
+        at = copied = windows ? convert_tail(out, tail, allows_spaces) : tail;
     }
     buf_add_text(out, copied);
     return true;

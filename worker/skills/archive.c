@@ -59,7 +59,7 @@ static bool inflater_open(struct inflater *inflater, int fd, bool gzipped)
            archive_read_next_header(inflater->other, &whole) == ARCHIVE_OK;
 }
 
-static bool list_tar(struct listing *listing, int fd, bool gzipped, struct error *err)
+static bool list_tar(struct listing *tree, int fd, bool gzipped, struct error *err)
 {
     CLEANUP(inflater_close) struct inflater inflater = {0};
     if (!inflater_open(&inflater, fd, gzipped))
@@ -67,18 +67,18 @@ static bool list_tar(struct listing *listing, int fd, bool gzipped, struct error
     AUTO_TAR_READER struct tar_reader *reader =
         tar_reader_new((struct source){inflate_block, &inflater});
     struct tar_totals totals;
-    if (!listing_add_archive(listing, reader, err))
-        return !listing->seen && err->code == ERROR_DAMAGED && not_an_archive(err);
+    if (!listing_add_archive(tree, reader, err))
+        return !tree->seen && err->code == ERROR_DAMAGED && not_an_archive(err);
     if (!tar_has_end_mark(reader))
         return error_set(err, ERROR_DAMAGED, "it is cut short after entry %lld",
-                         (long long)listing->seen);
+                         (long long)tree->seen);
     return tar_reader_finish(reader, &totals, err);
 }
 
 struct zip_file {
     int fd;
     char *block;
-    const struct listing *listing;
+    const struct listing *tree;
     int64_t allowance; /* until the first entry: libarchive keeps the whole directory in memory */
 };
 
@@ -87,7 +87,7 @@ static la_ssize_t read_zip(struct archive *archive, void *arg, const void **bloc
     (void)archive;
     struct zip_file *zip = arg;
     ssize_t len = read(zip->fd, zip->block, BLOCK_SIZE);
-    zip->allowance -= zip->listing->seen ? 0 : len;
+    zip->allowance -= zip->tree->seen ? 0 : len;
     *block = zip->block;
     return zip->allowance < 0 ? -1 : len;
 }
@@ -100,32 +100,31 @@ static la_int64_t seek_zip(struct archive *archive, void *arg, la_int64_t offset
 }
 
 /* A zip keeps modes and links in a directory at its end, which is why an archive must be a file. */
-static bool list_zip(struct listing *listing, int fd, struct error *err)
+static bool list_zip(struct listing *tree, int fd, struct error *err)
 {
     AUTO_FREE char *block = mem_resize(NULL, BLOCK_SIZE);
-    int64_t max_files = listing->config->skill_max_files;
-    struct zip_file zip = {fd, block, listing, DIRECTORY_BYTES_EACH * max_files + 2 * MIB};
+    int64_t max_files = tree->config->skill_max_files;
+    struct zip_file zip = {fd, block, tree, DIRECTORY_BYTES_EACH * max_files + 2 * MIB};
     struct archive *archive = archive_read_new();
     AUTO_TAR_READER struct tar_reader *reader = tar_reader_adopt(archive);
     archive_read_support_format_zip_seekable(archive);
     archive_read_set_seek_callback(archive, seek_zip);
     if (archive_read_open(archive, &zip, NULL, read_zip, NULL) != ARCHIVE_OK)
         return not_an_archive(err);
-    return listing_add_archive(listing, reader, err) ||
+    return listing_add_archive(tree, reader, err) ||
            (zip.allowance < 0 &&
             error_set(err, ERROR_TOO_LARGE,
                       "the zip lists far more than %lld files (skill_max_files)",
                       (long long)max_files));
 }
 
-bool archive_file_list(struct listing *listing, int fd, struct error *err)
+bool archive_file_list(struct listing *tree, int fd, struct error *err)
 {
     char magic[4] = "";
     if (pread(fd, magic, sizeof magic, 0) < 0 || lseek(fd, 0, SEEK_SET) != 0)
         return error_system(err, "reading the archive");
     bool zip = memcmp(magic, "PK\3\4", 4) == 0 || memcmp(magic, "PK\5\6", 4) == 0;
-    if (zip ? list_zip(listing, fd, err)
-            : list_tar(listing, fd, memcmp(magic, "\x1F\x8B", 2) == 0, err))
+    if (zip ? list_zip(tree, fd, err) : list_tar(tree, fd, memcmp(magic, "\x1F\x8B", 2) == 0, err))
         return true;
     return err->code == ERROR_DAMAGED &&
            error_set(err, ERROR_INVALID_SKILL, "the archive cannot be read: %s", err->message);

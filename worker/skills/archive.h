@@ -5,4 +5,4 @@
 
 /* Adds the entries of the archive in the file `fd`. One that is truncated anywhere, or fails a
  * checksum, is INVALID_SKILL. */
-bool archive_file_list(struct listing *listing, int fd, struct error *err);
+bool archive_file_list(struct listing *tree, int fd, struct error *err);

@@ -113,10 +113,10 @@ struct catalog *catalog_cached(struct catalogs *catalogs, const char *tenant, in
 static void cache(struct catalogs *catalogs, struct catalog *catalog)
 {
     pthread_mutex_lock(&catalogs->lock);
-    struct catalog *earlier = map_get(&catalogs->by_tenant, catalog->tenant);
-    if (!earlier || earlier->revision < catalog->revision || !catalog->revision) {
-        if (earlier || map_count(&catalogs->by_tenant) >= MAX_CACHED)
-            uncache(catalogs, earlier ? earlier : map_first(&catalogs->by_tenant).value);
+    struct catalog *previous = map_get(&catalogs->by_tenant, catalog->tenant);
+    if (!previous || previous->revision < catalog->revision || !catalog->revision) {
+        if (previous || map_count(&catalogs->by_tenant) >= MAX_CACHED)
+            uncache(catalogs, previous ? previous : map_first(&catalogs->by_tenant).value);
         catalog->references++;
         map_put(&catalogs->by_tenant, catalog->tenant, catalog);
     }
@@ -135,7 +135,7 @@ static void mirror(struct catalogs *catalogs, const struct catalog *catalog)
 
 /* A missing catalog that Redis knows of is an error: treating it as empty would deactivate every
  * skill, and writing a new one would let the blob GC remove their packages. */
-static bool is_lost(const char *tenant, int64_t stored, int64_t known, struct error *err)
+static bool is_missing(const char *tenant, int64_t stored, int64_t known, struct error *err)
 {
     if (stored > 0 || known <= 0)
         return false;
@@ -154,7 +154,7 @@ struct catalog *catalog_get(struct catalogs *catalogs, const char *tenant, int64
     struct catalog *catalog = catalog_cached(catalogs, tenant, revision);
     if (catalog || !(catalog = catalog_load(catalogs->store, tenant, err)))
         return catalog;
-    if (is_lost(tenant, catalog->revision, revision, err)) {
+    if (is_missing(tenant, catalog->revision, revision, err)) {
         catalog_release(catalog);
         return NULL;
     }
@@ -170,7 +170,7 @@ static struct catalog *try_update(struct store *store, const struct catalog *kno
     const char *tenant = known->tenant;
     struct store_version version;
     AUTO_JS json_object *document = read_document(store, tenant, &version, err);
-    if (!document || is_lost(tenant, js_int(document, "revision", 0), known->revision, err))
+    if (!document || is_missing(tenant, js_int(document, "revision", 0), known->revision, err))
         return NULL;
     /* Using the time keeps revisions increasing even if the store was emptied or restored. */
     int64_t revision = MAX(js_int(document, "revision", 0) + 1, clock_wall_ms());

@@ -10,7 +10,7 @@
 #define BLANKS " \t\n"
 #define MAX_YAML (64 * KIB)
 #define MAX_YAML_VALUES 8 /* name and description keys, which a file may repeat */
-#define DESCRIPTION_RULE 1024
+#define SPEC_MAX_DESCRIPTION 1024
 #define MAX_DESCRIPTION ((size_t)(16 * KIB))
 #define MAX_SUMMARY ((size_t)300)
 #define MAX_WARNINGS 50
@@ -264,10 +264,10 @@ static void check_description(struct parser *parser, const char *file)
     size_t characters = 0;
     for (const char *at = text; at && *at; at++)
         characters += ((unsigned char)*at & 0xC0) != 0x80;
-    if (characters > DESCRIPTION_RULE)
+    if (characters > SPEC_MAX_DESCRIPTION)
         js_pushf(parser->warnings,
                  "the description has %zu characters, and the Agent Skills format allows %d",
-                 characters, DESCRIPTION_RULE);
+                 characters, SPEC_MAX_DESCRIPTION);
     if (text && strlen(text) > MAX_DESCRIPTION) {
         text[utf8_whole(text, MAX_DESCRIPTION)] = '\0';
         js_pushf(parser->warnings, "the description was truncated at %zu bytes", MAX_DESCRIPTION);

@@ -1,204 +1,195 @@
-/* Builds a skill tree from archive entries or inline text, within the size limits. */
-#include "worker/skills/listing.h"
-
-#include <limits.h>
+/* Sorts, narrows, validates, hashes and packs a skill tree. */
 #include <string.h>
 
-#include "lib/fs/tree.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "worker/skills/listing.h"
 
-/* Skipped entries still take time to read, so they are limited too, at this multiple. */
-#define LEFT_OUT_FACTOR 8
-#define NAME_BYTES_EACH 300
+#define MAX_LINKS 40
 
-struct filling {
-    struct listing *listing;
-    struct listed *entry;
-    char start[2];
-};
+/* Many symlinks into one long chain would take quadratic time, so all share one budget. */
+#define LINK_STEPS_BASE 100000
+#define LINK_STEPS_EACH 32
 
-static bool too_many_bytes(const struct listing *listing, const char *path, struct error *err)
+static int compare_paths(const void *a, const void *b)
 {
-    return error_set(err, ERROR_TOO_LARGE,
-                     "at \"%.500s\" the skill unpacks to over %lld bytes (skill_max_bytes)", path,
-                     (long long)listing->config->skill_max_bytes);
+    return strcmp(((const struct listed *)a)->path, ((const struct listed *)b)->path);
 }
 
-static bool fill(void *arg, struct bytes data, struct error *err)
+static int compare_entries(const void *a, const void *b)
 {
-    struct filling *filling = arg;
-    struct listing *listing = filling->listing;
-    struct listed *entry = filling->entry;
-    if ((int64_t)data.len > listing->config->skill_max_bytes - listing->bytes)
-        return too_many_bytes(listing, entry->path, err);
-    for (size_t i = 0; i < data.len && entry->size + (int64_t)i < 2; i++)
-        filling->start[entry->size + (int64_t)i] = data.data[i];
-    entry->size += (int64_t)data.len;
-    listing->bytes += (int64_t)data.len;
-    return listing->may_continue(listing->arg, err) && spool_write(&listing->spool, data, err);
+    const struct listed *first = a;
+    const struct listed *second = b;
+    int by_path = compare_paths(a, b);
+    return by_path ? by_path : first->order < second->order ? -1 : 1;
 }
 
-static void end_file(struct filling *filling)
+/* Removes the entries whose path has been freed, and recomputes the totals. */
+static void compact(struct listing *tree)
 {
-    if (memcmp(filling->start, "#!", 2) == 0)
-        filling->entry->executable = true;
-    filling->entry->essence = mem_strdup(digest_hex(spool_digest(&filling->listing->spool).text));
+    size_t kept = 0;
+    tree->file_count = tree->bytes = 0;
+    for (size_t i = 0; i < tree->count; i++) {
+        struct listed entry = tree->entries[i];
+        if (!entry.path) {
+            free(entry.content);
+            continue;
+        }
+        tree->file_count += entry.type != TAR_FOLDER;
+        tree->bytes += entry.size;
+        tree->entries[kept++] = entry;
+    }
+    tree->count = kept;
 }
 
-static bool any_part(const char *path, bool (*test)(const char *name))
+void listing_sort(struct listing *tree)
 {
-    AUTO_FREE char *parts = mem_strdup(path);
-    for (char *rest = parts, *part; (part = strsep(&rest, "/"));)
-        if (test(part))
-            return true;
-    return false;
+    if (tree->count)
+        qsort(tree->entries, tree->count, sizeof *tree->entries, compare_entries);
+    for (size_t i = 0; i + 1 < tree->count; i++)
+        if (compare_paths(&tree->entries[i], &tree->entries[i + 1]) == 0)
+            mem_set(&tree->entries[i].path, NULL);
+    compact(tree);
 }
 
-static bool is_too_long(const char *name)
+const struct listed *listing_find(const struct listing *tree, const char *path)
 {
-    return strlen(name) > NAME_MAX;
+    if (!tree->count)
+        return NULL;
+    return bsearch(&(struct listed){.path = (char *)path}, tree->entries, tree->count,
+                   sizeof *tree->entries, compare_paths);
 }
 
-/* Every SKILL.md is kept, so that the error for a wrong `subdir` can list the valid ones. */
-static bool is_wanted(const struct listing *listing, const char *path)
+int64_t listing_narrow(struct listing *tree, const char *root)
 {
-    if (!*path || any_part(path, path_is_left_out))
-        return false;
-    if (!listing->subdir || path_is_skill_doc(path_base(path)))
-        return true;
-    AUTO_FREE char *whole = mem_printf("/%s/", path);
-    AUTO_FREE char *part = mem_printf("/%s/", listing->subdir);
-    return strstr(whole, part);
+    int64_t before = tree->file_count;
+    for (size_t i = 0; *root && i < tree->count; i++) {
+        const char *rest = path_below(tree->entries[i].path, root);
+        mem_set(&tree->entries[i].path, rest && *rest ? rest : NULL);
+    }
+    compact(tree);
+    return before - tree->file_count;
 }
 
-/* Sets *added to the new entry, or to NULL if it is skipped. */
-static bool add(struct listing *listing, const struct tar_entry *entry, struct listed **added,
-                struct error *err)
+/* Walks `path` as the kernel would. Returns where it leads, or NULL if it leaves the tree or loops.
+ * Adds the parts that it passed to *steps. */
+static char *resolve(const struct listing *tree, const char *path, size_t *steps)
 {
-    const struct config *config = listing->config;
-    *added = NULL;
-    AUTO_FREE char *path = path_clean_relative(entry->path);
-    if (!path)
-        return error_set(
-            err, ERROR_INVALID_SKILL,
-            "the entry \"%.500s\" is outside the skill: paths must be relative, without ..",
-            entry->path);
-    bool wanted = is_wanted(listing, path);
-    if (entry->size > (wanted ? config->skill_max_bytes - listing->bytes
-                              : LEFT_OUT_FACTOR * config->skill_max_bytes - listing->seen_bytes))
-        return too_many_bytes(listing, path, err);
-    listing->seen_bytes += MAX(entry->size, 0);
-    listing->file_count += wanted && entry->type != TAR_FOLDER;
-    listing->name_bytes += wanted ? strlen(path) + (entry->target ? strlen(entry->target) : 0) : 0;
-    if (listing->file_count > config->skill_max_files ||
-        (int64_t)listing->count > 2 * config->skill_max_files ||
-        ++listing->seen > 2 * LEFT_OUT_FACTOR * config->skill_max_files + 10000 ||
-        (int64_t)listing->name_bytes > NAME_BYTES_EACH * config->skill_max_files + MIB)
+    AUTO_FREE char *reached = mem_strdup("");
+    AUTO_FREE char *ahead = mem_strdup(path);
+    int links = 0;
+    for (char *rest = ahead, *part; (part = strsep(&rest, "/"));) {
+        ++*steps;
+        if (!*part || text_equal(part, "."))
+            continue;
+        if (text_equal(part, "..") && !*reached)
+            return NULL;
+        AUTO_FREE char *next =
+            text_equal(part, "..") ? path_parent(reached) : path_join(reached, part);
+        const struct listed *entry = listing_find(tree, next);
+        if (!entry || entry->type != TAR_SYMLINK) {
+            mem_set(&reached, next);
+            continue;
+        }
+        if (++links > MAX_LINKS || *entry->content == '/' || !*entry->content)
+            return NULL;
+        rest = path_join(entry->content, rest ? rest : "");
+        free(ahead);
+        ahead = rest;
+    }
+    return STEAL(reached);
+}
+
+const struct listed *listing_follow(const struct listing *tree, const char *path)
+{
+    size_t steps = 0;
+    AUTO_FREE char *reached = resolve(tree, path, &steps);
+    return reached ? listing_find(tree, reached) : NULL;
+}
+
+static bool check_entry(const struct listing *tree, const struct listed *entry, size_t *link_steps,
+                        struct error *err)
+{
+    if (entry->type == TAR_SPECIAL)
+        return error_set(err, ERROR_INVALID_SKILL, "\"%s\" is a device, pipe or socket: remove it",
+                         entry->path);
+    AUTO_FREE char *above = mem_strdup(entry->path);
+    for (char *slash; (slash = strrchr(above, '/'));) {
+        *slash = '\0';
+        const struct listed *parent = listing_find(tree, above);
+        if (parent && parent->type == TAR_FOLDER)
+            break; /* the parent's own check covers its ancestors */
+        if (parent)
+            return error_set(err, ERROR_INVALID_SKILL,
+                             "\"%s\" is inside \"%.500s\", which is not a directory", entry->path,
+                             above);
+    }
+    AUTO_FREE char *reached =
+        entry->type == TAR_SYMLINK ? resolve(tree, entry->path, link_steps) : NULL;
+    if (*link_steps > LINK_STEPS_BASE + LINK_STEPS_EACH * tree->count)
         return error_set(
             err, ERROR_TOO_LARGE,
-            "the skill has over %lld files (skill_max_files), or more directories or longer "
-            "paths than that allows",
-            (long long)config->skill_max_files);
-    if (!wanted)
-        return listing->may_continue(listing->arg, err);
-    if (strlen(path) > TREE_PATH_MAX || any_part(path, is_too_long) ||
-        (entry->target && strlen(entry->target) > TREE_PATH_MAX))
-        return error_set(
-            err, ERROR_INVALID_SKILL,
-            "the entry \"%.500s\" is too long: a path may have %d bytes, and a name %d", path,
-            TREE_PATH_MAX, NAME_MAX);
-
-    listing->entries = mem_grow(listing->entries, listing->count, sizeof *listing->entries);
-    *added = &listing->entries[listing->count];
-    **added =
-        (struct listed){STEAL(path), entry->type, entry->type == TAR_FILE && entry->mode & 0111,
-                        listing->spool.size, .order = listing->count};
-    listing->count++;
-    return true;
+            "at \"%.800s\" the skill's links take too many steps to follow: point them "
+            "straight at their files",
+            entry->path);
+    return entry->type != TAR_SYMLINK || reached ||
+           error_set(err, ERROR_INVALID_SKILL,
+                     "the link \"%.800s\" to \"%.800s\" leaves the skill, or loops: put the file "
+                     "itself in",
+                     entry->path, entry->content);
 }
 
-/* A hard link is a second name for an earlier file, and becomes a copy of it. */
-static bool copy_earlier(struct listing *listing, struct listed *link, const char *target,
-                         struct error *err)
+bool listing_check(const struct listing *tree, struct error *err)
 {
-    AUTO_FREE char *path = path_clean_relative(target);
-    if (!listing->files_by_path)
-        listing->files_by_path = json_object_new_object();
-    for (; listing->indexed < link->order; listing->indexed++)
-        if (listing->entries[listing->indexed].type == TAR_FILE)
-            js_set_int(listing->files_by_path, listing->entries[listing->indexed].path,
-                       (int64_t)listing->indexed);
-    int64_t index = path ? js_int(listing->files_by_path, path, -1) : -1;
-    if (index < 0)
-        return error_set(
-            err, ERROR_INVALID_SKILL,
-            "\"%.500s\" is a hard link to \"%.500s\", which is not a file of the skill", link->path,
-            target);
-    const struct listed *earlier = &listing->entries[index];
-    if (earlier->size > listing->config->skill_max_bytes - listing->bytes)
-        return too_many_bytes(listing, link->path, err);
-    listing->bytes += earlier->size;
-    *link = (struct listed){link->path,      TAR_FILE,      earlier->executable,
-                            earlier->offset, earlier->size, mem_strdup(earlier->essence),
-                            link->order};
-    return true;
-}
-
-bool listing_add_archive(struct listing *listing, struct tar_reader *reader, struct error *err)
-{
-    for (struct tar_entry entry; tar_next(reader, &entry, err);) {
-        struct filling filling = {listing};
-        if (entry.type == TAR_END)
-            return true;
-        if (!add(listing, &entry, &filling.entry, err))
+    size_t link_steps = 0;
+    for (size_t i = 0; i < tree->count; i++)
+        if (!tree->may_continue(tree->arg, err) ||
+            !check_entry(tree, &tree->entries[i], &link_steps, err))
             return false;
-        if (!filling.entry)
-            continue;
-        if (entry.type == TAR_SYMLINK)
-            filling.entry->essence = mem_strdup(entry.target);
-        if (entry.type == TAR_HARDLINK && !copy_earlier(listing, filling.entry, entry.target, err))
-            return false;
-        if (entry.type != TAR_FILE)
-            continue;
-        if (!tar_copy(reader, (struct sink){fill, &filling}, err))
-            return err->code == ERROR_DAMAGED &&
-                   error_prefix(err, "at \"%.500s\"", filling.entry->path);
-        end_file(&filling);
-    }
-    return false;
-}
-
-bool listing_add_text(struct listing *listing, const char *path, struct bytes text,
-                      struct error *err)
-{
-    AUTO_FREE char *slashed = mem_strdup(path);
-    for (char *at = slashed; (at = strchr(at, '\\'));)
-        *at = '/';
-    bool folder = text_ends(slashed, "/");
-    if (!*path || (folder && text.len))
-        return error_set(err, ERROR_INVALID_SKILL, "\"%.500s\" in \"contents\" is not a file path",
-                         path);
-
-    struct filling filling = {listing};
-    struct tar_entry entry = {folder ? TAR_FOLDER : TAR_FILE, slashed, .size = (int64_t)text.len};
-    if (!add(listing, &entry, &filling.entry, err))
-        return false;
-    if (!filling.entry || folder)
-        return true;
-    if (!fill(&filling, text, err))
-        return false;
-    end_file(&filling);
     return true;
 }
 
-void listing_free(struct listing *listing)
+struct digest listing_digest(const struct listing *tree)
 {
-    for (size_t i = 0; i < listing->count; i++) {
-        free(listing->entries[i].path);
-        free(listing->entries[i].essence);
+    AUTO_HASHER struct hasher hasher = {0};
+    for (size_t i = 0; i < tree->count; i++) {
+        const struct listed *entry = &tree->entries[i];
+        if (entry->type == TAR_FOLDER)
+            continue;
+        hasher_add(&hasher, entry->type == TAR_SYMLINK ? "l" : entry->executable ? "x" : "f", 1);
+        hasher_add(&hasher, entry->path, strlen(entry->path) + 1);
+        hasher_add(&hasher, entry->content, strlen(entry->content) + 1);
     }
-    free(listing->entries);
-    json_object_put(listing->files_by_path);
-    spool_free(&listing->spool);
+    return hasher_finish(&hasher);
+}
+
+static int compare_with_prefix(const void *prefix, const void *entry)
+{
+    return strncmp(prefix, ((const struct listed *)entry)->path, strlen(prefix));
+}
+
+/* Only empty directories get a tar entry, so that a package does not depend on whether its source
+ * had entries for the others. */
+static bool is_empty_dir(const struct listing *tree, size_t index)
+{
+    AUTO_FREE char *prefix = mem_printf("%s/", tree->entries[index].path);
+    return !bsearch(prefix, tree->entries, tree->count, sizeof *tree->entries, compare_with_prefix);
+}
+
+bool listing_pack(struct listing *tree, struct sink sink, struct tar_totals *totals,
+                  struct error *err)
+{
+    AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink);
+    for (size_t i = 0; i < tree->count; i++) {
+        const struct listed *listed = &tree->entries[i];
+        if (listed->type == TAR_FOLDER && !is_empty_dir(tree, i))
+            continue;
+        struct tar_entry entry = {listed->type, listed->path, listed->content,
+                                  listed->type != TAR_FILE || listed->executable ? 0755 : 0644,
+                                  listed->size};
+        if (!tree->may_continue(tree->arg, err) || !tar_add(writer, &entry, err) ||
+            !spool_copy(&tree->spool, listed->offset, listed->size, tar_content(writer), err))
+            return false;
+    }
+    return tar_writer_finish(writer, totals, err);
 }

@@ -11,7 +11,7 @@ struct listed {
     bool executable;
     int64_t offset; /* in the spool */
     int64_t size;
-    char *essence; /* a file's SHA-256 in hex, or a link's target */
+    char *content; /* a file's SHA-256 in hex, or a link's target */
     size_t order;  /* of two archive entries with one path, the later wins */
 };
 
@@ -39,26 +39,25 @@ struct listing {
 #define AUTO_LISTING CLEANUP(listing_free)
 
 /* Errors are INVALID_SKILL or TOO_LARGE, and name the entry or the limit. */
-bool listing_add_archive(struct listing *listing, struct tar_reader *reader, struct error *err);
-bool listing_add_text(struct listing *listing, const char *path, struct bytes text,
-                      struct error *err);
+bool listing_add_archive(struct listing *tree, struct tar_reader *reader, struct error *err);
+bool listing_add_text(struct listing *tree, const char *path, struct bytes text, struct error *err);
 
 /* Sorts by path and drops entries that later ones replace. The functions below need that. */
-void listing_sort(struct listing *listing);
-const struct listed *listing_find(const struct listing *listing, const char *path);
+void listing_sort(struct listing *tree);
+const struct listed *listing_find(const struct listing *tree, const char *path);
 
 /* Keeps only what is below `root`, with paths relative to it. Returns how many files it dropped. */
-int64_t listing_narrow(struct listing *listing, const char *root);
+int64_t listing_narrow(struct listing *tree, const char *root);
 
 /* Rejects devices, symlinks that escape the tree, and entries below a non-directory. */
-bool listing_check(const struct listing *listing, struct error *err);
+bool listing_check(const struct listing *tree, struct error *err);
 
 /* The entry that `path` leads to, through any links. NULL if there is none. */
-const struct listed *listing_follow(const struct listing *listing, const char *path);
+const struct listed *listing_follow(const struct listing *tree, const char *path);
 
-struct digest listing_digest(const struct listing *listing);
+struct digest listing_digest(const struct listing *tree);
 
 /* Writes the package, a reproducible tar: the same tree gives the same bytes. */
-bool listing_pack(struct listing *listing, struct sink sink, struct tar_totals *totals,
+bool listing_pack(struct listing *tree, struct sink sink, struct tar_totals *totals,
                   struct error *err);
-void listing_free(struct listing *listing);
+void listing_free(struct listing *tree);

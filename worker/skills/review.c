@@ -7,13 +7,13 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
-#define EXAMINED_BYTES (16 * KIB)
+#define SCANNED_BYTES (16 * KIB)
 #define MAX_MISSPELLED 10
 
 struct file {
     const char *path;
     const char *name;
-    const char *start; /* its first EXAMINED_BYTES, up to any NUL */
+    const char *start; /* its first SCANNED_BYTES, up to any NUL */
 };
 
 static bool has_raw_name(const struct file *file)
@@ -101,15 +101,14 @@ static char *fold_path(const char *path)
 }
 
 /* Skills are often written on file systems that ignore case. */
-static void check_references(const struct listing *listing, const char *body, json_object *warnings)
+static void check_references(const struct listing *tree, const char *body, json_object *warnings)
 {
     static const char separators[] = " \t\n`'\"()[]<>{}*,;:=#|!?";
     AUTO_JS json_object *paths = json_object_new_object();
-    for (size_t i = 0; i < listing->count; i++) {
-        const char *path = listing->entries[i].path;
+    for (size_t i = 0; i < tree->count; i++) {
+        const char *path = tree->entries[i].path;
         AUTO_FREE char *folded = fold_path(path);
-        if (listing->entries[i].type != TAR_FOLDER && strpbrk(path, "./") &&
-            !path_is_skill_doc(path))
+        if (tree->entries[i].type != TAR_FOLDER && strpbrk(path, "./") && !path_is_skill_doc(path))
             js_set_str(paths, folded, path);
     }
     int misspelled = 0;
@@ -121,7 +120,7 @@ static void check_references(const struct listing *listing, const char *body, js
         const char *written = text_starts(word, "./") || text_starts(word, ".\\") ? word + 2 : word;
         AUTO_FREE char *folded = fold_path(written);
         const char *actual = js_str(paths, folded);
-        if (!actual || listing_find(listing, written))
+        if (!actual || listing_find(tree, written))
             continue;
         js_pushf(warnings,
                  "SKILL.md refers to \"%s\", but the file is \"%s\": paths in the sandbox are "
@@ -132,19 +131,18 @@ static void check_references(const struct listing *listing, const char *body, js
     }
 }
 
-bool skill_review(struct listing *listing, const char *body, json_object *warnings,
-                  struct error *err)
+bool skill_review(struct listing *tree, const char *body, json_object *warnings, struct error *err)
 {
     const char *first[COUNT_OF(checks)] = {0};
     size_t counts[COUNT_OF(checks)] = {0};
     AUTO_BUF struct buf start = {0};
-    for (size_t i = 0; i < listing->count; i++) {
-        const struct listed *entry = &listing->entries[i];
+    for (size_t i = 0; i < tree->count; i++) {
+        const struct listed *entry = &tree->entries[i];
         if (entry->type == TAR_FOLDER)
             continue;
         buf_truncate(&start, 0);
-        if (!listing->may_continue(listing->arg, err) ||
-            !spool_copy(&listing->spool, entry->offset, MIN(entry->size, EXAMINED_BYTES),
+        if (!tree->may_continue(tree->arg, err) ||
+            !spool_copy(&tree->spool, entry->offset, MIN(entry->size, SCANNED_BYTES),
                         sink_to_buf(&start), err))
             return false;
         struct file file = {entry->path, path_base(entry->path), buf_text(&start)};
@@ -163,6 +161,6 @@ bool skill_review(struct listing *listing, const char *body, json_object *warnin
             js_pushf(warnings, "\"%s\" (one of %zu such files) %s", buf_text(&path), counts[j],
                      checks[j].problem);
     }
-    check_references(listing, body, warnings);
+    check_references(tree, body, warnings);
     return true;
 }

@@ -5,5 +5,4 @@
 
 /* Appends a bounded number of strings to `warnings`. The tree must be narrowed to the skill, and
  * `body` is its SKILL.md. Fails only on a spool error or cancellation. */
-bool skill_review(struct listing *listing, const char *body, json_object *warnings,
-                  struct error *err);
+bool skill_review(struct listing *tree, const char *body, json_object *warnings, struct error *err);

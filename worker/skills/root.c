@@ -8,35 +8,35 @@
 #define MAX_NAMED 20
 
 /* Maps each directory with a SKILL.md to that file's path. The upper-case spelling is preferred. */
-static json_object *find_docs(const struct listing *listing)
+static json_object *find_docs(const struct listing *tree)
 {
     json_object *docs = json_object_new_object();
-    for (size_t i = 0; i < listing->count; i++) {
-        const struct listed *entry = &listing->entries[i];
+    for (size_t i = 0; i < tree->count; i++) {
+        const struct listed *entry = &tree->entries[i];
         if (entry->type == TAR_FOLDER || !path_is_skill_doc(path_base(entry->path)))
             continue;
-        AUTO_FREE char *folder = path_parent(entry->path);
-        if (!js_get(docs, folder) || text_equal(path_base(entry->path), "SKILL.md"))
-            js_set_str(docs, folder, entry->path);
+        AUTO_FREE char *dir = path_parent(entry->path);
+        if (!js_get(docs, dir) || text_equal(path_base(entry->path), "SKILL.md"))
+            js_set_str(docs, dir, entry->path);
     }
     return docs;
 }
 
 /* The single top-level directory that archivers add; "" if there is none. */
-static char *wrapper_of(const struct listing *listing)
+static char *wrapper_of(const struct listing *tree)
 {
-    const char *first = listing->count ? listing->entries[0].path : "";
+    const char *first = tree->count ? tree->entries[0].path : "";
     AUTO_FREE char *wrapper = mem_strndup(first, strcspn(first, "/"));
-    for (size_t i = 0; i < listing->count; i++)
-        if (!path_below(listing->entries[i].path, wrapper))
+    for (size_t i = 0; i < tree->count; i++)
+        if (!path_below(tree->entries[i].path, wrapper))
             return mem_strdup("");
     return STEAL(wrapper);
 }
 
 /* A SKILL.md inside another skill is an example or a template, not a second skill. */
-static bool is_nested(const json_object *docs, const char *folder)
+static bool is_nested(const json_object *docs, const char *dir)
 {
-    AUTO_FREE char *above = mem_strdup(folder);
+    AUTO_FREE char *above = mem_strdup(dir);
     while (*above) {
         char *slash = strrchr(above, '/');
         *(slash ? slash : above) = '\0';
@@ -63,11 +63,11 @@ static json_object *choose(const json_object *docs, const char *subdir, const ch
     return chosen;
 }
 
-char *skill_find_doc(const struct listing *listing, json_object *candidates, struct error *err)
+char *skill_find_doc(const struct listing *tree, json_object *candidates, struct error *err)
 {
-    AUTO_JS json_object *docs = find_docs(listing);
-    AUTO_FREE char *wrapper = wrapper_of(listing);
-    AUTO_JS json_object *chosen = choose(docs, listing->subdir, wrapper);
+    AUTO_JS json_object *docs = find_docs(tree);
+    AUTO_FREE char *wrapper = wrapper_of(tree);
+    AUTO_JS json_object *chosen = choose(docs, tree->subdir, wrapper);
     if (js_len(chosen) == 1)
         return mem_strdup(js_str(docs, js_str_at(chosen, 0)));
     if (!js_len(docs)) {

@@ -5,4 +5,4 @@
 
 /* Returns the path of the skill's SKILL.md in a sorted tree, for the caller to free. If there is
  * none, or several, it fails, and adds the valid values of `subdir` to `candidates`. */
-char *skill_find_doc(const struct listing *listing, json_object *candidates, struct error *err);
+char *skill_find_doc(const struct listing *tree, json_object *candidates, struct error *err);

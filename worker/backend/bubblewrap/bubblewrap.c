@@ -18,7 +18,7 @@
 struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s/channel", self->folder,
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s/channel", self->dir,
              name);
     return address;
 }
@@ -35,21 +35,21 @@ int bubblewrap_open_file(const struct bubblewrap *self, const char *name, const 
                          int flags)
 {
     AUTO_FREE char *path = path_join(name, file);
-    return openat(self->folder, path, flags | O_CLOEXEC, 0600);
+    return openat(self->dir, path, flags | O_CLOEXEC, 0600);
 }
 
-static bool box_create(struct backend_instance *instance, const struct sandbox_order *order,
-                       struct error *err)
+static bool bubblewrap_create(struct backend_instance *instance, const struct sandbox_order *spec,
+                              struct error *err)
 {
     const struct bubblewrap *self = (struct bubblewrap *)instance;
     struct disk_space space;
-    return bubblewrap_repair_folder(self, err) && disk_space_measure(&space, self->folder, err) &&
+    return bubblewrap_repair_dir(self, err) && disk_space_measure(&space, self->dir, err) &&
            disk_space_admits_sandbox(&space, err) &&
-           bubblewrap_start(self, instance->profile, order, err);
+           bubblewrap_start(self, instance->profile, spec, err);
 }
 
-static bool box_attach(struct backend_instance *instance, const char *name, struct wire *wire,
-                       struct error *err)
+static bool bubblewrap_attach(struct backend_instance *instance, const char *name,
+                              struct wire *wire, struct error *err)
 {
     wire->fd = connect_to_guest((struct bubblewrap *)instance, name);
     return wire->fd >= 0 || error_system(err, "connecting to its guest");
@@ -63,28 +63,28 @@ static bool is_gone(const struct bubblewrap *self, const char *name)
     return fd < 0 && (errno == ECONNREFUSED || errno == ENOENT);
 }
 
-static void box_examine(struct backend_instance *instance, const char *name,
-                        struct exit_info *exit_info)
+static void bubblewrap_examine(struct backend_instance *instance, const char *name,
+                               struct exit_info *exit_info)
 {
     const struct bubblewrap *self = (struct bubblewrap *)instance;
     exit_info->is_gone = is_gone(self, name);
     AUTO_FD int log = bubblewrap_open_file(self, name, "log", O_RDONLY);
     ssize_t len = log < 0 ? 0 : read(log, exit_info->why, sizeof exit_info->why - 1);
     exit_info->why[MAX(len - 1, 0)] = '\0'; /* drops the final newline */
-    AUTO_FREE char *folder = path_join(self->path, name);
-    if (exit_info->is_gone && !*exit_info->why && cgroups_saw_oom(folder))
+    AUTO_FREE char *dir = path_join(self->path, name);
+    if (exit_info->is_gone && !*exit_info->why && cgroups_saw_oom(dir))
         snprintf(exit_info->why, sizeof exit_info->why,
                  "the kernel has killed processes in it, as they went beyond memory_mb");
-    if (exit_info->is_gone && !fs_exists(self->folder, name))
+    if (exit_info->is_gone && !fs_exists(self->dir, name))
         snprintf(exit_info->why, sizeof exit_info->why,
                  "its directory under state_dir was removed");
 }
 
-pid_t bubblewrap_guest_pid(int folder, const char *name)
+pid_t bubblewrap_guest_pid(int dir, const char *name)
 {
     AUTO_FREE char *path = path_join(name, "info");
     AUTO_BUF struct buf text = {0};
-    fs_read_file(folder, path, &text, MAX_BWRAP_INFO);
+    fs_read_file(dir, path, &text, MAX_BWRAP_INFO);
     AUTO_JS json_object *about = js_parse(buf_bytes(&text));
     return (pid_t)js_int(about, "child-pid", -1);
 }
@@ -92,7 +92,7 @@ pid_t bubblewrap_guest_pid(int folder, const char *name)
 /* Returns a pidfd, or -1 if the pid is not known yet or has been reused. */
 static int find_guest(const struct bubblewrap *self, const char *name)
 {
-    AUTO_FD int guest = (int)syscall(SYS_pidfd_open, bubblewrap_guest_pid(self->folder, name), 0);
+    AUTO_FD int guest = (int)syscall(SYS_pidfd_open, bubblewrap_guest_pid(self->dir, name), 0);
     /* If the socket still accepts, the guest is alive, so the pid has not been reused. */
     return guest >= 0 && !is_gone(self, name) ? fd_steal(&guest) : -1;
 }
@@ -110,12 +110,13 @@ static bool kill_guest(const struct bubblewrap *self, const char *name, struct e
     return true;
 }
 
-static bool box_vouch(struct backend_instance *instance, const char *name, struct error *err)
+static bool bubblewrap_check_storage(struct backend_instance *instance, const char *name,
+                                     struct error *err)
 {
     const struct bubblewrap *self = (struct bubblewrap *)instance;
-    AUTO_FREE char *folder = path_join(self->path, name);
+    AUTO_FREE char *dir = path_join(self->path, name);
     bool has_lost_data;
-    if (!disk_check(folder, &has_lost_data, err))
+    if (!disk_check(dir, &has_lost_data, err))
         return error_blame(err, ERROR_SANDBOX_FAILED);
     if (!has_lost_data)
         return true;
@@ -125,19 +126,21 @@ static bool box_vouch(struct backend_instance *instance, const char *name, struc
                      "so its workspace goes back to the last checkpoint. Make room on that disk");
 }
 
-static bool box_destroy(struct backend_instance *instance, const char *name, struct error *err)
+static bool bubblewrap_destroy(struct backend_instance *instance, const char *name,
+                               struct error *err)
 {
     const struct bubblewrap *self = (struct bubblewrap *)instance;
-    AUTO_FREE char *folder = path_join(self->path, name);
-    return kill_guest(self, name, err) && cgroups_remove(&self->cgroups, folder, err) &&
-           fs_remove(self->folder, name, err);
+    AUTO_FREE char *dir = path_join(self->path, name);
+    return kill_guest(self, name, err) && cgroups_remove(&self->cgroups, dir, err) &&
+           fs_remove(self->dir, name, err);
 }
 
-static bool box_list(struct backend_instance *instance, json_object *names, struct error *err)
+static bool bubblewrap_list(struct backend_instance *instance, json_object *names,
+                            struct error *err)
 {
-    AUTO_FD int folder = fs_open_dir(((struct bubblewrap *)instance)->folder, "", FS_EXISTING, err);
+    AUTO_FD int dir = fs_open_dir(((struct bubblewrap *)instance)->dir, "", FS_EXISTING, err);
     AUTO_NAMES struct names found = {0};
-    if (folder < 0 || !fs_list(folder, &found, err))
+    if (dir < 0 || !fs_list(dir, &found, err))
         return false;
     for (size_t i = 0; i < found.count; i++)
         if (text_starts(found.items[i], "bf-"))
@@ -150,11 +153,11 @@ const struct backend backend_bubblewrap = {
     .instance_size = sizeof(struct bubblewrap),
     .open = bubblewrap_open,
     .close = bubblewrap_close,
-    .create = box_create,
-    .attach = box_attach,
-    .examine = box_examine,
-    .destroy = box_destroy,
-    .list = box_list,
+    .create = bubblewrap_create,
+    .attach = bubblewrap_attach,
+    .examine = bubblewrap_examine,
+    .destroy = bubblewrap_destroy,
+    .list = bubblewrap_list,
     .check = bubblewrap_check,
-    .check_storage = box_vouch,
+    .check_storage = bubblewrap_check_storage,
 };

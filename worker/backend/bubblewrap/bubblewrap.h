@@ -1,8 +1,8 @@
-/* Sandboxes on the worker's own host. Each has a folder, STATE_DIR/FLEET/NAME:
+/* Sandboxes on the worker's own host. Each has a directory, STATE_DIR/FLEET/NAME:
  *
  *     disk                the image of a file system with workspace/ and tmp/; see disk.h
  *     disk-health         a symlink to that file system's counters in sysfs
- *     workspace/  tmp/    the two folders themselves, if it has no disk
+ *     workspace/  tmp/    the two directories themselves, if it has no disk
  *     channel             the guest's socket, which is not inside the sandbox
  *     info                where bwrap writes the guest's process id and namespace
  *     log                 the standard error of bwrap and the guest
@@ -24,12 +24,12 @@ struct bubblewrap {
     struct backend_instance instance;
     char *program;
     struct buf filter;
-    char *path; /* of the fleet's folder */
-    int folder;
+    char *path; /* of the fleet's directory */
+    int dir;
     unsigned long long first_inode; /* its original inode, which is part of the reach */
     bool as_root;
-    uid_t uid;          /* of sandboxes if as_root, else -1 */
-    bool needs_vantage; /* the sandboxes' user cannot access `path` */
+    uid_t uid;             /* of sandboxes if as_root, else -1 */
+    bool needs_bind_mount; /* the sandboxes' user cannot access `path` */
     struct cgroups cgroups;
     struct disks *disks;      /* NULL if sandboxes get none */
     struct disk_quota *quota; /* likewise */
@@ -40,22 +40,22 @@ bool bubblewrap_check(struct backend_instance *instance, bool is_suspect, struct
 void bubblewrap_close(struct backend_instance *instance);
 
 /* Appends the seccomp filter, as the BPF program that bwrap takes. */
-bool syscalls_filter(struct buf *program, struct error *err);
+bool bubblewrap_seccomp_filter(struct buf *program, struct error *err);
 
-/* Sets `folder` and the reach. */
-bool bubblewrap_open_folder(struct bubblewrap *self, struct error *err);
+/* Sets `dir` and the reach. */
+bool bubblewrap_open_dir(struct bubblewrap *self, struct error *err);
 
-/* Recreates and reopens `path` if it no longer resolves to `folder`. Sandboxes in the old directory
+/* Recreates and reopens `path` if it no longer resolves to `dir`. Sandboxes in the old directory
  * keep running until their channels disconnect. */
-bool bubblewrap_repair_folder(const struct bubblewrap *self, struct error *err);
+bool bubblewrap_repair_dir(const struct bubblewrap *self, struct error *err);
 
 /* The pid in the info file, or -1. It may have been reused since. */
-pid_t bubblewrap_guest_pid(int folder, const char *name);
+pid_t bubblewrap_guest_pid(int dir, const char *name);
 
 /* The socket listens from the start, so a connection waits there until the guest runs or bwrap
  * has failed. */
 bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
-                      const struct sandbox_order *order, struct error *err);
+                      const struct sandbox_order *spec, struct error *err);
 
 /* The address of a sandbox's socket, and a descriptor for one of its files. */
 struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name);

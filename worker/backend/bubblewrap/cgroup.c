@@ -67,8 +67,8 @@ static bool open_in(const char *cgroup, const char *file, int flags, int *fd, st
     return *fd >= 0 || error_system(err, "opening %s", path);
 }
 
-static bool make_one(const struct cgroups *cgroups, enum controller controller, const char *cgroup,
-                     struct cgroup_entry *entry, struct error *err)
+static bool create_cgroup(const struct cgroups *cgroups, enum controller controller,
+                          const char *cgroup, struct cgroup_entry *entry, struct error *err)
 {
     bool is_v2 = cgroups->parents[controller].is_v2;
     bool is_new = mkdir(cgroup, 0755) == 0;
@@ -82,17 +82,17 @@ static bool make_one(const struct cgroups *cgroups, enum controller controller, 
             open_in(cgroup, counter_file(is_v2), O_RDONLY, &entry->oom_counter, err));
 }
 
-bool cgroups_make(const struct cgroups *cgroups, const char *folder, struct cgroup_entry *entry,
+bool cgroups_make(const struct cgroups *cgroups, const char *dir, struct cgroup_entry *entry,
                   struct error *err)
 {
     for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
         if (!cgroups->parents[each].path)
             continue;
-        AUTO_FREE char *cgroup = path_join(cgroups->parents[each].path, path_base(folder));
-        AUTO_FREE char *link = path_join(folder, controllers[each].link);
+        AUTO_FREE char *cgroup = path_join(cgroups->parents[each].path, path_base(dir));
+        AUTO_FREE char *link = path_join(dir, controllers[each].link);
         if (symlink(cgroup, link) != 0)
             return error_system(err, "making %s", link);
-        if (!make_one(cgroups, each, cgroup, entry, err))
+        if (!create_cgroup(cgroups, each, cgroup, entry, err))
             return false;
     }
     return true;
@@ -113,16 +113,16 @@ void cgroup_entry_close(struct cgroup_entry *entry)
     fd_close(&entry->oom_counter);
 }
 
-bool cgroups_saw_oom(const char *folder)
+bool cgroups_saw_oom(const char *dir)
 {
-    AUTO_FREE char *cgroup = path_join(folder, controllers[CONTROLLER_MEMORY].link);
+    AUTO_FREE char *cgroup = path_join(dir, controllers[CONTROLLER_MEMORY].link);
     AUTO_FREE char *v2 = cgroup_read(cgroup, counter_file(true));
     AUTO_FREE char *v1 = cgroup_read(cgroup, counter_file(false));
     const char *line = strstr(*v2 ? v2 : v1, "\noom_kill ");
     return line && line[strlen("\noom_kill ")] != '0';
 }
 
-static bool remove_one(const char *cgroup, struct error *err)
+static bool remove_cgroup(const char *cgroup, struct error *err)
 {
     for (int64_t wait_ms = 1; rmdir(cgroup) != 0 && errno != ENOENT; wait_ms *= 2) {
         if (errno != EBUSY || wait_ms > TIMEOUT_MS / 2)
@@ -142,20 +142,20 @@ static void kill_members(const char *cgroup)
     }
 }
 
-bool cgroups_remove(const struct cgroups *cgroups, const char *folder, struct error *err)
+bool cgroups_remove(const struct cgroups *cgroups, const char *dir, struct error *err)
 {
     for (size_t i = 0; i < CONTROLLER_COUNT; i++) {
-        AUTO_FREE char *link = path_join(folder, controllers[i].link);
+        AUTO_FREE char *link = path_join(dir, controllers[i].link);
         char linked[PATH_MAX] = "";
         if (readlink(link, linked, sizeof linked - 1) < 0 && errno != ENOENT && errno != ENOTDIR)
             return error_system(err, "reading %s", link);
         if (!*linked && !cgroups->parents[i].path)
             continue;
         AUTO_FREE char *cgroup =
-            *linked ? mem_strdup(linked) : path_join(cgroups->parents[i].path, path_base(folder));
+            *linked ? mem_strdup(linked) : path_join(cgroups->parents[i].path, path_base(dir));
         if (!*linked)
             kill_members(cgroup);
-        if (!remove_one(cgroup, err))
+        if (!remove_cgroup(cgroup, err))
             return false;
     }
     return true;
@@ -181,18 +181,18 @@ static bool try_limit(const struct cgroups *cgroups, enum controller controller,
     AUTO_FREE char *cgroup =
         mem_printf("%s/probe-%s", parent->path, token_make(token, sizeof token));
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    bool works =
-        make_one(cgroups, controller, cgroup, &entry, err) && try_entering(&entry, cgroup, err);
+    bool works = create_cgroup(cgroups, controller, cgroup, &entry, err) &&
+                 try_entering(&entry, cgroup, err);
 
     struct sysinfo host;
     AUTO_FREE char *swap = path_join(cgroup, swap_file(parent->is_v2));
     if (works && controller == CONTROLLER_MEMORY && !fs_exists(AT_FDCWD, swap) &&
         sysinfo(&host) == 0 && host.totalswap)
-        instance_lacks_limit(instance,
-                             "memory_mb does not cover swap, which this kernel does not count: "
-                             "boot it with swapaccount=1, or switch swap off");
+        instance_warn_unenforced(instance,
+                                 "memory_mb does not cover swap, which this kernel does not count: "
+                                 "boot it with swapaccount=1, or switch swap off");
     struct error ignored;
-    remove_one(cgroup, &ignored);
+    remove_cgroup(cgroup, &ignored);
     return works;
 }
 
@@ -207,7 +207,7 @@ void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance)
              try_limit(cgroups, each, instance, &err)))
             continue;
         mem_set(&parent->path, NULL);
-        instance_lacks_limit(
+        instance_warn_unenforced(
             instance,
             "%s is not enforced (%s): give the worker a cgroup of its own, as systemd's "
             "Delegate=yes does, or name one that it may write in the setting \"cgroup\"",

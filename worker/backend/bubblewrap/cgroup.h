@@ -26,8 +26,8 @@ struct cgroup_entry {
 void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance);
 void cgroups_close(struct cgroups *cgroups);
 
-/* `folder` is the sandbox's. After a failure, cgroups_remove cleans up. */
-bool cgroups_make(const struct cgroups *cgroups, const char *folder, struct cgroup_entry *entry,
+/* `dir` is the sandbox's. After a failure, cgroups_remove cleans up. */
+bool cgroups_make(const struct cgroups *cgroups, const char *dir, struct cgroup_entry *entry,
                   struct error *err);
 
 /* Moves the calling single-threaded process. Async-signal-safe. Fails with errno. */
@@ -35,8 +35,8 @@ bool cgroup_enter(const struct cgroup_entry *entry);
 void cgroup_entry_close(struct cgroup_entry *entry);
 
 /* Whether the OOM killer has killed any of a sandbox's processes. */
-bool cgroups_saw_oom(const char *folder);
+bool cgroups_saw_oom(const char *dir);
 
 /* Waits a few seconds for the cgroups to empty. If the directory is gone, it finds them by the
  * sandbox's name, and kills their processes. */
-bool cgroups_remove(const struct cgroups *cgroups, const char *folder, struct error *err);
+bool cgroups_remove(const struct cgroups *cgroups, const char *dir, struct error *err);

@@ -59,16 +59,16 @@ static char *path_in_mount(char *line, const char *controller, bool is_v2, const
     return mem_printf("%s%s", fields[4], text_equal(below, "/") ? "" : below);
 }
 
-struct cgroup_parent cgroup_locate(const char *controller, const char *wanted, const char *own,
+struct cgroup_parent cgroup_locate(const char *controller, const char *configured, const char *own,
                                    const char *mounts)
 {
     struct cgroup_parent parent = {0};
     AUTO_FREE char *cgroup = own_cgroup(controller, own, &parent.is_v2);
     if (!cgroup)
         return parent;
-    if (wanted) {
+    if (configured) {
         free(cgroup);
-        cgroup = path_resolve("/", wanted);
+        cgroup = path_resolve("/", configured);
     }
     AUTO_FREE char *copy = mem_strdup(mounts);
     for (char *rest = copy, *line; !parent.path && (line = strsep(&rest, "\n"));)
@@ -115,15 +115,15 @@ static bool delegate(const char *cgroup, const char *controller, struct error *e
     return cgroup_write(cgroup, "cgroup.subtree_control", change, err);
 }
 
-bool cgroup_find(struct cgroup_parent *parent, const char *controller, const char *wanted,
+bool cgroup_find(struct cgroup_parent *parent, const char *controller, const char *configured,
                  struct error *err)
 {
     AUTO_FREE char *own = cgroup_read("/proc/self", "cgroup");
     AUTO_FREE char *mounts = cgroup_read("/proc/self", "mountinfo");
-    *parent = cgroup_locate(controller, wanted, own, mounts);
+    *parent = cgroup_locate(controller, configured, own, mounts);
     if (!parent->path)
         return error_set(err, ERROR_SYSTEM, "no cgroup of the %s controller is mounted",
                          controller);
-    return (!wanted || fs_make_dirs(parent->path, 0755, err)) &&
+    return (!configured || fs_make_dirs(parent->path, 0755, err)) &&
            (!parent->is_v2 || delegate(parent->path, controller, err));
 }

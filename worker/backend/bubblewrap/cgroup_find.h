@@ -8,14 +8,14 @@ struct cgroup_parent {
     bool is_v2;
 };
 
-/* `own` and `mounts` are the texts of /proc/self/cgroup and /proc/self/mountinfo. `wanted` is a
+/* `own` and `mounts` are the texts of /proc/self/cgroup and /proc/self/mountinfo. `configured` is a
  * cgroup as the first would name it, or NULL for the process's own. It does no I/O. */
-struct cgroup_parent cgroup_locate(const char *controller, const char *wanted, const char *own,
+struct cgroup_parent cgroup_locate(const char *controller, const char *configured, const char *own,
                                    const char *mounts);
 
-/* Locates the parent, creates a missing `wanted` one, and on v2 enables the controller for its
+/* Locates the parent, creates a missing `configured` one, and on v2 enables the controller for its
  * children. If this process is alone in that cgroup, it first moves to a child of it. */
-bool cgroup_find(struct cgroup_parent *parent, const char *controller, const char *wanted,
+bool cgroup_find(struct cgroup_parent *parent, const char *controller, const char *configured,
                  struct error *err);
 
 /* Returns a file's text for the caller to free; "" if it cannot be read. */

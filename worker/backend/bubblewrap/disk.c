@@ -13,8 +13,8 @@
 #include "lib/util/path.h"
 #include "worker/backend/bubblewrap/image.h"
 
-#define MAX_TRIES 1000   /* for a free device, which another process may take first */
-#define HEAD_START_MS 20 /* leaves the CPU to the sandbox that is starting */
+#define MAX_TRIES 1000      /* for a free device, which another process may take first */
+#define PREPARE_DELAY_MS 20 /* leaves the CPU to the sandbox that is starting */
 
 struct disk {
     int image; /* an O_TMPFILE until a sandbox takes it */
@@ -26,13 +26,13 @@ struct disk {
 
 struct disks {
     struct image_template template;
-    int folder;
+    int dir;
     uid_t owner;
 
     pthread_mutex_t lock;
-    bool has_maker;
-    pthread_t maker;
-    struct disk spare; /* owned by the thread until it is joined */
+    bool has_thread;
+    pthread_t thread;
+    struct disk next; /* owned by the thread until it is joined */
 };
 
 /* Creates the device node if needed: a container's /dev does not show new loop devices. */
@@ -61,15 +61,15 @@ static int try_attach(int control, int image, int *number)
 
 static int attach(int image, int *number)
 {
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER; /* GET_FREE does not reserve */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* GET_FREE does not reserve */
     AUTO_FD int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
     int device = -1;
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&lock);
     for (int tries = 0; control >= 0 && tries < MAX_TRIES; tries++)
         if ((device = try_attach(control, image, number)) >= 0 ||
             (errno != EBUSY && errno != ENXIO))
             break;
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&lock);
     return device;
 }
 
@@ -95,21 +95,21 @@ static void disk_close(struct disk *disk)
     fd_close(&disk->image);
 }
 
-bool disk_make_dirs(int folder, uid_t owner, struct error *err)
+bool disk_make_dirs(int dir, uid_t owner, struct error *err)
 {
     static const char *const names[] = {"workspace", "tmp"};
-    if (fchmodat(folder, ".", 0711, 0) != 0)
+    if (fchmodat(dir, ".", 0711, 0) != 0)
         return error_system(err, "setting the mode of its directory");
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (mkdirat(folder, names[i], 0700) != 0 ||
-            (owner != (uid_t)-1 && fchownat(folder, names[i], owner, owner, 0) != 0))
+        if (mkdirat(dir, names[i], 0700) != 0 ||
+            (owner != (uid_t)-1 && fchownat(dir, names[i], owner, owner, 0) != 0))
             return error_system(err, "making its /%s", names[i]);
     return true;
 }
 
-static bool make(const struct disks *disks, struct disk *disk, struct error *err)
+static bool disk_create(const struct disks *disks, struct disk *disk, struct error *err)
 {
-    disk->image = openat(disks->folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    disk->image = openat(disks->dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (disk->image < 0 || !image_write(&disks->template, disk->image))
         return error_system(err, "making the image of a disk");
     AUTO_FD int device = attach(disk->image, &disk->number);
@@ -121,32 +121,32 @@ static bool make(const struct disks *disks, struct disk *disk, struct error *err
 }
 
 /* Dirty pages would be lost if the host's disk filled up while the prepared disk is unused. */
-static bool write_out(const struct disk *disk)
+static bool disk_sync(const struct disk *disk)
 {
     AUTO_FD int root = openat(disk->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return root >= 0 && syncfs(root) == 0;
 }
 
 /* Errors are ignored: the next sandbox then creates its own disk, and reports the error. */
-static void *make_spare(void *arg)
+static void *prepare_next(void *arg)
 {
     struct disks *disks = arg;
     struct error ignored;
-    clock_sleep_ms(HEAD_START_MS);
-    if (!make(disks, &disks->spare, &ignored) || !write_out(&disks->spare))
-        disk_close(&disks->spare);
+    clock_sleep_ms(PREPARE_DELAY_MS);
+    if (!disk_create(disks, &disks->next, &ignored) || !disk_sync(&disks->next))
+        disk_close(&disks->next);
     return NULL;
 }
 
 /* Returns DISK_NONE if no disk is ready yet. */
-static struct disk take_spare(struct disks *disks)
+static struct disk take_next(struct disks *disks)
 {
     struct disk disk = DISK_NONE;
     pthread_mutex_lock(&disks->lock);
-    if (!disks->has_maker || pthread_tryjoin_np(disks->maker, NULL) == 0) {
-        disk = disks->spare;
-        disks->spare = DISK_NONE;
-        disks->has_maker = pthread_create(&disks->maker, NULL, make_spare, disks) == 0;
+    if (!disks->has_thread || pthread_tryjoin_np(disks->thread, NULL) == 0) {
+        disk = disks->next;
+        disks->next = DISK_NONE;
+        disks->has_thread = pthread_create(&disks->thread, NULL, prepare_next, disks) == 0;
     }
     pthread_mutex_unlock(&disks->lock);
     return disk;
@@ -162,13 +162,13 @@ static bool link_into(const struct disk *disk, int dir)
 
 int disks_take(struct disks *disks, const char *name, struct error *err)
 {
-    CLEANUP(disk_close) struct disk disk = take_spare(disks);
-    AUTO_FD int dir = openat(disks->folder, name, O_PATH | O_CLOEXEC);
+    CLEANUP(disk_close) struct disk disk = take_next(disks);
+    AUTO_FD int dir = openat(disks->dir, name, O_PATH | O_CLOEXEC);
     /* The prepared disk cannot be linked if state_dir has since moved to another file system. */
     if (disk.mount >= 0 && link_into(&disk, dir))
         return fd_steal(&disk.mount);
     disk_close(&disk);
-    if (!make(disks, &disk, err))
+    if (!disk_create(disks, &disk, err))
         return -1;
     if (link_into(&disk, dir))
         return fd_steal(&disk.mount);
@@ -177,12 +177,12 @@ int disks_take(struct disks *disks, const char *name, struct error *err)
 }
 
 /* ext4 counts a failed data write as a warning, and a failed metadata write as an error. */
-bool disk_check(const char *folder, bool *has_lost_data, struct error *err)
+bool disk_check(const char *dir, bool *has_lost_data, struct error *err)
 {
     static const char *const counters[] = {"warning_count", "errors_count"};
     *has_lost_data = false;
     for (size_t i = 0; i < COUNT_OF(counters); i++) {
-        AUTO_FREE char *path = mem_printf("%s/" DISK_SYSFS_LINK "/%s", folder, counters[i]);
+        AUTO_FREE char *path = mem_printf("%s/" DISK_SYSFS_LINK "/%s", dir, counters[i]);
         AUTO_BUF struct buf count = {0};
         if (fs_read_file(AT_FDCWD, path, &count, 64))
             *has_lost_data = *has_lost_data || *buf_text(&count) != '0';
@@ -192,11 +192,11 @@ bool disk_check(const char *folder, bool *has_lost_data, struct error *err)
     return true;
 }
 
-struct disks *disks_new(int folder, int64_t size, uid_t owner, struct error *err)
+struct disks *disks_new(int dir, int64_t size, uid_t owner, struct error *err)
 {
     struct disks *disks = mem_alloc(sizeof *disks);
     *disks = (struct disks){
-        .folder = folder, .owner = owner, .lock = PTHREAD_MUTEX_INITIALIZER, .spare = DISK_NONE};
+        .dir = dir, .owner = owner, .lock = PTHREAD_MUTEX_INITIALIZER, .next = DISK_NONE};
     if (image_template_make(&disks->template, size, err))
         return disks;
     disks_free(disks);
@@ -207,9 +207,9 @@ void disks_free(struct disks *disks)
 {
     if (!disks)
         return;
-    if (disks->has_maker)
-        pthread_join(disks->maker, NULL);
-    disk_close(&disks->spare);
+    if (disks->has_thread)
+        pthread_join(disks->thread, NULL);
+    disk_close(&disks->next);
     image_template_free(&disks->template);
     free(disks);
 }

@@ -5,23 +5,23 @@
 
 #include "lib/util/error.h"
 
-/* In a sandbox's folder. */
+/* In a sandbox's directory. */
 #define DISK_IMAGE "disk"
 #define DISK_SYSFS_LINK "disk-health"
 
 /* Creates disks, and prepares the next one in the background. Thread-safe. */
 struct disks;
 
-/* `folder` holds the sandboxes' folders. NULL on failure. */
-struct disks *disks_new(int folder, int64_t size, uid_t owner, struct error *err);
+/* `dir` holds the sandboxes' directories. NULL on failure. */
+struct disks *disks_new(int dir, int64_t size, uid_t owner, struct error *err);
 void disks_free(struct disks *disks);
 
-/* Creates workspace/ and tmp/ in `folder`. An `owner` of -1 leaves them to the caller's user. */
-bool disk_make_dirs(int folder, uid_t owner, struct error *err);
+/* Creates workspace/ and tmp/ in `dir`. An `owner` of -1 leaves them to the caller's user. */
+bool disk_make_dirs(int dir, uid_t owner, struct error *err);
 
 /* Creates the disk of sandbox `name`. Returns a detached mount for move_mount, or -1. */
 int disks_take(struct disks *disks, const char *name, struct error *err);
 
 /* Detects failed writeback on a running sandbox's disk, as when the host's disk is full. The
  * writing program has seen no error. A sandbox without a disk never reports a loss. */
-bool disk_check(const char *folder, bool *has_lost_data, struct error *err);
+bool disk_check(const char *dir, bool *has_lost_data, struct error *err);

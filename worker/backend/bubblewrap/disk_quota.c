@@ -24,7 +24,7 @@
 #define MAX_SKIPS 5
 
 struct disk_quota {
-    int folder;
+    int dir;
     pthread_t thread;
     sem_t stop;
 };
@@ -44,8 +44,7 @@ static struct usage usage_of(int mount)
 }
 
 /* The caller holds the mount open, so that the loop device cannot be reused meanwhile. */
-static void set_limit(int folder, const char *name, struct usage usage,
-                      const struct disk_space *space)
+static void set_limit(int dir, const char *name, struct usage usage, const struct disk_space *space)
 {
     int64_t available = usage.size - usage.used;
     int64_t withheld = available - MIN(available, disk_space_allowance(space, usage.used));
@@ -53,29 +52,28 @@ static void set_limit(int folder, const char *name, struct usage usage,
     AUTO_FREE char *value =
         mem_printf("%lld", (long long)(MAX(withheld, ext4_default) / IMAGE_BLOCK_BYTES));
     AUTO_FREE char *path = mem_printf("%s/" DISK_SYSFS_LINK "/reserved_clusters", name);
-    AUTO_FD int setting = openat(folder, path, O_WRONLY | O_CLOEXEC);
+    AUTO_FD int setting = openat(dir, path, O_WRONLY | O_CLOEXEC);
     if (setting >= 0)
         fs_write_all(setting, bytes_of(value));
 }
 
-void disk_quota_apply(int folder, const char *name, int mount)
+void disk_quota_apply(int dir, const char *name, int mount)
 {
     struct disk_space space;
     struct error ignored;
-    if (disk_space_measure(&space, folder, &ignored))
-        set_limit(folder, name, usage_of(mount), &space);
+    if (disk_space_measure(&space, dir, &ignored))
+        set_limit(dir, name, usage_of(mount), &space);
 }
 
-/* -1 unless the sandbox runs, and its /workspace is on the loop device that its folder names. */
-static int open_mount(int folder, const char *name)
+/* -1 unless the sandbox runs, and its /workspace is on the loop device that its directory names. */
+static int open_mount(int dir, const char *name)
 {
     char expected[PATH_MAX] = "";
     char found[PATH_MAX] = "";
     AUTO_FREE char *link = path_join(name, DISK_SYSFS_LINK);
-    if (!text_starts(name, "bf-") || readlinkat(folder, link, expected, sizeof expected - 1) < 0)
+    if (!text_starts(name, "bf-") || readlinkat(dir, link, expected, sizeof expected - 1) < 0)
         return -1;
-    AUTO_FREE char *path =
-        mem_printf("/proc/%d/root" WORKSPACE, bubblewrap_guest_pid(folder, name));
+    AUTO_FREE char *path = mem_printf("/proc/%d/root" WORKSPACE, bubblewrap_guest_pid(dir, name));
     AUTO_FD int mount = open(path, O_PATH | O_CLOEXEC);
     struct stat status;
     if (mount < 0 || fstat(mount, &status) != 0)
@@ -89,33 +87,33 @@ static int open_mount(int folder, const char *name)
 }
 
 /* Bytes allocated in the sandbox but not yet on the host: dirty pages and fallocated blocks. */
-static int64_t pending_bytes(int folder, const char *name, struct usage usage)
+static int64_t pending_bytes(int dir, const char *name, struct usage usage)
 {
     AUTO_FREE char *path = path_join(name, DISK_IMAGE);
     struct stat image;
-    if (!usage.size || fstatat(folder, path, &image, 0) != 0)
+    if (!usage.size || fstatat(dir, path, &image, 0) != 0)
         return 0;
     return MAX(usage.used - image.st_blocks * 512, 0);
 }
 
 /* Returns the bytes that are left outside the reserve, once pending writes are done. */
-static int64_t update_limits(int folder)
+static int64_t update_limits(int dir)
 {
     struct disk_space space;
     struct error ignored; /* the worker's probe of state_dir reports it */
     AUTO_NAMES struct names names = {0};
-    if (!disk_space_measure(&space, folder, &ignored) || !fs_list(folder, &names, &ignored))
+    if (!disk_space_measure(&space, dir, &ignored) || !fs_list(dir, &names, &ignored))
         return 0;
     AUTO_FREE struct usage *usages = mem_alloc((names.count + 1) * sizeof *usages);
     for (size_t i = 0; i < names.count; i++) {
-        AUTO_FD int mount = open_mount(folder, names.items[i]);
+        AUTO_FD int mount = open_mount(dir, names.items[i]);
         usages[i] = usage_of(mount);
-        space.free -= pending_bytes(folder, names.items[i], usages[i]);
+        space.free -= pending_bytes(dir, names.items[i], usages[i]);
     }
     for (size_t i = 0; i < names.count; i++) {
-        AUTO_FD int mount = usages[i].size ? open_mount(folder, names.items[i]) : -1;
+        AUTO_FD int mount = usages[i].size ? open_mount(dir, names.items[i]) : -1;
         if (mount >= 0)
-            set_limit(folder, names.items[i], usages[i], &space);
+            set_limit(dir, names.items[i], usages[i], &space);
     }
     return space.free - space.reserve;
 }
@@ -127,11 +125,11 @@ static int64_t thread_cpu_us(void)
     return used.tv_sec * 1000000 + used.tv_nsec / 1000;
 }
 
-static int64_t headroom_of(int folder)
+static int64_t headroom_of(int dir)
 {
     struct disk_space space;
     struct error ignored;
-    return disk_space_measure(&space, folder, &ignored) ? space.free - space.reserve : 0;
+    return disk_space_measure(&space, dir, &ignored) ? space.free - space.reserve : 0;
 }
 
 static bool is_steady(int64_t headroom, int64_t before)
@@ -153,8 +151,8 @@ static void *run(void *arg)
     struct disk_quota *quota = arg;
     for (;;) {
         int64_t began_us = thread_cpu_us();
-        int64_t headroom = headroom_of(quota->folder);
-        int64_t left = update_limits(quota->folder);
+        int64_t headroom = headroom_of(quota->dir);
+        int64_t left = update_limits(quota->dir);
         int max_skips = left >= MIN_AMPLE_BYTES ? MAX_SKIPS : 0;
         int64_t wait_ms = MAX(MIN(left / MAX_BYTES_PER_MS, MAX_INTERVAL_MS), MIN_INTERVAL_MS);
         wait_ms = MAX(wait_ms, IDLE_FACTOR * (thread_cpu_us() - began_us) / 1000);
@@ -162,14 +160,14 @@ static void *run(void *arg)
         do {
             if (is_stopped_within(quota, wait_ms))
                 return NULL;
-        } while (skips++ < max_skips && is_steady(headroom_of(quota->folder), headroom));
+        } while (skips++ < max_skips && is_steady(headroom_of(quota->dir), headroom));
     }
 }
 
-struct disk_quota *disk_quota_start(int folder)
+struct disk_quota *disk_quota_start(int dir)
 {
     AUTO_FREE struct disk_quota *quota = mem_alloc(sizeof *quota);
-    quota->folder = folder;
+    quota->dir = dir;
     sem_init(&quota->stop, 0, 0);
     errno = pthread_create(&quota->thread, NULL, run, quota);
     return errno ? NULL : STEAL(quota);

@@ -7,9 +7,9 @@
 
 struct disk_quota;
 
-/* `folder` is the fleet's, and must outlive the thread. NULL with errno on failure. */
-struct disk_quota *disk_quota_start(int folder);
+/* `dir` is the fleet's, and must outlive the thread. NULL with errno on failure. */
+struct disk_quota *disk_quota_start(int dir);
 void disk_quota_stop(struct disk_quota *quota); /* takes NULL */
 
 /* Sets the first limit of the disk of sandbox `name`, which is mounted at `mount`. */
-void disk_quota_apply(int folder, const char *name, int mount);
+void disk_quota_apply(int dir, const char *name, int mount);

@@ -5,7 +5,7 @@
 
 #include "lib/fs/fs.h"
 #include "lib/util/spawn.h"
-#include "worker/backend/command_run.h"
+#include "worker/backend/subprocess.h"
 
 #define MKE2FS_SEC 60
 
@@ -31,8 +31,8 @@ static bool format(int image, struct error *err)
                     "-Enum_backup_sb=0,lazy_itable_init=1,nodiscard",
                     "/proc/self/fd/0",
                     NULL};
-    return command_run(&(struct command_run){.argv = argv, .input = image, .seconds = MKE2FS_SEC},
-                       err) ||
+    return subprocess_run(&(struct subprocess){.argv = argv, .input = image, .seconds = MKE2FS_SEC},
+                          err) ||
            error_prefix(err, "running mke2fs, of the package e2fsprogs");
 }
 

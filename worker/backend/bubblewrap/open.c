@@ -43,7 +43,7 @@ static bool probe(struct bubblewrap *self, struct error *err)
     struct error second;
     if (try_sandbox(self, err))
         return true;
-    self->needs_vantage = true;
+    self->needs_bind_mount = true;
     if (self->as_root && try_sandbox(self, &second))
         return true;
     return error_set(
@@ -60,10 +60,10 @@ static bool try_disk(struct bubblewrap *self, int64_t size, struct error *err)
 {
     if (!self->as_root)
         return error_set(err, ERROR_SYSTEM, "the worker is not root");
-    self->disks = disks_new(self->folder, size, self->uid, err);
+    self->disks = disks_new(self->dir, size, self->uid, err);
     if (!self->disks || !try_sandbox(self, err))
         return false;
-    self->quota = disk_quota_start(self->folder);
+    self->quota = disk_quota_start(self->dir);
     return self->quota || error_system(err, "starting a thread");
 }
 
@@ -74,18 +74,18 @@ static void limit_workspaces(struct bubblewrap *self)
     int64_t size = self->instance.profile->workspace_mb * MIB;
     struct disk_space space;
     struct error err;
-    bool is_bounded = disk_space_measure(&space, self->folder, &err) && space.total <= size;
+    bool is_bounded = disk_space_measure(&space, self->dir, &err) && space.total <= size;
     if (!size || (is_bounded && space.total < MIN_HOST_BYTES) || try_disk(self, size, &err))
         return;
     disks_free(STEAL(self->disks));
     if (is_bounded)
         return;
-    instance_lacks_limit(&self->instance,
-                         "workspace_mb is not enforced (%s): it needs %sloop devices, ext4 and "
-                         "mke2fs. Without them, put state_dir on a file system of its own, and set "
-                         "workspace_mb to 0",
-                         err.message,
-                         self->as_root ? "enough pids to start a command, " : "root, ");
+    instance_warn_unenforced(
+        &self->instance,
+        "workspace_mb is not enforced (%s): it needs %sloop devices, ext4 and "
+        "mke2fs. Without them, put state_dir on a file system of its own, and set "
+        "workspace_mb to 0",
+        err.message, self->as_root ? "enough pids to start a command, " : "root, ");
 }
 
 bool bubblewrap_open(struct backend_instance *instance, struct error *err)
@@ -95,13 +95,13 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
     self->path = path_join(instance->host->state_dir, instance->host->fleet);
     self->as_root = geteuid() == 0;
     self->uid = self->as_root ? (uid_t)instance->host->config->sandbox_uid : (uid_t)-1;
-    self->folder = -1;
-    if (!bubblewrap_open_folder(self, err))
+    self->dir = -1;
+    if (!bubblewrap_open_dir(self, err))
         return false;
     if (!self->program)
         return error_set(err, ERROR_SYSTEM,
                          "bwrap is not on the PATH: install the package bubblewrap");
-    if (!syscalls_filter(&self->filter, err) || !probe(self, err))
+    if (!bubblewrap_seccomp_filter(&self->filter, err) || !probe(self, err))
         return false;
     cgroups_open(&self->cgroups, instance);
     limit_workspaces(self);
@@ -111,7 +111,7 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
 bool bubblewrap_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
     struct bubblewrap *self = (struct bubblewrap *)instance;
-    if (!bubblewrap_repair_folder(self, err))
+    if (!bubblewrap_repair_dir(self, err))
         return false;
     return !is_suspect || try_sandbox(self, err) || error_prefix(err, "starting a test sandbox");
 }
@@ -121,7 +121,7 @@ void bubblewrap_close(struct backend_instance *instance)
     struct bubblewrap *self = (struct bubblewrap *)instance;
     disk_quota_stop(self->quota);
     disks_free(self->disks);
-    fd_close(&self->folder);
+    fd_close(&self->dir);
     cgroups_close(&self->cgroups);
     buf_free(&self->filter);
     free(self->program);

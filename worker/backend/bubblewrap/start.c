@@ -14,7 +14,7 @@
 
 /* The mount point of a sandbox's directory if bwrap's user cannot access the real path. The mount
  * is private to bwrap, which does not need the host's /dev/shm. */
-#define VANTAGE "/dev/shm"
+#define BIND_POINT "/dev/shm"
 #define UID "1000"
 #define ADD(args, ...) add_all(args, (const char *[]){__VA_ARGS__, NULL})
 
@@ -32,13 +32,13 @@ enum {
 };
 
 /* The contents of BWRAP_FD_PASSWD, BWRAP_FD_GROUP and BWRAP_FD_HOSTS. */
-static const char *const bubblewrap_etc_files[] = {
+static const char *const etc_files[] = {
     "sandbox:x:" UID ":" UID "::" WORKSPACE ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "sandbox:x:" UID ":\nnogroup:x:65534:\n",
     "127.0.0.1 localhost sandbox\n::1 localhost\n",
 };
 
-static char *const bubblewrap_environment[] = {
+static char *const environment[] = {
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     ("HOME=" WORKSPACE),
     "USER=sandbox",
@@ -92,12 +92,12 @@ static void add_shared_memory(json_object *args, const struct profile *profile)
     ADD(args, "--tmpfs", "/dev/shm", "--remount-ro", "/dev");
 }
 
-static json_object *bubblewrap_args(const char *folder, const struct profile *profile,
-                                    const struct sandbox_order *order)
+static json_object *build_args(const char *dir, const struct profile *profile,
+                               const struct sandbox_order *spec)
 {
     json_object *args = json_object_new_array();
-    AUTO_FREE char *workspace = path_join(folder, "workspace");
-    AUTO_FREE char *tmp = path_join(folder, "tmp");
+    AUTO_FREE char *workspace = path_join(dir, "workspace");
+    AUTO_FREE char *tmp = path_join(dir, "tmp");
     ADD(args, "bwrap", "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
         "--unshare-uts", "--unshare-cgroup-try", "--as-pid-1", "--cap-drop", "ALL", "--uid", UID,
         "--gid", UID, "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev", "--bind",
@@ -107,7 +107,7 @@ static json_object *bubblewrap_args(const char *folder, const struct profile *pr
     add_etc(args);
     for (size_t i = 0; i < profile->mount_count; i++) {
         const struct mount *mount = &profile->mounts[i];
-        AUTO_FREE char *source = order_mount_source(order, mount);
+        AUTO_FREE char *source = spec_mount_source(spec, mount);
         ADD(args, mount->writable ? "--bind" : "--ro-bind", source, mount->target);
     }
     js_push_str(args, "--seccomp");
@@ -123,9 +123,9 @@ static json_object *bubblewrap_args(const char *folder, const struct profile *pr
 
 struct launch {
     const struct bubblewrap *self;
-    const char *folder;
-    const char *shown; /* where bwrap finds workspace/ and tmp/ */
-    int disk;          /* or -1 */
+    const char *dir;
+    const char *mount_point; /* where bwrap finds workspace/ and tmp/ */
+    int disk;                /* or -1 */
     const struct cgroup_entry *entry;
 };
 
@@ -142,15 +142,16 @@ static int listen_for_worker(const struct bubblewrap *self, const char *name)
 
 /* Mounts in a namespace private to the sandbox, so its disk is unmounted when its processes
  * exit. */
-static bool show_folder(const struct launch *launch)
+static bool mount_dir(const struct launch *launch)
 {
-    if (launch->disk < 0 && !launch->self->needs_vantage)
+    if (launch->disk < 0 && !launch->self->needs_bind_mount)
         return true;
     if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return false;
     if (launch->disk < 0)
-        return mount(launch->folder, launch->shown, NULL, MS_BIND, NULL) == 0;
-    return move_mount(launch->disk, "", AT_FDCWD, launch->shown, MOVE_MOUNT_F_EMPTY_PATH) == 0;
+        return mount(launch->dir, launch->mount_point, NULL, MS_BIND, NULL) == 0;
+    return move_mount(launch->disk, "", AT_FDCWD, launch->mount_point, MOVE_MOUNT_F_EMPTY_PATH) ==
+           0;
 }
 
 /* glibc's setuid would apply to every thread of the worker, whose memory this child shares. */
@@ -164,7 +165,7 @@ static bool confine(void *arg)
 {
     const struct launch *launch = arg;
     return cgroup_enter(launch->entry) &&
-           (!launch->self->as_root || (show_folder(launch) && drop_root(launch->self->uid)));
+           (!launch->self->as_root || (mount_dir(launch) && drop_root(launch->self->uid)));
 }
 
 static bool open_fds(const struct bubblewrap *self, const char *name, int oom_counter, int *fds)
@@ -175,8 +176,8 @@ static bool open_fds(const struct bubblewrap *self, const char *name, int oom_co
     fds[BWRAP_FD_LISTENER] = listen_for_worker(self, name);
     fds[BWRAP_FD_GUEST] = fcntl(self->instance.host->guest, F_DUPFD_CLOEXEC, 0);
     fds[BWRAP_FD_INFO] = bubblewrap_open_file(self, name, "info", O_WRONLY | O_CREAT);
-    for (size_t i = 0; i < COUNT_OF(bubblewrap_etc_files); i++)
-        fds[BWRAP_FD_PASSWD + i] = fs_memory_file("etc", bytes_of(bubblewrap_etc_files[i]));
+    for (size_t i = 0; i < COUNT_OF(etc_files); i++)
+        fds[BWRAP_FD_PASSWD + i] = fs_memory_file("etc", bytes_of(etc_files[i]));
     fds[BWRAP_FD_SECCOMP] = fs_memory_file("seccomp", buf_bytes(&self->filter));
     fds[BWRAP_FD_OOM_COUNTER] =
         fcntl(oom_counter < 0 ? fds[STDIN_FILENO] : oom_counter, F_DUPFD_CLOEXEC, 0);
@@ -191,44 +192,42 @@ static bool open_fds(const struct bubblewrap *self, const char *name, int oom_co
     return opened;
 }
 
-static bool make_folder(const struct bubblewrap *self, const char *folder, int *disk,
-                        struct error *err)
+static bool make_dir(const struct bubblewrap *self, const char *dir, int *disk, struct error *err)
 {
-    AUTO_FD int made = mkdir(folder, 0711) == 0 ? open(folder, O_PATH | O_CLOEXEC) : -1;
+    AUTO_FD int made = mkdir(dir, 0711) == 0 ? open(dir, O_PATH | O_CLOEXEC) : -1;
     if (made < 0)
-        return error_system(err, "making %s", folder);
+        return error_system(err, "making %s", dir);
     if (!self->disks)
         return disk_make_dirs(made, self->uid, err);
-    if ((*disk = disks_take(self->disks, path_base(folder), err)) < 0)
+    if ((*disk = disks_take(self->disks, path_base(dir), err)) < 0)
         return false;
-    disk_quota_apply(self->folder, path_base(folder), *disk);
+    disk_quota_apply(self->dir, path_base(dir), *disk);
     return true;
 }
 
 bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
-                      const struct sandbox_order *order, struct error *err)
+                      const struct sandbox_order *spec, struct error *err)
 {
-    AUTO_FREE char *folder = path_join(self->path, order->name);
+    AUTO_FREE char *dir = path_join(self->path, spec->name);
     AUTO_FD int disk = -1;
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    if (!make_folder(self, folder, &disk, err) ||
-        !cgroups_make(&self->cgroups, folder, &entry, err))
+    if (!make_dir(self, dir, &disk, err) || !cgroups_make(&self->cgroups, dir, &entry, err))
         return false;
-    struct launch launch = {self, folder, self->needs_vantage ? VANTAGE : folder, disk, &entry};
-    AUTO_JS json_object *args = bubblewrap_args(launch.shown, profile, order);
+    struct launch launch = {self, dir, self->needs_bind_mount ? BIND_POINT : dir, disk, &entry};
+    AUTO_JS json_object *args = build_args(launch.mount_point, profile, spec);
     if (disk >= 0)
         js_push_str(args, "--flush");
     AUTO_FREE char **argv = js_pointers(args);
     int fds[BWRAP_FD_COUNT];
     struct spawn spawn = {.path = self->program,
                           .argv = argv,
-                          .envp = bubblewrap_environment,
+                          .envp = environment,
                           .fds = fds,
                           .fd_count = BWRAP_FD_COUNT,
                           .prepare = confine,
                           .arg = &launch};
     pid_t bwrap = -1;
-    if (open_fds(self, order->name, entry.oom_counter, fds))
+    if (open_fds(self, spec->name, entry.oom_counter, fds))
         bwrap = spawn_start(&spawn, err);
     else
         error_system(err, "preparing its descriptors");

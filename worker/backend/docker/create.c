@@ -11,7 +11,7 @@
 #include "lib/util/text.h"
 #include "worker/backend/docker/engine.h"
 
-#define HANDOVER_DIR "volumes"
+#define CHOWN_DIR "volumes"
 #define NANO 1e9
 #define MIN_CPUS 0.01
 
@@ -40,50 +40,50 @@ static void add_volume(const struct backend_instance *instance, json_object *mou
     js_set(options, "Labels", labels_of(instance));
 }
 
-static bool is_mounted_over(const struct profile *profile, const char *folder)
+static bool is_mounted_over(const struct profile *profile, const char *dir)
 {
     for (size_t i = 0; i < profile->mount_count; i++)
-        if (text_equal(profile->mounts[i].target, folder))
+        if (text_equal(profile->mounts[i].target, dir))
             return true;
     return false;
 }
 
-static void add_mounts(const struct backend_instance *instance, const struct sandbox_order *order,
+static void add_mounts(const struct backend_instance *instance, const struct sandbox_order *spec,
                        json_object *mounts)
 {
     add_volume(instance, mounts, "", CONTAINER_GUEST_DIR);
-    for (const char *const *folder = docker_volumes; *folder; folder++) {
-        AUTO_FREE char *volume = mem_printf("%s-%s", order->name, *folder);
-        AUTO_FREE char *target = mem_printf("/%s", *folder);
-        AUTO_FREE char *handover = path_join(CONTAINER_GUEST_DIR "/" HANDOVER_DIR, *folder);
+    for (const char *const *dir = docker_volumes; *dir; dir++) {
+        AUTO_FREE char *volume = mem_printf("%s-%s", spec->name, *dir);
+        AUTO_FREE char *target = mem_printf("/%s", *dir);
+        AUTO_FREE char *chown_path = path_join(CONTAINER_GUEST_DIR "/" CHOWN_DIR, *dir);
         if (is_mounted_over(instance->profile, target))
             continue;
         add_volume(instance, mounts, volume, target);
-        add_volume(instance, mounts, volume, handover);
+        add_volume(instance, mounts, volume, chown_path);
     }
     for (size_t i = 0; i < instance->profile->mount_count; i++) {
-        const struct mount *wanted = &instance->profile->mounts[i];
-        AUTO_FREE char *source = order_mount_source(order, wanted);
+        const struct mount *configured = &instance->profile->mounts[i];
+        AUTO_FREE char *source = spec_mount_source(spec, configured);
         json_object *mount = js_push_object(mounts);
         js_set_str(mount, "Type", "bind");
         js_set_str(mount, "Source", source);
-        js_set_str(mount, "Target", wanted->target);
-        js_set_bool(mount, "ReadOnly", !wanted->writable);
-        if (!wanted->writable) /* submounts would stay writable */
+        js_set_str(mount, "Target", configured->target);
+        js_set_bool(mount, "ReadOnly", !configured->writable);
+        if (!configured->writable) /* submounts would stay writable */
             js_set_bool(json_child(mount, "BindOptions"), "NonRecursive", true);
     }
 }
 
-static json_object *describe(const struct engine *engine, const struct sandbox_order *order)
+static json_object *container_config(const struct engine *engine, const struct sandbox_order *spec)
 {
     const struct profile *profile = engine->instance.profile;
-    json_object *spec = js_parse(bytes_of(embedded_container_json));
-    js_set_str(spec, "Image", profile->image);
-    js_push_str(js_array(spec, "Entrypoint"), CONTAINER_GUEST);
-    js_setf(spec, "User", "%lld:%lld", (long long)profile->user, (long long)profile->user);
-    js_set(spec, "Labels", labels_of(&engine->instance));
+    json_object *body = js_parse(bytes_of(embedded_container_json));
+    js_set_str(body, "Image", profile->image);
+    js_push_str(js_array(body, "Entrypoint"), CONTAINER_GUEST);
+    js_setf(body, "User", "%lld:%lld", (long long)profile->user, (long long)profile->user);
+    js_set(body, "Labels", labels_of(&engine->instance));
 
-    json_object *host = js_get(spec, "HostConfig");
+    json_object *host = js_get(body, "HostConfig");
     js_set_bool(host, "ReadonlyRootfs", profile->read_only_root);
     js_set_str(host, "NetworkMode", text_equal(profile->network, "open") ? "bridge" : "none");
     js_set_int(host, "Memory", profile->memory_mb * MIB);
@@ -95,8 +95,8 @@ static json_object *describe(const struct engine *engine, const struct sandbox_o
         js_set_int(host, "PidsLimit", profile->pids);
     if (profile->runtime)
         js_set_str(host, "Runtime", profile->runtime);
-    add_mounts(&engine->instance, order, js_array(host, "Mounts"));
-    return spec;
+    add_mounts(&engine->instance, spec, js_array(host, "Mounts"));
+    return body;
 }
 
 static bool add_guest(struct tar_writer *writer, int guest, struct error *err)
@@ -115,12 +115,12 @@ bool docker_pack(const struct backend_instance *instance, struct buf *tar, struc
 {
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink_to_buf(tar));
     if (!add_guest(writer, instance->host->guest, err) ||
-        !tar_add(writer, &(struct tar_entry){TAR_FOLDER, HANDOVER_DIR, .mode = 0700}, err))
+        !tar_add(writer, &(struct tar_entry){TAR_FOLDER, CHOWN_DIR, .mode = 0700}, err))
         return false;
-    for (const char *const *folder = docker_volumes; *folder; folder++) {
-        AUTO_FREE char *path = path_join(HANDOVER_DIR, *folder);
+    for (const char *const *dir = docker_volumes; *dir; dir++) {
+        AUTO_FREE char *path = path_join(CHOWN_DIR, *dir);
         struct tar_entry entry = {TAR_FOLDER, path, .owner = instance->profile->user,
-                                  .mode = text_equal(*folder, "tmp") ? 01777 : 0755};
+                                  .mode = text_equal(*dir, "tmp") ? 01777 : 0755};
         if (!tar_add(writer, &entry, err))
             return false;
     }
@@ -130,16 +130,16 @@ bool docker_pack(const struct backend_instance *instance, struct buf *tar, struc
 
 /* Names are unique, so a 409 comes from an earlier attempt whose response was lost. That attempt
  * may still be in progress, and may yet fail. */
-static bool post(struct engine *engine, struct rest_call *call, struct error *err)
+static bool post_container(struct engine *engine, struct rest_call *call, struct error *err)
 {
-    const char *name = call->patience->order->name;
+    const char *name = call->deadline->spec->name;
     while (!rest_call(&engine->rest, call, err, "/containers/create?name=%s", name)) {
         if (call->status != 409)
             return false;
-        AUTO_REST_CALL struct rest_call look = {.patience = call->patience};
-        if (rest_call(&engine->rest, &look, err, "/containers/%s/json", name))
+        AUTO_REST_CALL struct rest_call get = {.deadline = call->deadline};
+        if (rest_call(&engine->rest, &get, err, "/containers/%s/json", name))
             return true;
-        if (look.status != 404 || !patience_sleep(call->patience, 100, err))
+        if (get.status != 404 || !deadline_sleep(call->deadline, 100, err))
             return false;
     }
     return true;
@@ -160,14 +160,14 @@ static bool find_image(struct engine *engine, struct rest_call *call, struct err
         return error_set(err, ERROR_SYSTEM,
                          "%s lacks the image %s: load it there, or set \"pull\" to missing",
                          engine->rest.shown, profile->image);
-    return docker_pull(engine, call->patience, err) &&
+    return docker_pull(engine, call->deadline, err) &&
            rest_call(&engine->rest, call, err, "/images/%s/json", name.data);
 }
 
-static bool make_container(struct engine *engine, const struct patience *patience,
+static bool make_container(struct engine *engine, const struct deadline *deadline,
                            struct error *err)
 {
-    AUTO_REST_CALL struct rest_call image = {.patience = patience};
+    AUTO_REST_CALL struct rest_call image = {.deadline = deadline};
     if (!find_image(engine, &image, err))
         return false;
     json_object *variables = js_get(js_get(image.reply, "Config"), "Env");
@@ -175,27 +175,27 @@ static bool make_container(struct engine *engine, const struct patience *patienc
     for (size_t i = 0; !has_locale && i < js_len(variables); i++)
         has_locale = text_starts(js_str_at(variables, i), "LANG=");
 
-    AUTO_JS json_object *spec = describe(engine, patience->order);
+    AUTO_JS json_object *body = container_config(engine, deadline->spec);
     if (!has_locale)
-        js_push_str(js_array(spec, "Env"), "LANG=C.UTF-8");
-    AUTO_REST_CALL struct rest_call call = {"POST", spec, .patience = patience};
-    return post(engine, &call, err) || error_prefix(err, "making the container");
+        js_push_str(js_array(body, "Env"), "LANG=C.UTF-8");
+    AUTO_REST_CALL struct rest_call call = {"POST", body, .deadline = deadline};
+    return post_container(engine, &call, err) || error_prefix(err, "making the container");
 }
 
-bool docker_create(struct backend_instance *instance, const struct sandbox_order *order,
+bool docker_create(struct backend_instance *instance, const struct sandbox_order *spec,
                    struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
-    struct patience patience = patience_for_start(instance, order);
-    if (!make_container(engine, &patience, err))
+    struct deadline deadline = deadline_for_start(instance, spec);
+    if (!make_container(engine, &deadline, err))
         return false;
 
     AUTO_REST_CALL struct rest_call put = {"PUT", .tar = buf_bytes(&engine->archive),
-                                           .patience = &patience};
+                                           .deadline = &deadline};
     if (!rest_call(&engine->rest, &put, err, "/containers/%s/archive?path=" CONTAINER_GUEST_DIR,
-                   order->name))
+                   spec->name))
         return error_prefix(err, "copying the guest in");
-    AUTO_REST_CALL struct rest_call start = {"POST", .patience = &patience};
-    return rest_call(&engine->rest, &start, err, "/containers/%s/start", order->name) ||
+    AUTO_REST_CALL struct rest_call start = {"POST", .deadline = &deadline};
+    return rest_call(&engine->rest, &start, err, "/containers/%s/start", spec->name) ||
            start.status == 304 || error_prefix(err, "starting the container");
 }

@@ -41,17 +41,17 @@ static bool docker_attach(struct backend_instance *instance, const char *name, s
     return true;
 }
 
-static void add_last_words(struct engine *engine, const char *name, struct buf *why)
+static void add_last_log_line(struct engine *engine, const char *name, struct buf *why)
 {
-    struct error unused;
+    struct error ignored;
     AUTO_REST_CALL struct rest_call call = {0};
     AUTO_BUF struct buf log = {0};
-    if (rest_call(&engine->rest, &call, &unused, "/containers/%s/logs?stdout=1&stderr=1&tail=1",
+    if (rest_call(&engine->rest, &call, &ignored, "/containers/%s/logs?stdout=1&stderr=1&tail=1",
                   name))
         docker_stream_text(&log, buf_bytes(&call.body));
     if (log.len) {
         buf_add_text(why, ", saying: ");
-        container_quote(why, buf_bytes(&log), 500);
+        backend_quote(why, buf_bytes(&log), 500);
     }
 }
 
@@ -70,8 +70,8 @@ static void docker_examine(struct backend_instance *instance, const char *name,
     AUTO_REST_CALL struct rest_call call = {0};
     if (!rest_call(&engine->rest, &call, &err, "/containers/%s/json", name)) {
         exit_info->is_gone = is_missing(&call);
-        finding_say(exit_info, "%s",
-                    exit_info->is_gone ? "its container was removed" : err.message);
+        exit_info_set_why(exit_info, "%s",
+                          exit_info->is_gone ? "its container was removed" : err.message);
         return;
     }
     json_object *state = js_get(call.reply, "State");
@@ -87,21 +87,21 @@ static void docker_examine(struct backend_instance *instance, const char *name,
         buf_add_text(&why, "its container ran out of memory");
     } else if (exit_info->has_ended) {
         buf_printf(&why, "its container ended with status %lld", (long long)code);
-        add_last_words(engine, name, &why);
+        add_last_log_line(engine, name, &why);
     } else if (!text_equal(status, "running")) {
         buf_printf(&why, "its container is in the state \"%s\"", status);
     }
-    finding_say(exit_info, "%s %s", buf_text(&why), js_str_or(state, "Error", ""));
+    exit_info_set_why(exit_info, "%s %s", buf_text(&why), js_str_or(state, "Error", ""));
 }
 
 /* Retries a 409, which means that a removal is in progress or that the volume is still in use. */
-static bool remove_one(struct engine *engine, const struct patience *patience, const char *path,
-                       struct error *err)
+static bool delete_object(struct engine *engine, const struct deadline *deadline, const char *path,
+                          struct error *err)
 {
-    AUTO_REST_CALL struct rest_call call = {"DELETE", .patience = patience};
+    AUTO_REST_CALL struct rest_call call = {"DELETE", .deadline = deadline};
     while (!rest_call(&engine->rest, &call, err, "/%s", path) && !is_missing(&call)) {
-        struct error unused;
-        if (call.status != 409 || !patience_sleep(patience, 100, &unused))
+        struct error ignored;
+        if (call.status != 409 || !deadline_sleep(deadline, 100, &ignored))
             return false;
     }
     return true;
@@ -110,18 +110,18 @@ static bool remove_one(struct engine *engine, const struct patience *patience, c
 static bool docker_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
-    const struct patience patience = {clock_ms() + DESTROY_MS};
+    const struct deadline deadline = {clock_ms() + DESTROY_MS};
     AUTO_FREE char *container = mem_printf("containers/%s?force=1&v=1", name);
-    bool deleted = remove_one(engine, &patience, container, err);
-    for (const char *const *folder = docker_volumes; deleted && *folder; folder++) {
-        AUTO_FREE char *volume = mem_printf("volumes/%s-%s", name, *folder);
-        deleted = remove_one(engine, &patience, volume, err);
+    bool deleted = delete_object(engine, &deadline, container, err);
+    for (const char *const *dir = docker_volumes; deleted && *dir; dir++) {
+        AUTO_FREE char *volume = mem_printf("volumes/%s-%s", name, *dir);
+        deleted = delete_object(engine, &deadline, volume, err);
     }
     return deleted;
 }
 
 /* Adds the sandbox name with which a container's or volume's name starts to the set `found`. */
-static void note_name(json_object *found, const char *own_name)
+static void add_sandbox_name(json_object *found, const char *own_name)
 {
     if (!text_starts(own_name, "bf-"))
         return;
@@ -148,11 +148,11 @@ static bool docker_list(struct backend_instance *instance, json_object *names, s
     AUTO_JS json_object *found = json_object_new_object();
     for (size_t i = 0; i < js_len(containers.reply); i++) {
         const char *path = js_str_at(js_get(js_at(containers.reply, i), "Names"), 0);
-        note_name(found, path + (*path == '/'));
+        add_sandbox_name(found, path + (*path == '/'));
     }
     json_object *listed = js_get(volumes.reply, "Volumes");
     for (size_t i = 0; i < js_len(listed); i++)
-        note_name(found, js_str_or(js_at(listed, i), "Name", ""));
+        add_sandbox_name(found, js_str_or(js_at(listed, i), "Name", ""));
     JS_EACH (member, found)
         js_push_str(names, member.key);
     return true;
@@ -163,17 +163,17 @@ static bool docker_list(struct backend_instance *instance, json_object *names, s
 static bool docker_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
-    if (!instance_check_by_examining(instance, err))
+    if (!instance_ping(instance, err))
         return false;
     if (!is_suspect)
         return true;
-    const struct patience patience = {clock_ms() + DESTROY_MS};
+    const struct deadline deadline = {clock_ms() + DESTROY_MS};
     AUTO_JS json_object *volume = json_object_new_object();
     js_set_str(volume, "Name", CHECK_VOLUME);
     AUTO_REST_CALL struct rest_call call = {.method = "POST", .json = volume};
     if (!rest_call(&engine->rest, &call, err, "/volumes/create"))
         return error_prefix(err, "making a test volume");
-    return remove_one(engine, &patience, "volumes/" CHECK_VOLUME, err);
+    return delete_object(engine, &deadline, "volumes/" CHECK_VOLUME, err);
 }
 
 const struct backend backend_docker = {

@@ -20,9 +20,9 @@ extern const char *const docker_volumes[];
 
 bool docker_open(struct backend_instance *instance, struct error *err);
 bool docker_pack(const struct backend_instance *instance, struct buf *tar, struct error *err);
-bool docker_create(struct backend_instance *instance, const struct sandbox_order *order,
+bool docker_create(struct backend_instance *instance, const struct sandbox_order *spec,
                    struct error *err);
-bool docker_pull(struct engine *engine, const struct patience *patience, struct error *err);
+bool docker_pull(struct engine *engine, const struct deadline *deadline, struct error *err);
 
 /* Where Docker's own client keeps its files. The caller frees it. */
 char *docker_config_dir(void);

@@ -12,19 +12,19 @@
 #define OLDEST_API 40
 #define NEWEST_API 51
 
-static const char *given(const char *setting, const char *variable)
+static const char *setting_or_env(const char *setting, const char *variable)
 {
     const char *value = setting ? setting : getenv(variable);
     return value && *value ? value : NULL;
 }
 
 /* Each file may be missing, as for Docker's own client, but not all of them. */
-static bool read_keys(struct tls_keys *keys, const char *folder, struct error *err)
+static bool read_keys(struct tls_keys *keys, const char *dir, struct error *err)
 {
     const char *const names[] = {"ca.pem", "cert.pem", "key.pem"};
     struct buf *const pems[] = {&keys->authority, &keys->certificate, &keys->key};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        AUTO_FREE char *path = path_join(folder, names[i]);
+        AUTO_FREE char *path = path_join(dir, names[i]);
         if (!fs_read_file(AT_FDCWD, path, pems[i], MIB) && errno != ENOENT)
             return error_system(err, "reading %s", path);
     }
@@ -32,23 +32,23 @@ static bool read_keys(struct tls_keys *keys, const char *folder, struct error *e
            error_set(err, ERROR_SYSTEM,
                      "%s holds no certificates: set docker_cert_path to the directory with ca.pem, "
                      "cert.pem and key.pem",
-                     folder);
+                     dir);
 }
 
 char *docker_config_dir(void)
 {
-    const char *folder = given(NULL, "DOCKER_CONFIG");
-    const char *home = given(NULL, "HOME");
-    return folder ? mem_strdup(folder) : path_join(home ? home : "/", ".docker");
+    const char *dir = setting_or_env(NULL, "DOCKER_CONFIG");
+    const char *home = setting_or_env(NULL, "HOME");
+    return dir ? mem_strdup(dir) : path_join(home ? home : "/", ".docker");
 }
 
 static bool open_tcp(struct engine *engine, const char *host, struct error *err)
 {
     const char *setting = engine->instance.profile->docker_cert_path;
-    const char *folder = given(setting, "DOCKER_CERT_PATH");
-    bool is_secure = setting || given(NULL, "DOCKER_TLS_VERIFY");
-    AUTO_FREE char *usual = docker_config_dir();
-    if (is_secure && !read_keys(&engine->rest.keys, folder ? folder : usual, err))
+    const char *dir = setting_or_env(setting, "DOCKER_CERT_PATH");
+    bool is_secure = setting || setting_or_env(NULL, "DOCKER_TLS_VERIFY");
+    AUTO_FREE char *fallback = docker_config_dir();
+    if (is_secure && !read_keys(&engine->rest.keys, dir ? dir : fallback, err))
         return false;
 
     AUTO_FREE char *text = mem_printf("%s://%s", is_secure ? "https" : "http", host);
@@ -62,13 +62,13 @@ static bool open_tcp(struct engine *engine, const char *host, struct error *err)
 
 static bool find_engine(struct engine *engine, struct error *err)
 {
-    const char *host = given(engine->instance.profile->docker_host, "DOCKER_HOST");
+    const char *host = setting_or_env(engine->instance.profile->docker_host, "DOCKER_HOST");
     host = host ? host : "unix:///var/run/docker.sock";
     engine->rest = (struct rest){
         .what = "the Docker engine",
-        .cure = "start it, let this user reach it, or name another in docker_host or DOCKER_HOST",
-        .tls_cure = "check ca.pem, cert.pem and key.pem in docker_cert_path or DOCKER_CERT_PATH",
-        .says_no_by_500 = true};
+        .hint = "start it, let this user reach it, or name another in docker_host or DOCKER_HOST",
+        .tls_hint = "check ca.pem, cert.pem and key.pem in docker_cert_path or DOCKER_CERT_PATH",
+        .is_500_final = true};
     if (text_starts(host, "unix:///"))
         return rest_open(&engine->rest, host, err);
     if (text_starts(host, "tcp://"))
@@ -77,9 +77,9 @@ static bool find_engine(struct engine *engine, struct error *err)
                      "docker_host or DOCKER_HOST must look like unix:///PATH or tcp://HOST:PORT");
 }
 
-static bool agree_on_version(struct engine *engine, struct error *err)
+static bool negotiate_version(struct engine *engine, struct error *err)
 {
-    AUTO_REST_CALL struct rest_call call = {.wanted_header = "Api-Version"};
+    AUTO_REST_CALL struct rest_call call = {.reply_header = "Api-Version"};
     if (!rest_call(&engine->rest, &call, err, "/_ping"))
         return call.status == 400 && !engine->rest.tls &&
                error_prefix(err, "if it wants TLS, set docker_cert_path");
@@ -115,13 +115,13 @@ static bool check_engine(const struct engine *engine, json_object *info, struct 
     return *js_str_or(info, "ID", "") || error_set(err, ERROR_SYSTEM, "%s has no ID", shown);
 }
 
-static void note_caveats(struct backend_instance *instance, json_object *info)
+static void add_warnings(struct backend_instance *instance, json_object *info)
 {
     const struct profile *profile = instance->profile;
     const struct {
-        bool is_asked;
-        const char *ability;
-        const char *caveat;
+        bool is_set;
+        const char *feature;
+        const char *warning;
     } limits[] = {
         {profile->cpus > 0, "CpuCfsQuota", "cpus is not enforced"},
         {profile->memory_mb > 0, "MemoryLimit", "memory_mb is not enforced"},
@@ -129,11 +129,11 @@ static void note_caveats(struct backend_instance *instance, json_object *info)
         {profile->pids > 0, "PidsLimit", "pids is not enforced"},
     };
     for (size_t i = 0; i < COUNT_OF(limits); i++)
-        if (limits[i].is_asked && !js_bool(info, limits[i].ability))
-            instance_lacks_limit(instance, "%s: the engine's cgroups lack that control",
-                                 limits[i].caveat);
+        if (limits[i].is_set && !js_bool(info, limits[i].feature))
+            instance_warn_unenforced(instance, "%s: the engine's cgroups lack that control",
+                                     limits[i].warning);
     if (profile->workspace_mb)
-        instance_lacks_limit(
+        instance_warn_unenforced(
             instance, "workspace_mb is not enforced, as a Docker volume has no size: set it to 0");
 }
 
@@ -141,13 +141,13 @@ bool docker_open(struct backend_instance *instance, struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
     if (!container_check_profile(instance->profile, err) || !find_engine(engine, err) ||
-        !agree_on_version(engine, err))
+        !negotiate_version(engine, err))
         return false;
     AUTO_REST_CALL struct rest_call info = {0};
     if (!rest_call(&engine->rest, &info, err, "/info") || !check_engine(engine, info.reply, err))
         return false;
     engine->cpus = js_int(info.reply, "NCPU", 1);
     instance_set_reach(instance, js_str(info.reply, "ID"));
-    note_caveats(instance, info.reply);
+    add_warnings(instance, info.reply);
     return docker_pack(instance, &engine->archive, err);
 }

@@ -32,8 +32,8 @@ static json_object *find_login(json_object *config, const char *registry)
 /* What `docker login` stored for the image's registry, as a header. NULL if there is nothing. */
 static char *login_header(const char *image)
 {
-    AUTO_FREE char *folder = docker_config_dir();
-    AUTO_FREE char *path = path_join(folder, "config.json");
+    AUTO_FREE char *dir = docker_config_dir();
+    AUTO_FREE char *path = path_join(dir, "config.json");
     AUTO_FREE char *registry = docker_registry_of(image);
     AUTO_BUF struct buf file = {0};
     AUTO_JS json_object *config =
@@ -42,21 +42,21 @@ static char *login_header(const char *image)
     if (!login)
         return NULL;
 
-    AUTO_JS json_object *claim = json_object_new_object();
-    js_set_str(claim, "serveraddress", registry);
-    js_copy_member(claim, login, "username");
-    js_copy_member(claim, login, "password");
-    js_copy_member(claim, login, "identitytoken");
-    struct error unused;
+    AUTO_JS json_object *auth = json_object_new_object();
+    js_set_str(auth, "serveraddress", registry);
+    js_copy_member(auth, login, "username");
+    js_copy_member(auth, login, "password");
+    js_copy_member(auth, login, "identitytoken");
+    struct error ignored;
     AUTO_BUF struct buf pair = {0};
-    base64_decode(&pair, js_bytes(js_get(login, "auth")), &unused);
+    base64_decode(&pair, js_bytes(js_get(login, "auth")), &ignored);
     const char *colon = strchr(buf_text(&pair), ':');
     if (colon) {
-        js_set_bytes(claim, "username", (struct bytes){pair.data, (size_t)(colon - pair.data)});
-        js_set_str(claim, "password", colon + 1);
+        js_set_bytes(auth, "username", (struct bytes){pair.data, (size_t)(colon - pair.data)});
+        js_set_str(auth, "password", colon + 1);
     }
     AUTO_BUF struct buf encoded = {0};
-    base64_encode(&encoded, js_text(claim));
+    base64_encode(&encoded, js_text(auth));
     for (char *at = encoded.data; (at = strpbrk(at, "+/"));)
         *at = *at == '+' ? '-' : '_';
     return mem_printf("X-Registry-Auth: %s", encoded.data);
@@ -68,11 +68,11 @@ static bool on_progress(void *arg, json_object *line)
 {
     const char *failure = js_str_or(js_get(line, "errorDetail"), "message", js_str(line, "error"));
     if (failure)
-        container_quote(arg, bytes_of(failure), 1000);
+        backend_quote(arg, bytes_of(failure), 1000);
     return !failure;
 }
 
-bool docker_pull(struct engine *engine, const struct patience *patience, struct error *err)
+bool docker_pull(struct engine *engine, const struct deadline *deadline, struct error *err)
 {
     const char *image = engine->instance.profile->image;
     AUTO_BUF struct buf query = {0};
@@ -83,7 +83,7 @@ bool docker_pull(struct engine *engine, const struct patience *patience, struct 
     struct error cause;
     AUTO_BUF struct buf failure = {0};
     AUTO_FREE char *login = login_header(image);
-    AUTO_REST_CALL struct rest_call call = {"POST", .header = login, .patience = patience,
+    AUTO_REST_CALL struct rest_call call = {"POST", .header = login, .deadline = deadline,
                                             .on_line = on_progress, .arg = &failure};
     bool answered =
         rest_call(&engine->rest, &call, &cause, "/images/create?fromImage=%s", query.data);

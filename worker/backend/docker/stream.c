@@ -9,7 +9,7 @@
 
 #define HEADER_SIZE 8
 #define STANDARD_OUTPUT 1
-#define MAX_COMPLAINT ((size_t)400)
+#define MAX_ERROR_TEXT ((size_t)400)
 
 struct demuxer {
     struct codec codec;
@@ -41,10 +41,10 @@ static const char *decode(struct codec *codec, struct buf *raw, struct buf *plai
         }
         size_t len = MIN(raw->len, demuxer->left);
         if (!demuxer->is_output) { /* the relay writes to stderr only when it fails */
-            if (len < MIN(demuxer->left, MAX_COMPLAINT))
+            if (len < MIN(demuxer->left, MAX_ERROR_TEXT))
                 return NULL;
             buf_add_text(&demuxer->end, "the exec said: ");
-            container_quote(&demuxer->end, (struct bytes){raw->data, len}, MAX_COMPLAINT);
+            backend_quote(&demuxer->end, (struct bytes){raw->data, len}, MAX_ERROR_TEXT);
             return demuxer->end.data;
         }
         buf_add(plain, raw->data, len);

@@ -5,7 +5,7 @@
 #include "worker/backend/rest.h"
 
 /* The source of the bearer token, which can change at run time. At most one of three is used. */
-struct login {
+struct credentials {
     char *file;
     char *token;
     json_object *plugin; /* the command of a credential plugin */
@@ -17,7 +17,7 @@ struct login {
 struct cluster {
     struct backend_instance instance;
     struct rest rest;
-    struct login login;
+    struct credentials credentials;
     char *namespace;
     char *path; /* of the namespace in the API */
 };
@@ -25,23 +25,24 @@ struct cluster {
 bool cluster_open(struct backend_instance *instance, struct error *err);
 bool cluster_check(struct backend_instance *instance, bool is_suspect, struct error *err);
 
-/* Opens `rest`, and fills in `login` and `namespace`, from a kubeconfig or the worker's own pod. */
+/* Opens `rest`, and fills in `credentials` and `namespace`, from a kubeconfig or the worker's own
+ * pod. */
 bool cluster_find(struct cluster *cluster, struct error *err);
 
-bool cluster_create(struct backend_instance *instance, const struct sandbox_order *order,
+bool cluster_create(struct backend_instance *instance, const struct sandbox_order *spec,
                     struct error *err);
 
 /* Whether the rejection of a new pod is transient, such as a quota that other pods fill. */
-bool refusal_may_pass(const struct rest_call *call);
+bool rejection_is_transient(const struct rest_call *call);
 
 /* Appends advice to the error of a rejected pod. Returns false. */
-bool refusal_explain(const struct rest_call *call, struct error *err);
+bool rejection_explain(const struct rest_call *call, struct error *err);
 
-/* `exec` is that member of a kubeconfig's user, and `folder` is the kubeconfig's directory.
+/* `exec` is that member of a kubeconfig's user, and `dir` is the kubeconfig's directory.
  * `server` is passed to the plugin if it sets provideClusterInfo. */
-bool login_use_plugin(struct login *login, json_object *exec, const char *folder,
-                      json_object *server, struct error *err);
+bool credentials_use_plugin(struct credentials *credentials, json_object *exec, const char *dir,
+                            json_object *server, struct error *err);
 
 /* The `get_token` of a struct rest, for a struct login. */
-bool login_get_token(void *arg, bool was_refused, struct buf *token, struct error *err);
-void login_free(struct login *login);
+bool credentials_get_token(void *arg, bool was_rejected, struct buf *token, struct error *err);
+void credentials_free(struct credentials *credentials);

@@ -11,13 +11,13 @@
 
 #define ACCOUNT_DIR "/var/run/secrets/kubernetes.io/serviceaccount"
 
-static void choose_namespace(struct cluster *cluster, const char *usual)
+static void choose_namespace(struct cluster *cluster, const char *fallback)
 {
     const char *chosen = cluster->instance.profile->namespace;
-    cluster->namespace = mem_strdup(chosen ? chosen : usual && *usual ? usual : "default");
+    cluster->namespace = mem_strdup(chosen ? chosen : fallback && *fallback ? fallback : "default");
 }
 
-static bool use_own_pod(struct cluster *cluster, const char *host, struct error *err)
+static bool use_service_account(struct cluster *cluster, const char *host, struct error *err)
 {
     const char *port = getenv("KUBERNETES_SERVICE_PORT");
     AUTO_BUF struct buf namespace = {0};
@@ -28,7 +28,7 @@ static bool use_own_pod(struct cluster *cluster, const char *host, struct error 
                          ": set its automountServiceAccountToken, or the profile's kubeconfig");
     buf_truncate(&namespace, strcspn(buf_text(&namespace), "\n"));
     choose_namespace(cluster, namespace.data);
-    cluster->login.file = mem_strdup(ACCOUNT_DIR "/token");
+    cluster->credentials.file = mem_strdup(ACCOUNT_DIR "/token");
     bool is_ipv6 = strchr(host, ':');
     AUTO_FREE char *url = mem_printf("https://%s%s%s:%s", is_ipv6 ? "[" : "", host,
                                      is_ipv6 ? "]" : "", port ? port : "443");
@@ -54,7 +54,7 @@ static json_object *find_entry(json_object *config, const char *kind, const char
 }
 
 /* Reads the member KEY-data, or else the file that KEY names, if there is either. */
-static bool read_pem(json_object *entry, const char *key, const char *folder, struct buf *pem,
+static bool read_pem(json_object *entry, const char *key, const char *dir, struct buf *pem,
                      struct error *err)
 {
     AUTO_FREE char *inline_key = mem_printf("%s-data", key);
@@ -63,7 +63,7 @@ static bool read_pem(json_object *entry, const char *key, const char *folder, st
                error_prefix(err, "%s", inline_key);
     if (!*js_str_or(entry, key, ""))
         return true;
-    AUTO_FREE char *path = path_resolve(folder, js_str(entry, key));
+    AUTO_FREE char *path = path_resolve(dir, js_str(entry, key));
     return fs_read_file(AT_FDCWD, path, pem, MIB) || error_system(err, "reading %s", path);
 }
 
@@ -81,23 +81,24 @@ static bool refuse_unsupported(json_object *entry, struct error *err)
 }
 
 static bool use_user(struct cluster *cluster, json_object *user, json_object *server,
-                     const char *folder, struct error *err)
+                     const char *dir, struct error *err)
 {
     struct tls_keys *keys = &cluster->rest.keys;
     if (!refuse_unsupported(user, err) ||
-        !read_pem(user, "client-certificate", folder, &keys->certificate, err) ||
-        !read_pem(user, "client-key", folder, &keys->key, err))
+        !read_pem(user, "client-certificate", dir, &keys->certificate, err) ||
+        !read_pem(user, "client-key", dir, &keys->key, err))
         return false;
     if (js_str(user, "tokenFile"))
-        cluster->login.file = path_resolve(folder, js_str(user, "tokenFile"));
+        cluster->credentials.file = path_resolve(dir, js_str(user, "tokenFile"));
     else if (js_str(user, "token"))
-        cluster->login.token = mem_strdup(js_str(user, "token"));
+        cluster->credentials.token = mem_strdup(js_str(user, "token"));
     else if (js_get(user, "exec"))
-        return login_use_plugin(&cluster->login, js_get(user, "exec"), folder, server, err);
+        return credentials_use_plugin(&cluster->credentials, js_get(user, "exec"), dir, server,
+                                      err);
     return true;
 }
 
-static bool use_config(struct cluster *cluster, json_object *config, const char *folder,
+static bool use_config(struct cluster *cluster, json_object *config, const char *dir,
                        struct error *err)
 {
     const char *name = cluster->instance.profile->context;
@@ -112,11 +113,11 @@ static bool use_config(struct cluster *cluster, json_object *config, const char 
     struct rest *rest = &cluster->rest;
     rest->keys.trusts_anyone = js_bool(server, "insecure-skip-tls-verify");
     rest->tls_name = mem_strdup(js_str(server, "tls-server-name"));
-    if (!read_pem(server, "certificate-authority", folder, &rest->keys.authority, err))
+    if (!read_pem(server, "certificate-authority", dir, &rest->keys.authority, err))
         return false;
     if (*js_str_or(context, "user", "")) {
         json_object *user = find_entry(config, "user", js_str(context, "user"), err);
-        if (!user || !use_user(cluster, user, server, folder, err))
+        if (!user || !use_user(cluster, user, server, dir, err))
             return false;
     }
     return rest_open(rest, js_str_or(server, "server", ""), err);
@@ -126,13 +127,13 @@ static bool use_file(struct cluster *cluster, const char *name, struct error *er
 {
     AUTO_FREE char *here = getcwd(NULL, 0);
     AUTO_FREE char *path = path_resolve(here ? here : "/", name);
-    AUTO_FREE char *folder = path_parent(path);
+    AUTO_FREE char *dir = path_parent(path);
     AUTO_BUF struct buf text = {0};
     if (!fs_read_file(AT_FDCWD, path, &text, 16 * MIB))
         return error_system(err, "name a kubeconfig in the profile or in KUBECONFIG: reading %s",
                             path);
     AUTO_JS json_object *config = yaml_parse(buf_bytes(&text), err);
-    if (config && use_config(cluster, config, *folder ? folder : "/", err))
+    if (config && use_config(cluster, config, *dir ? dir : "/", err))
         return true;
     err->code = ERROR_SYSTEM;
     return error_prefix(err, "the kubeconfig %s", path);
@@ -143,10 +144,10 @@ bool cluster_find(struct cluster *cluster, struct error *err)
     const struct profile *profile = cluster->instance.profile;
     cluster->rest = (struct rest){
         .what = "the Kubernetes API",
-        .cure = "check that the cluster is up, and the server in the kubeconfig",
-        .tls_cure = "check the server, its authority and the client certificate in the kubeconfig",
-        .get_token = login_get_token,
-        .arg = &cluster->login};
+        .hint = "check that the cluster is up, and the server in the kubeconfig",
+        .tls_hint = "check the server, its authority and the client certificate in the kubeconfig",
+        .get_token = credentials_get_token,
+        .arg = &cluster->credentials};
     if (profile->kubeconfig)
         return use_file(cluster, profile->kubeconfig, err);
 
@@ -158,7 +159,7 @@ bool cluster_find(struct cluster *cluster, struct error *err)
         return use_file(cluster, files, err);
 
     const char *host = getenv("KUBERNETES_SERVICE_HOST");
-    AUTO_FREE char *usual = path_join(getenv("HOME") ? getenv("HOME") : "/", ".kube/config");
-    bool in_pod = host && *host && !profile->context && !fs_exists(AT_FDCWD, usual);
-    return in_pod ? use_own_pod(cluster, host, err) : use_file(cluster, usual, err);
+    AUTO_FREE char *fallback = path_join(getenv("HOME") ? getenv("HOME") : "/", ".kube/config");
+    bool in_pod = host && *host && !profile->context && !fs_exists(AT_FDCWD, fallback);
+    return in_pod ? use_service_account(cluster, host, err) : use_file(cluster, fallback, err);
 }

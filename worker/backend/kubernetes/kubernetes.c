@@ -12,7 +12,7 @@ static void cluster_close(struct backend_instance *instance)
 {
     struct cluster *cluster = (struct cluster *)instance;
     rest_close(&cluster->rest);
-    login_free(&cluster->login);
+    credentials_free(&cluster->credentials);
     free(cluster->namespace);
     free(cluster->path);
 }
@@ -22,9 +22,9 @@ static bool cluster_attach(struct backend_instance *instance, const char *name, 
 {
     struct cluster *cluster = (struct cluster *)instance;
     AUTO_BUF struct buf headers = {0};
-    AUTO_FREE char *accept = websocket_ask(&headers);
+    AUTO_FREE char *accept = websocket_handshake(&headers);
     AUTO_REST_CALL struct rest_call call = {
-        .header = headers.data, .wire = wire, .wanted_header = "Sec-WebSocket-Accept"};
+        .header = headers.data, .wire = wire, .reply_header = "Sec-WebSocket-Accept"};
     if (!rest_call(&cluster->rest, &call, err,
                    "%s/pods/%s/exec?container=" POD_CONTAINER "&command=" CONTAINER_GUEST
                    "&command=relay&stdin=true&stdout=true&stderr=true",
@@ -51,12 +51,12 @@ static void cluster_examine(struct backend_instance *instance, const char *name,
     struct error err;
     AUTO_REST_CALL struct rest_call call = {0};
     if (rest_call(&cluster->rest, &call, &err, "%s/pods/%s", cluster->path, name)) {
-        pod_judge(call.reply, exit_info);
+        pod_get_state(call.reply, exit_info);
         return;
     }
     exit_info->is_gone = is_missing(&call);
-    finding_say(exit_info, "%s",
-                exit_info->is_gone ? "its pod was deleted or evicted" : err.message);
+    exit_info_set_why(exit_info, "%s",
+                      exit_info->is_gone ? "its pod was deleted or evicted" : err.message);
 }
 
 /* With no grace period the pod leaves the API and the quota at once; the kubelet then kills it. */

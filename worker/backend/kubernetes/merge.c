@@ -32,11 +32,11 @@ static bool merge_list(json_object *into, json_object *from, const char *path, s
 {
     for (size_t i = 0; i < js_len(from); i++) {
         json_object *item = js_at(from, i);
-        json_object *twin = merge_find(into, key_of(item));
-        AUTO_FREE char *below = twin ? mem_printf("%s[%s]", path, key_of(item)) : NULL;
-        if (!twin)
+        json_object *existing = merge_find(into, key_of(item));
+        AUTO_FREE char *below = existing ? mem_printf("%s[%s]", path, key_of(item)) : NULL;
+        if (!existing)
             json_object_array_add(into, js_copy(item));
-        else if (!merge(twin, item, below, err))
+        else if (!merge(existing, item, below, err))
             return false;
     }
     return true;
@@ -55,11 +55,11 @@ static bool merge(json_object *into, json_object *from, const char *path, struct
             if (!merge_list(old, member.value, below, err))
                 return false;
         } else if (err && old && !json_object_equal(old, member.value)) {
-            AUTO_JS json_object *wanted = js_copy(member.value);
+            AUTO_JS json_object *required = js_copy(member.value);
             return error_set(
                 err, ERROR_SYSTEM,
                 "%s must be %.200s, which the profile or boxfleet itself needs: remove it", below,
-                js_text(wanted).data);
+                js_text(required).data);
         } else if (member.value) {
             js_set(into, member.key, js_copy(member.value));
         } else {
@@ -69,12 +69,12 @@ static bool merge(json_object *into, json_object *from, const char *path, struct
     return true;
 }
 
-void merge_over(json_object *into, json_object *from)
+void merge_override(json_object *into, json_object *from)
 {
     merge(into, from, "", NULL);
 }
 
-bool merge_insist(json_object *into, json_object *from, const char *path, struct error *err)
+bool merge_required(json_object *into, json_object *from, const char *path, struct error *err)
 {
     return merge(into, from, path, err);
 }

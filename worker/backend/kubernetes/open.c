@@ -5,26 +5,26 @@
 #include "worker/backend/kubernetes/cluster.h"
 #include "worker/backend/kubernetes/pod.h"
 
-static const struct right {
+static const struct permission {
     const char *verb;
     const char *resource;
     const char *subresource;
-} rights[] = {
+} permissions[] = {
     {"get", "namespaces"}, {"create", "pods"}, {"get", "pods"},         {"list", "pods"},
     {"watch", "pods"},     {"delete", "pods"}, {"get", "pods", "exec"}, {"create", "pods", "exec"},
 };
 
 /* A SelfSubjectAccessReview needs no permission of its own. */
-static bool note_if_denied(struct cluster *cluster, const struct right *right, struct buf *denied,
-                           struct error *err)
+static bool check_permission(struct cluster *cluster, const struct permission *permission,
+                             struct buf *denied, struct error *err)
 {
     AUTO_JS json_object *review = json_object_new_object();
     json_object *action = json_child(json_child(review, "spec"), "resourceAttributes");
     js_set_str(action, "namespace", cluster->namespace);
-    js_set_str(action, "verb", right->verb);
-    js_set_str(action, "resource", right->resource);
-    js_set_str(action, "subresource", right->subresource);
-    if (text_equal(right->resource, "namespaces"))
+    js_set_str(action, "verb", permission->verb);
+    js_set_str(action, "resource", permission->resource);
+    js_set_str(action, "subresource", permission->subresource);
+    if (text_equal(permission->resource, "namespaces"))
         js_set_str(action, "name", cluster->namespace);
 
     AUTO_REST_CALL struct rest_call call = {"POST", review};
@@ -32,19 +32,19 @@ static bool note_if_denied(struct cluster *cluster, const struct right *right, s
                    "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"))
         return (call.status == 401 || call.status == 403) &&
                error_prefix(err, "renew the token or the client certificate");
-    AUTO_FREE char *words =
-        mem_printf("%s %s%s%s", right->verb, right->resource, right->subresource ? "/" : "",
-                   right->subresource ? right->subresource : "");
+    AUTO_FREE char *text = mem_printf("%s %s%s%s", permission->verb, permission->resource,
+                                      permission->subresource ? "/" : "",
+                                      permission->subresource ? permission->subresource : "");
     if (!js_bool(js_get(call.reply, "status"), "allowed"))
-        buf_add_item(denied, words);
+        buf_add_item(denied, text);
     return true;
 }
 
-static bool check_rights(struct cluster *cluster, struct error *err)
+static bool check_permissions(struct cluster *cluster, struct error *err)
 {
     AUTO_BUF struct buf denied = {0};
-    for (size_t i = 0; i < COUNT_OF(rights); i++)
-        if (!note_if_denied(cluster, &rights[i], &denied, err))
+    for (size_t i = 0; i < COUNT_OF(permissions); i++)
+        if (!check_permission(cluster, &permissions[i], &denied, err))
             return false;
     return !denied.len ||
            error_set(err, ERROR_SYSTEM,
@@ -70,22 +70,22 @@ static bool find_reach(struct cluster *cluster, struct error *err)
     return true;
 }
 
-static bool rehearse(struct cluster *cluster, struct error *err)
+static bool dry_run(struct cluster *cluster, struct error *err)
 {
     AUTO_JS json_object *pod =
-        pod_describe(&cluster->instance, &(struct sandbox_order){"bf-0", "default"}, err);
+        pod_manifest(&cluster->instance, &(struct sandbox_order){"bf-0", "default"}, err);
     if (!pod)
         return false;
     AUTO_REST_CALL struct rest_call call = {"POST", pod};
     return rest_call(&cluster->rest, &call, err, "%s/pods?dryRun=All&fieldValidation=Strict",
                      cluster->path) ||
-           refusal_may_pass(&call) || refusal_explain(&call, err);
+           rejection_is_transient(&call) || rejection_explain(&call, err);
 }
 
 bool cluster_check(struct backend_instance *instance, bool is_suspect, struct error *err)
 {
-    return instance_check_by_examining(instance, err) &&
-           (!is_suspect || rehearse((struct cluster *)instance, err));
+    return instance_ping(instance, err) &&
+           (!is_suspect || dry_run((struct cluster *)instance, err));
 }
 
 bool cluster_open(struct backend_instance *instance, struct error *err)
@@ -105,11 +105,11 @@ bool cluster_open(struct backend_instance *instance, struct error *err)
     cluster->path = buf_steal(&path);
 
     if (profile->pids)
-        instance_lacks_limit(instance,
-                             "pids is not enforced: set the kubelets' podPidsLimit, and pids to 0");
+        instance_warn_unenforced(
+            instance, "pids is not enforced: set the kubelets' podPidsLimit, and pids to 0");
     if (text_equal(profile->network, "none"))
         buf_add_text(&instance->caveats,
                      "network is none only if the cluster enforces a NetworkPolicy "
                      "for the pods labelled boxfleet/network=none\n");
-    return check_rights(cluster, err) && find_reach(cluster, err) && rehearse(cluster, err);
+    return check_permissions(cluster, err) && find_reach(cluster, err) && dry_run(cluster, err);
 }

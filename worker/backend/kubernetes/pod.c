@@ -14,7 +14,7 @@
 #define CPU_REQUEST_SHARE 0.1 /* most sandboxes are idle most of the time */
 
 extern const char embedded_pod_defaults_json[];
-extern const char embedded_pod_musts_json[];
+extern const char embedded_pod_required_json[];
 
 static const char *const own_volumes[] = {"workspace", "tmp", NULL};
 
@@ -39,7 +39,7 @@ static void set_cpu(json_object *container, const char *kind, double cpus)
 }
 
 /* The init container gets the same limits, which costs the pod nothing and satisfies a quota. */
-static void confine(json_object *container, const struct profile *profile, const char *image)
+static void set_limits(json_object *container, const struct profile *profile, const char *image)
 {
     js_set_str(container, "image", image);
     js_set_str(container, "imagePullPolicy",
@@ -64,10 +64,10 @@ static void confine(json_object *container, const struct profile *profile, const
 
 /* The template may choose another kind of volume, if each pod still gets its own. */
 static bool add_own_volumes(json_object *volumes, const struct profile *profile,
-                            json_object *offered, struct error *err)
+                            json_object *template_volumes, struct error *err)
 {
     for (const char *const *name = own_volumes; *name; name++) {
-        json_object *chosen = merge_find(offered, *name);
+        json_object *chosen = merge_find(template_volumes, *name);
         if (js_get(chosen, "ephemeral"))
             continue;
         if (chosen && !js_get(chosen, "emptyDir"))
@@ -77,72 +77,74 @@ static bool add_own_volumes(json_object *volumes, const struct profile *profile,
                              *name);
         json_object *volume = js_push_object(volumes);
         js_set_str(volume, "name", *name);
-        json_object *folder = json_child(volume, "emptyDir");
+        json_object *dir = json_child(volume, "emptyDir");
         if (profile->workspace_mb)
-            js_setf(folder, "sizeLimit", "%lldMi", (long long)profile->workspace_mb);
+            js_setf(dir, "sizeLimit", "%lldMi", (long long)profile->workspace_mb);
     }
     return true;
 }
 
 /* A source is /VOLUME or /VOLUME/FOLDER. */
-static bool add_mount(json_object *mounts, const struct mount *wanted, const char *source,
-                      json_object *offered, struct error *err)
+static bool add_mount(json_object *mounts, const struct mount *configured, const char *source,
+                      json_object *template_volumes, struct error *err)
 {
     AUTO_FREE char *clean = path_resolve("/", source);
     AUTO_FREE char *volume = mem_strndup(clean + 1, strcspn(clean + 1, "/"));
     const char *below = clean + 1 + strlen(volume);
-    if (!merge_find(offered, volume) || text_in(volume, own_volumes) || text_equal(volume, "guest"))
+    if (!merge_find(template_volumes, volume) || text_in(volume, own_volumes) ||
+        text_equal(volume, "guest"))
         return error_set(
             err, ERROR_SYSTEM,
             "a pod cannot mount the directory %s: write the source as /VOLUME/FOLDER, and "
             "add that volume to pod_template.spec.volumes",
             source);
-    json_object *own = merge_find(mounts, wanted->target);
+    json_object *own = merge_find(mounts, configured->target);
     json_object *mount = own ? own : js_push_object(mounts);
-    js_set_str(mount, "mountPath", wanted->target);
+    js_set_str(mount, "mountPath", configured->target);
     js_set_str(mount, "name", volume);
     js_set_str(mount, "subPath", below + (*below == '/'));
-    js_set_bool(mount, "readOnly", !wanted->writable);
+    js_set_bool(mount, "readOnly", !configured->writable);
     return true;
 }
 
-static json_object *describe_musts(const struct backend_instance *instance,
-                                   const struct sandbox_order *order, struct error *err)
+static json_object *required_fields(const struct backend_instance *instance,
+                                    const struct sandbox_order *spec, struct error *err)
 {
     const struct profile *profile = instance->profile;
-    AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_musts_json));
+    AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_required_json));
     AUTO_FREE char *fleet = pod_label(instance->host->fleet);
     AUTO_FREE char *kind = pod_label(profile->name);
     json_object *labels = js_get(js_get(pod, "metadata"), "labels");
-    js_set_str(js_get(pod, "metadata"), "name", order->name);
+    js_set_str(js_get(pod, "metadata"), "name", spec->name);
     js_set_str(labels, POD_FLEET_LABEL, fleet);
     js_set_str(labels, "boxfleet/profile", kind);
     js_set_str(labels, "boxfleet/network", profile->network);
 
-    json_object *spec = js_get(pod, "spec");
+    json_object *pod_spec = js_get(pod, "spec");
     if (profile->runtime)
-        js_set_str(spec, "runtimeClassName", profile->runtime);
-    confine(first_of(pod, "initContainers"), profile, profile->guest_image);
-    confine(first_of(pod, "containers"), profile, profile->image);
+        js_set_str(pod_spec, "runtimeClassName", profile->runtime);
+    set_limits(first_of(pod, "initContainers"), profile, profile->guest_image);
+    set_limits(first_of(pod, "containers"), profile, profile->image);
 
-    json_object *offered = js_get(js_get(profile->pod_template, "spec"), "volumes");
+    json_object *template_volumes = js_get(js_get(profile->pod_template, "spec"), "volumes");
     json_object *mounts = js_get(first_of(pod, "containers"), "volumeMounts");
     for (size_t i = 0; i < profile->mount_count; i++) {
-        AUTO_FREE char *source = order_mount_source(order, &profile->mounts[i]);
-        if (!add_mount(mounts, &profile->mounts[i], source, offered, err))
+        AUTO_FREE char *source = spec_mount_source(spec, &profile->mounts[i]);
+        if (!add_mount(mounts, &profile->mounts[i], source, template_volumes, err))
             return NULL;
     }
-    return add_own_volumes(js_get(spec, "volumes"), profile, offered, err) ? STEAL(pod) : NULL;
+    return add_own_volumes(js_get(pod_spec, "volumes"), profile, template_volumes, err) ? STEAL(pod)
+                                                                                        : NULL;
 }
 
-json_object *pod_describe(const struct backend_instance *instance,
-                          const struct sandbox_order *order, struct error *err)
+json_object *pod_manifest(const struct backend_instance *instance, const struct sandbox_order *spec,
+                          struct error *err)
 {
     const struct profile *profile = instance->profile;
     AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_defaults_json));
     set_cpu(first_of(pod, "initContainers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
     set_cpu(first_of(pod, "containers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
-    merge_over(pod, profile->pod_template);
-    AUTO_JS json_object *musts = describe_musts(instance, order, err);
-    return musts && merge_insist(pod, musts, "pod_template", err) ? STEAL(pod) : NULL;
+    merge_override(pod, profile->pod_template);
+    AUTO_JS json_object *required = required_fields(instance, spec, err);
+    return required && merge_required(pod, required, "pod_template", err) ? STEAL(pod) : NULL;
 }

@@ -8,8 +8,8 @@
 
 /* Merges boxfleet's defaults, the profile's pod_template and the required fields. NULL if the
  * template conflicts with a required field. */
-json_object *pod_describe(const struct backend_instance *instance,
-                          const struct sandbox_order *order, struct error *err);
+json_object *pod_manifest(const struct backend_instance *instance, const struct sandbox_order *spec,
+                          struct error *err);
 
 /* A valid label value for `word`, which is hashed if necessary. The caller frees it. */
 char *pod_label(const char *word);
@@ -22,4 +22,4 @@ enum pod_state {
 };
 
 /* Fills in a zeroed `exit_info` too. */
-enum pod_state pod_judge(json_object *pod, struct exit_info *exit_info);
+enum pod_state pod_get_state(json_object *pod, struct exit_info *exit_info);

@@ -18,30 +18,31 @@ static json_object *find_condition(json_object *status, const char *type, const 
 }
 
 /* A container's latest termination state, or NULL. */
-static json_object *ending_of(json_object *container)
+static json_object *last_termination(json_object *container)
 {
     json_object *now = js_get(js_get(container, "state"), "terminated");
     return now ? now : js_get(js_get(container, "lastState"), "terminated");
 }
 
-static void say_ending(json_object *container, struct exit_info *exit_info)
+static void describe_exit(json_object *container, struct exit_info *exit_info)
 {
-    json_object *ending = ending_of(container);
+    json_object *termination = last_termination(container);
     const char *name = js_str_or(container, "name", "");
-    const char *words = js_str_or(ending, "message", "");
-    exit_info->has_ended = ending;
-    if (text_equal(js_str(ending, "reason"), "OOMKilled")) {
+    const char *text = js_str_or(termination, "message", "");
+    exit_info->has_ended = termination;
+    if (text_equal(js_str(termination, "reason"), "OOMKilled")) {
         exit_info->ran_out_of_memory = true;
-        finding_say(exit_info, "its container \"%s\" ran out of memory", name);
-    } else if (ending) {
-        bool lacks_guest = text_equal(name, "guest") && strstr(words, "not found");
-        finding_say(exit_info, "its container \"%s\" ended with status %lld%s%.700s%s", name,
-                    (long long)js_int(ending, "exitCode", 0), *words ? ", saying: " : "", words,
-                    lacks_guest ? ": guest_image needs boxfleet-guest on its PATH" : "");
+        exit_info_set_why(exit_info, "its container \"%s\" ran out of memory", name);
+    } else if (termination) {
+        bool lacks_guest = text_equal(name, "guest") && strstr(text, "not found");
+        exit_info_set_why(exit_info, "its container \"%s\" ended with status %lld%s%.700s%s", name,
+                          (long long)js_int(termination, "exitCode", 0), *text ? ", saying: " : "",
+                          text,
+                          lacks_guest ? ": guest_image needs boxfleet-guest on its PATH" : "");
     }
 }
 
-static bool is_over(json_object *pod, struct exit_info *exit_info)
+static bool is_gone(json_object *pod, struct exit_info *exit_info)
 {
     json_object *status = js_get(pod, "status");
     json_object *disruption = find_condition(status, "DisruptionTarget", "True");
@@ -51,60 +52,62 @@ static bool is_over(json_object *pod, struct exit_info *exit_info)
     if (!has_ended && !is_deleted)
         return false;
     if (text_equal(js_str(status, "reason"), "Evicted"))
-        finding_say(exit_info, "it was evicted: %s", js_str_or(status, "message", ""));
+        exit_info_set_why(exit_info, "it was evicted: %s", js_str_or(status, "message", ""));
     else if (disruption)
-        finding_say(exit_info, "it was evicted: %s", js_str_or(disruption, "message", ""));
+        exit_info_set_why(exit_info, "it was evicted: %s", js_str_or(disruption, "message", ""));
     else if (is_deleted)
-        finding_say(exit_info, "its pod was deleted");
+        exit_info_set_why(exit_info, "its pod was deleted");
     else if (js_str(status, "message"))
-        finding_say(exit_info, "its pod failed: %s", js_str(status, "message"));
+        exit_info_set_why(exit_info, "its pod failed: %s", js_str(status, "message"));
     else
-        say_ending(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER), exit_info);
+        describe_exit(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER), exit_info);
     return true;
 }
 
-static enum pod_state judge_container(json_object *container, struct exit_info *exit_info)
+static enum pod_state container_state(json_object *container, struct exit_info *exit_info)
 {
-    static const char *const image_faults[] = {"ErrImagePull", "ImagePullBackOff",
+    static const char *const image_errors[] = {"ErrImagePull", "ImagePullBackOff",
                                                "ErrImageNeverPull", "InvalidImageName", NULL};
     json_object *state = js_get(container, "state");
     const char *reason = js_str_or(js_get(state, "waiting"), "reason", "");
     const char *message = js_str_or(js_get(state, "waiting"), "message", "");
-    if (text_in(reason, image_faults)) {
-        finding_say(exit_info,
-                    "the node cannot get the image %.200s (%s: %.600s): check its name, \"pull\", "
-                    "and imagePullSecrets in pod_template",
-                    js_str_or(container, "image", ""), reason, message);
+    if (text_in(reason, image_errors)) {
+        exit_info_set_why(
+            exit_info,
+            "the node cannot get the image %.200s (%s: %.600s): check its name, \"pull\", "
+            "and imagePullSecrets in pod_template",
+            js_str_or(container, "image", ""), reason, message);
         return POD_FAILING;
     }
-    if (js_int(ending_of(container), "exitCode", 0)) {
-        say_ending(container, exit_info);
+    if (js_int(last_termination(container), "exitCode", 0)) {
+        describe_exit(container, exit_info);
         return js_get(state, "running") ? POD_RUNNING : POD_FAILING;
     }
     if (*message)
-        finding_say(exit_info, "%s: %s", reason, message);
+        exit_info_set_why(exit_info, "%s: %s", reason, message);
     return js_get(state, "running") ? POD_RUNNING : POD_STARTING;
 }
 
-enum pod_state pod_judge(json_object *pod, struct exit_info *exit_info)
+enum pod_state pod_get_state(json_object *pod, struct exit_info *exit_info)
 {
-    exit_info->is_gone = is_over(pod, exit_info);
+    exit_info->is_gone = is_gone(pod, exit_info);
     if (exit_info->is_gone)
         return POD_GONE;
     json_object *status = js_get(pod, "status");
     json_object *unscheduled = find_condition(status, "PodScheduled", "False");
     if (unscheduled) {
-        finding_say(exit_info,
-                    "no node takes it (%.800s): add nodes, or ask for less in the profile or its "
-                    "pod_template",
-                    js_str_or(unscheduled, "message", ""));
+        exit_info_set_why(
+            exit_info,
+            "no node takes it (%.800s): add nodes, or ask for less in the profile or its "
+            "pod_template",
+            js_str_or(unscheduled, "message", ""));
         return POD_STARTING;
     }
-    json_object *helpers = js_get(status, "initContainerStatuses");
+    json_object *init_containers = js_get(status, "initContainerStatuses");
     bool is_initialized = find_condition(status, "Initialized", "True");
-    for (size_t i = 0; !is_initialized && i < js_len(helpers); i++)
-        if (judge_container(js_at(helpers, i), exit_info) == POD_FAILING)
+    for (size_t i = 0; !is_initialized && i < js_len(init_containers); i++)
+        if (container_state(js_at(init_containers, i), exit_info) == POD_FAILING)
             return POD_FAILING;
-    return judge_container(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER),
+    return container_state(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER),
                            exit_info);
 }

@@ -10,7 +10,7 @@
 
 #define ACCEPT_SALT "258EAFA5-E914-47DA-95CA-C5AB0DC85B11" /* RFC 6455 */
 #define MAX_MESSAGE ((size_t)(128 * KIB)) /* the server passes on only whole messages */
-#define MAX_COMPLAINT ((size_t)(2 * KIB))
+#define MAX_ERROR_TEXT ((size_t)(2 * KIB))
 #define MAX_PONG_BACKLOG ((size_t)(8 * MIB))
 
 enum stream { STREAM_UNKNOWN = -1, STREAM_INPUT, STREAM_OUTPUT, STREAM_ERRORS, STREAM_STATUS };
@@ -24,11 +24,11 @@ struct websocket {
     uint64_t frame_seen; /* bytes of the current frame */
     int stream;          /* of the current message */
     struct buf ping;
-    struct buf complaint;
+    struct buf error_text;
     struct buf end;
 };
 
-char *websocket_ask(struct buf *headers)
+char *websocket_handshake(struct buf *headers)
 {
     unsigned char nonce[16];
     unsigned char hash[SHA_DIGEST_LENGTH];
@@ -47,14 +47,14 @@ char *websocket_ask(struct buf *headers)
     return buf_steal(&accept);
 }
 
-static ssize_t give_raw(const uint8_t *data, size_t len, int flags, void *arg)
+static ssize_t on_send(const uint8_t *data, size_t len, int flags, void *arg)
 {
     (void)flags;
     buf_add(((struct websocket *)arg)->raw_out, data, len);
     return (ssize_t)len;
 }
 
-static ssize_t take_raw(uint8_t *data, size_t len, int flags, void *arg)
+static ssize_t on_recv(uint8_t *data, size_t len, int flags, void *arg)
 {
     (void)flags;
     struct buf *raw = ((struct websocket *)arg)->raw;
@@ -96,14 +96,14 @@ static void encode(struct codec *codec, struct buf *plain, struct buf *raw_out)
 }
 
 /* Ends the stream: the relay writes to stderr only when it fails, and the status comes last. */
-static const char *end_with_complaint(struct websocket *self)
+static const char *end_with_error(struct websocket *self)
 {
     AUTO_JS json_object *status =
-        self->stream == STREAM_STATUS ? js_parse(buf_bytes(&self->complaint)) : NULL;
+        self->stream == STREAM_STATUS ? js_parse(buf_bytes(&self->error_text)) : NULL;
     if (status && !js_str(status, "message"))
         return "the exec ended";
     buf_add_text(&self->end, "the exec said: ");
-    container_quote(&self->end, bytes_of(js_str_or(status, "message", self->complaint.data)), 400);
+    backend_quote(&self->end, bytes_of(js_str_or(status, "message", self->error_text.data)), 400);
     return self->end.data;
 }
 
@@ -117,9 +117,9 @@ static const char *on_data(struct websocket *self, struct bytes part, bool ends_
     if (self->stream == STREAM_OUTPUT)
         buf_add(plain, part.data, part.len);
     else if (part.len)
-        buf_add(&self->complaint, part.data, part.len);
-    if (self->complaint.len >= (ends_message ? 1 : MAX_COMPLAINT))
-        return end_with_complaint(self);
+        buf_add(&self->error_text, part.data, part.len);
+    if (self->error_text.len >= (ends_message ? 1 : MAX_ERROR_TEXT))
+        return end_with_error(self);
     if (ends_message)
         self->stream = STREAM_UNKNOWN;
     return NULL;
@@ -172,7 +172,7 @@ static void free_websocket(struct codec *codec)
     struct websocket *self = (struct websocket *)codec;
     wslay_frame_context_free(self->frames);
     buf_free(&self->ping);
-    buf_free(&self->complaint);
+    buf_free(&self->error_text);
     buf_free(&self->end);
     free(self);
 }
@@ -180,7 +180,7 @@ static void free_websocket(struct codec *codec)
 struct codec *websocket_codec_new(void)
 {
     static const struct wslay_frame_callbacks callbacks = {
-        .send_callback = give_raw, .recv_callback = take_raw, .genmask_callback = make_mask};
+        .send_callback = on_send, .recv_callback = on_recv, .genmask_callback = make_mask};
     struct websocket *self = mem_alloc(sizeof *self);
     self->codec = (struct codec){.decode = decode, .encode = encode, .free = free_websocket};
     self->stream = STREAM_UNKNOWN;

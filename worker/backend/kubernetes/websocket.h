@@ -6,6 +6,6 @@
 
 /* Appends the upgrade headers. Returns the expected Sec-WebSocket-Accept, for the caller to
  * free. */
-char *websocket_ask(struct buf *headers);
+char *websocket_handshake(struct buf *headers);
 
 struct codec *websocket_codec_new(void);

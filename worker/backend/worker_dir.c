@@ -1,4 +1,4 @@
-#include "worker/backend/home.h"
+#include "worker/backend/worker_dir.h"
 
 #include <errno.h>
 #include <sys/file.h>
@@ -10,7 +10,7 @@
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
-#define HOME_PREFIX "worker-"
+#define DIR_PREFIX "worker-"
 #define MAX_TRIES 8
 
 static char *default_state_dir(void)
@@ -23,7 +23,7 @@ static char *default_state_dir(void)
 }
 
 /* Opens and locks a directory. Returns -1 on failure, also if it is already locked. */
-static int lock_folder(int dir, const char *path)
+static int lock_dir(int dir, const char *path)
 {
     AUTO_FD int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 ? fd_steal(&fd) : -1;
@@ -35,23 +35,23 @@ static int make_locked(const char *path)
 {
     if ((mkdir(path, 0711) != 0 && errno != EEXIST) || chmod(path, 0711) != 0)
         return -1;
-    AUTO_FD int lock = lock_folder(AT_FDCWD, path);
+    AUTO_FD int lock = lock_dir(AT_FDCWD, path);
     return lock >= 0 && fs_is_same(lock, path) ? fd_steal(&lock) : -1;
 }
 
-bool home_open(struct home *home, const struct config *config, struct error *err)
+bool home_open(struct worker_dir *self, const struct config *config, struct error *err)
 {
-    *home = (struct home){.lock = -1};
+    *self = (struct worker_dir){.lock = -1};
     AUTO_FREE char *given = config->state_dir ? mem_strdup(config->state_dir) : default_state_dir();
     if (!fs_make_dirs(given, 0755, err))
         return error_prefix(err, "setting \"state_dir\"");
-    home->state_dir = realpath(given, NULL);
-    for (int tries = 0; home->state_dir && tries < MAX_TRIES; tries++) {
+    self->state_dir = realpath(given, NULL);
+    for (int tries = 0; self->state_dir && tries < MAX_TRIES; tries++) {
         char token[13];
         AUTO_FREE char *path =
-            mem_printf("%s/" HOME_PREFIX "%s", home->state_dir, token_make(token, sizeof token));
-        if ((home->lock = make_locked(path)) >= 0) {
-            home->path = STEAL(path);
+            mem_printf("%s/" DIR_PREFIX "%s", self->state_dir, token_make(token, sizeof token));
+        if ((self->lock = make_locked(path)) >= 0) {
+            self->path = STEAL(path);
             return true;
         }
         if (errno != EWOULDBLOCK && errno != ENOENT)
@@ -60,52 +60,52 @@ bool home_open(struct home *home, const struct config *config, struct error *err
     return error_system(err, "setting \"state_dir\": creating a directory in %s", given);
 }
 
-bool home_repair(struct home *home, struct error *err)
+bool home_repair(struct worker_dir *self, struct error *err)
 {
-    if (fs_is_same(home->lock, home->path))
+    if (fs_is_same(self->lock, self->path))
         return true;
-    if (!fs_make_dirs(home->state_dir, 0755, err))
+    if (!fs_make_dirs(self->state_dir, 0755, err))
         return error_prefix(err, "state_dir is gone");
-    int lock = make_locked(home->path);
+    int lock = make_locked(self->path);
     if (lock < 0)
-        return error_system(err, "state_dir: making %s again", home->path);
-    fd_close(&home->lock);
-    home->lock = lock;
-    log_warning("%s was deleted, replaced or unmounted, and has been made again", home->path);
+        return error_system(err, "state_dir: making %s again", self->path);
+    fd_close(&self->lock);
+    self->lock = lock;
+    log_warning("%s was deleted, replaced or unmounted, and has been made again", self->path);
     return true;
 }
 
 /* Uses the path rather than the descriptor, to test whatever is mounted there now. */
-bool home_try_writing(const struct home *home, struct error *err)
+bool home_try_writing(const struct worker_dir *self, struct error *err)
 {
-    AUTO_FREE char *path = path_join(home->path, "probe");
+    AUTO_FREE char *path = path_join(self->path, "probe");
     bool is_written = fs_write_file(AT_FDCWD, path, bytes_of("probe\n"), 0600, err);
     unlink(path);
     return is_written || error_prefix(err, "state_dir is not writable");
 }
 
-void home_sweep(const struct home *home)
+void home_sweep(const struct worker_dir *self)
 {
     struct error err;
     AUTO_NAMES struct names names = {0};
-    AUTO_FD int state = open(home->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int state = open(self->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (state < 0 || !fs_list(state, &names, &err))
         return;
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
-        AUTO_FD int dead = text_starts(name, HOME_PREFIX) ? lock_folder(state, name) : -1;
+        AUTO_FD int dead = text_starts(name, DIR_PREFIX) ? lock_dir(state, name) : -1;
         if (dead >= 0 && fs_remove(state, name, &err))
-            log_info("removed %s/%s, which a dead worker left", home->state_dir, name);
+            log_info("removed %s/%s, which a dead worker left", self->state_dir, name);
     }
 }
 
-void home_close(struct home *home)
+void home_close(struct worker_dir *self)
 {
     struct error err;
-    if (home->path && !fs_remove(AT_FDCWD, home->path, &err))
+    if (self->path && !fs_remove(AT_FDCWD, self->path, &err))
         log_warning("%s", err.message);
-    if (home->path)
-        fd_close(&home->lock);
-    mem_set(&home->path, NULL);
-    mem_set(&home->state_dir, NULL);
+    if (self->path)
+        fd_close(&self->lock);
+    mem_set(&self->path, NULL);
+    mem_set(&self->state_dir, NULL);
 }

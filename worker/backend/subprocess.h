@@ -3,20 +3,20 @@
 
 #include "worker/backend/backend.h"
 
-#define COMMAND_WORDS_MAX ((size_t)900) /* bytes of stderr that a message quotes */
+#define MAX_QUOTED_STDERR ((size_t)900) /* bytes of stderr that a message quotes */
 
-struct command_run {
+struct subprocess {
     char *const *argv;
     int input; /* or -1 for none */
     double seconds;
-    const struct sandbox_order *order; /* or NULL; polled for cancellation */
-    struct buf *output;                /* or NULL to discard it */
-    struct buf *words;                 /* or NULL; after a success, gets its stderr on one line */
+    const struct sandbox_order *spec; /* or NULL; polled for cancellation */
+    struct buf *output;               /* or NULL to discard it */
+    struct buf *stderr_text;          /* or NULL; after a success, gets its stderr on one line */
 };
 
 /* Waits for the program to exit with 0. On a timeout or cancellation its process group is killed.
  * The error quotes its stderr, and is UNREACHABLE for a timeout or an exit status of 75 or 255. */
-bool command_run(const struct command_run *run, struct error *err);
+bool subprocess_run(const struct subprocess *run, struct error *err);
 
 /* Appends the end of a program's stderr as one line of valid UTF-8. */
-void command_add_words(struct buf *out, struct bytes errors);
+void subprocess_quote_stderr(struct buf *out, struct bytes errors);

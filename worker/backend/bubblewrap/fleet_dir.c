@@ -22,10 +22,10 @@ static int make_and_open(const struct bubblewrap *self, struct error *err)
         error_system(err, "making %s", self->path);
         return -1;
     }
-    int folder = open(self->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0)
+    int dir = open(self->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
         error_system(err, "opening %s", self->path);
-    return folder;
+    return dir;
 }
 
 /* Workers have the same reach if they share the directory and can signal the same processes. */
@@ -40,31 +40,31 @@ static void set_reach(struct bubblewrap *self)
     instance_set_reach(&self->instance, identity);
 }
 
-bool bubblewrap_open_folder(struct bubblewrap *self, struct error *err)
+bool bubblewrap_open_dir(struct bubblewrap *self, struct error *err)
 {
     struct stat status;
     char inode[32] = "";
-    if ((self->folder = make_and_open(self, err)) < 0)
+    if ((self->dir = make_and_open(self, err)) < 0)
         return false;
-    if (fstat(self->folder, &status) != 0 ||
-        (readlinkat(self->folder, INODE_LINK, inode, sizeof inode - 1) < 0 && errno != ENOENT))
+    if (fstat(self->dir, &status) != 0 ||
+        (readlinkat(self->dir, INODE_LINK, inode, sizeof inode - 1) < 0 && errno != ENOENT))
         return error_system(err, "examining %s", self->path);
     self->first_inode = *inode ? strtoull(inode, NULL, 10) : status.st_ino;
     set_reach(self);
     return true;
 }
 
-bool bubblewrap_repair_folder(const struct bubblewrap *self, struct error *err)
+bool bubblewrap_repair_dir(const struct bubblewrap *self, struct error *err)
 {
-    if (fs_is_same(self->folder, self->path))
+    if (fs_is_same(self->dir, self->path))
         return true;
-    AUTO_FD int folder = make_and_open(self, err);
-    if (folder < 0)
+    AUTO_FD int dir = make_and_open(self, err);
+    if (dir < 0)
         return error_prefix(err, "state_dir");
     AUTO_FREE char *inode = mem_printf("%llu", self->first_inode);
     /* dup3 keeps the descriptor's number, which other threads are using. */
-    if ((symlinkat(inode, folder, INODE_LINK) != 0 && errno != EEXIST) ||
-        dup3(folder, self->folder, O_CLOEXEC) < 0)
+    if ((symlinkat(inode, dir, INODE_LINK) != 0 && errno != EEXIST) ||
+        dup3(dir, self->dir, O_CLOEXEC) < 0)
         return error_system(err, "state_dir: making %s again", self->path);
     log_warning("%s was deleted, replaced or unmounted: new sandboxes go to a new directory there",
                 self->path);

@@ -6,13 +6,13 @@
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
 #include "lib/util/spawn.h"
-#include "worker/backend/command_attach.h"
-#include "worker/backend/command_run.h"
+#include "worker/backend/command/command.h"
+#include "worker/backend/subprocess.h"
 
 #define ERRORS_MAX (64 * KIB)
-#define FORGET_MS (10 * 60 * 1000)
+#define EXPIRE_MS (10 * 60 * 1000)
 
-struct silence {
+struct unanswered {
     char *name;
     int errors;
     int count;
@@ -22,72 +22,72 @@ struct silence {
 
 struct attach {
     struct codec codec;
-    struct command_site *owner;
+    struct command_instance *owner;
     char *name; /* NULL once the guest has responded */
     pid_t pid;
 };
 
-static void drop(struct command_site *self, struct silence *silence)
+static void remove_entry(struct command_instance *self, struct unanswered *entry)
 {
-    map_remove(&self->silences, silence->name);
-    fd_close(&silence->errors);
-    free(silence->name);
-    free(silence);
+    map_remove(&self->unanswered, entry->name);
+    fd_close(&entry->errors);
+    free(entry->name);
+    free(entry);
 }
 
 /* Counts an attach as unanswered until its first byte arrives. Takes ownership of `errors`. */
-static void note_attach(struct command_site *self, const char *name, int errors)
+static void count_attach(struct command_instance *self, const char *name, int errors)
 {
     pthread_mutex_lock(&self->lock);
-    MAP_EACH (item, &self->silences)
-        if (clock_ms() - ((struct silence *)item.value)->last_ms > FORGET_MS)
-            drop(self, item.value);
-    struct silence *silence = map_get(&self->silences, name);
-    if (!silence) {
-        silence = mem_alloc(sizeof *silence);
-        *silence = (struct silence){mem_strdup(name), -1, .first_ms = clock_ms()};
-        map_put(&self->silences, silence->name, silence);
+    MAP_EACH (item, &self->unanswered)
+        if (clock_ms() - ((struct unanswered *)item.value)->last_ms > EXPIRE_MS)
+            remove_entry(self, item.value);
+    struct unanswered *entry = map_get(&self->unanswered, name);
+    if (!entry) {
+        entry = mem_alloc(sizeof *entry);
+        *entry = (struct unanswered){mem_strdup(name), -1, .first_ms = clock_ms()};
+        map_put(&self->unanswered, entry->name, entry);
     }
-    fd_close(&silence->errors);
-    silence->errors = errors;
-    silence->count++;
-    silence->last_ms = clock_ms();
+    fd_close(&entry->errors);
+    entry->errors = errors;
+    entry->count++;
+    entry->last_ms = clock_ms();
     pthread_mutex_unlock(&self->lock);
 }
 
-void attaches_forget(struct command_site *self, const char *name)
+void attach_clear_failures(struct command_instance *self, const char *name)
 {
     pthread_mutex_lock(&self->lock);
-    struct silence *silence = map_get(&self->silences, name);
-    if (silence)
-        drop(self, silence);
+    struct unanswered *entry = map_get(&self->unanswered, name);
+    if (entry)
+        remove_entry(self, entry);
     pthread_mutex_unlock(&self->lock);
 }
 
-struct silence_report attaches_report(struct command_site *self, const char *name,
-                                      struct buf *words)
+struct attach_failures attach_get_failures(struct command_instance *self, const char *name,
+                                           struct buf *stderr_text)
 {
-    struct silence_report report = {0};
+    struct attach_failures report = {0};
     pthread_mutex_lock(&self->lock);
-    const struct silence *silence = map_get(&self->silences, name);
-    if (silence) {
-        report = (struct silence_report){silence->count, clock_ms() - silence->first_ms};
-        char text[2 * COMMAND_WORDS_MAX];
-        off_t end = MAX(lseek(silence->errors, 0, SEEK_CUR), 0);
+    const struct unanswered *entry = map_get(&self->unanswered, name);
+    if (entry) {
+        report = (struct attach_failures){entry->count, clock_ms() - entry->first_ms};
+        char text[2 * MAX_QUOTED_STDERR];
+        off_t end = MAX(lseek(entry->errors, 0, SEEK_CUR), 0);
         off_t len = MIN(end, (off_t)sizeof text);
-        ssize_t got = pread(silence->errors, text, (size_t)len, end - len);
-        command_add_words(words, (struct bytes){text, (size_t)MAX(got, 0)});
+        ssize_t got = pread(entry->errors, text, (size_t)len, end - len);
+        subprocess_quote_stderr(stderr_text, (struct bytes){text, (size_t)MAX(got, 0)});
     }
     pthread_mutex_unlock(&self->lock);
     return report;
 }
 
-void attaches_free(struct backend_instance *instance)
+void attach_free_failures(struct backend_instance *instance)
 {
-    struct command_site *self = (struct command_site *)instance;
-    MAP_EACH (item, &self->silences)
-        drop(self, item.value);
-    map_free(&self->silences);
+    struct command_instance *self = (struct command_instance *)instance;
+    MAP_EACH (item, &self->unanswered)
+        remove_entry(self, item.value);
+    map_free(&self->unanswered);
 }
 
 static const char *attach_decode(struct codec *codec, struct buf *raw, struct buf *plain,
@@ -96,7 +96,7 @@ static const char *attach_decode(struct codec *codec, struct buf *raw, struct bu
     (void)raw_out;
     struct attach *attach = (struct attach *)codec;
     if (raw->len && attach->name) {
-        attaches_forget(attach->owner, attach->name);
+        attach_clear_failures(attach->owner, attach->name);
         mem_set(&attach->name, NULL);
     }
     buf_add(plain, raw->data, raw->len);
@@ -122,10 +122,10 @@ static int open_errors(void)
     return sealed ? fd_steal(&fd) : -1;
 }
 
-bool attaches_start(struct backend_instance *instance, const char *name, struct wire *wire,
-                    struct error *err)
+bool attach_start(struct backend_instance *instance, const char *name, struct wire *wire,
+                  struct error *err)
 {
-    struct command_site *self = (struct command_site *)instance;
+    struct command_instance *self = (struct command_instance *)instance;
     int ends[2];
     AUTO_FD int errors = open_errors();
     if (errors < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
@@ -133,13 +133,13 @@ bool attaches_start(struct backend_instance *instance, const char *name, struct 
     AUTO_FD int ours = ends[0];
     AUTO_FD int theirs = ends[1];
     AUTO_JS json_object *args =
-        command_line_fill(instance->profile->attach, instance, &(struct sandbox_order){name});
+        template_expand(instance->profile->attach, instance, &(struct sandbox_order){name});
     AUTO_FREE char **argv = js_pointers(args);
     const int fds[] = {theirs, theirs, errors};
     pid_t pid = spawn_start(&(struct spawn){argv[0], argv, environ, fds, 3}, err);
     if (pid < 0)
         return error_prefix(err, "the attach command");
-    note_attach(self, name, fd_steal(&errors));
+    count_attach(self, name, fd_steal(&errors));
 
     struct attach *attach = mem_alloc(sizeof *attach);
     *attach = (struct attach){

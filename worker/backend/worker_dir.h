@@ -4,18 +4,18 @@
 
 #include "lib/config/config.h"
 
-struct home {
+struct worker_dir {
     char *state_dir;
     char *path;
     int lock;
 };
 
-bool home_open(struct home *home, const struct config *config, struct error *err);
+bool home_open(struct worker_dir *self, const struct config *config, struct error *err);
 
 /* These three block. The first recreates state_dir and the directory if `path` no longer resolves
  * to the locked one. It changes only `lock`, and only one thread at a time may call it. */
-bool home_repair(struct home *home, struct error *err);
-bool home_try_writing(const struct home *home, struct error *err);
-void home_sweep(const struct home *home);
+bool home_repair(struct worker_dir *self, struct error *err);
+bool home_try_writing(const struct worker_dir *self, struct error *err);
+void home_sweep(const struct worker_dir *self);
 
-void home_close(struct home *home);
+void home_close(struct worker_dir *self);

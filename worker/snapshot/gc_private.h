@@ -12,7 +12,7 @@ struct candidate {
     int64_t revision; /* of the catalog that did not refer to this skill object */
 };
 
-struct sweep {
+struct gc_pass {
     struct gc *gc;
     int64_t before_ms[GC_KINDS]; /* objects written earlier are old enough to remove */
     struct map batch;            /* of candidates */
@@ -20,7 +20,7 @@ struct sweep {
     /* The catalog of the tenant whose objects are being listed. */
     char *tenant;
     int64_t revision;
-    json_object *listed; /* the ids in it, or NULL if it cannot be read */
+    json_object *catalog_ids; /* the ids in it, or NULL if it cannot be read */
 
     /* The state of one scan of the sessions in Redis. */
     char *cursor;
@@ -29,18 +29,17 @@ struct sweep {
 };
 
 /* gc.c */
-enum gc_kind sweep_kind_of(const char *key); /* GC_KINDS for any that is never collected */
-char *sweep_tenant_of(const char *key);
-void sweep_spare(struct sweep *sweep, const char *key); /* drops it from the batch */
-bool sweep_remove_if_old(struct sweep *sweep, const char *key, enum gc_kind kind, int64_t size,
-                         struct error *err);
-bool sweep_refuse_empty_redis(struct error *err);
+enum gc_kind gc_kind_of(const char *key); /* GC_KINDS for any that is never collected */
+char *gc_tenant_of(const char *key);
+void gc_keep(struct gc_pass *pass, const char *key); /* drops it from the batch */
+bool gc_remove_if_old(struct gc_pass *pass, const char *key, enum gc_kind kind, int64_t size,
+                      struct error *err);
+bool gc_fail_empty_redis(struct error *err);
 
 /* gc_sessions.c. These three remove the object if it has expired or is orphaned. */
-bool records_consider(struct sweep *sweep, const struct store_item *item, struct error *err);
-bool records_consider_checkpoint(struct sweep *sweep, const struct store_item *item,
-                                 struct error *err);
-bool records_consider_lock(struct sweep *sweep, const struct store_item *item, struct error *err);
+bool gc_visit_session(struct gc_pass *pass, const struct store_item *item, struct error *err);
+bool gc_visit_checkpoint(struct gc_pass *pass, const struct store_item *item, struct error *err);
+bool gc_visit_lock(struct gc_pass *pass, const struct store_item *item, struct error *err);
 
 /* Drops from the batch the skill objects that a session record pins, or might pin. */
-bool records_spare_pins(struct sweep *sweep, struct error *err);
+bool gc_keep_pinned(struct gc_pass *pass, struct error *err);

@@ -6,30 +6,31 @@
 #include "lib/obs/log.h"
 #include "lib/util/spawn.h"
 #include "lib/util/text.h"
-#include "worker/backend/command_attach.h"
-#include "worker/backend/command_run.h"
+#include "worker/backend/command/command.h"
+#include "worker/backend/subprocess.h"
 
-#define SILENT_ATTACHES 3
+#define MAX_UNANSWERED 3
 
-static bool run_line(struct backend_instance *instance, const char *key, const json_object *line,
-                     const struct sandbox_order *order, struct command_run run, struct error *err)
+static bool run_command(struct backend_instance *instance, const char *key,
+                        const json_object *template, const struct sandbox_order *spec,
+                        struct subprocess run, struct error *err)
 {
-    AUTO_JS json_object *args = command_line_fill(line, instance, order);
+    AUTO_JS json_object *args = template_expand(template, instance, spec);
     AUTO_FREE char **argv = js_pointers(args);
-    AUTO_BUF struct buf words = {0};
+    AUTO_BUF struct buf stderr_text = {0};
     run.argv = argv;
     run.seconds = instance->profile->start_sec;
-    run.order = order;
-    run.words = &words;
-    if (!command_run(&run, err))
+    run.spec = spec;
+    run.stderr_text = &stderr_text;
+    if (!subprocess_run(&run, err))
         return error_prefix(err, "the %s command (%s)", key, argv[0]);
-    if (words.len)
+    if (stderr_text.len)
         log_warning("the %s command of profile %s says: %s", key, instance->profile->name,
-                    words.data);
+                    stderr_text.data);
     return true;
 }
 
-static bool command_create(struct backend_instance *instance, const struct sandbox_order *order,
+static bool command_create(struct backend_instance *instance, const struct sandbox_order *spec,
                            struct error *err)
 {
     /* Reopen it: a dup would share the file offset with every other command. */
@@ -37,15 +38,15 @@ static bool command_create(struct backend_instance *instance, const struct sandb
     AUTO_FD int guest = open(path, O_RDONLY | O_CLOEXEC);
     if (guest < 0)
         return error_system(err, "opening the guest program");
-    return run_line(instance, "create", instance->profile->create, order,
-                    (struct command_run){.input = guest}, err);
+    return run_command(instance, "create", instance->profile->create, spec,
+                       (struct subprocess){.input = guest}, err);
 }
 
 static bool command_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
-    attaches_forget((struct command_site *)instance, name);
-    return run_line(instance, "destroy", instance->profile->destroy, &(struct sandbox_order){name},
-                    (struct command_run){.input = -1}, err);
+    attach_clear_failures((struct command_instance *)instance, name);
+    return run_command(instance, "destroy", instance->profile->destroy,
+                       &(struct sandbox_order){name}, (struct subprocess){.input = -1}, err);
 }
 
 /* Listed names become arguments of `destroy`, and may reach a shell, so they are validated. */
@@ -59,8 +60,8 @@ static bool command_list(struct backend_instance *instance, json_object *names, 
 {
     AUTO_BUF struct buf output = {0};
     if (js_len(instance->profile->list) &&
-        !run_line(instance, "list", instance->profile->list, &(struct sandbox_order){0},
-                  (struct command_run){.input = -1, .output = &output}, err))
+        !run_command(instance, "list", instance->profile->list, &(struct sandbox_order){0},
+                     (struct subprocess){.input = -1, .output = &output}, err))
         return false;
     for (char *rest = output.data, *word; (word = strsep(&rest, " \t\r\n"));)
         if (is_sandbox_name(word))
@@ -78,39 +79,41 @@ static bool command_check(struct backend_instance *instance, bool is_suspect, st
 static void command_examine(struct backend_instance *instance, const char *name,
                             struct exit_info *exit_info)
 {
-    AUTO_BUF struct buf words = {0};
+    AUTO_BUF struct buf stderr_text = {0};
     AUTO_BUF struct buf why = {0};
     AUTO_JS json_object *names = json_object_new_array();
     struct error err;
-    struct silence_report silence = attaches_report((struct command_site *)instance, name, &words);
+    struct attach_failures failures =
+        attach_get_failures((struct command_instance *)instance, name, &stderr_text);
     if (!js_len(instance->profile->list)) {
-        exit_info->is_gone = silence.count >= SILENT_ATTACHES &&
-                             (double)silence.span_ms >= 1000 * instance->profile->start_sec;
+        exit_info->is_gone = failures.count >= MAX_UNANSWERED &&
+                             (double)failures.span_ms >= 1000 * instance->profile->start_sec;
         if (exit_info->is_gone)
-            buf_printf(&why, "%d attaches in a row got no answer", silence.count);
+            buf_printf(&why, "%d attaches in a row got no answer", failures.count);
     } else if (!command_list(instance, names, &err)) {
-        buf_add_text(&why, words.len ? "" : err.message);
+        buf_add_text(&why, stderr_text.len ? "" : err.message);
     } else if (!js_contains(names, name)) {
         exit_info->is_gone = true;
         buf_add_text(&why, "the list command does not name it");
     }
-    if (words.len)
-        buf_printf(&why, "%sthe attach command said: %s", why.len ? ", and " : "", words.data);
-    finding_say(exit_info, "%s", buf_text(&why));
+    if (stderr_text.len)
+        buf_printf(&why, "%sthe attach command said: %s", why.len ? ", and " : "",
+                   stderr_text.data);
+    exit_info_set_why(exit_info, "%s", buf_text(&why));
 }
 
-static bool check_line(const char *key, const json_object *line, enum command_scope scope,
-                       struct error *err)
+static bool check_command(const char *key, const json_object *template, enum command_scope scope,
+                          struct error *err)
 {
-    if (!js_len(line))
+    if (!js_len(template))
         return error_set(err, ERROR_SYSTEM,
                          "the command backend needs `%s`: a program and its arguments, as a list",
                          key);
-    if (!command_line_check(line, scope, err))
+    if (!template_check(template, scope, err))
         return error_prefix(err, "%s", key);
-    if (scope != SCOPE_SITE && !command_line_uses(line, "name"))
+    if (scope != SCOPE_INSTANCE && !template_uses(template, "name"))
         return error_set(err, ERROR_SYSTEM, "%s must say which sandbox it means: add {name}", key);
-    const char *program = js_str_at(line, 0);
+    const char *program = js_str_at(template, 0);
     if (strpbrk(program, "{}"))
         return error_set(err, ERROR_SYSTEM, "%s must start with a program, not with \"%s\"", key,
                          program);
@@ -121,7 +124,7 @@ static bool check_line(const char *key, const json_object *line, enum command_sc
                      program);
 }
 
-static void note_caveats(struct backend_instance *instance)
+static void add_warnings(struct backend_instance *instance)
 {
     const struct profile *profile = instance->profile;
     const struct {
@@ -131,13 +134,13 @@ static void note_caveats(struct backend_instance *instance)
                   {"memory_mb", profile->memory_mb},
                   {"pids", profile->pids},
                   {"workspace_mb", profile->workspace_mb}};
-    if (profile->image && !command_line_uses(profile->create, "image"))
+    if (profile->image && !template_uses(profile->create, "image"))
         buf_add_text(&instance->caveats,
                      "image has no effect, since create does not use {image}\n");
     for (size_t i = 0; i < COUNT_OF(limits); i++)
-        if (limits[i].is_set && !command_line_uses(profile->create, limits[i].key))
-            instance_lacks_limit(instance, "%s has no effect, since create does not use {%s}",
-                                 limits[i].key, limits[i].key);
+        if (limits[i].is_set && !template_uses(profile->create, limits[i].key))
+            instance_warn_unenforced(instance, "%s has no effect, since create does not use {%s}",
+                                     limits[i].key, limits[i].key);
     if (!js_len(profile->list))
         buf_add_text(
             &instance->caveats,
@@ -150,7 +153,7 @@ static void set_reach(struct backend_instance *instance)
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     AUTO_JS json_object *identity =
-        command_line_fill(instance->profile->attach, instance, &(struct sandbox_order){0});
+        template_expand(instance->profile->attach, instance, &(struct sandbox_order){0});
     js_push_str(identity, host);
     instance_set_reach(instance, instance->profile->reach ? instance->profile->reach
                                                           : js_text(identity).data);
@@ -159,30 +162,30 @@ static void set_reach(struct backend_instance *instance)
 static bool command_open(struct backend_instance *instance, struct error *err)
 {
     const struct profile *profile = instance->profile;
-    if (!check_line("create", profile->create, SCOPE_ORDER, err) ||
-        !check_line("attach", profile->attach, SCOPE_SANDBOX, err) ||
-        !check_line("destroy", profile->destroy, SCOPE_SANDBOX, err) ||
-        (js_len(profile->list) && !check_line("list", profile->list, SCOPE_SITE, err)))
+    if (!check_command("create", profile->create, SCOPE_CREATE, err) ||
+        !check_command("attach", profile->attach, SCOPE_SANDBOX, err) ||
+        !check_command("destroy", profile->destroy, SCOPE_SANDBOX, err) ||
+        (js_len(profile->list) && !check_command("list", profile->list, SCOPE_INSTANCE, err)))
         return false;
     if (js_len(profile->list) &&
-        !(command_line_uses(profile->list, "fleet") && command_line_uses(profile->create, "fleet")))
+        !(template_uses(profile->list, "fleet") && template_uses(profile->create, "fleet")))
         return error_set(err, ERROR_SYSTEM,
                          "create and list must both use {fleet}, or this fleet would destroy "
                          "the sandboxes of others");
-    if (profile->mount_count && !command_line_uses(profile->create, "mount"))
+    if (profile->mount_count && !template_uses(profile->create, "mount"))
         return error_set(err, ERROR_SYSTEM, "there are mounts, so create must use {mount}");
-    note_caveats(instance);
+    add_warnings(instance);
     set_reach(instance);
     return true;
 }
 
 const struct backend backend_command = {
     .name = "command",
-    .instance_size = sizeof(struct command_site),
+    .instance_size = sizeof(struct command_instance),
     .open = command_open,
-    .close = attaches_free,
+    .close = attach_free_failures,
     .create = command_create,
-    .attach = attaches_start,
+    .attach = attach_start,
     .examine = command_examine,
     .destroy = command_destroy,
     .list = command_list,

@@ -8,7 +8,7 @@
  *   reaches Redis only when its job ends. So while a job runs that may have seen an earlier
  *   catalog, the tenant's skills wait for the next pass.
  * - A pin is in the session record before Redis forgets it, so those are read after Redis. */
-#include "worker/snapshot/gc_sweep.h"
+#include "worker/snapshot/gc_private.h"
 
 #include <string.h>
 
@@ -23,32 +23,32 @@
 #define MAX_PAGES 1000000
 #define MIRROR_LAG_MS 60000 /* allows for a revision's delay in reaching Redis, and clock skew */
 
-static void strike(struct sweep *sweep, struct candidate *candidate)
+static void drop_candidate(struct gc_pass *pass, struct candidate *candidate)
 {
     if (!candidate)
         return;
-    map_remove(&sweep->batch, candidate->key);
+    map_remove(&pass->batch, candidate->key);
     free(candidate->key);
     free(candidate);
 }
 
-void sweep_spare(struct sweep *sweep, const char *key)
+void gc_keep(struct gc_pass *pass, const char *key)
 {
-    strike(sweep, map_get(&sweep->batch, key));
+    drop_candidate(pass, map_get(&pass->batch, key));
 }
 
-static void sweep_free(struct sweep *sweep)
+static void pass_free(struct gc_pass *pass)
 {
-    MAP_EACH (item, &sweep->batch)
-        strike(sweep, item.value);
-    map_free(&sweep->batch);
-    free(sweep->tenant);
-    free(sweep->cursor);
-    json_object_put(sweep->listed);
-    json_object_put(sweep->pinning);
+    MAP_EACH (item, &pass->batch)
+        drop_candidate(pass, item.value);
+    map_free(&pass->batch);
+    free(pass->tenant);
+    free(pass->cursor);
+    json_object_put(pass->catalog_ids);
+    json_object_put(pass->pinning);
 }
 
-char *sweep_tenant_of(const char *key)
+char *gc_tenant_of(const char *key)
 {
     return mem_strndup(key, strcspn(key, "/"));
 }
@@ -62,12 +62,12 @@ static const char *after_hex(const char *text, const char *prefix, size_t digits
                : NULL;
 }
 
-enum gc_kind sweep_kind_of(const char *key)
+enum gc_kind gc_kind_of(const char *key)
 {
     if (text_equal(after_hex(key, STORE_SPOOLS "/" SPOOL_PREFIX, SPOOL_DIGITS), "") ||
         text_starts(key, STORE_WRITERS "/"))
         return GC_SPOOLS;
-    AUTO_FREE char *tenant = sweep_tenant_of(key);
+    AUTO_FREE char *tenant = gc_tenant_of(key);
     const char *rest = text_is_word(tenant) ? key + strlen(tenant) : "";
     size_t digits = (size_t)2 * DIGEST_BYTES;
     if (text_equal(after_hex(rest, "/" SHELF_BLOBS "/", digits), ""))
@@ -102,86 +102,86 @@ static json_object *ids_in(const struct catalog *catalog, struct error *err)
     return STEAL(ids);
 }
 
-static bool catalog_spares(struct sweep *sweep, const char *key)
+static bool catalog_refers_to(struct gc_pass *pass, const char *key)
 {
-    AUTO_FREE char *tenant = sweep_tenant_of(key);
-    if (!text_equal(tenant, sweep->tenant)) {
+    AUTO_FREE char *tenant = gc_tenant_of(key);
+    if (!text_equal(tenant, pass->tenant)) {
         struct error err;
-        struct catalog *catalog = catalog_load(sweep->gc->store, tenant, &err);
-        mem_set(&sweep->tenant, tenant);
-        json_object_put(sweep->listed);
-        sweep->listed = catalog ? ids_in(catalog, &err) : NULL;
-        sweep->revision = catalog ? catalog->revision : 0;
+        struct catalog *catalog = catalog_load(pass->gc->store, tenant, &err);
+        mem_set(&pass->tenant, tenant);
+        json_object_put(pass->catalog_ids);
+        pass->catalog_ids = catalog ? ids_in(catalog, &err) : NULL;
+        pass->revision = catalog ? catalog->revision : 0;
         catalog_release(catalog);
-        if (!sweep->listed) {
+        if (!pass->catalog_ids) {
             log_error("the skills of tenant %s are not collected: %s", tenant, err.message);
-            sweep->gc->refused++;
+            pass->gc->refused++;
         }
     }
-    return !sweep->listed || js_get(sweep->listed, strrchr(key, '/') + 1);
+    return !pass->catalog_ids || js_get(pass->catalog_ids, strrchr(key, '/') + 1);
 }
 
 static void on_needs(void *arg, const redisReply *reply)
 {
-    struct sweep *sweep = arg;
+    struct gc_pass *pass = arg;
     const redisReply *keys = reply_at(reply, 1);
     const redisReply *jobs = reply_at(reply, 2);
-    sweep->redis_is_empty = !reply_count(reply);
-    mem_set(&sweep->cursor, reply_text(reply_at(reply, 0)));
+    pass->redis_is_empty = !reply_count(reply);
+    mem_set(&pass->cursor, reply_text(reply_at(reply, 0)));
     for (size_t i = 0; i < reply_count(keys); i++)
-        sweep_spare(sweep, reply_text(reply_at(keys, i)));
+        gc_keep(pass, reply_text(reply_at(keys, i)));
     for (size_t i = 0; i < reply_count(jobs); i++) {
         const char *tenant = reply_text(reply_at(reply_at(jobs, i), 0));
         int64_t admitted_ms = reply_int(reply_at(reply_at(jobs, i), 1)) / 1000;
-        js_set_int(sweep->pinning, tenant,
-                   MIN(admitted_ms, js_int(sweep->pinning, tenant, INT64_MAX)));
+        js_set_int(pass->pinning, tenant,
+                   MIN(admitted_ms, js_int(pass->pinning, tenant, INT64_MAX)));
     }
 }
 
-bool sweep_refuse_empty_redis(struct error *err)
+bool gc_fail_empty_redis(struct error *err)
 {
     return error_set(err, ERROR_SYSTEM,
                      "no fleet has used this Redis, or it is recovering, so it cannot tell what is "
                      "needed: check the settings \"redis\" and \"redis_prefix\"");
 }
 
-static bool strike_needed(struct sweep *sweep, struct error *err)
+static bool keep_needed(struct gc_pass *pass, struct error *err)
 {
-    struct gc *gc = sweep->gc;
-    json_object_put(sweep->pinning);
-    sweep->pinning = json_object_new_object();
-    mem_set(&sweep->cursor, "-inf");
+    struct gc *gc = pass->gc;
+    json_object_put(pass->pinning);
+    pass->pinning = json_object_new_object();
+    mem_set(&pass->cursor, "-inf");
     for (int page = 0; page < MAX_PAGES; page++) {
         if (!gc->may_continue(gc->arg, err))
             return false;
         struct command command = redis_script(gc->redis, SCRIPT_GC_NEEDS);
-        command_add_text(&command, sweep->cursor);
-        if (!gc->ask(gc->arg, &command, on_needs, sweep, err))
+        command_add_text(&command, pass->cursor);
+        if (!gc->ask(gc->arg, &command, on_needs, pass, err))
             return error_prefix(err, "reading from Redis what the sessions need");
-        if (sweep->redis_is_empty)
-            return sweep_refuse_empty_redis(err);
-        if (!*sweep->cursor)
+        if (pass->redis_is_empty)
+            return gc_fail_empty_redis(err);
+        if (!*pass->cursor)
             return true;
     }
     return error_set(err, ERROR_SYSTEM, "the sessions change faster than they can be read");
 }
 
-static bool may_be_pinned(const struct sweep *sweep, const struct candidate *candidate)
+static bool may_be_pinned(const struct gc_pass *pass, const struct candidate *candidate)
 {
-    AUTO_FREE char *tenant = sweep_tenant_of(candidate->key);
+    AUTO_FREE char *tenant = gc_tenant_of(candidate->key);
     return candidate->kind == GC_SKILLS &&
-           js_int(sweep->pinning, tenant, INT64_MAX) - MIRROR_LAG_MS <= candidate->revision;
+           js_int(pass->pinning, tenant, INT64_MAX) - MIRROR_LAG_MS <= candidate->revision;
 }
 
-bool sweep_remove_if_old(struct sweep *sweep, const char *key, enum gc_kind kind, int64_t size,
-                         struct error *err)
+bool gc_remove_if_old(struct gc_pass *pass, const char *key, enum gc_kind kind, int64_t size,
+                      struct error *err)
 {
-    struct gc *gc = sweep->gc;
+    struct gc *gc = pass->gc;
     if (!gc->dry_run) {
         int64_t modified_ms;
         if (!store_modified(gc->store, key, &modified_ms, err))
             return err->code == ERROR_NOT_FOUND;
-        if (modified_ms >= sweep->before_ms[kind])
+        if (modified_ms >= pass->before_ms[kind])
             return true;
         if (!store_remove(gc->store, key, err))
             return false;
@@ -191,55 +191,55 @@ bool sweep_remove_if_old(struct sweep *sweep, const char *key, enum gc_kind kind
     return true;
 }
 
-static bool settle_batch(struct sweep *sweep, struct error *err)
+static bool flush_batch(struct gc_pass *pass, struct error *err)
 {
-    struct gc *gc = sweep->gc;
-    if (map_count(&sweep->batch) && !(strike_needed(sweep, err) && records_spare_pins(sweep, err)))
+    struct gc *gc = pass->gc;
+    if (map_count(&pass->batch) && !(keep_needed(pass, err) && gc_keep_pinned(pass, err)))
         return false;
-    MAP_EACH (item, &sweep->batch) {
+    MAP_EACH (item, &pass->batch) {
         struct candidate *candidate = item.value;
         if (!gc->may_continue(gc->arg, err) ||
-            !(may_be_pinned(sweep, candidate) ||
-              sweep_remove_if_old(sweep, candidate->key, candidate->kind, candidate->size, err)))
+            !(may_be_pinned(pass, candidate) ||
+              gc_remove_if_old(pass, candidate->key, candidate->kind, candidate->size, err)))
             return false;
-        strike(sweep, candidate);
+        drop_candidate(pass, candidate);
     }
     return true;
 }
 
-static bool consider(void *arg, const struct store_item *item, struct error *err)
+static bool visit(void *arg, const struct store_item *item, struct error *err)
 {
-    struct sweep *sweep = arg;
-    struct gc *gc = sweep->gc;
-    enum gc_kind kind = sweep_kind_of(item->key);
+    struct gc_pass *pass = arg;
+    struct gc *gc = pass->gc;
+    enum gc_kind kind = gc_kind_of(item->key);
     if (!gc->may_continue(gc->arg, err))
         return false;
     if (kind == GC_KINDS)
-        return !text_ends(item->key, STORE_LOCK) || records_consider_lock(sweep, item, err);
+        return !text_ends(item->key, STORE_LOCK) || gc_visit_lock(pass, item, err);
     gc->seen[kind].count++;
     gc->seen[kind].bytes += item->size;
     if (kind == GC_SESSIONS)
-        return records_consider(sweep, item, err);
+        return gc_visit_session(pass, item, err);
     if (kind == GC_CHECKPOINTS)
-        return records_consider_checkpoint(sweep, item, err);
-    if (item->modified_ms >= sweep->before_ms[kind] || map_get(&sweep->batch, item->key) ||
-        (kind == GC_SKILLS && catalog_spares(sweep, item->key)))
+        return gc_visit_checkpoint(pass, item, err);
+    if (item->modified_ms >= pass->before_ms[kind] || map_get(&pass->batch, item->key) ||
+        (kind == GC_SKILLS && catalog_refers_to(pass, item->key)))
         return true;
     if (kind == GC_SPOOLS)
-        return sweep_remove_if_old(sweep, item->key, kind, item->size, err);
+        return gc_remove_if_old(pass, item->key, kind, item->size, err);
 
     struct candidate *candidate = mem_alloc(sizeof *candidate);
-    *candidate = (struct candidate){mem_strdup(item->key), kind, item->size, sweep->revision};
-    map_put(&sweep->batch, candidate->key, candidate);
-    return map_count(&sweep->batch) < BATCH || settle_batch(sweep, err);
+    *candidate = (struct candidate){mem_strdup(item->key), kind, item->size, pass->revision};
+    map_put(&pass->batch, candidate->key, candidate);
+    return map_count(&pass->batch) < BATCH || flush_batch(pass, err);
 }
 
 bool gc_run(struct gc *gc, struct error *err)
 {
     int64_t now_ms = clock_wall_ms();
-    CLEANUP(sweep_free) struct sweep sweep = {gc};
-    sweep.before_ms[GC_BLOBS] = now_ms - gc->config->attachment_retain_sec * 1000;
-    sweep.before_ms[GC_SKILLS] = now_ms - gc->config->gc_grace_sec * 1000;
-    sweep.before_ms[GC_SPOOLS] = sweep.before_ms[GC_CHECKPOINTS] = sweep.before_ms[GC_SKILLS];
-    return store_list(gc->store, gc->tenant, consider, &sweep, err) && settle_batch(&sweep, err);
+    CLEANUP(pass_free) struct gc_pass pass = {gc};
+    pass.before_ms[GC_BLOBS] = now_ms - gc->config->attachment_retain_sec * 1000;
+    pass.before_ms[GC_SKILLS] = now_ms - gc->config->gc_grace_sec * 1000;
+    pass.before_ms[GC_SPOOLS] = pass.before_ms[GC_CHECKPOINTS] = pass.before_ms[GC_SKILLS];
+    return store_list(gc->store, gc->tenant, visit, &pass, err) && flush_batch(&pass, err);
 }

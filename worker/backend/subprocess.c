@@ -1,4 +1,4 @@
-#include "worker/backend/command_run.h"
+#include "worker/backend/subprocess.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -14,8 +14,8 @@
 
 #define OUTPUT_MAX ((size_t)(8 * MIB))
 #define READ_BYTES ((size_t)(64 * KIB)) /* a pipe's capacity */
-#define ASK_MS 200
-#define EXIT_OF_SSH 255
+#define POLL_MS 200
+#define SSH_CONNECTION_FAILED 255
 
 struct child {
     pid_t pid;
@@ -37,11 +37,11 @@ static void child_free(struct child *child)
     buf_free(&child->error_text);
 }
 
-void command_add_words(struct buf *out, struct bytes errors)
+void subprocess_quote_stderr(struct buf *out, struct bytes errors)
 {
-    size_t skipped = errors.len - MIN(errors.len, COMMAND_WORDS_MAX);
+    size_t skipped = errors.len - MIN(errors.len, MAX_QUOTED_STDERR);
     buf_add_text(out, skipped ? "... " : "");
-    container_quote(out, bytes_after(errors, skipped), SIZE_MAX);
+    backend_quote(out, bytes_after(errors, skipped), SIZE_MAX);
 }
 
 /* Returns the write end, or -1. */
@@ -54,7 +54,7 @@ static int open_pipe(int *ours)
     return ends[1];
 }
 
-static bool start(const struct command_run *run, struct child *child, struct error *err)
+static bool start(const struct subprocess *run, struct child *child, struct error *err)
 {
     AUTO_FD int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     AUTO_FD int output = run->output ? open_pipe(&child->output) : -1;
@@ -69,7 +69,7 @@ static bool start(const struct command_run *run, struct child *child, struct err
     return child->exit >= 0 || error_system(err, "watching its process");
 }
 
-static void take(const struct pollfd *polled, int *fd, struct buf *into)
+static void read_pipe(const struct pollfd *polled, int *fd, struct buf *into)
 {
     if (!polled->revents)
         return;
@@ -80,7 +80,7 @@ static void take(const struct pollfd *polled, int *fd, struct buf *into)
 }
 
 /* Waits for the exit, not for EOF: a daemonized child, such as the sandbox, may hold the pipes. */
-static bool await_exit(const struct command_run *run, struct child *child, struct error *err)
+static bool await_exit(const struct subprocess *run, struct child *child, struct error *err)
 {
     const int64_t deadline_ms = clock_ms() + (int64_t)(run->seconds * 1000);
     for (bool exited = false;;) {
@@ -90,18 +90,17 @@ static bool await_exit(const struct command_run *run, struct child *child, struc
         if (left_ms <= 0 && !exited)
             return error_set(err, ERROR_UNREACHABLE, "it did not end within start_sec (%g s)",
                              run->seconds);
-        poll(polled, COUNT_OF(polled), exited ? 0 : (int)MIN(left_ms, ASK_MS));
-        take(&polled[1], &child->output, run->output);
-        take(&polled[2], &child->errors, &child->error_text);
-        if (child->error_text.len > 2 * COMMAND_WORDS_MAX)
-            buf_consume(&child->error_text, child->error_text.len - 2 * COMMAND_WORDS_MAX);
+        poll(polled, COUNT_OF(polled), exited ? 0 : (int)MIN(left_ms, POLL_MS));
+        read_pipe(&polled[1], &child->output, run->output);
+        read_pipe(&polled[2], &child->errors, &child->error_text);
+        if (child->error_text.len > 2 * MAX_QUOTED_STDERR)
+            buf_consume(&child->error_text, child->error_text.len - 2 * MAX_QUOTED_STDERR);
         if (run->output && run->output->len > OUTPUT_MAX)
             return error_set(err, ERROR_SYSTEM, "it printed more than %zu bytes", OUTPUT_MAX);
         if (exited && (!polled[1].revents || left_ms <= 0))
             return true;
         exited = polled[0].revents;
-        if (run->order && run->order->may_continue &&
-            !run->order->may_continue(run->order->arg, err))
+        if (run->spec && run->spec->may_continue && !run->spec->may_continue(run->spec->arg, err))
             return false;
     }
 }
@@ -116,19 +115,19 @@ static bool reap(struct child *child, struct error *err)
     if (WIFSIGNALED(status))
         return error_set(err, ERROR_SYSTEM, "signal %d killed it", WTERMSIG(status));
     int code = WEXITSTATUS(status);
-    bool passing = code == EX_TEMPFAIL || code == EXIT_OF_SSH;
-    return code == 0 ||
-           error_set(err, passing ? ERROR_UNREACHABLE : ERROR_SYSTEM, "it exited with %d", code);
+    bool is_transient = code == EX_TEMPFAIL || code == SSH_CONNECTION_FAILED;
+    return code == 0 || error_set(err, is_transient ? ERROR_UNREACHABLE : ERROR_SYSTEM,
+                                  "it exited with %d", code);
 }
 
-bool command_run(const struct command_run *run, struct error *err)
+bool subprocess_run(const struct subprocess *run, struct error *err)
 {
     CLEANUP(child_free) struct child child = {.exit = -1, .output = -1, .errors = -1};
     bool succeeded = start(run, &child, err) && await_exit(run, &child, err) && reap(&child, err);
-    if (succeeded && run->words)
-        command_add_words(run->words, buf_bytes(&child.error_text));
+    if (succeeded && run->stderr_text)
+        subprocess_quote_stderr(run->stderr_text, buf_bytes(&child.error_text));
     AUTO_BUF struct buf tail = {0};
-    command_add_words(&tail, buf_bytes(&child.error_text));
+    subprocess_quote_stderr(&tail, buf_bytes(&child.error_text));
     if (!succeeded && tail.len)
         error_set(err, err->code, "%s: %s", err->message, tail.data);
     return succeeded;

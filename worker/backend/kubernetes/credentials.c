@@ -5,14 +5,14 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
-#include "worker/backend/command_run.h"
 #include "worker/backend/kubernetes/cluster.h"
+#include "worker/backend/subprocess.h"
 
 #define PLUGIN_SEC 30
 #define RENEW_EARLY_MS 10000
 
-bool login_use_plugin(struct login *login, json_object *exec, const char *folder,
-                      json_object *server, struct error *err)
+bool credentials_use_plugin(struct credentials *credentials, json_object *exec, const char *dir,
+                            json_object *server, struct error *err)
 {
     const char *command = js_str(exec, "command");
     if (!command || text_equal(js_str(exec, "interactiveMode"), "Always"))
@@ -26,7 +26,7 @@ bool login_use_plugin(struct login *login, json_object *exec, const char *folder
     if (js_bool(exec, "provideClusterInfo"))
         js_set(spec, "cluster", js_copy(server));
 
-    json_object *argv = login->plugin = json_object_new_array();
+    json_object *argv = credentials->plugin = json_object_new_array();
     js_push_str(argv, "env");
     js_pushf(argv, "KUBERNETES_EXEC_INFO=%s", js_text(info).data);
     for (size_t i = 0; i < js_len(js_get(exec, "env")); i++) {
@@ -35,22 +35,22 @@ bool login_use_plugin(struct login *login, json_object *exec, const char *folder
         js_pushf(argv, "%s=%s", js_str_or(variable, "name", "_"),
                  value ? json_object_get_string(value) : "");
     }
-    AUTO_FREE char *path = strchr(command, '/') ? path_resolve(folder, command) : NULL;
+    AUTO_FREE char *path = strchr(command, '/') ? path_resolve(dir, command) : NULL;
     js_push_str(argv, path ? path : command);
     for (size_t i = 0; i < js_len(js_get(exec, "args")); i++) {
         json_object *word = js_at(js_get(exec, "args"), i); /* YAML may have made it a number */
         js_push_str(argv, word ? json_object_get_string(word) : "");
     }
-    pthread_mutex_init(&login->lock, NULL);
+    pthread_mutex_init(&credentials->lock, NULL);
     return true;
 }
 
-static bool run_plugin(struct login *login, struct error *err)
+static bool run_plugin(struct credentials *credentials, struct error *err)
 {
     AUTO_BUF struct buf output = {0};
-    AUTO_FREE char **argv = js_pointers(login->plugin);
-    struct command_run run = {.argv = argv, .input = -1, .seconds = PLUGIN_SEC, .output = &output};
-    if (!command_run(&run, err))
+    AUTO_FREE char **argv = js_pointers(credentials->plugin);
+    struct subprocess run = {.argv = argv, .input = -1, .seconds = PLUGIN_SEC, .output = &output};
+    if (!subprocess_run(&run, err))
         return error_prefix(err, "the kubeconfig's exec plugin");
     AUTO_JS json_object *credential = js_parse(buf_bytes(&output));
     json_object *status = js_get(credential, "status");
@@ -58,42 +58,43 @@ static bool run_plugin(struct login *login, struct error *err)
         return error_set(err, ERROR_SYSTEM,
                          "the kubeconfig's exec plugin gave no token: if it gives certificates, "
                          "use a service account's token instead");
-    mem_set(&login->token, js_str(status, "token"));
-    if (!timestamp_parse(js_str_or(status, "expirationTimestamp", ""), &login->expires_ms))
-        login->expires_ms = INT64_MAX;
+    mem_set(&credentials->token, js_str(status, "token"));
+    if (!timestamp_parse(js_str_or(status, "expirationTimestamp", ""), &credentials->expires_ms))
+        credentials->expires_ms = INT64_MAX;
     return true;
 }
 
-static bool ask_plugin(struct login *login, bool was_refused, struct buf *token, struct error *err)
+static bool get_plugin_token(struct credentials *credentials, bool was_rejected, struct buf *token,
+                             struct error *err)
 {
-    pthread_mutex_lock(&login->lock);
-    bool is_fresh = !was_refused && clock_wall_ms() + RENEW_EARLY_MS < login->expires_ms;
-    bool is_good = is_fresh || run_plugin(login, err);
+    pthread_mutex_lock(&credentials->lock);
+    bool is_fresh = !was_rejected && clock_wall_ms() + RENEW_EARLY_MS < credentials->expires_ms;
+    bool is_good = is_fresh || run_plugin(credentials, err);
     if (is_good)
-        buf_add_text(token, login->token);
-    pthread_mutex_unlock(&login->lock);
+        buf_add_text(token, credentials->token);
+    pthread_mutex_unlock(&credentials->lock);
     return is_good;
 }
 
-bool login_get_token(void *arg, bool was_refused, struct buf *token, struct error *err)
+bool credentials_get_token(void *arg, bool was_rejected, struct buf *token, struct error *err)
 {
-    struct login *login = arg;
-    if (login->plugin) {
-        if (!ask_plugin(login, was_refused, token, err))
+    struct credentials *credentials = arg;
+    if (credentials->plugin) {
+        if (!get_plugin_token(credentials, was_rejected, token, err))
             return false;
-    } else if (login->file) {
-        if (!fs_read_file(AT_FDCWD, login->file, token, MIB))
-            return error_system(err, "reading the token in %s", login->file);
-    } else if (login->token) {
-        buf_add_text(token, login->token);
+    } else if (credentials->file) {
+        if (!fs_read_file(AT_FDCWD, credentials->file, token, MIB))
+            return error_system(err, "reading the token in %s", credentials->file);
+    } else if (credentials->token) {
+        buf_add_text(token, credentials->token);
     }
     buf_truncate(token, strcspn(buf_text(token), " \r\n"));
     return true;
 }
 
-void login_free(struct login *login)
+void credentials_free(struct credentials *credentials)
 {
-    free(login->file);
-    free(login->token);
-    js_cleanup(&login->plugin);
+    free(credentials->file);
+    free(credentials->token);
+    js_cleanup(&credentials->plugin);
 }
