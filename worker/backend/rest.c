@@ -281,7 +281,6 @@ static enum attempt_status try_once(struct attempt *attempt, bool wants_new_toke
 {
     struct rest *rest = attempt->rest;
     rest_call_free(attempt->call);
-    buf_truncate(&attempt->token, 0);
     attempt->retry_after_ms = 0;
     if (rest->get_token && !rest->get_token(rest->arg, wants_new_token, &attempt->token, err))
         return ATTEMPT_FAILED;
@@ -293,26 +292,6 @@ static enum attempt_status try_once(struct attempt *attempt, bool wants_new_toke
     return result == ATTEMPT_OK ? check_status(attempt, err) : result;
 }
 
-static bool perform(struct attempt *attempt, struct error *err)
-{
-    for (int tries = 1;; tries++) {
-        enum attempt_status result =
-            try_once(attempt, tries > 1 && attempt->call->status == 401, err);
-        if (result != ATTEMPT_RETRY)
-            return result == ATTEMPT_OK;
-        int64_t step_ms = FIRST_PAUSE_MS << (tries - 1);
-        /* Add jitter, so that workers do not retry in step. */
-        int64_t pause_ms = MAX(attempt->retry_after_ms, step_ms / 2) + clock_us() % (step_ms / 2);
-        if (tries == MAX_TRIES || clock_ms() + pause_ms >= attempt->deadline.at_ms) {
-            err->code = ERROR_UNREACHABLE;
-            return error_prefix(err, "after %d %s", tries, tries > 1 ? "tries" : "try");
-        }
-        log_debug("retrying: %s", err->message);
-        if (!deadline_sleep(&attempt->deadline, pause_ms, err))
-            return false;
-    }
-}
-
 bool rest_call(struct rest *rest, struct rest_call *call, struct error *err, const char *path, ...)
 {
     va_list args;
@@ -321,7 +300,20 @@ bool rest_call(struct rest *rest, struct rest_call *call, struct error *err, con
     va_end(args);
     struct attempt attempt = {.rest = rest, .call = call, .path = filled};
     attempt.deadline = call->deadline ? *call->deadline : (struct deadline){clock_ms() + CALL_MS};
-    bool done = perform(&attempt, err);
-    buf_free(&attempt.token);
-    return done;
+    for (int tries = 1;; tries++) {
+        enum attempt_status result = try_once(&attempt, tries > 1 && call->status == 401, err);
+        buf_free(&attempt.token);
+        if (result != ATTEMPT_RETRY)
+            return result == ATTEMPT_OK;
+        int64_t step_ms = FIRST_PAUSE_MS << (tries - 1);
+        /* Add jitter, so that workers do not retry in step. */
+        int64_t pause_ms = MAX(attempt.retry_after_ms, step_ms / 2) + clock_us() % (step_ms / 2);
+        if (tries == MAX_TRIES || clock_ms() + pause_ms >= attempt.deadline.at_ms) {
+            err->code = ERROR_UNREACHABLE;
+            return error_prefix(err, "after %d %s", tries, tries > 1 ? "tries" : "try");
+        }
+        log_debug("retrying: %s", err->message);
+        if (!deadline_sleep(&attempt.deadline, pause_ms, err))
+            return false;
+    }
 }

@@ -124,11 +124,11 @@ bool subprocess_run(const struct subprocess *run, struct error *err)
 {
     CLEANUP(child_free) struct child child = {.exit = -1, .output = -1, .errors = -1};
     bool succeeded = start(run, &child, err) && await_exit(run, &child, err) && reap(&child, err);
-    if (succeeded && run->stderr_text)
-        subprocess_quote_stderr(run->stderr_text, buf_bytes(&child.error_text));
     AUTO_BUF struct buf tail = {0};
     subprocess_quote_stderr(&tail, buf_bytes(&child.error_text));
     if (!succeeded && tail.len)
         error_set(err, err->code, "%s: %s", err->message, tail.data);
+    if (run->stderr_text)
+        buf_add_text(run->stderr_text, buf_text(&tail));
     return succeeded;
 }

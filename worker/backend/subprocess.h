@@ -11,7 +11,7 @@ struct subprocess {
     double seconds;
     const struct sandbox_order *spec; /* or NULL; polled for cancellation */
     struct buf *output;               /* or NULL to discard it */
-    struct buf *stderr_text;          /* or NULL; after a success, gets its stderr on one line */
+    struct buf *stderr_text;          /* or NULL; gets its stderr on one line */
 };
 
 /* Waits for the program to exit with 0. On a timeout or cancellation its process group is killed.

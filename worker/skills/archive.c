@@ -43,7 +43,7 @@ static bool inflate_block(void *arg, struct bytes *data, struct error *err)
 static bool not_an_archive(struct error *err)
 {
     return error_set(err, ERROR_INVALID_SKILL,
-                     "the source is not a zip, tar, tar.gz or tar.zst archive, or is cut short");
+                     "the source is no zip, tar, tar.gz or tar.zst archive, or is cut short");
 }
 
 static bool inflater_open(struct inflater *inflater, int fd, bool gzipped)
@@ -68,7 +68,7 @@ static bool list_tar(struct listing *tree, int fd, bool gzipped, struct error *e
         tar_reader_new((struct source){inflate_block, &inflater});
     struct tar_totals totals;
     if (!listing_add_archive(tree, reader, err))
-        return !tree->seen && err->code == ERROR_DAMAGED && not_an_archive(err);
+        return !tree->seen && err->code == ERROR_DAMAGED ? not_an_archive(err) : false;
     if (!tar_has_end_mark(reader))
         return error_set(err, ERROR_DAMAGED, "it is cut short after entry %lld",
                          (long long)tree->seen);
@@ -111,11 +111,12 @@ static bool list_zip(struct listing *tree, int fd, struct error *err)
     archive_read_set_seek_callback(archive, seek_zip);
     if (archive_read_open(archive, &zip, NULL, read_zip, NULL) != ARCHIVE_OK)
         return not_an_archive(err);
-    return listing_add_archive(tree, reader, err) ||
-           (zip.allowance < 0 &&
-            error_set(err, ERROR_TOO_LARGE,
-                      "the zip lists far more than %lld files (skill_max_files)",
-                      (long long)max_files));
+    if (listing_add_archive(tree, reader, err))
+        return true;
+    if (zip.allowance < 0)
+        error_set(err, ERROR_TOO_LARGE, "the zip lists far more than %lld files (skill_max_files)",
+                  (long long)max_files);
+    return false;
 }
 
 bool archive_file_list(struct listing *tree, int fd, struct error *err)
@@ -126,6 +127,7 @@ bool archive_file_list(struct listing *tree, int fd, struct error *err)
     bool zip = memcmp(magic, "PK\3\4", 4) == 0 || memcmp(magic, "PK\5\6", 4) == 0;
     if (zip ? list_zip(tree, fd, err) : list_tar(tree, fd, memcmp(magic, "\x1F\x8B", 2) == 0, err))
         return true;
-    return err->code == ERROR_DAMAGED &&
-           error_set(err, ERROR_INVALID_SKILL, "the archive cannot be read: %s", err->message);
+    if (err->code == ERROR_DAMAGED)
+        error_set(err, ERROR_INVALID_SKILL, "the archive cannot be read: %s", err->message);
+    return false;
 }

@@ -135,17 +135,14 @@ static void mirror(struct catalogs *catalogs, const struct catalog *catalog)
 
 /* A missing catalog that Redis knows of is an error: treating it as empty would deactivate every
  * skill, and writing a new one would let the blob GC remove their packages. */
-static bool is_missing(const char *tenant, int64_t stored, int64_t known, struct error *err)
+static bool check_exists(const char *tenant, int64_t stored, int64_t known, struct error *err)
 {
-    if (stored > 0 || known <= 0)
-        return false;
-    error_set(
-        err, ERROR_STORE_FAILED,
-        "%s/catalog.json is missing from the blob store: check the setting \"blobs\", or restore "
-        "it from a backup. To discard the tenant's skills, remove it from the Redis hash "
-        "`catalogs`",
-        tenant);
-    return true;
+    return stored > 0 || known <= 0 ||
+           error_set(err, ERROR_STORE_FAILED,
+                     "%s/catalog.json is missing from the blob store: check the setting \"blobs\", "
+                     "or restore it from a backup. To discard the tenant's skills, remove it from "
+                     "the Redis hash `catalogs`",
+                     tenant);
 }
 
 struct catalog *catalog_get(struct catalogs *catalogs, const char *tenant, int64_t revision,
@@ -154,7 +151,7 @@ struct catalog *catalog_get(struct catalogs *catalogs, const char *tenant, int64
     struct catalog *catalog = catalog_cached(catalogs, tenant, revision);
     if (catalog || !(catalog = catalog_load(catalogs->store, tenant, err)))
         return catalog;
-    if (is_missing(tenant, catalog->revision, revision, err)) {
+    if (!check_exists(tenant, catalog->revision, revision, err)) {
         catalog_release(catalog);
         return NULL;
     }
@@ -170,7 +167,7 @@ static struct catalog *try_update(struct store *store, const struct catalog *kno
     const char *tenant = known->tenant;
     struct store_version version;
     AUTO_JS json_object *document = read_document(store, tenant, &version, err);
-    if (!document || is_missing(tenant, js_int(document, "revision", 0), known->revision, err))
+    if (!document || !check_exists(tenant, js_int(document, "revision", 0), known->revision, err))
         return NULL;
     /* Using the time keeps revisions increasing even if the store was emptied or restored. */
     int64_t revision = MAX(js_int(document, "revision", 0) + 1, clock_wall_ms());

@@ -11,9 +11,7 @@
 /* Many scripts cannot write a word without combining marks. */
 static bool is_name_character(uint32_t point)
 {
-    wctype_t combining = wctype("combining");
-    return point == '-' || point == '_' || iswalnum(point) ||
-           (combining && iswctype(point, combining));
+    return point == '-' || point == '_' || iswalnum(point) || iswctype(point, wctype("combining"));
 }
 
 char *skill_name_from(const char *text)

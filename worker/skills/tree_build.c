@@ -163,8 +163,9 @@ bool listing_add_archive(struct listing *tree, struct tar_reader *reader, struct
         if (entry.type != TAR_FILE)
             continue;
         if (!tar_copy(reader, (struct sink){write_content, &file_writer}, err))
-            return err->code == ERROR_DAMAGED &&
-                   error_prefix(err, "at \"%.500s\"", file_writer.entry->path);
+            return err->code == ERROR_DAMAGED
+                       ? error_prefix(err, "at \"%.500s\"", file_writer.entry->path)
+                       : false;
         end_file(&file_writer);
     }
     return false;

@@ -35,15 +35,9 @@ static long long limit_of(const struct profile *profile, enum controller control
     return controller == CONTROLLER_MEMORY ? profile->memory_mb * MIB : profile->pids;
 }
 
-static const char *swap_file(bool is_v2)
-{
-    return is_v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes";
-}
-
-static const char *counter_file(bool is_v2)
-{
-    return is_v2 ? "memory.events" : "memory.oom_control";
-}
+/* Indexed by is_v2. */
+static const char *const swap_file[] = {"memory.memsw.limit_in_bytes", "memory.swap.max"};
+static const char *const oom_file[] = {"memory.oom_control", "memory.events"};
 
 static bool set_limit(const struct cgroups *cgroups, enum controller controller, const char *cgroup,
                       struct error *err)
@@ -56,7 +50,7 @@ static bool set_limit(const struct cgroups *cgroups, enum controller controller,
         return cgroup_write(cgroup, "pids.max", value, err);
     /* A kernel that does not count swap has no file for it. */
     return cgroup_write(cgroup, is_v2 ? "memory.max" : "memory.limit_in_bytes", value, err) &&
-           (cgroup_write(cgroup, swap_file(is_v2), is_v2 ? "0" : value, err) ||
+           (cgroup_write(cgroup, swap_file[is_v2], is_v2 ? "0" : value, err) ||
             err->number == ENOENT);
 }
 
@@ -79,7 +73,7 @@ static bool create_cgroup(const struct cgroups *cgroups, enum controller control
            (!is_new || open_in(cgroup, is_v2 ? "cgroup.procs" : "tasks", O_WRONLY,
                                &entry->members[controller], err)) &&
            (controller != CONTROLLER_MEMORY ||
-            open_in(cgroup, counter_file(is_v2), O_RDONLY, &entry->oom_counter, err));
+            open_in(cgroup, oom_file[is_v2], O_RDONLY, &entry->oom_counter, err));
 }
 
 bool cgroups_make(const struct cgroups *cgroups, const char *dir, struct cgroup_entry *entry,
@@ -116,8 +110,8 @@ void cgroup_entry_close(struct cgroup_entry *entry)
 bool cgroups_saw_oom(const char *dir)
 {
     AUTO_FREE char *cgroup = path_join(dir, controllers[CONTROLLER_MEMORY].link);
-    AUTO_FREE char *v2 = cgroup_read(cgroup, counter_file(true));
-    AUTO_FREE char *v1 = cgroup_read(cgroup, counter_file(false));
+    AUTO_FREE char *v2 = cgroup_read(cgroup, oom_file[true]);
+    AUTO_FREE char *v1 = cgroup_read(cgroup, oom_file[false]);
     const char *line = strstr(*v2 ? v2 : v1, "\noom_kill ");
     return line && line[strlen("\noom_kill ")] != '0';
 }
@@ -185,7 +179,7 @@ static bool try_limit(const struct cgroups *cgroups, enum controller controller,
                  try_entering(&entry, cgroup, err);
 
     struct sysinfo host;
-    AUTO_FREE char *swap = path_join(cgroup, swap_file(parent->is_v2));
+    AUTO_FREE char *swap = path_join(cgroup, swap_file[parent->is_v2]);
     if (works && controller == CONTROLLER_MEMORY && !fs_exists(AT_FDCWD, swap) &&
         sysinfo(&host) == 0 && host.totalswap)
         instance_warn_unenforced(instance,

@@ -210,6 +210,6 @@ void disks_free(struct disks *disks)
     if (disks->has_thread)
         pthread_join(disks->thread, NULL);
     disk_close(&disks->next);
-    image_template_free(&disks->template);
+    free(disks->template.blocks);
     free(disks);
 }

@@ -132,11 +132,6 @@ static int64_t headroom_of(int dir)
     return disk_space_measure(&space, dir, &ignored) ? space.free - space.reserve : 0;
 }
 
-static bool is_steady(int64_t headroom, int64_t before)
-{
-    return llabs(headroom - before) < before / 256;
-}
-
 static bool is_stopped_within(struct disk_quota *quota, int64_t wait_ms)
 {
     int64_t until_ms = clock_ms() + wait_ms;
@@ -160,7 +155,7 @@ static void *run(void *arg)
         do {
             if (is_stopped_within(quota, wait_ms))
                 return NULL;
-        } while (skips++ < max_skips && is_steady(headroom_of(quota->dir), headroom));
+        } while (skips++ < max_skips && llabs(headroom_of(quota->dir) - headroom) < headroom / 256);
     }
 }
 

@@ -28,18 +28,6 @@ static int make_and_open(const struct bubblewrap *self, struct error *err)
     return dir;
 }
 
-/* Workers have the same reach if they share the directory and can signal the same processes. */
-static void set_reach(struct bubblewrap *self)
-{
-    char host[HOST_NAME_MAX + 1] = "";
-    struct stat processes = {0};
-    gethostname(host, sizeof host - 1);
-    stat("/proc/self/ns/pid", &processes);
-    AUTO_FREE char *identity = mem_printf("%s %s %llu %llu %u", host, self->path, self->first_inode,
-                                          (unsigned long long)processes.st_ino, geteuid());
-    instance_set_reach(&self->instance, identity);
-}
-
 bool bubblewrap_open_dir(struct bubblewrap *self, struct error *err)
 {
     struct stat status;
@@ -50,7 +38,15 @@ bool bubblewrap_open_dir(struct bubblewrap *self, struct error *err)
         (readlinkat(self->dir, INODE_LINK, inode, sizeof inode - 1) < 0 && errno != ENOENT))
         return error_system(err, "examining %s", self->path);
     self->first_inode = *inode ? strtoull(inode, NULL, 10) : status.st_ino;
-    set_reach(self);
+
+    /* Workers have the same reach if they share the directory and a PID namespace, as one user. */
+    char host[HOST_NAME_MAX + 1] = "";
+    struct stat processes = {0};
+    gethostname(host, sizeof host - 1);
+    stat("/proc/self/ns/pid", &processes);
+    AUTO_FREE char *identity = mem_printf("%s %s %llu %llu %u", host, self->path, self->first_inode,
+                                          (unsigned long long)processes.st_ino, geteuid());
+    instance_set_reach(&self->instance, identity);
     return true;
 }
 

@@ -58,12 +58,6 @@ bool image_template_make(struct image_template *template, int64_t size, struct e
     return true;
 }
 
-void image_template_free(struct image_template *template)
-{
-    free(template->blocks);
-    *template = (struct image_template){0};
-}
-
 bool image_write(const struct image_template *template, int image)
 {
     for (size_t i = 0; i < template->count; i++) {

@@ -6,7 +6,7 @@
 
 #define IMAGE_BLOCK_BYTES 4096
 
-/* Zero-initialise it. */
+/* Zero-initialise it. The owner frees `blocks`. */
 struct image_template {
     int64_t size;
     struct image_block *blocks;
@@ -14,7 +14,6 @@ struct image_template {
 };
 
 bool image_template_make(struct image_template *template, int64_t size, struct error *err);
-void image_template_free(struct image_template *template);
 
 /* Fills an empty file, which stays sparse. It fails with errno. */
 bool image_write(const struct image_template *template, int image);

@@ -95,7 +95,6 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
     self->path = path_join(instance->host->state_dir, instance->host->fleet);
     self->as_root = geteuid() == 0;
     self->uid = self->as_root ? (uid_t)instance->host->config->sandbox_uid : (uid_t)-1;
-    self->dir = -1;
     if (!bubblewrap_open_dir(self, err))
         return false;
     if (!self->program)

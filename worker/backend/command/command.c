@@ -142,9 +142,8 @@ static void add_warnings(struct backend_instance *instance)
             instance_warn_unenforced(instance, "%s has no effect, since create does not use {%s}",
                                      limits[i].key, limits[i].key);
     if (!js_len(profile->list))
-        buf_add_text(
-            &instance->caveats,
-            "sandboxes that a crash leaves are not swept, since there is no list command\n");
+        buf_add_text(&instance->caveats,
+                     "sandboxes leaked by a crash stay, since there is no list command\n");
 }
 
 /* The default reach includes the host name: a command such as `podman exec` is local to a host. */

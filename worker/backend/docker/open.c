@@ -80,9 +80,11 @@ static bool find_engine(struct engine *engine, struct error *err)
 static bool negotiate_version(struct engine *engine, struct error *err)
 {
     AUTO_REST_CALL struct rest_call call = {.reply_header = "Api-Version"};
-    if (!rest_call(&engine->rest, &call, err, "/_ping"))
-        return call.status == 400 && !engine->rest.tls &&
-               error_prefix(err, "if it wants TLS, set docker_cert_path");
+    if (!rest_call(&engine->rest, &call, err, "/_ping")) {
+        if (call.status == 400 && !engine->rest.tls)
+            error_prefix(err, "if it wants TLS, set docker_cert_path");
+        return false;
+    }
     const char *version = call.header_value ? call.header_value : "unknown";
     long minor = text_starts(version, "1.") ? strtol(version + 2, NULL, 10) : 0;
     AUTO_FREE char *base = engine->rest.prefix;

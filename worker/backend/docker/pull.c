@@ -80,21 +80,17 @@ bool docker_pull(struct engine *engine, const struct deadline *deadline, struct 
     if (!strchr(path_base(image), ':')) /* or the engine would pull every tag */
         buf_add_text(&query, "&tag=latest");
 
-    struct error cause;
     AUTO_BUF struct buf failure = {0};
     AUTO_FREE char *login = login_header(image);
     AUTO_REST_CALL struct rest_call call = {"POST", .header = login, .deadline = deadline,
                                             .on_line = on_progress, .arg = &failure};
-    bool answered =
-        rest_call(&engine->rest, &call, &cause, "/images/create?fromImage=%s", query.data);
+    bool answered = rest_call(&engine->rest, &call, err, "/images/create?fromImage=%s", query.data);
     if (answered && !failure.len)
         return true;
-    if (!answered && cause.code != ERROR_SYSTEM) {
-        *err = cause;
+    if (!answered && err->code != ERROR_SYSTEM)
         return error_prefix(err, "pulling the image %s", image);
-    }
     return error_set(err, ERROR_SYSTEM,
                      "pulling the image %s: %s: check its name, and that the worker's user has run "
                      "`docker login` if it is private",
-                     image, answered ? buf_text(&failure) : cause.message);
+                     image, answered ? buf_text(&failure) : err->message);
 }

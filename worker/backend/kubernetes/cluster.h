@@ -25,8 +25,7 @@ struct cluster {
 bool cluster_open(struct backend_instance *instance, struct error *err);
 bool cluster_check(struct backend_instance *instance, bool is_suspect, struct error *err);
 
-/* Opens `rest`, and fills in `credentials` and `namespace`, from a kubeconfig or the worker's own
- * pod. */
+/* Sets `rest`, `credentials` and `namespace` from a kubeconfig or the pod's service account. */
 bool cluster_find(struct cluster *cluster, struct error *err);
 
 bool cluster_create(struct backend_instance *instance, const struct sandbox_order *spec,
@@ -43,6 +42,6 @@ bool rejection_explain(const struct rest_call *call, struct error *err);
 bool credentials_use_plugin(struct credentials *credentials, json_object *exec, const char *dir,
                             json_object *server, struct error *err);
 
-/* The `get_token` of a struct rest, for a struct login. */
+/* The `get_token` of a struct rest, for a struct credentials. */
 bool credentials_get_token(void *arg, bool was_rejected, struct buf *token, struct error *err);
 void credentials_free(struct credentials *credentials);

@@ -89,7 +89,7 @@ static bool watch(struct cluster *cluster, const struct deadline *deadline,
     const char *name = deadline->spec->name;
     AUTO_REST_CALL struct rest_call get = {.deadline = deadline};
     if (!rest_call(&cluster->rest, &get, err, "%s/pods/%s", cluster->path, name))
-        return get.status == 404 && error_set(err, ERROR_SYSTEM, "its pod was deleted");
+        return get.status == 404 ? error_set(err, ERROR_SYSTEM, "its pod was deleted") : false;
     update_progress(progress, get.reply);
     if (progress->state != POD_STARTING)
         return true;

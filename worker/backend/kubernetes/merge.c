@@ -1,6 +1,7 @@
-#include "worker/backend/kubernetes/merge.h"
-
+/* Merges Kubernetes objects much like a strategic merge patch. Objects merge by key, and lists of
+ * objects by their mountPath or else name. Other values are atomic. */
 #include "lib/util/text.h"
+#include "worker/backend/kubernetes/pod.h"
 
 static const char *key_of(json_object *item)
 {

@@ -30,8 +30,9 @@ static bool check_permission(struct cluster *cluster, const struct permission *p
     AUTO_REST_CALL struct rest_call call = {"POST", review};
     if (!rest_call(&cluster->rest, &call, err,
                    "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"))
-        return (call.status == 401 || call.status == 403) &&
-               error_prefix(err, "renew the token or the client certificate");
+        return call.status == 401 || call.status == 403
+                   ? error_prefix(err, "renew the token or the client certificate")
+                   : false;
     AUTO_FREE char *text = mem_printf("%s %s%s%s", permission->verb, permission->resource,
                                       permission->subresource ? "/" : "",
                                       permission->subresource ? permission->subresource : "");
@@ -57,11 +58,13 @@ static bool check_permissions(struct cluster *cluster, struct error *err)
 static bool find_reach(struct cluster *cluster, struct error *err)
 {
     AUTO_REST_CALL struct rest_call call = {0};
-    if (!rest_call(&cluster->rest, &call, err, "%s", cluster->path))
-        return call.status == 404 &&
-               error_set(err, ERROR_SYSTEM,
+    bool answered = rest_call(&cluster->rest, &call, err, "%s", cluster->path);
+    if (call.status == 404)
+        return error_set(err, ERROR_SYSTEM,
                          "there is no namespace %s: create it, or set the profile's namespace",
                          cluster->namespace);
+    if (!answered)
+        return false;
     const char *uid = js_str(js_get(call.reply, "metadata"), "uid");
     if (!uid)
         return error_set(err, ERROR_SYSTEM, "%s is not a Kubernetes API server",

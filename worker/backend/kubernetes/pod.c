@@ -8,7 +8,6 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "worker/backend/container.h"
-#include "worker/backend/kubernetes/merge.h"
 
 #define MAX_LABEL 63
 #define CPU_REQUEST_SHARE 0.1 /* most sandboxes are idle most of the time */

@@ -23,3 +23,12 @@ enum pod_state {
 
 /* Fills in a zeroed `exit_info` too. */
 enum pod_state pod_get_state(json_object *pod, struct exit_info *exit_info);
+
+/* Merges `from` into `into`. On a conflict `from` wins, and a null in it removes the member. */
+void merge_override(json_object *into, json_object *from);
+
+/* The same, but a conflict is an error, which names the member, starting at `path`. */
+bool merge_required(json_object *into, json_object *from, const char *path, struct error *err);
+
+/* The item of a list that has this mountPath or name, or NULL. */
+json_object *merge_find(json_object *list, const char *key);

@@ -2,7 +2,6 @@
 
 #include "lib/util/text.h"
 #include "worker/backend/container.h"
-#include "worker/backend/kubernetes/merge.h"
 #include "worker/backend/kubernetes/pod.h"
 
 static json_object *find_condition(json_object *status, const char *type, const char *value)
