@@ -63,7 +63,7 @@ static bool is_gone(const struct bubblewrap *self, const char *name)
     return fd < 0 && (errno == ECONNREFUSED || errno == ENOENT);
 }
 
-static void bubblewrap_examine(struct backend_instance *instance, const char *name,
+static void bubblewrap_inspect(struct backend_instance *instance, const char *name,
                                struct exit_info *exit_info)
 {
     const struct bubblewrap *self = (struct bubblewrap *)instance;
@@ -155,7 +155,7 @@ const struct backend backend_bubblewrap = {
     .close = bubblewrap_close,
     .create = bubblewrap_create,
     .attach = bubblewrap_attach,
-    .examine = bubblewrap_examine,
+    .examine = bubblewrap_inspect,
     .destroy = bubblewrap_destroy,
     .list = bubblewrap_list,
     .check = bubblewrap_check,

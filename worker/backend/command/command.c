@@ -76,7 +76,7 @@ static bool command_check(struct backend_instance *instance, bool is_suspect, st
     return !is_suspect || command_list(instance, names, err);
 }
 
-static void command_examine(struct backend_instance *instance, const char *name,
+static void command_inspect(struct backend_instance *instance, const char *name,
                             struct exit_info *exit_info)
 {
     AUTO_BUF struct buf stderr_text = {0};
@@ -185,7 +185,7 @@ const struct backend backend_command = {
     .close = attach_free_failures,
     .create = command_create,
     .attach = attach_start,
-    .examine = command_examine,
+    .examine = command_inspect,
     .destroy = command_destroy,
     .list = command_list,
     .check = command_check,

@@ -61,7 +61,7 @@ static bool is_missing(const struct rest_call *call)
     return call->status == 404 && js_str(call->reply, "message");
 }
 
-static void docker_examine(struct backend_instance *instance, const char *name,
+static void docker_inspect(struct backend_instance *instance, const char *name,
                            struct exit_info *exit_info)
 {
     static const char *const ended[] = {"created", "exited", "dead", "removing", NULL};
@@ -183,7 +183,7 @@ const struct backend backend_docker = {
     .close = docker_close,
     .create = docker_create,
     .attach = docker_attach,
-    .examine = docker_examine,
+    .examine = docker_inspect,
     .destroy = docker_destroy,
     .list = docker_list,
     .check = docker_check,

@@ -44,7 +44,7 @@ static bool is_missing(const struct rest_call *call)
     return call->status == 404 && text_equal(js_str(call->reply, "reason"), "NotFound");
 }
 
-static void cluster_examine(struct backend_instance *instance, const char *name,
+static void cluster_inspect(struct backend_instance *instance, const char *name,
                             struct exit_info *exit_info)
 {
     struct cluster *cluster = (struct cluster *)instance;
@@ -99,7 +99,7 @@ const struct backend backend_kubernetes = {
     .close = cluster_close,
     .create = cluster_create,
     .attach = cluster_attach,
-    .examine = cluster_examine,
+    .examine = cluster_inspect,
     .destroy = cluster_destroy,
     .list = cluster_list,
     .check = cluster_check,
