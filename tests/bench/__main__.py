@@ -51,7 +51,7 @@ SUITES = {
     "large": transfers.large,
 }
 
-# Ctrl-C ends the servers too, so an error in cleaning up can take the KeyboardInterrupt's place.
+# Ctrl-C ends the servers too, so an error in cleaning up can mask the KeyboardInterrupt.
 interruptions = []
 
 
@@ -98,7 +98,7 @@ def show(row, short):
 
 
 def measure(name, brokers, short):
-    """Returns the suite's record, with the rows that it got to, and whether it failed."""
+    """Returns the suite's record, with the rows that it completed, and whether it failed."""
     rows, trouble, failed, began = [], "", False, time.monotonic()
     suite = {"commit": machine.commit(), "date": str(datetime.date.today()), "short": short}
     print(name, flush=True)

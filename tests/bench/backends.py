@@ -1,4 +1,4 @@
-"""Each backend, beside the way that its command-line tool does the same."""
+"""Each backend, compared with doing the same through its command-line tool."""
 
 import functools
 import os
@@ -45,7 +45,7 @@ class Tool:
 
 
 class Bwrap(Tool):
-    """It has no exec, so this starts another sandbox, on a plain folder."""
+    """It has no exec, so this starts another sandbox, on a plain directory."""
 
     exec_name, copy_name = "a new `bwrap`", "`tar | bwrap tar`"
 
@@ -58,7 +58,7 @@ class Bwrap(Tool):
 
 
 class Ssh(Tool):
-    """Its commands run on the host, with the sandbox's folder in place of /workspace."""
+    """Its commands run on the host, with the sandbox's directory in place of /workspace."""
 
     exec_name, copy_name = "`ssh`", "`tar | ssh tar`"
     targets = {"processes": {"at_most": 1}}
@@ -126,7 +126,7 @@ class Run:
             return memory_kib(pid, "Anonymous"), threads, len(children(pid))
 
         def settled_cost():
-            """The least of each, over longer than the sweeps are apart and an idle thread lives."""
+            """Each one's minimum, over longer than the reaper's interval and the thread timeout."""
             samples = [time.sleep(0.2) or cost() for _ in range(self.rig.size(80, 1))]
             return [min(column) for column in zip(*samples, strict=True)]
 
@@ -142,7 +142,7 @@ class Run:
         yield row(
             "The worker's memory for an idle sandbox", kib, "KiB", f"over {count}", at_most=200
         )
-        # Whole ones: the thread pool is a thread larger or smaller from one minute to the next.
+        # Whole numbers: the thread pool's size varies by one from minute to minute.
         detail = f"{before[1]} before and {after[1]} after"
         yield row("Its threads for one", int(threads), "", detail, at_most=0)
         yield row("Its processes for one", processes, "", **self.target("processes"))
@@ -181,7 +181,7 @@ class Run:
         path = make_file(self.fleet, mib) / "data"
         blob = self.fleet.cli("blob", "put", path).stdout.strip()
         session, sandbox = self.live_session()
-        # The shell stays, since containerd cuts the input of a command that closes its output.
+        # The shell stays, since containerd closes the input of a command that closes its output.
         argv = self.tool.exec_argv(sandbox, "sh", "-c", "cat > /workspace/raw; exit $?")
 
         def compare_and_remove(copy):
@@ -205,7 +205,7 @@ class Run:
 def measure(backend, rig):
     tool = TOOLS[backend]
     site = rig.closing(SITES[backend](rig.room(), **tool.site_options))
-    # Checkpoints and hibernation would take turns with what is measured.
+    # Checkpoints and hibernation would interleave with what is measured.
     quiet = {"checkpoint_sec": 0, "idle_sec": 0}
     profiles = {"default": quiet, "pooled": quiet | {"warm": SPARES}}
     fleet = rig.fleet(site=site, workers=1, profiles=profiles)

@@ -87,7 +87,7 @@ def first_trip(fleet, profile):
 
 
 def await_spares(fleet):
-    """The count comes with heartbeats, so the one that is there may be stale."""
+    """The count is updated by heartbeats, so the current value may be stale."""
 
     def report():
         return fleet.redis.zscore("bf:workers", "w1"), fleet.redis.hget("bf:worker:w1", "warm")
@@ -114,7 +114,7 @@ def first(rig):
     fleet, workspace = rig.fleet(workers=1, profiles=profiles), rig.room()
 
     def after_warm_jobs(start):
-        """These give what the last start left to do in the background the time to end."""
+        """Jobs that give the last start's background work time to finish."""
         warm.append(trips(fleet.client, rig.size(25, 3)))
         return [start()]
 

@@ -11,7 +11,7 @@ VERSION = 1
 
 
 class Figure(TypedDict):
-    """Of the samples of all rounds. A spread is the least and the most of the single rounds."""
+    """Statistics over all rounds' samples. A spread is the minimum and maximum of the rounds."""
 
     name: str
     unit: str
@@ -108,7 +108,7 @@ def in_turns(
 
 
 def number(value: float) -> str:
-    """With three digits that matter, and all those before the point."""
+    """Three significant digits, or the whole integer part if that is longer."""
     if value == round(value) or abs(value) >= 100:
         return f"{value:,.0f}"
     return f"{value:.{1 if abs(value) >= 10 else 2}f}"

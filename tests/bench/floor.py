@@ -1,4 +1,4 @@
-"""The least that any system could do for the same work. floor.c does most of it."""
+"""The baseline: the minimum cost of the same work on any system. floor.c does most of it."""
 
 import os
 import subprocess
@@ -35,7 +35,7 @@ def spawn_rate(each):
 
 
 def bwrap_argv(workspace, *command):
-    """A sandbox's namespaces around a plain folder: no cgroups, disk of its own, or filter."""
+    """A sandbox's namespaces around a plain directory: no cgroups, disk of its own, or filter."""
     argv = ["bwrap", "--unshare-all", "--proc", "/proc", "--dev", "/dev"]
     for top in ("/usr", "/bin", "/lib", "/lib64"):
         argv += ["--ro-bind-try", top, top]

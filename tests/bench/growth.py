@@ -27,7 +27,7 @@ def idle_cost(rig, fleet, live):
     worker, before = fleet.workers[0].pid, available_kib()
     took = live.each().seconds
     live.each({"type": "session", "op": "checkpoint"})
-    time.sleep(rig.size(6, 0.5))  # for errands and spare threads to end
+    time.sleep(rig.size(6, 0.5))  # for fs helpers and idle threads to exit
     count, inside = live.sessions, descendants(worker)
     assert len(fleet.guests()) == count and len(inside) >= count
     private = sum(memory_kib(pid, "Private_Clean", "Private_Dirty") for pid in inside) / count

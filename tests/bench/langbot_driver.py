@@ -40,7 +40,7 @@ class Driver:
         return [await self.trip() for _ in range(count)]
 
     async def add_skill(self, source, target, command, output):
-        """A live session takes no new mount, so it is made anew on the same workspace."""
+        """A live session takes no new mount, so it is recreated on the same workspace."""
         await self.run("skilled")
         mounts = [BoxMountSpec(host_path=source, mount_path=target, mode="ro")]
         began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Where, and of what, a figure was taken."""
+"""Describes the machine and the build of a benchmark run."""
 
 import os
 import platform

@@ -19,7 +19,7 @@ from harness.ports import free_port
 from harness.sites import SITES
 from harness.util import clean_env, unique, wait_for
 
-# That of floor.c.
+# The same as in floor.c.
 SHELL_ENV = {"PATH": "/usr/bin:/bin", "HOME": "/", "USER": "sandbox", "LANG": "C.UTF-8"}
 
 

@@ -17,7 +17,7 @@ CLOSE = {"type": "session", "op": "close"}
 
 
 class Rig(contextlib.ExitStack):
-    """One suite's folder, and what is to be stopped when the suite ends."""
+    """One suite's directory, and what is to be stopped when the suite ends."""
 
     def __init__(self, brokers, folder, short):
         super().__init__()

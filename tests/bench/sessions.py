@@ -1,4 +1,4 @@
-"""What a session pays when it moves, with default settings."""
+"""The cost of moving a session, with default settings."""
 
 from bench.figures import row, singles
 from bench.rig import HIBERNATE, timed, trip

@@ -20,7 +20,7 @@ UNSAVED = {"checkpoint_sec": 0}
 
 
 class Peaks(threading.Thread):
-    """Watches the peak resident memory of the workers, and of guests with their errands."""
+    """Watches the peak resident memory of the workers, and of guests with their fs helpers."""
 
     def __init__(self, rig, fleet):
         super().__init__(daemon=True)
@@ -50,7 +50,7 @@ class Peaks(threading.Thread):
 
 
 def make_skill(fleet, count):
-    """Registers a skill of `count` files of 1 KiB. Returns its folder and the time that took."""
+    """Registers a skill of `count` files of 1 KiB. Returns its directory and the time that took."""
     folder = fleet.folder / f"files-{count}"
     for number in range(count - 1):
         (folder / f"d{number // 100}").mkdir(parents=True, exist_ok=True)

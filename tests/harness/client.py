@@ -51,7 +51,7 @@ class Client:
         self.messages = {}
 
     def send_raw(self, value, key=None, topic=None, **options):
-        """Returns the record's place, in the form of a result's `source`."""
+        """Returns the record's position, in the form of a result's `source`."""
         reports = []
         self.producer.produce(
             topic or self.jobs_topic,

@@ -1,4 +1,4 @@
-"""The sites of the docker and kubernetes backends."""
+"""The test environments (`Site`) of the docker and kubernetes backends."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ from harness.util import process_name
 
 
 class ContainerSite(Site):
-    """Workers reach the server through a Gateway, where a test can cut and divert their channels.
+    """Workers reach the server through a Gateway, where a test can drop and reroute their channels.
     A benchmark asks for a `direct` site, which has none. Without `server`, it starts its own."""
 
     kind: type

@@ -7,7 +7,7 @@ from harness.util import BOXFLEET, clean_env, descendants, is_running, wait_for
 
 @contextlib.contextmanager
 def dev(folder, *args, program=BOXFLEET):
-    """Runs `boxfleet dev` in a folder. On leaving, checks that it leaves nothing running."""
+    """Runs `boxfleet dev` in a directory. On leaving, checks that it leaves nothing running."""
     log = folder / "dev.log"
     with log.open("w") as out:
         process = subprocess.Popen(

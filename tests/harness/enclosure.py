@@ -19,7 +19,7 @@ class CannotRunHere(Exception):
 
 
 class Enclosure:
-    """Runs `script` in `folder`, unless `variable` names a folder where it is running."""
+    """Runs `script` in `folder`, unless `variable` names a directory where it is running."""
 
     script: str
     variable: str

@@ -63,7 +63,7 @@ class Daemon:
             self.process.kill()
 
     def ended_cleanly(self):
-        """One that is stopped as it starts has no handler yet, and has done and said nothing."""
+        """A daemon that is stopped during startup has no signal handler yet, and logs nothing."""
         code = self.process.returncode
         return self.killed or code == 0 or (code == -signal.SIGTERM and not self.log())
 
@@ -202,7 +202,7 @@ class Fleet:
         return self.site.workspace(self, self.session_record(session).get("sandbox", "none"))
 
     def guests(self):
-        """The process ids of the guests that live, by the name of their sandbox."""
+        """The process ids of the running guests, by the name of their sandbox."""
         pids = {name: self.site.guest_pid(self, name) for name in self.site.sandboxes(self)}
         return {name: pid for name, pid in pids.items() if pid}
 
@@ -247,7 +247,7 @@ class Fleet:
         return json.loads(self.cli("status", "--json").stdout)
 
     def refusal_of(self, profile, wrapper=(), **env):
-        """What a worker with just this profile says as it refuses to start."""
+        """The error with which a worker that has only this profile refuses to start."""
         path = self.folder / f"{unique()}.yaml"
         apart = {"profiles": {"default": profile}, "redis": self.server.socket_url}
         path.write_text(json.dumps(self.config | apart | {"fleet": unique()}))

@@ -44,8 +44,8 @@ class Gateway:
     that matches: a status to answer with, or the arguments of `refuse`; "drop" (before the server
     has it); or "lose" (the server's answer).
 
-    `sandbox_of` names the sandbox in the path of an exec. Its streams can be cut, or sent through
-    the address in `detours`, which must lead back here.
+    `sandbox_of` names the sandbox in the path of an exec. Its streams can be disconnected, or sent
+    through the address in `detours`, which must lead back here.
     """
 
     def __init__(self, dial, sandbox_of):

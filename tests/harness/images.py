@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness.util import ROOT
 
-# That of the sanitizer build is linked dynamically, so it runs in few images.
+# The sanitizer build's guest is linked dynamically, so it runs in few images.
 STATIC_GUEST = Path(os.environ.get("BOXFLEET_TEST_GUEST", ROOT / "build/boxfleet-guest"))
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 

@@ -24,7 +24,7 @@ def _claims():
 
 
 def free_port():
-    """One that no other call returns, in this process or in one that runs beside it."""
+    """A port that no other call returns, in this process or a concurrent one."""
     claims = _claims()
     while _untried:
         port = _untried.pop()

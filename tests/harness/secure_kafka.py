@@ -11,7 +11,7 @@ MODULES = "org.apache.kafka.common.security"
 
 
 class SecureKafka(Kafka):
-    """`at` has the address of each listener. Those who give no name may do anything.
+    """`at` has the address of each listener. Anonymous clients may do anything.
 
     `users` maps names to passwords, for SASL PLAIN. A certificate's user is its common name.
     """

@@ -171,7 +171,7 @@ class Sentinels:
             return link == (self.primary.port, "up")
 
     def await_calm(self):
-        """Until every sentinel knows the others, the primary, and a replica fit to follow it."""
+        """Waits until every sentinel knows the others, the primary, and a promotable replica."""
 
         def is_calm(sentinel):
             view = sentinel.view()

@@ -1,4 +1,4 @@
-"""What the tests need to know of a backend. harness.sites lists them."""
+"""A `Site` is the test environment of one backend. harness.sites lists them."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ assert libc.mount(b"tmpfs", b"/workspace", b"tmpfs", 0, b"mode=777") == 0
 class Site:
     """A site starts its servers when it is made, or skips the test. Fleets may share one.
 
-    It gets a folder that every user can reach. Sandboxes are given by their names.
+    It gets a directory that every user can reach. Sandboxes are given by their names.
     """
 
     profile = {}  # every profile of a fleet starts as this
@@ -42,7 +42,7 @@ class Site:
         return {}
 
     def mount_tmpfs(self, fleet, sandbox):
-        """Where it cannot, this puts a tmpfs of root's, with mode 0777, over a live one's."""
+        """Where it cannot, this mounts a root-owned tmpfs, mode 0777, over a live workspace."""
         if os.geteuid() != 0:
             pytest.skip("mounting in a sandbox needs root")
         subprocess.run(
@@ -50,7 +50,7 @@ class Site:
         )
 
     def sandboxes(self, fleet):
-        """The set of the fleet's sandboxes that exist, living or not."""
+        """The set of the fleet's sandboxes that exist, running or not."""
         raise NotImplementedError
 
     def workspace(self, fleet, sandbox):
@@ -62,11 +62,11 @@ class Site:
         raise NotImplementedError
 
     def cut(self, fleet, session):
-        """Breaks the session's channel, also under a stopped worker. False if it has none."""
+        """Disconnects the session's channel, also under a stopped worker. False if it has none."""
         raise NotImplementedError
 
     def proxy(self, fleet, session, **faults):
-        """Returns a Proxy that the session's later channels pass, and cuts the present one."""
+        """Returns a Proxy that the session's later channels pass, and drops the current one."""
         raise NotImplementedError
 
     def clean(self, fleet):

@@ -1,4 +1,4 @@
-"""Where a test's sandboxes are: one class for each backend. To add one, put it in SITES."""
+"""The test environments: one class for each backend. To add one, put it in SITES."""
 
 import contextlib
 import json
@@ -23,7 +23,7 @@ from harness.util import (
 
 
 class FolderSite(Site):
-    """Each sandbox has a folder here, with bwrap's `info` and links to its cgroups."""
+    """Each sandbox has a directory here, with bwrap's `info` and links to its cgroups."""
 
     def folders(self, fleet, pattern="bf-*"):
         raise NotImplementedError
@@ -83,14 +83,14 @@ class Bubblewrap(FolderSite):
         return shared.parent.glob(f"{shared.name}*/{mark}/{pattern}")
 
     def workspace(self, fleet, sandbox):
-        """One on a disk of its own is mounted only in the sandbox."""
+        """A workspace on its own disk is mounted only in the sandbox."""
         if not any(self.folders(fleet, f"{sandbox}/disk")):
             return super().workspace(fleet, sandbox)
         pid = self.guest_pid(fleet, sandbox)
         return pid and Path(f"/proc/{pid}/root/workspace")
 
     def loop_devices(self, fleet):
-        """Those that hold the disks of its sandboxes, and the spare ones of its workers."""
+        """The loop devices of its sandboxes' disks, and of those that its workers have prepared."""
         found = []
         for backing in Path("/sys/block").glob("loop*/loop/backing_file"):
             with contextlib.suppress(OSError):

@@ -60,7 +60,7 @@ def example_profile():
 
 
 class Sshd:
-    """For the `ssh` in the folder `bin` it is sandbox-host. Its commands get `env`."""
+    """For the `ssh` in the directory `bin` it is sandbox-host. Its commands get `env`."""
 
     def __init__(self, folder, **env):
         if not os.path.exists(SSHD) or not os.path.exists("/bin/busybox"):

@@ -1,4 +1,4 @@
-"""A fleet's blob store, seen alike whether it is a folder or a Place on S3."""
+"""A fleet's blob store, seen alike whether it is a directory or a Place on S3."""
 
 import hashlib
 import json

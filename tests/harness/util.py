@@ -51,7 +51,7 @@ def given_time(attempt, got_far_enough, limits=(1, 4, 16, 64)):
 
 @contextlib.contextmanager
 def public_folder(parent="/var/tmp"):
-    """A temporary folder that a sandbox's user can reach, unlike those of pytest."""
+    """A temporary directory that a sandbox's user can reach, unlike those of pytest."""
     folder = Path(tempfile.mkdtemp(prefix="boxfleet-", dir=parent))
     folder.chmod(0o755)
     try:
