@@ -8,7 +8,7 @@ from harness.util import wait_for
 
 PROGRAMS = Path(__file__).parent / "programs"
 
-# The fields of a result that tell of one run, and not of what is stored.
+# The fields of a result that describe one run rather than stored data.
 TRANSIENT = {"id", "worker", "timings_ms", "sandbox_state"}
 
 

@@ -1,4 +1,4 @@
-"""Records what a release stores, for the tests of this folder. scripts/record-release runs it.
+"""Records what a release stores, for the tests of this directory. scripts/record-release runs it.
 
     python -m compat.record VERSION COMMIT
 

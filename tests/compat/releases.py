@@ -1,4 +1,4 @@
-"""The releases that today's fleet must stay compatible with: one folder of releases/ each."""
+"""The releases that today's fleet must stay compatible with: one directory of releases/ each."""
 
 import json
 import subprocess
@@ -17,7 +17,7 @@ class Release:
         self.recorded = json.loads((folder / "recorded.json").read_text())
 
     def extract(self, folder):
-        """Writes the release's source tree into the folder."""
+        """Writes the release's source tree into the directory."""
         commit = self.recorded["commit"]
         archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
         assert archive.returncode == 0, (

@@ -140,7 +140,7 @@ def test_what_only_redis_holds_is_kept(brokers, tmp_path, release):
 
 
 def test_the_fleet_keeps_its_mark(brokers, tmp_path, release):
-    """With another, it would neither adopt nor sweep the sandboxes of the release's workers."""
+    """With another, it would neither adopt nor reap the sandboxes of the release's workers."""
     settings = {"jobs_topic": release.recorded["jobs_topic"], "profiles": {"default": {"warm": 1}}}
     with upgraded_fleet(brokers, tmp_path, release, False, schedulers=0, **settings) as fleet:
         assert mark_of(fleet) == release.recorded["mark"]

@@ -34,6 +34,6 @@ def fleet(brokers, site):
 
 @pytest.fixture
 def new_fleet(brokers, site):
-    """Makes fleets on the site for one test. It takes the arguments of Fleet."""
+    """Makes fleets on the backend under test, for one test. It takes the arguments of Fleet."""
     with contextlib.ExitStack() as stack:
         yield lambda **options: stack.enter_context(open_fleet(brokers, site, **options))

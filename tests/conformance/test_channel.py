@@ -1,4 +1,4 @@
-"""A channel that is cut, or that something on its way wants to cut."""
+"""A channel that disconnects, or that passes a proxy with an idle timeout."""
 
 import signal
 
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.both_builds
 
 
 @pytest.mark.parametrize("ends_while_cut", [False, True])
-def test_after_a_cut_channel_the_job_gives_its_real_status(site, fleet, session, ends_while_cut):
+def test_after_a_disconnect_the_job_gives_its_real_status(site, fleet, session, ends_while_cut):
     job = session.start(f"echo once >> runs; echo before; {HOLD}; echo after; touch over; exit 9")
     workspace = fleet.await_file(session, "begun").parent
     worker = fleet.worker_of(session)
@@ -27,7 +27,7 @@ def test_after_a_cut_channel_the_job_gives_its_real_status(site, fleet, session,
     assert session.sh("cat runs") == "once\n"
 
 
-def test_a_stream_that_crossed_a_cut_is_flagged(site, fleet, session):
+def test_a_stream_that_spans_a_disconnect_is_flagged(site, fleet, session):
     job = session.start(f"{HOLD}; echo after", stream=True)
     workspace = fleet.await_file(session, "begun").parent
     assert site.cut(fleet, session)

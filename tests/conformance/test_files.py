@@ -160,7 +160,7 @@ def test_a_file_that_grows_is_flagged_and_the_others_are_delivered(site, fleet, 
     assert collected(fleet, session, result) == {"a": b"a", "z": b"z"}
 
 
-def test_a_collect_that_is_cut_deletes_nothing_and_returns_every_byte(site, fleet, session):
+def test_a_disconnected_collect_deletes_nothing_and_returns_every_byte(site, fleet, session):
     sums = session.sh(
         "mkdir -p outbox/1; cd outbox/1; for n in a b c; "
         "do head -c 2097152 /dev/urandom > $n; done; sha256sum *"
@@ -174,7 +174,7 @@ def test_a_collect_that_is_cut_deletes_nothing_and_returns_every_byte(site, flee
     )
 
 
-def test_a_put_that_is_cut_arrives_whole(site, fleet, session):
+def test_a_disconnected_put_arrives_whole(site, fleet, session):
     data = os.urandom(6 << 20)
     session.sh("true")
     proxy = site.proxy(fleet, session, cut_after=3_000_000, cut_upload=True)

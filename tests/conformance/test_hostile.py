@@ -31,7 +31,7 @@ def fleet(brokers, site):
         yield made
 
 
-def test_a_bomb_a_hog_a_filler_and_a_flood_spare_the_neighbour(site, fleet):
+def test_exhausting_pids_memory_disk_or_output_does_not_harm_a_neighbour(site, fleet):
     session, neighbour = fleet.session(profile="cramped"), fleet.session()
     for each in (session, neighbour):
         each.sh("echo kept > file")

@@ -1,4 +1,4 @@
-"""Sandboxes that offer boxfleet nothing to work with."""
+"""Minimal sandboxes: an empty image, or a workspace that the user does not own."""
 
 from pathlib import Path
 

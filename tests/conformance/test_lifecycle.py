@@ -1,4 +1,4 @@
-"""A sandbox's life on every backend: warm, made anew, taken over, hibernated, swept."""
+"""A sandbox's lifecycle on every backend: warm, recreated, taken over, hibernated, reaped."""
 
 import json
 
@@ -120,7 +120,7 @@ def test_a_command_whose_guest_is_killed_is_lost_and_the_next_job_is_told(fleet,
     )
 
 
-def test_sandboxes_with_no_record_are_swept_and_another_fleets_are_not(site, fleet, new_fleet):
+def test_sandboxes_with_no_session_are_reaped_and_another_fleets_are_not(site, fleet, new_fleet):
     theirs = fleet.session()
     theirs.sh("touch theirs")
     ours = new_fleet(workers=1, lease_sec=1, state_dir=fleet.config["state_dir"])

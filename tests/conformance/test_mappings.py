@@ -16,7 +16,7 @@ def test_a_write_through_a_mapping_after_a_checkpoint_is_saved(session, tmp_path
     writer = session.spawn("writer", "./map_file")
     writer.write("v1\n")
     writer.expect("v1")
-    session.sh("sleep 0.1")  # leaves the clock tick in which every change is distrusted
+    session.sh("sleep 0.1")  # waits out the clock tick in which mtimes are not trusted
     expect_ok(session.op("checkpoint"))
     writer.write("v2\n", eof=True)
     writer.finish()

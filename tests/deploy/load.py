@@ -12,7 +12,7 @@ SLEEPER = 86400
 
 
 class Load:
-    """The client is its own, as a thread uses it."""
+    """Uses a separate client, since it runs in a thread."""
 
     def __init__(self, client):
         self.client, self.wanted, self.rounds = client, 0, 0
@@ -38,7 +38,7 @@ class Load:
         self.await_round()
 
     def await_round(self):
-        """Until every session has had jobs that were sent after this call."""
+        """Waits until every session has finished jobs that were sent after this call."""
         goal = self.rounds + 2
         wait_for(lambda: self.rounds >= goal or self.running.done(), "a round of jobs", SLOW)
         assert not self.running.done(), self.running.result()

@@ -48,7 +48,7 @@ class Release:
         return json.loads(self.kubectl("get", *args, "-o=json"))
 
     def pods(self, component):
-        """Their names, with those that are stopping."""
+        """The pods' names, including those that are terminating."""
         found = self.get("pods", f"-l=app.kubernetes.io/component={component}")["items"]
         return {pod["metadata"]["name"] for pod in found}
 
@@ -56,10 +56,10 @@ class Release:
         return {pod["metadata"]["uid"] for pod in self.get("pods", "-n", self.sandboxes)["items"]}
 
     def await_pods(self, component, count):
-        """Until just so many exist, and are ready."""
+        """Waits until exactly that many exist and are ready."""
 
         def is_settled():
-            time.sleep(0.5)  # each look costs two runs of kubectl
+            time.sleep(0.5)  # each poll costs two runs of kubectl
             status = self.get("deployment", f"boxfleet-{component}")["status"]
             return status.get("readyReplicas") == len(self.pods(component)) == count
 
@@ -70,7 +70,7 @@ class Release:
         self.await_pods("worker", count)
 
     def close(self):
-        """Shows what a failure would need."""
+        """Prints what is needed to debug a failure."""
         logs = ["logs", "--prefix", "--tail=40", "-l=app.kubernetes.io/name=boxfleet"]
         for args in (["get", "pods,events"], logs):
             subprocess.run(self.cluster.argv("-n", self.namespace, *args))

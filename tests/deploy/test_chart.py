@@ -280,7 +280,7 @@ def test_the_users_values_win_and_keep_their_form(render):
     assert objects.pod("scheduler")["spec"]["nodeSelector"] == {"pool": "system"}
 
 
-def test_a_shared_folder_can_stand_in_for_s3(render):
+def test_a_shared_directory_can_stand_in_for_s3(render):
     objects = render({"s3.bucket": "", "s3.auth.existingSecret": "", "config.blobs": "/blobs"})
     assert objects.config("worker")["blobs"] == "/blobs"
 

@@ -52,7 +52,7 @@ def client(machine, brokers, tmp_path_factory):
         yield servers.new_client()
 
 
-def test_it_starts_nothing_by_itself_and_its_units_are_sound(machine, package):
+def test_it_starts_nothing_by_itself_and_its_units_are_valid(machine, package):
     version = package.name.split("_")[1]
     assert machine.sh("boxfleet --version") == f"boxfleet {version}\n"
     assert "Apache License" in machine.sh("cat /usr/share/doc/boxfleet/copyright")

@@ -109,7 +109,7 @@ def test_caches_are_no_edit(author):
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
-def test_a_damaged_package_is_never_staged_and_registering_mends_it(fleet, session, damage):
+def test_a_damaged_package_is_never_staged_and_registering_repairs_it(fleet, session, damage):
     source = contents(data="x" * 600_000)
     expect_ok(session.register(source))
     stored = (fleet.blobs / session.common["tenant"] / "skills").iterdir()
@@ -127,7 +127,7 @@ def test_a_damaged_package_is_never_staged_and_registering_mends_it(fleet, sessi
     assert session.sh("tr -d x < data", skill="pdf") == ""
 
 
-def test_staging_that_is_cut_starts_over(fleet, session):
+def test_disconnected_staging_starts_over(fleet, session):
     expect_ok(session.register(contents(**{f"f{n}": "x" * 5000 for n in range(600)})))
     session.sh("true")
     proxy = ChannelProxy(fleet, session, cut_after=1_500_000, cut_upload=True)
@@ -214,7 +214,7 @@ def test_an_interrupted_build_does_not_count_and_blocks_nothing(fleet, session):
 
 
 def test_an_environment_is_built_with_python_where_there_is_no_python3(new_fleet):
-    # Not under pytest's folder, which the sandbox's user cannot enter.
+    # Not under pytest's directory, which the sandbox's user cannot enter.
     with tempfile.TemporaryDirectory() as folder:
         programs = Path(folder)
         programs.chmod(0o755)

@@ -31,7 +31,7 @@ def test_a_job_waits_for_a_busy_fleet_beyond_no_worker_sec(new_fleet):
     assert expect_ok(fleet.client.result(job))["timings_ms"]["queued"] > 3000
 
 
-def test_many_sessions_share_few_places_and_keep_their_files(new_fleet):
+def test_many_sessions_share_few_capacity_slots_and_keep_their_files(new_fleet):
     fleet = new_fleet(capacity=2)
     sessions = [fleet.session() for _ in range(12)]
     for n in range(3):

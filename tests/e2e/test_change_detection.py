@@ -31,7 +31,7 @@ def serve(protect=lambda mode: None):
     os._exit(0)
 """
 
-# The delay takes the first write out of the clock tick in which every change is distrusted.
+# The delay takes the first write out of the clock tick in which mtimes are not trusted.
 LEAVE_TICK = "sleep 0.1"
 
 WRITERS = {
@@ -44,7 +44,7 @@ WRITERS = {
 
 @pytest.fixture(scope="module")
 def fleet(brokers, tmp_path_factory):
-    """Workspaces are plain folders. A disk is synced after each job, and a mapping's next write
+    """Workspaces are plain directories. A disk is synced after each job, and a mapping's next write
     then sets the file's time."""
     profiles = {"default": {"workspace_mb": 0}}
     made = Fleet(brokers, tmp_path_factory.mktemp("fleet"), workers=1, profiles=profiles)

@@ -26,7 +26,7 @@ def expect_no_violation(*arguments):
 
 
 def test_a_short_round(tmp_path):
-    """Each way in which a fault can be survived, but none that needs a broker of its own."""
+    """Every recovery path, except those that need a broker of their own."""
     faults = ["kill_worker_and_sandbox", "pause_worker", "kill_scheduler", "refuse_results"]
     faults += ["lose_replies", "fill_disk"]  # the first has a flood, and flushes Redis
     expect_no_violation("--only", *faults, "--logs", tmp_path / "logs")

@@ -132,7 +132,7 @@ def test_a_command_that_does_not_end_is_killed_with_its_children(site, fleet):
     wait_for(lambda: not is_running(child), "the child to be killed")
 
 
-def test_all_jobs_share_one_attach_and_a_cut_one_is_reaped(site, fleet):
+def test_all_jobs_share_one_attach_and_a_disconnected_one_is_reaped(site, fleet):
     session = fleet.session()
     session.sh("true")
     sandbox = fleet.session_record(session)["sandbox"]
@@ -159,7 +159,7 @@ def test_a_dead_sandbox_is_replaced_and_destroyed(site, fleet):
     assert not any(cgroup.exists() for cgroup in cgroups)
 
 
-def test_while_sshd_is_down_a_failing_list_does_not_give_the_sandbox_up(site, fleet):
+def test_while_sshd_is_down_a_failing_list_does_not_count_as_a_lost_sandbox(site, fleet):
     session = fleet.session(profile="counted")
     job = session.start(f"{HOLD}; exit 9")
     workspace = fleet.await_file(session, "begun").parent

@@ -130,7 +130,7 @@ def test_submit_answers_every_line_of_a_file_with_broken_ones(fleet):
     assert done.returncode == 1
 
 
-def test_submit_gives_up_after_its_wait(new_fleet):
+def test_submit_times_out_after_its_wait(new_fleet):
     done = new_fleet(workers=0).cli("submit", "--wait", "0.5", input=LINE)
     assert (done.returncode, done.stdout) == (2, "") and "no answer for 0.5 s" in done.stderr
 

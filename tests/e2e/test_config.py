@@ -75,7 +75,7 @@ MISTAKES = [
     ("profiles:\n  p:\n    mounts:\n      - {source: a, target: /b}", 5, "absolute source"),
 ]
 
-# Those that a schema cannot tell.
+# Mistakes that a schema cannot detect.
 OTHER_MISTAKES = [
     ("capacity: 1\ncapacity: 2", 3, '"capacity" is given twice, first in line 2'),
     ("profiles:\n  p: {}\n  p: {}", 4, '"p" is given twice'),
@@ -181,7 +181,7 @@ def test_the_version_is_printed_however_it_is_asked_for(run, words):
     assert done.returncode == 0 and re.fullmatch(r"boxfleet [\d.]+\n", done.stdout)
 
 
-def test_a_profiles_key_as_a_variable_is_ignored_with_its_place(run):
+def test_a_profiles_key_as_a_variable_is_ignored_with_a_hint(run):
     done = run("blobs: store", BOXFLEET_MEMORY_MB="1")
     assert done.returncode == 0 and "memory_mb belongs in a profile" in done.stderr
 

@@ -1,4 +1,4 @@
-"""What Docker and Kubernetes must both tell a worker: whose a sandbox is, and what became of it."""
+"""What Docker and Kubernetes must both report: a sandbox's fleet, and why it ended."""
 
 import contextlib
 import json
@@ -24,7 +24,7 @@ def site(request, tmp_path_factory):
         yield made
 
 
-def test_a_worker_takes_over_by_another_address_and_sweeps_only_its_fleet(site, new_fleet):
+def test_a_worker_takes_over_by_another_address_and_reaps_only_its_fleet(site, new_fleet):
     fleet, other = (new_fleet(site=site, workers=1, lease_sec=2) for _ in range(2))
     stranger, session = other.session(), fleet.session()
     first, job = stranger.start("true"), session.start(f"{HOLD}; exit 7")
@@ -48,7 +48,7 @@ def test_a_worker_takes_over_by_another_address_and_sweeps_only_its_fleet(site, 
 
 @pytest.mark.parametrize("starves", [False, True])
 def test_a_killed_guest_returns_to_its_workspace(site, new_fleet, starves):
-    """On cgroup v1 the kernel kills only the hungriest process, so the test kills the rest."""
+    """On cgroup v1 the kernel kills only the largest process, so the test kills the rest."""
     fleet = new_fleet(site=site, workers=1, profiles={"default": {"memory_mb": 32}})
     session = fleet.session()
     job = session.start(f"echo kept > note; {'tail /dev/zero;' * starves} {HOLD}")
@@ -68,7 +68,7 @@ def test_doctor_tries_a_sandbox_and_leaves_none(site, new_fleet):
     assert not site.sandboxes(fleet)
 
 
-def test_an_earlier_commands_hunger_is_not_blamed_for_a_killed_guest(site, new_fleet):
+def test_an_earlier_commands_oom_kill_is_not_blamed_for_a_killed_guest(site, new_fleet):
     fleet = new_fleet(site=site, workers=1, profiles={"default": {"memory_mb": 32}})
     session = fleet.session()
     assert session.exec("tail /dev/zero")["oom_killed"]

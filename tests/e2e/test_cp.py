@@ -39,7 +39,7 @@ def cp(fleet, session, tmp_path):
     return run
 
 
-def test_a_folder_goes_in_and_comes_out_the_same(cp, fleet, session, tmp_path):
+def test_a_directory_goes_in_and_comes_out_the_same(cp, fleet, session, tmp_path):
     source = tmp_path / "source"
     (source / "deep/er/empty").mkdir(parents=True)
     for name in [*ODD, os.fsdecode(b"latin\xe9"), ".hidden", "n" * 255]:
@@ -78,7 +78,7 @@ def test_a_file_keeps_its_bytes_and_stays_executable(cp, session, tmp_path, size
     assert session.sh("wc -c < new/bin/renamed") == f"{size}\n"
 
 
-def test_where_a_folder_lands(cp, session, tmp_path):
+def test_where_a_directory_lands(cp, session, tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "a/f").touch()
     cp("a", "@x/b")
@@ -197,7 +197,7 @@ def test_private_files_stay_private(cp, session, tmp_path):
     assert modes == [0o600, 0o700, 0o600]
 
 
-def test_a_folder_does_not_replace_a_file_in_the_sandbox(cp, session, tmp_path):
+def test_a_directory_does_not_replace_a_file_in_the_sandbox(cp, session, tmp_path):
     (tmp_path / "z/a").mkdir(parents=True)
     session.sh("mkdir z; echo kept > z/a")
     assert "z/a is no folder" in cp("z", "@", code=1)

@@ -1,4 +1,4 @@
-"""A daemon dies after each step of a job's way in turn, and its successor carries on."""
+"""A daemon crashes at each crash point in turn, and its successor carries on."""
 
 import re
 import threading
@@ -39,7 +39,7 @@ def test_a_crash_loses_nothing_and_repeats_nothing(new_fleet, role, point):
         expect_ok(session.register(SKILL))
         expect_ok(fleet.client.run(command("a")))
 
-        # The doomed daemon takes over from a healthy one, and a worker so gets a living sandbox.
+        # The crashing daemon takes over from a healthy one, so a worker adopts a live sandbox.
         doomed = fleet.start(role, "doomed", BOXFLEET_FAULT_CRASH=point)
         watcher = threading.Thread(target=replace_the_doomed, daemon=True)
         watcher.start()

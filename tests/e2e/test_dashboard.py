@@ -127,7 +127,7 @@ def test_text_of_users_stays_text(fleet, visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_it_says_where_the_trouble_is(new_fleet, visit):
+def test_it_says_where_the_problem_is(new_fleet, visit):
     fleet = new_fleet(workers=1, lease_sec=3)
     fleet.session("left-behind").sh("true")
     page = visit(fleet)

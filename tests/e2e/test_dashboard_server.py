@@ -50,7 +50,7 @@ def test_a_search_takes_its_text_literally(fleet, dashboard):
     names = ["a*b", "a?b", "a[x]b", "a\\b", "axb", "Grüße %41+"]
     for name in names:
         expect_ok(fleet.session(name, tenant="odd").op("status"))
-    for newer in (1, 2000):  # first they are among the latest, then only a walk finds them
+    for newer in (1, 2000):  # first they are among the latest, then only a scan finds them
         fleet.redis.zadd("bf:sessions", {f"filler:{n}": 2**50 for n in range(newer)})
         for name in names:
             found = dashboard.ask("sessions", q=f"ODD:{name}")
@@ -98,7 +98,7 @@ def test_readiness_does_not_wait_for_a_redis_that_is_paused(new_fleet):
             unready = fetch(dashboard.address, "/readyz")
         finally:
             fleet.server.process.send_signal(signal.SIGCONT)
-        # These are the deadline's words. The link, which gives up later, has others.
+        # This is the deadline's message. The connection times out later, with another.
         assert (unready.status, unready.text) == (503, '{"error":"Redis does not answer"}')
         await_readiness(dashboard, 200, "")
 

@@ -116,7 +116,7 @@ def test_jobs_share_one_exec(engine, fleet, session):
     assert len(execs) == 1 and engine.inspect(container_of(fleet, session))["ExecIDs"] == execs
 
 
-def test_mounts_are_folders_of_the_engines_host(fleet, shared):
+def test_mounts_are_directories_of_the_engines_host(fleet, shared):
     session = fleet.session(profile="mounted", tenant="acme")
     assert session.sh("echo hi > /rw/note; cat /ro/note") == "hi\n"
     assert (shared / "acme/note").exists()
@@ -253,7 +253,7 @@ def test_a_worker_that_cannot_use_the_engine_says_what_to_do(engine, fleet, tmp_
 
 
 @pytest.mark.parametrize("offered, used", [("1.39", None), ("1.43", "1.43"), ("1.99", "1.51")])
-def test_the_api_version_is_agreed_on(engine, fleet, offered, used):
+def test_the_api_version_is_negotiated(engine, fleet, offered, used):
     def answer(request):
         request.reply(200 if request.path == "/_ping" else 403, b"", {"Api-Version": offered})
 

@@ -58,7 +58,7 @@ def expect(found, status, check, *words):
     assert any(all(word in row[2] for word in words) for row in rows), found
 
 
-def test_a_sound_fleet_passes_and_nothing_is_left(fleet, doctor, new_redis):
+def test_a_healthy_fleet_passes_and_nothing_is_left(fleet, doctor, new_redis):
     def files():
         return {path for path in fleet.folder.rglob("*") if path.is_file()}
 

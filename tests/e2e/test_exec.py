@@ -52,7 +52,7 @@ def test_env_takes_numbers_and_booleans_and_lasts_one_job(session):
 
 
 @pytest.mark.parametrize("limit", [0, 7, 1000, 1001, 1002, 1003])
-def test_long_output_keeps_head_and_tail_and_is_cut_between_characters(session, limit):
+def test_long_output_keeps_head_and_tail_and_is_truncated_between_characters(session, limit):
     result = session.exec(
         "python3 -c \"print('A' + '報' * 9999 + 'Z', end='')\"", output_limit=limit
     )
@@ -75,7 +75,7 @@ def test_a_timeout_beyond_the_profiles_is_clamped_with_a_warning(new_fleet):
     assert result["status"] == "timed_out" and "0.3" in result["warnings"][0]
 
 
-def test_a_job_that_killed_its_keeper_still_times_out(session):
+def test_a_job_that_killed_its_shim_still_times_out(session):
     result = session.exec("kill -9 $PPID; sleep 605 & sleep 605", timeout_sec=0.5)
     assert result["status"] == "timed_out"
     wait_for(lambda: session.sleepers(605) == 0, "its processes to end")

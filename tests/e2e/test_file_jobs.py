@@ -78,7 +78,7 @@ def test_bytes_are_read_exactly(session):
     expect_error(wrong, "rejected", "invalid_job", "byte_offset")
 
 
-def test_a_folder_gives_its_entries(session):
+def test_a_directory_gives_its_entries(session):
     session.sh("mkdir -p d/sub; echo hi >d/a; ln -s a d/link; mkfifo d/pipe")
     first, second = pages(session, "d", "offset", limit=3)
     assert first["total"] == 4 and first["path"] == "/workspace/d"
@@ -218,12 +218,12 @@ def test_a_file_of_5_gib_takes_no_memory_and_a_job_on_it_can_be_stopped(new_flee
     session.sh("seq 3000 >log; truncate -s 5G log; printf '\\nlast\\n' >>log")
     [guest] = fleet.guests().values()
     expect_ok(session.file("read", "log"))
-    [keeper] = descendants(guest)
-    before = peak_mib(keeper)
+    [child] = descendants(guest)
+    before = peak_mib(child)
     last = expect_ok(session.file("read", "log", offset=3002, timeout_sec=200))
     assert (last["content"], last["size"]) == ("last\n", 5 * 2**30 + 6)
     assert session.file("read", "log", byte_offset=5 * 2**30 + 1)["content"] == "last\n"
-    assert peak_mib(keeper) - before < 8
+    assert peak_mib(child) - before < 8
 
     slow = session.file("edit", "log", old="last", new="x", timeout_sec=0.05)
     expect_error(slow, "timed_out", "timed_out", "timeout_sec")

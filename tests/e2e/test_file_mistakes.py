@@ -34,15 +34,15 @@ def test_an_edit_whose_process_is_killed_leaves_nothing(new_fleet):
     session = fleet.session()
     session.file("write", "f", content="a" * 40_000)
     [guest] = fleet.guests().values()
-    [keeper] = descendants(guest)
+    [child] = descendants(guest)
     job = session.client.send(session.job("file", op="edit", path="f", **HUGE_EDIT))
-    wait_for(lambda: writes_to_workspace(keeper), "the edit to write")
-    os.kill(keeper, signal.SIGKILL)
+    wait_for(lambda: writes_to_workspace(child), "the edit to write")
+    os.kill(child, signal.SIGKILL)
     expect_error(session.client.result(job), "lost", "sandbox_lost")
     assert session.sh(f"{LIST}; wc -c <f") == "f\n40000\n"
 
 
-def test_a_write_that_fails_leaves_no_new_folders(session):
+def test_a_write_that_fails_leaves_no_new_directories(session):
     session.sh("mkdir kept")
     for path in ("kept/a/b/" + "n" * 300, "c/" + "n" * 300 + "/f"):
         expect_error(session.file("write", path, content="x"), "rejected", "invalid_path")

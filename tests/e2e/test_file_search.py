@@ -51,7 +51,7 @@ def test_a_glob_gives_the_newest_first_in_pages(session):
     assert (rest["matches"], rest["truncated"]) == (by_age[100:], False)
 
 
-def test_searches_leave_out_what_is_nobodys_work(session):
+def test_searches_leave_out_generated_files(session):
     session.sh(
         "for d in .git a/node_modules __pycache__ .venv myenv src; do "
         "mkdir -p $d; echo needle >$d/f; done; touch myenv/pyvenv.cfg; "
@@ -83,7 +83,7 @@ def test_grep_matches_lines_in_any_charset(session):
     assert grepped(session, "odd", include="n?") == [("n\ufffd", 1, "odd")]
 
 
-def test_grep_pages_and_cuts_long_lines(session):
+def test_grep_pages_and_truncates_long_lines(session):
     session.sh("seq 100000 >f; for n in $(seq 150); do printf 'wide%0600d\\n' 0; done >wide")
     first = session.file("grep", "f", pattern="777")
     assert (len(first["matches"]), first["truncated_by"]) == (200, "matches")
@@ -117,9 +117,9 @@ def test_a_tree_of_100000_files_takes_no_memory(new_fleet):
     expect_ok(session.run("exec", argv=["python3", "-c", make]))
     [guest] = fleet.guests().values()
     expect_ok(session.file("grep", "d0", pattern="none"))
-    [keeper] = descendants(guest)
-    before = peak_mib(keeper)
+    [child] = descendants(guest)
+    before = peak_mib(child)
     found = expect_ok(session.file("grep", pattern=r"text 9950\d", timeout_sec=200))
     assert found["matches"][0]["file"] == "/workspace/d99500/f"
     assert session.file("glob", pattern="**/f*[0-9]", timeout_sec=200)["total"] == 99800
-    assert is_sanitized(keeper) or peak_mib(keeper) - before < 2
+    assert is_sanitized(child) or peak_mib(keeper) - before < 2

@@ -67,7 +67,7 @@ def test_a_full_store_loses_nothing(small_store):
     assert results[-1]["files"][0]["sha256"].removeprefix("sha256:") == sums.split()[0]
 
 
-def test_a_checkpoint_whose_record_does_not_fit_is_taken_back(small_store):
+def test_a_checkpoint_whose_record_does_not_fit_is_rolled_back(small_store):
     fleet, disk = small_store
     session = fleet.session()
     session.sh("echo one > file")

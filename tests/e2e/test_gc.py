@@ -1,4 +1,4 @@
-"""Retention: `boxfleet gc`, and the workers' own collections."""
+"""Retention: `boxfleet gc`, and the workers' own blob GC."""
 
 import hashlib
 import json
@@ -41,7 +41,7 @@ def age(fleet, hours=48):
 
 
 def gc(fleet, *flags, code=0):
-    """The keys that a collection removes."""
+    """The keys that the blob GC removes."""
     before = keys(fleet)
     done = fleet.cli("gc", *flags)
     assert done.returncode == code, done.stderr
@@ -60,7 +60,7 @@ def register(fleet, version):
     return "default/skills/" + entry["package"].removeprefix("sha256:")
 
 
-def test_only_what_is_old_and_boxfleets_goes(fleet):
+def test_only_old_objects_of_boxfleet_are_removed(fleet):
     digits = hex_of("old")
     old = {write(fleet, key) for key in [f"a/blobs/{digits}", f"b/blobs/{digits}", SPOOL]}
     for key in ["notes", "a/blobs/notes", f"a/blobs/{digits}.bak", f"a/other/{digits}"]:
@@ -132,7 +132,7 @@ def test_skills_wait_for_a_job_that_may_be_about_to_pin_one(new_fleet, place):
 
 
 def wait_until_old(fleet, place):
-    """Until all that is in the bucket now is over a second old."""
+    """Waits until every object now in the bucket is over a second old."""
     place.write(f"clock/blobs/{hex_of('')}", b"")
 
     def removed():
@@ -217,7 +217,7 @@ def test_a_bucket_is_listed_in_pages(new_fleet, place):
     assert not place.count("DELETE .*ours")
 
 
-def test_a_blob_that_is_written_again_during_a_collection_stays(new_fleet, place):
+def test_a_blob_that_is_written_again_during_gc_stays(new_fleet, place):
     fleet = new_fleet(workers=1, gc_interval_sec=0, blobs=place.url, env=place.env)
     key = f"a/blobs/{hex_of('data')}"
     place.write(key, b"data")

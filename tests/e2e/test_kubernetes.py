@@ -149,7 +149,7 @@ def test_a_pod_that_cannot_start_says_why_and_is_deleted(fleet, space):
         ("unmountable", ['secret "absent" not found']),
     ],
 )
-def test_a_pod_that_is_stuck_is_given_up_with_the_clusters_reason(fleet, space, name, words):
+def test_a_pod_that_is_stuck_times_out_with_the_clusters_reason(fleet, space, name, words):
     result = given_time(
         lambda seconds: fleet.session(profile=f"{name}-{seconds}").exec("true"),
         lambda result: words[0] in result["error"]["message"],

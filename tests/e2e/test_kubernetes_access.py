@@ -23,7 +23,7 @@ def space(cluster, tmp_path_factory):
         yield made
 
 
-def test_in_a_pod_the_token_is_read_anew(cluster, new_fleet, tmp_path):
+def test_in_a_pod_the_token_is_reread(cluster, new_fleet, tmp_path):
     with contextlib.closing(Namespace(cluster, tmp_path)) as space:
         account = tmp_path / "account"
         account.mkdir()

@@ -175,7 +175,7 @@ def test_a_disk_outlives_its_worker_and_needs_none_to_go(new_fleet):
 WITHOUT_MOUNTS = ["setpriv", "--bounding-set", "-sys_admin"]
 
 
-def test_a_limit_that_the_host_cannot_enforce_is_told_or_fatal(brokers, fleet):
+def test_a_limit_that_the_host_cannot_enforce_is_a_warning_or_fatal(brokers, fleet):
     assert "not enforced" not in fleet.workers[0].log()
     with public_folder() as folder, contextlib.closing(Fleet(brokers, folder, workers=0)) as other:
         worker = other.add("worker", "w1", wrapper=WITHOUT_MOUNTS)
@@ -211,7 +211,7 @@ while time.time() < until:
 """
 
 
-def test_a_session_gets_out_from_under_the_processes_that_it_left(new_fleet):
+def test_a_session_recovers_when_leftover_processes_use_every_pid(new_fleet):
     fleet = new_fleet(workers=1, profiles={"default": {"pids": 24}})
     session = fleet.session()
     expect_ok(session.file("write", "crowd.py", content=CROWD))
@@ -232,7 +232,7 @@ def test_a_session_gets_out_from_under_the_processes_that_it_left(new_fleet):
     assert session.exec("ls crowd.py")["sandbox_state"] == "restored"
 
 
-def test_a_kill_for_memory_is_told_even_if_the_command_succeeds(new_fleet):
+def test_an_oom_kill_is_reported_even_if_the_command_succeeds(new_fleet):
     session = new_fleet(workers=1, profiles={"default": {"memory_mb": 96}}).session()
     result = expect_ok(session.exec("dd if=/dev/zero of=/dev/null bs=400M count=1 | cat"))
     assert (result["oom_killed"], "memory_mb" in result["warnings"][0]) == (False, True)

@@ -135,7 +135,7 @@ def test_a_client_that_does_not_read_takes_bounded_memory_and_holds_up_no_job(fl
     assert peak_mib(fleet.workers[0].pid) - before < 16
 
 
-def test_a_cut_channel_ends_connections_and_the_proxy_goes_on(fleet, session, web):
+def test_a_disconnect_ends_connections_and_the_proxy_goes_on(fleet, session, web):
     job = session.start(f"curl -s {web.url}/endless | wc -c; curl -sS {web.url}/")
     wait_for(lambda: web.seen, "the download")
     assert cut_channel(fleet, session)

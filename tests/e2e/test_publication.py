@@ -34,7 +34,7 @@ def add_faulty_worker(fleet, error, when):
 
 
 @pytest.mark.parametrize("error", ["EPERM", "EACCES", "EBUSY"])
-def test_a_passing_denial_costs_no_job(new_fleet, error):
+def test_a_transient_denial_costs_no_job(new_fleet, error):
     fleet = new_fleet(workers=0)
     injected = add_faulty_worker(fleet, error, when="1+2")
     session = fleet.session()
@@ -49,7 +49,7 @@ def test_a_passing_denial_costs_no_job(new_fleet, error):
     assert list((fleet.blobs / ".tmp").iterdir()) == []
 
 
-def test_a_lasting_denial_fails_in_bounded_time_and_leaves_nothing(new_fleet):
+def test_a_persistent_denial_fails_in_bounded_time_and_leaves_nothing(new_fleet):
     fleet = new_fleet(workers=1)
     expect_ok(fleet.client.run({"type": "register", "source": SKILL}))
     fleet.workers[0].stop()

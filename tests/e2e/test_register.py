@@ -60,7 +60,7 @@ def test_one_tree_has_one_digest_however_it_is_packed(fleet, session, archive):
 
 
 @pytest.mark.both_builds
-def test_a_folder_that_has_been_run_keeps_its_digest(session):
+def test_a_directory_that_has_been_run_keeps_its_digest(session):
     session.sh("mkdir pdf; tar -x -C pdf", stdin_base64=b64(tar_of(FILES)))
     assert expect_ok(session.register({"path": "pdf"}))["skill_info"]["digest"] == digest_of(FILES)
     session.sh(
@@ -78,7 +78,7 @@ def test_contents_and_a_zip_without_modes_have_executable_scripts(session):
     assert session.sh("bin/go; test ! -x notes", skill="pdf") == "went\n"
 
 
-def test_hard_links_and_empty_folders_arrive(session):
+def test_hard_links_and_empty_directories_arrive(session):
     twin = {"type": tarfile.LNKTYPE, "linkname": "a"}
     files = {"SKILL.md": skill_md(), "a": "same", "b": twin, "out": {"type": tarfile.DIRTYPE}}
     info = expect_ok(session.register(inline(tar_of(files))))["skill_info"]

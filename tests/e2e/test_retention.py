@@ -42,7 +42,7 @@ def edit_record(fleet, session, **fields):
 
 
 def gc(fleet, session, *flags, code=0):
-    """The keys that a collection of the session's tenant removes, and its output."""
+    """The keys that a blob GC of the session's tenant removes, and its output."""
     before = fleet.store.keys()
     done = fleet.cli("gc", "--tenant", session.common["tenant"], *flags)
     assert done.returncode == code, done.stderr
@@ -151,7 +151,7 @@ def test_checkpoints_that_no_record_names_go_once_they_are_old(fleet, session):
     assert expect_ok(session.exec("test -e file"))["sandbox_state"] == "restored"
 
 
-def test_a_record_that_cannot_be_read_spares_all_that_it_might_name(fleet, session):
+def test_a_record_that_cannot_be_read_protects_all_that_it_might_name(fleet, session):
     pinned = pin_old_version(fleet, session)
     forget(fleet, session)
     expired = record_of(fleet.store, session) | {"expires_ms": 1}
@@ -167,7 +167,7 @@ def test_a_record_that_cannot_be_read_spares_all_that_it_might_name(fleet, sessi
 
 
 @pytest.mark.parametrize("stored_fleet", ["s3"], indirect=True)
-def test_a_record_that_is_written_during_a_collection_stays(fleet):
+def test_a_record_that_is_written_during_gc_stays(fleet):
     session = fleet.session(tenant=unique("t"))
     session.sh("touch file")
     hibernate(fleet, session)

@@ -94,13 +94,13 @@ def test_an_error_inside_a_good_answer_is_noticed(place):
     assert place.count("POST .*uploadId") == 2
 
 
-def test_a_cut_download_goes_on_where_it_stopped(place):
+def test_an_interrupted_download_resumes(place):
     place.faults = [("GET", "cut")] * 3
     round_trip(place, LARGE, "--s3-tries=2")
     assert int(place.last_headers["Range"].removeprefix("bytes=")[:-1]) > len(LARGE) * 0.8
 
 
-def test_a_stalled_request_is_tried_again(place):
+def test_a_stalled_request_is_retried(place):
     def count_gets(seconds):
         place.faults, before = [("GET", "stall")], place.count("GET")
         round_trip(place, b"hello", f"--s3-timeout-sec={seconds}")
@@ -142,7 +142,7 @@ def test_a_killed_upload_leaves_no_spool(place, tmp_path):
         ([], {}, "has no blob"),
     ],
 )
-def test_a_mistake_is_named_and_not_tried_again(place, flags, env, words):
+def test_a_mistake_is_named_and_not_retried(place, flags, env, words):
     done = blob(place, "get", f"sha256:{hex_of(b'')}", *flags, **env)
     assert done.returncode == 1 and words in done.stderr.decode()
     assert b"hunter2" not in done.stderr and len(place.proxy.seen) <= 1

@@ -1,4 +1,4 @@
-"""Kafka's edge: order, commits, rebalances, back-pressure, and results that do not fit."""
+"""The Kafka side: order, commits, rebalances, backpressure, and results that do not fit."""
 
 import base64
 import contextlib
@@ -131,7 +131,7 @@ def test_a_backlog_of_many_tenants_stays_in_kafka_and_a_cancel_still_gets_throug
     assert all(len(fleet.client.results[job]) == 1 for job in jobs)
 
 
-def test_a_result_is_cut_to_what_its_topic_takes(fleet, session):
+def test_a_result_is_truncated_to_what_its_topic_takes(fleet, session):
     topic = fleet.create_topic(fleet.topic("results") + ".small", max_message_bytes=20000)
     client = fleet.new_client(topic)
     large = session.job("exec", command="seq 12000; seq 12000 >&2", reply_to=topic)
@@ -150,7 +150,7 @@ def test_a_result_is_cut_to_what_its_topic_takes(fleet, session):
     assert stored.stdout.split() == [str(n + 1) for n in range(9000)]
 
 
-def test_output_that_swells_in_json_is_cut_to_the_default_limit(session):
+def test_output_that_grows_in_json_is_truncated_to_the_default_limit(session):
     result = session.exec("head -c 900000 /dev/zero | tee /dev/stderr", output_limit=900000)
     assert result["stdout_truncated"] and len(json.dumps(result)) < 1_000_100
     assert session.sh(f"wc -c < {result['stdout_path']}") == "900000\n"

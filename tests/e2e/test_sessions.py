@@ -19,7 +19,7 @@ def checkpoint_time(fleet, session):
     return datetime.fromisoformat(fleet.session_record(session)["checkpoint_at"]).timestamp()
 
 
-def test_status_passes_the_queue(fleet, session):
+def test_status_bypasses_the_queue(fleet, session):
     unknown = expect_ok(session.op("status"))["session_info"]
     assert (unknown["state"], unknown["active"]) == ("new", []) and "sandbox" not in unknown
     wait_for(lambda: "worker" not in fleet.session_record(session), "its place to be given back")
@@ -201,7 +201,7 @@ def test_a_session_moves_to_the_worker_that_serves_its_new_profile(new_fleet):
     assert session.sh("cat file", profile="default") == "mine\n"
 
 
-def test_only_a_newer_spec_that_differs_in_effect_makes_a_sandbox_anew(new_fleet):
+def test_only_a_newer_spec_that_differs_in_effect_recreates_a_sandbox(new_fleet):
     def state_on(name):
         """Leaves that worker the only one, and runs a job."""
         for worker in workers:

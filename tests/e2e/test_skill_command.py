@@ -27,7 +27,7 @@ def write(folder, files):
         (folder / path).write_text(text)
 
 
-def test_a_folder_is_added_listed_used_and_removed(skill, session, tmp_path):
+def test_a_directory_is_added_listed_used_and_removed(skill, session, tmp_path):
     write(tmp_path / "pdf", FILES | {".git/config": "left out"})
     assert skill("add", "pdf", "--dry-run").stdout.startswith("would add pdf: 3 files")
     assert skill("list", "--json").stdout == ""
@@ -52,7 +52,7 @@ def test_a_changed_skill_needs_replace(skill, tmp_path):
     assert "4 files" in skill("add", ".", "--replace").stdout
 
 
-def test_one_of_several_skills_in_an_archive_or_a_folder(skill, tmp_path):
+def test_one_of_several_skills_in_an_archive_or_a_directory(skill, tmp_path):
     files = under("repo/skills/pdf", FILES) | {"repo/skills/xls/SKILL.md": skill_md("xls")}
     (tmp_path / "repo.zip").write_bytes(zip_of(files))
     write(tmp_path, files)
@@ -63,7 +63,7 @@ def test_one_of_several_skills_in_an_archive_or_a_folder(skill, tmp_path):
         assert " mine: " in done.stdout and digest_of(FILES) in done.stdout
 
 
-def test_warnings_are_printed_and_the_folder_gives_the_name(skill, tmp_path):
+def test_warnings_are_printed_and_the_directory_gives_the_name(skill, tmp_path):
     write(tmp_path / "notes", {"SKILL.md": "Take notes.\n"})
     done = skill("add", "notes")
     assert done.stdout.startswith("added notes") and "gives no name" in done.stderr

@@ -77,7 +77,7 @@ def replace_with_empty_folders(state_dir):
 
 
 @pytest.mark.parametrize("fault", [delete_tree, replace_with_empty_folders])
-def test_a_lost_state_dir_is_made_again(new_fleet, fault):
+def test_a_lost_state_dir_is_recreated(new_fleet, fault):
     fleet = new_fleet(workers=1, **FAST_PROBES)
     state_dir = fleet.folder / "state"
     earlier = fleet.session()
@@ -198,7 +198,7 @@ def test_a_tenant_that_fills_the_disk_stops_nobody_else(crowded):
 
 WRITES = {
     "exec": lambda s: s.exec("head -c 500000 /dev/urandom > new"),
-    "exec_that_kills_its_keeper": lambda s: s.exec("head -c 1M /dev/zero >new && kill -9 $PPID"),
+    "exec_that_kills_its_shim": lambda s: s.exec("head -c 1M /dev/zero >new && kill -9 $PPID"),
     "file": lambda s: s.file("write", "new", content="x" * 500_000),
     "put": lambda s: s.put("t", [{"name": "new", "base64": "eHh4" * 150_000}]),
 }

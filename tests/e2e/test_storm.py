@@ -1,4 +1,4 @@
-"""Every type of job at once, while cancels arrive and connections are cut."""
+"""Every type of job at once, while cancels arrive and connections drop."""
 
 import os
 import random

@@ -93,7 +93,7 @@ def test_all_of_a_tenant_goes_and_nothing_else(fleet):
 
 
 @pytest.mark.parametrize("stored_fleet", ["folder"], indirect=True)
-def test_a_deletion_that_was_given_up_is_finished_by_the_next(fleet):
+def test_an_abandoned_deletion_is_finished_by_the_next(fleet):
     tenant = unique("t")
     _, session, _ = populate(fleet, tenant)
     blocker = fleet.session()  # keeps the later offsets from being committed

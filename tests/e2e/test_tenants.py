@@ -1,4 +1,4 @@
-"""What one tenant can neither name nor be."""
+"""Tenant isolation: a tenant can neither access nor impersonate another."""
 
 import contextlib
 import json

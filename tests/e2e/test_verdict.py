@@ -1,4 +1,4 @@
-"""The verdict on a fleet's records, also in states that take a real fleet many minutes to reach."""
+"""The fleet's health verdict, also in states that take a real fleet many minutes to reach."""
 
 import contextlib
 import time
@@ -33,7 +33,7 @@ def bare(brokers, tmp_path_factory):
         ("scheduler:s0", SCHEDULER, "warning", "schedulers", "s0 has stopped answering"),
     ],
 )
-def test_each_problem_has_its_level_and_its_place(bare, key, change, level, where, words):
+def test_each_problem_has_its_level_and_its_location(bare, key, change, level, where, words):
     redis, later_ms = bare.redis, 1000 * (time.time() + 600)
     redis.flushall()
     redis.hset("bf:meta", "layout", 1)

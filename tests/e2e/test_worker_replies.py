@@ -1,4 +1,4 @@
-"""Redis runs a script of a worker's, and the reply is lost with the connection."""
+"""Redis runs a worker's script, and the reply is lost with the connection."""
 
 import contextlib
 import os
@@ -90,7 +90,7 @@ def test_a_write_whose_take_is_lost_gets_the_same_answer(fleet):
 
 
 @pytest.mark.parametrize("marker", ['"placed_at"', "\r\nleft\r\n"], ids=["load", "leave"])
-def test_a_session_is_loaded_and_given_up_once(fleet, marker):
+def test_a_session_is_loaded_and_released_once(fleet, marker):
     session = fleet.session()
     first = session.job("exec", id=unique("j"), command="echo . >> runs; cat runs")
     with fleet.proxy.losing(marker):
@@ -192,7 +192,7 @@ def test_a_job_that_only_the_store_remembers_does_not_run_again(fleet):
 
 @contextlib.contextmanager
 def pipe_at(path):
-    """Whoever reads the path waits for what is written here."""
+    """A reader of the path blocks until something is written here."""
     path.unlink()
     os.mkfifo(path)
     with path.open("r+b", buffering=0) as pipe:
