@@ -122,4 +122,4 @@ def test_a_tree_of_100000_files_takes_no_memory(new_fleet):
     found = expect_ok(session.file("grep", pattern=r"text 9950\d", timeout_sec=200))
     assert found["matches"][0]["file"] == "/workspace/d99500/f"
     assert session.file("glob", pattern="**/f*[0-9]", timeout_sec=200)["total"] == 99800
-    assert is_sanitized(child) or peak_mib(keeper) - before < 2
+    assert is_sanitized(child) or peak_mib(child) - before < 2
