@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "lib/config/config_parts.h"
+#include "lib/config/config_internal.h"
 #include "lib/fs/fs.h"
 #include "lib/util/charset.h"
 #include "lib/util/text.h"

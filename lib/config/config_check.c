@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "lib/config/config_parts.h"
+#include "lib/config/config_internal.h"
 #include "lib/net/hosts.h"
 #include "lib/util/text.h"
 

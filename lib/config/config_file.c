@@ -1,7 +1,7 @@
 /* Reads the YAML file of settings. Every error names the file and the line. */
 #include <string.h>
 
-#include "lib/config/config_parts.h"
+#include "lib/config/config_internal.h"
 #include "lib/fs/fs.h"
 #include "lib/util/charset.h"
 #include "lib/util/path.h"

@@ -1,7 +1,7 @@
 /* Profiles: the kinds of sandbox that a config names. */
 #include <string.h>
 
-#include "lib/config/config_parts.h"
+#include "lib/config/config_internal.h"
 #include "lib/net/hosts.h"
 #include "lib/util/text.h"
 

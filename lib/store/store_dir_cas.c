@@ -1,4 +1,4 @@
-#include "lib/store/store_folder_cas.h"
+#include "lib/store/store_dir_cas.h"
 
 #include <errno.h>
 #include <stdio.h>

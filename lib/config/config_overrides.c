@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/config/config_parts.h"
+#include "lib/config/config_internal.h"
 #include "lib/obs/log.h"
 #include "lib/util/text.h"
 

@@ -8,7 +8,7 @@
 #include "lib/fs/tree.h"
 #include "lib/obs/log.h"
 #include "lib/store/store.h"
-#include "lib/store/store_folder_cas.h"
+#include "lib/store/store_dir_cas.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
