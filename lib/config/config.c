@@ -26,7 +26,7 @@ const struct setting tenant_settings[] = {
     {0},
 };
 
-static void list_routes(struct config *config)
+static void build_routes(struct config *config)
 {
     config->routes = mem_alloc((config->tenant_count + 1) * sizeof *config->routes);
     config->routes[config->route_count++] =
@@ -51,7 +51,7 @@ bool config_load(struct config *config, const json_object *flags, struct error *
         return false;
     if (!config->profile_count)
         config_add_profile(config, DEFAULT_PROFILE);
-    list_routes(config);
+    build_routes(config);
     return config_check(config, err);
 }
 
@@ -61,7 +61,7 @@ bool config_blame(const struct config *config, const char *key, struct error *er
     return origin && error_prefix(err, "%s", origin);
 }
 
-static const char *text_of(const struct config *config, const char *name)
+static const char *text_setting(const struct config *config, const char *name)
 {
     return *(char **)setting_member(setting_find(config_settings, name), config);
 }
@@ -69,7 +69,7 @@ static const char *text_of(const struct config *config, const char *name)
 bool config_require(const struct config *config, const char *name, struct error *err)
 {
     AUTO_FREE char *variable = config_variable(name);
-    return text_of(config, name) ||
+    return text_setting(config, name) ||
            error_set(err, ERROR_SYSTEM,
                      "give --%s or %s (%s). `boxfleet dev` writes the variables to a file", name,
                      variable, setting_find(config_settings, name)->help);
@@ -95,11 +95,11 @@ char *config_read_text(const char *path, struct error *err)
 bool config_secret(const struct config *config, const char *name, char **secret, struct error *err)
 {
     AUTO_FREE char *file_key = mem_printf("%s_file", name);
-    const char *path = text_of(config, file_key);
+    const char *path = text_setting(config, file_key);
     *secret = NULL;
     if (!path)
-        *secret = mem_strdup(text_of(config, name));
-    else if (text_of(config, name))
+        *secret = mem_strdup(text_setting(config, name));
+    else if (text_setting(config, name))
         error_set(err, ERROR_SYSTEM, "give %s or %s, not both", name, file_key);
     else if (!(*secret = config_read_text(path, err)))
         error_prefix(err, "%s", file_key);

@@ -6,7 +6,7 @@
 #include "lib/net/hosts.h"
 #include "lib/util/text.h"
 
-#define TOPIC_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+#define TOPIC_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define TOPIC_MAX 249
 #define FLEET_MAX 40
 
@@ -20,12 +20,12 @@ static bool check_choice(const struct config *config, const char *key, const cha
     return setting_is_one_of(key, value, choices, err) || config_blame(config, key, err);
 }
 
-static bool check_word(const struct config *config, const char *key, const char *value, size_t most,
-                       struct error *err)
+static bool check_word(const struct config *config, const char *key, const char *value,
+                       size_t max_len, struct error *err)
 {
-    return !value || (text_is_word(value) && strlen(value) <= most) ||
+    return !value || (text_is_word(value) && strlen(value) <= max_len) ||
            REFUSE(config, key, err, "%s must be 1 to %zu of A-Z, a-z, 0-9, _ . and -, not \"%s\"",
-                  key, most, value);
+                  key, max_len, value);
 }
 
 struct named_topic {
@@ -60,7 +60,7 @@ static bool check_name(const struct config *config, const struct named_topic *to
         return REFUSE(config, tenant_key, err,
                       "a tenant with topics of its own needs both jobs_topic and results_topic");
     }
-    return (len && len <= TOPIC_MAX && strspn(topic->name, TOPIC_LETTERS) == len) ||
+    return (len && len <= TOPIC_MAX && strspn(topic->name, TOPIC_CHARS) == len) ||
            REFUSE(config, topic->key, err,
                   "%s must be 1 to %d of A-Z, a-z, 0-9, _ . and -, not \"%s\"", topic->key,
                   TOPIC_MAX, topic->name);
@@ -71,13 +71,13 @@ static bool check_name(const struct config *config, const struct named_topic *to
 static bool check_pair(const struct config *config, const struct named_topic *topic,
                        const struct named_topic *other, struct error *err)
 {
-    const char *blamed = js_get(config->origins, topic->key) ? topic->key : other->key;
+    const char *reported_key = js_get(config->origins, topic->key) ? topic->key : other->key;
     if (text_equal(topic->name, other->name))
-        return REFUSE(config, blamed, err, "%s and %s are both \"%s\": rename one of them",
+        return REFUSE(config, reported_key, err, "%s and %s are both \"%s\": rename one of them",
                       topic->key, other->key, topic->name);
     return !other->is_results || !text_starts(topic->name, other->name) ||
            (topic->is_results && !other->tenant) ||
-           REFUSE(config, blamed, err,
+           REFUSE(config, reported_key, err,
                   "%s (%s) starts with %s (%s), so a job could have its result sent there: rename "
                   "one of them",
                   topic->key, topic->name, other->key, other->name);

@@ -21,15 +21,15 @@ static const char *const profile_sections[] = {"mounts", NULL};
 /* Reads one member of a mapping into `owner`. */
 typedef bool member_fn(struct reader *reader, yaml_node_t *key, yaml_node_t *value, void *owner);
 
-static bool locate(struct reader *reader, const yaml_node_t *node)
+static bool prefix_location(struct reader *reader, const yaml_node_t *node)
 {
     return error_prefix(reader->err, "%s:%zu", reader->path, node->start_mark.line + 1);
 }
 
 #define REFUSE(reader, node, ...)                                                                  \
-    (error_set((reader)->err, ERROR_SYSTEM, __VA_ARGS__), locate(reader, node))
+    (error_set((reader)->err, ERROR_SYSTEM, __VA_ARGS__), prefix_location(reader, node))
 
-static void note_origin(struct reader *reader, const char *parent, const yaml_node_t *key)
+static void save_origin(struct reader *reader, const char *parent, const yaml_node_t *key)
 {
     AUTO_FREE char *path = mem_printf("%s%s", parent, yaml_text(key));
     js_setf(reader->config->origins, path, "%s:%zu", reader->path, key->start_mark.line + 1);
@@ -81,11 +81,11 @@ static bool read_object(struct reader *reader, yaml_node_t *key, yaml_node_t *no
     if (node->type != YAML_MAPPING_NODE)
         return REFUSE(reader, node, "%s takes keys with values", yaml_text(key));
     *object = yaml_to_json(&reader->document, node, reader->err);
-    return *object || locate(reader, node);
+    return *object || prefix_location(reader, node);
 }
 
 /* Where a key belongs, or NULL if nowhere. */
-static const char *home_of(const char *key)
+static const char *section_of(const char *key)
 {
     if (setting_find(config_settings, key) || text_in(key, top_sections))
         return "at the top of the file";
@@ -109,12 +109,12 @@ static bool read_setting(struct reader *reader, const struct setting *table,
     if (setting)
         return expect_scalar(reader, key, value) &&
                (setting_apply(setting, owner, yaml_text(value), reader->err) ||
-                locate(reader, value));
+                prefix_location(reader, value));
 
-    const char *home = home_of(yaml_text(key));
-    if (home)
-        return REFUSE(reader, key, "\"%s\" belongs %s", yaml_text(key), home);
-    const char *nearest = settings_nearest(table, others, yaml_text(key));
+    const char *section = section_of(yaml_text(key));
+    if (section)
+        return REFUSE(reader, key, "\"%s\" belongs %s", yaml_text(key), section);
+    const char *nearest = settings_nearest_name(table, others, yaml_text(key));
     if (!text_is_near(yaml_text(key), nearest))
         return REFUSE(reader, key, "unknown key \"%s\": docs/config.md lists the keys",
                       yaml_text(key));
@@ -154,15 +154,15 @@ static bool read_mount(struct reader *reader, yaml_node_t *node, struct profile 
         return REFUSE(reader, node, "a mount's mode must be ro, rw or none");
     if (text_equal(mode, "none"))
         return true;
-    AUTO_FREE char *place = path_resolve("/", target);
-    if (text_equal(place, "/") || text_equal(place, WORKSPACE))
+    AUTO_FREE char *resolved = path_resolve("/", target);
+    if (text_equal(resolved, "/") || text_equal(resolved, WORKSPACE))
         return REFUSE(reader, node, "a mount cannot replace the workspace: use a folder below it");
     for (const char *brace = source; (brace = strchr(brace, '{')); brace++)
         if (!text_starts(brace, "{tenant}"))
             return REFUSE(reader, node, "the only placeholder in a mount's source is {tenant}");
     profile->mounts = mem_grow(profile->mounts, profile->mount_count, sizeof *profile->mounts);
     profile->mounts[profile->mount_count++] =
-        (struct mount){STEAL(source), STEAL(place), text_equal(mode, "rw")};
+        (struct mount){STEAL(source), STEAL(resolved), text_equal(mode, "rw")};
     return true;
 }
 
@@ -219,16 +219,17 @@ static bool read_profile(struct reader *reader, yaml_node_t *key, yaml_node_t *v
     struct profile *profile = config_add_profile(owner, yaml_text(key));
     if (!read_mapping(reader, value, read_profile_member, profile))
         return false;
-    const char *wrong = profile_fault(profile, reader->err);
-    return !wrong || (error_prefix(reader->err, "profile %s", profile->name),
-                      locate(reader, yaml_find_key(&reader->document, value, wrong)));
+    const char *invalid_key = profile_find_invalid_key(profile, reader->err);
+    return !invalid_key ||
+           (error_prefix(reader->err, "profile %s", profile->name),
+            prefix_location(reader, yaml_find_key(&reader->document, value, invalid_key)));
 }
 
 static bool read_tenant_member(struct reader *reader, yaml_node_t *key, yaml_node_t *value,
                                void *owner)
 {
     AUTO_FREE char *parent = mem_printf("tenants.%s.", ((struct tenant *)owner)->name);
-    note_origin(reader, parent, key);
+    save_origin(reader, parent, key);
     return read_setting(reader, tenant_settings, (const char *[]){NULL}, key, value, owner);
 }
 
@@ -237,7 +238,7 @@ static bool read_tenant(struct reader *reader, yaml_node_t *key, yaml_node_t *va
     struct config *config = owner;
     if (!text_is_word(yaml_text(key)))
         return REFUSE(reader, key, "a tenant's name is 1 to 64 of A-Z, a-z, 0-9, _ . and -");
-    note_origin(reader, "tenants.", key);
+    save_origin(reader, "tenants.", key);
     config->tenants = mem_grow(config->tenants, config->tenant_count, sizeof *config->tenants);
     struct tenant *tenant = &config->tenants[config->tenant_count++];
     *tenant = (struct tenant){mem_strdup(yaml_text(key)), {-1, -1, -1}};
@@ -246,7 +247,7 @@ static bool read_tenant(struct reader *reader, yaml_node_t *key, yaml_node_t *va
 
 static bool read_property(struct reader *reader, yaml_node_t *key, yaml_node_t *value, void *owner)
 {
-    note_origin(reader, "kafka.", key);
+    save_origin(reader, "kafka.", key);
     if (!yaml_is_null(value))
         js_set_str(owner, yaml_text(key), yaml_text(value));
     return expect_scalar(reader, key, value);
@@ -255,7 +256,7 @@ static bool read_property(struct reader *reader, yaml_node_t *key, yaml_node_t *
 static bool read_top_member(struct reader *reader, yaml_node_t *key, yaml_node_t *value,
                             void *owner)
 {
-    note_origin(reader, "", key);
+    save_origin(reader, "", key);
     if (text_equal(yaml_text(key), "profiles"))
         return read_mapping(reader, value, read_profile, owner);
     if (text_equal(yaml_text(key), "tenants"))

@@ -12,5 +12,5 @@ bool config_check(const struct config *config, struct error *err);
 char *config_variable(const char *key);
 
 /* The key that is wrong, or NULL. */
-const char *profile_fault(const struct profile *profile, struct error *err);
+const char *profile_find_invalid_key(const struct profile *profile, struct error *err);
 void profile_free(struct profile *profile);

@@ -28,7 +28,7 @@ char *config_variable(const char *key)
     return buf_steal(&name);
 }
 
-static char *key_of(const char *variable)
+static char *variable_to_key(const char *variable)
 {
     struct buf key = {0};
     bool is_property = text_starts(variable, KAFKA_PREFIX);
@@ -41,7 +41,7 @@ static char *key_of(const char *variable)
 }
 
 /* NAME for NAME_file, and the reverse, for the caller to free. A property has NAME.file. */
-static char *twin_of(const char *key)
+static char *counterpart_of(const char *key)
 {
     const char *ending = text_starts(key, "kafka.") ? ".file" : "_file";
     return text_ends(key, ending) ? mem_strndup(key, strlen(key) - strlen(ending))
@@ -50,17 +50,17 @@ static char *twin_of(const char *key)
 
 /* A secret and its file are one setting, so either replaces what a weaker source gave for the
  * other. An origin is FILE:LINE, a variable or a flag. */
-static void drop_weaker_twin(struct config *config, const char *key, const char *origin)
+static void drop_overridden_counterpart(struct config *config, const char *key, const char *origin)
 {
-    AUTO_FREE char *twin = twin_of(key);
-    const char *earlier = js_str(config->origins, twin);
-    const struct setting *setting = setting_find(config_settings, twin);
+    AUTO_FREE char *counterpart = counterpart_of(key);
+    const char *earlier = js_str(config->origins, counterpart);
+    const struct setting *setting = setting_find(config_settings, counterpart);
     if (!earlier || (!strchr(earlier, ':') && *earlier == *origin))
         return;
     if (setting)
         mem_set(setting_member(setting, config), NULL);
     else
-        json_object_object_del(config->kafka, twin + strlen("kafka."));
+        json_object_object_del(config->kafka, counterpart + strlen("kafka."));
 }
 
 /* `key` is a setting's name, or a property's after "kafka.". An empty value counts as none. */
@@ -70,7 +70,7 @@ static bool apply(struct config *config, const char *key, const char *value, con
     const struct setting *setting = setting_find(config_settings, key);
     if (!*value)
         return true;
-    drop_weaker_twin(config, key, origin);
+    drop_overridden_counterpart(config, key, origin);
     js_set_str(config->origins, key, origin);
     if (!setting)
         js_set_str(config->kafka, key + strlen("kafka."), value);
@@ -88,34 +88,35 @@ static bool is_foreign(const char *variable)
 }
 
 /* Whether two names differ only by a slip of the fingers, or by an ending such as _sec. */
-static bool is_near(const char *a, const char *b)
+static bool is_typo_of(const char *a, const char *b)
 {
-    enum { SHORTEST = 5, SLIP = 2, ENDING = 4 };
+    enum { MIN_LEN = 5, MAX_TYPO_LEN = 2, MAX_SUFFIX_LEN = 4 };
     size_t left = strlen(a);
     size_t right = strlen(b);
-    if (MAX(left, right) < SHORTEST)
+    if (MAX(left, right) < MIN_LEN)
         return text_equal(a, b);
     for (; left && right && *a == *b; a++, b++, left--)
         right--;
     if (!left || !right)
-        return left + right <= ENDING;
+        return left + right <= MAX_SUFFIX_LEN;
     for (; left && right && a[left - 1] == b[right - 1]; left--)
         right--;
-    return MAX(left, right) <= SLIP;
+    return MAX(left, right) <= MAX_TYPO_LEN;
 }
 
 /* The environment is shared, so only a variable that was surely meant as a setting is an error. */
-static bool judge_unknown(const char *variable, const char *key, struct error *err)
+static bool check_unknown_variable(const char *variable, const char *key, struct error *err)
 {
     if (setting_find(profile_settings, key)) {
         log_warning("%s is ignored: %s belongs in a profile of the config file", variable, key);
         return true;
     }
-    const char *nearest = settings_nearest(config_settings, (const char *[]){"config", NULL}, key);
-    AUTO_FREE char *meant = config_variable(nearest);
-    if (is_near(key, nearest))
+    const char *nearest =
+        settings_nearest_name(config_settings, (const char *[]){"config", NULL}, key);
+    AUTO_FREE char *suggestion = config_variable(nearest);
+    if (is_typo_of(key, nearest))
         return error_set(err, ERROR_SYSTEM, "unknown variable %s: did you mean %s?", variable,
-                         meant);
+                         suggestion);
     log_warning("%s is no setting, and is ignored", variable);
     return true;
 }
@@ -123,13 +124,13 @@ static bool judge_unknown(const char *variable, const char *key, struct error *e
 static bool read_variable(struct config *config, const char *variable, const char *value,
                           struct error *err)
 {
-    AUTO_FREE char *key = key_of(variable);
+    AUTO_FREE char *key = variable_to_key(variable);
     if (setting_find(config_settings, key))
         return apply(config, key, value, variable, err);
     if (!*value || text_equal(variable, PREFIX "CONFIG") || is_foreign(variable))
         return true;
     return text_starts(variable, KAFKA_PREFIX) ? apply(config, key, value, variable, err)
-                                               : judge_unknown(variable, key, err);
+                                               : check_unknown_variable(variable, key, err);
 }
 
 bool config_read_variables(struct config *config, struct error *err)
@@ -146,7 +147,7 @@ bool config_read_variables(struct config *config, struct error *err)
 }
 
 /* A new object with the value of each key that the flags give. */
-static json_object *keys_of(const json_object *flags)
+static json_object *values_from_flags(const json_object *flags)
 {
     json_object *keys = json_object_new_object();
     JS_EACH (flag, flags)
@@ -164,7 +165,7 @@ static json_object *keys_of(const json_object *flags)
 
 bool config_read_flags(struct config *config, const json_object *flags, struct error *err)
 {
-    AUTO_JS json_object *keys = keys_of(flags);
+    AUTO_JS json_object *keys = values_from_flags(flags);
     JS_EACH (member, keys) {
         AUTO_FREE char *flag = mem_printf("--%.*s", (int)strcspn(member.key, "."), member.key);
         for (char *at = flag; (at = strchr(at, '_'));)
@@ -179,16 +180,16 @@ bool config_read_flags(struct config *config, const json_object *flags, struct e
 
 void config_export(const json_object *flags)
 {
-    AUTO_JS json_object *keys = keys_of(flags);
+    AUTO_JS json_object *keys = values_from_flags(flags);
     js_copy_member(keys, flags, "config");
     JS_EACH (member, keys) {
         AUTO_FREE char *variable = config_variable(member.key);
-        AUTO_FREE char *twin = twin_of(member.key);
-        AUTO_FREE char *twin_variable = config_variable(twin);
+        AUTO_FREE char *counterpart = counterpart_of(member.key);
+        AUTO_FREE char *counterpart_variable = config_variable(counterpart);
         if (!js_bytes(member.value).len)
             continue;
         setenv(variable, js_bytes(member.value).data, 1);
-        if (!js_get(keys, twin))
-            unsetenv(twin_variable);
+        if (!js_get(keys, counterpart))
+            unsetenv(counterpart_variable);
     }
 }

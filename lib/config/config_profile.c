@@ -28,7 +28,7 @@ const struct profile *config_profile(const struct config *config, const char *na
 }
 
 /* A setting's value as text to free, or NULL if it has none. */
-static char *value_of(const struct setting *setting, const struct profile *profile)
+static char *format_value(const struct setting *setting, const struct profile *profile)
 {
     const void *member = setting_member(setting, profile);
     switch (setting->kind) {
@@ -53,7 +53,7 @@ json_object *profile_spec(const struct profile *profile)
     json_object *spec = json_object_new_object();
     js_set_str(spec, "name", profile->name);
     for (const struct setting *setting = spec_settings; setting->name; setting++) {
-        AUTO_FREE char *value = value_of(setting, profile);
+        AUTO_FREE char *value = format_value(setting, profile);
         if (!text_equal(value, setting->fallback))
             js_set_str(spec, setting->name, value);
     }
@@ -78,25 +78,25 @@ bool profile_is_per_tenant(const struct profile *profile)
     return found;
 }
 
-#define FAULT(key, ...) (error_set(err, ERROR_SYSTEM, __VA_ARGS__), key)
+#define INVALID_KEY(key, ...) (error_set(err, ERROR_SYSTEM, __VA_ARGS__), key)
 
-const char *profile_fault(const struct profile *profile, struct error *err)
+const char *profile_find_invalid_key(const struct profile *profile, struct error *err)
 {
     static const char *const backends[] = {"bubblewrap", "docker", "kubernetes", "command", NULL};
     static const char *const pulls[] = {"missing", "never", "always", NULL};
     if (!setting_is_one_of("backend", profile->backend, backends, err))
         return "backend";
     for (const struct setting *setting = profile_settings; setting->name; setting++) {
-        AUTO_FREE char *value = value_of(setting, profile);
+        AUTO_FREE char *value = format_value(setting, profile);
         if (*setting->help && !strstr(setting->help, profile->backend) &&
             !text_equal(value, setting->fallback))
-            return FAULT(setting->name, "%s is no key of the backend %s, but of %s", setting->name,
-                         profile->backend, setting->help);
+            return INVALID_KEY(setting->name, "%s is no key of the backend %s, but of %s",
+                               setting->name, profile->backend, setting->help);
     }
     bool is_container = text_in(profile->backend, (const char *[]){"docker", "kubernetes", NULL});
     if (!text_equal(profile->network, "none") &&
         !(is_container && text_equal(profile->network, "open")))
-        return FAULT(
+        return INVALID_KEY(
             "network",
             "network must be none, {allow: [HOST, ...]}, or with docker and kubernetes open");
     if (!hosts_check(profile->network_allow, err)) {
@@ -104,12 +104,13 @@ const char *profile_fault(const struct profile *profile, struct error *err)
         return "network";
     }
     if (!profile->read_only_root && text_equal(profile->backend, "bubblewrap"))
-        return FAULT("read_only_root", "read_only_root must be true: the root is the host's /usr");
+        return INVALID_KEY("read_only_root",
+                           "read_only_root must be true: the root is the host's /usr");
     if (!*profile->shell)
-        return FAULT("shell", "shell must be auto or a program");
+        return INVALID_KEY("shell", "shell must be auto or a program");
     if (profile->warm && profile_is_per_tenant(profile))
-        return FAULT("warm",
-                     "warm must be 0 where {tenant} is used, as no tenant is known in advance");
+        return INVALID_KEY(
+            "warm", "warm must be 0 where {tenant} is used, as no tenant is known in advance");
     return setting_is_one_of("pull", profile->pull, pulls, err) ? NULL : "pull";
 }
 

@@ -46,12 +46,13 @@ bool setting_apply(const struct setting *setting, void *owner, const char *text,
         return apply_bool(setting, owner, text, err);
     char *end;
     double number = strtod(text, &end);
-    bool whole = setting->kind == SETTING_INT;
+    bool is_integer = setting->kind == SETTING_INT;
     if (end == text || *end || !(number >= setting->least && number <= setting->most) ||
-        (whole && floor(number) != number))
+        (is_integer && floor(number) != number))
         return error_set(err, ERROR_SYSTEM, "%s must be a %snumber from %.15g to %.15g, not \"%s\"",
-                         setting->name, whole ? "whole " : "", setting->least, setting->most, text);
-    if (whole)
+                         setting->name, is_integer ? "whole " : "", setting->least, setting->most,
+                         text);
+    if (is_integer)
         *(int64_t *)setting_member(setting, owner) = (int64_t)number;
     else
         *(double *)setting_member(setting, owner) = number;
@@ -75,8 +76,8 @@ void settings_free(const struct setting *table, void *owner)
             js_cleanup(setting_member(table, owner));
 }
 
-const char *settings_nearest(const struct setting *table, const char *const *others,
-                             const char *name)
+const char *settings_nearest_name(const struct setting *table, const char *const *others,
+                                  const char *name)
 {
     AUTO_FREE const char **names = NULL;
     for (size_t count = 0; !count || names[count - 1]; count++) {

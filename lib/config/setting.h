@@ -39,8 +39,8 @@ void settings_init(const struct setting *table, void *owner);
 void settings_free(const struct setting *table, void *owner);
 
 /* The name nearest to `name` among the table's and the NULL-terminated `others`. */
-const char *settings_nearest(const struct setting *table, const char *const *others,
-                             const char *name);
+const char *settings_nearest_name(const struct setting *table, const char *const *others,
+                                  const char *name);
 
 const struct setting *setting_find(const struct setting *table, const char *name);
 void *setting_member(const struct setting *setting, const void *owner);

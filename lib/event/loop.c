@@ -15,20 +15,20 @@ struct watch {
     void *arg;
 };
 
-struct letter {
-    STAILQ_ENTRY(letter) link;
+struct async_call {
+    STAILQ_ENTRY(async_call) link;
     loop_fn *fn;
     void *arg;
 };
 
-STAILQ_HEAD(letters, letter);
+STAILQ_HEAD(async_calls, async_call);
 
 struct loop {
     struct event_base *base;
-    int bell; /* an eventfd that says there are letters */
-    struct watch *bell_watch;
+    int wakeup_fd; /* an eventfd that says there are async_calls */
+    struct watch *wakeup_watch;
     pthread_mutex_t lock;
-    struct letters letters;
+    struct async_calls async_calls;
 };
 
 static _Thread_local bool is_loop_thread;
@@ -39,20 +39,21 @@ struct waiter {
     sem_t woken;
 };
 
-static void deliver_letters(void *arg)
+static void run_async_calls(void *arg)
 {
     struct loop *loop = arg;
-    struct letters batch = STAILQ_HEAD_INITIALIZER(batch);
-    eventfd_t rings;
-    eventfd_read(loop->bell, &rings);
+    struct async_calls batch = STAILQ_HEAD_INITIALIZER(batch);
+    eventfd_t wakeups;
+    eventfd_read(loop->wakeup_fd, &wakeups);
     pthread_mutex_lock(&loop->lock);
-    STAILQ_CONCAT(&batch, &loop->letters);
+    STAILQ_CONCAT(&batch, &loop->async_calls);
     pthread_mutex_unlock(&loop->lock);
 
-    for (struct letter *letter = STAILQ_FIRST(&batch), *next; letter; letter = next) {
-        next = STAILQ_NEXT(letter, link);
-        letter->fn(letter->arg);
-        free(letter);
+    for (struct async_call *async_call = STAILQ_FIRST(&batch), *next; async_call;
+         async_call = next) {
+        next = STAILQ_NEXT(async_call, link);
+        async_call->fn(async_call->arg);
+        free(async_call);
     }
 }
 
@@ -73,13 +74,13 @@ struct loop *loop_new(void)
     event_set_log_callback(on_library_log);
     struct loop *loop = mem_alloc(sizeof *loop);
     loop->base = event_base_new();
-    loop->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (!loop->base || loop->bell < 0)
+    loop->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (!loop->base || loop->wakeup_fd < 0)
         abort();
     pthread_mutex_init(&loop->lock, NULL);
-    STAILQ_INIT(&loop->letters);
-    loop->bell_watch = watch_readable(loop, loop->bell, deliver_letters, loop);
-    watch_start(loop->bell_watch);
+    STAILQ_INIT(&loop->async_calls);
+    loop->wakeup_watch = watch_readable(loop, loop->wakeup_fd, run_async_calls, loop);
+    watch_start(loop->wakeup_watch);
     return loop;
 }
 
@@ -103,25 +104,26 @@ void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
-    for (struct letter *letter = STAILQ_FIRST(&loop->letters), *next; letter; letter = next) {
-        next = STAILQ_NEXT(letter, link);
-        free(letter);
+    for (struct async_call *async_call = STAILQ_FIRST(&loop->async_calls), *next; async_call;
+         async_call = next) {
+        next = STAILQ_NEXT(async_call, link);
+        free(async_call);
     }
-    watch_free(loop->bell_watch);
+    watch_free(loop->wakeup_watch);
     event_base_free(loop->base);
-    close(loop->bell);
+    close(loop->wakeup_fd);
     free(loop);
 }
 
 void loop_post(struct loop *loop, loop_fn *fn, void *arg)
 {
-    struct letter *letter = mem_alloc(sizeof *letter);
-    letter->fn = fn;
-    letter->arg = arg;
+    struct async_call *async_call = mem_alloc(sizeof *async_call);
+    async_call->fn = fn;
+    async_call->arg = arg;
     pthread_mutex_lock(&loop->lock);
-    STAILQ_INSERT_TAIL(&loop->letters, letter, link);
+    STAILQ_INSERT_TAIL(&loop->async_calls, async_call, link);
     pthread_mutex_unlock(&loop->lock);
-    eventfd_write(loop->bell, 1);
+    eventfd_write(loop->wakeup_fd, 1);
 }
 
 static void start_waiter(void *arg)

@@ -10,11 +10,11 @@
 #include "lib/obs/log.h"
 
 #define IDLE_SEC 5
-#define QUIET_THREADS 2 /* periodic chores may keep these */
+#define BASELINE_THREADS 2 /* periodic tasks may keep these */
 #define STACK_SIZE MIB
 
-struct chore {
-    STAILQ_ENTRY(chore) link;
+struct task {
+    STAILQ_ENTRY(task) link;
     loop_fn *work;
     loop_fn *done;
     void *arg;
@@ -23,14 +23,14 @@ struct chore {
 struct pool {
     struct loop *loop;
     pthread_mutex_t lock;
-    pthread_cond_t has_chores;
+    pthread_cond_t has_tasks;
     pthread_cond_t has_no_threads;
-    STAILQ_HEAD(, chore) chores;
-    size_t unfinished; /* chores that are queued or running */
+    STAILQ_HEAD(, task) tasks;
+    size_t unfinished; /* tasks that are queued or running */
     size_t threads;
     size_t max_threads;
-    pthread_t ended; /* the last thread that left; the next to leave joins it */
-    bool has_ended;
+    pthread_t last_exited; /* the last thread that left; the next to leave joins it */
+    bool has_exited;
     bool closing;
 };
 
@@ -40,58 +40,58 @@ struct pool *pool_new(struct loop *loop, size_t max_threads)
     pool->loop = loop;
     pool->max_threads = max_threads;
     pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->has_chores, NULL);
+    pthread_cond_init(&pool->has_tasks, NULL);
     pthread_cond_init(&pool->has_no_threads, NULL);
-    STAILQ_INIT(&pool->chores);
+    STAILQ_INIT(&pool->tasks);
     return pool;
 }
 
 /* Called with the lock. NULL tells the thread to end. */
-static struct chore *next_chore(struct pool *pool)
+static struct task *next_task(struct pool *pool)
 {
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
     deadline.tv_sec += IDLE_SEC;
-    while (STAILQ_EMPTY(&pool->chores) && !pool->closing &&
-           pthread_cond_clockwait(&pool->has_chores, &pool->lock, CLOCK_MONOTONIC, &deadline) !=
+    while (STAILQ_EMPTY(&pool->tasks) && !pool->closing &&
+           pthread_cond_clockwait(&pool->has_tasks, &pool->lock, CLOCK_MONOTONIC, &deadline) !=
                ETIMEDOUT) {
     }
-    struct chore *chore = STAILQ_FIRST(&pool->chores);
-    if (chore)
-        STAILQ_REMOVE_HEAD(&pool->chores, link);
-    return chore;
+    struct task *task = STAILQ_FIRST(&pool->tasks);
+    if (task)
+        STAILQ_REMOVE_HEAD(&pool->tasks, link);
+    return task;
 }
 
 /* What the work has freed lies between allocations that last. Under ASan, glibc's allocator has
  * never been set up, and two threads that do so at once break it. */
-static void give_back_memory(void)
+static void trim_heap(void)
 {
 #ifndef __SANITIZE_ADDRESS__
     malloc_trim(0);
 #endif
 }
 
-static void *serve(void *arg)
+static void *thread_main(void *arg)
 {
     struct pool *pool = arg;
     pthread_mutex_lock(&pool->lock);
-    for (struct chore *chore; (chore = next_chore(pool)); free(chore)) {
+    for (struct task *task; (task = next_task(pool)); free(task)) {
         pthread_mutex_unlock(&pool->lock);
-        chore->work(chore->arg);
+        task->work(task->arg);
         pthread_mutex_lock(&pool->lock);
         pool->unfinished--;
-        loop_post(pool->loop, chore->done, chore->arg);
+        loop_post(pool->loop, task->done, task->arg);
     }
-    if (pool->has_ended)
-        pthread_join(pool->ended, NULL);
-    pool->ended = pthread_self();
-    pool->has_ended = true;
+    if (pool->has_exited)
+        pthread_join(pool->last_exited, NULL);
+    pool->last_exited = pthread_self();
+    pool->has_exited = true;
     if (--pool->threads == 0)
         pthread_cond_signal(&pool->has_no_threads);
-    bool is_quiet = pool->threads <= QUIET_THREADS && !pool->closing;
+    bool is_idle = pool->threads <= BASELINE_THREADS && !pool->closing;
     pthread_mutex_unlock(&pool->lock);
-    if (is_quiet)
-        give_back_memory();
+    if (is_idle)
+        trim_heap();
     return NULL;
 }
 
@@ -104,7 +104,7 @@ static void add_thread(struct pool *pool)
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
     pthread_attr_setsigmask_np(&attributes, &all);
-    int failure = pthread_create(&thread, &attributes, serve, pool);
+    int failure = pthread_create(&thread, &attributes, thread_main, pool);
     pthread_attr_destroy(&attributes);
     if (!failure) {
         pool->threads++;
@@ -117,13 +117,13 @@ static void add_thread(struct pool *pool)
 
 void pool_run(struct pool *pool, loop_fn *work, loop_fn *done, void *arg)
 {
-    struct chore *chore = mem_alloc(sizeof *chore);
-    *chore = (struct chore){.work = work, .done = done, .arg = arg};
+    struct task *task = mem_alloc(sizeof *task);
+    *task = (struct task){.work = work, .done = done, .arg = arg};
     pthread_mutex_lock(&pool->lock);
-    STAILQ_INSERT_TAIL(&pool->chores, chore, link);
+    STAILQ_INSERT_TAIL(&pool->tasks, task, link);
     if (++pool->unfinished > pool->threads && pool->threads < pool->max_threads)
         add_thread(pool);
-    pthread_cond_signal(&pool->has_chores);
+    pthread_cond_signal(&pool->has_tasks);
     pthread_mutex_unlock(&pool->lock);
 }
 
@@ -133,11 +133,11 @@ void pool_free(struct pool *pool)
         return;
     pthread_mutex_lock(&pool->lock);
     pool->closing = true;
-    pthread_cond_broadcast(&pool->has_chores);
+    pthread_cond_broadcast(&pool->has_tasks);
     while (pool->threads > 0)
         pthread_cond_wait(&pool->has_no_threads, &pool->lock);
     pthread_mutex_unlock(&pool->lock);
-    if (pool->has_ended)
-        pthread_join(pool->ended, NULL);
+    if (pool->has_exited)
+        pthread_join(pool->last_exited, NULL);
     free(pool);
 }

@@ -41,9 +41,9 @@ bool fs_write_all(int fd, struct bytes data)
     return true;
 }
 
-bool fs_read_all(int fd, struct buf *out, size_t most)
+bool fs_read_all(int fd, struct buf *out, size_t max_len)
 {
-    for (size_t total = 0; total <= most;) {
+    for (size_t total = 0; total <= max_len;) {
         size_t room = MAX(total, 4096);
         ssize_t len = TEMP_FAILURE_RETRY(read(fd, buf_reserve(out, room), room));
         if (len <= 0)
@@ -55,11 +55,11 @@ bool fs_read_all(int fd, struct buf *out, size_t most)
     return false;
 }
 
-bool fs_read_file(int dir, const char *path, struct buf *out, size_t most)
+bool fs_read_file(int dir, const char *path, struct buf *out, size_t max_len)
 {
     /* Opening a FIFO that has no writer would block; reading one that has should. */
     AUTO_FD int fd = openat(dir, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    return fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && fs_read_all(fd, out, most);
+    return fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && fs_read_all(fd, out, max_len);
 }
 
 bool fs_write_file(int dir, const char *path, struct bytes data, mode_t mode, struct error *err)
@@ -95,7 +95,7 @@ bool fs_make_dirs(const char *path, mode_t mode, struct error *err)
 }
 
 /* Opens a folder and gives its owner back the right to use it. */
-static int open_forcibly(int dir, const char *name)
+static int open_with_chmod(int dir, const char *name)
 {
     struct stat status;
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode) &&
@@ -106,7 +106,7 @@ static int open_forcibly(int dir, const char *name)
 
 static int open_child(int dir, const char *name, enum fs_open how)
 {
-    int fd = how == FS_RECLAIM ? open_forcibly(dir, name) : openat(dir, name, DIR_FLAGS);
+    int fd = how == FS_RECLAIM ? open_with_chmod(dir, name) : openat(dir, name, DIR_FLAGS);
     if (fd >= 0 || how == FS_EXISTING)
         return fd;
     bool in_the_way = errno == ENOTDIR || errno == ELOOP;
@@ -142,10 +142,10 @@ bool fs_exists(int dir, const char *name)
 
 bool fs_is_same(int fd, const char *path)
 {
-    struct stat held;
-    struct stat named;
-    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_dev == named.st_dev &&
-           held.st_ino == named.st_ino;
+    struct stat by_fd;
+    struct stat by_path;
+    return fstat(fd, &by_fd) == 0 && stat(path, &by_path) == 0 && by_fd.st_dev == by_path.st_dev &&
+           by_fd.st_ino == by_path.st_ino;
 }
 
 bool fs_is_file(int dir, const char *path)
@@ -179,23 +179,23 @@ static const char *next_name(DIR *listing)
 static bool remove_children(int top, int dir, int depth)
 {
     enum { MAX_DEPTH = 48 };
-    bool lifted = false;
+    bool moved_up = false;
     DIR *listing = open_listing(dir);
     for (const char *name; listing && (name = next_name(listing));) {
         if (unlinkat(dir, name, 0) == 0)
             continue;
-        AUTO_FD int child = open_forcibly(dir, name);
-        char spare[17];
+        AUTO_FD int child = open_with_chmod(dir, name);
+        char new_name[17];
         if (child >= 0 && depth == MAX_DEPTH) {
-            lifted |= renameat(dir, name, top, token_make(spare, sizeof spare)) == 0;
+            moved_up |= renameat(dir, name, top, token_make(new_name, sizeof new_name)) == 0;
         } else if (child >= 0) {
-            lifted |= remove_children(top, child, depth + 1);
+            moved_up |= remove_children(top, child, depth + 1);
             unlinkat(dir, name, AT_REMOVEDIR);
         }
     }
     if (listing)
         closedir(listing);
-    return lifted;
+    return moved_up;
 }
 
 bool fs_remove(int dir, const char *name, struct error *err)
@@ -203,7 +203,7 @@ bool fs_remove(int dir, const char *name, struct error *err)
     enum { MAX_RACES = 5, MAX_PASSES = 1000000 };
     if (unlinkat(dir, name, 0) == 0 || errno == ENOENT)
         return true;
-    AUTO_FD int top = open_forcibly(dir, name);
+    AUTO_FD int top = open_with_chmod(dir, name);
     for (int races = 0, passes = 0; top >= 0 && races < MAX_RACES && passes < MAX_PASSES;
          passes++) {
         races += !remove_children(top, top, 0);

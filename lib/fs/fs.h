@@ -13,10 +13,10 @@
 void fd_close(int *fd); /* takes -1, and leaves -1 */
 int fd_steal(int *fd);
 
-/* These three leave the cause in errno. fs_read_all fails with EFBIG past `most` bytes. */
+/* These three leave the cause in errno. fs_read_all fails with EFBIG past `max_len` bytes. */
 bool fs_write_all(int fd, struct bytes data);
-bool fs_read_all(int fd, struct buf *out, size_t most);
-bool fs_read_file(int dir, const char *path, struct buf *out, size_t most);
+bool fs_read_all(int fd, struct buf *out, size_t max_len);
+bool fs_read_file(int dir, const char *path, struct buf *out, size_t max_len);
 
 bool fs_write_file(int dir, const char *path, struct bytes data, mode_t mode, struct error *err);
 

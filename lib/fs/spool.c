@@ -9,9 +9,9 @@
 #define WRITE_BACK_STEP (8 * MIB)
 #define READ_SIZE (256 * KIB)
 
-static bool fail(const char *doing, const char *path, struct error *err)
+static bool spool_error(const char *action, const char *path, struct error *err)
 {
-    error_system(err, "%s the temporary file %s", doing, path);
+    error_system(err, "%s the temporary file %s", action, path);
     if (err->code == ERROR_DISK_FULL) {
         AUTO_FREE char *cause = mem_strdup(err->message);
         error_set(err, ERROR_DISK_FULL,
@@ -20,16 +20,15 @@ static bool fail(const char *doing, const char *path, struct error *err)
     return error_blame(err, ERROR_STORE_FAILED);
 }
 
-bool spool_open(struct spool *spool, const char *folder, struct error *err)
+bool spool_open(struct spool *spool, const char *dir, struct error *err)
 {
     char name[SPOOL_DIGITS + 1];
-    AUTO_FREE char *path =
-        mem_printf("%s/" SPOOL_PREFIX "%s", folder, token_make(name, sizeof name));
-    if (!fs_make_dirs(folder, 0777, err))
+    AUTO_FREE char *path = mem_printf("%s/" SPOOL_PREFIX "%s", dir, token_make(name, sizeof name));
+    if (!fs_make_dirs(dir, 0777, err))
         return error_blame(err, ERROR_STORE_FAILED);
     spool->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, spool->durable ? 0666 : 0600);
     if (spool->fd < 0)
-        return fail("creating", path, err);
+        return spool_error("creating", path, err);
     if (!spool->durable)
         unlink(path);
     spool->path = STEAL(path);
@@ -43,7 +42,7 @@ bool spool_write(struct spool *spool, struct bytes data, struct error *err)
                          (long long)spool->most);
     hasher_add(&spool->hasher, data.data, data.len);
     if (!fs_write_all(spool->fd, data))
-        return fail("writing", spool->path, err);
+        return spool_error("writing", spool->path, err);
     spool->size += (int64_t)data.len;
     if (spool->durable && spool->size - spool->flushed >= WRITE_BACK_STEP) {
         sync_file_range(spool->fd, spool->flushed, spool->size - spool->flushed,
@@ -76,7 +75,7 @@ bool spool_copy(struct spool *spool, int64_t offset, int64_t len, struct sink si
         errno = EIO;
         ssize_t got = pread(spool->fd, block, (size_t)MIN(end - offset, READ_SIZE), offset);
         if (got <= 0)
-            return fail("reading", spool->path, err);
+            return spool_error("reading", spool->path, err);
         if (!sink.write(sink.arg, (struct bytes){block, (size_t)got}, err))
             return false;
         offset += got;

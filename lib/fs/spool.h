@@ -23,7 +23,7 @@ struct spool {
 #define AUTO_SPOOL CLEANUP(spool_free)
 
 /* Faults are STORE_FAILED or DISK_FULL. */
-bool spool_open(struct spool *spool, const char *folder, struct error *err);
+bool spool_open(struct spool *spool, const char *dir, struct error *err);
 struct sink spool_sink(struct spool *spool);
 bool spool_write(struct spool *spool, struct bytes data, struct error *err);
 

@@ -5,7 +5,7 @@
 
 #include "lib/fs/fs.h"
 
-#define GATHER_SIZE ((size_t)(64 * KIB))
+#define BATCH_SIZE ((size_t)(64 * KIB))
 
 /* libarchive keeps all of a sparse file's map in memory, however long it goes on. */
 #define MAX_HEADER (4 * MIB)
@@ -15,7 +15,7 @@ struct tar_writer {
     struct archive_entry *entry;
     struct sink sink;
     bool is_exact;
-    struct buf gathered; /* headers and small files, so that the sink sees few writes */
+    struct buf batch; /* headers and small files, so that the sink sees few writes */
     struct tar_totals totals;
     struct error failure;
 };
@@ -28,7 +28,7 @@ struct tar_reader {
     int64_t
         header_end; /* the count of bytes by which the header that is being read must end, or 0 */
     bool opened;
-    bool exhausted;
+    bool at_eof;
     struct error failure;
 };
 
@@ -64,12 +64,12 @@ static bool archive_failure(struct archive *archive, const struct error *failure
     return false;
 }
 
-static bool flush_gathered(struct tar_writer *writer)
+static bool flush_batch(struct tar_writer *writer)
 {
     bool written =
-        !writer->gathered.len ||
-        writer->sink.write(writer->sink.arg, buf_bytes(&writer->gathered), &writer->failure);
-    buf_truncate(&writer->gathered, 0);
+        !writer->batch.len ||
+        writer->sink.write(writer->sink.arg, buf_bytes(&writer->batch), &writer->failure);
+    buf_truncate(&writer->batch, 0);
     return written;
 }
 
@@ -81,11 +81,11 @@ static la_ssize_t on_write(struct archive *archive, void *arg, const void *data,
         return -1;
     writer->totals.bytes += (int64_t)len;
     bool written;
-    if (len < GATHER_SIZE) {
-        buf_add(&writer->gathered, data, len);
-        written = writer->gathered.len < GATHER_SIZE || flush_gathered(writer);
+    if (len < BATCH_SIZE) {
+        buf_add(&writer->batch, data, len);
+        written = writer->batch.len < BATCH_SIZE || flush_batch(writer);
     } else {
-        written = flush_gathered(writer) &&
+        written = flush_batch(writer) &&
                   writer->sink.write(writer->sink.arg, (struct bytes){data, len}, &writer->failure);
     }
     return written ? (la_ssize_t)len : -1;
@@ -156,7 +156,7 @@ struct sink tar_content(struct tar_writer *writer)
 
 bool tar_writer_finish(struct tar_writer *writer, struct tar_totals *totals, struct error *err)
 {
-    if (archive_write_close(writer->archive) != ARCHIVE_OK || !flush_gathered(writer))
+    if (archive_write_close(writer->archive) != ARCHIVE_OK || !flush_batch(writer))
         return archive_failure(writer->archive, &writer->failure, err);
     *totals = writer->totals;
     return true;
@@ -170,7 +170,7 @@ void tar_writer_cleanup(struct tar_writer **writer)
     (*writer)->failure.code = ERROR_SYSTEM;
     archive_write_free((*writer)->archive);
     archive_entry_free((*writer)->entry);
-    buf_free(&(*writer)->gathered);
+    buf_free(&(*writer)->batch);
     free(STEAL(*writer));
 }
 
@@ -184,9 +184,9 @@ static la_ssize_t on_read(struct archive *archive, void *arg, const void **block
                   MAX_HEADER);
         return -1;
     }
-    if (!reader->exhausted && !reader->source.read(reader->source.arg, &data, &reader->failure))
+    if (!reader->at_eof && !reader->source.read(reader->source.arg, &data, &reader->failure))
         return -1;
-    reader->exhausted = data.len == 0;
+    reader->at_eof = data.len == 0;
     reader->totals.bytes += (int64_t)data.len;
     *block = data.data;
     return (la_ssize_t)data.len;
@@ -300,12 +300,12 @@ bool tar_has_end_mark(struct tar_reader *reader)
 
 bool tar_reader_finish(struct tar_reader *reader, struct tar_totals *totals, struct error *err)
 {
-    const int64_t most = reader->totals.bytes + MIB;
+    const int64_t max_bytes = reader->totals.bytes + MIB;
     const void *ignored;
-    while (!reader->exhausted) {
+    while (!reader->at_eof) {
         if (on_read(reader->archive, reader, &ignored) < 0)
             return archive_failure(reader->archive, &reader->failure, err);
-        if (reader->totals.bytes > most)
+        if (reader->totals.bytes > max_bytes)
             return error_set(err, ERROR_DAMAGED, "data goes on after the end of the tar");
     }
     *totals = reader->totals;

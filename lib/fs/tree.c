@@ -19,14 +19,14 @@ static int open_child(int dir, const char *name, int *child)
     return *child < 0 ? cause.number : 0;
 }
 
-static enum tree_step walk(int dir, const char *folder, tree_fn *visit, void *arg,
+static enum tree_step walk(int dir, const char *dir_path, tree_fn *visit, void *arg,
                            struct error *err)
 {
     AUTO_NAMES struct names names = {0};
     if (!fs_list(dir, &names, err))
         return TREE_FAIL;
     for (size_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *path = path_join(folder, names.items[i]);
+        AUTO_FREE char *path = path_join(dir_path, names.items[i]);
         AUTO_FD int child = -1;
         struct tree_item item = {.dir = dir, .name = names.items[i], .path = path};
         if (fstatat(dir, item.name, &item.status, AT_SYMLINK_NOFOLLOW) != 0)
@@ -139,7 +139,7 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
 
 bool tree_unpack(struct tar_reader *reader, int root, int64_t mtime, struct error *err)
 {
-    AUTO_FREE char *folder = NULL; /* that of the last entry, which the next usually shares */
+    AUTO_FREE char *dir_path = NULL; /* that of the last entry, which the next usually shares */
     AUTO_FD int dir = -1;
     for (struct tar_entry entry; tar_next(reader, &entry, err);) {
         if (entry.type == TAR_END)
@@ -151,8 +151,8 @@ bool tree_unpack(struct tar_reader *reader, int root, int64_t mtime, struct erro
         entry.path = path;
 
         AUTO_FREE char *parent = path_parent(path);
-        if (!text_equal(parent, folder)) {
-            mem_set(&folder, parent);
+        if (!text_equal(parent, dir_path)) {
+            mem_set(&dir_path, parent);
             fd_close(&dir);
             dir = fs_open_dir(root, parent, FS_CREATE, err);
         }

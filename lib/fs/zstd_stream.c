@@ -46,16 +46,16 @@ bool unsqueeze(struct source source, struct sink sink, struct error *err)
     AUTO_FREE char *block = mem_resize(NULL, BLOCK_SIZE);
     if (!context)
         abort();
-    size_t wanted = 1; /* 0 at the end of a frame */
+    size_t remaining = 1; /* 0 at the end of a frame */
     for (struct bytes data; source.read(source.arg, &data, err);) {
         if (!data.len)
-            return !wanted || error_set(err, ERROR_DAMAGED, "it is cut short");
+            return !remaining || error_set(err, ERROR_DAMAGED, "it is cut short");
         /* The last byte of a frame is taken only once all of the frame has come out. */
         for (ZSTD_inBuffer in = {data.data, data.len}; in.pos < in.size;) {
             ZSTD_outBuffer out = {block, BLOCK_SIZE};
-            wanted = ZSTD_decompressStream(context, &out, &in);
-            if (ZSTD_isError(wanted))
-                return error_set(err, ERROR_DAMAGED, "%s", ZSTD_getErrorName(wanted));
+            remaining = ZSTD_decompressStream(context, &out, &in);
+            if (ZSTD_isError(remaining))
+                return error_set(err, ERROR_DAMAGED, "%s", ZSTD_getErrorName(remaining));
             if (out.pos && !sink.write(sink.arg, (struct bytes){block, out.pos}, err))
                 return false;
         }

@@ -13,31 +13,31 @@ struct conn {
     struct watch *writable;
     struct buf input;
     struct buf output;
-    struct buf raw_output; /* only with a codec that encodes; `wire.early` is the raw input */
+    struct buf raw_output; /* only with a codec that encodes; `wire.raw_input` is the raw input */
     size_t read_size;      /* follows the traffic, so that a quiet connection stays small */
-    short read_awaits;
-    short write_awaits;
-    bool watches_room;
+    short read_wants;
+    short write_wants;
+    bool is_write_watched;
     const char *end; /* it is told once the input that came before it has been */
     const struct conn_events *events;
     void *arg;
 };
 
-static void fail(struct conn *conn, const char *why)
+static void fail(struct conn *conn, const char *reason)
 {
-    char lasting[512]; /* the owner frees the codec, whose text this may be */
-    snprintf(lasting, sizeof lasting, "%s", why);
+    char copy[512]; /* the owner frees the codec, whose text this may be */
+    snprintf(copy, sizeof copy, "%s", reason);
     watch_stop(conn->readable);
     watch_stop(conn->writable);
-    conn->events->on_close(conn->arg, lasting);
+    conn->events->on_close(conn->arg, copy);
 }
 
-static void watch_room(struct conn *conn)
+static void update_write_watch(struct conn *conn)
 {
-    bool wanted = conn->read_awaits == POLLOUT || conn->write_awaits == POLLOUT;
-    if (conn->watches_room != wanted)
-        (wanted ? watch_start : watch_stop)(conn->writable);
-    conn->watches_room = wanted;
+    bool needed = conn->read_wants == POLLOUT || conn->write_wants == POLLOUT;
+    if (conn->is_write_watched != needed)
+        (needed ? watch_start : watch_stop)(conn->writable);
+    conn->is_write_watched = needed;
 }
 
 static void receive(struct conn *conn)
@@ -45,34 +45,34 @@ static void receive(struct conn *conn)
     struct codec *codec = conn->wire.codec;
     bool decodes = codec && codec->decode;
     struct wire_step step =
-        wire_read(&conn->wire, decodes ? &conn->wire.early : &conn->input, conn->read_size);
+        wire_read(&conn->wire, decodes ? &conn->wire.raw_input : &conn->input, conn->read_size);
     if (step.len == conn->read_size)
         conn->read_size = MIN(4 * conn->read_size, MAX_READ);
-    conn->read_awaits = step.awaits;
-    watch_room(conn);
+    conn->read_wants = step.wants;
+    update_write_watch(conn);
 
-    size_t owed = conn->raw_output.len;
+    size_t raw_output_before = conn->raw_output.len;
     if (decodes)
-        conn->end = codec->decode(codec, &conn->wire.early, &conn->input, &conn->raw_output);
+        conn->end = codec->decode(codec, &conn->wire.raw_input, &conn->input, &conn->raw_output);
     conn->end = conn->end ? conn->end : step.end;
-    if (conn->write_awaits == POLLIN || conn->raw_output.len > owed)
+    if (conn->write_wants == POLLIN || conn->raw_output.len > raw_output_before)
         watch_soon(conn->writable);
-    if (conn->end || (conn->wire.tls && !step.awaits))
+    if (conn->end || (conn->wire.tls && !step.wants))
         watch_soon(conn->readable);
 }
 
 static void on_readable(void *arg)
 {
     struct conn *conn = arg;
-    size_t had = conn->input.len;
+    size_t len_before = conn->input.len;
     if (!conn->end) {
-        if (conn->wire.early.len && !(conn->wire.codec && conn->wire.codec->decode)) {
-            buf_add(&conn->input, conn->wire.early.data, conn->wire.early.len);
-            buf_free(&conn->wire.early);
+        if (conn->wire.raw_input.len && !(conn->wire.codec && conn->wire.codec->decode)) {
+            buf_add(&conn->input, conn->wire.raw_input.data, conn->wire.raw_input.len);
+            buf_free(&conn->wire.raw_input);
         }
         receive(conn);
     }
-    if (conn->input.len > had)
+    if (conn->input.len > len_before)
         conn->events->on_input(conn->arg, &conn->input);
     else if (conn->end)
         fail(conn, conn->end);
@@ -93,9 +93,9 @@ static void on_writable(void *arg)
         return;
     }
     buf_consume(raw, step.len);
-    conn->write_awaits = step.awaits;
-    watch_room(conn);
-    if (conn->read_awaits == POLLOUT)
+    conn->write_wants = step.wants;
+    update_write_watch(conn);
+    if (conn->read_wants == POLLOUT)
         watch_soon(conn->readable);
 }
 
@@ -113,7 +113,7 @@ struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_e
     conn->readable = watch_readable(loop, fd, on_readable, conn);
     conn->writable = watch_writable(loop, fd, on_writable, conn);
     watch_start(conn->readable);
-    if (conn->wire.tls || conn->wire.early.len)
+    if (conn->wire.tls || conn->wire.raw_input.len)
         watch_soon(conn->readable);
     return conn;
 }
@@ -125,7 +125,7 @@ struct conn *conn_new(struct loop *loop, int fd, const struct conn_events *event
 
 struct buf *conn_output(struct conn *conn)
 {
-    if (!conn->write_awaits)
+    if (!conn->write_wants)
         watch_soon(conn->writable);
     return &conn->output;
 }
@@ -137,7 +137,7 @@ size_t conn_unsent(const struct conn *conn)
 
 void conn_shrink(struct conn *conn)
 {
-    struct buf *buffers[] = {&conn->input, &conn->output, &conn->wire.early, &conn->raw_output};
+    struct buf *buffers[] = {&conn->input, &conn->output, &conn->wire.raw_input, &conn->raw_output};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         if (!buffers[i]->len)
             buf_free(buffers[i]);

@@ -10,8 +10,8 @@ struct conn;
 struct conn_events {
     /* Consumes what it can of `input`. It may free the connection. */
     void (*on_input)(void *arg, struct buf *input);
-    /* The connection is of no more use, and the owner frees it. `why` lasts for the call. */
-    void (*on_close)(void *arg, const char *why);
+    /* The connection is of no more use, and the owner frees it. `reason` lasts for the call. */
+    void (*on_close)(void *arg, const char *reason);
 };
 
 /* Takes over `fd`. */

@@ -11,10 +11,10 @@
 static int connect_to(const struct sockaddr *peer, socklen_t len, int timeout_sec,
                       struct error *err)
 {
-    const struct timeval patience = {.tv_sec = timeout_sec};
+    const struct timeval timeout = {.tv_sec = timeout_sec};
     const int on = 1;
     AUTO_FD int fd = socket(peer->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0 ||
         connect(fd, peer, len) != 0) {
         errno = errno == EINPROGRESS ? ETIMEDOUT : errno;
         error_system(err, "connecting");
@@ -38,8 +38,8 @@ int dial_tcp(const char *host, const char *port, int timeout_sec, struct error *
 }
 
 int dial_tcp_if(const char *host, const char *port, int timeout_sec,
-                bool (*may)(const void *arg, const struct sockaddr *address), const void *arg,
-                struct error *err)
+                bool (*is_allowed)(const void *arg, const struct sockaddr *address),
+                const void *arg, struct error *err)
 {
     struct addrinfo *peers;
     int failure = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &peers);
@@ -48,10 +48,10 @@ int dial_tcp_if(const char *host, const char *port, int timeout_sec,
         return -1;
     }
     int fd = -1;
-    if (may)
+    if (is_allowed)
         error_set(err, ERROR_URL_NOT_ALLOWED, "none of its addresses is allowed");
     for (struct addrinfo *peer = peers; peer && fd < 0; peer = peer->ai_next)
-        if (!may || may(arg, peer->ai_addr))
+        if (!is_allowed || is_allowed(arg, peer->ai_addr))
             fd = connect_to(peer->ai_addr, peer->ai_addrlen, timeout_sec, err);
     freeaddrinfo(peers);
     return fd;

@@ -10,7 +10,8 @@ int dial_unix(const char *path, int timeout_sec, struct error *err);
 /* Tries each address of `host`. Small writes leave at once. */
 int dial_tcp(const char *host, const char *port, int timeout_sec, struct error *err);
 
-/* The same for the addresses that `may` lets through. If there is none, it is URL_NOT_ALLOWED. */
+/* The same for the addresses that `is_allowed` lets through. If there is none, it is
+ * URL_NOT_ALLOWED. */
 int dial_tcp_if(const char *host, const char *port, int timeout_sec,
-                bool (*may)(const void *arg, const struct sockaddr *address), const void *arg,
-                struct error *err);
+                bool (*is_allowed)(const void *arg, const struct sockaddr *address),
+                const void *arg, struct error *err);

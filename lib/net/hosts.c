@@ -6,7 +6,7 @@
 #include "lib/util/text.h"
 
 #define SEPARATORS ", \t\n"
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
+#define NAME_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 #define IPV4_AT 12 /* where an IPv4 address lies in its IPv6 form */
 
 struct range {
@@ -74,7 +74,7 @@ static char *next_rule(const char **rules)
 
 static bool is_name(const char *text)
 {
-    return *text && *text != '.' && !text[strspn(text, NAME_LETTERS)] && !strstr(text, "..");
+    return *text && *text != '.' && !text[strspn(text, NAME_CHARS)] && !strstr(text, "..");
 }
 
 bool hosts_check(const char *rules, struct error *err)

@@ -83,9 +83,9 @@ static bool resume(struct http *http)
 void http_step(struct http *http)
 {
     int count;
-    bool sound = resume(http) && curl_multi_perform(http->multi, &count) == CURLM_OK;
+    bool ok = resume(http) && curl_multi_perform(http->multi, &count) == CURLM_OK;
     const CURLMsg *message = curl_multi_info_read(http->multi, &count);
-    if (message || !sound) {
+    if (message || !ok) {
         http->ended = true;
         http->result = message ? message->data.result : CURLE_FAILED_INIT;
     }

@@ -15,7 +15,7 @@
 #define MAX_CONNECTIONS 64
 #define MAX_HEADER_BYTES (32 * KIB)
 #define IDLE_SEC 30
-#define REST_MS 200
+#define ACCEPT_RETRY_MS 200
 
 struct httpd {
     struct evhttp *http;
@@ -28,7 +28,7 @@ struct httpd {
 
 /* evhttp has no bound of its own, and does not tell of a connection that ends before its first
  * request. One that it has freed has no callbacks. */
-static void make_room(struct httpd *httpd)
+static void prune_connections(struct httpd *httpd)
 {
     size_t kept = 0;
     for (size_t i = 0; i < httpd->count; i++) {
@@ -50,7 +50,7 @@ static void make_room(struct httpd *httpd)
 static struct bufferevent *on_connection(struct event_base *base, void *arg)
 {
     struct httpd *httpd = arg;
-    make_room(httpd);
+    prune_connections(httpd);
     /* Its events last as long as the reference, and so must its descriptor, or they would fall to
      * the next socket of that number. */
     struct bufferevent *connection = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
@@ -72,7 +72,7 @@ static void on_request(struct evhttp_request *request, void *arg)
     httpd_reply(request, HTTP_BADMETHOD, TYPE_TEXT, bytes_of("nothing can be changed here\n"));
 }
 
-static void listen_again(evutil_socket_t fd, short what, void *listener)
+static void resume_accepting(evutil_socket_t fd, short what, void *listener)
 {
     (void)fd;
     (void)what;
@@ -84,8 +84,8 @@ static void on_accept_failure(struct evconnlistener *listener, void *arg)
 {
     (void)arg;
     evconnlistener_disable(listener);
-    event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, listen_again, listener,
-                    &(struct timeval){.tv_usec = REST_MS * 1000});
+    event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting, listener,
+                    &(struct timeval){.tv_usec = ACCEPT_RETRY_MS * 1000});
 }
 
 static int listen_at(const char *host, const char *port, struct error *err)
@@ -175,7 +175,7 @@ void httpd_free(struct httpd *httpd)
     if (!httpd)
         return;
     evhttp_free(httpd->http);
-    make_room(httpd);
+    prune_connections(httpd);
     free(httpd->address);
     free(httpd);
 }
@@ -204,7 +204,7 @@ char *httpd_parameter(const struct evhttp_request *request, const char *name)
 
 void httpd_reply(struct evhttp_request *request, int status, const char *type, struct bytes body)
 {
-    static const char *const always[][2] = {
+    static const char *const security_headers[][2] = {
         {"Cache-Control", "no-store"},
         {"X-Content-Type-Options", "nosniff"},
         {"Referrer-Policy", "no-referrer"},
@@ -215,8 +215,8 @@ void httpd_reply(struct evhttp_request *request, int status, const char *type, s
          "require-trusted-types-for 'script'"},
     };
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    for (size_t i = 0; i < COUNT_OF(always); i++)
-        evhttp_add_header(headers, always[i][0], always[i][1]);
+    for (size_t i = 0; i < COUNT_OF(security_headers); i++)
+        evhttp_add_header(headers, security_headers[i][0], security_headers[i][1]);
     evhttp_add_header(headers, "Content-Type", type);
     if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
         evbuffer_add(evhttp_request_get_output_buffer(request), body.data, body.len);

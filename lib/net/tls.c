@@ -14,16 +14,16 @@ void tls_keys_free(struct tls_keys *keys)
     buf_free(&keys->key);
 }
 
-static BIO *reader_of(const struct buf *pem)
+static BIO *pem_reader(const struct buf *pem)
 {
     return BIO_new_mem_buf(buf_text(pem), (int)pem->len);
 }
 
-static bool trust(SSL_CTX *context, const struct buf *authority)
+static bool load_ca(SSL_CTX *context, const struct buf *authority)
 {
     if (!authority->len)
         return SSL_CTX_set_default_verify_paths(context);
-    BIO *reader = reader_of(authority);
+    BIO *reader = pem_reader(authority);
     bool found = false;
     for (X509 *next; (next = PEM_read_bio_X509(reader, NULL, NULL, "")); X509_free(next))
         found |= X509_STORE_add_cert(SSL_CTX_get_cert_store(context), next);
@@ -32,21 +32,21 @@ static bool trust(SSL_CTX *context, const struct buf *authority)
 }
 
 /* The empty password keeps OpenSSL from asking for one on the terminal. */
-static bool identify(SSL_CTX *context, const struct tls_keys *keys)
+static bool load_client_cert(SSL_CTX *context, const struct tls_keys *keys)
 {
-    BIO *reader = reader_of(&keys->key);
+    BIO *reader = pem_reader(&keys->key);
     EVP_PKEY *key = PEM_read_bio_PrivateKey(reader, NULL, NULL, "");
     BIO_free(reader);
 
-    reader = reader_of(&keys->certificate);
-    X509 *own = PEM_read_bio_X509(reader, NULL, NULL, "");
-    bool sound = key && own && SSL_CTX_use_cert_and_key(context, own, key, NULL, 1);
-    for (X509 *next; sound && (next = PEM_read_bio_X509(reader, NULL, NULL, "")); X509_free(next))
-        sound = SSL_CTX_add1_chain_cert(context, next);
+    reader = pem_reader(&keys->certificate);
+    X509 *leaf = PEM_read_bio_X509(reader, NULL, NULL, "");
+    bool ok = key && leaf && SSL_CTX_use_cert_and_key(context, leaf, key, NULL, 1);
+    for (X509 *next; ok && (next = PEM_read_bio_X509(reader, NULL, NULL, "")); X509_free(next))
+        ok = SSL_CTX_add1_chain_cert(context, next);
     BIO_free(reader);
-    X509_free(own);
+    X509_free(leaf);
     EVP_PKEY_free(key);
-    return sound;
+    return ok;
 }
 
 SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
@@ -63,16 +63,16 @@ SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
     /* As libcurl does: the authority that is named need not be a root. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
 
-    const char *fault = NULL;
-    if (!keys->trusts_anyone && !trust(context, &keys->authority))
-        fault = "the authority's certificate is not in PEM form";
-    else if ((keys->certificate.len || keys->key.len) && !identify(context, keys))
-        fault = "the client's certificate and key must be a pair, in PEM form, with no password";
+    const char *message = NULL;
+    if (!keys->trusts_anyone && !load_ca(context, &keys->authority))
+        message = "the authority's certificate is not in PEM form";
+    else if ((keys->certificate.len || keys->key.len) && !load_client_cert(context, keys))
+        message = "the client's certificate and key must be a pair, in PEM form, with no password";
     ERR_clear_error();
-    if (!fault)
+    if (!message)
         return context;
     SSL_CTX_free(context);
-    error_set(err, ERROR_SYSTEM, "%s", fault);
+    error_set(err, ERROR_SYSTEM, "%s", message);
     return NULL;
 }
 
@@ -81,14 +81,14 @@ void tls_context_free(SSL_CTX *context)
     SSL_CTX_free(context);
 }
 
-struct wire_step tls_explain(SSL *tls, int result)
+struct wire_step wire_tls_error(SSL *tls, int result)
 {
     int number = errno;
     int kind = SSL_get_error(tls, result);
     const char *reason = ERR_reason_error_string(ERR_peek_last_error());
     ERR_clear_error();
     if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE)
-        return (struct wire_step){.awaits = kind == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT};
+        return (struct wire_step){.wants = kind == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT};
     if (kind == SSL_ERROR_SSL)
         return (struct wire_step){.end = reason ? reason : "TLS failed"};
     bool broken = kind == SSL_ERROR_SYSCALL && number;
@@ -113,11 +113,11 @@ bool tls_start(struct wire *wire, SSL_CTX *context, const char *host, int64_t de
         int result = SSL_connect(wire->tls);
         if (result == 1)
             return true;
-        if (wire_await(wire, tls_explain(wire->tls, result), deadline_ms, err))
+        if (wire_await(wire, wire_tls_error(wire->tls, result), deadline_ms, err))
             continue;
-        long verdict = SSL_get_verify_result(wire->tls);
-        if (verdict != X509_V_OK)
-            error_prefix(err, "%s", X509_verify_cert_error_string(verdict));
+        long verify_result = SSL_get_verify_result(wire->tls);
+        if (verify_result != X509_V_OK)
+            error_prefix(err, "%s", X509_verify_cert_error_string(verify_result));
         return error_prefix(err, "starting TLS");
     }
 }

@@ -22,4 +22,4 @@ bool tls_start(struct wire *wire, struct ssl_ctx_st *context, const char *host, 
                struct error *err);
 
 /* For wire.c: what a failed call of OpenSSL means. */
-struct wire_step tls_explain(struct ssl_st *tls, int result);
+struct wire_step wire_tls_error(struct ssl_st *tls, int result);

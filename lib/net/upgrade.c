@@ -21,10 +21,10 @@ static bool send_all(struct wire *wire, struct bytes data, int64_t deadline_ms, 
 
 static bool read_more(struct wire *wire, int64_t deadline_ms, struct error *err)
 {
-    if (wire->early.len >= MAX_BYTES)
+    if (wire->raw_input.len >= MAX_BYTES)
         return error_set(err, ERROR_SYSTEM, "the answer is too long");
     for (;;) {
-        struct wire_step step = wire_read(wire, &wire->early, READ_SIZE);
+        struct wire_step step = wire_read(wire, &wire->raw_input, READ_SIZE);
         if (step.len)
             return true;
         if (!wire_await(wire, step, deadline_ms, err))
@@ -33,7 +33,7 @@ static bool read_more(struct wire *wire, int64_t deadline_ms, struct error *err)
 }
 
 /* Appends the chunks that are whole. Returns whether the last was among them. */
-static bool take_chunks(struct buf *from, struct buf *body)
+static bool decode_chunks(struct buf *from, struct buf *body)
 {
     for (const char *line_end; (line_end = strstr(buf_text(from), "\r\n"));) {
         size_t len = MIN(strtoul(from->data, NULL, 16), MAX_BYTES);
@@ -46,17 +46,18 @@ static bool take_chunks(struct buf *from, struct buf *body)
     return false;
 }
 
-static void read_refusal(struct wire *wire, int64_t deadline_ms, struct upgrade_reply *reply)
+static void read_error_body(struct wire *wire, int64_t deadline_ms, struct upgrade_reply *reply)
 {
     AUTO_FREE char *encoding = upgrade_header(reply, "Transfer-Encoding");
     AUTO_FREE char *length = upgrade_header(reply, "Content-Length");
-    size_t wanted = length ? strtoul(length, NULL, 10) : SIZE_MAX;
+    size_t expected = length ? strtoul(length, NULL, 10) : SIZE_MAX;
     struct error unused;
-    while (encoding ? !take_chunks(&wire->early, &reply->body) : wire->early.len < wanted)
+    while (encoding ? !decode_chunks(&wire->raw_input, &reply->body)
+                    : wire->raw_input.len < expected)
         if (reply->body.len >= MAX_BYTES || !read_more(wire, deadline_ms, &unused))
             break;
     if (!encoding)
-        buf_add(&reply->body, wire->early.data, wire->early.len);
+        buf_add(&reply->body, wire->raw_input.data, wire->raw_input.len);
 }
 
 bool upgrade_ask(struct wire *wire, struct bytes request, int64_t deadline_ms,
@@ -65,18 +66,18 @@ bool upgrade_ask(struct wire *wire, struct bytes request, int64_t deadline_ms,
     if (!send_all(wire, request, deadline_ms, err))
         return false;
     const char *end;
-    while (!(end = strstr(buf_text(&wire->early), "\r\n\r\n")))
+    while (!(end = strstr(buf_text(&wire->raw_input), "\r\n\r\n")))
         if (!read_more(wire, deadline_ms, err))
             return false;
-    buf_add(&reply->head, wire->early.data, (size_t)(end - wire->early.data) + 4);
-    buf_consume(&wire->early, reply->head.len);
+    buf_add(&reply->head, wire->raw_input.data, (size_t)(end - wire->raw_input.data) + 4);
+    buf_consume(&wire->raw_input, reply->head.len);
 
     if (text_starts(reply->head.data, "HTTP/1."))
         reply->status = (int)strtol(reply->head.data + strlen("HTTP/1.1"), NULL, 10);
     if (reply->status < 100 || reply->status > 599)
         return error_set(err, ERROR_SYSTEM, "the answer is not HTTP");
     if (reply->status >= 300)
-        read_refusal(wire, deadline_ms, reply);
+        read_error_body(wire, deadline_ms, reply);
     return true;
 }
 

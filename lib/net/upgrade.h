@@ -15,7 +15,7 @@ struct upgrade_reply {
 #define AUTO_UPGRADE_REPLY CLEANUP(upgrade_reply_free)
 
 /* Sends a whole request, and blocks for the reply. False if none came. What follows the head of a
- * reply that switches is left in `wire->early`. */
+ * reply that switches is left in `wire->raw_input`. */
 bool upgrade_ask(struct wire *wire, struct bytes request, int64_t deadline_ms,
                  struct upgrade_reply *reply, struct error *err);
 

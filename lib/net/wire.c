@@ -17,20 +17,20 @@ void wire_close(struct wire *wire)
     if (wire->codec)
         wire->codec->free(wire->codec);
     wire->codec = NULL;
-    buf_free(&wire->early);
+    buf_free(&wire->raw_input);
     fd_close(&wire->fd);
 }
 
-static struct wire_step explain(ssize_t len, short direction)
+static struct wire_step socket_result(ssize_t len, short direction)
 {
     if (len >= 0)
         return (struct wire_step){.len = (size_t)len};
-    return errno == EAGAIN || errno == EINTR ? (struct wire_step){.awaits = direction}
+    return errno == EAGAIN || errno == EINTR ? (struct wire_step){.wants = direction}
                                              : (struct wire_step){.end = strerrordesc_np(errno)};
 }
 
 /* OpenSSL moves one record in a call. */
-static struct wire_step move_records(SSL *tls, char *data, size_t len, short direction)
+static struct wire_step tls_transfer(SSL *tls, char *data, size_t len, short direction)
 {
     struct wire_step step = {0};
     size_t total = 0;
@@ -39,7 +39,7 @@ static struct wire_step move_records(SSL *tls, char *data, size_t len, short dir
         errno = 0;
         if (!(direction == POLLIN ? SSL_read_ex(tls, data + total, len - total, &moved)
                                   : SSL_write_ex(tls, data + total, len - total, &moved))) {
-            step = tls_explain(tls, 0);
+            step = wire_tls_error(tls, 0);
             break;
         }
     }
@@ -47,12 +47,13 @@ static struct wire_step move_records(SSL *tls, char *data, size_t len, short dir
     return step;
 }
 
-struct wire_step wire_read(struct wire *wire, struct buf *into, size_t most)
+struct wire_step wire_read(struct wire *wire, struct buf *into, size_t max_len)
 {
-    char *room = buf_reserve(into, most);
-    struct wire_step step = wire->tls ? move_records(wire->tls, room, most, POLLIN)
-                                      : explain(recv(wire->fd, room, most, MSG_DONTWAIT), POLLIN);
-    if (!step.len && !step.awaits && !step.end)
+    char *room = buf_reserve(into, max_len);
+    struct wire_step step =
+        wire->tls ? tls_transfer(wire->tls, room, max_len, POLLIN)
+                  : socket_result(recv(wire->fd, room, max_len, MSG_DONTWAIT), POLLIN);
+    if (!step.len && !step.wants && !step.end)
         step.end = WIRE_CLOSED;
     buf_commit(into, step.len);
     return step;
@@ -61,11 +62,11 @@ struct wire_step wire_read(struct wire *wire, struct buf *into, size_t most)
 struct wire_step wire_write(struct wire *wire, struct bytes data)
 {
     if (wire->tls)
-        return move_records(wire->tls, (char *)data.data, data.len, POLLOUT);
+        return tls_transfer(wire->tls, (char *)data.data, data.len, POLLOUT);
     struct wire_step step =
-        explain(send(wire->fd, data.data, data.len, MSG_NOSIGNAL | MSG_DONTWAIT), POLLOUT);
+        socket_result(send(wire->fd, data.data, data.len, MSG_NOSIGNAL | MSG_DONTWAIT), POLLOUT);
     if (step.len < data.len && !step.end)
-        step.awaits = POLLOUT;
+        step.wants = POLLOUT;
     return step;
 }
 
@@ -75,7 +76,7 @@ bool wire_await(const struct wire *wire, struct wire_step step, int64_t deadline
     if (step.end)
         return error_set(err, ERROR_SYSTEM, "%s", step.end);
     int64_t left_ms = deadline_ms - clock_ms();
-    struct pollfd waited = {wire->fd, step.awaits};
-    return (left_ms > 0 && (!step.awaits || poll(&waited, 1, (int)left_ms) != 0)) ||
+    struct pollfd pollfd = {wire->fd, step.wants};
+    return (left_ms > 0 && (!step.wants || poll(&pollfd, 1, (int)left_ms) != 0)) ||
            error_set(err, ERROR_SYSTEM, "no answer in time");
 }

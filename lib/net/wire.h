@@ -19,10 +19,10 @@ struct codec {
 };
 
 struct wire {
-    int fd;              /* a socket */
-    struct ssl_st *tls;  /* or NULL */
-    struct codec *codec; /* or NULL */
-    struct buf early;    /* raw bytes that came with the carrier's handshake */
+    int fd;               /* a socket */
+    struct ssl_st *tls;   /* or NULL */
+    struct codec *codec;  /* or NULL */
+    struct buf raw_input; /* raw bytes that came with the carrier's handshake */
 };
 
 #define AUTO_WIRE CLEANUP(wire_close)
@@ -35,13 +35,13 @@ void wire_close(struct wire *wire);
 /* How far a read or a write came. Bytes may have moved also if it then had to stop. */
 struct wire_step {
     size_t len;
-    short awaits;    /* POLLIN or POLLOUT; with TLS, either for both directions */
+    short wants;     /* POLLIN or POLLOUT; with TLS, either for both directions */
     const char *end; /* why nothing more will move, in a static text */
 };
 
-/* These move raw bytes, and never block. Until a read awaits something, TLS may hold bytes that the
+/* These move raw bytes, and never block. Until a read wants something, TLS may hold bytes that the
  * socket does not show. After a write has had to wait, the next must start with the same bytes. */
-struct wire_step wire_read(struct wire *wire, struct buf *into, size_t most);
+struct wire_step wire_read(struct wire *wire, struct buf *into, size_t max_len);
 struct wire_step wire_write(struct wire *wire, struct bytes data);
 
 /* Blocks until it is worth trying again after `step`. The deadline is on clock_ms. */

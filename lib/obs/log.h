@@ -8,7 +8,7 @@ enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR };
 enum log_format { LOG_AUTO, LOG_TEXT, LOG_JSON, LOG_BARE /* for commands: no time or level */ };
 
 /* `source` names the process in each line. */
-void log_setup(const char *source, enum log_level least, enum log_format format);
+void log_setup(const char *source, enum log_level min_level, enum log_format format);
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Whether this is a terminal, and its user has not set NO_COLOR. */

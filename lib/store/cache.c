@@ -21,7 +21,7 @@ struct entry {
 };
 
 struct cache {
-    char *folder;
+    char *dir;
     int64_t max_bytes;
 
     pthread_mutex_t lock;
@@ -31,16 +31,16 @@ struct cache {
     int64_t bytes;
 };
 
-struct cache *cache_new(const char *folder, int64_t max_bytes)
+struct cache *cache_new(const char *dir, int64_t max_bytes)
 {
     struct cache *cache = mem_alloc(sizeof *cache);
-    *cache = (struct cache){mem_strdup(folder), max_bytes, PTHREAD_MUTEX_INITIALIZER,
+    *cache = (struct cache){mem_strdup(dir), max_bytes, PTHREAD_MUTEX_INITIALIZER,
                             PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&cache->by_use);
     return cache;
 }
 
-static void forget(struct cache *cache, struct entry *entry)
+static void remove_entry(struct cache *cache, struct entry *entry)
 {
     cache->bytes -= entry->cost;
     TAILQ_REMOVE(&cache->by_use, entry, link);
@@ -54,9 +54,9 @@ void cache_free(struct cache *cache)
     if (!cache)
         return;
     MAP_EACH (item, &cache->by_path)
-        forget(cache, item.value);
+        remove_entry(cache, item.value);
     map_free(&cache->by_path);
-    free(cache->folder);
+    free(cache->dir);
     free(cache);
 }
 
@@ -64,7 +64,7 @@ void cache_free(struct cache *cache)
 static struct entry *acquire(struct cache *cache, const char *key)
 {
     struct digest name = digest_of(bytes_of(key));
-    AUTO_FREE char *path = path_join(cache->folder, digest_hex(name.text));
+    AUTO_FREE char *path = path_join(cache->dir, digest_hex(name.text));
     struct entry *entry;
     pthread_mutex_lock(&cache->lock);
     while ((entry = map_get(&cache->by_path, path)) && entry->busy)
@@ -87,7 +87,7 @@ static void release(struct cache *cache, struct entry *entry)
     pthread_mutex_lock(&cache->lock);
     entry->busy = false;
     if (!entry->cost)
-        forget(cache, entry);
+        remove_entry(cache, entry);
     pthread_cond_broadcast(&cache->released);
     pthread_mutex_unlock(&cache->lock);
 }
@@ -101,7 +101,7 @@ static void drop_copy(struct cache *cache, struct entry *entry)
     pthread_mutex_unlock(&cache->lock);
 }
 
-static bool make_room(struct cache *cache, struct entry *entry, int64_t size)
+static bool reserve_space(struct cache *cache, struct entry *entry, int64_t size)
 {
     int64_t cost = MAX(size, MIN_COST);
     if (cost > cache->max_bytes)
@@ -112,7 +112,7 @@ static bool make_room(struct cache *cache, struct entry *entry, int64_t size)
         next = TAILQ_NEXT(old, link);
         if (!old->busy) {
             unlink(old->path);
-            forget(cache, old);
+            remove_entry(cache, old);
         }
     }
     entry->cost = cache->bytes + cost <= cache->max_bytes ? cost : 0;
@@ -154,7 +154,7 @@ static struct object *open_copy(struct cache *cache, struct entry *entry, const 
 static struct object *make_copy(struct cache *cache, struct entry *entry, struct object *original,
                                 const char *id, struct error *err)
 {
-    if (!fs_make_dirs(cache->folder, 0700, err))
+    if (!fs_make_dirs(cache->dir, 0700, err))
         return NULL;
     AUTO_FD int fd = open(entry->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0) {
@@ -168,7 +168,7 @@ static struct object *fetch(struct cache *cache, struct entry *entry, struct sto
                             const char *key, const char *id, struct error *err)
 {
     AUTO_OBJECT struct object *original = store_get(store, key, err);
-    if (!original || !make_room(cache, entry, original->size))
+    if (!original || !reserve_space(cache, entry, original->size))
         return STEAL(original);
     struct object *copy = make_copy(cache, entry, original, id, err);
     if (copy)

@@ -4,8 +4,8 @@
 
 #include "lib/store/store.h"
 
-/* `folder` is the cache's alone. */
-struct cache *cache_new(const char *folder, int64_t max_bytes);
+/* `dir` is the cache's alone. */
+struct cache *cache_new(const char *dir, int64_t max_bytes);
 void cache_free(struct cache *cache); /* leaves the files */
 
 /* Opens the object at `key`, whose digest is `id`. A copy is checked before each use, and fetched

@@ -46,7 +46,7 @@ static bool is_allowed(const struct config *config, CURLU *url, struct error *er
                      "send the bytes as base64 or a blob");
 }
 
-static bool judge_end(const struct hop *hop, struct error *err)
+static bool check_result(const struct hop *hop, struct error *err)
 {
     if (hop->http->result == CURLE_OK)
         return true;
@@ -71,7 +71,7 @@ static bool fill(struct hop *hop, struct error *err)
                              fetch->config->url_timeout_sec);
         http_step(hop->http);
     }
-    return hop->http->body.len || judge_end(hop, err);
+    return hop->http->body.len || check_result(hop, err);
 }
 
 static bool read_body(struct hop *hop, struct error *err)
@@ -94,7 +94,7 @@ static bool read_body(struct hop *hop, struct error *err)
     return false;
 }
 
-static char *name_in(const char *disposition)
+static char *disposition_filename(const char *disposition)
 {
     static const char encoded[] = "filename*=UTF-8''";
     static const char plain[] = "filename=";
@@ -112,7 +112,7 @@ static char *name_in(const char *disposition)
                       : mem_strndup(at, strcspn(at, "; "));
 }
 
-static void describe(struct fetch *fetch, const struct http *http, CURLU *url)
+static void read_metadata(struct fetch *fetch, const struct http *http, CURLU *url)
 {
     const char *type = http_header(http, "Content-Type");
     size_t len = type ? strcspn(type, "; \t") : 0;
@@ -121,13 +121,13 @@ static void describe(struct fetch *fetch, const struct http *http, CURLU *url)
 
     const char *disposition = http_header(http, "Content-Disposition");
     AUTO_FREE char *path = url_part(url, CURLUPART_PATH, 0);
-    fetch->name = disposition ? name_in(disposition) : NULL;
+    fetch->name = disposition ? disposition_filename(disposition) : NULL;
     if (!fetch->name && path)
         fetch->name = url_unescape(path_base(path), false);
 }
 
 /* Sets *next if the answer is a redirect, and reads the body otherwise. */
-static bool visit(struct hop *hop, CURLU *url, char **next, struct error *err)
+static bool fetch_hop(struct hop *hop, CURLU *url, char **next, struct error *err)
 {
     if (!is_allowed(hop->fetch->config, url, err))
         return false;
@@ -135,9 +135,9 @@ static bool visit(struct hop *hop, CURLU *url, char **next, struct error *err)
     http_begin(hop->http, checked, STALL_SEC);
     curl_easy_setopt(hop->http->easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(hop->http->easy, CURLOPT_OPENSOCKETDATA, hop);
-    const char *authorities = getenv("SSL_CERT_FILE");
-    if (authorities && *authorities)
-        curl_easy_setopt(hop->http->easy, CURLOPT_CAINFO, authorities);
+    const char *ca_file = getenv("SSL_CERT_FILE");
+    if (ca_file && *ca_file)
+        curl_easy_setopt(hop->http->easy, CURLOPT_CAINFO, ca_file);
     hop->refused = hop->tried = false;
     if (!fill(hop, err))
         return false;
@@ -151,7 +151,7 @@ static bool visit(struct hop *hop, CURLU *url, char **next, struct error *err)
     if (status != 200)
         return error_set(err, ERROR_FETCH_FAILED,
                          "the server answered %d: check the URL, which may have expired", status);
-    describe(hop->fetch, hop->http, url);
+    read_metadata(hop->fetch, hop->http, url);
     return read_body(hop, err);
 }
 
@@ -168,7 +168,7 @@ bool fetch_url(struct fetch *fetch, const char *url, struct error *err)
         if (redirects > config->url_max_redirects)
             error_set(err, ERROR_FETCH_FAILED, "url_max_redirects allows only %lld redirects",
                       (long long)config->url_max_redirects);
-        else if (visit(&hop, parsed, &next, err))
+        else if (fetch_hop(&hop, parsed, &next, err))
             continue;
         return err->code != ERROR_CANCELLED &&
                error_prefix(err, "%s %s", redirects ? "following a redirect to" : "fetching",

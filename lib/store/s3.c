@@ -9,10 +9,10 @@
 #include "lib/util/xml.h"
 
 #define MAX_REPLY ((size_t)(8 * MIB))
-#define FIRST_PAUSE_MS 100LL
-#define MAX_PAUSE_MS 5000LL
-#define SLOWEST_BYTES_A_SEC (16 * KIB)
-#define TIMEOUTS_A_REQUEST 10
+#define MIN_BACKOFF_MS 100LL
+#define MAX_BACKOFF_MS 5000LL
+#define MIN_BYTES_PER_SEC (16 * KIB)
+#define TIMEOUTS_PER_REQUEST 10
 
 bool s3_open(struct s3 *s3, const struct config *config, struct error *err)
 {
@@ -88,8 +88,8 @@ static void prepare(struct s3_call *call)
     curl_easy_setopt(easy, CURLOPT_PASSWORD, bucket->secret);
     if (!call->streamed) /* whose pace is its reader's */
         curl_easy_setopt(easy, CURLOPT_TIMEOUT,
-                         (long)(TIMEOUTS_A_REQUEST * call->s3->timeout_sec) +
-                             (long)(call->len / SLOWEST_BYTES_A_SEC));
+                         (long)(TIMEOUTS_PER_REQUEST * call->s3->timeout_sec) +
+                             (long)(call->len / MIN_BYTES_PER_SEC));
     if (bucket->ca_bundle) {
         curl_easy_setopt(easy, CURLOPT_CAINFO, bucket->ca_bundle);
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL); /* or the system's would be trusted too */
@@ -101,7 +101,7 @@ static void prepare(struct s3_call *call)
     set_body(call);
 }
 
-static const char *cure_for(int status, const char *code)
+static const char *hint_for(int status, const char *code)
 {
     if (text_equal(code, "NoSuchBucket"))
         return "create the bucket, or correct the setting \"blobs\"";
@@ -115,37 +115,40 @@ static const char *cure_for(int status, const char *code)
     return status < 500 ? "check the region, the endpoint and s3_addressing" : "check the server";
 }
 
-enum verdict { VERDICT_DONE, VERDICT_FAILED, VERDICT_AGAIN };
+enum attempt_result { ATTEMPT_OK, ATTEMPT_FAILED, ATTEMPT_RETRY };
 
-static enum verdict judge_refusal(const struct s3_call *call, const char *code, struct error *err)
+static enum attempt_result classify_error(const struct s3_call *call, const char *code,
+                                          struct error *err)
 {
     int status = http_status(call->http);
     /* A 404 without an S3 error code may be a proxy's. An answer to HEAD has no body for one. */
     bool is_from_s3 = code || text_equal(call->method, "HEAD");
     bool missing = status == 404 && call->key && is_from_s3 && !text_equal(code, "NoSuchBucket");
-    bool unmet = status == 412 || text_equal(code, "ConditionalRequestConflict");
-    enum error_code ours = missing ? ERROR_NOT_FOUND : unmet ? ERROR_CONFLICT : ERROR_SYSTEM;
-    error_set(err, ours, "the answer was %d %s: %s", status,
-              code && text_is_word(code) ? code : "with no code", cure_for(status, code));
-    bool passing = (status >= 500 && status != 501) || status / 100 == 2 || status == 408 ||
-                   status == 429 || text_equal(code, "RequestTimeout");
-    return passing ? VERDICT_AGAIN : VERDICT_FAILED;
+    bool is_conflict = status == 412 || text_equal(code, "ConditionalRequestConflict");
+    enum error_code error_code = missing       ? ERROR_NOT_FOUND
+                                 : is_conflict ? ERROR_CONFLICT
+                                               : ERROR_SYSTEM;
+    error_set(err, error_code, "the answer was %d %s: %s", status,
+              code && text_is_word(code) ? code : "with no code", hint_for(status, code));
+    bool is_transient = (status >= 500 && status != 501) || status / 100 == 2 || status == 408 ||
+                        status == 429 || text_equal(code, "RequestTimeout");
+    return is_transient ? ATTEMPT_RETRY : ATTEMPT_FAILED;
 }
 
-static enum verdict try_once(struct s3_call *call, struct error *err)
+static enum attempt_result try_once(struct s3_call *call, struct error *err)
 {
     struct http *http = call->http;
-    size_t most = call->most ? call->most : MAX_REPLY;
+    size_t max_reply = call->max_reply ? call->max_reply : MAX_REPLY;
     prepare(call);
     http_fill(http);
     bool good = http_status(http) / 100 == 2;
     if (good && call->streamed && http->body.len)
-        return VERDICT_DONE;
-    while (!http->ended && http->body.len <= most)
+        return ATTEMPT_OK;
+    while (!http->ended && http->body.len <= max_reply)
         http_step(http);
-    if (http->body.len > most) {
-        error_set(err, ERROR_SYSTEM, "the answer is over %zu bytes long", most);
-        return VERDICT_FAILED;
+    if (http->body.len > max_reply) {
+        error_set(err, ERROR_SYSTEM, "the answer is over %zu bytes long", max_reply);
+        return ATTEMPT_FAILED;
     }
     if (http->result != CURLE_OK) {
         bool untrusted = http->result == CURLE_PEER_FAILED_VERIFICATION ||
@@ -154,20 +157,20 @@ static enum verdict try_once(struct s3_call *call, struct error *err)
                   untrusted ? "name the server's authority in s3_ca_file, and reach it by a name "
                               "that its certificate has"
                             : "check the server and the endpoint");
-        return untrusted ? VERDICT_FAILED : VERDICT_AGAIN;
+        return untrusted ? ATTEMPT_FAILED : ATTEMPT_RETRY;
     }
     /* The POST that joins an upload's parts can fail after its status has been sent. */
     AUTO_FREE char *code =
         !good || text_equal(call->method, "POST") ? xml_find(buf_bytes(&http->body), "Code") : NULL;
-    return good && !code ? VERDICT_DONE : judge_refusal(call, code, err);
+    return good && !code ? ATTEMPT_OK : classify_error(call, code, err);
 }
 
 bool s3_back_off(struct s3_call *call)
 {
     if (++call->failures >= call->s3->tries)
         return false;
-    int64_t pause_ms = MIN(FIRST_PAUSE_MS << MIN(call->failures, 10), MAX_PAUSE_MS) / 2;
-    clock_sleep_ms(pause_ms + clock_us() % pause_ms); /* so that workers do not return together */
+    int64_t delay_ms = MIN(MIN_BACKOFF_MS << MIN(call->failures, 10), MAX_BACKOFF_MS) / 2;
+    clock_sleep_ms(delay_ms + clock_us() % delay_ms); /* so that workers do not return together */
     return true;
 }
 
@@ -178,14 +181,14 @@ bool s3_perform(struct s3_call *call, struct error *err)
         call->http = http_borrow(&call->s3->clients);
     for (;;) {
         struct error cause;
-        enum verdict verdict = try_once(call, &cause);
-        if (verdict == VERDICT_DONE)
+        enum attempt_result result = try_once(call, &cause);
+        if (result == ATTEMPT_OK)
             return true;
         error_prefix(&cause, "%s s3://%s/%s%s at %s", call->method, bucket->name, bucket->prefix,
                      call->key ? call->key : "", bucket->host);
-        if (verdict == VERDICT_FAILED || !s3_back_off(call)) {
+        if (result == ATTEMPT_FAILED || !s3_back_off(call)) {
             *err = cause;
-            return verdict == VERDICT_AGAIN &&
+            return result == ATTEMPT_RETRY &&
                    error_prefix(err, "after %lld tries", (long long)call->failures);
         }
         log_debug("trying again: %s", cause.message);

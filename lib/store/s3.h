@@ -26,8 +26,8 @@ struct s3_call {
     int64_t offset;
     int64_t len;
 
-    bool streamed; /* return at the start of a good reply, and let the caller read on */
-    size_t most;   /* else the longest reply; 0 for a few MiB */
+    bool streamed;    /* return at the start of a good reply, and let the caller read on */
+    size_t max_reply; /* else the longest reply; 0 for a few MiB */
 
     struct http *http; /* has the reply */
     int64_t failures;

@@ -11,11 +11,11 @@
 #include "lib/util/text.h"
 
 #define SCHEME "s3://"
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
+#define NAME_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
 /* A setting's value, else that of the first of the variables that has one. `other` may be NULL. */
-static const char *chosen(const char *setting, const char *variable, const char *other)
+static const char *setting_or_env(const char *setting, const char *variable, const char *other)
 {
     const char *value = setting ? setting : getenv(variable);
     if (other && !(value && *value))
@@ -26,7 +26,7 @@ static const char *chosen(const char *setting, const char *variable, const char 
 static bool read_location(struct s3_bucket *bucket, const char *location, struct error *err)
 {
     const char *name = text_starts(location, SCHEME) ? location + strlen(SCHEME) : "";
-    size_t len = strspn(name, NAME_LETTERS ".");
+    size_t len = strspn(name, NAME_CHARS ".");
     const char *rest = name + len;
     AUTO_FREE char *prefix = path_clean_relative(rest + strspn(rest, "/"));
     if (!len || (*rest && *rest != '/') || !prefix || strchr(prefix, '?'))
@@ -44,7 +44,7 @@ static bool read_credential(char **credential, const struct config *config, cons
     if (!config_secret(config, name, credential, err))
         return false;
     if (!*credential && variable)
-        *credential = mem_strdup(chosen(NULL, variable, NULL));
+        *credential = mem_strdup(setting_or_env(NULL, variable, NULL));
     return !*credential || !strpbrk(*credential, "\r\n") ||
            error_set(err, ERROR_SYSTEM, "the credential %s has a line break: remove it", name);
 }
@@ -53,7 +53,7 @@ static bool read_identity(struct s3_bucket *bucket, const struct config *config,
 {
     /* A token in the environment belongs to the key that is there. */
     bool has_own_key = config->s3_access_key_id || config->s3_access_key_id_file;
-    const char *region = chosen(config->s3_region, "AWS_REGION", "AWS_DEFAULT_REGION");
+    const char *region = setting_or_env(config->s3_region, "AWS_REGION", "AWS_DEFAULT_REGION");
     bucket->region = mem_strdup(region ? region : "us-east-1");
     if (!read_credential(&bucket->key_id, config, "s3_access_key_id", "AWS_ACCESS_KEY_ID", err) ||
         !read_credential(&bucket->secret, config, "s3_secret_access_key", "AWS_SECRET_ACCESS_KEY",
@@ -65,15 +65,15 @@ static bool read_identity(struct s3_bucket *bucket, const struct config *config,
         return error_set(err, ERROR_SYSTEM,
                          "S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
                          "or s3_access_key_id and s3_secret_access_key");
-    if (!bucket->region[strspn(bucket->region, NAME_LETTERS)])
+    if (!bucket->region[strspn(bucket->region, NAME_CHARS)])
         return true;
     error_set(err, ERROR_SYSTEM, "s3_region or AWS_REGION must name a region, as in eu-west-1");
     return config_blame(config, "s3_region", err);
 }
 
-static bool read_authority(struct s3_bucket *bucket, const struct config *config, struct error *err)
+static bool read_ca_bundle(struct s3_bucket *bucket, const struct config *config, struct error *err)
 {
-    bucket->ca_bundle = mem_strdup(chosen(config->s3_ca_file, "AWS_CA_BUNDLE", NULL));
+    bucket->ca_bundle = mem_strdup(setting_or_env(config->s3_ca_file, "AWS_CA_BUNDLE", NULL));
     if (!config->s3_ca_file)
         return true;
     if (!text_equal(bucket->scheme, "https"))
@@ -89,10 +89,11 @@ static bool read_authority(struct s3_bucket *bucket, const struct config *config
 static bool read_endpoint(struct s3_bucket *bucket, const struct config *config, struct error *err)
 {
     const char *addressing = config->s3_addressing;
-    const char *given = chosen(config->s3_endpoint, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
+    const char *endpoint =
+        setting_or_env(config->s3_endpoint, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL");
     AUTO_FREE char *amazon = mem_printf("https://s3.%s.amazonaws.com%s", bucket->region,
                                         text_starts(bucket->region, "cn-") ? ".cn" : "");
-    AUTO_URL CURLU *url = url_parse(given ? given : amazon);
+    AUTO_URL CURLU *url = url_parse(endpoint ? endpoint : amazon);
     if (!url || !url_is_http(url))
         return error_set(
             err, ERROR_SYSTEM,
@@ -104,7 +105,7 @@ static bool read_endpoint(struct s3_bucket *bucket, const struct config *config,
         path[strlen(path) - 1] = '\0';
 
     /* Amazon's certificate does not cover a bucket with a dot in its name. */
-    bool in_host = text_equal(addressing, "auto") ? !given && !strchr(bucket->name, '.')
+    bool in_host = text_equal(addressing, "auto") ? !endpoint && !strchr(bucket->name, '.')
                                                   : text_equal(addressing, "virtual");
     bucket->scheme = url_part(url, CURLUPART_SCHEME, 0);
     bucket->host = mem_printf("%s%s%s%s%s", in_host ? bucket->name : "", in_host ? "." : "", host,
@@ -118,7 +119,7 @@ bool s3_bucket_read(struct s3_bucket *bucket, const struct config *config, struc
     return (read_location(bucket, config->blobs, err) || config_blame(config, "blobs", err)) &&
            read_identity(bucket, config, err) &&
            (read_endpoint(bucket, config, err) || config_blame(config, "s3_endpoint", err)) &&
-           read_authority(bucket, config, err);
+           read_ca_bundle(bucket, config, err);
 }
 
 void s3_bucket_free(struct s3_bucket *bucket)
@@ -172,18 +173,18 @@ static void add_signature(struct buf *out, const char *secret, const char *const
 char *s3_bucket_presign(const struct s3_bucket *bucket, const char *key, int64_t now_ms,
                         int64_t seconds)
 {
-    char moment[32];
+    char timestamp[32];
     struct tm parts;
     time_t now = now_ms / 1000;
-    strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
-    AUTO_FREE char *day = mem_strndup(moment, strcspn(moment, "T"));
+    strftime(timestamp, sizeof timestamp, "%Y%m%dT%H%M%SZ", gmtime_r(&now, &parts));
+    AUTO_FREE char *day = mem_strndup(timestamp, strcspn(timestamp, "T"));
     AUTO_FREE char *scope = mem_printf("%s/%s/s3/aws4_request", day, bucket->region);
     AUTO_FREE char *credential = mem_printf("%s/%s", bucket->key_id, scope);
 
     AUTO_BUF struct buf query = {0};
     buf_add_text(&query, "X-Amz-Algorithm=" ALGORITHM "&X-Amz-Credential=");
     url_escape(&query, credential, "");
-    buf_printf(&query, "&X-Amz-Date=%s&X-Amz-Expires=%lld", moment, (long long)seconds);
+    buf_printf(&query, "&X-Amz-Date=%s&X-Amz-Expires=%lld", timestamp, (long long)seconds);
     if (bucket->token) {
         buf_add_text(&query, "&X-Amz-Security-Token=");
         url_escape(&query, bucket->token, "");
@@ -194,10 +195,11 @@ char *s3_bucket_presign(const struct s3_bucket *bucket, const char *key, int64_t
     AUTO_FREE char *request = mem_printf("GET\n%s\n%s\nhost:%s\n\nhost\nUNSIGNED-PAYLOAD", path,
                                          buf_text(&query), bucket->host);
     struct digest digest = digest_of(bytes_of(request));
-    AUTO_FREE char *claim =
-        mem_printf(ALGORITHM "\n%s\n%s\n%s", moment, scope, digest_hex(digest.text));
+    AUTO_FREE char *string_to_sign =
+        mem_printf(ALGORITHM "\n%s\n%s\n%s", timestamp, scope, digest_hex(digest.text));
     buf_add_text(&query, "&X-Amz-Signature=");
-    add_signature(&query, bucket->secret,
-                  (const char *[]){day, bucket->region, "s3", "aws4_request", claim, NULL});
+    add_signature(
+        &query, bucket->secret,
+        (const char *[]){day, bucket->region, "s3", "aws4_request", string_to_sign, NULL});
     return s3_bucket_url(bucket, key, buf_text(&query));
 }

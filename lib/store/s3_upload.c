@@ -68,7 +68,7 @@ static bool send_parts(struct upload *upload, struct error *err)
     return true;
 }
 
-static bool join_parts(struct upload *upload, struct error *err)
+static bool complete_upload(struct upload *upload, struct error *err)
 {
     AUTO_S3_CALL struct s3_call call = {upload->s3, "POST", upload->key, buf_text(&upload->query),
                                         .data = buf_bytes(&upload->parts)};
@@ -76,12 +76,12 @@ static bool join_parts(struct upload *upload, struct error *err)
         return true;
     /* If a try worked and its answer was lost, the upload is gone and the object is there. */
     struct error ignored;
-    AUTO_S3_CALL struct s3_call look = {upload->s3, "HEAD", upload->key};
-    return err->code == ERROR_NOT_FOUND && s3_perform(&look, &ignored) &&
-           http_length(look.http) == upload->spool->size;
+    AUTO_S3_CALL struct s3_call head = {upload->s3, "HEAD", upload->key};
+    return err->code == ERROR_NOT_FOUND && s3_perform(&head, &ignored) &&
+           http_length(head.http) == upload->spool->size;
 }
 
-static void abandon(struct upload *upload)
+static void abort_upload(struct upload *upload)
 {
     struct error err;
     AUTO_S3_CALL struct s3_call call = {upload->s3, "DELETE", upload->key,
@@ -99,8 +99,8 @@ bool s3_upload(struct s3 *s3, const char *key, struct spool *spool, struct error
     CLEANUP(upload_free) struct upload upload = {s3, key, spool};
     if (!begin(&upload, err))
         return false;
-    if (send_parts(&upload, err) && join_parts(&upload, err))
+    if (send_parts(&upload, err) && complete_upload(&upload, err))
         return true;
-    abandon(&upload);
+    abort_upload(&upload);
     return false;
 }

@@ -7,7 +7,7 @@
 #include "lib/util/text.h"
 
 /* Tells the store's faults from the caller's. */
-static bool checked(bool succeeded, struct error *err)
+static bool classify(bool succeeded, struct error *err)
 {
     if (!succeeded && (err->code == ERROR_SYSTEM || err->code == ERROR_DISK_FULL))
         error_prefix(err, "blob store");
@@ -18,8 +18,8 @@ struct store *store_open(const struct config *config, struct error *err)
 {
     struct store *store = strstr(config->blobs, "://") || text_starts(config->blobs, "s3:")
                               ? store_open_s3(config, err)
-                              : store_open_folder(config->blobs, err);
-    checked(store, err);
+                              : store_open_dir(config->blobs, err);
+    classify(store, err);
     return store;
 }
 
@@ -33,19 +33,19 @@ void store_cleanup(struct store **store)
     *store = NULL;
 }
 
-void store_use_folder(struct store *store, const char *folder, int64_t cache_bytes)
+void store_use_folder(struct store *store, const char *dir, int64_t cache_bytes)
 {
     if (!store->kind->is_remote)
         return;
-    AUTO_FREE char *path = path_join(folder, "cache");
-    mem_set(&store->spool_dir, folder);
+    AUTO_FREE char *path = path_join(dir, "cache");
+    mem_set(&store->spool_dir, dir);
     store->cache = cache_new(path, cache_bytes);
 }
 
 struct object *store_get(struct store *store, const char *key, struct error *err)
 {
     struct object *object = store->kind->open(store, key, err);
-    checked(object, err);
+    classify(object, err);
     return object;
 }
 
@@ -53,7 +53,7 @@ ssize_t object_read(struct object *object, int64_t offset, void *data, size_t le
                     struct error *err)
 {
     ssize_t got = offset < object->size ? object->kind->read(object, offset, data, len, err) : 0;
-    checked(got >= 0, err);
+    classify(got >= 0, err);
     return got;
 }
 
@@ -66,7 +66,7 @@ void object_cleanup(struct object **object)
 
 bool store_spool(struct store *store, struct spool *spool, struct error *err)
 {
-    if (store->kind->check_present && !checked(store->kind->check_present(store, err), err))
+    if (store->kind->check_present && !classify(store->kind->check_present(store, err), err))
         return false;
     spool->durable = !store->kind->is_remote;
     return spool_open(spool, store->spool_dir, err);
@@ -74,47 +74,47 @@ bool store_spool(struct store *store, struct spool *spool, struct error *err)
 
 bool store_publish(struct store *store, const char *key, struct spool *spool, struct error *err)
 {
-    return checked(store->kind->publish(store, key, spool, err), err);
+    return classify(store->kind->publish(store, key, spool, err), err);
 }
 
 bool store_load(struct store *store, const char *key, struct buf *out,
                 struct store_version *version, struct error *err)
 {
     *version = (struct store_version){0};
-    return checked(store->kind->load(store, key, out, version, err), err);
+    return classify(store->kind->load(store, key, out, version, err), err);
 }
 
 bool store_swap(struct store *store, const char *key, struct bytes data,
                 const struct store_version *version, struct error *err)
 {
-    return checked(store->kind->swap(store, key, data, version, err), err);
+    return classify(store->kind->swap(store, key, data, version, err), err);
 }
 
 bool store_discard(struct store *store, const char *key, const struct store_version *version,
                    struct error *err)
 {
-    return checked(store->kind->discard(store, key, version, err), err);
+    return classify(store->kind->discard(store, key, version, err), err);
 }
 
 bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
                 struct error *err)
 {
-    return checked(store->kind->list(store, prefix, fn, arg, err), err);
+    return classify(store->kind->list(store, prefix, fn, arg, err), err);
 }
 
 bool store_modified(struct store *store, const char *key, int64_t *ms, struct error *err)
 {
-    return checked(store->kind->modified(store, key, ms, err), err);
+    return classify(store->kind->modified(store, key, ms, err), err);
 }
 
 bool store_remove(struct store *store, const char *key, struct error *err)
 {
-    return checked(store->kind->remove(store, key, err), err);
+    return classify(store->kind->remove(store, key, err), err);
 }
 
 bool store_prune(struct store *store, const char *prefix, struct error *err)
 {
-    return !store->kind->prune || checked(store->kind->prune(store, prefix, err), err);
+    return !store->kind->prune || classify(store->kind->prune(store, prefix, err), err);
 }
 
 char *store_presign(struct store *store, const char *key, int64_t seconds)

@@ -63,13 +63,13 @@ struct store_kind {
 
 /* Opens the store that the setting `blobs` names. */
 struct store *store_open(const struct config *config, struct error *err);
-struct store *store_open_folder(const char *path, struct error *err);
+struct store *store_open_dir(const char *path, struct error *err);
 struct store *store_open_s3(const struct config *config, struct error *err);
 void store_cleanup(struct store **store);
 
 /* Gives a remote store a local folder for its spools, and for a cache of up to `cache_bytes`. Call
  * it before any other thread has the store. */
-void store_use_folder(struct store *store, const char *folder, int64_t cache_bytes);
+void store_use_folder(struct store *store, const char *dir, int64_t cache_bytes);
 
 struct object *store_get(struct store *store, const char *key, struct error *err);
 

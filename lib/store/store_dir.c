@@ -12,7 +12,7 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
-struct folder {
+struct dir_store {
     struct store store;
     char *root;
     struct stat opened; /* of the root, when the store was opened */
@@ -25,7 +25,7 @@ struct file {
 
 static char *path_of(struct store *store, const char *key)
 {
-    return path_join(((struct folder *)store)->root, key);
+    return path_join(((struct dir_store *)store)->root, key);
 }
 
 static ssize_t file_read(struct object *object, int64_t offset, void *data, size_t len,
@@ -61,34 +61,34 @@ struct object *object_open_file(const char *path, struct error *err)
 
 /* The mount point of a volume that has gone would read as an empty store, and take writes that the
  * volume's return hides. Another directory counts as the store if it has been used as one. */
-static bool folder_check_present(struct store *store, struct error *err)
+static bool dir_check_present(struct store *store, struct error *err)
 {
-    const struct folder *folder = (struct folder *)store;
+    const struct dir_store *self = (struct dir_store *)store;
     struct stat root;
-    if (stat(folder->root, &root) != 0)
-        return error_system(err, "its directory %s", folder->root);
-    bool is_same = root.st_dev == folder->opened.st_dev && root.st_ino == folder->opened.st_ino;
+    if (stat(self->root, &root) != 0)
+        return error_system(err, "its directory %s", self->root);
+    bool is_same = root.st_dev == self->opened.st_dev && root.st_ino == self->opened.st_ino;
     if (is_same || access(store->spool_dir, F_OK) == 0)
         return true;
     return error_set(err, ERROR_SYSTEM,
                      "its directory %s was unmounted or replaced: put it back, or restart this "
                      "process to use the new one",
-                     folder->root);
+                     self->root);
 }
 
-static bool refuse_missing(struct store *store, const char *key, struct error *err)
+static bool not_found_error(struct store *store, const char *key, struct error *err)
 {
-    if (!folder_check_present(store, err))
+    if (!dir_check_present(store, err))
         return false;
     return error_set(err, ERROR_NOT_FOUND, "the blob store has no %s", key);
 }
 
-static struct object *folder_open(struct store *store, const char *key, struct error *err)
+static struct object *dir_open(struct store *store, const char *key, struct error *err)
 {
     AUTO_FREE char *path = path_of(store, key);
     struct object *object = object_open_file(path, err);
     if (!object && err->number == ENOENT)
-        refuse_missing(store, key, err);
+        not_found_error(store, key, err);
     return object;
 }
 
@@ -96,7 +96,7 @@ static struct object *folder_open(struct store *store, const char *key, struct e
 static int open_parent(struct store *store, const char *path, struct error *err)
 {
     AUTO_FREE char *parent = path_parent(path);
-    if (!folder_check_present(store, err) || !fs_make_dirs(parent, 0777, err))
+    if (!dir_check_present(store, err) || !fs_make_dirs(parent, 0777, err))
         return -1;
     int dir = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (dir < 0)
@@ -111,8 +111,8 @@ static bool sync_parent(int dir, const char *path, struct error *err)
 
 /* An object that is already there is replaced unseen. That mends one that is half-written, and
  * renews its time for the garbage collector. */
-static bool folder_publish(struct store *store, const char *key, struct spool *spool,
-                           struct error *err)
+static bool dir_publish(struct store *store, const char *key, struct spool *spool,
+                        struct error *err)
 {
     AUTO_FREE char *path = path_of(store, key);
     AUTO_FD int dir = open_parent(store, path, err);
@@ -123,32 +123,32 @@ static bool folder_publish(struct store *store, const char *key, struct spool *s
     return fs_rename(AT_FDCWD, spool->path, AT_FDCWD, path, err) && sync_parent(dir, path, err);
 }
 
-static bool folder_load(struct store *store, const char *key, struct buf *out,
-                        struct store_version *version, struct error *err)
+static bool dir_load(struct store *store, const char *key, struct buf *out,
+                     struct store_version *version, struct error *err)
 {
     AUTO_FREE char *path = path_of(store, key);
     if (!fs_read_file(AT_FDCWD, path, out, STORE_DOCUMENT_MAX))
-        return errno == ENOENT ? folder_check_present(store, err)
+        return errno == ENOENT ? dir_check_present(store, err)
                                : error_system(err, "reading %s", path);
     snprintf(version->text, sizeof version->text, "%s", digest_of(buf_bytes(out)).text);
     return true;
 }
 
 /* Begins a compare-and-swap, and checks that the document is at `version`. */
-static bool begin_at(struct store *store, struct folder_cas *cas, const char *key,
+static bool begin_at(struct store *store, struct dir_cas *cas, const char *key,
                      const struct store_version *version, struct error *err)
 {
     AUTO_BUF struct buf present = {0};
     struct store_version seen = {0};
-    return folder_cas_begin(cas, ((struct folder *)store)->root, key, err) &&
-           folder_load(store, key, &present, &seen, err) &&
+    return dir_cas_begin(cas, ((struct dir_store *)store)->root, key, err) &&
+           dir_load(store, key, &present, &seen, err) &&
            (strcmp(seen.text, version->text) == 0 ||
             error_set(err, ERROR_CONFLICT, "%s has changed", key));
 }
 
 /* Both syncs are outside the lock, so that a slow disk does not make its holder look paused. */
-static bool folder_swap(struct store *store, const char *key, struct bytes data,
-                        const struct store_version *version, struct error *err)
+static bool dir_swap(struct store *store, const char *key, struct bytes data,
+                     const struct store_version *version, struct error *err)
 {
     AUTO_SPOOL struct spool spool = {0};
     if (!store_spool(store, &spool, err) || !spool_write(&spool, data, err))
@@ -159,10 +159,10 @@ static bool folder_swap(struct store *store, const char *key, struct bytes data,
         return false;
     if (fdatasync(spool.fd) != 0)
         return error_system(err, "writing %s", path);
-    struct folder_cas cas = {0};
+    struct dir_cas cas = {0};
     bool is_swapped =
-        begin_at(store, &cas, key, version, err) && folder_cas_replace(&cas, spool.path, err);
-    folder_cas_end(&cas);
+        begin_at(store, &cas, key, version, err) && dir_cas_replace(&cas, spool.path, err);
+    dir_cas_end(&cas);
     return is_swapped && sync_parent(dir, path, err);
 }
 
@@ -198,74 +198,73 @@ static enum tree_step list_item(void *arg, const struct tree_item *item, struct 
     return listing->fn(listing->arg, &found, err) ? TREE_ON : TREE_FAIL;
 }
 
-static bool folder_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
-                        struct error *err)
+static bool dir_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
+                     struct error *err)
 {
     AUTO_FREE char *path = path_of(store, prefix);
     AUTO_FD int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (dir < 0)
-        return errno == ENOENT ? folder_check_present(store, err)
+        return errno == ENOENT ? dir_check_present(store, err)
                                : error_system(err, "listing %s", path);
     return tree_walk(dir, list_item, &(struct listing){prefix, fn, arg}, err);
 }
 
-static bool folder_modified(struct store *store, const char *key, int64_t *ms, struct error *err)
+static bool dir_modified(struct store *store, const char *key, int64_t *ms, struct error *err)
 {
     AUTO_FREE char *path = path_of(store, key);
     struct stat status;
     if (stat(path, &status) != 0)
-        return errno == ENOENT ? refuse_missing(store, key, err)
+        return errno == ENOENT ? not_found_error(store, key, err)
                                : error_system(err, "examining %s", path);
     *ms = modified_ms(&status);
     return true;
 }
 
-static bool folder_remove(struct store *store, const char *key, struct error *err)
+static bool dir_remove(struct store *store, const char *key, struct error *err)
 {
     AUTO_FREE char *path = path_of(store, key);
     if (unlink(path) == 0)
         return true;
-    return errno == ENOENT ? folder_check_present(store, err)
-                           : error_system(err, "removing %s", path);
+    return errno == ENOENT ? dir_check_present(store, err) : error_system(err, "removing %s", path);
 }
 
-static bool folder_discard(struct store *store, const char *key,
-                           const struct store_version *version, struct error *err)
+static bool dir_discard(struct store *store, const char *key, const struct store_version *version,
+                        struct error *err)
 {
     AUTO_FREE char *lock_key = mem_printf("%s" STORE_LOCK, key);
     AUTO_FREE char *path = path_of(store, key);
     AUTO_FD int dir = open_parent(store, path, err);
-    AUTO_FOLDER_CAS struct folder_cas cas = {0};
+    AUTO_DIR_CAS struct dir_cas cas = {0};
     return dir >= 0 && begin_at(store, &cas, key, version, err) &&
-           (!*version->text || folder_cas_remove(&cas, err)) && folder_remove(store, lock_key, err);
+           (!*version->text || dir_cas_remove(&cas, err)) && dir_remove(store, lock_key, err);
 }
 
-static bool folder_prune(struct store *store, const char *prefix, struct error *err)
+static bool dir_prune(struct store *store, const char *prefix, struct error *err)
 {
     AUTO_FREE char *path = path_of(store, prefix);
     return fs_remove(AT_FDCWD, path, err);
 }
 
-static void folder_free(struct store *store)
+static void dir_free(struct store *store)
 {
-    free(((struct folder *)store)->root);
+    free(((struct dir_store *)store)->root);
     free(store);
 }
 
-struct store *store_open_folder(const char *path, struct error *err)
+struct store *store_open_dir(const char *path, struct error *err)
 {
     static const struct store_kind kind = {
-        .open = folder_open,
-        .publish = folder_publish,
-        .load = folder_load,
-        .swap = folder_swap,
-        .discard = folder_discard,
-        .list = folder_list,
-        .modified = folder_modified,
-        .remove = folder_remove,
-        .prune = folder_prune,
-        .check_present = folder_check_present,
-        .free = folder_free,
+        .open = dir_open,
+        .publish = dir_publish,
+        .load = dir_load,
+        .swap = dir_swap,
+        .discard = dir_discard,
+        .list = dir_list,
+        .modified = dir_modified,
+        .remove = dir_remove,
+        .prune = dir_prune,
+        .check_present = dir_check_present,
+        .free = dir_free,
     };
     if (!fs_make_dirs(path, 0777, err))
         return NULL;
@@ -274,7 +273,7 @@ struct store *store_open_folder(const char *path, struct error *err)
         error_system(err, "examining %s", path);
         return NULL;
     }
-    struct folder *folder = mem_alloc(sizeof *folder);
-    *folder = (struct folder){{&kind, path_join(path, STORE_SPOOLS)}, mem_strdup(path), root};
-    return &folder->store;
+    struct dir_store *self = mem_alloc(sizeof *folder);
+    *self = (struct dir_store){{&kind, path_join(path, STORE_SPOOLS)}, mem_strdup(path), root};
+    return &self->store;
 }

@@ -31,7 +31,7 @@ static bool await_lock(int fd)
     return true;
 }
 
-static bool take_lock(struct folder_cas *cas, struct error *err)
+static bool take_lock(struct dir_cas *cas, struct error *err)
 {
     AUTO_FREE char *path = mem_printf("%s" STORE_LOCK, cas->path);
     for (int tries = 0; tries < MAX_LOCK_TRIES; tries++) {
@@ -94,9 +94,9 @@ static bool abort_others(const char *writers, const char *prefix, const char *ow
     return true;
 }
 
-bool folder_cas_begin(struct folder_cas *cas, const char *root, const char *key, struct error *err)
+bool dir_cas_begin(struct dir_cas *cas, const char *root, const char *key, struct error *err)
 {
-    *cas = (struct folder_cas){.path = path_join(root, key), .lock = -1};
+    *cas = (struct dir_cas){.path = path_join(root, key), .lock = -1};
     if (!take_lock(cas, err))
         return false;
     char token[17];
@@ -107,7 +107,7 @@ bool folder_cas_begin(struct folder_cas *cas, const char *root, const char *key,
            abort_others(writers, prefix, path_base(cas->own_dir), err);
 }
 
-static bool move(const struct folder_cas *cas, const char *from, const char *to, struct error *err)
+static bool move(const struct dir_cas *cas, const char *from, const char *to, struct error *err)
 {
     if (fs_rename(AT_FDCWD, from, AT_FDCWD, to, err))
         return true;
@@ -116,19 +116,19 @@ static bool move(const struct folder_cas *cas, const char *from, const char *to,
     return false;
 }
 
-bool folder_cas_replace(struct folder_cas *cas, const char *file, struct error *err)
+bool dir_cas_replace(struct dir_cas *cas, const char *file, struct error *err)
 {
     AUTO_FREE char *staged = path_join(cas->own_dir, "new");
     return move(cas, file, staged, err) && move(cas, staged, cas->path, err);
 }
 
-bool folder_cas_remove(struct folder_cas *cas, struct error *err)
+bool dir_cas_remove(struct dir_cas *cas, struct error *err)
 {
     AUTO_FREE char *removed = path_join(cas->own_dir, "old");
     return move(cas, cas->path, removed, err);
 }
 
-void folder_cas_end(struct folder_cas *cas)
+void dir_cas_end(struct dir_cas *cas)
 {
     if (!cas->path)
         return;
@@ -142,5 +142,5 @@ void folder_cas_end(struct folder_cas *cas)
     fd_close(&cas->lock);
     free(cas->own_dir);
     free(cas->path);
-    *cas = (struct folder_cas){0};
+    *cas = (struct dir_cas){0};
 }

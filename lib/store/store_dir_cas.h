@@ -13,21 +13,21 @@
 #include "lib/util/error.h"
 
 /* Zero-initialise it. */
-struct folder_cas {
+struct dir_cas {
     char *path;    /* of the document */
     char *own_dir; /* this writer's directory */
     int lock;
 };
 
-#define AUTO_FOLDER_CAS CLEANUP(folder_cas_end)
+#define AUTO_DIR_CAS CLEANUP(dir_cas_end)
 
 /* Aborts every other writer of the document, whose directory must exist. The caller reads and
  * compares the document afterwards. */
-bool folder_cas_begin(struct folder_cas *cas, const char *root, const char *key, struct error *err);
+bool dir_cas_begin(struct dir_cas *cas, const char *root, const char *key, struct error *err);
 
 /* These commit, or fail with CONFLICT if a later writer has aborted this one. `file` is moved, and
  * must be on the store's file system. */
-bool folder_cas_replace(struct folder_cas *cas, const char *file, struct error *err);
-bool folder_cas_remove(struct folder_cas *cas, struct error *err);
+bool dir_cas_replace(struct dir_cas *cas, const char *file, struct error *err);
+bool dir_cas_remove(struct dir_cas *cas, struct error *err);
 
-void folder_cas_end(struct folder_cas *cas);
+void dir_cas_end(struct dir_cas *cas);

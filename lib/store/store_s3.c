@@ -9,7 +9,7 @@
 #include "lib/util/timestamp.h"
 #include "lib/util/xml.h"
 
-struct remote {
+struct s3_store {
     struct store store;
     struct s3 s3;
 };
@@ -25,7 +25,7 @@ struct download {
 
 static struct s3 *s3_of(struct store *store)
 {
-    return &((struct remote *)store)->s3;
+    return &((struct s3_store *)store)->s3;
 }
 
 /* What a write does not find is the store's fault, and no missing object. */
@@ -36,7 +36,7 @@ static bool written(bool succeeded, struct error *err)
     return succeeded;
 }
 
-static void remote_close(struct object *object)
+static void s3_store_close(struct object *object)
 {
     struct download *download = (struct download *)object;
     s3_call_end(&download->call);
@@ -44,7 +44,7 @@ static void remote_close(struct object *object)
     free(download);
 }
 
-static struct object *remote_open(struct store *store, const char *key, struct error *err)
+static struct object *s3_store_open(struct store *store, const char *key, struct error *err)
 {
     struct download *download = mem_alloc(sizeof *download);
     download->object.kind = store->kind;
@@ -56,7 +56,7 @@ static struct object *remote_open(struct store *store, const char *key, struct e
             return &download->object;
         error_set(err, ERROR_SYSTEM, "S3 did not tell the size of %s", key);
     }
-    remote_close(&download->object);
+    s3_store_close(&download->object);
     return NULL;
 }
 
@@ -70,8 +70,8 @@ static bool resume(struct download *download, int64_t offset, struct error *err)
             error_set(err, ERROR_SYSTEM, "%s changed while it was being read", download->key));
 }
 
-static ssize_t remote_read(struct object *object, int64_t offset, void *data, size_t len,
-                           struct error *err)
+static ssize_t s3_store_read(struct object *object, int64_t offset, void *data, size_t len,
+                             struct error *err)
 {
     struct download *download = (struct download *)object;
     struct http *http = download->call.http;
@@ -94,16 +94,16 @@ static ssize_t remote_read(struct object *object, int64_t offset, void *data, si
     return (ssize_t)len;
 }
 
-static bool remote_publish(struct store *store, const char *key, struct spool *spool,
-                           struct error *err)
+static bool s3_store_publish(struct store *store, const char *key, struct spool *spool,
+                             struct error *err)
 {
     return written(s3_upload(s3_of(store), key, spool, err), err);
 }
 
-static bool remote_load(struct store *store, const char *key, struct buf *out,
-                        struct store_version *version, struct error *err)
+static bool s3_store_load(struct store *store, const char *key, struct buf *out,
+                          struct store_version *version, struct error *err)
 {
-    AUTO_S3_CALL struct s3_call call = {s3_of(store), "GET", key, .most = STORE_DOCUMENT_MAX};
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "GET", key, .max_reply = STORE_DOCUMENT_MAX};
     if (!s3_perform(&call, err))
         return err->code == ERROR_NOT_FOUND;
     const char *etag = http_header(call.http, "ETag");
@@ -114,17 +114,17 @@ static bool remote_load(struct store *store, const char *key, struct buf *out,
     return true;
 }
 
-static bool holds(struct store *store, const char *key, struct bytes data)
+static bool has_content(struct store *store, const char *key, struct bytes data)
 {
     struct error ignored;
     struct store_version version;
     AUTO_BUF struct buf present = {0};
-    return remote_load(store, key, &present, &version, &ignored) && present.len == data.len &&
+    return s3_store_load(store, key, &present, &version, &ignored) && present.len == data.len &&
            memcmp(buf_text(&present), data.data, data.len) == 0;
 }
 
-static bool remote_swap(struct store *store, const char *key, struct bytes data,
-                        const struct store_version *version, struct error *err)
+static bool s3_store_swap(struct store *store, const char *key, struct bytes data,
+                          const struct store_version *version, struct error *err)
 {
     AUTO_FREE char *condition =
         *version->text ? mem_printf("If-Match: %s", version->text) : mem_strdup("If-None-Match: *");
@@ -134,7 +134,7 @@ static bool remote_swap(struct store *store, const char *key, struct bytes data,
     if (err->code != ERROR_CONFLICT && err->code != ERROR_NOT_FOUND)
         return false;
     /* A try whose answer was lost may itself be the change. */
-    return holds(store, key, data) || error_set(err, ERROR_CONFLICT, "%s has changed", key);
+    return has_content(store, key, data) || error_set(err, ERROR_CONFLICT, "%s has changed", key);
 }
 
 struct page {
@@ -195,32 +195,32 @@ static bool list_page(struct s3 *s3, const char *prefix, char **token, struct pa
     if (!s3_perform(&call, page.err))
         return false;
 
-    bool sound = xml_read(buf_bytes(&call.http->body), read_element, &page) && page.is_listing &&
-                 !page.has_bad_entry &&
-                 (!page.truncated || (page.next && !text_equal(page.next, *token)));
+    bool is_valid = xml_read(buf_bytes(&call.http->body), read_element, &page) && page.is_listing &&
+                    !page.has_bad_entry &&
+                    (!page.truncated || (page.next && !text_equal(page.next, *token)));
     mem_set(token, page.truncated ? page.next : NULL);
     free(page.next);
     free(page.key);
     return !page.failed &&
-           (sound || error_set(page.err, ERROR_SYSTEM,
-                               "the bucket's listing cannot be read: check AWS_ENDPOINT_URL"));
+           (is_valid || error_set(page.err, ERROR_SYSTEM,
+                                  "the bucket's listing cannot be read: check AWS_ENDPOINT_URL"));
 }
 
-static bool remote_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
-                        struct error *err)
+static bool s3_store_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
+                          struct error *err)
 {
     struct s3 *s3 = s3_of(store);
-    AUTO_FREE char *whole = mem_printf("%s%s%s", s3->bucket.prefix, prefix,
-                                       *prefix && !text_ends(prefix, "/") ? "/" : "");
+    AUTO_FREE char *full_prefix = mem_printf("%s%s%s", s3->bucket.prefix, prefix,
+                                             *prefix && !text_ends(prefix, "/") ? "/" : "");
     AUTO_FREE char *token = NULL;
     do {
-        if (!list_page(s3, whole, &token, (struct page){s3->bucket.prefix, fn, arg, err}))
+        if (!list_page(s3, full_prefix, &token, (struct page){s3->bucket.prefix, fn, arg, err}))
             return false;
     } while (token);
     return true;
 }
 
-static bool remote_modified(struct store *store, const char *key, int64_t *ms, struct error *err)
+static bool s3_store_modified(struct store *store, const char *key, int64_t *ms, struct error *err)
 {
     AUTO_S3_CALL struct s3_call call = {s3_of(store), "HEAD", key};
     if (!s3_perform(&call, err))
@@ -230,19 +230,19 @@ static bool remote_modified(struct store *store, const char *key, int64_t *ms, s
     return *ms >= 0 || error_set(err, ERROR_SYSTEM, "S3 did not tell when %s was written", key);
 }
 
-static bool remote_remove(struct store *store, const char *key, struct error *err)
+static bool s3_store_remove(struct store *store, const char *key, struct error *err)
 {
     AUTO_S3_CALL struct s3_call call = {s3_of(store), "DELETE", key};
     return s3_perform(&call, err) || err->code == ERROR_NOT_FOUND;
 }
 
 /* It reads first, since not every server heeds a condition on DELETE. */
-static bool remote_discard(struct store *store, const char *key,
-                           const struct store_version *version, struct error *err)
+static bool s3_store_discard(struct store *store, const char *key,
+                             const struct store_version *version, struct error *err)
 {
     AUTO_BUF struct buf present = {0};
     struct store_version seen = {0};
-    if (!remote_load(store, key, &present, &seen, err))
+    if (!s3_store_load(store, key, &present, &seen, err))
         return false;
     if (!text_equal(seen.text, version->text))
         return error_set(err, ERROR_CONFLICT, "%s has changed", key);
@@ -251,12 +251,12 @@ static bool remote_discard(struct store *store, const char *key,
     return !*version->text || s3_perform(&call, err) || err->code == ERROR_NOT_FOUND;
 }
 
-static char *remote_presign(struct store *store, const char *key, int64_t seconds)
+static char *s3_store_presign(struct store *store, const char *key, int64_t seconds)
 {
     return s3_bucket_presign(&s3_of(store)->bucket, key, clock_wall_ms(), seconds);
 }
 
-static void remote_free(struct store *store)
+static void s3_store_free(struct store *store)
 {
     s3_close(s3_of(store));
     free(store);
@@ -266,23 +266,23 @@ struct store *store_open_s3(const struct config *config, struct error *err)
 {
     static const struct store_kind kind = {
         .is_remote = true,
-        .open = remote_open,
-        .read = remote_read,
-        .close = remote_close,
-        .publish = remote_publish,
-        .load = remote_load,
-        .swap = remote_swap,
-        .discard = remote_discard,
-        .list = remote_list,
-        .modified = remote_modified,
-        .remove = remote_remove,
-        .presign = remote_presign,
-        .free = remote_free,
+        .open = s3_store_open,
+        .read = s3_store_read,
+        .close = s3_store_close,
+        .publish = s3_store_publish,
+        .load = s3_store_load,
+        .swap = s3_store_swap,
+        .discard = s3_store_discard,
+        .list = s3_store_list,
+        .modified = s3_store_modified,
+        .remove = s3_store_remove,
+        .presign = s3_store_presign,
+        .free = s3_store_free,
     };
     const char *temporary = getenv("TMPDIR"); /* else not /tmp, which is often in memory */
-    struct remote *remote = mem_alloc(sizeof *remote);
-    remote->store =
+    struct s3_store *self = mem_alloc(sizeof *remote);
+    self->store =
         (struct store){&kind, mem_strdup(temporary && *temporary ? temporary : "/var/tmp")};
-    AUTO_STORE struct store *store = &remote->store;
-    return s3_open(&remote->s3, config, err) ? STEAL(store) : NULL;
+    AUTO_STORE struct store *store = &self->store;
+    return s3_open(&self->s3, config, err) ? STEAL(store) : NULL;
 }

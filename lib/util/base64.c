@@ -10,17 +10,17 @@ void base64_encode(struct buf *out, struct bytes data)
     buf_commit(out, (size_t)EVP_EncodeBlock(room, (const unsigned char *)data.data, (int)data.len));
 }
 
-static int digit_value(char letter)
+static int digit_value(char digit)
 {
-    if (letter >= 'A' && letter <= 'Z')
-        return letter - 'A';
-    if (letter >= 'a' && letter <= 'z')
-        return letter - 'a' + 26;
-    if (letter >= '0' && letter <= '9')
-        return letter - '0' + 52;
-    if (letter == '+' || letter == '-')
+    if (digit >= 'A' && digit <= 'Z')
+        return digit - 'A';
+    if (digit >= 'a' && digit <= 'z')
+        return digit - 'a' + 26;
+    if (digit >= '0' && digit <= '9')
+        return digit - '0' + 52;
+    if (digit == '+' || digit == '-')
         return 62;
-    return letter == '/' || letter == '_' ? 63 : -1;
+    return digit == '/' || digit == '_' ? 63 : -1;
 }
 
 bool base64_decode(struct buf *out, struct bytes text, struct error *err)
@@ -31,10 +31,10 @@ bool base64_decode(struct buf *out, struct bytes text, struct error *err)
     int bits = 0;
     bool padded = false;
     for (size_t at = 0; at < text.len; at++) {
-        char letter = text.data[at];
-        int value = digit_value(letter);
-        if (value < 0 && (letter == '=' || isspace((unsigned char)letter))) {
-            padded |= letter == '=';
+        char digit = text.data[at];
+        int value = digit_value(digit);
+        if (value < 0 && (digit == '=' || isspace((unsigned char)digit))) {
+            padded |= digit == '=';
             continue;
         }
         if (value < 0 || padded)

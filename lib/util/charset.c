@@ -6,7 +6,7 @@
 
 #define BYTE_ORDER_MARK 0xFEFF
 
-static uint32_t from_legacy(uint32_t byte)
+static uint32_t from_windows_1252(uint32_t byte)
 {
     static const uint16_t unlike_latin_1[32] = {
         0x20AC, 0x81,   0x201A, 0x192,  0x201E, 0x2026, 0x2020, 0x2021, 0x2C6,  0x2030, 0x160,
@@ -23,14 +23,14 @@ static uint32_t unit_at(const char *data, const struct charset *charset)
     return unit;
 }
 
-/* The wide charset in which the file's first unit is from `least` to `most`. */
-static bool sniff(struct charset *found, struct bytes start, uint32_t least, uint32_t most)
+/* The wide charset in which the file's first unit is from `min` to `max`. */
+static bool sniff(struct charset *found, struct bytes start, uint32_t min, uint32_t max)
 {
     static const struct charset wide[] = {
         {4}, {4, .big_endian = true}, {2}, {2, .big_endian = true}};
     for (size_t i = 0; i < COUNT_OF(wide); i++) {
         uint32_t unit = start.len >= wide[i].width ? unit_at(start.data, &wide[i]) : 0;
-        if (unit >= least && unit <= most) {
+        if (unit >= min && unit <= max) {
             *found = wide[i];
             return true;
         }
@@ -65,12 +65,12 @@ const char *charset_name(const struct charset *charset)
 }
 
 /* Reads a character that is not plain UTF-8. Returns its length, or 0 if more must come. */
-static size_t read_odd(struct charset *charset, struct bytes raw, bool is_end, uint32_t *point)
+static size_t decode_other(struct charset *charset, struct bytes raw, bool is_end, uint32_t *point)
 {
     if (charset->width == 1) {
         if (utf8_decode(raw.data, raw.len, point) || (!is_end && !utf8_whole(raw.data, raw.len)))
             return 0; /* there was no room for it, or its rest may follow */
-        *point = from_legacy((unsigned char)*raw.data);
+        *point = from_windows_1252((unsigned char)*raw.data);
         return 1;
     }
     *point = raw.len < charset->width ? UINT32_MAX : unit_at(raw.data, charset);
@@ -98,7 +98,7 @@ size_t charset_decode(struct buf *out, struct charset *charset, struct bytes raw
         size_t before = out->len;
         if (len) {
             buf_add(out, rest.data, len);
-        } else if ((len = read_odd(charset, rest, is_end, &point))) {
+        } else if ((len = decode_other(charset, rest, is_end, &point))) {
             utf8_encode(out, point);
             if (out->len - before > left) {
                 buf_truncate(out, before);

@@ -217,9 +217,9 @@ static size_t string_size(struct bytes text)
     size_t size = 2 + text.len;
     for (size_t i = 0; i < text.len; i++) {
         unsigned char byte = (unsigned char)text.data[i];
-        bool has_letter =
+        bool has_short_escape =
             byte == '"' || byte == '\\' || (byte >= '\b' && byte <= '\r' && byte != '\v');
-        size += has_letter ? 1 : byte < ' ' ? 5 : 0;
+        size += has_short_escape ? 1 : byte < ' ' ? 5 : 0;
     }
     return size;
 }
@@ -248,14 +248,14 @@ size_t js_size(json_object *value)
 json_object *js_parse(struct bytes text)
 {
     enum { SHORT_TEXT = 4096 };
-    static _Atomic(json_tokener *) spare;
-    json_tokener *tokener = atomic_exchange(&spare, NULL);
+    static _Atomic(json_tokener *) cached;
+    json_tokener *tokener = atomic_exchange(&cached, NULL);
     if (!tokener)
         tokener = json_tokener_new_ex(2 * JSON_TOKENER_DEFAULT_DEPTH);
     json_object *value = json_tokener_parse_ex(tokener, text.data, (int)text.len);
     if (value && text.len <= SHORT_TEXT) {
         json_tokener_reset(tokener);
-        tokener = atomic_exchange(&spare, tokener);
+        tokener = atomic_exchange(&cached, tokener);
     }
     if (tokener)
         json_tokener_free(tokener);

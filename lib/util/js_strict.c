@@ -6,15 +6,15 @@
 #include "lib/util/text.h"
 
 /* json-c keeps the text of a double. This exponent makes a big integer one, and is then cut off. */
-#define BIG_MARK "E+0000"
+#define BIG_INT_SUFFIX "E+0000"
 #define SAFE_DIGITS 18
 
-enum token_kind { TOKEN_END, TOKEN_MARK, TOKEN_STRING, TOKEN_BARE };
+enum token_kind { TOKEN_END, TOKEN_PUNCTUATION, TOKEN_STRING, TOKEN_BARE };
 
 struct token {
     enum token_kind kind;
     struct bytes text;
-    const char *fault; /* NULL if it is sound */
+    const char *error; /* NULL if it is sound */
     bool has_nul;
 };
 
@@ -38,14 +38,14 @@ static size_t scan_escape(const char *at, const char *end, struct token *token)
     long unit = hex_escape(at, end);
     if (unit < 0) {
         if (end - at < 2 || !at[1] || !strchr("\"\\/bfnrt", at[1]))
-            token->fault = "an unknown escape in a string: write a backslash as \\\\";
+            token->error = "an unknown escape in a string: write a backslash as \\\\";
         return (size_t)MIN(2, end - at);
     }
     token->has_nul |= unit == 0;
     if ((unit & 0xFC00) == 0xD800 && (hex_escape(at + 6, end) & 0xFC00) == 0xDC00)
         return 12;
     if ((unit & 0xF800) == 0xD800)
-        token->fault = "half a surrogate pair in a string: send binary data as base64";
+        token->error = "half a surrogate pair in a string: send binary data as base64";
     return 6;
 }
 
@@ -59,13 +59,13 @@ static void scan_string(struct scanner *scanner, struct token *token)
         if (byte == '\\')
             len = scan_escape(at, scanner->end, token);
         else if (byte < 0x20)
-            token->fault = "a line break or control character in a string: escape it, as in \\n";
+            token->error = "a line break or control character in a string: escape it, as in \\n";
         else if (byte >= 0x80 && !(len = utf8_decode(at, (size_t)(scanner->end - at), &point)))
-            token->fault = "a string that is not UTF-8: send binary data as base64";
+            token->error = "a string that is not UTF-8: send binary data as base64";
         at += MAX(len, 1);
     }
     if (at == scanner->end)
-        token->fault = "a string that does not end";
+        token->error = "a string that does not end";
     scanner->at = MIN(at + 1, scanner->end);
 }
 
@@ -116,7 +116,7 @@ static struct token next_token(struct scanner *scanner)
         token.kind = TOKEN_STRING;
         scan_string(scanner, &token);
     } else if (is_one_of(*scanner->at, "{}[]:,")) {
-        token.kind = TOKEN_MARK;
+        token.kind = TOKEN_PUNCTUATION;
         scanner->at++;
     } else {
         token.kind = TOKEN_BARE;
@@ -126,18 +126,18 @@ static struct token next_token(struct scanner *scanner)
     token.text.len = (size_t)(scanner->at - token.text.data);
     if (token.kind == TOKEN_BARE && !is_number(token.text) && !is_exactly(token.text, "true") &&
         !is_exactly(token.text, "false") && !is_exactly(token.text, "null"))
-        token.fault = "something that is not JSON: strings and keys take double quotes";
+        token.error = "something that is not JSON: strings and keys take double quotes";
     return token;
 }
 
-static bool is_mark(struct token token, const char *set)
+static bool is_punctuation(struct token token, const char *set)
 {
-    return token.kind == TOKEN_MARK && is_one_of(*token.text.data, set);
+    return token.kind == TOKEN_PUNCTUATION && is_one_of(*token.text.data, set);
 }
 
 static int depth_change(struct token token)
 {
-    return (int)is_mark(token, "{[") - (int)is_mark(token, "}]");
+    return (int)is_punctuation(token, "{[") - (int)is_punctuation(token, "}]");
 }
 
 static bool is_big_integer(struct token token)
@@ -157,17 +157,17 @@ static bool scan(struct bytes text, struct buf *marked, struct error *err)
     int depth = 0;
     size_t values = 0;
     for (struct token token; (token = next_token(&scanner)).kind != TOKEN_END; last = token) {
-        if (last.has_nul && is_mark(token, ":"))
-            token.fault = "\\u0000 in a key";
-        if (token.fault)
+        if (last.has_nul && is_punctuation(token, ":"))
+            token.error = "\\u0000 in a key";
+        if (token.error)
             return error_set(err, ERROR_INVALID_JOB, "invalid JSON at byte %zu: %s",
-                             (size_t)(token.text.data - text.data) + 1, token.fault);
+                             (size_t)(token.text.data - text.data) + 1, token.error);
         depth += depth_change(token);
         if (depth > JS_MAX_DEPTH)
             return error_set(err, ERROR_TOO_LARGE, "the JSON is nested over %d levels deep",
                              JS_MAX_DEPTH);
         /* An empty object alone costs json-c most of a kilobyte. */
-        values += is_mark(token, "{[") ? 8 : is_mark(token, ",");
+        values += is_punctuation(token, "{[") ? 8 : is_punctuation(token, ",");
         if (values > JS_MAX_VALUES)
             return error_set(err, ERROR_TOO_LARGE,
                              "the JSON holds over %d values, counting an object or array as 8: "
@@ -175,7 +175,7 @@ static bool scan(struct bytes text, struct buf *marked, struct error *err)
                              JS_MAX_VALUES);
         if (is_big_integer(token)) {
             buf_add(marked, copied, (size_t)(scanner.at - copied));
-            buf_add_text(marked, BIG_MARK);
+            buf_add_text(marked, BIG_INT_SUFFIX);
             copied = scanner.at;
         }
     }
@@ -188,8 +188,8 @@ static void unmark(json_object *value)
 {
     char *digits =
         json_object_is_type(value, json_type_double) ? json_object_get_userdata(value) : NULL;
-    if (digits && text_ends(digits, BIG_MARK))
-        digits[strlen(digits) - strlen(BIG_MARK)] = '\0';
+    if (digits && text_ends(digits, BIG_INT_SUFFIX))
+        digits[strlen(digits) - strlen(BIG_INT_SUFFIX)] = '\0';
     JS_EACH (member, value)
         unmark(member.value);
     for (size_t i = 0; json_object_is_type(value, json_type_array) && i < js_len(value); i++)
@@ -200,11 +200,11 @@ json_object *js_parse_strict(struct bytes text, struct error *err)
 {
     struct scanner scanner = {text.data, text.data + text.len};
     struct token first = next_token(&scanner);
-    if (!is_mark(first, "{")) {
+    if (!is_punctuation(first, "{")) {
         error_set(err, ERROR_INVALID_JOB, "the record is %s: send one JSON object a record",
-                  first.kind == TOKEN_END ? "empty"
-                  : is_mark(first, "[")   ? "an array"
-                                          : "not a JSON object");
+                  first.kind == TOKEN_END      ? "empty"
+                  : is_punctuation(first, "[") ? "an array"
+                                               : "not a JSON object");
         return NULL;
     }
     AUTO_BUF struct buf marked = {0};
@@ -216,12 +216,12 @@ json_object *js_parse_strict(struct bytes text, struct error *err)
     json_tokener *tokener = json_tokener_new_ex(JS_MAX_DEPTH + 2);
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
     json_object *object = json_tokener_parse_ex(tokener, text.data, (int)text.len);
-    enum json_tokener_error fault = json_tokener_get_error(tokener);
+    enum json_tokener_error error = json_tokener_get_error(tokener);
     if (!object)
         error_set(err, ERROR_INVALID_JOB, "invalid JSON at byte %zu: %s",
                   json_tokener_get_parse_end(tokener) + 1,
-                  fault == json_tokener_continue ? "it ends too soon"
-                                                 : json_tokener_error_desc(fault));
+                  error == json_tokener_continue ? "it ends too soon"
+                                                 : json_tokener_error_desc(error));
     json_tokener_free(tokener);
     if (marked.len)
         unmark(object);
@@ -230,23 +230,23 @@ json_object *js_parse_strict(struct bytes text, struct error *err)
 
 json_object *js_salvage(struct bytes text)
 {
-    enum { MAX_MEMBERS = 256, LONGEST = 4096 };
+    enum { MAX_MEMBERS = 256, MAX_MEMBER_LEN = 4096 };
     struct scanner scanner = {text.data, text.data + text.len};
     AUTO_BUF struct buf flat = {0};
-    bool more = is_mark(next_token(&scanner), "{");
+    bool more = is_punctuation(next_token(&scanner), "{");
     for (int count = 0; more && count < MAX_MEMBERS; count++) {
         struct token key = next_token(&scanner);
-        if (key.kind != TOKEN_STRING || !is_mark(next_token(&scanner), ":"))
+        if (key.kind != TOKEN_STRING || !is_punctuation(next_token(&scanner), ":"))
             break;
         struct token value = next_token(&scanner);
         for (int depth = depth_change(value); depth > 0 && scanner.at < scanner.end;)
             depth += depth_change(next_token(&scanner));
         struct token after = next_token(&scanner);
-        more = is_mark(after, ",");
+        more = is_punctuation(after, ",");
 
         bool plain = value.kind == TOKEN_STRING || (value.kind == TOKEN_BARE && after.kind);
-        if (plain && !key.fault && !key.has_nul && !value.fault &&
-            key.text.len + value.text.len <= LONGEST)
+        if (plain && !key.error && !key.has_nul && !value.error &&
+            key.text.len + value.text.len <= MAX_MEMBER_LEN)
             buf_printf(&flat, "%s%.*s:%.*s", flat.len ? "," : "", (int)key.text.len, key.text.data,
                        (int)value.text.len, value.text.data);
     }

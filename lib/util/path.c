@@ -7,20 +7,20 @@
 /* Adds each part of `path` as "/PART". Returns whether one was `..`. */
 static bool add_parts(struct buf *out, const char *path)
 {
-    bool climbed = false;
+    bool has_dot_dot = false;
     while (*path) {
         size_t len = strcspn(path, "/");
         if (len == 2 && text_starts(path, "..")) {
             const char *slash = strrchr(buf_text(out), '/');
             buf_truncate(out, slash ? (size_t)(slash - out->data) : 0);
-            climbed = true;
+            has_dot_dot = true;
         } else if (len > 1 || (len == 1 && *path != '.')) {
             buf_add_char(out, '/');
             buf_add(out, path, len);
         }
         path += len + (path[len] == '/');
     }
-    return climbed;
+    return has_dot_dot;
 }
 
 char *path_resolve(const char *base, const char *path)
@@ -73,9 +73,9 @@ char *path_parent(const char *path)
     return mem_strndup(path, slash ? (size_t)(slash - path) : 0);
 }
 
-char *path_join(const char *folder, const char *name)
+char *path_join(const char *dir, const char *name)
 {
-    return mem_printf("%s%s%s", folder, *folder && *name ? "/" : "", name);
+    return mem_printf("%s%s%s", dir, *dir && *name ? "/" : "", name);
 }
 
 bool path_is_cache(const char *name)

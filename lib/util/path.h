@@ -30,9 +30,9 @@ const char *path_below(const char *path, const char *root);
 char *path_clean_relative(const char *path);
 
 const char *path_base(const char *path);
-size_t path_depth(const char *path);                   /* the parts of a clean, relative path */
-char *path_parent(const char *path);                   /* "" if there is none */
-char *path_join(const char *folder, const char *name); /* either may be "" */
+size_t path_depth(const char *path);                /* the parts of a clean, relative path */
+char *path_parent(const char *path);                /* "" if there is none */
+char *path_join(const char *dir, const char *name); /* either may be "" */
 
 /* Whether a file or folder of this name is made by tools and archivers, and so no part of a skill.
  * Caches hold nobody's work; `.git` and `.venv` may. */

@@ -31,7 +31,7 @@ static bool move_fds(const struct spawn *spawn)
 }
 
 /* Returns only on failure, with errno. */
-static int become(const struct spawn *spawn)
+static int exec_child(const struct spawn *spawn)
 {
     sigset_t none;
     sigemptyset(&none);
@@ -57,7 +57,7 @@ pid_t spawn_start(const struct spawn *spawn, struct error *err)
     // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
     pid_t pid = vfork();
     if (pid == 0) {
-        failure = become(spawn);
+        failure = exec_child(spawn);
         _exit(127);
     }
     // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
@@ -102,8 +102,8 @@ char *spawn_find(const char *name, const char *search)
         return mem_strdup(name);
     for (const char *end = search; *end; search = end + 1) {
         end = strchrnul(search, ':');
-        AUTO_FREE char *folder = mem_strndup(search, (size_t)(end - search));
-        AUTO_FREE char *path = path_join(*folder ? folder : ".", name);
+        AUTO_FREE char *dir = mem_strndup(search, (size_t)(end - search));
+        AUTO_FREE char *path = path_join(*dir ? dir : ".", name);
         struct stat status;
         if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0)
             return STEAL(path);

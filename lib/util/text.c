@@ -95,15 +95,15 @@ bool text_is_near(const char *text, const char *name)
 const char *text_nearest(const char *text, const char *const *names)
 {
     const char *nearest = NULL;
-    size_t least = SIZE_MAX;
+    size_t lowest = SIZE_MAX;
     for (; *names; names++) {
         size_t cost = 4 * distance(text, *names);
         if (abbreviates(text, *names) || abbreviates(*names, text))
             cost /= 4;
         if (!text_is_near(text, *names))
             cost += 4 * (size_t)WORD_MAX;
-        if (cost < least) {
-            least = cost;
+        if (cost < lowest) {
+            lowest = cost;
             nearest = *names;
         }
     }
@@ -139,7 +139,7 @@ static bool is_continuation(char byte)
 }
 
 /* The length that a first byte announces; 0 if no character starts with it. */
-static size_t announced_len(char first)
+static size_t sequence_len(char first)
 {
     unsigned char byte = (unsigned char)first;
     if (byte < 0x80)
@@ -156,8 +156,8 @@ static bool is_scalar(uint32_t point)
 
 size_t utf8_decode(const char *text, size_t len, uint32_t *point)
 {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t size = len ? announced_len(text[0]) : 0;
+    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
+    size_t size = len ? sequence_len(text[0]) : 0;
     if (size == 0 || size > len)
         return 0;
     uint32_t value = (unsigned char)text[0] & (size == 1 ? 0x7FU : 0x7FU >> size);
@@ -167,7 +167,7 @@ size_t utf8_decode(const char *text, size_t len, uint32_t *point)
         value = value << 6 | ((unsigned char)text[i] & 0x3F);
     }
     *point = value;
-    return value >= least[size] && is_scalar(value) ? size : 0;
+    return value >= lowest[size] && is_scalar(value) ? size : 0;
 }
 
 void utf8_encode(struct buf *out, uint32_t point)
@@ -207,11 +207,11 @@ bool utf8_valid(struct bytes text)
 
 bool utf8_scrub(struct buf *out, struct bytes text)
 {
-    for (bool mended = false;; mended = true) {
+    for (bool replaced = false;; replaced = true) {
         size_t run = utf8_valid_prefix(text);
         buf_add(out, text.data, run);
         if (run == text.len)
-            return mended;
+            return replaced;
         utf8_encode(out, REPLACEMENT);
         text = bytes_after(text, run + 1);
     }
@@ -221,13 +221,13 @@ size_t utf8_whole(const char *text, size_t len)
 {
     for (size_t back = 1; back <= 3 && back <= len; back++)
         if (!is_continuation(text[len - back]))
-            return announced_len(text[len - back]) > back ? len - back : len;
+            return sequence_len(text[len - back]) > back ? len - back : len;
     return len;
 }
 
 void utf8_join_ends(struct buf *out, struct bytes head, struct bytes tail, size_t limit)
 {
-    const char *mark = limit >= 256 ? CUT_MARK : "";
+    const char *mark = limit >= 256 ? TRUNCATION_MARK : "";
     size_t room = limit - strlen(mark);
     size_t from = tail.len - MIN(tail.len, room - room / 2);
     for (int i = 0; i < 3 && from < tail.len && is_continuation(tail.data[from]); i++)

@@ -4,7 +4,7 @@
 #include "lib/util/buf.h"
 
 #define WORD_MAX 64
-#define CUT_MARK "\n[... cut ...]\n"
+#define TRUNCATION_MARK "\n[... cut ...]\n"
 
 bool text_equal(const char *a, const char *b); /* either may be NULL */
 bool text_starts(const char *text, const char *prefix);
@@ -47,5 +47,5 @@ bool utf8_scrub(struct buf *out, struct bytes text);
 size_t utf8_whole(const char *text, size_t len);
 
 /* Appends the start of `head` and the end of `tail`, at most `limit` bytes in all, cut between
- * characters. CUT_MARK stands between them where the limit leaves room. */
+ * characters. TRUNCATION_MARK stands between them where the limit leaves room. */
 void utf8_join_ends(struct buf *out, struct bytes head, struct bytes tail, size_t limit);

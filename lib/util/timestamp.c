@@ -5,8 +5,8 @@
 #include <string.h>
 #include <time.h>
 
-/* Reads exactly `count` digits of at most `most`, then one of `separators` unless that is empty. */
-static bool take(const char **text, int count, int most, const char *separators, int *value)
+/* Reads exactly `count` digits of at most `max`, then one of `separators` unless that is empty. */
+static bool parse_digits(const char **text, int count, int max, const char *separators, int *value)
 {
     *value = 0;
     for (; count > 0; count--, (*text)++) {
@@ -16,10 +16,10 @@ static bool take(const char **text, int count, int most, const char *separators,
     }
     if (*separators && (!**text || !strchr(separators, *(*text)++)))
         return false;
-    return *value <= most;
+    return *value <= max;
 }
 
-static bool take_zone(const char *text, int *minutes_east)
+static bool parse_zone(const char *text, int *minutes_east)
 {
     int hours;
     int minutes;
@@ -29,7 +29,7 @@ static bool take_zone(const char *text, int *minutes_east)
     if (*text != '+' && *text != '-')
         return false;
     int sign = *text++ == '-' ? -1 : 1;
-    if (!take(&text, 2, 23, ":", &hours) || !take(&text, 2, 59, "", &minutes))
+    if (!parse_digits(&text, 2, 23, ":", &hours) || !parse_digits(&text, 2, 59, "", &minutes))
         return false;
     *minutes_east = sign * (hours * 60 + minutes);
     return !*text;
@@ -39,9 +39,11 @@ bool timestamp_parse(const char *text, int64_t *ms)
 {
     struct tm when = {0};
     int seconds;
-    if (!take(&text, 4, 9999, "-", &when.tm_year) || !take(&text, 2, 12, "-", &when.tm_mon) ||
-        !take(&text, 2, 31, "Tt ", &when.tm_mday) || !take(&text, 2, 23, ":", &when.tm_hour) ||
-        !take(&text, 2, 59, ":", &when.tm_min) || !take(&text, 2, 60, "", &seconds))
+    if (!parse_digits(&text, 4, 9999, "-", &when.tm_year) ||
+        !parse_digits(&text, 2, 12, "-", &when.tm_mon) ||
+        !parse_digits(&text, 2, 31, "Tt ", &when.tm_mday) ||
+        !parse_digits(&text, 2, 23, ":", &when.tm_hour) ||
+        !parse_digits(&text, 2, 59, ":", &when.tm_min) || !parse_digits(&text, 2, 60, "", &seconds))
         return false;
 
     int fraction = 0;
@@ -52,7 +54,7 @@ bool timestamp_parse(const char *text, int64_t *ms)
             fraction += (*text - '0') * weight;
     }
     int minutes_east;
-    if (!take_zone(text, &minutes_east))
+    if (!parse_zone(text, &minutes_east))
         return false;
 
     when.tm_year -= 1900;

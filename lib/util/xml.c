@@ -4,7 +4,7 @@
 
 #include "lib/util/text.h"
 
-struct reading {
+struct reader {
     xml_fn *fn;
     void *arg;
     struct buf text;
@@ -14,38 +14,38 @@ static void on_start(void *arg, const char *name, const char **attributes)
 {
     (void)name;
     (void)attributes;
-    buf_free(&((struct reading *)arg)->text);
+    buf_free(&((struct reader *)arg)->text);
 }
 
 static void on_text(void *arg, const char *text, int len)
 {
-    buf_add(&((struct reading *)arg)->text, text, (size_t)len);
+    buf_add(&((struct reader *)arg)->text, text, (size_t)len);
 }
 
 static void on_end(void *arg, const char *name)
 {
-    struct reading *reading = arg;
-    reading->fn(reading->arg, name, buf_text(&reading->text));
-    buf_free(&reading->text);
+    struct reader *reader = arg;
+    reader->fn(reader->arg, name, buf_text(&reader->text));
+    buf_free(&reader->text);
 }
 
 bool xml_read(struct bytes document, xml_fn *fn, void *arg)
 {
-    struct reading reading = {fn, arg};
+    struct reader reader = {fn, arg};
     XML_Parser parser = XML_ParserCreate(NULL);
     if (!parser)
         abort();
     /* S3 keeps a slow reply alive with white space, which may come before the declaration. */
     while (document.len && (unsigned char)*document.data <= ' ')
         document = (struct bytes){document.data + 1, document.len - 1};
-    XML_SetUserData(parser, &reading);
+    XML_SetUserData(parser, &reader);
     XML_SetElementHandler(parser, on_start, on_end);
     XML_SetCharacterDataHandler(parser, on_text);
-    bool whole = document.len <= INT_MAX &&
-                 XML_Parse(parser, document.data, (int)document.len, true) == XML_STATUS_OK;
+    bool is_valid = document.len <= INT_MAX &&
+                    XML_Parse(parser, document.data, (int)document.len, true) == XML_STATUS_OK;
     XML_ParserFree(parser);
-    buf_free(&reading.text);
-    return whole;
+    buf_free(&reader.text);
+    return is_valid;
 }
 
 struct search {

@@ -96,7 +96,7 @@ static bool check_nodes(yaml_document_t *document, const char *name, struct erro
     return true;
 }
 
-static const char *cure_for(const char *problem, struct bytes text)
+static const char *hint_for(const char *problem, struct bytes text)
 {
     static const char no_break_space[] = "\xC2\xA0";
     if (strstr(problem, "cannot start any token"))
@@ -115,7 +115,7 @@ static bool load_next(yaml_parser_t *parser, yaml_document_t *document, struct b
     for (size_t i = 0; parser->error == YAML_READER_ERROR && i < parser->problem_offset; i++)
         line += i < text.len && text.data[i] == '\n';
     const char *problem = parser->problem ? parser->problem : "not YAML";
-    return REFUSE(line, name, err, "%s%s", problem, cure_for(problem, text));
+    return REFUSE(line, name, err, "%s%s", problem, hint_for(problem, text));
 }
 
 static bool check_end(yaml_parser_t *parser, struct bytes text, const char *name, struct error *err)
@@ -138,11 +138,12 @@ bool yaml_load(yaml_document_t *document, struct bytes text, const char *name, s
     yaml_parser_t parser;
     parser_open(&parser, text);
     bool loaded = load_next(&parser, document, text, name, err);
-    bool sound = loaded && check_nodes(document, name, err) && check_end(&parser, text, name, err);
-    if (loaded && !sound)
+    bool is_valid =
+        loaded && check_nodes(document, name, err) && check_end(&parser, text, name, err);
+    if (loaded && !is_valid)
         yaml_document_delete(document);
     yaml_parser_delete(&parser);
-    return sound;
+    return is_valid;
 }
 
 bool yaml_is_null(const yaml_node_t *node)
@@ -160,12 +161,13 @@ static json_object *convert_scalar(const yaml_node_t *node)
         return json_object_new_boolean(*text == 't');
     char *end;
     const char *digits = text + (*text == '-');
-    size_t whole = strspn(digits, "0123456789");
-    if (whole && whole < 19 && !digits[whole]) /* with a leading zero, as in a mode, it is octal */
+    size_t digit_count = strspn(digits, "0123456789");
+    if (digit_count && digit_count < 19 &&
+        !digits[digit_count]) /* with a leading zero, as in a mode, it is octal */
         return json_object_new_int64(strtoll(text, NULL, strpbrk(text, "89") ? 10 : 0));
     double number = strtod(text, &end);
-    return whole && digits[whole] == '.' && !*end ? json_object_new_double(number)
-                                                  : json_object_new_string(text);
+    return digit_count && digits[digit_count] == '.' && !*end ? json_object_new_double(number)
+                                                              : json_object_new_string(text);
 }
 
 static json_object *convert(struct converter *self, const yaml_node_t *node, int depth)

@@ -5,12 +5,12 @@
 
 #define RULES "files.example.com, *.cdn.example 10.1.2.3,fd00::7"
 
-struct verdict {
+struct example {
     const char *text;
     bool allowed;
 };
 
-static const struct verdict names[] = {
+static const struct example names[] = {
     {"files.example.com", true},
     {"FILES.Example.com.", true},
     {"a.files.example.com", false},
@@ -38,7 +38,7 @@ START_TEST(a_name_must_be_listed)
 }
 END_TEST
 
-static const struct verdict addresses[] = {
+static const struct example addresses[] = {
     {"11.0.0.1", true},
     {"172.15.255.255", true},
     {"172.32.0.0", true},
@@ -79,7 +79,7 @@ START_TEST(an_address_must_be_public_or_listed)
 }
 END_TEST
 
-static const struct verdict rules[] = {
+static const struct example rules[] = {
     {RULES, true},
     {"", true},
     {"*", false},

@@ -40,7 +40,7 @@ START_TEST(joined_ends_are_valid_and_within_any_limit)
         AUTO_BUF struct buf out = {0};
         utf8_join_ends(&out, buf_bytes(&text), buf_bytes(&text), limit);
         ck_assert(out.len <= limit && out.len + 6 >= limit && utf8_valid(buf_bytes(&out)));
-        ck_assert_int_eq(strstr(buf_text(&out), CUT_MARK) != NULL, limit >= 256);
+        ck_assert_int_eq(strstr(buf_text(&out), TRUNCATION_MARK) != NULL, limit >= 256);
     }
 }
 END_TEST

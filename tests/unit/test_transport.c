@@ -34,7 +34,7 @@ static const struct {
     {websocket_codec_new, BYTES("\x89\x7e\1\0"), "", "the server's WebSocket stream is damaged"},
 };
 
-START_TEST(a_stream_reads_the_same_however_it_is_cut)
+START_TEST(a_stream_reads_the_same_however_it_is_split)
 {
     struct bytes all = streams[_i].raw;
     for (size_t size = 1; size <= all.len; size++) {
@@ -43,8 +43,8 @@ START_TEST(a_stream_reads_the_same_however_it_is_cut)
         AUTO_BUF struct buf answer = {0};
         const char *end = NULL;
         for (size_t at = 0; at < all.len && !end; at += size) {
-            buf_add(&wire.early, all.data + at, MIN(size, all.len - at));
-            end = wire.codec->decode(wire.codec, &wire.early, &plain, &answer);
+            buf_add(&wire.raw_input, all.data + at, MIN(size, all.len - at));
+            end = wire.codec->decode(wire.codec, &wire.raw_input, &plain, &answer);
         }
         ck_assert_str_eq(buf_text(&plain), streams[_i].plain);
         ck_assert_pstr_eq(end, streams[_i].end);
@@ -86,11 +86,11 @@ START_TEST(an_upgrade_is_granted_or_refused)
     AUTO_FREE char *protocol = upgrade_header(&reply, "Upgrade");
     ck_assert_pstr_eq(protocol, switched ? "tcp" : NULL);
     if (answered)
-        ck_assert_str_eq(buf_text(switched ? &wire.early : &reply.body), replies[_i].rest);
+        ck_assert_str_eq(buf_text(switched ? &wire.raw_input : &reply.body), replies[_i].rest);
 }
 END_TEST
 
-START_TEST(a_silent_server_is_given_up_on)
+START_TEST(a_silent_server_times_out)
 {
     int ends[2];
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
@@ -106,12 +106,12 @@ END_TEST
 struct listener {
     struct loop *loop;
     struct conn *conn;
-    struct buf heard;
+    struct buf received;
 };
 
 static void on_input(void *arg, struct buf *input)
 {
-    buf_add(&((struct listener *)arg)->heard, input->data, input->len);
+    buf_add(&((struct listener *)arg)->received, input->data, input->len);
     buf_consume(input, input->len);
 }
 
@@ -119,39 +119,39 @@ static void on_close(void *arg, const char *why)
 {
     struct listener *listener = arg;
     conn_free(listener->conn);
-    buf_printf(&listener->heard, ", %s", why);
+    buf_printf(&listener->received, ", %s", why);
     loop_stop(listener->loop);
 }
 
 /* Nothing arrives on the socket, so only the bytes of the handshake can wake the connection. */
-START_TEST(early_bytes_are_heard_and_answered_before_the_end)
+START_TEST(bytes_from_the_handshake_are_handled_before_the_close)
 {
     static const char early[] = "\x89\2hi\x82\3\1ab\x82\3\2no";
     int ends[2];
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
     struct wire wire = {ends[0], .codec = websocket_codec_new()};
     AUTO_FD int server = ends[1];
-    buf_add(&wire.early, early, sizeof early - 1);
+    buf_add(&wire.raw_input, early, sizeof early - 1);
 
     static const struct conn_events events = {on_input, on_close};
     struct listener listener = {loop_new()};
     listener.conn = conn_open(listener.loop, &wire, &events, &listener);
     loop_run(listener.loop);
-    ck_assert_str_eq(buf_text(&listener.heard), "ab, the exec said: no");
+    ck_assert_str_eq(buf_text(&listener.received), "ab, the exec said: no");
 
     unsigned char pong[9];
     ck_assert_int_eq(recv(server, pong, sizeof pong, 0), 8);
     ck_assert_mem_eq(pong, "\x8a\x82", 2);
     ck_assert((pong[6] ^ pong[2]) == 'h' && (pong[7] ^ pong[3]) == 'i');
-    buf_free(&listener.heard);
+    buf_free(&listener.received);
     loop_free(listener.loop);
 }
 END_TEST
 
 void add_tests(TCase *tests)
 {
-    ADD_TABLE(tests, a_stream_reads_the_same_however_it_is_cut, streams);
+    ADD_TABLE(tests, a_stream_reads_the_same_however_it_is_split, streams);
     ADD_TABLE(tests, an_upgrade_is_granted_or_refused, replies);
-    tcase_add_test(tests, a_silent_server_is_given_up_on);
-    tcase_add_test(tests, early_bytes_are_heard_and_answered_before_the_end);
+    tcase_add_test(tests, a_silent_server_times_out);
+    tcase_add_test(tests, bytes_from_the_handshake_are_handled_before_the_close);
 }

@@ -34,7 +34,7 @@ START_TEST(no_entry_reaches_outside_the_root)
 }
 END_TEST
 
-START_TEST(a_tar_that_is_cut_between_entries_fails_its_totals)
+START_TEST(a_tar_truncated_between_entries_fails_its_totals)
 {
     const struct tar_entry entries[] = {{TAR_FILE, "\xFF not UTF-8"}, {TAR_FILE, "b"}};
     struct error err;
@@ -70,6 +70,6 @@ END_TEST
 void add_tests(TCase *tests)
 {
     ADD_TABLE(tests, no_entry_reaches_outside_the_root, escapes);
-    tcase_add_test(tests, a_tar_that_is_cut_between_entries_fails_its_totals);
+    tcase_add_test(tests, a_tar_truncated_between_entries_fails_its_totals);
     tcase_add_test(tests, a_tree_of_any_depth_is_removed_and_no_link_is_followed);
 }

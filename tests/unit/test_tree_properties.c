@@ -12,7 +12,7 @@
 
 #define SEEDS 20
 #define MAX_NODES 30
-#define PICK(array) ((array)[below(COUNT_OF(array))])
+#define PICK(array) ((array)[random_below(COUNT_OF(array))])
 
 struct node {
     enum tar_type type;
@@ -25,7 +25,7 @@ static struct node nodes[MAX_NODES];
 static size_t count;
 static unsigned state;
 
-static size_t below(size_t bound)
+static size_t random_below(size_t bound)
 {
     return (size_t)rand_r(&state) % bound;
 }
@@ -46,19 +46,19 @@ static void make_nodes(int seed, bool is_for_zip)
     static const size_t sizes[] = {0, 1, 511, 512, 513, 70000, 300000};
     static const enum tar_type types[] = {TAR_FILE, TAR_FILE, TAR_FOLDER, TAR_SYMLINK};
     state = (unsigned)seed;
-    for (size_t total = 1 + below(MAX_NODES); count < total; count++) {
-        const struct node *parent = &nodes[below(count + 1)];
+    for (size_t total = 1 + random_below(MAX_NODES); count < total; count++) {
+        const struct node *parent = &nodes[random_below(count + 1)];
         bool is_inside =
             parent < nodes + count && parent->type == TAR_FOLDER && strlen(parent->path) < 600;
         AUTO_FREE char *name =
-            mem_printf("%s%0*zu", names[below(COUNT_OF(names) - (is_for_zip ? 2 : 0))],
-                       below(3) ? 1 : 95 + (int)below(10), count);
-        struct node node = {PICK(types), below(2) ? 0644 : 0755,
+            mem_printf("%s%0*zu", names[random_below(COUNT_OF(names) - (is_for_zip ? 2 : 0))],
+                       random_below(3) ? 1 : 95 + (int)random_below(10), count);
+        struct node node = {PICK(types), random_below(2) ? 0644 : 0755,
                             path_join(is_inside ? parent->path : "", name)};
         if (node.type == TAR_SYMLINK)
             buf_printf(&node.data, "./%s.target", name);
         for (size_t left = node.type == TAR_FILE ? PICK(sizes) : 0; left; left--)
-            buf_add_char(&node.data, (char)below(256));
+            buf_add_char(&node.data, (char)random_below(256));
         nodes[count] = node;
     }
 }
@@ -140,14 +140,14 @@ static const struct packing {
 static void add_node(struct archive *archive, const struct node *node)
 {
     struct archive_entry *entry = archive_entry_new();
-    AUTO_FREE char *path = mem_printf("%s%s", below(2) ? "./" : "", node->path);
+    AUTO_FREE char *path = mem_printf("%s%s", random_below(2) ? "./" : "", node->path);
     archive_entry_copy_pathname(entry, path);
     archive_entry_set_filetype(entry, node->type == TAR_FILE     ? AE_IFREG
                                       : node->type == TAR_FOLDER ? AE_IFDIR
                                                                  : AE_IFLNK);
-    archive_entry_set_perm(entry, node->mode & (below(2) ? 0777 : 0700));
-    archive_entry_set_mtime(entry, (time_t)below(1 << 30), 0);
-    archive_entry_set_uid(entry, (int64_t)below(2000));
+    archive_entry_set_perm(entry, node->mode & (random_below(2) ? 0777 : 0700));
+    archive_entry_set_mtime(entry, (time_t)random_below(1 << 30), 0);
+    archive_entry_set_uid(entry, (int64_t)random_below(2000));
     archive_entry_set_size(entry, node->type == TAR_FILE ? (int64_t)node->data.len : 0);
     if (node->type == TAR_SYMLINK)
         archive_entry_copy_symlink(entry, buf_text(&node->data));
@@ -158,7 +158,7 @@ static void add_node(struct archive *archive, const struct node *node)
 }
 
 /* In a new order, with other times and owners, and only some of the folders. */
-static int pack_anyhow(struct packing packing)
+static int pack_randomly(struct packing packing)
 {
     int fd = fs_memory_file("archive", bytes_of(""));
     struct archive *archive = archive_write_new();
@@ -166,11 +166,11 @@ static int pack_anyhow(struct packing packing)
               !archive_write_add_filter(archive, packing.filter) &&
               !archive_write_open_fd(archive, fd));
     for (size_t i = 0; i < count; i++) {
-        struct node *chosen = &nodes[i + below(count - i)];
+        struct node *chosen = &nodes[i + random_below(count - i)];
         struct node node = *chosen;
         *chosen = nodes[i];
         nodes[i] = node;
-        if (node.type != TAR_FOLDER || !i || below(2))
+        if (node.type != TAR_FOLDER || !i || random_below(2))
             add_node(archive, &node);
     }
     ck_assert_int_eq(archive_write_free(archive), ARCHIVE_OK);
@@ -181,7 +181,7 @@ static struct digest digest_when_packed(struct packing packing)
 {
     static const struct config config = {.skill_max_bytes = GIB, .skill_max_files = 1000};
     struct error err;
-    AUTO_FD int fd = pack_anyhow(packing);
+    AUTO_FD int fd = pack_randomly(packing);
     AUTO_LISTING struct listing listing = {&config, .may_continue = always};
     ck_assert_msg(spool_open(&listing.spool, scratch_dir(), &err) &&
                       archive_file_list(&listing, fd, &err),
@@ -206,13 +206,13 @@ END_TEST
 static char *hostile_path(bool is_target)
 {
     static const char *const parts[] = {"a", "a", "b", "b", "c", ".", "", ".."};
-    if (is_target && below(2))
-        return below(2) ? mem_strdup("..") : path_join(scratch_dir(), "1/2");
+    if (is_target && random_below(2))
+        return random_below(2) ? mem_strdup("..") : path_join(scratch_dir(), "1/2");
     struct buf path = {0};
-    if (!below(10))
+    if (!random_below(10))
         buf_printf(&path, "%s/1/2/", scratch_dir());
-    buf_add_text(&path, parts[below(5)]);
-    for (size_t more = below(3); more; more--)
+    buf_add_text(&path, parts[random_below(5)]);
+    for (size_t more = random_below(3); more; more--)
         buf_printf(&path, "/%s", PICK(parts));
     return buf_steal(&path);
 }
@@ -242,10 +242,10 @@ START_TEST(no_archive_writes_outside_its_root)
         make_hostile_tar(&tar);
         unpack(buf_bytes(&tar), root, &(struct tar_totals){0}, &err);
         for (size_t i = 0; i < COUNT_OF(around); i++) {
-            AUTO_FD int folder = new_root(around[i]);
+            AUTO_FD int dir = new_root(around[i]);
             AUTO_NAMES struct names names = {0};
-            ck_assert(fs_list(folder, &names, &err) && names.count == 1);
-            ck_assert(fs_remove(folder, "root", &err));
+            ck_assert(fs_list(dir, &names, &err) && names.count == 1);
+            ck_assert(fs_remove(dir, "root", &err));
         }
     }
 }
