@@ -7,7 +7,6 @@
 #include "lib/fs/fs.h"
 #include "lib/util/charset.h"
 #include "lib/util/text.h"
-#include "proto/job.h"
 
 const struct setting config_settings[] = {
 #define X(kind, name, ...) {#name, SETTING_##kind, offsetof(struct config, name), __VA_ARGS__},
@@ -58,10 +57,10 @@ bool config_load(struct config *config, const json_object *flags, struct error *
 bool config_blame(const struct config *config, const char *key, struct error *err)
 {
     const char *origin = js_str(config->origins, key);
-    return origin && error_prefix(err, "%s", origin);
+    return origin ? error_prefix(err, "%s", origin) : false;
 }
 
-static const char *text_setting(const struct config *config, const char *name)
+const char *config_text_setting(const struct config *config, const char *name)
 {
     return *(char **)setting_member(setting_find(config_settings, name), config);
 }
@@ -69,7 +68,7 @@ static const char *text_setting(const struct config *config, const char *name)
 bool config_require(const struct config *config, const char *name, struct error *err)
 {
     AUTO_FREE char *variable = config_variable(name);
-    return text_setting(config, name) ||
+    return config_text_setting(config, name) ||
            error_set(err, ERROR_SYSTEM,
                      "give --%s or %s (%s). `boxfleet dev` writes the variables to a file", name,
                      variable, setting_find(config_settings, name)->help);
@@ -95,11 +94,11 @@ char *config_read_text(const char *path, struct error *err)
 bool config_secret(const struct config *config, const char *name, char **secret, struct error *err)
 {
     AUTO_FREE char *file_key = mem_printf("%s_file", name);
-    const char *path = text_setting(config, file_key);
+    const char *path = config_text_setting(config, file_key);
     *secret = NULL;
     if (!path)
-        *secret = mem_strdup(text_setting(config, name));
-    else if (text_setting(config, name))
+        *secret = mem_strdup(config_text_setting(config, name));
+    else if (config_text_setting(config, name))
         error_set(err, ERROR_SYSTEM, "give %s or %s, not both", name, file_key);
     else if (!(*secret = config_read_text(path, err)))
         error_prefix(err, "%s", file_key);

@@ -4,6 +4,8 @@
 
 #include "lib/config/setting.h"
 
+#define DEFAULT_TENANT "default"
+#define DEFAULT_PROFILE "default"
 #define NO_LIMIT 1e15
 
 /* kind, name, default, least, most, and what it is, for --help. */

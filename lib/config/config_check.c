@@ -16,8 +16,8 @@
 static bool check_choice(const struct config *config, const char *key, const char *const *choices,
                          struct error *err)
 {
-    const char *value = *(char **)setting_member(setting_find(config_settings, key), config);
-    return setting_is_one_of(key, value, choices, err) || config_blame(config, key, err);
+    return setting_is_one_of(key, config_text_setting(config, key), choices, err) ||
+           config_blame(config, key, err);
 }
 
 static bool check_word(const struct config *config, const char *key, const char *value,
@@ -35,20 +35,14 @@ struct named_topic {
     bool is_results;
 };
 
-struct named_topics {
-    struct named_topic *items;
-    size_t count;
-};
-
-static void add_topic(struct named_topics *topics, const char *tenant, const char *key,
-                      const char *name)
+static struct named_topic name_topic(const char *tenant, const char *key, const char *name)
 {
-    struct named_topic *topic = &topics->items[topics->count++];
-    *topic = (struct named_topic){"", name ? name : "", tenant, text_equal(key, "results_topic")};
+    struct named_topic topic = {"", name ? name : "", tenant, text_equal(key, "results_topic")};
     if (tenant)
-        snprintf(topic->key, sizeof topic->key, "tenants.%s.%s", tenant, key);
+        snprintf(topic.key, sizeof topic.key, "tenants.%s.%s", tenant, key);
     else
-        snprintf(topic->key, sizeof topic->key, "%s", key);
+        snprintf(topic.key, sizeof topic.key, "%s", key);
+    return topic;
 }
 
 static bool check_name(const struct config *config, const struct named_topic *topic,
@@ -86,16 +80,16 @@ static bool check_pair(const struct config *config, const struct named_topic *to
 static bool check_topics(const struct config *config, struct error *err)
 {
     AUTO_FREE struct named_topic *items = mem_alloc((3 * config->route_count + 1) * sizeof *items);
-    struct named_topics topics = {items};
-    add_topic(&topics, NULL, "dead_topic", config->dead_topic);
+    size_t count = 0;
+    items[count++] = name_topic(NULL, "dead_topic", config->dead_topic);
     for (size_t i = 0; i < config->route_count; i++) {
         const struct route *route = &config->routes[i];
-        add_topic(&topics, route->tenant, "jobs_topic", route->jobs_topic);
-        add_topic(&topics, route->tenant, "results_topic", route->results_topic);
+        items[count++] = name_topic(route->tenant, "jobs_topic", route->jobs_topic);
+        items[count++] = name_topic(route->tenant, "results_topic", route->results_topic);
         if (route->control_topic)
-            add_topic(&topics, route->tenant, "control_topic", route->control_topic);
+            items[count++] = name_topic(route->tenant, "control_topic", route->control_topic);
     }
-    for (size_t i = 0; i < topics.count; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (!check_name(config, &items[i], err))
             return false;
         for (size_t earlier = 0; earlier < i; earlier++)

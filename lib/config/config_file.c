@@ -220,9 +220,10 @@ static bool read_profile(struct reader *reader, yaml_node_t *key, yaml_node_t *v
     if (!read_mapping(reader, value, read_profile_member, profile))
         return false;
     const char *invalid_key = profile_find_invalid_key(profile, reader->err);
-    return !invalid_key ||
-           (error_prefix(reader->err, "profile %s", profile->name),
-            prefix_location(reader, yaml_find_key(&reader->document, value, invalid_key)));
+    if (!invalid_key)
+        return true;
+    error_prefix(reader->err, "profile %s", profile->name);
+    return prefix_location(reader, yaml_find_key(&reader->document, value, invalid_key));
 }
 
 static bool read_tenant_member(struct reader *reader, yaml_node_t *key, yaml_node_t *value,

@@ -8,6 +8,8 @@ bool config_read_variables(struct config *config, struct error *err);
 bool config_read_flags(struct config *config, const json_object *flags, struct error *err);
 bool config_check(const struct config *config, struct error *err);
 
+const char *config_text_setting(const struct config *config, const char *name);
+
 /* The variable of a key, for the caller to free. */
 char *config_variable(const char *key);
 

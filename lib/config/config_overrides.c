@@ -1,6 +1,6 @@
 /* Settings that are given as variables and flags. */
 #include <ctype.h>
-#include <regex.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,7 +13,8 @@
 
 /* Those that Kubernetes sets for a Service named boxfleet or boxfleet-kafka, those of the tests,
  * and those of examples/ssh. */
-#define FOREIGN "_PORT$|_PORT_[0-9]|_SERVICE_HOST$|_SERVICE_PORT_|^" PREFIX "(TEST|FAULT|HOST)_"
+#define FOREIGN                                                                                    \
+    "@(*_PORT|*_PORT_[0-9]*|*_SERVICE_HOST|*_SERVICE_PORT_*|" PREFIX "@(TEST|FAULT|HOST)_*)"
 
 char *config_variable(const char *key)
 {
@@ -77,16 +78,6 @@ static bool apply(struct config *config, const char *key, const char *value, con
     return !setting || setting_apply(setting, config, value, err) || config_blame(config, key, err);
 }
 
-static bool is_foreign(const char *variable)
-{
-    regex_t pattern;
-    if (regcomp(&pattern, FOREIGN, REG_EXTENDED | REG_NOSUB) != 0)
-        abort();
-    bool matches = regexec(&pattern, variable, 0, NULL, 0) == 0;
-    regfree(&pattern);
-    return matches;
-}
-
 /* Whether two names differ only by a slip of the fingers, or by an ending such as _sec. */
 static bool is_typo_of(const char *a, const char *b)
 {
@@ -127,7 +118,8 @@ static bool read_variable(struct config *config, const char *variable, const cha
     AUTO_FREE char *key = variable_to_key(variable);
     if (setting_find(config_settings, key))
         return apply(config, key, value, variable, err);
-    if (!*value || text_equal(variable, PREFIX "CONFIG") || is_foreign(variable))
+    if (!*value || text_equal(variable, PREFIX "CONFIG") ||
+        fnmatch(FOREIGN, variable, FNM_EXTMATCH) == 0)
         return true;
     return text_starts(variable, KAFKA_PREFIX) ? apply(config, key, value, variable, err)
                                                : check_unknown_variable(variable, key, err);

@@ -28,7 +28,7 @@ struct loop {
     int wakeup_fd; /* an eventfd that says there are async_calls */
     struct watch *wakeup_watch;
     pthread_mutex_t lock;
-    struct async_calls async_calls;
+    struct async_calls posted;
 };
 
 static _Thread_local bool is_loop_thread;
@@ -46,14 +46,12 @@ static void run_async_calls(void *arg)
     eventfd_t wakeups;
     eventfd_read(loop->wakeup_fd, &wakeups);
     pthread_mutex_lock(&loop->lock);
-    STAILQ_CONCAT(&batch, &loop->async_calls);
+    STAILQ_CONCAT(&batch, &loop->posted);
     pthread_mutex_unlock(&loop->lock);
 
-    for (struct async_call *async_call = STAILQ_FIRST(&batch), *next; async_call;
-         async_call = next) {
-        next = STAILQ_NEXT(async_call, link);
-        async_call->fn(async_call->arg);
-        free(async_call);
+    for (struct async_call *call; (call = STAILQ_FIRST(&batch)); free(call)) {
+        STAILQ_REMOVE_HEAD(&batch, link);
+        call->fn(call->arg);
     }
 }
 
@@ -78,7 +76,7 @@ struct loop *loop_new(void)
     if (!loop->base || loop->wakeup_fd < 0)
         abort();
     pthread_mutex_init(&loop->lock, NULL);
-    STAILQ_INIT(&loop->async_calls);
+    STAILQ_INIT(&loop->posted);
     loop->wakeup_watch = watch_readable(loop, loop->wakeup_fd, run_async_calls, loop);
     watch_start(loop->wakeup_watch);
     return loop;
@@ -92,6 +90,7 @@ void loop_run(struct loop *loop)
 
 void loop_stop(struct loop *loop)
 {
+    ASSERT_ON_LOOP();
     event_base_loopbreak(loop->base);
 }
 
@@ -104,11 +103,9 @@ void loop_free(struct loop *loop)
 {
     if (!loop)
         return;
-    for (struct async_call *async_call = STAILQ_FIRST(&loop->async_calls), *next; async_call;
-         async_call = next) {
-        next = STAILQ_NEXT(async_call, link);
-        free(async_call);
-    }
+    ASSERT_ON_LOOP();
+    for (struct async_call *call; (call = STAILQ_FIRST(&loop->posted)); free(call))
+        STAILQ_REMOVE_HEAD(&loop->posted, link);
     watch_free(loop->wakeup_watch);
     event_base_free(loop->base);
     close(loop->wakeup_fd);
@@ -117,11 +114,10 @@ void loop_free(struct loop *loop)
 
 void loop_post(struct loop *loop, loop_fn *fn, void *arg)
 {
-    struct async_call *async_call = mem_alloc(sizeof *async_call);
-    async_call->fn = fn;
-    async_call->arg = arg;
+    struct async_call *call = mem_alloc(sizeof *call);
+    *call = (struct async_call){.fn = fn, .arg = arg};
     pthread_mutex_lock(&loop->lock);
-    STAILQ_INSERT_TAIL(&loop->async_calls, async_call, link);
+    STAILQ_INSERT_TAIL(&loop->posted, call, link);
     pthread_mutex_unlock(&loop->lock);
     eventfd_write(loop->wakeup_fd, 1);
 }
@@ -134,6 +130,7 @@ static void start_waiter(void *arg)
 
 void loop_await(struct loop *loop, void (*start)(void *arg, struct waiter *waiter), void *arg)
 {
+    assert(!loop_is_this_thread()); /* it would deadlock */
     struct waiter waiter = {.start = start, .arg = arg};
     sem_init(&waiter.woken, 0, 0);
     loop_post(loop, start_waiter, &waiter);
@@ -143,6 +140,7 @@ void loop_await(struct loop *loop, void (*start)(void *arg, struct waiter *waite
 
 void waiter_wake(struct waiter *waiter)
 {
+    ASSERT_ON_LOOP();
     sem_post(&waiter->woken);
 }
 
@@ -156,6 +154,7 @@ static void on_event(evutil_socket_t fd, short what, void *arg)
 
 static struct watch *watch_new(struct loop *loop, int fd, short what, loop_fn *fn, void *arg)
 {
+    ASSERT_ON_LOOP();
     struct watch *watch = mem_alloc(sizeof *watch);
     *watch = (struct watch){event_new(loop->base, fd, what, on_event, watch), fn, arg};
     if (!watch->event)
@@ -185,32 +184,39 @@ struct watch *watch_timer(struct loop *loop, loop_fn *fn, void *arg)
 
 void watch_start(struct watch *watch)
 {
+    ASSERT_ON_LOOP();
     event_add(watch->event, NULL);
 }
 
 void watch_stop(struct watch *watch)
 {
+    ASSERT_ON_LOOP();
     event_del(watch->event);
 }
 
 void watch_after(struct watch *timer, int64_t ms)
 {
+    ASSERT_ON_LOOP();
     event_add(timer->event, &(struct timeval){ms / 1000, ms % 1000 * 1000});
 }
 
 bool watch_is_set(const struct watch *timer)
 {
+    ASSERT_ON_LOOP();
     return event_pending(timer->event, EV_TIMEOUT, NULL);
 }
 
 void watch_soon(struct watch *watch)
 {
+    ASSERT_ON_LOOP();
     event_active(watch->event, EV_TIMEOUT, 1);
 }
 
 void watch_free(struct watch *watch)
 {
-    if (watch)
-        event_free(watch->event);
+    if (!watch)
+        return;
+    ASSERT_ON_LOOP();
+    event_free(watch->event);
     free(watch);
 }

@@ -206,7 +206,8 @@ bool fs_remove(int dir, const char *name, struct error *err)
     AUTO_FD int top = open_with_chmod(dir, name);
     for (int races = 0, passes = 0; top >= 0 && races < MAX_RACES && passes < MAX_PASSES;
          passes++) {
-        races += !remove_children(top, top, 0);
+        if (!remove_children(top, top, 0))
+            races++;
         if (unlinkat(dir, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
             return true;
     }

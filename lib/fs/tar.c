@@ -24,9 +24,8 @@ struct tar_reader {
     struct archive *archive;
     struct source source;
     struct tar_totals totals;
-    int64_t size; /* of the current entry */
-    int64_t
-        header_end; /* the count of bytes by which the header that is being read must end, or 0 */
+    int64_t size;       /* of the current entry */
+    int64_t header_end; /* the byte count by which the current header must end, or 0 */
     bool opened;
     bool at_eof;
     struct error failure;

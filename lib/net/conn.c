@@ -102,6 +102,7 @@ static void on_writable(void *arg)
 struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_events *events,
                        void *arg)
 {
+    ASSERT_ON_LOOP();
     struct conn *conn = mem_alloc(sizeof *conn);
     int fd = wire->fd;
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
@@ -118,13 +119,9 @@ struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_e
     return conn;
 }
 
-struct conn *conn_new(struct loop *loop, int fd, const struct conn_events *events, void *arg)
-{
-    return conn_open(loop, &(struct wire){.fd = fd}, events, arg);
-}
-
 struct buf *conn_output(struct conn *conn)
 {
+    ASSERT_ON_LOOP();
     if (!conn->write_wants)
         watch_soon(conn->writable);
     return &conn->output;
@@ -132,11 +129,13 @@ struct buf *conn_output(struct conn *conn)
 
 size_t conn_unsent(const struct conn *conn)
 {
+    ASSERT_ON_LOOP();
     return conn->output.len + conn->raw_output.len;
 }
 
 void conn_shrink(struct conn *conn)
 {
+    ASSERT_ON_LOOP();
     struct buf *buffers[] = {&conn->input, &conn->output, &conn->wire.raw_input, &conn->raw_output};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         if (!buffers[i]->len)
@@ -149,6 +148,7 @@ void conn_free(struct conn *conn)
 {
     if (!conn)
         return;
+    ASSERT_ON_LOOP();
     watch_free(conn->readable);
     watch_free(conn->writable);
     wire_close(&conn->wire);

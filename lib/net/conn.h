@@ -14,9 +14,6 @@ struct conn_events {
     void (*on_close)(void *arg, const char *reason);
 };
 
-/* Takes over `fd`. */
-struct conn *conn_new(struct loop *loop, int fd, const struct conn_events *events, void *arg);
-
 /* Takes over what `wire` holds. */
 struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_events *events,
                        void *arg);

@@ -63,13 +63,15 @@ static bool is_public(struct in6_addr address)
            is_within(&address, (struct range){"2000::", 3});
 }
 
-/* The next item, for the caller to free, or NULL. */
-static char *next_rule(const char **rules)
+/* Replaces *rule with the next item of the list. At the end it returns false. */
+static bool next_rule(const char **rules, char **rule)
 {
     const char *start = *rules ? *rules + strspn(*rules, SEPARATORS) : "";
     size_t len = strcspn(start, SEPARATORS);
     *rules = start + len;
-    return len ? mem_strndup(start, len) : NULL;
+    free(*rule);
+    *rule = mem_strndup(start, len);
+    return len > 0;
 }
 
 static bool is_name(const char *text)
@@ -79,29 +81,25 @@ static bool is_name(const char *text)
 
 bool hosts_check(const char *rules, struct error *err)
 {
-    for (;;) {
-        struct in6_addr address;
-        AUTO_FREE char *rule = next_rule(&rules);
-        if (!rule)
-            return true;
+    struct in6_addr address;
+    AUTO_FREE char *rule = NULL;
+    while (next_rule(&rules, &rule))
         if (!parse_address(rule, &address) && !is_name(text_starts(rule, "*.") ? rule + 2 : rule))
             return error_set(err, ERROR_SYSTEM,
                              "\"%s\" is no host name, *.DOMAIN or IP address: give no scheme, "
                              "port or path",
                              rule);
-    }
+    return true;
 }
 
 static bool lists_address(const char *rules, const struct in6_addr *address)
 {
-    for (;;) {
-        struct in6_addr listed;
-        AUTO_FREE char *rule = next_rule(&rules);
-        if (!rule)
-            return false;
+    struct in6_addr listed;
+    AUTO_FREE char *rule = NULL;
+    while (next_rule(&rules, &rule))
         if (parse_address(rule, &listed) && memcmp(&listed, address, sizeof listed) == 0)
             return true;
-    }
+    return false;
 }
 
 static bool matches(const char *rule, const char *name)
@@ -121,11 +119,11 @@ bool hosts_allow_name(const char *rules, const char *host)
         return lists_address(rules, &address);
     if (!is_name(host))
         return false;
-    for (;;) {
-        AUTO_FREE char *rule = next_rule(&rules);
-        if (!rule || matches(rule, host))
-            return rule != NULL;
-    }
+    AUTO_FREE char *rule = NULL;
+    while (next_rule(&rules, &rule))
+        if (matches(rule, host))
+            return true;
+    return false;
 }
 
 bool hosts_allow_address(const char *rules, const struct sockaddr *address)

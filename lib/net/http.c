@@ -6,18 +6,11 @@
 #define STEP_BYTES ((size_t)(256 * KIB))
 #define BLOCK_SIZE (128L * 1024)
 
-static void start_library(void)
-{
-    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-        abort();
-}
-
 struct http *http_new(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_library);
+
     struct http *http = mem_alloc(sizeof *http);
-    http->easy = curl_easy_init();
+    http->easy = curl_easy_init(); /* the first call initialises libcurl, under a lock */
     http->multi = curl_multi_init();
     if (!http->easy || !http->multi)
         abort();
@@ -58,10 +51,7 @@ void http_begin(struct http *http, const char *url, double stall_sec)
 
 void http_add_header(struct http *http, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *line = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(line, format);
     http->headers = curl_slist_append(http->headers, line);
     curl_easy_setopt(http->easy, CURLOPT_HTTPHEADER, http->headers);
 }

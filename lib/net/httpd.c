@@ -144,6 +144,7 @@ static char *address_of(int fd)
 struct httpd *httpd_open(struct loop *loop, const char *address, httpd_fn *fn, void *arg,
                          struct error *err)
 {
+    ASSERT_ON_LOOP();
     struct error failure;
     int fd = listen_on(address, &failure);
     if (fd < 0) {
@@ -174,6 +175,7 @@ void httpd_free(struct httpd *httpd)
 {
     if (!httpd)
         return;
+    ASSERT_ON_LOOP();
     evhttp_free(httpd->http);
     prune_connections(httpd);
     free(httpd->address);
@@ -204,6 +206,7 @@ char *httpd_parameter(const struct evhttp_request *request, const char *name)
 
 void httpd_reply(struct evhttp_request *request, int status, const char *type, struct bytes body)
 {
+    ASSERT_ON_LOOP();
     static const char *const security_headers[][2] = {
         {"Cache-Control", "no-store"},
         {"X-Content-Type-Options", "nosniff"},

@@ -1,11 +1,8 @@
 #include "lib/net/tls.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <poll.h>
-#include <string.h>
 
 void tls_keys_free(struct tls_keys *keys)
 {
@@ -79,20 +76,6 @@ SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
 void tls_context_free(SSL_CTX *context)
 {
     SSL_CTX_free(context);
-}
-
-struct wire_step wire_tls_error(SSL *tls, int result)
-{
-    int number = errno;
-    int kind = SSL_get_error(tls, result);
-    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
-    ERR_clear_error();
-    if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE)
-        return (struct wire_step){.wants = kind == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT};
-    if (kind == SSL_ERROR_SSL)
-        return (struct wire_step){.end = reason ? reason : "TLS failed"};
-    bool broken = kind == SSL_ERROR_SYSCALL && number;
-    return (struct wire_step){.end = broken ? strerrordesc_np(number) : WIRE_CLOSED};
 }
 
 static bool expect_host(SSL *tls, const char *host)

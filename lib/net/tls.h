@@ -20,6 +20,3 @@ void tls_context_free(struct ssl_ctx_st *context);
 /* Shakes hands with a server that must prove to be `host`, a name or an address. It blocks. */
 bool tls_start(struct wire *wire, struct ssl_ctx_st *context, const char *host, int64_t deadline_ms,
                struct error *err);
-
-/* For wire.c: what a failed call of OpenSSL means. */
-struct wire_step wire_tls_error(struct ssl_st *tls, int result);

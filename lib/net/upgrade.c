@@ -11,7 +11,7 @@ static bool send_all(struct wire *wire, struct bytes data, int64_t deadline_ms, 
 {
     for (;;) {
         struct wire_step step = wire_write(wire, data);
-        data = (struct bytes){data.data + step.len, data.len - step.len};
+        data = bytes_after(data, step.len);
         if (!data.len)
             return true;
         if (!wire_await(wire, step, deadline_ms, err))

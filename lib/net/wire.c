@@ -8,8 +8,9 @@
 #include <sys/socket.h>
 
 #include "lib/fs/fs.h"
-#include "lib/net/tls.h"
 #include "lib/util/clock.h"
+
+#define PEER_CLOSED "closed by the other side"
 
 void wire_close(struct wire *wire)
 {
@@ -27,6 +28,20 @@ static struct wire_step socket_result(ssize_t len, short direction)
         return (struct wire_step){.len = (size_t)len};
     return errno == EAGAIN || errno == EINTR ? (struct wire_step){.wants = direction}
                                              : (struct wire_step){.end = strerrordesc_np(errno)};
+}
+
+struct wire_step wire_tls_error(SSL *tls, int result)
+{
+    int number = errno;
+    int kind = SSL_get_error(tls, result);
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+    ERR_clear_error();
+    if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE)
+        return (struct wire_step){.wants = kind == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT};
+    if (kind == SSL_ERROR_SSL)
+        return (struct wire_step){.end = reason ? reason : "TLS failed"};
+    bool broken = kind == SSL_ERROR_SYSCALL && number;
+    return (struct wire_step){.end = broken ? strerrordesc_np(number) : PEER_CLOSED};
 }
 
 /* OpenSSL moves one record in a call. */
@@ -54,7 +69,7 @@ struct wire_step wire_read(struct wire *wire, struct buf *into, size_t max_len)
         wire->tls ? tls_transfer(wire->tls, room, max_len, POLLIN)
                   : socket_result(recv(wire->fd, room, max_len, MSG_DONTWAIT), POLLIN);
     if (!step.len && !step.wants && !step.end)
-        step.end = WIRE_CLOSED;
+        step.end = PEER_CLOSED;
     buf_commit(into, step.len);
     return step;
 }

@@ -30,8 +30,6 @@ struct wire {
 /* Takes a wire whose `fd` is -1, and leaves one. */
 void wire_close(struct wire *wire);
 
-#define WIRE_CLOSED "closed by the other side"
-
 /* How far a read or a write came. Bytes may have moved also if it then had to stop. */
 struct wire_step {
     size_t len;
@@ -43,6 +41,9 @@ struct wire_step {
  * socket does not show. After a write has had to wait, the next must start with the same bytes. */
 struct wire_step wire_read(struct wire *wire, struct buf *into, size_t max_len);
 struct wire_step wire_write(struct wire *wire, struct bytes data);
+
+/* Translates the result of a failed OpenSSL I/O call. */
+struct wire_step wire_tls_error(struct ssl_st *tls, int result);
 
 /* Blocks until it is worth trying again after `step`. The deadline is on clock_ms. */
 bool wire_await(const struct wire *wire, struct wire_step step, int64_t deadline_ms,

@@ -100,10 +100,7 @@ void log_write(enum log_level level, const char *format, ...)
     static const char *const levels[] = {"debug", "info", "warning", "error"};
     if (level < logger.min_level)
         return;
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *message = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(message, format);
 
     char time[TIMESTAMP_SIZE];
     AUTO_JS json_object *entry = json_object_new_object();

@@ -1,8 +1,5 @@
 #include "lib/obs/metrics.h"
 
-
-#include "lib/util/text.h"
-
 #define MS 1000LL
 #define SEC (1000 * MS)
 
@@ -36,10 +33,7 @@ static void write_sample(struct metric metric, const char *suffix, const char *l
 
 void metric_sample(struct metric metric, double value, const char *labels, ...)
 {
-    va_list args;
-    va_start(args, labels);
-    AUTO_FREE char *text = mem_vprintf(labels, args);
-    va_end(args);
+    FORMAT_VARARGS(text, labels);
     write_sample(metric, "", text, value);
 }
 
@@ -51,10 +45,7 @@ void metric_histogram(struct metric metric, const struct histogram *histogram, c
         count += histogram->counts[i];
     if (!count)
         return;
-    va_list args;
-    va_start(args, labels);
-    AUTO_FREE char *text = mem_vprintf(labels, args);
-    va_end(args);
+    FORMAT_VARARGS(text, labels);
 
     int64_t below = 0;
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {

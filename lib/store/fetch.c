@@ -6,7 +6,6 @@
 #include "lib/net/http.h"
 #include "lib/util/clock.h"
 #include "lib/util/path.h"
-#include "lib/util/text.h"
 
 #define STALL_SEC 30
 #define MAX_MIME 255
@@ -170,9 +169,9 @@ bool fetch_url(struct fetch *fetch, const char *url, struct error *err)
                       (long long)config->url_max_redirects);
         else if (fetch_hop(&hop, parsed, &next, err))
             continue;
-        return err->code != ERROR_CANCELLED &&
-               error_prefix(err, "%s %s", redirects ? "following a redirect to" : "fetching",
-                            shown);
+        if (err->code != ERROR_CANCELLED)
+            error_prefix(err, "%s %s", redirects ? "following a redirect to" : "fetching", shown);
+        return false;
     }
     return true;
 }

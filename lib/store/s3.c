@@ -14,20 +14,6 @@
 #define MIN_BYTES_PER_SEC (16 * KIB)
 #define TIMEOUTS_PER_REQUEST 10
 
-bool s3_open(struct s3 *s3, const struct config *config, struct error *err)
-{
-    *s3 = (struct s3){.tries = config->s3_tries,
-                      .timeout_sec = config->s3_timeout_sec,
-                      .clients.lock = PTHREAD_MUTEX_INITIALIZER};
-    return s3_bucket_read(&s3->bucket, config, err);
-}
-
-void s3_close(struct s3 *s3)
-{
-    http_pool_free(&s3->clients);
-    s3_bucket_free(&s3->bucket);
-}
-
 void s3_call_end(struct s3_call *call)
 {
     if (call->http)
@@ -188,8 +174,9 @@ bool s3_perform(struct s3_call *call, struct error *err)
                      call->key ? call->key : "", bucket->host);
         if (result == ATTEMPT_FAILED || !s3_back_off(call)) {
             *err = cause;
-            return result == ATTEMPT_RETRY &&
-                   error_prefix(err, "after %lld tries", (long long)call->failures);
+            if (result == ATTEMPT_RETRY)
+                error_prefix(err, "after %lld tries", (long long)call->failures);
+            return false;
         }
         log_debug("trying again: %s", cause.message);
     }

@@ -36,10 +36,6 @@ struct s3_call {
 
 #define AUTO_S3_CALL CLEANUP(s3_call_end)
 
-/* Contacts nobody. The caller calls s3_close either way. */
-bool s3_open(struct s3 *s3, const struct config *config, struct error *err);
-void s3_close(struct s3 *s3);
-
 /* Succeeds with a reply of 2xx. A missing key or upload is NOT_FOUND, and an unmet condition is
  * CONFLICT. No error quotes a credential, a query, or the server's own sentences. */
 bool s3_perform(struct s3_call *call, struct error *err);

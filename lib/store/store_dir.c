@@ -92,7 +92,7 @@ static struct object *dir_open(struct store *store, const char *key, struct erro
     return object;
 }
 
-/* Opens the folder that holds `path`, and makes it if it is missing. */
+/* Opens the directory that contains `path`, and creates it if it is missing. */
 static int open_parent(struct store *store, const char *path, struct error *err)
 {
     AUTO_FREE char *parent = path_parent(path);

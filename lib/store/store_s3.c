@@ -28,14 +28,6 @@ static struct s3 *s3_of(struct store *store)
     return &((struct s3_store *)store)->s3;
 }
 
-/* What a write does not find is the store's fault, and no missing object. */
-static bool written(bool succeeded, struct error *err)
-{
-    if (!succeeded)
-        err->code = ERROR_SYSTEM;
-    return succeeded;
-}
-
 static void s3_store_close(struct object *object)
 {
     struct download *download = (struct download *)object;
@@ -97,7 +89,10 @@ static ssize_t s3_store_read(struct object *object, int64_t offset, void *data, 
 static bool s3_store_publish(struct store *store, const char *key, struct spool *spool,
                              struct error *err)
 {
-    return written(s3_upload(s3_of(store), key, spool, err), err);
+    if (s3_upload(s3_of(store), key, spool, err))
+        return true;
+    err->code = ERROR_SYSTEM; /* NOT_FOUND from a write is a store failure, not a missing object */
+    return false;
 }
 
 static bool s3_store_load(struct store *store, const char *key, struct buf *out,
@@ -258,7 +253,8 @@ static char *s3_store_presign(struct store *store, const char *key, int64_t seco
 
 static void s3_store_free(struct store *store)
 {
-    s3_close(s3_of(store));
+    http_pool_free(&s3_of(store)->clients);
+    s3_bucket_free(&s3_of(store)->bucket);
     free(store);
 }
 
@@ -283,6 +279,9 @@ struct store *store_open_s3(const struct config *config, struct error *err)
     struct s3_store *self = mem_alloc(sizeof *remote);
     self->store =
         (struct store){&kind, mem_strdup(temporary && *temporary ? temporary : "/var/tmp")};
+    self->s3 = (struct s3){.tries = config->s3_tries,
+                           .timeout_sec = config->s3_timeout_sec,
+                           .clients.lock = PTHREAD_MUTEX_INITIALIZER};
     AUTO_STORE struct store *store = &self->store;
-    return s3_open(&self->s3, config, err) ? STEAL(store) : NULL;
+    return s3_bucket_read(&self->s3.bucket, config, err) ? STEAL(store) : NULL;
 }

@@ -47,10 +47,7 @@ void buf_add_char(struct buf *buf, char byte)
 
 void buf_printf(struct buf *buf, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *text = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(text, format);
     buf_add_text(buf, text);
 }
 

@@ -14,23 +14,11 @@ static const struct {
 #undef X
 };
 
-/* Writes "HEAD: TAIL". Either may point into the message. */
-static void compose(struct error *err, const char *tail, const char *format, va_list args)
-    PRINTF_LIKE(3, 0);
-
-static void compose(struct error *err, const char *tail, const char *format, va_list args)
-{
-    AUTO_FREE char *head = mem_vprintf(format, args);
-    AUTO_FREE char *whole = tail ? mem_printf("%s: %s", head, tail) : STEAL(head);
-    snprintf(err->message, sizeof err->message, "%s", whole);
-}
-
+/* The arguments may point into the old message, so they are formatted before it is overwritten. */
 bool error_set(struct error *err, enum error_code code, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    compose(err, NULL, format, args);
-    va_end(args);
+    FORMAT_VARARGS(message, format);
+    snprintf(err->message, sizeof err->message, "%s", message);
     err->code = code;
     err->number = 0;
     return false;
@@ -38,22 +26,19 @@ bool error_set(struct error *err, enum error_code code, const char *format, ...)
 
 bool error_prefix(struct error *err, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    compose(err, err->message, format, args);
-    va_end(args);
+    FORMAT_VARARGS(prefix, format);
+    AUTO_FREE char *message = mem_printf("%s: %s", prefix, err->message);
+    snprintf(err->message, sizeof err->message, "%s", message);
     return false;
 }
 
 bool error_system(struct error *err, const char *format, ...)
 {
     int number = errno;
-    char room[128];
-    va_list args;
-    va_start(args, format);
-    compose(err, strerror_r(number, room, sizeof room), format, args);
-    va_end(args);
-    err->code = number == ENOSPC || number == EDQUOT ? ERROR_DISK_FULL : ERROR_SYSTEM;
+    char buffer[128];
+    FORMAT_VARARGS(action, format);
+    error_set(err, number == ENOSPC || number == EDQUOT ? ERROR_DISK_FULL : ERROR_SYSTEM, "%s: %s",
+              action, strerror_r(number, buffer, sizeof buffer));
     err->number = number;
     return false;
 }

@@ -122,10 +122,7 @@ void js_set_bool(json_object *object, const char *key, bool value)
 
 void js_setf(json_object *object, const char *key, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *text = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(text, format);
     js_set_str(object, key, text);
 }
 
@@ -158,10 +155,7 @@ void js_push_str(json_object *array, const char *text)
 
 void js_pushf(json_object *array, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *text = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(text, format);
     js_push_str(array, text);
 }
 

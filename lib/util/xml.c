@@ -37,7 +37,7 @@ bool xml_read(struct bytes document, xml_fn *fn, void *arg)
         abort();
     /* S3 keeps a slow reply alive with white space, which may come before the declaration. */
     while (document.len && (unsigned char)*document.data <= ' ')
-        document = (struct bytes){document.data + 1, document.len - 1};
+        document = bytes_after(document, 1);
     XML_SetUserData(parser, &reader);
     XML_SetElementHandler(parser, on_start, on_end);
     XML_SetCharacterDataHandler(parser, on_text);
