@@ -1,4 +1,4 @@
-/* What the settings' types do not say: choices, names, and how the topics must differ. */
+/* Validation beyond types and ranges: enumerations, names, and conflicts between topics. */
 #include <stdio.h>
 #include <string.h>
 
@@ -60,8 +60,8 @@ static bool check_name(const struct config *config, const struct named_topic *to
                   TOPIC_MAX, topic->name);
 }
 
-/* A job may have its result sent to any topic that starts with its route's results_topic. Only the
- * fleet's jobs, which may name any tenant, may so reach a tenant's results. */
+/* A job may send its result to any topic that starts with its route's results_topic. Only the
+ * shared route, whose jobs may name any tenant, may have a tenant's results under its prefix. */
 static bool check_pair(const struct config *config, const struct named_topic *topic,
                        const struct named_topic *other, struct error *err)
 {

@@ -55,7 +55,7 @@ static bool expect_scalar(struct reader *reader, yaml_node_t *key, yaml_node_t *
            REFUSE(reader, value, "%s takes a single value", yaml_text(key));
 }
 
-/* Each word is kept as it is written, so that 0755 or 1.0 reaches a command unchanged. */
+/* Words stay strings, so that 0755 or 1.0 reaches a command unchanged. */
 static bool read_words(struct reader *reader, yaml_node_t *key, yaml_node_t *node,
                        json_object **words)
 {
@@ -66,7 +66,7 @@ static bool read_words(struct reader *reader, yaml_node_t *key, yaml_node_t *nod
          is_list && item < node->data.sequence.items.top; item++) {
         yaml_node_t *word = yaml_document_get_node(&reader->document, *item);
         if (word->type != YAML_SCALAR_NODE)
-            return REFUSE(reader, word, "%s takes only words: put quotes around \"{name}\"",
+            return REFUSE(reader, word, "%s takes only strings: put quotes around \"{name}\"",
                           yaml_text(key));
         js_push_str(*words, yaml_text(word));
     }
@@ -84,7 +84,7 @@ static bool read_object(struct reader *reader, yaml_node_t *key, yaml_node_t *no
     return *object || prefix_location(reader, node);
 }
 
-/* Where a key belongs, or NULL if nowhere. */
+/* Describes the section that a key belongs in. NULL for an unknown key. */
 static const char *section_of(const char *key)
 {
     if (setting_find(config_settings, key) || text_in(key, top_sections))
@@ -156,7 +156,8 @@ static bool read_mount(struct reader *reader, yaml_node_t *node, struct profile 
         return true;
     AUTO_FREE char *resolved = path_resolve("/", target);
     if (text_equal(resolved, "/") || text_equal(resolved, WORKSPACE))
-        return REFUSE(reader, node, "a mount cannot replace the workspace: use a folder below it");
+        return REFUSE(reader, node,
+                      "a mount cannot replace the workspace: use a directory below it");
     for (const char *brace = source; (brace = strchr(brace, '{')); brace++)
         if (!text_starts(brace, "{tenant}"))
             return REFUSE(reader, node, "the only placeholder in a mount's source is {tenant}");
@@ -177,7 +178,7 @@ static bool read_mounts(struct reader *reader, yaml_node_t *node, struct profile
     return true;
 }
 
-/* Joins a list into the form that the flag and the variable have. */
+/* Joins a YAML list with commas, the form that the flag and the variable take. */
 static bool read_hosts(struct reader *reader, yaml_node_t *node, char **hosts)
 {
     AUTO_BUF struct buf list = {0};

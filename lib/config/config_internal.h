@@ -1,4 +1,4 @@
-/* What config.c and its parts share. config_load calls the first four in this order. */
+/* Private to lib/config. config_load calls the first four in this order. */
 #pragma once
 
 #include "lib/config/config.h"
@@ -10,9 +10,9 @@ bool config_check(const struct config *config, struct error *err);
 
 const char *config_text_setting(const struct config *config, const char *name);
 
-/* The variable of a key, for the caller to free. */
+/* The name of a key's environment variable. The caller frees it. */
 char *config_variable(const char *key);
 
-/* The key that is wrong, or NULL. */
+/* Returns the first invalid key and sets `err`, or returns NULL. */
 const char *profile_find_invalid_key(const struct profile *profile, struct error *err);
 void profile_free(struct profile *profile);

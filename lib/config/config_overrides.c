@@ -1,4 +1,4 @@
-/* Settings that are given as variables and flags. */
+/* Environment variables and flags, which override the config file. */
 #include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
@@ -11,8 +11,8 @@
 #define PREFIX "BOXFLEET_"
 #define KAFKA_PREFIX PREFIX "KAFKA_"
 
-/* Those that Kubernetes sets for a Service named boxfleet or boxfleet-kafka, those of the tests,
- * and those of examples/ssh. */
+/* Variables to ignore: those that Kubernetes sets for a Service named boxfleet or boxfleet-kafka,
+ * and those of the tests and of examples/ssh. */
 #define FOREIGN                                                                                    \
     "@(*_PORT|*_PORT_[0-9]*|*_SERVICE_HOST|*_SERVICE_PORT_*|" PREFIX "@(TEST|FAULT|HOST)_*)"
 
@@ -41,7 +41,7 @@ static char *variable_to_key(const char *variable)
     return buf_steal(&key);
 }
 
-/* NAME for NAME_file, and the reverse, for the caller to free. A property has NAME.file. */
+/* Maps NAME to NAME_file (NAME.file for a Kafka property) and back. The caller frees it. */
 static char *counterpart_of(const char *key)
 {
     const char *ending = text_starts(key, "kafka.") ? ".file" : "_file";
@@ -49,8 +49,8 @@ static char *counterpart_of(const char *key)
                                   : mem_printf("%s%s", key, ending);
 }
 
-/* A secret and its file are one setting, so either replaces what a weaker source gave for the
- * other. An origin is FILE:LINE, a variable or a flag. */
+/* A secret and its file count as one setting, so either clears the other if that came from a source
+ * of lower precedence. An origin is FILE:LINE, a variable or a flag. */
 static void drop_overridden_counterpart(struct config *config, const char *key, const char *origin)
 {
     AUTO_FREE char *counterpart = counterpart_of(key);
@@ -64,7 +64,7 @@ static void drop_overridden_counterpart(struct config *config, const char *key, 
         json_object_object_del(config->kafka, counterpart + strlen("kafka."));
 }
 
-/* `key` is a setting's name, or a property's after "kafka.". An empty value counts as none. */
+/* `key` is a setting's name, or "kafka." and a property. An empty value is ignored. */
 static bool apply(struct config *config, const char *key, const char *value, const char *origin,
                   struct error *err)
 {
@@ -78,7 +78,7 @@ static bool apply(struct config *config, const char *key, const char *value, con
     return !setting || setting_apply(setting, config, value, err) || config_blame(config, key, err);
 }
 
-/* Whether two names differ only by a slip of the fingers, or by an ending such as _sec. */
+/* Whether two names differ only by a short typo, or by a suffix such as _sec. */
 static bool is_typo_of(const char *a, const char *b)
 {
     enum { MIN_LEN = 5, MAX_TYPO_LEN = 2, MAX_SUFFIX_LEN = 4 };
@@ -95,7 +95,7 @@ static bool is_typo_of(const char *a, const char *b)
     return MAX(left, right) <= MAX_TYPO_LEN;
 }
 
-/* The environment is shared, so only a variable that was surely meant as a setting is an error. */
+/* Other programs share the environment, so only a clear misspelling of a setting is an error. */
 static bool check_unknown_variable(const char *variable, const char *key, struct error *err)
 {
     if (setting_find(profile_settings, key)) {
@@ -138,7 +138,7 @@ bool config_read_variables(struct config *config, struct error *err)
     return true;
 }
 
-/* A new object with the value of each key that the flags give. */
+/* A new object that maps each key that the flags set to its value. */
 static json_object *values_from_flags(const json_object *flags)
 {
     json_object *keys = json_object_new_object();

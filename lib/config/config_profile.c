@@ -1,4 +1,4 @@
-/* Profiles: the kinds of sandbox that a config names. */
+/* Profiles: the named sandbox configurations. */
 #include <string.h>
 
 #include "lib/config/config_internal.h"
@@ -27,7 +27,7 @@ const struct profile *config_profile(const struct config *config, const char *na
     return NULL;
 }
 
-/* A setting's value as text to free, or NULL if it has none. */
+/* Returns a new string, or NULL if the setting is unset. */
 static char *format_value(const struct setting *setting, const struct profile *profile)
 {
     const void *member = setting_member(setting, profile);

@@ -1,4 +1,4 @@
-/* A table of settings: named members of a struct that are given as text. */
+/* Table-driven settings: named members of a struct that are parsed from text. */
 #pragma once
 
 #include "lib/util/error.h"
@@ -10,7 +10,7 @@
 #define SETTING_TYPE_NUMBER double
 #define SETTING_TYPE_SECONDS double
 #define SETTING_TYPE_BOOL bool
-#define SETTING_TYPE_WORDS json_object * /* an array of strings that is not empty */
+#define SETTING_TYPE_WORDS json_object * /* a non-empty array of strings */
 #define SETTING_TYPE_OBJECT json_object *
 #define SETTING_MEMBER(kind, name, ...) SETTING_TYPE_##kind name;
 
@@ -48,6 +48,6 @@ void *setting_member(const struct setting *setting, const void *owner);
 /* For all kinds but WORDS and OBJECT. Empty text unsets a setting that has no default. */
 bool setting_apply(const struct setting *setting, void *owner, const char *text, struct error *err);
 
-/* Fails, listing the NULL-terminated choices, unless `value` is one. */
+/* Fails unless `value` is among the NULL-terminated choices. The error lists them. */
 bool setting_is_one_of(const char *name, const char *value, const char *const *choices,
                        struct error *err);

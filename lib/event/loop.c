@@ -25,7 +25,7 @@ STAILQ_HEAD(async_calls, async_call);
 
 struct loop {
     struct event_base *base;
-    int wakeup_fd; /* an eventfd that says there are async_calls */
+    int wakeup_fd; /* an eventfd, signalled when a call is posted */
     struct watch *wakeup_watch;
     pthread_mutex_t lock;
     struct async_calls posted;

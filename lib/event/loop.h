@@ -20,15 +20,15 @@ void loop_stop(struct loop *loop);
 void loop_free(struct loop *loop);
 struct event_base *loop_base(struct loop *loop); /* for libevent's own servers */
 
-/* Whether the calling thread has made or runs a loop. */
+/* Whether the calling thread has created or runs a loop. */
 bool loop_is_this_thread(void);
 #define ASSERT_ON_LOOP() assert(loop_is_this_thread())
 
-/* Runs `fn` on the loop. */
+/* Queues `fn` to run on the loop. */
 void loop_post(struct loop *loop, loop_fn *fn, void *arg);
 
-/* Runs `start` on the loop, and blocks this thread until the loop calls waiter_wake. Meanwhile the
- * loop may use the thread's memory, which is how the two share state without locks. */
+/* Runs `start` on the loop, and blocks this thread until the loop calls waiter_wake. Until then the
+ * loop may access the caller's memory without locks. Never call it on the loop. */
 void loop_await(struct loop *loop, void (*start)(void *arg, struct waiter *waiter), void *arg);
 void waiter_wake(struct waiter *waiter);
 
@@ -40,10 +40,10 @@ void watch_start(struct watch *watch);
 void watch_stop(struct watch *watch);
 void watch_free(struct watch *watch);
 
-/* A timer fires once. Setting it again replaces the earlier time. */
+/* A one-shot timer. watch_after replaces any earlier deadline. */
 struct watch *watch_timer(struct loop *loop, loop_fn *fn, void *arg);
 void watch_after(struct watch *timer, int64_t ms);
 bool watch_is_set(const struct watch *timer);
 
-/* Fires after the callbacks that are due now, so that work gathers into batches without delay. */
+/* Fires after the callbacks that are already due, which batches work without adding a delay. */
 void watch_soon(struct watch *watch);

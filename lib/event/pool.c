@@ -10,7 +10,7 @@
 #include "lib/obs/log.h"
 
 #define IDLE_SEC 5
-#define BASELINE_THREADS 2 /* periodic tasks may keep these */
+#define BASELINE_THREADS 2 /* periodic tasks may keep this many alive */
 #define STACK_SIZE MIB
 
 struct task {
@@ -29,7 +29,7 @@ struct pool {
     size_t unfinished; /* tasks that are queued or running */
     size_t threads;
     size_t max_threads;
-    pthread_t last_exited; /* the last thread that left; the next to leave joins it */
+    pthread_t last_exited; /* joined by the next thread to exit */
     bool has_exited;
     bool closing;
 };
@@ -46,7 +46,7 @@ struct pool *pool_new(struct loop *loop, size_t max_threads)
     return pool;
 }
 
-/* Called with the lock. NULL tells the thread to end. */
+/* Called with the lock held. Returns NULL when the thread should exit. */
 static struct task *next_task(struct pool *pool)
 {
     struct timespec deadline;
@@ -62,8 +62,8 @@ static struct task *next_task(struct pool *pool)
     return task;
 }
 
-/* What the work has freed lies between allocations that last. Under ASan, glibc's allocator has
- * never been set up, and two threads that do so at once break it. */
+/* Returns the free memory between long-lived allocations to the kernel. Skipped under ASan, where
+ * glibc's allocator is uninitialised and two threads that initialise it at once corrupt it. */
 static void trim_heap(void)
 {
 #ifndef __SANITIZE_ADDRESS__

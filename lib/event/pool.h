@@ -1,6 +1,6 @@
-/* Threads for work that blocks: disks, hashing, name lookups, and procedures that wait on a guest.
- * A thread starts when work finds none idle, and ends after a quiet spell. Work queues only when
- * `max_threads` are busy, so a stalled sandbox holds up no other. */
+/* A thread pool for blocking work: disks, hashing, DNS, and procedures that wait on a guest.
+ * Threads start on demand and exit when idle. Work queues only when `max_threads` are busy, so a
+ * stalled sandbox delays no other. */
 #pragma once
 
 #include "lib/event/loop.h"
@@ -12,5 +12,5 @@ struct pool *pool_new(struct loop *loop, size_t max_threads);
 /* Runs `work` on a thread, then `done` on the loop. */
 void pool_run(struct pool *pool, loop_fn *work, loop_fn *done, void *arg);
 
-/* Waits for the threads. Work that needs the loop must have ended. */
+/* Joins the threads. Tasks that need the loop must have finished. */
 void pool_free(struct pool *pool);

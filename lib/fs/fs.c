@@ -57,7 +57,7 @@ bool fs_read_all(int fd, struct buf *out, size_t max_len)
 
 bool fs_read_file(int dir, const char *path, struct buf *out, size_t max_len)
 {
-    /* Opening a FIFO that has no writer would block; reading one that has should. */
+    /* O_NONBLOCK keeps open from hanging on a FIFO with no writer. The reads should block. */
     AUTO_FD int fd = openat(dir, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     return fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && fs_read_all(fd, out, max_len);
 }
@@ -88,13 +88,13 @@ bool fs_make_dirs(const char *path, mode_t mode, struct error *err)
         int cause = errno == EEXIST ? ENOTDIR : errno;
         if (stat(part, &status) != 0 || !S_ISDIR(status.st_mode)) {
             errno = cause;
-            return error_system(err, "making the folder %s", part);
+            return error_system(err, "creating the directory %s", part);
         }
     }
     return true;
 }
 
-/* Opens a folder and gives its owner back the right to use it. */
+/* Opens a directory, after restoring u+rwx on it if needed. */
 static int open_with_chmod(int dir, const char *name)
 {
     struct stat status;
@@ -125,7 +125,7 @@ int fs_open_dir(int root, const char *path, enum fs_open how, struct error *err)
         rest += *rest == '/';
         int child = open_child(dir >= 0 ? dir : root, name, how);
         if (child < 0) {
-            error_system(err, "opening the folder %s", *path ? path : ".");
+            error_system(err, "opening the directory %s", *path ? path : ".");
             return -1;
         }
         fd_close(&dir);
@@ -154,7 +154,7 @@ bool fs_is_file(int dir, const char *path)
     return fstatat(dir, path, &status, 0) == 0 && S_ISREG(status.st_mode);
 }
 
-/* Reads a folder from its start, on a descriptor of its own. */
+/* Opens a directory stream on a new descriptor, so that it has its own offset. */
 static DIR *open_listing(int dir)
 {
     AUTO_FD int fd = openat(dir, ".", DIR_FLAGS);
@@ -164,7 +164,7 @@ static DIR *open_listing(int dir)
     return listing;
 }
 
-/* NULL at the end, where errno is 0, and on failure. */
+/* Returns NULL at the end, with errno 0, and on failure. */
 static const char *next_name(DIR *listing)
 {
     errno = 0;
@@ -174,8 +174,8 @@ static const char *next_name(DIR *listing)
     return NULL;
 }
 
-/* One pass that empties `dir`. A folder too deep to recurse into moves up to `top`, where a later
- * pass finds it, so neither stack nor descriptors depend on the depth. Returns whether one did. */
+/* One pass of emptying `dir`. A directory at MAX_DEPTH is moved up to `top` for a later pass, which
+ * bounds the stack and the open descriptors. Returns whether any was moved. */
 static bool remove_children(int top, int dir, int depth)
 {
     enum { MAX_DEPTH = 48 };
@@ -228,7 +228,7 @@ bool fs_list(int dir, struct names *names, struct error *err)
 {
     DIR *listing = open_listing(dir);
     if (!listing)
-        return error_system(err, "listing a folder");
+        return error_system(err, "listing a directory");
     const char *name;
     while ((name = next_name(listing)) && names->count < MAX_NAMES) {
         names->items = mem_grow(names->items, names->count, sizeof *names->items);
@@ -238,9 +238,9 @@ bool fs_list(int dir, struct names *names, struct error *err)
     closedir(listing);
     errno = cause;
     if (!name && cause)
-        return error_system(err, "listing a folder");
+        return error_system(err, "listing a directory");
     if (name)
-        return error_set(err, ERROR_TOO_LARGE, "a folder has over %d entries", MAX_NAMES);
+        return error_set(err, ERROR_TOO_LARGE, "a directory has over %d entries", MAX_NAMES);
     if (names->count)
         qsort(names->items, names->count, sizeof *names->items, text_compare);
     return true;

@@ -1,4 +1,4 @@
-/* A temporary file that is hashed as it is written. It goes away unless a store takes it. */
+/* A temporary file that is hashed as it is written. It is deleted unless a store publishes it. */
 #pragma once
 
 #include "lib/fs/tar.h"
@@ -11,18 +11,18 @@ struct spool {
     int fd;
     char *path; /* NULL before spool_open */
     int64_t size;
-    int64_t most;    /* past this size a write is TOO_LARGE; 0 for no limit */
-    bool durable;    /* a folder store will take it; any other has no name, so no crash leaves it */
-    int64_t flushed; /* how much has been handed to the disk */
+    int64_t most; /* past this size a write is TOO_LARGE; 0 for no limit */
+    bool durable; /* for a directory store to rename; else unlinked at once, so no crash leaks it */
+    int64_t flushed; /* the bytes for which writeback has started */
     struct hasher hasher;
 
-    void (*on_sent)(void *arg, int64_t bytes); /* or NULL; told how a long upload goes on */
+    void (*on_sent)(void *arg, int64_t bytes); /* optional; reports the progress of a long upload */
     void *arg;
 };
 
 #define AUTO_SPOOL CLEANUP(spool_free)
 
-/* Faults are STORE_FAILED or DISK_FULL. */
+/* I/O errors are STORE_FAILED or DISK_FULL. */
 bool spool_open(struct spool *spool, const char *dir, struct error *err);
 struct sink spool_sink(struct spool *spool);
 bool spool_write(struct spool *spool, struct bytes data, struct error *err);

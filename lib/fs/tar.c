@@ -7,7 +7,7 @@
 
 #define BATCH_SIZE ((size_t)(64 * KIB))
 
-/* libarchive keeps all of a sparse file's map in memory, however long it goes on. */
+/* libarchive holds a sparse file's whole map in memory, with no limit of its own. */
 #define MAX_HEADER (4 * MIB)
 
 struct tar_writer {
@@ -165,7 +165,7 @@ void tar_writer_cleanup(struct tar_writer **writer)
 {
     if (!*writer)
         return;
-    /* Freeing an unfinished archive would pad and end it, and make it look whole. */
+    /* Block further writes: libarchive would end an unfinished archive, so it looked complete. */
     (*writer)->failure.code = ERROR_SYSTEM;
     archive_write_free((*writer)->archive);
     archive_entry_free((*writer)->entry);
@@ -284,7 +284,8 @@ bool tar_copy(struct tar_reader *reader, struct sink sink, struct error *err)
         if (status != ARCHIVE_OK) /* a wrong checksum is only a warning to libarchive */
             return archive_failure(reader->archive, &reader->failure, err);
         if (offset < at || (reader->size >= 0 && offset > reader->size - (int64_t)len))
-            return error_set(err, ERROR_DAMAGED, "an entry is not of the size that it declares");
+            return error_set(err, ERROR_DAMAGED,
+                             "an entry's data does not match its declared size");
         if (!write_hole(sink, offset - at, err) ||
             (len && !sink.write(sink.arg, (struct bytes){block, len}, err)))
             return false;
@@ -305,7 +306,7 @@ bool tar_reader_finish(struct tar_reader *reader, struct tar_totals *totals, str
         if (on_read(reader->archive, reader, &ignored) < 0)
             return archive_failure(reader->archive, &reader->failure, err);
         if (reader->totals.bytes > max_bytes)
-            return error_set(err, ERROR_DAMAGED, "data goes on after the end of the tar");
+            return error_set(err, ERROR_DAMAGED, "there is data after the end of the tar");
     }
     *totals = reader->totals;
     return true;

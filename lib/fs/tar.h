@@ -11,7 +11,7 @@ struct sink {
 };
 
 struct source {
-    /* Lends the next bytes until the next call; none means the end. */
+    /* Returns the next bytes, valid until the next call. A length of 0 means the end. */
     bool (*read)(void *arg, struct bytes *data, struct error *err);
     void *arg;
 };
@@ -19,7 +19,7 @@ struct source {
 /* A sink that writes to the descriptor at `fd`. */
 struct sink sink_to_fd(int *fd);
 
-/* A sink that appends to `buf`. The caller knows that the data is small. */
+/* A sink that appends to `buf`, without a bound: for data known to be small. */
 struct sink sink_to_buf(struct buf *buf);
 
 enum tar_type { TAR_END, TAR_FILE, TAR_FOLDER, TAR_SYMLINK, TAR_HARDLINK, TAR_SPECIAL };
@@ -29,14 +29,14 @@ struct tar_entry {
     const char *path;
     const char *target; /* of a link */
     unsigned mode;
-    int64_t size; /* -1 if an archive does not tell in advance */
+    int64_t size; /* -1 if the archive does not declare it */
     int64_t mtime;
     int64_t owner; /* user and group; only written */
     long mtime_ns;
     bool is_pipe; /* of TAR_SPECIAL */
 };
 
-/* A tar that is cut between entries reads as complete, so both sides count and compare. */
+/* A tar truncated between entries reads as complete, so both sides count and compare. */
 struct tar_totals {
     int64_t entries;
     int64_t bytes;
@@ -55,15 +55,15 @@ struct tar_writer *tar_writer_new(struct sink sink);
 struct tar_writer *tar_writer_new_exact(struct sink sink);
 bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct error *err);
 
-/* A sink for the content of the latest entry. What it lacks is filled with zeros. */
+/* A sink for the content of the latest entry. Short content is padded with zeros. */
 struct sink tar_content(struct tar_writer *writer);
 bool tar_writer_finish(struct tar_writer *writer, struct tar_totals *totals, struct error *err);
 void tar_writer_cleanup(struct tar_writer **writer);
 
-/* Faults in the archive are DAMAGED; those of the source keep their code. */
+/* Errors in the archive are DAMAGED; those of the source keep their code. */
 struct tar_reader *tar_reader_new(struct source source);
 
-/* Takes over an archive of any format that is already open. */
+/* Takes ownership of an open archive of any format. */
 struct tar_reader *tar_reader_adopt(struct archive *archive);
 
 /* The entry's strings live until the next call. After the last entry comes one of type TAR_END. */
@@ -72,7 +72,7 @@ bool tar_next(struct tar_reader *reader, struct tar_entry *entry, struct error *
 /* Copies the rest of the current entry. */
 bool tar_copy(struct tar_reader *reader, struct sink sink, struct error *err);
 
-/* After TAR_END: whether the tar said so itself, rather than just stopping. */
+/* After TAR_END: whether the tar had an end-of-archive marker. */
 bool tar_has_end_mark(struct tar_reader *reader);
 
 /* Reads the source to its end. */

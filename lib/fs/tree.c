@@ -128,7 +128,7 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
                 utimensat(dir, name, times, AT_SYMLINK_NOFOLLOW) == 0) ||
                error_system(err, "creating it");
     if (entry->type != TAR_FILE)
-        return error_set(err, ERROR_DAMAGED, "it is no file, folder or symbolic link");
+        return error_set(err, ERROR_DAMAGED, "it is not a file, directory or symbolic link");
 
     AUTO_FD int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, entry->mode & 0777);
     if (fd < 0)
@@ -139,7 +139,7 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
 
 bool tree_unpack(struct tar_reader *reader, int root, int64_t mtime, struct error *err)
 {
-    AUTO_FREE char *dir_path = NULL; /* that of the last entry, which the next usually shares */
+    AUTO_FREE char *dir_path = NULL; /* cached: consecutive entries usually share it */
     AUTO_FD int dir = -1;
     for (struct tar_entry entry; tar_next(reader, &entry, err);) {
         if (entry.type == TAR_END)

@@ -3,7 +3,7 @@
 #include <zstd.h>
 
 #define BLOCK_SIZE ((size_t)(256 * KIB))
-#define LEVEL 1 /* a session waits for it */
+#define LEVEL 1 /* the fastest, because a session waits for its checkpoint */
 
 bool squeezer_write(struct squeezer *squeezer, struct bytes data, struct error *err)
 {
@@ -49,8 +49,8 @@ bool unsqueeze(struct source source, struct sink sink, struct error *err)
     size_t remaining = 1; /* 0 at the end of a frame */
     for (struct bytes data; source.read(source.arg, &data, err);) {
         if (!data.len)
-            return !remaining || error_set(err, ERROR_DAMAGED, "it is cut short");
-        /* The last byte of a frame is taken only once all of the frame has come out. */
+            return !remaining || error_set(err, ERROR_DAMAGED, "it is truncated");
+        /* zstd consumes a frame's last byte only after it has output the whole frame. */
         for (ZSTD_inBuffer in = {data.data, data.len}; in.pos < in.size;) {
             ZSTD_outBuffer out = {block, BLOCK_SIZE};
             remaining = ZSTD_decompressStream(context, &out, &in);

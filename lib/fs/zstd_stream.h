@@ -12,9 +12,9 @@ struct squeezer {
 
 #define AUTO_SQUEEZER CLEANUP(squeezer_free)
 
-/* No bytes end the stream. */
+/* An empty write ends the stream. */
 bool squeezer_write(struct squeezer *squeezer, struct bytes data, struct error *err);
 void squeezer_free(struct squeezer *squeezer);
 
-/* Reads `source` to its end. What is not Zstandard is DAMAGED. */
+/* Decompresses all of `source` into `sink`. Invalid or truncated input is DAMAGED. */
 bool unsqueeze(struct source source, struct sink sink, struct error *err);

@@ -13,19 +13,19 @@ struct conn {
     struct watch *writable;
     struct buf input;
     struct buf output;
-    struct buf raw_output; /* only with a codec that encodes; `wire.raw_input` is the raw input */
-    size_t read_size;      /* follows the traffic, so that a quiet connection stays small */
+    struct buf raw_output; /* only used with a codec that encodes */
+    size_t read_size;      /* grows with the traffic, so that an idle connection stays small */
     short read_wants;
     short write_wants;
     bool is_write_watched;
-    const char *end; /* it is told once the input that came before it has been */
+    const char *end; /* why the stream ended; reported after all earlier input */
     const struct conn_events *events;
     void *arg;
 };
 
 static void fail(struct conn *conn, const char *reason)
 {
-    char copy[512]; /* the owner frees the codec, whose text this may be */
+    char copy[512]; /* `reason` may live in the codec, which on_close frees */
     snprintf(copy, sizeof copy, "%s", reason);
     watch_stop(conn->readable);
     watch_stop(conn->writable);

@@ -1,5 +1,5 @@
-/* A socket on the event loop, with a buffer each way. libevent 2.1's bufferevent reads 4 KiB at a
- * time and takes a turn of the loop to write, which would slow both tar streams and short jobs. */
+/* A buffered socket on the event loop. libevent 2.1's bufferevent reads 4 KiB at a time and takes a
+ * loop iteration to write, which would slow both tar streams and short jobs. */
 #pragma once
 
 #include "lib/event/loop.h"
@@ -10,15 +10,15 @@ struct conn;
 struct conn_events {
     /* Consumes what it can of `input`. It may free the connection. */
     void (*on_input)(void *arg, struct buf *input);
-    /* The connection is of no more use, and the owner frees it. `reason` lasts for the call. */
+    /* The connection has ended, and the owner must free it. `reason` is valid during the call. */
     void (*on_close)(void *arg, const char *reason);
 };
 
-/* Takes over what `wire` holds. */
+/* Takes ownership of the contents of `wire`. */
 struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_events *events,
                        void *arg);
 
-/* The buffer to append to. It is sent when the current callbacks are done. Callers bound it. */
+/* The output buffer, which is flushed after the current callbacks. Callers must bound it. */
 struct buf *conn_output(struct conn *conn);
 size_t conn_unsent(const struct conn *conn);
 

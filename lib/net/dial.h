@@ -1,4 +1,4 @@
-/* Connects a socket, and blocks while it does. All return -1 on failure. */
+/* Blocking connects. Each returns a socket, or -1. */
 #pragma once
 
 #include <sys/socket.h>
@@ -7,11 +7,10 @@
 
 int dial_unix(const char *path, int timeout_sec, struct error *err);
 
-/* Tries each address of `host`. Small writes leave at once. */
+/* Tries each address of `host`. Sets TCP_NODELAY. */
 int dial_tcp(const char *host, const char *port, int timeout_sec, struct error *err);
 
-/* The same for the addresses that `is_allowed` lets through. If there is none, it is
- * URL_NOT_ALLOWED. */
+/* The same, but skips addresses that `is_allowed` rejects. URL_NOT_ALLOWED if it rejects all. */
 int dial_tcp_if(const char *host, const char *port, int timeout_sec,
                 bool (*is_allowed)(const void *arg, const struct sockaddr *address),
                 const void *arg, struct error *err);

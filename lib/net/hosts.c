@@ -7,14 +7,14 @@
 
 #define SEPARATORS ", \t\n"
 #define NAME_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
-#define IPV4_AT 12 /* where an IPv4 address lies in its IPv6 form */
+#define IPV4_AT 12 /* the offset of an IPv4 address in its IPv6 form */
 
 struct range {
     const char *first;
     int bits;
 };
 
-/* An IPv4 address takes its mapped IPv6 form, so that one address has one value. */
+/* IPv4 addresses are compared in their IPv4-mapped IPv6 form. */
 static struct in6_addr map_ipv4(const void *ipv4)
 {
     struct in6_addr address = {.s6_addr = {[10] = 0xFF, [11] = 0xFF}};
@@ -54,7 +54,8 @@ static bool is_public(struct in6_addr address)
         {"192.168.0.0", 16}, {"198.18.0.0", 15}, {"198.51.100.0", 24}, {"203.0.113.0", 24},
         {"224.0.0.0", 3},    {"2001::", 23},     {"2001:db8::", 32},   {"2002::", 16},
     };
-    if (is_within(&address, (struct range){"64:ff9b::", 96})) /* NAT64 leads to this IPv4 one */
+    if (is_within(&address,
+                  (struct range){"64:ff9b::", 96})) /* NAT64: check the embedded address */
         address = map_ipv4(address.s6_addr + IPV4_AT);
     for (size_t i = 0; i < COUNT_OF(special); i++)
         if (is_within(&address, special[i]))
@@ -86,7 +87,7 @@ bool hosts_check(const char *rules, struct error *err)
     while (next_rule(&rules, &rule))
         if (!parse_address(rule, &address) && !is_name(text_starts(rule, "*.") ? rule + 2 : rule))
             return error_set(err, ERROR_SYSTEM,
-                             "\"%s\" is no host name, *.DOMAIN or IP address: give no scheme, "
+                             "\"%s\" is not a host name, *.DOMAIN or IP address: give no scheme, "
                              "port or path",
                              rule);
     return true;

@@ -1,15 +1,15 @@
-/* Which hosts may be reached. These only decide: they resolve nothing and connect to nothing.
+/* Host allowlists. These functions neither resolve names nor connect.
  *
- * `rules` is a list with commas or spaces between its items, and NULL allows nothing. An item is a
- * name, *.DOMAIN for every name below that domain, or an IP address. Whoever connects asks twice:
- * about the host as it was written, and about each address that it resolves to. */
+ * `rules` is a list separated by commas or spaces, and NULL allows nothing. A rule is a name,
+ * *.DOMAIN for every name below that domain, or an IP address. Before connecting, check both the
+ * host as it was written and each address that it resolves to. */
 #pragma once
 
 #include <sys/socket.h>
 
 #include "lib/util/error.h"
 
-/* Fails, naming it, if an item is none of the three. */
+/* Fails if a rule has none of the three forms. The error names the rule. */
 bool hosts_check(const char *rules, struct error *err);
 
 /* Case, a final dot, and brackets around an IPv6 address make no difference. */

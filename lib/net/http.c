@@ -17,7 +17,7 @@ struct http *http_new(void)
     return http;
 }
 
-/* From a fast server, libcurl would read a hundred blocks in one step. */
+/* Pauses after STEP_BYTES: from a fast server, libcurl would read a hundred blocks in one step. */
 static size_t on_body(char *data, size_t size, size_t count, void *arg)
 {
     struct http *http = arg;
@@ -56,7 +56,7 @@ void http_add_header(struct http *http, const char *format, ...)
     curl_easy_setopt(http->easy, CURLOPT_HTTPHEADER, http->headers);
 }
 
-/* Makes the request ready for libcurl to work on. */
+/* Starts or unpauses the transfer, or waits for its socket. */
 static bool resume(struct http *http)
 {
     http->step_bytes = 0;

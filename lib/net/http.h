@@ -1,6 +1,6 @@
-/* An HTTP client on libcurl that makes one request at a time, and keeps its connections between
- * them. The caller drives it step by step, so a reply is read only as fast as it is used. It takes
- * no proxy from the environment and follows no redirect. Steps block. */
+/* A blocking HTTP client on libcurl: one request at a time, with connection reuse. The caller
+ * drives it step by step, which gives backpressure on the response. It ignores proxies in the
+ * environment and follows no redirect. */
 #pragma once
 
 #include <pthread.h>
@@ -10,9 +10,9 @@
 
 struct http {
     CURL *easy;      /* for further options, between http_begin and the first step */
-    struct buf body; /* what has come and was not consumed; a step adds under 512 KiB */
+    struct buf body; /* received but not yet consumed; a step adds under 512 KiB */
     bool ended;
-    CURLcode result; /* once it has ended */
+    CURLcode result; /* valid once `ended` is set */
 
     CURLM *multi;
     struct curl_slist *headers;
@@ -25,29 +25,29 @@ struct http {
 
 struct http *http_new(void);
 
-/* Prepares a GET in place of the last request. It fails if no byte moves for `stall_sec`. */
+/* Prepares a GET, replacing any earlier request. It times out if no byte moves for `stall_sec`. */
 void http_begin(struct http *http, const char *url, double stall_sec);
 void http_add_header(struct http *http, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Moves the request on, and waits for a tenth of a second at most. */
+/* Advances the request, waiting 100 ms at most. */
 void http_step(struct http *http);
 
-/* Steps until there is some of the body, or the request has ended. */
+/* Steps until `body` is not empty or the request has ended. */
 void http_fill(struct http *http);
 
-/* These hold once there is some of the body, or the request has ended. */
+/* These are valid once http_fill would return. */
 int http_status(const struct http *http);
-int64_t http_length(const struct http *http);                       /* -1 if it is not told */
-const char *http_header(const struct http *http, const char *name); /* lent until the next call */
+int64_t http_length(const struct http *http);                       /* -1 if unknown */
+const char *http_header(const struct http *http, const char *name); /* valid until the next call */
 
-/* Why a request that has ended failed. It never quotes the URL. */
+/* Describes `result`. It never quotes the URL. */
 const char *http_problem(const struct http *http);
 
-/* Gives up the request. Its connection is kept if the reply had ended. */
+/* Ends or aborts the request. The connection is reused if the response was complete. */
 void http_end(struct http *http);
 void http_cleanup(struct http **slot);
 
-/* Keeps idle clients, and so their connections, for any thread to use. Initialise `lock`. */
+/* A thread-safe pool of idle clients and their connections. Initialise `lock`. */
 struct http_pool {
     pthread_mutex_t lock;
     struct http *idle[16];
@@ -55,5 +55,5 @@ struct http_pool {
 };
 
 struct http *http_borrow(struct http_pool *pool);
-void http_give_back(struct http_pool *pool, struct http *http); /* takes NULL */
+void http_give_back(struct http_pool *pool, struct http *http); /* accepts NULL */
 void http_pool_free(struct http_pool *pool);

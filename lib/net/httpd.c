@@ -26,8 +26,9 @@ struct httpd {
     size_t count;
 };
 
-/* evhttp has no bound of its own, and does not tell of a connection that ends before its first
- * request. One that it has freed has no callbacks. */
+/* Releases closed connections, and shuts down the oldest at the limit. evhttp has no limit, and no
+ * hook for a connection that closes before a request, but it clears the callbacks of those it
+ * frees. */
 static void prune_connections(struct httpd *httpd)
 {
     size_t kept = 0;
@@ -51,8 +52,8 @@ static struct bufferevent *on_connection(struct event_base *base, void *arg)
 {
     struct httpd *httpd = arg;
     prune_connections(httpd);
-    /* Its events last as long as the reference, and so must its descriptor, or they would fall to
-     * the next socket of that number. */
+    /* Its events live as long as our reference, so the descriptor must too. Otherwise they would
+     * apply to the next socket with the same number. */
     struct bufferevent *connection = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     if (!connection)
         abort();
@@ -69,7 +70,7 @@ static void on_request(struct evhttp_request *request, void *arg)
         return;
     }
     evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", "GET, HEAD");
-    httpd_reply(request, HTTP_BADMETHOD, TYPE_TEXT, bytes_of("nothing can be changed here\n"));
+    httpd_reply(request, HTTP_BADMETHOD, TYPE_TEXT, bytes_of("this server is read-only\n"));
 }
 
 static void resume_accepting(evutil_socket_t fd, short what, void *listener)
@@ -79,7 +80,7 @@ static void resume_accepting(evutil_socket_t fd, short what, void *listener)
     evconnlistener_enable(listener);
 }
 
-/* Out of descriptors, it would otherwise spin. */
+/* Pauses the listener, which would otherwise spin when the process is out of descriptors. */
 static void on_accept_failure(struct evconnlistener *listener, void *arg)
 {
     (void)arg;

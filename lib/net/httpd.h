@@ -11,15 +11,15 @@
 struct httpd;
 struct evhttp_request;
 
-/* The request lives until it is given to httpd_reply, which may be later. */
+/* The request is valid until httpd_reply, which may be called after this returns. */
 typedef void httpd_fn(void *arg, struct evhttp_request *request);
 
-/* `address` is HOST:PORT. No host is every address, and port 0 is any that is free. If the port is
- * taken, err->number is EADDRINUSE. */
+/* `address` is HOST:PORT. An empty host means every address, and port 0 any free port. If the port
+ * is in use, err->number is EADDRINUSE. */
 struct httpd *httpd_open(struct loop *loop, const char *address, httpd_fn *fn, void *arg,
                          struct error *err);
 
-/* What it listens on, as IP:PORT. */
+/* The bound address, as IP:PORT. */
 const char *httpd_address(const struct httpd *httpd);
 void httpd_free(struct httpd *httpd);
 

@@ -57,12 +57,12 @@ SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
                                   SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_read_ahead(context, 1);
     SSL_CTX_set_verify(context, keys->trusts_anyone ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
-    /* As libcurl does: the authority that is named need not be a root. */
+    /* As in libcurl, the configured CA need not be a root. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
 
     const char *message = NULL;
     if (!keys->trusts_anyone && !load_ca(context, &keys->authority))
-        message = "the authority's certificate is not in PEM form";
+        message = "the CA certificate is not in PEM form";
     else if ((keys->certificate.len || keys->key.len) && !load_client_cert(context, keys))
         message = "the client's certificate and key must be a pair, in PEM form, with no password";
     ERR_clear_error();
@@ -90,7 +90,7 @@ bool tls_start(struct wire *wire, SSL_CTX *context, const char *host, int64_t de
     fcntl(wire->fd, F_SETFL, fcntl(wire->fd, F_GETFL) | O_NONBLOCK);
     wire->tls = SSL_new(context);
     if (!wire->tls || !SSL_set_fd(wire->tls, wire->fd) || !expect_host(wire->tls, host))
-        return error_set(err, ERROR_SYSTEM, "starting TLS: \"%s\" is no host", host);
+        return error_set(err, ERROR_SYSTEM, "starting TLS: \"%s\" is not a valid host", host);
     for (;;) {
         ERR_clear_error();
         int result = SSL_connect(wire->tls);

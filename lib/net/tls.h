@@ -3,9 +3,9 @@
 
 #include "lib/net/wire.h"
 
-/* In PEM. */
+/* All in PEM format. */
 struct tls_keys {
-    struct buf authority;   /* if empty, the system's are trusted */
+    struct buf authority;   /* the CA certificates; if empty, the system's are trusted */
     struct buf certificate; /* the client's, then its chain; may be empty */
     struct buf key;
     bool trusts_anyone;
@@ -13,10 +13,10 @@ struct tls_keys {
 
 void tls_keys_free(struct tls_keys *keys);
 
-/* Any number of threads and wires may share a context, and the wires may outlive it. */
+/* Threads and connections may share a context, and connections may outlive it. */
 struct ssl_ctx_st *tls_context_new(const struct tls_keys *keys, struct error *err);
 void tls_context_free(struct ssl_ctx_st *context);
 
-/* Shakes hands with a server that must prove to be `host`, a name or an address. It blocks. */
+/* Does a blocking handshake, and verifies the certificate for `host`, a name or an IP address. */
 bool tls_start(struct wire *wire, struct ssl_ctx_st *context, const char *host, int64_t deadline_ms,
                struct error *err);

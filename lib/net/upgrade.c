@@ -4,7 +4,7 @@
 
 #include "lib/util/text.h"
 
-#define MAX_BYTES ((size_t)(32 * KIB)) /* of the head, and of a refusal */
+#define MAX_BYTES ((size_t)(32 * KIB)) /* of the headers, and of an error body */
 #define READ_SIZE ((size_t)(4 * KIB))
 
 static bool send_all(struct wire *wire, struct bytes data, int64_t deadline_ms, struct error *err)
@@ -22,7 +22,7 @@ static bool send_all(struct wire *wire, struct bytes data, int64_t deadline_ms, 
 static bool read_more(struct wire *wire, int64_t deadline_ms, struct error *err)
 {
     if (wire->raw_input.len >= MAX_BYTES)
-        return error_set(err, ERROR_SYSTEM, "the answer is too long");
+        return error_set(err, ERROR_SYSTEM, "the response is too long");
     for (;;) {
         struct wire_step step = wire_read(wire, &wire->raw_input, READ_SIZE);
         if (step.len)
@@ -32,7 +32,7 @@ static bool read_more(struct wire *wire, int64_t deadline_ms, struct error *err)
     }
 }
 
-/* Appends the chunks that are whole. Returns whether the last was among them. */
+/* Appends the complete chunks of a chunked body. Returns whether it saw the last. */
 static bool decode_chunks(struct buf *from, struct buf *body)
 {
     for (const char *line_end; (line_end = strstr(buf_text(from), "\r\n"));) {
@@ -75,7 +75,7 @@ bool upgrade_ask(struct wire *wire, struct bytes request, int64_t deadline_ms,
     if (text_starts(reply->head.data, "HTTP/1."))
         reply->status = (int)strtol(reply->head.data + strlen("HTTP/1.1"), NULL, 10);
     if (reply->status < 100 || reply->status > 599)
-        return error_set(err, ERROR_SYSTEM, "the answer is not HTTP");
+        return error_set(err, ERROR_SYSTEM, "the response is not HTTP");
     if (reply->status >= 300)
         read_error_body(wire, deadline_ms, reply);
     return true;

@@ -7,7 +7,7 @@
 
 #define AUTO_URL CLEANUP(url_cleanup)
 
-/* NULL if it is no absolute URL. Any scheme will do. */
+/* NULL unless it is an absolute URL. Any scheme is accepted. */
 CURLU *url_parse(const char *text);
 
 /* A part for the caller to free, or NULL if there is none. */
@@ -15,10 +15,10 @@ char *url_part(CURLU *url, CURLUPart part, unsigned flags);
 
 bool url_is_http(CURLU *url); /* or https */
 
-/* Where `reference`, which may be relative, leads from `base`. NULL if it is malformed. */
+/* Resolves `reference`, which may be relative, against `base`. NULL if it is malformed. */
 char *url_resolve(CURLU *base, const char *reference);
 
-/* What a message may say of a URL: no user, password, query or fragment. Takes NULL. */
+/* The URL for messages: without user, password, query or fragment. Accepts NULL. */
 char *url_show(CURLU *url);
 
 /* Appends `text`, percent-encoding all but letters, digits, "-._~" and the bytes of `kept`. */

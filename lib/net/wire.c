@@ -10,7 +10,7 @@
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
 
-#define PEER_CLOSED "closed by the other side"
+#define PEER_CLOSED "closed by the peer"
 
 void wire_close(struct wire *wire)
 {
@@ -44,7 +44,7 @@ struct wire_step wire_tls_error(SSL *tls, int result)
     return (struct wire_step){.end = broken ? strerrordesc_np(number) : PEER_CLOSED};
 }
 
-/* OpenSSL moves one record in a call. */
+/* Loops because OpenSSL transfers one TLS record per call. */
 static struct wire_step tls_transfer(SSL *tls, char *data, size_t len, short direction)
 {
     struct wire_step step = {0};

@@ -64,7 +64,7 @@ static void set_trace_id(json_object *entry, const char *header)
         js_set_bytes(entry, "trace_id", (struct bytes){header + 3, TRACE_ID_LEN});
 }
 
-/* A terminal obeys the controls from U+0080 on as well. */
+/* Escapes control characters, including the C1 range, which terminals also interpret. */
 static void add_printable(struct buf *line, struct bytes text)
 {
     uint32_t point;

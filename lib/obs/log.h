@@ -1,5 +1,5 @@
-/* One line a message on standard error: readable on a terminal, JSON elsewhere. Any thread may
- * log. Control characters in users' text are escaped in both forms. */
+/* Logging to standard error, one line per message: text on a terminal, JSON elsewhere. It is
+ * thread-safe. Control characters in users' text are escaped in both formats. */
 #pragma once
 
 #include "lib/util/mem.h"
@@ -11,18 +11,18 @@ enum log_format { LOG_AUTO, LOG_TEXT, LOG_JSON, LOG_BARE /* for commands: no tim
 void log_setup(const char *source, enum log_level min_level, enum log_format format);
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Whether this is a terminal, and its user has not set NO_COLOR. */
+/* Whether `fd` is a terminal, and neither NO_COLOR nor TERM=dumb is set. */
 bool log_may_colour(int fd);
 
-/* What a line is about. Any part may be NULL. */
+/* The ids that are added to log lines. Any may be NULL. */
 struct log_subject {
     const char *tenant;
     const char *session;
     const char *job;
-    const char *traceparent; /* a W3C header, of which a line shows the trace's id */
+    const char *traceparent; /* a W3C header; only its trace id is logged */
 };
 
-/* Gives this thread's lines a subject until the end of the scope. The texts are borrowed. */
+/* Sets this thread's log subject until the end of the scope. The strings are borrowed. */
 #define LOG_ABOUT(...)                                                                             \
     CLEANUP(log_restore_subject)                                                                   \
     __attribute__((unused)) struct log_subject outer_subject = log_swap_subject(__VA_ARGS__)

@@ -1,5 +1,5 @@
 /* Prometheus's text format, and histograms of durations. docs/monitoring.md lists the metrics.
- * Labels never hold users' text, so they need no escaping and their number has a bound. */
+ * Labels never contain users' text, so they need no escaping and their cardinality is bounded. */
 #pragma once
 
 #include "lib/util/buf.h"
@@ -14,7 +14,7 @@ struct histogram {
 
 void histogram_add(struct histogram *histogram, int64_t us);
 
-/* A metric whose heading has been written. Its samples must follow before the next one begins. */
+/* A metric whose HELP and TYPE lines are written. Write its samples before beginning another. */
 struct metric {
     struct buf *out;
     const char *name;
@@ -23,11 +23,11 @@ struct metric {
 /* `kind` is counter, gauge or histogram. */
 struct metric metric_begin(struct buf *out, const char *kind, const char *name, const char *help);
 
-/* `labels` is a format for what stands between the braces. An empty histogram is left out. */
+/* `labels` is a printf format for the text between the braces. An empty histogram is omitted. */
 void metric_sample(struct metric metric, double value, const char *labels, ...) PRINTF_LIKE(3, 4);
 void metric_histogram(struct metric metric, const struct histogram *histogram, const char *labels,
                       ...) PRINTF_LIKE(3, 4);
 
-/* A whole metric without labels. */
+/* These write a complete metric without labels. */
 void metric_gauge(struct buf *out, const char *name, double value, const char *help);
 void metric_counter(struct buf *out, const char *name, double value, const char *help);

@@ -1,10 +1,9 @@
-/* Objects that are named by the digest of their bytes, at TENANT/SHELF/HEX. Whoever reads one to
- * its end learns whether it is damaged. */
+/* Content-addressed objects, at TENANT/DIR/HEX. Reading one to its end verifies its digest. */
 #pragma once
 
 #include "lib/store/store.h"
 
-/* Clients may read and write the first shelf. The second holds what the skill catalog points to. */
+/* Clients may read and write the first directory. The second holds the skill catalog's objects. */
 #define SHELF_BLOBS "blobs"
 #define SHELF_SKILLS "skills"
 
@@ -26,15 +25,15 @@ struct blob_reader {
 
 char *blob_key(struct shelf shelf, const char *id);
 
-/* Opens a spool from which a blob can be made. */
+/* Opens a spool for blob_commit. */
 bool blob_begin(struct shelf shelf, struct spool *spool, struct error *err);
 bool blob_commit(struct shelf shelf, struct spool *spool, struct digest *id, struct error *err);
 bool blob_put(struct shelf shelf, struct bytes data, struct digest *id, struct error *err);
 
-/* Skills' objects come through the store's cache, if it has one, and may then be DAMAGED here. */
+/* Skills' objects are read through the store's cache, if any, so this can fail with DAMAGED. */
 bool blob_open(struct blob_reader *reader, struct shelf shelf, const char *id, struct error *err);
 
-/* In place of its end, the source of a blob whose bytes do not match its id fails with DAMAGED. */
+/* If the bytes do not match the id, the source fails with DAMAGED instead of reporting the end. */
 struct source blob_source(struct blob_reader *reader);
 bool blob_copy(struct blob_reader *reader, struct sink sink, struct error *err);
 void blob_close(struct blob_reader *reader);

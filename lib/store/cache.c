@@ -11,13 +11,13 @@
 #include "lib/util/text.h"
 
 #define BLOCK_SIZE ((size_t)(256 * KIB))
-#define MIN_COST (4 * KIB) /* what a small file takes on a disk; it bounds the entries too */
+#define MIN_COST (4 * KIB) /* one disk block; this also bounds the number of entries */
 
 struct entry {
     TAILQ_ENTRY(entry) link;
     char *path;
     int64_t cost; /* 0 while there is no copy */
-    bool busy;    /* a thread is checking or fetching it, and others wait for that */
+    bool busy;    /* a thread is verifying or fetching it; others wait */
 };
 
 struct cache {
@@ -60,7 +60,7 @@ void cache_free(struct cache *cache)
     free(cache);
 }
 
-/* Makes the key's entry this thread's, and the most recently used. */
+/* Takes exclusive use of the key's entry, and marks it as most recently used. */
 static struct entry *acquire(struct cache *cache, const char *key)
 {
     struct digest name = digest_of(bytes_of(key));
@@ -121,7 +121,7 @@ static bool reserve_space(struct cache *cache, struct entry *entry, int64_t size
     return entry->cost > 0;
 }
 
-/* Reads a whole object, and writes it to `fd` unless that is -1. */
+/* Checks an object's digest, and copies the object to `fd` unless that is -1. */
 static bool verify(struct object *object, const char *id, int fd, struct error *err)
 {
     AUTO_HASHER struct hasher hasher = {0};

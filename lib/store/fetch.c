@@ -15,11 +15,11 @@ struct hop {
     struct fetch *fetch;
     int64_t deadline_ms;
     struct http *http;
-    bool refused; /* an address that the host resolved to */
-    bool tried;   /* one that was not refused */
+    bool refused; /* the allowlist rejected one of the host's addresses */
+    bool tried;   /* it allowed one */
 };
 
-/* libcurl connects to the very address that is checked here, so no second lookup can differ. */
+/* Checks the exact address that libcurl will connect to, which defeats DNS rebinding. */
 static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
 {
     (void)purpose;
@@ -57,7 +57,7 @@ static bool check_result(const struct hop *hop, struct error *err)
                      http_problem(hop->http));
 }
 
-/* Waits for more of the body. There is none only at its end. */
+/* Waits for more of the body. On success, an empty buffer means the end. */
 static bool fill(struct hop *hop, struct error *err)
 {
     const struct fetch *fetch = hop->fetch;
@@ -125,7 +125,7 @@ static void read_metadata(struct fetch *fetch, const struct http *http, CURLU *u
         fetch->name = url_unescape(path_base(path), false);
 }
 
-/* Sets *next if the answer is a redirect, and reads the body otherwise. */
+/* Sets *next if the response is a redirect, and reads the body otherwise. */
 static bool fetch_hop(struct hop *hop, CURLU *url, char **next, struct error *err)
 {
     if (!is_allowed(hop->fetch->config, url, err))

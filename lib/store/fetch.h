@@ -10,11 +10,10 @@ struct fetch {
     struct sink sink;
     int64_t most;      /* bytes */
     const char *limit; /* the setting that `most` comes from */
-    bool (*may_continue)(const void *arg, struct error *err); /* asked ten times a second */
+    bool (*may_continue)(const void *arg, struct error *err); /* polled every 100 ms */
     const void *arg;
 
-    /* What the server or the URL tells, or NULL. The caller frees them. The name may be anything.
-     */
+    /* From the response or the URL, or NULL. The caller frees them. The name is untrusted. */
     char *mime;
     char *name;
 };

@@ -31,7 +31,7 @@ static size_t read_spool(char *data, size_t size, size_t count, void *arg)
     return (size_t)got;
 }
 
-/* libcurl starts again by itself when a kept connection turns out to be closed. */
+/* libcurl resends the request by itself when a reused connection turns out to be closed. */
 static int rewind_spool(void *arg, curl_off_t offset, int origin)
 {
     ((struct s3_call *)arg)->sent = offset;
@@ -72,7 +72,7 @@ static void prepare(struct s3_call *call)
     curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, signer);
     curl_easy_setopt(easy, CURLOPT_USERNAME, bucket->key_id);
     curl_easy_setopt(easy, CURLOPT_PASSWORD, bucket->secret);
-    if (!call->streamed) /* whose pace is its reader's */
+    if (!call->streamed) /* a streamed response is paced by its reader */
         curl_easy_setopt(easy, CURLOPT_TIMEOUT,
                          (long)(TIMEOUTS_PER_REQUEST * call->s3->timeout_sec) +
                              (long)(call->len / MIN_BYTES_PER_SEC));
@@ -107,14 +107,14 @@ static enum attempt_result classify_error(const struct s3_call *call, const char
                                           struct error *err)
 {
     int status = http_status(call->http);
-    /* A 404 without an S3 error code may be a proxy's. An answer to HEAD has no body for one. */
+    /* A 404 without an S3 error code may come from a proxy. A HEAD response never has a code. */
     bool is_from_s3 = code || text_equal(call->method, "HEAD");
     bool missing = status == 404 && call->key && is_from_s3 && !text_equal(code, "NoSuchBucket");
     bool is_conflict = status == 412 || text_equal(code, "ConditionalRequestConflict");
     enum error_code error_code = missing       ? ERROR_NOT_FOUND
                                  : is_conflict ? ERROR_CONFLICT
                                                : ERROR_SYSTEM;
-    error_set(err, error_code, "the answer was %d %s: %s", status,
+    error_set(err, error_code, "the response was %d %s: %s", status,
               code && text_is_word(code) ? code : "with no code", hint_for(status, code));
     bool is_transient = (status >= 500 && status != 501) || status / 100 == 2 || status == 408 ||
                         status == 429 || text_equal(code, "RequestTimeout");
@@ -133,19 +133,19 @@ static enum attempt_result try_once(struct s3_call *call, struct error *err)
     while (!http->ended && http->body.len <= max_reply)
         http_step(http);
     if (http->body.len > max_reply) {
-        error_set(err, ERROR_SYSTEM, "the answer is over %zu bytes long", max_reply);
+        error_set(err, ERROR_SYSTEM, "the response is over %zu bytes long", max_reply);
         return ATTEMPT_FAILED;
     }
     if (http->result != CURLE_OK) {
         bool untrusted = http->result == CURLE_PEER_FAILED_VERIFICATION ||
                          http->result == CURLE_SSL_CACERT_BADFILE;
         error_set(err, ERROR_SYSTEM, "%s: %s", http_problem(http),
-                  untrusted ? "name the server's authority in s3_ca_file, and reach it by a name "
+                  untrusted ? "put the server's CA certificate in s3_ca_file, and use a host name "
                               "that its certificate has"
                             : "check the server and the endpoint");
         return untrusted ? ATTEMPT_FAILED : ATTEMPT_RETRY;
     }
-    /* The POST that joins an upload's parts can fail after its status has been sent. */
+    /* CompleteMultipartUpload can report an error in the body of a 200 response. */
     AUTO_FREE char *code =
         !good || text_equal(call->method, "POST") ? xml_find(buf_bytes(&http->body), "Code") : NULL;
     return good && !code ? ATTEMPT_OK : classify_error(call, code, err);
@@ -156,7 +156,7 @@ bool s3_back_off(struct s3_call *call)
     if (++call->failures >= call->s3->tries)
         return false;
     int64_t delay_ms = MIN(MIN_BACKOFF_MS << MIN(call->failures, 10), MAX_BACKOFF_MS) / 2;
-    clock_sleep_ms(delay_ms + clock_us() % delay_ms); /* so that workers do not return together */
+    clock_sleep_ms(delay_ms + clock_us() % delay_ms); /* with jitter */
     return true;
 }
 
@@ -178,6 +178,6 @@ bool s3_perform(struct s3_call *call, struct error *err)
                 error_prefix(err, "after %lld tries", (long long)call->failures);
             return false;
         }
-        log_debug("trying again: %s", cause.message);
+        log_debug("retrying: %s", cause.message);
     }
 }

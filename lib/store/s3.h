@@ -1,5 +1,5 @@
-/* Requests to one S3 bucket: signed, tried again after passing faults, on connections that are
- * kept. Every call blocks, and any thread may make one. */
+/* Signed requests to one S3 bucket, with retries of transient errors and connection reuse. It is
+ * thread-safe, and every call blocks. */
 #pragma once
 
 #include "lib/fs/spool.h"
@@ -18,7 +18,7 @@ struct s3_call {
     const char *method;
     const char *key;    /* as for s3_bucket_url */
     const char *query;  /* likewise */
-    const char *header; /* one more, or NULL */
+    const char *header; /* an extra header, or NULL */
 
     /* The body of a PUT or POST: `data`, or else `len` bytes of `spool` from `offset`. */
     struct bytes data;
@@ -26,23 +26,23 @@ struct s3_call {
     int64_t offset;
     int64_t len;
 
-    bool streamed;    /* return at the start of a good reply, and let the caller read on */
-    size_t max_reply; /* else the longest reply; 0 for a few MiB */
+    bool streamed;    /* return at the start of a 2xx response, and let the caller read the rest */
+    size_t max_reply; /* the limit if not streamed; 0 for the default */
 
-    struct http *http; /* has the reply */
+    struct http *http; /* holds the response */
     int64_t failures;
     int64_t sent;
 };
 
 #define AUTO_S3_CALL CLEANUP(s3_call_end)
 
-/* Succeeds with a reply of 2xx. A missing key or upload is NOT_FOUND, and an unmet condition is
- * CONFLICT. No error quotes a credential, a query, or the server's own sentences. */
+/* Succeeds on a 2xx response. A missing key or upload is NOT_FOUND, and a failed precondition is
+ * CONFLICT. No error quotes a credential, a query, or the server's error message. */
 bool s3_perform(struct s3_call *call, struct error *err);
 
-/* Counts a failure and pauses. False, with no pause, once the call has had all its tries. */
+/* Counts a failure and sleeps. Returns false at once if the call has no tries left. */
 bool s3_back_off(struct s3_call *call);
 void s3_call_end(struct s3_call *call);
 
-/* Makes a spool's bytes the object. A large one goes in parts, which are removed if it fails. */
+/* Uploads a spool. A large one is a multipart upload, which is aborted on failure. */
 bool s3_upload(struct s3 *s3, const char *key, struct spool *spool, struct error *err);

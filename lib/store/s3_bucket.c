@@ -14,7 +14,7 @@
 #define NAME_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
-/* A setting's value, else that of the first of the variables that has one. `other` may be NULL. */
+/* The first non-empty one of a setting and two environment variables. `other` may be NULL. */
 static const char *setting_or_env(const char *setting, const char *variable, const char *other)
 {
     const char *value = setting ? setting : getenv(variable);
@@ -30,9 +30,10 @@ static bool read_location(struct s3_bucket *bucket, const char *location, struct
     const char *rest = name + len;
     AUTO_FREE char *prefix = path_clean_relative(rest + strspn(rest, "/"));
     if (!len || (*rest && *rest != '/') || !prefix || strchr(prefix, '?'))
-        return error_set(err, ERROR_SYSTEM,
-                         "setting \"blobs\" must be a folder or s3://BUCKET/PREFIX; the server and "
-                         "the credentials have settings of their own");
+        return error_set(
+            err, ERROR_SYSTEM,
+            "setting \"blobs\" must be a directory or s3://BUCKET/PREFIX; the server and "
+            "the credentials have settings of their own");
     bucket->name = mem_strndup(name, len);
     bucket->prefix = mem_printf("%s%s", prefix, *prefix ? "/" : "");
     return true;
@@ -51,7 +52,7 @@ static bool read_credential(char **credential, const struct config *config, cons
 
 static bool read_identity(struct s3_bucket *bucket, const struct config *config, struct error *err)
 {
-    /* A token in the environment belongs to the key that is there. */
+    /* AWS_SESSION_TOKEN only goes with the access key from the environment. */
     bool has_own_key = config->s3_access_key_id || config->s3_access_key_id_file;
     const char *region = setting_or_env(config->s3_region, "AWS_REGION", "AWS_DEFAULT_REGION");
     bucket->region = mem_strdup(region ? region : "us-east-1");
@@ -152,7 +153,7 @@ char *s3_bucket_url(const struct s3_bucket *bucket, const char *key, const char 
                       query ? query : "");
 }
 
-/* Each text is signed with the signature of the one before as its key. */
+/* SigV4's chain of HMACs: each result is the key for the next text. */
 static void add_signature(struct buf *out, const char *secret, const char *const *texts)
 {
     AUTO_BUF struct buf key = {0};

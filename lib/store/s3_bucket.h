@@ -1,4 +1,4 @@
-/* Where an S3 bucket is, and who asks. Nothing here opens a connection. */
+/* An S3 bucket's address and credentials. Nothing here opens a connection. */
 #pragma once
 
 #include "lib/config/config.h"
@@ -7,7 +7,7 @@ struct s3_bucket {
     char *name;
     char *prefix; /* of every key: empty, or with a slash at its end */
     char *scheme;
-    char *host; /* with the port, unless it is the scheme's own */
+    char *host; /* with the port, unless it is the scheme's default */
     char *root; /* the bucket's path on that host, without a slash at its end */
     char *region;
     char *key_id;
@@ -26,6 +26,6 @@ void s3_bucket_free(struct s3_bucket *bucket);
  * it as it is written, so its parameters must be sorted and escaped, and each must have a `=`. */
 char *s3_bucket_url(const struct s3_bucket *bucket, const char *key, const char *query);
 
-/* A URL that reads the object for `seconds` from `now_ms`. libcurl signs only headers. */
+/* A presigned GET URL, valid for `seconds` from `now_ms`. libcurl can only sign headers. */
 char *s3_bucket_presign(const struct s3_bucket *bucket, const char *key, int64_t now_ms,
                         int64_t seconds);

@@ -13,8 +13,8 @@ struct upload {
     struct s3 *s3;
     const char *key;
     struct spool *spool;
-    struct buf query; /* names the upload */
-    struct buf parts; /* the document that joins them */
+    struct buf query; /* uploadId=ID */
+    struct buf parts; /* the XML body of CompleteMultipartUpload */
 };
 
 static void upload_free(struct upload *upload)
@@ -74,7 +74,7 @@ static bool complete_upload(struct upload *upload, struct error *err)
                                         .data = buf_bytes(&upload->parts)};
     if (s3_perform(&call, err))
         return true;
-    /* If a try worked and its answer was lost, the upload is gone and the object is there. */
+    /* If an attempt worked but its response was lost, the upload is gone and the object exists. */
     struct error ignored;
     AUTO_S3_CALL struct s3_call head = {upload->s3, "HEAD", upload->key};
     return err->code == ERROR_NOT_FOUND && s3_perform(&head, &ignored) &&

@@ -6,7 +6,7 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
-/* Tells the store's faults from the caller's. */
+/* Marks I/O errors as the store's. NOT_FOUND, CONFLICT and the like pass unchanged. */
 static bool classify(bool succeeded, struct error *err)
 {
     if (!succeeded && (err->code == ERROR_SYSTEM || err->code == ERROR_DISK_FULL))

@@ -1,5 +1,5 @@
-/* The blob store: named objects that last. Every call blocks, and any thread may make one.
- * docs/storage.md describes the keys. A missing object is NOT_FOUND. */
+/* The blob store: durable named objects, in a directory or in S3. It is thread-safe, and every call
+ * blocks. docs/storage.md describes the keys. A missing object is NOT_FOUND. */
 #pragma once
 
 #include "lib/config/config.h"
@@ -7,7 +7,7 @@
 
 struct store {
     const struct store_kind *kind;
-    char *spool_dir;     /* where spools must lie to be published here */
+    char *spool_dir;     /* where spools must be created to be published here */
     struct cache *cache; /* of skills' objects, or NULL */
 };
 
@@ -17,7 +17,7 @@ struct object {
     int64_t size;
 };
 
-/* What a document looked like when it was read. Empty if it did not exist. */
+/* A document's version when it was read, for compare-and-swap. Empty if it did not exist. */
 struct store_version {
     char text[128];
 };
@@ -30,7 +30,7 @@ struct store_item {
 
 typedef bool store_item_fn(void *arg, const struct store_item *item, struct error *err);
 
-/* One kind of store. The functions below say what each member promises. */
+/* A store implementation. The store_* and object_* functions below give each member's contract. */
 struct store_kind {
     bool is_remote;
     struct object *(*open)(struct store *store, const char *key, struct error *err);
@@ -54,9 +54,9 @@ struct store_kind {
     void (*free)(struct store *store);
 };
 
-#define STORE_SPOOLS ".tmp"      /* in a folder store */
-#define STORE_WRITERS ".writers" /* there, for compare-and-swap */
-#define STORE_LOCK ".lock"       /* there, after the key of a document */
+#define STORE_SPOOLS ".tmp"      /* in a directory store */
+#define STORE_WRITERS ".writers" /* likewise; see store_dir_cas.h */
+#define STORE_LOCK ".lock"       /* likewise; a suffix of a document's key */
 #define STORE_DOCUMENT_MAX ((size_t)(64 * MIB))
 #define AUTO_STORE CLEANUP(store_cleanup)
 #define AUTO_OBJECT CLEANUP(object_cleanup)
@@ -67,8 +67,8 @@ struct store *store_open_dir(const char *path, struct error *err);
 struct store *store_open_s3(const struct config *config, struct error *err);
 void store_cleanup(struct store **store);
 
-/* Gives a remote store a local folder for its spools, and for a cache of up to `cache_bytes`. Call
- * it before any other thread has the store. */
+/* Gives a remote store a local directory for its spools, and for a cache of up to `cache_bytes`.
+ * Call it before any other thread uses the store. */
 void store_use_folder(struct store *store, const char *dir, int64_t cache_bytes);
 
 struct object *store_get(struct store *store, const char *key, struct error *err);
@@ -83,14 +83,14 @@ void object_cleanup(struct object **object);
 
 bool store_spool(struct store *store, struct spool *spool, struct error *err);
 
-/* Makes a spool's bytes the object, all at once and durably. The spool is one of store_spool. */
+/* Stores a spool from store_spool as the object, atomically and durably. */
 bool store_publish(struct store *store, const char *key, struct spool *spool, struct error *err);
 
-/* Reads a small document that changes. A missing one reads as empty. */
+/* Reads a document, which is a small mutable object. A missing one reads as empty. */
 bool store_load(struct store *store, const char *key, struct buf *out,
                 struct store_version *version, struct error *err);
 
-/* Replaces a document if it is still at `version`, and is CONFLICT otherwise. */
+/* Compare-and-swap: replaces a document if it is still at `version`, or fails with CONFLICT. */
 bool store_swap(struct store *store, const char *key, struct bytes data,
                 const struct store_version *version, struct error *err);
 
@@ -98,7 +98,7 @@ bool store_swap(struct store *store, const char *key, struct bytes data,
 bool store_discard(struct store *store, const char *key, const struct store_version *version,
                    struct error *err);
 
-/* Visits the objects below a folder-like `prefix`, which may be "". `fn` may remove them. */
+/* Visits the objects below the directory `prefix`, which may be "". `fn` may remove them. */
 bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,
                 struct error *err);
 
@@ -106,7 +106,7 @@ bool store_list(struct store *store, const char *prefix, store_item_fn *fn, void
 bool store_modified(struct store *store, const char *key, int64_t *ms, struct error *err);
 bool store_remove(struct store *store, const char *key, struct error *err);
 
-/* Removes what is left of a prefix whose objects are gone: in a folder store, its folders. */
+/* Removes the directories that remain of a prefix whose objects are gone. A no-op on S3. */
 bool store_prune(struct store *store, const char *prefix, struct error *err);
 
 /* A URL that reads the object without credentials, or NULL if this kind of store has none. */

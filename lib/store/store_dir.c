@@ -1,5 +1,5 @@
-/* A blob store in a folder, which several hosts may share over a network file system. An object is
- * written under .tmp, synced, and renamed into place, so that nobody ever reads part of one. */
+/* A blob store in a directory, which several hosts may share over a network file system. An object
+ * is written under .tmp, synced and renamed, so no reader sees a partial one. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -31,7 +31,7 @@ static char *path_of(struct store *store, const char *key)
 static ssize_t file_read(struct object *object, int64_t offset, void *data, size_t len,
                          struct error *err)
 {
-    errno = EIO; /* if it ends before its size */
+    errno = EIO; /* if the file is shorter than its size */
     ssize_t got = pread(((struct file *)object)->fd, data, len, offset);
     if (got > 0)
         return got;
@@ -59,8 +59,8 @@ struct object *object_open_file(const char *path, struct error *err)
     return &file->object;
 }
 
-/* The mount point of a volume that has gone would read as an empty store, and take writes that the
- * volume's return hides. Another directory counts as the store if it has been used as one. */
+/* Detects an unmounted volume. Its mount point would read as an empty store, and accept writes that
+ * a remount hides. A different inode is accepted if it has the store's spool directory. */
 static bool dir_check_present(struct store *store, struct error *err)
 {
     const struct dir_store *self = (struct dir_store *)store;
@@ -109,8 +109,8 @@ static bool sync_parent(int dir, const char *path, struct error *err)
     return fsync(dir) == 0 || errno == EINVAL || error_system(err, "writing %s", path);
 }
 
-/* An object that is already there is replaced unseen. That mends one that is half-written, and
- * renews its time for the garbage collector. */
+/* Overwrites an existing object without reading it. That repairs a damaged one, and refreshes its
+ * modification time for the garbage collector. */
 static bool dir_publish(struct store *store, const char *key, struct spool *spool,
                         struct error *err)
 {
@@ -177,8 +177,8 @@ struct listing {
     void *arg;
 };
 
-/* Callers rely on the listing of a prefix being complete. The root may also hold what is not the
- * store's, such as lost+found, and nothing is decided by what its listing lacks. */
+/* The listing of a prefix must be complete, so errors fail it. That of the root skips them: the
+ * root may hold foreign entries such as lost+found, and no caller acts on what it omits. */
 static enum tree_step list_item(void *arg, const struct tree_item *item, struct error *err)
 {
     struct listing *listing = arg;
@@ -273,7 +273,7 @@ struct store *store_open_dir(const char *path, struct error *err)
         error_system(err, "examining %s", path);
         return NULL;
     }
-    struct dir_store *self = mem_alloc(sizeof *folder);
+    struct dir_store *self = mem_alloc(sizeof *self);
     *self = (struct dir_store){{&kind, path_join(path, STORE_SPOOLS)}, mem_strdup(path), root};
     return &self->store;
 }

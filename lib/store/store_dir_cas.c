@@ -13,7 +13,7 @@
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
-#define LOCK_TIMEOUT_MS 1000 /* after which one holder counts as paused */
+#define LOCK_TIMEOUT_MS 1000 /* after this, the holder is assumed to be paused */
 #define LOCK_POLL_MS 5
 #define MAX_LOCK_TRIES 8
 #define ABANDONED_SEC 600
@@ -40,7 +40,7 @@ static bool take_lock(struct dir_cas *cas, struct error *err)
         bool is_held = cas->lock >= 0 && await_lock(cas->lock);
         if (!is_held && errno != EWOULDBLOCK)
             return error_system(err, "locking %s", path);
-        if (!fs_is_same(cas->lock, path)) /* it was removed, and so excludes nobody */
+        if (!fs_is_same(cas->lock, path)) /* the file was unlinked, so its lock is void */
             continue;
         if (is_held)
             return true;
@@ -50,7 +50,7 @@ static bool take_lock(struct dir_cas *cas, struct error *err)
     return error_set(err, ERROR_CONFLICT, "other processes keep writing %s", cas->path);
 }
 
-/* Removing documents frees disk space, so it must not need any. */
+/* Falls back on the reserved directory, so that documents can be removed from a full disk. */
 static bool make_private_directory(const char *writers, const char *path, struct error *err)
 {
     AUTO_FREE char *reserved = path_join(writers, RESERVED_NAME);
@@ -69,7 +69,7 @@ static bool is_abandoned(int writers, const char *name)
            status.st_ctime < clock_wall_ms() / 1000 - ABANDONED_SEC;
 }
 
-/* Also removes what dead writers of any document have left. */
+/* Also removes the directories that dead writers of any document have left. */
 static bool abort_others(const char *writers, const char *prefix, const char *own_name,
                          struct error *err)
 {

@@ -1,4 +1,4 @@
-/* Compare-and-swap of a document in a folder store, which a paused writer can neither block nor
+/* Compare-and-swap of a document in a directory store, which a paused writer can neither block nor
  * corrupt.
  *
  * A writer makes a private directory under STORE_WRITERS, removes those of the document's other

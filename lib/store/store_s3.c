@@ -14,7 +14,7 @@ struct s3_store {
     struct s3 s3;
 };
 
-/* One GET serves all the reads of an object, unless it is cut or the reader jumps. */
+/* One GET serves all the reads of an object, unless the connection drops or the reader seeks. */
 struct download {
     struct object object;
     struct s3_call call;
@@ -46,7 +46,7 @@ static struct object *s3_store_open(struct store *store, const char *key, struct
         download->object.size = http_length(download->call.http);
         if (download->object.size >= 0)
             return &download->object;
-        error_set(err, ERROR_SYSTEM, "S3 did not tell the size of %s", key);
+        error_set(err, ERROR_SYSTEM, "S3 did not report the size of %s", key);
     }
     s3_store_close(&download->object);
     return NULL;
@@ -128,7 +128,7 @@ static bool s3_store_swap(struct store *store, const char *key, struct bytes dat
         return true;
     if (err->code != ERROR_CONFLICT && err->code != ERROR_NOT_FOUND)
         return false;
-    /* A try whose answer was lost may itself be the change. */
+    /* The conflict may be with our own earlier attempt, whose response was lost. */
     return has_content(store, key, data) || error_set(err, ERROR_CONFLICT, "%s has changed", key);
 }
 
@@ -222,7 +222,7 @@ static bool s3_store_modified(struct store *store, const char *key, int64_t *ms,
         return false;
     const char *date = http_header(call.http, "Last-Modified");
     *ms = date ? curl_getdate(date, NULL) * 1000 : -1;
-    return *ms >= 0 || error_set(err, ERROR_SYSTEM, "S3 did not tell when %s was written", key);
+    return *ms >= 0 || error_set(err, ERROR_SYSTEM, "S3 did not report when %s was written", key);
 }
 
 static bool s3_store_remove(struct store *store, const char *key, struct error *err)
@@ -231,7 +231,7 @@ static bool s3_store_remove(struct store *store, const char *key, struct error *
     return s3_perform(&call, err) || err->code == ERROR_NOT_FOUND;
 }
 
-/* It reads first, since not every server heeds a condition on DELETE. */
+/* Compares first, because not every server honours If-Match on DELETE. */
 static bool s3_store_discard(struct store *store, const char *key,
                              const struct store_version *version, struct error *err)
 {
@@ -276,7 +276,7 @@ struct store *store_open_s3(const struct config *config, struct error *err)
         .free = s3_store_free,
     };
     const char *temporary = getenv("TMPDIR"); /* else not /tmp, which is often in memory */
-    struct s3_store *self = mem_alloc(sizeof *remote);
+    struct s3_store *self = mem_alloc(sizeof *self);
     self->store =
         (struct store){&kind, mem_strdup(temporary && *temporary ? temporary : "/var/tmp")};
     self->s3 = (struct s3){.tries = config->s3_tries,

@@ -1,5 +1,5 @@
-/* Base64 as people send it. OpenSSL's decoder takes neither URL-safe letters nor missing padding,
- * and does not say where the damage is. */
+/* Lenient base64. OpenSSL's decoder accepts neither the URL-safe alphabet nor missing padding, and
+ * does not report the position of an error. */
 #pragma once
 
 #include "lib/util/buf.h"

@@ -11,7 +11,7 @@ char *buf_reserve(struct buf *buf, size_t len)
 
     if (consumed)
         memmove(buf->base, buf->data, buf->len);
-    /* Sliding alone must free at least as much as it copied, or a queue would copy for ever. */
+    /* Grow unless compacting freed as much as it copied, so that a queue's cost is amortised. */
     if (!buf->base || needed + buf->len > buf->size) {
         buf->size = MAX(needed + buf->len, 64);
         buf->base = mem_resize(buf->base, buf->size);

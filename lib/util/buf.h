@@ -11,7 +11,7 @@ struct buf {
     size_t size;
 };
 
-/* Bytes that someone else owns. */
+/* A borrowed slice. */
 struct bytes {
     const char *data;
     size_t len;
@@ -27,7 +27,7 @@ void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Adds `text` to a list, after ", " unless it is the first. */
 void buf_add_item(struct buf *buf, const char *text);
 
-/* Returns room for `len` more bytes. buf_commit says how many of them were filled. */
+/* Returns space for `len` more bytes. Call buf_commit with the number that were filled. */
 char *buf_reserve(struct buf *buf, size_t len);
 void buf_commit(struct buf *buf, size_t len);
 
@@ -37,8 +37,8 @@ void buf_truncate(struct buf *buf, size_t len);
 const char *buf_text(const struct buf *buf); /* never NULL */
 struct bytes buf_bytes(const struct buf *buf);
 struct bytes bytes_of(const char *text);
-struct bytes bytes_after(struct bytes all, size_t skipped); /* empty if there are no more */
+struct bytes bytes_after(struct bytes all, size_t skipped); /* empty past the end */
 
-/* Hands the contents over as a string to free, and leaves the buffer empty. */
+/* Returns the contents as a string that the caller frees, and leaves the buffer empty. */
 char *buf_steal(struct buf *buf);
 void buf_free(struct buf *buf);

@@ -23,7 +23,7 @@ static uint32_t unit_at(const char *data, const struct charset *charset)
     return unit;
 }
 
-/* The wide charset in which the file's first unit is from `min` to `max`. */
+/* Finds the UTF-16 or UTF-32 variant in which the first code unit is between `min` and `max`. */
 static bool sniff(struct charset *found, struct bytes start, uint32_t min, uint32_t max)
 {
     static const struct charset wide[] = {
@@ -64,12 +64,12 @@ const char *charset_name(const struct charset *charset)
     return charset->width == 2 ? "UTF-16" : "UTF-32";
 }
 
-/* Reads a character that is not plain UTF-8. Returns its length, or 0 if more must come. */
+/* Decodes a character that is not UTF-8. Returns its length, or 0 if more input is needed. */
 static size_t decode_other(struct charset *charset, struct bytes raw, bool is_end, uint32_t *point)
 {
     if (charset->width == 1) {
         if (utf8_decode(raw.data, raw.len, point) || (!is_end && !utf8_whole(raw.data, raw.len)))
-            return 0; /* there was no room for it, or its rest may follow */
+            return 0; /* valid UTF-8 that did not fit, or an incomplete sequence */
         *point = from_windows_1252((unsigned char)*raw.data);
         return 1;
     }

@@ -5,22 +5,21 @@
 #include "lib/util/buf.h"
 
 struct charset {
-    size_t width; /* of a unit: 1, 2 or 4 */
+    size_t width; /* of a code unit: 1, 2 or 4 */
     size_t mark;  /* the length of the file's byte-order mark */
     bool big_endian;
-    bool has_legacy; /* charset_decode has met a byte of Windows-1252 */
+    bool has_legacy; /* charset_decode has seen a Windows-1252 byte */
 };
 
-/* Of a file that starts with these bytes: by its byte-order mark, else UTF-8. */
+/* Detects a file's charset from its byte-order mark. The default is UTF-8. */
 struct charset charset_of_mark(struct bytes start);
 
-/* The same for a file that is sure to be text, where the zero bytes of an ASCII character tell too.
- */
+/* The same for a file known to be text: also detects UTF-16 and UTF-32 by their zero bytes. */
 struct charset charset_of_text(struct bytes start);
 const char *charset_name(const struct charset *charset);
 
-/* Appends at most `room` bytes of UTF-8, and returns how much of `raw` that took. Unless `is_end`,
- * it leaves a character that is not whole. */
+/* Appends at most `room` bytes of UTF-8, and returns how much of `raw` it consumed. Unless
+ * `is_end`, it leaves an incomplete last character unconsumed. */
 size_t charset_decode(struct buf *out, struct charset *charset, struct bytes raw, size_t room,
                       bool is_end);
 

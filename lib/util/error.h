@@ -4,8 +4,8 @@
 
 #include "lib/util/mem.h"
 
-/* name, code in results, status, retryable. A test holds the result schema and the job reference
- * against this list. Those without a status steer the worker and never reach a result. */
+/* Columns: name, code in results, status, retryable. A test checks the result schema and the job
+ * reference against this list. Codes without a status are internal and never reach a result. */
 #define ERROR_LIST(X)                                                                              \
     X(INVALID_JOB, "invalid_job", "rejected", false)                                               \
     X(TOO_LARGE, "too_large", "rejected", false)                                                   \
@@ -64,7 +64,7 @@ bool error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Appends errno's text. The code is DISK_FULL where errno says so, else SYSTEM. */
 bool error_system(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Gives a SYSTEM or UNREACHABLE error the code of the part in which it happened. Returns false. */
+/* Replaces a SYSTEM or UNREACHABLE code with the failing component's `code`. Returns false. */
 bool error_blame(struct error *err, enum error_code code);
 
 const char *error_name(enum error_code code);

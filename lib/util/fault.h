@@ -1,7 +1,7 @@
-/* Faults that only a build with BOXFLEET_FAULTS can be told to have. In any other these do nothing.
+/* Fault injection. These macros do nothing unless the build defines BOXFLEET_FAULTS.
  *
  * With BOXFLEET_FAULT_CRASH=NAME, a process is killed when it first passes that point. With
- * BOXFLEET_FAULT_OFF=NAME, a safeguard is off, which shows that the tests would notice. */
+ * BOXFLEET_FAULT_OFF=NAME, a safeguard is disabled, to show that the tests would notice. */
 #pragma once
 
 #include "lib/util/mem.h"

@@ -237,8 +237,8 @@ size_t js_size(json_object *value)
     }
 }
 
-/* Making a tokener costs as much as parsing a job, so one is kept. It holds on to a buffer for the
- * longest string that it has seen. */
+/* Creating a tokener costs as much as parsing a job, so one is cached. A tokener keeps a buffer as
+ * large as its longest string, so it is only cached after short input. */
 json_object *js_parse(struct bytes text)
 {
     enum { SHORT_TEXT = 4096 };

@@ -1,5 +1,5 @@
-/* Short forms for json-c. Getters take NULL and values of the wrong type, and give the fallback, so
- * they are safe on what a guest sent. Setters take over the value that they are given. */
+/* Helpers for json-c. Getters return the fallback for NULL and for values of the wrong type, so
+ * they are safe on a guest's input. Setters take ownership of the value. */
 #pragma once
 
 #include <json-c/json.h>
@@ -27,7 +27,7 @@ const char *js_str_or(const json_object *object, const char *key, const char *fa
 int64_t js_int(const json_object *object, const char *key, int64_t fallback);
 double js_number(const json_object *object, const char *key, double fallback);
 bool js_bool(const json_object *object, const char *key);
-struct bytes js_bytes(json_object *string); /* with any NULs; empty if it is no string */
+struct bytes js_bytes(json_object *string); /* may contain NULs; empty for a non-string */
 
 size_t js_len(const json_object *container); /* of an array or an object */
 json_object *js_at(const json_object *array, size_t index);
@@ -42,10 +42,10 @@ void js_set_bool(json_object *object, const char *key, bool value);
 void js_setf(json_object *object, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
 void js_remove(json_object *object, const char *key);
 
-/* Gives `to` a deep copy of a member of `from`, if it is there. */
+/* Deep-copies a member of `from` into `to`, if it exists. */
 void js_copy_member(json_object *to, const json_object *from, const char *key);
 
-/* The array under `key`, made if it is missing. */
+/* The array under `key`, created if it is missing. */
 json_object *js_array(json_object *object, const char *key);
 void js_push_str(json_object *array, const char *text);
 void js_pushf(json_object *array, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -63,7 +63,7 @@ json_object *js_copy(json_object *value);
 /* Compact JSON, which lives until `value` changes. Invalid UTF-8 passes through unchanged. */
 struct bytes js_text(json_object *value);
 
-/* The length of that text. It is much quicker to count escapes than to write them. */
+/* The length of js_text(value), computed much faster than by serialising. */
 size_t js_size(json_object *value);
 
 /* Parses JSON that boxfleet wrote. NULL if it is damaged. For users' JSON see js_strict.h. */

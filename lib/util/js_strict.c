@@ -5,7 +5,8 @@
 
 #include "lib/util/text.h"
 
-/* json-c keeps the text of a double. This exponent makes a big integer one, and is then cut off. */
+/* json-c keeps a double's source text. This exponent makes a big integer parse as a double, and is
+ * stripped afterwards. */
 #define BIG_INT_SUFFIX "E+0000"
 #define SAFE_DIGITS 18
 
@@ -14,7 +15,7 @@ enum token_kind { TOKEN_END, TOKEN_PUNCTUATION, TOKEN_STRING, TOKEN_BARE };
 struct token {
     enum token_kind kind;
     struct bytes text;
-    const char *error; /* NULL if it is sound */
+    const char *error; /* NULL if it is valid */
     bool has_nul;
 };
 

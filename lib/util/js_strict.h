@@ -1,4 +1,4 @@
-/* JSON from outside. json-c alone accepts invalid UTF-8, lone surrogates and NaN, cuts keys at
+/* Untrusted JSON. json-c alone accepts invalid UTF-8, lone surrogates and NaN, truncates keys at
  * \u0000, clamps big integers, and can be made to allocate hundreds of times its input. A scan of
  * the tokens closes those gaps before json-c sees the text. */
 #pragma once
@@ -13,6 +13,6 @@
  * text. Fails with INVALID_JOB or TOO_LARGE. */
 json_object *js_parse_strict(struct bytes text, struct error *err);
 
-/* What can be read of the top level of an object that js_parse_strict refused: the members before
- * any break in its syntax, less those that are nested, long or unsound. Never NULL. */
+/* Recovers the top-level members of an object that js_parse_strict rejected: those before the first
+ * syntax error, except nested, long or invalid ones. Never NULL. */
 json_object *js_salvage(struct bytes text);

@@ -19,8 +19,8 @@ void map_put(struct map *map, const char *key, void *value)
 {
     if (!map->table)
         map->table = lh_kchar_table_new(16, NULL);
-    /* A removed entry leaves a marker that searches must step over, and only a rebuild clears them.
-     * Without one, a table with many short-lived keys would come to search every slot. */
+    /* A removal leaves a tombstone, and only a rehash clears those. Without one, lookups in a table
+     * with many short-lived keys would end up scanning every slot. */
     if (map->table && map->removed > (size_t)map->table->size / 4) {
         lh_table_resize(map->table, MAX(64, 4 * map->table->count));
         map->removed = 0;

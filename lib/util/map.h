@@ -9,7 +9,7 @@ struct map {
     size_t removed;
 };
 
-/* Loops over the values, oldest first. The body may remove the current one, and may add none. */
+/* Loops over the values, oldest first. The body may remove the current one, but not add any. */
 #define MAP_EACH(item, map)                                                                        \
     for (struct map_item item = map_first(map); (item).value; map_next(&(item)))
 

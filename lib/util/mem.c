@@ -12,7 +12,7 @@ static void *checked(void *memory)
     return memory;
 }
 
-/* glibc's calloc passes by the thread's cache, which holds blocks of up to this size. */
+/* glibc's calloc bypasses the per-thread cache, which holds blocks of up to this size. */
 #define MAX_CACHED 1024
 
 void *mem_alloc(size_t size)
@@ -20,7 +20,7 @@ void *mem_alloc(size_t size)
     if (size > MAX_CACHED)
         return checked(calloc(1, size));
     void *memory = checked(malloc(size ? size : 1));
-    explicit_bzero(memory, size); /* the compiler would make a calloc of memset */
+    explicit_bzero(memory, size); /* the compiler would turn malloc and memset into calloc */
     return memory;
 }
 

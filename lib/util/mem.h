@@ -28,15 +28,14 @@ char *mem_strndup(const char *text, size_t len);
 char *mem_printf(const char *format, ...) PRINTF_LIKE(1, 2);
 char *mem_vprintf(const char *format, va_list args) PRINTF_LIKE(1, 0);
 
-/* In a PRINTF_LIKE function: declares `text` as the formatted string, freed when it leaves scope.
- */
+/* In a PRINTF_LIKE function: declares `text`, the formatted string, with AUTO_FREE. */
 #define FORMAT_VARARGS(text, format)                                                               \
     va_list args;                                                                                  \
     va_start(args, format);                                                                        \
     AUTO_FREE char *text = mem_vprintf(format, args);                                              \
     va_end(args)
 
-/* Makes room for item number `count` in an array that only this function has sized. */
+/* Grows an array to hold index `count`. Only this function may have allocated the array. */
 void *mem_grow(void *items, size_t count, size_t item_size);
 
 /* Frees *slot and stores a copy of `text`, which may be NULL. */

@@ -1,4 +1,4 @@
-/* Paths as text, and the places in a sandbox that users program against. */
+/* Lexical path operations, and the well-known paths in a sandbox. */
 #pragma once
 
 #include "lib/util/mem.h"
@@ -15,12 +15,12 @@
 #define DISPLACED_DIR OWN_DIR "/displaced"
 #define OUTPUT_DIR OWN_DIR "/output"
 
-/* Relative to a skill's folder. It is installed as the skill's own requirements.txt is. */
+/* Relative to a skill's directory. It is installed like the skill's top-level requirements.txt. */
 #define SCRIPT_REQUIREMENTS "scripts/requirements.txt"
 
 #define SKILLS_ROOT WORKSPACE "/" SKILLS_DIR
 
-/* Resolves `path` against the absolute `base`, as text: no empty, `.` or `..` part remains. */
+/* Resolves `path` lexically against the absolute `base`: no empty, `.` or `..` part remains. */
 char *path_resolve(const char *base, const char *path);
 
 /* The rest of `path` below `root` ("" for the root itself), or NULL if it is not there. */
@@ -34,8 +34,8 @@ size_t path_depth(const char *path);                /* the parts of a clean, rel
 char *path_parent(const char *path);                /* "" if there is none */
 char *path_join(const char *dir, const char *name); /* either may be "" */
 
-/* Whether a file or folder of this name is made by tools and archivers, and so no part of a skill.
- * Caches hold nobody's work; `.git` and `.venv` may. */
+/* Names that tools and archivers generate, which are excluded from skills. Caches are safe to
+ * delete; `.git` and `.venv` are also excluded, but may hold a user's work. */
 bool path_is_cache(const char *name);
 bool path_is_left_out(const char *name);
 

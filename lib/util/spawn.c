@@ -13,7 +13,7 @@
 
 static bool move_fds(const struct spawn *spawn)
 {
-    /* Through copies above the targets, so that none is overwritten before it has moved. */
+    /* Duplicate above the targets first, so that no source is overwritten before it is moved. */
     int copies[SPAWN_MAX_FDS];
     for (int i = 0; i < spawn->fd_count; i++) {
         copies[i] = spawn->fds[i] < 0 ? -1 : fcntl(spawn->fds[i], F_DUPFD_CLOEXEC, SPAWN_MAX_FDS);
@@ -51,8 +51,7 @@ pid_t spawn_start(const struct spawn *spawn, struct error *err)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
 
-    /* posix_spawn has no hook for `prepare`, and fork would copy the page tables of a large daemon.
-     */
+    /* posix_spawn has no hook for `prepare`, and fork would copy a large daemon's page tables. */
     volatile int failure = 0;
     // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
     pid_t pid = vfork();

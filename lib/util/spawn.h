@@ -24,11 +24,11 @@ struct spawn {
 /* Returns the child's id, or -1 with the cause in err->number. */
 pid_t spawn_start(const struct spawn *spawn, struct error *err);
 
-/* Leaves a child to spawn_reap, which reaps those that have ended. Neither blocks. */
+/* spawn_abandon registers a child, and spawn_reap reaps those that have exited. Neither blocks. */
 void spawn_abandon(pid_t pid);
 void spawn_reap(void);
 
-/* Finds an executable file in the colon-separated folders of `search`. A name with a slash is
+/* Finds an executable file in the colon-separated directories of `search`. A name with a slash is
  * returned as it is. The caller frees the path. NULL if there is none. */
 char *spawn_find(const char *name, const char *search);
 

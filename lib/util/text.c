@@ -138,7 +138,7 @@ static bool is_continuation(char byte)
     return ((unsigned char)byte & 0xC0) == 0x80;
 }
 
-/* The length that a first byte announces; 0 if no character starts with it. */
+/* The sequence length that a lead byte implies, or 0 for an invalid lead byte. */
 static size_t sequence_len(char first)
 {
     unsigned char byte = (unsigned char)first;

@@ -13,7 +13,7 @@ bool text_ends(const char *text, const char *suffix);
 /* Whether `text` is in the NULL-terminated list. */
 bool text_in(const char *text, const char *const *list);
 
-/* The ending of a noun that `count` counts. */
+/* "s", or "" if `count` is 1. */
 const char *text_plural(int64_t count);
 
 /* A word is 1 to 64 of [A-Za-z0-9_.-], and starts with a letter or digit. */
@@ -22,8 +22,8 @@ bool text_is_word(const char *text);
 /* Whether `text` is plausibly a misspelling, an abbreviation or an extension of `name`. */
 bool text_is_near(const char *text, const char *name);
 
-/* The name in the NULL-terminated list that takes the fewest edits to reach, where any that is near
- * beats any that is not. Suggest it only if text_is_near says so. */
+/* The name in the NULL-terminated list with the smallest edit distance, preferring those for which
+ * text_is_near holds. Suggest the result only if it does. */
 const char *text_nearest(const char *text, const char *const *names);
 
 /* Writes 2 * len digits and a NUL. */
@@ -34,7 +34,7 @@ int text_compare(const void *a, const void *b);
 
 bool text_is_ascii(struct bytes text);
 
-/* Returns the length of the character at `text`, or 0 if no whole, well-formed one starts there. */
+/* Returns the length of the character at `text`, or 0 if it is incomplete or invalid. */
 size_t utf8_decode(const char *text, size_t len, uint32_t *point);
 void utf8_encode(struct buf *out, uint32_t point);
 bool utf8_valid(struct bytes text);
@@ -43,9 +43,9 @@ size_t utf8_valid_prefix(struct bytes text);
 /* Appends `text` with U+FFFD in place of each invalid byte. Returns whether there was one. */
 bool utf8_scrub(struct buf *out, struct bytes text);
 
-/* `len`, less a character that starts before it and does not end by it. */
+/* Returns `len` minus the length of an incomplete last character. */
 size_t utf8_whole(const char *text, size_t len);
 
-/* Appends the start of `head` and the end of `tail`, at most `limit` bytes in all, cut between
- * characters. TRUNCATION_MARK stands between them where the limit leaves room. */
+/* Appends the start of `head` and the end of `tail`, at most `limit` bytes in all, truncated at
+ * character boundaries. TRUNCATION_MARK separates them unless the limit is small. */
 void utf8_join_ends(struct buf *out, struct bytes head, struct bytes tail, size_t limit);

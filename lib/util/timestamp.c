@@ -5,7 +5,7 @@
 #include <string.h>
 #include <time.h>
 
-/* Reads exactly `count` digits of at most `max`, then one of `separators` unless that is empty. */
+/* Parses exactly `count` digits with a value up to `max`, then one of `separators`, if any. */
 static bool parse_digits(const char **text, int count, int max, const char *separators, int *value)
 {
     *value = 0;
@@ -60,7 +60,7 @@ bool timestamp_parse(const char *text, int64_t *ms)
     when.tm_year -= 1900;
     int month = --when.tm_mon;
     int64_t whole = timegm(&when);
-    if (when.tm_mon != month) /* timegm carried a day that the month does not have */
+    if (when.tm_mon != month) /* timegm normalised a day that the month does not have */
         return false;
     *ms = (whole + seconds - minutes_east * 60LL) * 1000 + fraction;
     return true;

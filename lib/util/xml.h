@@ -3,10 +3,10 @@
 
 #include "lib/util/buf.h"
 
-/* `text` is what stands between the element's last child, or else its start, and its end. */
+/* `text` is the element's character data after its last child, or all of it if it has none. */
 typedef void xml_fn(void *arg, const char *name, const char *text);
 
-/* Calls `fn` at the end of each element. Returns whether the document was whole and well-formed. */
+/* Calls `fn` at the end of each element. Returns whether the document was well-formed. */
 bool xml_read(struct bytes document, xml_fn *fn, void *arg);
 
 /* The text of the first element of that name, for the caller to free, or NULL. */

@@ -5,7 +5,7 @@
 #include "lib/util/map.h"
 #include "lib/util/text.h"
 
-/* Aliases can make a small document endless. */
+/* Aliases can make a small document expand without bound. */
 #define MAX_DEPTH 30
 #define MAX_NODES 200000
 #define MAX_TEXT_BYTES ((size_t)(64 * MIB))

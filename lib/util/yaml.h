@@ -10,8 +10,8 @@
  * This refuses, in linear time, a text that has too many. It does not report syntax errors. */
 bool yaml_check_limits(struct bytes text, const char *name, struct error *err);
 
-/* Refuses what would be dropped in silence: a key that is given twice, a NUL, a second document. An
- * error starts with `name` and the line. After success the caller deletes the document. */
+/* Rejects what libyaml would silently drop: a duplicate key, a NUL, a second document. An error
+ * starts with `name` and the line. After success the caller deletes the document. */
 bool yaml_load(yaml_document_t *document, struct bytes text, const char *name, struct error *err);
 bool yaml_is_null(const yaml_node_t *node);
 const char *yaml_text(const yaml_node_t *node); /* empty unless it is a scalar */

@@ -1,4 +1,4 @@
-/* The carriers of a channel: HTTP's upgrade, Docker's frames and Kubernetes' WebSocket. */
+/* A channel's transports: HTTP Upgrade, Docker's stream framing and Kubernetes' WebSocket. */
 #include <string.h>
 #include <sys/socket.h>
 

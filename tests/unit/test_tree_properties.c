@@ -1,4 +1,4 @@
-/* What holds for every tree and archive, on random ones. A test's index is its seed. */
+/* Property tests on random trees and archives. A test's index is its seed. */
 #include <archive.h>
 #include <archive_entry.h>
 #include <string.h>
@@ -38,8 +38,8 @@ static void free_nodes(void)
     }
 }
 
-/* Names and sizes are near those at which tar formats change their ways. A zip can hold neither
- * of the last two names. */
+/* Names and sizes lie near the limits of tar's header fields and blocks. A zip can hold neither of
+ * the last two names. */
 static void make_nodes(int seed, bool is_for_zip)
 {
     static const char *const names[] = {"a", "a-b", "A", " ", "-", "\n", "é", "漢", "\\", "\xFF"};
@@ -157,7 +157,7 @@ static void add_node(struct archive *archive, const struct node *node)
     archive_entry_free(entry);
 }
 
-/* In a new order, with other times and owners, and only some of the folders. */
+/* Packs the nodes in a new order, with other times and owners, and only some of the directories. */
 static int pack_randomly(struct packing packing)
 {
     int fd = fs_memory_file("archive", bytes_of(""));
