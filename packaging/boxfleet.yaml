@@ -1,5 +1,5 @@
 # The settings of boxfleet's services. `boxfleet worker --help` lists them all, and
-# `boxfleet doctor --config /etc/boxfleet/boxfleet.yaml` tries them.
+# `boxfleet doctor --config /etc/boxfleet/boxfleet.yaml` checks them.
 #
 # Everybody can read this file. Keep each secret in a file that only root and the group boxfleet can
 # read, and name it here, as in `redis_password_file`.
@@ -7,10 +7,10 @@
 brokers: localhost:9092
 redis: redis://localhost:6379
 
-# With workers on several hosts, this must be S3 or a folder that they share.
+# With workers on several hosts, this must be S3 or a directory that they share.
 blobs: /var/lib/boxfleet/blobs
 
-# Outside the worker's service, so that sandboxes and their commands outlive a worker that crashes.
+# A cgroup outside the worker's unit, so that sandboxes and their commands survive a worker's crash.
 cgroup: /boxfleet
 
 profiles:

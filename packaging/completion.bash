@@ -2,7 +2,7 @@
 # Completion for boxfleet in bash. It reads the program's --help, and so knows the commands and flags
 # of whichever version is installed.
 
-# Prints what may stand at the cursor. Where it prints nothing, the shell offers files.
+# Prints the candidates for the current word. If there are none, the shell completes file names.
 _boxfleet_words() {
     local program=${COMP_WORDS[0]/#\~/$HOME} command=${COMP_WORDS[1]}
     if ((COMP_CWORD == 1)); then
@@ -11,7 +11,7 @@ _boxfleet_words() {
     elif [[ " ${COMP_WORDS[*]:0:$COMP_CWORD} " == *" -- "* ]]; then
         return
     elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
-        # The usage lines and the tables have its own flags; the prose may name any.
+        # Skip the prose, which may name other commands' flags.
         "$program" "$command" --help | grep -E '^(Usage:| +boxfleet | +-)' |
             grep -oE -- '--[a-z][a-z0-9-]*'
         echo --help --config --brokers --redis --blobs

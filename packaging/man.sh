@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes the manual page from what the program says to --help, so that the two cannot differ.
+# Writes the manual page from the program's --help output, so that the two cannot differ.
 #
 #   packaging/man.sh PROGRAM FILE.gz
 set -euo pipefail
@@ -8,7 +8,7 @@ settings='/^Each setting is also/,$'
 
 # Turns help text into man(7) markup.
 typeset_help() {
-    # shellcheck disable=SC2016 # those are the text's backquotes
+    # shellcheck disable=SC2016 # the backquotes are literal
     sed -z -e 's/\\/\\e/g' -e 's/-/\\-/g' -e "s/'/\\\\(aq/g" -e 's/`\([^`]*\)`/\\fB\1\\fR/g' |
         awk -f "$(dirname "$0")/man.awk"
 }

@@ -1,4 +1,4 @@
-# A namespace for sandboxes, and an account with the least that a worker needs there.
+# A namespace for sandboxes, and a service account with the minimum permissions for a worker.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -16,9 +16,9 @@ metadata: {name: worker, namespace: boxfleet-sandboxes}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
-  # In a Role, this covers only the Role's own namespace. Its uid tells clusters apart.
+  # In a Role, this covers only the Role's own namespace. Its uid identifies the cluster.
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
-  # Optional: says why a pod did not start when its status does not.
+  # Optional: shows why a pod did not start when its status does not.
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The turn of turn.py with no client: kcat writes five jobs and reads their results.
 #
-# Start `boxfleet dev` in this folder, or set BOXFLEET_BROKERS. A real platform would use a JSON
+# Start `boxfleet dev` in this directory, or set BOXFLEET_BROKERS. A real platform would use a JSON
 # parser, and fetch files of over 256 KiB from the blob store.
 set -euo pipefail
 
@@ -32,7 +32,7 @@ send put '"type": "attachment", "op": "put", "turn": "'"$turn"'",'\
 send exec '"type": "exec", "skill": "report", "command": "'"$command"'"'
 send collect '"type": "attachment", "op": "collect", "turn": "'"$turn"'"'
 
-# Reading from the beginning misses no result. A reader that lasts would start before it sends.
+# Reading from the beginning misses no result. A long-lived consumer would subscribe before sending.
 exec < <(exec kcat -C -q -u -b "$brokers" -t "$results" -o beginning)
 trap 'kill $!' EXIT
 while read -r -t 120 result; do

@@ -7,7 +7,7 @@ image:
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
-  # It wins over the tag.
+  # Overrides the tag.
   digest: ""
   pullPolicy: IfNotPresent
 # As [{name: ...}]. Sandboxes use those of the same names in their own namespace.
@@ -18,14 +18,14 @@ kafka:
   # HOST:PORT,...
   brokers: ""
   sasl:
-    # Naming one switches SASL on.
+    # Setting it enables SASL.
     existingSecret: ""
     mechanism: PLAIN
     usernameKey: username
     passwordKey: password
   tls:
     enabled: false
-    # Naming one switches TLS on too. Without a caKey, the public authorities are trusted.
+    # Setting it also enables TLS. Without a caKey, the public CAs are trusted.
     existingSecret: ""
     caKey: ca.crt
     certKey: ""
@@ -60,7 +60,7 @@ s3:
     existingSecret: ""
     caKey: ca.crt
 
-# Any setting of docs/config.md, such as capacity or kafka. It wins over what the chart sets.
+# Any setting of docs/config.md, such as capacity or kafka. It overrides the chart's own.
 config:
   drain_sec: 30
 
@@ -93,7 +93,7 @@ sandboxes:
               except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
 
 # For every pod but the sandboxes, which have their profile's pod_template. The scheduler, the worker
-# and the dashboard each take the same keys under a "pod" of their own, which win.
+# and the dashboard each take the same keys under a "pod" of their own, which override these.
 pod:
   labels: {}
   annotations: {}
@@ -132,10 +132,10 @@ worker:
   disruptionBudget:
     enabled: true
     maxUnavailable: 1
-  # How long the only worker works on, when its pod is to stop, for another to join and take its
-  # sandboxes. After that it hibernates them.
+  # How long the last worker keeps running after its pod is deleted, waiting for another to join and
+  # adopt its sandboxes. After that it hibernates them.
   successorSeconds: 30
-  # The volume for the cache of skills, and for files on their way to S3.
+  # The volume for the cache of skills, and for files that await upload to S3.
   stateVolume: {}
   autoscaling:
     minReplicas: 2
@@ -153,9 +153,9 @@ worker:
 dashboard:
   enabled: false
   replicas: 1
-  # The host names by which it is opened, besides its Service's. It has no login.
+  # The host names that it accepts, besides its Service's. It has no login.
   allowHosts: []
-  # A Redis user that can only read. Without a Secret, it logs in as the daemons do.
+  # A read-only Redis user. Without a Secret, it logs in as the daemons do.
   redisAuth:
     user: ""
     existingSecret: ""

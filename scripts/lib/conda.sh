@@ -1,21 +1,21 @@
 # shellcheck shell=bash
 # Programs and libraries from conda-forge. Source setup.sh first.
 
-# conda_install NAME PACKAGE...: puts the packages in $cache/NAME on first use. Fails, with no
-# message, if that takes micromamba and there is none.
+# conda_install NAME PACKAGE...: puts the packages in $cache/NAME on first use. Fails silently
+# if they are not installed and micromamba is missing.
 conda_install() {
-    local folder=${cache:?}/$1
+    local dir=${cache:?}/$1
     shift
-    [[ -e $folder/complete ]] && return
+    [[ -e $dir/complete ]] && return
     command -v micromamba >/dev/null || return 1
-    say "Installing from conda-forge in $folder: $*"
-    rm -rf "$folder"
-    micromamba create -q -y -p "$folder" --override-channels -c conda-forge "$@" >&2 ||
+    say "Installing from conda-forge in $dir: $*"
+    rm -rf "$dir"
+    micromamba create -q -y -p "$dir" --override-channels -c conda-forge "$@" >&2 ||
         die "micromamba could not install $*"
-    touch "$folder/complete"
+    touch "$dir/complete"
 }
 
-# Sets $conda_libraries to a folder with the current librdkafka and hiredis, and the OpenSSL,
+# Sets $conda_libraries to a directory with the current librdkafka and hiredis, and the OpenSSL,
 # libcurl and zlib that they use. Without micromamba it fails, and with CI=true that is fatal.
 fetch_conda_libraries() {
     conda_libraries=${cache:?}/librdkafka-2.14
@@ -26,7 +26,7 @@ fetch_conda_libraries() {
 }
 
 # build_conda [CMAKE_OPTION...]: a release build on those libraries, in build-conda. The guest is
-# linked without pkg-config, so it stays static, from the system's.
+# linked without pkg-config, so it stays static and uses the system's libraries.
 build_conda() {
     build build-conda "-DCMAKE_PREFIX_PATH=${conda_libraries:?}" -DBOXFLEET_WERROR=ON "$@"
 }

@@ -5,7 +5,7 @@
 source "${root:?}/scripts/lib/conda.sh"
 
 # Prints why neither can run on this machine, or nothing.
-enclosure_obstacle() {
+namespaces_skip_reason() {
     if ((EUID != 0)); then
         echo "it needs root"
     elif ! unshare --net --mount --pid --fork true 2>/dev/null; then
@@ -15,13 +15,13 @@ enclosure_obstacle() {
     fi
 }
 
-cluster_obstacle() {
-    local obstacle
-    obstacle=$(enclosure_obstacle)
-    if [[ -z $obstacle && ! -e $kubernetes/complete ]] && ! command -v micromamba >/dev/null; then
-        obstacle="it needs micromamba, to install Kubernetes from conda-forge"
+cluster_skip_reason() {
+    local reason
+    reason=$(namespaces_skip_reason)
+    if [[ -z $reason && ! -e $kubernetes/complete ]] && ! command -v micromamba >/dev/null; then
+        reason="it needs micromamba, to install Kubernetes from conda-forge"
     fi
-    echo "$obstacle"
+    echo "$reason"
 }
 
 # install_without_service PROGRAM PACKAGE UNIT...: Debian starts a package's services when it is
@@ -59,12 +59,12 @@ install_kubernetes() {
 
 # Installs what this machine can run, and says which tests it will skip.
 fetch_container_servers() {
-    local obstacle
-    obstacle=$(enclosure_obstacle)
-    if [[ $obstacle ]]; then say "The Docker tests will be skipped: $obstacle"; else install_docker; fi
-    obstacle=$(cluster_obstacle)
-    if [[ $obstacle ]]; then
-        say "The Kubernetes tests will be skipped: $obstacle"
+    local reason
+    reason=$(namespaces_skip_reason)
+    if [[ $reason ]]; then say "The Docker tests will be skipped: $reason"; else install_docker; fi
+    reason=$(cluster_skip_reason)
+    if [[ $reason ]]; then
+        say "The Kubernetes tests will be skipped: $reason"
     else
         install_kubernetes
     fi

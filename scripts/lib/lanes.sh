@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Runs suites of tests side by side on one Kafka, as they mostly wait. Source setup.sh first.
+# Runs test suites in parallel on one Kafka, since they mostly wait. A lane is one such background
+# process with its log. Source setup.sh first.
 
 lanes=()
 failed_lanes=

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The other sandbox systems that scripts/bench measures. Source setup.sh first.
 
-# install_peer NAME REQUIREMENT...: each has an environment of its own, as their needs conflict.
+# install_peer NAME REQUIREMENT...: each gets its own venv, as their requirements conflict.
 # One that cannot be installed is left out, and its suite says so.
 install_peer() {
     local venv=$BOXFLEET_TEST_PEERS/$1

@@ -47,14 +47,14 @@ install_linters() { install_packages check clang-format clang-tidy shellcheck; }
 # With these, ccache finds what was compiled in a checkout at another path.
 export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 
-# configure FOLDER [CMAKE_OPTION...]: FOLDER is relative to the checkout. It uses ccache if that is
+# configure DIR [CMAKE_OPTION...]: DIR is relative to the checkout. It uses ccache if that is
 # installed.
 configure() {
     cmake -S "$root" -B "$root/$1" -G Ninja --log-level=WARNING \
         "-DCMAKE_C_COMPILER_LAUNCHER=$(command -v ccache)" "${@:2}" >/dev/null
 }
 
-# build FOLDER [CMAKE_OPTION...]: configures and builds.
+# build DIR [CMAKE_OPTION...]: configures and builds.
 build() {
     say "Building in $root/$1"
     configure "$@"
@@ -75,7 +75,7 @@ make_test_python() {
     touch "$venv/complete"
 }
 
-# Sets $kafka_jars to a folder with the broker's jars, fetched from Maven Central on first use.
+# Sets $kafka_jars to a directory with the broker's jars, fetched from Maven Central on first use.
 fetch_kafka() {
     local stamp pom=$root/scripts/lib/kafka-pom.xml
     stamp=$(sha256sum <"$pom")

@@ -1,5 +1,5 @@
 # Prometheus's rules for a fleet. docs/operations.md says what to do for each alert.
-# Fleets are told apart by the label `namespace`, which may be missing if there is only one.
+# Fleets are distinguished by the label `namespace`, which may be missing if there is only one.
 groups:
   - name: boxfleet
     rules:
@@ -76,7 +76,7 @@ groups:
         annotations:
           summary: Daemons report {{ $labels.kind }}. `boxfleet status` says why.
 
-      # The second term is for what happened before a scheduler was first scraped.
+      # The second term covers events from before a scheduler was first scraped.
       - alert: BoxfleetKafkaLostJobs
         expr: |
           sum by (namespace, kind) (

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# await-successor SECONDS: runs before a worker is told to stop. With no other worker to hand its
+# await-successor SECONDS: the worker's preStop hook. With no other worker to hand its
 # sandboxes to, it would hibernate them, which ends their processes.
 ready_workers() {
     timeout 5 boxfleet status --json | grep -oP '"state":"ready".*?"alive":\K\w+' | grep -c true

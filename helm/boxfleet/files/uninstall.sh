@@ -3,7 +3,7 @@
 # waits while they hibernate their sessions, and deletes the sandboxes that they have left.
 set -euo pipefail
 workers=apis/apps/v1/namespaces/$1/deployments/$2
-patience=$3
+timeout_sec=$3
 sandboxes=api/v1/namespaces/$4/pods
 selector=app.kubernetes.io/managed-by=boxfleet,app.kubernetes.io/instance=$5
 
@@ -11,7 +11,7 @@ account=/var/run/secrets/kubernetes.io/serviceaccount
 host=$KUBERNETES_SERVICE_HOST
 [[ $host != *:* ]] || host=[$host]
 
-# call METHOD PATH: prints the status of the API's answer.
+# call METHOD PATH: prints the HTTP status of the API's response.
 call() {
     printf 'Authorization: Bearer %s' "$(<"$account/token")" |
         curl --silent --show-error --max-time 60 --noproxy '*' --cacert "$account/ca.crt" \
@@ -27,7 +27,7 @@ delete() {
 }
 
 delete "$workers?propagationPolicy=Foreground"
-until [[ $(call GET "$workers") == 404 ]] || ((SECONDS > patience)); do
+until [[ $(call GET "$workers") == 404 ]] || ((SECONDS > timeout_sec)); do
     sleep 1
 done
 delete "$sandboxes?labelSelector=$selector&gracePeriodSeconds=0"

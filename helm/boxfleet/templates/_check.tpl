@@ -1,4 +1,4 @@
-{{/* Fails with all that is missing or contradictory at once. values.schema.json checks the types. */}}
+{{/* Reports all missing or conflicting values at once. values.schema.json checks the types. */}}
 {{- define "boxfleet.check" -}}
 {{- $v := .Values -}}
 {{- $scaling := $v.worker.autoscaling -}}

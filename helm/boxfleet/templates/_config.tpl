@@ -33,7 +33,7 @@ security.protocol: ssl
 {{- end }}
 {{- end }}
 
-{{/* Each of the user's profiles, over what makes its sandboxes pods of this release. */}}
+{{/* The user's profiles, merged over defaults that make their sandboxes pods of this release. */}}
 {{- define "boxfleet.profiles" -}}
 {{- $template := dict "metadata" (dict "labels" (dict "app.kubernetes.io/instance" .Release.Name)) -}}
 {{- with .Values.imagePullSecrets -}}

@@ -2,8 +2,8 @@
 A component's Deployment, Service and disruption budget. It takes a dict:
 
   root, component, port
-  flags         more for its command line
-  stopSeconds   the longest that it takes to stop
+  flags         extra command-line arguments
+  stopSeconds   its maximum shutdown time
   readyPath     its readiness probe, if not /readyz
   isScaled      whether an autoscaler sets its replicas
   spec, container   as for boxfleet.pod
@@ -22,7 +22,7 @@ spec:
   replicas: {{ $values.replicas }}
   {{- end }}
   strategy:
-    # A pod stops only once its successor is there to take over.
+    # Stop a pod only when its replacement is ready.
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   selector:
     matchLabels:
@@ -68,7 +68,7 @@ topologySpreadConstraints:
   {{- end }}
 {{- end }}
 
-{{/* A daemon waits for servers that are down. It is then not ready, but a restart would not help. */}}
+{{/* While a server is down, a daemon is unready but live: a restart would not help. */}}
 {{- define "boxfleet.daemonContainer" -}}
 args: {{ concat (list .component (printf "--listen=:%d" .port)) (.flags | default list) | toJson }}
 ports:
@@ -85,7 +85,7 @@ readinessProbe:
   failureThreshold: 5
 {{- end }}
 
-{{/* The drain, and time for the goodbye to Redis and Kafka. */}}
+{{/* The drain, plus time to deregister from Redis and Kafka. */}}
 {{- define "boxfleet.stopSeconds" -}}
 {{ add (ceil .Values.config.drain_sec) 15 }}
 {{- end }}

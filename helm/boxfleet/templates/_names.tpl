@@ -3,7 +3,7 @@ Names and labels. A template that takes a list takes the root context, and then 
 scheduler, worker, dashboard, test or uninstall.
 */}}
 
-{{/* It leaves room for a component's name within 63 characters. */}}
+{{/* Truncated so that a component's name still fits in 63 characters. */}}
 {{- define "boxfleet.fullname" -}}
 {{- $usual := ternary .Release.Name (print .Release.Name "-boxfleet") (contains "boxfleet" .Release.Name) -}}
 {{- .Values.fullnameOverride | default $usual | trunc 53 | trimSuffix "-" -}}
@@ -42,7 +42,7 @@ app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 helm.sh/chart: {{ print $root.Chart.Name "-" $root.Chart.Version | replace "+" "_" }}
 {{- end }}
 
-{{/* Of an object in the release's namespace. It ends with the labels, so that more can follow. */}}
+{{/* Metadata in the release's namespace. It ends with the labels, so that callers can add more. */}}
 {{- define "boxfleet.metadata" -}}
 name: {{ ternary (include "boxfleet.name" .) (include "boxfleet.fullname" (first .)) (gt (len .) 1) }}
 namespace: {{ (first .).Release.Namespace | quote }}
@@ -50,7 +50,7 @@ labels:
   {{- include "boxfleet.labels" . | nindent 2 }}
 {{- end }}
 
-{{/* Of an object in the sandboxes' namespace. */}}
+{{/* Metadata in the sandboxes' namespace. */}}
 {{- define "boxfleet.sandboxMetadata" -}}
 name: {{ include "boxfleet.name" . }}
 namespace: {{ include "boxfleet.sandboxNamespace" (first .) | quote }}

@@ -3,13 +3,13 @@ A pod's metadata and spec, which meet the Pod Security level "restricted". It ta
 
   root, component
   values      the component's values, for its resources and pod
-  spec        more for the pod's spec
-  container   more for its one container
+  spec        extra fields of the pod's spec
+  container   extra fields of its one container
 */}}
 {{- define "boxfleet.pod" -}}
 {{- $who := list .root .component -}}
 {{- $pod := mergeOverwrite (deepCopy .root.Values.pod) (deepCopy (.values.pod | default dict)) -}}
-{{- /* In a ConfigMap, an upgrade's wrong setting would reach the old pods too. */ -}}
+{{- /* Not a ConfigMap, through which an upgrade's bad setting would reach the old pods too. */ -}}
 {{- $config := dict "boxfleet/config" (include "boxfleet.config" $who | printf "%s\n") -}}
 {{- $spec := pick $pod "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" "securityContext" -}}
 {{- $_ := set $spec "imagePullSecrets" .root.Values.imagePullSecrets -}}

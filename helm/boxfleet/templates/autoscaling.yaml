@@ -1,5 +1,5 @@
 {{- define "boxfleet.scalingBehavior" -}}
-# A worker that goes saves all its workspaces, so they go one at a time.
+# A stopping worker saves all its workspaces, so scale down one at a time.
 scaleDown:
   stabilizationWindowSeconds: 300
   policies:
@@ -34,7 +34,7 @@ spec:
   minReplicaCount: {{ $scaling.minReplicas }}
   maxReplicaCount: {{ $scaling.maxReplicas }}
   triggers:
-    # Every scheduler serves the figure of the whole fleet, so this needs no Prometheus.
+    # Every scheduler serves the fleet-wide value, so this needs no Prometheus.
     - type: metrics-api
       metricType: AverageValue
       metadata:

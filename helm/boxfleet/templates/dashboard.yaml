@@ -5,7 +5,7 @@
 {{- range concat (list $service $full (print $full ".svc") (print $full ".svc.cluster.local")) .Values.dashboard.allowHosts -}}
   {{- $flags = append $flags (print "--allow-host=" .) -}}
 {{- end -}}
-{{- /* It stays in its Service while Redis is down, so that the page can say so. */ -}}
+{{- /* The dashboard stays ready while Redis is down, so that the page can say so. */ -}}
 {{ include "boxfleet.daemon" (dict
   "root" .
   "component" "dashboard"

@@ -1,6 +1,6 @@
 {{- /*
-Helm would take the workers' rights away while they still save workspaces, and knows nothing of the
-sandboxes. So this job ends both first.
+Helm would delete the workers' Role while they are still saving workspaces, and does not track the
+sandboxes. This job stops the workers and deletes the sandboxes first.
 */ -}}
 {{- $who := list . "uninstall" -}}
 {{- $worker := include "boxfleet.name" (list . "worker") -}}

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
-# Runs servers that expect to own a machine in network, mount, process, host name and IPC namespaces
-# of their own. When the first process in there ends, the kernel takes every other one with it, and
-# every mount and interface. Only the cgroups and the data are left to remove. Source setup.sh first.
+# Runs servers that expect to own a machine in new network, mount, PID, UTS and IPC namespaces. When
+# PID 1 exits, the kernel removes every other process, mount and interface in them. Only the cgroups
+# and the data need cleaning up. Source setup.sh first.
 
 # The exit status that tells the tests to skip.
 readonly CANNOT_RUN_HERE=77
 
-refuse_if() { # OBSTACLE
+skip_if() { # REASON
     [[ $1 ]] || return 0
     printf '%s cannot run here: %s\n' "scripts/${0##*/}" "$1" >&2
     exit "$CANNOT_RUN_HERE"
@@ -14,11 +14,11 @@ refuse_if() { # OBSTACLE
 
 cgroup_hierarchies() { findmnt -n -l -o TARGET -t cgroup,cgroup2; }
 
-remove_enclosure() {
-    local hierarchy first
+remove_namespaces() {
+    local hierarchy init
     rm -f ready net
-    while kill -0 "$holder" 2>/dev/null; do
-        if first=$(pgrep -P "$holder"); then kill "$first" 2>/dev/null || true; fi
+    while kill -0 "$unshare_pid" 2>/dev/null; do
+        if init=$(pgrep -P "$unshare_pid"); then kill "$init" 2>/dev/null || true; fi
         sleep 0.1
     done
     for hierarchy in $(cgroup_hierarchies); do
@@ -27,9 +27,9 @@ remove_enclosure() {
     rm -rf --one-file-system data
 }
 
-# enclose DIR: runs this script again in an enclosure, as `SCRIPT --enclosed CGROUP` in DIR, until
-# either is stopped. DIR/net is its network namespace.
-enclose() {
+# run_in_namespaces DIR: re-executes this script in new namespaces and in DIR, as
+# `SCRIPT --in-namespaces CGROUP`, until either process is stopped. DIR/net is the network namespace.
+run_in_namespaces() {
     local script
     script=$(realpath "$0")
     mkdir -p "$1"
@@ -39,23 +39,23 @@ enclose() {
     rm -rf --one-file-system ready net data
     cgroup=boxfleet-test-$$-$RANDOM
     setpriv --pdeathsig KILL setsid unshare --net --mount --pid --uts --ipc --kill-child \
-        --mount-proc tini -- "$script" --enclosed "$cgroup" </dev/null &
-    holder=$!
-    trap remove_enclosure EXIT
+        --mount-proc tini -- "$script" --in-namespaces "$cgroup" </dev/null &
+    unshare_pid=$!
+    trap remove_namespaces EXIT
     trap 'exit 0' HUP INT TERM
-    ln -s "/proc/$holder/ns/net" net
-    wait "$holder"
+    ln -s "/proc/$unshare_pid/ns/net" net
+    wait "$unshare_pid"
 }
 
-# The first step inside: nothing that the servers write outside DIR reaches the machine.
-furnish_enclosure() { # HOST_NAME
-    local folder
+# Call it first in the namespaces. It keeps the servers' writes outside DIR off the host.
+set_up_namespaces() { # HOST_NAME
+    local dir
     mkdir -p data/{etc,etc.work}
     mount -t overlay overlay -o lowerdir=/etc,upperdir=data/etc,workdir=data/etc.work /etc
     rm -f /etc/resolv.conf
     echo 'nameserver 127.0.0.1' >/etc/resolv.conf
-    for folder in /run /var/lib /var/log; do
-        mkdir -p "data$folder"
+    for dir in /run /var/lib /var/log; do
+        mkdir -p "data$dir"
     done
     mount -t tmpfs tmpfs /run
     mount --bind data/var/lib /var/lib
@@ -91,20 +91,20 @@ await() {
     done
 }
 
-stay_ready() { # WHAT
+mark_ready_and_wait() { # WHAT
     touch ready
     say "$1"
     wait -n || true
     die "a server stopped: see the logs in $PWD"
 }
 
-# certify KEY CERTIFICATE SUBJECT [OPENSSL_OPTION...]: the first call makes the authority.
-certify() {
+# issue_cert KEY CERTIFICATE SUBJECT [OPENSSL_OPTION...]: the first call creates the CA.
+issue_cert() {
     local signer=()
-    if [[ ${authority:-} ]]; then
-        signer=(-CAkey "$authority_key" -CA "$authority" -addext basicConstraints=CA:FALSE)
+    if [[ ${ca_cert:-} ]]; then
+        signer=(-CAkey "$ca_key" -CA "$ca_cert" -addext basicConstraints=CA:FALSE)
     else
-        authority_key=$1 authority=$2
+        ca_key=$1 ca_cert=$2
     fi
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 30 \
         -keyout "$1" -out "$2" -subj "$3" "${signer[@]}" "${@:4}" 2>/dev/null
