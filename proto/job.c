@@ -5,7 +5,7 @@
 #include "lib/util/js_strict.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
-#include "proto/job_shapes.h"
+#include "proto/job_types.h"
 
 /* Skips a Schema Registry prefix (a zero and a 4-byte id), then a byte-order mark. */
 static struct bytes skip_prefixes(struct bytes record)
@@ -19,7 +19,7 @@ static struct bytes skip_prefixes(struct bytes record)
 
 static json_object *read_common(json_object *object, const char *name, struct error *err)
 {
-    const struct field *field = job_common_fields;
+    const struct field *field = job_common_fields();
     while (!text_equal(field->name, name))
         field++;
     json_object *value = js_get(object, name);
@@ -55,7 +55,7 @@ static void read_envelope(struct envelope *envelope, json_object *object,
         mem_set(&envelope->reply_to, NULL);
 }
 
-static const struct job_shape *find_shape(json_object *object, struct error *err)
+static const struct job_type *find_type(json_object *object, struct error *err)
 {
     /* The version comes first: a later one may have types and fields that this one lacks. */
     AUTO_JS json_object *version = js_get(object, "v") ? read_common(object, "v", err) : NULL;
@@ -65,15 +65,13 @@ static const struct job_shape *find_shape(json_object *object, struct error *err
     if (!type)
         return NULL;
 
-    struct bytes op = js_bytes(js_get(object, "op"));
+    const struct job_type *found = job_type_of(object);
+    if (found)
+        return found;
     AUTO_BUF struct buf ops = {0};
-    for (const struct job_shape *shape = job_shapes; shape->type; shape++) {
-        if (!text_equal(shape->type, js_bytes(type).data))
-            continue;
-        if (!shape->op || text_equal(shape->op, op.data))
-            return shape;
-        buf_add_item(&ops, shape->op);
-    }
+    for (size_t i = 0; i < JOB_KIND_COUNT; i++)
+        if (text_equal(job_types[i].type, js_bytes(type).data))
+            buf_add_item(&ops, job_types[i].op);
     error_set(err, ERROR_INVALID_JOB, "field \"op\" of this %s job must be one of %s",
               js_bytes(type).data, buf_text(&ops));
     return NULL;
@@ -82,22 +80,22 @@ static const struct job_shape *find_shape(json_object *object, struct error *err
 static bool read_body(struct job *job, json_object *object, const struct job_rules *rules,
                       struct error *err)
 {
-    const struct job_shape *shape = find_shape(object, err);
-    if (!shape)
+    const struct job_type *type = find_type(object, err);
+    if (!type)
         return false;
-    AUTO_FREE char *what = mem_printf("this %s%s%s job", shape->type, shape->op ? " " : "",
-                                      shape->op ? shape->op : "");
-    const struct field *tables[] = {job_common_fields, shape->fields, NULL};
+    AUTO_FREE char *what =
+        mem_printf("this %s%s%s job", type->type, type->op ? " " : "", type->op ? type->op : "");
+    const struct field *tables[] = {job_common_fields(), type->fields(), NULL};
     AUTO_JS json_object *body = field_read_object(tables, object, what, err);
     if (!body)
         return false;
 
-    bool cancels_all = text_equal(shape->type, "cancel") && js_get(body, "all");
+    bool cancels_all = type->kind == JOB_cancel && js_get(body, "all");
     if (cancels_all && !js_bool(body, "all"))
         return error_set(err, ERROR_INVALID_JOB,
                          "field \"all\" must be true: to cancel one job, give \"target\" instead");
     if (!job->envelope.session &&
-        (shape->needs_session || cancels_all || js_get(js_get(body, "source"), "path")))
+        (type->flags & JOB_NEEDS_SESSION || cancels_all || js_get(js_get(body, "source"), "path")))
         return error_set(err, ERROR_INVALID_JOB,
                          "%s needs the field \"session\", which names the sandbox to work in",
                          what);
@@ -113,10 +111,10 @@ static bool read_body(struct job *job, json_object *object, const struct job_rul
     if (js_get(body, "expires_at") && timestamp_parse(js_str(body, "expires_at"), &job->expires_ms))
         job->expires_ms = MAX(job->expires_ms, 1);
 
-    /* The tenant is part of every key, so it need not tell two jobs apart. */
-    static const char *const apart[] = {"v", "tenant", "reply_to", "meta", "expires_at"};
-    for (size_t i = 0; i < COUNT_OF(apart); i++)
-        js_remove(body, apart[i]);
+    /* The tenant is part of every key, so it need not tell two jobs excluded. */
+    static const char *const excluded[] = {"v", "tenant", "reply_to", "meta", "expires_at"};
+    for (size_t i = 0; i < COUNT_OF(excluded); i++)
+        js_remove(body, excluded[i]);
     job->body = STEAL(body);
     return true;
 }
@@ -141,8 +139,8 @@ bool job_parse(struct job *job, struct bytes record, const struct job_rules *rul
 
 bool job_is_repeatable(const json_object *body)
 {
-    static const char *const looks[] = {"read", "glob", "grep", "list", NULL};
-    return js_bool(body, "retry") || text_in(js_str_or(body, "op", ""), looks);
+    struct job_spec spec;
+    return job_spec_read(&spec, body) && job_spec_is_repeatable(&spec);
 }
 
 void envelope_free(struct envelope *envelope)

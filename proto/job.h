@@ -38,7 +38,7 @@ struct job_rules {
 bool job_parse(struct job *job, struct bytes record, const struct job_rules *rules,
                struct error *err);
 
-/* Whether a job that a sandbox may have started is run again, rather than lost with it. */
+/* job_spec_is_repeatable, for a body. */
 bool job_is_repeatable(const json_object *body);
 
 void job_free(struct job *job);

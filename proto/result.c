@@ -5,6 +5,19 @@
 #include "lib/util/digest.h"
 #include "lib/util/text.h"
 
+#define MAX_WARNINGS 100
+
+void outcome_warn(json_object *outcome, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *warning = mem_vprintf(format, args);
+    va_end(args);
+    json_object *warnings = js_array(outcome, "warnings");
+    if (js_len(warnings) < MAX_WARNINGS && !js_contains(warnings, warning))
+        js_push_str(warnings, warning);
+}
+
 void outcome_set_error(json_object *outcome, const char *type, const struct error *err)
 {
     enum error_code code = error_status(err->code) ? err->code : ERROR_SANDBOX_FAILED;
@@ -76,7 +89,7 @@ static const char *largest_field(json_object *result, size_t *size)
 {
     static const char *const kept[] = {"id", "session", "error", "cut", "result_blob", NULL};
     const char *largest = NULL;
-    *size = 128; /* what is smaller is not worth its flag */
+    *size = 128; /* shortening a smaller field saves less than its flag costs */
     JS_EACH (member, result) {
         size_t len = js_size(member.value);
         if (len > *size && !text_in(member.key, kept)) {
@@ -87,7 +100,7 @@ static const char *largest_field(json_object *result, size_t *size)
     return largest;
 }
 
-static void cut_output(json_object *result, const char *key, double share)
+static void truncate_output(json_object *result, const char *key, double share)
 {
     struct bytes text = js_bytes(js_get(result, key));
     size_t keep = (size_t)((double)text.len * share);
@@ -105,7 +118,7 @@ static void cut_output(json_object *result, const char *key, double share)
 }
 
 /* A reader that looks only at `ok` and `skipped` must not take a part of the files for all. */
-static void note_unlisted_files(json_object *result)
+static void flag_unlisted_files(json_object *result)
 {
     json_object *before = js_get(result, "skipped");
     json_object *skipped = json_object_new_array();
@@ -119,13 +132,13 @@ static void note_unlisted_files(json_object *result)
     js_set_bool(result, "ok", false);
 }
 
-static void cut_field(json_object *result, const char *key, double share)
+static void truncate_field(json_object *result, const char *key, double share)
 {
     json_object *value = js_get(result, key);
     if (!js_contains(js_array(result, "cut"), key)) {
         js_push_str(js_array(result, "cut"), key);
         if (text_equal(key, "files") && js_get(result, "skipped"))
-            note_unlisted_files(result);
+            flag_unlisted_files(result);
     }
     if (json_object_is_type(value, json_type_array)) {
         size_t keep = (size_t)((double)js_len(value) * share);
@@ -148,12 +161,12 @@ bool result_fit(json_object *result, size_t limit)
         AUTO_FREE char *key = mem_strdup(largest_field(result, &size));
         if (!key)
             return false;
-        /* At most half at a time, so that two large fields share the cut. */
+        /* At most half at a time, so that two large fields are both shortened. */
         double share = MAX(0.5, 0.99 - (double)(len - limit) / (double)size);
         if (text_equal(key, "stdout") || text_equal(key, "stderr"))
-            cut_output(result, key, share);
+            truncate_output(result, key, share);
         else
-            cut_field(result, key, share);
+            truncate_field(result, key, share);
     }
     return true;
 }

@@ -4,7 +4,7 @@
 #include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
-#include "proto/job_shapes.h"
+#include "proto/job_types.h"
 
 #define X(...) +1
 enum { CODES = 1 ERROR_LIST(X) }; /* ERROR_NONE stands for a job that completed */

@@ -28,23 +28,15 @@ struct run {
     json_object *reply;
 };
 
-static void on_disconnect(void *arg)
-{
-    (void)arg;
-}
-
 static void on_timeout(void *arg)
 {
-    channel_cut(((struct run *)arg)->channel, "the command does not end");
+    channel_disconnect(((struct run *)arg)->channel, "the command does not end");
 }
 
 static void send_hello(void *arg, struct waiter *waiter)
 {
     struct run *run = arg;
-    AUTO_JS json_object *hello = json_object_new_object();
-    js_set_str(hello, "secret", run->secret);
-    js_set_int(hello, "fence", 1);
-    js_set_int(hello, "grace_ms", 6 * TIMEOUT_MS);
+    struct worker_hello hello = {.secret = run->secret, .fence = 1, .grace_ms = 6 * TIMEOUT_MS};
     channel_attach(run->channel, &run->wire, hello, waiter);
 }
 
@@ -68,14 +60,9 @@ static void send_command(void *arg, struct waiter *waiter)
 {
     static const struct call_events events = {.on_data = on_data, .on_end = on_end};
     struct run *run = arg;
-    AUTO_JS json_object *request = json_object_new_object();
-    js_set_str(request, "op", "exec");
-    js_set_str(request, "run", "doctor");
-    js_set_str(request, "command", "exit 0");
-    js_set_str(request, "shell", run->test->instance->profile->shell);
-    js_set_str(request, "workdir", WORKSPACE);
-    js_set_int(request, "timeout_ms", TIMEOUT_MS / 2);
-    js_set_int(request, "limit", KIB);
+    AUTO_JS json_object *request = GUEST_REQUEST(
+        exec, .run = "doctor", .command = "exit 0", .shell = run->test->instance->profile->shell,
+        .workdir = WORKSPACE, .timeout_ms = TIMEOUT_MS / 2, .limit = KIB);
     run->call = (struct call){&events, run};
     run->waiter = waiter;
     if (call_open(&run->call, run->channel, request, bytes_of("")))
@@ -86,7 +73,7 @@ static void send_command(void *arg, struct waiter *waiter)
 
 static void disconnect(void *arg, struct waiter *waiter)
 {
-    channel_cut(((struct run *)arg)->channel, "it is done");
+    channel_disconnect(((struct run *)arg)->channel, "it is done");
     waiter_wake(waiter);
 }
 
@@ -99,7 +86,7 @@ static bool attach(struct run *run, struct error *err)
             loop_await(run->loop, send_hello, run);
             if (channel_is_up(run->channel))
                 return true;
-            error_set(err, ERROR_SYSTEM, "%s", channel_trouble(run->channel));
+            error_set(err, ERROR_SYSTEM, "%s", channel_await_status(run->channel).error);
         }
         wire_close(&run->wire);
         struct exit_info exit_info = {0};
@@ -116,11 +103,11 @@ static bool attach(struct run *run, struct error *err)
 static bool run_command(struct run *run, struct error *err)
 {
     loop_await(run->loop, send_command, run);
-    run->test->exit_code = js_int(run->reply, "exit_code", -1);
+    run->test->exit_code = exec_reply_read(run->reply).exit_code;
     return run->test->exit_code >= 0 ||
            error_set(err, ERROR_SYSTEM, "running a command: %s",
                      run->reply ? js_str_or(run->reply, "message", "it was killed")
-                                : channel_trouble(run->channel));
+                                : channel_await_status(run->channel).error);
 }
 
 static bool check_listed(struct run *run, struct error *err)
@@ -163,7 +150,7 @@ bool smoke_test_run(struct smoke_test *test, struct error *err)
     AUTO_FREE char *name = mem_printf("bf-%s", token_make(token, sizeof token));
     struct run run = {test, err, .name = name, .loop = loop_new(), .wire = {.fd = -1}};
     token_make(run.secret, sizeof run.secret);
-    run.channel = channel_new(run.loop, TIMEOUT_MS, on_disconnect, NULL);
+    run.channel = channel_new(run.loop, TIMEOUT_MS, NULL, NULL);
     run.timer = watch_timer(run.loop, on_timeout, &run);
     struct pool *pool = pool_new(run.loop, 1);
     pool_run(pool, run_steps, on_done, &run);

@@ -36,8 +36,7 @@ static void say(enum frame_type type, uint32_t stream, struct bytes payload)
 
 static void attach(void *arg, struct waiter *waiter)
 {
-    AUTO_JS json_object *hello = json_object_new_object();
-    channel_attach(channel, arg, hello, waiter);
+    channel_attach(channel, arg, (struct worker_hello){0}, waiter);
 }
 
 static void greet(void *wire)

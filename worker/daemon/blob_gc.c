@@ -9,14 +9,14 @@
 
 static bool ask(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err)
 {
-    struct answer answer = {((struct janitor *)arg)->worker->daemon.redis, fn, fn_arg, err};
+    struct answer answer = {((struct blob_gc *)arg)->services->redis, fn, fn_arg, err};
     redis_await(answer.redis, command, answer_take, &answer);
     return answer.is_good;
 }
 
-static int64_t interval_ms(const struct janitor *janitor)
+static int64_t interval_ms(const struct blob_gc *self)
 {
-    return (int64_t)(janitor->worker->config->gc_interval_sec * 1000);
+    return (int64_t)(self->services->config->gc_interval_sec * 1000);
 }
 
 static void on_lock(void *held, const redisReply *reply)
@@ -26,32 +26,30 @@ static void on_lock(void *held, const redisReply *reply)
 
 static bool holds_lock(void *arg, struct error *err)
 {
-    struct janitor *janitor = arg;
-    if (janitor->stopping)
+    struct blob_gc *self = arg;
+    if (self->stopping)
         return error_set(err, ERROR_CANCELLED, "the worker is stopping");
-    if (clock_ms() < janitor->renew_at_ms)
+    if (clock_ms() < self->renew_at_ms)
         return true;
-    janitor->renew_at_ms = clock_ms() + interval_ms(janitor) / 3;
-    struct command command = redis_script(janitor->worker->daemon.redis, SCRIPT_GC_LOCK);
-    command_add_text(&command, janitor->token);
-    command_add_int(&command, interval_ms(janitor));
+    self->renew_at_ms = clock_ms() + interval_ms(self) / 3;
+    struct command command = redis_script(self->services->redis, SCRIPT_GC_LOCK);
+    command_add_text(&command, self->token);
+    command_add_int(&command, interval_ms(self));
     bool held = false;
-    return ask(janitor, &command, on_lock, &held, err) &&
+    return ask(self, &command, on_lock, &held, err) &&
            (held || error_set(err, ERROR_CANCELLED, "it is another worker's turn"));
 }
 
 static void collect(void *arg)
 {
-    struct janitor *janitor = arg;
-    struct worker *worker = janitor->worker;
-    struct gc gc = {worker->config,       worker->store,
-                    worker->daemon.redis, "",
-                    .ask = ask,           .may_continue = holds_lock,
-                    .arg = janitor};
+    struct blob_gc *self = arg;
+    struct services *services = self->services;
+    struct gc gc = {services->config,           services->store, services->redis, "", .ask = ask,
+                    .may_continue = holds_lock, .arg = self};
     struct error err;
-    token_make(janitor->token, sizeof janitor->token);
-    janitor->renew_at_ms = 0;
-    if (!(holds_lock(janitor, &err) && gc_run(&gc, &err)) && err.code != ERROR_CANCELLED)
+    token_make(self->token, sizeof self->token);
+    self->renew_at_ms = 0;
+    if (!(holds_lock(self, &err) && gc_run(&gc, &err)) && err.code != ERROR_CANCELLED)
         log_warning("cleaning the blob store: %s", err.message);
 
     struct gc_tally all = {0};
@@ -64,28 +62,27 @@ static void collect(void *arg)
                  (long long)all.bytes);
 }
 
-static void rest(void *arg)
+static void schedule_next(void *arg)
 {
-    struct janitor *janitor = arg;
-    janitor->busy = false;
-    janitor->next_ms = clock_ms() + MIN(interval_ms(janitor), MAX_WAIT_MS);
+    struct blob_gc *self = arg;
+    self->busy = false;
+    self->next_ms = clock_ms() + MIN(interval_ms(self), MAX_WAIT_MS);
 }
 
-void janitor_tick(struct janitor *janitor, struct worker *worker)
+void blob_gc_tick(struct blob_gc *self, struct services *services)
 {
-    if (!janitor->worker) {
-        janitor->worker = worker;
-        rest(janitor);
+    if (!self->services) {
+        self->services = services;
+        schedule_next(self);
     }
-    if (janitor->busy || janitor->stopping || !interval_ms(janitor) ||
-        clock_ms() < janitor->next_ms)
+    if (self->busy || self->stopping || !interval_ms(self) || clock_ms() < self->next_ms)
         return;
-    janitor->busy = true;
-    pool_run(worker->daemon.pool, collect, rest, janitor);
+    self->busy = true;
+    pool_run(services->pool, collect, schedule_next, self);
 }
 
-bool janitor_stop(struct janitor *janitor)
+bool blob_gc_stop(struct blob_gc *self)
 {
-    janitor->stopping = true;
-    return !janitor->busy;
+    self->stopping = true;
+    return !self->busy;
 }

@@ -2,22 +2,22 @@
  * thread. */
 #pragma once
 
-#include "worker/session/private.h"
+#include "worker/sandbox/services.h"
 
 /* Zero-initialise it. */
-struct janitor {
-    struct worker *worker;
+struct blob_gc {
+    struct services *services;
     bool busy;
     atomic_bool stopping;
     int64_t next_ms;
 
-    /* The thread's, while it is busy. */
+    /* Accessed only by the pool thread, while it is busy. */
     char token[17];
     int64_t renew_at_ms;
 };
 
 /* Call it often, on the loop. It starts a collection when one may be due. */
-void janitor_tick(struct janitor *janitor, struct worker *worker);
+void blob_gc_tick(struct blob_gc *self, struct services *services);
 
 /* Asks for an early end. The loop must run on until this returns true. */
-bool janitor_stop(struct janitor *janitor);
+bool blob_gc_stop(struct blob_gc *self);

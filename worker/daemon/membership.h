@@ -1,17 +1,19 @@
-/* A worker's place in the fleet: its lease, and what it tells a Redis that has lost its data. */
+/* A worker's membership of the fleet: its heartbeats, its lease, and Redis recovery. */
 #pragma once
 
-#include "worker/session/private.h"
+#include "service/daemon.h"
+#include "worker/daemon/intake.h"
 
 struct membership;
 
-/* Begins to beat. `on_drain` is told if an operator asks for that. */
-struct membership *membership_new(struct worker *worker, loop_fn *on_drain, void *arg);
-void membership_beat_soon(struct membership *membership);
+/* Starts the heartbeats. `on_drain` is called if an operator asks for a drain. */
+struct membership *membership_new(struct daemon *daemon, struct intake *intake,
+                                  struct warm_pool *warm_pool, loop_fn *on_drain, void *arg);
+void membership_heartbeat_soon(struct membership *membership);
 
-/* Drops every session, and joins no more. */
+/* Drops every session, and never joins again. */
 void membership_resign(struct membership *membership);
 
-/* Stops beating, and hands to others whatever Redis still has as this worker's. */
+/* Stops the heartbeats, and hands to others whatever Redis still has as this worker's. */
 void membership_end(struct membership *membership, redis_fn *fn, void *arg);
 void membership_free(struct membership *membership);

@@ -1,10 +1,7 @@
 #include "worker/daemon/probes.h"
 
 #include "lib/util/clock.h"
-#include "service/monitor.h"
 #include "worker/backend/disk_space.h"
-
-#define PROBE_TIMEOUT_MS 5000
 
 static void health_begin_check(struct health *health)
 {
@@ -17,19 +14,13 @@ static void health_end_check(struct health *health, bool passed)
     health->checking_since_ms = 0;
 }
 
-static bool health_is_good(const struct health *health)
-{
-    int64_t since_ms = health->checking_since_ms;
-    return !health->has_failed && (!since_ms || clock_ms() - since_ms < PROBE_TIMEOUT_MS);
-}
-
-/* A folder whose volume has gone answers too, but lacks the mark that it had. */
+/* A directory whose volume was unmounted answers too, but lacks the fleet's mark. */
 static bool probe_store(void *arg, struct error *err)
 {
-    struct worker *worker = arg;
+    struct services *services = arg;
     int64_t ms;
-    bool has_mark = !worker->config->fleet && worker->lease_until_ms;
-    return store_modified(worker->store, MARK_KEY, &ms, err) ||
+    bool has_mark = !services->config->fleet && services->lease_until_ms;
+    return store_modified(services->store, MARK_KEY, &ms, err) ||
            (err->code == ERROR_NOT_FOUND && !has_mark) || error_prefix(err, "the blob store");
 }
 
@@ -47,7 +38,7 @@ static bool probe_state_dir(void *arg, struct error *err)
     return is_usable && disk_space_is_ample(&space, err);
 }
 
-static bool check_site(struct backend_instance *instance, struct error *err)
+static bool check_instance(struct backend_instance *instance, struct error *err)
 {
     bool is_suspect = atomic_exchange(&instance->is_suspect, false);
     health_begin_check(&instance->health);
@@ -58,7 +49,7 @@ static bool check_site(struct backend_instance *instance, struct error *err)
                                   instance->profile->name);
 }
 
-/* Reports the first failure. Sites of one reach share a server, which is asked once. */
+/* Reports the first failure. Instances of one reach share a server, which is asked once. */
 static bool probe_backends(void *arg, struct error *err)
 {
     const struct instances *instances = arg;
@@ -68,51 +59,36 @@ static bool probe_backends(void *arg, struct error *err)
         struct error later;
         bool is_due = instances_in_reach(instances, instance->reach) == instance ||
                       instance->is_suspect || instance->health.has_failed;
-        if (is_due && !check_site(instance, passed ? err : &later))
+        if (is_due && !check_instance(instance, passed ? err : &later))
             passed = false;
     }
     return passed;
 }
 
-/* Checkpoints pass through state_dir on their way to a remote store. */
-static bool needs_state_dir(const struct worker *worker, const struct backend_instance *instance)
+void probes_add_store(struct monitor *monitor, struct services *services)
 {
-    return instance->backend == &backend_bubblewrap || worker->store->kind->is_remote;
+    if (!services->store->kind->is_remote || monitor_is_listening(monitor))
+        monitor_probe(monitor, "store", probe_store, services);
 }
 
-void probes_add_store(struct worker *worker)
+void probes_add_backends(struct monitor *monitor, struct services *services)
 {
-    if (!worker->store->kind->is_remote || monitor_is_listening(worker->daemon.monitor))
-        monitor_probe(worker->daemon.monitor, "store", probe_store, worker);
-}
-
-void probes_add_backends(struct worker *worker)
-{
-    struct instances *instances = &worker->instances;
+    struct instances *instances = &services->instances;
     bool is_needed = false;
     for (size_t i = 0; i < instances->count; i++)
-        is_needed |= needs_state_dir(worker, instances->items[i]);
+        is_needed |= services_need_state_dir(services, instances->items[i]);
     if (is_needed)
-        monitor_probe(worker->daemon.monitor, "state_dir", probe_state_dir, instances);
-    monitor_probe(worker->daemon.monitor, "backend", probe_backends, instances);
+        monitor_probe(monitor, "state_dir", probe_state_dir, instances);
+    monitor_probe(monitor, "backend", probe_backends, instances);
     instances->are_probed = true;
 }
 
-bool probes_site_is_available(const struct worker *worker, const struct backend_instance *instance)
+bool probes_any_instance_is_available(const struct services *services)
 {
-    const struct instances *instances = &worker->instances;
-    if (needs_state_dir(worker, instance) && !health_is_good(&instances->state_dir_health))
-        return false;
-    return health_is_good(&instance->health) &&
-           health_is_good(&instances_in_reach(instances, instance->reach)->health);
-}
-
-bool probes_any_site_is_available(const struct worker *worker)
-{
-    if (!worker->instances.are_probed) /* a thread may still be opening them */
+    if (!services->instances.are_probed) /* a thread may still be opening them */
         return true;
-    for (size_t i = 0; i < worker->instances.count; i++)
-        if (probes_site_is_available(worker, worker->instances.items[i]))
+    for (size_t i = 0; i < services->instances.count; i++)
+        if (services_instance_is_available(services, services->instances.items[i]))
             return true;
     return false;
 }

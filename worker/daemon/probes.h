@@ -2,12 +2,14 @@
  * The probes also repair what they can. */
 #pragma once
 
-#include "worker/session/private.h"
+#include "service/monitor.h"
+#include "worker/sandbox/services.h"
 
 /* Requests to S3 cost money, so only a worker that listens probes a remote store. */
-void probes_add_store(struct worker *worker);
-void probes_add_backends(struct worker *worker); /* once every instance is open */
+void probes_add_store(struct monitor *monitor, struct services *services);
 
-/* False while a probe that the instance depends on has failed, or hangs. These two do not block. */
-bool probes_site_is_available(const struct worker *worker, const struct backend_instance *instance);
-bool probes_any_site_is_available(const struct worker *worker);
+/* Once every backend instance is open. */
+void probes_add_backends(struct monitor *monitor, struct services *services);
+
+/* Does not block. */
+bool probes_any_instance_is_available(const struct services *services);

@@ -1,36 +1,40 @@
-/* The worker's life: waiting for its servers, serving, and draining. */
+/* The worker daemon: it waits for its servers, serves, and drains. */
 #include "worker/daemon/worker.h"
 
 #include <string.h>
 #include <sys/resource.h>
 
 #include "lib/obs/log.h"
+#include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
 #include "lib/util/spawn.h"
 #include "service/monitor.h"
 #include "worker/daemon/blob_gc.h"
 #include "worker/daemon/membership.h"
-#include "worker/daemon/metrics.h"
 #include "worker/daemon/probes.h"
+#include "worker/jobs/handlers.h"
 #include "worker/sandbox/reaper.h"
-#include "worker/sandbox/warm_pool.h"
 
 /* Beside one for each sandbox: for jobs without a session, warm sandboxes, and Redis. */
-#define SPARE_THREADS 64
+#define EXTRA_THREADS 64
 #define STOP_CHECK_MS 10
-#define GOODBYE_MS 2000
-#define COMPLAINT_MS 30000
+#define EXIT_STEP_MS 2000
+#define WARNING_INTERVAL_MS 30000
 
-struct life {
-    struct worker worker;
+struct worker {
+    struct daemon daemon;
+    struct services services;
+    struct warm_pool *warm_pool;
+    struct sessions *sessions;
+    struct intake intake;
     struct error *err; /* has a code if it cannot start */
     struct membership *membership;
-    struct janitor janitor;
+    struct blob_gc blob_gc;
     struct watch *tick;
 
-    bool is_busy; /* a thread opens the instances, or sweeps */
+    bool is_busy; /* a thread opens the instances, or runs the reaper */
     int64_t next_ms;
-    int64_t complained_ms;
+    int64_t warned_ms;
 
     enum { STARTING, SERVING, DRAINING, CLOSING, LEAVING } phase;
     atomic_bool stopping;
@@ -41,73 +45,73 @@ struct life {
 static void on_left(void *arg, const redisReply *reply)
 {
     (void)reply;
-    loop_stop(((struct life *)arg)->worker.daemon.loop);
+    loop_stop(((struct worker *)arg)->daemon.loop);
 }
 
 /* Without Redis no session can be given up. Their sandboxes then wait for the next worker. */
 static bool is_drained(const struct worker *worker)
 {
-    if (redis_trouble(worker->daemon.redis) && !worker_has_lease(worker))
-        return !worker->running;
-    return !worker->intake.open || (worker->intake.drained && !map_count(&worker->sessions));
+    if (redis_trouble(worker->daemon.redis) && !services_have_lease(&worker->services))
+        return !sessions_count(worker->sessions).running_jobs;
+    return !worker->services.is_member ||
+           (worker->intake.is_drained && !sessions_count(worker->sessions).owned);
 }
 
 static void check_stop(void *arg)
 {
-    struct life *life = arg;
-    struct worker *worker = &life->worker;
-    bool late = clock_ms() >= life->phase_until_ms;
-    bool tidy = janitor_stop(&life->janitor) && !life->is_busy && spares_are_gone(worker->spares);
-    watch_after(life->stop_timer, STOP_CHECK_MS);
+    struct worker *worker = arg;
+    bool late = clock_ms() >= worker->phase_until_ms;
+    bool is_quiet =
+        blob_gc_stop(&worker->blob_gc) && !worker->is_busy && warm_pool_is_empty(worker->warm_pool);
+    watch_after(worker->stop_timer, STOP_CHECK_MS);
 
-    if (life->phase == STARTING && tidy) {
+    if (worker->phase == STARTING && is_quiet) {
         loop_stop(worker->daemon.loop);
-    } else if (life->phase == DRAINING && (late || is_drained(worker))) {
-        if (map_count(&worker->sessions))
+    } else if (worker->phase == DRAINING && (late || is_drained(worker))) {
+        if (sessions_count(worker->sessions).owned)
             log_warning("%zu sessions are left as they are, for a worker in reach to adopt",
-                        map_count(&worker->sessions));
-        life->phase = CLOSING;
-        life->phase_until_ms = clock_ms() + GOODBYE_MS;
-        membership_resign(life->membership);
-    } else if (life->phase == CLOSING && !worker->session_count && !worker->dialer.busy && tidy) {
-        life->phase = LEAVING;
-        life->phase_until_ms = clock_ms() + GOODBYE_MS;
-        membership_end(life->membership, on_left, life);
-    } else if (life->phase >= CLOSING && late &&
-               (life->phase == LEAVING || redis_trouble(worker->daemon.redis))) {
+                        sessions_count(worker->sessions).owned);
+        worker->phase = CLOSING;
+        worker->phase_until_ms = clock_ms() + EXIT_STEP_MS;
+        membership_resign(worker->membership);
+    } else if (worker->phase == CLOSING && !sessions_count(worker->sessions).allocated &&
+               !worker->services.dialer.busy && is_quiet) {
+        worker->phase = LEAVING;
+        worker->phase_until_ms = clock_ms() + EXIT_STEP_MS;
+        membership_end(worker->membership, on_left, worker);
+    } else if (worker->phase >= CLOSING && late &&
+               (worker->phase == LEAVING || redis_trouble(worker->daemon.redis))) {
         redis_abandon(worker->daemon.redis);
     }
 }
 
 static void on_stop(void *arg)
 {
-    struct life *life = arg;
-    struct worker *worker = &life->worker;
-    life->stopping = true;
-    watch_soon(life->stop_timer);
-    if (life->phase == SERVING) {
+    struct worker *worker = arg;
+    worker->stopping = true;
+    watch_soon(worker->stop_timer);
+    if (worker->phase == SERVING) {
         log_info("draining");
-        life->phase = DRAINING;
-        life->phase_until_ms = clock_ms() + (int64_t)(worker->config->drain_sec * 1000);
-        worker->is_draining = true;
-        membership_beat_soon(life->membership);
-        spares_tend(worker->spares);
-    } else if (life->phase == DRAINING) {
+        worker->phase = DRAINING;
+        worker->phase_until_ms = clock_ms() + (int64_t)(worker->services.config->drain_sec * 1000);
+        worker->services.is_draining = true;
+        membership_heartbeat_soon(worker->membership);
+        warm_pool_update(worker->warm_pool);
+    } else if (worker->phase == DRAINING) {
         log_info("stopping now");
-        life->phase_until_ms = 0;
+        worker->phase_until_ms = 0;
     }
 }
 
-static void open_sites(void *arg)
+static void open_instances(void *arg)
 {
-    struct life *life = arg;
-    struct worker *worker = &life->worker;
-    if (instances_identify(&worker->instances, worker->store, life->err) &&
-        instances_open(&worker->instances, life->err))
-        life->err->code = ERROR_NONE;
+    struct worker *worker = arg;
+    if (instances_identify(&worker->services.instances, worker->services.store, worker->err) &&
+        instances_open(&worker->services.instances, worker->err))
+        worker->err->code = ERROR_NONE;
 }
 
-static void tell_caveats(const struct backend_instance *instance)
+static void log_caveats(const struct backend_instance *instance)
 {
     for (const char *line = buf_text(&instance->caveats); *line; line += *line == '\n') {
         int len = (int)strcspn(line, "\n");
@@ -116,58 +120,57 @@ static void tell_caveats(const struct backend_instance *instance)
     }
 }
 
-static void on_sites_opened(void *arg)
+static void on_instances_opened(void *arg)
 {
-    struct life *life = arg;
-    struct worker *worker = &life->worker;
-    enum error_code code = life->err->code;
-    life->is_busy = false;
+    struct worker *worker = arg;
+    enum error_code code = worker->err->code;
+    worker->is_busy = false;
     if (code == ERROR_UNREACHABLE ||
-        (code == ERROR_STORE_FAILED && worker->store->kind->is_remote)) {
-        if (!life->complained_ms || clock_ms() - life->complained_ms > COMPLAINT_MS) {
-            log_warning("%s: waiting for it", life->err->message);
-            life->complained_ms = clock_ms();
+        (code == ERROR_STORE_FAILED && worker->services.store->kind->is_remote)) {
+        if (!worker->warned_ms || clock_ms() - worker->warned_ms > WARNING_INTERVAL_MS) {
+            log_warning("%s: waiting for it", worker->err->message);
+            worker->warned_ms = clock_ms();
         }
-        life->err->code = ERROR_NONE;
+        worker->err->code = ERROR_NONE;
     } else if (code) {
         loop_stop(worker->daemon.loop);
-    } else if (!life->stopping) {
-        for (size_t i = 0; i < worker->instances.count; i++)
-            tell_caveats(worker->instances.items[i]);
-        probes_add_backends(worker);
-        life->phase = SERVING;
-        life->membership = membership_new(worker, on_stop, life);
+    } else if (!worker->stopping) {
+        for (size_t i = 0; i < worker->services.instances.count; i++)
+            log_caveats(worker->services.instances.items[i]);
+        probes_add_backends(worker->daemon.monitor, &worker->services);
+        worker->phase = SERVING;
+        worker->membership =
+            membership_new(&worker->daemon, &worker->intake, worker->warm_pool, on_stop, worker);
     }
 }
 
-static void sweep(void *arg)
+static void reap(void *arg)
 {
-    struct life *life = arg;
-    sweeper_run(&life->worker, &life->stopping);
+    struct worker *worker = arg;
+    reaper_run(&worker->services, &worker->stopping);
 }
 
-static void on_swept(void *arg)
+static void on_reaped(void *arg)
 {
-    struct life *life = arg;
-    life->is_busy = false;
-    life->next_ms = clock_ms() + (int64_t)(life->worker.config->lease_sec * 1000);
+    struct worker *worker = arg;
+    worker->is_busy = false;
+    worker->next_ms = clock_ms() + (int64_t)(worker->services.config->lease_sec * 1000);
 }
 
 static void on_tick(void *arg)
 {
-    struct life *life = arg;
-    struct worker *worker = &life->worker;
-    watch_after(life->tick, daemon_beat_ms(&worker->daemon));
+    struct worker *worker = arg;
+    watch_after(worker->tick, daemon_beat_ms(&worker->daemon));
     spawn_reap();
-    if (life->phase == SERVING)
-        janitor_tick(&life->janitor, worker);
-    if (life->is_busy || life->stopping || clock_ms() < life->next_ms)
+    if (worker->phase == SERVING)
+        blob_gc_tick(&worker->blob_gc, &worker->services);
+    if (worker->is_busy || worker->stopping || clock_ms() < worker->next_ms)
         return;
-    life->is_busy = true;
-    if (life->phase == STARTING)
-        pool_run(worker->daemon.pool, open_sites, on_sites_opened, life);
+    worker->is_busy = true;
+    if (worker->phase == STARTING)
+        pool_run(worker->daemon.pool, open_instances, on_instances_opened, worker);
     else
-        pool_run(worker->daemon.pool, sweep, on_swept, life);
+        pool_run(worker->daemon.pool, reap, on_reaped, worker);
 }
 
 /* Each sandbox takes a descriptor, each of its transfers a few more, and each connection through
@@ -189,67 +192,76 @@ static void raise_file_limit(const struct config *config)
 
 static bool prepare(struct worker *worker, struct error *err)
 {
-    const struct config *config = worker->config;
+    const struct config *config = worker->services.config;
+    worker->services.worker_id = worker->daemon.id;
+    worker->services.loop = worker->daemon.loop;
+    worker->services.pool = worker->daemon.pool;
+    worker->services.redis = worker->daemon.redis;
     raise_file_limit(config);
-    if (!config_require(config, "blobs", err) || !(worker->store = store_open(config, err)) ||
-        !instances_prepare(&worker->instances, config, err))
+    if (!config_require(config, "blobs", err) ||
+        !(worker->services.store = store_open(config, err)) ||
+        !instances_prepare(&worker->services.instances, config, err))
         return false;
-    store_use_folder(worker->store, worker->instances.home.path, config->skill_cache_bytes);
-    catalogs_init(&worker->catalogs, worker->store, worker->daemon.redis);
-    ledgers_init(&worker->ledgers);
-    worker->revisions = mem_alloc(config->profile_count * sizeof *worker->revisions);
-    worker->spares = spares_new(worker);
-    worker->meter = meter_new();
-    probes_add_store(worker);
+    store_use_folder(worker->services.store, worker->services.instances.home.path,
+                     config->skill_cache_bytes);
+    worker->services.spec_revisions =
+        mem_alloc(config->profile_count * sizeof *worker->services.spec_revisions);
+    worker->warm_pool = warm_pool_new(&worker->services);
+    worker->sessions = sessions_new(&worker->services, worker->warm_pool, job_handlers);
+    worker->intake = (struct intake){&worker->services, worker->sessions, worker->daemon.blocking};
+    probes_add_store(worker->daemon.monitor, &worker->services);
     struct loop *loop = worker->daemon.loop;
-    worker->dialer = (struct dialer){loop, pool_new(loop, (size_t)config->capacity * DIALS_EACH)};
+    worker->services.dialer =
+        (struct dialer){loop, pool_new(loop, (size_t)config->capacity * DIALS_EACH)};
     return true;
 }
 
-static const char *hindrance(void *arg)
+static const char *not_ready_reason(void *arg)
 {
-    const struct life *life = arg;
-    if (life->phase != SERVING)
-        return life->phase == STARTING ? "the worker is starting" : "the worker is draining";
-    return life->worker.intake.open && worker_has_lease(&life->worker)
+    const struct worker *worker = arg;
+    if (worker->phase != SERVING)
+        return worker->phase == STARTING ? "the worker is starting" : "the worker is draining";
+    return worker->services.is_member && services_have_lease(&worker->services)
                ? NULL
                : "the worker has no lease in the fleet";
 }
 
-static void write_metrics(void *life, struct buf *out)
+static void write_metrics(void *arg, struct buf *out)
 {
-    meter_write_metrics(&((struct life *)life)->worker, out);
+    const struct worker *worker = arg;
+    bool is_available = probes_any_instance_is_available(&worker->services);
+    sessions_write_metrics(worker->sessions, out);
+    metric_gauge(out, "boxfleet_sandbox_capacity",
+                 is_available ? (double)worker->services.config->capacity : 0,
+                 "The most sandboxes that this worker takes on.");
 }
 
 bool worker_run(const struct config *config, struct error *err)
 {
-    struct life life = {.worker.config = config, .err = err};
-    struct worker *worker = &life.worker;
+    struct worker *worker = &(struct worker){.services.config = config, .err = err};
     struct daemon *daemon = &worker->daemon;
-    size_t threads = (size_t)config->capacity + SPARE_THREADS;
-    if (daemon_open(daemon, "worker", config, threads, on_stop, &life, err) &&
-        monitor_start(daemon, (struct monitored){hindrance, write_metrics, &life}, err) &&
+    size_t threads = (size_t)config->capacity + EXTRA_THREADS;
+    if (daemon_open(daemon, "worker", config, threads, on_stop, worker, err) &&
+        monitor_start(daemon, (struct monitored){not_ready_reason, write_metrics, worker}, err) &&
         prepare(worker, err)) {
-        worker->intake.timer = watch_timer(daemon->loop, intake_wait, worker);
-        life.stop_timer = watch_timer(daemon->loop, check_stop, &life);
-        life.tick = watch_timer(daemon->loop, on_tick, &life);
-        watch_soon(life.tick);
+        worker->intake.timer = watch_timer(daemon->loop, intake_wait, &worker->intake);
+        worker->stop_timer = watch_timer(daemon->loop, check_stop, worker);
+        worker->tick = watch_timer(daemon->loop, on_tick, worker);
+        watch_soon(worker->tick);
         loop_run(daemon->loop);
     }
 
-    pool_free(worker->dialer.pool);
+    pool_free(worker->services.dialer.pool);
     daemon_hang_up(daemon);
     watch_free(worker->intake.timer);
-    watch_free(life.stop_timer);
-    watch_free(life.tick);
-    membership_free(life.membership);
-    spares_free(worker->spares);
+    watch_free(worker->stop_timer);
+    watch_free(worker->tick);
+    membership_free(worker->membership);
+    warm_pool_free(worker->warm_pool);
     daemon_close(daemon);
-    catalogs_free(&worker->catalogs);
-    store_cleanup(&worker->store);
-    map_free(&worker->sessions);
-    instances_close(&worker->instances);
-    free(worker->revisions);
-    free(worker->meter);
+    sessions_free(worker->sessions);
+    store_cleanup(&worker->services.store);
+    instances_close(&worker->services.instances);
+    free(worker->services.spec_revisions);
     return !err->code;
 }

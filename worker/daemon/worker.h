@@ -1,4 +1,4 @@
-/* The worker: the sandboxes' edge of the fleet. */
+/* The worker daemon, which runs jobs in sandboxes. */
 #pragma once
 
 #include "lib/config/config.h"

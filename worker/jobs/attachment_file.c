@@ -6,7 +6,7 @@
 static bool write_peeking(void *arg, struct bytes data, struct error *err)
 {
     struct peek *peek = arg;
-    buf_add(&peek->head, data.data, MIN(data.len, peek->most - peek->head.len));
+    buf_add(&peek->head, data.data, MIN(data.len, peek->max - peek->head.len));
     return peek->next.write(peek->next.arg, data, err);
 }
 
@@ -15,14 +15,14 @@ struct sink peek_sink(struct peek *peek)
     return (struct sink){write_peeking, peek};
 }
 
-json_object *attachment_describe(const char *folder, const char *name, int64_t size,
+json_object *attachment_describe(const char *dir, const char *name, int64_t size,
                                  const char *digest, struct bytes head, const char *claimed)
 {
     AUTO_FREE char *mime =
         mime_detect(name, (struct bytes){head.data, MIN(head.len, MIME_HEAD)}, claimed);
     json_object *file = json_object_new_object();
     js_set_str(file, "name", name);
-    js_setf(file, "path", "%s/%s", folder, name);
+    js_setf(file, "path", "%s/%s", dir, name);
     js_set_str(file, "media", mime_media(mime));
     js_set_str(file, "mime", mime);
     js_set_int(file, "size", size);
@@ -36,4 +36,17 @@ void attachment_skip(json_object *skipped, const char *name, const char *code, c
     js_set_str(entry, "name", name);
     js_set_str(entry, "code", code);
     js_set_str(entry, "reason", reason);
+}
+
+bool attachment_store_outcome(struct job_run *job, struct error *err)
+{
+    if (js_text(job->outcome).len <= MIN(8 * KIB, job_result_room(job) / 2))
+        return true;
+    AUTO_BUF struct buf text = {0};
+    struct digest id;
+    utf8_scrub(&text, js_text(job->outcome));
+    if (!blob_put(context_shelf(&job->context, SHELF_BLOBS), buf_bytes(&text), &id, err))
+        return false;
+    js_set_str(job->outcome, "result_blob", id.text);
+    return true;
 }

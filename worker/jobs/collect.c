@@ -1,5 +1,5 @@
 /* The attachment job's collect. Every file goes to the blob store, also one that the result carries
- * inline. So whoever must cut the result to fit a topic can name the blob instead, and a file
+ * inline. So whoever must shrink the result to fit a topic can name the blob instead, and a file
  * outlives a result that Redis drops. The guest removes nothing until the outcome is stored. */
 #include <string.h>
 
@@ -10,18 +10,16 @@
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
 #include "worker/jobs/attachment_file.h"
-#include "worker/jobs/jobs.h"
 #include "worker/jobs/mime.h"
-#include "worker/sandbox/transfer.h"
-#include "worker/session/reconcile.h"
+#include "worker/session/job_run.h"
 #include "worker/snapshot/quota.h"
 
 #define MAX_INLINE (256 * KIB)
 #define MAX_SKIPPED ((size_t)10001)
 
 struct collection {
-    struct work *work;
-    json_object *request;
+    struct job_run *job;
+    struct collect_request request;
     char *outbox;
     char expires_at[TIMESTAMP_SIZE];
     json_object *files;
@@ -32,36 +30,34 @@ struct collection {
 
 static void collection_free(struct collection *self)
 {
-    json_object_put(self->request);
     json_object_put(self->files);
     json_object_put(self->inline_data);
     free(self->outbox);
 }
 
-static json_object *collect_request(const struct work *work)
+static struct collect_request request_of(const struct job_run *job)
 {
-    const struct config *config = work->worker->config;
-    json_object *request = request_new("collect");
-    js_copy_member(request, work->job, "turn");
-    js_set_str(request, "run", work->name);
-    js_set_int(request, "max_files",
-               MIN(js_int(work->job, "max_files", INT64_MAX), config->attachment_max_files));
-    js_set_int(request, "max_file_bytes",
-               MIN(js_int(work->job, "max_file_bytes", INT64_MAX), config->attachment_max_bytes));
-    js_set_int(request, "max_total_bytes",
-               js_int(work->job, "max_total_bytes", 10 * config->attachment_max_bytes));
-    return request;
+    const struct attachment_collect_job *spec = &job->spec.as.attachment_collect;
+    int64_t max_files = job->config->attachment_max_files;
+    int64_t max_bytes = job->config->attachment_max_bytes;
+    return (struct collect_request){
+        .turn = spec->turn,
+        .run = job->name,
+        .max_files = spec->max_files < 0 ? max_files : MIN(spec->max_files, max_files),
+        .max_file_bytes =
+            spec->max_file_bytes < 0 ? max_bytes : MIN(spec->max_file_bytes, max_bytes),
+        .max_total_bytes = spec->max_total_bytes < 0 ? 10 * max_bytes : spec->max_total_bytes};
 }
 
-/* The guest applies the limits. One that does not is stopped here. */
-static bool is_lawful(const struct collection *self, const struct tar_entry *entry)
+/* The guest applies the limits. This check is for a hostile one. */
+static bool is_within_limits(const struct collection *self, const struct tar_entry *entry)
 {
     AUTO_FREE char *clean = path_clean_relative(entry->path);
     return entry->type == TAR_FILE && *entry->path && text_equal(clean, entry->path) &&
            strlen(entry->path) <= TREE_PATH_MAX && entry->size >= 0 &&
-           entry->size <= js_int(self->request, "max_file_bytes", 0) &&
-           entry->size <= js_int(self->request, "max_total_bytes", 0) - self->bytes &&
-           (int64_t)js_len(self->files) < js_int(self->request, "max_files", 0);
+           entry->size <= self->request.max_file_bytes &&
+           entry->size <= self->request.max_total_bytes - self->bytes &&
+           (int64_t)js_len(self->files) < self->request.max_files;
 }
 
 /* Bytes that are not UTF-8 become %XX, so that different names stay different. */
@@ -84,19 +80,19 @@ static char *shown_name(const char *path)
 static void add_stored(struct collection *self, const char *path, int64_t size, const char *id,
                        struct bytes head)
 {
-    struct worker *worker = self->work->worker;
     AUTO_FREE char *name = shown_name(path);
     json_object *file = attachment_describe(self->outbox, name, size, id, head, NULL);
     js_set_str(file, "blob", id);
     js_set_str(file, "expires_at", self->expires_at);
-    AUTO_FREE char *key = blob_key(work_shelf(self->work, SHELF_BLOBS), id);
-    AUTO_FREE char *url = store_presign(worker->store, key, worker->config->attachment_retain_sec);
+    AUTO_FREE char *key = blob_key(context_shelf(&self->job->context, SHELF_BLOBS), id);
+    AUTO_FREE char *url = store_presign(self->job->context.services->store, key,
+                                        self->job->config->attachment_retain_sec);
     if (url)
         js_set_str(file, "url", url);
     json_object_array_add(self->files, file);
     self->bytes += size;
 
-    if ((int64_t)head.len == size && self->inline_bytes < work_result_room(self->work)) {
+    if ((int64_t)head.len == size && self->inline_bytes < job_result_room(self->job)) {
         AUTO_BUF struct buf text = {0};
         base64_encode(&text, head);
         js_set_bytes(self->inline_data, name, buf_bytes(&text));
@@ -107,25 +103,25 @@ static void add_stored(struct collection *self, const char *path, int64_t size, 
 static bool store_file(struct collection *self, struct tar_reader *reader,
                        const struct tar_entry *entry, struct error *err)
 {
-    if (!is_lawful(self, entry))
+    if (!is_within_limits(self, entry))
         return error_set(err, ERROR_SANDBOX_FAILED,
                          "the guest sent an entry that it was not asked for");
-    struct shelf shelf = work_shelf(self->work, SHELF_BLOBS);
+    struct shelf shelf = context_shelf(&self->job->context, SHELF_BLOBS);
     AUTO_SPOOL struct spool spool = {0};
     struct peek peek = {spool_sink(&spool), entry->size <= MAX_INLINE ? MAX_INLINE : MIME_HEAD};
     struct digest id;
-    bool stored = quota_may_allow(self->work, entry->size, err) && blob_begin(shelf, &spool, err) &&
-                  tar_copy(reader, peek_sink(&peek), err) &&
-                  quota_commit(self->work, shelf, &spool, &id, err);
+    bool stored = quota_may_allow(&self->job->context, entry->size, err) &&
+                  blob_begin(shelf, &spool, err) && tar_copy(reader, peek_sink(&peek), err) &&
+                  quota_commit(&self->job->context, shelf, &spool, &id, err);
     if (stored)
         add_stored(self, entry->path, entry->size, id.text, buf_bytes(&peek.head));
     buf_free(&peek.head);
     return stored;
 }
 
-/* The guest gives only a code, so that no sentence of a result is the sandbox's. */
+/* The guest gives only a code, so that no sentence of a result comes from the sandbox. */
 static void add_skipped(const struct collection *self, json_object *skipped,
-                        const json_object *entry)
+                        struct skipped_file file)
 {
     static const char *const reasons[][2] = {
         {"unreadable", "it cannot be read: check its permissions"},
@@ -141,10 +137,13 @@ static void add_skipped(const struct collection *self, json_object *skipped,
          "too much was skipped to list, and the rest is still in the outbox: collect again"},
     };
     size_t row = COUNT_OF(reasons) - 1;
-    while (row > 0 && !text_equal(reasons[row][0], js_str(entry, "code")))
+    while (row > 0 && !text_equal(reasons[row][0], file.code))
         row--;
-    AUTO_FREE char *name = shown_name(js_str_or(entry, "name", ""));
-    int64_t limit = js_int(self->request, reasons[row][0], -1);
+    AUTO_FREE char *name = shown_name(file.name ? file.name : "");
+    int64_t limit = text_equal(file.code, "max_files")         ? self->request.max_files
+                    : text_equal(file.code, "max_file_bytes")  ? self->request.max_file_bytes
+                    : text_equal(file.code, "max_total_bytes") ? self->request.max_total_bytes
+                                                               : -1;
     AUTO_FREE char *reason =
         limit < 0 ? mem_strdup(reasons[row][1])
                   : mem_printf("%s, which is %lld", reasons[row][1], (long long)limit);
@@ -154,31 +153,31 @@ static void add_skipped(const struct collection *self, json_object *skipped,
 /* A file that changed was sent before that was known, and is taken out again. */
 static void report(struct collection *self, const json_object *reply)
 {
-    json_object *outcome = self->work->outcome;
+    json_object *outcome = self->job->outcome;
     json_object *files = js_array(outcome, "files");
     json_object *skipped = js_array(outcome, "skipped");
-    AUTO_JS json_object *unsound = json_object_new_object();
-    for (size_t i = 0; i < MIN(js_len(js_get(reply, "skipped")), MAX_SKIPPED); i++) {
-        add_skipped(self, skipped, js_at(js_get(reply, "skipped"), i));
-        js_set_bool(unsound, js_str(js_at(skipped, i), "name"), true);
+    const json_object *reported = collect_reply_read(reply).skipped;
+    AUTO_JS json_object *is_skipped = json_object_new_object();
+    for (size_t i = 0; i < MIN(js_len(reported), MAX_SKIPPED); i++) {
+        add_skipped(self, skipped, skipped_file_read(js_at(reported, i)));
+        js_set_bool(is_skipped, js_str(js_at(skipped, i), "name"), true);
     }
     for (size_t i = 0; i < js_len(self->files); i++)
-        if (!js_get(unsound, js_str(js_at(self->files, i), "name")))
+        if (!js_get(is_skipped, js_str(js_at(self->files, i), "name")))
             json_object_array_add(files, json_object_get(js_at(self->files, i)));
     js_set_bool(outcome, "ok", !js_len(skipped));
     js_set_str(outcome, "expires_at", self->expires_at);
     if (js_len(skipped))
-        js_setf(outcome, "skipped_path", WORKSPACE "/" SKIPPED_DIR "/%s",
-                js_str(self->work->job, "turn"));
+        js_setf(outcome, "skipped_path", WORKSPACE "/" SKIPPED_DIR "/%s", self->request.turn);
 }
 
 /* Gives files their bytes in place of their blob, while the result has room. */
 static void inline_files(struct collection *self)
 {
     static const char *const blob_fields[] = {"blob", "expires_at", "url"};
-    json_object *files = js_get(self->work->outcome, "files");
+    json_object *files = js_get(self->job->outcome, "files");
     size_t size =
-        js_text(self->work->outcome).len + 256; /* with the fields that every outcome gets */
+        js_text(self->job->outcome).len + 256; /* with the fields that every outcome gets */
     for (size_t i = 0; i < js_len(files); i++) {
         json_object *file = js_at(files, i);
         json_object *data = js_get(self->inline_data, js_str(file, "name"));
@@ -186,7 +185,7 @@ static void inline_files(struct collection *self)
         for (size_t f = 0; f < COUNT_OF(blob_fields); f++)
             saved += js_bytes(js_get(file, blob_fields[f])).len;
         size_t cost = js_bytes(data).len;
-        if (!data || (cost > saved && size + cost - saved > work_result_room(self->work)))
+        if (!data || (cost > saved && size + cost - saved > job_result_room(self->job)))
             continue;
         size = size + cost - saved;
         for (size_t f = 0; f < COUNT_OF(blob_fields); f++)
@@ -197,10 +196,11 @@ static void inline_files(struct collection *self)
 
 static json_object *fetch(struct collection *self, struct error *err)
 {
-    AUTO_TRANSFER struct transfer transfer = {0};
+    AUTO_TRANSFER struct transfer transfer = {&self->job->context,
+                                              session_prepare_sandbox(self->job->session, err)};
     AUTO_TAR_READER struct tar_reader *reader = tar_reader_new(transfer_source(&transfer));
-    if (!converge_sandbox(self->work, err) ||
-        !transfer_open(&transfer, self->work, self->request, bytes_of(""), err))
+    if (!transfer.sandbox ||
+        !transfer_open(&transfer, GUEST_REQUEST_FROM(collect, &self->request), err))
         return NULL;
     for (struct tar_entry entry; tar_next(reader, &entry, err);) {
         if (entry.type == TAR_END)
@@ -211,26 +211,24 @@ static json_object *fetch(struct collection *self, struct error *err)
     return NULL;
 }
 
-bool job_collect(struct work *work, struct error *err)
+static bool collect(struct job_run *job, struct error *err)
 {
     CLEANUP(collection_free)
-    struct collection self = {work, collect_request(work),
-                              mem_printf(WORKSPACE "/" OUTBOX_DIR "/%s", js_str(work->job, "turn")),
-                              .files = json_object_new_array(),
-                              .inline_data = json_object_new_object()};
-    timestamp_format(self.expires_at,
-                     clock_wall_ms() + work->worker->config->attachment_retain_sec * 1000);
+    struct collection self = {
+        job, request_of(job),
+        mem_printf(WORKSPACE "/" OUTBOX_DIR "/%s", job->spec.as.attachment_collect.turn),
+        .files = json_object_new_array(), .inline_data = json_object_new_object()};
+    timestamp_format(self.expires_at, clock_wall_ms() + job->config->attachment_retain_sec * 1000);
     AUTO_JS json_object *reply = NULL;
-    if (work->session->workspace != WORKSPACE_NONE && !(reply = fetch(&self, err)))
+    if (session_info(job->session).has_workspace && !(reply = fetch(&self, err)))
         return false;
     report(&self, reply);
-    if (!work_spare_outcome(work, err))
+    if (!attachment_store_outcome(job, err))
         return false;
     inline_files(&self);
-    if (reply) {
-        work->tidying = request_new("settle");
-        js_copy_member(work->tidying, work->job, "turn");
-        js_set_str(work->tidying, "run", work->name);
-    }
+    if (reply)
+        job->post_commit = GUEST_REQUEST(settle, .turn = self.request.turn, .run = job->name);
     return true;
 }
+
+const struct job_handler attachment_collect_handler = {.perform = collect};

@@ -1,105 +1,124 @@
-#include "worker/jobs/process.h"
-
+/* The process job. */
 #include <math.h>
 
-#include "lib/util/text.h"
-#include "worker/jobs/answer.h"
-#include "worker/jobs/exec.h"
-#include "worker/sandbox/transfer.h"
+#include "worker/jobs/compose.h"
+#include "worker/jobs/guest_reply.h"
 
 #define MAX_WAIT_SEC 300
 
-static void copy_terminal(json_object *request, const json_object *job)
+static bool compose_start(struct composer *composer, struct error *err)
 {
-    js_copy_member(request, job, "pty");
-    js_copy_member(request, job, "rows");
-    js_copy_member(request, job, "columns");
-}
-
-bool process_compose(struct composer *composer, struct error *err)
-{
-    const json_object *job = composer->work->job;
-    js_set_str(composer->request, "process", js_str(job, "name"));
-    copy_terminal(composer->request, job);
-    if (js_get(job, "timeout_sec"))
-        compose_timeout(composer);
+    const struct process_start_job *spec = &composer->job->spec.as.process_start;
+    struct exec_request *request = &composer->exec->request;
+    request->process = spec->name;
+    request->pty = spec->pty;
+    request->rows = spec->rows;
+    request->columns = spec->columns;
+    if (spec->timeout_sec > 0)
+        compose_timeout(composer, spec->timeout_sec);
     return compose_program(composer, err);
 }
 
-static bool wants_base64(const struct work *work)
+static bool compose_request(struct composer *composer, struct process_request request)
 {
-    return text_equal(js_str(work->job, "output_encoding"), "base64");
+    request.action = composer->job->spec.type->op;
+    composer->exec->process_request = request;
+    return true;
 }
 
-/* A result that had to be cut would lose output that the cursor has passed. */
-static void add_reading(struct work *work, json_object *request)
+static bool compose_write(struct composer *composer, struct error *err)
 {
-    double wait = js_number(work->job, "wait_sec", 0);
-    if (wait > MAX_WAIT_SEC)
-        work_warn(work, "wait_sec was lowered to %d", MAX_WAIT_SEC);
-    int64_t most = answer_room(work, wants_base64(work)) / 2;
-    int64_t least = wants_base64(work) ? 1 : 4; /* a character */
-    js_set_int(request, "wait_ms", (int64_t)ceil(MIN(wait, MAX_WAIT_SEC) * 1000));
-    js_set_int(request, "limit",
-               MAX(answer_limit(work, "output_limit", DEFAULT_OUTPUT_LIMIT, most), least));
-    js_set_bool(request, "raw", wants_base64(work));
-    js_copy_member(request, work->job, "cursor");
+    const struct process_write_job *spec = &composer->job->spec.as.process_write;
+    struct process_request request = {
+        .name = spec->name, .eof = spec->eof, .rows = spec->rows, .columns = spec->columns};
+    return compose_request(composer, request) &&
+           compose_input(composer, "data", spec->data, spec->encoding, err);
 }
 
-json_object *process_plea(struct work *work, struct buf *data, struct error *err)
+/* The limit leaves room, since a truncated result would lose output that the cursor has passed. */
+static bool compose_read(struct composer *composer, struct error *err)
 {
-    AUTO_JS json_object *request = request_new("process");
-    js_set_str(request, "action", js_str(work->job, "op"));
-    js_copy_member(request, work->job, "name");
-    js_copy_member(request, work->job, "eof");
-    copy_terminal(request, work->job);
-    /* Unlike the work's name, this is the same after Redis has lost its data. */
-    js_setf(request, "run", "%s-%.16s", js_str(work->claim, "first"),
-            js_str(work->claim, "fingerprint"));
-    if (text_equal(js_str(work->job, "op"), "read"))
-        add_reading(work, request);
-    return job_add_data(data, work->job, "data", err) ? STEAL(request) : NULL;
+    (void)err;
+    struct job_run *job = composer->job;
+    const struct process_read_job *spec = &job->spec.as.process_read;
+    bool base64 = composer->exec->base64 = text_equal(spec->output_encoding, "base64");
+    if (spec->wait_sec > MAX_WAIT_SEC)
+        job_warn(job, "wait_sec was lowered to %d", MAX_WAIT_SEC);
+    int64_t limit = compose_limit(job, "output_limit", spec->output_limit ? spec->output_limit : -1,
+                                  DEFAULT_OUTPUT_LIMIT, compose_room(job, base64) / 2);
+    struct process_request request = {.name = spec->name,
+                                      .cursor = spec->cursor,
+                                      .wait_ms =
+                                          (int64_t)ceil(MIN(spec->wait_sec, MAX_WAIT_SEC) * 1000),
+                                      .limit = MAX(limit, base64 ? 1 : 4), /* a character */
+                                      .raw = base64};
+    return compose_request(composer, request);
 }
 
-static void copy_state(json_object *to, const json_object *answer)
+static bool compose_stop(struct composer *composer, struct error *err)
 {
-    static const struct field fields[] = {{"name", FIELD_WORD},
-                                          {"pty", FIELD_BOOL},
-                                          {"oom_killed", FIELD_BOOL},
-                                          {"timed_out", FIELD_BOOL},
-                                          {0}};
-    answer_copy(to, answer, fields);
-    js_set_bool(to, "running", js_bool(answer, "running"));
-    answer_copy_end(to, answer);
+    (void)err;
+    const char *name = composer->job->spec.as.process_stop.name;
+    return compose_request(composer, (struct process_request){.name = name});
 }
 
-static void copy_output(struct work *work, const json_object *reply, struct bytes raw)
+static bool compose_list(struct composer *composer, struct error *err)
+{
+    (void)err;
+    return compose_request(composer, (struct process_request){0});
+}
+
+static void copy_state(json_object *to, const json_object *reply)
 {
     static const struct field fields[] = {
-        {"cursor", .max = 100}, {"dropped_bytes", FIELD_INTEGER}, {"truncated", FIELD_BOOL}, {0}};
-    answer_copy(work->outcome, reply, fields);
-    struct bytes first = {raw.data, MIN(raw.len, (size_t)js_int(reply, "stdout", 0))};
-    bool lossy = answer_set_output(work->outcome, "stdout", first, wants_base64(work));
-    if (answer_set_output(work->outcome, "stderr", bytes_after(raw, first.len),
-                          wants_base64(work)) ||
-        lossy)
-        js_set_bool(work->outcome, "output_lossy", true);
-    if (wants_base64(work))
-        js_set_str(work->outcome, "output_encoding", "base64");
+        {"name", FIELD_WORD}, {"oom_killed", FIELD_BOOL}, {"timed_out", FIELD_BOOL}, {0}};
+    struct process_state state = process_state_read(reply);
+    reply_copy(to, reply, fields);
+    js_set_bool(to, "pty", state.pty);
+    js_set_bool(to, "running", state.running);
+    reply_copy_exit(to, reply);
 }
 
-void process_report(struct work *work, const json_object *reply, struct bytes raw)
+static void report_state(struct job_run *job, const json_object *reply, struct bytes raw)
 {
-    const char *op = js_str(work->job, "op");
-    const json_object *all = js_get(reply, "processes");
-    if (text_equal(op, "list")) {
-        json_object *listed = js_array(work->outcome, "processes");
-        for (size_t i = 0; i < MIN(js_len(all), MAX_PROCESSES); i++)
-            copy_state(js_push_object(listed), js_at(all, i));
-        return;
-    }
-    copy_state(work->outcome, reply);
-    exec_report_workdir(work, reply);
-    if (text_equal(op, "read"))
-        copy_output(work, reply, raw);
+    (void)raw;
+    copy_state(job->outcome, reply);
+    reply_warn_of_workdir(job, reply);
 }
+
+static void report_read(struct job_run *job, const json_object *message, struct bytes raw)
+{
+    static const struct field fields[] = {
+        {"cursor", .max = 100}, {"dropped_bytes", FIELD_INTEGER}, {0}};
+    struct process_reply reply = process_reply_read(message);
+    bool base64 = job->exec->base64;
+    copy_state(job->outcome, message);
+    reply_copy(job->outcome, message, fields);
+    js_set_bool(job->outcome, "truncated", reply.truncated);
+    struct bytes first = {raw.data, MIN(raw.len, (size_t)reply.stdout)};
+    bool is_lossy = output_set(job->outcome, "stdout", first, base64);
+    is_lossy |= output_set(job->outcome, "stderr", bytes_after(raw, first.len), base64);
+    if (is_lossy)
+        js_set_bool(job->outcome, "output_lossy", true);
+    if (base64)
+        js_set_str(job->outcome, "output_encoding", "base64");
+}
+
+static void report_list(struct job_run *job, const json_object *reply, struct bytes raw)
+{
+    (void)raw;
+    const json_object *processes = process_reply_read(reply).processes;
+    json_object *listed = js_array(job->outcome, "processes");
+    for (size_t i = 0; i < MIN(js_len(processes), MAX_PROCESSES); i++)
+        copy_state(js_push_object(listed), js_at(processes, i));
+}
+
+const struct job_handler process_start_handler = {.compose = compose_start, .report = report_state};
+const struct job_handler process_write_handler = {
+    .compose = compose_write, .report = report_state, .is_process_request = true};
+const struct job_handler process_read_handler = {
+    .compose = compose_read, .report = report_read, .is_process_request = true};
+const struct job_handler process_stop_handler = {
+    .compose = compose_stop, .report = report_state, .is_process_request = true};
+const struct job_handler process_list_handler = {
+    .compose = compose_list, .report = report_list, .is_process_request = true};

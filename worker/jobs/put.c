@@ -5,24 +5,19 @@
 #include "worker/jobs/attachment_names.h"
 #include "worker/jobs/mime.h"
 #include "worker/jobs/source.h"
-#include "worker/sandbox/transfer.h"
-#include "worker/session/attachment_expiry.h"
-#include "worker/session/reconcile.h"
 
-#define MAX_EARLY_TURNS 64
 #define MAX_NOTED 50
 #define MAX_DAMAGED 16
 
 struct put {
-    struct work *work;
-    const char *turn;
-    bool append;
-    json_object *specs;
+    struct job_run *job;
+    const struct attachment_put_job *spec;
+    struct sandbox *sandbox;
     char *inbox;
-    json_object *damaged; /* the ids of blobs that proved so, each with its message */
+    json_object *damaged; /* the id of each damaged blob, to its error message */
 
     /* Of one try. */
-    json_object *taken;
+    json_object *taken; /* the names in the inbox */
     json_object *files;
     json_object *skipped;
 };
@@ -36,8 +31,8 @@ static void put_free(struct put *put)
     json_object_put(put->skipped);
 }
 
-/* What is wrong with one file does not keep the others out. */
-static bool is_fault_of_file(enum error_code code)
+/* Such an error skips the file, and the others are delivered. */
+static bool is_error_of_one_file(enum error_code code)
 {
     return code == ERROR_INVALID_JOB || code == ERROR_NOT_FOUND || code == ERROR_TOO_LARGE ||
            code == ERROR_URL_NOT_ALLOWED || code == ERROR_FETCH_FAILED;
@@ -53,14 +48,15 @@ static struct digest digest_of_source(struct job_source *source)
 
 static bool add_file(struct put *put, struct tar_writer *writer, size_t index, struct error *err)
 {
-    json_object *spec = js_at(put->specs, index);
-    struct bytes given = js_bytes(js_get(spec, "name"));
-    const char *damage = js_str(put->damaged, js_str_or(spec, "blob", ""));
+    json_object *item = js_at(put->spec->files, index);
+    struct attachment_spec spec = attachment_spec_read(item);
+    struct bytes given = spec.name.data ? spec.name : bytes_of("");
+    const char *damage = spec.blob ? js_str(put->damaged, spec.blob) : NULL;
     AUTO_JOB_SOURCE struct job_source source = {0};
     if (damage ||
-        !job_source_open(&source, put->work, spec, put->work->worker->config->attachment_max_bytes,
-                         "attachment_max_bytes", err)) {
-        if (!damage && !is_fault_of_file(err->code))
+        !job_source_open(&source, put->job, byte_source_read(item),
+                         put->job->config->attachment_max_bytes, "attachment_max_bytes", err)) {
+        if (!damage && !is_error_of_one_file(err->code))
             return false;
         AUTO_FREE char *shown =
             given.len ? mem_strndup(given.data, utf8_whole(given.data, MIN(given.len, 1024)))
@@ -72,7 +68,7 @@ static bool add_file(struct put *put, struct tar_writer *writer, size_t index, s
         return true;
     }
 
-    const char *claimed = js_str_or(spec, "mime", source.mime);
+    const char *claimed = spec.mime ? spec.mime : source.mime;
     AUTO_FREE char *safe =
         attachment_name(given.len || !source.name ? given : bytes_of(source.name), claimed);
     AUTO_FREE char *name = attachment_claim(put->taken, safe);
@@ -93,16 +89,16 @@ static bool add_file(struct put *put, struct tar_writer *writer, size_t index, s
 
 static bool read_taken_names(struct put *put, struct error *err)
 {
-    AUTO_JS json_object *request = request_new("inbox");
-    js_set_str(request, "turn", put->turn);
-    js_set_str(request, "run", put->work->name);
-    AUTO_JS json_object *reply = guest_ask(put->work, request, err);
-    for (size_t i = 0; i < js_len(js_get(reply, "names")); i++)
-        js_set_int(put->taken, js_str_at(js_get(reply, "names"), i), 1);
+    struct inbox_request request = {.turn = put->spec->turn, .run = put->job->name};
+    AUTO_JS json_object *reply =
+        guest_call(&put->job->context, put->sandbox, GUEST_REQUEST_FROM(inbox, &request), err);
+    const json_object *names = inbox_reply_read(reply).names;
+    for (size_t i = 0; i < js_len(names); i++)
+        js_set_int(put->taken, js_str_at(names, i), 1);
     return reply;
 }
 
-static void renew(json_object **value, json_object *fresh)
+static void replace(json_object **value, json_object *fresh)
 {
     json_object_put(*value);
     *value = fresh;
@@ -110,30 +106,27 @@ static void renew(json_object **value, json_object *fresh)
 
 static bool try_put(struct put *put, struct error *err)
 {
-    renew(&put->taken, json_object_new_object());
-    renew(&put->files, json_object_new_array());
-    renew(&put->skipped, json_object_new_array());
-    if (put->append && js_len(put->specs) && !read_taken_names(put, err))
+    replace(&put->taken, json_object_new_object());
+    replace(&put->files, json_object_new_array());
+    replace(&put->skipped, json_object_new_array());
+    if (put->spec->append && js_len(put->spec->files) && !read_taken_names(put, err))
         return false;
 
-    expiry_schedule_after_put(put->work->session);
-    AUTO_JS json_object *request = request_new("put");
-    js_set_str(request, "turn", put->turn);
-    js_set_str(request, "run", put->work->name);
-    js_set_bool(request, "append", put->append);
-    AUTO_TRANSFER struct transfer transfer = {0};
+    session_schedule_expiry(put->job->session);
+    struct put_request request = {
+        .turn = put->spec->turn, .run = put->job->name, .append = put->spec->append};
+    AUTO_TRANSFER struct transfer transfer = {&put->job->context, put->sandbox};
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(transfer_sink(&transfer));
-    if (!transfer_open(&transfer, put->work, request, bytes_of(""), err))
+    if (!transfer_open(&transfer, GUEST_REQUEST_FROM(put, &request), err))
         return false;
-    for (size_t i = 0; i < js_len(put->specs); i++)
+    for (size_t i = 0; i < js_len(put->spec->files); i++)
         if (!add_file(put, writer, i, err))
             return false;
     struct tar_totals sent;
     return tar_writer_finish(writer, &sent, err) && transfer_finish(&transfer, &sent, err);
 }
 
-/* A blob's damage shows only after its bytes have gone, so the tar is then sent again without it.
- */
+/* A blob's damage shows only after its bytes were sent, so the tar is resent without it. */
 static bool put_files(struct put *put, struct error *err)
 {
     for (int tries = 0; tries < MAX_DAMAGED; tries++) {
@@ -143,12 +136,6 @@ static bool put_files(struct put *put, struct error *err)
     }
     return error_set(err, ERROR_STORE_FAILED,
                      "%d or more of the blobs are damaged: store them again", MAX_DAMAGED);
-}
-
-bool put_empty_turn(struct work *work, const char *turn, struct error *err)
-{
-    CLEANUP(put_free) struct put put = {work, turn, .append = true};
-    return try_put(&put, err);
 }
 
 /* Names are quoted as JSON strings, so that none can pass for a sentence of the note. */
@@ -170,61 +157,53 @@ static void add_note(struct put *put, const char *outbox)
         buf_printf(&note, "%zu of the user's attachments could not be delivered.\n",
                    js_len(put->skipped));
     buf_printf(&note, "To give the user a file, write it to %s/.", outbox);
-    js_set_bytes(put->work->outcome, "note", buf_bytes(&note));
+    js_set_bytes(put->job->outcome, "note", buf_bytes(&note));
 }
 
-/* A turn with no files needs no sandbox yet. Its folders are made with the session's first. */
-static void postpone(struct put *put)
+static bool put_attachments(struct job_run *job, struct error *err)
 {
-    struct session *session = put->work->session;
-    if (js_len(session->turns) >= MAX_EARLY_TURNS)
-        json_object_array_del_idx(session->turns, 0, 1);
-    if (!js_contains(session->turns, put->turn))
-        js_push_str(session->turns, put->turn);
-    converge_note_change(session);
-    put->files = json_object_new_array();
-    put->skipped = json_object_new_array();
-}
-
-bool job_put(struct work *work, struct error *err)
-{
-    const char *turn = js_str(work->job, "turn");
+    const struct attachment_put_job *spec = &job->spec.as.attachment_put;
     CLEANUP(put_free)
-    struct put put = {work,
-                      turn,
-                      js_bool(work->job, "append"),
-                      js_get(work->job, "files"),
-                      mem_printf(WORKSPACE "/" INBOX_DIR "/%s", turn),
-                      json_object_new_object()};
-    int64_t most = work->worker->config->attachment_max_files;
-    if ((int64_t)js_len(put.specs) > most)
+    struct put put = {job,
+                      spec,
+                      .inbox = path_join(WORKSPACE "/" INBOX_DIR, spec->turn),
+                      .damaged = json_object_new_object(),
+                      .files = json_object_new_array(),
+                      .skipped = json_object_new_array()};
+    int64_t max = job->config->attachment_max_files;
+    if ((int64_t)js_len(spec->files) > max)
         return error_set(err, ERROR_TOO_LARGE,
                          "field \"files\" has %zu items, and attachment_max_files is %lld: send "
                          "the rest with \"append\"",
-                         js_len(put.specs), (long long)most);
-    if (!js_len(put.specs) && work->session->workspace == WORKSPACE_NONE)
-        postpone(&put);
-    else if (!converge_sandbox(work, err) || !put_files(&put, err))
+                         js_len(spec->files), (long long)max);
+    if (!js_len(spec->files) && !session_info(job->session).has_workspace)
+        session_defer_turn(job->session, spec->turn);
+    else if (!(put.sandbox = session_prepare_sandbox(job->session, err)) || !put_files(&put, err))
         return false;
 
-    AUTO_FREE char *outbox = mem_printf(WORKSPACE "/" OUTBOX_DIR "/%s", turn);
-    js_set_bool(work->outcome, "ok", !js_len(put.skipped));
-    js_set_str(work->outcome, "inbox", put.inbox);
-    js_set_str(work->outcome, "outbox", outbox);
+    AUTO_FREE char *outbox = mem_printf(WORKSPACE "/" OUTBOX_DIR "/%s", spec->turn);
+    js_set_bool(job->outcome, "ok", !js_len(put.skipped));
+    js_set_str(job->outcome, "inbox", put.inbox);
+    js_set_str(job->outcome, "outbox", outbox);
     add_note(&put, outbox);
-    js_set(work->outcome, "files", STEAL(put.files));
-    js_set(work->outcome, "skipped", STEAL(put.skipped));
-    return work_spare_outcome(work, err);
+    js_set(job->outcome, "files", STEAL(put.files));
+    js_set(job->outcome, "skipped", STEAL(put.skipped));
+    return attachment_store_outcome(job, err);
 }
 
-bool job_purge(struct work *work, struct error *err)
+static bool purge(struct job_run *job, struct error *err)
 {
-    AUTO_JS json_object *request = request_new("purge");
-    js_copy_member(request, work->job, "older_than_sec");
-    AUTO_JS json_object *reply = NULL;
-    if (work->session->workspace != WORKSPACE_NONE &&
-        (!converge_sandbox(work, err) || !(reply = guest_ask(work, request, err))))
-        return false;
-    js_set_int(work->outcome, "purged", MAX(js_int(reply, "purged", 0), 0));
-    return true;
+    js_set_int(job->outcome, "purged", 0);
+    if (!session_info(job->session).has_workspace)
+        return true;
+    struct purge_request request = {job->spec.as.attachment_purge.older_than_sec};
+    struct sandbox *sandbox = session_prepare_sandbox(job->session, err);
+    AUTO_JS json_object *reply =
+        sandbox ? guest_call(&job->context, sandbox, GUEST_REQUEST_FROM(purge, &request), err)
+                : NULL;
+    js_set_int(job->outcome, "purged", MAX(purge_reply_read(reply).purged, 0));
+    return reply;
 }
+
+const struct job_handler attachment_put_handler = {.perform = put_attachments};
+const struct job_handler attachment_purge_handler = {.perform = purge};

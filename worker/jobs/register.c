@@ -6,10 +6,8 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
-#include "worker/jobs/jobs.h"
 #include "worker/jobs/register_source.h"
-#include "worker/sandbox/transfer.h"
-#include "worker/session/reconcile.h"
+#include "worker/jobs/skill.h"
 #include "worker/skills/alias.h"
 #include "worker/skills/doc.h"
 #include "worker/skills/name.h"
@@ -18,10 +16,11 @@
 #include "worker/snapshot/quota.h"
 
 struct registration {
-    struct work *work;
+    struct job_run *job;
+    const struct register_skill_job *spec;
     struct listing listing;
     char *subdir;
-    char *folder; /* the skill's own, in the sandbox or the archive; "" if it has none */
+    char *dir; /* the skill's own, in the sandbox or the archive; "" if it has none */
     struct skill_doc doc;
     char *name;
     json_object *entry;
@@ -34,43 +33,42 @@ static void registration_free(struct registration *self)
     skill_doc_free(&self->doc);
     json_object_put(self->entry);
     free(self->subdir);
-    free(self->folder);
+    free(self->dir);
     free(self->name);
 }
 
 static bool check_job(struct registration *self, struct error *err)
 {
-    json_object *job = self->work->job;
-    const char *name = js_str(job, "name");
+    const char *name = self->spec->name;
     if (name && !skill_name_valid(name))
         return error_set(err, ERROR_INVALID_SKILL, "field \"name\" is \"%s\", but " SKILL_NAME_RULE,
                          name);
-    for (size_t i = 0; i < js_len(js_get(job, "aliases")); i++)
-        if (!alias_check(js_str_at(js_get(job, "aliases"), i), err))
+    for (size_t i = 0; i < js_len(self->spec->aliases); i++)
+        if (!alias_check(js_str_at(self->spec->aliases, i), err))
             return false;
-    self->subdir = path_clean_relative(js_str_or(job, "subdir", ""));
+    self->subdir = path_clean_relative(self->spec->subdir ? self->spec->subdir : "");
     self->listing.subdir = self->subdir && *self->subdir ? self->subdir : NULL;
     return self->subdir || error_set(err, ERROR_INVALID_SKILL,
                                      "field \"subdir\" must be a relative path without ..");
 }
 
 /* Narrows the listing to the skill, and reads its main file. */
-static bool find_skill(struct registration *self, const char *source_folder, struct error *err)
+static bool find_skill(struct registration *self, const char *source_dir, struct error *err)
 {
-    struct work *work = self->work;
+    struct job_run *job = self->job;
     AUTO_JS json_object *candidates = json_object_new_array();
     AUTO_FREE char *doc_path = skill_find_doc(&self->listing, candidates, err);
     if (js_len(candidates))
-        js_set(work->outcome, "candidates", STEAL(candidates));
+        js_set(job->outcome, "candidates", STEAL(candidates));
     if (!doc_path)
         return false;
 
     AUTO_FREE char *root = path_parent(doc_path);
     int64_t outside = listing_narrow(&self->listing, root);
     if (outside && !self->listing.subdir)
-        work_warn(work, "%lld files outside the skill's folder %s were left out",
-                  (long long)outside, root);
-    self->folder = path_join(source_folder ? source_folder : "", root);
+        job_warn(job, "%lld files outside the skill's folder %s were left out", (long long)outside,
+                 root);
+    self->dir = path_join(source_dir ? source_dir : "", root);
     if (!listing_check(&self->listing, err))
         return false;
 
@@ -83,23 +81,23 @@ static bool find_skill(struct registration *self, const char *source_folder, str
     if (!spool_copy(&self->listing.spool, doc->offset, doc->size, sink_to_buf(&text), err))
         return false;
     if (!text_equal(doc_name, "SKILL.md"))
-        work_warn(work, "the main file is named %s, and other tools may look only for SKILL.md",
-                  doc_name);
-    skill_doc_parse(&self->doc, buf_bytes(&text), js_array(work->outcome, "warnings"));
+        job_warn(job, "the main file is named %s, and other tools may look only for SKILL.md",
+                 doc_name);
+    skill_doc_parse(&self->doc, buf_bytes(&text), js_array(job->outcome, "warnings"));
     js_set_str(self->entry, "doc", doc_name);
     return true;
 }
 
 static bool choose_name(struct registration *self, struct error *err)
 {
-    const char *asked = js_str(self->work->job, "name");
+    const char *asked = self->spec->name;
     const char *written = self->doc.name;
-    const char *folder = path_base(self->folder);
+    const char *dir = path_base(self->dir);
     const char *chosen = asked                                  ? asked
                          : written && skill_name_valid(written) ? written
-                         : skill_name_valid(folder)             ? folder
+                         : skill_name_valid(dir)                ? dir
                          : written                              ? written
-                                                                : folder;
+                                                                : dir;
     self->name = skill_name_from(chosen);
     if (!self->name)
         return error_set(
@@ -107,22 +105,22 @@ static bool choose_name(struct registration *self, struct error *err)
             "the skill has no usable name: give one in the front matter of SKILL.md, or "
             "in the field \"name\"; " SKILL_NAME_RULE);
     if (!written)
-        work_warn(self->work, "SKILL.md gives no name, so the skill is named %s", self->name);
+        job_warn(self->job, "SKILL.md gives no name, so the skill is named %s", self->name);
     else if (!text_equal(written, self->name))
-        work_warn(self->work, "SKILL.md gives the name \"%.200s\", but the skill is named %s",
-                  written, self->name);
-    else if (*folder && !text_equal(folder, self->name))
-        work_warn(self->work, "the skill is named %s, unlike its folder \"%s\"", self->name,
-                  folder);
+        job_warn(self->job, "SKILL.md gives the name \"%.200s\", but the skill is named %s",
+                 written, self->name);
+    else if (*dir && !text_equal(dir, self->name))
+        job_warn(self->job, "the skill is named %s, unlike its folder \"%s\"", self->name, dir);
     return true;
 }
 
 static void describe(struct registration *self)
 {
-    const char *description = js_str_or(self->work->job, "description", self->doc.description);
+    const char *description =
+        self->spec->description ? self->spec->description : self->doc.description;
     AUTO_FREE char *summary = description ? NULL : skill_doc_summary(&self->doc);
     if (!description)
-        work_warn(self->work, "SKILL.md gives no description, so the start of its text is used");
+        job_warn(self->job, "SKILL.md gives no description, so the start of its text is used");
     char now[TIMESTAMP_SIZE];
     js_set_str(self->entry, "description", description ? description : summary);
     js_set_str(self->entry, "digest", listing_digest(&self->listing).text);
@@ -131,18 +129,17 @@ static void describe(struct registration *self)
     js_set_str(self->entry, "updated_at", timestamp_format(now, clock_wall_ms()));
 }
 
-/* Decides whether the new entry may take the place of `present`, and what it inherits from it. */
-static bool settle_with(struct registration *self, const json_object *present, struct error *err)
+/* Decides whether the new entry may replace `present`, and what it inherits from it. */
+static bool merge_with(struct registration *self, const json_object *present, struct error *err)
 {
-    json_object *job = self->work->job;
-    const char *digest = js_str(present, "digest");
-    const char *expected = js_str(job, "if_digest");
+    const char *digest = skill_entry_read(present).digest;
+    const char *expected = self->spec->if_digest;
     self->changed = !text_equal(digest, js_str(self->entry, "digest"));
-    if (present && !work_sees(self->work, self->name))
+    if (present && !job_sees_skill(self->job, self->name))
         return error_set(err, ERROR_SKILL_EXISTS,
                          "the name %s is taken by a skill outside \"visible\": choose another",
                          self->name);
-    bool is_protected = js_bool(job, "by_model") && present && !js_bool(present, "by_model");
+    bool is_protected = self->spec->by_model && present && !skill_entry_read(present).by_model;
     if (is_protected && self->changed)
         return error_set(err, ERROR_SKILL_EXISTS,
                          "skill %s was deployed by the operator, and a model cannot replace it: "
@@ -157,7 +154,7 @@ static bool settle_with(struct registration *self, const json_object *present, s
             err, ERROR_SKILL_EXISTS,
             "skill %s has changed, and is now %s: merge, and give that as \"if_digest\"",
             self->name, digest);
-    if (present && self->changed && !expected && !js_bool(job, "replace"))
+    if (present && self->changed && !expected && !self->spec->replace)
         return error_set(
             err, ERROR_SKILL_EXISTS,
             "skill %s exists with other contents (%s): set \"replace\": true, give that "
@@ -167,10 +164,11 @@ static bool settle_with(struct registration *self, const json_object *present, s
     js_remove(self->entry, "by_model");
     if (is_protected)
         js_copy_member(self->entry, present, "description");
-    else if (js_bool(job, "by_model"))
+    else if (self->spec->by_model)
         js_set_bool(self->entry, "by_model", true);
     js_remove(self->entry, "aliases");
-    js_copy_member(self->entry, js_get(job, "aliases") && !is_protected ? job : present, "aliases");
+    js_copy_member(self->entry, self->spec->aliases && !is_protected ? self->job->body : present,
+                   "aliases");
     self->changed |=
         !text_equal(js_str(self->entry, "description"), js_str(present, "description")) ||
         !json_object_equal(js_get(self->entry, "aliases"), js_get(present, "aliases"));
@@ -182,20 +180,20 @@ static bool settle_with(struct registration *self, const json_object *present, s
 static void warn_of_shared_aliases(const struct registration *self)
 {
     json_object *own = js_get(self->entry, "aliases");
-    JS_EACH (other, self->work->catalog->aliases)
+    JS_EACH (other, self->job->catalog->aliases)
         for (size_t i = 0; i < js_len(own); i++)
-            if (!text_equal(other.key, self->name) && work_sees(self->work, other.key) &&
+            if (!text_equal(other.key, self->name) && job_sees_skill(self->job, other.key) &&
                 js_contains(other.value, js_str_at(own, i)))
-                work_warn(self->work, "skill %s has the alias %s too: it means whichever is active",
-                          other.key, js_str_at(own, i));
+                job_warn(self->job, "skill %s has the alias %s too: it means whichever is active",
+                         other.key, js_str_at(own, i));
 }
 
-static bool enter(void *arg, json_object *skills, int64_t revision, struct error *err)
+static bool add_to_catalog(void *arg, json_object *skills, int64_t revision, struct error *err)
 {
     struct registration *self = arg;
     json_object *present = js_get(skills, self->name);
-    if (!work_holds_lease(self->work, err) || !work_may_continue(self->work, err) ||
-        !settle_with(self, present, err))
+    if (!context_await_lease(&self->job->context, err) ||
+        !context_may_continue(&self->job->context, err) || !merge_with(self, present, err))
         return false;
     json_object *entry = js_copy(self->entry);
     js_set_int(entry, "born", js_int(present, "born", revision));
@@ -206,18 +204,18 @@ static bool enter(void *arg, json_object *skills, int64_t revision, struct error
     return true;
 }
 
-/* Also when the catalog has this tree already, which mends a damaged copy in the store. */
+/* Also when the catalog has this tree already, which repairs a damaged copy in the store. */
 static bool store_skill(struct registration *self, struct error *err)
 {
-    struct shelf shelf = work_shelf(self->work, SHELF_SKILLS);
+    struct shelf shelf = context_shelf(&self->job->context, SHELF_SKILLS);
     AUTO_SPOOL struct spool spool = {0};
     struct tar_totals totals;
     struct digest package;
     struct digest instructions;
     if (!blob_begin(shelf, &spool, err) ||
         !listing_pack(&self->listing, spool_sink(&spool), &totals, err) ||
-        !quota_commit(self->work, shelf, &spool, &package, err) ||
-        !quota_put(self->work, shelf, buf_bytes(&self->doc.body), &instructions, err))
+        !quota_commit(&self->job->context, shelf, &spool, &package, err) ||
+        !quota_put(&self->job->context, shelf, buf_bytes(&self->doc.body), &instructions, err))
         return false;
     js_set_str(self->entry, "package", package.text);
     js_set_int(self->entry, "entries", totals.entries);
@@ -229,52 +227,53 @@ static bool store_skill(struct registration *self, struct error *err)
  * registered its own copy, that copy already is the new version. */
 static void update_session(struct registration *self)
 {
-    struct work *work = self->work;
+    struct job_run *job = self->job;
     struct error err;
-    if (text_equal(path_below(self->folder, SKILLS_ROOT), self->name) &&
-        js_get(js_get(work->job, "source"), "path")) {
-        AUTO_JS json_object *request = request_new("adopt");
-        js_set_str(request, "skill", self->name);
-        js_copy_member(request, self->entry, "digest");
-        json_object_put(guest_ask(work, request,
-                                  &err)); /* if it fails, the copy is displaced and staged anew */
-    }
-    if (!js_get(work->session->active, self->name))
+    /* If this call fails, the copy is displaced and staged anew. */
+    if (text_equal(path_below(self->dir, SKILLS_ROOT), self->name) &&
+        skill_source_read(self->spec->source).path)
+        json_object_put(guest_call(&job->context, session_info(job->session).sandbox,
+                                   GUEST_REQUEST(adopt, .skill = self->name,
+                                                 .digest = skill_entry_read(self->entry).digest),
+                                   &err));
+    if (!js_get(session_info(job->session).skills->active, self->name))
         return;
-    converge_set_active(work->session, self->name, catalog_entry(work->catalog, self->name));
-    /* The skill is registered, so this is not the job's to fail. The next one tries again. */
-    if (!converge_sandbox_if_any(work, &err))
-        work_warn(work, "the session does not have the new version yet: %s", err.message);
+    session_set_skill(job->session, self->name, catalog_entry(job->catalog, self->name));
+    /* The skill is registered, so the job succeeds. The next job retries the staging. */
+    if (!session_sync_sandbox(job->session, &err))
+        job_warn(job, "the session does not have the new version yet: %s", err.message);
 }
 
-bool job_register(struct work *work, struct error *err)
+static bool register_skill(struct job_run *job, struct error *err)
 {
     CLEANUP(registration_free)
     struct registration self = {
-        work,
-        {work->worker->config, .may_continue = work_may_continue, .arg = work},
+        job,
+        &job->spec.as.register_skill,
+        {job->config, .may_continue = context_may_continue, .arg = &job->context},
         .entry = json_object_new_object()};
-    AUTO_FREE char *source_folder = NULL;
-    if (!check_job(&self, err) || !(js_bool(work->job, "dry_run") || quota_allows(work, 0, err)) ||
-        !register_read_source(work, &self.listing, &source_folder, err) ||
-        !find_skill(&self, source_folder, err) || !choose_name(&self, err))
+    AUTO_FREE char *source_dir = NULL;
+    if (!check_job(&self, err) || !(self.spec->dry_run || quota_allows(&job->context, 0, err)) ||
+        !register_read_source(job, &self.listing, &source_dir, err) ||
+        !find_skill(&self, source_dir, err) || !choose_name(&self, err))
         return false;
     describe(&self);
-    if (!skill_review(&self.listing, buf_text(&self.doc.body), js_array(work->outcome, "warnings"),
+    if (!skill_review(&self.listing, buf_text(&self.doc.body), js_array(job->outcome, "warnings"),
                       err))
         return false;
-    if (!settle_with(&self, catalog_entry(work->catalog, self.name), err))
+    if (!merge_with(&self, catalog_entry(job->catalog, self.name), err))
         return false;
     warn_of_shared_aliases(&self);
 
-    if (js_bool(work->job, "dry_run"))
-        js_set_bool(work->outcome, "dry_run", true);
-    else if (!store_skill(&self, err) ||
-             !catalog_update(&work->worker->catalogs, &work->catalog, enter, &self, err))
+    if (self.spec->dry_run)
+        js_set_bool(job->outcome, "dry_run", true);
+    else if (!store_skill(&self, err) || !job_update_catalog(job, add_to_catalog, &self, err))
         return false;
     else
         update_session(&self);
-    js_set(work->outcome, "skill_info", skill_info(self.name, self.entry));
-    js_set_bool(work->outcome, "changed", self.changed);
+    js_set(job->outcome, "skill_info", skill_info(self.name, self.entry));
+    js_set_bool(job->outcome, "changed", self.changed);
     return true;
 }
+
+const struct job_handler register_skill_handler = {.perform = register_skill};

@@ -1,88 +1,70 @@
 /* The session job. */
-#include "worker/jobs/jobs.h"
-#include "worker/session/lifecycle.h"
-#include "worker/session/reconcile.h"
-#include "worker/session/record.h"
-#include "worker/snapshot/checkpoint.h"
-
-#define MIN_LEDGER_SEC 86400 /* for Kafka to be done with a closed session's jobs */
+#include "worker/session/job_run.h"
+#include "worker/snapshot/record.h"
 
 /* Redis answers by itself for a session that it knows. This one has at most a record. */
-bool job_status(struct work *work, struct error *err)
+static bool status(struct job_run *job, struct error *err)
 {
     (void)err;
-    const struct session *session = work->session;
+    struct session_info session = session_info(job->session);
     json_object *info = json_object_new_object();
     js_set_str(info, "state",
-               session->workspace == WORKSPACE_NONE ? "new"
-               : session->sandbox                   ? "idle"
-                                                    : "hibernated");
-    js_set_str(info, "profile", session->profile);
-    if (session->record.checkpoint_at)
-        js_set_str(info, "checkpoint_at", session->record.checkpoint_at);
+               !session.has_workspace ? "new"
+               : session.sandbox      ? "idle"
+                                      : "hibernated");
+    js_set_str(info, "profile", session.profile);
+    if (session.checkpoint_at)
+        js_set_str(info, "checkpoint_at", session.checkpoint_at);
     js_set_int(info, "queued", 0);
-    js_set(info, "active", js_sorted_keys(session->active));
-    js_set(work->outcome, "session_info", info);
+    js_set(info, "active", js_sorted_keys(session.skills->active));
+    js_set(job->outcome, "session_info", info);
     return true;
 }
 
-static bool report(struct work *work, struct error *err)
+static bool report_checkpoint(struct job_run *job, struct error *err)
 {
-    const struct session *session = work->session;
-    if (!record_know(work, err))
+    const json_object *latest;
+    if (!session_latest_checkpoint(job->session, &latest, err))
         return false;
-    const json_object *checkpoint = session->record.checkpoint;
-    if (checkpoint) {
-        js_set_str(work->outcome, "checkpoint_at", js_str(checkpoint, "at"));
-        js_set_int(work->outcome, "checkpoint_bytes", js_int(checkpoint, "bytes", 0));
+    struct checkpoint checkpoint = checkpoint_read(latest);
+    if (latest) {
+        js_set_str(job->outcome, "checkpoint_at", checkpoint.at);
+        js_set_int(job->outcome, "checkpoint_bytes", checkpoint.bytes);
     }
-    for (size_t i = 0; i < js_len(js_get(checkpoint, "left_out")); i++)
-        work_warn(work, "the checkpoint could not hold %s",
-                  js_str_at(js_get(checkpoint, "left_out"), i));
-    js_set_bool(work->outcome, "ok", !js_get(checkpoint, "left_out"));
-    return session->sandbox || session->workspace != WORKSPACE_LIVE ||
+    for (size_t i = 0; i < js_len(checkpoint.left_out); i++)
+        job_warn(job, "the checkpoint could not hold %s", js_str_at(checkpoint.left_out, i));
+    js_set_bool(job->outcome, "ok", !checkpoint.left_out);
+    return !session_info(job->session).has_lost_changes ||
            error_set(err, ERROR_SANDBOX_FAILED,
                      "the sandbox died before it could be saved, so the next job will find %s",
-                     checkpoint ? "the workspace as it was at \"checkpoint_at\""
-                                : "an empty workspace");
+                     latest ? "the workspace as it was at \"checkpoint_at\""
+                            : "an empty workspace");
 }
 
-bool job_checkpoint(struct work *work, struct error *err)
+static bool take_checkpoint(struct job_run *job, struct error *err)
 {
-    return checkpoint_take(work, err) && report(work, err);
+    return session_checkpoint(job->session, err) && report_checkpoint(job, err);
 }
 
-bool job_hibernate(struct work *work, struct error *err)
+static bool hibernate(struct job_run *job, struct error *err)
 {
-    if (!checkpoint_hibernate(work, err))
+    if (!session_hibernate(job->session, err))
         return false;
-    js_copy_member(work->outcome, work->session->news, "processes_lost");
-    return report(work, err);
+    json_object *lost = session_info(job->session).processes_lost;
+    if (lost)
+        js_set(job->outcome, "processes_lost", js_copy(lost));
+    return report_checkpoint(job, err);
 }
 
-/* Of the record only the ledger stays, so that none of the session's jobs can run again. */
-bool job_close(struct work *work, struct error *err)
+static bool close_session(struct job_run *job, struct error *err)
 {
-    struct session *session = work->session;
-    if (!upkeep_discard(work, err) || !record_know(work, err))
-        return false;
-    bool has_record = *session->record.version.text || session->workspace != WORKSPACE_NONE;
-    json_object **emptied[] = {&session->active, &session->news, &session->turns};
-    for (size_t i = 0; i < COUNT_OF(emptied); i++) {
-        json_object_put(*emptied[i]);
-        *emptied[i] =
-            emptied[i] == &session->turns ? json_object_new_array() : json_object_new_object();
-    }
-    mem_set(&session->profile, NULL);
-    session->workspace = WORKSPACE_NONE;
-    session->was_closed = true;
-    session->retain_ms = 1000 * MAX(work->worker->config->remember_sec, MIN_LEDGER_SEC);
-    converge_note_change(session);
-    if (!has_record || record_save_with(work, NULL, err))
-        return true;
-    if (err->code != ERROR_DISK_FULL || !session->record.checkpoint)
-        return false;
-    /* Closing sessions is how room is made, so it must not need any. */
-    record_remove_checkpoint(work, session->record.checkpoint);
-    return record_save_with(work, NULL, err);
+    return session_close(job->session, err);
 }
+
+const struct job_handler session_status_handler = {.perform = status, .needs_no_profile = true};
+const struct job_handler session_checkpoint_handler = {.perform = take_checkpoint,
+                                                       .needs_no_profile = true};
+const struct job_handler session_hibernate_handler = {.perform = hibernate,
+                                                      .needs_no_profile = true};
+const struct job_handler session_close_handler = {.perform = close_session,
+                                                  .needs_no_profile = true};

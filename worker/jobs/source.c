@@ -3,12 +3,12 @@
 #include "lib/store/fetch.h"
 #include "lib/util/base64.h"
 
-static bool download(struct job_source *source, struct work *work, const char *url, int64_t most,
+static bool download(struct job_source *source, struct job_run *job, const char *url, int64_t max,
                      const char *limit, struct error *err)
 {
-    struct fetch fetch = {
-        work->worker->config, spool_sink(&source->download), most, limit, work_may_continue, work};
-    bool fetched = spool_open(&source->download, work->worker->store->spool_dir, err) &&
+    struct fetch fetch = {job->config, spool_sink(&source->download), max,
+                          limit,       context_may_continue,          &job->context};
+    bool fetched = spool_open(&source->download, job->context.services->store->spool_dir, err) &&
                    fetch_url(&fetch, url, err);
     source->size = source->download.size;
     source->mime = fetch.mime;
@@ -16,33 +16,32 @@ static bool download(struct job_source *source, struct work *work, const char *u
     return fetched;
 }
 
-static bool open_any(struct job_source *source, struct work *work, const json_object *spec,
-                     int64_t most, const char *limit, struct error *err)
+static bool open_any(struct job_source *source, struct job_run *job, struct byte_source spec,
+                     int64_t max, const char *limit, struct error *err)
 {
-    if (js_get(spec, "base64")) {
-        if (!base64_decode_uri(&source->decoded, js_bytes(js_get(spec, "base64")), &source->mime,
-                               err))
+    if (spec.base64.data) {
+        if (!base64_decode_uri(&source->decoded, spec.base64, &source->mime, err))
             return false;
         source->size = (int64_t)source->decoded.len;
         return true;
     }
-    if (js_get(spec, "blob")) {
-        if (!blob_open(&source->blob, work_shelf(work, SHELF_BLOBS), js_str(spec, "blob"), err))
+    if (spec.blob) {
+        if (!blob_open(&source->blob, context_shelf(&job->context, SHELF_BLOBS), spec.blob, err))
             return false;
         source->size = source->blob.object->size;
         return true;
     }
-    return download(source, work, js_str_or(spec, "url", ""), most, limit, err);
+    return download(source, job, spec.url, max, limit, err);
 }
 
-bool job_source_open(struct job_source *source, struct work *work, const json_object *spec,
-                     int64_t most, const char *limit, struct error *err)
+bool job_source_open(struct job_source *source, struct job_run *job, struct byte_source spec,
+                     int64_t max, const char *limit, struct error *err)
 {
-    if (!work_may_continue(work, err) || !open_any(source, work, spec, most, limit, err))
+    if (!context_may_continue(&job->context, err) || !open_any(source, job, spec, max, limit, err))
         return false;
-    return source->size <= most ||
+    return source->size <= max ||
            error_set(err, ERROR_TOO_LARGE, "it is %lld bytes, and %s allows %lld",
-                     (long long)source->size, limit, (long long)most);
+                     (long long)source->size, limit, (long long)max);
 }
 
 bool job_source_copy(struct job_source *source, struct sink sink, struct error *err)

@@ -1,11 +1,11 @@
 /* The bytes that a job brings as `base64`, `blob` or `url`. These block. */
 #pragma once
 
-#include "worker/jobs/jobs.h"
+#include "worker/session/job_run.h"
 
 struct job_source {
     int64_t size;
-    char *mime; /* if the source tells one */
+    char *mime; /* if the source gives one */
     char *name; /* likewise */
 
     struct buf decoded;
@@ -15,9 +15,9 @@ struct job_source {
 
 #define AUTO_JOB_SOURCE CLEANUP(job_source_close)
 
-/* Fails with TOO_LARGE past `most` bytes, naming the setting `limit`. */
-bool job_source_open(struct job_source *source, struct work *work, const json_object *spec,
-                     int64_t most, const char *limit, struct error *err);
+/* Fails with TOO_LARGE past `max` bytes, naming the setting `limit`. */
+bool job_source_open(struct job_source *source, struct job_run *job, struct byte_source spec,
+                     int64_t max, const char *limit, struct error *err);
 
 /* A blob's damage shows only at its end, as DAMAGED. */
 bool job_source_copy(struct job_source *source, struct sink sink, struct error *err);

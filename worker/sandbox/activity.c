@@ -1,49 +1,32 @@
 #include "worker/sandbox/activity.h"
 
-#include "lib/obs/log.h"
-#include "worker/sandbox/transfer.h"
-#include "worker/session/lifecycle.h"
-
-#define MAX_TRIES 3
-
-static json_object *ask(struct work *work, json_object *request, int64_t window_ms)
+static bool has_named_process(const struct process_reply *list)
 {
-    js_set_int(request, "window_ms", window_ms);
-    struct error err = {ERROR_CHANNEL_LOST};
-    for (int tries = 0; tries < MAX_TRIES && err.code == ERROR_CHANNEL_LOST; tries++) {
-        if (!upkeep_mend(work))
-            return json_object_new_object();
-        json_object *reply = guest_ask(work, request, &err);
-        if (reply)
-            return reply;
-    }
-    if (!work->session->dropped)
-        log_warning("the sandbox is kept, as it is not known to be idle: %s", err.message);
-    return NULL;
+    for (size_t i = 0; i < js_len(list->processes); i++)
+        if (process_state_read(js_at(list->processes, i)).running)
+            return true;
+    return list->recently_ended;
 }
 
-enum activity idle_check(struct work *work, double window_sec)
+bool activity_check(struct context *context, struct sandbox *sandbox, int64_t window_ms,
+                    enum activity *activity, struct error *err)
 {
-    int64_t window_ms = (int64_t)(window_sec * 1000);
-    AUTO_JS json_object *list = request_new("process");
-    js_set_str(list, "action", "list");
-    AUTO_JS json_object *reply = ask(work, list, window_ms);
+    *activity = ACTIVITY_UNKNOWN;
+    AUTO_JS json_object *reply = guest_call(
+        context, sandbox, GUEST_REQUEST(process, .action = "list", .window_ms = window_ms), err);
     if (!reply)
-        return ACTIVITY_UNKNOWN;
-
-    const json_object *named = js_get(reply, "processes");
-    bool has_named = js_bool(reply, "recently_ended");
-    for (size_t i = 0; i < js_len(named); i++)
-        has_named |= js_bool(js_at(named, i), "running");
-    if (has_named)
-        return ACTIVITY_NAMED_PROCESS;
-    if (js_bool(reply, "working"))
-        return ACTIVITY_BACKGROUND;
-    if (!js_int(reply, "background", 0))
-        return ACTIVITY_NONE;
+        return false;
+    struct process_reply list = process_reply_read(reply);
+    *activity = has_named_process(&list)          ? ACTIVITY_NAMED_PROCESS
+                : list.working || list.background ? ACTIVITY_BACKGROUND
+                                                  : ACTIVITY_NONE;
+    if (*activity != ACTIVITY_BACKGROUND || list.working)
+        return true;
 
     /* Creating, renaming and removing files shows in no counter, so the workspace is scanned. */
-    AUTO_JS json_object *scan = request_new("modified");
-    AUTO_JS json_object *found = ask(work, scan, window_ms);
-    return !found || js_bool(found, "modified") ? ACTIVITY_BACKGROUND : ACTIVITY_NONE;
+    AUTO_JS json_object *scan =
+        guest_call(context, sandbox, GUEST_REQUEST(modified, .window_ms = window_ms), err);
+    if (scan && !modified_reply_read(scan).modified)
+        *activity = ACTIVITY_NONE;
+    return scan;
 }

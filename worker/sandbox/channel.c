@@ -9,29 +9,29 @@
 
 #define BUSY_PING_MS 1000 /* also keeps proxies from dropping the channel of a silent command */
 #define MAX_UNANSWERED 20
-#define MAX_WASTE 100000 /* between two pings: frames that serve nothing, and their KiB */
-#define STEADY_MS 2000   /* a channel that lasted this long has not been cut in succession */
-#define FREE_CUTS 6
-#define MAX_BREACHES 3 /* one may be the fault of what carries the channel */
+#define MAX_USELESS 100000 /* between two pings: frames with no effect, plus their KiB */
+#define STEADY_MS 2000     /* a disconnect after this long does not count as a quick one */
+#define DISCONNECTS_BEFORE_BACKOFF 6
+#define MAX_VIOLATIONS 3 /* one may be the transport's fault */
 
 struct channel {
     struct loop *loop;
     struct conn *conn;
     atomic_bool up;
-    char trouble[512];
+    struct channel_status status;
     uint32_t last_stream;
-    struct waiter *greeter; /* during the handshake */
+    struct waiter *handshake_waiter; /* during the handshake */
     LIST_HEAD(, call) calls;
     struct proxy *proxy; /* or NULL */
 
-    /* How much may wait to be sent, for open calls and for those that have ended. */
-    size_t shares;
-    size_t leftover;
+    /* The bytes that may wait in the send buffer, for open calls and for closed ones. */
+    size_t open_allowance;
+    size_t closed_allowance;
 
-    size_t waste;
+    size_t useless;
     int64_t attached_ms;
-    int quick_cuts;
-    int breaches;
+    int quick_disconnects;
+    int violations;
 
     struct watch *timer;
     bool timer_is_busy;
@@ -41,45 +41,44 @@ struct channel {
     bool (*may_ping)(const void *arg);
     const void *ping_arg;
 
-    char life[33];
-    bool found_no_guest;
-    loop_fn *on_cut;
+    loop_fn *on_disconnect;
     void *arg;
 };
 
 static void close_call(struct channel *channel, struct call *call)
 {
-    channel->shares -= call->share;
-    channel->leftover = MIN(channel->leftover + call->share, FRAME_REPLY_MAX);
+    channel->open_allowance -= call->allowance;
+    channel->closed_allowance = MIN(channel->closed_allowance + call->allowance, FRAME_REPLY_MAX);
     LIST_REMOVE(call, link);
     call->channel = NULL;
 }
 
-void channel_cut(struct channel *channel, const char *why)
+void channel_disconnect(struct channel *channel, const char *why)
 {
+    ASSERT_ON_LOOP();
     if (!channel->conn)
         return;
     bool was_idle = channel->up && LIST_EMPTY(&channel->calls);
-    snprintf(channel->trouble, sizeof channel->trouble, "%s", why);
+    snprintf(channel->status.error, sizeof channel->status.error, "%s", why);
     proxy_on_cut(channel->proxy);
     conn_free(STEAL(channel->conn));
     watch_stop(channel->timer);
     channel->up = false;
-    channel->quick_cuts =
-        clock_ms() - channel->attached_ms < STEADY_MS ? channel->quick_cuts + 1 : 0;
-    if (channel->greeter)
-        waiter_wake(STEAL(channel->greeter));
+    channel->quick_disconnects =
+        clock_ms() - channel->attached_ms < STEADY_MS ? channel->quick_disconnects + 1 : 0;
+    if (channel->handshake_waiter)
+        waiter_wake(STEAL(channel->handshake_waiter));
     for (struct call *call; (call = LIST_FIRST(&channel->calls));) {
         close_call(channel, call);
         call->events->on_end(call->arg, NULL, bytes_of(""));
     }
-    if (was_idle)
-        channel->on_cut(channel->arg);
+    if (was_idle && channel->on_disconnect)
+        channel->on_disconnect(channel->arg);
 }
 
 static void on_close(void *arg, const char *why)
 {
-    channel_cut(arg, why);
+    channel_disconnect(arg, why);
 }
 
 static void set_timer(struct channel *channel, bool busy)
@@ -93,13 +92,13 @@ static void on_timer(void *arg)
 {
     struct channel *channel = arg;
     bool busy = !channel->up || !LIST_EMPTY(&channel->calls);
-    channel->waste = 0;
+    channel->useless = 0;
     if (channel->up && channel->may_ping && !channel->may_ping(channel->ping_arg)) {
         set_timer(channel, true);
         return;
     }
     if (++channel->unanswered > MAX_UNANSWERED) {
-        channel_cut(channel, "the guest does not answer");
+        channel_disconnect(channel, "the guest does not answer");
         return;
     }
     if (!busy)
@@ -111,36 +110,37 @@ static void on_timer(void *arg)
 
 static bool on_hello(struct channel *channel, const struct frame *frame)
 {
-    AUTO_JS json_object *hello = frame_message(frame, NULL);
-    if (js_int(hello, "version", 0) != CHANNEL_VERSION)
+    AUTO_JS json_object *message = frame_message(frame, NULL);
+    struct guest_hello hello = guest_hello_read(message);
+    if (hello.version != CHANNEL_VERSION)
         return false;
-    snprintf(channel->life, sizeof channel->life, "%s", js_str_or(hello, "life", ""));
-    channel->found_no_guest = js_bool(hello, "gone");
-    if (channel->found_no_guest) {
-        channel_cut(channel, "its guest is not running");
+    snprintf(channel->status.guest_id, GUEST_ID_SIZE, "%s", hello.life ? hello.life : "");
+    channel->status.found_no_guest = hello.gone;
+    if (channel->status.found_no_guest) {
+        channel_disconnect(channel, "its guest is not running");
         return true;
     }
-    if (!text_is_word(channel->life))
+    if (!text_is_word(channel->status.guest_id))
         return false;
     channel->up = true;
-    waiter_wake(STEAL(channel->greeter));
+    waiter_wake(STEAL(channel->handshake_waiter));
     return true;
 }
 
 /* A guest that answers, gives credit or uses it, but does not read, would let the send buffer grow
  * for ever. Each call may have its request and one window there. */
-static bool is_clogged(struct channel *channel)
+static bool is_not_reading(struct channel *channel)
 {
     size_t unsent = conn_unsent(channel->conn);
-    channel->leftover = MIN(channel->leftover, unsent);
-    return unsent > channel->shares + channel->leftover + STREAM_WINDOW +
+    channel->closed_allowance = MIN(channel->closed_allowance, unsent);
+    return unsent > channel->open_allowance + channel->closed_allowance + STREAM_WINDOW +
                         (channel->proxy ? MAX_PROXY_UNSENT : 0);
 }
 
-static bool may_waste(struct channel *channel, const struct frame *frame)
+static bool count_useless_frame(struct channel *channel, const struct frame *frame)
 {
-    channel->waste += 1 + frame->payload.len / KIB;
-    return channel->waste <= MAX_WASTE;
+    channel->useless += 1 + frame->payload.len / KIB;
+    return channel->useless <= MAX_USELESS;
 }
 
 /* False if the guest has broken the protocol. */
@@ -149,7 +149,7 @@ static bool on_call_frame(struct call *call, const struct frame *frame)
     if (frame->type == FRAME_CREDIT) {
         call->credit += frame_credit(frame);
         if (call->credit > STREAM_WINDOW ||
-            (!frame_credit(frame) && !may_waste(call->channel, frame)))
+            (!frame_credit(frame) && !count_useless_frame(call->channel, frame)))
             return false;
         if (call->events->on_credit)
             call->events->on_credit(call->arg);
@@ -162,7 +162,7 @@ static bool on_call_frame(struct call *call, const struct frame *frame)
         call->events->on_end(call->arg, reply, raw);
     } else {
         if (frame->payload.len > call->window ||
-            (!frame->payload.len && !may_waste(call->channel, frame)))
+            (!frame->payload.len && !count_useless_frame(call->channel, frame)))
             return false;
         call->window -= frame->payload.len;
         call->events->on_data(call->arg, frame->type, frame->payload);
@@ -175,7 +175,7 @@ static bool on_frame(struct channel *channel, const struct frame *frame)
     channel->unanswered = 0;
     if (frame->type == FRAME_HELLO)
         return on_hello(channel, frame);
-    if (is_clogged(channel))
+    if (is_not_reading(channel))
         return false;
     if (frame->stream & TUNNEL_BIT)
         return channel->proxy && proxy_on_frame(channel->proxy, channel->conn, frame);
@@ -186,7 +186,7 @@ static bool on_frame(struct channel *channel, const struct frame *frame)
         if (call->stream == frame->stream)
             return on_call_frame(call, frame);
     /* A pong, or the rest of an abandoned call. */
-    return frame->stream <= channel->last_stream && may_waste(channel, frame);
+    return frame->stream <= channel->last_stream && count_useless_frame(channel, frame);
 }
 
 static void on_input(void *arg, struct buf *input)
@@ -198,8 +198,9 @@ static void on_input(void *arg, struct buf *input)
         if (verdict == FRAME_PARTIAL)
             return;
         if (verdict == FRAME_ILLEGAL || !on_frame(channel, &frame)) {
-            channel->breaches += channel->up;
-            channel_cut(channel, "the guest broke the protocol, or speaks another version of it");
+            channel->violations += channel->up;
+            channel_disconnect(channel,
+                               "the guest broke the protocol, or speaks another version of it");
         }
         if (!channel->conn)
             return;
@@ -207,21 +208,22 @@ static void on_input(void *arg, struct buf *input)
     }
 }
 
-struct channel *channel_new(struct loop *loop, int64_t quiet_ping_ms, loop_fn *on_cut, void *arg)
+struct channel *channel_new(struct loop *loop, int64_t quiet_ping_ms, loop_fn *on_disconnect,
+                            void *arg)
 {
     struct channel *channel = mem_alloc(sizeof *channel);
     channel->loop = loop;
     channel->timer = watch_timer(loop, on_timer, channel);
     channel->quiet_ping_ms = quiet_ping_ms;
-    channel->on_cut = on_cut;
+    channel->on_disconnect = on_disconnect;
     channel->arg = arg;
     LIST_INIT(&channel->calls);
     return channel;
 }
 
-void channel_hand_over(struct channel *channel, loop_fn *on_cut, void *arg)
+void channel_set_owner(struct channel *channel, loop_fn *on_disconnect, void *arg)
 {
-    channel->on_cut = on_cut;
+    channel->on_disconnect = on_disconnect;
     channel->arg = arg;
 }
 
@@ -241,21 +243,23 @@ void channel_ping_only_if(struct channel *channel, bool (*may)(const void *arg),
     channel->ping_arg = arg;
 }
 
-void channel_attach(struct channel *channel, struct wire *wire, json_object *hello,
+void channel_attach(struct channel *channel, struct wire *wire, struct worker_hello hello,
                     struct waiter *waiter)
 {
-    static const struct conn_events events = {on_input, on_close};
+    static const struct conn_events events = {.on_input = on_input, .on_close = on_close};
+    ASSERT_ON_LOOP();
     channel->conn = conn_open(channel->loop, wire, &events, channel);
-    channel->greeter = waiter;
-    channel->found_no_guest = false;
+    channel->handshake_waiter = waiter;
+    channel->status.found_no_guest = false;
     channel->last_stream = 0;
     channel->unanswered = 0;
-    channel->waste = 0;
+    channel->useless = 0;
     channel->attached_ms = clock_ms();
     set_timer(channel, true);
 
-    js_set_int(hello, "version", CHANNEL_VERSION);
-    frame_write_message(conn_output(channel->conn), FRAME_HELLO, 0, hello, bytes_of(""));
+    hello.version = CHANNEL_VERSION;
+    AUTO_JS json_object *message = worker_hello_write(&hello);
+    frame_write_message(conn_output(channel->conn), FRAME_HELLO, 0, message, bytes_of(""));
 }
 
 bool channel_is_up(const struct channel *channel)
@@ -263,45 +267,52 @@ bool channel_is_up(const struct channel *channel)
     return channel->up;
 }
 
-const char *channel_trouble(const struct channel *channel)
+struct channel_status channel_status(const struct channel *channel)
 {
-    return channel->trouble;
+    ASSERT_ON_LOOP();
+    struct channel_status status = channel->status;
+    status.is_up = channel->up;
+    status.is_unusable = channel->violations >= MAX_VIOLATIONS;
+    status.backoff_ms = channel->quick_disconnects > DISCONNECTS_BEFORE_BACKOFF ? STEADY_MS : 0;
+    return status;
 }
 
-bool channel_is_hopeless(const struct channel *channel)
+struct status_query {
+    const struct channel *channel;
+    struct channel_status status;
+};
+
+static void copy_status(void *arg, struct waiter *waiter)
 {
-    return channel && channel->breaches >= MAX_BREACHES;
+    struct status_query *query = arg;
+    query->status = channel_status(query->channel);
+    waiter_wake(waiter);
 }
 
-int64_t channel_rest_ms(const struct channel *channel)
+struct channel_status channel_await_status(const struct channel *channel)
 {
-    return channel && channel->quick_cuts > FREE_CUTS ? STEADY_MS : 0;
-}
-
-const char *channel_life(const struct channel *channel)
-{
-    return channel->life;
-}
-
-bool channel_found_no_guest(const struct channel *channel)
-{
-    return channel->found_no_guest;
+    struct status_query query = {channel};
+    if (channel)
+        loop_await(channel->loop, copy_status, &query);
+    return query.status;
 }
 
 void channel_free(struct channel *channel)
 {
     if (!channel)
         return;
+    channel->on_disconnect = NULL;
+    channel_disconnect(channel, "the sandbox is gone");
     proxy_free(channel->proxy);
-    conn_free(channel->conn);
     watch_free(channel->timer);
     free(channel);
 }
 
 bool call_open(struct call *call, struct channel *channel, json_object *request, struct bytes raw)
 {
+    ASSERT_ON_LOOP();
     if (channel->last_stream == TUNNEL_BIT - 1)
-        channel_cut(channel, "its stream numbers ran out");
+        channel_disconnect(channel, "its stream numbers ran out");
     if (!channel->up)
         return false;
     call->channel = channel;
@@ -310,8 +321,8 @@ bool call_open(struct call *call, struct channel *channel, json_object *request,
     LIST_INSERT_HEAD(&channel->calls, call, link);
     size_t before = conn_unsent(channel->conn);
     frame_write_message(conn_output(channel->conn), FRAME_OPEN, call->stream, request, raw);
-    call->share = conn_unsent(channel->conn) - before + STREAM_WINDOW;
-    channel->shares += call->share;
+    call->allowance = conn_unsent(channel->conn) - before + STREAM_WINDOW;
+    channel->open_allowance += call->allowance;
     if (!channel->timer_is_busy)
         set_timer(channel, true);
     return true;

@@ -1,6 +1,6 @@
-/* The worker's end of the channel to one guest. It trusts nothing that the guest sends: a frame out
- * of turn, or beyond its credit, cuts the channel. Only channel_is_up may be called off the loop.
- */
+/* The worker's end of the channel to one guest. It trusts nothing that the guest sends: a frame
+ * that is out of order or beyond its credit disconnects it. Functions belong to the event loop
+ * thread, except channel_is_up and channel_await_status. */
 #pragma once
 
 #include <sys/queue.h>
@@ -8,7 +8,10 @@
 #include "lib/event/loop.h"
 #include "lib/net/frame.h"
 #include "lib/net/wire.h"
+#include "proto/guest.h"
 #include "worker/sandbox/proxy.h"
+
+#define GUEST_ID_SIZE 33
 
 struct channel;
 
@@ -16,7 +19,7 @@ struct call_events {
     void (*on_data)(void *arg, enum frame_type type, struct bytes data);
     void (*on_credit)(void *arg); /* may be NULL */
 
-    /* The last event. `reply` is for the callee to release, and NULL if the channel was cut. */
+    /* The last event. `reply` is for the callee to release, and NULL after a disconnect. */
     void (*on_end)(void *arg, json_object *reply, struct bytes raw);
 };
 
@@ -28,43 +31,48 @@ struct call {
     struct channel *channel; /* NULL unless it is open */
     LIST_ENTRY(call) link;
     uint32_t stream;
-    size_t credit; /* what it may send */
-    size_t window; /* what the guest may send */
-    size_t share;  /* of the channel's send buffer */
+    size_t credit;    /* what it may send */
+    size_t window;    /* what the guest may send */
+    size_t allowance; /* the bytes that it may have in the channel's send buffer */
 };
 
-/* `on_cut` is told when a channel goes down with no call open. A quiet channel is pinged every
- * `quiet_ping_ms`. */
-struct channel *channel_new(struct loop *loop, int64_t quiet_ping_ms, loop_fn *on_cut, void *arg);
+/* `on_disconnect`, unless NULL, is called when the channel drops with no call open. A quiet channel is pinged
+ * every `quiet_ping_ms`. */
+struct channel *channel_new(struct loop *loop, int64_t quiet_ping_ms, loop_fn *on_disconnect,
+                            void *arg);
 
-void channel_hand_over(struct channel *channel, loop_fn *on_cut, void *arg);
+void channel_set_owner(struct channel *channel, loop_fn *on_disconnect, void *arg);
 
 /* Takes over `proxy`. Without one, a tunnel breaks the protocol. */
 void channel_set_proxy(struct channel *channel, struct proxy *proxy);
 struct proxy *channel_proxy(const struct channel *channel);
 
-/* Pings are what keeps a guest alive. */
+/* A guest exits if it gets no ping for grace_sec. */
 void channel_ping_only_if(struct channel *channel, bool (*may)(const void *arg), const void *arg);
 
-/* Takes over `wire`, and wakes `waiter` when the handshake has succeeded or failed. It adds the
- * version to `hello`. */
-void channel_attach(struct channel *channel, struct wire *wire, json_object *hello,
+/* Takes over `wire`, and wakes `waiter` when the handshake has succeeded or failed. It sets the
+ * version in `hello`. */
+void channel_attach(struct channel *channel, struct wire *wire, struct worker_hello hello,
                     struct waiter *waiter);
 bool channel_is_up(const struct channel *channel);
-const char *channel_trouble(const struct channel *channel); /* why it last went down */
 
-/* Before attaching again: whether the guest has broken the protocol too often, and how long to
- * wait, so that one that keeps hanging up costs little. Both take NULL. */
-bool channel_is_hopeless(const struct channel *channel);
-int64_t channel_rest_ms(const struct channel *channel);
+struct channel_status {
+    bool is_up;
+    char guest_id[GUEST_ID_SIZE]; /* from the latest handshake */
+    bool found_no_guest;          /* the relay said so in the latest handshake */
+    char error[512];              /* why it last dropped */
+    bool is_unusable;             /* the guest has broken the protocol too often */
+    int64_t backoff_ms;           /* before reattaching to a guest that keeps disconnecting */
+};
 
-/* Of the latest handshake: the guest's life, or that the relay found no guest. */
-const char *channel_life(const struct channel *channel);
-bool channel_found_no_guest(const struct channel *channel);
+struct channel_status channel_status(const struct channel *channel);
 
-/* Ends every open call before it returns. */
-void channel_cut(struct channel *channel, const char *why);
-void channel_free(struct channel *channel);
+/* The same from another thread, which blocks. NULL gives zeros. */
+struct channel_status channel_await_status(const struct channel *channel);
+
+/* Both end every open call before they return. */
+void channel_disconnect(struct channel *channel, const char *why);
+void channel_free(struct channel *channel); /* takes NULL */
 
 /* False, with no event, if the channel is down. */
 bool call_open(struct call *call, struct channel *channel, json_object *request, struct bytes raw);

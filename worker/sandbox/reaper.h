@@ -1,11 +1,12 @@
-/* Destroying the sandboxes that nobody has: those that Redis has as retired, and those of this
- * fleet of which it has no record. Both calls block. */
+/* Destroys the sandboxes that have no owner: those that Redis has as retired, and those of this
+ * fleet that it does not know. Both calls block. */
 #pragma once
 
-#include "worker/session/private.h"
+#include "worker/sandbox/services.h"
 
-/* One round, in each reach whose turn is this worker's. It also removes dead workers' folders. */
-void sweeper_run(struct worker *worker, const atomic_bool *stopping);
+/* One round, in each reach whose lock this worker gets. It also removes dead workers' directories.
+ */
+void reaper_run(struct services *services, const atomic_bool *stopping);
 
-/* One that cannot be destroyed now stays retired, for a later round. */
-bool sweeper_destroy(struct worker *worker, struct backend_instance *instance, const char *name);
+/* A sandbox that cannot be destroyed now stays retired, for a later round. */
+bool reaper_destroy(struct services *services, struct backend_instance *instance, const char *name);

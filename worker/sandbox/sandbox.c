@@ -2,14 +2,34 @@
 
 #include <stdio.h>
 
-#include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
+#include "lib/util/state.h"
 #include "lib/util/token.h"
 #include "worker/sandbox/reaper.h"
 
-#define STEP_MS 20
-#define MAX_PAUSE_MS 2000
+#define POLL_MS 20
+#define MAX_BACKOFF_MS 2000
+
+static const struct state states[] = {
+    /* An adopted sandbox is ready before this worker has attached to it. */
+    [SANDBOX_NAMED] = {"named", STATE_BIT(SANDBOX_EMPTY) | STATE_BIT(SANDBOX_READY)},
+    [SANDBOX_EMPTY] = {"empty", STATE_BIT(SANDBOX_READY)},
+    [SANDBOX_READY] = {"ready", STATE_BIT(SANDBOX_BROKEN)},
+    [SANDBOX_BROKEN] = {"broken", STATE_BIT(SANDBOX_BROKEN)},
+};
+
+void sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state)
+{
+    state_check_move(states, atomic_exchange(&sandbox->state, state), state);
+    assert(*sandbox->name && sandbox->instance);
+    assert(state != SANDBOX_EMPTY || sandbox->channel);
+}
+
+bool sandbox_has_workspace(const struct sandbox *sandbox)
+{
+    return sandbox->state == SANDBOX_READY || sandbox->state == SANDBOX_BROKEN;
+}
 
 struct digest spec_signature(const struct profile *profile)
 {
@@ -17,126 +37,137 @@ struct digest spec_signature(const struct profile *profile)
     return digest_of(js_text(spec));
 }
 
-int64_t spec_revision(const struct worker *worker, const struct profile *profile)
+static int64_t spec_revision(const struct services *services, const struct profile *profile)
 {
-    return worker->revisions[profile - worker->config->profiles];
+    return services->spec_revisions[profile - services->config->profiles];
 }
 
-struct sandbox *sandbox_new(struct worker *worker, struct backend_instance *instance)
+bool sandbox_is_outdated(const struct sandbox *sandbox, const struct profile *profile)
+{
+    if (!text_equal(sandbox->profile, profile->name))
+        return true;
+    return spec_revision(sandbox->services, profile) > sandbox->revision &&
+           !text_equal(sandbox->signature.text, spec_signature(profile).text);
+}
+
+struct sandbox *sandbox_new(struct services *services, struct backend_instance *instance)
 {
     struct sandbox *sandbox = mem_alloc(sizeof *sandbox);
     char token[21];
-    sandbox->worker = worker;
+    sandbox->services = services;
     sandbox->instance = instance;
     snprintf(sandbox->name, sizeof sandbox->name, "bf-%s", token_make(token, sizeof token));
     token_make(sandbox->secret, sizeof sandbox->secret);
     snprintf(sandbox->profile, sizeof sandbox->profile, "%s", instance->profile->name);
     sandbox->signature = spec_signature(instance->profile);
-    sandbox->revision = spec_revision(worker, instance->profile);
+    sandbox->revision = spec_revision(services, instance->profile);
     return sandbox;
 }
 
-bool sandbox_is_up(const struct sandbox *sandbox)
+bool sandbox_is_connected(const struct sandbox *sandbox)
 {
     return sandbox && sandbox->channel && channel_is_up(sandbox->channel);
 }
 
-struct attachment {
+struct handshake {
     struct sandbox *sandbox;
-    const struct holder *holder;
+    const struct sandbox_owner *owner;
     struct wire wire;
 };
 
-static bool may_ping(const void *worker)
+static bool may_ping(const void *services)
 {
-    return worker_has_lease(worker);
+    return services_have_lease(services);
 }
 
-static void attach_on_loop(void *arg, struct waiter *waiter)
+static void start_handshake(void *arg, struct waiter *waiter)
 {
-    struct attachment *attachment = arg;
-    struct sandbox *sandbox = attachment->sandbox;
-    const struct holder *holder = attachment->holder;
-    const struct config *config = sandbox->worker->config;
-    int64_t grace_ms = (int64_t)(config->grace_sec * 1000);
-    const struct profile *profile = config_profile(config, sandbox->profile);
+    struct handshake *handshake = arg;
+    struct sandbox *sandbox = handshake->sandbox;
+    const struct sandbox_owner *owner = handshake->owner;
+    struct services *services = sandbox->services;
+    int64_t grace_ms = (int64_t)(services->config->grace_sec * 1000);
+    const struct profile *profile = config_profile(services->config, sandbox->profile);
     const char *allowed = profile ? profile->network_allow : NULL;
     if (!sandbox->channel) {
-        sandbox->channel = channel_new(sandbox->worker->daemon.loop, grace_ms / 10, holder->on_cut,
-                                       holder->cut_arg);
-        channel_ping_only_if(sandbox->channel, may_ping, sandbox->worker);
-        /* One that was adopted may have a proxy that this worker's config no longer gives it. */
-        if (allowed || *sandbox->life)
-            channel_set_proxy(sandbox->channel, proxy_new(&sandbox->worker->dialer, allowed));
+        sandbox->channel =
+            channel_new(services->loop, grace_ms / 10, owner->on_disconnect, owner->disconnect_arg);
+        channel_ping_only_if(sandbox->channel, may_ping, services);
+        /* An adopted guest may run a proxy that this worker's config no longer gives it. */
+        if (allowed || *sandbox->guest_id)
+            channel_set_proxy(sandbox->channel, proxy_new(&services->dialer, allowed));
     }
-    AUTO_JS json_object *hello = json_object_new_object();
-    js_set_str(hello, "secret", sandbox->secret);
-    js_set_int(hello, "fence", SWITCHED_OFF("fencing") ? 0 : holder->fence);
-    js_set_bool(hello, "proxy", allowed);
-    js_set_int(hello, "grace_ms", grace_ms);
-    js_set_int(hello, "turn_retain_sec", config->attachment_retain_sec);
-    channel_attach(sandbox->channel, &attachment->wire, hello, waiter);
+    struct worker_hello hello = {.secret = sandbox->secret,
+                                 .fence = SWITCHED_OFF("fencing") ? 0 : owner->fence,
+                                 .grace_ms = grace_ms,
+                                 .turn_retain_sec = services->config->attachment_retain_sec,
+                                 .proxy = allowed};
+    channel_attach(sandbox->channel, &handshake->wire, hello, waiter);
 }
 
-static bool try_attach(struct sandbox *sandbox, const struct holder *holder,
+static bool try_attach(struct sandbox *sandbox, const struct sandbox_owner *owner,
                        struct exit_info *exit_info, struct error *err)
 {
     struct backend_instance *instance = sandbox->instance;
-    struct attachment attachment = {sandbox, holder, {.fd = -1}};
-    bool has_wire = instance->backend->attach(instance, sandbox->name, &attachment.wire, err);
-    if (has_wire)
-        loop_await(sandbox->worker->daemon.loop, attach_on_loop, &attachment);
-    wire_close(&attachment.wire);
+    struct handshake handshake = {sandbox, owner, {.fd = -1}};
+    struct channel_status status = {0};
+    bool has_wire = instance->backend->attach(instance, sandbox->name, &handshake.wire, err);
+    if (has_wire) {
+        loop_await(sandbox->services->loop, start_handshake, &handshake);
+        status = channel_await_status(sandbox->channel);
+    }
+    wire_close(&handshake.wire);
 
-    bool is_up = sandbox_is_up(sandbox);
-    const char *life = has_wire ? channel_life(sandbox->channel) : "";
     *exit_info = (struct exit_info){0};
-    if (!is_up || (*sandbox->life && !text_equal(life, sandbox->life)))
+    if (!status.is_up || (*sandbox->guest_id && !text_equal(status.guest_id, sandbox->guest_id)))
         instance->backend->examine(instance, sandbox->name, exit_info);
-    if (is_up) {
-        snprintf(sandbox->life, sizeof sandbox->life, "%s", life);
+    if (status.is_up) {
+        snprintf(sandbox->guest_id, sizeof sandbox->guest_id, "%s", status.guest_id);
         return true;
     }
-    exit_info->is_gone |= has_wire && channel_found_no_guest(sandbox->channel);
-    /* A guest that ends before its first greeting would do the same after each restart. */
-    exit_info->is_gone |= exit_info->has_ended && !*sandbox->life;
+    /* A guest that exits before its first handshake would do the same after each restart. */
+    if (status.found_no_guest || (exit_info->has_ended && !*sandbox->guest_id))
+        exit_info->is_gone = true;
     if (*exit_info->why)
         error_set(err, ERROR_SYSTEM, "%s", exit_info->why);
     else if (has_wire)
-        error_set(err, ERROR_SYSTEM, "greeting its guest: %s", channel_trouble(sandbox->channel));
+        error_set(err, ERROR_SYSTEM, "greeting its guest: %s", status.error);
     return false;
 }
 
-bool sandbox_attach(struct sandbox *sandbox, const struct holder *holder, double timeout_sec,
+bool sandbox_attach(struct sandbox *sandbox, const struct sandbox_owner *owner, double timeout_sec,
                     struct exit_info *exit_info, struct error *err)
 {
-    if (channel_is_hopeless(sandbox->channel))
-        return error_set(err, ERROR_SYSTEM, "%s", channel_trouble(sandbox->channel));
+    struct channel_status last = channel_await_status(sandbox->channel);
+    if (last.is_unusable || sandbox->state == SANDBOX_BROKEN)
+        return error_set(err, ERROR_SYSTEM, "%s", last.error);
     int64_t until_ms = clock_ms() + (int64_t)(timeout_sec * 1000);
-    for (int64_t pause_ms = channel_rest_ms(sandbox->channel);;
-         pause_ms = MIN(2 * pause_ms + STEP_MS, MAX_PAUSE_MS)) {
-        int64_t try_at_ms = clock_ms() + pause_ms;
-        for (; holder->may_continue(holder->arg, err); clock_sleep_ms(STEP_MS))
-            if (clock_ms() >= try_at_ms && worker_has_lease(sandbox->worker))
+    for (int64_t backoff_ms = last.backoff_ms;;
+         backoff_ms = MIN(2 * backoff_ms + POLL_MS, MAX_BACKOFF_MS)) {
+        int64_t try_at_ms = clock_ms() + backoff_ms;
+        for (; owner->may_continue(owner->arg, err); clock_sleep_ms(POLL_MS))
+            if (clock_ms() >= try_at_ms && services_have_lease(sandbox->services))
                 break;
-        if (!holder->may_continue(holder->arg, err))
+        if (!owner->may_continue(owner->arg, err))
             return false;
-        if (try_attach(sandbox, holder, exit_info, err))
+        if (try_attach(sandbox, owner, exit_info, err))
             return true;
         if (exit_info->is_gone || clock_ms() >= until_ms)
             return false;
     }
 }
 
-bool sandbox_start(struct sandbox *sandbox, const struct holder *holder, struct error *err)
+bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, struct error *err)
 {
     struct backend_instance *instance = sandbox->instance;
-    struct sandbox_order order = {sandbox->name, holder->tenant, holder->may_continue, holder->arg};
+    struct sandbox_order order = {sandbox->name, owner->tenant, owner->may_continue, owner->arg};
     struct exit_info exit_info = {0};
     if (instance->backend->create(instance, &order, err)) {
         CRASH_POINT("created");
-        if (sandbox_attach(sandbox, holder, instance->profile->start_sec, &exit_info, err))
+        if (sandbox_attach(sandbox, owner, instance->profile->start_sec, &exit_info, err)) {
+            sandbox_set_state(sandbox, SANDBOX_EMPTY);
             return true;
+        }
     }
     if (err->code != ERROR_CANCELLED)
         instance->is_suspect = true;
@@ -148,26 +179,24 @@ bool sandbox_start(struct sandbox *sandbox, const struct holder *holder, struct 
     return false;
 }
 
-static void free_channel(void *arg, struct waiter *waiter)
+static void free_channel(void *channel, struct waiter *waiter)
 {
-    struct sandbox *sandbox = arg;
-    asides_lose_channel(sandbox->asides);
-    channel_free(sandbox->channel);
+    channel_free(channel);
     waiter_wake(waiter);
 }
 
 void sandbox_release(struct sandbox *sandbox)
 {
     if (sandbox)
-        loop_await(sandbox->worker->daemon.loop, free_channel, sandbox);
+        loop_await(sandbox->services->loop, free_channel, sandbox->channel);
     free(sandbox);
 }
 
 void sandbox_destroy(struct sandbox *sandbox)
 {
-    struct worker *worker = sandbox->worker;
+    struct services *services = sandbox->services;
     struct backend_instance *instance = sandbox->instance;
     AUTO_FREE char *name = mem_strdup(sandbox->name);
     sandbox_release(sandbox);
-    sweeper_destroy(worker, instance, name);
+    reaper_destroy(services, instance, name);
 }

@@ -1,63 +1,67 @@
-/* One sandbox and its channel, whoever has it. The calls block, unless they say otherwise. */
+/* One sandbox and its channel, whether a session or the warm pool owns it. Functions block, and so
+ * belong on a pool thread, unless they say otherwise. */
 #pragma once
 
+#include "lib/util/digest.h"
 #include "lib/util/text.h"
 #include "worker/sandbox/channel.h"
-#include "worker/session/private.h"
+#include "worker/sandbox/services.h"
+
+enum sandbox_state {
+    SANDBOX_NAMED,  /* it may not exist yet */
+    SANDBOX_EMPTY,  /* its guest has answered, and it has no session's workspace */
+    SANDBOX_READY,  /* it holds its session's workspace, so another worker may adopt it */
+    SANDBOX_BROKEN, /* the same, but its guest has misbehaved and is not reattached to */
+};
 
 struct sandbox {
-    struct worker *worker;
+    struct services *services;
     struct backend_instance *instance;
+    _Atomic enum sandbox_state state;
     char name[32];
     char secret[33];
-    char life[LIFE_SIZE]; /* changes if its guest is started anew */
+    char guest_id[GUEST_ID_SIZE]; /* changes if the runtime restarts the guest */
     struct channel *channel;
 
-    struct asides *asides; /* the loop's: those that use the channel, or NULL */
-
-    /* What it was made from. */
+    /* The spec that it was created from. */
     char profile[WORD_MAX + 1];
     struct digest signature;
     int64_t revision;
 
-    /* Its session's. */
-    bool is_ready;    /* it holds the session's workspace */
-    bool is_vetted;   /* its spec will do for the session's profile */
-    bool is_new;      /* it holds only what the worker put there */
-    bool is_broken;   /* its guest has misbehaved */
-    bool has_starved; /* a command ran out of memory, of which its runtime will tell for ever */
-    char stamp[64];   /* of its workspace at the latest checkpoint, if that is known */
+    bool is_pristine;         /* it holds only what the worker put there */
+    atomic_bool had_oom_kill; /* of a command; the runtime then reports it for the whole sandbox */
+    char stamp[64];           /* of its workspace at the latest checkpoint, if that is known */
 };
 
-/* Who wants a sandbox, and is told on the loop when its idle channel is cut. */
-struct holder {
+struct sandbox_owner {
     const char *tenant;
     int64_t fence;
     bool (*may_continue)(const void *arg, struct error *err);
     const void *arg;
-    loop_fn *on_cut;
-    void *cut_arg;
+    loop_fn *on_disconnect; /* called if the channel drops with no call open */
+    void *disconnect_arg;
 };
 
-/* Covers what is fixed when a sandbox is made. These three do not block. */
+/* These do not block. A spec is the part of a profile that is fixed when a sandbox is created. */
 struct digest spec_signature(const struct profile *profile);
-int64_t spec_revision(const struct worker *worker, const struct profile *profile);
+struct sandbox *sandbox_new(struct services *services, struct backend_instance *instance);
+void sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state);
+bool sandbox_has_workspace(const struct sandbox *sandbox);
+bool sandbox_is_connected(const struct sandbox *sandbox); /* takes NULL */
 
-/* Names one of the instance's profile, which does not exist yet. */
-struct sandbox *sandbox_new(struct worker *worker, struct backend_instance *instance);
+/* Whether it must be replaced before it runs a job of this profile. Under the same name only a
+ * newer spec counts, so that workers with different configs do not replace it at each handover. */
+bool sandbox_is_outdated(const struct sandbox *sandbox, const struct profile *profile);
 
 /* Creates it, and attaches. After a failure the caller destroys it. */
-bool sandbox_start(struct sandbox *sandbox, const struct holder *holder, struct error *err);
+bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, struct error *err);
 
-/* Tries until the sandbox is known to be gone or `timeout_sec` have passed, and only while the
- * worker has its lease. `exit_info` is filled in after a failure, and if the guest is a new one. */
-bool sandbox_attach(struct sandbox *sandbox, const struct holder *holder, double timeout_sec,
+/* Retries until the sandbox is known to be gone or `timeout_sec` have passed, and only while the
+ * worker has its lease. Fills in `exit_info` after a failure, and if the guest was restarted. */
+bool sandbox_attach(struct sandbox *sandbox, const struct sandbox_owner *owner, double timeout_sec,
                     struct exit_info *exit_info, struct error *err);
 
-/* Takes NULL, and does not block. */
-bool sandbox_is_up(const struct sandbox *sandbox);
-
-/* Closes the channel and frees the memory. The sandbox lives on. Takes NULL. */
+/* Ends the channel's calls, closes it and frees the memory. The sandbox lives on. Takes NULL. */
 void sandbox_release(struct sandbox *sandbox);
 
 /* The same, and destroys it. Redis must have it as retired, or as not yet ready. */

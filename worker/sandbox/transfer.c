@@ -2,35 +2,28 @@
 
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
-#include "worker/sandbox/sandbox.h"
 
-/* Waiting for the guest uses up its patience, and bytes that move restore it at this rate. So a
- * guest that trickles runs out as one that stalls does, and a transfer may be of any size. */
+/* Waiting for the guest uses up the timeout, and transferred bytes restore it at this rate. So a
+ * guest that trickles times out like one that stalls, and a transfer may be of any size. */
 #define MIN_BYTES_PER_MS 16
-
-json_object *request_new(const char *op)
-{
-    json_object *request = json_object_new_object();
-    js_set_str(request, "op", op);
-    return request;
-}
 
 bool guest_reply_is_ok(const json_object *reply, struct error *err)
 {
-    if (!js_get(reply, "error"))
+    struct error_reply failure = error_reply_read(reply);
+    if (!failure.error)
         return true;
-    /* A guest may blame the job, but not steer the worker. */
-    enum error_code code = error_from_name(js_str(reply, "error"));
+    /* A guest may reject the job, but not choose a code that changes what the worker does. */
+    enum error_code code = error_from_name(failure.error);
     bool allowed = code == ERROR_DISK_FULL || text_equal(error_status(code), "rejected");
     return error_set(err, allowed ? code : ERROR_SANDBOX_FAILED, "%s%.1500s%s",
                      code == ERROR_DISK_FULL ? "the sandbox's workspace is full: " : "",
-                     js_str_or(reply, "message", "the guest failed"),
+                     failure.message ? failure.message : "the guest failed",
                      code == ERROR_DISK_FULL ? ". Remove files from it" : "");
 }
 
-static void note_progress(struct transfer *transfer, size_t bytes)
+static void count_progress(struct transfer *transfer, size_t bytes)
 {
-    transfer->behind_us -= MIN(transfer->behind_us, (int64_t)bytes * 1000 / MIN_BYTES_PER_MS);
+    transfer->stalled_us -= MIN(transfer->stalled_us, (int64_t)bytes * 1000 / MIN_BYTES_PER_MS);
 }
 
 /* Wakes the thread if what it waits for has happened, or never will. */
@@ -39,16 +32,16 @@ static void advance(struct transfer *transfer)
     if (!transfer->waiter)
         return;
     int64_t now_us = clock_us();
-    transfer->behind_us += now_us - transfer->counted_us;
+    transfer->stalled_us += now_us - transfer->counted_us;
     transfer->counted_us = now_us;
-    if (!transfer->failure.code && !transfer->attempt(transfer)) {
-        watch_after(transfer->timer, MAX(transfer->timeout_ms - transfer->behind_us / 1000, 0));
+    if (!transfer->failure.code && !transfer->try_step(transfer)) {
+        watch_after(transfer->timer, MAX(transfer->timeout_ms - transfer->stalled_us / 1000, 0));
         return;
     }
     watch_stop(transfer->timer);
-    transfer->outcome.code = ERROR_NONE;
+    transfer->step_error.code = ERROR_NONE;
     if (transfer->failure.code)
-        transfer->outcome = transfer->failure;
+        transfer->step_error = transfer->failure;
     waiter_wake(STEAL(transfer->waiter));
 }
 
@@ -64,7 +57,7 @@ static void on_data(void *arg, enum frame_type type, struct bytes data)
 {
     (void)type;
     struct transfer *transfer = arg;
-    buf_add(&transfer->arrived, data.data, data.len);
+    buf_add(&transfer->received, data.data, data.len);
     if (data.len)
         advance(transfer);
 }
@@ -74,22 +67,22 @@ static void on_credit(void *arg)
     advance(arg);
 }
 
-static void note_cut(struct transfer *transfer)
+static void fail_disconnected(struct transfer *transfer)
 {
     error_set(&transfer->failure, ERROR_CHANNEL_LOST, "the channel to the sandbox was cut: %s",
-              channel_trouble(transfer->work->session->sandbox->channel));
+              channel_status(transfer->sandbox->channel).error);
 }
 
 static void on_end(void *arg, json_object *reply, struct bytes raw)
 {
     struct transfer *transfer = arg;
-    transfer->ended = true;
+    transfer->has_ended = true;
     transfer->reply = reply;
     buf_add(&transfer->raw, raw.data, raw.len);
     if (reply)
         guest_reply_is_ok(reply, &transfer->failure);
     else
-        note_cut(transfer);
+        fail_disconnected(transfer);
     advance(transfer);
 }
 
@@ -99,7 +92,7 @@ static void on_stall(void *arg)
          "the sandbox stalled, or moved files too slowly, for longer than stall_sec");
 }
 
-void transfer_abort(struct transfer *transfer)
+static void interrupt(void *transfer)
 {
     fail(transfer, ERROR_CANCELLED, "the job was cancelled");
 }
@@ -108,52 +101,53 @@ static void begin_step(void *arg, struct waiter *waiter)
 {
     struct transfer *transfer = arg;
     if (!transfer->timer)
-        transfer->timer = watch_timer(transfer->work->worker->daemon.loop, on_stall, transfer);
+        transfer->timer = watch_timer(transfer->context->services->loop, on_stall, transfer);
     transfer->waiter = waiter;
     transfer->counted_us = clock_us();
     advance(transfer);
 }
 
-static bool step(struct transfer *transfer, bool (*attempt)(struct transfer *), struct error *err)
+static bool step(struct transfer *transfer, bool (*try_step)(struct transfer *), struct error *err)
 {
-    transfer->attempt = attempt;
-    loop_await(transfer->work->worker->daemon.loop, begin_step, transfer);
-    if (transfer->outcome.code)
-        *err = transfer->outcome;
-    return !transfer->outcome.code;
+    transfer->try_step = try_step;
+    loop_await(transfer->context->services->loop, begin_step, transfer);
+    if (transfer->step_error.code)
+        *err = transfer->step_error;
+    return !transfer->step_error.code;
 }
 
-static bool attempt_open(struct transfer *transfer)
+static bool try_open(struct transfer *transfer)
 {
-    static const struct call_events events = {on_data, on_credit, on_end};
-    struct work *work = transfer->work;
+    static const struct call_events events = {
+        .on_data = on_data, .on_credit = on_credit, .on_end = on_end};
     transfer->call = (struct call){&events, transfer};
-    work->transfer = transfer;
-    if (work_may_continue(work, &transfer->failure) &&
-        !call_open(&transfer->call, work->session->sandbox->channel, transfer->message,
+    transfer->context->interrupt = interrupt;
+    transfer->context->interrupt_arg = transfer;
+    if (context_may_continue(transfer->context, &transfer->failure) &&
+        !call_open(&transfer->call, transfer->sandbox->channel, transfer->message,
                    transfer->unsent))
-        note_cut(transfer);
-    transfer->message = NULL;
+        fail_disconnected(transfer);
     return true;
 }
 
-bool transfer_open(struct transfer *transfer, struct work *work, json_object *request,
-                   struct bytes raw, struct error *err)
+bool transfer_open(struct transfer *transfer, json_object *request, struct error *err)
 {
-    transfer->work = work;
     if (!transfer->timeout_ms)
-        transfer->timeout_ms = (int64_t)(work->worker->config->stall_sec * 1000);
+        transfer->timeout_ms = (int64_t)(transfer->context->services->config->stall_sec * 1000);
     transfer->message = request;
-    transfer->unsent = raw;
-    return step(transfer, attempt_open, err);
+    bool is_open = step(transfer, try_open, err);
+    js_cleanup(&transfer->message);
+    return is_open;
 }
 
-static bool attempt_write(struct transfer *transfer)
+static bool try_write(struct transfer *transfer)
 {
-    if (transfer->ended)
-        return !error_set(&transfer->failure, ERROR_SANDBOX_FAILED, "the guest answered too soon");
+    if (transfer->has_ended) {
+        error_set(&transfer->failure, ERROR_SANDBOX_FAILED, "the guest answered too soon");
+        return true;
+    }
     size_t sent = call_send(&transfer->call, transfer->unsent);
-    note_progress(transfer, sent);
+    count_progress(transfer, sent);
     transfer->unsent.data += sent;
     transfer->unsent.len -= sent;
     return transfer->unsent.len == 0;
@@ -163,7 +157,7 @@ static bool write_bytes(void *arg, struct bytes data, struct error *err)
 {
     struct transfer *transfer = arg;
     transfer->unsent = data;
-    return step(transfer, attempt_write, err);
+    return step(transfer, try_write, err);
 }
 
 struct sink transfer_sink(struct transfer *transfer)
@@ -171,25 +165,25 @@ struct sink transfer_sink(struct transfer *transfer)
     return (struct sink){write_bytes, transfer};
 }
 
-static bool attempt_read(struct transfer *transfer)
+static bool try_read(struct transfer *transfer)
 {
-    if (!transfer->arrived.len && !transfer->ended)
+    if (!transfer->received.len && !transfer->has_ended)
         return false;
-    struct buf used = transfer->lent;
-    transfer->lent = transfer->arrived;
-    transfer->arrived = used;
-    buf_truncate(&transfer->arrived, 0);
-    note_progress(transfer, transfer->lent.len);
-    call_grant(&transfer->call, transfer->lent.len);
+    struct buf used = transfer->chunk;
+    transfer->chunk = transfer->received;
+    transfer->received = used;
+    buf_truncate(&transfer->received, 0);
+    count_progress(transfer, transfer->chunk.len);
+    call_grant(&transfer->call, transfer->chunk.len);
     return true;
 }
 
 static bool read_bytes(void *arg, struct bytes *data, struct error *err)
 {
     struct transfer *transfer = arg;
-    if (!step(transfer, attempt_read, err))
+    if (!step(transfer, try_read, err))
         return false;
-    *data = buf_bytes(&transfer->lent);
+    *data = buf_bytes(&transfer->chunk);
     return true;
 }
 
@@ -198,25 +192,22 @@ struct source transfer_source(struct transfer *transfer)
     return (struct source){read_bytes, transfer};
 }
 
-static bool attempt_finish(struct transfer *transfer)
+static bool try_finish(struct transfer *transfer)
 {
     if (transfer->message)
         call_send_end(&transfer->call, STEAL(transfer->message));
-    return transfer->ended;
+    return transfer->has_ended;
 }
 
 json_object *transfer_finish(struct transfer *transfer, const struct tar_totals *sent,
                              struct error *err)
 {
-    AUTO_JS json_object *totals = sent ? json_object_new_object() : NULL;
-    if (sent) {
-        js_set_int(totals, "entries", sent->entries);
-        js_set_int(totals, "bytes", sent->bytes);
-    }
+    AUTO_JS json_object *totals =
+        sent ? end_totals_write(&(struct end_totals){sent->entries, sent->bytes}) : NULL;
     transfer->message = totals;
-    if (!step(transfer, attempt_finish, err))
+    if (!step(transfer, try_finish, err))
         return NULL;
-    const struct sandbox *sandbox = transfer->work->session->sandbox;
+    const struct sandbox *sandbox = transfer->sandbox;
     const struct backend *backend = sandbox->instance->backend;
     return !backend->check_storage || backend->check_storage(sandbox->instance, sandbox->name, err)
                ? transfer->reply
@@ -229,7 +220,8 @@ json_object *transfer_finish_reading(struct transfer *transfer, struct tar_reade
     struct tar_totals received;
     json_object *reply =
         tar_reader_finish(reader, &received, err) ? transfer_finish(transfer, NULL, err) : NULL;
-    struct tar_totals sent = {js_int(reply, "entries", -1), js_int(reply, "bytes", -1)};
+    struct end_totals claimed = end_totals_read(reply);
+    struct tar_totals sent = {claimed.entries, claimed.bytes};
     return reply && tar_totals_match(sent, received, err) ? reply : NULL;
 }
 
@@ -238,26 +230,27 @@ static void detach(void *arg, struct waiter *waiter)
     struct transfer *transfer = arg;
     call_abandon(&transfer->call);
     watch_free(transfer->timer);
-    transfer->work->transfer = NULL;
+    transfer->context->interrupt = NULL;
     waiter_wake(waiter);
 }
 
 void transfer_close(struct transfer *transfer)
 {
-    if (!transfer->work)
+    if (!transfer->timer)
         return;
-    loop_await(transfer->work->worker->daemon.loop, detach, transfer);
+    loop_await(transfer->context->services->loop, detach, transfer);
     json_object_put(transfer->reply);
-    buf_free(&transfer->arrived);
-    buf_free(&transfer->lent);
+    buf_free(&transfer->received);
+    buf_free(&transfer->chunk);
     buf_free(&transfer->raw);
-    transfer->work = NULL;
+    transfer->timer = NULL;
 }
 
-json_object *guest_ask(struct work *work, json_object *request, struct error *err)
+json_object *guest_call(struct context *context, struct sandbox *sandbox, json_object *request,
+                        struct error *err)
 {
-    AUTO_TRANSFER struct transfer transfer = {0};
-    if (!transfer_open(&transfer, work, request, bytes_of(""), err))
+    AUTO_TRANSFER struct transfer transfer = {context, sandbox};
+    if (!transfer_open(&transfer, request, err))
         return NULL;
     return json_object_get(transfer_finish(&transfer, NULL, err));
 }

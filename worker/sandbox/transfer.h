@@ -1,44 +1,42 @@
-/* A call to the guest as a pool thread sees it: blocking, with a sink and a source. Each step fails
- * with the guest's own error, CHANNEL_LOST, CANCELLED, or SANDBOX_FAILED if the guest stalls. */
+/* A call to the guest from a pool thread: blocking, with a sink and a source for its tar stream.
+ * Each step fails with the guest's own error, CHANNEL_LOST, CANCELLED, or SANDBOX_FAILED if the
+ * guest stalls. */
 #pragma once
 
 #include "lib/fs/tar.h"
-#include "worker/sandbox/channel.h"
+#include "worker/sandbox/context.h"
+#include "worker/sandbox/sandbox.h"
 
-struct work;
-
+/* The caller sets the first two members, and may set the next two. */
 struct transfer {
-    struct work *work;
-    struct call call;
-    int64_t timeout_ms; /* the longest wait for the guest; 0 for stall_sec */
+    struct context *context;
+    struct sandbox *sandbox;
+    int64_t timeout_ms;  /* the longest wait for the guest; 0 for stall_sec */
+    struct bytes unsent; /* raw bytes to send with the request */
 
-    /* The loop's, and the thread's only while the loop has nothing to do with them. */
-    bool (*attempt)(
-        struct transfer *transfer); /* what the thread waits for; true once it is done */
+    /* Accessed on the event loop thread, and by the caller's only before and after a step. */
+    struct call call;
+    bool (*try_step)(struct transfer *transfer); /* true once the step is done */
     struct waiter *waiter;
     struct watch *timer;
-    int64_t behind_us;  /* time spent waiting that moved bytes have not made up for */
-    int64_t counted_us; /* when that was brought up to date */
+    int64_t stalled_us; /* time spent waiting that transferred bytes have not made up for */
+    int64_t counted_us; /* when that was last updated */
     json_object *message;
-    struct bytes unsent;
-    struct buf arrived;
-    bool ended;
+    struct buf received;
+    bool has_ended;
     struct error failure;
 
-    /* What the thread reads after a step. */
-    struct buf lent;
+    /* What the caller's thread reads after a step. */
+    struct buf chunk;
     json_object *reply;
     struct buf raw;
-    struct error outcome;
+    struct error step_error;
 };
 
 #define AUTO_TRANSFER CLEANUP(transfer_close)
 
-/* A new request object for an operation. */
-json_object *request_new(const char *op);
-
-bool transfer_open(struct transfer *transfer, struct work *work, json_object *request,
-                   struct bytes raw, struct error *err);
+/* Takes over `request`. */
+bool transfer_open(struct transfer *transfer, json_object *request, struct error *err);
 struct sink transfer_sink(struct transfer *transfer);
 struct source transfer_source(struct transfer *transfer);
 
@@ -47,16 +45,15 @@ struct source transfer_source(struct transfer *transfer);
 json_object *transfer_finish(struct transfer *transfer, const struct tar_totals *sent,
                              struct error *err);
 
-/* The same after reading a tar from the guest, which must be the one that it says it sent. */
+/* The same after reading a tar from the guest, whose totals must match the reply's. */
 json_object *transfer_finish_reading(struct transfer *transfer, struct tar_reader *reader,
                                      struct error *err);
 void transfer_close(struct transfer *transfer);
 
-/* On the loop: fails the step that is waiting, and all later ones. */
-void transfer_abort(struct transfer *transfer);
-
-/* A whole call with no stream. Returns the reply for the caller to release. */
-json_object *guest_ask(struct work *work, json_object *request, struct error *err);
+/* A whole call with no stream. Takes over `request`, and returns a reply for the caller to release.
+ */
+json_object *guest_call(struct context *context, struct sandbox *sandbox, json_object *request,
+                        struct error *err);
 
 /* False, with the error, if the reply is one. */
 bool guest_reply_is_ok(const json_object *reply, struct error *err);

@@ -4,92 +4,91 @@
 
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
-#include "worker/daemon/probes.h"
 
-#define MAX_AT_ONCE 4
-#define REFILL_MS 20 /* so that the job that took one is not slowed by the making of the next */
-#define MAX_REST_MS 60000
+#define MAX_STARTING 4
+#define REFILL_MS 20 /* so that the job that took one is not slowed by starting the next */
+#define MAX_BACKOFF_MS 60000
 
-struct spare {
-    TAILQ_ENTRY(spare) link;
-    struct spares *all;
+struct warm_sandbox {
+    TAILQ_ENTRY(warm_sandbox) link;
+    struct warm_pool *pool;
     struct sandbox *sandbox;
     struct backend_instance *instance;
     char boot[17]; /* of the membership that has recorded it */
-    enum { MAKING, READY, DESTROYING } state;
+    enum { STARTING, READY, DESTROYING } state;
     atomic_bool is_unwanted;
-    bool is_made;
+    bool has_started;
 };
 
-struct spares {
-    struct worker *worker;
-    TAILQ_HEAD(, spare) list;
+struct warm_pool {
+    struct services *services;
+    TAILQ_HEAD(, warm_sandbox) list;
     struct watch *timer;
-    struct rest {
+    struct backoff {
         int64_t until_ms;
         int64_t last_ms;
-    } * rests; /* for each profile, after failures */
+    } * backoffs; /* for each profile, after failures */
 };
 
 static void on_timer(void *arg)
 {
-    spares_tend(arg);
+    warm_pool_update(arg);
 }
 
-struct spares *spares_new(struct worker *worker)
+struct warm_pool *warm_pool_new(struct services *services)
 {
-    struct spares *spares = mem_alloc(sizeof *spares);
-    spares->worker = worker;
-    spares->timer = watch_timer(worker->daemon.loop, on_timer, spares);
-    spares->rests = mem_alloc(worker->config->profile_count * sizeof *spares->rests);
-    TAILQ_INIT(&spares->list);
-    return spares;
+    struct warm_pool *pool = mem_alloc(sizeof *pool);
+    pool->services = services;
+    pool->timer = watch_timer(services->loop, on_timer, pool);
+    pool->backoffs = mem_alloc(services->config->profile_count * sizeof *pool->backoffs);
+    TAILQ_INIT(&pool->list);
+    return pool;
 }
 
-static void tend_soon(void *arg)
+static void update_soon(void *arg)
 {
-    watch_after(((struct spares *)arg)->timer, REFILL_MS);
+    watch_after(((struct warm_pool *)arg)->timer, REFILL_MS);
 }
 
-static struct command script_for(const struct spare *spare, const char *step)
+static struct command script_for(const struct warm_sandbox *warm, const char *step)
 {
-    struct command command = redis_script(spare->all->worker->daemon.redis, SCRIPT_SPARE);
-    command_add_field(&command, spare->boot, step);
-    command_add_field(&command, spare->sandbox->name, spare->instance->reach);
+    struct command command = redis_script(warm->pool->services->redis, SCRIPT_SPARE);
+    command_add_field(&command, warm->boot, step);
+    command_add_field(&command, warm->sandbox->name, warm->instance->reach);
     return command;
 }
 
-static struct spare *add(struct spares *spares, struct sandbox *sandbox)
+static struct warm_sandbox *add(struct warm_pool *pool, struct sandbox *sandbox)
 {
-    struct spare *spare = mem_alloc(sizeof *spare);
-    spare->all = spares;
-    spare->sandbox = sandbox;
-    spare->instance = sandbox->instance;
-    snprintf(spare->boot, sizeof spare->boot, "%s", spares->worker->boot);
-    TAILQ_INSERT_TAIL(&spares->list, spare, link);
-    return spare;
+    struct warm_sandbox *warm = mem_alloc(sizeof *warm);
+    warm->pool = pool;
+    warm->sandbox = sandbox;
+    warm->instance = sandbox->instance;
+    snprintf(warm->boot, sizeof warm->boot, "%s", pool->services->boot);
+    TAILQ_INSERT_TAIL(&pool->list, warm, link);
+    return warm;
 }
 
-static void forget(void *arg)
+static void remove_entry(void *arg)
 {
-    struct spare *spare = arg;
-    TAILQ_REMOVE(&spare->all->list, spare, link);
-    tend_soon(spare->all);
-    free(spare);
+    struct warm_sandbox *warm = arg;
+    TAILQ_REMOVE(&warm->pool->list, warm, link);
+    update_soon(warm->pool);
+    free(warm);
 }
 
-/* No session has ever had it, so it may go whatever Redis answers. */
+/* No session has used it, so it may be destroyed whatever Redis answers. */
 static void destroy(void *arg)
 {
-    struct spare *spare = arg;
-    struct command command = script_for(spare, "retire");
-    redis_await(spare->all->worker->daemon.redis, &command, NULL, NULL);
-    sandbox_destroy(spare->sandbox);
+    struct warm_sandbox *warm = arg;
+    struct command command = script_for(warm, "retire");
+    redis_await(warm->pool->services->redis, &command, NULL, NULL);
+    sandbox_destroy(warm->sandbox);
 }
 
 static bool is_wanted(const void *arg, struct error *err)
 {
-    return !((const struct spare *)arg)->is_unwanted ||
+    return !((const struct warm_sandbox *)arg)->is_unwanted ||
            error_set(err, ERROR_CANCELLED, "the worker is stopping");
 }
 
@@ -98,140 +97,144 @@ static void on_recorded(void *arg, const redisReply *reply)
     *(bool *)arg = reply_int(reply) == 1;
 }
 
-static void make(void *arg)
+static void start(void *arg)
 {
-    struct spare *spare = arg;
-    struct holder holder = {
-        .may_continue = is_wanted, .arg = spare, .on_cut = tend_soon, .cut_arg = spare->all};
-    struct command command = script_for(spare, "add");
+    struct warm_sandbox *warm = arg;
+    struct sandbox_owner owner = {.may_continue = is_wanted,
+                                  .arg = warm,
+                                  .on_disconnect = update_soon,
+                                  .disconnect_arg = warm->pool};
+    struct command command = script_for(warm, "add");
     struct error err = {ERROR_CANCELLED};
     bool is_recorded = false;
-    redis_await(spare->all->worker->daemon.redis, &command, on_recorded, &is_recorded);
-    spare->is_made = is_recorded && sandbox_start(spare->sandbox, &holder, &err);
-    if (!spare->is_made && err.code != ERROR_CANCELLED)
+    redis_await(warm->pool->services->redis, &command, on_recorded, &is_recorded);
+    warm->has_started = is_recorded && sandbox_start(warm->sandbox, &owner, &err);
+    if (!warm->has_started && err.code != ERROR_CANCELLED)
         log_warning("keeping a sandbox warm: %s", err.message);
 }
 
-static void on_made(void *arg)
+static void on_started(void *arg)
 {
-    struct spare *spare = arg;
-    struct spares *spares = spare->all;
-    struct rest *rest = &spares->rests[spare->instance->profile - spares->worker->config->profiles];
-    rest->last_ms = spare->is_made ? 0 : MIN(2 * rest->last_ms + 500, MAX_REST_MS);
-    rest->until_ms = clock_ms() + rest->last_ms;
-    spare->state = READY; /* one that is not up is destroyed next */
-    spares_tend(spares);
+    struct warm_sandbox *warm = arg;
+    struct warm_pool *pool = warm->pool;
+    struct backoff *backoff =
+        &pool->backoffs[warm->instance->profile - pool->services->config->profiles];
+    backoff->last_ms = warm->has_started ? 0 : MIN(2 * backoff->last_ms + 500, MAX_BACKOFF_MS);
+    backoff->until_ms = clock_ms() + backoff->last_ms;
+    warm->state = READY; /* one that is not connected is destroyed next */
+    warm_pool_update(pool);
 }
 
-static void refill(struct spares *spares, struct backend_instance *instance)
+static void refill(struct warm_pool *pool, struct backend_instance *instance)
 {
     int64_t count = 0;
-    int64_t making = 0;
-    struct spare *spare;
-    TAILQ_FOREACH (spare, &spares->list, link) {
-        count += spare->instance == instance && spare->state != DESTROYING;
-        making += spare->instance == instance && spare->state != READY;
+    int64_t starting = 0;
+    struct warm_sandbox *warm;
+    TAILQ_FOREACH (warm, &pool->list, link) {
+        count += warm->instance == instance && warm->state != DESTROYING;
+        starting += warm->instance == instance && warm->state != READY;
     }
-    for (; count < instance->profile->warm && making < MAX_AT_ONCE; count++, making++)
-        pool_run(spares->worker->daemon.pool, make, on_made,
-                 add(spares, sandbox_new(spares->worker, instance)));
+    for (; count < instance->profile->warm && starting < MAX_STARTING; count++, starting++)
+        pool_run(pool->services->pool, start, on_started,
+                 add(pool, sandbox_new(pool->services, instance)));
 }
 
-void spares_tend(struct spares *spares)
+void warm_pool_update(struct warm_pool *pool)
 {
-    struct worker *worker = spares->worker;
-    bool is_serving = worker->intake.open && !worker->is_draining;
-    struct spare *spare;
-    TAILQ_FOREACH (spare, &spares->list, link) {
-        spare->is_unwanted = !is_serving || !text_equal(spare->boot, worker->boot);
-        if (spare->state == READY && (spare->is_unwanted || !sandbox_is_up(spare->sandbox))) {
-            spare->state = DESTROYING;
-            pool_run(worker->daemon.pool, destroy, forget, spare);
+    struct services *services = pool->services;
+    bool is_serving = services->is_member && !services->is_draining;
+    struct warm_sandbox *warm;
+    TAILQ_FOREACH (warm, &pool->list, link) {
+        warm->is_unwanted = !is_serving || !text_equal(warm->boot, services->boot);
+        if (warm->state == READY && (warm->is_unwanted || !sandbox_is_connected(warm->sandbox))) {
+            warm->state = DESTROYING;
+            pool_run(services->pool, destroy, remove_entry, warm);
         }
     }
-    for (size_t i = 0; is_serving && worker_has_lease(worker) && i < worker->instances.count; i++)
-        if (clock_ms() >= spares->rests[i].until_ms &&
-            probes_site_is_available(worker, worker->instances.items[i]))
-            refill(spares, worker->instances.items[i]);
+    for (size_t i = 0; is_serving && services_have_lease(services) && i < services->instances.count;
+         i++)
+        if (clock_ms() >= pool->backoffs[i].until_ms &&
+            services_instance_is_available(services, services->instances.items[i]))
+            refill(pool, services->instances.items[i]);
 }
 
-void spares_announce(struct spares *spares)
+void warm_pool_announce(struct warm_pool *pool)
 {
-    struct spare *spare;
-    TAILQ_FOREACH (spare, &spares->list, link) {
-        if (spare->state == DESTROYING)
+    struct warm_sandbox *warm;
+    TAILQ_FOREACH (warm, &pool->list, link) {
+        if (warm->state == DESTROYING)
             continue;
-        struct command command = script_for(spare, "add");
-        redis_send(spares->worker->daemon.redis, &command, NULL, NULL);
+        struct command command = script_for(warm, "add");
+        redis_send(pool->services->redis, &command, NULL, NULL);
     }
 }
 
-size_t spares_ready(const struct spares *spares)
+size_t warm_pool_ready_count(const struct warm_pool *pool)
 {
     size_t count = 0;
-    const struct spare *spare;
-    TAILQ_FOREACH (spare, &spares->list, link)
-        count += spare->state == READY;
+    const struct warm_sandbox *warm;
+    TAILQ_FOREACH (warm, &pool->list, link)
+        count += warm->state == READY;
     return count;
 }
 
-bool spares_are_gone(const struct spares *spares)
+bool warm_pool_is_empty(const struct warm_pool *pool)
 {
-    return TAILQ_EMPTY(&spares->list);
+    return TAILQ_EMPTY(&pool->list);
 }
 
 struct exchange {
-    struct spares *spares;
+    struct warm_pool *pool;
     struct backend_instance *instance;
-    const struct holder *holder;
+    const struct sandbox_owner *owner;
     struct sandbox *sandbox;
 };
 
 static void take_on_loop(void *arg, struct waiter *waiter)
 {
     struct exchange *exchange = arg;
-    struct spare *spare;
-    TAILQ_FOREACH (spare, &exchange->spares->list, link)
-        if (spare->instance == exchange->instance && spare->state == READY &&
-            sandbox_is_up(spare->sandbox))
+    struct warm_sandbox *warm;
+    TAILQ_FOREACH (warm, &exchange->pool->list, link)
+        if (warm->instance == exchange->instance && warm->state == READY &&
+            sandbox_is_connected(warm->sandbox))
             break;
-    if (spare) {
-        exchange->sandbox = spare->sandbox;
-        channel_hand_over(spare->sandbox->channel, exchange->holder->on_cut,
-                          exchange->holder->cut_arg);
-        forget(spare);
+    if (warm) {
+        exchange->sandbox = warm->sandbox;
+        channel_set_owner(warm->sandbox->channel, exchange->owner->on_disconnect,
+                          exchange->owner->disconnect_arg);
+        remove_entry(warm);
     }
     waiter_wake(waiter);
 }
 
-struct sandbox *spares_take(struct spares *spares, struct backend_instance *instance,
-                            const struct holder *holder)
+struct sandbox *warm_pool_take(struct warm_pool *pool, struct backend_instance *instance,
+                               const struct sandbox_owner *owner)
 {
-    struct exchange exchange = {spares, instance, holder};
+    struct exchange exchange = {pool, instance, owner};
     if (instance->profile->warm)
-        loop_await(spares->worker->daemon.loop, take_on_loop, &exchange);
+        loop_await(pool->services->loop, take_on_loop, &exchange);
     return exchange.sandbox;
 }
 
 static void give_back_on_loop(void *arg, struct waiter *waiter)
 {
     struct exchange *exchange = arg;
-    channel_hand_over(exchange->sandbox->channel, tend_soon, exchange->spares);
-    add(exchange->spares, exchange->sandbox)->state = READY;
+    channel_set_owner(exchange->sandbox->channel, update_soon, exchange->pool);
+    add(exchange->pool, exchange->sandbox)->state = READY;
     waiter_wake(waiter);
 }
 
-void spares_give_back(struct spares *spares, struct sandbox *sandbox)
+void warm_pool_give_back(struct warm_pool *pool, struct sandbox *sandbox)
 {
-    loop_await(spares->worker->daemon.loop, give_back_on_loop,
-               &(struct exchange){spares, .sandbox = sandbox});
+    loop_await(pool->services->loop, give_back_on_loop,
+               &(struct exchange){pool, .sandbox = sandbox});
 }
 
-void spares_free(struct spares *spares)
+void warm_pool_free(struct warm_pool *pool)
 {
-    if (!spares)
+    if (!pool)
         return;
-    watch_free(spares->timer);
-    free(spares->rests);
-    free(spares);
+    watch_free(pool->timer);
+    free(pool->backoffs);
+    free(pool);
 }

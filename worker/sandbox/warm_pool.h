@@ -1,22 +1,22 @@
-/* Warm sandboxes: made in advance, and given to one session each. */
+/* Warm sandboxes: started in advance, and given to one session each. */
 #pragma once
 
 #include "worker/sandbox/sandbox.h"
 
-struct spares *spares_new(struct worker *worker);
+struct warm_pool *warm_pool_new(struct services *services);
 
-/* On the loop. Starts making what the profiles' `warm` lacks; or, while the worker drains or is no
- * member, destroying those that there are. */
-void spares_tend(struct spares *spares);
+/* On the loop. Starts the sandboxes that the profiles' `warm` lacks. While the worker drains or is
+ * not a member, it destroys them instead. */
+void warm_pool_update(struct warm_pool *pool);
 
-/* On the loop, when Redis has lost its data. */
-void spares_announce(struct spares *spares);
-size_t spares_ready(const struct spares *spares);
-bool spares_are_gone(const struct spares *spares);
+/* On the loop: records the sandboxes again in a Redis that has lost its data. */
+void warm_pool_announce(struct warm_pool *pool);
+size_t warm_pool_ready_count(const struct warm_pool *pool);
+bool warm_pool_is_empty(const struct warm_pool *pool);
 
-/* For a task. NULL if none is ready. Redis has it as a spare until a session names it. */
-struct sandbox *spares_take(struct spares *spares, struct backend_instance *instance,
-                            const struct holder *holder);
-void spares_give_back(struct spares *spares, struct sandbox *sandbox);
+/* For a pool thread. NULL if none is ready. Redis has it as warm until a session names it. */
+struct sandbox *warm_pool_take(struct warm_pool *pool, struct backend_instance *instance,
+                               const struct sandbox_owner *owner);
+void warm_pool_give_back(struct warm_pool *pool, struct sandbox *sandbox);
 
-void spares_free(struct spares *spares);
+void warm_pool_free(struct warm_pool *pool);

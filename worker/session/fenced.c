@@ -1,13 +1,11 @@
-#include "worker/session/fenced.h"
-
 #include <stdio.h>
 
-#include "lib/util/text.h"
+#include "worker/session/private.h"
 
 #define RETRY_MS 50
 
 struct request {
-    struct work *work;
+    struct session *session;
     struct command command;
     json_object *fields;
     redis_fn *fn;
@@ -18,9 +16,16 @@ struct request {
 
 struct command fenced_script(const struct session *session, enum script script)
 {
-    struct command command = redis_script(session->worker->daemon.redis, script);
+    struct command command = redis_script(session->services->redis, script);
     command_add_text(&command, session->key);
     command_add_int(&command, session->fence);
+    return command;
+}
+
+struct command fenced_task_script(const struct session *session, enum script script)
+{
+    struct command command = fenced_script(session, script);
+    command_add_int(&command, session->task.job ? session->task.job->seq : 0);
     return command;
 }
 
@@ -29,11 +34,11 @@ static void send_copy(void *arg);
 static void on_reply(void *arg, const redisReply *reply)
 {
     struct request *request = arg;
-    struct session *session = request->work->session;
+    struct session *session = request->session;
     bool is_unknown = !reply_failed(reply) && text_equal(reply_text(reply), "unknown");
     if (is_unknown && !session->dropped) {
         if (!request->timer)
-            request->timer = watch_timer(session->worker->daemon.loop, send_copy, request);
+            request->timer = watch_timer(session->services->loop, send_copy, request);
         watch_after(request->timer, RETRY_MS);
         return;
     }
@@ -54,44 +59,45 @@ static void send_copy(void *arg)
     struct request *request = arg;
     struct command copy = {.is_script = true, .script = request->command.script};
     command_append(&copy, &request->command);
-    redis_send(request->work->worker->daemon.redis, &copy, on_reply, request);
+    redis_send(request->session->services->redis, &copy, on_reply, request);
 }
 
 static void begin(void *arg, struct waiter *waiter)
 {
     struct request *request = arg;
-    struct work *work = request->work;
+    struct session *session = request->session;
     request->waiter = waiter;
     if (request->fields) {
-        json_object_put(work->session->told);
-        work->session->told = request->fields;
+        json_object_put(session->stored);
+        session->stored = request->fields;
     }
-    if (request->fields && work->claim) {
-        js_set_int(work->claim, "attempts", work->earlier_runs);
-        js_set_str(work->claim, "sent_to", work->sent_to);
+    struct job_run *job = session->task.job;
+    if (request->fields && job) {
+        job->stored.lost_runs = job->lost_runs;
+        snprintf(job->stored.sent_to, GUEST_ID_SIZE, "%s", job->sent_to);
     }
     send_copy(request);
 }
 
-static struct request *request_for(struct work *work, struct command *command, json_object *fields,
-                                   redis_fn *fn, void *arg)
+static struct request *request_for(struct session *session, struct command *command,
+                                   json_object *fields, redis_fn *fn, void *arg)
 {
     struct request *request = mem_alloc(sizeof *request);
-    *request = (struct request){work, *command, fields, fn, arg};
+    *request = (struct request){session, *command, fields, fn, arg};
     *command = (struct command){0};
     return request;
 }
 
-void fenced_send(struct work *work, struct command *command, json_object *fields, redis_fn *fn,
-                 void *arg)
+void fenced_send(struct session *session, struct command *command, json_object *fields,
+                 redis_fn *fn, void *arg)
 {
-    begin(request_for(work, command, fields, fn, arg), NULL);
+    begin(request_for(session, command, fields, fn, arg), NULL);
 }
 
-void fenced_await(struct work *work, struct command *command, json_object *fields, redis_fn *fn,
-                  void *arg)
+void fenced_await(struct session *session, struct command *command, json_object *fields,
+                  redis_fn *fn, void *arg)
 {
-    loop_await(work->worker->daemon.loop, begin, request_for(work, command, fields, fn, arg));
+    loop_await(session->services->loop, begin, request_for(session, command, fields, fn, arg));
 }
 
 static void on_verdict(void *verdict, const redisReply *reply)
@@ -99,9 +105,9 @@ static void on_verdict(void *verdict, const redisReply *reply)
     snprintf(verdict, VERDICT_SIZE, "%s", reply_text(reply));
 }
 
-bool fenced_ask(struct work *work, struct command *command, json_object *fields,
-                char verdict[VERDICT_SIZE], struct error *err)
+bool fenced_call(struct session *session, struct command *command, json_object *fields,
+                 char verdict[VERDICT_SIZE], struct error *err)
 {
-    fenced_await(work, command, fields, on_verdict, verdict);
+    fenced_await(session, command, fields, on_verdict, verdict);
     return *verdict || error_set(err, ERROR_SANDBOX_FAILED, "Redis refused to change the session");
 }

@@ -1,116 +1,121 @@
+/* A job's states, and the storing of its outcome. */
 #include <stdio.h>
-#include <string.h>
 
-#include "lib/obs/log.h"
 #include "lib/util/clock.h"
-#include "lib/util/text.h"
-#include "proto/result.h"
-#include "worker/daemon/metrics.h"
-#include "worker/jobs/exec.h"
-#include "worker/jobs/jobs.h"
-#include "worker/sandbox/sandbox.h"
-#include "worker/session/fenced.h"
-#include "worker/session/redis_fields.h"
+#include "lib/util/state.h"
+#include "worker/session/exec.h"
+#include "worker/session/private.h"
 
 #define ENVELOPE_ROOM 1024
-#define MAX_WARNINGS 100
-#define LEASE_CHECK_MS 20
 #define SHORT_OUTCOME 1024 /* Redis never drops one of up to this size */
 
-struct work *work_new(struct session *session, int64_t seq, struct bytes body)
+static const struct state states[] = {
+    [JOB_WAITING] = {"waiting",
+                     STATE_BIT(JOB_PREPARING) | STATE_BIT(JOB_RUNNING) | STATE_BIT(JOB_FINISHING)},
+    [JOB_PREPARING] = {"preparing", STATE_BIT(JOB_RUNNING) | STATE_BIT(JOB_FINISHING)},
+    [JOB_RUNNING] = {"running", STATE_BIT(JOB_WAITING) | STATE_BIT(JOB_FINISHING)},
+    [JOB_FINISHING] = {"finishing", 0},
+};
+
+void job_set_state(struct job_run *job, enum job_state state)
 {
-    struct work *work = mem_alloc(sizeof *work);
-    work->worker = session->worker;
-    work->session = session;
-    work->seq = seq;
-    work->job = js_parse(body);
-    work->size = body.len;
-    work->type = job_type_of(work->job);
-    work->outcome = json_object_new_object();
-    js_set_str(work->outcome, "status", "completed");
-    js_set_bool(work->outcome, "ok", true);
-    return work;
+    ASSERT_ON_LOOP();
+    state_check_move(states, job->state, state);
+    job->state = state;
+    assert(job->began_us);
+    assert(state != JOB_RUNNING || (job->exec && !job->err.code));
+    assert(!job->exec || !job->exec->call.channel); /* a call is open only while it is running */
 }
 
-struct work *work_new_chore(struct session *session, const struct chore *chore)
+static bool reject_unknown_type(struct job_run *job, struct error *err)
 {
-    struct work *work = mem_alloc(sizeof *work);
-    work->worker = session->worker;
-    work->session = session;
-    work->chore = chore;
-    return work;
+    return error_set(
+        err, ERROR_NO_WORKER,
+        "worker %s is older than the scheduler, and lacks this type of job: upgrade it",
+        job->context.services->worker_id);
 }
 
-void work_free(struct work *work)
+struct job_run *job_new(struct session *session, const struct job_assignment *assignment)
 {
-    if (!work)
-        return;
-    exec_free(work->exec);
-    catalog_release(work->catalog);
-    json_object_put(work->job);
-    json_object_put(work->claim);
-    free(work->name);
-    free(work->traceparent);
-    json_object_put(work->outcome);
-    json_object_put(work->tidying);
-    free(work);
+    static const struct job_handler unknown_type = {.perform = reject_unknown_type};
+    struct job_run *job = mem_alloc(sizeof *job);
+    job->session = session;
+    job->config = session->services->config;
+    job->body = js_parse(assignment->body);
+    job->size = assignment->body.len;
+    if (job_spec_read(&job->spec, job->body))
+        job->handler = session->all->handlers[job->spec.type->kind];
+    if (!job->handler)
+        job->handler = &unknown_type;
+
+    job->seq = assignment->seq;
+    job->name = mem_printf("%s-%.16s", assignment->admitted, assignment->fingerprint);
+    job->admitted = mem_strdup(assignment->admitted);
+    job->fingerprint = mem_strdup(assignment->fingerprint);
+    job->first = mem_strdup(assignment->first);
+    job->traceparent = *assignment->traceparent ? mem_strdup(assignment->traceparent) : NULL;
+    job->catalog_revision = assignment->catalog_revision;
+    job->admitted_us = clock_us() - MAX(assignment->queued_us, 0);
+    job->was_interrupted = assignment->was_interrupted;
+    job->stored.lost_runs = job->lost_runs = assignment->attempts;
+
+    /* A job that is handed out again may have been sent by this worker, which then dropped the
+     * session. Not if it has known the session since an earlier job: then only a reply was lost. */
+    const char *sent_to =
+        *assignment->sent_to || session->last_seq ? assignment->sent_to : assignment->latest_guest;
+    snprintf(job->sent_to, GUEST_ID_SIZE, "%s", sent_to);
+    snprintf(job->stored.sent_to, GUEST_ID_SIZE, "%s", sent_to);
+
+    job->context = session_new_context(session);
+    job->context.subject.job = job->spec.common.id;
+    job->context.subject.traceparent = job->traceparent;
+    job->context.cancelled = assignment->is_cancelled;
+    job->outcome = json_object_new_object();
+    js_set_str(job->outcome, "status", "completed");
+    js_set_bool(job->outcome, "ok", true);
+    return job;
 }
 
-struct log_subject work_subject(const struct work *work)
+void job_free_run(struct job_run *job)
 {
-    const struct session *session = work->session;
-    return (struct log_subject){session->tenant, session->key + strlen(session->tenant) + 1,
-                                js_str(work->job, "id"), work->traceparent};
+    exec_free(job->exec);
+    catalog_release(job->catalog);
+    json_object_put(job->body);
+    json_object_put(job->outcome);
+    json_object_put(job->post_commit);
+    free(job->name);
+    free(job->admitted);
+    free(job->fingerprint);
+    free(job->first);
+    free(job->traceparent);
+    free(job);
 }
 
-bool work_may_continue(const void *arg, struct error *err)
+bool job_sees_skill(const struct job_run *job, const char *skill)
 {
-    const struct work *work = arg;
-    return !(work->cancelled || work->session->dropped) ||
-           error_set(err, ERROR_CANCELLED, "the job was cancelled");
+    return !job->spec.common.visible || js_contains(job->spec.common.visible, skill);
 }
 
-bool work_holds_lease(const struct work *work, struct error *err)
+size_t job_result_room(const struct job_run *job)
 {
-    while (!work->session->dropped && !worker_has_lease(work->worker))
-        clock_sleep_ms(LEASE_CHECK_MS);
-    return !work->session->dropped || work_may_continue(work, err);
+    return (size_t)job->config->max_result_bytes - ENVELOPE_ROOM;
 }
 
-void work_use_sandbox(struct work *work)
+bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, struct error *err)
 {
-    work->used_sandbox = true;
-    if (!work->session->unsaved_ms)
-        work->session->unsaved_ms = clock_ms();
+    return catalog_update(&job->session->all->catalogs, &job->catalog, edit, arg, err);
 }
 
-bool work_sees(const struct work *work, const char *skill)
+void session_mark_unsaved(struct session *session)
 {
-    json_object *visible = js_get(work->job, "visible");
-    return !visible || js_contains(visible, skill);
+    if (!session->unsaved_ms)
+        session->unsaved_ms = clock_ms();
 }
 
-void work_warn(struct work *work, const char *format, ...)
+void job_use_sandbox(struct job_run *job)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *warning = mem_vprintf(format, args);
-    va_end(args);
-    json_object *warnings = js_array(work->outcome, "warnings");
-    if (js_len(warnings) < MAX_WARNINGS && !js_contains(warnings, warning))
-        js_push_str(warnings, warning);
-}
-
-struct command work_script(const struct work *work, enum script script)
-{
-    struct command command = fenced_script(work->session, script);
-    command_add_int(&command, work->seq);
-    return command;
-}
-
-size_t work_result_room(const struct work *work)
-{
-    return (size_t)work->worker->config->max_result_bytes - ENVELOPE_ROOM;
+    job->used_sandbox = true;
+    session_mark_unsaved(job->session);
 }
 
 static void set_ms(json_object *timings, const char *key, int64_t us)
@@ -123,142 +128,98 @@ static void set_ms(json_object *timings, const char *key, int64_t us)
 
 /* Makes the three phases add up to the time since admission. A command that an earlier worker
  * started has run for longer than this one has had it, which only its guest knows. */
-static void divide_elapsed_time(struct work *work)
+static void report_timings(struct job_run *job)
 {
     int64_t now_us = clock_us();
-    int64_t elapsed_us = now_us - work->admitted_us;
-    work->ran_us = MIN(MAX(work->ran_us, now_us - work->began_us - work->staged_us), elapsed_us);
-    work->staged_us = MIN(work->staged_us, elapsed_us - work->ran_us);
-    work->queued_us = elapsed_us - work->ran_us - work->staged_us;
-}
+    int64_t elapsed_us = now_us - job->admitted_us;
+    job->ran_us = MIN(MAX(job->ran_us, now_us - job->began_us - job->staged_us), elapsed_us);
+    job->staged_us = MIN(job->staged_us, elapsed_us - job->ran_us);
+    job->queued_us = elapsed_us - job->ran_us - job->staged_us;
 
-static void tell_news(struct work *work)
-{
-    struct session *session = work->session;
-    js_set_str(work->outcome, "sandbox_state", "reused");
-    AUTO_JS json_object *refusals = proxy_take_refusals(channel_proxy(session->sandbox->channel));
-    for (size_t i = 0; i < js_len(refusals); i++)
-        work_warn(work, "%s", js_str_at(refusals, i));
-    JS_EACH (item, session->news) {
-        if (text_equal(item.key, "notices"))
-            continue;
-        for (size_t i = 0; text_equal(item.key, "warnings") && i < js_len(item.value); i++)
-            work_warn(work, "%s", js_str_at(item.value, i));
-        if (!text_equal(item.key, "warnings"))
-            js_copy_member(work->outcome, session->news, item.key);
-        js_remove(session->news, item.key);
-        session->dirty = true;
-    }
-}
-
-static void tell_notices(struct work *work)
-{
-    struct session *session = work->session;
-    const json_object *notices = js_get(session->news, "notices");
-    for (size_t i = 0; i < js_len(notices); i++)
-        work_warn(work, "%s", js_str_at(notices, i));
-    if (notices && work->type->perform == exec_prepare && !work->cancelled) {
-        js_remove(session->news, "notices");
-        session->dirty = true;
-    }
-}
-
-static void complete_outcome(struct work *work)
-{
-    json_object *outcome = work->outcome;
-    if (work->err.code)
-        outcome_set_error(outcome, js_str(work->job, "type"), &work->err);
-    js_set_str(outcome, "worker", work->worker->daemon.id);
-    if (work->seq)
-        tell_notices(work);
-    if (work->used_sandbox && work->session->sandbox)
-        tell_news(work);
-    divide_elapsed_time(work);
     json_object *timings = json_object_new_object();
-    set_ms(timings, "queued", work->queued_us);
-    set_ms(timings, "staged", work->staged_us);
-    set_ms(timings, "ran", work->ran_us);
-    js_set(outcome, "timings_ms", timings);
+    set_ms(timings, "queued", job->queued_us);
+    set_ms(timings, "staged", job->staged_us);
+    set_ms(timings, "ran", job->ran_us);
+    js_set(job->outcome, "timings_ms", timings);
 }
 
-static void enter_in_ledger(struct work *work, const char *brief, const char *outcome)
+static void complete_outcome(struct job_run *job)
+{
+    if (job->err.code)
+        outcome_set_error(job->outcome, job->spec.common.type, &job->err);
+    js_set_str(job->outcome, "worker", job->context.services->worker_id);
+    if (!job->handler->is_process_request)
+        pending_report(job);
+    report_timings(job);
+    metrics_count_job(job);
+    result_fit(job->outcome, job_result_room(job));
+}
+
+static void add_to_ledger(struct job_run *job, const char *summary, const char *outcome)
 {
     char ended[24];
     snprintf(ended, sizeof ended, "%lld", (long long)clock_wall_ms());
-    const char *parts[] = {js_str_or(work->job, "id", ""),
-                           js_str(work->claim, "fingerprint"),
-                           js_str(work->claim, "first"),
-                           ended,
-                           brief,
-                           outcome};
-    ledger_add(&work->session->ledger, parts);
-    work->has_outcome = true;
-    work->ledger_mark = work->session->ledger.added;
+    const char *parts[] = {
+        [LEDGER_ID] = job->spec.common.id, [LEDGER_FINGERPRINT] = job->fingerprint,
+        [LEDGER_FIRST] = job->first,       [LEDGER_ENDED] = ended,
+        [LEDGER_SUMMARY] = summary,        [LEDGER_OUTCOME] = outcome};
+    ledger_add(&job->session->ledger, parts);
+    job->ledger_mark = job->session->ledger.added;
 }
 
-/* A new object, if the session has changed. */
-static json_object *take_fields(struct work *work)
+/* A new object if the session has changed, else NULL. */
+static json_object *take_changed_fields(struct job_run *job)
 {
-    struct session *session = work->session;
-    if (work->tidying && !work->err.code) {
-        session->tidying = STEAL(work->tidying);
-        session->dirty = true;
+    struct session *session = job->session;
+    if (session->state != SESSION_IDLE || job->handler->is_process_request)
+        return NULL;
+    if (job->post_commit && !job->err.code) {
+        session->post_commit = STEAL(job->post_commit);
+        session->is_dirty = true;
     }
-    json_object *fields = session->loaded && session->dirty ? fields_of(session) : NULL;
-    session->dirty &= !fields;
-    return fields;
+    if (session->load != LOAD_DONE || !session->is_dirty)
+        return NULL;
+    session->is_dirty = false;
+    return fields_of(session);
 }
 
-/* Adds the outcome and its brief to the finish script's arguments. */
-static void hand_in(struct work *work, struct command *command, bool is_for_ledger)
+void job_store_outcome(struct job_run *job, redis_fn *fn)
 {
-    /* File names are any bytes. This is the one place where they become valid JSON. */
-    AUTO_BUF struct buf text = {0};
-    AUTO_BUF struct buf brief_text = {0};
-    utf8_scrub(&text, js_text(work->outcome));
-    if (is_for_ledger || text.len > SHORT_OUTCOME) {
-        AUTO_JS json_object *brief = outcome_brief(work->outcome);
-        utf8_scrub(&brief_text, js_text(brief));
-    }
-    command_add(command, buf_bytes(&text));
-    command_add_text(command, text.len > SHORT_OUTCOME ? buf_text(&brief_text) : "");
-    if (is_for_ledger)
-        enter_in_ledger(work, buf_text(&brief_text), buf_text(&text));
-}
-
-void work_conclude(struct work *work, redis_fn *fn, void *arg)
-{
-    LOG_ABOUT(work_subject(work));
-    complete_outcome(work);
-    meter_count_job(work);
-    result_fit(work->outcome, work_result_room(work));
-
-    const char *status = js_str(work->outcome, "status");
+    LOG_ABOUT(job->context.subject);
+    complete_outcome(job);
+    const char *status = js_str(job->outcome, "status");
     if (text_equal(status, "failed") || text_equal(status, "lost"))
-        log_warning("the job is %s: %s", status, work->err.message);
+        log_warning("the job is %s: %s", status, job->err.message);
     else
         log_debug("the job is %s", status);
-    struct command command = work_script(work, SCRIPT_FINISH);
-    command_add_text(&command, status);
-    command_add_text(&command, js_str(js_get(work->outcome, "error"), "code"));
 
-    json_object *fields = NULL;
-    if (work->seq) {
-        hand_in(work, &command, true);
-        fields = take_fields(work);
-        command_add_text(&command, fields ? js_text(fields).data : "");
-    } else { /* an aside */
-        hand_in(work, &command, !job_is_repeatable(work->job));
-        command_add_text(&command, js_str(work->job, "id"));
-    }
-    fenced_send(work, &command, fields, fn, arg);
+    /* File names are any bytes. This is the one place where they become valid JSON. */
+    AUTO_BUF struct buf text = {0};
+    AUTO_BUF struct buf summary_text = {0};
+    AUTO_JS json_object *summary = outcome_summary(job->outcome);
+    utf8_scrub(&text, js_text(job->outcome));
+    utf8_scrub(&summary_text, js_text(summary));
+    if (!job->handler->is_process_request || !job_spec_is_repeatable(&job->spec))
+        add_to_ledger(job, buf_text(&summary_text), buf_text(&text));
+
+    json_object *fields = take_changed_fields(job);
+    struct command command = fenced_script(job->session, SCRIPT_FINISH);
+    command_add_int(&command, job->seq);
+    command_add_text(&command, status);
+    command_add_text(&command, js_str(js_get(job->outcome, "error"), "code"));
+    command_add(&command, buf_bytes(&text));
+    command_add_text(&command, text.len > SHORT_OUTCOME ? buf_text(&summary_text) : "");
+    command_add_text(&command, !job->seq ? job->spec.common.id
+                               : fields  ? js_text(fields).data
+                                         : "");
+    fenced_send(job->session, &command, fields, fn, job);
 }
 
-void work_on_concluded(struct work *work, const redisReply *reply)
+void job_on_outcome_stored(struct job_run *job, const redisReply *reply)
 {
-    struct ledger *ledger = &work->session->ledger;
+    struct ledger *ledger = &job->session->ledger;
     if (!reply)
-        session_drop(work->session);
+        session_drop(job->session);
     else if (reply->type == REDIS_REPLY_INTEGER)
-        ledger_trim(ledger, (size_t)reply_int(reply) + ledger->added - work->ledger_mark);
+        ledger_trim(ledger, (size_t)reply_int(reply) + ledger->added - job->ledger_mark);
 }

@@ -99,14 +99,14 @@ json_object *ledger_write(const struct ledger *ledger, size_t room)
     return json;
 }
 
-json_object *outcome_brief(json_object *outcome)
+json_object *outcome_summary(json_object *outcome)
 {
     static const char *const kept[] = {"status", "ok",          "exit_code", "signal",
                                        "error",  "result_blob", NULL};
-    json_object *brief = json_object_new_object();
+    json_object *summary = json_object_new_object();
     JS_EACH (member, outcome)
         if (text_in(member.key, kept))
-            js_set(brief, member.key, json_object_get(member.value));
-    js_set_bool(brief, "output_dropped", true);
-    return brief;
+            js_set(summary, member.key, json_object_get(member.value));
+    js_set_bool(summary, "output_dropped", true);
+    return summary;
 }

@@ -3,8 +3,8 @@
  * session: through Redis to the next owner, and in the session's record when there is none.
  *
  * As JSON it is an array, oldest first, of arrays of six strings: the job's id, its fingerprint,
- * its first record, when it ended in ms, its brief outcome, and its whole one or "". Only the loop
- * may touch a ledger. */
+ * its first record, when it ended in ms, the summary of its outcome, and the whole outcome or "".
+ * Only the loop may touch a ledger. */
 #pragma once
 
 #include <sys/queue.h>
@@ -16,7 +16,7 @@ enum {
     LEDGER_FINGERPRINT,
     LEDGER_FIRST,
     LEDGER_ENDED,
-    LEDGER_BRIEF,
+    LEDGER_SUMMARY,
     LEDGER_OUTCOME,
     LEDGER_PARTS
 };
@@ -47,5 +47,5 @@ void ledger_read(struct ledger *ledger, const json_object *json);
 /* A new array, with whole outcomes for the latest entries that fit in `room` bytes. */
 json_object *ledger_write(const struct ledger *ledger, size_t room);
 
-/* A new object with what remains of an outcome when space runs short. */
-json_object *outcome_brief(json_object *outcome);
+/* A new object with the fields of an outcome that are kept when memory is short. */
+json_object *outcome_summary(json_object *outcome);

@@ -1,61 +1,45 @@
-#include "worker/session/lifecycle.h"
-
+/* Keeps a session in a sandbox: creates one, reattaches to it, and discards it. */
 #include <stdio.h>
 
-#include "lib/obs/log.h"
+#include "lib/util/clock.h"
 #include "lib/util/fault.h"
-#include "worker/sandbox/transfer.h"
-#include "worker/sandbox/warm_pool.h"
-#include "worker/session/attachment_expiry.h"
-#include "worker/session/reconcile.h"
-#include "worker/session/record.h"
-#include "worker/session/redis_fields.h"
+#include "worker/session/private.h"
 #include "worker/snapshot/checkpoint.h"
 
-#define MAX_TIDY_TRIES 3
+#define MAX_POST_COMMIT_TRIES 3
 
-/* A command that may be running must be reached to be cancelled. */
-static bool still_wanted(const void *arg, struct error *err)
+/* A command that may be running must be reached in order to cancel it. */
+static bool may_keep_attaching(const void *arg, struct error *err)
 {
-    const struct work *work = arg;
-    return (*work->sent_to && !work->session->dropped) || work_may_continue(work, err);
+    const struct session *session = arg;
+    const struct job_run *job = session->task.job;
+    return (job && *job->sent_to && !session->dropped) ||
+           context_may_continue(session->task.context, err);
 }
 
-static struct holder holder_of(const struct work *work)
+static struct sandbox_owner owner_of(struct session *session)
 {
-    struct session *session = work->session;
-    return (struct holder){session->tenant, session->fence, still_wanted, work,
-                           session_wake,    session};
+    return (struct sandbox_owner){.tenant = session->tenant,
+                                  .fence = session->fence,
+                                  .may_continue = may_keep_attaching,
+                                  .arg = session,
+                                  .on_disconnect = session_wake,
+                                  .disconnect_arg = session};
 }
 
-/* A loss that no result has told of yet outweighs a later sandbox that lost nothing. */
-static void note_new_sandbox(struct session *session, const char *state)
+bool lifecycle_discard(struct session *session, struct error *err)
 {
-    bool is_loss = text_in(js_str_or(session->news, "sandbox_state", ""),
-                           (const char *[]){"reset", "rolled_back", NULL});
-    if (is_loss && text_equal(state, "restored"))
-        return;
-    js_set_str(session->news, "sandbox_state", state);
-    js_remove(session->news, "checkpoint_at");
-    if (text_equal(state, "rolled_back"))
-        js_set_str(session->news, "checkpoint_at", session->record.checkpoint_at);
-}
-
-bool upkeep_discard(struct work *work, struct error *err)
-{
-    struct session *session = work->session;
     struct sandbox *sandbox = STEAL(session->sandbox);
     if (!sandbox)
         return true;
-    if (sandbox->is_ready)
+    session_hide_sandbox(session);
+    if (sandbox_has_workspace(sandbox))
         session->workspace = session->unsaved_ms ? WORKSPACE_LIVE : WORKSPACE_SAVED;
     session->expiry_due_ms = 0;
-    js_cleanup(&session->tidying);
-    js_cleanup(&session->staged);
-    session->staged = json_object_new_object();
-    converge_note_change(session);
+    js_cleanup(&session->post_commit);
+    mounts_reset_staged(&session->skills, NULL);
 
-    bool is_retired = fields_store(work, err);
+    bool is_retired = fields_store(session, err);
     CRASH_POINT("retired");
     if (is_retired)
         sandbox_destroy(sandbox);
@@ -64,44 +48,39 @@ bool upkeep_discard(struct work *work, struct error *err)
     return is_retired;
 }
 
-static void note_fate(struct session *session, const struct exit_info *exit_info)
+static void remember_exit(struct session *session, const struct exit_info *exit_info)
 {
-    session->fate = mem_resize(session->fate, sizeof *exit_info);
-    *session->fate = *exit_info;
-    session->fate->ran_out_of_memory &= !session->sandbox->has_starved;
-    session->sandbox->has_starved = false;
+    session->last_exit = mem_resize(session->last_exit, sizeof *exit_info);
+    *session->last_exit = *exit_info;
+    if (atomic_exchange(&session->sandbox->had_oom_kill, false))
+        session->last_exit->ran_out_of_memory = false;
 }
 
-/* Its runtime has started it again, with the same files. */
-static void note_restart(struct work *work, const struct exit_info *exit_info)
+/* The runtime has started the guest again, with the same files. */
+static void handle_restart(struct session *session, const struct exit_info *exit_info)
 {
-    struct session *session = work->session;
     struct error ignored;
     log_warning("sandbox %s was restarted: %s", session->sandbox->name, exit_info->why);
-    note_fate(session, exit_info);
-    note_new_sandbox(session, "restored");
-    if (!fields_store(work, &ignored)) /* the next owner could not tell what this guest has run */
-        session->sandbox->is_broken = true;
+    remember_exit(session, exit_info);
+    pending_set_sandbox_state(session, "restored");
+    if (!fields_store(session,
+                      &ignored)) /* the next owner could not tell what this guest has run */
+        sandbox_set_state(session->sandbox, SANDBOX_BROKEN);
 }
 
-bool upkeep_mend(struct work *work)
+bool lifecycle_reattach(struct session *session)
 {
-    struct session *session = work->session;
     struct sandbox *sandbox = session->sandbox;
-    if (!sandbox || sandbox_is_up(sandbox))
+    if (!sandbox || sandbox_is_connected(sandbox))
         return sandbox;
 
-    char life[LIFE_SIZE];
-    snprintf(life, sizeof life, "%s", sandbox->life);
-    struct holder holder = holder_of(work);
+    AUTO_FREE char *guest_id = mem_strdup(sandbox->guest_id);
+    struct sandbox_owner owner = owner_of(session);
     struct exit_info exit_info = {0};
     struct error err;
-    if (sandbox->is_broken) {
-        error_set(&err, ERROR_SYSTEM, "%s", channel_trouble(sandbox->channel));
-    } else if (sandbox_attach(sandbox, &holder, work->worker->config->grace_sec, &exit_info,
-                              &err)) {
-        if (!text_equal(life, sandbox->life))
-            note_restart(work, &exit_info);
+    if (sandbox_attach(sandbox, &owner, session->services->config->grace_sec, &exit_info, &err)) {
+        if (!text_equal(guest_id, sandbox->guest_id))
+            handle_restart(session, &exit_info);
         return true;
     }
     if (err.code == ERROR_CANCELLED)
@@ -109,124 +88,122 @@ bool upkeep_mend(struct work *work)
 
     log_warning("sandbox %s is gone: %s", sandbox->name, err.message);
     snprintf(exit_info.why, sizeof exit_info.why, "%.1000s", err.message);
-    note_fate(session, &exit_info);
-    session->record.is_due = true;
-    upkeep_discard(work, &err);
+    remember_exit(session, &exit_info);
+    session->record.is_stale = true;
+    lifecycle_discard(session, &err);
     return false;
 }
 
-static const char *state_of_next(const struct session *session)
+/* The `sandbox_state` of a session's next sandbox. */
+static const char *next_sandbox_state(const struct session *session)
 {
     const json_object *checkpoint = session->record.checkpoint;
     if (session->workspace == WORKSPACE_NONE)
         return "created";
     if (!checkpoint)
         return "reset";
-    return session->workspace == WORKSPACE_SAVED && !js_get(checkpoint, "left_out") ? "restored"
-                                                                                    : "rolled_back";
+    bool is_whole = session->workspace == WORKSPACE_SAVED && !checkpoint_read(checkpoint).left_out;
+    return is_whole ? "restored" : "rolled_back";
 }
 
-/* A sandbox is recorded before it exists, so that no sweep takes it for nobody's, and again once it
- * holds the workspace, which is when another worker may adopt it. */
-static bool create(struct work *work, struct backend_instance *instance, struct error *err)
+static bool restore(struct session *session, struct error *err)
 {
-    struct session *session = work->session;
+    const json_object *checkpoint = session->record.checkpoint;
+    AUTO_JS json_object *warnings = json_object_new_array();
+    if (!checkpoint_restore(session->task.context, session->sandbox, checkpoint, warnings, err))
+        return false;
+    for (size_t i = 0; i < js_len(warnings); i++)
+        js_push_str(js_array(session->pending, "warnings"), js_str_at(warnings, i));
+    const json_object *staged = checkpoint_read(checkpoint).staged;
+    for (size_t i = 0; i < js_len(staged); i++)
+        session_invalidate_skill(session, js_str_at(staged, i));
+    session->expiry_due_ms = clock_ms(); /* its attachments may be of any age */
+    return true;
+}
+
+/* A sandbox is recorded before it exists, so that the reaper does not take it for an orphan, and
+ * again once it holds the workspace, from when another worker may adopt it. */
+static bool create(struct session *session, struct backend_instance *instance, struct error *err)
+{
     bool is_first = session->workspace == WORKSPACE_NONE;
-    if (!is_first && !record_know(work, err))
+    if (!is_first && !record_load(session, err))
         return false;
     bool restores = !is_first && session->record.checkpoint;
-    struct holder holder = holder_of(work);
-    struct sandbox *sandbox = session->sandbox =
-        spares_take(work->worker->spares, instance, &holder);
-    bool is_warm = sandbox;
-    if (!is_warm)
-        sandbox = session->sandbox = sandbox_new(work->worker, instance);
-    sandbox->is_new = !restores;
-    sandbox->is_vetted = true;
+    struct sandbox_owner owner = owner_of(session);
+    struct sandbox *warm = warm_pool_take(session->all->warm_pool, instance, &owner);
+    struct sandbox *sandbox = warm ? warm : sandbox_new(session->services, instance);
+    session->sandbox = sandbox;
+    sandbox->is_pristine = !restores;
 
-    bool is_recorded_at_once =
-        is_warm && !restores && !config_quota(work->worker->config, session->tenant).max_sandboxes;
-    if (!is_recorded_at_once && !fields_store(work, err)) {
+    bool has_quota = config_quota(session->services->config, session->tenant).max_sandboxes;
+    if ((!warm || restores || has_quota) && !fields_store(session, err)) {
         session->sandbox = NULL;
-        if (is_warm && err->code == ERROR_QUOTA_EXCEEDED)
-            spares_give_back(work->worker->spares, sandbox);
+        if (warm && err->code == ERROR_QUOTA_EXCEEDED)
+            warm_pool_give_back(session->all->warm_pool, sandbox);
         else
             sandbox_release(sandbox);
         return false;
     }
     CRASH_POINT("recorded");
-    bool has_started = is_warm || sandbox_start(sandbox, &holder, err);
-    if (!has_started || (restores && !checkpoint_restore(work, err))) {
+    if (!(warm || sandbox_start(sandbox, &owner, err)) || (restores && !restore(session, err))) {
         struct error ignored;
-        work->start_failed = err->code == ERROR_SANDBOX_FAILED || err->code == ERROR_DISK_FULL;
-        upkeep_discard(work, &ignored);
+        session->task.start_failed =
+            err->code == ERROR_SANDBOX_FAILED || err->code == ERROR_DISK_FULL;
+        lifecycle_discard(session, &ignored);
         if (!is_first && err->code == ERROR_SANDBOX_FAILED)
             error_prefix(
                 err, "the session keeps its workspace, and its profile until a job names another");
         return false;
     }
 
-    note_new_sandbox(session, state_of_next(session));
-    if (restores)
-        expiry_schedule_now(session);
-    sandbox->is_ready = true;
+    pending_set_sandbox_state(session, next_sandbox_state(session));
+    sandbox_set_state(sandbox, SANDBOX_READY);
     session->workspace = WORKSPACE_LIVE;
-    session->record.is_due |= !is_first; /* it may say that the checkpoint is all there is */
-    work_use_sandbox(work);
-    if (!fields_store(work, err))
+    session->record.is_stale |= !is_first; /* it may say that the checkpoint is all there is */
+    job_use_sandbox(session->task.job);
+    if (!fields_store(session, err))
         return false;
     CRASH_POINT("ready");
     return true;
 }
 
-/* Under one name, only a newer spec replaces a sandbox, so that workers with different configs do
- * not make it anew each time that it passes between them. */
-static bool is_outdated(const struct sandbox *sandbox, const struct profile *profile)
+bool lifecycle_ensure(struct session *session, struct error *err)
 {
-    if (!text_equal(sandbox->profile, profile->name))
-        return true;
-    return !text_equal(sandbox->signature.text, spec_signature(profile).text) &&
-           spec_revision(sandbox->worker, profile) > sandbox->revision;
-}
-
-bool upkeep_ensure(struct work *work, struct error *err)
-{
-    struct session *session = work->session;
     struct backend_instance *instance =
-        instances_of_profile(&work->worker->instances, session->profile);
-    if (upkeep_mend(work) && !session->sandbox->is_vetted) {
-        session->sandbox->is_vetted = !is_outdated(session->sandbox, instance->profile);
-        if (!session->sandbox->is_vetted && !checkpoint_hibernate(work, err))
-            return error_prefix(err, "the sandbox must be made anew, as its profile has changed");
-    }
-    if (!work_may_continue(work, err))
+        instances_of_profile(&session->services->instances, session->profile);
+    if (lifecycle_reattach(session) && sandbox_is_outdated(session->sandbox, instance->profile) &&
+        !session_hibernate(session, err))
+        return error_prefix(err, "the sandbox must be made anew, as its profile has changed");
+    if (!context_may_continue(session->task.context, err))
         return false;
     if (!session->sandbox)
-        return create(work, instance, err);
-    work_use_sandbox(work);
+        return create(session, instance, err);
+    job_use_sandbox(session->task.job);
     return true;
 }
 
-void upkeep_tidy(struct work *work)
+void lifecycle_post_commit(struct session *session)
 {
-    struct session *session = work->session;
     struct error err = {0};
-    for (int tries = 0; tries < MAX_TIDY_TRIES && session->tidying && upkeep_mend(work); tries++) {
-        AUTO_JS json_object *reply = guest_ask(work, session->tidying, &err);
+    for (int tries = 0;
+         tries < MAX_POST_COMMIT_TRIES && session->post_commit && lifecycle_reattach(session);
+         tries++) {
+        AUTO_JS json_object *reply = guest_call(session->task.context, session->sandbox,
+                                                js_copy(session->post_commit), &err);
         if (reply)
-            js_cleanup(&session->tidying);
-        else if (err.code == ERROR_CANCELLED) /* a chore or the next owner does it */
+            js_cleanup(&session->post_commit);
+        else if (err.code == ERROR_CANCELLED) /* maintenance or the next owner sends it */
             return;
     }
-    if (session->tidying) {
+    if (session->post_commit) {
         log_warning("emptying an outbox: %s", err.message);
         AUTO_BUF struct buf cause = {0};
         utf8_scrub(&cause, bytes_of(err.message));
-        session_add_notice(session,
+        pending_add_notice(session,
                            "collected files could not be removed from outbox/%s, so the next "
                            "collect may return them again: %s",
-                           js_str_or(session->tidying, "turn", ""), buf_text(&cause));
-        js_cleanup(&session->tidying);
+                           settle_request_read(session->post_commit).turn, buf_text(&cause));
+        js_cleanup(&session->post_commit);
     }
-    session->dirty = true;
+    session->is_dirty = true;
 }

@@ -1,228 +1,274 @@
-/* What the worker's files share. A job's way through them:
+/* What the files of worker/session share. Nothing outside this directory includes it.
  *
- *     intake.c    takes it from Redis
- *     session.c   drives it, one at a time for each session
- *     converge.c  brings the session and its sandbox to the wanted state
- *     jobs/       does what its type asks
- *     work.c      stores its outcome
+ *     session.c       drives a session's jobs and maintenance, as plan.c decides
+ *     reconcile.c     brings the session and its sandbox to the state that a job needs
+ *     exec.c          sees a job's run through the guest
+ *     job_run.c       stores a job's outcome
+ *     maintenance.c   does what is due between jobs
+ *     redis_fields.c, session_record.c and ledger.c let it outlast this worker, or Redis's data
  *
- * The process jobs that pass the session's queue go from intake.c to asides.c instead.
- *
- * Between jobs a session does the *chores* of chore.c, and keep/ has all that lets it outlast this
- * worker, its sandbox, or Redis's data.
- *
- * A command in a sandbox that is in order never leaves the event loop. Anything else is a *task*: a
- * blocking procedure on a pool thread. A session has at most one task, and while it runs the task
- * owns the session and its work. The loop then touches only the channel and the atomic flags. */
+ * A command in a sandbox that is ready for it never leaves the event loop. Anything else is a
+ * *task*: a blocking procedure on a pool thread. A session has at most one task. While it runs, the
+ * task owns the session's state and its own job, and the loop reads a copy, the *view*. */
 #pragma once
 
-#include <stdatomic.h>
-
-#include "lib/store/store.h"
-#include "lib/util/digest.h"
 #include "lib/util/map.h"
-#include "service/daemon.h"
-#include "worker/backend/instances.h"
-#include "worker/sandbox/proxy.h"
 #include "worker/session/ledger.h"
-#include "worker/session/process_requests.h"
-#include "worker/skills/catalog.h"
+#include "worker/session/plan.h"
+#include "worker/session/session.h"
 
-#define LIFE_SIZE 33
-#define PACKING_SLOTS 8
+#define PACKING_SLOTS 8 /* how many sessions' maintenance may pack a workspace at once */
 
-struct worker {
-    struct daemon daemon;
-    const struct config *config;
-    struct store *store;
-    struct instances instances;
+struct sessions {
+    struct services *services;
+    struct warm_pool *warm_pool;
+    const struct job_handler *const *handlers;
     struct catalogs catalogs;
-
     struct ledgers ledgers;
-    struct spares *spares;
-    struct dialer dialer;
-    struct meter *meter;
-
-    char boot[17];                  /* tells this membership from others under the same id */
-    _Atomic int64_t lease_until_ms; /* on clock_ms; never later than Redis has it */
-    _Atomic int64_t *revisions;     /* of each profile's spec; the fleet's newest is the highest */
-    bool is_draining;
-    int64_t packing_since_ms[PACKING_SLOTS]; /* of the chores that pack a workspace; 0 if free */
-
-    struct map sessions;
-    size_t session_count; /* those in the map, and those that are closing */
-    size_t running;
-
-    struct {
-        bool open;    /* the worker is a member, so there may be jobs for it */
-        bool waiting; /* on Redis */
-        bool cannot_wait;
-        bool drained; /* Redis has seen that it drains, and will start no more jobs */
-        char boot[17];
-        int64_t generation; /* of the connection, when the latest take was sent */
-        struct watch *timer;
-    } intake;
-};
-
-enum session_state {
-    SESSION_IDLE,
-    SESSION_WORKING,
-    SESSION_RUNNING,
-    SESSION_FINISHING,
-    SESSION_TENDING,
-    SESSION_CLOSING,
+    struct session_metrics *metrics;
+    struct map by_key;
+    size_t allocated;
+    size_t running_jobs;
+    int64_t packing_since_ms[PACKING_SLOTS]; /* 0 if the slot is free */
 };
 
 /* Where a session's files are. */
 enum workspace {
     WORKSPACE_NONE,  /* it has never had a sandbox */
-    WORKSPACE_LIVE,  /* in its sandbox; or if it has none, gone but for the latest checkpoint */
+    WORKSPACE_LIVE,  /* in its sandbox; or if it has none, lost but for the latest checkpoint */
     WORKSPACE_SAVED, /* all in its checkpoint */
 };
 
+/* What the loop needs of the session's state to send a job to the guest, and to finish it. */
+struct session_view {
+    struct sandbox *sandbox; /* NULL unless it holds the workspace */
+    const struct profile *profile;
+    json_object *active;
+    json_object *pending;
+    bool is_reconciled; /* the sandbox is as the session's state says that it should be */
+};
+
+struct task {
+    struct context *context;
+    struct job_run *job; /* in SESSION_PREPARING */
+    bool start_failed;   /* this worker could not start a sandbox for the job */
+
+    /* In SESSION_MAINTAINING. */
+    enum maintenance maintenance;
+    struct context maintenance_context;
+    struct error err;
+    int64_t began_ms;
+    int64_t *packing_slot;
+    bool found_in_use;
+};
+
 struct session {
-    struct worker *worker;
+    struct sessions *all;
+    struct services *services;
     char *key; /* TENANT:SESSION */
     char *tenant;
-    bool is_pseudo; /* that of a tenant's jobs without a session */
+    bool is_pseudo; /* it stands for a tenant's jobs without a session */
     int64_t fence;
 
-    /* The loop's. */
-    enum session_state state;
-    int64_t last_seq;
-    struct work *work;
-    struct work *next; /* Redis can hand it out before the last one's finish is acknowledged */
-    struct watch *driver;
+    /* Any thread may access these. Times are on clock_ms. */
     atomic_bool dropped;         /* it is no longer this worker's */
-    bool must_yield;             /* another session waits for its place */
-    int64_t used_ms;             /* when a job last ended, or its sandbox was last found in use */
-    _Atomic int64_t attended_ms; /* the same, but work in the background does not count */
-    int64_t rest_until_ms;       /* before its next chore */
-    int failures;                /* of chores, in a row */
-    json_object *told;           /* its fields as Redis last got them, or NULL */
-    struct ledger ledger;
-    struct asides asides;
+    _Atomic int64_t attended_ms; /* like used_ms, but background processes do not count */
+    _Atomic int64_t unsaved_ms;  /* since when the workspace may differ from its checkpoint, or 0 */
 
-    /* The task's, while there is one. keep/fields.h stores and loads them. */
-    bool loaded;
-    bool dirty; /* Redis has older values */
+    /* Accessed only on the event loop thread. */
+    enum session_state state;
+    TAILQ_HEAD(, job_run) jobs; /* in the order in which Redis handed them out */
+    int64_t last_seq;
+    struct watch *driver;
+    struct session_view view; /* while there is a task */
+    bool must_yield;          /* another session waits for its capacity slot */
+    int64_t used_ms;          /* when a job last ended, or its sandbox was last found in use */
+    int64_t backoff_until_ms; /* before its next maintenance */
+    int failures;             /* of maintenance, in a row */
+    json_object *stored;      /* its fields as Redis last got them, or NULL */
+    struct ledger ledger;
+
+    /* The session's state: owned by the task while there is one, and otherwise by the loop. */
+    struct task task;
+    enum { LOAD_NONE, LOAD_FIELDS_READ, LOAD_DONE } load;
+    bool is_dirty; /* Redis has older fields */
     bool was_closed;
     bool had_expired; /* Redis knew of an earlier session of this name that was deleted */
     char *profile;
-    json_object *active; /* name to catalog entry */
-    json_object *turns;  /* those begun before the first sandbox, whose folders it must get */
-    json_object *staged; /* the same as `active` for what the sandbox holds */
-    struct digest mount_signature;
-    struct digest staged_signature;
-    json_object *news;    /* members for the result of the next job that uses the sandbox */
-    json_object *tidying; /* a request for the guest, once the last outcome is safe */
+    struct skill_mounts skills;
+    json_object *turns;       /* begun before the first sandbox, which must get their directories */
+    json_object *pending;     /* see pending.c */
+    json_object *post_commit; /* a request for the guest, due once the last outcome is stored */
     int64_t retain_ms;
-    int64_t expiry_due_ms; /* on clock_ms: when attachments in its sandbox may expire, or 0 */
-
+    int64_t expiry_due_ms; /* when attachments in its sandbox may expire, or 0 */
     struct sandbox *sandbox;
-    struct exit_info *fate; /* of the last guest, if that died */
+    struct exit_info *last_exit; /* of the last guest, if that died */
     enum workspace workspace;
-    _Atomic int64_t unsaved_ms; /* since when the workspace may differ from its checkpoint, or 0 */
 
     struct {
-        bool is_read;
+        bool is_cached; /* `version` and `checkpoint` have been read from the store */
         struct store_version version;
-        json_object *checkpoint; /* or NULL; it holds once the record is read */
+        json_object *checkpoint; /* or NULL */
         char *checkpoint_at;
         int64_t revision;
         int64_t expires_ms;
-        bool is_due;             /* the store has older values that matter */
-        bool may_have_ended_job; /* a chore has given Redis its ledger since the last job */
+        bool is_stale;           /* the store has older values that matter */
+        bool may_have_ended_job; /* maintenance has given Redis its ledger since the last job */
     } record;
 };
 
-/* One job; or an aside, which has no `seq`; or a chore, which has no `job` either. */
-struct work {
-    struct worker *worker;
-    struct session *session;
-    int64_t seq;
-    json_object *job;
-    size_t size;
-    json_object *claim;      /* the loop's: what Redis would need to know the job again */
-    char *name;              /* the same for every worker that gets the job */
-    char *traceparent;       /* for the log, or NULL */
-    int earlier_runs;        /* that were lost; only a command with `retry` has any */
-    char sent_to[LIFE_SIZE]; /* the life of a guest that may have started the command, or "" */
-    bool was_interrupted;    /* an earlier worker may have done some or all of it */
-    const struct job_type *type;
-    const struct chore *chore;
-    int64_t *packing_slot;
-    int64_t catalog_revision; /* as Redis had it when the job started */
-    struct catalog *catalog;
+/* A session's fields in Redis: all that its next owner needs. They are strings, and "" removes one.
+ * A session record has the lasting ones too. */
+#define LASTING_FIELDS(F)                                                                          \
+    F(TEXT, profile)                                                                               \
+    F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news) F(TEXT, retain_ms)
+MESSAGE(lasting_fields, LASTING_FIELDS)
+#define SESSION_FIELDS(F)                                                                          \
+    LASTING_FIELDS(F)                                                                              \
+    F(TEXT, sandbox)                                                                               \
+    F(TEXT, secret) F(TEXT, life) F(TEXT, reach) F(TEXT, spec_signature) F(TEXT, spec_profile)     \
+        F(TEXT, spec_revision) F(TEXT, mount_signature) F(TEXT, staged_signature)                  \
+            F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, tidying) F(TEXT, record)                \
+                F(TEXT, record_expires_ms) F(TEXT, expired)
+MESSAGE(session_fields, SESSION_FIELDS)
 
-    atomic_bool cancelled;
-    struct transfer *transfer; /* the one that is open, for a cancel to abort */
-    struct exec *exec;
+/* Functions under "loop" belong to the event loop thread. Those under "task" block. */
 
-    json_object *outcome;
-    struct error err;     /* has a code if the job failed */
-    json_object *tidying; /* a request for the guest, once the outcome is safe */
-    bool used_sandbox;
-    bool start_failed;  /* this worker could not start a sandbox for it */
-    bool has_outcome;   /* it is in the ledger */
-    size_t ledger_mark; /* how many had been added with it */
-    bool shows_use;     /* a chore has found the session in use */
-    int64_t staged_bytes;
-    int64_t admitted_us; /* on clock_us */
-    int64_t queued_us;
-    int64_t began_us;
-    int64_t staged_us;
-    int64_t ran_us;
+/* session.c: loop */
+void session_wake(void *session);
+void session_drop(struct session *session); /* its sandbox lives on for the next owner */
+void session_finish_job(struct job_run *job);
+void session_requeue_job(struct job_run *job); /* it needs the task before it can go on */
+struct context session_new_context(struct session *session);
+
+/* For the state's owner: its profile, or if this worker does not serve that, its sandbox's. NULL
+ * without a sandbox. */
+const struct profile *session_sandbox_profile(const struct session *session);
+
+/* view.c */
+struct session_view session_live_view(const struct session *session); /* for the state's owner */
+struct session_view session_view(const struct session *session);      /* loop */
+void session_copy_view(struct session *session);                      /* loop, as a task starts */
+void session_free_view(struct session *session);                      /* loop, as it ends */
+void session_hide_sandbox(struct session *session); /* task, before the sandbox is freed */
+
+/* job_run.c: loop */
+struct job_run *job_new(struct session *session, const struct job_assignment *assignment);
+void job_free_run(struct job_run *job);
+void job_set_state(struct job_run *job, enum job_state state);
+void job_store_outcome(struct job_run *job, redis_fn *fn);
+void job_on_outcome_stored(struct job_run *job, const redisReply *reply); /* for `fn` to call */
+
+/* For the job's owner, before the job can change the workspace. */
+void job_use_sandbox(struct job_run *job);
+void session_mark_unsaved(struct session *session);
+
+/* pending.c: what later results must report. For the state's owner, but the last is for the loop.
+ */
+void pending_add_notice(struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
+void pending_set_sandbox_state(struct session *session, const char *state);
+void pending_report(struct job_run *job);
+
+/* reconcile.c */
+bool reconcile_job(struct job_run *job, struct error *err); /* task: all that it does for a job */
+bool reconcile_is_needless(struct job_run *job, const struct session_view *view); /* loop */
+
+/* lifecycle.c: task */
+
+/* Reattaches if the channel is down. A sandbox that is gone, or silent for grace_sec, is discarded.
+ * Returns whether the session still has one, which is connected unless the task was cancelled. */
+bool lifecycle_reattach(struct session *session);
+
+/* Gives the session a sandbox that is connected, is of its profile, and holds its workspace. */
+bool lifecycle_ensure(struct session *session, struct error *err);
+
+/* Retires the sandbox, if there is one, and destroys it. What was not saved is lost. */
+bool lifecycle_discard(struct session *session, struct error *err);
+
+/* Sends session->post_commit, which stays pending if the task is cancelled. */
+void lifecycle_post_commit(struct session *session);
+
+/* attachment_expiry.c */
+bool expiry_is_due(const struct session *session);
+void expiry_run(struct session *session); /* task; a failure is logged and retried later */
+
+/* maintenance.c */
+struct maintenance_type {
+    const char *description; /* for the log */
+    bool (*perform)(struct session *session, struct error *err);
+    bool packs; /* it may pack the workspace, and so needs a packing slot */
 };
 
-/* intake.c */
-loop_fn intake_wait; /* of a worker; from then on by itself, while the intake is open */
+extern const struct maintenance_type maintenance_types[];
 
-/* membership.c */
-bool worker_has_lease(const struct worker *worker); /* for any thread */
+/* handover.c: task */
 
-/* session.c */
-struct session *session_new(struct worker *worker, const char *key, int64_t fence);
-void session_give(struct session *session, struct work *work);
-void session_cancel(struct session *session, int64_t seq);
-void session_resume_output(struct session *session);
-void session_wake(void *session); /* to see whether a chore is due */
+/* Saves the session and gives it up, with the task's job put back in its queue. */
+bool handover_leave(struct session *session, struct error *err);
 
-/* For the task: keeps a warning for the next result, and for each after that up to the first of a
- * command, a file job or the start of a process, which are the results that a model sees. */
-void session_add_notice(struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
+/* For a job whose sandbox failed to start, as `err` says: passes the session to a worker that has
+ * not failed it yet. False, with the cause still in `err`, if there is none. */
+bool handover_retry_elsewhere(struct session *session, struct error *err);
 
-/* Forgets it. Its sandbox lives on for the next owner. */
-void session_drop(struct session *session);
+/* These are maintenance. */
+bool handover_release(struct session *session, struct error *err);
+bool handover_yield(struct session *session, bool is_working, struct error *err);
+bool handover_drain(struct session *session, struct error *err);
+void handover_abandon(struct session *session); /* for one that has nothing to save */
 
-/* For exec.c, when a command has ended, or a task must run before it can go on. */
-void session_on_ran(struct session *session);
-void session_needs_task(struct session *session);
+/* process_requests.c: loop */
+void process_request_begin(struct job_run *job);
+void process_request_cancel(struct job_run *job);
+void process_requests_send(struct session *session);
 
-/* work.c */
-struct work *work_new(struct session *session, int64_t seq, struct bytes body);
-struct work *work_new_chore(struct session *session, const struct chore *chore);
-void work_free(struct work *work);
-struct log_subject work_subject(const struct work *work); /* for LOG_ABOUT */
+/* redis_fields.c */
+json_object *fields_of(const struct session *session); /* a new object */
+void fields_read_lasting(struct session *session, const json_object *fields);
 
-/* False, with CANCELLED, once the job should stop. Long procedures ask now and then, some as
- * a callback, so `arg` is the work. */
-bool work_may_continue(const void *arg, struct error *err);
+/* Task. It is QUOTA_EXCEEDED if they name a sandbox for which the tenant has no room. */
+bool fields_store(struct session *session, struct error *err);
 
-/* Waits until the worker has its lease. False, with CANCELLED, if it is no longer the owner. */
-bool work_holds_lease(const struct work *work, struct error *err);
+/* Task. Reads the session once: from Redis, and from its record if that is newer. It attaches to
+ * the last owner's sandbox. Sets the job's was_answered if the record shows that it was done. */
+bool fields_load(struct session *session, struct error *err);
 
-/* Call it before the job can change the workspace. */
-void work_use_sandbox(struct work *work);
-bool work_sees(const struct work *work, const char *skill); /* within its `visible` */
-void work_warn(struct work *work, const char *format, ...) PRINTF_LIKE(2, 3);
+/* session_record.c: task. The record is changed by compare-and-swap, never under an older fence. */
+bool record_load(struct session *session, struct error *err); /* unless it is cached */
 
-/* A script that starts with the session, its fence and the job's number. */
-struct command work_script(const struct work *work, enum script script);
+/* For a session without a sandbox: if its record is newer than what Redis knew, adopts it, and
+ * tells Redis of the jobs in its ledger. */
+bool record_catch_up(struct session *session, struct error *err);
 
-/* Enters the outcome in the ledger, and has Redis store it. */
-void work_conclude(struct work *work, redis_fn *fn, void *arg);
-void work_on_concluded(struct work *work, const redisReply *reply); /* for `fn` to call */
+/* Sets the job's was_answered if maintenance's record_catch_up ended it after it was handed out. */
+bool record_check_job(struct session *session, struct error *err);
+bool record_save(struct session *session, struct error *err);
 
-/* The room in a result for an outcome. */
-size_t work_result_room(const struct work *work);
+/* The same with another checkpoint, or with NULL none. The previous one is removed afterwards. */
+bool record_save_with(struct session *session, json_object *checkpoint, struct error *err);
+
+/* fenced.c: scripts that Redis runs only for a session's owner. One that it refuses as "fenced"
+ * drops the session. While Redis waits for this worker's announcement, a script is retried. */
+
+/* Starts a script with the session and its fence; the second also with the task's job's seq. */
+struct command fenced_script(const struct session *session, enum script script);
+struct command fenced_task_script(const struct session *session, enum script script);
+
+/* Loop. Takes over `fields`, which is NULL unless the script writes them. `fn` gets NULL in place
+ * of a refusal or an error. */
+void fenced_send(struct session *session, struct command *command, json_object *fields,
+                 redis_fn *fn, void *arg);
+
+/* Task. The same, and waits until `fn` has run on the loop. */
+void fenced_await(struct session *session, struct command *command, json_object *fields,
+                  redis_fn *fn, void *arg);
+
+/* Task. For a script that replies with one word. False if it was refused. */
+#define VERDICT_SIZE 16
+bool fenced_call(struct session *session, struct command *command, json_object *fields,
+                 char verdict[VERDICT_SIZE], struct error *err);
+
+/* metrics.c: the first for the loop, the others for any thread */
+void metrics_count_job(const struct job_run *job);
+struct session_metrics *metrics_new(void);
+void metrics_count_takeover(struct session_metrics *metrics);
+void metrics_count_checkpoint(struct session_metrics *metrics, bool is_saved);

@@ -1,220 +1,194 @@
-#include "worker/session/reconcile.h"
-
-#include "lib/store/blob.h"
+/* Brings a session and its sandbox to the state that a job needs. */
 #include "lib/util/clock.h"
-#include "lib/util/text.h"
 #include "proto/job.h"
-#include "proto/signature.h"
-#include "worker/jobs/jobs.h"
-#include "worker/sandbox/transfer.h"
-#include "worker/session/attachment_expiry.h"
-#include "worker/session/lifecycle.h"
+#include "worker/session/exec.h"
+#include "worker/session/private.h"
+#include "worker/skills/entry.h"
 
-void converge_note_change(struct session *session)
+#define MAX_DISCONNECTS 3
+#define MAX_DEFERRED_TURNS 64
+#define MAX_DIRECT_BYTES (64 * KIB)
+#define MAX_DIRECT_COMPARISONS 1000000
+
+struct session_info session_info(const struct session *session)
 {
-    session->mount_signature = mount_signature(session->active);
-    session->staged_signature = mount_signature(session->staged);
-    session->dirty = true;
+    return (struct session_info){
+        .profile = session->profile,
+        .has_workspace = session->workspace != WORKSPACE_NONE,
+        .has_lost_changes = !session->sandbox && session->workspace == WORKSPACE_LIVE,
+        .sandbox = session->sandbox,
+        .checkpoint_at = session->record.checkpoint_at,
+        .skills = &session->skills,
+        .processes_lost = js_get(session->pending, "processes_lost"),
+    };
 }
 
-void converge_doubt(struct session *session, const char *skill)
+void session_set_skill(struct session *session, const char *skill, json_object *entry)
 {
-    js_set(session->staged, skill, json_object_new_object());
-    converge_note_change(session);
+    mounts_set_active(&session->skills, skill, entry);
+    if (!session->sandbox && session->workspace != WORKSPACE_NONE)
+        session->record.is_stale = true;
+    session->is_dirty = true;
 }
 
-void converge_doubt_all(struct session *session)
+void session_invalidate_skill(struct session *session, const char *skill)
 {
-    JS_EACH (skill, session->staged)
-        js_set(session->staged, skill.key, json_object_new_object());
-    converge_note_change(session);
+    mounts_invalidate(&session->skills, skill);
+    session->is_dirty = true;
 }
 
-void converge_set_active(struct session *session, const char *skill, json_object *entry)
+void session_defer_turn(struct session *session, const char *turn)
 {
-    if (entry) {
-        json_object *copy = js_copy(entry);
-        js_remove(copy, "aliases"); /* the catalog's latest apply */
-        js_set(session->active, skill, copy);
-    } else {
-        js_remove(session->active, skill);
-    }
-    session->record.is_due |= !session->sandbox && session->workspace != WORKSPACE_NONE;
-    converge_note_change(session);
+    if (js_len(session->turns) >= MAX_DEFERRED_TURNS)
+        json_object_array_del_idx(session->turns, 0, 1);
+    if (!js_contains(session->turns, turn))
+        js_push_str(session->turns, turn);
+    session->is_dirty = true;
 }
 
 /* A skill that was deleted is lost to its sessions, even if its name has been registered since. */
-static bool may_stay(const struct work *work, const char *skill, const json_object *entry)
+static bool may_stay_active(const struct job_run *job, const char *skill, const json_object *entry)
 {
-    const json_object *latest = catalog_entry(work->catalog, skill);
-    return work_sees(work, skill) && latest &&
-           js_int(latest, "born", 0) == js_int(entry, "born", 0);
+    const json_object *latest = catalog_entry(job->catalog, skill);
+    return job_sees_skill(job, skill) && latest &&
+           skill_entry_read(latest).born == skill_entry_read(entry).born;
 }
 
-static bool has_other_profile(const struct work *work)
+static bool names_other_profile(const struct job_run *job, const char *profile)
 {
-    const char *asked = js_str(work->job, "profile");
-    return asked && !text_equal(asked, work->session->profile);
+    return job->spec.common.profile && !text_equal(job->spec.common.profile, profile);
 }
 
-bool converge_is_settled(struct work *work)
+bool reconcile_is_needless(struct job_run *job, const struct session_view *view)
 {
-    struct session *session = work->session;
-    if (!work->catalog)
-        work->catalog =
-            catalog_cached(&work->worker->catalogs, session->tenant, work->catalog_revision);
-    if (!work->catalog || !sandbox_is_up(session->sandbox) || !session->sandbox->is_vetted ||
-        has_other_profile(work) || js_len(session->turns) || expiry_is_due(session))
+    struct session *session = job->session;
+    if (!job->handler->compose || job->exec || *job->sent_to || job->context.cancelled ||
+        !view->is_reconciled || !sandbox_is_connected(view->sandbox) ||
+        names_other_profile(job, view->profile->name))
         return false;
-    JS_EACH (skill, session->active)
-        if (!may_stay(work, skill.key, skill.value))
+    if (!job->catalog)
+        job->catalog =
+            catalog_cached(&session->all->catalogs, session->tenant, job->catalog_revision);
+    if (!job->catalog)
+        return false;
+    JS_EACH (skill, view->active)
+        if (!may_stay_active(job, skill.key, skill.value))
             return false;
-    return text_equal(session->mount_signature.text, session->staged_signature.text);
+    /* Rewriting the aliases of a larger job would hold up the loop. */
+    return job->size <= MAX_DIRECT_BYTES &&
+           job->size * js_len(job->catalog->aliases) <= MAX_DIRECT_COMPARISONS;
 }
 
-static bool take_profile(struct work *work, struct error *err)
+/* It is ELSEWHERE if this worker does not serve the profile. */
+static bool choose_profile(struct job_run *job, struct error *err)
 {
-    struct session *session = work->session;
-    if (!session->profile || has_other_profile(work)) {
-        mem_set(&session->profile, js_str_or(work->job, "profile", DEFAULT_PROFILE));
-        session->dirty = true;
-        session->record.is_due |= session->workspace != WORKSPACE_NONE;
-        if (session->sandbox)
-            session->sandbox->is_vetted = false;
+    struct session *session = job->session;
+    if (!session->profile || names_other_profile(job, session->profile)) {
+        const char *named = job->spec.common.profile;
+        mem_set(&session->profile, named ? named : DEFAULT_PROFILE);
+        session->is_dirty = true;
+        session->record.is_stale |= session->workspace != WORKSPACE_NONE;
     }
-    const struct profile *profile = config_profile(work->worker->config, session->profile);
+    const struct profile *profile = config_profile(job->config, session->profile);
     if (profile)
         session->retain_ms = (int64_t)(profile->retain_sec * 1000);
-    return profile || text_equal(work->type->type, "session") ||
+    return profile || job->handler->needs_no_profile ||
            error_set(err, ERROR_ELSEWHERE, "this worker does not serve profile %s",
                      session->profile);
 }
 
-bool converge_session(struct work *work, struct error *err)
+/* Loads the tenant's catalog, and deactivates what the job may not see. */
+static bool reconcile_skills(struct job_run *job, struct error *err)
 {
-    struct session *session = work->session;
-    if (!session->is_pseudo && !take_profile(work, err))
+    struct session *session = job->session;
+    if (!job->catalog)
+        job->catalog =
+            catalog_get(&session->all->catalogs, session->tenant, job->catalog_revision, err);
+    if (!job->catalog)
         return false;
-    if (!work->catalog)
-        work->catalog =
-            catalog_get(&work->worker->catalogs, session->tenant, work->catalog_revision, err);
-    if (!work->catalog)
-        return false;
-
-    JS_EACH (skill, session->active)
-        if (!may_stay(work, skill.key, skill.value)) {
-            js_push_str(js_array(work->outcome, "deactivated"), skill.key);
-            converge_set_active(session, skill.key, NULL);
+    JS_EACH (skill, session->skills.active)
+        if (!may_stay_active(job, skill.key, skill.value)) {
+            js_push_str(js_array(job->outcome, "deactivated"), skill.key);
+            session_set_skill(session, skill.key, NULL);
         }
     return true;
 }
 
-static json_object *request_for(const char *op, const char *skill)
+/* Each is a put of no files. */
+static bool create_deferred_turns(struct job_run *job, struct error *err)
 {
-    json_object *request = request_new(op);
-    js_set_str(request, "skill", skill);
-    return request;
-}
-
-static void report_displaced(struct work *work, const char *skill, const json_object *reply)
-{
-    const char *path = js_str(reply, "displaced_path");
-    if (!path)
-        return;
-    js_setf(work->outcome, "displaced_path", "%.1000s", path);
-    work_warn(work, "the edited copy of skill %s was moved to %.1000s", skill, path);
-}
-
-/* The guest publishes a tree only after END, which a damaged package never gets. */
-static bool send_package(struct work *work, const char *skill, const json_object *entry,
-                         bool completing, struct error *err)
-{
-    AUTO_JS json_object *request = request_for("stage", skill);
-    js_copy_member(request, entry, "digest");
-    js_set_bool(request, "complete", completing);
-    AUTO_BLOB struct blob_reader package = {0};
-    AUTO_TRANSFER struct transfer transfer = {0};
-    if (!blob_open(&package, work_shelf(work, SHELF_SKILLS), js_str(entry, "package"), err) ||
-        !transfer_open(&transfer, work, request, bytes_of(""), err) ||
-        !blob_copy(&package, transfer_sink(&transfer), err))
-        return skill_blame_store(skill, err);
-
-    struct tar_totals sent = {js_int(entry, "entries", 0), package.offset};
-    json_object *reply = transfer_finish(&transfer, &sent, err);
-    if (!reply)
-        return error_prefix(err, "staging skill %s", skill);
-    work->staged_bytes += sent.bytes;
-    report_displaced(work, skill, reply);
-    if (completing)
-        work_warn(work, "%lld missing files of skill %s were brought back",
-                  (long long)js_int(reply, "restored", 0), skill);
-    return true;
-}
-
-static bool stage(struct work *work, const char *skill, struct error *err)
-{
-    struct session *session = work->session;
-    json_object *entry = js_get(session->active, skill);
-    AUTO_JS json_object *request = request_for("inspect", skill);
-    js_copy_member(request, entry, "doc");
-    AUTO_JS json_object *copy = NULL;
-    if (!session->sandbox->is_new && !(copy = guest_ask(work, request, err)))
-        return false;
-
-    bool same =
-        js_bool(copy, "present") && text_equal(js_str(copy, "digest"), js_str(entry, "digest"));
-    converge_doubt(session, skill); /* in case what follows fails half-way */
-    if (!(same && js_bool(copy, "complete")) && !send_package(work, skill, entry, same, err))
-        return false;
-    json_object *staged = js_get(session->staged, skill);
-    js_copy_member(staged, entry, "digest");
-    js_set_bool(staged, "modified", same && js_bool(copy, "modified"));
-    converge_note_change(session);
-    return true;
-}
-
-static bool unstage(struct work *work, const char *skill, struct error *err)
-{
-    AUTO_JS json_object *request = request_for("unstage", skill);
-    AUTO_JS json_object *reply = guest_ask(work, request, err);
-    if (!reply)
-        return error_prefix(err, "removing skill %s", skill);
-    report_displaced(work, skill, reply);
-    js_remove(work->session->staged, skill);
-    converge_note_change(work->session);
-    return true;
-}
-
-static bool make_turns(struct work *work, struct error *err)
-{
-    json_object *turns = work->session->turns;
-    while (js_len(turns)) {
-        if (!put_empty_turn(work, js_str_at(turns, 0), err))
+    struct session *session = job->session;
+    while (js_len(session->turns)) {
+        struct put_request request = {
+            .turn = js_str_at(session->turns, 0), .run = job->name, .append = true};
+        AUTO_TRANSFER struct transfer transfer = {&job->context, session->sandbox};
+        AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(transfer_sink(&transfer));
+        struct tar_totals sent;
+        session_schedule_expiry(session);
+        if (!transfer_open(&transfer, GUEST_REQUEST_FROM(put, &request), err) ||
+            !tar_writer_finish(writer, &sent, err) || !transfer_finish(&transfer, &sent, err))
             return false;
-        json_object_array_del_idx(turns, 0, 1);
-        converge_note_change(work->session);
+        json_object_array_del_idx(session->turns, 0, 1);
+        session->is_dirty = true;
     }
     return true;
 }
 
-bool converge_sandbox(struct work *work, struct error *err)
+struct sandbox *session_prepare_sandbox(struct session *session, struct error *err)
 {
+    struct job_run *job = session->task.job;
     int64_t began_us = clock_us();
-    bool done = upkeep_ensure(work, err) && make_turns(work, err);
-    if (done && expiry_is_due(work->session))
-        expiry_run(work);
-    AUTO_JS json_object *add = NULL;
-    AUTO_JS json_object *remove = NULL;
-    mount_difference(work->session->active, work->session->staged, &add, &remove);
-    for (size_t i = 0; done && i < js_len(remove); i++)
-        done = unstage(work, js_str_at(remove, i), err);
-    for (size_t i = 0; done && i < js_len(add); i++)
-        done = stage(work, js_str_at(add, i), err);
-    work->staged_us += clock_us() - began_us;
-    return done;
+    bool is_ready = lifecycle_ensure(session, err) && create_deferred_turns(job, err);
+    if (is_ready && expiry_is_due(session))
+        expiry_run(session);
+    if (is_ready && !mounts_are_in_sync(&session->skills)) {
+        struct staging staging = {&job->context, session->sandbox, &session->skills, job->outcome};
+        is_ready = staging_sync(&staging, err);
+        job->staged_bytes += staging.sent_bytes;
+        session->is_dirty = true;
+    }
+    job->staged_us += clock_us() - began_us;
+    return is_ready ? session->sandbox : NULL;
 }
 
-bool converge_sandbox_if_any(struct work *work, struct error *err)
+bool session_sync_sandbox(struct session *session, struct error *err)
 {
-    return !upkeep_mend(work) || converge_sandbox(work, err);
+    return !lifecycle_reattach(session) || session_prepare_sandbox(session, err);
+}
+
+/* A run that a guest may have started is seen to its end before anything else is looked at. */
+static bool try_job(struct job_run *job, struct error *err)
+{
+    struct session *session = job->session;
+    int64_t began_us = clock_us();
+    bool is_loaded = fields_load(session, err);
+    job->staged_us += clock_us() - began_us;
+    if (!is_loaded && !(*job->sent_to && session->load == LOAD_FIELDS_READ))
+        return false;
+    if (!record_check_job(session, err))
+        return false;
+    if (job->was_answered)
+        return true;
+    if (*job->sent_to && !exec_recover(job, err))
+        return false;
+    if (*job->sent_to)
+        return true;
+
+    if (!fields_load(session, err) || !context_may_continue(&job->context, err))
+        return false;
+    if (!session->is_pseudo && !choose_profile(job, err))
+        return handover_leave(session, err);
+    bool is_done =
+        reconcile_skills(job, err) &&
+        (job->handler->perform ? job->handler->perform(job, err) : exec_prepare(job, err));
+    return is_done || (session->task.start_failed && handover_retry_elsewhere(session, err));
+}
+
+/* A disconnect leaves the sandbox as it was or one step further, so every step can be retried. */
+bool reconcile_job(struct job_run *job, struct error *err)
+{
+    for (int tries = 1; !try_job(job, err); tries++)
+        if (err->code != ERROR_CHANNEL_LOST || tries == MAX_DISCONNECTS)
+            return false;
+    return true;
 }

@@ -1,59 +1,53 @@
-/* A session's life on this worker.
- *
- *            +------------------- a command, and all is in order ------+
- *            |                                                         v
- *     IDLE --+-- a job --> WORKING <-- something to put right ----> RUNNING
- *     ^ ^ |                   |                                        |
- *     | | +--> TENDING        +----------> FINISHING <-----------------+
- *     | +---------+                           |
- *     +---------------------------------------+      IDLE, once it is dropped --> CLOSING
- *
- * WORKING, TENDING (a chore) and CLOSING are tasks. RUNNING waits for the guest, and FINISHING for
- * Redis. */
+/* Drives a session: starts its jobs and its maintenance, and closes it once it is dropped. */
 #include <string.h>
 
-#include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
-#include "worker/jobs/exec.h"
-#include "worker/jobs/jobs.h"
-#include "worker/sandbox/sandbox.h"
-#include "worker/sandbox/transfer.h"
-#include "worker/session/maintenance.h"
-#include "worker/session/reconcile.h"
-#include "worker/session/record.h"
-#include "worker/session/redis_fields.h"
+#include "lib/util/state.h"
+#include "worker/session/exec.h"
+#include "worker/session/private.h"
 
-#define MAX_CUTS 3
-#define MAX_NOTICES 16
-#define CHORE_PAUSE_MS 10  /* so that no chore can spin */
-#define CHORE_REST_MS 1000 /* after one that failed, at least */
-#define SLOT_MS 10000      /* a guest that takes longer to pack holds up no other */
-#define TO(state) (1U << SESSION_##state)
+#define MAINTENANCE_PAUSE_MS 10   /* so that no maintenance can spin */
+#define MIN_BACKOFF_MS 1000       /* after maintenance that failed */
+#define MAX_PACKING_SLOT_MS 10000 /* a guest that takes longer to pack holds up no other */
 
-static const unsigned moves[] = {
-    [SESSION_IDLE] = TO(WORKING) | TO(RUNNING) | TO(FINISHING) | TO(TENDING) | TO(CLOSING),
-    [SESSION_WORKING] = TO(RUNNING) | TO(FINISHING) | TO(IDLE),
-    [SESSION_RUNNING] = TO(WORKING) | TO(FINISHING) | TO(IDLE),
-    [SESSION_FINISHING] = TO(IDLE),
-    [SESSION_TENDING] = TO(IDLE),
-    [SESSION_CLOSING] = 0,
+static const struct state states[] = {
+    [SESSION_IDLE] = {"idle", STATE_BIT(SESSION_PREPARING) | STATE_BIT(SESSION_MAINTAINING) |
+                                  STATE_BIT(SESSION_CLOSING)},
+    [SESSION_PREPARING] = {"preparing", STATE_BIT(SESSION_IDLE)},
+    [SESSION_MAINTAINING] = {"maintaining", STATE_BIT(SESSION_IDLE)},
+    [SESSION_CLOSING] = {"closing", 0},
 };
 
-static void move(struct session *session, enum session_state to)
+static void set_state(struct session *session, enum session_state state)
 {
-    if (!(moves[session->state] & 1U << to)) {
-        log_error("session %s: no move from state %d to %d", session->key, session->state, to);
-        abort();
-    }
-    session->state = to;
+    ASSERT_ON_LOOP();
+    state_check_move(states, session->state, state);
+    session->state = state;
+
+    const struct task *task = &session->task;
+    assert((state == SESSION_PREPARING) == (task->job != NULL));
+    assert((state == SESSION_MAINTAINING) == (task->maintenance != MAINTENANCE_NONE));
+    assert(!task->job || task->job->state == JOB_PREPARING);
+    assert(state != SESSION_CLOSING || (session->dropped && TAILQ_EMPTY(&session->jobs)));
+    assert(!session->sandbox || sandbox_has_workspace(session->sandbox));
+    assert(!session->sandbox || session->workspace == WORKSPACE_LIVE);
 }
 
-static void start_task(struct session *session, enum session_state state, loop_fn *task,
-                       loop_fn *done)
+static void start_task(struct session *session, enum session_state state, loop_fn *run,
+                       loop_fn *on_done)
 {
-    move(session, state);
-    pool_run(session->worker->daemon.pool, task, done, session);
+    session_copy_view(session);
+    set_state(session, state);
+    pool_run(session->services->pool, run, on_done, session);
+}
+
+static void end_task(struct session *session)
+{
+    session_free_view(session);
+    session->task = (struct task){0};
+    set_state(session, SESSION_IDLE);
+    session_wake(session);
 }
 
 void session_wake(void *session)
@@ -61,284 +55,394 @@ void session_wake(void *session)
     watch_soon(((struct session *)session)->driver);
 }
 
-void session_add_notice(struct session *session, const char *format, ...)
+struct context session_new_context(struct session *session)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *text = mem_vprintf(format, args);
-    va_end(args);
-    json_object *notices = js_array(session->news, "notices");
-    if (js_contains(notices, text))
-        return;
-    if (js_len(notices) >= MAX_NOTICES)
-        json_object_array_del_idx(notices, 0, 1);
-    js_push_str(notices, text);
-    session->dirty = true;
+    const char *name = session->key + strlen(session->tenant) + 1;
+    return (struct context){.services = session->services,
+                            .session_key = session->key,
+                            .subject = {.tenant = session->tenant, .session = name},
+                            .disowned = &session->dropped};
 }
 
-static void become_idle(struct session *session)
+/* --- Jobs --- */
+
+static void remove_job(struct job_run *job)
 {
-    if (session->work->job) {
-        session->worker->running--;
-        session->attended_ms = clock_ms();
-    }
-    if (session->work->job || session->work->shows_use)
-        session->used_ms = clock_ms();
-    work_free(STEAL(session->work));
-    move(session, SESSION_IDLE);
+    struct session *session = job->session;
+    if (job->began_us && job->seq)
+        session->all->running_jobs--;
+    session->attended_ms = session->used_ms = clock_ms();
+    TAILQ_REMOVE(&session->jobs, job, link);
+    job_free_run(job);
     session_wake(session);
 }
 
-static void on_finished(void *arg, const redisReply *reply)
+static void on_outcome_stored(void *job, const redisReply *reply)
 {
-    struct session *session = arg;
-    CRASH_POINT("finished");
-    work_on_concluded(session->work, reply);
-    become_idle(session);
+    if (((struct job_run *)job)->seq)
+        CRASH_POINT("finished");
+    job_on_outcome_stored(job, reply);
+    remove_job(job);
 }
 
-void session_on_ran(struct session *session)
+void session_finish_job(struct job_run *job)
 {
-    if (session->dropped || session->work->has_outcome) {
-        become_idle(session);
+    if (job->session->dropped || job->was_answered) {
+        remove_job(job);
         return;
     }
-    CRASH_POINT("ran");
+    if (job->seq)
+        CRASH_POINT("ran");
+    job_set_state(job, JOB_FINISHING);
+    job_store_outcome(job, on_outcome_stored);
+}
+
+void session_requeue_job(struct job_run *job)
+{
+    job_set_state(job, JOB_WAITING);
+    session_wake(job->session);
+}
+
+static void send_or_finish(struct job_run *job)
+{
+    struct session *session = job->session;
     if (session->sandbox)
-        session->sandbox->is_new = false;
-    move(session, SESSION_FINISHING);
-    work_conclude(session->work, on_finished, session);
-}
-
-/* A command that may have started is seen to its end before anything else is looked at. */
-static bool attempt(struct work *work, struct error *err)
-{
-    int64_t loading_us = clock_us();
-    bool is_loaded = fields_load(work, err);
-    work->staged_us += clock_us() - loading_us;
-    if (!is_loaded && !(*work->sent_to && work->session->active))
-        return false;
-    if (!record_check_job(work, err))
-        return false;
-    if (work->has_outcome)
-        return true;
-    bool is_decided = false;
-    if (!exec_recover(work, &is_decided, err) || is_decided)
-        return is_decided;
-    if (!fields_load(work, err) || !work_may_continue(work, err))
-        return false;
-    if (!converge_session(work, err))
-        return err->code == ERROR_ELSEWHERE && chore_move_away(work, err);
-    return work->type->perform(work, err) ||
-           (work->start_failed && chore_retry_elsewhere(work, err));
-}
-
-/* Every job's task may be repeated: a cut leaves the sandbox as it was, or one step further. */
-static void perform(void *arg)
-{
-    struct work *work = ((struct session *)arg)->work;
-    LOG_ABOUT(work_subject(work));
-    for (int cuts = 0; cuts < MAX_CUTS; cuts++) {
-        if (attempt(work, &work->err)) {
-            work->err.code = ERROR_NONE;
-            return;
-        }
-        if (work->err.code != ERROR_CHANNEL_LOST)
-            return;
-    }
-}
-
-static void on_performed(void *arg)
-{
-    struct session *session = arg;
-    struct work *work = session->work;
-    asides_resume(session);
-    if (!work->exec || work->err.code || work->has_outcome || session->dropped) {
-        session_on_ran(session);
+        session->sandbox->is_pristine = false;
+    if (!job->exec || job->err.code || job->was_answered || session->dropped) {
+        session_finish_job(job);
         return;
     }
     CRASH_POINT("converged");
-    move(session, SESSION_RUNNING);
-    exec_send(work);
+    job_set_state(job, JOB_RUNNING);
+    exec_send(job, session->sandbox);
 }
 
-void session_needs_task(struct session *session)
+static void prepare_job(void *arg)
 {
-    if (session->dropped)
-        become_idle(session);
-    else
-        start_task(session, SESSION_WORKING, perform, on_performed);
+    struct job_run *job = ((struct session *)arg)->task.job;
+    LOG_ABOUT(job->context.subject);
+    if (reconcile_job(job, &job->err))
+        job->err.code = ERROR_NONE;
 }
 
-static void begin(struct session *session)
+static void on_job_prepared(void *arg)
 {
-    struct work *work = session->work = STEAL(session->next);
-    session->worker->running++;
-    work->began_us = clock_us();
-    if (work->type->perform == exec_prepare && !work->cancelled && !*work->sent_to &&
-        converge_is_settled(work) && exec_is_light(work)) {
-        work_use_sandbox(work);
-        exec_compose(work, &work->err);
-        on_performed(session);
+    struct session *session = arg;
+    struct job_run *job = session->task.job;
+    end_task(session);
+    send_or_finish(job);
+}
+
+static void interrupt_job(struct job_run *job)
+{
+    if (job->state == JOB_RUNNING)
+        exec_interrupt(job);
+    else if (job->state == JOB_PREPARING)
+        context_interrupt(&job->context);
+}
+
+static void start_job(struct job_run *job, bool follows_ordered_job)
+{
+    struct session *session = job->session;
+    struct session_view view = session_view(session);
+    struct job_facts facts = {.session_state = session->state,
+                              .follows_ordered_job = follows_ordered_job,
+                              .needs_task = !reconcile_is_needless(job, &view)};
+    enum start start = plan_start(&facts);
+    if (start == START_PREEMPT && session->task.maintenance == MAINTENANCE_CHECKPOINT) {
+        session->task.context->cancelled = true;
+        context_interrupt(session->task.context);
+    }
+    if (start == START_LATER || start == START_PREEMPT)
+        return;
+
+    if (!job->began_us) {
+        job->began_us = clock_us();
+        session->all->running_jobs++;
+    }
+    if (start == START_DIRECTLY) {
+        job_use_sandbox(job);
+        exec_compose(job, &view, &job->err);
+        send_or_finish(job);
     } else {
-        session_needs_task(session);
+        job_set_state(job, JOB_PREPARING);
+        session->task = (struct task){.context = &job->context, .job = job};
+        start_task(session, SESSION_PREPARING, prepare_job, on_job_prepared);
     }
 }
 
-static void tend(void *arg)
-{
-    struct work *work = ((struct session *)arg)->work;
-    LOG_ABOUT(work_subject(work));
-    if (work->chore->perform(work, &work->err) || work->cancelled)
-        work->err.code = ERROR_NONE;
-}
+/* --- Maintenance --- */
 
-/* One that fails after a long time is not tried again at once, as jobs may have to wait for it. */
-static void on_tended(void *arg)
+static void maintain(void *arg)
 {
     struct session *session = arg;
-    struct work *work = session->work;
-    int64_t took_ms = (clock_us() - work->began_us) / 1000;
-    if (work->packing_slot && *work->packing_slot == work->began_us / 1000)
-        *work->packing_slot = 0;
-    session->rest_until_ms = clock_ms() + CHORE_PAUSE_MS;
-    if (work->err.code && !session->dropped) {
-        LOG_ABOUT(work_subject(work));
-        log_warning("%s: %s", work->chore->doing, work->err.message);
+    struct task *task = &session->task;
+    LOG_ABOUT(task->context->subject);
+    if (maintenance_types[task->maintenance].perform(session, &task->err) ||
+        task->context->cancelled)
+        task->err.code = ERROR_NONE;
+}
+
+/* The backoff grows with the time that a failure took, since jobs may have to wait for a retry. */
+static void on_maintained(void *arg)
+{
+    struct session *session = arg;
+    const struct task *task = &session->task;
+    int64_t now_ms = clock_ms();
+    if (task->packing_slot && *task->packing_slot == task->began_ms)
+        *task->packing_slot = 0;
+    session->backoff_until_ms = now_ms + MAINTENANCE_PAUSE_MS;
+    if (task->err.code && !session->dropped) {
+        LOG_ABOUT(task->context->subject);
+        log_warning("%s: %s", maintenance_types[task->maintenance].description, task->err.message);
         session->failures = MIN(session->failures + 1, 5);
-        session->rest_until_ms += MAX(CHORE_REST_MS << (session->failures - 1), 4 * took_ms);
+        session->backoff_until_ms +=
+            MAX(MIN_BACKOFF_MS << (session->failures - 1), 4 * (now_ms - task->began_ms));
         session->must_yield = false;
     } else {
         session->failures = 0;
     }
-    asides_resume(session);
-    become_idle(session);
+    if (task->found_in_use)
+        session->used_ms = now_ms;
+    end_task(session);
 }
 
-static bool start_chore(struct session *session, const struct chore *chore)
+static int64_t *take_packing_slot(struct sessions *all, int64_t now_ms)
 {
-    int64_t *slot = session->worker->packing_since_ms;
-    int64_t now_us = clock_us();
-    while (chore->packs && *slot && *slot + SLOT_MS > now_us / 1000)
-        if (++slot == session->worker->packing_since_ms + PACKING_SLOTS)
-            return false;
-    if (chore->answers_yield)
+    for (int64_t *slot = all->packing_since_ms; slot < all->packing_since_ms + PACKING_SLOTS;
+         slot++)
+        if (!*slot || *slot + MAX_PACKING_SLOT_MS <= now_ms) {
+            *slot = now_ms;
+            return slot;
+        }
+    return NULL;
+}
+
+const struct profile *session_sandbox_profile(const struct session *session)
+{
+    if (!session->sandbox)
+        return NULL;
+    const struct profile *profile = config_profile(session->services->config, session->profile);
+    return profile ? profile : session->sandbox->instance->profile;
+}
+
+static struct session_facts collect_facts(const struct session *session)
+{
+    const struct config *config = session->services->config;
+    const struct profile *profile = session_sandbox_profile(session);
+    bool lingers = session->is_pseudo && !session->was_closed;
+    struct session_facts facts = {.now_ms = clock_ms(),
+                                  .is_loaded = session->load == LOAD_DONE,
+                                  .is_draining = session->services->is_draining,
+                                  .must_yield = session->must_yield,
+                                  .has_post_commit = session->post_commit,
+                                  .record_is_stale = session->record.is_stale,
+                                  .has_sandbox = session->sandbox,
+                                  .is_connected = sandbox_is_connected(session->sandbox),
+                                  .backoff_until_ms = session->backoff_until_ms,
+                                  .used_ms = session->used_ms,
+                                  .unsaved_ms = session->unsaved_ms,
+                                  .expiry_due_ms = session->expiry_due_ms,
+                                  .idle_sec = profile ? profile->idle_sec : 0,
+                                  .checkpoint_sec = profile ? profile->checkpoint_sec : 0,
+                                  .linger_sec = lingers ? (double)config->remember_sec : 0};
+    const struct job_run *job;
+    TAILQ_FOREACH (job, &session->jobs, link) {
+        facts.ordered_job_has_begun |= job->seq && job->began_us;
+        facts.job_is_waiting |= job->seq && job->state == JOB_WAITING;
+    }
+    return facts;
+}
+
+/* Starts the maintenance that is due, or sets the timer for the next. */
+static void start_maintenance(struct session *session)
+{
+    struct session_facts facts = collect_facts(session);
+    struct plan plan = plan_maintenance(&facts);
+    if (plan.at_ms == PLAN_NEVER)
+        return;
+    int64_t *slot = NULL;
+    if (plan.at_ms > facts.now_ms || (maintenance_types[plan.next].packs &&
+                                      !(slot = take_packing_slot(session->all, facts.now_ms)))) {
+        watch_after(session->driver,
+                    plan.at_ms > facts.now_ms ? plan.at_ms - facts.now_ms : MAINTENANCE_PAUSE_MS);
+        return;
+    }
+    if (plan.next == MAINTENANCE_YIELD)
         session->must_yield = false;
-    session->work = work_new_chore(session, chore);
-    session->work->began_us = now_us;
-    if (chore->packs)
-        *(session->work->packing_slot = slot) = now_us / 1000;
-    start_task(session, SESSION_TENDING, tend, on_tended);
-    return true;
+    session->task = (struct task){.context = &session->task.maintenance_context,
+                                  .maintenance = plan.next,
+                                  .maintenance_context = session_new_context(session),
+                                  .began_ms = facts.now_ms,
+                                  .packing_slot = slot};
+    start_task(session, SESSION_MAINTAINING, maintain, on_maintained);
 }
 
-static void release_sandbox(void *arg)
+/* --- The session --- */
+
+static void release_sandbox(void *session)
 {
-    sandbox_release(((struct session *)arg)->sandbox);
+    sandbox_release(((struct session *)session)->sandbox);
 }
 
 static void session_free(void *arg)
 {
     struct session *session = arg;
-    session->worker->session_count--;
-    work_free(session->next);
+    session->all->allocated--;
     watch_free(session->driver);
     ledger_trim(&session->ledger, 0);
-    json_object *objects[] = {
-        session->active, session->staged,           session->turns, session->news, session->tidying,
-        session->told,   session->record.checkpoint};
+    json_object *objects[] = {session->skills.active,    session->skills.staged, session->turns,
+                              session->pending,          session->post_commit,   session->stored,
+                              session->record.checkpoint};
     for (size_t i = 0; i < COUNT_OF(objects); i++)
         json_object_put(objects[i]);
     free(session->record.checkpoint_at);
-    free(session->fate);
+    free(session->last_exit);
     free(session->key);
     free(session->tenant);
     free(session->profile);
     free(session);
 }
 
+#define EACH_JOB(job, session)                                                                     \
+    for (struct job_run * (job) = TAILQ_FIRST(&(session)->jobs), *next_job;                        \
+         (job) && (next_job = TAILQ_NEXT(job, link), true); (job) = next_job)
+
 static void drive(void *arg)
 {
     struct session *session = arg;
-    if (session->state != SESSION_IDLE)
-        return;
     if (session->dropped) {
-        if (!session->asides.concluding)
-            start_task(session, SESSION_CLOSING, release_sandbox, session_free);
+        EACH_JOB (job, session)
+            if (job->state == JOB_WAITING)
+                remove_job(job);
+        if (session->state == SESSION_IDLE && TAILQ_EMPTY(&session->jobs)) {
+            set_state(session, SESSION_CLOSING);
+            pool_run(session->services->pool, release_sandbox, session_free, session);
+        }
         return;
     }
-    int64_t later_ms = -1;
-    const struct chore *chore = chore_due(session, &later_ms);
-    if (chore && start_chore(session, chore))
-        return;
-    if (session->next)
-        begin(session);
-    else if (chore || later_ms >= 0)
-        watch_after(session->driver, chore ? CHORE_PAUSE_MS : later_ms);
+    if (session->state == SESSION_IDLE)
+        start_maintenance(session);
+    process_requests_send(session);
+    bool follows_ordered_job = false;
+    EACH_JOB (job, session) {
+        bool is_ordered = job->seq;
+        if (is_ordered && job->state == JOB_WAITING)
+            start_job(job, follows_ordered_job);
+        follows_ordered_job |= is_ordered;
+    }
 }
 
-struct session *session_new(struct worker *worker, const char *key, int64_t fence)
+struct session *sessions_add(struct sessions *sessions, const char *key, int64_t fence)
 {
+    ASSERT_ON_LOOP();
     struct session *session = mem_alloc(sizeof *session);
-    session->worker = worker;
+    session->all = sessions;
+    session->services = sessions->services;
     session->key = mem_strdup(key);
     session->tenant = mem_strndup(key, strcspn(key, ":"));
     session->is_pseudo = strlen(key) == strlen(session->tenant) + 1;
     session->fence = fence;
-    session->staged = json_object_new_object();
-    session->driver = watch_timer(worker->daemon.loop, drive, session);
+    session->driver = watch_timer(sessions->services->loop, drive, session);
     session->attended_ms = session->used_ms = clock_ms();
-    ledger_init(&session->ledger, &worker->ledgers);
-    TAILQ_INIT(&session->asides.open);
-    map_put(&worker->sessions, session->key, session);
-    worker->session_count++;
+    mounts_reset_staged(&session->skills, NULL);
+    ledger_init(&session->ledger, &sessions->ledgers);
+    TAILQ_INIT(&session->jobs);
+    map_put(&sessions->by_key, session->key, session);
+    sessions->allocated++;
     return session;
 }
 
-static void interrupt(struct session *session)
+static void assign_process_request(struct session *session, const struct job_assignment *assignment)
 {
-    if (session->state == SESSION_RUNNING)
-        exec_cancel(session->work);
-    else if (session->work && session->work->transfer)
-        transfer_abort(session->work->transfer);
+    struct job_run *fresh = job_new(session, assignment);
+    struct job_run *job;
+    TAILQ_FOREACH (job, &session->jobs, link)
+        if (job->state != JOB_FINISHING && text_equal(job->spec.common.id, fresh->spec.common.id))
+            break;
+    if (job) {
+        job_free_run(fresh);
+    } else {
+        job = fresh;
+        TAILQ_INSERT_TAIL(&session->jobs, job, link);
+        process_request_begin(job);
+    }
+    if (assignment->is_cancelled)
+        process_request_cancel(job);
+    if (job->err.code)
+        session_finish_job(job);
+    drive(session);
 }
 
-void session_give(struct session *session, struct work *work)
+void session_assign(struct session *session, const struct job_assignment *assignment)
 {
-    work_free(session->next);
-    session->next = work;
-    session->last_seq = work->seq;
-    session->must_yield = false;
-    if (session->state == SESSION_TENDING && session->work->chore->gives_way) {
-        session->work->cancelled = true;
-        interrupt(session);
+    ASSERT_ON_LOOP();
+    if (!assignment->seq) {
+        assign_process_request(session, assignment);
+        return;
     }
+    if (assignment->seq <= session->last_seq) {
+        /* The lost connection may also have lost these two notifications. */
+        session_resume_output(session);
+        if (assignment->is_cancelled)
+            session_cancel(session, assignment->seq);
+        return;
+    }
+    CRASH_POINT("taken");
+    EACH_JOB (job, session)
+        if (job->seq && !job->began_us) /* Redis has ended it from a ledger, and moved on */
+            remove_job(job);
+    struct job_run *job = job_new(session, assignment);
+    TAILQ_INSERT_TAIL(&session->jobs, job, link);
+    session->last_seq = job->seq;
+    session->must_yield = false;
     drive(session);
 }
 
 void session_cancel(struct session *session, int64_t seq)
 {
-    if (session->next && session->next->seq == seq)
-        session->next->cancelled = true;
-    bool stoppable = session->state == SESSION_WORKING || session->state == SESSION_RUNNING;
-    if (stoppable && session->work->seq == seq) {
-        session->work->cancelled = true;
-        interrupt(session);
-    }
+    ASSERT_ON_LOOP();
+    EACH_JOB (job, session)
+        if (job->seq && job->seq == seq) {
+            job->context.cancelled = true;
+            interrupt_job(job);
+        }
 }
 
 void session_resume_output(struct session *session)
 {
-    if (session->state == SESSION_RUNNING)
-        exec_resume_output(session->work);
+    ASSERT_ON_LOOP();
+    EACH_JOB (job, session)
+        if (job->seq && job->state == JOB_RUNNING)
+            exec_stream_resume(job);
+}
+
+void session_notify(struct session *session, int64_t seq, bool must_yield)
+{
+    ASSERT_ON_LOOP();
+    /* No other job gets the seq of one that has ended, even after a recovery. */
+    session->last_seq = MAX(session->last_seq, seq);
+    if (must_yield) {
+        session->must_yield = true;
+        session->backoff_until_ms = 0;
+    }
+    session_wake(session);
 }
 
 void session_drop(struct session *session)
 {
+    ASSERT_ON_LOOP();
     if (atomic_exchange(&session->dropped, true))
         return;
-    map_remove(&session->worker->sessions, session->key);
-    asides_drop(session);
-    interrupt(session);
+    map_remove(&session->all->by_key, session->key);
+    if (session->task.context)
+        context_interrupt(session->task.context);
+    /* Runs go on in the guest for the session's next owner, so they are not cancelled. */
+    EACH_JOB (job, session) {
+        if (job->state == JOB_RUNNING && job->exec->call.channel)
+            channel_disconnect(job->exec->call.channel, "the session has moved");
+        else if (job->state == JOB_RUNNING)
+            exec_stream_pump(job);
+    }
     session_wake(session);
 }

@@ -2,64 +2,51 @@
 
 #include "lib/util/path.h"
 #include "lib/util/token.h"
-#include "worker/jobs/exec.h"
-#include "worker/sandbox/sandbox.h"
-#include "worker/sandbox/transfer.h"
+#include "proto/result.h"
 
 #define QUOTED_BYTES 1400
+#define KILL_MS 15000 /* for the guest to stop a build that timed out */
 #define NOT_FOUND 127
 #define PARTLY_BUILT 3 /* as in build_env.py */
 
 extern const char embedded_build_env_py[];
 
-static json_object *build_request(const struct work *work, const char *python, const char *skill)
+static json_object *build_request(const char *python, const char *skill, int64_t timeout_ms)
 {
     char run[17];
-    json_object *request = request_new("exec");
-    js_set_str(request, "run", token_make(run, sizeof run));
-    js_push_str(js_array(request, "argv"), python);
-    js_push_str(js_array(request, "argv"), "-I");
-    js_push_str(js_array(request, "argv"), "-");
-    js_pushf(js_array(request, "argv"), WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
-    js_setf(request, "workdir", SKILLS_ROOT "/%s", skill);
-    js_set_int(request, "timeout_ms", (int64_t)(work->worker->config->skill_env_sec * 1000));
-    js_set_int(request, "limit", QUOTED_BYTES);
-    return request;
+    AUTO_JS json_object *argv = json_object_new_array();
+    js_push_str(argv, python);
+    js_push_str(argv, "-I");
+    js_push_str(argv, "-");
+    js_pushf(argv, WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
+    AUTO_FREE char *workdir = path_join(SKILLS_ROOT, skill);
+    return GUEST_REQUEST(exec, .run = token_make(run, sizeof run), .argv = argv, .workdir = workdir,
+                         .timeout_ms = timeout_ms, .limit = QUOTED_BYTES);
 }
 
-/* The skill's other commands may not need the missing packages, so this one runs in the environment
- * as it is. The next command tries the build again. */
-static void use_partial_env(struct work *work, const char *skill, const char *cause)
-{
-    work_warn(work, SCRIPT_REQUIREMENTS " of skill %s was not installed: %.*s", skill, QUOTED_BYTES,
-              cause);
-    js_setf(work->exec->request, "venv", WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
-    js_set_bool(work->exec->request, "skip_env_check", true);
-}
-
-bool skill_env_build(struct work *work, const char *skill, struct error *err)
+bool skill_env_build(struct context *context, struct sandbox *sandbox, const char *skill,
+                     json_object *outcome, bool *is_partial, struct error *err)
 {
     static const char *const pythons[] = {"python3", "python"};
+    int64_t timeout_ms = (int64_t)(context->services->config->skill_env_sec * 1000);
     for (size_t i = 0; i < COUNT_OF(pythons); i++) {
-        AUTO_JS json_object *request = build_request(work, pythons[i], skill);
-        AUTO_TRANSFER struct transfer transfer = {.timeout_ms =
-                                                      js_int(request, "timeout_ms", 0) + 15000};
-        json_object *reply =
-            transfer_open(&transfer, work, request, bytes_of(embedded_build_env_py), err)
-                ? transfer_finish(&transfer, NULL, err)
-                : NULL;
-        if (!reply)
+        AUTO_TRANSFER struct transfer transfer = {context, sandbox, timeout_ms + KILL_MS,
+                                                  bytes_of(embedded_build_env_py)};
+        if (!transfer_open(&transfer, build_request(pythons[i], skill, timeout_ms), err) ||
+            !transfer_finish(&transfer, NULL, err))
             return false;
-        int64_t exit_code = js_int(reply, "exit_code", -1);
-        if (exit_code == PARTLY_BUILT)
-            use_partial_env(work, skill, buf_text(&transfer.raw));
-        if (exit_code == 0 || exit_code == PARTLY_BUILT)
+        struct exec_reply reply = exec_reply_read(transfer.reply);
+        *is_partial = reply.exit_code == PARTLY_BUILT;
+        if (*is_partial)
+            outcome_warn(outcome, SCRIPT_REQUIREMENTS " of skill %s was not installed: %.*s", skill,
+                         QUOTED_BYTES, buf_text(&transfer.raw));
+        if (reply.exit_code == 0 || *is_partial)
             return true;
-        if (exit_code != NOT_FOUND)
+        if (reply.exit_code != NOT_FOUND)
             return error_set(err, ERROR_SKILL_ENV_FAILED,
                              "building the Python environment of skill %s %s: %.*s", skill,
-                             js_str(reply, "stopped") ? "took over skill_env_sec" : "failed",
-                             QUOTED_BYTES, buf_text(&transfer.raw));
+                             reply.stopped ? "took over skill_env_sec" : "failed", QUOTED_BYTES,
+                             buf_text(&transfer.raw));
     }
     return error_set(
         err, ERROR_SKILL_ENV_FAILED,

@@ -1,8 +1,9 @@
 /* The Python environments of skills. */
 #pragma once
 
-#include "worker/session/private.h"
+#include "worker/sandbox/transfer.h"
 
-/* Builds one in the session's sandbox. Blocks. Fails with SKILL_ENV_FAILED, quoting the installer.
- */
-bool skill_env_build(struct work *work, const char *skill, struct error *err);
+/* Builds one, and blocks. Fails with SKILL_ENV_FAILED, quoting the installer. If only the optional
+ * requirements failed, it sets *is_partial and adds a warning to `outcome`. */
+bool skill_env_build(struct context *context, struct sandbox *sandbox, const char *skill,
+                     json_object *outcome, bool *is_partial, struct error *err);

@@ -16,8 +16,8 @@
 #include "lib/store/blob.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
-#include "worker/session/record.h"
 #include "worker/skills/catalog.h"
+#include "worker/snapshot/record.h"
 
 #define BATCH 20000
 #define MAX_PAGES 1000000

@@ -5,8 +5,8 @@
 #include "lib/store/blob.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
-#include "worker/session/record.h"
 #include "worker/snapshot/gc_private.h"
+#include "worker/snapshot/record.h"
 
 struct session_refs {
     struct store_version version; /* empty if there is no such record */

@@ -4,21 +4,21 @@
 #include "lib/util/token.h"
 
 struct usage {
-    struct work *work;
+    struct context *context;
     int64_t bytes;
     bool must_measure;
 };
 
-static int64_t limit_of(const struct work *work)
+static int64_t limit_of(const struct context *context)
 {
-    return config_quota(work->worker->config, work->session->tenant).max_bytes;
+    return config_quota(context->services->config, context->subject.tenant).max_bytes;
 }
 
-static struct command script_for(const struct work *work, const char *verb, int64_t number)
+static struct command script_for(const struct context *context, const char *verb, int64_t number)
 {
-    struct command command = redis_script(work->worker->daemon.redis, SCRIPT_STORED);
+    struct command command = redis_script(context->services->redis, SCRIPT_STORED);
     char token[17];
-    command_add_text(&command, work->session->key);
+    command_add_text(&command, context->session_key);
     command_add_text(&command, token_make(token, sizeof token));
     command_add_int_field(&command, verb, number);
     return command;
@@ -35,30 +35,30 @@ static bool add_item(void *arg, const struct store_item *item, struct error *err
 {
     struct usage *usage = arg;
     usage->bytes += item->size;
-    return work_may_continue(usage->work, err);
+    return context_may_continue(usage->context, err);
 }
 
 static bool measure(struct usage *usage, struct error *err)
 {
-    struct work *work = usage->work;
+    struct context *context = usage->context;
     int64_t began_ms = clock_ms();
     usage->bytes = 0;
-    if (!store_list(work->worker->store, work->session->tenant, add_item, usage, err))
+    if (!store_list(context->services->store, context->subject.tenant, add_item, usage, err))
         return error_prefix(err, "measuring what the tenant stores");
-    struct command command = script_for(work, "set", usage->bytes);
+    struct command command = script_for(context, "set", usage->bytes);
     command_add_int(&command, clock_ms() - began_ms);
-    redis_await(work->worker->daemon.redis, &command, NULL, NULL);
+    redis_await(context->services->redis, &command, NULL, NULL);
     return true;
 }
 
-bool quota_allows(struct work *work, int64_t more, struct error *err)
+bool quota_allows(struct context *context, int64_t more, struct error *err)
 {
-    int64_t limit = limit_of(work);
+    int64_t limit = limit_of(context);
     if (!limit)
         return true;
-    struct usage usage = {work};
-    struct command command = script_for(work, "get", limit - more);
-    redis_await(work->worker->daemon.redis, &command, on_usage, &usage);
+    struct usage usage = {context};
+    struct command command = script_for(context, "get", limit - more);
+    redis_await(context->services->redis, &command, on_usage, &usage);
     if (usage.must_measure && !measure(&usage, err))
         return false;
     return usage.bytes <= limit - more ||
@@ -69,40 +69,40 @@ bool quota_allows(struct work *work, int64_t more, struct error *err)
                      (long long)usage.bytes, (long long)limit);
 }
 
-bool quota_may_allow(struct work *work, int64_t at_most, struct error *err)
+bool quota_may_allow(struct context *context, int64_t at_most, struct error *err)
 {
-    return quota_allows(work, at_most > limit_of(work) ? at_most : 0, err);
+    return quota_allows(context, at_most > limit_of(context) ? at_most : 0, err);
 }
 
-void quota_count(struct work *work, int64_t bytes)
+void quota_count(struct context *context, int64_t bytes)
 {
-    if (!limit_of(work))
+    if (!limit_of(context))
         return;
-    struct command command = script_for(work, "add", bytes);
-    redis_await(work->worker->daemon.redis, &command, NULL, NULL);
+    struct command command = script_for(context, "add", bytes);
+    redis_await(context->services->redis, &command, NULL, NULL);
 }
 
-bool quota_commit(struct work *work, struct shelf shelf, struct spool *spool, struct digest *id,
-                  struct error *err)
+bool quota_commit(struct context *context, struct shelf shelf, struct spool *spool,
+                  struct digest *id, struct error *err)
 {
     *id = spool_digest(spool);
     AUTO_FREE char *key = blob_key(shelf, id->text);
     int64_t modified_ms;
-    bool counts = limit_of(work) && !store_modified(shelf.store, key, &modified_ms, err);
+    bool counts = limit_of(context) && !store_modified(shelf.store, key, &modified_ms, err);
     if (counts && err->code != ERROR_NOT_FOUND)
         return false;
-    if ((counts && !quota_allows(work, spool->size, err)) ||
+    if ((counts && !quota_allows(context, spool->size, err)) ||
         !store_publish(shelf.store, key, spool, err))
         return false;
     if (counts)
-        quota_count(work, spool->size);
+        quota_count(context, spool->size);
     return true;
 }
 
-bool quota_put(struct work *work, struct shelf shelf, struct bytes data, struct digest *id,
+bool quota_put(struct context *context, struct shelf shelf, struct bytes data, struct digest *id,
                struct error *err)
 {
     AUTO_SPOOL struct spool spool = {0};
     return blob_begin(shelf, &spool, err) && spool_write(&spool, data, err) &&
-           quota_commit(work, shelf, &spool, id, err);
+           quota_commit(context, shelf, &spool, id, err);
 }

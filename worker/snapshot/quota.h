@@ -1,22 +1,21 @@
 /* A tenant's quota of stored bytes. Clients write to the store too, so the usage is measured by
- * listing, and Redis keeps count in between. These block, are for the session's task, and do
- * nothing for a tenant without a quota. */
+ * listing, and Redis keeps count in between. These block, and do nothing
+ * for a tenant without a quota. */
 #pragma once
 
-#include "lib/store/blob.h"
-#include "worker/session/private.h"
+#include "worker/sandbox/context.h"
 
 /* QUOTA_EXCEEDED unless the tenant is within its quota with `more` bytes. */
-bool quota_allows(struct work *work, int64_t more, struct error *err);
+bool quota_allows(struct context *context, int64_t more, struct error *err);
 
 /* The same before the bytes have been read, when some of them may prove to be stored already. */
-bool quota_may_allow(struct work *work, int64_t at_most, struct error *err);
+bool quota_may_allow(struct context *context, int64_t at_most, struct error *err);
 
-/* Notes bytes that were stored, or with a minus removed. */
-void quota_count(struct work *work, int64_t bytes);
+/* Counts bytes that were stored, or if negative, removed. */
+void quota_count(struct context *context, int64_t bytes);
 
 /* Like blob_commit and blob_put. A blob that the tenant has already takes no room. */
-bool quota_commit(struct work *work, struct shelf shelf, struct spool *spool, struct digest *id,
-                  struct error *err);
-bool quota_put(struct work *work, struct shelf shelf, struct bytes data, struct digest *id,
+bool quota_commit(struct context *context, struct shelf shelf, struct spool *spool,
+                  struct digest *id, struct error *err);
+bool quota_put(struct context *context, struct shelf shelf, struct bytes data, struct digest *id,
                struct error *err);

@@ -1,10 +1,7 @@
-#include "worker/daemon/metrics.h"
-
+/* What a worker counts and times, for /metrics and for the fleet's history in Redis. */
 #include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
-#include "proto/job_shapes.h"
-#include "worker/daemon/probes.h"
-#include "worker/sandbox/warm_pool.h"
+#include "worker/session/private.h"
 
 enum { QUEUED, STAGED, RAN, TOTAL, PHASES };
 static const char *const phase_names[] = {"queued", "staged", "ran", "total"};
@@ -14,17 +11,17 @@ static const char *const phase_names[] = {"queued", "staged", "ran", "total"};
 enum { STEP_BITS = 4, STEPS = 1 << STEP_BITS, MAX_BITS = 42 };
 enum { FINE_BUCKETS = (MAX_BITS - STEP_BITS + 1) * STEPS };
 
-struct meter {
+struct session_metrics {
     struct histogram phases[MAX_JOB_TYPES][TOTAL];
-    uint32_t recent[PHASES][FINE_BUCKETS]; /* what Redis has not been told */
+    uint32_t recent[PHASES][FINE_BUCKETS]; /* since the last heartbeat */
     int64_t staged_bytes;
     _Atomic int64_t takeovers;
     _Atomic int64_t checkpoints[2]; /* failed, and saved */
 };
 
-struct meter *meter_new(void)
+struct session_metrics *metrics_new(void)
 {
-    return mem_alloc(sizeof(struct meter));
+    return mem_alloc(sizeof(struct session_metrics));
 }
 
 static size_t fine_bucket(int64_t us)
@@ -40,64 +37,74 @@ static long long fine_bucket_start_us(size_t bucket)
                                       : (uint64_t)(STEPS + bucket % STEPS) << (bucket / STEPS - 1));
 }
 
-void meter_count_job(const struct work *work)
+void metrics_count_job(const struct job_run *job)
 {
-    struct meter *meter = work->worker->meter;
-    size_t type = job_type_number(js_str(work->job, "type"));
-    const int64_t us[] = {work->queued_us, work->staged_us, work->ran_us};
+    struct session_metrics *metrics = job->session->all->metrics;
+    size_t type = job_type_number(job->spec.common.type);
+    const int64_t us[] = {job->queued_us, job->staged_us, job->ran_us};
     for (size_t phase = 0; phase < TOTAL; phase++) {
-        histogram_add(&meter->phases[type][phase], us[phase]);
-        meter->recent[phase][fine_bucket(us[phase])]++;
+        histogram_add(&metrics->phases[type][phase], us[phase]);
+        metrics->recent[phase][fine_bucket(us[phase])]++;
     }
-    meter->recent[TOTAL][fine_bucket(us[QUEUED] + us[STAGED] + us[RAN])]++;
-    meter->staged_bytes += work->staged_bytes;
+    metrics->recent[TOTAL][fine_bucket(us[QUEUED] + us[STAGED] + us[RAN])]++;
+    metrics->staged_bytes += job->staged_bytes;
 }
 
-void meter_count_takeover(struct meter *meter)
+void metrics_count_takeover(struct session_metrics *metrics)
 {
-    meter->takeovers++;
+    metrics->takeovers++;
 }
 
-void meter_count_checkpoint(struct meter *meter, bool is_saved)
+void metrics_count_checkpoint(struct session_metrics *metrics, bool is_saved)
 {
-    meter->checkpoints[is_saved]++;
+    metrics->checkpoints[is_saved]++;
 }
 
-json_object *meter_take_latencies(struct meter *meter)
+json_object *sessions_take_latencies(struct sessions *sessions)
 {
+    struct session_metrics *metrics = sessions->metrics;
     json_object *counts = json_object_new_object();
     for (size_t phase = 0; phase < PHASES; phase++) {
         for (size_t i = 0; i < FINE_BUCKETS; i++) {
-            if (!meter->recent[phase][i])
+            if (!metrics->recent[phase][i])
                 continue;
             AUTO_FREE char *bucket =
                 mem_printf("%s %lld %lld", phase_names[phase], fine_bucket_start_us(i),
                            fine_bucket_start_us(i + 1) - 1);
-            js_set_int(counts, bucket, meter->recent[phase][i]);
-            meter->recent[phase][i] = 0;
+            js_set_int(counts, bucket, metrics->recent[phase][i]);
+            metrics->recent[phase][i] = 0;
         }
     }
     return counts;
 }
 
 /* A task may own a session's sandbox, so these go by the fields that Redis last got. */
-static bool has_field(const struct session *session, const char *name)
+static bool is_set(const char *field)
 {
-    return *js_str_or(session->told, name, "");
+    return field && *field;
+}
+
+static bool has_ordered_job(const struct session *session)
+{
+    const struct job_run *job;
+    TAILQ_FOREACH (job, &session->jobs, link)
+        if (job->seq && job->began_us)
+            return true;
+    return false;
 }
 
 static bool gets_checkpoints(const struct session *session)
 {
-    const struct profile *profile =
-        config_profile(session->worker->config, js_str(session->told, "profile"));
-    return has_field(session, "life") && profile && profile->checkpoint_sec > 0;
+    struct session_fields stored = session_fields_read(session->stored);
+    const struct profile *profile = config_profile(session->services->config, stored.profile);
+    return is_set(stored.life) && profile && profile->checkpoint_sec > 0;
 }
 
-int64_t meter_unsaved_ms(const struct worker *worker)
+int64_t sessions_unsaved_ms(const struct sessions *sessions)
 {
     int64_t longest_ms = 0;
     int64_t now_ms = clock_ms();
-    MAP_EACH (item, &worker->sessions) {
+    MAP_EACH (item, &sessions->by_key) {
         const struct session *session = item.value;
         int64_t since_ms = session->unsaved_ms;
         if (since_ms && now_ms - since_ms > longest_ms && gets_checkpoints(session))
@@ -106,18 +113,19 @@ int64_t meter_unsaved_ms(const struct worker *worker)
     return longest_ms;
 }
 
-static void write_sandboxes(const struct worker *worker, struct buf *out)
+static void write_sandboxes(const struct sessions *sessions, struct buf *out)
 {
     enum { WARM, STARTING, BUSY, TENDING, IDLE, STATES };
     static const char *const names[] = {"warm", "starting", "busy", "tending", "idle"};
-    size_t counts[STATES] = {[WARM] = spares_ready(worker->spares)};
-    MAP_EACH (item, &worker->sessions) {
+    size_t counts[STATES] = {[WARM] = warm_pool_ready_count(sessions->warm_pool)};
+    MAP_EACH (item, &sessions->by_key) {
         const struct session *session = item.value;
-        if (has_field(session, "sandbox"))
-            counts[!has_field(session, "life")         ? STARTING
-                   : session->state == SESSION_IDLE    ? IDLE
-                   : session->state == SESSION_TENDING ? TENDING
-                                                       : BUSY]++;
+        struct session_fields stored = session_fields_read(session->stored);
+        if (is_set(stored.sandbox))
+            counts[!is_set(stored.life)                    ? STARTING
+                   : session->state == SESSION_MAINTAINING ? TENDING
+                   : has_ordered_job(session)              ? BUSY
+                                                           : IDLE]++;
     }
     struct metric metric =
         metric_begin(out, "gauge", "boxfleet_sandboxes", "This worker's sandboxes.");
@@ -125,29 +133,27 @@ static void write_sandboxes(const struct worker *worker, struct buf *out)
         metric_sample(metric, (double)counts[state], "state=\"%s\"", names[state]);
 }
 
-void meter_write_metrics(const struct worker *worker, struct buf *out)
+void sessions_write_metrics(const struct sessions *sessions, struct buf *out)
 {
-    const struct meter *meter = worker->meter;
+    const struct session_metrics *metrics = sessions->metrics;
     struct metric phases = metric_begin(out, "histogram", "boxfleet_job_phase_seconds",
                                         "The phases of jobs, as in their results' timings_ms.");
     for (size_t type = 0; job_type_name(type); type++)
         for (size_t phase = 0; phase < TOTAL; phase++)
-            metric_histogram(phases, &meter->phases[type][phase], "type=\"%s\",phase=\"%s\"",
+            metric_histogram(phases, &metrics->phases[type][phase], "type=\"%s\",phase=\"%s\"",
                              job_type_name(type), phase_names[phase]);
-    metric_gauge(out, "boxfleet_jobs_running", (double)worker->running,
+    metric_gauge(out, "boxfleet_jobs_running", (double)sessions->running_jobs,
                  "Jobs that this worker has started and not finished.");
-    write_sandboxes(worker, out);
-    metric_gauge(out, "boxfleet_sandbox_capacity",
-                 probes_any_site_is_available(worker) ? (double)worker->config->capacity : 0,
-                 "The most sandboxes that this worker takes on.");
-    metric_counter(out, "boxfleet_staged_bytes_total", (double)meter->staged_bytes,
+    write_sandboxes(sessions, out);
+    metric_counter(out, "boxfleet_staged_bytes_total", (double)metrics->staged_bytes,
                    "Bytes of skills that were sent into sandboxes.");
-    metric_counter(out, "boxfleet_takeovers_total", (double)meter->takeovers,
+    metric_counter(out, "boxfleet_takeovers_total", (double)metrics->takeovers,
                    "Running sandboxes that this worker took over from another.");
     struct metric checkpoints =
         metric_begin(out, "counter", "boxfleet_checkpoints_total", "Attempts to save a workspace.");
-    metric_sample(checkpoints, (double)meter->checkpoints[true], "result=\"saved\"");
-    metric_sample(checkpoints, (double)meter->checkpoints[false], "result=\"failed\"");
-    metric_gauge(out, "boxfleet_checkpoint_age_seconds", (double)meter_unsaved_ms(worker) / 1000,
+    metric_sample(checkpoints, (double)metrics->checkpoints[true], "result=\"saved\"");
+    metric_sample(checkpoints, (double)metrics->checkpoints[false], "result=\"failed\"");
+    metric_gauge(out, "boxfleet_checkpoint_age_seconds",
+                 (double)sessions_unsaved_ms(sessions) / 1000,
                  "The age of the oldest change to a workspace that no checkpoint has.");
 }

@@ -1,0 +1,62 @@
+#include "proto/job_types.h"
+
+#include <assert.h>
+
+#include "lib/util/text.h"
+
+const char *job_type_names[MAX_JOB_TYPES];
+const char *const job_encodings[] = {"text", "base64", NULL};
+const char *const job_write_modes[] = {"overwrite", "append", NULL};
+static size_t type_count;
+
+#define JOB_FIELDS(name, type, op, flags, ...) MESSAGE_FIELDS(name##_job, __VA_ARGS__)
+JOB_TYPES(JOB_FIELDS, MESSAGE_ROW)
+
+#define JOB_ROW(name, type, op, flags, ...) {JOB_##name, type, op, flags, name##_job_fields},
+const struct job_type job_types[JOB_KIND_COUNT] = {JOB_TYPES(JOB_ROW, MESSAGE_MEMBER)};
+
+__attribute__((constructor)) static void list_type_names(void)
+{
+    for (size_t i = 0; i < JOB_KIND_COUNT; i++) {
+        if (!text_in(job_types[i].type, job_type_names))
+            job_type_names[type_count++] = job_types[i].type;
+        assert(type_count < MAX_JOB_TYPES);
+    }
+}
+
+const struct job_type *job_type_of(const json_object *body)
+{
+    const char *type = js_str(body, "type");
+    const char *op = js_str(body, "op");
+    for (const struct job_type *row = job_types; row < job_types + JOB_KIND_COUNT; row++)
+        if (text_equal(row->type, type) && (!row->op || text_equal(row->op, op)))
+            return row;
+    return NULL;
+}
+
+bool job_spec_read(struct job_spec *spec, const json_object *body)
+{
+    *spec = (struct job_spec){job_type_of(body), job_common_read(body)};
+    if (spec->type)
+        message_read(spec->type->fields(), body, &spec->as);
+    return spec->type;
+}
+
+bool job_spec_is_repeatable(const struct job_spec *spec)
+{
+    return spec->type && (spec->type->flags & JOB_READ_ONLY ||
+                          (spec->type->kind == JOB_exec && spec->as.exec.retry));
+}
+
+const char *job_type_name(size_t number)
+{
+    return number < type_count ? job_type_names[number] : number == type_count ? "unknown" : NULL;
+}
+
+size_t job_type_number(const char *type)
+{
+    size_t number = 0;
+    while (number < type_count && !text_equal(type, job_type_names[number]))
+        number++;
+    return number;
+}

@@ -1,0 +1,163 @@
+/* The job types and their fields. One row yields the type's validation, its struct and the name of
+ * its handler in worker/jobs. schemas/job.json says the same, and a test compares the two.
+ *
+ * The order of a row's fields is that of the job's normal form, whose digest tells whether two
+ * records are the same job. Fields may be added, but their order must not change. */
+#pragma once
+
+#include "lib/util/message.h"
+
+enum job_flag {
+    JOB_NEEDS_SESSION = 1,
+    JOB_READ_ONLY = 2, /* running it twice does no harm */
+};
+
+extern const char *job_type_names[]; /* each `type` once, then NULL */
+extern const char *const job_encodings[];
+extern const char *const job_write_modes[];
+
+/* clang-format off */
+#define JOB_COMMON_FIELDS(F)                                                                       \
+    F(INTEGER, v, .min = 1, .max = 1)                                                              \
+    F(TEXT, id, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS, .min = 1, .max = 128)                   \
+    F(CHOICE, type, .flags = FIELD_REQUIRED, .choices = job_type_names)                            \
+    F(TEXT, session, .flags = FIELD_OR_DIGITS, .min = 1, .max = 256)                               \
+    F(WORD, tenant) F(WORD, profile) F(TEXTS, visible) F(TOPIC, reply_to) F(TIME, expires_at)      \
+    F(ANY, meta, .max = 64 * KIB)
+
+#define F_OP(F) F(TEXT, op, .flags = FIELD_REQUIRED)
+#define F_SKILL(F, name, needs) F(TEXT, name, .flags = (needs), .min = 1, .max = 256)
+#define F_PATH(F, name, needs) F(TEXT, name, .flags = (needs), .min = 1, .max = 4000)
+#define F_ENCODING(F, name) F(CHOICE, name, .choices = job_encodings)
+#define F_OPTIONAL(F, name) F(INTEGER, name, .fallback = -1) /* for which 0 is a value */
+#define F_TURN(F) F(WORD, turn, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS)
+#define F_PAGE(F) F(TEXT, cursor, .max = 4000) F(INTEGER, limit, .min = 1)
+#define F_FILE(F, path_needs) F_OP(F) F_PATH(F, path, path_needs) F(SECONDS, timeout_sec)
+#define F_SEARCH(F) F_FILE(F, 0) F_PATH(F, pattern, FIELD_REQUIRED) F(INTEGER, offset, .min = 1)
+#define F_PROCESS(F) F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED)
+#define F_TERMINAL(F) F(INTEGER, rows, .min = 1) F(INTEGER, columns, .min = 1)
+#define F_BYTES(F)                                                                                 \
+    F(DATA, base64, .flags = FIELD_ONE_OF) F(DIGEST, blob, .flags = FIELD_ONE_OF)                  \
+    F(TEXT, url, .flags = FIELD_ONE_OF, .min = 1, .max = 8192)
+#define F_PROGRAM(F)                                                                               \
+    F(TEXT, command, .flags = FIELD_ONE_OF, .min = 1)                                              \
+    F(TEXTS, argv, .flags = FIELD_ONE_OF, .min = 1)                                                \
+    F_PATH(F, workdir, 0) F_SKILL(F, skill, 0) F(ENV, env)                                         \
+    F(DATA, stdin, .flags = FIELD_EXCLUSIVE) F(BASE64, stdin_base64, .flags = FIELD_EXCLUSIVE)     \
+    F(SECONDS, timeout_sec)
+#define F_SKILL_SOURCE(F)                                                                          \
+    F_PATH(F, path, FIELD_ONE_OF) F(CONTENTS, contents, .flags = FIELD_ONE_OF) F_BYTES(F)
+#define F_ATTACHMENT(F) F(DATA, name) F(TEXT, mime, .min = 1, .max = 255) F_BYTES(F)
+
+/* JOB(name, type, op or NULL, flags, fields) */
+#define WORKER_JOB_TYPES(JOB, F)                                                                   \
+    JOB(exec, "exec", NULL, JOB_NEEDS_SESSION,                                                     \
+        F_PROGRAM(F) F_OPTIONAL(F, output_limit) F_ENCODING(F, output_encoding) F(BOOL, stream)    \
+        F(BOOL, retry))                                                                            \
+    JOB(register_skill, "register", NULL, 0,                                                       \
+        F(OBJECT, source, .flags = FIELD_REQUIRED, .fields = skill_source_fields)                  \
+        F_SKILL(F, name, 0) F(TEXT, description, .max = 8192) F_PATH(F, subdir, 0)                 \
+        F(TEXTS, aliases, .max = 32) F(BOOL, replace) F(DIGEST, if_digest) F(BOOL, dry_run)        \
+        F(BOOL, by_model))                                                                         \
+    JOB(activate, "activate", NULL, JOB_NEEDS_SESSION,                                             \
+        F_SKILL(F, skill, FIELD_REQUIRED) F(DIGEST, digest))                                       \
+    JOB(deactivate, "deactivate", NULL, JOB_NEEDS_SESSION, F_SKILL(F, skill, FIELD_REQUIRED))      \
+    JOB(attachment_put, "attachment", "put", JOB_NEEDS_SESSION,                                    \
+        F_OP(F) F_TURN(F) F(OBJECTS, files, .fields = attachment_spec_fields) F(BOOL, append))     \
+    JOB(attachment_collect, "attachment", "collect", JOB_NEEDS_SESSION,                            \
+        F_OP(F) F_TURN(F) F_OPTIONAL(F, max_files) F_OPTIONAL(F, max_file_bytes)                   \
+        F_OPTIONAL(F, max_total_bytes))                                                            \
+    JOB(attachment_purge, "attachment", "purge", JOB_NEEDS_SESSION,                                \
+        F_OP(F) F(INTEGER, older_than_sec))                                                        \
+    JOB(skill_list, "skill", "list", JOB_READ_ONLY, F_OP(F) F_PAGE(F))                             \
+    JOB(skill_get, "skill", "get", 0, F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED))                   \
+    JOB(skill_files, "skill", "files", 0, F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED) F_PAGE(F))     \
+    JOB(skill_read, "skill", "read", JOB_READ_ONLY,                                                \
+        F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED) F_PATH(F, path, FIELD_REQUIRED)                  \
+        F_ENCODING(F, encoding) F(INTEGER, byte_offset) F(INTEGER, max_bytes, .min = 1))           \
+    JOB(skill_delete, "skill", "delete", 0,                                                        \
+        F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED) F(DIGEST, if_digest))                            \
+    JOB(file_read, "file", "read", JOB_NEEDS_SESSION | JOB_READ_ONLY,                              \
+        F_FILE(F, FIELD_REQUIRED) F(INTEGER, offset, .flags = FIELD_EXCLUSIVE, .min = 1)           \
+        F(INTEGER, limit, .min = 1) F_ENCODING(F, encoding)                                        \
+        F(INTEGER, byte_offset, .flags = FIELD_EXCLUSIVE)                                          \
+        F(INTEGER, max_bytes, .min = 1))                                                           \
+    JOB(file_write, "file", "write", JOB_NEEDS_SESSION,                                            \
+        F_FILE(F, FIELD_REQUIRED) F(DATA, content, .flags = FIELD_REQUIRED)                        \
+        F_ENCODING(F, encoding) F(CHOICE, mode, .choices = job_write_modes))                       \
+    JOB(file_edit, "file", "edit", JOB_NEEDS_SESSION,                                              \
+        F_FILE(F, FIELD_REQUIRED) F(DATA, old, .flags = FIELD_REQUIRED, .min = 1)                  \
+        F(DATA, new, .flags = FIELD_REQUIRED) F(BOOL, all))                                        \
+    JOB(file_glob, "file", "glob", JOB_NEEDS_SESSION | JOB_READ_ONLY, F_SEARCH(F))                 \
+    JOB(file_grep, "file", "grep", JOB_NEEDS_SESSION | JOB_READ_ONLY,                              \
+        F_SEARCH(F) F_PATH(F, include, 0))                                                         \
+    JOB(process_start, "process", "start", JOB_NEEDS_SESSION,                                      \
+        F_PROCESS(F) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F))                                      \
+    JOB(process_write, "process", "write", JOB_NEEDS_SESSION,                                      \
+        F_PROCESS(F) F(DATA, data, .max = MIB) F_ENCODING(F, encoding) F(BOOL, eof) F_TERMINAL(F)) \
+    JOB(process_read, "process", "read", JOB_NEEDS_SESSION | JOB_READ_ONLY,                        \
+        F_PROCESS(F) F(TEXT, cursor, .max = 4000) F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO)     \
+        F(INTEGER, output_limit, .min = 1) F_ENCODING(F, output_encoding))                         \
+    JOB(process_stop, "process", "stop", JOB_NEEDS_SESSION, F_PROCESS(F))                          \
+    JOB(process_list, "process", "list", JOB_NEEDS_SESSION | JOB_READ_ONLY, F_OP(F))               \
+    JOB(session_status, "session", "status", JOB_NEEDS_SESSION, F_OP(F))                           \
+    JOB(session_checkpoint, "session", "checkpoint", JOB_NEEDS_SESSION, F_OP(F))                   \
+    JOB(session_hibernate, "session", "hibernate", JOB_NEEDS_SESSION, F_OP(F))                     \
+    JOB(session_close, "session", "close", JOB_NEEDS_SESSION, F_OP(F))
+
+/* Redis answers a cancel at admission, so no worker gets one. */
+#define JOB_TYPES(JOB, F)                                                                          \
+    WORKER_JOB_TYPES(JOB, F)                                                                       \
+    JOB(cancel, "cancel", NULL, 0,                                                                 \
+        F(TEXT, target, .flags = FIELD_ONE_OF | FIELD_OR_DIGITS, .min = 1, .max = 128)             \
+        F(BOOL, all, .flags = FIELD_ONE_OF))
+/* clang-format on */
+
+MESSAGE(job_common, JOB_COMMON_FIELDS)
+
+/* Objects inside jobs, and groups of fields that several types share. */
+MESSAGE(skill_source, F_SKILL_SOURCE)
+MESSAGE(attachment_spec, F_ATTACHMENT)
+MESSAGE(byte_source, F_BYTES)
+MESSAGE(program_spec, F_PROGRAM)
+
+#define JOB_STRUCT(name, type, op, flags, ...) MESSAGE_STRUCT(name##_job, __VA_ARGS__)
+JOB_TYPES(JOB_STRUCT, MESSAGE_MEMBER)
+
+#define JOB_KIND(name, ...) JOB_##name,
+enum job_kind { JOB_TYPES(JOB_KIND, MESSAGE_MEMBER) JOB_KIND_COUNT };
+
+struct job_type {
+    enum job_kind kind;
+    const char *type;
+    const char *op; /* NULL if the type has no operations */
+    unsigned flags;
+    const struct field *(*fields)(void);
+};
+
+extern const struct job_type job_types[JOB_KIND_COUNT];
+
+/* A job's fields. Strings and containers are borrowed from its body. */
+#define JOB_MEMBER(name, ...) struct name##_job name;
+struct job_spec {
+    const struct job_type *type;
+    struct job_common common;
+    union {
+        JOB_TYPES(JOB_MEMBER, MESSAGE_MEMBER)
+    } as;
+};
+
+/* The row of a job's `type` and `op`, or NULL. */
+const struct job_type *job_type_of(const json_object *body);
+
+/* Reads a body in normal form. False, with only `common` set, if its type is unknown. */
+bool job_spec_read(struct job_spec *spec, const json_object *body);
+
+/* Whether a job that a sandbox may have started is run again, rather than lost with it. */
+bool job_spec_is_repeatable(const struct job_spec *spec);
+
+/* The values of the metrics' label `type`, by number: each type of job, then "unknown", then NULL.
+ */
+#define MAX_JOB_TYPES 16
+const char *job_type_name(size_t number);
+size_t job_type_number(const char *type);

@@ -1,0 +1,40 @@
+/* What all the modules of one worker share. The daemon owns it and fills it in. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "lib/redis/redis.h"
+#include "worker/backend/instances.h"
+#include "worker/sandbox/proxy.h"
+
+#define BOOT_TOKEN_SIZE 17
+
+struct services {
+    const struct config *config;
+    const char *worker_id;
+    struct loop *loop;
+    struct pool *pool;
+    struct redis *redis;
+    struct store *store;
+    struct instances instances;
+    struct dialer dialer;
+
+    _Atomic int64_t lease_until_ms;  /* on clock_ms; never later than Redis has it */
+    _Atomic int64_t *spec_revisions; /* by profile; the fleet's newest spec has the highest */
+
+    /* Accessed only on the event loop thread. */
+    char boot[BOOT_TOKEN_SIZE]; /* changes each time that this worker id joins the fleet */
+    bool is_member;             /* it has joined, so there may be jobs for it */
+    bool is_draining;
+};
+
+/* Any thread may call these, and none blocks. */
+bool services_have_lease(const struct services *services);
+
+/* Whether an instance's sandboxes, or its checkpoints on their way to a remote store, use it. */
+bool services_need_state_dir(const struct services *services,
+                             const struct backend_instance *instance);
+
+/* False while a probe that the instance depends on has failed, or hangs. */
+bool services_instance_is_available(const struct services *services,
+                                    const struct backend_instance *instance);

@@ -1,0 +1,85 @@
+/* Jobs that are one run in the guest, which remembers it: a command, a file job, and the start of a
+ * process. The job's handler composes the request and reports the reply. exec.c sees the run
+ * through, and exec_stream.c passes on its output as it comes. */
+#pragma once
+
+#include "worker/session/job_run.h"
+
+struct exec_stream {
+    struct buf pending[2]; /* stdout and stderr; the guest's credit bounds them */
+    int first;             /* the one that has waited longer */
+    int64_t chunks;
+    int64_t total_bytes;
+    size_t unacknowledged; /* the bytes of the chunk that is on its way to Redis */
+    enum {
+        STREAM_READY,
+        STREAM_SENDING,
+        STREAM_SENDING_RESUMED, /* Redis has had room since the chunk was sent */
+        STREAM_BLOCKED,         /* Kafka is behind */
+    } state;
+    bool is_truncated;
+    bool is_lossy;
+};
+
+struct exec {
+    struct exec_request request;
+    struct process_request process_request;
+    json_object *storage; /* an array that owns what the requests point to */
+    struct buf input;
+    bool base64; /* the encoding of its output */
+    struct exec_stream stream;
+
+    /* The rest is private to worker/session. */
+    struct call call;
+    struct sandbox *sandbox; /* while the call is open */
+    struct watch *deadline;
+    int64_t sent_ms;
+    int64_t due_ms; /* after which every disconnect counts as a quick one */
+    bool is_overdue;
+    json_object *reply; /* NULL after a disconnect */
+    struct buf output;
+    int disconnects; /* in quick succession */
+    int repairs;     /* how often it has been prepared again */
+};
+
+/* What a handler's `compose` works with. */
+struct composer {
+    struct job_run *job;
+    struct exec *exec;
+    const struct profile *profile;
+    json_object *active; /* the session's skills */
+};
+
+/* Make a string or a value last as long as the request. They take it over, and pass NULL on. */
+const char *exec_keep_text(struct exec *exec, char *text);
+json_object *exec_keep(struct exec *exec, json_object *value);
+
+/* The text of an output stream, or its base64. Returns whether invalid bytes were replaced. */
+bool output_set(json_object *to, const char *key, struct bytes data, bool base64);
+
+/* The rest is private to worker/session. */
+struct session_view;
+
+/* Makes job->exec and its request. Does no I/O. */
+bool exec_compose(struct job_run *job, const struct session_view *view, struct error *err);
+
+/* For the task. Prepares the sandbox, and whatever the guest has said that the run needs. */
+bool exec_prepare(struct job_run *job, struct error *err);
+
+/* For the task of a job that a guest may have started. It keeps job->sent_to if exec_send can get
+ * the outcome, and clears it if the job may run anew. It fails if the job is lost. */
+bool exec_recover(struct job_run *job, struct error *err);
+
+/* On the loop. exec_send ends in session_finish_job or session_requeue_job. */
+void exec_send(struct job_run *job, struct sandbox *sandbox);
+void exec_interrupt(struct job_run *job);
+void exec_free(struct exec *exec);
+
+/* exec_stream.c */
+void exec_stream_add(struct job_run *job, enum frame_type type, struct bytes data);
+void exec_stream_pump(struct job_run *job);
+void exec_stream_resume(struct job_run *job);
+void exec_stream_truncate(struct job_run *job);
+
+/* Called by exec_stream.c when the call has ended and all of its output has been sent. */
+void exec_on_drained(struct job_run *job);

@@ -1,0 +1,137 @@
+/* A job on its worker, and what the handler of its type may do with it and its session. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "proto/job_types.h"
+#include "proto/result.h"
+#include "worker/skills/catalog.h"
+#include "worker/skills/staging.h"
+
+struct session;
+struct job_run;
+struct composer;
+
+/* A handler has either `perform`, or `compose` and `report`. */
+struct job_handler {
+    /* Runs on a pool thread as the session's task, and fills in job->outcome. It is called again
+     * after CHANNEL_LOST, so it must be idempotent. */
+    bool (*perform)(struct job_run *job, struct error *err);
+
+    /* For a job that is one run in the guest; see exec.h. These do no I/O. The first fills in the
+     * request, and the second the outcome. */
+    bool (*compose)(struct composer *composer, struct error *err);
+    void (*report)(struct job_run *job, const json_object *reply, struct bytes raw);
+
+    bool is_process_request; /* it bypasses the queue, and starts no sandbox */
+    bool needs_no_profile;   /* a worker that does not serve the session's profile can do it */
+};
+
+enum job_state {
+    JOB_WAITING,   /* for its turn, or for the session's task to be free */
+    JOB_PREPARING, /* it has the session's task */
+    JOB_RUNNING,   /* the guest has it */
+    JOB_FINISHING, /* Redis is storing its outcome */
+};
+
+struct job_run {
+    struct session *session;
+    const struct config *config;
+    struct context context;
+    struct job_spec spec;
+    json_object *body;
+    char *name;              /* the same on every worker that gets the job */
+    struct catalog *catalog; /* the tenant's; loaded before `perform` */
+    bool was_interrupted;    /* an earlier worker may have done some or all of it */
+    int64_t lost_runs;       /* earlier runs that died with their sandbox */
+    struct exec *exec;       /* of a run in the guest */
+
+    json_object *outcome;
+    struct error err;         /* has a code if the job failed */
+    json_object *post_commit; /* a request for the guest, sent once the outcome is stored */
+    int64_t staged_bytes;
+
+    /* The rest is private to worker/session. */
+    TAILQ_ENTRY(job_run) link;
+    enum job_state state;
+    const struct job_handler *handler;
+    int64_t seq;
+    size_t size;
+    char *admitted;
+    char *fingerprint;
+    char *first;
+    char *traceparent;
+    int64_t catalog_revision;    /* as Redis had it when the job started */
+    char sent_to[GUEST_ID_SIZE]; /* the guest that may have started it, or "" */
+    struct {
+        char sent_to[GUEST_ID_SIZE];
+        int64_t lost_runs;
+    } stored;           /* as Redis has them; accessed only on the event loop thread */
+    bool used_sandbox;  /* so its result reports the sandbox's state */
+    bool was_answered;  /* a ledger shows that it ended earlier */
+    size_t ledger_mark; /* how many entries had been added to the ledger with its own */
+
+    /* On clock_us. began_us is 0 until it first leaves JOB_WAITING. */
+    int64_t admitted_us;
+    int64_t began_us;
+
+    /* Durations. */
+    int64_t queued_us;
+    int64_t staged_us;
+    int64_t ran_us;
+};
+
+#define job_warn(job, ...) outcome_warn((job)->outcome, __VA_ARGS__)
+
+bool job_sees_skill(const struct job_run *job, const char *skill); /* within its `visible` */
+
+/* The most bytes of JSON that an outcome may have. */
+size_t job_result_room(const struct job_run *job);
+
+/* The rest is for `perform`. */
+
+/* Blocks. Edits the tenant's catalog, and replaces job->catalog with the result. */
+bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, struct error *err);
+
+struct session_info {
+    const char *profile;
+    bool has_workspace;        /* it has had a sandbox */
+    bool has_lost_changes;     /* its sandbox died with changes that no checkpoint has */
+    struct sandbox *sandbox;   /* or NULL */
+    const char *checkpoint_at; /* or NULL */
+    const struct skill_mounts *skills;
+    json_object *processes_lost; /* the names of those that a hibernation ended, or NULL */
+};
+
+/* Valid until the next call that changes the session. */
+struct session_info session_info(const struct session *session);
+
+/* Blocks. Sets *checkpoint to the latest checkpoint's description, or to NULL. */
+bool session_latest_checkpoint(struct session *session, const json_object **checkpoint,
+                               struct error *err);
+
+/* Blocks. Gives the session a sandbox with its workspace and its active skills, and returns it. */
+struct sandbox *session_prepare_sandbox(struct session *session, struct error *err);
+
+/* The same, but a session that has no sandbox gets none. */
+bool session_sync_sandbox(struct session *session, struct error *err);
+
+/* Sets the active version of a skill from a catalog entry, or with NULL removes it. */
+void session_set_skill(struct session *session, const char *skill, json_object *entry);
+
+/* Makes the next sync check the sandbox's copy of a skill, whatever was staged. */
+void session_invalidate_skill(struct session *session, const char *skill);
+
+/* For a session without a workspace: its first sandbox gets the turn's directories. */
+void session_defer_turn(struct session *session, const char *turn);
+
+/* Call it before sending attachments, so that they are removed when they expire. */
+void session_schedule_expiry(struct session *session);
+
+/* These block. A checkpoint does nothing for a session without a sandbox. Hibernating ends the
+ * sandbox's processes, takes a checkpoint and destroys the sandbox, which stays after a failure. */
+bool session_checkpoint(struct session *session, struct error *err);
+bool session_hibernate(struct session *session, struct error *err);
+
+/* Blocks. Destroys the sandbox, and deletes all of the session but its ledger. */
+bool session_close(struct session *session, struct error *err);

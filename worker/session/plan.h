@@ -1,0 +1,75 @@
+/* A session's decisions: which maintenance is due, and how a waiting job may start. These are pure
+ * functions of the facts that session.c collects. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PLAN_NEVER INT64_MAX
+
+enum maintenance {
+    MAINTENANCE_NONE,
+    MAINTENANCE_LOAD,
+    MAINTENANCE_POST_COMMIT,
+    MAINTENANCE_REATTACH,
+    MAINTENANCE_EXPIRE,
+    MAINTENANCE_SAVE_RECORD,
+    MAINTENANCE_CHECKPOINT,         /* a job that needs the task preempts it */
+    MAINTENANCE_OVERDUE_CHECKPOINT, /* jobs wait for it */
+    MAINTENANCE_YIELD,              /* hibernate, to release the capacity slot */
+    MAINTENANCE_IDLE_HIBERNATE,
+    MAINTENANCE_LEAVE, /* give up a session that has no sandbox */
+    MAINTENANCE_DRAIN,
+};
+
+/* Times are on clock_ms, where 0 means none. A duration of 0 turns its timer off. */
+struct session_facts {
+    int64_t now_ms;
+    bool is_loaded;
+    bool is_draining;
+    bool must_yield;
+    bool has_post_commit;
+    bool record_is_stale;
+    bool has_sandbox;
+    bool is_connected;
+    bool ordered_job_has_begun;
+    bool job_is_waiting;
+
+    int64_t backoff_until_ms;
+    int64_t used_ms;
+    int64_t unsaved_ms;
+    int64_t expiry_due_ms;
+    double idle_sec;
+    double checkpoint_sec;
+    double linger_sec; /* how long to keep the session without a sandbox */
+};
+
+struct plan {
+    enum maintenance next;
+    int64_t at_ms; /* PLAN_NEVER if nothing will be due */
+};
+
+/* For a session that has no task. */
+struct plan plan_maintenance(const struct session_facts *facts);
+
+enum session_state {
+    SESSION_IDLE,        /* it has no task, though jobs may be running in its guest */
+    SESSION_PREPARING,   /* a job has the task */
+    SESSION_MAINTAINING, /* maintenance has it */
+    SESSION_CLOSING,     /* it was dropped, and the task releases its sandbox */
+};
+
+struct job_facts {
+    enum session_state session_state;
+    bool follows_ordered_job; /* an earlier one has not finished */
+    bool needs_task;          /* the loop cannot send it to the guest as things are */
+};
+
+enum start {
+    START_LATER,
+    START_PREEMPT, /* later, and preemptible maintenance should stop for it */
+    START_TASK,
+    START_DIRECTLY,
+};
+
+enum start plan_start(const struct job_facts *facts);

@@ -1,0 +1,68 @@
+/* A worker's sessions, as the daemon sees them. Every function belongs to the event loop thread.
+ * private.h explains the design, and job_run.h is the interface for job types. */
+#pragma once
+
+#include "worker/sandbox/warm_pool.h"
+#include "worker/session/job_run.h"
+
+struct sessions;
+
+/* `handlers` is indexed by enum job_kind. */
+struct sessions *sessions_new(struct services *services, struct warm_pool *warm_pool,
+                              const struct job_handler *const *handlers);
+void sessions_free(struct sessions *sessions); /* takes NULL */
+
+struct session_counts {
+    size_t owned;
+    size_t allocated; /* also those that were dropped and are still closing */
+    size_t running_jobs;
+};
+
+struct session_counts sessions_count(const struct sessions *sessions);
+
+/* The session under this fence, or NULL. One that it has under another fence is dropped. */
+struct session *sessions_find(struct sessions *sessions, const char *key, int64_t fence);
+struct session *sessions_add(struct sessions *sessions, const char *key, int64_t fence);
+
+/* Forgets every session. Their sandboxes live on for the next owners. */
+void sessions_drop_all(struct sessions *sessions);
+
+/* Tells a Redis that has lost its data about every session. */
+void sessions_announce(struct sessions *sessions, const char *epoch);
+
+/* A job as Redis hands it out. Its strings are borrowed, and "" if absent. */
+struct job_assignment {
+    int64_t seq; /* 0 for a process request */
+    struct bytes body;
+    const char *admitted;
+    const char *fingerprint;
+    const char *first; /* its first Kafka record */
+    const char *traceparent;
+    const char *sent_to;      /* the id of a guest that may have started it */
+    const char *latest_guest; /* for a job that is handed out again, the session's guest id */
+    int64_t catalog_revision;
+    int64_t queued_us;
+    int64_t attempts;
+    bool is_cancelled;
+    bool was_interrupted;
+};
+
+/* Idempotent: Redis hands a job out again whenever a reply may have been lost. */
+void session_assign(struct session *session, const struct job_assignment *assignment);
+void session_cancel(struct session *session, int64_t seq);
+
+/* Redis has room for the running job's output again. */
+void session_resume_output(struct session *session);
+
+/* Makes it look for maintenance that is due. `seq` is the latest that Redis has handed out, and
+ * `must_yield` says that another session waits for its capacity slot. */
+void session_notify(struct session *session, int64_t seq, bool must_yield);
+
+/* metrics.c */
+void sessions_write_metrics(const struct sessions *sessions, struct buf *out);
+
+/* A new object with the jobs' durations since the last call, as the heartbeat sends it. */
+json_object *sessions_take_latencies(struct sessions *sessions);
+
+/* The age of the oldest change to a workspace that no checkpoint has. */
+int64_t sessions_unsaved_ms(const struct sessions *sessions);

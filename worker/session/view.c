@@ -1,0 +1,51 @@
+/* The view lets the loop send and finish jobs while a task owns the session's state. It is the
+ * state itself when there is no task, and otherwise a copy from when the task started. */
+#include "worker/session/private.h"
+
+struct session_view session_live_view(const struct session *session)
+{
+    struct sandbox *sandbox = session->load == LOAD_DONE ? session->sandbox : NULL;
+    const struct profile *profile = config_profile(session->services->config, session->profile);
+    return (struct session_view){
+        .sandbox = sandbox,
+        .profile = profile,
+        .active = session->skills.active,
+        .pending = session->pending,
+        .is_reconciled = sandbox && profile && !sandbox_is_outdated(sandbox, profile) &&
+                         !js_len(session->turns) && !expiry_is_due(session) &&
+                         mounts_are_in_sync(&session->skills),
+    };
+}
+
+struct session_view session_view(const struct session *session)
+{
+    ASSERT_ON_LOOP();
+    return session->state == SESSION_IDLE ? session_live_view(session) : session->view;
+}
+
+void session_copy_view(struct session *session)
+{
+    session->view = session_live_view(session);
+    session->view.active = js_copy(session->view.active);
+    session->view.pending = js_copy(session->view.pending);
+}
+
+void session_free_view(struct session *session)
+{
+    json_object_put(session->view.active);
+    json_object_put(session->view.pending);
+    session->view = (struct session_view){0};
+}
+
+static void hide_sandbox(void *arg, struct waiter *waiter)
+{
+    struct session *session = arg;
+    session->view.sandbox = NULL;
+    session->view.is_reconciled = false;
+    waiter_wake(waiter);
+}
+
+void session_hide_sandbox(struct session *session)
+{
+    loop_await(session->services->loop, hide_sandbox, session);
+}

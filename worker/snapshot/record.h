@@ -1,0 +1,32 @@
+/* The session record in the blob store: what must outlast Redis. It is one document, and it names
+ * the session's checkpoint. docs/storage.md has the format. */
+#pragma once
+
+#include "lib/store/store.h"
+#include "lib/util/message.h"
+
+#define RECORD_FORMAT 1
+#define SHELF_SESSIONS "sessions"
+#define SHELF_CHECKPOINTS "checkpoints"
+#define CHECKPOINT_TOKEN_DIGITS 16
+
+#define SESSION_RECORD(F)                                                                          \
+    F(INTEGER, format)                                                                             \
+    F(TEXT, session) F(INTEGER, fence) F(INTEGER, revision) F(INTEGER, expires_ms) F(ANY, fields)  \
+        F(OBJECTS, ledger) F(ANY, checkpoint)
+MESSAGE(session_record, SESSION_RECORD)
+
+#define CHECKPOINT(F)                                                                              \
+    F(TEXT, at)                                                                                    \
+    F(TEXT, stamp) F(TEXTS, staged) F(TEXT, token) F(TEXT, digest) F(INTEGER, bytes)               \
+        F(INTEGER, tar_bytes) F(INTEGER, entries, .fallback = -1) F(TEXTS, left_out)
+MESSAGE(checkpoint, CHECKPOINT)
+
+/* `session` is TENANT:SESSION. The keys are TENANT/sessions/HEX.json, where HEX is the SHA-256 of
+ * the session's name, and TENANT/checkpoints/HEX-TOKEN.tar.zst. The caller frees them. */
+char *record_key(const char *session);
+char *record_checkpoint_key(const char *session, const json_object *checkpoint);
+
+/* Blocks. Returns a new object, which is empty if there is no such record. */
+json_object *record_read(struct store *store, const char *key, struct store_version *version,
+                         struct error *err);
