@@ -4,8 +4,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "guest/door.h"
-#include "guest/serve.h"
+#include "guest/loop.h"
+#include "guest/transport/listener.h"
 #include "lib/fs/fs.h"
 #include "lib/util/text.h"
 

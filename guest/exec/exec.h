@@ -1,0 +1,12 @@
+/* The exec request, until it has become a run of run.h or a named process, or has been answered
+ * without one. */
+#pragma once
+
+#include "guest/base/poller.h"
+
+void order_open(uint32_t stream, json_object *request, struct bytes input);
+void order_on_frame(const struct frame *frame);
+void order_on_cut(void);
+
+/* Starts the one that waited for an earlier run to end. */
+void order_serve(void);

@@ -1,0 +1,10 @@
+/* The output pipes of jobs that have ended. What they left in the background may still print, and
+ * would be killed by a closed pipe or blocked by a full one, so its output is read and dropped. */
+#pragma once
+
+#include "guest/base/poller.h"
+
+/* Takes over `fd`, which may be -1. Past a few hundred, the oldest is closed. */
+void strays_adopt(int fd);
+void strays_watch(struct poller *poller);
+void strays_serve(const struct poller *poller);

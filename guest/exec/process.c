@@ -1,0 +1,278 @@
+#include "guest/exec/process.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "guest/exec/orphan_pipes.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+
+#define MAX_BACKLOG ((size_t)MIB)
+#define MAX_UNWRITTEN ((size_t)(4 * MIB))
+#define STOP_TIMEOUT_MS 2000
+
+static struct process *processes[MAX_PROCESSES];
+static size_t count;
+
+struct process *process_at(size_t index)
+{
+    return index < count ? processes[index] : NULL;
+}
+
+struct process *process_named(const char *name)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!processes[i]->is_superseded && text_equal(processes[i]->name, name))
+            return processes[i];
+    return NULL;
+}
+
+struct process *process_of_run(const char *run)
+{
+    for (size_t i = 0; i < count; i++)
+        if (text_equal(processes[i]->run, run))
+            return processes[i];
+    return NULL;
+}
+
+const char *process_name_of(pid_t session)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ward_pid(&processes[i]->ward) == session)
+            return processes[i]->name;
+    return NULL;
+}
+
+bool processes_are_starting(void)
+{
+    for (size_t i = 0; i < count; i++)
+        if (processes[i]->ward.is_running && !ward_pid(&processes[i]->ward))
+            return true;
+    return false;
+}
+
+static void close_input(struct process *process)
+{
+    fd_close(&process->input);
+    buf_free(&process->unwritten);
+}
+
+static void process_free(struct process *process)
+{
+    keeper_release(&process->ward.keeper);
+    ward_forget_job(&process->ward);
+    close_input(process);
+    for (size_t i = 0; i < 2; i++) {
+        fd_close(&process->outputs[i].fd);
+        buf_free(&process->outputs[i].kept);
+    }
+    json_object_put(process->end);
+    free(process->name);
+    free(process->run);
+    free(process);
+}
+
+/* Forgets the ended ones that have lost their name; and if `needs_room`, then the oldest other. */
+static void forget_ended(bool needs_room)
+{
+    for (size_t i = 0; i < count;) {
+        struct process *process = processes[i];
+        if (process->end && !process->holders &&
+            (process->is_superseded || (needs_room && count == MAX_PROCESSES))) {
+            process_free(process);
+            memmove(&processes[i], &processes[i + 1], (--count - i) * sizeof(struct process *));
+        } else {
+            i++;
+        }
+    }
+}
+
+static bool open_pipes(struct process *process, struct error *err)
+{
+    for (int i = JOB_STDIN; i <= JOB_STDERR; i++) {
+        int own = i == JOB_STDIN;
+        int ends[2];
+        if (!pipe_open(ends, own, err))
+            return false;
+        *(i == JOB_STDIN ? &process->input : &process->outputs[i - JOB_STDOUT].fd) = ends[own];
+        process->ward.fds[i] = ends[!own];
+    }
+    return true;
+}
+
+static bool open_terminal(struct process *process, struct error *err)
+{
+    char path[64];
+    int master = process->input = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (master < 0 || unlockpt(master) != 0 || ptsname_r(master, path, sizeof path) != 0 ||
+        ioctl(master, TIOCSWINSZ, &(struct winsize){24, 80}) != 0 ||
+        (process->outputs[0].fd = dup(master)) < 0)
+        return error_system(err, "opening a terminal");
+    for (int i = JOB_STDIN; i <= JOB_STDERR; i++)
+        if ((process->ward.fds[i] = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
+            return error_system(err, "opening the terminal %s", path);
+    return true;
+}
+
+void process_resize(struct process *process, const json_object *request)
+{
+    struct winsize size;
+    if (!process->has_terminal || ioctl(process->input, TIOCGWINSZ, &size) != 0)
+        return;
+    size.ws_row = (unsigned short)MIN(js_int(request, "rows", size.ws_row), USHRT_MAX);
+    size.ws_col = (unsigned short)MIN(js_int(request, "columns", size.ws_col), USHRT_MAX);
+    ioctl(process->input, TIOCSWINSZ, &size);
+}
+
+bool process_start(json_object *request, struct bytes input, struct error *err)
+{
+    const char *name = js_str_or(request, "process", "");
+    struct process *namesake = process_named(name);
+    if (namesake && !namesake->end && !namesake->is_stopping)
+        return error_set(err, ERROR_PROCESS_EXISTS,
+                         "process \"%s\" is running: stop it, or choose another name", name);
+    if (namesake)
+        namesake->is_superseded = true;
+    forget_ended(false);
+    forget_ended(true);
+    if (count == MAX_PROCESSES)
+        return error_set(err, ERROR_QUOTA_EXCEEDED,
+                         "a session can have %d processes running: stop one", MAX_PROCESSES);
+
+    struct process *process = mem_alloc(sizeof *process);
+    *process = (struct process){mem_strdup(name),
+                                mem_strdup(js_str_or(request, "run", "")),
+                                .has_terminal = js_bool(request, "pty"),
+                                .ward = NO_WARD,
+                                .outputs = {{.fd = -1}, {.fd = -1}},
+                                .input = -1};
+    token_make(process->serial, sizeof process->serial);
+    bool is_open = process->has_terminal ? open_terminal(process, err) : open_pipes(process, err);
+    process_resize(process, request);
+    if (!is_open || !ward_start(&process->ward, request, err)) {
+        process_free(process);
+        return false;
+    }
+    buf_add(&process->unwritten, input.data, input.len);
+    processes[count++] = process;
+    return true;
+}
+
+static void feed(struct process *process)
+{
+    struct buf *unwritten = &process->unwritten;
+    ssize_t len = unwritten->len ? write(process->input, unwritten->data, unwritten->len) : 0;
+    if (len > 0)
+        buf_consume(unwritten, (size_t)len);
+    if (!unwritten->len)
+        buf_free(unwritten);
+    if ((len < 0 && errno != EAGAIN) || (!unwritten->len && process->input_is_closing))
+        close_input(process);
+}
+
+bool process_write(struct process *process, struct bytes data, bool is_last, struct error *err)
+{
+    if (process->input < 0 || process->input_is_closing)
+        return error_set(err, ERROR_PROCESS_CLOSED, "process \"%s\" %s", process->name,
+                         process->end ? "has ended: read its output, and start it again"
+                                      : "has been sent the end of its input");
+    if (process->unwritten.len + data.len > MAX_UNWRITTEN)
+        return error_set(err, ERROR_PROCESS_BUSY,
+                         "process \"%s\" has yet to read %zu bytes: send this again when it has",
+                         process->name, process->unwritten.len);
+    buf_add(&process->unwritten, data.data, data.len);
+    if (is_last && process->has_terminal) /* a terminal stays open, as after a user's Ctrl-D */
+        buf_add_char(&process->unwritten, CEOF);
+    process->input_is_closing = is_last && !process->has_terminal;
+    feed(process);
+    return true;
+}
+
+void process_stop(struct process *process)
+{
+    if (process->ward.is_running && !process->is_stopping)
+        ward_end(&process->ward, process->has_terminal ? SIGHUP : SIGTERM, STOP_TIMEOUT_MS);
+    process->is_stopping = true;
+}
+
+void process_describe(const struct process *process, json_object *reply)
+{
+    js_set_str(reply, "name", process->name);
+    js_set_bool(reply, "running", !process->end);
+    js_set_bool(reply, "pty", process->has_terminal);
+    JS_EACH (member, process->end)
+        js_copy_member(reply, process->end, member.key);
+}
+
+/* Returns whether there was something. */
+static bool read_output(struct backlog *backlog)
+{
+    char block[65536];
+    ssize_t len = read(backlog->fd, block, sizeof block);
+    if (len <= 0)
+        return false;
+    buf_add(&backlog->kept, block, (size_t)len);
+    backlog->total += len;
+    if (backlog->kept.len > MAX_BACKLOG)
+        buf_consume(&backlog->kept, backlog->kept.len - MAX_BACKLOG);
+    return true;
+}
+
+/* What it left in the background may go on printing, so only as much is read as a pipe can hold. */
+static void on_end(struct process *process)
+{
+    enum { MAX_READS = 32 };
+    for (size_t i = 0; i < 2; i++)
+        for (int reads = 0; reads < MAX_READS && read_output(&process->outputs[i]);)
+            reads++;
+    process->end = json_object_new_object();
+    process->ended_ms = clock_ms();
+    ward_describe_end(&process->ward, process->end);
+    if (process->ward.was_killed && !process->is_stopping)
+        js_set_bool(process->end, "timed_out", true);
+    keeper_release(&process->ward.keeper);
+    ward_forget_job(&process->ward);
+    close_input(process);
+    for (size_t i = 0; i < 2; i++)
+        strays_adopt(fd_steal(&process->outputs[i].fd));
+}
+
+void processes_on_child(pid_t pid, int status)
+{
+    for (size_t i = 0; i < count; i++)
+        ward_on_child(&processes[i]->ward, pid, status);
+}
+
+void processes_watch(struct poller *poller)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct process *process = processes[i];
+        ward_watch(&process->ward, poller);
+        poller_add(poller, process->outputs[0].fd, POLLIN);
+        poller_add(poller, process->outputs[1].fd, POLLIN);
+        if (process->unwritten.len)
+            poller_add(poller, process->input, POLLOUT);
+    }
+}
+
+void processes_serve(const struct poller *poller)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct process *process = processes[i];
+        ward_serve(&process->ward, poller);
+        for (size_t stream = 0; stream < 2; stream++)
+            if (poller_is_ready(poller, process->outputs[stream].fd))
+                read_output(&process->outputs[stream]);
+        if (poller_is_ready(poller, process->input))
+            feed(process);
+        if (!process->ward.is_running && !process->end)
+            on_end(process);
+    }
+    forget_ended(false);
+}

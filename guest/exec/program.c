@@ -1,0 +1,114 @@
+#include "guest/exec/program.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "lib/fs/fs.h"
+#include "lib/util/spawn.h"
+#include "lib/util/text.h"
+
+#define FALLBACK_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* Linux takes at most 128 KiB in one argument. The shell reads a longer script from a descriptor
+ * that scripts are unlikely to use, yet low enough for every shell. */
+#define MAX_ARGUMENT (120 * KIB)
+#define SCRIPT_FD 9
+#define READ_SCRIPT ". /proc/self/fd/9"
+
+/* The guest's own variables, then the job's, as one object. */
+static json_object *variables_of(json_object *request)
+{
+    json_object *variables = json_object_new_object();
+    js_set_str(variables, "PATH", FALLBACK_PATH);
+    for (char **entry = environ; *entry; entry++) {
+        const char *equals = strchrnul(*entry, '=');
+        AUTO_FREE char *name = mem_strndup(*entry, (size_t)(equals - *entry));
+        js_set_str(variables, name, equals + (*equals == '='));
+    }
+    js_set_str(variables, "PWD", js_str(request, "workdir"));
+    if (js_bool(request, "pty"))
+        js_set_str(variables, "TERM", "xterm");
+    JS_EACH (member, js_get(request, "env"))
+        js_set(variables, member.key, json_object_get(member.value));
+
+    const char *venv = js_str(request, "venv");
+    if (venv) {
+        js_set_str(variables, "VIRTUAL_ENV", venv);
+        js_setf(variables, "PATH", "%s/bin:%s", venv, js_str(variables, "PATH"));
+    }
+    return variables;
+}
+
+/* Looked up on the sandbox's PATH, so that a job's own PATH cannot lose the shell. */
+static char *find_shell(const char *shell)
+{
+    const char *search = getenv("PATH") ? getenv("PATH") : FALLBACK_PATH;
+    char *bash = text_equal(shell, "auto") ? spawn_find("bash", search) : NULL;
+    return bash ? bash : spawn_find(text_equal(shell, "auto") ? "sh" : shell, search);
+}
+
+struct preparation {
+    bool (*prepare)(void *arg);
+    void *arg;
+    int terminal; /* or -1 */
+};
+
+static bool prepare_child(void *arg)
+{
+    const struct preparation *steps = arg;
+    return steps->prepare(steps->arg) &&
+           (steps->terminal < 0 || ioctl(steps->terminal, TIOCSCTTY, 0) == 0);
+}
+
+int program_start(json_object *request, const int fds[JOB_FD_COUNT], bool (*prepare)(void *arg),
+                  void *arg)
+{
+    const char *workdir = js_str_or(request, "workdir", "");
+    if (chdir(workdir) != 0) {
+        dprintf(fds[JOB_STDERR], "boxfleet: %.1000s: %s\n", workdir, strerror(errno));
+        return 126;
+    }
+
+    AUTO_JS json_object *variables = variables_of(request);
+    AUTO_JS json_object *environment = json_object_new_array();
+    JS_EACH (member, variables)
+        js_pushf(environment, "%s=%s", member.key, js_bytes(member.value).data);
+
+    json_object *words = js_array(request, "argv");
+    struct bytes command = js_bytes(js_get(request, "command"));
+    const char *name = command.len ? js_str_or(request, "shell", "auto") : js_str_at(words, 0);
+    AUTO_FREE char *path =
+        command.len ? find_shell(name) : spawn_find(name, js_str(variables, "PATH"));
+    if (!path) {
+        dprintf(fds[JOB_STDERR], "boxfleet: %.1000s: command not found%s\n",
+                command.len && text_equal(name, "auto") ? "sh" : name,
+                command.len ? ". This sandbox has no shell, so use \"argv\"" : "");
+        return 127;
+    }
+    AUTO_FD int script = command.len > MAX_ARGUMENT ? fs_memory_file("command", command) : -1;
+    if (command.len) {
+        js_push_str(words, strrchr(path, '/') + 1);
+        js_push_str(words, "-c");
+        js_push_str(words, script >= 0 ? READ_SCRIPT : command.data);
+    }
+
+    int child_fds[SCRIPT_FD + 1];
+    for (int i = 0; i <= SCRIPT_FD; i++)
+        child_fds[i] = i <= JOB_STDERR ? fds[i] : i == SCRIPT_FD ? script : -1;
+    AUTO_FREE char **argv = js_pointers(words);
+    AUTO_FREE char **envp = js_pointers(environment);
+    struct preparation steps = {prepare, arg, js_bool(request, "pty") ? fds[JOB_STDIN] : -1};
+    struct spawn spawn = {
+        path,          argv,  envp, child_fds, script >= 0 ? SCRIPT_FD + 1 : JOB_STDERR + 1,
+        prepare_child, &steps};
+    struct error err;
+    if (spawn_start(&spawn, &err) > 0)
+        return 0;
+    if (err.number == EAGAIN)
+        return PROGRAM_FINDS_NO_ROOM;
+    dprintf(fds[JOB_STDERR], "boxfleet: %s\n", err.message);
+    return err.number == ENOENT ? 127 : 126;
+}

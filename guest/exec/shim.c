@@ -1,0 +1,188 @@
+#include "guest/exec/shim.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "guest/base/fdpass.h"
+#include "guest/base/proctree.h"
+#include "guest/base/storage.h"
+#include "guest/exec/oom.h"
+#include "guest/exec/program.h"
+#include "guest/fs/file/file_job.h"
+#include "lib/fs/fs.h"
+
+#define PAGE_BYTES ((size_t)4096)
+#define REQUEST_AT offsetof(struct keeper_page, request)
+
+static bool is_in_page(size_t request_len)
+{
+    return request_len <= PAGE_BYTES - REQUEST_AT;
+}
+
+static json_object *take_request(const struct keeper_page *page, int file)
+{
+    if (is_in_page(page->request_len))
+        return js_parse((struct bytes){page->request, page->request_len});
+    AUTO_BUF struct buf text = {0};
+    bool is_read =
+        lseek(file, REQUEST_AT, SEEK_SET) >= 0 && fs_read_all(file, &text, FRAME_OPEN_MAX);
+    return ftruncate(file, PAGE_BYTES) == 0 && is_read ? js_parse(buf_bytes(&text)) : NULL;
+}
+
+static bool put_request(struct keeper *keeper, struct bytes request)
+{
+    keeper->page->request_len = request.len;
+    if (!is_in_page(request.len))
+        return lseek(keeper->file, REQUEST_AT, SEEK_SET) >= 0 &&
+               fs_write_all(keeper->file, request);
+    memcpy(keeper->page->request, request.data, request.len);
+    return true;
+}
+
+static void record_end(struct keeper_page *page, int status)
+{
+    page->status = status;
+    page->ended = true;
+}
+
+/* Reaps what has ended. Returns whether any child is left. */
+static bool reap(struct keeper_page *page)
+{
+    for (;;) {
+        siginfo_t child = {0};
+        if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) != 0)
+            return false;
+        if (!child.si_pid)
+            return true;
+        /* Recorded before it is reaped, so that the status survives this process's death. */
+        if (child.si_pid == page->pid && !page->ended)
+            record_end(page, child.si_code == CLD_EXITED ? W_EXITCODE(child.si_status, 0)
+                                                         : W_EXITCODE(0, child.si_status));
+        waitpid(child.si_pid, NULL, 0);
+    }
+}
+
+/* Waits until the program has ended, or all of the job has been killed. Returns whether anything
+ * lives on. The orphans of each process killed here become children, for the next round. */
+static bool supervise(struct keeper_page *page)
+{
+    sigset_t news;
+    sigemptyset(&news);
+    sigaddset(&news, SIGCHLD);
+    for (;;) {
+        bool has_children = reap(page);
+        if (page->stop && !page->ended)
+            page->stopped = true;
+        bool kills = page->stopped || (page->sweep && page->ended);
+        if (!has_children || (page->ended && !kills))
+            return has_children;
+        if (kills)
+            kin_kill(getpid());
+        /* No signal tells of a child that was adopted just after the scan. */
+        sigtimedwait(&news, NULL, kills ? &(struct timespec){0, 20000000} : NULL);
+    }
+}
+
+static bool claim(void *arg)
+{
+    struct keeper_page *page = arg;
+    int unclaimed = 0;
+    errno = ECANCELED;
+    return atomic_compare_exchange_strong(&page->pid, &unclaimed, getpid());
+}
+
+/* False if there is no room. */
+static bool begin(const int fds[JOB_FD_COUNT], struct keeper_page *page, int page_file)
+{
+    AUTO_JS json_object *request = take_request(page, page_file);
+    json_object *file = js_get(request, "file");
+    int failure = file ? 0 : program_start(request, fds, claim, page);
+    if (failure == PROGRAM_FINDS_NO_ROOM)
+        return false;
+    if (failure)
+        record_end(page, W_EXITCODE(failure, 0));
+    else if (file && claim(page) &&
+             file_perform(file, fds[JOB_STDIN], fds[JOB_STDOUT], &page->stop))
+        record_end(page, 0);
+    return true;
+}
+
+static _Noreturn void serve(int socket, struct keeper_page *page, int file)
+{
+    fds_keep_only((int[]){socket, file}, 2);
+    prctl(PR_SET_NAME, "boxfleet-keeper");
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    int fds[JOB_FD_COUNT];
+    for (char verdict = KEEPER_STAYS;
+         verdict != KEEPER_LEAVES && fds_receive(socket, fds, JOB_FD_COUNT);) {
+        bool has_begun = begin(fds, page, file);
+        for (size_t i = 0; i < JOB_FD_COUNT; i++)
+            close(fds[i]);
+        verdict = !has_begun        ? KEEPER_FINDS_NO_ROOM
+                  : supervise(page) ? KEEPER_LEAVES
+                                    : KEEPER_STAYS;
+        if (has_begun) {
+            page->is_flushing = true;
+            storage_check_in_child();
+        }
+        send(socket, &verdict, 1, MSG_NOSIGNAL);
+    }
+    _exit(0);
+}
+
+bool keeper_fork(struct keeper *keeper, struct error *err)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return error_system(err, "making a socket");
+    AUTO_FD int own = ends[0];
+    AUTO_FD int other = ends[1];
+    AUTO_FD int file = fs_memory_file("keeper", bytes_of(""));
+    struct keeper_page *page =
+        file < 0 || ftruncate(file, PAGE_BYTES) != 0
+            ? MAP_FAILED
+            : mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (page == MAP_FAILED)
+        return error_system(err, "mapping a page");
+    pid_t pid = oom_fork_victim();
+    if (pid == 0)
+        serve(other, page, file);
+    if (pid < 0) {
+        error_system(err, "starting a process");
+        munmap(page, PAGE_BYTES);
+        return false;
+    }
+    fcntl(own, F_SETFL, O_NONBLOCK);
+    *keeper = (struct keeper){pid, fd_steal(&own), fd_steal(&file), page};
+    return true;
+}
+
+bool keeper_give(struct keeper *keeper, struct bytes request, const int fds[JOB_FD_COUNT])
+{
+    struct keeper_page *page = keeper->page;
+    page->pid = 0;
+    page->stop = page->stopped = page->sweep = page->ended = page->is_flushing = false;
+    return put_request(keeper, request) && fds_send(keeper->socket, fds, JOB_FD_COUNT);
+}
+
+void keeper_stop_job(struct keeper *keeper)
+{
+    keeper->page->stop = true;
+    kill(keeper->pid, SIGCHLD);
+}
+
+void keeper_release(struct keeper *keeper)
+{
+    if (keeper->pid) {
+        close(keeper->socket);
+        close(keeper->file);
+        munmap(keeper->page, PAGE_BYTES);
+    }
+    *keeper = (struct keeper){.socket = -1};
+}

@@ -1,0 +1,93 @@
+#include "guest/fs/file/glob_hint.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "guest/fs/file/pattern.h"
+#include "guest/fs/file/resolved_path.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+
+#define MAX_ENTRIES 20000
+
+struct probe {
+    const struct search *search;
+    const char *field;
+    struct pattern *exact;
+    struct pattern *any_depth;
+    struct pattern *any_case; /* and any depth */
+    int entries;
+};
+
+static void probe_free(struct probe *probe)
+{
+    pattern_cleanup(&probe->exact);
+    pattern_cleanup(&probe->any_depth);
+    pattern_cleanup(&probe->any_case);
+}
+
+static enum tree_step visit(void *arg, const struct tree_item *item, struct error *err)
+{
+    struct probe *probe = arg;
+    struct file_job *job = probe->search->job;
+    if (++probe->entries > MAX_ENTRIES || !file_may_continue(job, err))
+        return TREE_STOP;
+    bool is_folder = S_ISDIR(item->status.st_mode);
+    if (text_equal(item->name, OWN_DIR))
+        return TREE_SKIP;
+    if (!pattern_fits_path(probe->any_case, item->path))
+        return is_folder && search_leaves_out(item) ? TREE_SKIP : TREE_ON;
+
+    const char *cause = !pattern_fits_path(probe->any_depth, item->path)
+                            ? "differs in case, and globs are case-sensitive"
+                        : is_folder ? "is a folder, and only files match: add /** for its files"
+                        : !pattern_fits_path(probe->exact, item->path)
+                            ? "is in a subfolder: start with **/ to look at any depth"
+                            : NULL;
+    if (!cause)
+        return TREE_ON;
+    AUTO_FREE char *path = search_path(probe->search, item);
+    file_warn(job, "\"%s\" matches no file. %.1000s %s", probe->field, path, cause);
+    return TREE_STOP;
+}
+
+static const char *syntax_hint(const char *glob)
+{
+    for (const char *at = glob; (at = strchr(at, '\\')) && at[1]; at += 2)
+        if (isalnum((unsigned char)at[1]) || at[1] == '*')
+            return "a backslash escapes the next character, and folders are separated by /";
+    if (*glob == '!')
+        return "a glob cannot be negated with !";
+    if (strchr(glob, '|') || (strpbrk(glob, ", ") && !strchr(glob, '{') && strchr(glob, '*')))
+        return "alternatives are written in braces, as in *.{js,ts}";
+    if (*glob == '^' || text_ends(glob, "$") || strstr(glob, ".*\\.") || strstr(glob, ".+"))
+        return "it is a glob, such as **/*.py, and not a regular expression";
+    if (text_ends(glob, "/"))
+        return "it ends with a slash, and only files match: add ** for the files of a folder";
+    if (!strpbrk(glob, "*?/") && *glob == '.')
+        return "an extension needs a star before it, as in *.py";
+    return NULL;
+}
+
+void glob_hint(const struct search *search, const char *field)
+{
+    const char *hint = syntax_hint(search->glob);
+    if (hint)
+        file_warn(search->job, "\"%s\" matches no file: %s", field, hint);
+
+    struct error ignored;
+    AUTO_FREE char *deep = mem_printf("**/%s", search->glob);
+    CLEANUP(probe_free)
+    struct probe probe = {.search = search,
+                          .field = field,
+                          .exact = pattern_of_glob(search->glob, false, field, &ignored),
+                          .any_depth = pattern_of_glob(deep, false, field, &ignored),
+                          .any_case = pattern_of_glob(deep, true, field, &ignored)};
+    AUTO_PLACE struct place root = NO_PLACE;
+    if (!probe.exact || !probe.any_depth || !probe.any_case ||
+        !place_find(&root, search->job, search->root, false, &ignored))
+        return;
+    AUTO_FD int folder = place_open_folder(&root, &ignored);
+    if (folder >= 0)
+        tree_walk(folder, visit, &probe, &ignored);
+}

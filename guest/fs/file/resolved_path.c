@@ -1,0 +1,223 @@
+#include "guest/fs/file/resolved_path.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "guest/fs/file/similar_name.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+
+#define MAX_LINKS 40
+#define SAFELY (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+
+void place_free(struct place *place)
+{
+    fd_close(&place->dir);
+    mem_set(&place->path, NULL);
+}
+
+static bool enter(struct place *place, bool creates)
+{
+    if (!place->exists && creates && mkdirat(place->dir, place->name, 0755) != 0 && errno != EEXIST)
+        return false;
+    place->new_folders += !place->exists;
+    int child = openat(place->dir, place->name, O_PATH | O_DIRECTORY | SAFELY);
+    fd_close(&place->dir);
+    place->dir = child;
+    return child >= 0;
+}
+
+/* Walks `rest` from the workspace, up to its end or its first link. Leaves what follows that. */
+static bool walk(struct place *place, int workspace, const char **rest, bool creates)
+{
+    place_free(place);
+    *place = (struct place){dup(workspace), mem_strdup(WORKSPACE), ".", .exists = true};
+    if (!**rest)
+        return fstat(place->dir, &place->status) == 0;
+    for (;;) {
+        size_t len = strcspn(*rest, "/");
+        AUTO_FREE char *parent = place->path;
+        place->path = mem_printf("%s/%.*s", parent, (int)len, *rest);
+        place->name = path_base(place->path);
+        *rest += len + ((*rest)[len] == '/');
+        place->exists = fstatat(place->dir, place->name, &place->status, AT_SYMLINK_NOFOLLOW) == 0;
+        if (!place->exists && !(errno == ENOENT && creates))
+            return false;
+        if (!**rest || (place->exists && S_ISLNK(place->status.st_mode)))
+            return true;
+        if (!enter(place, creates))
+            return false;
+    }
+}
+
+/* The path that a link stands for, with `rest` after it. NULL, with errno, on failure. */
+static char *follow(const struct place *link, const char *rest)
+{
+    char target[PATH_MAX] = "";
+    if (readlinkat(link->dir, link->name, target, sizeof target - 1) < 0)
+        return NULL;
+    AUTO_FREE char *parent = path_parent(link->path);
+    AUTO_FREE char *base = path_resolve(parent, target);
+    return path_resolve(base, rest);
+}
+
+static bool resolve(struct place *place, const struct file_job *job, const char *path,
+                    bool for_writing, struct error *err)
+{
+    AUTO_FREE char *wanted = mem_strdup(path);
+    for (int links = 0; links <= MAX_LINKS; links++) {
+        const char *rest = path_below(wanted, WORKSPACE);
+        if (!rest) {
+            error_set(err, ERROR_INVALID_PATH,
+                      "%.500s %s outside " WORKSPACE ", where only commands can go", path,
+                      links ? "leads through a link to a place" : "is");
+            return false;
+        }
+        if (!walk(place, job->workspace, &rest, for_writing))
+            return file_fail(err, place->path);
+        if (!place->exists || !S_ISLNK(place->status.st_mode))
+            return true;
+        char *next = follow(place, rest);
+        if (!next)
+            return file_fail(err, place->path);
+        free(wanted);
+        wanted = next;
+    }
+    errno = ELOOP;
+    return file_fail(err, path);
+}
+
+/* Follows `path` part by part, and takes a similar name for each part that is missing. Returns the
+ * path that this leads to, or NULL if a part has no similar name. */
+static char *similar_path(const struct file_job *job, const char *path)
+{
+    struct error ignored;
+    AUTO_FREE char *parts = mem_strdup(path_below(path, WORKSPACE));
+    AUTO_FREE char *reached = mem_strdup(WORKSPACE);
+    for (char *rest = parts, *part; (part = strsep(&rest, "/\\"));) {
+        AUTO_PLACE struct place parent = NO_PLACE;
+        AUTO_FD int dir = resolve(&parent, job, reached, false, &ignored)
+                              ? place_open_folder(&parent, &ignored)
+                              : -1;
+        if (dir < 0 || !file_may_continue(job, &ignored))
+            return NULL;
+        AUTO_FREE char *name =
+            !*part || fs_exists(dir, part) ? mem_strdup(part) : similar_name_find(dir, part);
+        if (!name)
+            return NULL;
+        AUTO_FREE char *next = path_resolve(reached, name);
+        mem_set(&reached, next);
+    }
+    return text_equal(reached, path) ? NULL : STEAL(reached);
+}
+
+/* Writes the characters beyond printable ASCII as escapes, since they may be what differs. */
+static void add_escaped(struct buf *out, const char *text)
+{
+    for (size_t len; *text; text += MAX(len, 1)) {
+        uint32_t point;
+        len = utf8_decode(text, strnlen(text, 4), &point);
+        if (!len)
+            buf_printf(out, "\\x%02x", (unsigned char)*text);
+        else if (point < ' ' || point > '~')
+            buf_printf(out, point > 0xFFFF ? "\\U%08x" : "\\u%04x", point);
+        else
+            buf_add_char(out, *text);
+    }
+}
+
+bool place_find(struct place *place, const struct file_job *job, const char *path, bool for_writing,
+                struct error *err)
+{
+    if (resolve(place, job, path, for_writing, err))
+        return true;
+    AUTO_FREE char *similar = err->code == ERROR_NOT_FOUND ? similar_path(job, path) : NULL;
+    if (!similar)
+        return false;
+    AUTO_BUF struct buf escaped = {0};
+    add_escaped(&escaped, similar);
+    if (text_equal(buf_text(&escaped), similar))
+        return error_set(err, ERROR_NOT_FOUND, "%.500s does not exist: did you mean \"%.500s\"?",
+                         path, similar);
+    return error_set(
+        err, ERROR_NOT_FOUND,
+        "%.500s does not exist: did you mean \"%.500s\"? With escapes, that is %.700s%s", path,
+        similar, buf_text(&escaped),
+        utf8_valid(bytes_of(similar)) ? "" : ". It is not UTF-8, so rename it with a command");
+}
+
+void place_remove_new_folders(const struct place *place, const struct file_job *job)
+{
+    AUTO_FREE char *folder = place->new_folders ? path_parent(place->path) : NULL;
+    for (int i = 0; i < place->new_folders; i++) {
+        struct error ignored;
+        AUTO_FREE char *parent = path_parent(folder);
+        const char *relative = path_below(parent, WORKSPACE);
+        AUTO_FD int dir =
+            relative ? fs_open_dir(job->workspace, relative, FS_EXISTING, &ignored) : -1;
+        if (dir < 0 || unlinkat(dir, path_base(folder), AT_REMOVEDIR) != 0)
+            return;
+        mem_set(&folder, parent);
+    }
+}
+
+static bool require_file(const struct place *place, struct error *err)
+{
+    return !place->exists || S_ISREG(place->status.st_mode) ||
+           error_set(err, ERROR_INVALID_PATH, "%.1000s is %s", place->path,
+                     S_ISDIR(place->status.st_mode) ? "a folder" : "a pipe, socket or device");
+}
+
+static int open_with(const struct place *place, int flags, struct error *err)
+{
+    int fd = openat(place->dir, place->name, flags | SAFELY, 0644);
+    if (fd < 0)
+        file_fail(err, place->path);
+    return fd;
+}
+
+int place_open(const struct place *place, int flags, struct error *err)
+{
+    return require_file(place, err) ? open_with(place, flags, err) : -1;
+}
+
+int place_open_folder(const struct place *place, struct error *err)
+{
+    return open_with(place, O_RDONLY | O_DIRECTORY, err);
+}
+
+/* Gives an O_TMPFILE a name. AT_EMPTY_PATH would need a capability. */
+static bool link_file(int fd, int dir, const char *name)
+{
+    AUTO_FREE char *source = mem_printf("/proc/self/fd/%d", fd);
+    return linkat(AT_FDCWD, source, dir, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
+bool place_replace(const struct place *place, struct file_job *job, fill_fn *fill, void *arg,
+                   struct error *err)
+{
+    if (!require_file(place, err))
+        return false;
+    if (place->exists && faccessat(place->dir, place->name, W_OK, 0) != 0)
+        return file_fail(err, place->path);
+    char token[13];
+    AUTO_FREE char *draft = mem_printf(OWN_DIR "-%s", token_make(token, sizeof token));
+    AUTO_FD int fd = openat(place->dir, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0644);
+    bool is_named = fd < 0 && errno == EOPNOTSUPP; /* NFS and gVisor have no O_TMPFILE */
+    if (is_named)
+        fd = openat(place->dir, draft, O_WRONLY | O_CREAT | O_EXCL | SAFELY, 0644);
+    if (fd < 0)
+        return file_fail(err, place->path);
+    bool done = fill(arg, fd, err);
+    if (done && ((!is_named && !link_file(fd, place->dir, draft)) ||
+                 (place->exists && fchmod(fd, place->status.st_mode & 07777) != 0) ||
+                 renameat(place->dir, draft, place->dir, place->name) != 0))
+        done = file_fail(err, place->path);
+    if (!done)
+        unlinkat(place->dir, draft, 0);
+    js_set_int(job->answer, "size", lseek(fd, 0, SEEK_END));
+    return done;
+}

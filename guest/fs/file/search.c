@@ -1,0 +1,157 @@
+#include "guest/fs/file/search.h"
+
+#include <string.h>
+
+#include "guest/fs/file/resolved_path.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+
+#define MAX_EXAMPLES_LEN 200
+
+struct walk {
+    struct search *search;
+    struct ranker ranker;
+    enum rank rank; /* with by_rank, the one that is visited now */
+    bool has_later_ranks;
+    bool has_stopped;
+};
+
+static bool glob_names(const char *glob, const char *name)
+{
+    size_t len = strlen(name);
+    for (const char *at = glob; at && (at = strstr(at, name)); at++)
+        if ((at == glob || strchr("/{,", at[-1])) && at[len] && strchr("/},", at[len]))
+            return true;
+    return false;
+}
+
+bool search_leaves_out(const struct tree_item *folder)
+{
+    static const char *const names[] = {".git",         "node_modules", "__pycache__", ".venv",
+                                        SKILL_ENVS_DIR, OWN_DIR,        NULL};
+    AUTO_FREE char *mark = path_join(folder->name, "pyvenv.cfg");
+    return text_in(folder->name, names) || fs_exists(folder->dir, mark);
+}
+
+static void add_example(struct buf *list, const char *path)
+{
+    if (list->len < MAX_EXAMPLES_LEN)
+        buf_add_item(list, path);
+    else if (!text_ends(buf_text(list), "..."))
+        buf_add_item(list, "...");
+}
+
+static enum tree_step visit_folder(struct walk *walk, const struct tree_item *item)
+{
+    struct search *search = walk->search;
+    if (path_depth(item->path) >= search->depth)
+        return TREE_SKIP;
+    if (search_leaves_out(item) && !glob_names(search->glob, item->name)) {
+        if (!text_equal(item->name, OWN_DIR) && !strstr(buf_text(&search->left_out), item->path))
+            add_example(&search->left_out, item->path);
+        return TREE_SKIP;
+    }
+    enum rank rank = ranker_enter(&walk->ranker, item);
+    if (search->by_rank && rank > walk->rank) {
+        walk->has_later_ranks = true;
+        return TREE_SKIP;
+    }
+    search->unreadable += item->fault && (!search->by_rank || rank == walk->rank);
+    return TREE_ON;
+}
+
+static bool is_link_to_folder(const struct tree_item *item)
+{
+    struct stat target;
+    return S_ISLNK(item->status.st_mode) && fstatat(item->dir, item->name, &target, 0) == 0 &&
+           S_ISDIR(target.st_mode);
+}
+
+static enum tree_step visit(void *arg, const struct tree_item *item, struct error *err)
+{
+    struct walk *walk = arg;
+    struct search *search = walk->search;
+    if (!file_may_continue(search->job, err))
+        return TREE_FAIL;
+    if (S_ISDIR(item->status.st_mode))
+        return visit_folder(walk, item);
+    if (is_link_to_folder(item) && !strstr(buf_text(&search->links), item->path))
+        add_example(&search->links, item->path);
+    if (!item->fault && !search->selects(search, item))
+        return TREE_ON;
+
+    enum rank rank = ranker_rank(&walk->ranker, item);
+    if (search->by_rank && rank != walk->rank) {
+        walk->has_later_ranks |= rank > walk->rank;
+        return TREE_ON;
+    }
+    search->unreadable += item->fault != 0;
+    enum tree_step step = item->fault ? TREE_ON : search->visit(search, item, rank, err);
+    walk->has_stopped = step == TREE_STOP;
+    return step;
+}
+
+static bool walk_folder(struct search *search, const struct place *root, struct error *err)
+{
+    for (enum rank rank = RANK_OWN; rank < RANK_COUNT; rank++) {
+        struct walk walk = {.search = search, .rank = rank};
+        ranker_start(&walk.ranker, search->job->workspace, root->path);
+        AUTO_FD int folder = place_open_folder(root, err);
+        bool walked = folder >= 0 && tree_walk(folder, visit, &walk, err);
+        ranker_free(&walk.ranker);
+        if (!walked)
+            return false;
+        if (walk.has_stopped || !walk.has_later_ranks)
+            break;
+    }
+    if (search->unreadable)
+        file_warn(search->job, "%lld files or folders could not be read",
+                  (long long)search->unreadable);
+    return true;
+}
+
+bool search_walk(struct search *search, struct error *err)
+{
+    AUTO_PLACE struct place place = NO_PLACE;
+    if (!place_find(&place, search->job, search->root, false, err))
+        return false;
+    search->root_is_file = !S_ISDIR(place.status.st_mode);
+    if (!search->root_is_file)
+        return walk_folder(search, &place, err);
+    AUTO_FD int file = place_open(&place, O_RDONLY, err);
+    struct tree_item item = {place.dir, place.name, path_base(search->root), place.status};
+    if (file < 0)
+        return false;
+    return !search->selects(search, &item) ||
+           search->visit(search, &item, RANK_OWN, err) != TREE_FAIL;
+}
+
+void search_warn_of_skipped(const struct search *search)
+{
+    if (search->left_out.len)
+        file_warn(search->job,
+                  "these folders are searched only if \"path\" or a glob names them: %s",
+                  buf_text(&search->left_out));
+    if (search->links.len)
+        file_warn(search->job,
+                  "these links to folders are followed only if \"path\" names them: %s",
+                  buf_text(&search->links));
+}
+
+char *search_path(const struct search *search, const struct tree_item *item)
+{
+    return search->root_is_file ? mem_strdup(search->root) : path_join(search->root, item->path);
+}
+
+int search_open(const struct tree_item *item)
+{
+    return S_ISREG(item->status.st_mode)
+               ? openat(item->dir, item->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+               : -1;
+}
+
+void search_free(struct search *search)
+{
+    buf_free(&search->left_out);
+    buf_free(&search->links);
+}

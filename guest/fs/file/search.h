@@ -1,0 +1,45 @@
+/* What glob and grep share: a walk through a tree that leaves out .git and installed packages. */
+#pragma once
+
+#include "guest/fs/file/file_job.h"
+#include "guest/fs/file/rank.h"
+
+struct search {
+    struct file_job *job;
+    const char *root; /* a folder, or one file */
+    size_t depth;     /* of the deepest file that is wanted, where the root's own have 1 */
+    const char *glob; /* or NULL. A folder that it names is searched even if it is left out. */
+
+    /* Visit all files of one rank before those of the next, which takes a walk for each. */
+    bool by_rank;
+
+    /* Whether a file is wanted at all. */
+    bool (*selects)(struct search *search, const struct tree_item *item);
+
+    /* Gets what is selected, which is never a folder. */
+    enum tree_step (*visit)(struct search *search, const struct tree_item *item, enum rank rank,
+                            struct error *err);
+    void *arg;
+
+    bool root_is_file;
+    int64_t unreadable;  /* the visitor counts its own */
+    struct buf left_out; /* the paths of the first few folders that were left out */
+    struct buf links;    /* likewise, of links to folders */
+};
+
+#define AUTO_SEARCH CLEANUP(search_free)
+
+bool search_walk(struct search *search, struct error *err);
+
+/* Whether a folder is one that searches leave out unless it is named. */
+bool search_leaves_out(const struct tree_item *folder);
+
+/* For a search that found nothing: warns of the folders in which it did not look. */
+void search_warn_of_skipped(const struct search *search);
+
+/* The item's absolute path, for the caller to free. */
+char *search_path(const struct search *search, const struct tree_item *item);
+
+/* Opens a regular file, or returns -1. */
+int search_open(const struct tree_item *item);
+void search_free(struct search *search);

@@ -1,0 +1,55 @@
+#include "guest/fs/file/window.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "lib/util/charset.h"
+
+#define BLOCK ((size_t)(48 * KIB)) /* so that two are not yet mapped and unmapped by malloc */
+#define SNIFFED ((size_t)(8 * KIB))
+
+bool window_fill(struct window *window, size_t len, struct error *err)
+{
+    struct buf *data = &window->data;
+    while (data->len < len && !window->is_at_end) {
+        if (!file_may_continue(window->job, err))
+            return false;
+        ssize_t got =
+            pread(window->fd, buf_reserve(data, BLOCK), BLOCK, window->at + (int64_t)data->len);
+        if (got < 0)
+            return error_system(err, "reading the file");
+        buf_commit(data, (size_t)got);
+        window->is_at_end = (size_t)got < BLOCK; /* it is a regular file */
+    }
+    return true;
+}
+
+void window_advance(struct window *window, size_t len)
+{
+    buf_consume(&window->data, len);
+    window->at += (int64_t)len;
+}
+
+size_t window_find(const struct window *window, size_t from, struct bytes needle, size_t width)
+{
+    struct bytes all = buf_bytes(&window->data);
+    for (const char *found; from < all.len && (found = memmem(all.data + from, all.len - from,
+                                                              needle.data, needle.len));
+         from++) {
+        from = (size_t)(found - all.data);
+        if (((size_t)window->at + from) % width == 0)
+            return from;
+    }
+    return SIZE_MAX;
+}
+
+void window_free(struct window *window)
+{
+    buf_free(&window->data);
+}
+
+bool window_is_binary(const struct window *window)
+{
+    struct bytes start = buf_bytes(&window->data);
+    return charset_of_mark(start).width == 1 && memchr(start.data, 0, MIN(start.len, SNIFFED));
+}

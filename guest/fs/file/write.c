@@ -1,0 +1,129 @@
+/* Replacing a file's contents, or appending to it. */
+#include <string.h>
+#include <unistd.h>
+
+#include "guest/fs/file/encoding.h"
+#include "guest/fs/file/resolved_path.h"
+#include "guest/fs/file/window.h"
+#include "lib/util/text.h"
+
+#define EXAMINED_BEFORE_OVERWRITE MIB
+
+struct write {
+    struct file_job *job;
+    struct place place;
+    struct buf content;
+    bool is_text;
+};
+
+static void write_free(struct write *self)
+{
+    place_free(&self->place);
+    buf_free(&self->content);
+}
+
+static bool write_content(void *arg, int fd, struct error *err)
+{
+    const struct write *self = arg;
+    return fs_write_all(fd, buf_bytes(&self->content)) || file_fail(err, self->place.path);
+}
+
+/* A file that may be written but not read counts as UTF-8. */
+static bool examine(const struct write *self, struct encoding *encoding, int64_t limit,
+                    struct error *err)
+{
+    struct error ignored;
+    AUTO_FD int fd = place_open(&self->place, O_RDONLY, &ignored);
+    *encoding = (struct encoding){.charset = {.width = 1}};
+    return fd < 0 || encoding_examine(encoding, self->job, fd, limit, err);
+}
+
+/* Puts text that will be appended into the file's encoding, or refuses it if that is unknown. */
+static bool encode_addition(struct write *self, struct error *err)
+{
+    struct bytes text = buf_bytes(&self->content);
+    bool is_ascii = text_is_ascii(text);
+    struct encoding encoding;
+    if (!examine(self, &encoding, is_ascii ? 0 : INT64_MAX, err))
+        return false;
+    if (encoding.is_binary && !memchr(text.data, 0, text.len))
+        return error_set(err, ERROR_INVALID_JOB,
+                         "%.1000s has NUL bytes, so it is binary or UTF-16 without a byte-order "
+                         "mark, and appending text could damage it: append bytes, as base64",
+                         self->place.path);
+    if (encoding.is_unknown)
+        return error_set(err, ERROR_INVALID_JOB,
+                         "%.1000s is not UTF-8 and its encoding is unknown, so only ASCII text can "
+                         "be appended to it: " CONVERT_HINT,
+                         self->place.path);
+    struct buf encoded = {0};
+    charset_encode(&encoded, &encoding.charset, text);
+    buf_free(&self->content);
+    self->content = encoded;
+    return true;
+}
+
+static bool append(struct write *self, struct error *err)
+{
+    AUTO_FD int fd = place_open(&self->place, O_WRONLY | O_APPEND, err);
+    if (fd < 0 || (self->is_text && !encode_addition(self, err)))
+        return false;
+    off_t size = lseek(fd, 0, SEEK_END);
+    if (!write_content(self, fd, err))
+        return ftruncate(fd, size) != 0 && error_prefix(err, "a part was appended");
+    js_set_int(self->job->answer, "size", lseek(fd, 0, SEEK_END));
+    return true;
+}
+
+/* For a file of unknown encoding. Fails if the content has text that a read of it showed. */
+static bool refuse_garbled(const struct write *self, struct error *err)
+{
+    AUTO_FD int fd = place_open(&self->place, O_RDONLY, err);
+    AUTO_WINDOW struct window window = {.job = self->job, .fd = fd};
+    if (fd < 0 || !window_fill(&window, EXAMINED_BEFORE_OVERWRITE, err))
+        return false;
+    AUTO_FREE char *word =
+        encoding_find_repeated_word(buf_bytes(&window.data), buf_bytes(&self->content));
+    if (!word)
+        return true;
+    return error_set(err, ERROR_INVALID_JOB,
+                     "%.1000s is not UTF-8, and \"content\" repeats \"%s\" as a read shows it, "
+                     "which may be garbled. Remove the file first, or " CONVERT_HINT,
+                     self->place.path, word);
+}
+
+static bool overwrite(struct write *self, struct error *err)
+{
+    struct encoding before = {.charset = {.width = 1}};
+    if (self->is_text && self->place.exists &&
+        !examine(self, &before, EXAMINED_BEFORE_OVERWRITE, err))
+        return false;
+    struct bytes text = buf_bytes(&self->content);
+    bool was_unknown_text = before.is_unknown && !before.is_binary;
+    if (was_unknown_text && !refuse_garbled(self, err))
+        return false;
+    if (!place_replace(&self->place, self->job, write_content, self, err))
+        return false;
+    if (before.charset.width > 1 || was_unknown_text)
+        file_warn(self->job, "the file was %s, and is now UTF-8",
+                  before.is_unknown ? "in another encoding" : charset_name(&before.charset));
+    else if (before.charset.mark && !charset_of_mark(text).mark)
+        file_warn(self->job, "the file had a byte-order mark, and now has none");
+    return true;
+}
+
+bool file_write(struct file_job *job, struct error *err)
+{
+    CLEANUP(write_free)
+    struct write self = {.job = job, .place = NO_PLACE, .is_text = !js_bool(job->request, "raw")};
+    if (!fs_read_all(job->input, &self.content, FRAME_OPEN_MAX))
+        return error_system(err, "reading the content");
+    bool appends = js_bool(job->request, "append");
+    if (!place_find(&self.place, job, js_str_or(job->request, "path", ""), true, err) ||
+        !(appends && self.place.exists ? append(&self, err) : overwrite(&self, err))) {
+        place_remove_new_folders(&self.place, job);
+        return false;
+    }
+    js_set_bool(job->answer, "created", !self.place.exists);
+    return true;
+}

@@ -1,0 +1,269 @@
+/* A session's copies of its skills. Each has a manifest, labelled with the digest of what was
+ * staged. A copy without one counts as edited, so that no work is ever thrown away. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "guest/fs/manifest.h"
+#include "guest/fs/op.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "lib/util/token.h"
+
+#define MANIFEST_DIR OWN_DIR "/skills"
+
+struct copy {
+    const char *name;
+    int skills; /* the folder of all copies */
+    int manifests;
+    int tree; /* -1 if there is no copy */
+    struct buf manifest;
+    struct map stamps;
+
+    size_t found;  /* entries of the manifest that are still there */
+    bool modified; /* registering it would give another tree */
+    bool has_more; /* it holds what registering leaves out, such as .git */
+};
+
+#define AUTO_COPY CLEANUP(copy_close)
+
+static void copy_close(struct copy *copy)
+{
+    fd_close(&copy->skills);
+    fd_close(&copy->manifests);
+    fd_close(&copy->tree);
+    map_free(&copy->stamps);
+    buf_free(&copy->manifest);
+}
+
+static bool copy_open(struct copy *copy, struct op *op, struct error *err)
+{
+    *copy = (struct copy){js_str_or(op->request, "skill", ""), -1, -1, .tree = -1};
+    copy->skills = fs_open_dir(op->workspace, SKILLS_DIR, FS_RECLAIM, err);
+    copy->manifests = fs_open_dir(op->workspace, MANIFEST_DIR, FS_RECLAIM, err);
+    if (copy->skills < 0 || copy->manifests < 0)
+        return false;
+    struct stat status;
+    if (fstatat(copy->skills, copy->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISDIR(status.st_mode))
+        copy->tree = fs_open_dir(copy->skills, copy->name, FS_RECLAIM, err);
+    if (fs_read_file(copy->manifests, copy->name, &copy->manifest, 256 * MIB))
+        manifest_index(&copy->manifest, &copy->stamps);
+    return true;
+}
+
+static enum tree_step compare_item(void *arg, const struct tree_item *item, struct error *err)
+{
+    (void)err;
+    struct copy *copy = arg;
+    if (path_is_left_out(item->name)) {
+        copy->has_more |= !path_is_cache(item->name);
+        return TREE_SKIP;
+    }
+    char stamp[STAMP_SIZE];
+    const char *staged = map_get(&copy->stamps, item->path);
+    copy->found += staged != NULL;
+    copy->modified |= item->fault || !text_equal(staged, stamp_of(stamp, &item->status));
+    return staged ? TREE_ON : TREE_SKIP;
+}
+
+static bool is_missing(int dir, const char *name)
+{
+    return dir < 0 || (!fs_exists(dir, name) && errno == ENOENT);
+}
+
+static void copy_compare(struct copy *copy)
+{
+    struct error ignored;
+    if (copy->tree < 0)
+        copy->modified = !is_missing(copy->skills, copy->name);
+    else if (!tree_walk(copy->tree, compare_item, copy, &ignored))
+        copy->modified = true;
+}
+
+bool op_inspect(struct op *op, struct error *err)
+{
+    AUTO_COPY struct copy copy;
+    if (!copy_open(&copy, op, err))
+        return false;
+    copy_compare(&copy);
+    /* Bringing back missing files cannot mend a copy with something else in its main file's place.
+     */
+    const char *doc = js_str_or(op->request, "doc", "");
+    bool usable = !fs_exists(copy.tree, doc) || fs_is_file(copy.tree, doc);
+    js_set_bool(op->reply, "present", copy.tree >= 0 && usable);
+    js_set_str(op->reply, "digest", manifest_label(&copy.manifest));
+    js_set_bool(op->reply, "modified", copy.modified);
+    js_set_bool(op->reply, "complete", copy.found == map_count(&copy.stamps));
+    return true;
+}
+
+/* Clears the copy's place. One that holds anybody's work is kept, and the reply says where. */
+static bool copy_retire(struct copy *copy, struct op *op, struct error *err)
+{
+    copy_compare(copy);
+    if (!copy->modified && !copy->has_more)
+        return op_discard(op, copy->skills, copy->name, err);
+
+    char token[9];
+    AUTO_FREE char *name = mem_printf("%.230s-%s", copy->name, token_make(token, sizeof token));
+    AUTO_FD int displaced = fs_open_dir(op->workspace, DISPLACED_DIR, FS_RECLAIM, err);
+    if (displaced < 0 || !fs_rename(copy->skills, copy->name, displaced, name, err))
+        return false;
+    js_setf(op->reply, "displaced_path", WORKSPACE "/" DISPLACED_DIR "/%s", name);
+    return true;
+}
+
+static bool write_manifest(struct copy *copy, const struct buf *manifest, struct error *err)
+{
+    return fs_remove(copy->manifests, copy->name, err) &&
+           fs_write_file(copy->manifests, copy->name, buf_bytes(manifest), 0644, err);
+}
+
+struct staging {
+    struct copy *copy; /* the one to complete; NULL for a fresh one */
+    struct buf manifest;
+    int64_t restored;
+};
+
+/* Moves a file of the new tree into the copy if the copy lacks it. Returns whether it did. */
+static bool restore(struct copy *copy, const struct tree_item *item)
+{
+    struct error ignored;
+    AUTO_FREE char *folder = path_parent(item->path);
+    AUTO_FD int dir = fs_open_dir(copy->tree, folder, FS_EXISTING, &ignored);
+    if (dir < 0 || !is_missing(dir, item->name))
+        return false;
+    return S_ISDIR(item->status.st_mode)
+               ? mkdirat(dir, item->name, 0755) == 0
+               : fs_rename(item->dir, item->name, dir, item->name, &ignored);
+}
+
+static enum tree_step stage_item(void *arg, const struct tree_item *item, struct error *err)
+{
+    (void)err;
+    struct staging *staging = arg;
+    char stamp[STAMP_SIZE];
+    bool restored = staging->copy && restore(staging->copy, item);
+    const char *earlier =
+        staging->copy && !restored ? map_get(&staging->copy->stamps, item->path) : NULL;
+    manifest_add(&staging->manifest, item->path,
+                 earlier ? earlier : stamp_of(stamp, &item->status));
+    staging->restored += restored && !S_ISDIR(item->status.st_mode);
+    return TREE_ON;
+}
+
+bool op_stage(struct op *op, struct error *err)
+{
+    AUTO_COPY struct copy copy;
+    if (!copy_open(&copy, op, err))
+        return false;
+    /* A time in the past, so that even an edit in the same instant changes the stamp. */
+    AUTO_FD int fresh = op_receive(op, clock_wall_ms() / 1000 - 2, err);
+    if (fresh < 0)
+        return false;
+
+    bool completing = js_bool(op->request, "complete") && copy.tree >= 0;
+    struct staging staging = {.copy = completing ? &copy : NULL};
+    manifest_begin(&staging.manifest, js_str_or(op->request, "digest", ""));
+    bool staged =
+        tree_walk(fresh, stage_item, &staging, err) &&
+        (completing || (copy_retire(&copy, op, err) &&
+                        fs_rename(op->workspace, DRAFT_TREE, copy.skills, copy.name, err))) &&
+        write_manifest(&copy, &staging.manifest, err);
+    js_set_int(op->reply, "restored", staging.restored);
+    buf_free(&staging.manifest);
+    return staged;
+}
+
+bool op_unstage(struct op *op, struct error *err)
+{
+    AUTO_COPY struct copy copy;
+    if (!copy_open(&copy, op, err) || !copy_retire(&copy, op, err))
+        return false;
+    AUTO_FD int envs = fs_open_dir(op->workspace, SKILL_ENVS_DIR, FS_EXISTING, err);
+    return fs_remove(copy.manifests, copy.name, err) &&
+           (envs < 0 || op_discard(op, envs, copy.name, err));
+}
+
+struct packing {
+    struct tar_writer *writer;
+    struct buf manifest;
+};
+
+static enum tree_step pack_item(void *arg, const struct tree_item *found, struct error *err)
+{
+    struct packing *packing = arg;
+    struct tree_item item = *found;
+    if (path_is_left_out(item.name))
+        return TREE_SKIP;
+    mode_t mode = item.status.st_mode;
+    if (!item.fault && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode)) {
+        error_set(err, ERROR_INVALID_SKILL, "\"%s\" is a device, pipe or socket: remove it",
+                  item.path);
+        return TREE_FAIL;
+    }
+    if (!item.fault && !tree_pack(packing->writer, &item, err))
+        return TREE_FAIL;
+    if (item.fault) {
+        error_set(err, ERROR_INVALID_SKILL, "\"%s\" cannot be read: %s", item.path,
+                  item.fault == ESTALE ? "something is still writing to it" : strerror(item.fault));
+        return TREE_FAIL;
+    }
+    char stamp[STAMP_SIZE];
+    manifest_add(&packing->manifest, item.path, stamp_of(stamp, &item.status));
+    return TREE_ON;
+}
+
+bool op_pack_skill(struct op *op, struct error *err)
+{
+    const char *path = js_str_or(op->request, "path", "");
+    AUTO_FD int root = fs_open_dir(op->workspace, path, FS_EXISTING, err);
+    if (root < 0 && err->number == ENOENT)
+        return error_set(err, ERROR_NOT_FOUND, "the sandbox has no folder " WORKSPACE "/%s", path);
+    if (root < 0)
+        return error_set(err, ERROR_INVALID_SKILL,
+                         WORKSPACE "/%s must be a readable folder, with no link on the way (%s)",
+                         path, strerror(err->number));
+
+    struct packing packing = {0};
+    manifest_begin(&packing.manifest, path);
+    bool packed = op_send(op, root, &packing.writer, pack_item, &packing, err) &&
+                  op_write_notes(op, buf_bytes(&packing.manifest), err);
+    buf_free(&packing.manifest);
+    return packed;
+}
+
+/* Gives a script the executable bit that it has in every other copy of its skill. */
+static const char *mark_script(int tree, const struct manifest_entry *entry, char stamp[STAMP_SIZE])
+{
+    if (entry->stamp[0] != 'f' || !stamp_holds(tree, entry->path, entry->stamp))
+        return entry->stamp;
+    AUTO_FD int fd = openat(tree, entry->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    char start[2];
+    struct stat status;
+    if (fd < 0 || read(fd, start, 2) != 2 || memcmp(start, "#!", 2) != 0 || fstat(fd, &status) != 0)
+        return entry->stamp;
+    status.st_mode |= 0111;
+    return fchmod(fd, status.st_mode & 07777) == 0 ? stamp_of(stamp, &status) : entry->stamp;
+}
+
+/* The copy that was just packed has been registered, so as it was then it counts as unedited. */
+bool op_adopt(struct op *op, struct error *err)
+{
+    AUTO_COPY struct copy copy;
+    AUTO_BUF struct buf packed = {0};
+    if (!copy_open(&copy, op, err) || !op_read_notes(op, &packed, err))
+        return false;
+    if (!text_equal(path_below(manifest_label(&packed), SKILLS_DIR), copy.name))
+        return error_set(err, ERROR_SANDBOX_FAILED, "skill %s was not packed last", copy.name);
+
+    AUTO_BUF struct buf manifest = {0};
+    char stamp[STAMP_SIZE];
+    manifest_begin(&manifest, js_str_or(op->request, "digest", ""));
+    for (struct manifest_entry entry = {0}; manifest_next(&packed, &entry);)
+        manifest_add(&manifest, entry.path, mark_script(copy.tree, &entry, stamp));
+    return write_manifest(&copy, &manifest, err);
+}

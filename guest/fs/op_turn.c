@@ -1,0 +1,158 @@
+/* The folders of turns: filling an inbox, and purging. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "guest/fs/attachments.h"
+#include "guest/fs/manifest.h"
+#include "guest/fs/op.h"
+#include "lib/util/clock.h"
+#include "lib/util/path.h"
+#include "lib/util/text.h"
+
+static const char *const turn_dirs[] = {INBOX_DIR, OUTBOX_DIR, SKIPPED_DIR};
+
+static const char *turn_of(struct op *op)
+{
+    return js_str_or(op->request, "turn", "");
+}
+
+/* An append that is repeated starts from the inbox as it was before its first try. */
+static void undo_append(struct op *op, int inbox)
+{
+    struct error ignored;
+    AUTO_BUF struct buf notes = {0};
+    if (!op_read_notes(op, &notes, &ignored) ||
+        !text_equal(manifest_label(&notes), js_str(op->request, "run")))
+        return;
+    for (struct manifest_entry entry = {0}; manifest_next(&notes, &entry);)
+        unlinkat(inbox, entry.path, 0);
+    op_write_notes(op, bytes_of(""), &ignored);
+}
+
+/* Lists the names that are taken. */
+bool op_inbox(struct op *op, struct error *err)
+{
+    AUTO_FREE char *path = path_join(INBOX_DIR, turn_of(op));
+    AUTO_FD int inbox = fs_open_dir(op->workspace, path, FS_RECLAIM, err);
+    AUTO_NAMES struct names names = {0};
+    if (inbox < 0)
+        return false;
+    undo_append(op, inbox);
+    if (!fs_list(inbox, &names, err))
+        return false;
+    for (size_t i = 0; i < names.count; i++)
+        js_push_str(js_array(op->reply, "names"), names.items[i]);
+    return true;
+}
+
+static bool append(struct op *op, int from, int to, struct error *err)
+{
+    AUTO_NAMES struct names names = {0};
+    AUTO_BUF struct buf notes = {0};
+    if (!fs_list(from, &names, err))
+        return false;
+    manifest_begin(&notes, js_str_or(op->request, "run", ""));
+    for (size_t i = 0; i < names.count; i++)
+        manifest_add(&notes, names.items[i], "put");
+    if (!op_write_notes(op, buf_bytes(&notes), err))
+        return false;
+    for (size_t i = 0; i < names.count; i++)
+        if (!fs_rename(from, names.items[i], to, names.items[i], err))
+            return false;
+    return true;
+}
+
+/* Nothing of the turn is touched until every file has arrived. */
+bool op_put(struct op *op, struct error *err)
+{
+    const char *turn = turn_of(op);
+    AUTO_FD int fresh = op_receive(op, clock_wall_ms() / 1000, err);
+    if (fresh < 0)
+        return false;
+    AUTO_FD int inboxes = fs_open_dir(op->workspace, INBOX_DIR, FS_RECLAIM, err);
+    AUTO_FD int outboxes = fs_open_dir(op->workspace, OUTBOX_DIR, FS_RECLAIM, err);
+    if (inboxes < 0 || outboxes < 0 ||
+        !attachments_record(op, turn, fresh, js_bool(op->request, "append"), err))
+        return false;
+
+    if (js_bool(op->request, "append")) {
+        AUTO_FD int inbox = fs_open_dir(inboxes, turn, FS_RECLAIM, err);
+        if (inbox < 0 || !append(op, fresh, inbox, err))
+            return false;
+    } else if (!op_discard(op, outboxes, turn, err) || !op_discard(op, inboxes, turn, err) ||
+               !fs_rename(op->workspace, DRAFT_TREE, inboxes, turn, err)) {
+        return false;
+    }
+    AUTO_FD int outbox = fs_open_dir(outboxes, turn, FS_RECLAIM, err);
+    return outbox >= 0;
+}
+
+static void note_change(int64_t *latest_ms, const struct stat *status)
+{
+    *latest_ms = MAX(*latest_ms, status->st_ctim.tv_sec * 1000 + status->st_ctim.tv_nsec / 1000000);
+}
+
+static enum tree_step note_item(void *arg, const struct tree_item *item, struct error *err)
+{
+    (void)err;
+    note_change(arg, &item->status);
+    if (item->fault) /* what cannot be examined may have changed just now */
+        *(int64_t *)arg = clock_wall_ms();
+    return TREE_ON;
+}
+
+/* When anything in any of the turn's folders last changed. */
+static int64_t latest_change_ms(const int *dirs, const char *turn)
+{
+    int64_t latest_ms = 0;
+    for (size_t i = 0; i < COUNT_OF(turn_dirs); i++) {
+        struct error ignored;
+        struct stat status;
+        if (fstatat(dirs[i], turn, &status, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+        note_change(&latest_ms, &status);
+        AUTO_FD int tree = fs_open_dir(dirs[i], turn, FS_EXISTING, &ignored);
+        if (S_ISDIR(status.st_mode) && !tree_walk(tree, note_item, &latest_ms, &ignored))
+            return clock_wall_ms();
+    }
+    return latest_ms;
+}
+
+static bool purge_listed(struct op *op, const int *dirs, int listed, int64_t *purged,
+                         struct error *err)
+{
+    int64_t age_sec = js_int(op->request, "older_than_sec", 0);
+    AUTO_NAMES struct names turns = {0};
+    if (!fs_list(listed, &turns, err))
+        return false;
+    for (size_t i = 0; i < turns.count; i++) {
+        const char *turn = turns.items[i];
+        if (age_sec && (clock_wall_ms() - latest_change_ms(dirs, turn)) / 1000 < age_sec)
+            continue;
+        for (size_t d = 0; d < COUNT_OF(turn_dirs); d++)
+            if (dirs[d] >= 0 && !fs_remove(dirs[d], turn, err))
+                return false;
+        if (!attachments_forget(op, turn, err))
+            return false;
+        ++*purged;
+    }
+    return true;
+}
+
+bool op_purge(struct op *op, struct error *err)
+{
+    int dirs[COUNT_OF(turn_dirs)];
+    bool done = true;
+    for (size_t i = 0; i < COUNT_OF(dirs); i++) {
+        dirs[i] = done ? fs_open_dir(op->workspace, turn_dirs[i], FS_EXISTING, err) : -1;
+        if (done && dirs[i] < 0)
+            done = err->number == ENOENT || err->number == ENOTDIR || err->number == ELOOP;
+    }
+    int64_t purged = 0;
+    for (size_t i = 0; done && i < COUNT_OF(dirs); i++)
+        done = dirs[i] < 0 || purge_listed(op, dirs, dirs[i], &purged, err);
+    for (size_t i = 0; i < COUNT_OF(dirs); i++)
+        fd_close(&dirs[i]);
+    js_set_int(op->reply, "purged", purged);
+    return done;
+}

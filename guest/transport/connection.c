@@ -1,0 +1,231 @@
+#include "guest/transport/connection.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "guest/base/fdpass.h"
+#include "guest/transport/listener.h"
+#include "lib/fs/fs.h"
+#include "lib/util/clock.h"
+#include "lib/util/token.h"
+
+#define READ_SIZE ((size_t)(256 * KIB))
+#define FIRST_HELLO_MS 900000
+#define NO_PEER                                                                                    \
+    {                                                                                              \
+        .socket = -1, .relayed = { -1, -1 }                                                        \
+    }
+
+struct peer {
+    int socket;
+    int relayed[2]; /* a relay's standard input and output, which then carry the frames */
+    struct buf input;
+};
+
+static struct {
+    int listener;
+    char life[17]; /* tells this guest from one that had the sandbox before a restart */
+    char *secret;
+    const struct link_events *events;
+    struct peer worker;
+    struct peer stranger; /* has not said hello yet */
+    struct buf output;
+    int64_t fence;
+    int64_t grace_ms;
+    int64_t heard_ms;
+} self = {.worker = NO_PEER, .stranger = NO_PEER, .grace_ms = FIRST_HELLO_MS};
+
+void link_start(int listener, const struct link_events *events)
+{
+    fcntl(listener, F_SETFL, O_NONBLOCK);
+    self.listener = listener;
+    token_make(self.life, sizeof self.life);
+    self.events = events;
+    self.heard_ms = clock_ms();
+}
+
+static int peer_fd(const struct peer *peer, int direction)
+{
+    return peer->relayed[direction] >= 0 ? peer->relayed[direction] : peer->socket;
+}
+
+static void peer_close(struct peer *peer)
+{
+    fd_close(&peer->socket);
+    fd_close(&peer->relayed[0]);
+    fd_close(&peer->relayed[1]);
+    buf_free(&peer->input);
+}
+
+static void peer_watch(const struct peer *peer, struct poller *poller)
+{
+    poller_add(poller, peer->socket, POLLIN);
+    poller_add(poller, peer->relayed[STDIN_FILENO], POLLIN);
+}
+
+static bool peer_has_lost_relay(const struct peer *peer, const struct poller *poller)
+{
+    return peer->relayed[0] >= 0 && poller_is_ready(poller, peer->socket);
+}
+
+static void cut(void)
+{
+    peer_close(&self.worker);
+    self.events->on_cut();
+    buf_free(&self.output);
+}
+
+/* False if the connection has ended. */
+static bool peer_read(struct peer *peer, size_t most)
+{
+    ssize_t len = read(peer_fd(peer, STDIN_FILENO), buf_reserve(&peer->input, most), most);
+    if (len > 0)
+        buf_commit(&peer->input, (size_t)len);
+    return len > 0 || (len < 0 && errno == EAGAIN);
+}
+
+static bool peer_take_relay(struct peer *peer)
+{
+    char first;
+    if (peer->relayed[0] >= 0 || peer->input.len || recv(peer->socket, &first, 1, MSG_PEEK) != 1 ||
+        first != *PASSING_MARK)
+        return true;
+    return fds_receive(peer->socket, peer->relayed, 2) &&
+           fcntl(peer->relayed[0], F_SETFL, O_NONBLOCK) == 0 &&
+           fcntl(peer->relayed[1], F_SETFL, O_NONBLOCK) == 0;
+}
+
+/* Takes as long for a near miss as for a far one. */
+static bool is_secret(const char *guess)
+{
+    size_t len = strlen(self.secret);
+    int difference = strlen(guess) != len;
+    for (size_t i = 0; i < len && guess[i]; i++)
+        difference |= guess[i] ^ self.secret[i];
+    return !difference;
+}
+
+static void welcome(const json_object *hello)
+{
+    cut();
+    self.worker = self.stranger;
+    self.stranger = (struct peer)NO_PEER;
+    buf_free(&self.worker.input);
+    self.fence = js_int(hello, "fence", -1);
+    self.grace_ms = js_int(hello, "grace_ms", self.grace_ms);
+    self.heard_ms = clock_ms();
+    self.events->on_hello(hello);
+
+    AUTO_JS json_object *answer = json_object_new_object();
+    js_set_int(answer, "version", CHANNEL_VERSION);
+    js_set_str(answer, "life", self.life);
+    frame_write_message(&self.output, FRAME_HELLO, 0, answer, bytes_of(""));
+}
+
+static void serve_stranger(void)
+{
+    struct frame frame;
+    enum frame_verdict verdict = FRAME_ILLEGAL;
+    if (peer_take_relay(&self.stranger) && peer_read(&self.stranger, FRAME_CONTROL_MAX))
+        verdict = frame_read(buf_bytes(&self.stranger.input), FROM_WORKER, false, &frame);
+    if (verdict == FRAME_PARTIAL)
+        return;
+    AUTO_JS json_object *hello = verdict == FRAME_WHOLE ? frame_message(&frame, NULL) : NULL;
+    const char *secret = js_str(hello, "secret");
+    if (secret && !self.secret)
+        self.secret = mem_strdup(secret);
+    if (secret && is_secret(secret) && js_int(hello, "fence", -1) >= self.fence)
+        welcome(hello);
+    else
+        peer_close(&self.stranger);
+}
+
+static void serve_worker(void)
+{
+    struct buf *input = &self.worker.input;
+    if (!peer_read(&self.worker, READ_SIZE)) {
+        cut();
+        return;
+    }
+    struct frame frame;
+    enum frame_verdict verdict;
+    while ((verdict = frame_read(buf_bytes(input), FROM_WORKER, true, &frame)) == FRAME_WHOLE) {
+        bool idle = frame.type == FRAME_PING;
+        if (idle) {
+            self.heard_ms = clock_ms();
+            frame_write(&self.output, FRAME_PONG, 0, bytes_of(""));
+        } else {
+            self.events->on_frame(&frame);
+        }
+        buf_consume(input, FRAME_HEADER_SIZE + frame.payload.len);
+        if (idle && !input->len)
+            buf_free(input);
+    }
+    if (verdict == FRAME_ILLEGAL)
+        cut();
+}
+
+void link_watch(struct poller *poller)
+{
+    poller_add(poller, self.listener, POLLIN);
+    peer_watch(&self.stranger, poller);
+    peer_watch(&self.worker, poller);
+    if (self.output.len)
+        poller_add(poller, peer_fd(&self.worker, STDOUT_FILENO), POLLOUT);
+}
+
+void link_serve(const struct poller *poller)
+{
+    if (peer_has_lost_relay(&self.worker, poller))
+        cut();
+    else if (poller_is_ready(poller, peer_fd(&self.worker, STDIN_FILENO)))
+        serve_worker();
+    if (peer_has_lost_relay(&self.stranger, poller))
+        peer_close(&self.stranger);
+    else if (poller_is_ready(poller, peer_fd(&self.stranger, STDIN_FILENO)))
+        serve_stranger();
+
+    int fd = poller_is_ready(poller, self.listener) ? door_accept(self.listener) : -1;
+    if (fd >= 0) {
+        peer_close(&self.stranger);
+        self.stranger.socket = fd;
+    }
+}
+
+struct buf *link_output(void)
+{
+    return &self.output;
+}
+
+void link_flush(void)
+{
+    if (!self.output.len)
+        return;
+    bool pong_only = self.output.len == FRAME_HEADER_SIZE;
+    ssize_t len = write(peer_fd(&self.worker, STDOUT_FILENO), self.output.data, self.output.len);
+    if (len < 0 && errno != EAGAIN)
+        cut();
+    else if (len > 0)
+        buf_consume(&self.output, (size_t)len);
+    if (pong_only && !self.output.len) /* a quiet guest gives its buffers back */
+        buf_free(&self.output);
+}
+
+bool link_has_room(void)
+{
+    return self.worker.socket >= 0 && self.output.len < STREAM_WINDOW;
+}
+
+void link_refuse(uint32_t stream, const struct error *err)
+{
+    AUTO_JS json_object *reply = json_object_new_object();
+    reply_set_error(reply, err);
+    frame_write_message(&self.output, FRAME_REPLY, stream, reply, bytes_of(""));
+}
+
+int64_t link_deadline_ms(void)
+{
+    return self.heard_ms + self.grace_ms;
+}

@@ -1,0 +1,86 @@
+#include "guest/transport/proxy.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "guest/transport/connection.h"
+#include "lib/fs/fs.h"
+#include "lib/net/tunnel.h"
+
+static int listener = -1;
+static struct tunnel tunnels[MAX_TUNNELS];
+static size_t count;
+static uint32_t last_number;
+
+void proxy_start(void)
+{
+    static const char *const proxies[] = {"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"};
+    if (listener >= 0)
+        return;
+    struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&at, sizeof at) != 0 || listen(fd, 256) != 0 ||
+        getsockname(fd, (struct sockaddr *)&at, &(socklen_t){sizeof at}) != 0) {
+        fprintf(stderr, "boxfleet-guest: the proxy needs a loopback interface: %s\n",
+                strerror(errno));
+        return;
+    }
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    listener = fd_steal(&fd);
+    AUTO_FREE char *url = mem_printf("http://127.0.0.1:%u", ntohs(at.sin_port));
+    for (size_t i = 0; i < COUNT_OF(proxies); i++)
+        setenv(proxies[i], url, 1);
+    setenv("no_proxy", "localhost,127.0.0.1,::1", 1);
+    setenv("NO_PROXY", "localhost,127.0.0.1,::1", 1);
+}
+
+static void drop(size_t index, struct buf *out)
+{
+    tunnel_close(&tunnels[index], out);
+    tunnels[index] = tunnels[--count];
+}
+
+void proxy_on_frame(const struct frame *frame)
+{
+    for (size_t i = 0; i < count; i++)
+        if (tunnels[i].stream == frame->stream &&
+            !(tunnel_take(&tunnels[i], frame) && tunnel_pump(&tunnels[i], link_output())))
+            drop(i, link_output());
+}
+
+void proxy_on_cut(void)
+{
+    while (count)
+        drop(0, NULL);
+}
+
+/* While there is no worker, or no room, connections wait in the listener's queue. */
+void proxy_watch(struct poller *poller)
+{
+    if (count < MAX_TUNNELS && link_has_room())
+        poller_add(poller, listener, POLLIN);
+    for (size_t i = 0; i < count; i++)
+        if (tunnel_awaits(&tunnels[i]))
+            poller_add(poller, tunnels[i].fd, tunnel_awaits(&tunnels[i]));
+}
+
+void proxy_serve(const struct poller *poller)
+{
+    for (size_t i = count; i-- > 0;)
+        if (poller_is_ready(poller, tunnels[i].fd) && !tunnel_pump(&tunnels[i], link_output()))
+            drop(i, link_output());
+    /* Clients keep connections that their server has closed in a pool, without looking at them. */
+    for (size_t i = count; count == MAX_TUNNELS && i-- > 0;)
+        if (tunnels[i].has_written_all)
+            drop(i, link_output());
+    int fd = poller_is_ready(poller, listener) && link_has_room()
+                 ? accept4(listener, NULL, NULL, SOCK_CLOEXEC)
+                 : -1;
+    if (fd < 0)
+        return;
+    tunnels[count++] = tunnel_of(TUNNEL_BIT | ++last_number, fd);
+    frame_write(link_output(), FRAME_TUNNEL, TUNNEL_BIT | last_number, bytes_of(""));
+}
