@@ -24,7 +24,7 @@
 
 static void on_hello(const json_object *hello)
 {
-    errand_set_retention(js_int(hello, "turn_retain_sec", 0));
+    fs_helper_set_retention(js_int(hello, "turn_retain_sec", 0));
     if (js_bool(hello, "proxy"))
         proxy_start();
     run_start();
@@ -36,11 +36,11 @@ static void on_open(const struct frame *frame)
     AUTO_JS json_object *request = frame_message(frame, &raw);
     struct error err;
     if (text_equal(js_str(request, "op"), "exec"))
-        order_open(frame->stream, request, raw);
+        exec_open(frame->stream, request, raw);
     else if (text_equal(js_str(request, "op"), "process"))
-        plea_open(frame->stream, request, raw);
-    else if (!errand_open(frame->stream, request, &err))
-        link_refuse(frame->stream, &err);
+        process_request_open(frame->stream, request, raw);
+    else if (!fs_helper_open(frame->stream, request, &err))
+        connection_reply_error(frame->stream, &err);
 }
 
 static void on_frame(const struct frame *frame)
@@ -54,19 +54,19 @@ static void on_frame(const struct frame *frame)
         return;
     }
     /* A frame for a stream that has ended crossed its reply, and all ignore it. */
-    order_on_frame(frame);
+    exec_on_frame(frame);
     run_on_frame(frame);
-    pleas_on_frame(frame);
-    errand_on_frame(frame);
+    process_requests_on_frame(frame);
+    fs_helper_on_frame(frame);
 }
 
-static void on_cut(void)
+static void on_disconnect(void)
 {
-    proxy_on_cut();
-    order_on_cut();
-    run_on_cut();
-    pleas_on_cut();
-    errand_on_cut();
+    proxy_on_disconnect();
+    exec_on_disconnect();
+    run_on_disconnect();
+    process_requests_on_disconnect();
+    fs_helper_on_disconnect();
 }
 
 static void reap(int signals)
@@ -78,7 +78,7 @@ static void reap(int signals)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
         run_on_child(pid, status);
         processes_on_child(pid, status);
-        errand_on_child(pid, status);
+        fs_helper_on_child(pid, status);
     }
 }
 
@@ -102,13 +102,13 @@ static _Noreturn void give_up(void)
 {
     fputs("boxfleet-guest: no worker has been heard from for grace_sec\n", stderr);
     if (getpid() != 1)
-        kin_kill_all(getpid(), NULL);
+        proctree_kill_all(getpid(), NULL);
     _exit(0);
 }
 
-bool serve_forever(int listener, const char *oom_counter, bool flushes, struct error *err)
+bool loop_forever(int listener, const char *oom_counter, bool flushes, struct error *err)
 {
-    static const struct link_events events = {on_hello, on_frame, on_cut};
+    static const struct connection_events events = {on_hello, on_frame, on_disconnect};
     AUTO_FD int workspace = workspace_open(err);
     if (workspace < 0)
         return false;
@@ -127,33 +127,33 @@ bool serve_forever(int listener, const char *oom_counter, bool flushes, struct e
     int signals = take_signals();
     if (signals < 0)
         return error_system(err, "taking signals");
-    link_start(listener, &events);
-    errand_start();
+    connection_start(listener, &events);
+    fs_helper_start();
     for (struct poller poller;;) {
         run_prepare();
         poller.count = 0;
-        poller.wake_ms = link_deadline_ms();
+        poller.wake_ms = connection_deadline_ms();
         poller_add(&poller, signals, POLLIN);
-        link_watch(&poller);
+        connection_watch(&poller);
         run_watch(&poller);
         processes_watch(&poller);
-        pleas_watch(&poller);
-        errand_watch(&poller);
+        process_requests_watch(&poller);
+        fs_helper_watch(&poller);
         proxy_watch(&poller);
         poller_wait(&poller);
 
         storage_exit_if_lost();
-        link_serve(&poller);
-        if (clock_ms() >= link_deadline_ms())
+        connection_serve(&poller);
+        if (clock_ms() >= connection_deadline_ms())
             give_up();
         if (poller_is_ready(&poller, signals))
             reap(signals);
         run_serve(&poller);
-        order_serve();
+        exec_serve();
         processes_serve(&poller);
-        pleas_serve();
-        errand_serve(&poller);
+        process_requests_serve();
+        fs_helper_serve(&poller);
         proxy_serve(&poller);
-        link_flush();
+        connection_flush();
     }
 }

@@ -5,4 +5,4 @@
 
 /* Returns only if it cannot start. It exits once no worker has pinged it for the grace time.
  * `flushes` is as for storage_start. */
-bool serve_forever(int listener, const char *oom_counter, bool flushes, struct error *err);
+bool loop_forever(int listener, const char *oom_counter, bool flushes, struct error *err);

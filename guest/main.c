@@ -55,17 +55,17 @@ static bool install(const char *path, struct error *err)
 
 static bool serve(const struct options *options, struct error *err)
 {
-    int listener = options->listener >= 0 ? options->listener : door_open(options->socket, err);
+    int listener = options->listener >= 0 ? options->listener : listener_open(options->socket, err);
     if (listener < 0)
         return false;
     if (options->detach && daemon(0, 0) != 0)
         return error_system(err, "detaching");
-    return serve_forever(listener, options->oom_counter, options->flush, err);
+    return loop_forever(listener, options->oom_counter, options->flush, err);
 }
 
 int main(int argc, char **argv)
 {
-    struct options options = {DOOR_DEFAULT, .listener = -1};
+    struct options options = {LISTENER_DEFAULT_ADDRESS, .listener = -1};
     int words = parse(&options, argc, argv) ? argc - optind : 0;
     const char *command = words ? argv[optind] : "";
     struct error err;
@@ -75,7 +75,7 @@ int main(int argc, char **argv)
     } else if (words == 1 && text_equal(command, "relay")) {
         prctl(PR_SET_DUMPABLE, 0);
         prctl(PR_SET_NAME, "boxfleet-relay");
-        done = door_relay(options.socket, &err);
+        done = listener_relay(options.socket, &err);
     } else if (words == 2 && text_equal(command, "install")) {
         done = install(argv[optind + 1], &err);
     } else {

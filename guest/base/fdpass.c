@@ -7,17 +7,17 @@
 
 union control {
     struct cmsghdr header;
-    char room[CMSG_SPACE(PASSING_MAX_FDS * sizeof(int))];
+    char room[CMSG_SPACE(FDPASS_MAX_FDS * sizeof(int))];
 };
 
-bool fds_send(int socket, const int *fds, size_t count)
+bool fdpass_send(int socket, const int *fds, size_t count)
 {
     union control control = {.header = {.cmsg_len = CMSG_LEN(count * sizeof(int)),
                                         .cmsg_level = SOL_SOCKET,
                                         .cmsg_type = SCM_RIGHTS}};
     memcpy(CMSG_DATA(&control.header), fds, count * sizeof(int));
     struct msghdr message = {
-        .msg_iov = &(struct iovec){PASSING_MARK, 1},
+        .msg_iov = &(struct iovec){FDPASS_MARK, 1},
         .msg_iovlen = 1,
         .msg_control = &control,
         .msg_controllen = CMSG_SPACE(count * sizeof(int)),
@@ -25,7 +25,7 @@ bool fds_send(int socket, const int *fds, size_t count)
     return sendmsg(socket, &message, MSG_NOSIGNAL) == 1;
 }
 
-bool fds_receive(int socket, int *fds, size_t count)
+bool fdpass_receive(int socket, int *fds, size_t count)
 {
     char byte;
     union control control = {0};

@@ -1,12 +1,12 @@
 /* The guest is PID 1 of a sandbox where it can be, so that jobs can neither kill nor stop it. It is
  * one thread around poll(), and leaves whatever may block to two kinds of child:
  *
- *     worker ══ channel ══ guest ─┬─ keeper ── the job's shell and its descendants    (run.h)
- *                                 ├─ keeper ── a named process, for each of them      (process.h)
+ *     worker ══ channel ══ guest ─┬─ shim ── the job's shell and its descendants    (run.h)
+ *                                 ├─ shim ── a named process, for each of them      (process.h)
  *                                 └─ errand: one operation on files, with tar streams (errand.h)
  *
- * All of them run as the job's user. Guest, keeper and errands are not dumpable, so a job cannot
- * read their memory or descriptors. It can kill a keeper or an errand, and the guest copes.
+ * All of them run as the job's user. Guest, shim and errands are not dumpable, so a job cannot
+ * read their memory or descriptors. It can kill a shim or an errand, and the guest copes.
  *
  * The guest outlives its channel. A command runs on while there is none, and its reply waits. */
 #pragma once

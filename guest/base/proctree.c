@@ -96,18 +96,18 @@ static void kill_with_group(const struct task *task)
     kill(task->pid, SIGKILL);
 }
 
-static void kill_if_kin(void *arg, const struct task *task)
+static void kill_if_child(void *arg, const struct task *task)
 {
     if (task->parent == *(pid_t *)arg || task->session == *(pid_t *)arg)
         kill_with_group(task);
 }
 
-void kin_kill(pid_t pid)
+void proctree_kill_children(pid_t pid)
 {
-    each_other(kill_if_kin, &pid);
+    each_other(kill_if_child, &pid);
 }
 
-bool kin_descends(pid_t pid, pid_t ancestor)
+bool proctree_descends(pid_t pid, pid_t ancestor)
 {
     struct task task = {.parent = pid};
     for (int i = 0; i < MAX_GENERATIONS && task_read(&task, task.parent); i++)
@@ -129,7 +129,7 @@ struct census {
 /* Every job starts a session, so the guest's own helpers are those that share its session. */
 static bool is_from_job(const struct task *task, pid_t guest)
 {
-    return !task->is_zombie && task->session != getsid(0) && kin_descends(task->pid, guest);
+    return !task->is_zombie && task->session != getsid(0) && proctree_descends(task->pid, guest);
 }
 
 static void count_job(void *arg, const struct task *task)
@@ -150,7 +150,7 @@ static void count_job(void *arg, const struct task *task)
         kill_with_group(task);
 }
 
-size_t kin_list(pid_t guest, json_object *names)
+size_t proctree_list(pid_t guest, json_object *names)
 {
     struct census census = {guest, names};
     if (!each_other(count_job, &census) && !census.count) {
@@ -174,13 +174,13 @@ static int64_t bytes_written_by(pid_t pid)
 
 struct measurement {
     pid_t guest;
-    struct kin_usage *usage;
+    struct proctree_usage *usage;
 };
 
 static void add_usage(void *arg, const struct task *task)
 {
     const struct measurement *measurement = arg;
-    struct kin_usage *usage = measurement->usage;
+    struct proctree_usage *usage = measurement->usage;
     if (!is_from_job(task, measurement->guest))
         return;
     usage->processes++;
@@ -189,13 +189,13 @@ static void add_usage(void *arg, const struct task *task)
     usage->written_bytes += bytes_written_by(task->pid);
 }
 
-bool kin_measure(pid_t guest, struct kin_usage *usage)
+bool proctree_measure(pid_t guest, struct proctree_usage *usage)
 {
-    *usage = (struct kin_usage){0};
+    *usage = (struct proctree_usage){0};
     return each_other(add_usage, &(struct measurement){guest, usage});
 }
 
-bool kin_each(pid_t guest, void (*visit)(void *arg, pid_t pid), void *arg)
+bool proctree_each(pid_t guest, void (*visit)(void *arg, pid_t pid), void *arg)
 {
     return each_other(count_job, &(struct census){.guest = guest, .visit = visit, .arg = arg});
 }
@@ -212,12 +212,12 @@ static bool kill_jobs(pid_t guest, json_object *names, bool spares_named)
     return false;
 }
 
-bool kin_kill_all(pid_t guest, json_object *names)
+bool proctree_kill_all(pid_t guest, json_object *names)
 {
     return kill_jobs(guest, names, false);
 }
 
-bool kin_kill_unnamed(pid_t guest, json_object *names)
+bool proctree_kill_unnamed(pid_t guest, json_object *names)
 {
     return kill_jobs(guest, names, true);
 }

@@ -6,24 +6,24 @@
 #include "lib/util/js.h"
 
 /* Kills the processes whose parent or session is `pid`, but not the caller. */
-void kin_kill(pid_t pid);
+void proctree_kill_children(pid_t pid);
 
 /* Appends to an array the names of the first few programs that jobs left running under the guest.
  * A named process has its own name. Returns how many there are, which is never 0 unless that is
  * certain. `names` may be NULL. */
-size_t kin_list(pid_t guest, json_object *names);
+size_t proctree_list(pid_t guest, json_object *names);
 
 /* Visits each of those processes. False if they cannot be listed. */
-bool kin_each(pid_t guest, void (*visit)(void *arg, pid_t pid), void *arg);
+bool proctree_each(pid_t guest, void (*visit)(void *arg, pid_t pid), void *arg);
 
-/* As kin_list, and kills them. Returns whether all are gone. */
-bool kin_kill_all(pid_t guest, json_object *names);
+/* As proctree_list, and kills them. Returns whether all are gone. */
+bool proctree_kill_all(pid_t guest, json_object *names);
 
 /* The same, but for those in the session of a named process. */
-bool kin_kill_unnamed(pid_t guest, json_object *names);
+bool proctree_kill_unnamed(pid_t guest, json_object *names);
 
 /* Sums over the processes that jobs left running. */
-struct kin_usage {
+struct proctree_usage {
     int64_t processes;
     int64_t runnable;
     int64_t cpu_ms;
@@ -31,6 +31,6 @@ struct kin_usage {
 };
 
 /* False if /proc could not be read completely. */
-bool kin_measure(pid_t guest, struct kin_usage *usage);
+bool proctree_measure(pid_t guest, struct proctree_usage *usage);
 
-bool kin_descends(pid_t pid, pid_t ancestor);
+bool proctree_descends(pid_t pid, pid_t ancestor);

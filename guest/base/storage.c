@@ -79,6 +79,6 @@ void storage_exit_if_lost(void)
                 "full or failing. Make room on that disk\n",
                 strerror(*failure));
     if (getpid() != 1)
-        kin_kill_all(getpid(), NULL);
+        proctree_kill_all(getpid(), NULL);
     _exit(0);
 }

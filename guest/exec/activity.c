@@ -26,12 +26,12 @@ static bool named_process_ended_since(int64_t since_ms)
 void activity_describe(json_object *reply, int64_t window_ms)
 {
     static struct {
-        struct kin_usage usage;
+        struct proctree_usage usage;
         int64_t at_ms;
         bool was_working;
     } previous;
-    struct kin_usage usage;
-    bool is_known = kin_measure(getpid(), &usage);
+    struct proctree_usage usage;
+    bool is_known = proctree_measure(getpid(), &usage);
     /* The sums also fall, when a process exits and the guest reaps it. */
     bool has_computed = llabs(usage.cpu_ms - previous.usage.cpu_ms) >=
                         MAX(window_ms * MIN_CPU_PER_MILLE / 1000, MIN_CPU_MS);
@@ -78,7 +78,7 @@ bool op_modified(struct op *op, struct error *err)
     if (fstat(op->workspace, &root) != 0)
         return error_system(err, "examining " WORKSPACE);
     search.found = was_modified(&root, search.since_ms);
-    if (!search.found && !whole_walk(op->workspace, find_modified, &search, err))
+    if (!search.found && !workspace_scan(op->workspace, find_modified, &search, err))
         return false;
     js_set_bool(op->reply, "modified", search.found);
     return true;

@@ -13,7 +13,7 @@ static struct {
 
 static void answer(uint32_t stream, json_object *reply)
 {
-    frame_write_message(link_output(), FRAME_REPLY, stream, reply, bytes_of(""));
+    frame_write_message(connection_output(), FRAME_REPLY, stream, reply, bytes_of(""));
 }
 
 static void answer_unstarted(uint32_t stream)
@@ -51,21 +51,21 @@ static void start(uint32_t stream, json_object *request, struct bytes input)
     AUTO_JS json_object *needs = json_object_new_object();
     if (!preflight(request, needs, &err) ||
         (!js_len(needs) && !begin(stream, request, input, &err))) {
-        link_refuse(stream, &err);
+        connection_reply_error(stream, &err);
     } else if (js_len(needs)) {
         js_set_str(needs, "kind", exec_kind_name(EXEC_NEEDS));
         answer(stream, needs);
     }
 }
 
-void order_on_cut(void)
+void exec_on_disconnect(void)
 {
     waiting.stream = 0;
     js_cleanup(&waiting.request);
     buf_free(&waiting.input);
 }
 
-void order_open(uint32_t stream, json_object *request, struct bytes input)
+void exec_open(uint32_t stream, json_object *request, struct bytes input)
 {
     if (run_join(stream, request) || join_process(stream, request))
         return;
@@ -74,7 +74,7 @@ void order_open(uint32_t stream, json_object *request, struct bytes input)
     } else if (!run_is_active()) {
         start(stream, request, input);
     } else { /* what is running was started for a worker that has gone, and has no job left */
-        order_on_cut();
+        exec_on_disconnect();
         run_cancel();
         waiting.stream = stream;
         waiting.request = json_object_get(request);
@@ -82,18 +82,18 @@ void order_open(uint32_t stream, json_object *request, struct bytes input)
     }
 }
 
-void order_on_frame(const struct frame *frame)
+void exec_on_frame(const struct frame *frame)
 {
     if (frame->stream != waiting.stream || frame->type != FRAME_CANCEL)
         return;
     answer_unstarted(waiting.stream);
-    order_on_cut();
+    exec_on_disconnect();
 }
 
-void order_serve(void)
+void exec_serve(void)
 {
     if (!waiting.stream || run_is_active())
         return;
     start(waiting.stream, waiting.request, buf_bytes(&waiting.input));
-    order_on_cut();
+    exec_on_disconnect();
 }

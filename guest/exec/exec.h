@@ -4,9 +4,9 @@
 
 #include "guest/base/poller.h"
 
-void order_open(uint32_t stream, json_object *request, struct bytes input);
-void order_on_frame(const struct frame *frame);
-void order_on_cut(void);
+void exec_open(uint32_t stream, json_object *request, struct bytes input);
+void exec_on_frame(const struct frame *frame);
+void exec_on_disconnect(void);
 
 /* Starts the one that waited for an earlier run to end. */
-void order_serve(void);
+void exec_serve(void);

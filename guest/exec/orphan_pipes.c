@@ -22,7 +22,7 @@ static bool drain(int fd)
     return len > 0 || (len < 0 && errno == EAGAIN);
 }
 
-void strays_adopt(int fd)
+void orphan_pipes_adopt(int fd)
 {
     if (!drain(fd)) {
         close(fd);
@@ -33,13 +33,13 @@ void strays_adopt(int fd)
     pipes[count++] = fd;
 }
 
-void strays_watch(struct poller *poller)
+void orphan_pipes_watch(struct poller *poller)
 {
     for (size_t i = 0; i < count; i++)
         poller_add(poller, pipes[i], POLLIN);
 }
 
-void strays_serve(const struct poller *poller)
+void orphan_pipes_serve(const struct poller *poller)
 {
     for (size_t i = count; i-- > 0;)
         if (poller_is_ready(poller, pipes[i]) && !drain(pipes[i]))

@@ -5,6 +5,6 @@
 #include "guest/base/poller.h"
 
 /* Takes over `fd`, which may be -1. Past a few hundred, the oldest is closed. */
-void strays_adopt(int fd);
-void strays_watch(struct poller *poller);
-void strays_serve(const struct poller *poller);
+void orphan_pipes_adopt(int fd);
+void orphan_pipes_watch(struct poller *poller);
+void orphan_pipes_serve(const struct poller *poller);

@@ -44,7 +44,7 @@ struct process *process_of_run(const char *run)
 const char *process_name_of(pid_t session)
 {
     for (size_t i = 0; i < count; i++)
-        if (ward_pid(&processes[i]->ward) == session)
+        if (child_pid(&processes[i]->child) == session)
             return processes[i]->name;
     return NULL;
 }
@@ -52,7 +52,7 @@ const char *process_name_of(pid_t session)
 bool processes_are_starting(void)
 {
     for (size_t i = 0; i < count; i++)
-        if (processes[i]->ward.is_running && !ward_pid(&processes[i]->ward))
+        if (processes[i]->child.is_running && !child_pid(&processes[i]->child))
             return true;
     return false;
 }
@@ -65,8 +65,8 @@ static void close_input(struct process *process)
 
 static void process_free(struct process *process)
 {
-    keeper_release(&process->ward.keeper);
-    ward_forget_job(&process->ward);
+    shim_release(&process->child.shim);
+    child_forget_job(&process->child);
     close_input(process);
     for (size_t i = 0; i < 2; i++) {
         fd_close(&process->outputs[i].fd);
@@ -101,7 +101,7 @@ static bool open_pipes(struct process *process, struct error *err)
         if (!pipe_open(ends, own, err))
             return false;
         *(i == JOB_STDIN ? &process->input : &process->outputs[i - JOB_STDOUT].fd) = ends[own];
-        process->ward.fds[i] = ends[!own];
+        process->child.fds[i] = ends[!own];
     }
     return true;
 }
@@ -115,7 +115,7 @@ static bool open_terminal(struct process *process, struct error *err)
         (process->outputs[0].fd = dup(master)) < 0)
         return error_system(err, "opening a terminal");
     for (int i = JOB_STDIN; i <= JOB_STDERR; i++)
-        if ((process->ward.fds[i] = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
+        if ((process->child.fds[i] = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
             return error_system(err, "opening the terminal %s", path);
     return true;
 }
@@ -149,13 +149,13 @@ bool process_start(json_object *request, struct bytes input, struct error *err)
     *process = (struct process){mem_strdup(name),
                                 mem_strdup(js_str_or(request, "run", "")),
                                 .has_terminal = js_bool(request, "pty"),
-                                .ward = NO_WARD,
+                                .child = NO_CHILD,
                                 .outputs = {{.fd = -1}, {.fd = -1}},
                                 .input = -1};
     token_make(process->serial, sizeof process->serial);
     bool is_open = process->has_terminal ? open_terminal(process, err) : open_pipes(process, err);
     process_resize(process, request);
-    if (!is_open || !ward_start(&process->ward, request, err)) {
+    if (!is_open || !child_start(&process->child, request, err)) {
         process_free(process);
         return false;
     }
@@ -196,8 +196,8 @@ bool process_write(struct process *process, struct bytes data, bool is_last, str
 
 void process_stop(struct process *process)
 {
-    if (process->ward.is_running && !process->is_stopping)
-        ward_end(&process->ward, process->has_terminal ? SIGHUP : SIGTERM, STOP_TIMEOUT_MS);
+    if (process->child.is_running && !process->is_stopping)
+        child_end(&process->child, process->has_terminal ? SIGHUP : SIGTERM, STOP_TIMEOUT_MS);
     process->is_stopping = true;
 }
 
@@ -233,27 +233,27 @@ static void on_end(struct process *process)
             reads++;
     process->end = json_object_new_object();
     process->ended_ms = clock_ms();
-    ward_describe_end(&process->ward, process->end);
-    if (process->ward.was_killed && !process->is_stopping)
+    child_describe_end(&process->child, process->end);
+    if (process->child.was_killed && !process->is_stopping)
         js_set_bool(process->end, "timed_out", true);
-    keeper_release(&process->ward.keeper);
-    ward_forget_job(&process->ward);
+    shim_release(&process->child.shim);
+    child_forget_job(&process->child);
     close_input(process);
     for (size_t i = 0; i < 2; i++)
-        strays_adopt(fd_steal(&process->outputs[i].fd));
+        orphan_pipes_adopt(fd_steal(&process->outputs[i].fd));
 }
 
 void processes_on_child(pid_t pid, int status)
 {
     for (size_t i = 0; i < count; i++)
-        ward_on_child(&processes[i]->ward, pid, status);
+        child_on_child(&processes[i]->child, pid, status);
 }
 
 void processes_watch(struct poller *poller)
 {
     for (size_t i = 0; i < count; i++) {
         const struct process *process = processes[i];
-        ward_watch(&process->ward, poller);
+        child_watch(&process->child, poller);
         poller_add(poller, process->outputs[0].fd, POLLIN);
         poller_add(poller, process->outputs[1].fd, POLLIN);
         if (process->unwritten.len)
@@ -265,13 +265,13 @@ void processes_serve(const struct poller *poller)
 {
     for (size_t i = 0; i < count; i++) {
         struct process *process = processes[i];
-        ward_serve(&process->ward, poller);
+        child_serve(&process->child, poller);
         for (size_t stream = 0; stream < 2; stream++)
             if (poller_is_ready(poller, process->outputs[stream].fd))
                 read_output(&process->outputs[stream]);
         if (poller_is_ready(poller, process->input))
             feed(process);
-        if (!process->ward.is_running && !process->end)
+        if (!process->child.is_running && !process->end)
             on_end(process);
     }
     forget_ended(false);

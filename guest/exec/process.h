@@ -19,10 +19,10 @@ struct process {
     bool is_stopping;
     bool is_superseded; /* another has its name */
     int holders;        /* it is not forgotten while it has any */
-    json_object *end;   /* as from ward_describe_end, once all its output is in */
+    json_object *end;   /* as from child_describe_end, once all its output is in */
     int64_t ended_ms;   /* on clock_ms, once there is an `end` */
 
-    struct ward ward;
+    struct supervised_child child;
     struct backlog outputs[2];
     int input;
     struct buf unwritten;

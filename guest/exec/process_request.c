@@ -52,7 +52,7 @@ static void note_handled(const char *run, const struct error *refusal)
 static void answer(uint32_t stream, json_object *reply, struct bytes raw)
 {
     js_set_str(reply, "kind", exec_kind_name(EXEC_PROCESS));
-    frame_write_message(link_output(), FRAME_REPLY, stream, reply, raw);
+    frame_write_message(connection_output(), FRAME_REPLY, stream, reply, raw);
 }
 
 static void answer_with_state(uint32_t stream, const struct process *process)
@@ -194,14 +194,14 @@ static bool begin(uint32_t stream, json_object *request, struct bytes data, stru
     return wait_on(stream, process, request, err);
 }
 
-void plea_open(uint32_t stream, json_object *request, struct bytes data)
+void process_request_open(uint32_t stream, json_object *request, struct bytes data)
 {
     struct error err;
     if (begin(stream, request, data, &err))
         return;
     if (!text_equal(js_str(request, "action"), "read"))
         note_handled(js_str_or(request, "run", ""), &err);
-    link_refuse(stream, &err);
+    connection_reply_error(stream, &err);
 }
 
 static void close_plea(struct plea *plea)
@@ -211,20 +211,20 @@ static void close_plea(struct plea *plea)
     plea->stream = 0;
 }
 
-void pleas_on_frame(const struct frame *frame)
+void process_requests_on_frame(const struct frame *frame)
 {
     for (size_t i = 0; frame->type == FRAME_CANCEL && i < COUNT_OF(pleas); i++)
         if (pleas[i].stream == frame->stream)
             close_plea(&pleas[i]);
 }
 
-void pleas_on_cut(void)
+void process_requests_on_disconnect(void)
 {
     for (size_t i = 0; i < COUNT_OF(pleas); i++)
         close_plea(&pleas[i]);
 }
 
-void pleas_watch(struct poller *poller)
+void process_requests_watch(struct poller *poller)
 {
     for (size_t i = 0; i < COUNT_OF(pleas); i++)
         if (pleas[i].stream)
@@ -238,7 +238,7 @@ static bool is_due(const struct plea *plea)
            (plea->is_read && (unread(plea, 0, &dropped).len || unread(plea, 1, &dropped).len));
 }
 
-void pleas_serve(void)
+void process_requests_serve(void)
 {
     for (struct plea *plea = pleas; plea < pleas + COUNT_OF(pleas); plea++) {
         if (!plea->stream || !is_due(plea))

@@ -4,8 +4,8 @@
 
 #include "guest/base/poller.h"
 
-void plea_open(uint32_t stream, json_object *request, struct bytes data);
-void pleas_on_frame(const struct frame *frame);
-void pleas_on_cut(void);
-void pleas_watch(struct poller *poller);
-void pleas_serve(void);
+void process_request_open(uint32_t stream, json_object *request, struct bytes data);
+void process_requests_on_frame(const struct frame *frame);
+void process_requests_on_disconnect(void);
+void process_requests_watch(struct poller *poller);
+void process_requests_serve(void);

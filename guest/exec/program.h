@@ -1,4 +1,4 @@
-/* Turns an exec request into a running program. For the keeper. */
+/* Turns an exec request into a running program. For the shim. */
 #pragma once
 
 #include "guest/exec/shim.h"

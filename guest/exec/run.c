@@ -37,20 +37,20 @@ static struct run {
     struct buf reply_raw;
 } run;
 
-static struct ward ward = NO_WARD;
-static bool keeper_wanted;
+static struct supervised_child child = NO_CHILD;
+static bool shim_wanted;
 
 void run_start(void)
 {
-    keeper_wanted = true;
+    shim_wanted = true;
 }
 
 void run_prepare(void)
 {
     struct error ignored; /* the job that needs it will try again, and report it */
-    if (keeper_wanted && !ward.keeper.pid && run.state == NONE)
-        keeper_fork(&ward.keeper, &ignored);
-    keeper_wanted = false;
+    if (shim_wanted && !child.shim.pid && run.state == NONE)
+        shim_fork(&child.shim, &ignored);
+    shim_wanted = false;
 }
 
 bool run_is_active(void)
@@ -63,7 +63,7 @@ static void send_reply(void)
     if (run.stream_is_cut)
         js_set_bool(run.reply, "stream_is_cut", true);
     if (run.stream)
-        frame_write_message(link_output(), FRAME_REPLY, run.stream, run.reply,
+        frame_write_message(connection_output(), FRAME_REPLY, run.stream, run.reply,
                             buf_bytes(&run.reply_raw));
     run.stream = 0;
 }
@@ -72,21 +72,21 @@ static void finish(void)
 {
     run.reply = json_object_new_object();
     js_set_str(run.reply, "kind", exec_kind_name(EXEC_FINISHED));
-    if (ward.was_killed)
+    if (child.was_killed)
         js_set_str(run.reply, "stopped", run.is_cancelled ? "cancelled" : "timed_out");
-    ward_describe_end(&ward, run.reply);
-    js_copy_member(run.reply, ward.request, "made_workdir");
+    child_describe_end(&child, run.reply);
+    js_copy_member(run.reply, child.request, "made_workdir");
     js_set_int(run.reply, "ran_us", clock_us() - run.started_us);
     for (size_t i = 0; i < 2; i++)
         capture_finish(&run.outputs[i].capture, run.reply, &run.reply_raw);
     run.state = NONE;
     send_reply();
-    link_flush();
+    connection_flush();
 
-    ward_forget_job(&ward);
+    child_forget_job(&child);
     for (size_t i = 0; i < 2; i++)
-        strays_adopt(fd_steal(&run.outputs[i].pipe));
-    keeper_wanted = true;
+        orphan_pipes_adopt(fd_steal(&run.outputs[i].pipe));
+    shim_wanted = true;
 }
 
 /* What is written after this moment comes from the background, and is no part of the result. */
@@ -102,7 +102,7 @@ static void on_program_end(void)
 
 void run_on_child(pid_t pid, int status)
 {
-    ward_on_child(&ward, pid, status);
+    child_on_child(&child, pid, status);
 }
 
 static bool make_fds(struct bytes input, struct error *err)
@@ -112,9 +112,9 @@ static bool make_fds(struct bytes input, struct error *err)
         if (!pipe_open(ends, 0, err))
             return false;
         run.outputs[i].pipe = ends[0];
-        ward.fds[JOB_STDOUT + i] = ends[1];
+        child.fds[JOB_STDOUT + i] = ends[1];
     }
-    ward.fds[JOB_STDIN] =
+    child.fds[JOB_STDIN] =
         input.len ? fs_memory_file("stdin", input) : open("/dev/null", O_RDONLY | O_CLOEXEC);
     return true;
 }
@@ -134,8 +134,8 @@ bool run_begin(uint32_t stream, json_object *request, struct bytes input, struct
     size_t limit = (size_t)js_int(request, "limit", 0);
     capture_init(&run.outputs[0].capture, "stdout", limit, !js_get(request, "file"));
     capture_init(&run.outputs[1].capture, "stderr", limit, true);
-    if (!make_fds(input, err) || !ward_start(&ward, request, err)) {
-        ward_forget_job(&ward);
+    if (!make_fds(input, err) || !child_start(&child, request, err)) {
+        child_forget_job(&child);
         fd_close(&run.outputs[0].pipe);
         fd_close(&run.outputs[1].pipe);
         return false;
@@ -158,10 +158,10 @@ bool run_join(uint32_t stream, const json_object *request)
 
 void run_cancel(void)
 {
-    if (!ward.is_running || ward.kills)
+    if (!child.is_running || child.kills)
         return;
     run.is_cancelled = true;
-    ward_kill(&ward);
+    child_kill(&child);
 }
 
 void run_on_frame(const struct frame *frame)
@@ -174,7 +174,7 @@ void run_on_frame(const struct frame *frame)
         run_cancel();
 }
 
-void run_on_cut(void)
+void run_on_disconnect(void)
 {
     run.stream = 0;
     run.streaming = false;
@@ -206,27 +206,27 @@ static void read_output(struct output *output, enum frame_type type)
         run.streaming = false;
         run.stream_is_cut = true;
     }
-    frame_write(link_output(), type, run.stream, data);
+    frame_write(connection_output(), type, run.stream, data);
     run.credit -= data.len;
     run.streamed += (int64_t)data.len;
 }
 
 void run_watch(struct poller *poller)
 {
-    ward_watch(&ward, poller);
+    child_watch(&child, poller);
     for (size_t i = 0; run.state != NONE && i < 2; i++) {
         if (room_for(&run.outputs[i]) && run.state == DRAINING)
             poller_wake_at(poller, 0);
         else if (room_for(&run.outputs[i]))
             poller_add(poller, run.outputs[i].pipe, POLLIN);
     }
-    strays_watch(poller);
+    orphan_pipes_watch(poller);
 }
 
 void run_serve(const struct poller *poller)
 {
-    ward_serve(&ward, poller);
-    if (run.state == RUNNING && !ward.is_running)
+    child_serve(&child, poller);
+    if (run.state == RUNNING && !child.is_running)
         on_program_end();
     for (size_t i = 0; run.state != NONE && i < 2; i++) {
         struct output *output = &run.outputs[i];
@@ -235,5 +235,5 @@ void run_serve(const struct poller *poller)
     }
     if (run.state == DRAINING && !run.outputs[0].left && !run.outputs[1].left)
         finish();
-    strays_serve(poller);
+    orphan_pipes_serve(poller);
 }

@@ -19,11 +19,11 @@ bool run_begin(uint32_t stream, json_object *request, struct bytes input, struct
 bool run_join(uint32_t stream, const json_object *request);
 void run_cancel(void);
 void run_on_frame(const struct frame *frame);
-void run_on_cut(void);
+void run_on_disconnect(void);
 void run_on_child(pid_t pid, int status);
 void run_watch(struct poller *poller);
 void run_serve(const struct poller *poller);
 bool run_is_active(void);
 
-/* Forks the next job's keeper, now that nothing waits for the guest. */
+/* Forks the next job's shim, now that nothing waits for the guest. */
 void run_prepare(void);

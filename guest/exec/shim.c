@@ -18,14 +18,14 @@
 #include "lib/fs/fs.h"
 
 #define PAGE_BYTES ((size_t)4096)
-#define REQUEST_AT offsetof(struct keeper_page, request)
+#define REQUEST_AT offsetof(struct shim_page, request)
 
 static bool is_in_page(size_t request_len)
 {
     return request_len <= PAGE_BYTES - REQUEST_AT;
 }
 
-static json_object *take_request(const struct keeper_page *page, int file)
+static json_object *take_request(const struct shim_page *page, int file)
 {
     if (is_in_page(page->request_len))
         return js_parse((struct bytes){page->request, page->request_len});
@@ -35,24 +35,23 @@ static json_object *take_request(const struct keeper_page *page, int file)
     return ftruncate(file, PAGE_BYTES) == 0 && is_read ? js_parse(buf_bytes(&text)) : NULL;
 }
 
-static bool put_request(struct keeper *keeper, struct bytes request)
+static bool put_request(struct shim *shim, struct bytes request)
 {
-    keeper->page->request_len = request.len;
+    shim->page->request_len = request.len;
     if (!is_in_page(request.len))
-        return lseek(keeper->file, REQUEST_AT, SEEK_SET) >= 0 &&
-               fs_write_all(keeper->file, request);
-    memcpy(keeper->page->request, request.data, request.len);
+        return lseek(shim->file, REQUEST_AT, SEEK_SET) >= 0 && fs_write_all(shim->file, request);
+    memcpy(shim->page->request, request.data, request.len);
     return true;
 }
 
-static void record_end(struct keeper_page *page, int status)
+static void record_end(struct shim_page *page, int status)
 {
     page->status = status;
     page->ended = true;
 }
 
 /* Reaps what has ended. Returns whether any child is left. */
-static bool reap(struct keeper_page *page)
+static bool reap(struct shim_page *page)
 {
     for (;;) {
         siginfo_t child = {0};
@@ -70,7 +69,7 @@ static bool reap(struct keeper_page *page)
 
 /* Waits until the program has ended, or all of the job has been killed. Returns whether anything
  * lives on. The orphans of each process killed here become children, for the next round. */
-static bool supervise(struct keeper_page *page)
+static bool supervise(struct shim_page *page)
 {
     sigset_t news;
     sigemptyset(&news);
@@ -83,7 +82,7 @@ static bool supervise(struct keeper_page *page)
         if (!has_children || (page->ended && !kills))
             return has_children;
         if (kills)
-            kin_kill(getpid());
+            proctree_kill_children(getpid());
         /* No signal tells of a child that was adopted just after the scan. */
         sigtimedwait(&news, NULL, kills ? &(struct timespec){0, 20000000} : NULL);
     }
@@ -91,14 +90,14 @@ static bool supervise(struct keeper_page *page)
 
 static bool claim(void *arg)
 {
-    struct keeper_page *page = arg;
+    struct shim_page *page = arg;
     int unclaimed = 0;
     errno = ECANCELED;
     return atomic_compare_exchange_strong(&page->pid, &unclaimed, getpid());
 }
 
 /* False if there is no room. */
-static bool begin(const int fds[JOB_FD_COUNT], struct keeper_page *page, int page_file)
+static bool begin(const int fds[JOB_FD_COUNT], struct shim_page *page, int page_file)
 {
     AUTO_JS json_object *request = take_request(page, page_file);
     json_object *file = js_get(request, "file");
@@ -113,20 +112,18 @@ static bool begin(const int fds[JOB_FD_COUNT], struct keeper_page *page, int pag
     return true;
 }
 
-static _Noreturn void serve(int socket, struct keeper_page *page, int file)
+static _Noreturn void serve(int socket, struct shim_page *page, int file)
 {
     fds_keep_only((int[]){socket, file}, 2);
-    prctl(PR_SET_NAME, "boxfleet-keeper");
+    prctl(PR_SET_NAME, "boxfleet-shim");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     int fds[JOB_FD_COUNT];
-    for (char verdict = KEEPER_STAYS;
-         verdict != KEEPER_LEAVES && fds_receive(socket, fds, JOB_FD_COUNT);) {
+    for (char verdict = SHIM_STAYS;
+         verdict != SHIM_LEAVES && fdpass_receive(socket, fds, JOB_FD_COUNT);) {
         bool has_begun = begin(fds, page, file);
         for (size_t i = 0; i < JOB_FD_COUNT; i++)
             close(fds[i]);
-        verdict = !has_begun        ? KEEPER_FINDS_NO_ROOM
-                  : supervise(page) ? KEEPER_LEAVES
-                                    : KEEPER_STAYS;
+        verdict = !has_begun ? SHIM_FINDS_NO_ROOM : supervise(page) ? SHIM_LEAVES : SHIM_STAYS;
         if (has_begun) {
             page->is_flushing = true;
             storage_check_in_child();
@@ -136,15 +133,15 @@ static _Noreturn void serve(int socket, struct keeper_page *page, int file)
     _exit(0);
 }
 
-bool keeper_fork(struct keeper *keeper, struct error *err)
+bool shim_fork(struct shim *shim, struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return error_system(err, "making a socket");
     AUTO_FD int own = ends[0];
     AUTO_FD int other = ends[1];
-    AUTO_FD int file = fs_memory_file("keeper", bytes_of(""));
-    struct keeper_page *page =
+    AUTO_FD int file = fs_memory_file("shim", bytes_of(""));
+    struct shim_page *page =
         file < 0 || ftruncate(file, PAGE_BYTES) != 0
             ? MAP_FAILED
             : mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -159,30 +156,30 @@ bool keeper_fork(struct keeper *keeper, struct error *err)
         return false;
     }
     fcntl(own, F_SETFL, O_NONBLOCK);
-    *keeper = (struct keeper){pid, fd_steal(&own), fd_steal(&file), page};
+    *shim = (struct shim){pid, fd_steal(&own), fd_steal(&file), page};
     return true;
 }
 
-bool keeper_give(struct keeper *keeper, struct bytes request, const int fds[JOB_FD_COUNT])
+bool shim_give(struct shim *shim, struct bytes request, const int fds[JOB_FD_COUNT])
 {
-    struct keeper_page *page = keeper->page;
+    struct shim_page *page = shim->page;
     page->pid = 0;
     page->stop = page->stopped = page->sweep = page->ended = page->is_flushing = false;
-    return put_request(keeper, request) && fds_send(keeper->socket, fds, JOB_FD_COUNT);
+    return put_request(shim, request) && fdpass_send(shim->socket, fds, JOB_FD_COUNT);
 }
 
-void keeper_stop_job(struct keeper *keeper)
+void shim_stop_job(struct shim *shim)
 {
-    keeper->page->stop = true;
-    kill(keeper->pid, SIGCHLD);
+    shim->page->stop = true;
+    kill(shim->pid, SIGCHLD);
 }
 
-void keeper_release(struct keeper *keeper)
+void shim_release(struct shim *shim)
 {
-    if (keeper->pid) {
-        close(keeper->socket);
-        close(keeper->file);
-        munmap(keeper->page, PAGE_BYTES);
+    if (shim->pid) {
+        close(shim->socket);
+        close(shim->file);
+        munmap(shim->page, PAGE_BYTES);
     }
-    *keeper = (struct keeper){.socket = -1};
+    *shim = (struct shim){.socket = -1};
 }

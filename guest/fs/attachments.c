@@ -39,7 +39,7 @@ static bool read_manifest(int manifests, const char *turn, struct buf *manifest,
 /* A job can edit the manifest, so an entry must be a plain name. */
 static bool is_unchanged(int inbox, const struct manifest_entry *entry)
 {
-    return path_base(entry->path) == entry->path && stamp_holds(inbox, entry->path, entry->stamp);
+    return path_base(entry->path) == entry->path && stamp_matches(inbox, entry->path, entry->stamp);
 }
 
 bool attachments_record(struct op *op, const char *turn, int arrived, bool append,

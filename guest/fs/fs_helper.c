@@ -39,12 +39,12 @@ static pid_t child;
 static int notes;
 static int64_t retain_sec;
 
-void errand_start(void)
+void fs_helper_start(void)
 {
     notes = fs_memory_file("notes", bytes_of(""));
 }
 
-void errand_set_retention(int64_t turn_retain_sec)
+void fs_helper_set_retention(int64_t turn_retain_sec)
 {
     retain_sec = turn_retain_sec;
 }
@@ -101,7 +101,7 @@ static bool start_call(struct error *err)
     return fork_child(call.request, child_input, child_output, child_control, err);
 }
 
-bool errand_open(uint32_t stream, json_object *request, struct error *err)
+bool fs_helper_open(uint32_t stream, json_object *request, struct error *err)
 {
     if (call.stream)
         return error_set(err, ERROR_SANDBOX_FAILED, "an earlier request is still open");
@@ -133,20 +133,20 @@ static void start_when_ready(void)
         return;
     if (text_equal(js_str(call.request, "op"), "halt") && !call.has_killed) {
         /* There may be no room for a child until these are reaped, in the loop's next iteration. */
-        kin_kill_all(getpid(), js_array(call.request, "processes"));
+        proctree_kill_all(getpid(), js_array(call.request, "processes"));
         call.has_killed = true;
     } else if (!start_call(&err)) {
-        link_refuse(call.stream, &err);
+        connection_reply_error(call.stream, &err);
         end_call();
     }
 }
 
 /* Gives the child as much as its pipe takes, and returns that. */
-static size_t pass_on(struct bytes data)
+static size_t write_input(struct bytes data)
 {
     ssize_t len = call.input >= 0 && data.len ? write(call.input, data.data, data.len) : 0;
     if (len > 0)
-        frame_write_credit(link_output(), call.stream, (size_t)len);
+        frame_write_credit(connection_output(), call.stream, (size_t)len);
     else if (len < 0 && errno != EAGAIN) /* the child has given up, and its reply says why */
         fd_close(&call.input);
     return (size_t)MAX(len, 0);
@@ -154,11 +154,11 @@ static size_t pass_on(struct bytes data)
 
 static void take_data(struct bytes data)
 {
-    struct bytes rest = bytes_after(data, call.unwritten.len ? 0 : pass_on(data));
+    struct bytes rest = bytes_after(data, call.unwritten.len ? 0 : write_input(data));
     buf_add(&call.unwritten, rest.data, rest.len);
 }
 
-void errand_on_frame(const struct frame *frame)
+void fs_helper_on_frame(const struct frame *frame)
 {
     if (frame->stream != call.stream)
         return;
@@ -172,12 +172,12 @@ void errand_on_frame(const struct frame *frame)
         end_call();
 }
 
-void errand_on_cut(void)
+void fs_helper_on_disconnect(void)
 {
     end_call();
 }
 
-void errand_on_child(pid_t pid, int status)
+void fs_helper_on_child(pid_t pid, int status)
 {
     if (pid == child && WIFSTOPPED(status))
         kill(pid, SIGCONT);
@@ -185,7 +185,7 @@ void errand_on_child(pid_t pid, int status)
         child = 0;
 }
 
-void errand_watch(struct poller *poller)
+void fs_helper_watch(struct poller *poller)
 {
     if (call.unwritten.len)
         poller_add(poller, call.input, POLLOUT);
@@ -198,7 +198,7 @@ void errand_watch(struct poller *poller)
 
 static void feed_input(void)
 {
-    buf_consume(&call.unwritten, pass_on(buf_bytes(&call.unwritten)));
+    buf_consume(&call.unwritten, write_input(buf_bytes(&call.unwritten)));
     if (call.end && !call.unwritten.len) {
         fs_write_all(call.control, bytes_of(call.end));
         shutdown(call.control, SHUT_WR);
@@ -209,9 +209,9 @@ static void feed_input(void)
 static void relay_output(void)
 {
     size_t most = MIN(call.credit, FRAME_DATA_MAX);
-    ssize_t len = read(call.output, frame_reserve(link_output(), most), most);
+    ssize_t len = read(call.output, frame_reserve(connection_output(), most), most);
     if (len > 0) {
-        frame_commit(link_output(), FRAME_DATA, call.stream, (size_t)len);
+        frame_commit(connection_output(), FRAME_DATA, call.stream, (size_t)len);
         call.credit -= (size_t)len;
     } else if (len == 0 || errno != EAGAIN) {
         fd_close(&call.output);
@@ -225,13 +225,13 @@ static void send_reply(void)
               "a process in the sandbox killed the helper that moves files");
     /* The child ends its reply with a NUL, so that one cut short by its death can be told. */
     if (call.reply.len && call.reply.data[call.reply.len - 1] == '\0')
-        frame_write(link_output(), FRAME_REPLY, call.stream, buf_bytes(&call.reply));
+        frame_write(connection_output(), FRAME_REPLY, call.stream, buf_bytes(&call.reply));
     else
-        link_refuse(call.stream, &err);
+        connection_reply_error(call.stream, &err);
     end_call();
 }
 
-void errand_serve(const struct poller *poller)
+void fs_helper_serve(const struct poller *poller)
 {
     start_when_ready();
     if (!call.started)

@@ -10,14 +10,14 @@
 
 #include "guest/base/poller.h"
 
-void errand_start(void);
+void fs_helper_start(void);
 
 /* The age at which the operation `expire` removes an attachment. */
-void errand_set_retention(int64_t turn_retain_sec);
+void fs_helper_set_retention(int64_t turn_retain_sec);
 
-bool errand_open(uint32_t stream, json_object *request, struct error *err);
-void errand_on_frame(const struct frame *frame);
-void errand_on_cut(void);
-void errand_on_child(pid_t pid, int status);
-void errand_watch(struct poller *poller);
-void errand_serve(const struct poller *poller);
+bool fs_helper_open(uint32_t stream, json_object *request, struct error *err);
+void fs_helper_on_frame(const struct frame *frame);
+void fs_helper_on_disconnect(void);
+void fs_helper_on_child(pid_t pid, int status);
+void fs_helper_watch(struct poller *poller);
+void fs_helper_serve(const struct poller *poller);

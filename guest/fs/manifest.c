@@ -14,7 +14,7 @@ const char *stamp_of(char out[STAMP_SIZE], const struct stat *status)
     return out;
 }
 
-bool stamp_holds(int dir, const char *name, const char *stamp)
+bool stamp_matches(int dir, const char *name, const char *stamp)
 {
     struct stat status;
     char now[STAMP_SIZE];

@@ -16,7 +16,7 @@ struct manifest_entry {
 const char *stamp_of(char out[STAMP_SIZE], const struct stat *status);
 
 /* Whether the file at `name` still has this stamp. */
-bool stamp_holds(int dir, const char *name, const char *stamp);
+bool stamp_matches(int dir, const char *name, const char *stamp);
 
 void manifest_begin(struct buf *manifest, const char *label);
 void manifest_add(struct buf *manifest, const char *path, const char *stamp);

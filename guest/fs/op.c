@@ -17,7 +17,7 @@ static const struct {
     op_fn *perform;
 } ops[] = {
     {"inspect", op_inspect}, {"stage", op_stage},       {"unstage", op_unstage},
-    {"adopt", op_adopt},     {"pack", op_pack_skill},   {"inbox", op_inbox},
+    {"adopt", op_adopt},     {"pack", op_pack},         {"inbox", op_inbox},
     {"put", op_put},         {"collect", op_collect},   {"settle", op_settle},
     {"purge", op_purge},     {"halt", op_halt},         {"save", op_save},
     {"restore", op_restore}, {"modified", op_modified}, {"expire", op_expire},
@@ -28,7 +28,7 @@ static void clear_drafts(struct op *op)
     struct error ignored;
     AUTO_FD int own = fs_open_dir(op->workspace, OWN_DIR, FS_EXISTING, &ignored);
     if (own >= 0)
-        fs_remove(own, path_base(DRAFT_DIR), &ignored);
+        fs_remove(own, path_base(TMP_DIR), &ignored);
 }
 
 static bool dispatch(struct op *op, struct error *err)
@@ -100,7 +100,7 @@ static bool unpack_draft(void *arg, struct tar_reader *reader, struct error *err
 
 int op_receive(struct op *op, int64_t mtime, struct error *err)
 {
-    AUTO_FD int tree = fs_open_dir(op->workspace, DRAFT_TREE, FS_RECLAIM, err);
+    AUTO_FD int tree = fs_open_dir(op->workspace, TMP_TREE, FS_RECLAIM, err);
     return tree >= 0 && op_read_tar(op, unpack_draft, &(struct draft){tree, mtime}, err)
                ? fd_steal(&tree)
                : -1;
@@ -112,7 +112,7 @@ bool op_discard(struct op *op, int dir, const char *name, struct error *err)
         return true;
     /* Where there is no room for a draft, or the tree cannot move, it is removed in place. */
     char spare[17];
-    AUTO_FD int drafts = fs_open_dir(op->workspace, DRAFT_DIR, FS_RECLAIM, err);
+    AUTO_FD int drafts = fs_open_dir(op->workspace, TMP_DIR, FS_RECLAIM, err);
     return renameat(dir, name, drafts, token_make(spare, sizeof spare)) == 0 ||
            fs_remove(dir, name, err);
 }
@@ -136,14 +136,14 @@ bool op_send(struct op *op, int root, struct tar_writer **writer, tree_fn *visit
     return sent;
 }
 
-bool op_write_notes(struct op *op, struct bytes notes, struct error *err)
+bool op_store_list(struct op *op, struct bytes notes, struct error *err)
 {
     return (ftruncate(op->notes, 0) == 0 && lseek(op->notes, 0, SEEK_SET) == 0 &&
             fs_write_all(op->notes, notes)) ||
            error_system(err, "keeping a list of files");
 }
 
-bool op_read_notes(struct op *op, struct buf *notes, struct error *err)
+bool op_load_list(struct op *op, struct buf *notes, struct error *err)
 {
     return (lseek(op->notes, 0, SEEK_SET) == 0 && fs_read_all(op->notes, notes, GIB)) ||
            error_system(err, "reading a list of files");

@@ -19,25 +19,25 @@ void op_perform(struct op *op);
 
 typedef bool op_fn(struct op *op, struct error *err);
 
-op_fn op_inspect, op_stage, op_unstage, op_pack_skill, op_adopt; /* op_skill.c */
-op_fn op_inbox, op_put, op_purge;                                /* op_turn.c */
-op_fn op_collect, op_settle;                                     /* op_collect.c */
-op_fn op_halt, op_save;                                          /* op_save.c */
-op_fn op_restore;                                                /* op_restore.c */
-op_fn op_modified;                                               /* activity.c */
-op_fn op_expire;                                                 /* attachments.c */
+op_fn op_inspect, op_stage, op_unstage, op_pack, op_adopt; /* op_skill.c */
+op_fn op_inbox, op_put, op_purge;                          /* op_turn.c */
+op_fn op_collect, op_settle;                               /* op_collect.c */
+op_fn op_halt, op_save;                                    /* op_save.c */
+op_fn op_restore;                                          /* op_restore.c */
+op_fn op_modified;                                         /* activity.c */
+op_fn op_expire;                                           /* attachments.c */
 
 /* Trees are made and destroyed here, on the workspace's file system, and then renamed. Whatever is
  * left in it is removed when the operation ends. */
-#define DRAFT_DIR OWN_DIR "/tmp"
-#define DRAFT_TREE DRAFT_DIR "/tree"
+#define TMP_DIR OWN_DIR "/tmp"
+#define TMP_TREE TMP_DIR "/tree"
 
 typedef bool unpack_fn(void *arg, struct tar_reader *reader, struct error *err);
 
 /* Has `unpack` read the worker's tar stream, and checks that it was whole. */
 bool op_read_tar(struct op *op, unpack_fn *unpack, void *arg, struct error *err);
 
-/* Unpacks the worker's tar stream as DRAFT_TREE, and returns that folder once it is known whole. */
+/* Unpacks the worker's tar stream as TMP_TREE, and returns that folder once it is known whole. */
 int op_receive(struct op *op, int64_t mtime, struct error *err);
 
 /* Takes a file or tree out of sight at once. A missing one counts as discarded. */
@@ -50,5 +50,5 @@ bool op_end_tar(struct op *op, struct tar_writer *writer, struct error *err);
 bool op_send(struct op *op, int root, struct tar_writer **writer, tree_fn *visit, void *arg,
              struct error *err);
 
-bool op_write_notes(struct op *op, struct bytes notes, struct error *err);
-bool op_read_notes(struct op *op, struct buf *notes, struct error *err);
+bool op_store_list(struct op *op, struct bytes notes, struct error *err);
+bool op_load_list(struct op *op, struct buf *notes, struct error *err);

@@ -44,7 +44,7 @@ static bool is_being_written(int dir, const char *name)
 }
 
 /* Why a file cannot be sent, or NULL. */
-static const char *objection(const struct collection *collection, const struct tree_item *item)
+static const char *skip_reason(const struct collection *collection, const struct tree_item *item)
 {
     json_object *request = collection->op->request;
     int64_t size = item->status.st_size;
@@ -74,7 +74,7 @@ static enum tree_step collect_item(void *arg, const struct tree_item *found, str
     }
 
     bool folder = !item.fault && S_ISDIR(item.status.st_mode);
-    const char *code = folder ? NULL : objection(collection, &item);
+    const char *code = folder ? NULL : skip_reason(collection, &item);
     if (!folder && !code) {
         if (!tree_pack(collection->writer, &item, err))
             return TREE_FAIL;
@@ -107,7 +107,7 @@ bool op_collect(struct op *op, struct error *err)
     }
     manifest_begin(&collection.notes, js_str_or(op->request, "run", ""));
     bool sent = op_send(op, outbox, &collection.writer, collect_item, &collection, err) &&
-                op_write_notes(op, buf_bytes(&collection.notes), err);
+                op_store_list(op, buf_bytes(&collection.notes), err);
     buf_free(&collection.notes);
     return sent;
 }
@@ -135,7 +135,7 @@ static bool move_aside(struct op *op, int dir, const char *path, struct error *e
 
 /* For a directory that cannot be opened: whether the next collect would find nothing in it either.
  */
-static bool is_out_of_sight(const struct error *err)
+static bool is_unreachable(const struct error *err)
 {
     return err->number == ENOENT || err->number == ENOTDIR || err->number == ELOOP ||
            err->number == EACCES;
@@ -148,11 +148,11 @@ static bool settle_entry(struct op *op, int outbox, const struct manifest_entry 
     AUTO_FREE char *parent = path_parent(entry->path);
     AUTO_FD int dir = fs_open_dir(outbox, parent, FS_EXISTING, err);
     if (dir < 0)
-        return is_out_of_sight(err);
+        return is_unreachable(err);
     fchmod(dir, 0755);
     if (text_equal(entry->stamp, SKIPPED_STAMP))
         return move_aside(op, dir, entry->path, err);
-    if (!stamp_holds(dir, name, entry->stamp) || is_being_written(dir, name))
+    if (!stamp_matches(dir, name, entry->stamp) || is_being_written(dir, name))
         return true;
     bool is_dir = entry->stamp[0] == 'd'; /* it stays if it has new files */
     return unlinkat(dir, name, is_dir ? AT_REMOVEDIR : 0) == 0 || is_dir || errno == ENOENT ||
@@ -162,13 +162,13 @@ static bool settle_entry(struct op *op, int outbox, const struct manifest_entry 
 bool op_settle(struct op *op, struct error *err)
 {
     AUTO_BUF struct buf notes = {0};
-    if (!op_read_notes(op, &notes, err))
+    if (!op_load_list(op, &notes, err))
         return false;
     if (!text_equal(manifest_label(&notes), js_str(op->request, "run")))
         return true;
     AUTO_FD int outbox = open_outbox(op, err);
     if (outbox < 0)
-        return is_out_of_sight(err);
+        return is_unreachable(err);
 
     AUTO_FREE struct manifest_entry *entries = NULL;
     size_t count = 0;
@@ -182,5 +182,5 @@ bool op_settle(struct op *op, struct error *err)
     while (count-- > 0)
         settled &= settle_entry(op, outbox, &entries[count], settled ? err : &failure);
     /* The list is kept until now, so that a retry can finish what this has not. */
-    return settled && op_write_notes(op, bytes_of(""), err);
+    return settled && op_store_list(op, bytes_of(""), err);
 }

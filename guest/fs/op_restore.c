@@ -37,7 +37,7 @@ static void restoring_free(struct restoring *self)
 }
 
 /* Nothing is written into a mount of the host. What it would hide is set aside. */
-static char *place_of(const struct restoring *self, const char *path)
+static char *destination_of(const struct restoring *self, const char *path)
 {
     for (size_t i = 0; i < js_len(self->covered); i++)
         if (path_below(path, js_str_at(self->covered, i)))
@@ -84,7 +84,7 @@ static bool make_link(struct restoring *self, const char *name, const char *targ
                       struct error *err)
 {
     AUTO_FREE char *clean = path_clean_relative(target);
-    AUTO_FREE char *path = place_of(self, clean ? clean : "");
+    AUTO_FREE char *path = destination_of(self, clean ? clean : "");
     AUTO_FREE char *parent = path_parent(path);
     AUTO_FD int dir = fs_open_dir(self->op->workspace, parent, FS_EXISTING, err);
     return dir >= 0 && (linkat(dir, path_base(path), self->dir, name, 0) == 0 ||
@@ -120,10 +120,10 @@ static bool restore_entry(struct restoring *self, struct tar_reader *reader,
     AUTO_FREE char *clean = path_clean_relative(entry->path);
     if (!clean || !*clean)
         return error_set(err, ERROR_DAMAGED, "it is outside the workspace");
-    AUTO_FREE char *path = place_of(self, clean);
+    AUTO_FREE char *path = destination_of(self, clean);
     if (!enter_parent(self, path, err))
         return false;
-    if (!whole_is_mount(self->dir, path_base(path)))
+    if (!is_mount_point(self->dir, path_base(path)))
         return make_entry(self, path, reader, entry, err);
     if (!text_equal(path, clean))
         return error_set(err, ERROR_SYSTEM, "a mount hides it, and the place to set it aside");

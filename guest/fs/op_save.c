@@ -22,7 +22,7 @@ struct saving {
 bool op_halt(struct op *op, struct error *err)
 {
     js_copy_member(op->reply, op->request, "processes");
-    return kin_kill_all(getppid(), NULL) ||
+    return proctree_kill_all(getppid(), NULL) ||
            error_set(err, ERROR_SANDBOX_FAILED, "its processes do not die");
 }
 
@@ -62,7 +62,7 @@ static enum tree_step save_item(void *arg, const struct tree_item *found, struct
 bool op_save(struct op *op, struct error *err)
 {
     char stamp[WORKSPACE_STAMP_SIZE];
-    kin_list(getppid(), js_array(op->reply, "processes"));
+    proctree_list(getppid(), js_array(op->reply, "processes"));
     if (!workspace_stamp(op->workspace, stamp, err))
         return false;
     js_set_str(op->reply, "stamp", stamp);
@@ -71,6 +71,6 @@ bool op_save(struct op *op, struct error *err)
 
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new_exact(sink_to_fd(&op->output));
     AUTO_JS json_object *linked = json_object_new_object();
-    return whole_walk(op->workspace, save_item, &(struct saving){op, writer, linked}, err) &&
+    return workspace_scan(op->workspace, save_item, &(struct saving){op, writer, linked}, err) &&
            op_end_tar(op, writer, err);
 }

@@ -101,7 +101,7 @@ bool op_inspect(struct op *op, struct error *err)
 }
 
 /* Clears the copy's place. One that holds anybody's work is kept, and the reply says where. */
-static bool copy_retire(struct copy *copy, struct op *op, struct error *err)
+static bool copy_remove_or_displace(struct copy *copy, struct op *op, struct error *err)
 {
     copy_compare(copy);
     if (!copy->modified && !copy->has_more)
@@ -170,8 +170,8 @@ bool op_stage(struct op *op, struct error *err)
     manifest_begin(&staging.manifest, js_str_or(op->request, "digest", ""));
     bool staged =
         tree_walk(fresh, stage_item, &staging, err) &&
-        (completing || (copy_retire(&copy, op, err) &&
-                        fs_rename(op->workspace, DRAFT_TREE, copy.skills, copy.name, err))) &&
+        (completing || (copy_remove_or_displace(&copy, op, err) &&
+                        fs_rename(op->workspace, TMP_TREE, copy.skills, copy.name, err))) &&
         write_manifest(&copy, &staging.manifest, err);
     js_set_int(op->reply, "restored", staging.restored);
     buf_free(&staging.manifest);
@@ -181,7 +181,7 @@ bool op_stage(struct op *op, struct error *err)
 bool op_unstage(struct op *op, struct error *err)
 {
     AUTO_COPY struct copy copy;
-    if (!copy_open(&copy, op, err) || !copy_retire(&copy, op, err))
+    if (!copy_open(&copy, op, err) || !copy_remove_or_displace(&copy, op, err))
         return false;
     AUTO_FD int envs = fs_open_dir(op->workspace, SKILL_ENVS_DIR, FS_EXISTING, err);
     return fs_remove(copy.manifests, copy.name, err) &&
@@ -217,7 +217,7 @@ static enum tree_step pack_item(void *arg, const struct tree_item *found, struct
     return TREE_ON;
 }
 
-bool op_pack_skill(struct op *op, struct error *err)
+bool op_pack(struct op *op, struct error *err)
 {
     const char *path = js_str_or(op->request, "path", "");
     AUTO_FD int root = fs_open_dir(op->workspace, path, FS_EXISTING, err);
@@ -231,7 +231,7 @@ bool op_pack_skill(struct op *op, struct error *err)
     struct packing packing = {0};
     manifest_begin(&packing.manifest, path);
     bool packed = op_send(op, root, &packing.writer, pack_item, &packing, err) &&
-                  op_write_notes(op, buf_bytes(&packing.manifest), err);
+                  op_store_list(op, buf_bytes(&packing.manifest), err);
     buf_free(&packing.manifest);
     return packed;
 }
@@ -239,7 +239,7 @@ bool op_pack_skill(struct op *op, struct error *err)
 /* Gives a script the executable bit that it has in every other copy of its skill. */
 static const char *mark_script(int tree, const struct manifest_entry *entry, char stamp[STAMP_SIZE])
 {
-    if (entry->stamp[0] != 'f' || !stamp_holds(tree, entry->path, entry->stamp))
+    if (entry->stamp[0] != 'f' || !stamp_matches(tree, entry->path, entry->stamp))
         return entry->stamp;
     AUTO_FD int fd = openat(tree, entry->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     char start[2];
@@ -255,7 +255,7 @@ bool op_adopt(struct op *op, struct error *err)
 {
     AUTO_COPY struct copy copy;
     AUTO_BUF struct buf packed = {0};
-    if (!copy_open(&copy, op, err) || !op_read_notes(op, &packed, err))
+    if (!copy_open(&copy, op, err) || !op_load_list(op, &packed, err))
         return false;
     if (!text_equal(path_below(manifest_label(&packed), SKILLS_DIR), copy.name))
         return error_set(err, ERROR_SANDBOX_FAILED, "skill %s was not packed last", copy.name);

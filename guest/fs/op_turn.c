@@ -21,12 +21,12 @@ static void undo_append(struct op *op, int inbox)
 {
     struct error ignored;
     AUTO_BUF struct buf notes = {0};
-    if (!op_read_notes(op, &notes, &ignored) ||
+    if (!op_load_list(op, &notes, &ignored) ||
         !text_equal(manifest_label(&notes), js_str(op->request, "run")))
         return;
     for (struct manifest_entry entry = {0}; manifest_next(&notes, &entry);)
         unlinkat(inbox, entry.path, 0);
-    op_write_notes(op, bytes_of(""), &ignored);
+    op_store_list(op, bytes_of(""), &ignored);
 }
 
 /* Lists the names that are taken. */
@@ -54,7 +54,7 @@ static bool append(struct op *op, int from, int to, struct error *err)
     manifest_begin(&notes, js_str_or(op->request, "run", ""));
     for (size_t i = 0; i < names.count; i++)
         manifest_add(&notes, names.items[i], "put");
-    if (!op_write_notes(op, buf_bytes(&notes), err))
+    if (!op_store_list(op, buf_bytes(&notes), err))
         return false;
     for (size_t i = 0; i < names.count; i++)
         if (!fs_rename(from, names.items[i], to, names.items[i], err))
@@ -80,22 +80,23 @@ bool op_put(struct op *op, struct error *err)
         if (inbox < 0 || !append(op, fresh, inbox, err))
             return false;
     } else if (!op_discard(op, outboxes, turn, err) || !op_discard(op, inboxes, turn, err) ||
-               !fs_rename(op->workspace, DRAFT_TREE, inboxes, turn, err)) {
+               !fs_rename(op->workspace, TMP_TREE, inboxes, turn, err)) {
         return false;
     }
     AUTO_FD int outbox = fs_open_dir(outboxes, turn, FS_RECLAIM, err);
     return outbox >= 0;
 }
 
-static void note_change(int64_t *latest_ms, const struct stat *status)
+static void update_latest(int64_t *latest_ms, const struct stat *status)
 {
     *latest_ms = MAX(*latest_ms, status->st_ctim.tv_sec * 1000 + status->st_ctim.tv_nsec / 1000000);
 }
 
-static enum tree_step note_item(void *arg, const struct tree_item *item, struct error *err)
+static enum tree_step update_latest_of_item(void *arg, const struct tree_item *item,
+                                            struct error *err)
 {
     (void)err;
-    note_change(arg, &item->status);
+    update_latest(arg, &item->status);
     if (item->fault) /* what cannot be examined may have changed just now */
         *(int64_t *)arg = clock_wall_ms();
     return TREE_ON;
@@ -110,9 +111,10 @@ static int64_t latest_change_ms(const int *dirs, const char *turn)
         struct stat status;
         if (fstatat(dirs[i], turn, &status, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
-        note_change(&latest_ms, &status);
+        update_latest(&latest_ms, &status);
         AUTO_FD int tree = fs_open_dir(dirs[i], turn, FS_EXISTING, &ignored);
-        if (S_ISDIR(status.st_mode) && !tree_walk(tree, note_item, &latest_ms, &ignored))
+        if (S_ISDIR(status.st_mode) &&
+            !tree_walk(tree, update_latest_of_item, &latest_ms, &ignored))
             return clock_wall_ms();
     }
     return latest_ms;

@@ -97,7 +97,7 @@ struct open_files open_files_scan(pid_t guest)
 {
     struct open_files files = {.mapped = json_object_new_object(),
                                .written = json_object_new_object()};
-    if (!kin_each(guest, scan_process, &files))
+    if (!proctree_each(guest, scan_process, &files))
         files.is_incomplete = true;
     return files;
 }

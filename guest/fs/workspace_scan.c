@@ -14,7 +14,7 @@ struct walk {
     const char *folder;
 };
 
-bool whole_is_mount(int dir, const char *name)
+bool is_mount_point(int dir, const char *name)
 {
     struct statx own;
     struct stat parent;
@@ -32,13 +32,13 @@ static enum tree_step visit_locked(const struct walk *walk, struct tree_item *it
                                    struct error *err)
 {
     mode_t mode = item->status.st_mode & 07777;
-    bool is_folder = S_ISDIR(item->status.st_mode);
-    if (fchmodat(item->dir, item->name, mode | (is_folder ? 0500 : 0400), 0) != 0)
+    bool is_dir = S_ISDIR(item->status.st_mode);
+    if (fchmodat(item->dir, item->name, mode | (is_dir ? 0500 : 0400), 0) != 0)
         return walk->visit(walk->arg, item, err);
     item->fault = 0;
     item->status.st_ctim = (struct timespec){0}; /* lending the permission changes it */
     enum tree_step step = walk->visit(walk->arg, item, err);
-    if (step == TREE_ON && is_folder) {
+    if (step == TREE_ON && is_dir) {
         AUTO_FD int child = fs_open_dir(item->dir, item->name, FS_EXISTING, err);
         struct walk inner = {walk->visit, walk->arg, item->path};
         step = child >= 0 && tree_walk(child, visit_item, &inner, err) ? TREE_SKIP : TREE_FAIL;
@@ -54,7 +54,7 @@ static enum tree_step visit_item(void *arg, const struct tree_item *found, struc
     struct tree_item item = *found;
     mode_t mode = item.status.st_mode;
     item.path = path;
-    if (S_ISSOCK(mode) || text_equal(path, DRAFT_DIR) || whole_is_mount(item.dir, item.name))
+    if (S_ISSOCK(mode) || text_equal(path, TMP_DIR) || is_mount_point(item.dir, item.name))
         return TREE_SKIP;
     if (strlen(path) > TREE_PATH_MAX)
         item.fault = ENAMETOOLONG;
@@ -64,7 +64,7 @@ static enum tree_step visit_item(void *arg, const struct tree_item *found, struc
     return step == TREE_ON && item.fault ? TREE_SKIP : step;
 }
 
-bool whole_walk(int workspace, tree_fn *visit, void *arg, struct error *err)
+bool workspace_scan(int workspace, tree_fn *visit, void *arg, struct error *err)
 {
     return tree_walk(workspace, visit_item, &(struct walk){visit, arg, ""}, err);
 }

@@ -5,6 +5,6 @@
 
 /* tree_walk that also enters what its owner may not read, by lending it the permission. Such an
  * entry has a ctime of 0. It leaves out sockets, drafts and whatever is mounted from the host. */
-bool whole_walk(int workspace, tree_fn *visit, void *arg, struct error *err);
+bool workspace_scan(int workspace, tree_fn *visit, void *arg, struct error *err);
 
-bool whole_is_mount(int dir, const char *name);
+bool is_mount_point(int dir, const char *name);

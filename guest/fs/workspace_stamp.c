@@ -70,8 +70,8 @@ static bool mix_link(struct stamping *stamping, const struct tree_item *item)
     return len >= 0;
 }
 
-/* A ctime without nanoseconds is from a file system with whole seconds, or whole_walk has zeroed
- * it. */
+/* A ctime without nanoseconds is from a file system with whole seconds, or workspace_scan has
+ * zeroed it. */
 static bool mix_content_if_needed(struct stamping *stamping, const struct tree_item *item)
 {
     const struct stat *status = &item->status;
@@ -117,7 +117,7 @@ bool workspace_stamp(int workspace, char stamp[WORKSPACE_STAMP_SIZE], struct err
     struct stamping stamping = {.hash = 0xcbf29ce484222325,
                                 .trusts_times = sets_times_for_mappings(workspace),
                                 .open_files = &open_files};
-    if (!whole_walk(workspace, stamp_item, &stamping, err))
+    if (!workspace_scan(workspace, stamp_item, &stamping, err))
         return false;
     snprintf(stamp, WORKSPACE_STAMP_SIZE, "%llx-%llx", (unsigned long long)stamping.count,
              (unsigned long long)stamping.hash);

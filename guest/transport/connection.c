@@ -28,22 +28,22 @@ static struct {
     int listener;
     char life[17]; /* tells this guest from one that had the sandbox before a restart */
     char *secret;
-    const struct link_events *events;
+    const struct connection_events *events;
     struct peer worker;
-    struct peer stranger; /* has not said hello yet */
+    struct peer candidate; /* has not said hello yet */
     struct buf output;
     int64_t fence;
     int64_t grace_ms;
-    int64_t heard_ms;
-} self = {.worker = NO_PEER, .stranger = NO_PEER, .grace_ms = FIRST_HELLO_MS};
+    int64_t last_ping_ms;
+} self = {.worker = NO_PEER, .candidate = NO_PEER, .grace_ms = FIRST_HELLO_MS};
 
-void link_start(int listener, const struct link_events *events)
+void connection_start(int listener, const struct connection_events *events)
 {
     fcntl(listener, F_SETFL, O_NONBLOCK);
     self.listener = listener;
     token_make(self.life, sizeof self.life);
     self.events = events;
-    self.heard_ms = clock_ms();
+    self.last_ping_ms = clock_ms();
 }
 
 static int peer_fd(const struct peer *peer, int direction)
@@ -73,7 +73,7 @@ static bool peer_has_lost_relay(const struct peer *peer, const struct poller *po
 static void cut(void)
 {
     peer_close(&self.worker);
-    self.events->on_cut();
+    self.events->on_disconnect();
     buf_free(&self.output);
 }
 
@@ -90,9 +90,9 @@ static bool peer_take_relay(struct peer *peer)
 {
     char first;
     if (peer->relayed[0] >= 0 || peer->input.len || recv(peer->socket, &first, 1, MSG_PEEK) != 1 ||
-        first != *PASSING_MARK)
+        first != *FDPASS_MARK)
         return true;
-    return fds_receive(peer->socket, peer->relayed, 2) &&
+    return fdpass_receive(peer->socket, peer->relayed, 2) &&
            fcntl(peer->relayed[0], F_SETFL, O_NONBLOCK) == 0 &&
            fcntl(peer->relayed[1], F_SETFL, O_NONBLOCK) == 0;
 }
@@ -107,15 +107,15 @@ static bool is_secret(const char *guess)
     return !difference;
 }
 
-static void welcome(const json_object *hello)
+static void accept_hello(const json_object *hello)
 {
     cut();
-    self.worker = self.stranger;
-    self.stranger = (struct peer)NO_PEER;
+    self.worker = self.candidate;
+    self.candidate = (struct peer)NO_PEER;
     buf_free(&self.worker.input);
     self.fence = js_int(hello, "fence", -1);
     self.grace_ms = js_int(hello, "grace_ms", self.grace_ms);
-    self.heard_ms = clock_ms();
+    self.last_ping_ms = clock_ms();
     self.events->on_hello(hello);
 
     AUTO_JS json_object *answer = json_object_new_object();
@@ -124,12 +124,12 @@ static void welcome(const json_object *hello)
     frame_write_message(&self.output, FRAME_HELLO, 0, answer, bytes_of(""));
 }
 
-static void serve_stranger(void)
+static void serve_candidate(void)
 {
     struct frame frame;
     enum frame_verdict verdict = FRAME_ILLEGAL;
-    if (peer_take_relay(&self.stranger) && peer_read(&self.stranger, FRAME_CONTROL_MAX))
-        verdict = frame_read(buf_bytes(&self.stranger.input), FROM_WORKER, false, &frame);
+    if (peer_take_relay(&self.candidate) && peer_read(&self.candidate, FRAME_CONTROL_MAX))
+        verdict = frame_read(buf_bytes(&self.candidate.input), FROM_WORKER, false, &frame);
     if (verdict == FRAME_PARTIAL)
         return;
     AUTO_JS json_object *hello = verdict == FRAME_WHOLE ? frame_message(&frame, NULL) : NULL;
@@ -137,9 +137,9 @@ static void serve_stranger(void)
     if (secret && !self.secret)
         self.secret = mem_strdup(secret);
     if (secret && is_secret(secret) && js_int(hello, "fence", -1) >= self.fence)
-        welcome(hello);
+        accept_hello(hello);
     else
-        peer_close(&self.stranger);
+        peer_close(&self.candidate);
 }
 
 static void serve_worker(void)
@@ -154,7 +154,7 @@ static void serve_worker(void)
     while ((verdict = frame_read(buf_bytes(input), FROM_WORKER, true, &frame)) == FRAME_WHOLE) {
         bool idle = frame.type == FRAME_PING;
         if (idle) {
-            self.heard_ms = clock_ms();
+            self.last_ping_ms = clock_ms();
             frame_write(&self.output, FRAME_PONG, 0, bytes_of(""));
         } else {
             self.events->on_frame(&frame);
@@ -167,39 +167,39 @@ static void serve_worker(void)
         cut();
 }
 
-void link_watch(struct poller *poller)
+void connection_watch(struct poller *poller)
 {
     poller_add(poller, self.listener, POLLIN);
-    peer_watch(&self.stranger, poller);
+    peer_watch(&self.candidate, poller);
     peer_watch(&self.worker, poller);
     if (self.output.len)
         poller_add(poller, peer_fd(&self.worker, STDOUT_FILENO), POLLOUT);
 }
 
-void link_serve(const struct poller *poller)
+void connection_serve(const struct poller *poller)
 {
     if (peer_has_lost_relay(&self.worker, poller))
         cut();
     else if (poller_is_ready(poller, peer_fd(&self.worker, STDIN_FILENO)))
         serve_worker();
-    if (peer_has_lost_relay(&self.stranger, poller))
-        peer_close(&self.stranger);
-    else if (poller_is_ready(poller, peer_fd(&self.stranger, STDIN_FILENO)))
-        serve_stranger();
+    if (peer_has_lost_relay(&self.candidate, poller))
+        peer_close(&self.candidate);
+    else if (poller_is_ready(poller, peer_fd(&self.candidate, STDIN_FILENO)))
+        serve_candidate();
 
-    int fd = poller_is_ready(poller, self.listener) ? door_accept(self.listener) : -1;
+    int fd = poller_is_ready(poller, self.listener) ? listener_accept(self.listener) : -1;
     if (fd >= 0) {
-        peer_close(&self.stranger);
-        self.stranger.socket = fd;
+        peer_close(&self.candidate);
+        self.candidate.socket = fd;
     }
 }
 
-struct buf *link_output(void)
+struct buf *connection_output(void)
 {
     return &self.output;
 }
 
-void link_flush(void)
+void connection_flush(void)
 {
     if (!self.output.len)
         return;
@@ -213,19 +213,19 @@ void link_flush(void)
         buf_free(&self.output);
 }
 
-bool link_has_room(void)
+bool connection_has_room(void)
 {
     return self.worker.socket >= 0 && self.output.len < STREAM_WINDOW;
 }
 
-void link_refuse(uint32_t stream, const struct error *err)
+void connection_reply_error(uint32_t stream, const struct error *err)
 {
     AUTO_JS json_object *reply = json_object_new_object();
     reply_set_error(reply, err);
     frame_write_message(&self.output, FRAME_REPLY, stream, reply, bytes_of(""));
 }
 
-int64_t link_deadline_ms(void)
+int64_t connection_deadline_ms(void)
 {
-    return self.heard_ms + self.grace_ms;
+    return self.last_ping_ms + self.grace_ms;
 }

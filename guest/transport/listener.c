@@ -34,7 +34,7 @@ static int socket_at(const char *address, bool binds)
     return done ? fd_steal(&fd) : -1;
 }
 
-int door_open(const char *address, struct error *err)
+int listener_open(const char *address, struct error *err)
 {
     if (*address != '@')
         unlink(address);
@@ -46,7 +46,7 @@ int door_open(const char *address, struct error *err)
     return -1;
 }
 
-int door_accept(int listener)
+int listener_accept(int listener)
 {
     AUTO_FD int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     struct ucred peer;
@@ -57,12 +57,12 @@ int door_accept(int listener)
     /* An abstract socket has no permissions of its own. */
     bool is_open_to_all = !own.sun_path[0];
     if ((is_open_to_all && peer.uid != geteuid() && peer.uid != 0) ||
-        kin_descends(peer.pid, getpid()))
+        proctree_descends(peer.pid, getpid()))
         return -1;
     return fd_steal(&fd);
 }
 
-static void tell_of_absence(void)
+static void report_no_guest(void)
 {
     AUTO_BUF struct buf frame = {0};
     AUTO_JS json_object *hello = json_object_new_object();
@@ -72,7 +72,7 @@ static void tell_of_absence(void)
     fs_write_all(STDOUT_FILENO, buf_bytes(&frame));
 }
 
-bool door_relay(const char *address, struct error *err)
+bool listener_relay(const char *address, struct error *err)
 {
     sigset_t all; /* a job's `kill -1` should not end it */
     sigfillset(&all);
@@ -85,11 +85,11 @@ bool door_relay(const char *address, struct error *err)
     if (fd < 0) {
         error_system(err, "no guest listens on %s", address);
         if (err->number == ECONNREFUSED || err->number == ENOENT)
-            tell_of_absence();
+            report_no_guest();
         return false;
     }
     char byte;
-    return (fds_send(fd, (int[]){STDIN_FILENO, STDOUT_FILENO}, 2) &&
+    return (fdpass_send(fd, (int[]){STDIN_FILENO, STDOUT_FILENO}, 2) &&
             TEMP_FAILURE_RETRY(read(fd, &byte, 1)) >= 0) ||
            error_system(err, "joining the guest");
 }

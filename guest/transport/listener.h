@@ -5,13 +5,13 @@
 
 #include "lib/util/error.h"
 
-#define DOOR_DEFAULT "@boxfleet"
+#define LISTENER_DEFAULT_ADDRESS "@boxfleet"
 
 /* `address` is a path, or @NAME. Returns a listening socket, or -1. */
-int door_open(const char *address, struct error *err);
+int listener_open(const char *address, struct error *err);
 
 /* Returns a connection that does not block, or -1 if there is none or it comes from a job. */
-int door_accept(int listener);
+int listener_accept(int listener);
 
 /* Returns when the guest has hung up. If there is none, it tells the worker so. */
-bool door_relay(const char *address, struct error *err);
+bool listener_relay(const char *address, struct error *err);

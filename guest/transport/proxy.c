@@ -47,11 +47,11 @@ void proxy_on_frame(const struct frame *frame)
 {
     for (size_t i = 0; i < count; i++)
         if (tunnels[i].stream == frame->stream &&
-            !(tunnel_take(&tunnels[i], frame) && tunnel_pump(&tunnels[i], link_output())))
-            drop(i, link_output());
+            !(tunnel_take(&tunnels[i], frame) && tunnel_pump(&tunnels[i], connection_output())))
+            drop(i, connection_output());
 }
 
-void proxy_on_cut(void)
+void proxy_on_disconnect(void)
 {
     while (count)
         drop(0, NULL);
@@ -60,7 +60,7 @@ void proxy_on_cut(void)
 /* While there is no worker, or no room, connections wait in the listener's queue. */
 void proxy_watch(struct poller *poller)
 {
-    if (count < MAX_TUNNELS && link_has_room())
+    if (count < MAX_TUNNELS && connection_has_room())
         poller_add(poller, listener, POLLIN);
     for (size_t i = 0; i < count; i++)
         if (tunnel_awaits(&tunnels[i]))
@@ -70,17 +70,18 @@ void proxy_watch(struct poller *poller)
 void proxy_serve(const struct poller *poller)
 {
     for (size_t i = count; i-- > 0;)
-        if (poller_is_ready(poller, tunnels[i].fd) && !tunnel_pump(&tunnels[i], link_output()))
-            drop(i, link_output());
+        if (poller_is_ready(poller, tunnels[i].fd) &&
+            !tunnel_pump(&tunnels[i], connection_output()))
+            drop(i, connection_output());
     /* Clients keep connections that their server has closed in a pool, without looking at them. */
     for (size_t i = count; count == MAX_TUNNELS && i-- > 0;)
         if (tunnels[i].has_written_all)
-            drop(i, link_output());
-    int fd = poller_is_ready(poller, listener) && link_has_room()
+            drop(i, connection_output());
+    int fd = poller_is_ready(poller, listener) && connection_has_room()
                  ? accept4(listener, NULL, NULL, SOCK_CLOEXEC)
                  : -1;
     if (fd < 0)
         return;
     tunnels[count++] = tunnel_of(TUNNEL_BIT | ++last_number, fd);
-    frame_write(link_output(), FRAME_TUNNEL, TUNNEL_BIT | last_number, bytes_of(""));
+    frame_write(connection_output(), FRAME_TUNNEL, TUNNEL_BIT | last_number, bytes_of(""));
 }

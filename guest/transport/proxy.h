@@ -4,9 +4,9 @@
 
 #include "guest/base/poller.h"
 
-/* Names it in the environment, so it must come before the first keeper. It may be called again. */
+/* Names it in the environment, so it must come before the first shim. It may be called again. */
 void proxy_start(void);
 void proxy_on_frame(const struct frame *frame);
-void proxy_on_cut(void);
+void proxy_on_disconnect(void);
 void proxy_watch(struct poller *poller);
 void proxy_serve(const struct poller *poller);

@@ -320,17 +320,18 @@ static bool check_matches(const struct edit *edit, struct error *err)
 
 bool file_edit(struct file_job *job, struct error *err)
 {
-    AUTO_PLACE struct place place = NO_PLACE;
-    if (!place_find(&place, job, js_str_or(job->request, "path", ""), false, err))
+    AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
+    if (!resolved_path_find(&target, job, js_str_or(job->request, "path", ""), false, err))
         return false;
     CLEANUP(edit_free)
-    struct edit edit = {.job = job, .path = place.path, .fd = place_open(&place, O_RDONLY, err)};
+    struct edit edit = {
+        .job = job, .path = target.path, .fd = resolved_path_open(&target, O_RDONLY, err)};
     enum line_ends ends;
     if (edit.fd < 0 || !encoding_examine(&edit.encoding, job, edit.fd, INT64_MAX, err) ||
         !find_old(&edit, &ends, err))
         return false;
     convert_line_ends(&edit.new, js_bytes(js_get(job->request, "new")), ends);
-    if (!check_matches(&edit, err) || !place_replace(&place, job, scan_file, &edit, err))
+    if (!check_matches(&edit, err) || !resolved_path_replace(&target, job, scan_file, &edit, err))
         return false;
     js_set_int(job->answer, "replaced", edit.count);
     return true;

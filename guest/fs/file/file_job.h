@@ -1,4 +1,4 @@
-/* The file job, as a keeper does it. docs/channel.md has the request and the answer. */
+/* The file job, as a shim does it. docs/channel.md has the request and the answer. */
 #pragma once
 
 #include <stdatomic.h>

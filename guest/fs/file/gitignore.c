@@ -15,7 +15,7 @@ struct gitignore_rule {
     char *glob;
     size_t base_len;
     bool negates;
-    bool only_folders;
+    bool only_dirs;
     bool is_anchored; /* it matches the path below its directory, and not just the name */
 };
 
@@ -25,8 +25,8 @@ static void add_rule(struct gitignore *self, char *line, size_t base_len)
     while (len && line[len - 1] == ' ' && (len < 2 || line[len - 2] != '\\'))
         len--;
     struct gitignore_rule rule = {
-        .base_len = base_len, .negates = *line == '!', .only_folders = len && line[len - 1] == '/'};
-    line[len - rule.only_folders] = '\0';
+        .base_len = base_len, .negates = *line == '!', .only_dirs = len && line[len - 1] == '/'};
+    line[len - rule.only_dirs] = '\0';
     if (!*line || *line == '#')
         return;
     line += rule.negates;
@@ -90,12 +90,12 @@ static bool path_matches(const char *glob, const char *path)
     return !*glob;
 }
 
-bool gitignore_matches(const struct gitignore *self, size_t first, const char *path, bool is_folder)
+bool gitignore_matches(const struct gitignore *self, size_t first, const char *path, bool is_dir)
 {
     const char *name = path_base(path);
     for (size_t i = self->count; i-- > first;) {
         const struct gitignore_rule *rule = &self->rules[i];
-        if (rule->only_folders && !is_folder)
+        if (rule->only_dirs && !is_dir)
             continue;
         if (rule->is_anchored ? path_matches(rule->glob, path + rule->base_len + 1)
                               : fnmatch(rule->glob, name, 0) == 0)

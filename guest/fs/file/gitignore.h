@@ -18,5 +18,4 @@ void gitignore_truncate(struct gitignore *self, size_t count);
 
 /* Whether the rules from number `first` on ignore this absolute path, which must be below the
  * directories of them all. The directories above it are not tested. */
-bool gitignore_matches(const struct gitignore *self, size_t first, const char *path,
-                       bool is_folder);
+bool gitignore_matches(const struct gitignore *self, size_t first, const char *path, bool is_dir);

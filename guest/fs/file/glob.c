@@ -54,7 +54,7 @@ static bool is_binary(const struct search *search, const struct tree_item *item)
 static bool selects(struct search *search, const struct tree_item *item)
 {
     const struct finder *finder = search->arg;
-    return pattern_fits_path(finder->pattern, item->path);
+    return pattern_matches_path(finder->pattern, item->path);
 }
 
 static enum tree_step visit(struct search *search, const struct tree_item *item, enum rank rank,

@@ -32,16 +32,16 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
     struct file_job *job = probe->search->job;
     if (++probe->entries > MAX_ENTRIES || !file_may_continue(job, err))
         return TREE_STOP;
-    bool is_folder = S_ISDIR(item->status.st_mode);
+    bool is_dir = S_ISDIR(item->status.st_mode);
     if (text_equal(item->name, OWN_DIR))
         return TREE_SKIP;
-    if (!pattern_fits_path(probe->any_case, item->path))
-        return is_folder && search_leaves_out(item) ? TREE_SKIP : TREE_ON;
+    if (!pattern_matches_path(probe->any_case, item->path))
+        return is_dir && search_excludes(item) ? TREE_SKIP : TREE_ON;
 
-    const char *cause = !pattern_fits_path(probe->any_depth, item->path)
+    const char *cause = !pattern_matches_path(probe->any_depth, item->path)
                             ? "differs in case, and globs are case-sensitive"
-                        : is_folder ? "is a folder, and only files match: add /** for its files"
-                        : !pattern_fits_path(probe->exact, item->path)
+                        : is_dir ? "is a folder, and only files match: add /** for its files"
+                        : !pattern_matches_path(probe->exact, item->path)
                             ? "is in a subfolder: start with **/ to look at any depth"
                             : NULL;
     if (!cause)
@@ -83,11 +83,11 @@ void glob_hint(const struct search *search, const char *field)
                           .exact = pattern_of_glob(search->glob, false, field, &ignored),
                           .any_depth = pattern_of_glob(deep, false, field, &ignored),
                           .any_case = pattern_of_glob(deep, true, field, &ignored)};
-    AUTO_PLACE struct place root = NO_PLACE;
+    AUTO_RESOLVED_PATH struct resolved_path root = NO_RESOLVED_PATH;
     if (!probe.exact || !probe.any_depth || !probe.any_case ||
-        !place_find(&root, search->job, search->root, false, &ignored))
+        !resolved_path_find(&root, search->job, search->root, false, &ignored))
         return;
-    AUTO_FD int folder = place_open_folder(&root, &ignored);
+    AUTO_FD int folder = resolved_path_open_dir(&root, &ignored);
     if (folder >= 0)
         tree_walk(folder, visit, &probe, &ignored);
 }

@@ -104,10 +104,10 @@ static enum tree_step search_line(struct grep *grep, struct bytes line, struct e
 {
     size_t start;
     line.len -= !(grep->edges & MID_END) && line.len && line.data[line.len - 1] == '\r';
-    enum pattern_verdict verdict = grep->last_hit == grep->line
-                                       ? PATTERN_MISS
-                                       : pattern_search(grep->pattern, line, grep->edges, &start);
-    if (verdict == PATTERN_TOO_HARD) {
+    enum pattern_result verdict = grep->last_hit == grep->line
+                                      ? PATTERN_MISS
+                                      : pattern_search(grep->pattern, line, grep->edges, &start);
+    if (verdict == PATTERN_LIMIT_EXCEEDED) {
         error_set(err, ERROR_INVALID_JOB,
                   "field \"pattern\" takes too many steps on line %lld of %.1000s: simplify it",
                   (long long)grep->line, grep->item->path);
@@ -183,13 +183,13 @@ static bool selects(struct search *search, const struct tree_item *item)
     if (!S_ISREG(item->status.st_mode))
         return false;
     if (!grep->include ||
-        pattern_fits_path(grep->include, grep->include_has_path ? item->path : item->name))
+        pattern_matches_path(grep->include, grep->include_has_path ? item->path : item->name))
         return true;
     if (!grep->include_has_path)
         return false;
     AUTO_FREE char *path = search_path(search, item);
-    return pattern_fits_path(grep->include,
-                             *search->glob == '/' ? path : path_below(path, WORKSPACE));
+    return pattern_matches_path(grep->include,
+                                *search->glob == '/' ? path : path_below(path, WORKSPACE));
 }
 
 static enum tree_step visit(struct search *search, const struct tree_item *item, enum rank rank,

@@ -162,20 +162,20 @@ bool pattern_check_ranges(const struct pattern *pattern, const char *field, stru
                      field);
 }
 
-enum pattern_verdict pattern_search(struct pattern *pattern, struct bytes text, unsigned edges,
-                                    size_t *start)
+enum pattern_result pattern_search(struct pattern *pattern, struct bytes text, unsigned edges,
+                                   size_t *start)
 {
     uint32_t options = PCRE2_NO_UTF_CHECK | (edges & MID_START ? PCRE2_NOTBOL : 0) |
                        (edges & MID_END ? PCRE2_NOTEOL : 0);
     int found = pcre2_match(pattern->code, (PCRE2_SPTR)text.data, text.len, 0, options,
                             pattern->match, pattern->limits);
     if (found < 0)
-        return found == PCRE2_ERROR_NOMATCH ? PATTERN_MISS : PATTERN_TOO_HARD;
+        return found == PCRE2_ERROR_NOMATCH ? PATTERN_MISS : PATTERN_LIMIT_EXCEEDED;
     *start = MIN(pcre2_get_ovector_pointer(pattern->match)[0], text.len);
     return PATTERN_HIT;
 }
 
-bool pattern_fits_path(struct pattern *pattern, const char *path)
+bool pattern_matches_path(struct pattern *pattern, const char *path)
 {
     AUTO_BUF struct buf text = {0};
     size_t start;

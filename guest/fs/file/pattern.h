@@ -22,11 +22,11 @@ struct pattern *pattern_of_glob(const char *glob, bool ignores_case, const char 
 bool pattern_check_ranges(const struct pattern *pattern, const char *field, struct error *err);
 
 enum pattern_edges { MID_START = 1, MID_END = 2 }; /* where the text is only a part of its line */
-enum pattern_verdict { PATTERN_MISS, PATTERN_HIT, PATTERN_TOO_HARD };
+enum pattern_result { PATTERN_MISS, PATTERN_HIT, PATTERN_LIMIT_EXCEEDED };
 
 /* After a hit, *start is where the match begins. */
-enum pattern_verdict pattern_search(struct pattern *pattern, struct bytes text, unsigned edges,
-                                    size_t *start);
+enum pattern_result pattern_search(struct pattern *pattern, struct bytes text, unsigned edges,
+                                   size_t *start);
 
-bool pattern_fits_path(struct pattern *pattern, const char *path); /* which may be any bytes */
+bool pattern_matches_path(struct pattern *pattern, const char *path); /* which may be any bytes */
 void pattern_cleanup(struct pattern **pattern);

@@ -75,11 +75,11 @@ enum rank ranker_rank(struct ranker *ranker, const struct tree_item *item)
     buf_printf(&ranker->path, "/%s", item->name);
 
     const char *path = buf_text(&ranker->path);
-    bool is_folder = S_ISDIR(item->status.st_mode);
-    if (parent->rank == RANK_GENERATED || (is_folder && is_tool_cache(path)) ||
-        gitignore_matches(&ranker->ignores, parent->first_rule, path, is_folder))
+    bool is_dir = S_ISDIR(item->status.st_mode);
+    if (parent->rank == RANK_GENERATED || (is_dir && is_tool_cache(path)) ||
+        gitignore_matches(&ranker->ignores, parent->first_rule, path, is_dir))
         return RANK_GENERATED;
-    return is_folder && *item->name == '.' ? RANK_HIDDEN : parent->rank;
+    return is_dir && *item->name == '.' ? RANK_HIDDEN : parent->rank;
 }
 
 enum rank ranker_enter(struct ranker *ranker, const struct tree_item *folder)

@@ -146,15 +146,16 @@ static bool read_bytes(struct file_job *job, int fd, struct error *err)
 
 bool file_read(struct file_job *job, struct error *err)
 {
-    AUTO_PLACE struct place place = NO_PLACE;
-    if (!place_find(&place, job, js_str_or(job->request, "path", ""), false, err))
+    AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
+    if (!resolved_path_find(&target, job, js_str_or(job->request, "path", ""), false, err))
         return false;
-    bool is_folder = S_ISDIR(place.status.st_mode);
-    AUTO_FD int fd = is_folder ? place_open_folder(&place, err) : place_open(&place, O_RDONLY, err);
+    bool is_dir = S_ISDIR(target.status.st_mode);
+    AUTO_FD int fd =
+        is_dir ? resolved_path_open_dir(&target, err) : resolved_path_open(&target, O_RDONLY, err);
     if (fd < 0)
         return false;
-    if (is_folder)
+    if (is_dir)
         return file_list(job, fd, err);
-    js_set_int(job->answer, "size", place.status.st_size);
+    js_set_int(job->answer, "size", target.status.st_size);
     return js_bool(job->request, "raw") ? read_bytes(job, fd, err) : read_text(job, fd, err);
 }

@@ -13,48 +13,48 @@
 #define MAX_LINKS 40
 #define SAFELY (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
 
-void place_free(struct place *place)
+void resolved_path_free(struct resolved_path *target)
 {
-    fd_close(&place->dir);
-    mem_set(&place->path, NULL);
+    fd_close(&target->dir);
+    mem_set(&target->path, NULL);
 }
 
-static bool enter(struct place *place, bool creates)
+static bool enter(struct resolved_path *target, bool creates)
 {
-    if (!place->exists && creates && mkdirat(place->dir, place->name, 0755) != 0 && errno != EEXIST)
+    if (!target->exists && creates && mkdirat(target->dir, target->name, 0755) != 0 && errno != EEXIST)
         return false;
-    place->new_folders += !place->exists;
-    int child = openat(place->dir, place->name, O_PATH | O_DIRECTORY | SAFELY);
-    fd_close(&place->dir);
-    place->dir = child;
+    target->new_dirs += !target->exists;
+    int child = openat(target->dir, target->name, O_PATH | O_DIRECTORY | SAFELY);
+    fd_close(&target->dir);
+    target->dir = child;
     return child >= 0;
 }
 
 /* Walks `rest` from the workspace, up to its end or its first link. Leaves what follows that. */
-static bool walk(struct place *place, int workspace, const char **rest, bool creates)
+static bool walk(struct resolved_path *target, int workspace, const char **rest, bool creates)
 {
-    place_free(place);
-    *place = (struct place){dup(workspace), mem_strdup(WORKSPACE), ".", .exists = true};
+    resolved_path_free(target);
+    *target = (struct resolved_path){dup(workspace), mem_strdup(WORKSPACE), ".", .exists = true};
     if (!**rest)
-        return fstat(place->dir, &place->status) == 0;
+        return fstat(target->dir, &target->status) == 0;
     for (;;) {
         size_t len = strcspn(*rest, "/");
-        AUTO_FREE char *parent = place->path;
-        place->path = mem_printf("%s/%.*s", parent, (int)len, *rest);
-        place->name = path_base(place->path);
+        AUTO_FREE char *parent = target->path;
+        target->path = mem_printf("%s/%.*s", parent, (int)len, *rest);
+        target->name = path_base(target->path);
         *rest += len + ((*rest)[len] == '/');
-        place->exists = fstatat(place->dir, place->name, &place->status, AT_SYMLINK_NOFOLLOW) == 0;
-        if (!place->exists && !(errno == ENOENT && creates))
+        target->exists = fstatat(target->dir, target->name, &target->status, AT_SYMLINK_NOFOLLOW) == 0;
+        if (!target->exists && !(errno == ENOENT && creates))
             return false;
-        if (!**rest || (place->exists && S_ISLNK(place->status.st_mode)))
+        if (!**rest || (target->exists && S_ISLNK(target->status.st_mode)))
             return true;
-        if (!enter(place, creates))
+        if (!enter(target, creates))
             return false;
     }
 }
 
 /* The path that a link stands for, with `rest` after it. NULL, with errno, on failure. */
-static char *follow(const struct place *link, const char *rest)
+static char *follow(const struct resolved_path *link, const char *rest)
 {
     char target[PATH_MAX] = "";
     if (readlinkat(link->dir, link->name, target, sizeof target - 1) < 0)
@@ -64,7 +64,7 @@ static char *follow(const struct place *link, const char *rest)
     return path_resolve(base, rest);
 }
 
-static bool resolve(struct place *place, const struct file_job *job, const char *path,
+static bool resolve(struct resolved_path *target, const struct file_job *job, const char *path,
                     bool for_writing, struct error *err)
 {
     AUTO_FREE char *wanted = mem_strdup(path);
@@ -76,13 +76,13 @@ static bool resolve(struct place *place, const struct file_job *job, const char 
                       links ? "leads through a link to a place" : "is");
             return false;
         }
-        if (!walk(place, job->workspace, &rest, for_writing))
-            return file_fail(err, place->path);
-        if (!place->exists || !S_ISLNK(place->status.st_mode))
+        if (!walk(target, job->workspace, &rest, for_writing))
+            return file_fail(err, target->path);
+        if (!target->exists || !S_ISLNK(target->status.st_mode))
             return true;
-        char *next = follow(place, rest);
+        char *next = follow(target, rest);
         if (!next)
-            return file_fail(err, place->path);
+            return file_fail(err, target->path);
         free(wanted);
         wanted = next;
     }
@@ -98,9 +98,9 @@ static char *similar_path(const struct file_job *job, const char *path)
     AUTO_FREE char *parts = mem_strdup(path_below(path, WORKSPACE));
     AUTO_FREE char *reached = mem_strdup(WORKSPACE);
     for (char *rest = parts, *part; (part = strsep(&rest, "/\\"));) {
-        AUTO_PLACE struct place parent = NO_PLACE;
+        AUTO_RESOLVED_PATH struct resolved_path parent = NO_RESOLVED_PATH;
         AUTO_FD int dir = resolve(&parent, job, reached, false, &ignored)
-                              ? place_open_folder(&parent, &ignored)
+                              ? resolved_path_open_dir(&parent, &ignored)
                               : -1;
         if (dir < 0 || !file_may_continue(job, &ignored))
             return NULL;
@@ -129,10 +129,10 @@ static void add_escaped(struct buf *out, const char *text)
     }
 }
 
-bool place_find(struct place *place, const struct file_job *job, const char *path, bool for_writing,
-                struct error *err)
+bool resolved_path_find(struct resolved_path *target, const struct file_job *job, const char *path,
+                        bool for_writing, struct error *err)
 {
-    if (resolve(place, job, path, for_writing, err))
+    if (resolve(target, job, path, for_writing, err))
         return true;
     AUTO_FREE char *similar = err->code == ERROR_NOT_FOUND ? similar_path(job, path) : NULL;
     if (!similar)
@@ -149,10 +149,10 @@ bool place_find(struct place *place, const struct file_job *job, const char *pat
         utf8_valid(bytes_of(similar)) ? "" : ". It is not UTF-8, so rename it with a command");
 }
 
-void place_remove_new_folders(const struct place *place, const struct file_job *job)
+void resolved_path_remove_new_dirs(const struct resolved_path *target, const struct file_job *job)
 {
-    AUTO_FREE char *folder = place->new_folders ? path_parent(place->path) : NULL;
-    for (int i = 0; i < place->new_folders; i++) {
+    AUTO_FREE char *folder = target->new_dirs ? path_parent(target->path) : NULL;
+    for (int i = 0; i < target->new_dirs; i++) {
         struct error ignored;
         AUTO_FREE char *parent = path_parent(folder);
         const char *relative = path_below(parent, WORKSPACE);
@@ -164,29 +164,29 @@ void place_remove_new_folders(const struct place *place, const struct file_job *
     }
 }
 
-static bool require_file(const struct place *place, struct error *err)
+static bool require_file(const struct resolved_path *target, struct error *err)
 {
-    return !place->exists || S_ISREG(place->status.st_mode) ||
-           error_set(err, ERROR_INVALID_PATH, "%.1000s is %s", place->path,
-                     S_ISDIR(place->status.st_mode) ? "a folder" : "a pipe, socket or device");
+    return !target->exists || S_ISREG(target->status.st_mode) ||
+           error_set(err, ERROR_INVALID_PATH, "%.1000s is %s", target->path,
+                     S_ISDIR(target->status.st_mode) ? "a folder" : "a pipe, socket or device");
 }
 
-static int open_with(const struct place *place, int flags, struct error *err)
+static int open_with(const struct resolved_path *target, int flags, struct error *err)
 {
-    int fd = openat(place->dir, place->name, flags | SAFELY, 0644);
+    int fd = openat(target->dir, target->name, flags | SAFELY, 0644);
     if (fd < 0)
-        file_fail(err, place->path);
+        file_fail(err, target->path);
     return fd;
 }
 
-int place_open(const struct place *place, int flags, struct error *err)
+int resolved_path_open(const struct resolved_path *target, int flags, struct error *err)
 {
-    return require_file(place, err) ? open_with(place, flags, err) : -1;
+    return require_file(target, err) ? open_with(target, flags, err) : -1;
 }
 
-int place_open_folder(const struct place *place, struct error *err)
+int resolved_path_open_dir(const struct resolved_path *target, struct error *err)
 {
-    return open_with(place, O_RDONLY | O_DIRECTORY, err);
+    return open_with(target, O_RDONLY | O_DIRECTORY, err);
 }
 
 /* Gives an O_TMPFILE a name. AT_EMPTY_PATH would need a capability. */
@@ -196,28 +196,28 @@ static bool link_file(int fd, int dir, const char *name)
     return linkat(AT_FDCWD, source, dir, name, AT_SYMLINK_FOLLOW) == 0;
 }
 
-bool place_replace(const struct place *place, struct file_job *job, fill_fn *fill, void *arg,
-                   struct error *err)
+bool resolved_path_replace(const struct resolved_path *target, struct file_job *job, fill_fn *fill,
+                           void *arg, struct error *err)
 {
-    if (!require_file(place, err))
+    if (!require_file(target, err))
         return false;
-    if (place->exists && faccessat(place->dir, place->name, W_OK, 0) != 0)
-        return file_fail(err, place->path);
+    if (target->exists && faccessat(target->dir, target->name, W_OK, 0) != 0)
+        return file_fail(err, target->path);
     char token[13];
     AUTO_FREE char *draft = mem_printf(OWN_DIR "-%s", token_make(token, sizeof token));
-    AUTO_FD int fd = openat(place->dir, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0644);
+    AUTO_FD int fd = openat(target->dir, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0644);
     bool is_named = fd < 0 && errno == EOPNOTSUPP; /* NFS and gVisor have no O_TMPFILE */
     if (is_named)
-        fd = openat(place->dir, draft, O_WRONLY | O_CREAT | O_EXCL | SAFELY, 0644);
+        fd = openat(target->dir, draft, O_WRONLY | O_CREAT | O_EXCL | SAFELY, 0644);
     if (fd < 0)
-        return file_fail(err, place->path);
+        return file_fail(err, target->path);
     bool done = fill(arg, fd, err);
-    if (done && ((!is_named && !link_file(fd, place->dir, draft)) ||
-                 (place->exists && fchmod(fd, place->status.st_mode & 07777) != 0) ||
-                 renameat(place->dir, draft, place->dir, place->name) != 0))
-        done = file_fail(err, place->path);
+    if (done && ((!is_named && !link_file(fd, target->dir, draft)) ||
+                 (target->exists && fchmod(fd, target->status.st_mode & 07777) != 0) ||
+                 renameat(target->dir, draft, target->dir, target->name) != 0))
+        done = file_fail(err, target->path);
     if (!done)
-        unlinkat(place->dir, draft, 0);
+        unlinkat(target->dir, draft, 0);
     js_set_int(job->answer, "size", lseek(fd, 0, SEEK_END));
     return done;
 }

@@ -25,7 +25,7 @@ static bool glob_names(const char *glob, const char *name)
     return false;
 }
 
-bool search_leaves_out(const struct tree_item *folder)
+bool search_excludes(const struct tree_item *folder)
 {
     static const char *const names[] = {".git",         "node_modules", "__pycache__", ".venv",
                                         SKILL_ENVS_DIR, OWN_DIR,        NULL};
@@ -41,12 +41,12 @@ static void add_example(struct buf *list, const char *path)
         buf_add_item(list, "...");
 }
 
-static enum tree_step visit_folder(struct walk *walk, const struct tree_item *item)
+static enum tree_step visit_dir(struct walk *walk, const struct tree_item *item)
 {
     struct search *search = walk->search;
     if (path_depth(item->path) >= search->depth)
         return TREE_SKIP;
-    if (search_leaves_out(item) && !glob_names(search->glob, item->name)) {
+    if (search_excludes(item) && !glob_names(search->glob, item->name)) {
         if (!text_equal(item->name, OWN_DIR) && !strstr(buf_text(&search->left_out), item->path))
             add_example(&search->left_out, item->path);
         return TREE_SKIP;
@@ -60,7 +60,7 @@ static enum tree_step visit_folder(struct walk *walk, const struct tree_item *it
     return TREE_ON;
 }
 
-static bool is_link_to_folder(const struct tree_item *item)
+static bool is_link_to_dir(const struct tree_item *item)
 {
     struct stat target;
     return S_ISLNK(item->status.st_mode) && fstatat(item->dir, item->name, &target, 0) == 0 &&
@@ -74,8 +74,8 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
     if (!file_may_continue(search->job, err))
         return TREE_FAIL;
     if (S_ISDIR(item->status.st_mode))
-        return visit_folder(walk, item);
-    if (is_link_to_folder(item) && !strstr(buf_text(&search->links), item->path))
+        return visit_dir(walk, item);
+    if (is_link_to_dir(item) && !strstr(buf_text(&search->links), item->path))
         add_example(&search->links, item->path);
     if (!item->fault && !search->selects(search, item))
         return TREE_ON;
@@ -91,12 +91,12 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
     return step;
 }
 
-static bool walk_folder(struct search *search, const struct place *root, struct error *err)
+static bool walk_dir(struct search *search, const struct resolved_path *root, struct error *err)
 {
     for (enum rank rank = RANK_OWN; rank < RANK_COUNT; rank++) {
         struct walk walk = {.search = search, .rank = rank};
         ranker_start(&walk.ranker, search->job->workspace, root->path);
-        AUTO_FD int folder = place_open_folder(root, err);
+        AUTO_FD int folder = resolved_path_open_dir(root, err);
         bool walked = folder >= 0 && tree_walk(folder, visit, &walk, err);
         ranker_free(&walk.ranker);
         if (!walked)
@@ -112,14 +112,14 @@ static bool walk_folder(struct search *search, const struct place *root, struct 
 
 bool search_walk(struct search *search, struct error *err)
 {
-    AUTO_PLACE struct place place = NO_PLACE;
-    if (!place_find(&place, search->job, search->root, false, err))
+    AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
+    if (!resolved_path_find(&target, search->job, search->root, false, err))
         return false;
-    search->root_is_file = !S_ISDIR(place.status.st_mode);
+    search->root_is_file = !S_ISDIR(target.status.st_mode);
     if (!search->root_is_file)
-        return walk_folder(search, &place, err);
-    AUTO_FD int file = place_open(&place, O_RDONLY, err);
-    struct tree_item item = {place.dir, place.name, path_base(search->root), place.status};
+        return walk_dir(search, &target, err);
+    AUTO_FD int file = resolved_path_open(&target, O_RDONLY, err);
+    struct tree_item item = {target.dir, target.name, path_base(search->root), target.status};
     if (file < 0)
         return false;
     return !search->selects(search, &item) ||

@@ -32,7 +32,7 @@ struct search {
 bool search_walk(struct search *search, struct error *err);
 
 /* Whether a folder is one that searches leave out unless it is named. */
-bool search_leaves_out(const struct tree_item *folder);
+bool search_excludes(const struct tree_item *folder);
 
 /* For a search that found nothing: warns of the folders in which it did not look. */
 void search_warn_of_skipped(const struct search *search);

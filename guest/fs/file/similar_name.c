@@ -112,7 +112,7 @@ char *similar_name_find(int dir, const char *name)
         AUTO_PATTERN struct pattern *pattern = pattern_of_name(buf_bytes(&folded));
         for (size_t i = 0; pattern && i < names.count; i++) {
             fold_name(&folded, names.items[i], folds_letters);
-            if (pattern_fits_path(pattern, buf_text(&folded)))
+            if (pattern_matches_path(pattern, buf_text(&folded)))
                 return mem_strdup(names.items[i]);
         }
     }

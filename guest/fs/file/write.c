@@ -11,21 +11,21 @@
 
 struct write {
     struct file_job *job;
-    struct place place;
+    struct resolved_path target;
     struct buf content;
     bool is_text;
 };
 
 static void write_free(struct write *self)
 {
-    place_free(&self->place);
+    resolved_path_free(&self->target);
     buf_free(&self->content);
 }
 
 static bool write_content(void *arg, int fd, struct error *err)
 {
     const struct write *self = arg;
-    return fs_write_all(fd, buf_bytes(&self->content)) || file_fail(err, self->place.path);
+    return fs_write_all(fd, buf_bytes(&self->content)) || file_fail(err, self->target.path);
 }
 
 /* A file that may be written but not read counts as UTF-8. */
@@ -33,7 +33,7 @@ static bool examine(const struct write *self, struct encoding *encoding, int64_t
                     struct error *err)
 {
     struct error ignored;
-    AUTO_FD int fd = place_open(&self->place, O_RDONLY, &ignored);
+    AUTO_FD int fd = resolved_path_open(&self->target, O_RDONLY, &ignored);
     *encoding = (struct encoding){.charset = {.width = 1}};
     return fd < 0 || encoding_examine(encoding, self->job, fd, limit, err);
 }
@@ -50,12 +50,12 @@ static bool encode_addition(struct write *self, struct error *err)
         return error_set(err, ERROR_INVALID_JOB,
                          "%.1000s has NUL bytes, so it is binary or UTF-16 without a byte-order "
                          "mark, and appending text could damage it: append bytes, as base64",
-                         self->place.path);
+                         self->target.path);
     if (encoding.is_unknown)
         return error_set(err, ERROR_INVALID_JOB,
                          "%.1000s is not UTF-8 and its encoding is unknown, so only ASCII text can "
                          "be appended to it: " CONVERT_HINT,
-                         self->place.path);
+                         self->target.path);
     struct buf encoded = {0};
     charset_encode(&encoded, &encoding.charset, text);
     buf_free(&self->content);
@@ -65,7 +65,7 @@ static bool encode_addition(struct write *self, struct error *err)
 
 static bool append(struct write *self, struct error *err)
 {
-    AUTO_FD int fd = place_open(&self->place, O_WRONLY | O_APPEND, err);
+    AUTO_FD int fd = resolved_path_open(&self->target, O_WRONLY | O_APPEND, err);
     if (fd < 0 || (self->is_text && !encode_addition(self, err)))
         return false;
     off_t size = lseek(fd, 0, SEEK_END);
@@ -78,7 +78,7 @@ static bool append(struct write *self, struct error *err)
 /* For a file of unknown encoding. Fails if the content has text that a read of it showed. */
 static bool refuse_garbled(const struct write *self, struct error *err)
 {
-    AUTO_FD int fd = place_open(&self->place, O_RDONLY, err);
+    AUTO_FD int fd = resolved_path_open(&self->target, O_RDONLY, err);
     AUTO_WINDOW struct window window = {.job = self->job, .fd = fd};
     if (fd < 0 || !window_fill(&window, EXAMINED_BEFORE_OVERWRITE, err))
         return false;
@@ -89,20 +89,20 @@ static bool refuse_garbled(const struct write *self, struct error *err)
     return error_set(err, ERROR_INVALID_JOB,
                      "%.1000s is not UTF-8, and \"content\" repeats \"%s\" as a read shows it, "
                      "which may be garbled. Remove the file first, or " CONVERT_HINT,
-                     self->place.path, word);
+                     self->target.path, word);
 }
 
 static bool overwrite(struct write *self, struct error *err)
 {
     struct encoding before = {.charset = {.width = 1}};
-    if (self->is_text && self->place.exists &&
+    if (self->is_text && self->target.exists &&
         !examine(self, &before, EXAMINED_BEFORE_OVERWRITE, err))
         return false;
     struct bytes text = buf_bytes(&self->content);
     bool was_unknown_text = before.is_unknown && !before.is_binary;
     if (was_unknown_text && !refuse_garbled(self, err))
         return false;
-    if (!place_replace(&self->place, self->job, write_content, self, err))
+    if (!resolved_path_replace(&self->target, self->job, write_content, self, err))
         return false;
     if (before.charset.width > 1 || was_unknown_text)
         file_warn(self->job, "the file was %s, and is now UTF-8",
@@ -115,15 +115,16 @@ static bool overwrite(struct write *self, struct error *err)
 bool file_write(struct file_job *job, struct error *err)
 {
     CLEANUP(write_free)
-    struct write self = {.job = job, .place = NO_PLACE, .is_text = !js_bool(job->request, "raw")};
+    struct write self = {
+        .job = job, .target = NO_RESOLVED_PATH, .is_text = !js_bool(job->request, "raw")};
     if (!fs_read_all(job->input, &self.content, FRAME_OPEN_MAX))
         return error_system(err, "reading the content");
     bool appends = js_bool(job->request, "append");
-    if (!place_find(&self.place, job, js_str_or(job->request, "path", ""), true, err) ||
-        !(appends && self.place.exists ? append(&self, err) : overwrite(&self, err))) {
-        place_remove_new_folders(&self.place, job);
+    if (!resolved_path_find(&self.target, job, js_str_or(job->request, "path", ""), true, err) ||
+        !(appends && self.target.exists ? append(&self, err) : overwrite(&self, err))) {
+        resolved_path_remove_new_dirs(&self.target, job);
         return false;
     }
-    js_set_bool(job->answer, "created", !self.place.exists);
+    js_set_bool(job->answer, "created", !self.target.exists);
     return true;
 }
