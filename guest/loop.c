@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "guest/base/fds.h"
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
 #include "guest/exec/exec.h"
@@ -18,29 +19,29 @@
 #include "guest/fs/fs_helper.h"
 #include "guest/transport/connection.h"
 #include "guest/transport/proxy.h"
-#include "lib/fs/fs.h"
 #include "lib/util/clock.h"
-#include "lib/util/text.h"
 
-static void on_hello(const json_object *hello)
+static int64_t turn_retain_sec;
+
+static void on_hello(const struct worker_hello *hello)
 {
-    fs_helper_set_retention(js_int(hello, "turn_retain_sec", 0));
-    if (js_bool(hello, "proxy"))
+    turn_retain_sec = hello->turn_retain_sec;
+    if (hello->proxy)
         proxy_start();
-    run_start();
+    run_request_shim();
 }
 
 static void on_open(const struct frame *frame)
 {
     struct bytes raw;
     AUTO_JS json_object *request = frame_message(frame, &raw);
-    struct error err;
-    if (text_equal(js_str(request, "op"), "exec"))
+    enum guest_op op = guest_op_of(request);
+    if (op == GUEST_EXEC)
         exec_open(frame->stream, request, raw);
-    else if (text_equal(js_str(request, "op"), "process"))
+    else if (op == GUEST_PROCESS)
         process_request_open(frame->stream, request, raw);
-    else if (!fs_helper_open(frame->stream, request, &err))
-        connection_reply_error(frame->stream, &err);
+    else
+        fs_helper_open(frame->stream, request, turn_retain_sec);
 }
 
 static void on_frame(const struct frame *frame)
@@ -53,7 +54,7 @@ static void on_frame(const struct frame *frame)
         on_open(frame);
         return;
     }
-    /* A frame for a stream that has ended crossed its reply, and all ignore it. */
+    /* A frame can cross the reply that ended its stream. Then all of these ignore it. */
     exec_on_frame(frame);
     run_on_frame(frame);
     process_requests_on_frame(frame);
@@ -76,15 +77,15 @@ static void reap(int signals)
         return;
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
-        run_on_child(pid, status);
-        processes_on_child(pid, status);
-        fs_helper_on_child(pid, status);
+        run_on_wait(pid, status);
+        processes_on_wait(pid, status);
+        fs_helper_on_wait(pid, status);
     }
 }
 
-/* Jobs inherit what the guest does about signals, so nothing is ignored. Blocking every signal
+/* Jobs inherit signal dispositions, so none is set to SIG_IGN. Blocking every signal
  * protects the guest's children from a job's `kill -1` too. */
-static int take_signals(void)
+static int block_signals(void)
 {
     sigset_t set;
     for (int number = 1; number < NSIG; number++)
@@ -97,22 +98,15 @@ static int take_signals(void)
     return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-/* With code 0, so that Kubernetes does not start it again. */
-static _Noreturn void give_up(void)
-{
-    fputs("boxfleet-guest: no worker has been heard from for grace_sec\n", stderr);
-    if (getpid() != 1)
-        proctree_kill_all(getpid(), NULL);
-    _exit(0);
-}
-
 bool loop_forever(int listener, const char *oom_counter, bool flushes, struct error *err)
 {
-    static const struct connection_events events = {on_hello, on_frame, on_disconnect};
+    static const struct connection_events events = {
+        .on_hello = on_hello, .on_frame = on_frame, .on_disconnect = on_disconnect};
     AUTO_FD int workspace = workspace_open(err);
     if (workspace < 0)
         return false;
     fd_close(&workspace);
+    proctree_init(process_name_of);
     int kept[1 + OOM_FD_COUNT] = {listener};
     oom_start(oom_counter, kept + 1);
     fds_keep_only(kept, COUNT_OF(kept));
@@ -121,16 +115,16 @@ bool loop_forever(int listener, const char *oom_counter, bool flushes, struct er
     prctl(PR_SET_DUMPABLE, 0);
     prctl(PR_SET_NAME, "boxfleet-guest");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    mallopt(M_MMAP_THRESHOLD, 128 * KIB); /* a fixed threshold, so that freed buffers go back */
+    mallopt(M_MMAP_THRESHOLD,
+            128 * KIB); /* a fixed threshold, so that freed buffers are unmapped */
     umask(022);
 
-    int signals = take_signals();
+    int signals = block_signals();
     if (signals < 0)
-        return error_system(err, "taking signals");
+        return error_system(err, "creating a signalfd");
     connection_start(listener, &events);
-    fs_helper_start();
     for (struct poller poller;;) {
-        run_prepare();
+        run_prefork_shim();
         poller.count = 0;
         poller.wake_ms = connection_deadline_ms();
         poller_add(&poller, signals, POLLIN);
@@ -138,21 +132,23 @@ bool loop_forever(int listener, const char *oom_counter, bool flushes, struct er
         run_watch(&poller);
         processes_watch(&poller);
         process_requests_watch(&poller);
-        fs_helper_watch(&poller);
+        fs_helper_watch(&poller, processes_are_starting());
         proxy_watch(&poller);
         poller_wait(&poller);
 
         storage_exit_if_lost();
         connection_serve(&poller);
-        if (clock_ms() >= connection_deadline_ms())
-            give_up();
+        if (clock_ms() >= connection_deadline_ms()) {
+            fputs("boxfleet-guest: no worker has been heard from for grace_sec\n", stderr);
+            proctree_exit_guest();
+        }
         if (poller_is_ready(&poller, signals))
             reap(signals);
         run_serve(&poller);
         exec_serve();
         processes_serve(&poller);
         process_requests_serve();
-        fs_helper_serve(&poller);
+        fs_helper_serve(&poller, processes_are_starting());
         proxy_serve(&poller);
         connection_flush();
     }

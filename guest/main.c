@@ -1,4 +1,4 @@
-/* boxfleet-guest. guest.h has the design, and usage.txt the commands. */
+/* boxfleet-guest. loop.h has the design, and usage.txt the commands. */
 #include <getopt.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -65,7 +65,7 @@ static bool serve(const struct options *options, struct error *err)
 
 int main(int argc, char **argv)
 {
-    struct options options = {LISTENER_DEFAULT_ADDRESS, .listener = -1};
+    struct options options = {.socket = LISTENER_DEFAULT_ADDRESS, .listener = -1};
     int words = parse(&options, argc, argv) ? argc - optind : 0;
     const char *command = words ? argv[optind] : "";
     struct error err;
@@ -84,5 +84,5 @@ int main(int argc, char **argv)
     }
     if (!done)
         fprintf(stderr, "boxfleet-guest: %s\n", err.message);
-    return !done;
+    return done ? 0 : 1;
 }

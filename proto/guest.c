@@ -36,6 +36,12 @@ json_object *guest_request_set_op(json_object *request, const char *op)
     return request;
 }
 
+json_object *error_reply_of(const struct error *err)
+{
+    return error_reply_write(
+        &(struct error_reply){.error = error_name(err->code), .message = err->message});
+}
+
 const char *exec_kind_name(enum exec_kind kind)
 {
     return kind_names[kind];

@@ -71,6 +71,9 @@ MESSAGE(end_totals, END_TOTALS)
 #define ERROR_REPLY(F) F(TEXT, error) F(TEXT, message)
 MESSAGE(error_reply, ERROR_REPLY)
 
+/* Returns a new error_reply. */
+json_object *error_reply_of(const struct error *err);
+
 /* --- Commands, file jobs and named processes --- */
 
 #define FILE_REQUEST(F)                                                                            \
@@ -162,6 +165,11 @@ enum exec_kind exec_kind_of(const json_object *reply);
     F(BOOL, oom_killed)                                                                            \
     F(BOOL, oom_seen) /* it exited with 0, but the kernel killed a process meanwhile */
 MESSAGE(exit_status, EXIT_STATUS)
+
+/* Designated initialisers that copy those fields into a message that includes them. */
+#define EXIT_STATUS_FROM(from)                                                                     \
+    .exit_code = (from).exit_code, .signal = (from).signal, .oom_killed = (from).oom_killed,       \
+    .oom_seen = (from).oom_seen
 
 #define EXEC_REPLY(F)                                                                              \
     F(TEXT, kind)                                                                                  \
@@ -276,7 +284,7 @@ MESSAGE(expire_request, EXPIRE_REQUEST)
 #define EXPIRE_REPLY(F)                                                                            \
     F(INTEGER, count)                                                                              \
     F(TEXTS, paths)                                                                                \
-    F(INTEGER, turns)                                                                              \
+    F(INTEGER, turns)  /* that have nothing left to expire */                                      \
     F(INTEGER, before) /* to pass back as remove_before */                                         \
     F(INTEGER, next_ms, .fallback = -1)
 MESSAGE(expire_reply, EXPIRE_REPLY)

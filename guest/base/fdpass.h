@@ -1,4 +1,4 @@
-/* Descriptors over a Unix socket, with one byte. */
+/* Passes descriptors over a Unix socket, attached to one byte. */
 #pragma once
 
 #include "lib/util/mem.h"

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "guest/exec/process.h"
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
 
@@ -14,18 +13,14 @@
 #define MAX_GENERATIONS 4096
 #define KILL_TIMEOUT_MS 5000
 
-struct task {
-    pid_t pid;
-    pid_t parent;
-    pid_t group;
-    pid_t session;
-    bool is_zombie;
-    bool is_runnable;  /* or waiting for a disk */
-    int64_t cpu_ticks; /* with those of the children that it has reaped */
-    char name[32];
-};
+static pid_t guest;
+static session_name_fn *name_of_session;
 
-typedef void task_fn(void *arg, const struct task *task);
+void proctree_init(session_name_fn *session_name)
+{
+    guest = getpid();
+    name_of_session = session_name;
+}
 
 /* Numbers of the fields of /proc/PID/stat, as in proc(5). */
 enum {
@@ -68,8 +63,24 @@ static bool task_read(struct task *task, pid_t pid)
     return true;
 }
 
-/* False if a process may have been missed, as /proc could not be read. */
-static bool each_other(task_fn *visit, void *arg)
+bool proctree_descends_from_guest(pid_t pid)
+{
+    struct task task = {.parent = pid};
+    for (int i = 0; i < MAX_GENERATIONS && task_read(&task, task.parent); i++)
+        if (task.parent == guest)
+            return true;
+    return false;
+}
+
+/* Every job starts a session, so the guest's own helpers are those that share its session. */
+static bool is_job_process(const struct task *task)
+{
+    return !task->is_zombie && task->session != getsid(0) &&
+           proctree_descends_from_guest(task->pid);
+}
+
+/* Skips PID 1 and the caller. False if /proc could not be read completely. */
+static bool scan(bool only_jobs, task_fn *visit, void *arg)
 {
     AUTO_FD int proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_NAMES struct names names = {0};
@@ -80,15 +91,20 @@ static bool each_other(task_fn *visit, void *arg)
         struct task task;
         if (pid <= 1 || pid == getpid())
             continue;
-        if (task_read(&task, pid))
+        if (!task_read(&task, pid))
+            is_complete = is_complete && errno != EMFILE && errno != ENFILE && errno != ENOMEM;
+        else if (!only_jobs || is_job_process(&task))
             visit(arg, &task);
-        else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
-            is_complete = false;
     }
     return is_complete;
 }
 
-/* The whole group at once outruns a process that keeps forking. */
+bool proctree_each(task_fn *visit, void *arg)
+{
+    return scan(true, visit, arg);
+}
+
+/* Killing the whole group at once stops a process that keeps forking. */
 static void kill_with_group(const struct task *task)
 {
     if (task->group > 1 && task->group != getpgrp())
@@ -104,120 +120,53 @@ static void kill_if_child(void *arg, const struct task *task)
 
 void proctree_kill_children(pid_t pid)
 {
-    each_other(kill_if_child, &pid);
+    scan(false, kill_if_child, &pid);
 }
 
-bool proctree_descends(pid_t pid, pid_t ancestor)
-{
-    struct task task = {.parent = pid};
-    for (int i = 0; i < MAX_GENERATIONS && task_read(&task, task.parent); i++)
-        if (task.parent == ancestor)
-            return true;
-    return false;
-}
-
-struct census {
-    pid_t guest;
-    json_object *names;
-    bool spares_named;
+struct selection {
+    bool keep_named;
     bool kills;
+    json_object *names; /* or NULL */
     size_t count;
-    void (*visit)(void *arg, pid_t pid); /* or NULL */
-    void *arg;
 };
 
-/* Every job starts a session, so the guest's own helpers are those that share its session. */
-static bool is_from_job(const struct task *task, pid_t guest)
+static void select_task(void *arg, const struct task *task)
 {
-    return !task->is_zombie && task->session != getsid(0) && proctree_descends(task->pid, guest);
-}
-
-static void count_job(void *arg, const struct task *task)
-{
-    struct census *census = arg;
-    if (!is_from_job(task, census->guest))
+    struct selection *selection = arg;
+    const char *name = name_of_session(task->session);
+    if (name && selection->keep_named)
         return;
-    const char *given = process_name_of(task->session);
-    if (given && census->spares_named)
-        return;
-    census->count++;
-    if (census->visit)
-        census->visit(census->arg, task->pid);
-    if (census->names && js_len(census->names) < MAX_NAMES &&
-        (!given || task->pid == task->session))
-        js_push_str(census->names, given ? given : task->name);
-    if (census->kills)
+    selection->count++;
+    if (selection->names && js_len(selection->names) < MAX_NAMES &&
+        (!name || task->pid == task->session))
+        js_push_str(selection->names, name ? name : task->name);
+    if (selection->kills)
         kill_with_group(task);
 }
 
-size_t proctree_list(pid_t guest, json_object *names)
+json_object *proctree_list(void)
 {
-    struct census census = {guest, names};
-    if (!each_other(count_job, &census) && !census.count) {
-        census.count = 1;
-        if (names)
-            js_push_str(names, "(unknown)");
-    }
-    return census.count;
+    struct selection selection = {.names = json_object_new_array()};
+    if (!proctree_each(select_task, &selection) && !selection.count)
+        js_push_str(selection.names, "(unknown)");
+    return selection.names;
 }
 
-/* Counts every write, also to pipes and sockets. 0 where the kernel does not keep count. */
-static int64_t bytes_written_by(pid_t pid)
+bool proctree_kill(bool keep_named, json_object *names)
 {
-    static const char label[] = "wchar:";
-    AUTO_FREE char *path = mem_printf("/proc/%d/io", pid);
-    AUTO_BUF struct buf text = {0};
-    const char *line =
-        fs_read_file(AT_FDCWD, path, &text, 4096) ? strstr(buf_text(&text), label) : NULL;
-    return line ? strtoll(line + strlen(label), NULL, 10) : 0;
-}
-
-struct measurement {
-    pid_t guest;
-    struct proctree_usage *usage;
-};
-
-static void add_usage(void *arg, const struct task *task)
-{
-    const struct measurement *measurement = arg;
-    struct proctree_usage *usage = measurement->usage;
-    if (!is_from_job(task, measurement->guest))
-        return;
-    usage->processes++;
-    usage->runnable += task->is_runnable;
-    usage->cpu_ms += task->cpu_ticks * 1000 / sysconf(_SC_CLK_TCK);
-    usage->written_bytes += bytes_written_by(task->pid);
-}
-
-bool proctree_measure(pid_t guest, struct proctree_usage *usage)
-{
-    *usage = (struct proctree_usage){0};
-    return each_other(add_usage, &(struct measurement){guest, usage});
-}
-
-bool proctree_each(pid_t guest, void (*visit)(void *arg, pid_t pid), void *arg)
-{
-    return each_other(count_job, &(struct census){.guest = guest, .visit = visit, .arg = arg});
-}
-
-static bool kill_jobs(pid_t guest, json_object *names, bool spares_named)
-{
-    each_other(count_job, &(struct census){guest, names, spares_named});
-    for (int64_t until_ms = clock_ms() + KILL_TIMEOUT_MS; clock_ms() < until_ms;
-         clock_sleep_ms(2)) {
-        struct census census = {guest, NULL, spares_named, .kills = true};
-        if (each_other(count_job, &census) && !census.count)
+    proctree_each(select_task, &(struct selection){.keep_named = keep_named, .names = names});
+    int64_t until_ms = clock_ms() + KILL_TIMEOUT_MS;
+    for (; clock_ms() < until_ms; clock_sleep_ms(2)) {
+        struct selection selection = {.keep_named = keep_named, .kills = true};
+        if (proctree_each(select_task, &selection) && !selection.count)
             return true;
     }
     return false;
 }
 
-bool proctree_kill_all(pid_t guest, json_object *names)
+void proctree_exit_guest(void)
 {
-    return kill_jobs(guest, names, false);
-}
-
-bool proctree_kill_unnamed(pid_t guest, json_object *names)
-{
-    return kill_jobs(guest, names, true);
+    if (getpid() != 1)
+        proctree_kill(false, NULL);
+    _exit(0);
 }

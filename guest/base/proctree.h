@@ -1,36 +1,45 @@
-/* Processes by their descent, as /proc shows it. */
+/* The sandbox's process tree, as /proc shows it. The guest and its children may all call this. A
+ * *job process* is a live descendant of the guest other than its shims and its fs helper. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "lib/util/js.h"
 
-/* Kills the processes whose parent or session is `pid`, but not the caller. */
-void proctree_kill_children(pid_t pid);
-
-/* Appends to an array the names of the first few programs that jobs left running under the guest.
- * A named process has its own name. Returns how many there are, which is never 0 unless that is
- * certain. `names` may be NULL. */
-size_t proctree_list(pid_t guest, json_object *names);
-
-/* Visits each of those processes. False if they cannot be listed. */
-bool proctree_each(pid_t guest, void (*visit)(void *arg, pid_t pid), void *arg);
-
-/* As proctree_list, and kills them. Returns whether all are gone. */
-bool proctree_kill_all(pid_t guest, json_object *names);
-
-/* The same, but for those in the session of a named process. */
-bool proctree_kill_unnamed(pid_t guest, json_object *names);
-
-/* Sums over the processes that jobs left running. */
-struct proctree_usage {
-    int64_t processes;
-    int64_t runnable;
-    int64_t cpu_ms;
-    int64_t written_bytes;
+struct task {
+    pid_t pid;
+    pid_t parent;
+    pid_t group;
+    pid_t session;
+    bool is_zombie;
+    bool is_runnable;  /* or waiting for a disk */
+    int64_t cpu_ticks; /* including the children that it has reaped */
+    char name[32];
 };
 
-/* False if /proc could not be read completely. */
-bool proctree_measure(pid_t guest, struct proctree_usage *usage);
+typedef void task_fn(void *arg, const struct task *task);
 
-bool proctree_descends(pid_t pid, pid_t ancestor);
+/* Returns the name of the named process that leads a session, or NULL. */
+typedef const char *session_name_fn(pid_t session);
+
+/* Records that the caller is the guest. */
+void proctree_init(session_name_fn *session_name);
+
+bool proctree_descends_from_guest(pid_t pid);
+
+/* Visits each job process. False if some may have been missed. */
+bool proctree_each(task_fn *visit, void *arg);
+
+/* Returns a new array with the names of the first few job processes. It is empty only if there are
+ * certainly none. A named process appears once, under its own name. */
+json_object *proctree_list(void);
+
+/* Kills every job process, or with `keep_named` those outside the sessions of named processes.
+ * Appends their names to `names`, which may be NULL. Returns whether all are gone. */
+bool proctree_kill(bool keep_named, json_object *names);
+
+/* Kills the processes whose parent or session is `pid`, except the caller. */
+void proctree_kill_children(pid_t pid);
+
+/* Ends the guest and every job process. The exit code is 0, so that no runtime restarts it. */
+_Noreturn void proctree_exit_guest(void);

@@ -13,7 +13,7 @@
 #include "lib/util/path.h"
 
 /* syncfs reports each write error once to each open file, so the guest has its own: a child may be
- * killed after it was told. */
+ * killed after it has consumed the error. */
 static int child_fd = -1;
 static int guest_fd = -1;
 static bool counts_links;   /* some file systems give every directory 0 */
@@ -66,7 +66,6 @@ void storage_check(void)
     storage_exit_if_lost();
 }
 
-/* With code 0, so that no runtime restarts the guest on the damaged files. */
 void storage_exit_if_lost(void)
 {
     if (!*failure)
@@ -78,7 +77,5 @@ void storage_exit_if_lost(void)
                 "boxfleet-guest: the sandbox has lost writes (%s), as the disk of state_dir is "
                 "full or failing. Make room on that disk\n",
                 strerror(*failure));
-    if (getpid() != 1)
-        proctree_kill_all(getpid(), NULL);
-    _exit(0);
+    proctree_exit_guest();
 }

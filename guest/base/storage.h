@@ -1,4 +1,4 @@
-/* Checks that the sandbox's storage still has what its programs wrote, before any reply says so.
+/* Checks that the sandbox's storage still has what its programs wrote, before any reply is sent.
  *
  * A write to a sparse disk image succeeds in memory and fails later if the host's disk is full, and
  * a workspace can be deleted from outside. After either, the guest exits without replying, so that
@@ -7,8 +7,8 @@
 
 #include "lib/util/error.h"
 
-/* With `flushes`, each check writes the workspace's file system out, so that must be the sandbox's
- * own. */
+/* With `flushes`, each check syncs the workspace's file system, which the sandbox must not share.
+ */
 bool storage_start(bool flushes, struct error *err);
 
 /* The descriptor that a child must keep open, or -1. */

@@ -4,23 +4,23 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "lib/fs/fs.h"
+#include "guest/base/fds.h"
 #include "lib/util/clock.h"
 #include "lib/util/path.h"
 
 #define SURE_TO_FIT (64 * KIB)
 #define MAX_FILE (64 * MIB)
 #define FILES_KEPT ((size_t)32)
-#define SHARES 16 /* one is for a new file, and one for the old ones */
+#define DISK_FRACTION 16 /* a new file gets 1/16 of the disk, and so do all the old ones */
 
-void capture_init(struct capture *capture, const char *name, size_t limit, bool may_have_file)
+void capture_init(struct capture *capture, const char *name, size_t limit, bool may_spill)
 {
     *capture =
-        (struct capture){.name = name, .limit = limit, .file = -1, .file_is_cut = !may_have_file};
+        (struct capture){.name = name, .limit = limit, .file = -1, .file_is_truncated = !may_spill};
 }
 
 /* Names start with the time, so the newest come last. */
-static void drop_old_files(int dir, int64_t room)
+static void remove_old_files(int dir, int64_t room)
 {
     AUTO_NAMES struct names names = {0};
     struct error ignored;
@@ -35,15 +35,15 @@ static void drop_old_files(int dir, int64_t room)
     }
 }
 
-/* Output must leave the workspace to the work. */
+/* Returns the size limit of a new file. Spill files must not fill the workspace. */
 static int64_t make_room(int dir)
 {
     struct statfs disk;
     bool has_size = fstatfs(dir, &disk) == 0 && disk.f_blocks;
-    int64_t share = has_size ? (int64_t)disk.f_blocks * disk.f_bsize / SHARES : INT64_MAX;
-    int64_t spare = has_size ? (int64_t)disk.f_bavail * disk.f_bsize / 2 : INT64_MAX;
-    drop_old_files(dir, share);
-    return MIN(MAX_FILE, MIN(share, spare));
+    int64_t share = has_size ? (int64_t)disk.f_blocks * disk.f_bsize / DISK_FRACTION : INT64_MAX;
+    int64_t half_free = has_size ? (int64_t)disk.f_bavail * disk.f_bsize / 2 : INT64_MAX;
+    remove_old_files(dir, share);
+    return MIN(MAX_FILE, MIN(share, half_free));
 }
 
 static void open_file(struct capture *capture)
@@ -52,13 +52,13 @@ static void open_file(struct capture *capture)
     struct error ignored;
     AUTO_FD int workspace = workspace_open(&ignored);
     AUTO_FD int dir = fs_open_dir(workspace, OUTPUT_DIR, FS_RECLAIM, &ignored);
-    capture->file_most = make_room(dir);
+    capture->max_file_bytes = make_room(dir);
     AUTO_FREE char *name =
         mem_printf("%lld-%u.%s", (long long)clock_wall_ms(), ++count, capture->name);
     capture->file = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (capture->file >= 0)
         capture->path = mem_printf(WORKSPACE "/" OUTPUT_DIR "/%s", name);
-    capture->file_is_cut =
+    capture->file_is_truncated =
         capture->file < 0 || !fs_write_all(capture->file, buf_bytes(&capture->kept));
 }
 
@@ -66,12 +66,12 @@ static void write_file(struct capture *capture, struct bytes data)
 {
     if (capture->total + (int64_t)data.len <= MIN((int64_t)capture->limit, SURE_TO_FIT))
         return;
-    if (capture->file < 0 && !capture->file_is_cut)
+    if (capture->file < 0 && !capture->file_is_truncated)
         open_file(capture);
-    if (capture->file_is_cut)
+    if (capture->file_is_truncated)
         return;
-    size_t len = MIN(data.len, (size_t)MAX(capture->file_most - capture->total, 0));
-    capture->file_is_cut =
+    size_t len = MIN(data.len, (size_t)MAX(capture->max_file_bytes - capture->total, 0));
+    capture->file_is_truncated =
         !fs_write_all(capture->file, (struct bytes){data.data, len}) || len < data.len;
 }
 
@@ -95,20 +95,16 @@ void capture_add(struct capture *capture, struct bytes data)
         drop_middle(capture);
 }
 
-void capture_finish(struct capture *capture, json_object *reply, struct buf *raw)
+json_object *capture_finish(struct capture *capture, struct buf *raw)
 {
     drop_middle(capture);
-    json_object *about = json_object_new_object();
-    js_set_int(about, "total", capture->total);
-    js_set_int(about, "kept", (int64_t)capture->kept.len);
-    if (capture->path) {
-        js_set_str(about, "path", capture->path);
-        js_set_bool(about, "path_is_cut", capture->file_is_cut);
-    }
-    js_set(reply, capture->name, about);
-    buf_add(raw, capture->kept.data, capture->kept.len);
-
-    buf_free(&capture->kept);
+    AUTO_BUF struct buf kept = capture->kept;
+    AUTO_FREE char *path = capture->path;
     fd_close(&capture->file);
-    mem_set(&capture->path, NULL);
+    buf_add(raw, kept.data, kept.len);
+    return output_sizes_write(
+        &(struct output_sizes){.total = capture->total,
+                               .kept = (int64_t)kept.len,
+                               .path = path,
+                               .path_is_cut = path && capture->file_is_truncated});
 }

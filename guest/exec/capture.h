@@ -1,22 +1,22 @@
-/* One output stream of a command: its head and tail in memory, and the whole in a file once there
- * is more than a result is sure to hold. */
+/* One output stream of a command. Its head and tail stay in memory. Once there is more than a
+ * result is sure to hold, all of it also goes to a spill file in the workspace. */
 #pragma once
 
-#include "guest/base/poller.h"
+#include "proto/guest.h"
 
 struct capture {
     const char *name; /* "stdout" or "stderr" */
     size_t limit;
-    struct buf kept; /* all of it, or its first half-limit and then at least its last */
+    struct buf kept; /* everything, or the first limit/2 bytes and at least the last limit/2 */
     int64_t total;
-    char *path;
-    int64_t file_most;
+    char *path; /* of the spill file, or NULL */
+    int64_t max_file_bytes;
     int file;
-    bool file_is_cut;
+    bool file_is_truncated;
 };
 
-void capture_init(struct capture *capture, const char *name, size_t limit, bool may_have_file);
+void capture_init(struct capture *capture, const char *name, size_t limit, bool may_spill);
 void capture_add(struct capture *capture, struct bytes data);
 
-/* Describes the stream in `reply`, and appends at most `limit` bytes of it to `raw`. */
-void capture_finish(struct capture *capture, json_object *reply, struct buf *raw);
+/* Appends at most `limit` bytes to `raw`, releases the capture and returns new output_sizes. */
+json_object *capture_finish(struct capture *capture, struct buf *raw);

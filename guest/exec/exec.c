@@ -11,51 +11,40 @@ static struct {
     struct buf input;
 } waiting;
 
-static void answer(uint32_t stream, json_object *reply)
+static void reply_unstarted(uint32_t stream)
 {
-    frame_write_message(connection_output(), FRAME_REPLY, stream, reply, bytes_of(""));
+    struct exec_reply reply = exec_reply_read(NULL);
+    reply.kind = exec_kind_name(EXEC_UNSTARTED);
+    reply.unstarted = true;
+    connection_reply(stream, exec_reply_write(&reply), bytes_of(""));
 }
 
-static void answer_unstarted(uint32_t stream)
+/* False if `process` is NULL. */
+static bool reply_with_process(uint32_t stream, const struct process *process, bool made_workdir)
 {
-    AUTO_JS json_object *reply = json_object_new_object();
-    js_set_str(reply, "kind", exec_kind_name(EXEC_UNSTARTED));
-    js_set_bool(reply, "unstarted", true);
-    answer(stream, reply);
+    struct process_reply reply = process_describe(process);
+    reply.made_workdir = made_workdir;
+    if (process)
+        connection_reply(stream, process_encode_reply(&reply), bytes_of(""));
+    return process != NULL;
 }
 
-/* False unless the request has started a named process. */
-static bool join_process(uint32_t stream, const json_object *request)
-{
-    const struct process *process = process_of_run(js_str(request, "run"));
-    if (!process)
-        return false;
-    AUTO_JS json_object *reply = json_object_new_object();
-    js_set_str(reply, "kind", exec_kind_name(EXEC_PROCESS));
-    process_describe(process, reply);
-    js_copy_member(reply, request, "made_workdir");
-    answer(stream, reply);
-    return true;
-}
-
-static bool begin(uint32_t stream, json_object *request, struct bytes input, struct error *err)
-{
-    if (!js_str(request, "process"))
-        return run_begin(stream, request, input, err);
-    return process_start(request, input, err) && join_process(stream, request);
-}
-
-static void start(uint32_t stream, json_object *request, struct bytes input)
+static void start(uint32_t stream, json_object *message, struct bytes input)
 {
     struct error err;
-    AUTO_JS json_object *needs = json_object_new_object();
-    if (!preflight(request, needs, &err) ||
-        (!js_len(needs) && !begin(stream, request, input, &err))) {
-        connection_reply_error(stream, &err);
-    } else if (js_len(needs)) {
-        js_set_str(needs, "kind", exec_kind_name(EXEC_NEEDS));
-        answer(stream, needs);
+    struct exec_reply checks = exec_reply_read(NULL);
+    bool ok = preflight(message, &checks, &err);
+    if (checks.missing || checks.stale_env) {
+        checks.kind = exec_kind_name(EXEC_NEEDS);
+        connection_reply(stream, exec_reply_write(&checks), bytes_of(""));
+        json_object_put(checks.missing);
+    } else if (ok && exec_request_read(message).process) {
+        ok = reply_with_process(stream, process_start(message, input, &err), checks.made_workdir);
+    } else if (ok) {
+        ok = run_start(stream, message, input, checks.made_workdir, &err);
     }
+    if (!ok)
+        connection_reply_error(stream, &err);
 }
 
 void exec_on_disconnect(void)
@@ -65,19 +54,21 @@ void exec_on_disconnect(void)
     buf_free(&waiting.input);
 }
 
-void exec_open(uint32_t stream, json_object *request, struct bytes input)
+void exec_open(uint32_t stream, json_object *message, struct bytes input)
 {
-    if (run_join(stream, request) || join_process(stream, request))
+    struct exec_request request = exec_request_read(message);
+    if (run_join(stream, &request) ||
+        reply_with_process(stream, process_of_run(request.run), false))
         return;
-    if (js_bool(request, "join")) {
-        answer_unstarted(stream);
+    if (request.join) {
+        reply_unstarted(stream);
     } else if (!run_is_active()) {
-        start(stream, request, input);
-    } else { /* what is running was started for a worker that has gone, and has no job left */
+        start(stream, message, input);
+    } else { /* the active run is stale: its worker has gone, and no job waits for it */
         exec_on_disconnect();
         run_cancel();
         waiting.stream = stream;
-        waiting.request = json_object_get(request);
+        waiting.request = json_object_get(message);
         buf_add(&waiting.input, input.data, input.len);
     }
 }
@@ -86,7 +77,7 @@ void exec_on_frame(const struct frame *frame)
 {
     if (frame->stream != waiting.stream || frame->type != FRAME_CANCEL)
         return;
-    answer_unstarted(waiting.stream);
+    reply_unstarted(waiting.stream);
     exec_on_disconnect();
 }
 

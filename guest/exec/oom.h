@@ -1,4 +1,4 @@
-/* The kernel's killing of processes when the sandbox is out of memory. */
+/* Counts the kills of the kernel's OOM killer, and steers it away from the guest. */
 #pragma once
 
 #include <sys/types.h>
@@ -7,12 +7,11 @@
 
 #define OOM_FD_COUNT 2
 
-/* Call it while the process is dumpable. `counter` may be NULL. Tells which descriptors it keeps.
- */
+/* Call it while the process is dumpable. `counter` may be NULL. `fds` must stay open. */
 void oom_start(const char *counter, int fds[OOM_FD_COUNT]);
 
 /* How many processes have been killed so far; 0 where that cannot be known. */
 int64_t oom_kills(void);
 
-/* fork(), for a child that the kernel will kill before the guest, as it will its descendants. */
+/* fork(), but the OOM killer picks the child and its descendants before the guest. */
 pid_t oom_fork_victim(void);

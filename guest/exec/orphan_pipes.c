@@ -7,7 +7,7 @@
 static int pipes[256];
 static size_t count;
 
-static void drop(size_t index)
+static void close_pipe(size_t index)
 {
     close(pipes[index]);
     count--;
@@ -29,7 +29,7 @@ void orphan_pipes_adopt(int fd)
         return;
     }
     if (count == COUNT_OF(pipes))
-        drop(0);
+        close_pipe(0);
     pipes[count++] = fd;
 }
 
@@ -43,5 +43,5 @@ void orphan_pipes_serve(const struct poller *poller)
 {
     for (size_t i = count; i-- > 0;)
         if (poller_is_ready(poller, pipes[i]) && !drain(pipes[i]))
-            drop(i);
+            close_pipe(i);
 }

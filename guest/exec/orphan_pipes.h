@@ -1,5 +1,6 @@
-/* The output pipes of jobs that have ended. What they left in the background may still print, and
- * would be killed by a closed pipe or blocked by a full one, so its output is read and dropped. */
+/* The output pipes of jobs that have ended. Their background processes may still print, and
+ * would be killed by a closed pipe or blocked by a full one, so the output is read and discarded.
+ */
 #pragma once
 
 #include "guest/base/poller.h"

@@ -2,16 +2,16 @@
 
 #include <string.h>
 
-#include "lib/fs/fs.h"
+#include "guest/base/fds.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
 #define MAX_INCLUDED 32 /* as in build_env.py */
 
-static bool add_file(struct buf *out, int workspace, const char *folder, const char *skill,
+static bool add_file(struct buf *out, int workspace, const char *dir, const char *skill,
                      const char *name)
 {
-    AUTO_FREE char *path = mem_printf("%s/%s/%s", folder, skill, name);
+    AUTO_FREE char *path = mem_printf("%s/%s/%s", dir, skill, name);
     return fs_is_file(workspace, path) && fs_read_file(workspace, path, out, 4 * MIB);
 }
 
@@ -29,59 +29,62 @@ static void add_included(struct buf *out, int workspace, const char *skill)
 }
 
 /* A finished environment holds a copy of the files that it was built from, with a NUL between
- * them. worker/skills/build_env.py writes it last. */
-static void check_env(int workspace, const char *skill, json_object *request, json_object *needs)
+ * them. worker/skills/build_env.py writes it last. False if it is stale. */
+static bool check_env(int workspace, const char *skill, json_object *message)
 {
-    AUTO_BUF struct buf wanted = {0};
-    bool has_requirements = add_file(&wanted, workspace, SKILLS_DIR, skill, "requirements.txt");
-    buf_add_char(&wanted, '\0');
-    has_requirements |= add_file(&wanted, workspace, SKILLS_DIR, skill, "pyproject.toml");
+    AUTO_BUF struct buf inputs = {0};
+    bool has_requirements = add_file(&inputs, workspace, SKILLS_DIR, skill, "requirements.txt");
+    buf_add_char(&inputs, '\0');
+    has_requirements |= add_file(&inputs, workspace, SKILLS_DIR, skill, "pyproject.toml");
     AUTO_BUF struct buf of_scripts = {0};
     add_file(&of_scripts, workspace, SKILLS_DIR, skill, SCRIPT_REQUIREMENTS);
     if (of_scripts.len) {
-        buf_add_char(&wanted, '\0');
-        buf_add(&wanted, of_scripts.data, of_scripts.len);
+        buf_add_char(&inputs, '\0');
+        buf_add(&inputs, of_scripts.data, of_scripts.len);
     } else if (!has_requirements) {
-        return;
+        return true;
     }
-    add_included(&wanted, workspace, skill);
+    add_included(&inputs, workspace, skill);
 
     AUTO_BUF struct buf built = {0};
     AUTO_FREE char *python = mem_printf(SKILL_ENVS_DIR "/%s/bin/python", skill);
-    if (fs_is_file(workspace, python) &&
-        add_file(&built, workspace, SKILL_ENVS_DIR, skill, ".built-from") &&
-        built.len == wanted.len && memcmp(built.data, wanted.data, built.len) == 0)
-        js_setf(request, "venv", WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
-    else
-        js_set_bool(needs, "stale_env", true);
-}
-
-static bool check_skills(json_object *request, json_object *needs, struct error *err)
-{
-    AUTO_FD int workspace = workspace_open(err);
-    if (workspace < 0)
+    if (!fs_is_file(workspace, python) ||
+        !add_file(&built, workspace, SKILL_ENVS_DIR, skill, ".built-from") ||
+        built.len != inputs.len || memcmp(built.data, inputs.data, built.len) != 0)
         return false;
-    JS_EACH (skill, js_get(request, "skills")) {
-        AUTO_FREE char *doc =
-            mem_printf(SKILLS_DIR "/%s/%s", skill.key, js_bytes(skill.value).data);
-        if (!fs_is_file(workspace, doc))
-            js_push_str(js_array(needs, "missing"), skill.key);
-    }
-    if (!js_len(needs) && js_str(request, "env_of") && !js_bool(request, "skip_env_check"))
-        check_env(workspace, js_str(request, "env_of"), request, needs);
+    js_setf(message, "venv", WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
     return true;
 }
 
-bool preflight(json_object *request, json_object *needs, struct error *err)
+/* Returns NULL if no skill is missing. */
+static json_object *find_missing(int workspace, const json_object *skills)
 {
-    bool is_there = workspace_reclaim();
-    if ((!is_there || js_get(request, "skills")) && !check_skills(request, needs, err))
-        return false;
-    const char *workdir = js_str_or(request, "workdir", WORKSPACE);
-    if (js_len(needs) || text_equal(workdir, WORKSPACE))
+    AUTO_JS json_object *missing = json_object_new_array();
+    JS_EACH (skill, skills) {
+        AUTO_FREE char *doc =
+            mem_printf(SKILLS_DIR "/%s/%s", skill.key, js_bytes(skill.value).data);
+        if (!fs_is_file(workspace, doc))
+            js_push_str(missing, skill.key);
+    }
+    return js_len(missing) ? STEAL(missing) : NULL;
+}
+
+bool preflight(json_object *message, struct exec_reply *reply, struct error *err)
+{
+    struct exec_request request = exec_request_read(message);
+    if (!workspace_reclaim() || request.skills) {
+        AUTO_FD int workspace = workspace_open(err);
+        if (workspace < 0)
+            return false;
+        reply->missing = find_missing(workspace, request.skills);
+        if (!reply->missing && request.env_of && !request.skip_env_check)
+            reply->stale_env = !check_env(workspace, request.env_of, message);
+    }
+    if (reply->missing || reply->stale_env || !request.workdir ||
+        text_equal(request.workdir, WORKSPACE))
         return true;
-    js_set_bool(request, "made_workdir", !fs_exists(AT_FDCWD, workdir));
-    if (fs_make_dirs(workdir, 0755, err))
+    reply->made_workdir = !fs_exists(AT_FDCWD, request.workdir);
+    if (fs_make_dirs(request.workdir, 0755, err))
         return true;
     error_prefix(err, "field \"workdir\" must be a folder that exists or can be made");
     return error_blame(err, ERROR_INVALID_JOB);

@@ -1,10 +1,9 @@
-/* What the guest checks before each command, so that a sandbox in order costs no round trip. */
+/* The checks before each command. The guest makes them so that they usually cost no round trip. */
 #pragma once
 
-#include "guest/base/poller.h"
+#include "proto/guest.h"
 
-/* Makes the working folder if it is missing, which adds `made_workdir` to the request. Adds `venv`
- * if a Python environment applies, unless the request has `skip_env_check`. If the worker must put
- * something right first, that is added to `needs` and the command must not run: `missing`, the
- * skills whose main file is gone, or `stale_env`. */
-bool preflight(json_object *request, json_object *needs, struct error *err);
+/* Creates a missing working directory and sets `made_workdir`. Adds `venv` to the exec_request if
+ * a Python environment applies. If the worker must repair something first, it sets `missing`, which
+ * the caller releases, or `stale_env`; the command must then not run. */
+bool preflight(json_object *message, struct exec_reply *reply, struct error *err);

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "guest/exec/orphan_pipes.h"
-#include "lib/fs/fs.h"
 #include "lib/util/clock.h"
+#include "lib/util/state.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
@@ -19,6 +19,18 @@
 
 static struct process *processes[MAX_PROCESSES];
 static size_t count;
+
+static const struct state states[] = {
+    [PROCESS_RUNNING] = {"running", STATE_BIT(PROCESS_STOPPING) | STATE_BIT(PROCESS_ENDED)},
+    [PROCESS_STOPPING] = {"stopping", STATE_BIT(PROCESS_ENDED)},
+    [PROCESS_ENDED] = {"ended", 0},
+};
+
+static void set_state(struct process *process, enum process_phase state)
+{
+    state_check_move(states, process->state, state);
+    process->state = state;
+}
 
 struct process *process_at(size_t index)
 {
@@ -52,7 +64,7 @@ const char *process_name_of(pid_t session)
 bool processes_are_starting(void)
 {
     for (size_t i = 0; i < count; i++)
-        if (processes[i]->child.is_running && !child_pid(&processes[i]->child))
+        if (processes[i]->child.state != CHILD_ENDED && !child_pid(&processes[i]->child))
             return true;
     return false;
 }
@@ -66,24 +78,23 @@ static void close_input(struct process *process)
 static void process_free(struct process *process)
 {
     shim_release(&process->child.shim);
-    child_forget_job(&process->child);
+    child_release_job(&process->child);
     close_input(process);
     for (size_t i = 0; i < 2; i++) {
         fd_close(&process->outputs[i].fd);
         buf_free(&process->outputs[i].kept);
     }
-    json_object_put(process->end);
     free(process->name);
     free(process->run);
     free(process);
 }
 
-/* Forgets the ended ones that have lost their name; and if `needs_room`, then the oldest other. */
-static void forget_ended(bool needs_room)
+/* Frees the ended processes that are superseded. With `needs_room`, also the oldest ended one. */
+static void free_ended(bool needs_room)
 {
     for (size_t i = 0; i < count;) {
         struct process *process = processes[i];
-        if (process->end && !process->holders &&
+        if (process->state == PROCESS_ENDED && !process->references &&
             (process->is_superseded || (needs_room && count == MAX_PROCESSES))) {
             process_free(process);
             memmove(&processes[i], &processes[i + 1], (--count - i) * sizeof(struct process *));
@@ -120,51 +131,57 @@ static bool open_terminal(struct process *process, struct error *err)
     return true;
 }
 
-void process_resize(struct process *process, const json_object *request)
+void process_resize(struct process *process, int64_t rows, int64_t columns)
 {
     struct winsize size;
     if (!process->has_terminal || ioctl(process->input, TIOCGWINSZ, &size) != 0)
         return;
-    size.ws_row = (unsigned short)MIN(js_int(request, "rows", size.ws_row), USHRT_MAX);
-    size.ws_col = (unsigned short)MIN(js_int(request, "columns", size.ws_col), USHRT_MAX);
+    size.ws_row = (unsigned short)MIN(rows ? rows : size.ws_row, USHRT_MAX);
+    size.ws_col = (unsigned short)MIN(columns ? columns : size.ws_col, USHRT_MAX);
     ioctl(process->input, TIOCSWINSZ, &size);
 }
 
-bool process_start(json_object *request, struct bytes input, struct error *err)
+static bool check_can_start(const char *name, struct error *err)
 {
-    const char *name = js_str_or(request, "process", "");
-    struct process *namesake = process_named(name);
-    if (namesake && !namesake->end && !namesake->is_stopping)
+    struct process *previous = process_named(name);
+    if (previous && previous->state == PROCESS_RUNNING)
         return error_set(err, ERROR_PROCESS_EXISTS,
                          "process \"%s\" is running: stop it, or choose another name", name);
-    if (namesake)
-        namesake->is_superseded = true;
-    forget_ended(false);
-    forget_ended(true);
-    if (count == MAX_PROCESSES)
-        return error_set(err, ERROR_QUOTA_EXCEEDED,
-                         "a session can have %d processes running: stop one", MAX_PROCESSES);
+    if (previous)
+        previous->is_superseded = true;
+    free_ended(false);
+    free_ended(true);
+    return count < MAX_PROCESSES ||
+           error_set(err, ERROR_QUOTA_EXCEEDED, "a session can have %d processes running: stop one",
+                     MAX_PROCESSES);
+}
 
+struct process *process_start(json_object *message, struct bytes input, struct error *err)
+{
+    struct exec_request request = exec_request_read(message);
+    if (!check_can_start(request.process, err))
+        return NULL;
     struct process *process = mem_alloc(sizeof *process);
-    *process = (struct process){mem_strdup(name),
-                                mem_strdup(js_str_or(request, "run", "")),
-                                .has_terminal = js_bool(request, "pty"),
+    *process = (struct process){.name = mem_strdup(request.process),
+                                .run = mem_strdup(request.run ? request.run : ""),
+                                .has_terminal = request.pty,
+                                .exit = exit_status_read(NULL),
                                 .child = NO_CHILD,
                                 .outputs = {{.fd = -1}, {.fd = -1}},
                                 .input = -1};
     token_make(process->serial, sizeof process->serial);
     bool is_open = process->has_terminal ? open_terminal(process, err) : open_pipes(process, err);
-    process_resize(process, request);
-    if (!is_open || !child_start(&process->child, request, err)) {
+    process_resize(process, request.rows, request.columns);
+    if (!is_open || !child_start(&process->child, message, err)) {
         process_free(process);
-        return false;
+        return NULL;
     }
     buf_add(&process->unwritten, input.data, input.len);
     processes[count++] = process;
-    return true;
+    return process;
 }
 
-static void feed(struct process *process)
+static void write_input(struct process *process)
 {
     struct buf *unwritten = &process->unwritten;
     ssize_t len = unwritten->len ? write(process->input, unwritten->data, unwritten->len) : 0;
@@ -180,8 +197,9 @@ bool process_write(struct process *process, struct bytes data, bool is_last, str
 {
     if (process->input < 0 || process->input_is_closing)
         return error_set(err, ERROR_PROCESS_CLOSED, "process \"%s\" %s", process->name,
-                         process->end ? "has ended: read its output, and start it again"
-                                      : "has been sent the end of its input");
+                         process->state == PROCESS_ENDED
+                             ? "has ended: read its output, and start it again"
+                             : "has been sent the end of its input");
     if (process->unwritten.len + data.len > MAX_UNWRITTEN)
         return error_set(err, ERROR_PROCESS_BUSY,
                          "process \"%s\" has yet to read %zu bytes: send this again when it has",
@@ -190,27 +208,46 @@ bool process_write(struct process *process, struct bytes data, bool is_last, str
     if (is_last && process->has_terminal) /* a terminal stays open, as after a user's Ctrl-D */
         buf_add_char(&process->unwritten, CEOF);
     process->input_is_closing = is_last && !process->has_terminal;
-    feed(process);
+    write_input(process);
     return true;
 }
 
 void process_stop(struct process *process)
 {
-    if (process->child.is_running && !process->is_stopping)
-        child_end(&process->child, process->has_terminal ? SIGHUP : SIGTERM, STOP_TIMEOUT_MS);
-    process->is_stopping = true;
+    if (process->state != PROCESS_RUNNING)
+        return;
+    if (process->child.state != CHILD_ENDED)
+        child_terminate(&process->child, process->has_terminal ? SIGHUP : SIGTERM, STOP_TIMEOUT_MS);
+    set_state(process, PROCESS_STOPPING);
 }
 
-void process_describe(const struct process *process, json_object *reply)
+struct process_reply process_describe(const struct process *process)
 {
-    js_set_str(reply, "name", process->name);
-    js_set_bool(reply, "running", !process->end);
-    js_set_bool(reply, "pty", process->has_terminal);
-    JS_EACH (member, process->end)
-        js_copy_member(reply, process->end, member.key);
+    struct process_reply reply = process_reply_read(NULL);
+    if (process)
+        reply = (struct process_reply){.name = process->name,
+                                       .running = process->state != PROCESS_ENDED,
+                                       .pty = process->has_terminal,
+                                       EXIT_STATUS_FROM(process->exit),
+                                       .timed_out = process->timed_out,
+                                       .dropped_bytes = -1};
+    reply.kind = exec_kind_name(EXEC_PROCESS);
+    return reply;
 }
 
-/* Returns whether there was something. */
+json_object *process_encode_reply(const struct process_reply *reply)
+{
+    json_object *message = process_reply_write(reply);
+    if (reply->name) {
+        js_set_bool(message, "running", reply->running);
+        js_set_bool(message, "pty", reply->pty);
+    }
+    if (reply->cursor)
+        js_set_bool(message, "truncated", reply->truncated);
+    return message;
+}
+
+/* Returns whether it read anything. */
 static bool read_output(struct backlog *backlog)
 {
     char block[65536];
@@ -224,29 +261,28 @@ static bool read_output(struct backlog *backlog)
     return true;
 }
 
-/* What it left in the background may go on printing, so only as much is read as a pipe can hold. */
+/* Its background processes may keep printing, so this reads no more than a pipe can hold. */
 static void on_end(struct process *process)
 {
     enum { MAX_READS = 32 };
     for (size_t i = 0; i < 2; i++)
         for (int reads = 0; reads < MAX_READS && read_output(&process->outputs[i]);)
             reads++;
-    process->end = json_object_new_object();
     process->ended_ms = clock_ms();
-    child_describe_end(&process->child, process->end);
-    if (process->child.was_killed && !process->is_stopping)
-        js_set_bool(process->end, "timed_out", true);
+    process->exit = child_exit_status(&process->child);
+    process->timed_out = process->child.was_killed && process->state == PROCESS_RUNNING;
+    set_state(process, PROCESS_ENDED);
     shim_release(&process->child.shim);
-    child_forget_job(&process->child);
+    child_release_job(&process->child);
     close_input(process);
     for (size_t i = 0; i < 2; i++)
         orphan_pipes_adopt(fd_steal(&process->outputs[i].fd));
 }
 
-void processes_on_child(pid_t pid, int status)
+void processes_on_wait(pid_t pid, int status)
 {
     for (size_t i = 0; i < count; i++)
-        child_on_child(&processes[i]->child, pid, status);
+        child_on_wait(&processes[i]->child, pid, status);
 }
 
 void processes_watch(struct poller *poller)
@@ -270,9 +306,9 @@ void processes_serve(const struct poller *poller)
             if (poller_is_ready(poller, process->outputs[stream].fd))
                 read_output(&process->outputs[stream]);
         if (poller_is_ready(poller, process->input))
-            feed(process);
-        if (!process->child.is_running && !process->end)
+            write_input(process);
+        if (process->child.state == CHILD_ENDED && process->state != PROCESS_ENDED)
             on_end(process);
     }
-    forget_ended(false);
+    free_ended(false);
 }

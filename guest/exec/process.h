@@ -1,26 +1,35 @@
-/* Named processes: programs that last across jobs. The guest keeps the latest of what each has
- * printed, and feeds it what was written to it. plea.h has the requests about them. */
+/* Named processes: programs that last across jobs. The guest keeps the latest output of each, and
+ * buffers its input. process_request.h serves the requests about them. */
 #pragma once
 
 #include "guest/exec/supervised_child.h"
 
-/* The end of one output stream. */
+/* The tail of one output stream. */
 struct backlog {
     int fd;
     struct buf kept;
     int64_t total;
 };
 
+enum process_phase {
+    PROCESS_RUNNING,
+    PROCESS_STOPPING, /* it has been signalled */
+    PROCESS_ENDED,    /* and all its output has been read */
+};
+
 struct process {
+    enum process_phase state;
     char *name;
-    char *run;         /* of the request that started it */
-    char serial[9];    /* tells it from others that had its name */
-    bool has_terminal; /* which is both `input` and the first output */
-    bool is_stopping;
-    bool is_superseded; /* another has its name */
-    int holders;        /* it is not forgotten while it has any */
-    json_object *end;   /* as from child_describe_end, once all its output is in */
-    int64_t ended_ms;   /* on clock_ms, once there is an `end` */
+    char *run;          /* of the request that started it */
+    char serial[9];     /* distinguishes it from earlier processes of the same name */
+    bool has_terminal;  /* which is both `input` and the first output */
+    bool is_superseded; /* a newer process has its name */
+    int references;     /* open requests, which keep it from being freed */
+
+    /* Valid in PROCESS_ENDED. */
+    struct exit_status exit;
+    bool timed_out;
+    int64_t ended_ms; /* on clock_ms */
 
     struct supervised_child child;
     struct backlog outputs[2];
@@ -29,26 +38,30 @@ struct process {
     bool input_is_closing;
 };
 
-bool process_start(json_object *request, struct bytes input, struct error *err);
+/* Starts the process that an exec_request names. NULL on failure. */
+struct process *process_start(json_object *message, struct bytes input, struct error *err);
 
 /* These return NULL if there is none. `index` counts from 0, oldest first. */
 struct process *process_named(const char *name);
 struct process *process_of_run(const char *run);
 struct process *process_at(size_t index);
 
-/* For a child of the guest too: the name of the process that leads this session. */
+/* The name of the process that leads this session. The fs helper calls it too, on its copy. */
 const char *process_name_of(pid_t session);
 
 /* Whether a start has been answered whose program is not yet in /proc. */
 bool processes_are_starting(void);
 
 bool process_write(struct process *process, struct bytes data, bool is_last, struct error *err);
-void process_resize(struct process *process, const json_object *request);
+void process_resize(struct process *process, int64_t rows, int64_t columns); /* 0 keeps a size */
 void process_stop(struct process *process);
 
-/* Adds its name and its state. */
-void process_describe(const struct process *process, json_object *reply);
+/* A reply with the state of `process`, which may be NULL. */
+struct process_reply process_describe(const struct process *process);
 
-void processes_on_child(pid_t pid, int status);
+/* process_reply_write, but it also writes the flags that results show when they are false. */
+json_object *process_encode_reply(const struct process_reply *reply);
+
+void processes_on_wait(pid_t pid, int status);
 void processes_watch(struct poller *poller);
 void processes_serve(const struct poller *poller);

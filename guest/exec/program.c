@@ -19,7 +19,7 @@
 #define READ_SCRIPT ". /proc/self/fd/9"
 
 /* The guest's own variables, then the job's, as one object. */
-static json_object *variables_of(json_object *request)
+static json_object *variables_of(const struct exec_request *request)
 {
     json_object *variables = json_object_new_object();
     js_set_str(variables, "PATH", FALLBACK_PATH);
@@ -28,16 +28,15 @@ static json_object *variables_of(json_object *request)
         AUTO_FREE char *name = mem_strndup(*entry, (size_t)(equals - *entry));
         js_set_str(variables, name, equals + (*equals == '='));
     }
-    js_set_str(variables, "PWD", js_str(request, "workdir"));
-    if (js_bool(request, "pty"))
+    js_set_str(variables, "PWD", request->workdir);
+    if (request->pty)
         js_set_str(variables, "TERM", "xterm");
-    JS_EACH (member, js_get(request, "env"))
+    JS_EACH (member, request->env)
         js_set(variables, member.key, json_object_get(member.value));
 
-    const char *venv = js_str(request, "venv");
-    if (venv) {
-        js_set_str(variables, "VIRTUAL_ENV", venv);
-        js_setf(variables, "PATH", "%s/bin:%s", venv, js_str(variables, "PATH"));
+    if (request->venv) {
+        js_set_str(variables, "VIRTUAL_ENV", request->venv);
+        js_setf(variables, "PATH", "%s/bin:%s", request->venv, js_str(variables, "PATH"));
     }
     return variables;
 }
@@ -63,10 +62,10 @@ static bool prepare_child(void *arg)
            (steps->terminal < 0 || ioctl(steps->terminal, TIOCSCTTY, 0) == 0);
 }
 
-int program_start(json_object *request, const int fds[JOB_FD_COUNT], bool (*prepare)(void *arg),
-                  void *arg)
+int program_start(const struct exec_request *request, const int fds[JOB_FD_COUNT],
+                  bool (*prepare)(void *arg), void *arg)
 {
-    const char *workdir = js_str_or(request, "workdir", "");
+    const char *workdir = request->workdir ? request->workdir : "";
     if (chdir(workdir) != 0) {
         dprintf(fds[JOB_STDERR], "boxfleet: %.1000s: %s\n", workdir, strerror(errno));
         return 126;
@@ -77,9 +76,11 @@ int program_start(json_object *request, const int fds[JOB_FD_COUNT], bool (*prep
     JS_EACH (member, variables)
         js_pushf(environment, "%s=%s", member.key, js_bytes(member.value).data);
 
-    json_object *words = js_array(request, "argv");
-    struct bytes command = js_bytes(js_get(request, "command"));
-    const char *name = command.len ? js_str_or(request, "shell", "auto") : js_str_at(words, 0);
+    AUTO_JS json_object *words =
+        request->argv ? json_object_get(request->argv) : json_object_new_array();
+    struct bytes command = bytes_of(request->command ? request->command : "");
+    const char *shell = request->shell ? request->shell : "auto";
+    const char *name = command.len ? shell : js_str_at(words, 0);
     AUTO_FREE char *path =
         command.len ? find_shell(name) : spawn_find(name, js_str(variables, "PATH"));
     if (!path) {
@@ -100,15 +101,19 @@ int program_start(json_object *request, const int fds[JOB_FD_COUNT], bool (*prep
         child_fds[i] = i <= JOB_STDERR ? fds[i] : i == SCRIPT_FD ? script : -1;
     AUTO_FREE char **argv = js_pointers(words);
     AUTO_FREE char **envp = js_pointers(environment);
-    struct preparation steps = {prepare, arg, js_bool(request, "pty") ? fds[JOB_STDIN] : -1};
-    struct spawn spawn = {
-        path,          argv,  envp, child_fds, script >= 0 ? SCRIPT_FD + 1 : JOB_STDERR + 1,
-        prepare_child, &steps};
+    struct preparation steps = {prepare, arg, request->pty ? fds[JOB_STDIN] : -1};
+    struct spawn spawn = {.path = path,
+                          .argv = argv,
+                          .envp = envp,
+                          .fds = child_fds,
+                          .fd_count = script >= 0 ? SCRIPT_FD + 1 : JOB_STDERR + 1,
+                          .prepare = prepare_child,
+                          .arg = &steps};
     struct error err;
     if (spawn_start(&spawn, &err) > 0)
         return 0;
     if (err.number == EAGAIN)
-        return PROGRAM_FINDS_NO_ROOM;
+        return PROGRAM_OUT_OF_PIDS;
     dprintf(fds[JOB_STDERR], "boxfleet: %s\n", err.message);
     return err.number == ENOENT ? 127 : 126;
 }

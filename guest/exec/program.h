@@ -1,11 +1,13 @@
-/* Turns an exec request into a running program. For the shim. */
+/* Spawns the program of an exec request. Called in the shim. */
 #pragma once
 
-#include "guest/exec/shim.h"
+#include "proto/guest.h"
 
-#define PROGRAM_FINDS_NO_ROOM (-1) /* the sandbox is at its limit of processes */
+enum { JOB_STDIN, JOB_STDOUT, JOB_STDERR, JOB_FD_COUNT };
 
-/* Returns 0, that, or the exit code that a shell would give (126 or 127), having said why on the
- * job's standard error. `prepare` is as in spawn.h. */
-int program_start(json_object *request, const int fds[JOB_FD_COUNT], bool (*prepare)(void *arg),
-                  void *arg);
+#define PROGRAM_OUT_OF_PIDS (-1)
+
+/* Returns 0, PROGRAM_OUT_OF_PIDS, or the exit code that a shell would give (126 or 127) after
+ * printing the cause to the job's standard error. `prepare` is as in spawn.h. */
+int program_start(const struct exec_request *request, const int fds[JOB_FD_COUNT],
+                  bool (*prepare)(void *arg), void *arg);

@@ -7,8 +7,8 @@
 #include "guest/exec/orphan_pipes.h"
 #include "guest/exec/supervised_child.h"
 #include "guest/transport/connection.h"
-#include "lib/fs/fs.h"
 #include "lib/util/clock.h"
+#include "lib/util/state.h"
 #include "lib/util/text.h"
 
 #define MAX_STREAM (64 * MIB)
@@ -19,17 +19,30 @@ struct output {
     struct capture capture;
 };
 
+enum run_state {
+    IDLE,
+    RUNNING,
+    DRAINING, /* the program has ended, and its pipes still hold output */
+};
+
+static const struct state states[] = {
+    [IDLE] = {"idle", STATE_BIT(RUNNING)},
+    [RUNNING] = {"running", STATE_BIT(DRAINING)},
+    [DRAINING] = {"draining", STATE_BIT(IDLE)},
+};
+
 static struct run {
-    enum { NONE, RUNNING, DRAINING } state;
+    enum run_state state;
     char *id;
     uint32_t stream; /* 0 while no worker waits */
 
     struct output outputs[2];
     int64_t started_us;
     bool is_cancelled;
+    bool made_workdir;
 
     bool streaming;
-    bool stream_is_cut;
+    bool stream_is_truncated;
     size_t credit;
     int64_t streamed;
 
@@ -37,30 +50,36 @@ static struct run {
     struct buf reply_raw;
 } run;
 
-static struct supervised_child child = NO_CHILD;
-static bool shim_wanted;
+static struct supervised_child child = {.shim.socket = -1, .fds = {-1, -1, -1}};
+static bool needs_shim;
 
-void run_start(void)
+static void set_state(enum run_state state)
 {
-    shim_wanted = true;
+    state_check_move(states, run.state, state);
+    run.state = state;
 }
 
-void run_prepare(void)
+void run_request_shim(void)
+{
+    needs_shim = true;
+}
+
+void run_prefork_shim(void)
 {
     struct error ignored; /* the job that needs it will try again, and report it */
-    if (shim_wanted && !child.shim.pid && run.state == NONE)
+    if (needs_shim && !child.shim.pid && run.state == IDLE)
         shim_fork(&child.shim, &ignored);
-    shim_wanted = false;
+    needs_shim = false;
 }
 
 bool run_is_active(void)
 {
-    return run.state != NONE;
+    return run.state != IDLE;
 }
 
 static void send_reply(void)
 {
-    if (run.stream_is_cut)
+    if (run.stream_is_truncated)
         js_set_bool(run.reply, "stream_is_cut", true);
     if (run.stream)
         frame_write_message(connection_output(), FRAME_REPLY, run.stream, run.reply,
@@ -70,29 +89,33 @@ static void send_reply(void)
 
 static void finish(void)
 {
-    run.reply = json_object_new_object();
-    js_set_str(run.reply, "kind", exec_kind_name(EXEC_FINISHED));
-    if (child.was_killed)
-        js_set_str(run.reply, "stopped", run.is_cancelled ? "cancelled" : "timed_out");
-    child_describe_end(&child, run.reply);
-    js_copy_member(run.reply, child.request, "made_workdir");
-    js_set_int(run.reply, "ran_us", clock_us() - run.started_us);
-    for (size_t i = 0; i < 2; i++)
-        capture_finish(&run.outputs[i].capture, run.reply, &run.reply_raw);
-    run.state = NONE;
+    struct exit_status exit = child_exit_status(&child);
+    AUTO_JS json_object *out = capture_finish(&run.outputs[0].capture, &run.reply_raw);
+    AUTO_JS json_object *errors = capture_finish(&run.outputs[1].capture, &run.reply_raw);
+    const char *cause = run.is_cancelled ? "cancelled" : "timed_out";
+    run.reply = exec_reply_write(&(struct exec_reply){
+        .kind = exec_kind_name(EXEC_FINISHED),
+        EXIT_STATUS_FROM(exit),
+        .stopped = child.was_killed ? cause : NULL,
+        .ran_us = clock_us() - run.started_us,
+        .made_workdir = run.made_workdir,
+        .stdout = out,
+        .stderr = errors,
+    });
+    set_state(IDLE);
     send_reply();
     connection_flush();
 
-    child_forget_job(&child);
+    child_release_job(&child);
     for (size_t i = 0; i < 2; i++)
         orphan_pipes_adopt(fd_steal(&run.outputs[i].pipe));
-    shim_wanted = true;
+    needs_shim = true;
 }
 
-/* What is written after this moment comes from the background, and is no part of the result. */
+/* Later output comes from background processes, and is not part of the result. */
 static void on_program_end(void)
 {
-    run.state = DRAINING;
+    set_state(DRAINING);
     for (size_t i = 0; i < 2; i++) {
         int waiting = 0;
         ioctl(run.outputs[i].pipe, FIONREAD, &waiting);
@@ -100,9 +123,9 @@ static void on_program_end(void)
     }
 }
 
-void run_on_child(pid_t pid, int status)
+void run_on_wait(pid_t pid, int status)
 {
-    child_on_child(&child, pid, status);
+    child_on_wait(&child, pid, status);
 }
 
 static bool make_fds(struct bytes input, struct error *err)
@@ -119,8 +142,10 @@ static bool make_fds(struct bytes input, struct error *err)
     return true;
 }
 
-bool run_begin(uint32_t stream, json_object *request, struct bytes input, struct error *err)
+bool run_start(uint32_t stream, json_object *message, struct bytes input, bool made_workdir,
+               struct error *err)
 {
+    struct exec_request request = exec_request_read(message);
     free(run.id);
     json_object_put(run.reply);
     buf_free(&run.reply_raw);
@@ -128,37 +153,37 @@ bool run_begin(uint32_t stream, json_object *request, struct bytes input, struct
         .stream = stream,
         .outputs = {{.pipe = -1}, {.pipe = -1}},
         .started_us = clock_us(),
-        .streaming = js_bool(request, "stream"),
+        .made_workdir = made_workdir,
+        .streaming = request.stream,
         .credit = STREAM_WINDOW,
     };
-    size_t limit = (size_t)js_int(request, "limit", 0);
-    capture_init(&run.outputs[0].capture, "stdout", limit, !js_get(request, "file"));
-    capture_init(&run.outputs[1].capture, "stderr", limit, true);
-    if (!make_fds(input, err) || !child_start(&child, request, err)) {
-        child_forget_job(&child);
+    capture_init(&run.outputs[0].capture, "stdout", (size_t)request.limit, !request.file);
+    capture_init(&run.outputs[1].capture, "stderr", (size_t)request.limit, true);
+    if (!make_fds(input, err) || !child_start(&child, message, err)) {
+        child_release_job(&child);
         fd_close(&run.outputs[0].pipe);
         fd_close(&run.outputs[1].pipe);
         return false;
     }
-    run.id = mem_strdup(js_str_or(request, "run", ""));
-    run.state = RUNNING;
+    run.id = mem_strdup(request.run ? request.run : "");
+    set_state(RUNNING);
     return true;
 }
 
-bool run_join(uint32_t stream, const json_object *request)
+bool run_join(uint32_t stream, const struct exec_request *request)
 {
-    if (!run.id || !text_equal(run.id, js_str(request, "run")))
+    if (!run.id || !text_equal(run.id, request->run))
         return false;
     run.stream = stream;
-    run.stream_is_cut = js_bool(request, "stream"); /* frames may have died with the channel */
-    if (run.state == NONE)
+    run.stream_is_truncated = request->stream; /* the disconnect may have lost frames */
+    if (run.state == IDLE)
         send_reply();
     return true;
 }
 
 void run_cancel(void)
 {
-    if (!child.is_running || child.kills)
+    if (child.state == CHILD_ENDED || child.kills)
         return;
     run.is_cancelled = true;
     child_kill(&child);
@@ -204,7 +229,7 @@ static void read_output(struct output *output, enum frame_type type)
     if ((int64_t)data.len > MAX_STREAM - run.streamed) {
         data.len = (size_t)(MAX_STREAM - run.streamed);
         run.streaming = false;
-        run.stream_is_cut = true;
+        run.stream_is_truncated = true;
     }
     frame_write(connection_output(), type, run.stream, data);
     run.credit -= data.len;
@@ -214,7 +239,7 @@ static void read_output(struct output *output, enum frame_type type)
 void run_watch(struct poller *poller)
 {
     child_watch(&child, poller);
-    for (size_t i = 0; run.state != NONE && i < 2; i++) {
+    for (size_t i = 0; run.state != IDLE && i < 2; i++) {
         if (room_for(&run.outputs[i]) && run.state == DRAINING)
             poller_wake_at(poller, 0);
         else if (room_for(&run.outputs[i]))
@@ -226,9 +251,9 @@ void run_watch(struct poller *poller)
 void run_serve(const struct poller *poller)
 {
     child_serve(&child, poller);
-    if (run.state == RUNNING && !child.is_running)
+    if (run.state == RUNNING && child.state == CHILD_ENDED)
         on_program_end();
-    for (size_t i = 0; run.state != NONE && i < 2; i++) {
+    for (size_t i = 0; run.state != IDLE && i < 2; i++) {
         struct output *output = &run.outputs[i];
         if (room_for(output) && (run.state == DRAINING || poller_is_ready(poller, output->pipe)))
             read_output(output, i == 0 ? FRAME_DATA : FRAME_STDERR);

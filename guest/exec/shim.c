@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "guest/base/fdpass.h"
+#include "guest/base/fds.h"
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
 #include "guest/exec/oom.h"
-#include "guest/exec/program.h"
-#include "guest/fs/file/file_job.h"
-#include "lib/fs/fs.h"
+#include "guest/fs/file/file.h"
+#include "lib/net/frame.h"
 
 #define PAGE_BYTES ((size_t)4096)
 #define REQUEST_AT offsetof(struct shim_page, request)
@@ -67,27 +67,29 @@ static bool reap(struct shim_page *page)
     }
 }
 
-/* Waits until the program has ended, or all of the job has been killed. Returns whether anything
- * lives on. The orphans of each process killed here become children, for the next round. */
+/* Waits until the program has ended, or all of the job has been killed. Returns whether any
+ * child is left. The orphans of a killed process become children, and are killed in the next round.
+ */
 static bool supervise(struct shim_page *page)
 {
-    sigset_t news;
-    sigemptyset(&news);
-    sigaddset(&news, SIGCHLD);
+    sigset_t sigchld;
+    sigemptyset(&sigchld);
+    sigaddset(&sigchld, SIGCHLD);
     for (;;) {
         bool has_children = reap(page);
         if (page->stop && !page->ended)
             page->stopped = true;
-        bool kills = page->stopped || (page->sweep && page->ended);
+        bool kills = page->stopped || (page->kill_leftovers && page->ended);
         if (!has_children || (page->ended && !kills))
             return has_children;
         if (kills)
             proctree_kill_children(getpid());
-        /* No signal tells of a child that was adopted just after the scan. */
-        sigtimedwait(&news, NULL, kills ? &(struct timespec){0, 20000000} : NULL);
+        /* No signal announces a child that was adopted just after the scan. */
+        sigtimedwait(&sigchld, NULL, kills ? &(struct timespec){0, 20000000} : NULL);
     }
 }
 
+/* Fails if the guest has given the job to another shim. */
 static bool claim(void *arg)
 {
     struct shim_page *page = arg;
@@ -96,18 +98,18 @@ static bool claim(void *arg)
     return atomic_compare_exchange_strong(&page->pid, &unclaimed, getpid());
 }
 
-/* False if there is no room. */
-static bool begin(const int fds[JOB_FD_COUNT], struct shim_page *page, int page_file)
+/* False if the sandbox is at its limit of processes. */
+static bool start_job(const int fds[JOB_FD_COUNT], struct shim_page *page, int page_file)
 {
-    AUTO_JS json_object *request = take_request(page, page_file);
-    json_object *file = js_get(request, "file");
-    int failure = file ? 0 : program_start(request, fds, claim, page);
-    if (failure == PROGRAM_FINDS_NO_ROOM)
+    AUTO_JS json_object *message = take_request(page, page_file);
+    struct exec_request request = exec_request_read(message);
+    int failure = request.file ? 0 : program_start(&request, fds, claim, page);
+    if (failure == PROGRAM_OUT_OF_PIDS)
         return false;
     if (failure)
         record_end(page, W_EXITCODE(failure, 0));
-    else if (file && claim(page) &&
-             file_perform(file, fds[JOB_STDIN], fds[JOB_STDOUT], &page->stop))
+    else if (request.file && claim(page) &&
+             file_perform(request.file, fds[JOB_STDIN], fds[JOB_STDOUT], &page->stop))
         record_end(page, 0);
     return true;
 }
@@ -118,17 +120,17 @@ static _Noreturn void serve(int socket, struct shim_page *page, int file)
     prctl(PR_SET_NAME, "boxfleet-shim");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     int fds[JOB_FD_COUNT];
-    for (char verdict = SHIM_STAYS;
-         verdict != SHIM_LEAVES && fdpass_receive(socket, fds, JOB_FD_COUNT);) {
-        bool has_begun = begin(fds, page, file);
+    for (char report = SHIM_REUSABLE;
+         report != SHIM_EXITING && fdpass_receive(socket, fds, JOB_FD_COUNT);) {
+        bool has_started = start_job(fds, page, file);
         for (size_t i = 0; i < JOB_FD_COUNT; i++)
             close(fds[i]);
-        verdict = !has_begun ? SHIM_FINDS_NO_ROOM : supervise(page) ? SHIM_LEAVES : SHIM_STAYS;
-        if (has_begun) {
+        report = !has_started ? SHIM_OUT_OF_PIDS : supervise(page) ? SHIM_EXITING : SHIM_REUSABLE;
+        if (has_started) {
             page->is_flushing = true;
             storage_check_in_child();
         }
-        send(socket, &verdict, 1, MSG_NOSIGNAL);
+        send(socket, &report, 1, MSG_NOSIGNAL);
     }
     _exit(0);
 }
@@ -160,11 +162,11 @@ bool shim_fork(struct shim *shim, struct error *err)
     return true;
 }
 
-bool shim_give(struct shim *shim, struct bytes request, const int fds[JOB_FD_COUNT])
+bool shim_send_job(struct shim *shim, struct bytes request, const int fds[JOB_FD_COUNT])
 {
     struct shim_page *page = shim->page;
     page->pid = 0;
-    page->stop = page->stopped = page->sweep = page->ended = page->is_flushing = false;
+    page->stop = page->stopped = page->kill_leftovers = page->ended = page->is_flushing = false;
     return put_request(shim, request) && fdpass_send(shim->socket, fds, JOB_FD_COUNT);
 }
 

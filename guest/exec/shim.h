@@ -1,32 +1,31 @@
-/* A shim starts a job's program and is the subreaper of all that it spawns. So it can kill
- * exactly that job's descendants, whether or not they left its session.
+/* A shim starts a job's program and is the subreaper of everything that it spawns. It can therefore
+ * kill exactly that job's descendants, even those that left its session.
  *
- * It is forked before the job arrives. If the job leaves nothing behind, it serves the next one
- * too. Otherwise it exits, and what the job left becomes the guest's, out of later shims' reach.
+ * It is forked before the job arrives. If the job leaves no process behind, the shim is reused.
+ * Otherwise it exits, and the leftovers are reparented to the guest, where no later shim kills
+ * them.
  *
- * A file job has no program: the shim does it itself, and so it costs no fork.
+ * A file job has no program: the shim performs it, so it costs no fork.
  *
- * A job can kill its shim. The two therefore share a page that says how far the job got, from
- * which the guest can take over. */
+ * A job can kill its shim. The guest and the shim therefore share a page that records the job's
+ * progress, from which the guest can take over. */
 #pragma once
 
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "guest/base/poller.h"
-
-enum { JOB_STDIN, JOB_STDOUT, JOB_STDERR, JOB_FD_COUNT };
+#include "guest/exec/program.h"
 
 struct shim_page {
-    atomic_int pid;      /* of the program; 0 before it starts; -1 once it must not */
-    atomic_bool stop;    /* the guest wants the job killed */
-    atomic_bool stopped; /* and the program had not ended by then */
-    atomic_bool sweep;   /* the guest wants the rest of it killed once the program has ended */
+    atomic_int pid;             /* of the program; 0 before it starts; -1 once it must not start */
+    atomic_bool stop;           /* set by the guest: kill the job */
+    atomic_bool kill_leftovers; /* set by the guest: kill the descendants once the program ends */
+    atomic_bool stopped;        /* `stop` came before the program had ended */
     atomic_bool ended;
     atomic_int status;       /* as from wait(), once `ended` */
-    atomic_bool is_flushing; /* the job is over, and the shim waits for its writes */
+    atomic_bool is_flushing; /* the job is over, and the shim waits for the storage check */
 
-    /* The job's request. A long one goes on in the file that this is the first page of. */
+    /* The job's request. A long one continues in the file whose first page this is. */
     size_t request_len;
     char request[];
 };
@@ -38,14 +37,14 @@ struct shim {
     struct shim_page *page;
 };
 
-/* What a shim sends when its job is over, or the sandbox has no room for its program. */
-enum { SHIM_STAYS = 's', SHIM_LEAVES = 'l', SHIM_FINDS_NO_ROOM = 'n' };
+/* The byte that a shim sends when its job is over, or could not be started. */
+enum { SHIM_REUSABLE = 'r', SHIM_EXITING = 'e', SHIM_OUT_OF_PIDS = 'p' };
 
 bool shim_fork(struct shim *shim, struct error *err);
 
 /* False if the shim is dead, or there is no memory for the request. */
-bool shim_give(struct shim *shim, struct bytes request, const int fds[JOB_FD_COUNT]);
+bool shim_send_job(struct shim *shim, struct bytes request, const int fds[JOB_FD_COUNT]);
 void shim_stop_job(struct shim *shim);
 
-/* Lets go of a shim, which then exits. */
+/* Closes the guest's end, which makes the shim exit. */
 void shim_release(struct shim *shim);

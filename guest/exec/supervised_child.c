@@ -10,23 +10,45 @@
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
 #include "guest/exec/oom.h"
-#include "lib/fs/fs.h"
 #include "lib/util/clock.h"
+#include "lib/util/state.h"
 #include "lib/util/text.h"
 
 #define SHIM_TIMEOUT_MS 3000
 #define MAX_ATTEMPTS 5
+#define ATTEMPTS_THAT_KEEP_NAMED 3
 
-static bool give_to_shim(struct supervised_child *child, struct error *err)
+/* The death of a shim can cause a new attempt, or reveal the program's state, at any time. */
+#define AFTER_ATTEMPT (STATE_BIT(CHILD_IN_SHIM) | STATE_BIT(CHILD_OUT_OF_PIDS))
+#define AFTER_SHIM_DEATH (AFTER_ATTEMPT | STATE_BIT(CHILD_ORPHANED) | STATE_BIT(CHILD_ENDED))
+
+static const struct state states[] = {
+    [CHILD_ENDED] = {"ended", AFTER_ATTEMPT},
+    [CHILD_IN_SHIM] = {"in_shim", AFTER_SHIM_DEATH},
+    [CHILD_OUT_OF_PIDS] = {"out_of_pids", AFTER_SHIM_DEATH | STATE_BIT(CHILD_RETRYING)},
+    [CHILD_RETRYING] = {"retrying", AFTER_SHIM_DEATH},
+    [CHILD_ORPHANED] = {"orphaned", STATE_BIT(CHILD_ENDED)},
+};
+
+static void set_state(struct supervised_child *child, enum child_state state)
 {
-    child->room = ROOM_ENOUGH;
-    while (child->shims++ < MAX_ATTEMPTS) {
+    state_check_move(states, child->state, state);
+    child->state = state;
+}
+
+static bool attempt_start(struct supervised_child *child, struct error *err)
+{
+    while (child->attempts++ < MAX_ATTEMPTS) {
         if (!child->shim.pid && !shim_fork(&child->shim, err)) {
-            child->room = err->number == EAGAIN ? ROOM_LACKING : ROOM_ENOUGH;
-            return child->room == ROOM_LACKING;
-        }
-        if (shim_give(&child->shim, js_text(child->request), child->fds))
+            if (err->number != EAGAIN)
+                return false;
+            set_state(child, CHILD_OUT_OF_PIDS);
             return true;
+        }
+        if (shim_send_job(&child->shim, js_text(child->request), child->fds)) {
+            set_state(child, CHILD_IN_SHIM);
+            return true;
+        }
         shim_release(&child->shim);
     }
     return error_set(err, ERROR_SANDBOX_FAILED,
@@ -36,58 +58,53 @@ static bool give_to_shim(struct supervised_child *child, struct error *err)
 
 bool child_start(struct supervised_child *child, json_object *request, struct error *err)
 {
-    int64_t timeout_ms = js_int(request, "timeout_ms", 0);
+    int64_t timeout_ms = exec_request_read(request).timeout_ms;
     child->kill_at_ms = timeout_ms ? clock_ms() + timeout_ms : INT64_MAX;
-    child->shims = child->kills = child->orphan = 0;
+    child->attempts = child->kills = child->orphan = 0;
     child->request = json_object_get(request);
     if (child->fds[JOB_STDIN] < 0)
         return error_system(err, "preparing the command's input");
-    if (!give_to_shim(child, err))
+    if (!attempt_start(child, err))
         return false;
-    child->earlier_kills = oom_kills();
-    child->is_running = true;
+    child->oom_kills_at_start = oom_kills();
     return true;
 }
 
-void child_forget_job(struct supervised_child *child)
+void child_release_job(struct supervised_child *child)
 {
     for (size_t i = 0; i < JOB_FD_COUNT; i++)
         fd_close(&child->fds[i]);
     js_cleanup(&child->request);
 }
 
-static void note_end(struct supervised_child *child, int status, bool was_killed)
+static void set_ended(struct supervised_child *child, int status, bool was_killed)
 {
-    child->is_running = false;
+    set_state(child, CHILD_ENDED);
     child->status = status;
     child->was_killed = was_killed;
 }
 
-static void note_end_without_shim(struct supervised_child *child, int status)
+static void set_ended_without_shim(struct supervised_child *child, int status)
 {
     storage_check();
-    note_end(child, status, child->kills && !WIFEXITED(status));
+    set_ended(child, status, child->kills && !WIFEXITED(status));
 }
 
-/* For a program that has not started. */
-static void try_again(struct supervised_child *child)
+static void retry_start(struct supervised_child *child)
 {
     struct error err;
-    child->room = ROOM_ENOUGH;
     if (child->kills) {
-        note_end(child, W_EXITCODE(0, SIGKILL), true);
-    } else if (!give_to_shim(child, &err)) {
+        set_ended(child, W_EXITCODE(0, SIGKILL), true);
+    } else if (!attempt_start(child, &err)) {
         dprintf(child->fds[JOB_STDERR], "boxfleet: %s\n", err.message);
-        note_end(child, W_EXITCODE(126, 0), false);
+        set_ended(child, W_EXITCODE(126, 0), false);
     }
 }
 
-/* The dead take up room until they are reaped, in the next turn of the loop. */
-static void make_room(struct supervised_child *child)
+static void kill_leftovers(struct supervised_child *child)
 {
-    enum { TRIES_FOR_NAMED = 3 };
     AUTO_JS json_object *names = json_object_new_array();
-    (child->shims < TRIES_FOR_NAMED ? proctree_kill_unnamed : proctree_kill_all)(getpid(), names);
+    proctree_kill(child->attempts < ATTEMPTS_THAT_KEEP_NAMED, names);
     AUTO_BUF struct buf list = {0};
     for (size_t i = 0; i < js_len(names); i++)
         if (!i || !text_equal(js_str_at(names, i), js_str_at(names, i - 1)))
@@ -97,7 +114,7 @@ static void make_room(struct supervised_child *child)
                 "boxfleet: the sandbox was at its limit of processes (pids), so what earlier jobs "
                 "left running was killed: %s\n",
                 buf_text(&list));
-    child->room = ROOM_MADE;
+    set_state(child, CHILD_RETRYING);
 }
 
 static void on_shim_death(struct supervised_child *child)
@@ -108,112 +125,115 @@ static void on_shim_death(struct supervised_child *child)
     bool ended = page->ended;
     int status = page->status;
     shim_release(&child->shim);
-    if (!child->is_running)
+    if (child->state == CHILD_ENDED)
         return;
 
-    if (ended)
-        note_end_without_shim(child, status);
-    else if (!never_started)
+    if (ended) {
+        set_ended_without_shim(child, status);
+    } else if (never_started) {
+        retry_start(child);
+    } else {
         child->orphan = pid;
-    else
-        try_again(child);
+        set_state(child, CHILD_ORPHANED);
+    }
 }
 
-/* The verdict comes before the shim's exit, so it is looked for first. */
-static void hear_shim(struct supervised_child *child)
+static void read_shim_report(struct supervised_child *child)
 {
-    char verdict;
-    ssize_t len = recv(child->shim.socket, &verdict, 1, 0);
+    char report;
+    ssize_t len = recv(child->shim.socket, &report, 1, 0);
     if (len < 0 && errno == EAGAIN)
         return;
     if (len <= 0) {
         on_shim_death(child);
         return;
     }
-    if (verdict == SHIM_FINDS_NO_ROOM)
-        child->room = ROOM_LACKING;
-    else if (child->is_running)
-        note_end(child, child->shim.page->status, child->shim.page->stopped);
-    if (verdict == SHIM_LEAVES)
+    if (report == SHIM_OUT_OF_PIDS)
+        set_state(child, CHILD_OUT_OF_PIDS);
+    else if (child->state != CHILD_ENDED)
+        set_ended(child, child->shim.page->status, child->shim.page->stopped);
+    if (report == SHIM_EXITING)
         shim_release(&child->shim);
 }
 
-void child_on_child(struct supervised_child *child, pid_t pid, int status)
+void child_on_wait(struct supervised_child *child, pid_t pid, int status)
 {
+    pid_t shim = child->shim.pid;
     if (WIFSTOPPED(status)) {
-        if (pid == child->shim.pid)
+        if (pid == shim)
             kill(pid, SIGCONT);
         return;
     }
-    /* The program is the guest's child only if its shim has died. */
-    if (child->shim.pid && (pid == child->shim.pid || pid == child_pid(child))) {
-        hear_shim(child);
-        if (child->shim.pid)
+    /* The program is the guest's child only if its shim has died. A report may precede that. */
+    if (shim && (pid == shim || pid == child_pid(child))) {
+        read_shim_report(child);
+        if (child->shim.pid == shim)
             on_shim_death(child);
     }
-    if (child->is_running && pid == child->orphan)
-        note_end_without_shim(child, status);
+    if (child->state == CHILD_ORPHANED && pid == child->orphan)
+        set_ended_without_shim(child, status);
 }
 
 pid_t child_pid(const struct supervised_child *child)
 {
-    if (!child->is_running)
+    if (child->state == CHILD_ENDED)
         return 0;
     return child->shim.pid ? MAX(child->shim.page->pid, 0) : child->orphan;
 }
 
 void child_kill(struct supervised_child *child)
 {
-    if (child->shim.pid && child->shim.page->is_flushing) {
-        child->kill_at_ms = clock_ms() + SHIM_TIMEOUT_MS;
+    child->kill_at_ms = clock_ms() + SHIM_TIMEOUT_MS;
+    if (child->shim.pid && child->shim.page->is_flushing)
         return;
-    }
     pid_t pid = child->shim.pid ? child->shim.pid : child->orphan;
     if (child->shim.pid && !child->kills) {
         shim_stop_job(&child->shim);
-    } else if (pid) { /* there is no shim, or it has not managed in time */
+    } else if (pid) { /* there is no shim, or it has not finished in time */
         proctree_kill_children(pid);
         kill(pid, SIGKILL);
     }
     child->kills++;
-    child->kill_at_ms = clock_ms() + SHIM_TIMEOUT_MS;
 }
 
-void child_end(struct supervised_child *child, int signal, int64_t timeout_ms)
+void child_terminate(struct supervised_child *child, int signal, int64_t timeout_ms)
 {
     pid_t pid = child_pid(child);
     if (child->shim.pid)
-        child->shim.page->sweep = true;
+        child->shim.page->kill_leftovers = true;
     if (pid)
         kill(-pid, signal);
     child->kill_at_ms = MIN(child->kill_at_ms, clock_ms() + (pid ? timeout_ms : 0));
 }
 
-void child_describe_end(const struct supervised_child *child, json_object *reply)
+struct exit_status child_exit_status(const struct supervised_child *child)
 {
-    if (WIFEXITED(child->status))
-        js_set_int(reply, "exit_code", WEXITSTATUS(child->status));
-    else
-        js_set_int(reply, "signal", WTERMSIG(child->status));
-    if (!child->was_killed && oom_kills() > child->earlier_kills)
-        js_set_bool(reply, child->status ? "oom_killed" : "oom_seen", true);
+    bool saw_oom = !child->was_killed && oom_kills() > child->oom_kills_at_start;
+    return (struct exit_status){
+        .exit_code = WIFEXITED(child->status) ? WEXITSTATUS(child->status) : -1,
+        .signal = WIFEXITED(child->status) ? -1 : WTERMSIG(child->status),
+        .oom_killed = saw_oom && child->status != 0,
+        .oom_seen = saw_oom && child->status == 0,
+    };
 }
 
 void child_watch(const struct supervised_child *child, struct poller *poller)
 {
     poller_add(poller, child->shim.socket, POLLIN);
-    if (child->is_running)
-        poller_wake_at(poller, child->room == ROOM_ENOUGH ? child->kill_at_ms : 0);
+    if (child->state == CHILD_OUT_OF_PIDS || child->state == CHILD_RETRYING)
+        poller_wake_at(poller, 0);
+    else if (child->state != CHILD_ENDED)
+        poller_wake_at(poller, child->kill_at_ms);
 }
 
 void child_serve(struct supervised_child *child, const struct poller *poller)
 {
     if (poller_is_ready(poller, child->shim.socket))
-        hear_shim(child);
-    if (child->is_running && clock_ms() >= child->kill_at_ms)
+        read_shim_report(child);
+    if (child->state != CHILD_ENDED && clock_ms() >= child->kill_at_ms)
         child_kill(child);
-    if (child->room == ROOM_MADE)
-        try_again(child);
-    else if (child->room == ROOM_LACKING)
-        make_room(child);
+    if (child->state == CHILD_RETRYING)
+        retry_start(child);
+    else if (child->state == CHILD_OUT_OF_PIDS)
+        kill_leftovers(child);
 }

@@ -1,55 +1,59 @@
-/* A program in the care of a shim, as the guest sees it. It copes with a shim that is killed:
- * another starts the program if that has not happened, and else the guest watches it by itself.
+/* The guest's view of a program that runs under a shim. If the shim is killed before the program
+ * starts, another shim starts it; if later, the guest supervises the program itself.
  *
- * Where earlier jobs have left so many processes that the program cannot start, those are killed,
- * as no command could be run to end them. */
+ * If earlier jobs have left so many processes that the program cannot start, they are killed, since
+ * no command could run to end them. */
 #pragma once
 
+#include "guest/base/fds.h"
+#include "guest/base/poller.h"
 #include "guest/exec/shim.h"
 
-/* Start it as NO_CHILD. It can serve one program after another. */
+enum child_state {
+    CHILD_ENDED,       /* or not started */
+    CHILD_IN_SHIM,     /* a shim is starting or supervising the program */
+    CHILD_OUT_OF_PIDS, /* leftovers must be killed before it can start */
+    CHILD_RETRYING,    /* they have been killed, and are reaped in the loop's next iteration */
+    CHILD_ORPHANED,    /* the program outlived its shim */
+};
+
+/* Initialise it with NO_CHILD. It can run one program after another. */
 struct supervised_child {
+    enum child_state state;
     struct shim shim;
 
-    /* Kept until the end, in case another shim must have them. */
+    /* Kept until the end, in case another shim needs them. */
     int fds[JOB_FD_COUNT];
     json_object *request;
 
-    int shims;
-    enum { ROOM_ENOUGH, ROOM_LACKING, ROOM_MADE } room;
-    pid_t orphan; /* the program, once its shim is dead */
-    int64_t earlier_kills;
-
-    bool is_running;
+    int attempts; /* to start it */
+    pid_t orphan; /* the program, in CHILD_ORPHANED */
+    int64_t oom_kills_at_start;
     int64_t kill_at_ms;
-    int kills; /* how often that time has come */
+    int kills; /* how often kill_at_ms has passed */
 
-    /* Once it no longer runs. */
+    /* Valid once it has ended. */
     bool was_killed;
     int status;
 };
 
-#define NO_CHILD                                                                                   \
-    {                                                                                              \
-        .shim = {.socket = -1}, .fds = { -1, -1, -1 }                                              \
-    }
+#define NO_CHILD ((struct supervised_child){.shim.socket = -1, .fds = {-1, -1, -1}})
 
-/* The caller has set `fds`. After a failure it calls child_forget_job. */
+/* The caller has set `fds`. After a failure, or the end, it calls child_release_job. */
 bool child_start(struct supervised_child *child, json_object *request, struct error *err);
-void child_forget_job(struct supervised_child *child);
+void child_release_job(struct supervised_child *child);
 
-/* Kills the program and all that it started, at once. */
+/* Kills the program and all its descendants at once. */
 void child_kill(struct supervised_child *child);
 
-/* Sends it a signal, and does the same as soon as it has ended, or after `timeout_ms`. */
-void child_end(struct supervised_child *child, int signal, int64_t timeout_ms);
+/* Sends the program a signal, and kills everything once it has ended, or after `timeout_ms`. */
+void child_terminate(struct supervised_child *child, int signal, int64_t timeout_ms);
 
-pid_t child_pid(const struct supervised_child *child); /* 0 unless it has started and runs */
+pid_t child_pid(const struct supervised_child *child); /* 0 unless the program is running */
 
-/* Adds `exit_code` or `signal`, and `oom_killed`, or with exit code 0 `oom_seen`. Call it soon
- * after the end. */
-void child_describe_end(const struct supervised_child *child, json_object *reply);
+/* Call it soon after the end, as it reads the OOM counter. */
+struct exit_status child_exit_status(const struct supervised_child *child);
 
-void child_on_child(struct supervised_child *child, pid_t pid, int status);
+void child_on_wait(struct supervised_child *child, pid_t pid, int status);
 void child_watch(const struct supervised_child *child, struct poller *poller);
 void child_serve(struct supervised_child *child, const struct poller *poller);

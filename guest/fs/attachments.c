@@ -11,7 +11,7 @@
 #define MAX_MANIFEST_BYTES ((size_t)(64 * MIB))
 #define MAX_LISTED 10
 
-/* -1 with err->number ENOENT also if a job has put something else in the directory's place. */
+/* Fails with ENOENT also if a job has replaced the directory with something else. */
 static int open_existing(struct op *op, const char *path, struct error *err)
 {
     int dir = fs_open_dir(op->workspace, path, FS_EXISTING, err);
@@ -26,7 +26,7 @@ static int open_inbox(struct op *op, const char *turn, struct error *err)
     return open_existing(op, path, err);
 }
 
-/* One that a job has removed or spoiled reads as empty, so its files never expire. */
+/* A manifest that a job has removed or damaged reads as empty, so its files never expire. */
 static bool read_manifest(int manifests, const char *turn, struct buf *manifest, struct error *err)
 {
     if (!fs_is_file(manifests, turn) || fs_read_file(manifests, turn, manifest, MAX_MANIFEST_BYTES))
@@ -78,10 +78,8 @@ bool attachments_forget(struct op *op, const char *turn, struct error *err)
 struct expiry {
     struct op *op;
     int manifests;
-    int64_t before_sec; /* what was put before this time has expired */
     bool removes;
-    int64_t count;
-    int64_t turns;      /* that have nothing left to expire */
+    struct expire_reply reply;
     int64_t oldest_sec; /* of what has not expired */
 };
 
@@ -91,9 +89,9 @@ static bool has_expired(struct expiry *expiry, int dir, const char *name)
     struct stat status;
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
         return false;
-    if (status.st_mtime >= expiry->before_sec)
+    if (status.st_mtime >= expiry->reply.before)
         expiry->oldest_sec = MIN(expiry->oldest_sec, status.st_mtime);
-    return status.st_mtime < expiry->before_sec;
+    return status.st_mtime < expiry->reply.before;
 }
 
 static void remove_if_empty(struct op *op, const char *parent, const char *turn)
@@ -118,12 +116,12 @@ static bool expire_turn(struct expiry *expiry, const char *turn, struct error *e
             continue;
         if (expiry->removes && unlinkat(inbox, entry.path, 0) != 0)
             return error_system(err, "removing " INBOX_DIR "/%s/%s", turn, entry.path);
-        if (expiry->count++ < MAX_LISTED)
-            js_pushf(js_array(op->reply, "paths"), INBOX_DIR "/%s/%s", turn, entry.path);
+        if (expiry->reply.count++ < MAX_LISTED)
+            js_pushf(expiry->reply.paths, INBOX_DIR "/%s/%s", turn, entry.path);
     }
     if (!has_expired(expiry, expiry->manifests, turn))
         return true;
-    expiry->turns++;
+    expiry->reply.turns++;
     if (!expiry->removes)
         return true;
     remove_if_empty(op, INBOX_DIR, turn);
@@ -131,32 +129,29 @@ static bool expire_turn(struct expiry *expiry, const char *turn, struct error *e
     return fs_remove(expiry->manifests, turn, err);
 }
 
-bool op_expire(struct op *op, struct error *err)
+json_object *op_expire(struct op *op, struct error *err)
 {
-    int64_t retain_sec = js_int(op->request, "retain_sec", 0);
+    int64_t remove_before = expire_request_read(op->request).remove_before;
     AUTO_FD int manifests = open_existing(op, MANIFESTS_DIR, err);
     AUTO_NAMES struct names turns = {0};
-    if (manifests < 0)
-        return err->number == ENOENT;
-    if (!fs_list(manifests, &turns, err))
-        return false;
+    if (manifests < 0 ? err->number != ENOENT : !fs_list(manifests, &turns, err))
+        return NULL;
 
+    AUTO_JS json_object *paths = json_object_new_array();
+    int64_t before = remove_before ? remove_before : clock_wall_ms() / 1000 - op->retain_sec;
     struct expiry expiry = {
         .op = op,
         .manifests = manifests,
-        .before_sec = js_int(op->request, "remove_before", clock_wall_ms() / 1000 - retain_sec),
-        .removes = js_get(op->request, "remove_before"),
+        .removes = remove_before != 0,
+        .reply = {.paths = paths, .before = before, .next_ms = -1},
         .oldest_sec = INT64_MAX,
     };
     for (size_t i = 0; i < turns.count; i++)
         if (!expire_turn(&expiry, turns.items[i], err))
-            return false;
-    js_set_int(op->reply, "before", expiry.before_sec);
-    js_set_int(op->reply, "count", expiry.count);
-    js_set_int(op->reply, "turns", expiry.turns);
+            return NULL;
     if (expiry.oldest_sec != INT64_MAX) {
-        int64_t due_sec = MIN(expiry.oldest_sec, clock_wall_ms() / 1000) + 1 + retain_sec;
-        js_set_int(op->reply, "next_ms", due_sec * 1000 - clock_wall_ms());
+        int64_t due_sec = MIN(expiry.oldest_sec, clock_wall_ms() / 1000) + 1 + op->retain_sec;
+        expiry.reply.next_ms = MAX(due_sec * 1000 - clock_wall_ms(), 0);
     }
-    return true;
+    return expire_reply_write(&expiry.reply);
 }

@@ -2,17 +2,18 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "guest/base/fds.h"
 #include "guest/base/proctree.h"
-#include "guest/exec/process.h"
+#include "guest/base/storage.h"
 #include "guest/fs/op.h"
 #include "guest/transport/connection.h"
-#include "lib/fs/fs.h"
 #include "lib/util/clock.h"
-#include "lib/util/text.h"
+#include "lib/util/path.h"
 
 #define PIPE_SIZE MIB
 #define STARTING_POLL_MS 2
@@ -21,8 +22,10 @@
 static struct call {
     uint32_t stream; /* 0 if there is none */
     json_object *request;
+    enum guest_op op;
+    int64_t retain_sec;
     bool started;
-    bool has_killed; /* for a halt */
+    json_object *killed; /* names, once a halt has killed the processes */
 
     int input; /* the child's tar stream in */
     struct buf unwritten;
@@ -36,22 +39,50 @@ static struct call {
 } call = {.input = -1, .output = -1, .control = -1};
 
 static pid_t child;
-static int notes;
-static int64_t retain_sec;
+static int list = -1;
 
-void fs_helper_start(void)
+static op_fn *const ops[GUEST_UNKNOWN_OP + 1] = {
+    [GUEST_INSPECT] = op_inspect, [GUEST_STAGE] = op_stage,     [GUEST_UNSTAGE] = op_unstage,
+    [GUEST_PACK] = op_pack,       [GUEST_ADOPT] = op_adopt,     [GUEST_INBOX] = op_inbox,
+    [GUEST_PUT] = op_put,         [GUEST_COLLECT] = op_collect, [GUEST_SETTLE] = op_settle,
+    [GUEST_PURGE] = op_purge,     [GUEST_EXPIRE] = op_expire,   [GUEST_MODIFIED] = op_modified,
+    [GUEST_HALT] = op_halt,       [GUEST_SAVE] = op_save,       [GUEST_RESTORE] = op_restore,
+};
+
+static void clear_tmp(struct op *op)
 {
-    notes = fs_memory_file("notes", bytes_of(""));
+    struct error ignored;
+    AUTO_FD int own = fs_open_dir(op->workspace, OWN_DIR, FS_EXISTING, &ignored);
+    if (own >= 0)
+        fs_remove(own, path_base(TMP_DIR), &ignored);
 }
 
-void fs_helper_set_retention(int64_t turn_retain_sec)
+/* Runs in the child. Writes the reply and a NUL to `control`. */
+static void perform_op(struct op *op)
 {
-    retain_sec = turn_retain_sec;
+    struct error err;
+    op_fn *perform = ops[guest_op_of(op->request)];
+    op->workspace = workspace_open(&err);
+    clear_tmp(op); /* after an fs helper that was killed */
+    if (!perform)
+        error_set(&err, ERROR_SANDBOX_FAILED, "this guest has no operation \"%s\"",
+                  js_str_or(op->request, "op", ""));
+    AUTO_JS json_object *reply = perform && op->workspace >= 0 ? perform(op, &err) : NULL;
+    if (!reply)
+        reply = error_reply_of(&err);
+    clear_tmp(op);
+    storage_check_in_child();
+
+    struct bytes text = js_text(reply);
+    fs_write_all(op->control, (struct bytes){text.data, text.len + 1});
+    fd_close(&op->output);
+    fd_close(&op->control);
 }
 
 static void end_call(void)
 {
     json_object_put(call.request);
+    json_object_put(call.killed);
     fd_close(&call.input);
     fd_close(&call.output);
     fd_close(&call.control);
@@ -61,13 +92,21 @@ static void end_call(void)
     call = (struct call){.input = -1, .output = -1, .control = -1};
 }
 
-static bool fork_child(json_object *request, int input, int output, int control, struct error *err)
+static bool fork_child(int input, int output, int control, struct error *err)
 {
+    if (list < 0)
+        list = fs_memory_file("list", bytes_of(""));
     pid_t pid = fork();
     if (pid == 0) {
-        fds_keep_only((int[]){input, output, control, notes}, 4);
-        op_perform(&(struct op){request, .input = input, .output = output, .control = control,
-                                .notes = notes});
+        fds_keep_only((int[]){input, output, control, list}, 4);
+        prctl(PR_SET_NAME, "boxfleet-fs");
+        perform_op(&(struct op){.request = call.request,
+                                .input = input,
+                                .output = output,
+                                .control = control,
+                                .list = list,
+                                .retain_sec = call.retain_sec,
+                                .processes = call.killed});
         _exit(0);
     }
     child = MAX(pid, 0);
@@ -96,21 +135,24 @@ static bool start_call(struct error *err)
     if (!made)
         return false;
     fcntl(call.control, F_SETFL, O_NONBLOCK);
-    fcntl(call.input, F_SETPIPE_SZ, (int)PIPE_SIZE); /* only faster, so it may fail */
+    fcntl(call.input, F_SETPIPE_SZ, (int)PIPE_SIZE); /* an optimisation, so it may fail */
     fcntl(call.output, F_SETPIPE_SZ, (int)PIPE_SIZE);
-    return fork_child(call.request, child_input, child_output, child_control, err);
+    return fork_child(child_input, child_output, child_control, err);
 }
 
-bool fs_helper_open(uint32_t stream, json_object *request, struct error *err)
+void fs_helper_open(uint32_t stream, json_object *request, int64_t retain_sec)
 {
-    if (call.stream)
-        return error_set(err, ERROR_SANDBOX_FAILED, "an earlier request is still open");
+    struct error err;
+    if (call.stream) {
+        error_set(&err, ERROR_SANDBOX_FAILED, "an earlier request is still open");
+        connection_reply_error(stream, &err);
+        return;
+    }
     call.stream = stream;
     call.request = json_object_get(request);
+    call.op = guest_op_of(request);
+    call.retain_sec = retain_sec;
     call.credit = STREAM_WINDOW;
-    if (text_equal(js_str(request, "op"), "expire"))
-        js_set_int(request, "retain_sec", retain_sec);
-    return true;
 }
 
 static bool is_waiting(void)
@@ -118,36 +160,31 @@ static bool is_waiting(void)
     return call.stream && !call.started && !child;
 }
 
-/* A halt or a save would miss a named process whose program has yet to appear. The worker bounds
- * the wait. */
-static bool must_wait_for_processes(void)
+static bool must_wait(bool programs_are_starting)
 {
-    static const char *const ops[] = {"halt", "save", NULL};
-    return text_in(js_str_or(call.request, "op", ""), ops) && processes_are_starting();
+    return programs_are_starting && (call.op == GUEST_HALT || call.op == GUEST_SAVE);
 }
 
-static void start_when_ready(void)
+static void start_or_kill(void)
 {
     struct error err;
-    if (!is_waiting() || must_wait_for_processes())
-        return;
-    if (text_equal(js_str(call.request, "op"), "halt") && !call.has_killed) {
+    if (call.op == GUEST_HALT && !call.killed) {
         /* There may be no room for a child until these are reaped, in the loop's next iteration. */
-        proctree_kill_all(getpid(), js_array(call.request, "processes"));
-        call.has_killed = true;
+        call.killed = json_object_new_array();
+        proctree_kill(false, call.killed);
     } else if (!start_call(&err)) {
         connection_reply_error(call.stream, &err);
         end_call();
     }
 }
 
-/* Gives the child as much as its pipe takes, and returns that. */
+/* Writes as much as the child's pipe takes, and returns how much that was. */
 static size_t write_input(struct bytes data)
 {
     ssize_t len = call.input >= 0 && data.len ? write(call.input, data.data, data.len) : 0;
     if (len > 0)
         frame_write_credit(connection_output(), call.stream, (size_t)len);
-    else if (len < 0 && errno != EAGAIN) /* the child has given up, and its reply says why */
+    else if (len < 0 && errno != EAGAIN) /* the child has failed, and its reply says why */
         fd_close(&call.input);
     return (size_t)MAX(len, 0);
 }
@@ -177,7 +214,7 @@ void fs_helper_on_disconnect(void)
     end_call();
 }
 
-void fs_helper_on_child(pid_t pid, int status)
+void fs_helper_on_wait(pid_t pid, int status)
 {
     if (pid == child && WIFSTOPPED(status))
         kill(pid, SIGCONT);
@@ -185,7 +222,7 @@ void fs_helper_on_child(pid_t pid, int status)
         child = 0;
 }
 
-void fs_helper_watch(struct poller *poller)
+void fs_helper_watch(struct poller *poller, bool programs_are_starting)
 {
     if (call.unwritten.len)
         poller_add(poller, call.input, POLLOUT);
@@ -193,7 +230,8 @@ void fs_helper_watch(struct poller *poller)
         poller_add(poller, call.output, POLLIN);
     poller_add(poller, call.control, POLLIN);
     if (is_waiting())
-        poller_wake_at(poller, must_wait_for_processes() ? clock_ms() + STARTING_POLL_MS : 0);
+        poller_wake_at(poller,
+                       must_wait(programs_are_starting) ? clock_ms() + STARTING_POLL_MS : 0);
 }
 
 static void feed_input(void)
@@ -223,7 +261,7 @@ static void send_reply(void)
     struct error err;
     error_set(&err, ERROR_SANDBOX_FAILED,
               "a process in the sandbox killed the helper that moves files");
-    /* The child ends its reply with a NUL, so that one cut short by its death can be told. */
+    /* The child ends its reply with a NUL, so that a truncated one is detected. */
     if (call.reply.len && call.reply.data[call.reply.len - 1] == '\0')
         frame_write(connection_output(), FRAME_REPLY, call.stream, buf_bytes(&call.reply));
     else
@@ -231,9 +269,10 @@ static void send_reply(void)
     end_call();
 }
 
-void fs_helper_serve(const struct poller *poller)
+void fs_helper_serve(const struct poller *poller, bool programs_are_starting)
 {
-    start_when_ready();
+    if (is_waiting() && !must_wait(programs_are_starting))
+        start_or_kill();
     if (!call.started)
         return;
 

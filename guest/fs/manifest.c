@@ -38,7 +38,7 @@ const char *manifest_label(const struct buf *manifest)
     return buf_text(manifest);
 }
 
-/* The string after `text`, or NULL at the end. A job may have cut the manifest anywhere. */
+/* The string after `text`, or NULL at the end. A job may have truncated the manifest anywhere. */
 static const char *after(const struct buf *manifest, const char *text)
 {
     size_t next = (size_t)(text - buf_text(manifest)) + strlen(text) + 1;

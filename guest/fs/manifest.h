@@ -1,6 +1,6 @@
 /* A list of paths, each with a stamp that changes when the file does: its type, size, time and
- * executable bit. It is how the guest knows an edited skill from an untouched one without reading
- * either. As bytes it is a label, then pairs of path and stamp, each string ended by a NUL. */
+ * executable bit. With it the guest detects an edited skill without reading its files. As bytes it
+ * is a label, then pairs of path and stamp, each string ended by a NUL. */
 #pragma once
 
 #include "lib/fs/tree.h"

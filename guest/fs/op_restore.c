@@ -11,33 +11,33 @@
 
 #define HOLE_SIZE ((size_t)(16 * KIB))
 
-struct folder {
+struct dir_attributes {
     char *path;
     unsigned mode;
     struct timespec mtime;
 };
 
-struct restoring {
+struct restore {
     struct op *op;
-    struct folder *folders; /* which get their modes and times last */
-    size_t folder_count;
+    struct dir_attributes *dirs; /* applied last */
+    size_t dir_count;
     json_object *covered; /* the paths that a mount of this sandbox hides */
     char *parent;         /* of the last entry */
     int dir;
 };
 
-static void restoring_free(struct restoring *self)
+static void restore_free(struct restore *self)
 {
-    for (size_t i = 0; i < self->folder_count; i++)
-        free(self->folders[i].path);
-    free(self->folders);
+    for (size_t i = 0; i < self->dir_count; i++)
+        free(self->dirs[i].path);
+    free(self->dirs);
     free(self->parent);
     fd_close(&self->dir);
     json_object_put(self->covered);
 }
 
 /* Nothing is written into a mount of the host. What it would hide is set aside. */
-static char *destination_of(const struct restoring *self, const char *path)
+static char *destination_of(const struct restore *self, const char *path)
 {
     for (size_t i = 0; i < js_len(self->covered); i++)
         if (path_below(path, js_str_at(self->covered, i)))
@@ -45,7 +45,7 @@ static char *destination_of(const struct restoring *self, const char *path)
     return mem_strdup(path);
 }
 
-static bool enter_parent(struct restoring *self, const char *path, struct error *err)
+static bool enter_parent(struct restore *self, const char *path, struct error *err)
 {
     AUTO_FREE char *parent = path_parent(path);
     if (!text_equal(parent, self->parent)) {
@@ -80,8 +80,7 @@ static bool make_file(int dir, const char *name, struct tar_reader *reader,
             error_system(err, "writing"));
 }
 
-static bool make_link(struct restoring *self, const char *name, const char *target,
-                      struct error *err)
+static bool make_link(struct restore *self, const char *name, const char *target, struct error *err)
 {
     AUTO_FREE char *clean = path_clean_relative(target);
     AUTO_FREE char *path = destination_of(self, clean ? clean : "");
@@ -91,7 +90,7 @@ static bool make_link(struct restoring *self, const char *name, const char *targ
                         error_system(err, "linking it"));
 }
 
-static bool make_entry(struct restoring *self, const char *path, struct tar_reader *reader,
+static bool make_entry(struct restore *self, const char *path, struct tar_reader *reader,
                        const struct tar_entry *entry, struct error *err)
 {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {entry->mtime, entry->mtime_ns}};
@@ -100,9 +99,9 @@ static bool make_entry(struct restoring *self, const char *path, struct tar_read
     if (entry->type == TAR_HARDLINK)
         return make_link(self, name, entry->target, err);
     if (entry->type == TAR_FOLDER) {
-        self->folders = mem_grow(self->folders, self->folder_count, sizeof *self->folders);
-        self->folders[self->folder_count++] =
-            (struct folder){mem_strdup(path), entry->mode, times[1]};
+        self->dirs = mem_grow(self->dirs, self->dir_count, sizeof *self->dirs);
+        self->dirs[self->dir_count++] =
+            (struct dir_attributes){mem_strdup(path), entry->mode, times[1]};
         return mkdirat(dir, name, 0700) == 0 || errno == EEXIST || error_system(err, "creating it");
     }
     if (entry->type == TAR_FILE && !make_file(dir, name, reader, entry, err))
@@ -114,7 +113,7 @@ static bool make_entry(struct restoring *self, const char *path, struct tar_read
            error_system(err, "creating it");
 }
 
-static bool restore_entry(struct restoring *self, struct tar_reader *reader,
+static bool restore_entry(struct restore *self, struct tar_reader *reader,
                           const struct tar_entry *entry, struct error *err)
 {
     AUTO_FREE char *clean = path_clean_relative(entry->path);
@@ -142,27 +141,27 @@ static bool unpack(void *arg, struct tar_reader *reader, struct error *err)
     return false;
 }
 
-bool op_restore(struct op *op, struct error *err)
+json_object *op_restore(struct op *op, struct error *err)
 {
-    CLEANUP(restoring_free)
-    struct restoring self = {op, .covered = json_object_new_array(), .dir = -1};
+    CLEANUP(restore_free)
+    struct restore self = {.op = op, .covered = json_object_new_array(), .dir = -1};
     umask(0);
     if (!op_read_tar(op, unpack, &self, err))
-        return false;
-    /* Backwards, so that a folder is shut after those in it. One that the runtime made for a mount
-     * may be another user's. */
-    for (size_t i = self.folder_count; i-- > 0;) {
-        const struct folder *folder = &self.folders[i];
-        const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, folder->mtime};
-        AUTO_FD int dir = fs_open_dir(op->workspace, folder->path, FS_EXISTING, err);
+        return NULL;
+    /* Backwards, so that a directory loses permissions after its children. One that the runtime
+     * made for a mount may be another user's. */
+    for (size_t i = self.dir_count; i-- > 0;) {
+        const struct dir_attributes *saved = &self.dirs[i];
+        const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, saved->mtime};
+        AUTO_FD int dir = fs_open_dir(op->workspace, saved->path, FS_EXISTING, err);
         if (dir < 0 ||
-            ((futimens(dir, times) != 0 || fchmod(dir, folder->mode) != 0) && errno != EPERM))
-            return error_system(err, "restoring %s", folder->path);
+            ((futimens(dir, times) != 0 || fchmod(dir, saved->mode) != 0) && errno != EPERM)) {
+            error_system(err, "restoring %s", saved->path);
+            return NULL;
+        }
     }
-    js_set(op->reply, "covered", json_object_get(self.covered));
     char stamp[WORKSPACE_STAMP_SIZE];
     if (!workspace_stamp(op->workspace, stamp, err))
-        return false;
-    js_set_str(op->reply, "stamp", stamp);
-    return true;
+        return NULL;
+    return restore_reply_write(&(struct restore_reply){.stamp = stamp, .covered = self.covered});
 }

@@ -1,7 +1,6 @@
 /* A session's copies of its skills. Each has a manifest, labelled with the digest of what was
  * staged. A copy without one counts as edited, so that no work is ever thrown away. */
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -16,7 +15,7 @@
 
 struct copy {
     const char *name;
-    int skills; /* the folder of all copies */
+    int skills; /* the directory of all copies */
     int manifests;
     int tree; /* -1 if there is no copy */
     struct buf manifest;
@@ -25,6 +24,7 @@ struct copy {
     size_t found;  /* entries of the manifest that are still there */
     bool modified; /* registering it would give another tree */
     bool has_more; /* it holds what registering leaves out, such as .git */
+    char *displaced_path;
 };
 
 #define AUTO_COPY CLEANUP(copy_close)
@@ -36,11 +36,12 @@ static void copy_close(struct copy *copy)
     fd_close(&copy->tree);
     map_free(&copy->stamps);
     buf_free(&copy->manifest);
+    free(copy->displaced_path);
 }
 
-static bool copy_open(struct copy *copy, struct op *op, struct error *err)
+static bool copy_open(struct copy *copy, struct op *op, const char *skill, struct error *err)
 {
-    *copy = (struct copy){js_str_or(op->request, "skill", ""), -1, -1, .tree = -1};
+    *copy = (struct copy){.name = skill, .tree = -1};
     copy->skills = fs_open_dir(op->workspace, SKILLS_DIR, FS_RECLAIM, err);
     copy->manifests = fs_open_dir(op->workspace, MANIFEST_DIR, FS_RECLAIM, err);
     if (copy->skills < 0 || copy->manifests < 0)
@@ -83,24 +84,23 @@ static void copy_compare(struct copy *copy)
         copy->modified = true;
 }
 
-bool op_inspect(struct op *op, struct error *err)
+json_object *op_inspect(struct op *op, struct error *err)
 {
+    struct inspect_request request = inspect_request_read(op->request);
     AUTO_COPY struct copy copy;
-    if (!copy_open(&copy, op, err))
-        return false;
+    if (!copy_open(&copy, op, request.skill, err))
+        return NULL;
     copy_compare(&copy);
-    /* Bringing back missing files cannot mend a copy with something else in its main file's place.
-     */
-    const char *doc = js_str_or(op->request, "doc", "");
-    bool usable = !fs_exists(copy.tree, doc) || fs_is_file(copy.tree, doc);
-    js_set_bool(op->reply, "present", copy.tree >= 0 && usable);
-    js_set_str(op->reply, "digest", manifest_label(&copy.manifest));
-    js_set_bool(op->reply, "modified", copy.modified);
-    js_set_bool(op->reply, "complete", copy.found == map_count(&copy.stamps));
-    return true;
+    /* Restoring missing files cannot repair a copy whose main file is not a regular file. */
+    bool usable = !fs_exists(copy.tree, request.doc) || fs_is_file(copy.tree, request.doc);
+    return inspect_reply_write(
+        &(struct inspect_reply){.present = copy.tree >= 0 && usable,
+                                .digest = manifest_label(&copy.manifest),
+                                .modified = copy.modified,
+                                .complete = copy.found == map_count(&copy.stamps)});
 }
 
-/* Clears the copy's place. One that holds anybody's work is kept, and the reply says where. */
+/* Removes the copy, unless it was edited: then it is moved to `displaced_path`. */
 static bool copy_remove_or_displace(struct copy *copy, struct op *op, struct error *err)
 {
     copy_compare(copy);
@@ -112,7 +112,7 @@ static bool copy_remove_or_displace(struct copy *copy, struct op *op, struct err
     AUTO_FD int displaced = fs_open_dir(op->workspace, DISPLACED_DIR, FS_RECLAIM, err);
     if (displaced < 0 || !fs_rename(copy->skills, copy->name, displaced, name, err))
         return false;
-    js_setf(op->reply, "displaced_path", WORKSPACE "/" DISPLACED_DIR "/%s", name);
+    copy->displaced_path = mem_printf(WORKSPACE "/" DISPLACED_DIR "/%s", name);
     return true;
 }
 
@@ -124,7 +124,7 @@ static bool write_manifest(struct copy *copy, const struct buf *manifest, struct
 
 struct staging {
     struct copy *copy; /* the one to complete; NULL for a fresh one */
-    struct buf manifest;
+    struct buf *manifest;
     int64_t restored;
 };
 
@@ -132,8 +132,8 @@ struct staging {
 static bool restore(struct copy *copy, const struct tree_item *item)
 {
     struct error ignored;
-    AUTO_FREE char *folder = path_parent(item->path);
-    AUTO_FD int dir = fs_open_dir(copy->tree, folder, FS_EXISTING, &ignored);
+    AUTO_FREE char *parent = path_parent(item->path);
+    AUTO_FD int dir = fs_open_dir(copy->tree, parent, FS_EXISTING, &ignored);
     if (dir < 0 || !is_missing(dir, item->name))
         return false;
     return S_ISDIR(item->status.st_mode)
@@ -149,48 +149,49 @@ static enum tree_step stage_item(void *arg, const struct tree_item *item, struct
     bool restored = staging->copy && restore(staging->copy, item);
     const char *earlier =
         staging->copy && !restored ? map_get(&staging->copy->stamps, item->path) : NULL;
-    manifest_add(&staging->manifest, item->path,
-                 earlier ? earlier : stamp_of(stamp, &item->status));
+    manifest_add(staging->manifest, item->path, earlier ? earlier : stamp_of(stamp, &item->status));
     staging->restored += restored && !S_ISDIR(item->status.st_mode);
     return TREE_ON;
 }
 
-bool op_stage(struct op *op, struct error *err)
+json_object *op_stage(struct op *op, struct error *err)
 {
+    struct stage_request request = stage_request_read(op->request);
     AUTO_COPY struct copy copy;
-    if (!copy_open(&copy, op, err))
-        return false;
+    if (!copy_open(&copy, op, request.skill, err))
+        return NULL;
     /* A time in the past, so that even an edit in the same instant changes the stamp. */
     AUTO_FD int fresh = op_receive(op, clock_wall_ms() / 1000 - 2, err);
-    if (fresh < 0)
-        return false;
-
-    bool completing = js_bool(op->request, "complete") && copy.tree >= 0;
-    struct staging staging = {.copy = completing ? &copy : NULL};
-    manifest_begin(&staging.manifest, js_str_or(op->request, "digest", ""));
+    AUTO_BUF struct buf manifest = {0};
+    bool completing = request.complete && copy.tree >= 0;
+    struct staging staging = {.copy = completing ? &copy : NULL, .manifest = &manifest};
+    manifest_begin(&manifest, request.digest);
     bool staged =
-        tree_walk(fresh, stage_item, &staging, err) &&
+        fresh >= 0 && tree_walk(fresh, stage_item, &staging, err) &&
         (completing || (copy_remove_or_displace(&copy, op, err) &&
                         fs_rename(op->workspace, TMP_TREE, copy.skills, copy.name, err))) &&
-        write_manifest(&copy, &staging.manifest, err);
-    js_set_int(op->reply, "restored", staging.restored);
-    buf_free(&staging.manifest);
-    return staged;
+        write_manifest(&copy, &manifest, err);
+    struct stage_reply reply = {.displaced_path = copy.displaced_path,
+                                .restored = staging.restored};
+    return staged ? stage_reply_write(&reply) : NULL;
 }
 
-bool op_unstage(struct op *op, struct error *err)
+json_object *op_unstage(struct op *op, struct error *err)
 {
     AUTO_COPY struct copy copy;
-    if (!copy_open(&copy, op, err) || !copy_remove_or_displace(&copy, op, err))
-        return false;
+    if (!copy_open(&copy, op, unstage_request_read(op->request).skill, err) ||
+        !copy_remove_or_displace(&copy, op, err))
+        return NULL;
     AUTO_FD int envs = fs_open_dir(op->workspace, SKILL_ENVS_DIR, FS_EXISTING, err);
-    return fs_remove(copy.manifests, copy.name, err) &&
-           (envs < 0 || op_discard(op, envs, copy.name, err));
+    if (!fs_remove(copy.manifests, copy.name, err) ||
+        (envs >= 0 && !op_discard(op, envs, copy.name, err)))
+        return NULL;
+    return unstage_reply_write(&(struct unstage_reply){.displaced_path = copy.displaced_path});
 }
 
 struct packing {
     struct tar_writer *writer;
-    struct buf manifest;
+    struct buf *manifest;
 };
 
 static enum tree_step pack_item(void *arg, const struct tree_item *found, struct error *err)
@@ -213,27 +214,31 @@ static enum tree_step pack_item(void *arg, const struct tree_item *found, struct
         return TREE_FAIL;
     }
     char stamp[STAMP_SIZE];
-    manifest_add(&packing->manifest, item.path, stamp_of(stamp, &item.status));
+    manifest_add(packing->manifest, item.path, stamp_of(stamp, &item.status));
     return TREE_ON;
 }
 
-bool op_pack(struct op *op, struct error *err)
+json_object *op_pack(struct op *op, struct error *err)
 {
-    const char *path = js_str_or(op->request, "path", "");
+    const char *path = pack_request_read(op->request).path;
     AUTO_FD int root = fs_open_dir(op->workspace, path, FS_EXISTING, err);
     if (root < 0 && err->number == ENOENT)
-        return error_set(err, ERROR_NOT_FOUND, "the sandbox has no folder " WORKSPACE "/%s", path);
+        error_set(err, ERROR_NOT_FOUND, "the sandbox has no folder " WORKSPACE "/%s", path);
+    else if (root < 0)
+        error_set(err, ERROR_INVALID_SKILL,
+                  WORKSPACE "/%s must be a readable folder, with no link on the way (%s)", path,
+                  strerror(err->number));
     if (root < 0)
-        return error_set(err, ERROR_INVALID_SKILL,
-                         WORKSPACE "/%s must be a readable folder, with no link on the way (%s)",
-                         path, strerror(err->number));
+        return NULL;
 
-    struct packing packing = {0};
-    manifest_begin(&packing.manifest, path);
-    bool packed = op_send(op, root, &packing.writer, pack_item, &packing, err) &&
-                  op_store_list(op, buf_bytes(&packing.manifest), err);
-    buf_free(&packing.manifest);
-    return packed;
+    AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink_to_fd(&op->output));
+    AUTO_BUF struct buf manifest = {0};
+    struct tar_totals totals;
+    manifest_begin(&manifest, path);
+    if (!tree_walk(root, pack_item, &(struct packing){writer, &manifest}, err) ||
+        !tar_writer_finish(writer, &totals, err) || !op_store_list(op, buf_bytes(&manifest), err))
+        return NULL;
+    return pack_reply_write(&(struct pack_reply){.entries = totals.entries, .bytes = totals.bytes});
 }
 
 /* Gives a script the executable bit that it has in every other copy of its skill. */
@@ -250,20 +255,22 @@ static const char *mark_script(int tree, const struct manifest_entry *entry, cha
     return fchmod(fd, status.st_mode & 07777) == 0 ? stamp_of(stamp, &status) : entry->stamp;
 }
 
-/* The copy that was just packed has been registered, so as it was then it counts as unedited. */
-bool op_adopt(struct op *op, struct error *err)
+/* The copy that was just packed has been registered, so its state then now counts as unedited. */
+json_object *op_adopt(struct op *op, struct error *err)
 {
+    struct adopt_request request = adopt_request_read(op->request);
     AUTO_COPY struct copy copy;
     AUTO_BUF struct buf packed = {0};
-    if (!copy_open(&copy, op, err) || !op_load_list(op, &packed, err))
-        return false;
-    if (!text_equal(path_below(manifest_label(&packed), SKILLS_DIR), copy.name))
-        return error_set(err, ERROR_SANDBOX_FAILED, "skill %s was not packed last", copy.name);
-
+    if (!copy_open(&copy, op, request.skill, err) || !op_load_list(op, &packed, err))
+        return NULL;
+    if (!text_equal(path_below(manifest_label(&packed), SKILLS_DIR), copy.name)) {
+        error_set(err, ERROR_SANDBOX_FAILED, "skill %s was not packed last", copy.name);
+        return NULL;
+    }
     AUTO_BUF struct buf manifest = {0};
     char stamp[STAMP_SIZE];
-    manifest_begin(&manifest, js_str_or(op->request, "digest", ""));
+    manifest_begin(&manifest, request.digest);
     for (struct manifest_entry entry = {0}; manifest_next(&packed, &entry);)
         manifest_add(&manifest, entry.path, mark_script(copy.tree, &entry, stamp));
-    return write_manifest(&copy, &manifest, err);
+    return write_manifest(&copy, &manifest, err) ? json_object_new_object() : NULL;
 }

@@ -1,4 +1,4 @@
-/* The folders of turns: filling an inbox, and purging. */
+/* The directories of turns: filling an inbox, and purging. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -11,50 +11,46 @@
 
 static const char *const turn_dirs[] = {INBOX_DIR, OUTBOX_DIR, SKIPPED_DIR};
 
-static const char *turn_of(struct op *op)
-{
-    return js_str_or(op->request, "turn", "");
-}
-
-/* An append that is repeated starts from the inbox as it was before its first try. */
-static void undo_append(struct op *op, int inbox)
+/* Makes a retried append idempotent, by removing what its first attempt added. */
+static void undo_append(struct op *op, const char *run, int inbox)
 {
     struct error ignored;
-    AUTO_BUF struct buf notes = {0};
-    if (!op_load_list(op, &notes, &ignored) ||
-        !text_equal(manifest_label(&notes), js_str(op->request, "run")))
+    AUTO_BUF struct buf manifest = {0};
+    if (!op_load_list(op, &manifest, &ignored) || !text_equal(manifest_label(&manifest), run))
         return;
-    for (struct manifest_entry entry = {0}; manifest_next(&notes, &entry);)
+    for (struct manifest_entry entry = {0}; manifest_next(&manifest, &entry);)
         unlinkat(inbox, entry.path, 0);
     op_store_list(op, bytes_of(""), &ignored);
 }
 
 /* Lists the names that are taken. */
-bool op_inbox(struct op *op, struct error *err)
+json_object *op_inbox(struct op *op, struct error *err)
 {
-    AUTO_FREE char *path = path_join(INBOX_DIR, turn_of(op));
+    struct inbox_request request = inbox_request_read(op->request);
+    AUTO_FREE char *path = path_join(INBOX_DIR, request.turn);
     AUTO_FD int inbox = fs_open_dir(op->workspace, path, FS_RECLAIM, err);
     AUTO_NAMES struct names names = {0};
     if (inbox < 0)
-        return false;
-    undo_append(op, inbox);
+        return NULL;
+    undo_append(op, request.run, inbox);
     if (!fs_list(inbox, &names, err))
-        return false;
+        return NULL;
+    AUTO_JS json_object *taken = json_object_new_array();
     for (size_t i = 0; i < names.count; i++)
-        js_push_str(js_array(op->reply, "names"), names.items[i]);
-    return true;
+        js_push_str(taken, names.items[i]);
+    return inbox_reply_write(&(struct inbox_reply){.names = taken});
 }
 
-static bool append(struct op *op, int from, int to, struct error *err)
+static bool append(struct op *op, const char *run, int from, int to, struct error *err)
 {
     AUTO_NAMES struct names names = {0};
-    AUTO_BUF struct buf notes = {0};
+    AUTO_BUF struct buf manifest = {0};
     if (!fs_list(from, &names, err))
         return false;
-    manifest_begin(&notes, js_str_or(op->request, "run", ""));
+    manifest_begin(&manifest, run);
     for (size_t i = 0; i < names.count; i++)
-        manifest_add(&notes, names.items[i], "put");
-    if (!op_store_list(op, buf_bytes(&notes), err))
+        manifest_add(&manifest, names.items[i], "put");
+    if (!op_store_list(op, buf_bytes(&manifest), err))
         return false;
     for (size_t i = 0; i < names.count; i++)
         if (!fs_rename(from, names.items[i], to, names.items[i], err))
@@ -63,28 +59,28 @@ static bool append(struct op *op, int from, int to, struct error *err)
 }
 
 /* Nothing of the turn is touched until every file has arrived. */
-bool op_put(struct op *op, struct error *err)
+json_object *op_put(struct op *op, struct error *err)
 {
-    const char *turn = turn_of(op);
+    struct put_request request = put_request_read(op->request);
+    const char *turn = request.turn;
     AUTO_FD int fresh = op_receive(op, clock_wall_ms() / 1000, err);
     if (fresh < 0)
-        return false;
+        return NULL;
     AUTO_FD int inboxes = fs_open_dir(op->workspace, INBOX_DIR, FS_RECLAIM, err);
     AUTO_FD int outboxes = fs_open_dir(op->workspace, OUTBOX_DIR, FS_RECLAIM, err);
-    if (inboxes < 0 || outboxes < 0 ||
-        !attachments_record(op, turn, fresh, js_bool(op->request, "append"), err))
-        return false;
+    if (inboxes < 0 || outboxes < 0 || !attachments_record(op, turn, fresh, request.append, err))
+        return NULL;
 
-    if (js_bool(op->request, "append")) {
+    if (request.append) {
         AUTO_FD int inbox = fs_open_dir(inboxes, turn, FS_RECLAIM, err);
-        if (inbox < 0 || !append(op, fresh, inbox, err))
-            return false;
+        if (inbox < 0 || !append(op, request.run, fresh, inbox, err))
+            return NULL;
     } else if (!op_discard(op, outboxes, turn, err) || !op_discard(op, inboxes, turn, err) ||
                !fs_rename(op->workspace, TMP_TREE, inboxes, turn, err)) {
-        return false;
+        return NULL;
     }
     AUTO_FD int outbox = fs_open_dir(outboxes, turn, FS_RECLAIM, err);
-    return outbox >= 0;
+    return outbox >= 0 ? json_object_new_object() : NULL;
 }
 
 static void update_latest(int64_t *latest_ms, const struct stat *status)
@@ -102,7 +98,7 @@ static enum tree_step update_latest_of_item(void *arg, const struct tree_item *i
     return TREE_ON;
 }
 
-/* When anything in any of the turn's folders last changed. */
+/* When anything in any of the turn's directories last changed. */
 static int64_t latest_change_ms(const int *dirs, const char *turn)
 {
     int64_t latest_ms = 0;
@@ -123,7 +119,7 @@ static int64_t latest_change_ms(const int *dirs, const char *turn)
 static bool purge_listed(struct op *op, const int *dirs, int listed, int64_t *purged,
                          struct error *err)
 {
-    int64_t age_sec = js_int(op->request, "older_than_sec", 0);
+    int64_t age_sec = purge_request_read(op->request).older_than_sec;
     AUTO_NAMES struct names turns = {0};
     if (!fs_list(listed, &turns, err))
         return false;
@@ -141,7 +137,7 @@ static bool purge_listed(struct op *op, const int *dirs, int listed, int64_t *pu
     return true;
 }
 
-bool op_purge(struct op *op, struct error *err)
+json_object *op_purge(struct op *op, struct error *err)
 {
     int dirs[COUNT_OF(turn_dirs)];
     bool done = true;
@@ -155,6 +151,5 @@ bool op_purge(struct op *op, struct error *err)
         done = dirs[i] < 0 || purge_listed(op, dirs, dirs[i], &purged, err);
     for (size_t i = 0; i < COUNT_OF(dirs); i++)
         fd_close(&dirs[i]);
-    js_set_int(op->reply, "purged", purged);
-    return done;
+    return done ? purge_reply_write(&(struct purge_reply){.purged = purged}) : NULL;
 }

@@ -10,7 +10,7 @@
 
 #define MAX_MAPS_BYTES ((size_t)(4 * MIB))
 #define MAX_INODES 10000
-#define MAX_WRITE_SEC 60 /* that one system call is taken to last */
+#define MAX_WRITE_SEC 60 /* the longest that one write() is assumed to last */
 #define KEY_SIZE 24
 
 static const char *key_of(char key[KEY_SIZE], unsigned long long inode)
@@ -27,7 +27,7 @@ static bool add_inode(json_object *set, unsigned long long inode)
 }
 
 /* A mapping that is read-only now can be made writable again if its file was opened for writing,
- * which the mode of its link tells. */
+ * which the mode of its link shows. */
 static bool can_become_writable(pid_t pid, const char *range)
 {
     char *dash;
@@ -84,20 +84,20 @@ static bool scan_descriptors(json_object *set, pid_t pid)
     return true;
 }
 
-static void scan_process(void *arg, pid_t pid)
+static void scan_process(void *arg, const struct task *task)
 {
     struct open_files *files = arg;
     files->process_count++;
     if (!files->is_incomplete)
-        files->is_incomplete =
-            !scan_mappings(files->mapped, pid) || !scan_descriptors(files->written, pid);
+        files->is_incomplete = !scan_mappings(files->mapped, task->pid) ||
+                               !scan_descriptors(files->written, task->pid);
 }
 
-struct open_files open_files_scan(pid_t guest)
+struct open_files open_files_scan(void)
 {
     struct open_files files = {.mapped = json_object_new_object(),
                                .written = json_object_new_object()};
-    if (!proctree_each(guest, scan_process, &files))
+    if (!proctree_each(scan_process, &files))
         files.is_incomplete = true;
     return files;
 }

@@ -16,6 +16,6 @@ struct open_files {
 
 #define AUTO_OPEN_FILES CLEANUP(open_files_free)
 
-struct open_files open_files_scan(pid_t guest);
+struct open_files open_files_scan(void);
 bool open_files_may_change(const struct open_files *files, const struct stat *file);
 void open_files_free(struct open_files *files);

@@ -11,7 +11,7 @@
 struct walk {
     tree_fn *visit;
     void *arg;
-    const char *folder;
+    const char *prefix;
 };
 
 bool is_mount_point(int dir, const char *name)
@@ -28,15 +28,15 @@ bool is_mount_point(int dir, const char *name)
 
 static tree_fn visit_item;
 
-static enum tree_step visit_locked(const struct walk *walk, struct tree_item *item,
-                                   struct error *err)
+static enum tree_step visit_unreadable(const struct walk *walk, struct tree_item *item,
+                                       struct error *err)
 {
     mode_t mode = item->status.st_mode & 07777;
     bool is_dir = S_ISDIR(item->status.st_mode);
     if (fchmodat(item->dir, item->name, mode | (is_dir ? 0500 : 0400), 0) != 0)
         return walk->visit(walk->arg, item, err);
     item->fault = 0;
-    item->status.st_ctim = (struct timespec){0}; /* lending the permission changes it */
+    item->status.st_ctim = (struct timespec){0}; /* the chmod changes it */
     enum tree_step step = walk->visit(walk->arg, item, err);
     if (step == TREE_ON && is_dir) {
         AUTO_FD int child = fs_open_dir(item->dir, item->name, FS_EXISTING, err);
@@ -50,7 +50,7 @@ static enum tree_step visit_locked(const struct walk *walk, struct tree_item *it
 static enum tree_step visit_item(void *arg, const struct tree_item *found, struct error *err)
 {
     const struct walk *walk = arg;
-    AUTO_FREE char *path = path_join(walk->folder, found->path);
+    AUTO_FREE char *path = path_join(walk->prefix, found->path);
     struct tree_item item = *found;
     mode_t mode = item.status.st_mode;
     item.path = path;
@@ -59,7 +59,7 @@ static enum tree_step visit_item(void *arg, const struct tree_item *found, struc
     if (strlen(path) > TREE_PATH_MAX)
         item.fault = ENAMETOOLONG;
     else if (S_ISDIR(mode) ? item.fault == EACCES : S_ISREG(mode) && !(mode & S_IRUSR))
-        return visit_locked(walk, &item, err);
+        return visit_unreadable(walk, &item, err);
     enum tree_step step = walk->visit(walk->arg, &item, err);
     return step == TREE_ON && item.fault ? TREE_SKIP : step;
 }

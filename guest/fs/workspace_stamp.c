@@ -28,7 +28,8 @@ struct stamping {
     const struct open_files *open_files;
 };
 
-/* On others, tmpfs among them, a process can write through a mapping and never change a time. */
+/* On other file systems, tmpfs among them, a process can write through a mapping and never change a
+ * time. */
 static bool sets_times_for_mappings(int workspace)
 {
     struct statfs status;
@@ -89,18 +90,19 @@ static enum tree_step stamp_item(void *arg, const struct tree_item *item, struct
     (void)err;
     struct stamping *stamping = arg;
     const struct stat *status = &item->status;
-    if (text_equal(item->path, OWN_DIR)) /* drafts come and go in it */
+    if (text_equal(item->path, OWN_DIR)) /* TMP_DIR comes and goes in it */
         return TREE_ON;
-    int64_t facts[] = {item->fault,
-                       status->st_mode,
-                       status->st_size,
-                       status->st_mtim.tv_sec,
-                       status->st_mtim.tv_nsec,
-                       status->st_ctim.tv_sec,
-                       status->st_ctim.tv_nsec};
+    int64_t metadata[] = {item->fault,
+                          status->st_mode,
+                          status->st_size,
+                          status->st_mtim.tv_sec,
+                          status->st_mtim.tv_nsec,
+                          status->st_ctim.tv_sec,
+                          status->st_ctim.tv_nsec};
     mix(stamping, item->path, strlen(item->path) + 1);
-    for (size_t i = 0; i < sizeof facts; i++)
-        mix(stamping, &(unsigned char){(unsigned char)((uint64_t)facts[i / 8] >> (i % 8 * 8))}, 1);
+    for (size_t i = 0; i < sizeof metadata; i++)
+        mix(stamping, &(unsigned char){(unsigned char)((uint64_t)metadata[i / 8] >> (i % 8 * 8))},
+            1);
     stamping->count++;
     stamping->latest_ms =
         MAX(stamping->latest_ms, status->st_ctim.tv_sec * 1000 + status->st_ctim.tv_nsec / 1000000);
@@ -113,7 +115,7 @@ bool workspace_stamp(int workspace, char stamp[WORKSPACE_STAMP_SIZE], struct err
 {
     /* A file that is mapped or opened after the scan gets a time after `began_ms`. */
     int64_t began_ms = clock_wall_ms();
-    AUTO_OPEN_FILES struct open_files open_files = open_files_scan(getppid());
+    AUTO_OPEN_FILES struct open_files open_files = open_files_scan();
     struct stamping stamping = {.hash = 0xcbf29ce484222325,
                                 .trusts_times = sets_times_for_mappings(workspace),
                                 .open_files = &open_files};

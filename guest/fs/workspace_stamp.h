@@ -7,5 +7,5 @@
 
 /* Writes a text that differs after any later change to the workspace. It hashes each entry's
  * metadata, and the content of files whose times cannot be trusted. Where that is not enough, or
- * would read too much, the stamp is random. For a child of the guest. */
+ * would read too much, the stamp is random. It blocks. */
 bool workspace_stamp(int workspace, char stamp[WORKSPACE_STAMP_SIZE], struct error *err);

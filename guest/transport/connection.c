@@ -26,11 +26,11 @@ struct peer {
 
 static struct {
     int listener;
-    char life[17]; /* tells this guest from one that had the sandbox before a restart */
+    char instance_id[17]; /* changes when the guest is restarted in the same sandbox */
     char *secret;
     const struct connection_events *events;
     struct peer worker;
-    struct peer candidate; /* has not said hello yet */
+    struct peer candidate; /* a connection that has not sent its hello yet */
     struct buf output;
     int64_t fence;
     int64_t grace_ms;
@@ -41,7 +41,7 @@ void connection_start(int listener, const struct connection_events *events)
 {
     fcntl(listener, F_SETFL, O_NONBLOCK);
     self.listener = listener;
-    token_make(self.life, sizeof self.life);
+    token_make(self.instance_id, sizeof self.instance_id);
     self.events = events;
     self.last_ping_ms = clock_ms();
 }
@@ -70,7 +70,7 @@ static bool peer_has_lost_relay(const struct peer *peer, const struct poller *po
     return peer->relayed[0] >= 0 && poller_is_ready(poller, peer->socket);
 }
 
-static void cut(void)
+static void disconnect(void)
 {
     peer_close(&self.worker);
     self.events->on_disconnect();
@@ -97,7 +97,7 @@ static bool peer_take_relay(struct peer *peer)
            fcntl(peer->relayed[1], F_SETFL, O_NONBLOCK) == 0;
 }
 
-/* Takes as long for a near miss as for a far one. */
+/* Compares in constant time. */
 static bool is_secret(const char *guess)
 {
     size_t len = strlen(self.secret);
@@ -107,20 +107,19 @@ static bool is_secret(const char *guess)
     return !difference;
 }
 
-static void accept_hello(const json_object *hello)
+static void accept_hello(const struct worker_hello *hello)
 {
-    cut();
+    disconnect();
     self.worker = self.candidate;
     self.candidate = (struct peer)NO_PEER;
     buf_free(&self.worker.input);
-    self.fence = js_int(hello, "fence", -1);
-    self.grace_ms = js_int(hello, "grace_ms", self.grace_ms);
+    self.fence = hello->fence;
+    self.grace_ms = hello->grace_ms ? hello->grace_ms : self.grace_ms;
     self.last_ping_ms = clock_ms();
     self.events->on_hello(hello);
 
-    AUTO_JS json_object *answer = json_object_new_object();
-    js_set_int(answer, "version", CHANNEL_VERSION);
-    js_set_str(answer, "life", self.life);
+    AUTO_JS json_object *answer = guest_hello_write(
+        &(struct guest_hello){.version = CHANNEL_VERSION, .life = self.instance_id});
     frame_write_message(&self.output, FRAME_HELLO, 0, answer, bytes_of(""));
 }
 
@@ -132,12 +131,12 @@ static void serve_candidate(void)
         verdict = frame_read(buf_bytes(&self.candidate.input), FROM_WORKER, false, &frame);
     if (verdict == FRAME_PARTIAL)
         return;
-    AUTO_JS json_object *hello = verdict == FRAME_WHOLE ? frame_message(&frame, NULL) : NULL;
-    const char *secret = js_str(hello, "secret");
-    if (secret && !self.secret)
-        self.secret = mem_strdup(secret);
-    if (secret && is_secret(secret) && js_int(hello, "fence", -1) >= self.fence)
-        accept_hello(hello);
+    AUTO_JS json_object *message = verdict == FRAME_WHOLE ? frame_message(&frame, NULL) : NULL;
+    struct worker_hello hello = worker_hello_read(message);
+    if (hello.secret && !self.secret)
+        self.secret = mem_strdup(hello.secret);
+    if (hello.secret && is_secret(hello.secret) && hello.fence >= self.fence)
+        accept_hello(&hello);
     else
         peer_close(&self.candidate);
 }
@@ -146,25 +145,25 @@ static void serve_worker(void)
 {
     struct buf *input = &self.worker.input;
     if (!peer_read(&self.worker, READ_SIZE)) {
-        cut();
+        disconnect();
         return;
     }
     struct frame frame;
     enum frame_verdict verdict;
     while ((verdict = frame_read(buf_bytes(input), FROM_WORKER, true, &frame)) == FRAME_WHOLE) {
-        bool idle = frame.type == FRAME_PING;
-        if (idle) {
+        bool is_ping = frame.type == FRAME_PING;
+        if (is_ping) {
             self.last_ping_ms = clock_ms();
             frame_write(&self.output, FRAME_PONG, 0, bytes_of(""));
         } else {
             self.events->on_frame(&frame);
         }
         buf_consume(input, FRAME_HEADER_SIZE + frame.payload.len);
-        if (idle && !input->len)
+        if (is_ping && !input->len)
             buf_free(input);
     }
     if (verdict == FRAME_ILLEGAL)
-        cut();
+        disconnect();
 }
 
 void connection_watch(struct poller *poller)
@@ -179,7 +178,7 @@ void connection_watch(struct poller *poller)
 void connection_serve(const struct poller *poller)
 {
     if (peer_has_lost_relay(&self.worker, poller))
-        cut();
+        disconnect();
     else if (poller_is_ready(poller, peer_fd(&self.worker, STDIN_FILENO)))
         serve_worker();
     if (peer_has_lost_relay(&self.candidate, poller))
@@ -206,10 +205,10 @@ void connection_flush(void)
     bool pong_only = self.output.len == FRAME_HEADER_SIZE;
     ssize_t len = write(peer_fd(&self.worker, STDOUT_FILENO), self.output.data, self.output.len);
     if (len < 0 && errno != EAGAIN)
-        cut();
+        disconnect();
     else if (len > 0)
         buf_consume(&self.output, (size_t)len);
-    if (pong_only && !self.output.len) /* a quiet guest gives its buffers back */
+    if (pong_only && !self.output.len) /* an idle guest frees its buffers */
         buf_free(&self.output);
 }
 
@@ -218,11 +217,15 @@ bool connection_has_room(void)
     return self.worker.socket >= 0 && self.output.len < STREAM_WINDOW;
 }
 
+void connection_reply(uint32_t stream, json_object *reply, struct bytes raw)
+{
+    frame_write_message(&self.output, FRAME_REPLY, stream, reply, raw);
+    json_object_put(reply);
+}
+
 void connection_reply_error(uint32_t stream, const struct error *err)
 {
-    AUTO_JS json_object *reply = json_object_new_object();
-    reply_set_error(reply, err);
-    frame_write_message(&self.output, FRAME_REPLY, stream, reply, bytes_of(""));
+    connection_reply(stream, error_reply_of(err), bytes_of(""));
 }
 
 int64_t connection_deadline_ms(void)

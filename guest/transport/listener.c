@@ -12,6 +12,7 @@
 #include "lib/fs/fs.h"
 #include "lib/net/frame.h"
 #include "lib/util/clock.h"
+#include "proto/guest.h"
 
 #define START_TIMEOUT_MS 3000 /* a container counts as running before its guest listens */
 
@@ -57,7 +58,7 @@ int listener_accept(int listener)
     /* An abstract socket has no permissions of its own. */
     bool is_open_to_all = !own.sun_path[0];
     if ((is_open_to_all && peer.uid != geteuid() && peer.uid != 0) ||
-        proctree_descends(peer.pid, getpid()))
+        proctree_descends_from_guest(peer.pid))
         return -1;
     return fd_steal(&fd);
 }
@@ -65,9 +66,8 @@ int listener_accept(int listener)
 static void report_no_guest(void)
 {
     AUTO_BUF struct buf frame = {0};
-    AUTO_JS json_object *hello = json_object_new_object();
-    js_set_int(hello, "version", CHANNEL_VERSION);
-    js_set_bool(hello, "gone", true);
+    AUTO_JS json_object *hello =
+        guest_hello_write(&(struct guest_hello){.version = CHANNEL_VERSION, .gone = true});
     frame_write_message(&frame, FRAME_HELLO, 0, hello, bytes_of(""));
     fs_write_all(STDOUT_FILENO, buf_bytes(&frame));
 }

@@ -37,7 +37,7 @@ void proxy_start(void)
     setenv("NO_PROXY", "localhost,127.0.0.1,::1", 1);
 }
 
-static void drop(size_t index, struct buf *out)
+static void close_tunnel(size_t index, struct buf *out)
 {
     tunnel_close(&tunnels[index], out);
     tunnels[index] = tunnels[--count];
@@ -48,13 +48,13 @@ void proxy_on_frame(const struct frame *frame)
     for (size_t i = 0; i < count; i++)
         if (tunnels[i].stream == frame->stream &&
             !(tunnel_take(&tunnels[i], frame) && tunnel_pump(&tunnels[i], connection_output())))
-            drop(i, connection_output());
+            close_tunnel(i, connection_output());
 }
 
 void proxy_on_disconnect(void)
 {
     while (count)
-        drop(0, NULL);
+        close_tunnel(0, NULL);
 }
 
 /* While there is no worker, or no room, connections wait in the listener's queue. */
@@ -72,11 +72,11 @@ void proxy_serve(const struct poller *poller)
     for (size_t i = count; i-- > 0;)
         if (poller_is_ready(poller, tunnels[i].fd) &&
             !tunnel_pump(&tunnels[i], connection_output()))
-            drop(i, connection_output());
+            close_tunnel(i, connection_output());
     /* Clients keep connections that their server has closed in a pool, without looking at them. */
     for (size_t i = count; count == MAX_TUNNELS && i-- > 0;)
         if (tunnels[i].has_written_all)
-            drop(i, connection_output());
+            close_tunnel(i, connection_output());
     int fd = poller_is_ready(poller, listener) && connection_has_room()
                  ? accept4(listener, NULL, NULL, SOCK_CLOEXEC)
                  : -1;

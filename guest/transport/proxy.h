@@ -1,10 +1,10 @@
-/* The sandbox's HTTP proxy. The guest only listens on its loopback and carries each connection to
+/* The sandbox's HTTP proxy. The guest only listens on loopback and tunnels each connection to
  * the worker, which reads the request and decides. */
 #pragma once
 
 #include "guest/base/poller.h"
 
-/* Names it in the environment, so it must come before the first shim. It may be called again. */
+/* Sets the proxy variables in the environment, so call it before the first shim. Idempotent. */
 void proxy_start(void);
 void proxy_on_frame(const struct frame *frame);
 void proxy_on_disconnect(void);

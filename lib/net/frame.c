@@ -64,9 +64,9 @@ void frame_write(struct buf *out, enum frame_type type, uint32_t stream, struct 
     buf_add(out, payload.data, payload.len);
 }
 
-char *frame_reserve(struct buf *out, size_t most)
+char *frame_reserve(struct buf *out, size_t max_len)
 {
-    return buf_reserve(out, FRAME_HEADER_SIZE + most) + FRAME_HEADER_SIZE;
+    return buf_reserve(out, FRAME_HEADER_SIZE + max_len) + FRAME_HEADER_SIZE;
 }
 
 void frame_commit(struct buf *out, enum frame_type type, uint32_t stream, size_t len)
@@ -86,7 +86,7 @@ void frame_write_message(struct buf *out, enum frame_type type, uint32_t stream,
 }
 
 /* Counts punctuation, inside strings too: json-c's memory grows with it rather than with bytes. */
-static bool is_too_intricate(struct bytes text)
+static bool is_too_complex(struct bytes text)
 {
     size_t weight = 0;
     for (size_t i = 0; i < text.len; i++)
@@ -100,7 +100,7 @@ json_object *frame_message(const struct frame *frame, struct bytes *raw)
     size_t skip = MIN(text.len + 1, frame->payload.len);
     if (raw)
         *raw = (struct bytes){frame->payload.data + skip, frame->payload.len - skip};
-    if (frame->type == FRAME_REPLY && is_too_intricate(text))
+    if (frame->type == FRAME_REPLY && is_too_complex(text))
         return NULL;
     AUTO_JS json_object *message = js_parse(text);
     return json_object_is_type(message, json_type_object) ? STEAL(message) : NULL;

@@ -56,17 +56,17 @@ struct frame {
 enum frame_verdict { FRAME_WHOLE, FRAME_PARTIAL, FRAME_ILLEGAL };
 
 /* Reads the frame at the start of `input`. A type or length that `sender` may not use, or may not
- * use before the handshake is `greeted`, is illegal as soon as its header is there. */
+ * use before the handshake (`greeted`), is illegal as soon as its header is there. */
 enum frame_verdict frame_read(struct bytes input, enum frame_sender sender, bool greeted,
                               struct frame *frame);
 
 void frame_write(struct buf *out, enum frame_type type, uint32_t stream, struct bytes payload);
 
 /* The same in two steps, for a payload that is read into place. `out` may not change in between. */
-char *frame_reserve(struct buf *out, size_t most);
+char *frame_reserve(struct buf *out, size_t max_len);
 void frame_commit(struct buf *out, enum frame_type type, uint32_t stream, size_t len);
 
-/* A message is a JSON object; then, if there are any, a NUL and raw bytes. */
+/* A message is a JSON object, optionally followed by a NUL and raw bytes. */
 void frame_write_message(struct buf *out, enum frame_type type, uint32_t stream,
                          json_object *message, struct bytes raw);
 

@@ -9,7 +9,8 @@
 
 struct tunnel tunnel_of(uint32_t stream, int fd)
 {
-    return (struct tunnel){stream, fd, .credit = TUNNEL_WINDOW, .window = TUNNEL_WINDOW};
+    return (struct tunnel){
+        .stream = stream, .fd = fd, .credit = TUNNEL_WINDOW, .window = TUNNEL_WINDOW};
 }
 
 bool tunnel_take(struct tunnel *tunnel, const struct frame *frame)
@@ -20,7 +21,7 @@ bool tunnel_take(struct tunnel *tunnel, const struct frame *frame)
     }
     if (frame->type == FRAME_SHUT || frame->type == FRAME_CANCEL) {
         tunnel->is_shut = true;
-        tunnel->is_orphan |= frame->type == FRAME_CANCEL;
+        tunnel->is_orphan = tunnel->is_orphan || frame->type == FRAME_CANCEL;
         return true;
     }
     if (frame->type != FRAME_DATA || tunnel->is_shut || frame->payload.len > tunnel->window)
@@ -36,7 +37,7 @@ short tunnel_awaits(const struct tunnel *tunnel)
     return (short)((reads ? POLLIN : 0) | (tunnel->unwritten.len ? POLLOUT : 0));
 }
 
-/* A peer that has stopped reading may still have an answer to give, so the rest is dropped. */
+/* A peer that has stopped reading may still send a response, so unwritten data is just dropped. */
 static void write_some(struct tunnel *tunnel, struct buf *out)
 {
     struct buf *data = &tunnel->unwritten;
@@ -70,12 +71,12 @@ static size_t add_second_line(struct tunnel *tunnel, char *data, size_t len)
 
 static bool read_some(struct tunnel *tunnel, struct buf *out)
 {
-    size_t spare = tunnel->second_line ? strlen(tunnel->second_line) : 0;
-    spare = spare < tunnel->credit ? spare : 0;
+    size_t reserved = tunnel->second_line ? strlen(tunnel->second_line) : 0;
+    reserved = reserved < tunnel->credit ? reserved : 0;
     char *data = frame_reserve(out, tunnel->credit);
-    ssize_t len = recv(tunnel->fd, data, tunnel->credit - spare, MSG_DONTWAIT);
+    ssize_t len = recv(tunnel->fd, data, tunnel->credit - reserved, MSG_DONTWAIT);
     if (len > 0) {
-        len += spare ? (ssize_t)add_second_line(tunnel, data, (size_t)len) : 0;
+        len += reserved ? (ssize_t)add_second_line(tunnel, data, (size_t)len) : 0;
         frame_commit(out, FRAME_DATA, tunnel->stream, (size_t)len);
         tunnel->credit -= (size_t)len;
     } else if (len == 0) {

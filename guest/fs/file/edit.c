@@ -220,7 +220,7 @@ static bool replace_match(struct scan *scan, struct error *err)
     return true;
 }
 
-/* Counts `old`. Unless `copy` is -1, it gets the file with `new` in those places. */
+/* Counts `old`. Unless `copy` is -1, it gets the file with `new` instead. */
 static bool scan_file(void *arg, int copy, struct error *err)
 {
     struct edit *edit = arg;
@@ -285,7 +285,7 @@ static bool find_old(struct edit *edit, enum line_ends *ends, struct error *err)
         return false;
     *ends = 2 * crlf > edit->count ? CRLF : LF;
 
-    struct bytes old = js_bytes(js_get(edit->job->request, "old"));
+    struct bytes old = edit->job->request.old;
     const enum line_ends tries[] = {*ends, *ends == LF ? CRLF : LF, AS_GIVEN};
     for (size_t i = 0; i < (memchr(old.data, '\n', old.len) ? COUNT_OF(tries) : 1); i++) {
         if (!count(edit, old, tries[i], err))
@@ -310,7 +310,7 @@ static bool check_matches(const struct edit *edit, struct error *err)
                          edit->encoding.is_unknown
                              ? ", which is not UTF-8: " CONVERT_HINT
                              : ": read the file, and copy the text with its spaces and tabs");
-    if (edit->count > 1 && !js_bool(edit->job->request, "all"))
+    if (edit->count > 1 && !edit->job->request.all)
         return error_set(err, ERROR_AMBIGUOUS_MATCH,
                          "\"old\" is in %.1000s %lld times: give more of the text around it, or "
                          "\"all\": true",
@@ -321,7 +321,7 @@ static bool check_matches(const struct edit *edit, struct error *err)
 bool file_edit(struct file_job *job, struct error *err)
 {
     AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
-    if (!resolved_path_find(&target, job, js_str_or(job->request, "path", ""), false, err))
+    if (!resolved_path_find(&target, job, job->request.path, false, err))
         return false;
     CLEANUP(edit_free)
     struct edit edit = {
@@ -330,9 +330,9 @@ bool file_edit(struct file_job *job, struct error *err)
     if (edit.fd < 0 || !encoding_examine(&edit.encoding, job, edit.fd, INT64_MAX, err) ||
         !find_old(&edit, &ends, err))
         return false;
-    convert_line_ends(&edit.new, js_bytes(js_get(job->request, "new")), ends);
+    convert_line_ends(&edit.new, job->request.new, ends);
     if (!check_matches(&edit, err) || !resolved_path_replace(&target, job, scan_file, &edit, err))
         return false;
-    js_set_int(job->answer, "replaced", edit.count);
+    job->answer.replaced = edit.count;
     return true;
 }

@@ -1,4 +1,4 @@
-/* The files whose paths fit a glob: the user's own first, and within a rank the newest. */
+/* The files whose paths match a glob: the user's own first, and within a rank the newest. */
 #include <string.h>
 
 #include "guest/fs/file/glob_hint.h"
@@ -22,7 +22,7 @@ struct finder {
     bool skips_binary;
     struct hit *newest; /* in order, up to the end of the page */
     size_t count;
-    size_t most;
+    size_t capacity;
     int64_t total;
     int64_t binary;
 };
@@ -71,9 +71,9 @@ static enum tree_step visit(struct search *search, const struct tree_item *item,
     struct hit hit = {.rank = rank, .time = item->status.st_mtim};
     while (at && comes_before(&hit, &finder->newest[at - 1]))
         at--;
-    if (at == finder->most)
+    if (at == finder->capacity)
         return TREE_ON;
-    if (finder->count == finder->most)
+    if (finder->count == finder->capacity)
         free(finder->newest[--finder->count].path);
     memmove(&finder->newest[at + 1], &finder->newest[at],
             (finder->count++ - at) * sizeof(struct hit));
@@ -84,7 +84,7 @@ static enum tree_step visit(struct search *search, const struct tree_item *item,
 
 static void report(struct file_job *job, const struct finder *finder, size_t first)
 {
-    json_object *matches = js_array(job->answer, "matches");
+    json_object *matches = job->answer.matches = json_object_new_array();
     size_t at = first;
     for (size_t used = 0; at < finder->count; at++) {
         used += strlen(finder->newest[at].path) + FILE_ITEM_BYTES;
@@ -92,10 +92,10 @@ static void report(struct file_job *job, const struct finder *finder, size_t fir
             break;
         js_push_str(matches, finder->newest[at].path);
     }
-    js_set_int(job->answer, "total", finder->total);
+    job->answer.total = finder->total;
     if ((int64_t)at < finder->total) {
-        file_truncate(job, at < finder->count ? "bytes" : "matches");
-        js_set_int(job->answer, "next_offset", (int64_t)at + 1);
+        job->answer.truncated_by = at < finder->count ? "bytes" : "matches";
+        job->answer.next_offset = (int64_t)at + 1;
     }
     if (finder->binary)
         file_warn(
@@ -105,24 +105,24 @@ static void report(struct file_job *job, const struct finder *finder, size_t fir
 
 bool file_glob(struct file_job *job, struct error *err)
 {
-    size_t first = (size_t)js_int(job->request, "offset", 1) - 1;
+    size_t first = (size_t)job->request.offset - 1;
     if (first >= MAX_OFFSET)
         return error_set(err, ERROR_TOO_LARGE,
                          "a glob's \"offset\" can be %d at most: narrow the pattern", MAX_OFFSET);
 
-    /* The folders that it starts with need no search, and so may be some that a search leaves out.
-     */
-    const char *given = js_str_or(job->request, "pattern", "");
+    /* The pattern's literal prefix becomes the root, so it may name an excluded directory. */
+    const char *given = job->request.pattern;
     const char *slash = memrchr(given, '/', strcspn(given, "*?[{\\"));
     const char *glob = slash ? slash + 1 : given;
     AUTO_FREE char *start = mem_strndup(given, (size_t)(glob - given));
-    const char *path = js_str_or(job->request, "path", "");
+    const char *path = job->request.path;
     AUTO_FREE char *root = path_resolve(path, start);
 
     CLEANUP(finder_free)
-    struct finder finder = {
-        pattern_of_glob(*glob ? glob : "*", false, "pattern", err), !*glob || text_ends(glob, "*"),
-        mem_resize(NULL, (first + PAGE) * sizeof(struct hit)), .most = first + PAGE};
+    struct finder finder = {.pattern = pattern_of_glob(*glob ? glob : "*", false, "pattern", err),
+                            .skips_binary = !*glob || text_ends(glob, "*"),
+                            .newest = mem_resize(NULL, (first + PAGE) * sizeof(struct hit)),
+                            .capacity = first + PAGE};
     AUTO_SEARCH struct search search = {.job = job,
                                         .root = root,
                                         .depth = strstr(glob, "**") ? SIZE_MAX : path_depth(glob),

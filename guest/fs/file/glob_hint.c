@@ -87,7 +87,7 @@ void glob_hint(const struct search *search, const char *field)
     if (!probe.exact || !probe.any_depth || !probe.any_case ||
         !resolved_path_find(&root, search->job, search->root, false, &ignored))
         return;
-    AUTO_FD int folder = resolved_path_open_dir(&root, &ignored);
-    if (folder >= 0)
-        tree_walk(folder, visit, &probe, &ignored);
+    AUTO_FD int dir = resolved_path_open_dir(&root, &ignored);
+    if (dir >= 0)
+        tree_walk(dir, visit, &probe, &ignored);
 }

@@ -39,7 +39,7 @@ struct grep {
     struct examples long_lines;
     struct examples verbatim; /* they hold the pattern as plain text */
 
-    /* Of the file in hand. The buffers serve all. */
+    /* Of the current file. The buffers are reused. */
     struct search *search;
     const struct tree_item *item;
     struct window window;
@@ -84,19 +84,18 @@ static enum tree_step add_match(struct grep *grep, struct bytes line, size_t sta
     shown.len = bytes_of_characters(shown, SHOWN);
     AUTO_FREE char *path = search_path(grep->search, grep->item);
 
-    json_object *matches = js_array(job->answer, "matches");
+    json_object *matches = job->answer.matches;
     grep->used += strlen(path) + shown.len + FILE_ITEM_BYTES;
     if (js_len(matches) == PAGE || (js_len(matches) && grep->used > job->room)) {
-        file_truncate(job, js_len(matches) == PAGE ? "matches" : "bytes");
-        js_set_int(job->answer, "next_offset", grep->seen);
+        job->answer.truncated_by = js_len(matches) == PAGE ? "matches" : "bytes";
+        job->answer.next_offset = grep->seen;
         return TREE_STOP;
     }
-    json_object *match = js_push_object(matches);
-    js_set_str(match, "file", path);
-    js_set_int(match, "line", grep->line);
-    js_set_bytes(match, "content", shown);
-    if (shown.len < line.len || grep->edges)
-        js_set_bool(match, "cut", true);
+    struct file_match match = {.file = path,
+                               .line = grep->line,
+                               .content = shown,
+                               .cut = shown.len < line.len || grep->edges};
+    json_object_array_add(matches, file_match_write(&match));
     return TREE_ON;
 }
 
@@ -104,16 +103,16 @@ static enum tree_step search_line(struct grep *grep, struct bytes line, struct e
 {
     size_t start;
     line.len -= !(grep->edges & MID_END) && line.len && line.data[line.len - 1] == '\r';
-    enum pattern_result verdict = grep->last_hit == grep->line
-                                      ? PATTERN_MISS
-                                      : pattern_search(grep->pattern, line, grep->edges, &start);
-    if (verdict == PATTERN_LIMIT_EXCEEDED) {
+    enum pattern_result result = grep->last_hit == grep->line
+                                     ? PATTERN_MISS
+                                     : pattern_search(grep->pattern, line, grep->edges, &start);
+    if (result == PATTERN_LIMIT_EXCEEDED) {
         error_set(err, ERROR_INVALID_JOB,
                   "field \"pattern\" takes too many steps on line %lld of %.1000s: simplify it",
                   (long long)grep->line, grep->item->path);
         return TREE_FAIL;
     }
-    if (verdict == PATTERN_MISS)
+    if (result == PATTERN_MISS)
         return TREE_ON;
     grep->last_hit = grep->line;
     return ++grep->seen > grep->skipped ? add_match(grep, line, start) : TREE_ON;
@@ -257,18 +256,18 @@ static bool explain_no_match(const struct grep *grep, struct error *err)
 
 bool file_grep(struct file_job *job, struct error *err)
 {
-    const char *regex = js_str_or(job->request, "pattern", "");
-    const char *include = js_str(job->request, "include");
+    const char *regex = job->request.pattern;
+    const char *include = job->request.include;
     CLEANUP(grep_free)
     struct grep grep = {
         .regex = regex,
         .include_has_path = include && strchr(include, '/'),
         .is_literal = !strpbrk(regex, "\\^$.[|()?*+{"),
-        .skipped = js_int(job->request, "offset", 1) - 1,
+        .skipped = job->request.offset - 1,
     };
     AUTO_SEARCH struct search search = {
         .job = job,
-        .root = js_str_or(job->request, "path", ""),
+        .root = job->request.path,
         .depth = SIZE_MAX,
         .glob = include && text_starts(include, "./") ? include + 2 : include,
         .by_rank = true,
@@ -277,7 +276,7 @@ bool file_grep(struct file_job *job, struct error *err)
         .arg = &grep,
     };
     grep.search = &search;
-    js_array(job->answer, "matches");
+    job->answer.matches = json_object_new_array();
     if (!(grep.pattern = pattern_of_regex(regex, "pattern", err)) ||
         (include && !(grep.include = pattern_of_glob(search.glob, false, "include", err))) ||
         !search_walk(&search, err))

@@ -17,19 +17,19 @@ struct pattern {
 
 struct pattern *pattern_of_regex(const char *regex, const char *field, struct error *err)
 {
-    int fault;
-    size_t place;
+    int code_error;
+    size_t offset;
     pcre2_code *code =
         pcre2_compile((PCRE2_SPTR)regex, PCRE2_ZERO_TERMINATED,
-                      PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &fault, &place, NULL);
+                      PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &code_error, &offset, NULL);
     if (!code) {
         PCRE2_UCHAR why[256];
-        pcre2_get_error_message(fault, why, sizeof why);
+        pcre2_get_error_message(code_error, why, sizeof why);
         error_set(err, ERROR_INVALID_JOB, "field \"%s\" is no valid pattern: %s", field,
                   (char *)why);
         return NULL;
     }
-    pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* only faster, so it may fail */
+    pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* an optimisation, so it may fail */
     struct pattern *pattern = mem_alloc(sizeof *pattern);
     *pattern =
         (struct pattern){code, pcre2_match_data_create(1, NULL), pcre2_match_context_create(NULL),

@@ -1,4 +1,4 @@
-/* Regular expressions, and globs as such. They match valid UTF-8. */
+/* Regular expressions, and globs compiled to them. They match valid UTF-8. */
 #pragma once
 
 #include "lib/util/buf.h"
@@ -8,7 +8,7 @@ struct pattern;
 
 #define AUTO_PATTERN CLEANUP(pattern_cleanup)
 
-/* NULL, with INVALID_JOB, if it is none. `field` names it in the error. */
+/* NULL, with INVALID_JOB, if it is invalid. `field` names it in the error. */
 struct pattern *pattern_of_regex(const char *regex, const char *field, struct error *err);
 
 /* It matches a whole path. A glob has *, **, ?, [abc], [!abc] and {a,b}, and \ to escape them.

@@ -82,12 +82,12 @@ enum rank ranker_rank(struct ranker *ranker, const struct tree_item *item)
     return is_dir && *item->name == '.' ? RANK_HIDDEN : parent->rank;
 }
 
-enum rank ranker_enter(struct ranker *ranker, const struct tree_item *folder)
+enum rank ranker_enter(struct ranker *ranker, const struct tree_item *item)
 {
     struct error ignored;
-    enum rank rank = ranker_rank(ranker, folder);
+    enum rank rank = ranker_rank(ranker, item);
     AUTO_FD int dir =
-        rank == RANK_GENERATED ? -1 : fs_open_dir(folder->dir, folder->name, FS_EXISTING, &ignored);
+        rank == RANK_GENERATED ? -1 : fs_open_dir(item->dir, item->name, FS_EXISTING, &ignored);
     if (dir >= 0 && fs_exists(dir, "CACHEDIR.TAG"))
         rank = RANK_GENERATED;
     push_level(ranker, dir, rank);

@@ -27,5 +27,5 @@ void ranker_start(struct ranker *ranker, int workspace, const char *root);
 /* Items must come in the order of tree_walk, and each directory whose contents follow must have
  * been entered. Both return the item's rank. */
 enum rank ranker_rank(struct ranker *ranker, const struct tree_item *item);
-enum rank ranker_enter(struct ranker *ranker, const struct tree_item *folder);
+enum rank ranker_enter(struct ranker *ranker, const struct tree_item *item);
 void ranker_free(struct ranker *ranker);

@@ -81,12 +81,12 @@ static int64_t take_lines(struct page *page, int64_t limit, const char **by)
 static void describe_text(struct page *page, int64_t count, const char *by)
 {
     struct file_job *job = page->job;
-    int64_t first = js_int(job->request, "offset", 1);
-    bool has_numbers = !js_int(job->request, "byte_offset", 0);
-    js_set_int(job->answer, "lines", count);
-    js_set_str(job->answer, "charset", charset_name(&page->charset));
+    int64_t first = job->request.offset;
+    bool has_numbers = !job->request.byte_offset;
+    job->answer.lines = count;
+    job->answer.charset = charset_name(&page->charset);
     if (memchr(buf_text(&job->content), 0, job->content.len))
-        js_set_bool(job->answer, "binary", true);
+        job->answer.binary = true;
     else if (page->charset.has_legacy)
         file_warn(job, "the file is not UTF-8. Bytes beyond ASCII are shown as Windows-1252, which "
                        "is wrong if it has another encoding: " CONVERT_HINT);
@@ -95,10 +95,10 @@ static void describe_text(struct page *page, int64_t count, const char *by)
                   (long long)page->line - 1);
     if (!page->window.data.len)
         return;
-    file_truncate(job, by);
-    js_set_int(job->answer, "next_byte_offset", page->window.at);
+    job->answer.truncated_by = by;
+    job->answer.next_byte_offset = page->window.at;
     if (has_numbers)
-        js_set_int(job->answer, "next_offset", first + count);
+        job->answer.next_offset = first + count;
     if (strcmp(by, "line") == 0)
         file_warn(job,
                   "this line is longer than the %zu bytes of a page, and only its start is here: "
@@ -115,31 +115,31 @@ static bool read_text(struct file_job *job, int fd, struct error *err)
     page.charset = charset_of_mark(buf_bytes(&window->data));
     charset_encode(&page.newline, &page.charset, bytes_of("\n"));
     window_advance(window, page.charset.mark);
-    int64_t start = js_int(job->request, "byte_offset", 0);
+    int64_t start = job->request.byte_offset;
     if (start > window->at) {
         window_free(window);
         *window = (struct window){job, fd, start - start % (int64_t)page.charset.width};
     }
 
     /* With a character more than a page can take, an empty window is the end of the file. */
-    if (!skip_to_line(&page, js_int(job->request, "offset", 1), err) ||
+    if (!skip_to_line(&page, job->request.offset, err) ||
         !window_fill(window, (job->room + 4) * page.charset.width, err))
         return false;
     const char *by;
-    int64_t count = take_lines(&page, js_int(job->request, "limit", 0), &by);
+    int64_t count = take_lines(&page, job->request.limit, &by);
     describe_text(&page, count, by);
     return true;
 }
 
 static bool read_bytes(struct file_job *job, int fd, struct error *err)
 {
-    AUTO_WINDOW struct window window = {job, fd, js_int(job->request, "byte_offset", 0)};
+    AUTO_WINDOW struct window window = {job, fd, job->request.byte_offset};
     if (!window_fill(&window, job->room + 1, err))
         return false;
     buf_add(&job->content, window.data.data, MIN(window.data.len, job->room));
     if (window.data.len > job->room) {
-        file_truncate(job, "bytes");
-        js_set_int(job->answer, "next_byte_offset", window.at + (int64_t)job->room);
+        job->answer.truncated_by = "bytes";
+        job->answer.next_byte_offset = window.at + (int64_t)job->room;
     }
     return true;
 }
@@ -147,7 +147,7 @@ static bool read_bytes(struct file_job *job, int fd, struct error *err)
 bool file_read(struct file_job *job, struct error *err)
 {
     AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
-    if (!resolved_path_find(&target, job, js_str_or(job->request, "path", ""), false, err))
+    if (!resolved_path_find(&target, job, job->request.path, false, err))
         return false;
     bool is_dir = S_ISDIR(target.status.st_mode);
     AUTO_FD int fd =
@@ -156,6 +156,6 @@ bool file_read(struct file_job *job, struct error *err)
         return false;
     if (is_dir)
         return file_list(job, fd, err);
-    js_set_int(job->answer, "size", target.status.st_size);
-    return js_bool(job->request, "raw") ? read_bytes(job, fd, err) : read_text(job, fd, err);
+    job->answer.size = target.status.st_size;
+    return job->request.raw ? read_bytes(job, fd, err) : read_text(job, fd, err);
 }

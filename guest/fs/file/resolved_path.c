@@ -11,7 +11,7 @@
 #include "lib/util/token.h"
 
 #define MAX_LINKS 40
-#define SAFELY (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+#define OPEN_FLAGS (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
 
 void resolved_path_free(struct resolved_path *target)
 {
@@ -21,20 +21,22 @@ void resolved_path_free(struct resolved_path *target)
 
 static bool enter(struct resolved_path *target, bool creates)
 {
-    if (!target->exists && creates && mkdirat(target->dir, target->name, 0755) != 0 && errno != EEXIST)
+    if (!target->exists && creates && mkdirat(target->dir, target->name, 0755) != 0 &&
+        errno != EEXIST)
         return false;
     target->new_dirs += !target->exists;
-    int child = openat(target->dir, target->name, O_PATH | O_DIRECTORY | SAFELY);
+    int child = openat(target->dir, target->name, O_PATH | O_DIRECTORY | OPEN_FLAGS);
     fd_close(&target->dir);
     target->dir = child;
     return child >= 0;
 }
 
-/* Walks `rest` from the workspace, up to its end or its first link. Leaves what follows that. */
+/* Walks `rest` from the workspace, up to its end or its first link. Advances `rest` past that. */
 static bool walk(struct resolved_path *target, int workspace, const char **rest, bool creates)
 {
     resolved_path_free(target);
-    *target = (struct resolved_path){dup(workspace), mem_strdup(WORKSPACE), ".", .exists = true};
+    *target = (struct resolved_path){
+        .dir = dup(workspace), .path = mem_strdup(WORKSPACE), .name = ".", .exists = true};
     if (!**rest)
         return fstat(target->dir, &target->status) == 0;
     for (;;) {
@@ -43,7 +45,8 @@ static bool walk(struct resolved_path *target, int workspace, const char **rest,
         target->path = mem_printf("%s/%.*s", parent, (int)len, *rest);
         target->name = path_base(target->path);
         *rest += len + ((*rest)[len] == '/');
-        target->exists = fstatat(target->dir, target->name, &target->status, AT_SYMLINK_NOFOLLOW) == 0;
+        target->exists =
+            fstatat(target->dir, target->name, &target->status, AT_SYMLINK_NOFOLLOW) == 0;
         if (!target->exists && !(errno == ENOENT && creates))
             return false;
         if (!**rest || (target->exists && S_ISLNK(target->status.st_mode)))
@@ -56,20 +59,20 @@ static bool walk(struct resolved_path *target, int workspace, const char **rest,
 /* The path that a link stands for, with `rest` after it. NULL, with errno, on failure. */
 static char *follow(const struct resolved_path *link, const char *rest)
 {
-    char target[PATH_MAX] = "";
-    if (readlinkat(link->dir, link->name, target, sizeof target - 1) < 0)
+    char text[PATH_MAX] = "";
+    if (readlinkat(link->dir, link->name, text, sizeof text - 1) < 0)
         return NULL;
     AUTO_FREE char *parent = path_parent(link->path);
-    AUTO_FREE char *base = path_resolve(parent, target);
+    AUTO_FREE char *base = path_resolve(parent, text);
     return path_resolve(base, rest);
 }
 
 static bool resolve(struct resolved_path *target, const struct file_job *job, const char *path,
                     bool for_writing, struct error *err)
 {
-    AUTO_FREE char *wanted = mem_strdup(path);
+    AUTO_FREE char *unresolved = mem_strdup(path);
     for (int links = 0; links <= MAX_LINKS; links++) {
-        const char *rest = path_below(wanted, WORKSPACE);
+        const char *rest = path_below(unresolved, WORKSPACE);
         if (!rest) {
             error_set(err, ERROR_INVALID_PATH,
                       "%.500s %s outside " WORKSPACE ", where only commands can go", path,
@@ -83,8 +86,8 @@ static bool resolve(struct resolved_path *target, const struct file_job *job, co
         char *next = follow(target, rest);
         if (!next)
             return file_fail(err, target->path);
-        free(wanted);
-        wanted = next;
+        free(unresolved);
+        unresolved = next;
     }
     errno = ELOOP;
     return file_fail(err, path);
@@ -151,16 +154,16 @@ bool resolved_path_find(struct resolved_path *target, const struct file_job *job
 
 void resolved_path_remove_new_dirs(const struct resolved_path *target, const struct file_job *job)
 {
-    AUTO_FREE char *folder = target->new_dirs ? path_parent(target->path) : NULL;
+    AUTO_FREE char *current = target->new_dirs ? path_parent(target->path) : NULL;
     for (int i = 0; i < target->new_dirs; i++) {
         struct error ignored;
-        AUTO_FREE char *parent = path_parent(folder);
+        AUTO_FREE char *parent = path_parent(current);
         const char *relative = path_below(parent, WORKSPACE);
         AUTO_FD int dir =
             relative ? fs_open_dir(job->workspace, relative, FS_EXISTING, &ignored) : -1;
-        if (dir < 0 || unlinkat(dir, path_base(folder), AT_REMOVEDIR) != 0)
+        if (dir < 0 || unlinkat(dir, path_base(current), AT_REMOVEDIR) != 0)
             return;
-        mem_set(&folder, parent);
+        mem_set(&current, parent);
     }
 }
 
@@ -173,7 +176,7 @@ static bool require_file(const struct resolved_path *target, struct error *err)
 
 static int open_with(const struct resolved_path *target, int flags, struct error *err)
 {
-    int fd = openat(target->dir, target->name, flags | SAFELY, 0644);
+    int fd = openat(target->dir, target->name, flags | OPEN_FLAGS, 0644);
     if (fd < 0)
         file_fail(err, target->path);
     return fd;
@@ -204,20 +207,20 @@ bool resolved_path_replace(const struct resolved_path *target, struct file_job *
     if (target->exists && faccessat(target->dir, target->name, W_OK, 0) != 0)
         return file_fail(err, target->path);
     char token[13];
-    AUTO_FREE char *draft = mem_printf(OWN_DIR "-%s", token_make(token, sizeof token));
+    AUTO_FREE char *tmp_name = mem_printf(OWN_DIR "-%s", token_make(token, sizeof token));
     AUTO_FD int fd = openat(target->dir, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0644);
     bool is_named = fd < 0 && errno == EOPNOTSUPP; /* NFS and gVisor have no O_TMPFILE */
     if (is_named)
-        fd = openat(target->dir, draft, O_WRONLY | O_CREAT | O_EXCL | SAFELY, 0644);
+        fd = openat(target->dir, tmp_name, O_WRONLY | O_CREAT | O_EXCL | OPEN_FLAGS, 0644);
     if (fd < 0)
         return file_fail(err, target->path);
     bool done = fill(arg, fd, err);
-    if (done && ((!is_named && !link_file(fd, target->dir, draft)) ||
+    if (done && ((!is_named && !link_file(fd, target->dir, tmp_name)) ||
                  (target->exists && fchmod(fd, target->status.st_mode & 07777) != 0) ||
-                 renameat(target->dir, draft, target->dir, target->name) != 0))
+                 renameat(target->dir, tmp_name, target->dir, target->name) != 0))
         done = file_fail(err, target->path);
     if (!done)
-        unlinkat(target->dir, draft, 0);
-    js_set_int(job->answer, "size", lseek(fd, 0, SEEK_END));
+        unlinkat(target->dir, tmp_name, 0);
+    job->answer.size = lseek(fd, 0, SEEK_END);
     return done;
 }

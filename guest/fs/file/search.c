@@ -25,12 +25,12 @@ static bool glob_names(const char *glob, const char *name)
     return false;
 }
 
-bool search_excludes(const struct tree_item *folder)
+bool search_excludes(const struct tree_item *item)
 {
     static const char *const names[] = {".git",         "node_modules", "__pycache__", ".venv",
                                         SKILL_ENVS_DIR, OWN_DIR,        NULL};
-    AUTO_FREE char *mark = path_join(folder->name, "pyvenv.cfg");
-    return text_in(folder->name, names) || fs_exists(folder->dir, mark);
+    AUTO_FREE char *mark = path_join(item->name, "pyvenv.cfg");
+    return text_in(item->name, names) || fs_exists(item->dir, mark);
 }
 
 static void add_example(struct buf *list, const char *path)
@@ -96,8 +96,8 @@ static bool walk_dir(struct search *search, const struct resolved_path *root, st
     for (enum rank rank = RANK_OWN; rank < RANK_COUNT; rank++) {
         struct walk walk = {.search = search, .rank = rank};
         ranker_start(&walk.ranker, search->job->workspace, root->path);
-        AUTO_FD int folder = resolved_path_open_dir(root, err);
-        bool walked = folder >= 0 && tree_walk(folder, visit, &walk, err);
+        AUTO_FD int dir = resolved_path_open_dir(root, err);
+        bool walked = dir >= 0 && tree_walk(dir, visit, &walk, err);
         ranker_free(&walk.ranker);
         if (!walked)
             return false;

@@ -6,9 +6,9 @@
 
 struct search {
     struct file_job *job;
-    const char *root; /* a folder, or one file */
+    const char *root; /* a directory, or one file */
     size_t depth;     /* of the deepest file that is wanted, where the root's own have 1 */
-    const char *glob; /* or NULL. A folder that it names is searched even if it is left out. */
+    const char *glob; /* or NULL. A directory that it names is searched even if it is left out. */
 
     /* Visit all files of one rank before those of the next, which takes a walk for each. */
     bool by_rank;
@@ -16,25 +16,25 @@ struct search {
     /* Whether a file is wanted at all. */
     bool (*selects)(struct search *search, const struct tree_item *item);
 
-    /* Gets what is selected, which is never a folder. */
+    /* Gets what is selected, which is never a directory. */
     enum tree_step (*visit)(struct search *search, const struct tree_item *item, enum rank rank,
                             struct error *err);
     void *arg;
 
     bool root_is_file;
     int64_t unreadable;  /* the visitor counts its own */
-    struct buf left_out; /* the paths of the first few folders that were left out */
-    struct buf links;    /* likewise, of links to folders */
+    struct buf left_out; /* the paths of the first few directories that were left out */
+    struct buf links;    /* likewise, of links to directories */
 };
 
 #define AUTO_SEARCH CLEANUP(search_free)
 
 bool search_walk(struct search *search, struct error *err);
 
-/* Whether a folder is one that searches leave out unless it is named. */
-bool search_excludes(const struct tree_item *folder);
+/* Whether a directory is one that searches leave out unless it is named. */
+bool search_excludes(const struct tree_item *item);
 
-/* For a search that found nothing: warns of the folders in which it did not look. */
+/* For a search that found nothing: warns of the directories in which it did not look. */
 void search_warn_of_skipped(const struct search *search);
 
 /* The item's absolute path, for the caller to free. */

@@ -1,6 +1,5 @@
 #include "guest/fs/file/similar_name.h"
 
-#include <string.h>
 #include <uchar.h>
 
 #include "guest/fs/file/pattern.h"

@@ -5,7 +5,7 @@
 
 #include "lib/util/charset.h"
 
-#define BLOCK ((size_t)(48 * KIB)) /* so that two are not yet mapped and unmapped by malloc */
+#define BLOCK ((size_t)(48 * KIB)) /* two stay below malloc's mmap threshold */
 #define SNIFFED ((size_t)(8 * KIB))
 
 bool window_fill(struct window *window, size_t len, struct error *err)

@@ -5,6 +5,7 @@
 #include "guest/fs/file/encoding.h"
 #include "guest/fs/file/resolved_path.h"
 #include "guest/fs/file/window.h"
+#include "lib/net/frame.h"
 #include "lib/util/text.h"
 
 #define EXAMINED_BEFORE_OVERWRITE MIB
@@ -69,9 +70,12 @@ static bool append(struct write *self, struct error *err)
     if (fd < 0 || (self->is_text && !encode_addition(self, err)))
         return false;
     off_t size = lseek(fd, 0, SEEK_END);
-    if (!write_content(self, fd, err))
-        return ftruncate(fd, size) != 0 && error_prefix(err, "a part was appended");
-    js_set_int(self->job->answer, "size", lseek(fd, 0, SEEK_END));
+    if (!write_content(self, fd, err)) {
+        if (ftruncate(fd, size) != 0)
+            error_prefix(err, "a part was appended");
+        return false;
+    }
+    self->job->answer.size = lseek(fd, 0, SEEK_END);
     return true;
 }
 
@@ -115,16 +119,15 @@ static bool overwrite(struct write *self, struct error *err)
 bool file_write(struct file_job *job, struct error *err)
 {
     CLEANUP(write_free)
-    struct write self = {
-        .job = job, .target = NO_RESOLVED_PATH, .is_text = !js_bool(job->request, "raw")};
+    struct write self = {.job = job, .target = NO_RESOLVED_PATH, .is_text = !job->request.raw};
     if (!fs_read_all(job->input, &self.content, FRAME_OPEN_MAX))
         return error_system(err, "reading the content");
-    bool appends = js_bool(job->request, "append");
-    if (!resolved_path_find(&self.target, job, js_str_or(job->request, "path", ""), true, err) ||
+    bool appends = job->request.append;
+    if (!resolved_path_find(&self.target, job, job->request.path, true, err) ||
         !(appends && self.target.exists ? append(&self, err) : overwrite(&self, err))) {
         resolved_path_remove_new_dirs(&self.target, job);
         return false;
     }
-    js_set_bool(job->answer, "created", !self.target.exists);
+    job->answer.created = !self.target.exists;
     return true;
 }

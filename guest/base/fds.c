@@ -1,0 +1,44 @@
+#include "guest/base/fds.h"
+
+#include <unistd.h>
+
+#include "guest/base/storage.h"
+#include "lib/util/path.h"
+
+bool pipe_open(int ends[2], int own_end, struct error *err)
+{
+    return (pipe2(ends, O_CLOEXEC) == 0 && fcntl(ends[own_end], F_SETFL, O_NONBLOCK) == 0) ||
+           error_system(err, "making a pipe");
+}
+
+void fds_keep_only(const int *kept, size_t count)
+{
+    int highest = MAX(STDERR_FILENO, storage_child_fd());
+    for (size_t i = 0; i < count; i++)
+        highest = MAX(highest, kept[i]);
+    closefrom(highest + 1);
+    for (int fd = STDERR_FILENO + 1; fd < highest; fd++) {
+        bool keep = fd == storage_child_fd();
+        for (size_t i = 0; i < count; i++)
+            keep |= kept[i] == fd;
+        if (!keep)
+            close(fd);
+    }
+}
+
+bool workspace_reclaim(void)
+{
+    struct stat status;
+    return stat(WORKSPACE, &status) == 0 && S_ISDIR(status.st_mode) &&
+           ((status.st_mode & S_IRWXU) == S_IRWXU ||
+            chmod(WORKSPACE, (status.st_mode & 07777) | S_IRWXU) == 0);
+}
+
+int workspace_open(struct error *err)
+{
+    workspace_reclaim();
+    int fd = open(WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        error_system(err, "opening " WORKSPACE);
+    return fd;
+}
