@@ -86,6 +86,6 @@ bool preflight(json_object *message, struct exec_reply *reply, struct error *err
     reply->made_workdir = !fs_exists(AT_FDCWD, request.workdir);
     if (fs_make_dirs(request.workdir, 0755, err))
         return true;
-    error_prefix(err, "field \"workdir\" must be a folder that exists or can be made");
+    error_prefix(err, "field \"workdir\" must be a directory that exists or can be made");
     return error_blame(err, ERROR_INVALID_JOB);
 }

@@ -223,10 +223,10 @@ json_object *op_pack(struct op *op, struct error *err)
     const char *path = pack_request_read(op->request).path;
     AUTO_FD int root = fs_open_dir(op->workspace, path, FS_EXISTING, err);
     if (root < 0 && err->number == ENOENT)
-        error_set(err, ERROR_NOT_FOUND, "the sandbox has no folder " WORKSPACE "/%s", path);
+        error_set(err, ERROR_NOT_FOUND, "the sandbox has no directory " WORKSPACE "/%s", path);
     else if (root < 0)
         error_set(err, ERROR_INVALID_SKILL,
-                  WORKSPACE "/%s must be a readable folder, with no link on the way (%s)", path,
+                  WORKSPACE "/%s must be a readable directory, with no link on the way (%s)", path,
                   strerror(err->number));
     if (root < 0)
         return NULL;

@@ -55,7 +55,7 @@ static const char *syntax_hint(const char *glob)
 {
     for (const char *at = glob; (at = strchr(at, '\\')) && at[1]; at += 2)
         if (isalnum((unsigned char)at[1]) || at[1] == '*')
-            return "a backslash escapes the next character, and folders are separated by /";
+            return "a backslash escapes the next character, and directories are separated by /";
     if (*glob == '!')
         return "a glob cannot be negated with !";
     if (strchr(glob, '|') || (strpbrk(glob, ", ") && !strchr(glob, '{') && strchr(glob, '*')))
@@ -63,7 +63,7 @@ static const char *syntax_hint(const char *glob)
     if (*glob == '^' || text_ends(glob, "$") || strstr(glob, ".*\\.") || strstr(glob, ".+"))
         return "it is a glob, such as **/*.py, and not a regular expression";
     if (text_ends(glob, "/"))
-        return "it ends with a slash, and only files match: add ** for the files of a folder";
+        return "it ends with a slash, and only files match: add ** for the files of a directory";
     if (!strpbrk(glob, "*?/") && *glob == '.')
         return "an extension needs a star before it, as in *.py";
     return NULL;

@@ -170,8 +170,9 @@ void resolved_path_remove_new_dirs(const struct resolved_path *target, const str
 static bool require_file(const struct resolved_path *target, struct error *err)
 {
     return !target->exists || S_ISREG(target->status.st_mode) ||
-           error_set(err, ERROR_INVALID_PATH, "%.1000s is %s", target->path,
-                     S_ISDIR(target->status.st_mode) ? "a folder" : "a pipe, socket or device");
+           error_set(err, ERROR_INVALID_PATH, "%.1000s %s", target->path,
+                     S_ISDIR(target->status.st_mode) ? "is a folder"
+                                                     : "is a pipe, socket or device");
 }
 
 static int open_with(const struct resolved_path *target, int flags, struct error *err)

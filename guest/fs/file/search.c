@@ -130,11 +130,11 @@ void search_warn_of_skipped(const struct search *search)
 {
     if (search->left_out.len)
         file_warn(search->job,
-                  "these folders are searched only if \"path\" or a glob names them: %s",
+                  "these directories are searched only if \"path\" or a glob names them: %s",
                   buf_text(&search->left_out));
     if (search->links.len)
         file_warn(search->job,
-                  "these links to folders are followed only if \"path\" names them: %s",
+                  "these links to directories are followed only if \"path\" names them: %s",
                   buf_text(&search->links));
 }
 
