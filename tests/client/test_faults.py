@@ -69,7 +69,7 @@ def test_output_is_put_in_order_and_a_gap_is_flagged(stand_in, pool, monkeypatch
         assert streamed(*map(output, [0, 3, 2])) == ("023", True)
         junk = [b"\xff", b"[]", b"", {"kind": "progress"}, {"kind": "output"}, output("x")]
         assert streamed(*junk, output(0)) == ("0", False)
-        monkeypatch.setattr(_call, "MOST_BUFFERED", 1000)
+        monkeypatch.setattr(_call, "MAX_BUFFERED", 1000)
         assert streamed(*map(output, range(1, 9))) == ("12", True)
 
 

@@ -154,7 +154,7 @@ def test_its_end_cancels_a_running_command(fleet, client, end, code):
     [
         ([], "set BOXFLEET_BROKERS"),
         (["--tools", "bash"], "choose from exec,"),
-        (["--output", __file__], "it is not a folder"),
+        (["--output", __file__], "it is not a directory"),
         (["--output", f"{__file__}/below"], "files cannot be saved in"),
     ],
 )

@@ -30,7 +30,7 @@ def test_kafka_properties_come_from_variables_files_and_arguments(tmp_path):
     ("options", "cause"),
     [
         ({"reply_to": "mine"}, "reply_to must start with"),
-        ({"blobs": "gs://bucket"}, "a folder or an s3:// URL"),
+        ({"blobs": "gs://bucket"}, "a directory or an s3:// URL"),
         ({"patience_sec": 0}, "above 0"),
         ({"kafka": {"sasl.pasword": "x"}}, "sasl.pasword"),
         ({"kafka": {"sasl.password.file": "/nothing"}}, "/nothing cannot be read"),

@@ -77,7 +77,7 @@ def test_wrong_attachments(session, tmp_path):
         session.turn(attachments="sales.csv")
     with pytest.raises(FileNotFoundError):
         session.turn(attachments=[tmp_path / "nothing"])
-    with pytest.raises(ValueError, match="is a folder"):
+    with pytest.raises(ValueError, match="is a directory"):
         session.turn(attachments=[Attachment(tmp_path, "name")])
 
 

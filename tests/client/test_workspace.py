@@ -38,7 +38,7 @@ def test_files_are_written_edited_read_and_found(session):
 
 def test_the_bytes_of_a_folder_are_a_typed_error(session):
     session.files.write("d/f", "")
-    with pytest.raises(errors.InvalidPath, match="/workspace/d is a folder"):
+    with pytest.raises(errors.InvalidPath, match="/workspace/d is a directory"):
         session.files.read_bytes("d")
 
 

@@ -1,4 +1,4 @@
-"""What a client's objects share, and how each of them runs a job."""
+"""The connection that a client's objects share, and the code that runs a job on it."""
 
 import contextlib
 import functools
@@ -12,10 +12,10 @@ from typing import Any, Generic, TypeVar
 
 from ._blobs import Blobs
 from ._call import Call, new_id
-from ._link import Link
 from ._modes import Handle, M, Mode
 from ._records import Json
 from ._settings import Settings
+from ._transport import Transport
 from .errors import Closed, JobError, OutputDropped
 from .results import Result
 
@@ -23,45 +23,45 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Result)
 
 CLOCK_SKEW_SEC = 60
-LONGEST_WAIT_SEC = 365 * 86400
+MAX_WAIT_SEC = 365 * 86400
 
 
 class Connection:
-    """Makes a link when one is needed: at first, after one has broken, and after a fork."""
+    """Creates a transport on demand: at first use, after a failure, and after a fork."""
 
     def __init__(self, settings: Settings, blobs: Blobs) -> None:
         self.settings, self.blobs = settings, blobs
         self.implied_tenant: str | None = None
-        """That of jobs that name none. A jobs topic may be bound to any."""
+        """The tenant of jobs that name none, which depends on the jobs topic."""
         self._lock = threading.Lock()
-        self._link: Link | None = None
+        self._transport: Transport | None = None
         self._is_closed = False
         _connections.add(self)
 
-    def link(self) -> Link:
+    def transport(self) -> Transport:
         with self._lock:
             if self._is_closed:
                 raise Closed("the client is closed")
-            if not self._link or self._link.is_stopped:
-                self._link = Link(self.settings)
-            return self._link
+            if not self._transport or self._transport.is_stopped:
+                self._transport = Transport(self.settings)
+            return self._transport
 
     async def close(self, mode: Mode) -> None:
         with self._lock:
             self._is_closed = True
-        if self._link:
-            self._link.stop()
-            await mode.wait(self._link.ended)
+        if self._transport:
+            self._transport.stop()
+            await mode.wait(self._transport.ended)
 
     def __del__(self) -> None:
-        if self._link:
-            self._link.stop()
+        if self._transport:
+            self._transport.stop()
 
-    def start_over(self) -> None:
-        """In the child of a fork."""
-        if self._link:
-            self._link.disown()
-        self._lock, self._link = threading.Lock(), None
+    def reset_after_fork(self) -> None:
+        """Runs in the child of a fork."""
+        if self._transport:
+            self._transport.disown()
+        self._lock, self._transport = threading.Lock(), None
         self.blobs.disconnect()
 
 
@@ -70,7 +70,7 @@ _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 def _after_fork() -> None:
     for connection in _connections:
-        connection.start_over()
+        connection.reset_after_fork()
 
 
 if hasattr(os, "register_at_fork"):
@@ -78,7 +78,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def checked(kind: type[R], raw: Json) -> R:
-    """The result of a job that completed. Any other is raised."""
+    """Returns the result of a completed job, and raises the error of any other."""
     result = kind.from_json(raw)
     if result.status != "completed":
         raise JobError.of(result)
@@ -88,21 +88,21 @@ def checked(kind: type[R], raw: Json) -> R:
 
 
 def rejection(result: Json, code: str, message: str) -> JobError:
-    """The error that the fleet would give, for a mistake that only the client sees in a result."""
+    """Builds a rejection like the fleet's, for an error that only the client detects."""
     error = {"code": code, "message": message, "retryable": False}
     rejected = {**result, "status": "rejected", "ok": False, "error": error}
     return JobError.of(Result.from_json(rejected))
 
 
-def listed(items: Iterable[T], what: str) -> list[T]:
-    """A string where a list belongs would be taken letter by letter."""
+def as_list(items: Iterable[T], what: str) -> list[T]:
+    """Rejects a string, which would be iterated character by character."""
     if isinstance(items, str | bytes):
         raise TypeError(f"{what} must be a list, not a single string")
     return list(items)
 
 
-def _own_seconds(job: Json) -> float:
-    """How long the job says that it may take. The fleet rejects one that says nonsense."""
+def _job_timeout_sec(job: Json) -> float:
+    """The job's own time limit, or 0 if that is invalid, which the fleet will reject."""
     try:
         return max(0, float(job.get("timeout_sec") or job.get("wait_sec") or 0))
     except (TypeError, ValueError, OverflowError):
@@ -110,7 +110,7 @@ def _own_seconds(job: Json) -> float:
 
 
 @functools.lru_cache(maxsize=8)
-def _stamp(second: int) -> str:
+def _timestamp(second: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
 
 
@@ -126,17 +126,20 @@ class Scope(Generic[M]):
         return Scope(self.mode, self.connection, {**self.common, **fields})
 
     async def calling(self, fields: Json) -> contextlib.AbstractContextManager[Call]:
-        """Waits for the link, and gives what `Link.sending` does."""
-        link = self.connection.link()
-        reply_to = await self.mode.wait(link.ready)
-        patience = min(
-            self.connection.settings.patience_sec + _own_seconds(fields), LONGEST_WAIT_SEC
+        """Waits until the transport is ready, and returns its `sending` context for the job."""
+        transport = self.connection.transport()
+        reply_to = await self.mode.wait(transport.ready)
+        timeout = min(
+            self.connection.settings.patience_sec + _job_timeout_sec(fields), MAX_WAIT_SEC
         )
-        # The job is not to start long after its caller has gone, even if no cancel gets through.
-        job = {"id": new_id(), "expires_at": _stamp(int(time.time() + patience + CLOCK_SKEW_SEC))}
+        # The job must not start long after its caller has timed out, even if the cancel is lost.
+        job = {
+            "id": new_id(),
+            "expires_at": _timestamp(int(time.time() + timeout + CLOCK_SKEW_SEC)),
+        }
         for given in (self.common, fields, {"reply_to": reply_to}):
             job.update((name, value) for name, value in given.items() if value is not None)
-        return link.sending(Call(job, patience))
+        return transport.sending(Call(job, timeout))
 
     async def run(self, kind: type[R], type: str, /, **fields: Any) -> R:
         with await self.calling({"type": type, **fields}) as call:

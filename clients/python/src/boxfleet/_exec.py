@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from ._connection import Scope, Scoped, checked
-from ._modes import Asyncio, Blocking, M, finish
+from ._modes import Asyncio, Blocking, M, run_blocking
 from ._records import Json
 from ._sources import encode
 from .errors import CommandFailed
@@ -30,7 +30,7 @@ class ExecOptions(LaunchOptions, total=False):
 
 
 def launch_fields(command: Command, options: Json) -> dict[str, Any]:
-    """An option that is not known goes to the fleet, which names the nearest one."""
+    """Unknown options are passed on, since the fleet rejects them with a suggestion."""
     fields = dict(options)
     fields |= {"command": command} if isinstance(command, str) else {"argv": list(command)}
     if isinstance(fields.get("env"), Mapping):
@@ -64,7 +64,7 @@ class Stream(Scoped[M]):
         """Whether the chunks lack some of the output."""
         self._job, self._options = {**exec_job(command, options), "stream": True}, options
         self._result: ExecResult | None = None
-        self._has_begun = False
+        self._has_started = False
 
     @property
     def result(self) -> ExecResult:
@@ -81,18 +81,18 @@ class Stream(Scoped[M]):
         chunks = self._chunks()
         try:
             while True:
-                yield finish(chunks.__anext__())
+                yield run_blocking(chunks.__anext__())
         except StopAsyncIteration:
             return
         finally:
-            finish(chunks.aclose())
+            run_blocking(chunks.aclose())
 
-    def _begin(self, mode: type, cure: str) -> None:
+    def _begin(self, mode: type, hint: str) -> None:
         if not isinstance(self._mode, mode):
-            raise TypeError(cure)
-        if self._has_begun:
+            raise TypeError(hint)
+        if self._has_started:
             raise RuntimeError("a stream can be iterated only once")
-        self._has_begun = True
+        self._has_started = True
 
     async def _chunks(self) -> AsyncGenerator[Chunk, None]:
         has_streamed = False
@@ -109,9 +109,10 @@ class Stream(Scoped[M]):
         raw = call.result.result()
         self.truncated = call.output.has_gaps or bool(raw.get("stream_truncated"))
         if raw.get("replayed") and has_streamed:
-            self.truncated = True  # the first result was missed, and so may its last chunks be
+            # The first result was missed, so its last chunks may have been too.
+            self.truncated = True
         elif raw.get("replayed"):
-            # A job that has run before gets no output records, so its result stands in for them.
+            # A job that has run before gets no output records, so its result replaces them.
             for channel in ("stdout", "stderr"):
                 self.truncated |= bool(raw.get(f"{channel}_truncated"))
                 if raw.get(channel):

@@ -10,14 +10,14 @@ from .results import Change, Matches, Page, Paths, Result
 
 
 async def read_whole(scope: Scope[Any], type: str, **fields: Any) -> bytes:
-    """Follows the pages of a skill's or a workspace's file."""
+    """Reads every page of a file of a skill or a workspace."""
     fields |= {"op": "read", "encoding": "base64", "max_bytes": INLINE_BYTES}
     pieces = []
     offset: int | None = 0
     while offset is not None:
         page = (await scope.run(Result, type, byte_offset=offset, **fields)).raw
         if "entries" in page:
-            raise rejection(page, "invalid_path", f"{page['path']} is a folder, not a file")
+            raise rejection(page, "invalid_path", f"{page['path']} is a directory, not a file")
         pieces.append(base64.b64decode(page["content"]))
         offset = page.get("next_byte_offset")
     return b"".join(pieces)
@@ -35,9 +35,9 @@ class Files(Scoped[M]):
         limit: int | None = None,
         byte_offset: int | None = None,
     ) -> Page:
-        """A page of a text file, from the line `offset`, or of a folder's entries."""
-        place = {"offset": offset, "limit": limit, "byte_offset": byte_offset}
-        return await self._scope.run(Page, "file", op="read", path=path, **place)
+        """A page of a text file, from the line `offset`, or of a directory's entries."""
+        fields = {"offset": offset, "limit": limit, "byte_offset": byte_offset}
+        return await self._scope.run(Page, "file", op="read", path=path, **fields)
 
     @operation
     async def read_bytes(self, path: str) -> bytes:
@@ -89,5 +89,5 @@ class Files(Scoped[M]):
         offset: int | None = None,
     ) -> Matches:
         """A page of the lines that match a Perl-compatible regular expression."""
-        place = {"path": path, "include": include, "offset": offset}
-        return await self._scope.run(Matches, "file", op="grep", pattern=pattern, **place)
+        fields = {"path": path, "include": include, "offset": offset}
+        return await self._scope.run(Matches, "file", op="grep", pattern=pattern, **fields)

@@ -1,16 +1,16 @@
-"""The way in: a client, and its view of a tenant."""
+"""The entry points: a client, and its view of a tenant."""
 
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
 from ._blobs import Blobs
-from ._connection import Connection, Scope, Scoped, listed
-from ._modes import Asyncio, Blocking, M, finish, operation
+from ._connection import Connection, Scope, Scoped, as_list
+from ._modes import Asyncio, Blocking, M, operation, run_blocking
 from ._session import Session
 from ._settings import Settings, kafka_properties, variables
 from ._skills import Catalog, RegisterOptions
-from ._sources import LocalPath, Shipment, Source
+from ._sources import LocalPath, Source, Uploader
 from .results import Registration, Result
 
 
@@ -25,23 +25,23 @@ class Tenant(Scoped[M]):
         self, name: str, *, profile: str | None = None, visible: Iterable[str] | None = None
     ) -> Session[M]:
         """The session of this name. Nothing is sent until it has a job."""
-        names = None if visible is None else listed(visible, "visible")
+        names = None if visible is None else as_list(visible, "visible")
         return Session(self._scope.narrowed(session=name, profile=profile, visible=names))
 
     @operation
     async def register(
         self, source: Source | Mapping[str, str], **options: Unpack[RegisterOptions]
     ) -> Registration:
-        """Adds a skill to the catalog: a local folder, an archive, or files' paths and texts."""
+        """Adds a skill to the catalog: a local directory, an archive, or files' paths and texts."""
         if isinstance(source, Mapping):
-            shipped: Mapping[str, Any] = {"contents": dict(source)}
+            fields: Mapping[str, Any] = {"contents": dict(source)}
         else:
-            shipped = await Shipment(self._scope).add(source, may_be_folder=True)
-        return await self._scope.run(Registration, "register", source=shipped, **options)
+            fields = await Uploader(self._scope).add(source, allow_directory=True)
+        return await self._scope.run(Registration, "register", source=fields, **options)
 
     @operation
     async def cancel(self, id: str) -> str:
-        """Ends the job of this id. Returns what it was: queued, running, finished or unknown."""
+        """Cancels the job with this id. Returns its state: queued, running, finished or unknown."""
         return str((await self._scope.run(Result, "cancel", target=id)).raw["target_state"])
 
 
@@ -62,7 +62,7 @@ class _Client(Tenant[M]):
         kafka_timeout_sec: float = 30,
         patience_sec: float = 900,
     ) -> None:
-        env = variables(is_located=bool(brokers or blobs))
+        env = variables(has_location=bool(brokers or blobs))
         jobs_topic = jobs_topic or env.get("BOXFLEET_JOBS_TOPIC")
         # Any jobs topic takes cancels, and the default control topic may be another tenant's.
         control_topic = control_topic or env.get("BOXFLEET_CONTROL_TOPIC", jobs_topic)
@@ -88,15 +88,15 @@ class _Client(Tenant[M]):
 
     @operation
     async def close(self) -> None:
-        """Cancels the jobs in flight, whose calls raise `Closed`. Sessions live on."""
+        """Cancels the jobs in flight, whose calls raise `Closed`. Sessions are unaffected."""
         await self._scope.connection.close(self._mode)
 
     async def _connect(self) -> None:
-        link = self._scope.connection.link()
+        transport = self._scope.connection.transport()
         try:
-            await self._mode.wait(link.ready)
+            await self._mode.wait(transport.ready)
         except BaseException:
-            link.stop()
+            transport.stop()
             raise
 
 
@@ -109,7 +109,7 @@ class Fleet(_Client[Blocking]):
     _MODE = Blocking()
 
     def __enter__(self) -> Self:
-        finish(self._connect())
+        run_blocking(self._connect())
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,21 +1,21 @@
-"""Which files a model can be shown. Its API refuses a whole request for one that it cannot read."""
+"""Which files a model can be shown. One unreadable image makes its API reject the request."""
 
 import struct
 
-MOST_BYTES = 3_750_000  # 5 MB as base64
-MOST_SIDE = 8000
+MAX_BYTES = 3_750_000  # 5 MB as base64
+MAX_SIDE = 8000
 JPEG_FRAMES = {0xC0, 0xC1, 0xC2}
 
 
 def image_type(data: bytes) -> str | None:
-    """The MIME type of a PNG, JPEG, GIF or WebP that has its end, and a size that models take."""
-    for mime, measure in _MEASURES.items():
+    """The MIME type of a complete PNG, JPEG, GIF or WebP of a size that models accept."""
+    for mime, read_size in _SIZE_READERS.items():
         try:
-            sides = measure(data)
+            sides = read_size(data)
         except struct.error:
             return None
         if sides:
-            return mime if all(0 < side <= MOST_SIDE for side in sides) else None
+            return mime if all(0 < side <= MAX_SIDE for side in sides) else None
     return None
 
 
@@ -59,4 +59,4 @@ def _little(data: bytes) -> int:
     return int.from_bytes(data, "little")
 
 
-_MEASURES = {"image/png": _png, "image/jpeg": _jpeg, "image/gif": _gif, "image/webp": _webp}
+_SIZE_READERS = {"image/png": _png, "image/jpeg": _jpeg, "image/gif": _gif, "image/webp": _webp}

@@ -1,4 +1,4 @@
-"""A producer for jobs, and a consumer that stands at the end of the reply topic."""
+"""A producer for jobs, and a consumer that starts at the end of the reply topic."""
 
 import contextlib
 import logging
@@ -25,36 +25,36 @@ from .errors import ConfigError, Unavailable
 
 T = TypeVar("T")
 
-ASK_SEC = 2.0
-COMPLAINT_SEC = 10.0
+REQUEST_TIMEOUT_SEC = 2.0
+LOG_INTERVAL_SEC = 10.0
 RELIST_SEC = 10.0
-MOST_RECORD_BYTES = (8 << 20) + 2048
-BUILTIN_MOST_RECORD_BYTES = 1_000_000
+MAX_RECORD_BYTES = (8 << 20) + 2048
+BUILTIN_MAX_RECORD_BYTES = 1_000_000
 REPLY_TOPIC_CONFIG = {"retention.ms": "86400000", "max.message.bytes": "1065536"}
 # The first follows each broker's own error. The second is about a group that is never joined.
-NO_NEWS = (KafkaError._ALL_BROKERS_DOWN, KafkaError.GROUP_AUTHORIZATION_FAILED)
+IGNORED_ERRORS = (KafkaError._ALL_BROKERS_DOWN, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
 log = logging.getLogger("boxfleet")
 
 
 class Kafka:
-    """Only `producer.produce` is for other threads than the one that made it."""
+    """Only `producer.produce` may be called from a thread other than its creator."""
 
     def __init__(self, settings: Settings, stopping: threading.Event) -> None:
         self._settings, self._stopping = settings, stopping
-        self._give_up_at = time.monotonic() + settings.kafka_timeout_sec
-        self._complained_at = self._listed_at = -math.inf
+        self._deadline = time.monotonic() + settings.kafka_timeout_sec
+        self._logged_at = self._listed_at = -math.inf
         self._partitions: set[int] = set()
-        self.trouble = ""
+        self.last_error = ""
         self.fatal_error: KafkaError | None = None
 
         self.producer = self._make(
             Producer,
             {
                 "enable.idempotence": True,
-                "partitioner": "murmur2_random",  # as Java clients and boxfleet's commands have it
+                "partitioner": "murmur2_random",  # the same as Java clients and boxfleet's commands
                 "linger.ms": 0,
-                "message.max.bytes": MOST_RECORD_BYTES,
+                "message.max.bytes": MAX_RECORD_BYTES,
                 "message.timeout.ms": math.ceil(settings.kafka_timeout_sec * 1000),
                 "topic.metadata.propagation.max.ms": 3000,
             },
@@ -66,11 +66,11 @@ class Kafka:
 
     def _start_consumer(self, handles: contextlib.ExitStack) -> None:
         settings = self._settings
-        jobs = self._insist(lambda: self._describe(self.producer, settings.jobs_topic))
-        # The broker of `boxfleet dev` makes no topics, and always waits out a fetch.
+        jobs = self._retry(lambda: self._describe(self.producer, settings.jobs_topic))
+        # The broker of `boxfleet dev` creates no topics, and always waits for fetch.wait.max.ms.
         self.is_builtin = (jobs.cluster_id or "").startswith("mockCluster")
         self.reply_to = settings.results_topic if self.is_builtin else settings.reply_to
-        self.most_record_bytes = BUILTIN_MOST_RECORD_BYTES if self.is_builtin else math.inf
+        self.max_record_bytes = BUILTIN_MAX_RECORD_BYTES if self.is_builtin else math.inf
         self.consumer = self._make(
             Consumer,
             {
@@ -83,7 +83,7 @@ class Kafka:
             },
         )
         handles.callback(self.consumer.close)
-        self.consumer.assign(self._insist(self._find_ends))
+        self.consumer.assign(self._retry(self._find_ends))
 
     def _make(self, kind: Callable[[dict[str, Any]], T], properties: dict[str, Any]) -> T:
         common = {
@@ -93,7 +93,7 @@ class Kafka:
             "socket.keepalive.enable": True,
             "reconnect.backoff.max.ms": 1000,
             "allow.auto.create.topics": False,
-            "log_level": 2,  # errors come through error_cb, without their repetitions
+            "log_level": 2,  # errors come through error_cb, rate-limited
             "error_cb": self.on_error,
         }
         try:
@@ -104,50 +104,54 @@ class Kafka:
     def on_error(self, error: KafkaError) -> None:
         if error.fatal():
             self.fatal_error = error
-        if error.code() in NO_NEWS:
+        if error.code() in IGNORED_ERRORS:
             return
-        self.trouble = error.str()
-        if time.monotonic() - self._complained_at > COMPLAINT_SEC:
-            self._complained_at = time.monotonic()
-            log.warning("Kafka: %s", self.trouble)
+        self.last_error = error.str()
+        if time.monotonic() - self._logged_at > LOG_INTERVAL_SEC:
+            self._logged_at = time.monotonic()
+            log.warning("Kafka: %s", self.last_error)
 
-    def _insist(self, attempt: Callable[[], T]) -> T:
-        """Brokers may be starting, and they list a topic a moment after it is made."""
+    def _retry(self, attempt: Callable[[], T]) -> T:
+        """Retries until the deadline: brokers may be starting, and list new topics with a delay."""
         while True:
             try:
                 return attempt()
             except KafkaException as error:
                 self.producer.poll(0)
-                cause = self.trouble or error.args[0].str()
+                cause = self.last_error or error.args[0].str()
                 failure = Unavailable(f"Kafka at {self._settings.brokers} does not answer: {cause}")
             except Unavailable as error:
                 failure = error
-            if time.monotonic() > self._give_up_at or self._stopping.wait(0.1):
+            if time.monotonic() > self._deadline or self._stopping.wait(0.1):
                 raise failure
 
     def _describe(self, handle: Producer | Consumer, topic: str) -> Any:
-        metadata = handle.list_topics(topic, ASK_SEC)
+        metadata = handle.list_topics(topic, REQUEST_TIMEOUT_SEC)
         if error := metadata.topics[topic].error:
             is_missing = error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
-            cure = ": check its name, or start or restart a scheduler" if is_missing else ""
-            raise Unavailable(f"the topic {topic} cannot be used ({error.str()}){cure}")
+            hint = ": check its name, or start or restart a scheduler" if is_missing else ""
+            raise Unavailable(f"the topic {topic} cannot be used ({error.str()}){hint}")
         return metadata
 
     def _list_partitions(self) -> set[int]:
         return set(self._describe(self.consumer, self.reply_to).topics[self.reply_to].partitions)
 
     def _find_ends(self) -> list[TopicPartition]:
-        """As numbers: a consumer that is told to start at "the end" looks that up too late."""
+        """Resolves the end offsets now: a consumer does so lazily, and could miss a reply."""
         try:
             self._partitions = self._list_partitions()
         except Unavailable:
             if self.reply_to != self._settings.results_topic:
                 self._create_reply_topic()
             raise
-        asked = [TopicPartition(self.reply_to, number, OFFSET_END) for number in self._partitions]
+        queries = [TopicPartition(self.reply_to, number, OFFSET_END) for number in self._partitions]
         # The built-in broker of librdkafka 2.0 garbles its answer about several partitions.
-        batches = [[one] for one in asked] if self.is_builtin else [asked]
-        ends = [end for batch in batches for end in self.consumer.offsets_for_times(batch, ASK_SEC)]
+        batches = [[one] for one in queries] if self.is_builtin else [queries]
+        ends = [
+            end
+            for batch in batches
+            for end in self.consumer.offsets_for_times(batch, REQUEST_TIMEOUT_SEC)
+        ]
         for end in ends:
             if end.error:
                 raise KafkaException(end.error)
@@ -157,7 +161,9 @@ class Kafka:
         topic = NewTopic(self.reply_to, -1, -1, config=REPLY_TOPIC_CONFIG)
         try:
             with self._make(AdminClient, {}) as admin:
-                admin.create_topics([topic], request_timeout=ASK_SEC)[self.reply_to].result()
+                admin.create_topics([topic], request_timeout=REQUEST_TIMEOUT_SEC)[
+                    self.reply_to
+                ].result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise Unavailable(
@@ -165,7 +171,7 @@ class Kafka:
                 ) from None
 
     def read_new_partitions(self) -> None:
-        """Starts on any partitions that were added to the reply topic."""
+        """Starts to consume any partitions that were added to the reply topic."""
         if time.monotonic() - self._listed_at < RELIST_SEC:
             return
         self._listed_at = time.monotonic()

@@ -22,8 +22,8 @@ from ._tools import DELIVER
 from .errors import BoxfleetError
 
 TURN = "mcp"
-ENDING_SEC = 10
-READING_TOOLS = {"read", "glob", "grep"}
+SHUTDOWN_TIMEOUT_SEC = 10
+READ_ONLY_TOOLS = {"read", "glob", "grep"}
 
 
 def _answer(text: str, is_error: bool) -> types.CallToolResult:
@@ -45,7 +45,7 @@ class Service:
         self._delivers = DELIVER in names
         self._outbox: Outbox | None = None
         self._pending_remarks: list[str] = []
-        """Those of the server's own first job. They go with the first result, since not every
+        """Remarks on the server's own first job. They go with the first result, since not every
         client gives its model the server's instructions."""
 
     async def run(self) -> None:
@@ -66,9 +66,9 @@ class Service:
             await server.run(requests, responses, server.create_initialization_options())
 
     async def end(self, *, deletes: bool) -> None:
-        """A session is deleted only once all that was in its outbox is with the user."""
+        """A session is deleted only after its whole outbox has been delivered."""
         if self._outbox and not deletes:
-            await self._outbox.settle()
+            await self._outbox.wait_idle()
         elif self._outbox and (await self._outbox.deliver()).is_error:
             log.warning("the session %s is kept: some files were not delivered", self._sandbox.name)
         elif deletes:
@@ -83,7 +83,7 @@ class Service:
                 types.Tool(name=DELIVER, description=self._outbox.note, input_schema=schema)
             )
         for tool in tools:
-            tool.annotations = types.ToolAnnotations(read_only_hint=tool.name in READING_TOOLS)
+            tool.annotations = types.ToolAnnotations(read_only_hint=tool.name in READ_ONLY_TOOLS)
         return types.ListToolsResult(tools=tools)
 
     async def _call_tool(
@@ -122,10 +122,10 @@ async def serve(
         await asyncio.wait([serving, stopped], return_when=asyncio.FIRST_COMPLETED)
         serving.cancel()
         try:
-            await asyncio.wait_for(service.end(deletes=not session), ENDING_SEC)
+            await asyncio.wait_for(service.end(deletes=not session), SHUTDOWN_TIMEOUT_SEC)
         except (BoxfleetError, OSError) as error:
-            cause = str(error) or f"that took over {ENDING_SEC} s"
-            log.warning("the session %s was not wound up: %s", sandbox.name, cause)
+            cause = str(error) or f"that took over {SHUTDOWN_TIMEOUT_SEC} s"
+            log.warning("the session %s was not cleaned up: %s", sandbox.name, cause)
     if stopped.done():
         # The SDK reads standard input in a thread, which a return would wait for.
         signal.signal(stopped.result(), signal.SIG_DFL)

@@ -23,15 +23,15 @@ def _tool_names(text: str) -> list[str]:
     return names
 
 
-def _writable_folder(text: str) -> Path:
-    folder = Path(os.path.abspath(os.path.expanduser(text)))
+def _writable_directory(text: str) -> Path:
+    directory = Path(os.path.abspath(os.path.expanduser(text)))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
     except OSError as error:
-        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-        raise argparse.ArgumentTypeError(f"files cannot be saved in {folder}: {cause}") from None
-    return folder
+        cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
+        raise argparse.ArgumentTypeError(f"files cannot be saved in {directory}: {cause}") from None
+    return directory
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Example: boxfleet-mcp --session notes --output from-the-agent",
     )
     add = parser.add_argument
-    add("-s", "--session", help="the session; default: a new one, whose files go at the end")
+    add("-s", "--session", help="the session; default: a new one, which is deleted at exit")
     add("--tenant", help="its tenant")
     add("--profile", help="its kind of sandbox")
     add(
@@ -54,9 +54,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--output",
-        type=_writable_folder,
+        type=_writable_directory,
         metavar="DIR",
-        help="for the outbox's files; default: a new folder",
+        help="for the outbox's files; default: a new directory",
     )
     add(
         "--replace-any-skill",

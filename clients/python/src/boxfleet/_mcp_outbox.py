@@ -15,16 +15,16 @@ from ._turn import Collected, Turn
 from .errors import BoxfleetError
 from .results import FileInfo
 
-MOST_NAMED = 100
-MOST_IMAGES = 20
-MOST_SHOWN_BYTES = 15_000_000  # as base64, 20 of the 32 MB that a request to a model may have
+MAX_NAMED = 100
+MAX_IMAGES = 20
+MAX_SHOWN_BYTES = 15_000_000  # as base64, 20 of the 32 MB that a request to a model may have
 
 
 class Outbox:
     def __init__(self, turn: Turn[Asyncio], output: Path | None) -> None:
         self._turn, self._output = turn, output
-        self._spare: Path | None = None
-        self._busy = asyncio.Lock()
+        self._fallback_dir: Path | None = None
+        self._lock = asyncio.Lock()
         self.note = (
             f"To give files to the user, put them in {turn.outbox}/ and, once they are complete, "
             "call deliver. It moves them all out of the sandbox, and shows you the images among "
@@ -32,24 +32,24 @@ class Outbox:
         )
 
     async def deliver(self) -> types.CallToolResult:
-        """It goes on if it is cancelled, as the files may have left the sandbox by then."""
+        """Continues if it is cancelled, as the files may have left the sandbox by then."""
         return await asyncio.shield(self._deliver())
 
-    async def settle(self) -> None:
-        """Waits for the deliveries that have begun."""
-        async with self._busy:
+    async def wait_idle(self) -> None:
+        """Waits for the deliveries in progress."""
+        async with self._lock:
             pass
 
     async def _deliver(self) -> types.CallToolResult:
-        async with self._busy:
+        async with self._lock:
             collected = await self._turn.collect()
             saved, problems = await self._save(collected)
         moved_to = collected.result.skipped_path
         problems += (f"{skip.name} was not delivered: {skip.reason}" for skip in collected.skipped)
         images, unseen = await _show(saved)
         lines = [*problems, *(f"The user has {path}" for path in saved.values()), *unseen]
-        if len(lines) > MOST_NAMED:
-            lines[MOST_NAMED:] = [f"[and {len(lines) - MOST_NAMED} more]"]
+        if len(lines) > MAX_NAMED:
+            lines[MAX_NAMED:] = [f"[and {len(lines) - MAX_NAMED} more]"]
         if moved_to:
             lines.append(
                 f"What was skipped is now in {moved_to}/. When it is ready, copy it to "
@@ -64,7 +64,7 @@ class Outbox:
         saved, problems = {}, []
         for file in collected:
             try:
-                saved[file] = await self._save_somewhere(collected, file)
+                saved[file] = await self._save_with_fallback(collected, file)
             except (BoxfleetError, OSError) as error:
                 copy = (
                     f"It is still in the blob store, as {file.blob}" if file.blob else "It is lost"
@@ -75,26 +75,26 @@ class Outbox:
                 log.error("%s", problems[-1])
         return saved, problems
 
-    async def _save_somewhere(self, collected: Collected[Asyncio], file: FileInfo) -> Path:
+    async def _save_with_fallback(self, collected: Collected[Asyncio], file: FileInfo) -> Path:
         if self._output:
             try:
                 return (await collected.save(self._output, [file]))[0]
             except (BoxfleetError, OSError) as error:
                 log.warning("%s does not take %s: %s", self._output, file.name, error)
-        if not self._spare:
-            self._spare = Path(tempfile.mkdtemp(prefix="boxfleet-"))
-            log.warning("files are saved in %s", self._spare)
-        return (await collected.save(self._spare, [file]))[0]
+        if not self._fallback_dir:
+            self._fallback_dir = Path(tempfile.mkdtemp(prefix="boxfleet-"))
+            log.warning("files are saved in %s", self._fallback_dir)
+        return (await collected.save(self._fallback_dir, [file]))[0]
 
 
 async def _show(saved: dict[FileInfo, Path]) -> tuple[list[types.ImageContent], list[str]]:
     """The images for the model, and a remark on each that it does not get."""
     images: list[types.ImageContent] = []
-    unseen, room = [], MOST_SHOWN_BYTES
+    unseen, room = [], MAX_SHOWN_BYTES
     for file, path in saved.items():
         if file.media != "image":
             continue
-        if file.size > min(_images.MOST_BYTES, room) or len(images) == MOST_IMAGES:
+        if file.size > min(_images.MAX_BYTES, room) or len(images) == MAX_IMAGES:
             unseen.append(f"[{file.name} is not shown: it is too large, or one of too many]")
             continue
         data = await asyncio.to_thread(path.read_bytes)
@@ -103,7 +103,7 @@ async def _show(saved: dict[FileInfo, Path]) -> tuple[list[types.ImageContent], 
             room -= len(data)
         else:
             unseen.append(
-                f"[{file.name} is not shown: it is no whole PNG, JPEG, GIF or WebP "
-                f"of up to {_images.MOST_SIDE} pixels a side]"
+                f"[{file.name} is not shown: it is not a complete PNG, JPEG, GIF or WebP "
+                f"of up to {_images.MAX_SIDE} pixels a side]"
             )
     return images, unseen

@@ -2,7 +2,7 @@
 
 Every operation is written once, as a coroutine that waits only through its `Mode`. With `Asyncio`
 the caller awaits it. With `Blocking` each wait blocks the thread, so the coroutine never suspends,
-and `finish` runs it to its end with no event loop.
+and `run_blocking` runs it to its end with no event loop.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 class Mode(Protocol):
     async def wait(self, future: Future[T]) -> T:
-        """Waits for what another thread delivers."""
+        """Waits for a future that another thread completes."""
 
     async def offload(self, work: Callable[[], T]) -> T:
         """Does work that blocks on a disk or the network."""
@@ -69,14 +69,14 @@ def _wake(waiter: asyncio.Future[None]) -> None:
 M = TypeVar("M", bound=Mode, default=Blocking)
 
 
-def promise() -> Future[Any]:
-    """A future that a waiter who gives up cannot cancel under the thread that will settle it."""
+def new_future() -> Future[Any]:
+    """A future that is already running, so no waiter can cancel it before it is completed."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
     return future
 
 
-def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine that waits only through `Blocking`."""
     try:
         coroutine.send(None)
@@ -102,7 +102,7 @@ class operation(Generic[P, T]):
     def __init__(self, body: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
         @functools.wraps(body)
         def blocking(handle: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-            return finish(body(handle, *args, **kwargs))
+            return run_blocking(body(handle, *args, **kwargs))
 
         self._body, self._blocking = body, blocking
 

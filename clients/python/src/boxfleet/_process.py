@@ -10,8 +10,8 @@ from ._sources import Piece, send_in_pieces
 from .errors import ProcessBusy
 from .results import ProcessInfo, ProcessOutput, Result
 
-FIRST_PAUSE_SEC = 0.02
-LONGEST_PAUSE_SEC = 1.0
+FIRST_BACKOFF_SEC = 0.02
+MAX_BACKOFF_SEC = 1.0
 
 
 class StartOptions(LaunchOptions, total=False):
@@ -21,7 +21,7 @@ class StartOptions(LaunchOptions, total=False):
 
 
 class Process(Scoped[M]):
-    """A process, and one reader's place in its output. Its calls pass the session's queue."""
+    """A process, and one reader's cursor in its output. Its calls bypass the session's queue."""
 
     def __init__(self, scope: Scope[M], name: str, cursor: str | None) -> None:
         super().__init__(scope)
@@ -37,14 +37,16 @@ class Process(Scoped[M]):
     async def write(
         self, data: str | bytes = b"", *, eof: bool = False, wait_sec: float = 60
     ) -> None:
-        """Adds to its input, and with `eof` ends that.
+        """Appends to its input, and with `eof` closes it.
 
         Whenever its input is full, this waits up to `wait_sec` for room.
         """
-        await send_in_pieces(data, lambda piece: self._feed(piece, eof and piece.is_last, wait_sec))
+        await send_in_pieces(
+            data, lambda piece: self._write_piece(piece, eof and piece.is_last, wait_sec)
+        )
 
-    async def _feed(self, piece: Piece, eof: bool, wait_sec: float) -> Result:
-        deadline, pause = time.monotonic() + wait_sec, FIRST_PAUSE_SEC
+    async def _write_piece(self, piece: Piece, eof: bool, wait_sec: float) -> Result:
+        deadline, backoff = time.monotonic() + wait_sec, FIRST_BACKOFF_SEC
         while True:
             try:
                 return await self._run(
@@ -57,8 +59,8 @@ class Process(Scoped[M]):
                         f'process "{self.name}" made no room for more input in {wait_sec:g} s'
                     )
                     raise
-            await self._mode.sleep(min(pause, left))
-            pause = min(2 * pause, LONGEST_PAUSE_SEC)
+            await self._mode.sleep(min(backoff, left))
+            backoff = min(2 * backoff, MAX_BACKOFF_SEC)
 
     @operation
     async def read(self, *, wait_sec: float = 0, binary: bool = False) -> ProcessOutput:
@@ -75,5 +77,5 @@ class Process(Scoped[M]):
 
     @operation
     async def stop(self) -> ProcessInfo:
-        """Ends it, with all that it started."""
+        """Stops it and all its descendants."""
         return ProcessInfo.from_json((await self._run(Result, "stop")).raw)

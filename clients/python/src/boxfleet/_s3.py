@@ -10,7 +10,7 @@ from boto3.exceptions import Boto3Error  # type: ignore[import-untyped]
 from botocore.config import Config  # type: ignore[import-untyped]
 from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
 
-from ._blobs import PIECE_BYTES, copy_hashing, key_of, pieces
+from ._blobs import BLOCK_BYTES, copy_hashing, key_of, read_blocks
 from ._settings import read_secret
 
 
@@ -23,7 +23,7 @@ def _as_os_errors() -> Iterator[None]:
 
 
 class S3:
-    """What no BOXFLEET_S3_ variable says, boto3 finds in its usual places."""
+    """BOXFLEET_S3_ variables take precedence over boto3's usual sources."""
 
     def __init__(self, url: str, env: Mapping[str, str]) -> None:
         def setting(name: str) -> str | None:
@@ -35,7 +35,7 @@ class S3:
         config = Config(
             s3={"addressing_style": setting("ADDRESSING") or "auto"},
             retries={"mode": "standard", "total_max_attempts": 6},
-            # Not every server has Amazon's checksums, and a blob's name is one anyway.
+            # Not every server has Amazon's checksums, and a blob's name is its checksum anyway.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
@@ -54,7 +54,7 @@ class S3:
     def put(self, tenant: str, source: IO[bytes]) -> str:
         # A copy, so that the bytes that are uploaded are those that were hashed.
         with tempfile.TemporaryFile() as spool, _as_os_errors():
-            digest = copy_hashing(pieces(source), spool)
+            digest = copy_hashing(read_blocks(source), spool)
             spool.seek(0)
             self._client.upload_fileobj(spool, self._bucket, self._prefix + key_of(tenant, digest))
         return digest
@@ -63,4 +63,4 @@ class S3:
         with _as_os_errors():
             body = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"]
             with contextlib.closing(body):
-                yield from body.iter_chunks(PIECE_BYTES)
+                yield from body.iter_chunks(BLOCK_BYTES)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from ._connection import Scope, Scoped, listed
+from ._connection import Scope, Scoped, as_list
 from ._exec import Command, ExecOptions, Stream, exec_job, exec_result, launch_fields
 from ._files import Files
 from ._modes import M, operation
@@ -72,7 +72,7 @@ class Session(Scoped[M]):
 
     @operation
     async def register(self, path: str, **options: Unpack[RegisterOptions]) -> Registration:
-        """Publishes a folder of the sandbox as a skill. `Fleet.register` takes local ones."""
+        """Publishes a directory of the sandbox as a skill. `Fleet.register` takes local ones."""
         return await self._scope.run(Registration, "register", source={"path": path}, **options)
 
     @operation
@@ -96,14 +96,14 @@ class Session(Scoped[M]):
     ) -> Turn[M]:
         """Begins a turn, with the attachments in its inbox.
 
-        Its folders are emptied first, unless `append` takes up a turn that was begun before.
+        Its directories are emptied first, unless `append` continues an earlier turn.
         """
         name = os.urandom(4).hex() if name is None else str(name)
-        return await begin_turn(self._scope, name, listed(attachments, "attachments"), append)
+        return await begin_turn(self._scope, name, as_list(attachments, "attachments"), append)
 
     @operation
     async def purge_turns(self, *, older_than_sec: int = 0) -> int:
-        """Removes the folders of turns, and returns how many turns those were."""
+        """Removes the directories of turns, and returns how many turns those were."""
         result = await self._scope.run(
             Result, "attachment", op="purge", older_than_sec=older_than_sec
         )
@@ -150,7 +150,7 @@ class Session(Scoped[M]):
 
     @operation
     async def run(self, type: str, /, **fields: Any) -> Result:
-        """Runs any job in this session, for what a newer fleet has and this client lacks."""
+        """Runs any job in this session, for features of a newer fleet that this client lacks."""
         return await self._scope.run(Result, type, **fields)
 
 

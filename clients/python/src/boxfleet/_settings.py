@@ -1,4 +1,4 @@
-"""Where the fleet is: from arguments, else from the variables that its commands read too."""
+"""The fleet's addresses: from arguments, or else from the variables that the CLI also reads."""
 
 import os
 import re
@@ -31,7 +31,7 @@ class Settings:
         if not self.brokers:
             raise ConfigError(
                 "no brokers are known: set BOXFLEET_BROKERS, pass them to Fleet(), "
-                "or start `boxfleet dev` in this folder"
+                "or start `boxfleet dev` in this directory"
             )
         if not self.reply_to.startswith(self.results_topic):
             raise ConfigError(f"reply_to must start with {self.results_topic}")
@@ -39,11 +39,11 @@ class Settings:
             raise ConfigError("kafka_timeout_sec and patience_sec must be above 0")
 
 
-def variables(*, is_located: bool) -> dict[str, str]:
+def variables(*, has_location: bool) -> dict[str, str]:
     """The variables that are not empty. If nothing locates the fleet, also `boxfleet dev`'s."""
     found = {name: value for name, value in os.environ.items() if value}
     locators = {f"BOXFLEET_{name}" for name in ("BROKERS", "REDIS", "BLOBS", "CONFIG")}
-    if not is_located and not locators & found.keys() and DEV_ENV.is_file():
+    if not has_location and not locators & found.keys() and DEV_ENV.is_file():
         lines = DEV_ENV.read_text("utf-8").splitlines()
         found.update(line.partition("=")[::2] for line in lines)
     return found

@@ -1,4 +1,4 @@
-"""Bytes on their way to the fleet: in the job while it has room, else through the blob store."""
+"""Sends data to the fleet: inline while the job has room, otherwise through the blob store."""
 
 import base64
 import contextlib
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # As base64 this stays well below Kafka's usual limit of 1 MB a record.
 INLINE_BYTES = 512 << 10
-LEFT_OUT = {".git", ".venv", "__pycache__"}
+EXCLUDED_NAMES = {".git", ".venv", "__pycache__"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ Source = LocalPath | bytes | Url | Blob
 
 @dataclass(frozen=True)
 class Attachment:
-    """A file for an inbox, or a folder of them. A local file has its own name by default."""
+    """A file for an inbox, or a directory of them. A local file has its own name by default."""
 
     source: Source
     name: str | None = None
@@ -53,7 +53,7 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Piece:
-    """As much of a write as fits a job."""
+    """The part of a write that fits in one job."""
 
     data: memoryview
     is_first: bool
@@ -94,14 +94,14 @@ async def send_in_pieces(
             result = await send(Piece(whole[at:end], at == 0, end >= len(whole)))
         except BoxfleetError as error:
             if at:
-                _note_progress(error, at, len(whole))
+                _add_progress(error, at, len(whole))
             raise
         if end >= len(whole):
             return result
         at = end
 
 
-def _note_progress(error: BoxfleetError, delivered: int, total: int) -> None:
+def _add_progress(error: BoxfleetError, delivered: int, total: int) -> None:
     error.delivered = delivered
     message = f"{error} (the first {delivered} of {total} bytes were delivered)"
     if isinstance(error, JobError):
@@ -110,17 +110,17 @@ def _note_progress(error: BoxfleetError, delivered: int, total: int) -> None:
         error.args = (message,)
 
 
-class Shipment:
-    """The sources of one job."""
+class Uploader:
+    """Uploads the sources of one job, which share its budget for inline data."""
 
     def __init__(self, scope: Scope[Any]) -> None:
         self._scope = scope
         self._room = INLINE_BYTES
 
     async def add_attachments(self, given: Attachment | LocalPath | Url) -> list[Json]:
-        """Returns the job's entry for a file, or one for each file below a folder."""
+        """Returns the job's entry for a file, or one for each file below a directory."""
         attachment = given if isinstance(given, Attachment) else Attachment(given)
-        files = await self._scope.mode.offload(lambda: _expand_folder(attachment))
+        files = await self._scope.mode.offload(lambda: _expand_directory(attachment))
         return [await self._add_file(file) for file in files]
 
     async def _add_file(self, attachment: Attachment) -> Json:
@@ -129,14 +129,14 @@ class Shipment:
             name = os.fsencode(Path(source).name).decode(errors="replace")
         return {"name": name, "mime": attachment.mime, **await self.add(source)}
 
-    async def add(self, source: Source, *, may_be_folder: bool = False) -> Json:
-        """Returns the source as a job has it."""
+    async def add(self, source: Source, *, allow_directory: bool = False) -> Json:
+        """Returns the job's fields for the source."""
         if isinstance(source, Url):
             return {"url": source.url}
         if isinstance(source, Blob):
             return {"blob": source.id}
         offload = self._scope.mode.offload
-        file: IO[bytes] = await offload(lambda: _open(source, may_be_folder))
+        file: IO[bytes] = await offload(lambda: _open(source, allow_directory))
         with file:
             head = await offload(lambda: file.read(self._room + 1))
             if len(head) <= self._room:
@@ -147,48 +147,48 @@ class Shipment:
             return {"blob": await offload(lambda: self._scope.connection.blobs.put(tenant, file))}
 
 
-def _expand_folder(attachment: Attachment) -> list[Attachment]:
+def _expand_directory(attachment: Attachment) -> list[Attachment]:
     source = attachment.source
     if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):
         return [attachment]
     if attachment.name is not None:
-        raise ValueError(f"{source} is a folder, whose files keep their own names: give no name")
+        raise ValueError(f"{source} is a directory, whose files keep their own names: give no name")
     root = Path(source).resolve()
     return [Attachment(path, mime=attachment.mime) for path in _files_below(root, root)]
 
 
-def _files_below(folder: Path, root: Path) -> Iterator[Path]:
+def _files_below(directory: Path, root: Path) -> Iterator[Path]:
     """In the order of their paths. A link counts only if it leads to a file below `root`."""
-    for path in sorted(folder.iterdir()):
-        if path.name in LEFT_OUT or path.name == ".DS_Store":
+    for path in sorted(directory.iterdir()):
+        if path.name in EXCLUDED_NAMES or path.name == ".DS_Store":
             continue
         if path.is_dir() and not path.is_symlink():
             yield from _files_below(path, root)
         elif path.is_file() and path.resolve().is_relative_to(root):
             yield path
         else:
-            log.warning("%s is not attached: it is no regular file inside %s", path, root)
+            log.warning("%s is not attached: it is not a regular file inside %s", path, root)
 
 
-def _open(source: LocalPath | bytes, may_be_folder: bool) -> IO[bytes]:
+def _open(source: LocalPath | bytes, allow_directory: bool) -> IO[bytes]:
     if isinstance(source, bytes):
         return io.BytesIO(source)
     path = Path(source)
-    return _pack(path.resolve()) if may_be_folder and path.is_dir() else path.open("rb")
+    return _pack(path.resolve()) if allow_directory and path.is_dir() else path.open("rb")
 
 
-def _pack(folder: Path) -> IO[bytes]:
-    """The folder's name goes along, as a skill may take its own from it."""
+def _pack(directory: Path) -> IO[bytes]:
+    """The archive keeps the directory's name, which may become the skill's name."""
 
-    def choose(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        return None if entry.name.rpartition("/")[2] in LEFT_OUT else entry
+    def exclude(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        return None if entry.name.rpartition("/")[2] in EXCLUDED_NAMES else entry
 
     with contextlib.ExitStack() as on_failure:
         archive = on_failure.enter_context(tempfile.TemporaryFile())
         with tarfile.open(
             fileobj=archive, mode="w:gz", compresslevel=1, format=tarfile.GNU_FORMAT
         ) as tar:
-            tar.add(folder, folder.name, filter=choose)
+            tar.add(directory, directory.name, filter=exclude)
         archive.seek(0)
         on_failure.pop_all()
         return archive

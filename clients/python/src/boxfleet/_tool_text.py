@@ -1,10 +1,10 @@
-"""Results in words for a model."""
+"""Formats results as text for a model."""
 
 from collections.abc import Callable, Iterator
 
 from ._records import Json
 
-WORKSPACE_NEWS = {
+WORKSPACE_LOSSES = {
     "rolled_back": "the sandbox was lost, and the latest changes to /workspace with it",
     "reset": "the sandbox was lost, and all files in /workspace with it",
 }
@@ -13,8 +13,8 @@ WORKSPACE_NEWS = {
 def describe(tool: str, result: Json) -> str:
     """Remarks are in brackets, which sets them apart from the contents of files."""
     is_complete = result["status"] == "completed"
-    teller = _dropped if result.get("output_dropped") else _TELLERS[tool]
-    lines = [*teller(result)] if is_complete or tool == "exec" else []
+    formatter = _dropped if result.get("output_dropped") else _FORMATTERS[tool]
+    lines = [*formatter(result)] if is_complete or tool == "exec" else []
     if not is_complete:
         lines.append(f"Error: {result.get('error', {}).get('message', result['status'])}")
     return "\n".join([*lines, *remarks(result)])
@@ -26,8 +26,8 @@ def remarks(result: Json) -> list[str]:
 
 
 def _remarks(result: Json) -> Iterator[str]:
-    if news := WORKSPACE_NEWS.get(result.get("sandbox_state", "")):
-        yield news
+    if loss := WORKSPACE_LOSSES.get(result.get("sandbox_state", "")):
+        yield loss
     if lost := result.get("processes_lost"):
         yield f"the sandbox was restarted, which ended: {', '.join(lost)}"
     if deactivated := result.get("deactivated"):
@@ -69,7 +69,7 @@ def _exec(result: Json) -> Iterator[str]:
 def _read(result: Json) -> Iterator[str]:
     if "entries" in result:
         names = [entry["name"] + "/" * (entry["type"] == "folder") for entry in result["entries"]]
-        yield from names or ["[the folder has no entries here]"]
+        yield from names or ["[the directory has no entries here]"]
     elif result.get("binary"):
         yield (
             f"[a binary file of {result['size']} bytes, or UTF-16 without a byte-order mark: "
@@ -114,7 +114,7 @@ def _grep(result: Json) -> Iterator[str]:
 def _activate(result: Json) -> Iterator[str]:
     name = result["skill_info"]["name"]
     yield f"The skill {name} is in {result['mount_path']}."
-    yield f'To run commands in that folder, give exec "skill": "{name}".\n'
+    yield f'To run commands in that directory, give exec "skill": "{name}".\n'
     yield result["instructions"]
 
 
@@ -123,7 +123,7 @@ def _register(result: Json) -> Iterator[str]:
     yield f"The skill {result['skill_info']['name']} {outcome}. Activate it to use it."
 
 
-_TELLERS: dict[str, Callable[[Json], Iterator[str]]] = {
+_FORMATTERS: dict[str, Callable[[Json], Iterator[str]]] = {
     "exec": _exec,
     "read": _read,
     "write": _write,

@@ -8,7 +8,7 @@ from importlib import resources
 from typing import Any, Literal
 
 from . import _tool_text
-from ._connection import Scope, Scoped, listed
+from ._connection import Scope, Scoped, as_list
 from ._modes import M, operation
 from ._records import Json
 from ._skills import Catalog
@@ -29,12 +29,14 @@ OUTPUT_LIMIT = 30_000
 FILE_TEXT_ARGUMENTS = {"content", "old", "new"}
 NUMBER_ARGUMENTS = {"offset", "limit", "byte_offset", "timeout_sec"}
 
-SANDBOX_PROMPT = "You have a Linux sandbox. Its folder /workspace lasts for the whole conversation."
+SANDBOX_PROMPT = (
+    "You have a Linux sandbox. Its directory /workspace lasts for the whole conversation."
+)
 
 
 @dataclass(frozen=True)
 class ToolResult:
-    """What to tell the model. `result` is the job's, unless the call was too wrong to be sent."""
+    """What to tell the model. `result` is the job's, unless the call was invalid and not sent."""
 
     text: str
     is_error: bool
@@ -47,7 +49,7 @@ class Tools(Scoped[M]):
     ) -> None:
         super().__init__(scope)
         self._replace_any_skill = replace_any_skill
-        self.names = tuple(DEFINITIONS if names is None else listed(names, "names"))
+        self.names = tuple(DEFINITIONS if names is None else as_list(names, "names"))
         for name in self.names:
             if name not in DEFINITIONS:
                 raise ValueError(_no_such_tool(name, DEFINITIONS))
@@ -83,8 +85,8 @@ class Tools(Scoped[M]):
         """
         try:
             type, fields = self._job(name, arguments)
-        except ValueError as mistake:
-            return ToolResult(str(mistake), is_error=True)
+        except ValueError as error:
+            return ToolResult(str(error), is_error=True)
         try:
             result = await self._scope.run(Result, type, id=id, **fields)
         except (JobError, OutputDropped) as error:
@@ -121,7 +123,7 @@ def _is_blank(key: str, value: object) -> bool:
 def _checked_arguments(name: str, arguments: object) -> dict[str, Any]:
     """Only the schema's names pass, or a model could choose its own tenant or session.
 
-    The values are the fleet's to check.
+    The fleet validates the values.
     """
     if isinstance(arguments, str):
         try:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from ._blobs import spooling
+from ._blobs import temp_file
 from ._connection import Scope, Scoped, rejection
 from ._kafka import log
 from ._modes import M, operation
-from ._sources import Attachment, LocalPath, Shipment, Url
+from ._sources import Attachment, LocalPath, Uploader, Url
 from .errors import BlobError, BoxfleetError
 from .results import FileInfo, Transfer
 
@@ -32,8 +32,8 @@ async def _transfer(scope: Scope[Any], op: str, turn: str, **fields: Any) -> Tra
 async def begin_turn(
     scope: Scope[M], name: str, attachments: Iterable[Attachment | LocalPath | Url], append: bool
 ) -> "Turn[M]":
-    shipment = Shipment(scope)
-    files = [file for each in attachments for file in await shipment.add_attachments(each)]
+    uploader = Uploader(scope)
+    files = [file for each in attachments for file in await uploader.add_attachments(each)]
     return Turn(scope, name, await _transfer(scope, "put", name, files=files, append=append))
 
 
@@ -97,9 +97,9 @@ class Collected(Scoped[M]):
 
     @operation
     async def save(self, folder: LocalPath, files: Iterable[FileInfo] | None = None) -> list[Path]:
-        """Writes the files, or those given, below a folder and never outside. Returns their paths.
+        """Writes the files, or those given, below `folder`, never outside. Returns their paths.
 
-        A file that cannot be saved does not keep the others from it, and is raised at the end.
+        If a file cannot be saved, the others still are, and an error is raised at the end.
         """
         chosen = self.files if files is None else tuple(files)
         return await self._mode.offload(lambda: self._save_all(chosen, Path(folder)))
@@ -139,7 +139,7 @@ class Collected(Scoped[M]):
             raise BlobError(f"it would land outside {root}")
         parent.mkdir(parents=True, exist_ok=True)
         # The rename replaces a link of that name, where opening it would write through it.
-        with spooling(parent, ".boxfleet-") as (content, spool):
+        with temp_file(parent, ".boxfleet-") as (content, temp_path):
             self._copy(file, content)
             content.close()
-            spool.replace(parent / target.name)
+            temp_path.replace(parent / target.name)

@@ -7,7 +7,7 @@ class BoxfleetError(Exception):
     """The base of all the others."""
 
     delivered = 0
-    """Of a write to a file or a process: the bytes that had arrived before the error."""
+    """For a write to a file or a process: the bytes that had arrived before the error."""
 
 
 class ConfigError(BoxfleetError):
@@ -19,7 +19,7 @@ class Unavailable(BoxfleetError):
 
 
 class NoAnswer(BoxfleetError):
-    """The client's patience ran out, and it cancelled the job, which may have run."""
+    """`patience_sec` passed without a result. The client cancelled the job, which may have run."""
 
 
 class Closed(BoxfleetError):
@@ -59,7 +59,7 @@ _BY_CODE: dict[str, type["JobError"]] = {}
 
 
 class JobError(BoxfleetError):
-    """The job did not complete. If `retryable`, it may succeed when it is tried anew."""
+    """The job did not complete. If `retryable`, it may succeed when it is retried."""
 
     def __init_subclass__(cls, status: str = "", code: str = "") -> None:
         if status:

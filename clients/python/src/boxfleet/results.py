@@ -163,14 +163,14 @@ class Entry(Record):
 
 
 class Paged(Result):
-    """If it is `truncated`, `next_offset` is the `offset` at which to go on."""
+    """If it is `truncated`, `next_offset` is the `offset` of the next page."""
 
     truncated: bool = False
     next_offset: int | None = None
 
 
 class Page(Paged):
-    """Lines of a file, or the `entries` of a folder."""
+    """Lines of a file, or the `entries` of a directory."""
 
     content: str = ""
     entries: tuple[Entry, ...] = ()

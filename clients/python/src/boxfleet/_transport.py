@@ -1,8 +1,8 @@
 """The calls in flight, and the thread that serves them.
 
 Callers produce their own jobs. The thread does everything else that touches Kafka: it connects,
-hands replies to their calls, sends again, gives up, and closes. So a caller only ever waits on a
-future, which can be interrupted or awaited. Whoever removes a call from `_calls` settles it.
+dispatches replies to their calls, resends, times out, and closes. So a caller only ever waits on a
+future, which can be interrupted or awaited. Whoever removes a call from `_calls` completes it.
 """
 
 import atexit
@@ -18,9 +18,9 @@ from concurrent.futures import Future
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from ._call import Call, new_id, refusal
+from ._call import Call, local_rejection, new_id
 from ._kafka import Kafka, log
-from ._modes import promise
+from ._modes import new_future
 from ._records import Json
 from ._settings import Settings
 from .errors import BoxfleetError, Closed, NoAnswer, Unavailable
@@ -29,20 +29,20 @@ TICK_SEC = 0.1
 FLUSH_SEC = 5.0
 
 
-class Link:
+class Transport:
     _kafka: Kafka
 
     def __init__(self, settings: Settings) -> None:
-        self.ready: Future[str] = promise()
-        """Gives the reply topic, once no reply on it can be missed."""
-        self.ended: Future[None] = promise()
+        self.ready: Future[str] = new_future()
+        """Resolves to the reply topic once no reply on it can be missed."""
+        self.ended: Future[None] = new_future()
         self._settings = settings
         self._calls: dict[bytes, Call] = {}
         # Reentrant, as the garbage collector can abandon a stream at any point.
         self._lock = threading.RLock()
         self._stopping = threading.Event()
-        self._why_stopped: Callable[[], BoxfleetError] = lambda: Closed("the client was closed")
-        self._thread = threading.Thread(target=self._live, name="boxfleet", daemon=True)
+        self._stop_error: Callable[[], BoxfleetError] = lambda: Closed("the client was closed")
+        self._thread = threading.Thread(target=self._run, name="boxfleet", daemon=True)
         self._thread.start()
         atexit.register(self._stop_and_wait)
 
@@ -51,7 +51,7 @@ class Link:
         return self._stopping.is_set()
 
     def stop(self) -> None:
-        """Has the thread cancel the calls in flight, and end."""
+        """Tells the thread to cancel the calls in flight and exit."""
         self._stopping.set()
 
     def _stop_and_wait(self) -> None:
@@ -59,7 +59,7 @@ class Link:
         self._thread.join()
 
     def disown(self) -> None:
-        """In the child of a fork, where using or freeing librdkafka's handles would hang."""
+        """Leaks this object after a fork: using or freeing librdkafka's handles would hang."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.unregister(self._stop_and_wait)
         self._calls, self._lock, self._stopping = {}, threading.RLock(), threading.Event()
@@ -71,7 +71,7 @@ class Link:
         try:
             with self._lock:
                 if self.is_stopped:
-                    raise self._why_stopped()
+                    raise self._stop_error()
                 self._calls[call.trace] = call
                 self._produce(call)
             yield call
@@ -82,25 +82,28 @@ class Link:
     def abandon(self, call: Call, error: Exception | None = None) -> None:
         """Cancels the job, unless it has been answered."""
         with self._lock:
-            if self._settle(call, error or Closed("the call was given up")) and not call.is_cancel:
+            if (
+                self._complete(call, error or Closed("the call was abandoned"))
+                and not call.is_cancel
+            ):
                 job = {"id": new_id(), "type": "cancel", "tenant": call.tenant, "target": call.id}
                 job["reply_to"] = self._kafka.reply_to
                 cancel = Call(job, self._settings.patience_sec, is_awaited=False)
                 self._calls[cancel.trace] = cancel
                 self._produce(cancel)
 
-    def _settle(self, call: Call, outcome: Json | Exception) -> bool:
+    def _complete(self, call: Call, outcome: Json | Exception) -> bool:
         with self._lock:
             if not self._calls.pop(call.trace, None):
                 return False
-        call.settle(outcome)
+        call.complete(outcome)
         return True
 
     def _produce(self, call: Call) -> None:
         settings = self._settings
         call.resend_at = math.inf
         try:
-            if len(call.record) > self._kafka.most_record_bytes:
+            if len(call.record) > self._kafka.max_record_bytes:
                 raise KafkaException(KafkaError(KafkaError.MSG_SIZE_TOO_LARGE))
             self._kafka.producer.produce(
                 settings.control_topic if call.is_cancel else settings.jobs_topic,
@@ -117,20 +120,22 @@ class Link:
     def _on_delivery(self, call: Call, error: KafkaError | None, _: object = None) -> None:
         if error is None or call.is_delivered or not call.is_awaited:
             call.is_delivered = True
-            call.plan_resend()
+            call.schedule_resend()
         elif error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             cause = f"the job has {len(call.record)} bytes, which is more than Kafka takes"
-            self._settle(call, refusal("too_large", f"{cause}: pass large data as a file"))
+            self._complete(
+                call, local_rejection("too_large", f"{cause}: pass large data as a file")
+            )
         else:
-            # Kafka may have the job all the same, and only its acknowledgement was lost.
-            cause = f"{error.str()}. {self._kafka.trouble}".strip()
+            # Cancel it anyway: Kafka may have the job, with only the acknowledgement lost.
+            cause = f"{error.str()}. {self._kafka.last_error}".strip()
             self.abandon(call, Unavailable(f"Kafka did not take the job: {cause}"))
 
-    def _live(self) -> None:
+    def _run(self) -> None:
         try:
             self._kafka = Kafka(self._settings, self._stopping)
         except Exception as error:
-            failure = self._why_stopped() if self.is_stopped else error
+            failure = self._stop_error() if self.is_stopped else error
             self.stop()
             self.ready.set_exception(failure)
         else:
@@ -144,12 +149,14 @@ class Link:
         try:
             self._serve()
         except Exception as error:
-            log.exception("the link to Kafka broke")
-            self._why_stopped = functools.partial(Unavailable, f"the link to Kafka broke: {error}")
+            log.exception("the connection to Kafka failed")
+            self._stop_error = functools.partial(
+                Unavailable, f"the connection to Kafka failed: {error}"
+            )
         self.stop()
         with self._lock:
             for call in list(self._calls.values()):
-                self.abandon(call, self._why_stopped())
+                self.abandon(call, self._stop_error())
             self._calls.clear()
         with contextlib.suppress(KafkaException):
             self._kafka.close(FLUSH_SEC)
@@ -175,7 +182,7 @@ class Link:
         try:
             record = json.loads(message.value() or b"")
             if record["kind"] == "result":
-                self._settle(call, record)
+                self._complete(call, record)
             elif record["kind"] == "output" and call.output:
                 call.output.add(record)
         except (ValueError, TypeError, KeyError) as error:
@@ -192,7 +199,7 @@ class Link:
                 if now > min(call.deadline, call.resend_at)
             ]
         for call in due:
-            waited = f"the job {call.id} has had no answer for {now - call.began:.0f} s"
+            waited = f"the job {call.id} has had no answer for {now - call.started_at:.0f} s"
             if now > call.deadline:
                 self.abandon(call, NoAnswer(f"{waited}: see `boxfleet status`"))
             else:
