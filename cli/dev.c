@@ -89,7 +89,7 @@ static bool add_daemons(struct dev *dev)
     return added;
 }
 
-static bool announce(struct dev *dev)
+static bool publish_addresses(struct dev *dev)
 {
     const struct config *config = dev->config;
     AUTO_FREE char *lines =
@@ -146,7 +146,7 @@ static void on_status(void *arg)
         reader_close(&dev->reader);
     }
     log_setup_from(dev->config, "dev");
-    if (!(dev->has_daemons ? announce(dev) : add_daemons(dev)))
+    if (!(dev->has_daemons ? publish_addresses(dev) : add_daemons(dev)))
         stop(dev);
 }
 
@@ -171,7 +171,7 @@ static void check_start(void *arg)
     pool_run(dev->pool, read_status, on_status, dev);
 }
 
-static bool claim_dir(struct dev *dev)
+static bool lock_dir(struct dev *dev)
 {
     const char *given = js_str_or(dev->call->options, "dir", DEV_DIR);
     if (!fs_make_dirs(given, 0755, dev->err))
@@ -283,7 +283,7 @@ int command_dev(struct invocation *call, struct error *err)
         return EXIT_USAGE;
     struct dev dev = {call,       &call->config,           err,
                       .lock = -1, .workers = (int)workers, .began_ms = clock_ms()};
-    if (claim_dir(&dev))
+    if (lock_dir(&dev))
         run(&dev);
     fd_close(&dev.lock);
     free(dev.dir);

@@ -8,12 +8,13 @@
 static int64_t max_record_of(rd_kafka_t *kafka, const char *topic)
 {
     char why[256];
-    rd_kafka_ConfigResource_t *asked = rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic);
+    rd_kafka_ConfigResource_t *resource =
+        rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic);
     rd_kafka_AdminOptions_t *options =
         rd_kafka_AdminOptions_new(kafka, RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS);
     rd_kafka_AdminOptions_set_request_timeout(options, TIMEOUT_MS, why, sizeof why);
     rd_kafka_queue_t *queue = rd_kafka_queue_new(kafka);
-    rd_kafka_DescribeConfigs(kafka, &asked, 1, options, queue);
+    rd_kafka_DescribeConfigs(kafka, &resource, 1, options, queue);
     rd_kafka_event_t *event = rd_kafka_queue_poll(queue, -1);
 
     size_t count = 0;
@@ -23,17 +24,17 @@ static int64_t max_record_of(rd_kafka_t *kafka, const char *topic)
                                           rd_kafka_event_DescribeConfigs_result(event), &count);
     const rd_kafka_ConfigEntry_t **entries =
         count ? rd_kafka_ConfigResource_configs(resources[0], &count) : NULL;
-    int64_t most = -1;
+    int64_t max_bytes = -1;
     for (size_t i = 0; i < count; i++)
         if (text_equal(rd_kafka_ConfigEntry_name(entries[i]), "max.message.bytes") &&
             rd_kafka_ConfigEntry_value(entries[i]))
-            most = strtoll(rd_kafka_ConfigEntry_value(entries[i]), NULL, 10);
+            max_bytes = strtoll(rd_kafka_ConfigEntry_value(entries[i]), NULL, 10);
 
     rd_kafka_event_destroy(event);
     rd_kafka_queue_destroy(queue);
     rd_kafka_AdminOptions_destroy(options);
-    rd_kafka_ConfigResource_destroy(asked);
-    return most;
+    rd_kafka_ConfigResource_destroy(resource);
+    return max_bytes;
 }
 
 static void check_size(struct doctor *doctor, rd_kafka_t *kafka, const struct topic *topic,
@@ -41,20 +42,20 @@ static void check_size(struct doctor *doctor, rd_kafka_t *kafka, const struct to
 {
     bool is_jobs = config_route(doctor->config, topic->name);
     const char *setting = is_jobs ? "max_job_bytes" : "max_result_bytes";
-    long long most = max_record_of(kafka, topic->name);
-    if (most < 0)
+    long long max_bytes = max_record_of(kafka, topic->name);
+    if (max_bytes < 0)
         doctor_say(doctor, VERDICT_WARNING, "kafka topic",
                    "the settings of %s cannot be read: allow DescribeConfigs, or see for yourself "
                    "that its max.message.bytes is at least %lld",
                    topic->name, (long long)topic->max_record);
-    else if (most < topic->max_record)
+    else if (max_bytes < topic->max_record)
         doctor_say(doctor, VERDICT_FAILED, "kafka topic",
                    "%s takes records of up to %lld bytes, but %s is %lld: raise the topic's "
                    "max.message.bytes, or lower %s",
-                   topic->name, most, setting, (long long)topic->max_record, setting);
+                   topic->name, max_bytes, setting, (long long)topic->max_record, setting);
     else
         doctor_say(doctor, VERDICT_OK, "kafka topic", "%s has %d partition%s, for up to %lld bytes",
-                   topic->name, partitions, text_plural(partitions), most);
+                   topic->name, partitions, text_plural(partitions), max_bytes);
 }
 
 static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,

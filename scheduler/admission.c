@@ -6,7 +6,7 @@
 #include "lib/util/digest.h"
 #include "lib/util/fault.h"
 #include "lib/util/text.h"
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 #define BATCH_JOBS 128
 #define BATCH_BYTES MIB
@@ -15,55 +15,55 @@
 #define MAX_UNADMITTED_JOBS 20000
 #define MAX_UNADMITTED_BYTES (64 * MIB)
 
-void admission_forget(struct scheduler *scheduler, struct ticket *ticket)
+void admission_dequeue(struct scheduler *scheduler, struct pending_record *pending)
 {
-    if (ticket->admission == TICKET_ADMITTED)
+    if (pending->admission == ADMISSION_DONE)
         return;
-    TAILQ_REMOVE(&scheduler->admission.queue, ticket, link);
+    TAILQ_REMOVE(&scheduler->admission.queue, pending, link);
     scheduler->admission.count--;
-    scheduler->admission.bytes -= ticket->size;
-    ticket->admission = TICKET_ADMITTED;
+    scheduler->admission.bytes -= pending->size;
+    pending->admission = ADMISSION_DONE;
 }
 
-static void enqueue(struct scheduler *scheduler, struct ticket *ticket)
+static void enqueue(struct scheduler *scheduler, struct pending_record *pending)
 {
-    ticket->admission = TICKET_QUEUED;
-    TAILQ_INSERT_TAIL(&scheduler->admission.queue, ticket, link);
+    pending->admission = ADMISSION_QUEUED;
+    TAILQ_INSERT_TAIL(&scheduler->admission.queue, pending, link);
     scheduler->admission.count++;
-    scheduler->admission.bytes += ticket->size;
+    scheduler->admission.bytes += pending->size;
     if (!scheduler->admission.busy && !watch_is_set(scheduler->admission.timer))
         watch_soon(scheduler->admission.timer);
 }
 
-void admission_repeat(struct scheduler *scheduler)
+void admission_requeue_all(struct scheduler *scheduler)
 {
-    MAP_EACH (item, &scheduler->tickets) {
-        struct ticket *ticket = item.value;
-        admission_forget(scheduler, ticket);
-        ticket->has_lost_inbox = true;
-        if (!ticket->answered)
-            enqueue(scheduler, ticket);
+    MAP_EACH (item, &scheduler->pending) {
+        struct pending_record *pending = item.value;
+        admission_dequeue(scheduler, pending);
+        pending->has_lost_inbox = true;
+        if (!pending->answered)
+            enqueue(scheduler, pending);
     }
 }
 
-static void write_entry(const struct config *config, struct ticket *ticket, const struct job *job,
-                        int64_t sent_ms)
+static void write_entry(const struct config *config, struct pending_record *pending,
+                        const struct job *job, int64_t sent_ms)
 {
-    struct command *command = &ticket->entry;
-    const struct envelope *envelope = &ticket->envelope;
+    struct command *command = &pending->entry;
+    const struct envelope *envelope = &pending->envelope;
     json_object *body = job->body;
     struct bytes text = body ? js_text(body) : bytes_of("");
     const char *profile = js_str(body, "profile");
 
-    command_add_text(command, ticket->key);
-    command_add_text(command, ticket->partition->name);
-    command_add_int(command, ticket->offset);
+    command_add_text(command, pending->key);
+    command_add_text(command, pending->partition->name);
+    command_add_int(command, pending->offset);
     if (envelope->id)
         command_addf(command, "%s:%s", envelope->tenant, envelope->id);
     else
         command_add_text(command, "");
     command_add_text(command, body ? digest_hex(digest_of(text).text) : "");
-    command_add_text(command, ticket->owner.keys[SHARE_SESSION]);
+    command_add_text(command, pending->owner.keys[SHARE_SESSION]);
     command_add_text(command, envelope->type);
     command_add_text(command, profile);
     command_add_int(command, config_profile(config, profile) != NULL);
@@ -85,14 +85,15 @@ static void on_admitted(void *arg, const redisReply *reply)
     if (!reply)
         return;
     bool admitted = !reply_failed(reply) && reply_int(reply) == 1;
-    struct ticket *ticket = TAILQ_FIRST(&scheduler->admission.queue);
-    for (struct ticket *next; ticket && ticket->admission == TICKET_SENT; ticket = next) {
-        next = TAILQ_NEXT(ticket, link);
-        ticket->was_admitted |= admitted;
+    struct pending_record *pending = TAILQ_FIRST(&scheduler->admission.queue);
+    for (struct pending_record *next; pending && pending->admission == ADMISSION_SENT;
+         pending = next) {
+        next = TAILQ_NEXT(pending, link);
+        pending->was_admitted |= admitted;
         if (admitted)
-            admission_forget(scheduler, ticket);
+            admission_dequeue(scheduler, pending);
         else
-            ticket->admission = TICKET_QUEUED;
+            pending->admission = ADMISSION_QUEUED;
     }
     if (admitted)
         CRASH_POINT("admitted");
@@ -106,10 +107,10 @@ static void on_admitted(void *arg, const redisReply *reply)
 
 /* Redis keeps the job until this offset is committed. A parked record may repeat the job, so it is
  * kept until all of those have been admitted. */
-static int64_t hold_until(const struct ticket *ticket)
+static int64_t hold_until(const struct pending_record *pending)
 {
-    const struct partition *partition = ticket->partition;
-    return map_count(&partition->parked) ? partition->offsets.next - 1 : ticket->mark.offset;
+    const struct partition *partition = pending->partition;
+    return map_count(&partition->parked) ? partition->offsets.next - 1 : pending->mark.offset;
 }
 
 static void send_batch(void *arg)
@@ -122,14 +123,14 @@ static void send_batch(void *arg)
     command_add_int(&command, config->session_max_jobs);
     command_add_int(&command, config->session_max_bytes);
     command_add_int(&command, ++scheduler->admission.batch_number);
-    struct ticket *ticket = TAILQ_FIRST(&scheduler->admission.queue);
-    for (int count = 0; ticket && count < BATCH_JOBS && command.words.len < BATCH_BYTES; count++) {
-        command_append(&command, &ticket->entry);
-        command_add_int(&command, ticket->was_admitted);
-        command_add_text(&command, ticket->envelope.traceparent);
-        command_add_int(&command, hold_until(ticket));
-        ticket->admission = TICKET_SENT;
-        ticket = TAILQ_NEXT(ticket, link);
+    struct pending_record *pending = TAILQ_FIRST(&scheduler->admission.queue);
+    for (int count = 0; pending && count < BATCH_JOBS && command.words.len < BATCH_BYTES; count++) {
+        command_append(&command, &pending->entry);
+        command_add_int(&command, pending->was_admitted);
+        command_add_text(&command, pending->envelope.traceparent);
+        command_add_int(&command, hold_until(pending));
+        pending->admission = ADMISSION_SENT;
+        pending = TAILQ_NEXT(pending, link);
     }
     scheduler->admission.busy = true;
     redis_send(scheduler->daemon.redis, &command, on_admitted, scheduler);
@@ -138,7 +139,7 @@ static void send_batch(void *arg)
 void admission_start(struct scheduler *scheduler)
 {
     TAILQ_INIT(&scheduler->admission.queue);
-    scheduler->admission.batch_number = scheduler->ticket_count;
+    scheduler->admission.batch_number = scheduler->last_pending_id;
     scheduler->admission.timer = watch_timer(scheduler->daemon.loop, send_batch, scheduler);
 }
 
@@ -152,18 +153,18 @@ double admission_load(const struct scheduler *scheduler)
 void admission_add(struct scheduler *scheduler, struct incoming *incoming)
 {
     const rd_kafka_message_t *message = incoming->message;
-    struct ticket *ticket = ticket_open(scheduler, incoming);
+    struct pending_record *pending = pending_open(scheduler, incoming);
     if (!incoming->job.body) {
-        ticket->rejection = mem_alloc(sizeof *ticket->rejection);
-        *ticket->rejection = incoming->rejection;
+        pending->rejection = mem_alloc(sizeof *pending->rejection);
+        *pending->rejection = incoming->rejection;
     }
-    write_entry(scheduler->daemon.config, ticket, &incoming->job,
+    write_entry(scheduler->daemon.config, pending, &incoming->job,
                 rd_kafka_message_timestamp(message, NULL));
-    if (!ticket->envelope.id && message->payload)
-        buf_add(&ticket->record, message->payload, message->len);
+    if (!pending->envelope.id && message->payload)
+        buf_add(&pending->record, message->payload, message->len);
     AUTO_FREE char *trace = kafka_header(message, "traceparent");
     if (trace && strlen(trace) <= TRACEPARENT_MAX && utf8_valid(bytes_of(trace)))
-        ticket->envelope.traceparent = STEAL(trace);
+        pending->envelope.traceparent = STEAL(trace);
     CRASH_POINT("read");
-    enqueue(scheduler, ticket);
+    enqueue(scheduler, pending);
 }

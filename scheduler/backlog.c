@@ -7,19 +7,19 @@
 #include "scheduler/parking.h"
 #include "service/monitor.h"
 
-#define MAX_ASKED 500      /* jobs in one beat; the newer ones count as queued */
-#define ASK_AGAIN_MS 30000 /* about a running job, which a takeover may have queued again */
-#define LOOKUP_MS 2000
+#define MAX_POLLED 500  /* jobs in one heartbeat; the newer ones count as queued */
+#define REPOLL_MS 30000 /* about a running job, which a takeover may have queued again */
+#define LOOKUP_TIMEOUT_MS 2000
 
 /* The places in the reply of gauges.lua. */
-enum { STATES, QUEUED, OLDEST_MS, WORKERS, SESSIONS, WAITING, ORPHANED, FIGURES };
+enum { STATES, QUEUED, OLDEST_MS, WORKERS, SESSIONS, WAITING, ORPHANED, GAUGE_COUNT };
 
 struct backlog {
     struct scheduler *scheduler;
-    bool is_asking;
-    int64_t asked[MAX_ASKED]; /* the numbers of tickets */
-    bool has_figures;
-    int64_t figures[FIGURES];
+    bool is_polling;
+    int64_t polled[MAX_POLLED]; /* the numbers of tickets */
+    bool has_gauges;
+    int64_t gauges[GAUGE_COUNT];
 
     rd_kafka_topic_partition_list_t *ends; /* a pool thread's, while there is one */
     bool has_ends;
@@ -90,7 +90,7 @@ static void look_up_ends(void *arg)
 {
     struct backlog *backlog = arg;
     backlog->has_ends =
-        !rd_kafka_offsets_for_times(backlog->scheduler->admin, backlog->ends, LOOKUP_MS);
+        !rd_kafka_offsets_for_times(backlog->scheduler->admin, backlog->ends, LOOKUP_TIMEOUT_MS);
 }
 
 static void on_ends(void *arg)
@@ -107,7 +107,7 @@ static void on_ends(void *arg)
 }
 
 /* A consumer hears where a partition ends only when it fetches, which a paused one does not. */
-static void ask_for_ends(struct backlog *backlog)
+static void start_end_lookup(struct backlog *backlog)
 {
     backlog->ends = rd_kafka_topic_partition_list_new(0);
     MAP_EACH (item, partitions_of(backlog)) {
@@ -121,15 +121,15 @@ static void ask_for_ends(struct backlog *backlog)
 static void on_gauges(void *arg, const redisReply *reply)
 {
     struct backlog *backlog = arg;
-    backlog->is_asking = false;
-    backlog->has_figures = reply_count(reply) == FIGURES;
-    for (size_t i = QUEUED; i < FIGURES; i++)
-        backlog->figures[i] = reply_int(reply_at(reply, i));
+    backlog->is_polling = false;
+    backlog->has_gauges = reply_count(reply) == GAUGE_COUNT;
+    for (size_t i = QUEUED; i < GAUGE_COUNT; i++)
+        backlog->gauges[i] = reply_int(reply_at(reply, i));
     struct bytes states = reply_bytes(reply_at(reply, STATES));
-    for (size_t i = 0; i < MIN(states.len, MAX_ASKED); i++) {
-        struct ticket *ticket = ticket_find(backlog->scheduler, backlog->asked[i]);
-        if (ticket)
-            ticket->seen_running_ms = states.data[i] == 'r' ? clock_ms() : 0;
+    for (size_t i = 0; i < MIN(states.len, MAX_POLLED); i++) {
+        struct pending_record *pending = pending_find(backlog->scheduler, backlog->polled[i]);
+        if (pending)
+            pending->seen_running_ms = states.data[i] == 'r' ? clock_ms() : 0;
     }
 }
 
@@ -137,52 +137,52 @@ void backlog_measure(struct backlog *backlog)
 {
     struct scheduler *scheduler = backlog->scheduler;
     if (is_paused(backlog) && !backlog->ends && !scheduler->draining)
-        ask_for_ends(backlog);
-    if (backlog->is_asking)
+        start_end_lookup(backlog);
+    if (backlog->is_polling)
         return;
 
     struct command jobs = {0};
     int64_t now_us = clock_us();
-    int64_t unasked = parked_count(backlog);
+    int64_t unpolled = parked_count(backlog);
     int64_t oldest_us = 0;
     MAP_EACH (item, partitions_of(backlog))
-        unasked += records_after(item.value, ((struct partition *)item.value)->offsets.next);
-    MAP_EACH (item, &scheduler->tickets) {
-        const struct ticket *ticket = item.value;
-        if (ticket->answered || ticket->rejection ||
-            (ticket->seen_running_ms && now_us / 1000 - ticket->seen_running_ms < ASK_AGAIN_MS))
+        unpolled += records_after(item.value, ((struct partition *)item.value)->offsets.next);
+    MAP_EACH (item, &scheduler->pending) {
+        const struct pending_record *pending = item.value;
+        if (pending->answered || pending->rejection ||
+            (pending->seen_running_ms && now_us / 1000 - pending->seen_running_ms < REPOLL_MS))
             continue;
-        if (ticket->admission != TICKET_ADMITTED)
-            oldest_us = MAX(oldest_us, now_us - ticket->read_us);
-        if (ticket->admission != TICKET_ADMITTED || jobs.count == MAX_ASKED) {
-            unasked += !ticket->seen_running_ms;
+        if (pending->admission != ADMISSION_DONE)
+            oldest_us = MAX(oldest_us, now_us - pending->read_us);
+        if (pending->admission != ADMISSION_DONE || jobs.count == MAX_POLLED) {
+            unpolled += !pending->seen_running_ms;
             continue;
         }
-        backlog->asked[jobs.count] = ticket->number;
-        command_addf(&jobs, "%s:%s", ticket->envelope.tenant, ticket->envelope.id);
+        backlog->polled[jobs.count] = pending->id;
+        command_addf(&jobs, "%s:%s", pending->envelope.tenant, pending->envelope.id);
     }
     struct command command = redis_script(scheduler->daemon.redis, SCRIPT_GAUGES);
-    command_add_int(&command, unasked);
+    command_add_int(&command, unpolled);
     command_add_int(&command, oldest_us / 1000);
     command_append(&command, &jobs);
     buf_free(&jobs.words);
-    backlog->is_asking = true;
+    backlog->is_polling = true;
     redis_send(scheduler->daemon.redis, &command, on_gauges, backlog);
 }
 
-static void write_fleet(const int64_t *figures, struct buf *out)
+static void write_fleet(const int64_t *gauges, struct buf *out)
 {
-    metric_gauge(out, "boxfleet_fleet_jobs_queued", (double)figures[QUEUED],
+    metric_gauge(out, "boxfleet_fleet_jobs_queued", (double)gauges[QUEUED],
                  "Jobs that have not started, with those that are still in Kafka.");
     metric_gauge(out, "boxfleet_fleet_oldest_queued_job_age_seconds",
-                 (double)figures[OLDEST_MS] / 1000, "How long the oldest queued job has waited.");
-    metric_gauge(out, "boxfleet_fleet_workers", (double)figures[WORKERS],
+                 (double)gauges[OLDEST_MS] / 1000, "How long the oldest queued job has waited.");
+    metric_gauge(out, "boxfleet_fleet_workers", (double)gauges[WORKERS],
                  "Workers that hold a lease.");
-    metric_gauge(out, "boxfleet_fleet_sessions", (double)figures[SESSIONS],
+    metric_gauge(out, "boxfleet_fleet_sessions", (double)gauges[SESSIONS],
                  "Sessions that Redis knows.");
-    metric_gauge(out, "boxfleet_fleet_sessions_waiting", (double)figures[WAITING],
+    metric_gauge(out, "boxfleet_fleet_sessions_waiting", (double)gauges[WAITING],
                  "Sessions that have jobs and no worker.");
-    metric_gauge(out, "boxfleet_fleet_sessions_orphaned", (double)figures[ORPHANED],
+    metric_gauge(out, "boxfleet_fleet_sessions_orphaned", (double)gauges[ORPHANED],
                  "Sessions whose sandbox no worker has reached since their own went away.");
 }
 
@@ -200,10 +200,10 @@ void backlog_write_metrics(struct backlog *backlog, struct buf *out)
                  "1 while the scheduler leaves new jobs in Kafka.");
     metric_gauge(out, "boxfleet_jobs_parked", (double)parked_count(backlog),
                  "Jobs that are left in Kafka because their tenant or session has its share.");
-    metric_gauge(out, "boxfleet_jobs_pending", (double)map_count(&backlog->scheduler->tickets),
+    metric_gauge(out, "boxfleet_jobs_pending", (double)map_count(&backlog->scheduler->pending),
                  "Jobs that this scheduler has read, and whose result Kafka does not have yet.");
-    if (backlog->has_figures && monitor_hears_redis(backlog->scheduler->daemon.monitor))
-        write_fleet(backlog->figures, out);
+    if (backlog->has_gauges && monitor_hears_redis(backlog->scheduler->daemon.monitor))
+        write_fleet(backlog->gauges, out);
 }
 
 void backlog_free(struct backlog *backlog)

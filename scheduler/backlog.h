@@ -2,7 +2,7 @@
  * at each heartbeat, so that a job pays nothing for it. */
 #pragma once
 
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 struct backlog *backlog_new(struct scheduler *scheduler);
 

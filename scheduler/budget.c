@@ -22,7 +22,7 @@ void owner_free(struct owner *owner)
         mem_set(&owner->keys[level], NULL);
 }
 
-static struct account *open_account(struct budget *budget, const char *key)
+static struct account *get_or_add_account(struct budget *budget, const char *key)
 {
     struct account *account = map_get(&budget->by_owner, key);
     if (account)
@@ -39,7 +39,7 @@ static void adjust(struct budget *budget, const struct owner *owner, int64_t job
     budget->total.jobs += jobs;
     budget->total.bytes += bytes;
     for (size_t level = 0; level < SHARE_LEVELS; level++) {
-        struct account *account = open_account(budget, owner->keys[level]);
+        struct account *account = get_or_add_account(budget, owner->keys[level]);
         account->usage.jobs += jobs;
         account->usage.bytes += bytes;
         if (!account->usage.jobs) {

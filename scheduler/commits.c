@@ -8,7 +8,7 @@
 #include "scheduler/truncation.h"
 
 #define COMMIT_DELAY_MS 200
-#define LOOKUP_MS 3000
+#define LOOKUP_TIMEOUT_MS 3000
 #define FAST_CLOCK_MS 60000 /* how far ahead a producer's clock is assumed to be, at most */
 
 struct commits {
@@ -74,12 +74,12 @@ void commits_send_soon(struct commits *commits)
         watch_after(commits->timer, COMMIT_DELAY_MS);
 }
 
-static void note_failure(struct commits *commits, const char *doing, rd_kafka_resp_err_t failure)
+static void report_failure(struct commits *commits, const char *doing, rd_kafka_resp_err_t failure)
 {
     if (kafka_is_forbidden(failure))
-        incidents_note(&commits->scheduler->incidents, INCIDENT_READ_FAILED,
-                       "A scheduler may not %s the group's offsets (%s): check its ACLs.", doing,
-                       rd_kafka_err2str(failure));
+        incidents_add(&commits->scheduler->incidents, INCIDENT_READ_FAILED,
+                      "A scheduler may not %s the group's offsets (%s): check its ACLs.", doing,
+                      rd_kafka_err2str(failure));
     log_debug("failed to %s the group's offsets: %s", doing, rd_kafka_err2str(failure));
 }
 
@@ -95,7 +95,7 @@ static void release_committed(struct commits *commits, const rd_kafka_topic_part
     bool is_ours = js_get(copy, "newest_ms");
     if (is_ours)
         js_set_int(copy, "offset", entry->offset);
-    release_jobs(commits->scheduler, entry, is_ours ? js_text(copy).data : "");
+    retention_release(commits->scheduler, entry, is_ours ? js_text(copy).data : "");
 }
 
 void commits_on_reply(struct commits *commits, rd_kafka_resp_err_t failure,
@@ -103,7 +103,7 @@ void commits_on_reply(struct commits *commits, rd_kafka_resp_err_t failure,
 {
     commits->unanswered -= commits->unanswered > 0;
     if (failure) {
-        note_failure(commits, "commit", failure);
+        report_failure(commits, "commit", failure);
         return;
     }
     CRASH_POINT("committed");
@@ -148,10 +148,11 @@ static void start_partition(struct commits *commits, struct partition *partition
     truncation_start(commits->scheduler->truncation, partition);
 }
 
-static void ask_kafka(void *arg)
+static void fetch_committed(void *arg)
 {
     struct commits *commits = arg;
-    commits->lookup.failure = rd_kafka_committed(commits->kafka, commits->lookup.list, LOOKUP_MS);
+    commits->lookup.failure =
+        rd_kafka_committed(commits->kafka, commits->lookup.list, LOOKUP_TIMEOUT_MS);
 }
 
 static void end_lookup(struct commits *commits)
@@ -160,8 +161,8 @@ static void end_lookup(struct commits *commits)
     js_cleanup(&commits->lookup.copies);
 }
 
-/* What fails here is asked again at the next beat. */
-static void on_kafka_answer(void *arg)
+/* What fails here is asked again at the next heartbeat. */
+static void on_committed(void *arg)
 {
     struct commits *commits = arg;
     bool is_current = commits->lookup.assignment == commits->scheduler->assignment;
@@ -169,7 +170,7 @@ static void on_kafka_answer(void *arg)
         const rd_kafka_topic_partition_t *entry = &commits->lookup.list->elems[i];
         rd_kafka_resp_err_t failure = entry->err ? entry->err : commits->lookup.failure;
         if (failure)
-            note_failure(commits, "read", failure);
+            report_failure(commits, "read", failure);
         else
             start_partition(
                 commits, partition_find(commits->scheduler, entry->topic, entry->partition), entry);
@@ -191,7 +192,7 @@ static void on_copies(void *arg, const redisReply *reply)
     for (size_t i = 0; !commits->builtin && i < reply_count(reply); i += 2)
         js_set_str(commits->lookup.copies, reply_text(reply_at(reply, i)),
                    reply_text(reply_at(reply, i + 1)));
-    pool_run(commits->scheduler->daemon.pool, ask_kafka, on_kafka_answer, commits);
+    pool_run(commits->scheduler->daemon.pool, fetch_committed, on_committed, commits);
 }
 
 void commits_look_up(struct commits *commits)

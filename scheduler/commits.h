@@ -4,7 +4,7 @@
  * forgets the commits of a deleted topic, and of a group that has been empty for a week. */
 #pragma once
 
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 struct commits *commits_new(struct scheduler *scheduler, rd_kafka_t *consumer, bool builtin);
 void commits_free(struct commits *commits); /* after the pool and the connection to Redis */

@@ -11,7 +11,7 @@
 struct consumer {
     struct scheduler *scheduler;
     rd_kafka_t *kafka;
-    struct kafka_bell *bell;
+    struct kafka_watch *watch;
     struct commits *commits;
     rd_kafka_message_t *deferred; /* see truncation_defer */
     bool must_reassign;
@@ -45,11 +45,11 @@ static void reassign(struct consumer *consumer)
 void consumer_reassign(struct consumer *consumer)
 {
     consumer->must_reassign = true;
-    kafka_bell_ring(consumer->bell);
+    kafka_watch_trigger(consumer->watch);
 }
 
 /* Pauses at a bound, and resumes at three quarters of it. */
-static void regulate(struct consumer *consumer)
+static void apply_backpressure(struct consumer *consumer)
 {
     const struct scheduler *scheduler = consumer->scheduler;
     double load = MAX(admission_load(scheduler), parking_load(scheduler->parking));
@@ -63,7 +63,7 @@ static void regulate(struct consumer *consumer)
 
 void consumer_on_progress(struct consumer *consumer)
 {
-    regulate(consumer);
+    apply_backpressure(consumer);
     parking_wake(consumer->scheduler->parking);
     commits_send_soon(consumer->commits);
 }
@@ -95,9 +95,9 @@ static void on_rebalance(rd_kafka_t *kafka, rd_kafka_resp_err_t event, partition
     for (int i = 0; i < list->cnt; i++)
         partition_add(scheduler, list->elems[i].topic, list->elems[i].partition);
     log_info("assigned %d partition%s", list->cnt, text_plural(list->cnt));
-    regulate(consumer);
+    apply_backpressure(consumer);
     commits_look_up(consumer->commits);
-    watch_soon(scheduler->beat);
+    watch_soon(scheduler->heartbeat);
 }
 
 /* After some of these, librdkafka skips the records that it could not decode. */
@@ -114,9 +114,9 @@ static void on_error(struct consumer *consumer, const rd_kafka_message_t *messag
 {
     log_warning("Kafka: %s", rd_kafka_message_errstr(message));
     if (needs_operator(message->err))
-        incidents_note(&consumer->scheduler->incidents, INCIDENT_READ_FAILED,
-                       "A scheduler could not read jobs from Kafka: %s.",
-                       rd_kafka_message_errstr(message));
+        incidents_add(&consumer->scheduler->incidents, INCIDENT_READ_FAILED,
+                      "A scheduler could not read jobs from Kafka: %s.",
+                      rd_kafka_message_errstr(message));
 }
 
 static struct partition *fetched_partition(const struct consumer *consumer,
@@ -142,7 +142,7 @@ static void on_record(struct consumer *consumer, struct partition *partition,
     if (!parking_take(scheduler->parking, &incoming))
         admission_add(scheduler, &incoming);
     incoming_free(&incoming);
-    regulate(consumer);
+    apply_backpressure(consumer);
 }
 
 static void poll_records(void *arg)
@@ -168,7 +168,7 @@ static void poll_records(void *arg)
             on_error(consumer, message);
         rd_kafka_message_destroy(message);
     }
-    kafka_bell_ring(consumer->bell);
+    kafka_watch_trigger(consumer->watch);
 }
 
 /* A reassignment fetches the record again, after any that belong before it. */
@@ -178,7 +178,7 @@ void consumer_resume(struct consumer *consumer)
     if (!consumer->must_reassign)
         on_record(consumer, fetched_partition(consumer, message), message);
     rd_kafka_message_destroy(message);
-    kafka_bell_ring(consumer->bell);
+    kafka_watch_trigger(consumer->watch);
 }
 
 static void subscribe(struct consumer *consumer)
@@ -212,8 +212,8 @@ struct consumer *consumer_new(struct scheduler *scheduler, bool builtin, struct 
     rd_kafka_poll_set_consumer(kafka);
     consumer->scheduler = scheduler;
     consumer->kafka = kafka;
-    consumer->bell = kafka_bell_new(scheduler->daemon.loop, rd_kafka_queue_get_consumer(kafka),
-                                    poll_records, consumer);
+    consumer->watch = kafka_watch_new(scheduler->daemon.loop, rd_kafka_queue_get_consumer(kafka),
+                                      poll_records, consumer);
     consumer->commits = commits_new(scheduler, kafka, builtin);
     scheduler->parking = parking_new(scheduler, builtin);
     scheduler->truncation = truncation_new(scheduler, builtin);
@@ -221,7 +221,7 @@ struct consumer *consumer_new(struct scheduler *scheduler, bool builtin, struct 
     return STEAL(consumer);
 }
 
-void consumer_tend(struct consumer *consumer)
+void consumer_tick(struct consumer *consumer)
 {
     poll_records(consumer); /* which tells librdkafka that this member is alive */
     consumer_on_progress(consumer);
@@ -243,16 +243,16 @@ bool consumer_is_paused(const struct consumer *consumer)
     return consumer->paused;
 }
 
-void consumer_free(struct consumer *consumer, bool say_goodbye)
+void consumer_free(struct consumer *consumer, bool leave_group)
 {
     if (!consumer)
         return;
     struct scheduler *scheduler = consumer->scheduler;
     consumer->closing = true;
-    kafka_bell_free(consumer->bell);
+    kafka_watch_free(consumer->watch);
     if (consumer->deferred)
         rd_kafka_message_destroy(consumer->deferred);
-    if (say_goodbye)
+    if (leave_group)
         rd_kafka_consumer_close(consumer->kafka);
     partition_drop_all(scheduler);
     map_free(&scheduler->partitions);

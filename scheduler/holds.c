@@ -1,20 +1,20 @@
 #include "scheduler/holds.h"
 
 #define BATCH_RECORDS 500
-#define MAX_UNANSWERED_BATCHES 200
+#define MAX_BATCHES_IN_FLIGHT 200
 
 struct holds {
     struct scheduler *scheduler;
     struct command batch;
     size_t batch_records;
-    size_t unanswered_batches;
+    size_t batches_in_flight;
     struct watch *timer;
 };
 
 static void on_held(void *arg, const redisReply *reply)
 {
     struct holds *holds = arg;
-    holds->unanswered_batches--;
+    holds->batches_in_flight--;
     if (reply)
         consumer_on_progress(holds->scheduler->consumer);
 }
@@ -25,7 +25,7 @@ static void send_batch(void *arg)
     if (!holds->batch_records)
         return;
     holds->batch_records = 0;
-    holds->unanswered_batches++;
+    holds->batches_in_flight++;
     redis_send(holds->scheduler->daemon.redis, &holds->batch, on_held, holds);
 }
 
@@ -45,7 +45,7 @@ void holds_add(struct holds *holds, const struct incoming *incoming)
 
 double holds_load(const struct holds *holds)
 {
-    return (double)holds->unanswered_batches / MAX_UNANSWERED_BATCHES;
+    return (double)holds->batches_in_flight / MAX_BATCHES_IN_FLIGHT;
 }
 
 struct holds *holds_new(struct scheduler *scheduler)

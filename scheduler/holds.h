@@ -2,7 +2,7 @@
  * the record is admitted, when it would run a second time. */
 #pragma once
 
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 struct holds *holds_new(struct scheduler *scheduler);
 void holds_add(struct holds *holds, const struct incoming *incoming);

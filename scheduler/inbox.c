@@ -1,9 +1,9 @@
 /* The inbox is a Redis stream. An entry is trimmed only after a read has returned it,
- * so a cut connection loses nothing. Its fields are: kind, ticket, data, seq. */
+ * so a cut connection loses nothing. Its fields are: kind, pending, data, seq. */
 #include <stdio.h>
 
 #include "lib/util/text.h"
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 #define RETRY_MS 200
 #define MAX_UNTRIMMED ((size_t)(32 * KIB))
@@ -14,32 +14,32 @@ static void on_entry(struct scheduler *scheduler, const redisReply *fields)
     const char *kind = reply_text(reply_at(fields, 0));
     struct bytes data = reply_bytes(reply_at(fields, 2));
     if (text_equal(kind, "place")) {
-        placer_wake(scheduler);
+        placement_request(scheduler);
         return;
     }
-    struct ticket *ticket = map_get(&scheduler->tickets, reply_text(reply_at(fields, 1)));
-    if (!ticket || ticket->answered)
+    struct pending_record *pending = map_get(&scheduler->pending, reply_text(reply_at(fields, 1)));
+    if (!pending || pending->answered)
         return;
 
     struct error why;
     if (text_equal(kind, "output")) {
-        ticket_output(scheduler, ticket, data, reply_int(reply_at(fields, 3)));
+        pending_output(scheduler, pending, data, reply_int(reply_at(fields, 3)));
     } else if (text_equal(kind, "result") || text_equal(kind, "replay")) {
         int64_t chunks_due = reply_int(reply_at(fields, 3)); /* or -1 if that is unknown */
-        ticket->may_lack_chunks |= chunks_due < 0 || ticket->next_seq < chunks_due;
-        ticket_answer(scheduler, ticket, data, text_equal(kind, "replay"));
+        pending->may_lack_chunks |= chunks_due < 0 || pending->next_seq < chunks_due;
+        pending_answer(scheduler, pending, data, text_equal(kind, "replay"));
     } else if (text_equal(kind, "conflict")) {
         error_set(&why, ERROR_ID_CONFLICT,
                   "field \"id\" is that of a different job: give each job an id of its own%s%s",
-                  ticket->rejection ? ". This one is also invalid: " : "",
-                  ticket->rejection ? ticket->rejection->message : "");
-        ticket_reject(scheduler, ticket, &why);
+                  pending->rejection ? ". This one is also invalid: " : "",
+                  pending->rejection ? pending->rejection->message : "");
+        pending_reject(scheduler, pending, &why);
     } else if (text_equal(kind, "profile")) {
         error_set(&why, ERROR_INVALID_JOB,
                   "field \"profile\" names no profile of this fleet: use one of %s", data.data);
-        ticket_reject(scheduler, ticket, &why);
-    } else if (ticket->rejection) {
-        ticket_reject(scheduler, ticket, ticket->rejection);
+        pending_reject(scheduler, pending, &why);
+    } else if (pending->rejection) {
+        pending_reject(scheduler, pending, pending->rejection);
     }
 }
 

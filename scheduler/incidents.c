@@ -15,7 +15,7 @@ const struct incident_type incident_types[INCIDENT_KINDS] = {
     [INCIDENT_REFUSED] = {"refused", "results", MINUTE_MS},
 };
 
-void incidents_note(struct incidents *incidents, enum incident_kind kind, const char *format, ...)
+void incidents_add(struct incidents *incidents, enum incident_kind kind, const char *format, ...)
 {
     struct incident *incident = &incidents->of_kind[kind];
     incident->count++;

@@ -31,7 +31,7 @@ struct incidents {
 };
 
 /* The message is a sentence for operators. It holds no text of a user's but topics and tenants. */
-void incidents_note(struct incidents *incidents, enum incident_kind kind, const char *format, ...)
+void incidents_add(struct incidents *incidents, enum incident_kind kind, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
 /* A new object of those that are still shown, as scheduler_beat.lua takes it. */

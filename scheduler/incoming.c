@@ -1,6 +1,6 @@
 /* A Kafka record that has been read, parsed by the rules of its topic. */
 #include "lib/util/text.h"
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 static bool parse(struct incoming *incoming, const struct config *config)
 {

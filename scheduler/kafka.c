@@ -133,7 +133,7 @@ void kafka_queue_free(rd_kafka_queue_t *queue)
     rd_kafka_queue_destroy(queue);
 }
 
-struct kafka_bell {
+struct kafka_watch {
     rd_kafka_queue_t *queue;
     int fd;
     struct watch *watch;
@@ -141,33 +141,33 @@ struct kafka_bell {
     void *arg;
 };
 
-static void on_ring(void *arg)
+static void on_readable(void *arg)
 {
-    struct kafka_bell *bell = arg;
+    struct kafka_watch *bell = arg;
     eventfd_t rings;
     eventfd_read(bell->fd, &rings);
     bell->fn(bell->arg);
 }
 
-struct kafka_bell *kafka_bell_new(struct loop *loop, rd_kafka_queue_t *queue, loop_fn *fn,
-                                  void *arg)
+struct kafka_watch *kafka_watch_new(struct loop *loop, rd_kafka_queue_t *queue, loop_fn *fn,
+                                    void *arg)
 {
-    struct kafka_bell *bell = mem_alloc(sizeof *bell);
-    *bell = (struct kafka_bell){queue, eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), NULL, fn, arg};
+    struct kafka_watch *bell = mem_alloc(sizeof *bell);
+    *bell = (struct kafka_watch){queue, eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), NULL, fn, arg};
     if (bell->fd < 0)
         abort();
-    bell->watch = watch_readable(loop, bell->fd, on_ring, bell);
+    bell->watch = watch_readable(loop, bell->fd, on_readable, bell);
     watch_start(bell->watch);
     kafka_queue_ring(queue, bell->fd);
     return bell;
 }
 
-void kafka_bell_ring(struct kafka_bell *bell)
+void kafka_watch_trigger(struct kafka_watch *bell)
 {
     eventfd_write(bell->fd, 1);
 }
 
-void kafka_bell_free(struct kafka_bell *bell)
+void kafka_watch_free(struct kafka_watch *bell)
 {
     if (!bell)
         return;

@@ -57,8 +57,8 @@ void kafka_queue_ring(rd_kafka_queue_t *queue, int bell);
 void kafka_queue_free(rd_kafka_queue_t *queue);
 
 /* Calls `fn` on the loop when a queue stops being empty. It takes over the queue's handle. */
-struct kafka_bell;
-struct kafka_bell *kafka_bell_new(struct loop *loop, rd_kafka_queue_t *queue, loop_fn *fn,
-                                  void *arg);
-void kafka_bell_ring(struct kafka_bell *bell); /* to go on after the loop has had a turn */
-void kafka_bell_free(struct kafka_bell *bell);
+struct kafka_watch;
+struct kafka_watch *kafka_watch_new(struct loop *loop, rd_kafka_queue_t *queue, loop_fn *fn,
+                                    void *arg);
+void kafka_watch_trigger(struct kafka_watch *bell); /* to go on after the loop has had a turn */
+void kafka_watch_free(struct kafka_watch *bell);

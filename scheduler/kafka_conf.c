@@ -122,16 +122,16 @@ static rd_kafka_conf_t *make_conf(const struct config *config, const struct prop
         return NULL;
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     rd_kafka_conf_set_log_cb(conf, kafka_trouble_log);
-    bool sound = set(conf, "bootstrap.servers", config->brokers, err) &&
-                 set(conf, "client.id", "boxfleet", err) &&
-                 set(conf, "socket.nagle.disable", "true", err) &&
-                 set(conf, "socket.keepalive.enable", "true", err) &&
-                 set(conf, "reconnect.backoff.max.ms", "1000", err) &&
-                 set(conf, "ssl.endpoint.identification.algorithm", "https", err) &&
-                 set(conf, "allow.auto.create.topics", "false", err);
-    for (; sound && properties->name; properties++)
-        sound = !properties->value || set(conf, properties->name, properties->value, err);
-    if (sound && set_all_given(conf, config, err))
+    bool ok = set(conf, "bootstrap.servers", config->brokers, err) &&
+              set(conf, "client.id", "boxfleet", err) &&
+              set(conf, "socket.nagle.disable", "true", err) &&
+              set(conf, "socket.keepalive.enable", "true", err) &&
+              set(conf, "reconnect.backoff.max.ms", "1000", err) &&
+              set(conf, "ssl.endpoint.identification.algorithm", "https", err) &&
+              set(conf, "allow.auto.create.topics", "false", err);
+    for (; ok && properties->name; properties++)
+        ok = !properties->value || set(conf, properties->name, properties->value, err);
+    if (ok && set_all_given(conf, config, err))
         return conf;
     rd_kafka_conf_destroy(conf);
     return NULL;

@@ -9,7 +9,7 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
-#define COMPLAINT_MS 10000
+#define WARNING_INTERVAL_MS 10000
 #define CAUSE_LASTS_MS 10000
 
 /* Before it, a nonce was sent in a form that Kafka now refuses. */
@@ -23,7 +23,7 @@
 static const struct diagnosis {
     const char *text;
     const char *cure;
-    bool is_refusal;
+    bool is_rejection;
     int before_version; /* 0 for all */
 } diagnoses[] = {
     {"mechanism SCRAM",
@@ -68,7 +68,7 @@ static struct {
 static void remember(const char *cause)
 {
     pthread_mutex_lock(&latest.lock);
-    if (!*cause || diagnose(cause)->is_refusal || !diagnose(latest.cause)->is_refusal ||
+    if (!*cause || diagnose(cause)->is_rejection || !diagnose(latest.cause)->is_rejection ||
         clock_ms() - latest.at_ms > CAUSE_LASTS_MS) {
         snprintf(latest.cause, sizeof latest.cause, "%s", cause);
         latest.at_ms = clock_ms();
@@ -89,7 +89,7 @@ void kafka_trouble_log(const rd_kafka_t *kafka, int level, const char *facility,
                        const char *message)
 {
     enum { SYSLOG_WARNING = 4, SYSLOG_INFO = 6 };
-    static _Atomic int64_t complained_ms;
+    static _Atomic int64_t warned_ms;
     (void)kafka;
     bool is_failure = text_equal(facility, "FAIL") && level <= SYSLOG_INFO;
     bool repeats = is_failure || text_equal(facility, "ERROR");
@@ -102,13 +102,13 @@ void kafka_trouble_log(const rd_kafka_t *kafka, int level, const char *facility,
     bool expected = strstr(message, "Coordinator load in progress") ||
                     text_equal(facility, "CONFWARN") || text_equal(facility, "AUTOCREATE");
     if (level > SYSLOG_WARNING || expected ||
-        (repeats && complained_ms && clock_ms() - complained_ms < COMPLAINT_MS)) {
+        (repeats && warned_ms && clock_ms() - warned_ms < WARNING_INTERVAL_MS)) {
         log_debug("Kafka: %s", message);
         return;
     }
     if (repeats)
-        complained_ms = clock_ms();
-    if (is_failure && diagnose(message)->is_refusal)
+        warned_ms = clock_ms();
+    if (is_failure && diagnose(message)->is_rejection)
         log_warning("Kafka: %s: %s", message, diagnose(message)->cure);
     else
         log_warning("Kafka: %s", message);
@@ -117,7 +117,7 @@ void kafka_trouble_log(const rd_kafka_t *kafka, int level, const char *facility,
 bool kafka_trouble_is_refusal(void)
 {
     AUTO_FREE char *cause = recall();
-    return diagnose(cause)->is_refusal;
+    return diagnose(cause)->is_rejection;
 }
 
 bool kafka_trouble_explain(const char *brokers, rd_kafka_resp_err_t failure, struct error *err)
@@ -125,7 +125,7 @@ bool kafka_trouble_explain(const char *brokers, rd_kafka_resp_err_t failure, str
     AUTO_FREE char *cause = recall();
     const struct diagnosis *diagnosis = diagnose(cause);
     return error_set(err, ERROR_SYSTEM, "Kafka at %s %s (%s): %s", brokers,
-                     diagnosis->is_refusal ? "cannot be used" : "does not answer",
+                     diagnosis->is_rejection ? "cannot be used" : "does not answer",
                      *cause ? cause : rd_kafka_err2str(failure), diagnosis->cure);
 }
 

@@ -2,7 +2,7 @@
 
 #include "lib/util/text.h"
 #include "scheduler/holds.h"
-#include "scheduler/rereader.h"
+#include "scheduler/range_reader.h"
 
 #define WAKE_DELAY_MS 10
 #define RETRY_MS 1000
@@ -17,7 +17,7 @@ struct range {
     struct partition *partition;
     enum share_level level;
     struct owner owner;
-    int64_t passed_in_scan; /* that scan went past one of its records, so it must skip the rest */
+    int64_t skipped_in_scan; /* that scan went past one of its records, so it must skip the rest */
     TAILQ_ENTRY(range) link;
 };
 
@@ -33,7 +33,7 @@ struct scan {
 
 struct parking {
     struct scheduler *scheduler;
-    struct rereader *rereader;
+    struct range_reader *range_reader;
     struct holds *holds;
     struct watch *timer;
     TAILQ_HEAD(, range) ranges; /* in the order of their turns */
@@ -45,18 +45,18 @@ struct parking {
 
 typedef bool share_fn(enum share_level level, double own, double total);
 
-static bool has_share(const struct parking *parking, const struct owner *owner,
-                      enum share_level level, share_fn *allows)
+static bool is_within_share(const struct parking *parking, const struct owner *owner,
+                            enum share_level level, share_fn *allows)
 {
     const struct budget *budget = &parking->scheduler->budget;
     return allows(level, budget_used_by(budget, owner->keys[level]), budget_used(budget));
 }
 
-static bool has_room(const struct parking *parking, const struct range *range, share_fn *allows)
+static bool can_admit(const struct parking *parking, const struct range *range, share_fn *allows)
 {
     return !parking->scheduler->draining && admission_load(parking->scheduler) < 1 &&
-           has_share(parking, &range->owner, SHARE_TENANT, allows) &&
-           has_share(parking, &range->owner, range->level, allows);
+           is_within_share(parking, &range->owner, SHARE_TENANT, allows) &&
+           is_within_share(parking, &range->owner, range->level, allows);
 }
 
 static struct range *range_new(struct parking *parking, const struct incoming *incoming,
@@ -66,7 +66,7 @@ static struct range *range_new(struct parking *parking, const struct incoming *i
     range->partition = incoming->partition;
     range->level = level;
     range->owner = owner_of(&incoming->job.envelope);
-    range->passed_in_scan = parking->scan.number;
+    range->skipped_in_scan = parking->scan.number;
     offsets_open(&range->partition->offsets, &range->mark, incoming->message->offset);
     map_put(&range->partition->parked, range->owner.keys[level], range);
     TAILQ_INSERT_TAIL(&parking->ranges, range, link);
@@ -91,7 +91,7 @@ static void range_free(struct parking *parking, struct range *range)
 static bool park(struct parking *parking, const struct incoming *incoming, enum share_level level)
 {
     struct range *range = map_get(&incoming->partition->parked, incoming->owner.keys[level]);
-    if (!range && has_share(parking, &incoming->owner, level, fair_share_allows))
+    if (!range && is_within_share(parking, &incoming->owner, level, fair_share_allows))
         return false;
     if (!range)
         range = range_new(parking, incoming, level);
@@ -133,11 +133,11 @@ static void unpark(struct parking *parking, struct incoming *incoming)
 {
     struct scan *scan = &parking->scan;
     struct range *range = range_of(incoming);
-    if (!range || range->mark.offset < scan->start || range->passed_in_scan == scan->number)
+    if (!range || range->mark.offset < scan->start || range->skipped_in_scan == scan->number)
         return;
     int64_t offset = incoming->message->offset;
-    if (!has_room(parking, range, fair_share_allows)) {
-        range->passed_in_scan = scan->number;
+    if (!can_admit(parking, range, fair_share_allows)) {
+        range->skipped_in_scan = scan->number;
         offsets_move(&range->partition->offsets, &range->mark, offset);
         if (scan->range == range)
             scan->range = NULL;
@@ -157,7 +157,7 @@ static void end_scan(struct parking *parking, int64_t pause_ms)
 {
     parking->scan.partition = NULL;
     parking->scan.range = NULL;
-    rereader_stop(parking->rereader);
+    range_reader_stop(parking->range_reader);
     watch_after(parking->timer, pause_ms);
 }
 
@@ -204,7 +204,7 @@ static void start_scan(void *arg)
 {
     struct parking *parking = arg;
     struct range *range = TAILQ_FIRST(&parking->ranges);
-    while (range && !has_room(parking, range, fair_share_allows_refill))
+    while (range && !can_admit(parking, range, fair_share_allows_refill))
         range = TAILQ_NEXT(range, link);
     if (!range)
         return;
@@ -215,8 +215,8 @@ static void start_scan(void *arg)
                                   .range = range,
                                   .start = range->mark.offset,
                                   .next = range->mark.offset};
-    rereader_start(parking->rereader, range->partition->topic, range->partition->number,
-                   range->mark.offset);
+    range_reader_start(parking->range_reader, range->partition->topic, range->partition->number,
+                       range->mark.offset);
 }
 
 void parking_wake(struct parking *parking)
@@ -254,9 +254,10 @@ struct parking *parking_new(struct scheduler *scheduler, bool builtin)
 {
     struct parking *parking = mem_alloc(sizeof *parking);
     parking->scheduler = scheduler;
-    parking->rereader = rereader_new(
-        &scheduler->daemon, builtin,
-        (struct rereader_events){.on_record = on_record, .on_stalled = on_stalled, .arg = parking});
+    parking->range_reader =
+        range_reader_new(&scheduler->daemon, builtin,
+                         (struct range_reader_events){
+                             .on_record = on_record, .on_stalled = on_stalled, .arg = parking});
     parking->holds = holds_new(scheduler);
     parking->timer = watch_timer(scheduler->daemon.loop, start_scan, parking);
     TAILQ_INIT(&parking->ranges);
@@ -267,7 +268,7 @@ void parking_free(struct parking *parking)
 {
     if (!parking)
         return;
-    rereader_free(parking->rereader);
+    range_reader_free(parking->range_reader);
     holds_free(parking->holds);
     watch_free(parking->timer);
     free(parking->latest_tenant);

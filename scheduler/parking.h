@@ -9,7 +9,7 @@
  * lies before its tenant's. */
 #pragma once
 
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 struct parking *parking_new(struct scheduler *scheduler, bool builtin);
 void parking_free(struct parking *parking); /* after every partition has been dropped */

@@ -26,8 +26,8 @@ struct partition *partition_find(const struct scheduler *scheduler, const char *
 void partition_drop_all(struct scheduler *scheduler)
 {
     scheduler->assignment++;
-    MAP_EACH (item, &scheduler->tickets)
-        ticket_free(scheduler, item.value);
+    MAP_EACH (item, &scheduler->pending)
+        pending_free(scheduler, item.value);
     MAP_EACH (item, &scheduler->partitions) {
         struct partition *partition = item.value;
         parking_drop(scheduler->parking, partition);
@@ -49,5 +49,5 @@ void partition_check_gap(struct scheduler *scheduler, const struct partition *pa
                    "they get no result. The topic's retention is too small for its backlog",
                    (long long)expected, (long long)oldest - 1, partition->name);
     log_error("JOBS WERE LOST: %s", message);
-    incidents_note(&scheduler->incidents, INCIDENT_JOBS_LOST, "%s.", message);
+    incidents_add(&scheduler->incidents, INCIDENT_JOBS_LOST, "%s.", message);
 }

@@ -41,10 +41,10 @@ struct partition {
 
     struct { /* truncation.c's */
         struct log_position unchecked;
-        int64_t silence_ms;        /* that followed `unchecked`; 0 if no check is due */
+        int64_t idle_ms;           /* that followed `unchecked`; 0 if no check is due */
         int64_t check_deadline_ms; /* of PARTITION_CHECKING */
         bool missed_deadline;      /* so the next record passes unchecked */
-        bool topic_was_silent;     /* since this partition's last record */
+        bool topic_was_idle;       /* since this partition's last record */
         int64_t checked_ms;        /* when the last lookup that succeeded began */
         struct log_position suspected;
         int64_t suspected_record;

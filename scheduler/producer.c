@@ -31,7 +31,7 @@ struct producer {
     delivery_fn *fn;
     void *arg;
     rd_kafka_t *kafka;
-    struct kafka_bell *bell;
+    struct kafka_watch *watch;
     size_t in_flight;
     struct map topics;
     struct map refreshes; /* by topic */
@@ -45,7 +45,7 @@ static void on_delivery(rd_kafka_t *kafka, const rd_kafka_message_t *message, vo
     producer->fn(producer->arg, message->_private, message->err);
 }
 
-static void on_bell(void *arg)
+static void on_events(void *arg)
 {
     struct producer *producer = arg;
     rd_kafka_poll(producer->kafka, 0);
@@ -63,10 +63,10 @@ static bool open_client(struct producer *producer, struct error *err)
     rd_kafka_t *kafka = kafka_new(RD_KAFKA_PRODUCER, conf, err);
     if (!kafka)
         return false;
-    kafka_bell_free(producer->bell);
+    kafka_watch_free(producer->watch);
     producer->kafka = kafka;
-    producer->bell =
-        kafka_bell_new(producer->daemon->loop, rd_kafka_queue_get_main(kafka), on_bell, producer);
+    producer->watch = kafka_watch_new(producer->daemon->loop, rd_kafka_queue_get_main(kafka),
+                                      on_events, producer);
     return true;
 }
 
@@ -77,7 +77,7 @@ struct producer *producer_new(struct daemon *daemon, delivery_fn *fn, void *arg,
     return open_client(producer, err) ? STEAL(producer) : NULL;
 }
 
-static void note_use(struct producer *producer, const char *name)
+static void mark_used(struct producer *producer, const char *name)
 {
     struct used_topic *topic = map_get(&producer->topics, name);
     if (!topic) {
@@ -98,7 +98,7 @@ rd_kafka_resp_err_t producer_send(struct producer *producer, const struct outgoi
     if (record->reason)
         rd_kafka_header_add(headers, "reason", -1, record->reason,
                             (ssize_t)strnlen(record->reason, MAX_REASON));
-    note_use(producer, record->topic);
+    mark_used(producer, record->topic);
     rd_kafka_resp_err_t failure =
         rd_kafka_producev(producer->kafka, RD_KAFKA_V_TOPIC(record->topic),
                           RD_KAFKA_V_KEY(record->key, record->key ? strlen(record->key) : 0),
@@ -198,7 +198,7 @@ void producer_free(struct producer *producer)
 {
     rd_kafka_purge(producer->kafka, RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
     rd_kafka_flush(producer->kafka, 1000);
-    kafka_bell_free(producer->bell);
+    kafka_watch_free(producer->watch);
     kafka_destroy(producer->kafka);
     MAP_EACH (item, &producer->refreshes)
         refresh_free(item.value);

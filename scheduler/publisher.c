@@ -118,7 +118,7 @@ static bool is_dead_letter(const struct message *message)
     return message->receipt.kind == RECORD_DEAD || message->receipt.went_to_dead_topic;
 }
 
-static bool is_fleets_own(const struct topic_queue *queue)
+static bool is_fleet_topic(const struct topic_queue *queue)
 {
     const struct config *config = queue->publisher->daemon->config;
     return text_equal(queue->topic, config->results_topic) ||
@@ -151,9 +151,9 @@ static void send_to_dead_topic(struct publisher *publisher, struct message *mess
                                  rd_kafka_err2str(failure));
     if (message->receipt.kind == RECORD_RESULT)
         log_warning("%s. It goes to %s", message->reason, dead_topic);
-    incidents_note(publisher->incidents, INCIDENT_UNDELIVERED,
-                   "The topic %s did not take a record (%s): `boxfleet dead list` shows it.",
-                   message->queue->topic, rd_kafka_err2str(failure));
+    incidents_add(publisher->incidents, INCIDENT_UNDELIVERED,
+                  "The topic %s did not take a record (%s): `boxfleet dead list` shows it.",
+                  message->queue->topic, rd_kafka_err2str(failure));
     message->receipt.went_to_dead_topic = true;
     message->alone = false;
     message->refused_ms = 0;
@@ -166,7 +166,7 @@ static void back_off(struct topic_queue *queue)
     queue->backoff_ms = MIN(MAX(2 * queue->backoff_ms, MIN_BACKOFF_MS), MAX_BACKOFF_MS);
 }
 
-static bool grace_is_over(const struct publisher *publisher, int64_t since_ms, int64_t grace_ms)
+static bool grace_expired(const struct publisher *publisher, int64_t since_ms, int64_t grace_ms)
 {
     return clock_ms() - since_ms >= grace_ms || publisher->bytes > MAX_BYTES / 2;
 }
@@ -182,7 +182,7 @@ static void on_refreshed(void *arg)
 static void retry(struct publisher *publisher, struct message *message, rd_kafka_resp_err_t failure)
 {
     struct topic_queue *queue = message->queue;
-    if (!queue->refusal && is_fleets_own(queue))
+    if (!queue->refusal && is_fleet_topic(queue))
         log_error("the topic %s refuses records (%s): retrying", queue->topic,
                   rd_kafka_err2str(failure));
     queue->refusal = failure;
@@ -200,17 +200,17 @@ static void on_failure(struct publisher *publisher, struct message *message,
     bool over_limit = failure == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE ||
                       failure == RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE;
     bool limit_is_too_low =
-        is_fleets_own(message->queue) && message->alone && message->value.len <= MIN_TOPIC_LIMIT;
+        is_fleet_topic(message->queue) && message->alone && message->value.len <= MIN_TOPIC_LIMIT;
     bool too_large = over_limit && !limit_is_too_low;
     /* librdkafka has waited out the grace for a missing topic before it reports one. */
     int64_t grace_ms = kafka_is_unusable_topic(failure) ? 0 : REFUSAL_GRACE_MS;
-    bool gives_up = !is_fleets_own(message->queue) && message->refused_ms &&
-                    grace_is_over(publisher, message->refused_ms, grace_ms);
+    bool is_expired = !is_fleet_topic(message->queue) && message->refused_ms &&
+                      grace_expired(publisher, message->refused_ms, grace_ms);
 
     if (too_large && (!message->alone || shrink(publisher, message, message->value.len * 2 / 3))) {
         message->alone = true;
         enqueue(publisher, message->queue->topic, message);
-    } else if ((too_large || gives_up) && !is_dead_letter(message)) {
+    } else if ((too_large || is_expired) && !is_dead_letter(message)) {
         send_to_dead_topic(publisher, message, failure);
     } else {
         retry(publisher, message, failure);
@@ -283,7 +283,7 @@ static void pump_queue(struct publisher *publisher, struct topic_queue *queue)
 
 static void on_missing(struct publisher *publisher, struct topic_queue *queue)
 {
-    if (!grace_is_over(publisher, queue->progress_ms, MISSING_GRACE_MS)) {
+    if (!grace_expired(publisher, queue->progress_ms, MISSING_GRACE_MS)) {
         queue->retry_at_ms = clock_ms() + MISSING_GRACE_MS / 3;
         return;
     }
@@ -314,7 +314,7 @@ static void on_looked_up(void *arg, const json_object *exists)
 static bool needs_lookup(const struct publisher *publisher, const struct topic_queue *queue)
 {
     return !queue->is_known && !producer_may_use(publisher->producer, queue->topic) &&
-           !is_fleets_own(queue) && !TAILQ_EMPTY(&queue->unsent);
+           !is_fleet_topic(queue) && !TAILQ_EMPTY(&queue->unsent);
 }
 
 static void on_pump(void *arg)
@@ -370,7 +370,7 @@ void publisher_send(struct publisher *publisher, struct record *record)
     struct message *message = mem_alloc(sizeof *message);
     *message = (struct message){
         .number = ++publisher->count,
-        .receipt = {.kind = record->kind, .ticket = record->ticket, .seq = record->seq},
+        .receipt = {.kind = record->kind, .pending_id = record->pending_id, .seq = record->seq},
         .key = mem_strdup(record->key),
         .traceparent = mem_strdup(record->traceparent),
         .reason = mem_strdup(record->reason),
@@ -406,7 +406,7 @@ static char *describe_stuck(const struct publisher *publisher)
     MAP_EACH (item, &publisher->queues) {
         const struct topic_queue *queue = item.value;
         bool is_stuck = now_ms - queue->progress_ms > STUCK_MS;
-        if (queue->refusal && (is_stuck || is_fleets_own(queue)))
+        if (queue->refusal && (is_stuck || is_fleet_topic(queue)))
             return mem_printf("the topic %s refuses records (%s), so results wait", queue->topic,
                               rd_kafka_err2str(queue->refusal));
         if (is_stuck && queue->in_flight)
@@ -416,7 +416,7 @@ static char *describe_stuck(const struct publisher *publisher)
     return NULL;
 }
 
-bool publisher_tend(struct publisher *publisher, struct error *err)
+bool publisher_tick(struct publisher *publisher, struct error *err)
 {
     AUTO_FREE char *stuck = describe_stuck(publisher);
     monitor_set_fault(publisher->daemon->monitor, FAULT_RESULTS_STUCK, stuck);

@@ -20,13 +20,13 @@ struct record {
     const char *traceparent; /* or NULL */
     const char *reason;      /* of a dead letter */
     struct buf value;        /* taken over */
-    int64_t ticket;          /* these two come back in the receipt */
+    int64_t pending_id;      /* these two come back in the receipt */
     int64_t seq;
 };
 
 struct receipt {
     enum record_kind kind;
-    int64_t ticket;
+    int64_t pending_id;
     int64_t seq;
     bool went_to_dead_topic;
 };
@@ -44,9 +44,9 @@ void publisher_reserve(struct publisher *publisher, int64_t bytes);
 bool publisher_is_full(const struct publisher *publisher);
 bool publisher_is_empty(const struct publisher *publisher);
 
-/* Call it every beat. It tells the monitor of records that are stuck, and fails if it can publish
- * nothing more. */
-bool publisher_tend(struct publisher *publisher, struct error *err);
+/* Call it every heartbeat. It tells the monitor of records that are stuck, and fails if it can
+ * publish nothing more. */
+bool publisher_tick(struct publisher *publisher, struct error *err);
 
 /* Drops what is unsent, without calling back. After the pool has been freed. */
 void publisher_free(struct publisher *publisher);

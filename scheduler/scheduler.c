@@ -1,4 +1,4 @@
-/* The scheduler's life: waiting for its servers, its lease, and draining. */
+/* The scheduler's self: waiting for its servers, its lease, and draining. */
 #include "scheduler/scheduler.h"
 
 #include <stdio.h>
@@ -8,16 +8,16 @@
 #include "lib/util/text.h"
 #include "scheduler/backlog.h"
 #include "scheduler/commits.h"
-#include "scheduler/tally.h"
+#include "scheduler/job_metrics.h"
 #include "scheduler/topics.h"
 #include "service/monitor.h"
 
-#define REACH_MS 2000
-#define COMPLAINT_MS 30000
+#define PING_TIMEOUT_MS 2000
+#define WARNING_INTERVAL_MS 30000
 #define DRAIN_CHECK_MS 20
-#define GOODBYE_MS 2000
+#define LEAVE_TIMEOUT_MS 2000
 
-struct life {
+struct lifecycle {
     struct scheduler scheduler;
     struct error *err; /* set if it must stop */
 
@@ -26,13 +26,13 @@ struct life {
         _Atomic bool ready; /* the probe reads it on a pool thread */
         bool builtin;
         struct error err;
-        int64_t complained_ms;
+        int64_t warned_ms;
     } kafka;
 
-    bool beating;
+    bool heartbeat_in_flight;
     char epoch[32];   /* empty until Redis has answered */
     char created[32]; /* when Redis created this scheduler's record and inbox */
-    char *census;
+    char *members;
     bool has_peers;
 
     struct watch *drain_timer;
@@ -40,212 +40,212 @@ struct life {
     bool leaving;
 };
 
-static void end_life(struct life *life)
+static void stop_loop(struct lifecycle *self)
 {
-    loop_stop(life->scheduler.daemon.loop);
+    loop_stop(self->scheduler.daemon.loop);
 }
 
-static void start_if_ready(struct life *life)
+static void start_if_ready(struct lifecycle *self)
 {
-    struct scheduler *scheduler = &life->scheduler;
-    if (scheduler->consumer || scheduler->draining || !life->kafka.ready || !*life->epoch)
+    struct scheduler *scheduler = &self->scheduler;
+    if (scheduler->consumer || scheduler->draining || !self->kafka.ready || !*self->epoch)
         return;
-    scheduler->consumer = consumer_new(scheduler, life->kafka.builtin, life->err);
+    scheduler->consumer = consumer_new(scheduler, self->kafka.builtin, self->err);
     if (!scheduler->consumer)
-        end_life(life);
+        stop_loop(self);
     else
         log_info("reading %s", scheduler->daemon.config->jobs_topic);
 }
 
 static bool probe_kafka(void *arg, struct error *err)
 {
-    struct life *life = arg;
-    const struct config *config = life->scheduler.daemon.config;
-    rd_kafka_t *kafka = life->scheduler.admin;
+    struct lifecycle *self = arg;
+    const struct config *config = self->scheduler.daemon.config;
+    rd_kafka_t *kafka = self->scheduler.admin;
     bool builtin;
-    return kafka_reach(kafka, config, REACH_MS, &builtin, err) &&
-           (!life->kafka.ready || topics_check_jobs(kafka, config, err));
+    return kafka_reach(kafka, config, PING_TIMEOUT_MS, &builtin, err) &&
+           (!self->kafka.ready || topics_check_jobs(kafka, config, err));
 }
 
 static void prepare_kafka(void *arg)
 {
-    struct life *life = arg;
-    const struct config *config = life->scheduler.daemon.config;
-    rd_kafka_t *kafka = life->scheduler.admin;
-    life->kafka.err.code = ERROR_NONE;
-    if (kafka_reach(kafka, config, REACH_MS, &life->kafka.builtin, &life->kafka.err))
-        topics_ensure(kafka, config, &life->kafka.err);
+    struct lifecycle *self = arg;
+    const struct config *config = self->scheduler.daemon.config;
+    rd_kafka_t *kafka = self->scheduler.admin;
+    self->kafka.err.code = ERROR_NONE;
+    if (kafka_reach(kafka, config, PING_TIMEOUT_MS, &self->kafka.builtin, &self->kafka.err))
+        topics_ensure(kafka, config, &self->kafka.err);
 }
 
 static void on_kafka_prepared(void *arg)
 {
-    struct life *life = arg;
-    life->kafka.busy = false;
-    life->kafka.ready = !life->kafka.err.code;
-    if (!life->kafka.ready &&
-        (!life->kafka.complained_ms || clock_ms() - life->kafka.complained_ms > COMPLAINT_MS)) {
-        life->kafka.complained_ms = clock_ms();
-        log_warning("%s: waiting for it", life->kafka.err.message);
+    struct lifecycle *self = arg;
+    self->kafka.busy = false;
+    self->kafka.ready = !self->kafka.err.code;
+    if (!self->kafka.ready &&
+        (!self->kafka.warned_ms || clock_ms() - self->kafka.warned_ms > WARNING_INTERVAL_MS)) {
+        self->kafka.warned_ms = clock_ms();
+        log_warning("%s: waiting for it", self->kafka.err.message);
     }
-    start_if_ready(life);
+    start_if_ready(self);
 }
 
-static void on_beat_reply(void *arg, const redisReply *reply)
+static void on_heartbeat_reply(void *arg, const redisReply *reply)
 {
-    struct life *life = arg;
-    struct scheduler *scheduler = &life->scheduler;
-    life->beating = false;
+    struct lifecycle *self = arg;
+    struct scheduler *scheduler = &self->scheduler;
+    self->heartbeat_in_flight = false;
     if (reply_failed(reply))
         return;
     monitor_note_beat(scheduler->daemon.monitor);
     const char *epoch = reply_text(reply_at(reply, 0));
     const char *created = reply_text(reply_at(reply, 1));
-    bool is_new = !text_equal(created, life->created);
-    snprintf(life->created, sizeof life->created, "%s", created);
-    life->has_peers = reply_int(reply_at(reply, 3)) > 1;
+    bool is_new = !text_equal(created, self->created);
+    snprintf(self->created, sizeof self->created, "%s", created);
+    self->has_peers = reply_int(reply_at(reply, 3)) > 1;
 
-    mem_set(&life->census, reply_text(reply_at(reply, 4)));
+    mem_set(&self->members, reply_text(reply_at(reply, 4)));
 
-    bool is_new_epoch = *life->epoch && !text_equal(epoch, life->epoch);
+    bool is_new_epoch = *self->epoch && !text_equal(epoch, self->epoch);
     if (is_new_epoch) /* it may still be reading from the last primary */
         redis_reconnect(scheduler->daemon.blocking);
     if (is_new_epoch || (is_new && scheduler->consumer)) {
         log_warning("%s: admitting the unfinished jobs again",
                     is_new_epoch ? "Redis was restarted, emptied or replaced"
                                  : "this scheduler's lease ran out");
-        admission_repeat(scheduler);
+        admission_requeue_all(scheduler);
     }
     if (is_new)
         inbox_start(scheduler);
-    snprintf(life->epoch, sizeof life->epoch, "%s", epoch);
+    snprintf(self->epoch, sizeof self->epoch, "%s", epoch);
     if (reply_int(reply_at(reply, 2)))
-        placer_wake(scheduler);
-    start_if_ready(life);
+        placement_request(scheduler);
+    start_if_ready(self);
     backlog_measure(scheduler->backlog);
 }
 
-static void on_beat(void *arg)
+static void on_heartbeat(void *arg)
 {
-    struct life *life = arg;
-    struct scheduler *scheduler = &life->scheduler;
+    struct lifecycle *self = arg;
+    struct scheduler *scheduler = &self->scheduler;
     struct daemon *daemon = &scheduler->daemon;
-    watch_after(scheduler->beat, daemon_beat_ms(daemon));
+    watch_after(scheduler->heartbeat, daemon_beat_ms(daemon));
 
-    if (!publisher_tend(scheduler->publisher, life->err))
-        end_life(life);
-    if (!life->kafka.ready && !life->kafka.busy) {
-        life->kafka.busy = true;
-        pool_run(daemon->pool, prepare_kafka, on_kafka_prepared, life);
+    if (!publisher_tick(scheduler->publisher, self->err))
+        stop_loop(self);
+    if (!self->kafka.ready && !self->kafka.busy) {
+        self->kafka.busy = true;
+        pool_run(daemon->pool, prepare_kafka, on_kafka_prepared, self);
     }
     if (scheduler->consumer)
-        consumer_tend(scheduler->consumer);
-    release_send_delivered(scheduler);
+        consumer_tick(scheduler->consumer);
+    retention_flush_delivered(scheduler);
     if (scheduler->inbox.timer) /* a rebalance may have emptied the publisher */
         inbox_read(scheduler);
-    if (life->beating || life->leaving)
+    if (self->heartbeat_in_flight || self->leaving)
         return;
 
     struct command command = redis_script(daemon->redis, SCRIPT_SCHEDULER_BEAT);
     command_add_int(&command, (int64_t)(daemon->config->lease_sec * 1000));
     command_add_int(&command, daemon->config->remember_sec);
-    command_add_text(&command, life->epoch);
-    command_add_text(&command, life->census);
+    command_add_text(&command, self->epoch);
+    command_add_text(&command, self->members);
     AUTO_JS json_object *uncommitted = commits_outstanding(scheduler);
     command_add(&command, js_text(uncommitted));
     AUTO_JS json_object *incidents = incidents_recent(&scheduler->incidents);
     command_add(&command, js_text(incidents));
     daemon_describe(daemon, &command);
     backlog_describe(scheduler->backlog, &command);
-    life->beating = true;
-    redis_send(daemon->redis, &command, on_beat_reply, life);
+    self->heartbeat_in_flight = true;
+    redis_send(daemon->redis, &command, on_heartbeat_reply, self);
 }
 
 static void on_left(void *arg, const redisReply *reply)
 {
     (void)reply;
-    end_life(arg);
+    stop_loop(arg);
 }
 
 /* Another scheduler can take unfinished jobs over at once. The last one waits for them. */
-static bool is_drained(const struct life *life)
+static bool is_drained(const struct lifecycle *self)
 {
-    const struct scheduler *scheduler = &life->scheduler;
+    const struct scheduler *scheduler = &self->scheduler;
     return !scheduler->consumer ||
-           ((life->has_peers || !map_count(&scheduler->tickets)) &&
+           ((self->has_peers || !map_count(&scheduler->pending)) &&
             publisher_is_empty(scheduler->publisher) && commits_are_current(scheduler));
 }
 
 static void check_drain(void *arg)
 {
-    struct life *life = arg;
-    struct daemon *daemon = &life->scheduler.daemon;
-    if (life->leaving) { /* Redis has not answered the goodbye */
-        end_life(life);
+    struct lifecycle *self = arg;
+    struct daemon *daemon = &self->scheduler.daemon;
+    if (self->leaving) { /* Redis has not answered the goodbye */
+        stop_loop(self);
         return;
     }
-    life->leaving = is_drained(life) || clock_ms() >= life->drain_until_ms;
-    watch_after(life->drain_timer, life->leaving ? GOODBYE_MS : DRAIN_CHECK_MS);
-    if (!life->leaving)
+    self->leaving = is_drained(self) || clock_ms() >= self->drain_until_ms;
+    watch_after(self->drain_timer, self->leaving ? LEAVE_TIMEOUT_MS : DRAIN_CHECK_MS);
+    if (!self->leaving)
         return;
     struct command command = redis_script(daemon->redis, SCRIPT_LEAVE);
     command_add_text(&command, "scheduler");
-    redis_send(daemon->redis, &command, on_left, life);
+    redis_send(daemon->redis, &command, on_left, self);
 }
 
 static void on_stop(void *arg)
 {
-    struct life *life = arg;
-    struct scheduler *scheduler = &life->scheduler;
+    struct lifecycle *self = arg;
+    struct scheduler *scheduler = &self->scheduler;
     double timeout_sec = scheduler->draining ? 0 : scheduler->daemon.config->drain_sec;
     log_info(scheduler->draining ? "stopping now" : "draining");
     scheduler->draining = true;
-    life->drain_until_ms = clock_ms() + (int64_t)(timeout_sec * 1000);
+    self->drain_until_ms = clock_ms() + (int64_t)(timeout_sec * 1000);
     if (scheduler->consumer)
         consumer_on_progress(scheduler->consumer);
-    if (!life->leaving)
-        check_drain(life);
+    if (!self->leaving)
+        check_drain(self);
 }
 
-static const char *hindrance(void *arg)
+static const char *not_ready_reason(void *arg)
 {
-    const struct life *life = arg;
-    if (life->scheduler.draining)
+    const struct lifecycle *self = arg;
+    if (self->scheduler.draining)
         return "the scheduler is draining";
-    return life->scheduler.consumer ? NULL : "the scheduler is starting";
+    return self->scheduler.consumer ? NULL : "the scheduler is starting";
 }
 
 static void write_metrics(void *arg, struct buf *out)
 {
-    struct life *life = arg;
-    tally_write_metrics(life->scheduler.tally, out);
-    incidents_write_metrics(&life->scheduler.incidents, out);
-    backlog_write_metrics(life->scheduler.backlog, out);
+    struct lifecycle *self = arg;
+    job_metrics_write(self->scheduler.metrics, out);
+    incidents_write_metrics(&self->scheduler.incidents, out);
+    backlog_write_metrics(self->scheduler.backlog, out);
 }
 
 bool scheduler_run(const struct config *config, struct error *err)
 {
     enum { MAX_THREADS = 8 };
-    struct life life = {.err = err};
-    struct scheduler *scheduler = &life.scheduler;
+    struct lifecycle self = {.err = err};
+    struct scheduler *scheduler = &self.scheduler;
     struct daemon *daemon = &scheduler->daemon;
     err->code = ERROR_NONE;
     scheduler->budget.config = config;
-    scheduler->tally = tally_new();
+    scheduler->metrics = job_metrics_new();
     scheduler->backlog = backlog_new(scheduler);
     /* An earlier scheduler of the same id may have left answers in the inbox, under its tickets. */
-    scheduler->ticket_count = clock_wall_ms() * 100000;
-    if (daemon_open(daemon, "scheduler", config, MAX_THREADS, on_stop, &life, err) &&
-        monitor_start(daemon, (struct monitored){hindrance, write_metrics, &life}, err))
+    scheduler->last_pending_id = clock_wall_ms() * 100000;
+    if (daemon_open(daemon, "scheduler", config, MAX_THREADS, on_stop, &self, err) &&
+        monitor_start(daemon, (struct monitored){not_ready_reason, write_metrics, &self}, err))
         scheduler->admin = kafka_admin_new(config, err);
     if (scheduler->admin)
         scheduler->publisher =
-            publisher_new(daemon, &scheduler->incidents, ticket_on_published, scheduler, err);
+            publisher_new(daemon, &scheduler->incidents, pending_on_published, scheduler, err);
     if (scheduler->publisher) {
         admission_start(scheduler);
-        monitor_probe(daemon->monitor, "kafka", probe_kafka, &life);
-        life.drain_timer = watch_timer(daemon->loop, check_drain, &life);
-        scheduler->beat = watch_timer(daemon->loop, on_beat, &life);
-        watch_soon(scheduler->beat);
+        monitor_probe(daemon->monitor, "kafka", probe_kafka, &self);
+        self.drain_timer = watch_timer(daemon->loop, check_drain, &self);
+        scheduler->heartbeat = watch_timer(daemon->loop, on_heartbeat, &self);
+        watch_soon(scheduler->heartbeat);
         loop_run(daemon->loop);
     }
 
@@ -254,14 +254,14 @@ bool scheduler_run(const struct config *config, struct error *err)
     consumer_free(scheduler->consumer, commits_are_current(scheduler));
     publisher_free(scheduler->publisher);
     kafka_destroy(scheduler->admin);
-    map_free(&scheduler->tickets);
+    map_free(&scheduler->pending);
     map_free(&scheduler->budget.by_owner);
     watch_free(scheduler->admission.timer);
     watch_free(scheduler->inbox.timer);
-    watch_free(scheduler->beat);
-    watch_free(life.drain_timer);
-    free(life.census);
-    free(scheduler->tally);
+    watch_free(scheduler->heartbeat);
+    watch_free(self.drain_timer);
+    free(self.members);
+    free(scheduler->metrics);
     backlog_free(scheduler->backlog);
     buf_free(&scheduler->delivered.jobs.words);
     daemon_close(daemon);

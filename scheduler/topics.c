@@ -25,20 +25,20 @@ struct topic *topics_list(const struct config *config)
 static bool create(rd_kafka_t *kafka, const struct topic *topic, struct error *err)
 {
     char why[256];
-    rd_kafka_NewTopic_t *wanted =
+    rd_kafka_NewTopic_t *new_topic =
         rd_kafka_NewTopic_new(topic->name, topic->partitions, -1, why, sizeof why);
-    if (!wanted)
+    if (!new_topic)
         return error_set(err, ERROR_SYSTEM, "%s", why);
     /* With room to spare, so that a job just over the limit gets a result that says so. */
     AUTO_FREE char *max_bytes = mem_printf("%lld", topic->max_record + 64 * KIB);
     if (topic->max_record)
-        rd_kafka_NewTopic_set_config(wanted, "max.message.bytes", max_bytes);
+        rd_kafka_NewTopic_set_config(new_topic, "max.message.bytes", max_bytes);
 
     rd_kafka_AdminOptions_t *options =
         rd_kafka_AdminOptions_new(kafka, RD_KAFKA_ADMIN_OP_CREATETOPICS);
     rd_kafka_AdminOptions_set_request_timeout(options, TIMEOUT_MS, why, sizeof why);
     rd_kafka_queue_t *queue = rd_kafka_queue_new(kafka);
-    rd_kafka_CreateTopics(kafka, &wanted, 1, options, queue);
+    rd_kafka_CreateTopics(kafka, &new_topic, 1, options, queue);
     rd_kafka_event_t *event = rd_kafka_queue_poll(queue, -1);
 
     rd_kafka_resp_err_t failure = rd_kafka_event_error(event);
@@ -56,7 +56,7 @@ static bool create(rd_kafka_t *kafka, const struct topic *topic, struct error *e
     rd_kafka_event_destroy(event);
     rd_kafka_queue_destroy(queue);
     rd_kafka_AdminOptions_destroy(options);
-    rd_kafka_NewTopic_destroy(wanted);
+    rd_kafka_NewTopic_destroy(new_topic);
     return !failure || failure == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS ||
            error_set(err, ERROR_SYSTEM, "%s", rd_kafka_err2str(failure));
 }

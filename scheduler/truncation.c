@@ -5,10 +5,10 @@
 #include "lib/util/text.h"
 #include "scheduler/parking.h"
 
-#define LOOKUP_MS 2000
+#define LOOKUP_TIMEOUT_MS 2000
 
 /* Deleting a topic stops fetches for at least fetch.error.backoff.ms, so this must be shorter. */
-#define MIN_SILENCE_MS 50
+#define MIN_IDLE_MS 50
 
 /* A partition that is read before its check may run jobs out of order. But one partition without a
  * leader fails the lookup for all, so they wait no longer than this. */
@@ -24,7 +24,7 @@
 struct query {
     enum partition_state state;
     struct log_position position;
-    int64_t silence_ms;
+    int64_t idle_ms;
     bool is_deferred;
 };
 
@@ -52,12 +52,12 @@ static struct log_position position_of(const struct partition *partition)
 
 /* Of several positions that wait for a check, the one before the longest silence is kept. */
 static void request_check(struct partition *partition, struct log_position position,
-                          int64_t silence_ms)
+                          int64_t idle_ms)
 {
-    if (position.offset <= 0 || silence_ms <= partition->truncation.silence_ms)
+    if (position.offset <= 0 || idle_ms <= partition->truncation.idle_ms)
         return;
     partition->truncation.unchecked = position;
-    partition->truncation.silence_ms = silence_ms;
+    partition->truncation.idle_ms = idle_ms;
 }
 
 /* Records after the returned time are admitted again. That is safe for those that Redis still
@@ -92,17 +92,17 @@ static void end_recovery(struct truncation *self, struct partition *partition, i
         "%lld, and reading resumes at %lld. Lost jobs may get no result",
         partition->name, (long long)partition->offsets.next, (long long)resume);
     log_error("JOBS WERE LOST: %s", message);
-    incidents_note(&self->scheduler->incidents, INCIDENT_JOBS_LOST, "%s.", message);
+    incidents_add(&self->scheduler->incidents, INCIDENT_JOBS_LOST, "%s.", message);
 
     offsets_rewind(&partition->offsets, resume);
     partition->fetch_offset = resume;
     partition->end = end;
     partition->must_commit = true;
-    partition->truncation.silence_ms = 0;
+    partition->truncation.idle_ms = 0;
     partition->truncation.suspected = (struct log_position){0};
     partition->truncation.suspected_record = -1;
     partition->state = PARTITION_READING;
-    release_rewind(self->scheduler, partition);
+    retention_rewind(self->scheduler, partition);
     consumer_reassign(self->scheduler->consumer);
 }
 
@@ -120,7 +120,7 @@ static void suspect(struct truncation *self, struct partition *partition,
 }
 
 /* False if the lookup failed for this partition. */
-static bool apply_answer(struct truncation *self, struct partition *partition, int index)
+static bool apply_result(struct truncation *self, struct partition *partition, int index)
 {
     const struct query *query = &self->lookup.queries[index];
     const rd_kafka_topic_partition_t *end = &self->lookup.ends->elems[index];
@@ -138,7 +138,7 @@ static bool apply_answer(struct truncation *self, struct partition *partition, i
     }
     if (failed) {
         if (partition->state == PARTITION_READING || partition->state == PARTITION_CHECKING)
-            request_check(partition, query->position, query->silence_ms);
+            request_check(partition, query->position, query->idle_ms);
     } else if (partition->state == PARTITION_TRUNCATED) {
         if (query->state == PARTITION_TRUNCATED)
             end_recovery(self, partition, end->offset, newer->offset);
@@ -173,9 +173,10 @@ static void look_up(void *arg)
 {
     struct truncation *self = arg;
     rd_kafka_t *kafka = self->scheduler->admin;
-    self->lookup.failed = (self->lookup.needs_ends &&
-                           rd_kafka_offsets_for_times(kafka, self->lookup.ends, LOOKUP_MS)) ||
-                          rd_kafka_offsets_for_times(kafka, self->lookup.newer, LOOKUP_MS);
+    self->lookup.failed =
+        (self->lookup.needs_ends &&
+         rd_kafka_offsets_for_times(kafka, self->lookup.ends, LOOKUP_TIMEOUT_MS)) ||
+        rd_kafka_offsets_for_times(kafka, self->lookup.newer, LOOKUP_TIMEOUT_MS);
 }
 
 static void on_looked_up(void *arg)
@@ -185,11 +186,11 @@ static void on_looked_up(void *arg)
     for (int i = 0; is_current && i < self->lookup.ends->cnt; i++) {
         const rd_kafka_topic_partition_t *entry = &self->lookup.ends->elems[i];
         bool is_checked =
-            apply_answer(self, partition_find(self->scheduler, entry->topic, entry->partition), i);
+            apply_result(self, partition_find(self->scheduler, entry->topic, entry->partition), i);
         if (self->lookup.queries[i].is_deferred)
             end_deferral(self, is_checked);
     }
-    int64_t pause_ms = self->lookup.failed && is_current ? LOOKUP_MS / 4 : MIN_SILENCE_MS;
+    int64_t pause_ms = self->lookup.failed && is_current ? LOOKUP_TIMEOUT_MS / 4 : MIN_IDLE_MS;
     watch_after(self->timer, self->deferred ? 0 : pause_ms);
     free_lookup(self);
 }
@@ -225,17 +226,17 @@ static void start_lookup(void *arg)
     MAP_EACH (item, partitions) {
         struct partition *partition = item.value;
         bool is_truncated = partition->state == PARTITION_TRUNCATED;
-        bool is_due = is_urgent ? awaits_lookup(partition) : partition->truncation.silence_ms > 0;
+        bool is_due = is_urgent ? awaits_lookup(partition) : partition->truncation.idle_ms > 0;
         if (self->deferred ? partition != self->deferred : !is_due)
             continue;
         struct query query = {
             .state = partition->state,
             .position =
                 is_truncated ? partition->truncation.answered : partition->truncation.unchecked,
-            .silence_ms = partition->truncation.silence_ms,
+            .idle_ms = partition->truncation.idle_ms,
             .is_deferred = partition == self->deferred,
         };
-        partition->truncation.silence_ms = 0;
+        partition->truncation.idle_ms = 0;
         self->lookup.queries[self->lookup.ends->cnt] = query;
         rd_kafka_topic_partition_list_add(self->lookup.ends, partition->topic, partition->number)
             ->offset = self->lookup.needs_ends ? RD_KAFKA_OFFSET_END : partition->offsets.next;
@@ -290,11 +291,11 @@ static bool follows_outage(const struct partition *partition)
            clock_ms() - partition->truncation.checked_ms >= MIN_OUTAGE_MS;
 }
 
-/* Marks every partition of a topic that has had no record for MIN_SILENCE_MS. The topic may have
+/* Marks every partition of a topic that has had no record for MIN_IDLE_MS. The topic may have
  * been recreated, which can take less than MIN_OUTAGE_MS. */
-static void mark_if_topic_silent(const struct map *partitions, const struct partition *partition)
+static void mark_if_topic_idle(const struct map *partitions, const struct partition *partition)
 {
-    int64_t since_ms = clock_wall_ms() - MIN_SILENCE_MS;
+    int64_t since_ms = clock_wall_ms() - MIN_IDLE_MS;
     if (partition->read_ms > since_ms)
         return;
     MAP_EACH (item, partitions) {
@@ -304,7 +305,7 @@ static void mark_if_topic_silent(const struct map *partitions, const struct part
     }
     MAP_EACH (item, partitions) {
         struct partition *other = item.value;
-        other->truncation.topic_was_silent |= text_equal(other->topic, partition->topic);
+        other->truncation.topic_was_idle |= text_equal(other->topic, partition->topic);
     }
 }
 
@@ -312,9 +313,9 @@ bool truncation_defer(struct truncation *truncation, struct partition *partition
 {
     if (truncation->is_off || offset < partition->offsets.next)
         return false;
-    mark_if_topic_silent(&truncation->scheduler->partitions, partition);
+    mark_if_topic_idle(&truncation->scheduler->partitions, partition);
     if (partition->offsets.next <= 0 || partition->truncation.missed_deadline ||
-        !(partition->truncation.topic_was_silent || follows_outage(partition)))
+        !(partition->truncation.topic_was_idle || follows_outage(partition)))
         return false;
     truncation->deferred = partition;
     request_check(partition, position_of(partition), INT64_MAX);
@@ -339,11 +340,11 @@ bool truncation_accept(struct truncation *truncation, struct partition *partitio
     }
 
     partition->truncation.missed_deadline = false;
-    partition->truncation.topic_was_silent = false;
+    partition->truncation.topic_was_idle = false;
 
     int64_t now_ms = clock_wall_ms();
-    if (now_ms - position.read_ms >= MIN_SILENCE_MS && !truncation->is_off &&
-        clock_ms() - partition->truncation.checked_ms >= MIN_SILENCE_MS) {
+    if (now_ms - position.read_ms >= MIN_IDLE_MS && !truncation->is_off &&
+        clock_ms() - partition->truncation.checked_ms >= MIN_IDLE_MS) {
         request_check(partition, position, now_ms - position.read_ms);
         wake(truncation);
     }

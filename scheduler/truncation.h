@@ -3,11 +3,11 @@
  *
  * Timestamps tell them from the old ones: in an intact log, no record before a position is newer
  * than the newest that was read up to there. A broker can be asked that in one request. Positions
- * are checked every beat, and after each silence of the partition, since a loss causes one. The
- * position of the commit is checked before reading starts. */
+ * are checked every heartbeat, and after each silence of the partition, since a loss causes one.
+ * The position of the commit is checked before reading starts. */
 #pragma once
 
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 struct truncation *truncation_new(struct scheduler *scheduler, bool builtin);
 void truncation_free(struct truncation *truncation); /* after the pool has been freed */

@@ -1,4 +1,4 @@
-#include "scheduler/rereader.h"
+#include "scheduler/range_reader.h"
 
 #include "lib/obs/log.h"
 
@@ -6,12 +6,12 @@
 #define MIN_STALL_MS 2000
 #define MAX_STALL_MS 64000
 
-struct rereader {
+struct range_reader {
     struct daemon *daemon;
     bool builtin;
-    struct rereader_events events;
+    struct range_reader_events events;
     rd_kafka_t *kafka; /* or NULL */
-    struct kafka_bell *bell;
+    struct kafka_watch *watch;
     bool is_reading;
     struct watch *stall_timer;
     int64_t stall_ms; /* doubles with each stall, so that a slow broker still gets to answer */
@@ -19,7 +19,7 @@ struct rereader {
 
 static void poll_records(void *arg)
 {
-    struct rereader *self = arg;
+    struct range_reader *self = arg;
     for (int count = 0; count < POLL_BATCH; count++) {
         rd_kafka_message_t *message = rd_kafka_consumer_poll(self->kafka, 0);
         if (!message)
@@ -33,17 +33,17 @@ static void poll_records(void *arg)
         }
         rd_kafka_message_destroy(message);
     }
-    kafka_bell_ring(self->bell);
+    kafka_watch_trigger(self->watch);
 }
 
 static void on_stall_timer(void *arg)
 {
-    struct rereader *self = arg;
+    struct range_reader *self = arg;
     self->stall_ms = MIN(2 * self->stall_ms, MAX_STALL_MS);
     self->events.on_stalled(self->events.arg);
 }
 
-static bool connect_consumer(struct rereader *self, struct error *err)
+static bool connect_consumer(struct range_reader *self, struct error *err)
 {
     const struct config *config = self->daemon->config;
     rd_kafka_conf_t *conf = kafka_consumer_conf(config, config->group, self->builtin, err);
@@ -55,47 +55,49 @@ static bool connect_consumer(struct rereader *self, struct error *err)
     if (!self->kafka)
         return false;
     rd_kafka_poll_set_consumer(self->kafka);
-    self->bell = kafka_bell_new(self->daemon->loop, rd_kafka_queue_get_consumer(self->kafka),
-                                poll_records, self);
+    self->watch = kafka_watch_new(self->daemon->loop, rd_kafka_queue_get_consumer(self->kafka),
+                                  poll_records, self);
     return true;
 }
 
-void rereader_start(struct rereader *rereader, const char *topic, int32_t partition, int64_t offset)
+void range_reader_start(struct range_reader *range_reader, const char *topic, int32_t partition,
+                        int64_t offset)
 {
     struct error err;
-    watch_after(rereader->stall_timer, rereader->stall_ms);
-    if (!rereader->kafka && !connect_consumer(rereader, &err)) {
+    watch_after(range_reader->stall_timer, range_reader->stall_ms);
+    if (!range_reader->kafka && !connect_consumer(range_reader, &err)) {
         log_error("reading parked jobs: %s", err.message);
         return;
     }
     AUTO_PARTITIONS partition_list *list = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(list, topic, partition)->offset = offset;
-    rd_kafka_assign(rereader->kafka, list);
-    rereader->is_reading = true;
-    kafka_bell_ring(rereader->bell);
+    rd_kafka_assign(range_reader->kafka, list);
+    range_reader->is_reading = true;
+    kafka_watch_trigger(range_reader->watch);
 }
 
-void rereader_stop(struct rereader *rereader)
+void range_reader_stop(struct range_reader *range_reader)
 {
-    watch_stop(rereader->stall_timer);
-    if (rereader->is_reading)
-        rd_kafka_assign(rereader->kafka, NULL);
-    rereader->is_reading = false;
+    watch_stop(range_reader->stall_timer);
+    if (range_reader->is_reading)
+        rd_kafka_assign(range_reader->kafka, NULL);
+    range_reader->is_reading = false;
 }
 
-struct rereader *rereader_new(struct daemon *daemon, bool builtin, struct rereader_events events)
+struct range_reader *range_reader_new(struct daemon *daemon, bool builtin,
+                                      struct range_reader_events events)
 {
-    struct rereader *self = mem_alloc(sizeof *self);
-    *self = (struct rereader){
+    struct range_reader *self = mem_alloc(sizeof *self);
+    *self = (struct range_reader){
         .daemon = daemon, .builtin = builtin, .events = events, .stall_ms = MIN_STALL_MS};
     self->stall_timer = watch_timer(daemon->loop, on_stall_timer, self);
     return self;
 }
 
-void rereader_free(struct rereader *rereader)
+void range_reader_free(struct range_reader *range_reader)
 {
-    kafka_bell_free(rereader->bell);
-    kafka_destroy(rereader->kafka);
-    watch_free(rereader->stall_timer);
-    free(rereader);
+    kafka_watch_free(range_reader->watch);
+    kafka_destroy(range_reader->kafka);
+    watch_free(range_reader->stall_timer);
+    free(range_reader);
 }

@@ -5,10 +5,10 @@
 #include "scheduler/kafka.h"
 #include "service/daemon.h"
 
-struct rereader;
+struct range_reader;
 
-/* Both may call rereader_stop. */
-struct rereader_events {
+/* Both may call range_reader_stop. */
+struct range_reader_events {
     /* A record, or with the error _PARTITION_EOF the end of the partition. `oldest` is as in
      * kafka_oldest. */
     void (*on_record)(void *arg, const rd_kafka_message_t *message, int64_t oldest);
@@ -16,8 +16,9 @@ struct rereader_events {
     void *arg;
 };
 
-struct rereader *rereader_new(struct daemon *daemon, bool builtin, struct rereader_events events);
-void rereader_start(struct rereader *rereader, const char *topic, int32_t partition,
-                    int64_t offset);
-void rereader_stop(struct rereader *rereader); /* no event follows */
-void rereader_free(struct rereader *rereader);
+struct range_reader *range_reader_new(struct daemon *daemon, bool builtin,
+                                      struct range_reader_events events);
+void range_reader_start(struct range_reader *range_reader, const char *topic, int32_t partition,
+                        int64_t offset);
+void range_reader_stop(struct range_reader *range_reader); /* no event follows */
+void range_reader_free(struct range_reader *range_reader);

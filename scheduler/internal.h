@@ -4,8 +4,8 @@
  *     truncation.c checks that Kafka has not replaced earlier ones
  *     parking.c    leaves it in Kafka for later, if its tenant or session has its share
  *     admission.c  hands it to Redis
- *     ticket.c     follows it from then until Kafka has its result
- *     placer.c     finds its session a worker
+ *     pending.c     follows it from then until Kafka has its result
+ *     placement.c     finds its session a worker
  *     inbox.c      hears of its output and outcome, and hands them to publisher.c
  *     commits.c    commits it
  *     release.c    lets Redis forget it
@@ -31,10 +31,10 @@ struct incoming {
 };
 
 /* One record that has been read and not yet answered. */
-struct ticket {
+struct pending_record {
     int64_t offset;
     struct offset_mark mark; /* at `offset`, or lower after Kafka has lost records */
-    int64_t number;
+    int64_t id;
     char key[24]; /* the number as text */
     struct partition *partition;
     struct envelope envelope;
@@ -45,8 +45,8 @@ struct ticket {
     struct error *rejection; /* if it is invalid */
     struct buf record;       /* its bytes, if they will be a dead letter */
 
-    enum { TICKET_QUEUED, TICKET_SENT, TICKET_ADMITTED } admission;
-    TAILQ_ENTRY(ticket) link; /* until it is admitted */
+    enum { ADMISSION_QUEUED, ADMISSION_SENT, ADMISSION_DONE } admission;
+    TAILQ_ENTRY(pending_record) link; /* until it is admitted */
     int64_t next_seq;
     STAILQ_HEAD(, held_record) held; /* they wait until Kafka has the one before */
     bool is_publishing;
@@ -73,12 +73,12 @@ struct scheduler {
 
     struct map partitions;
     int64_t assignment; /* rises whenever the partitions are dropped */
-    struct map tickets;
-    int64_t ticket_count;
+    struct map pending;
+    int64_t last_pending_id;
     struct budget budget;
 
     struct {
-        TAILQ_HEAD(, ticket) queue;
+        TAILQ_HEAD(, pending_record) queue;
         size_t count;
         size_t bytes;
         int64_t batch_number;
@@ -96,16 +96,16 @@ struct scheduler {
     struct {
         bool busy;
         bool wanted;
-    } placer;
+    } placement;
 
     struct {
         struct command jobs;
         size_t count;
     } delivered; /* release.c's */
 
-    struct tally *tally;
+    struct job_metrics *metrics;
     struct backlog *backlog;
-    struct watch *beat;
+    struct watch *heartbeat;
     bool draining;
 };
 
@@ -114,43 +114,44 @@ void incoming_parse(struct incoming *incoming, const struct config *config,
                     struct partition *partition, const rd_kafka_message_t *message);
 void incoming_free(struct incoming *incoming);
 
-/* ticket.c */
-struct ticket *ticket_open(struct scheduler *scheduler, struct incoming *incoming);
-struct ticket *ticket_find(struct scheduler *scheduler, int64_t number);
-void ticket_free(struct scheduler *scheduler, struct ticket *ticket);
-void ticket_answer(struct scheduler *scheduler, struct ticket *ticket, struct bytes outcome,
-                   bool replayed);
-void ticket_reject(struct scheduler *scheduler, struct ticket *ticket, const struct error *why);
-void ticket_output(struct scheduler *scheduler, struct ticket *ticket, struct bytes chunk,
-                   int64_t seq);
-published_fn ticket_on_published;
+/* pending.c */
+struct pending_record *pending_open(struct scheduler *scheduler, struct incoming *incoming);
+struct pending_record *pending_find(struct scheduler *scheduler, int64_t number);
+void pending_free(struct scheduler *scheduler, struct pending_record *pending);
+void pending_answer(struct scheduler *scheduler, struct pending_record *pending,
+                    struct bytes outcome, bool replayed);
+void pending_reject(struct scheduler *scheduler, struct pending_record *pending,
+                    const struct error *why);
+void pending_output(struct scheduler *scheduler, struct pending_record *pending, struct bytes chunk,
+                    int64_t seq);
+published_fn pending_on_published;
 
 /* admission.c */
 void admission_start(struct scheduler *scheduler);
 void admission_add(struct scheduler *scheduler, struct incoming *incoming); /* takes its envelope */
 double admission_load(const struct scheduler *scheduler); /* no job may be added at 1 */
-void admission_repeat(struct scheduler *scheduler);       /* of every ticket without an answer */
-void admission_forget(struct scheduler *scheduler, struct ticket *ticket);
+void admission_requeue_all(struct scheduler *scheduler);  /* of every pending without an answer */
+void admission_dequeue(struct scheduler *scheduler, struct pending_record *pending);
 
 /* inbox.c */
 void inbox_start(struct scheduler *scheduler);
 void inbox_read(struct scheduler *scheduler); /* unless it is reading, or the publisher is full */
 
-/* placer.c */
-void placer_wake(struct scheduler *scheduler);
+/* placement.c */
+void placement_request(struct scheduler *scheduler);
 
 /* release.c. `copy` is what Redis keeps of the commit, or "" to leave that as it is. */
-void release_jobs(struct scheduler *scheduler, const rd_kafka_topic_partition_t *commit,
-                  const char *copy);
-void release_rewind(struct scheduler *scheduler, const struct partition *partition);
-void release_note_delivered(struct scheduler *scheduler, const struct ticket *ticket);
-void release_send_delivered(struct scheduler *scheduler); /* at least once a second */
+void retention_release(struct scheduler *scheduler, const rd_kafka_topic_partition_t *commit,
+                       const char *copy);
+void retention_rewind(struct scheduler *scheduler, const struct partition *partition);
+void retention_add_delivered(struct scheduler *scheduler, const struct pending_record *pending);
+void retention_flush_delivered(struct scheduler *scheduler); /* at least once a second */
 
 /* consumer.c */
 struct consumer *consumer_new(struct scheduler *scheduler, bool builtin, struct error *err);
-void consumer_on_progress(struct consumer *consumer); /* a ticket was admitted or finished */
+void consumer_on_progress(struct consumer *consumer); /* a pending was admitted or finished */
 void consumer_resume(struct consumer *consumer);      /* after truncation_defer */
 void consumer_reassign(struct consumer *consumer);    /* a state or a fetch_offset has changed */
-void consumer_tend(struct consumer *consumer);        /* at least once a second */
+void consumer_tick(struct consumer *consumer);        /* at least once a second */
 bool consumer_is_paused(const struct consumer *consumer);
-void consumer_free(struct consumer *consumer, bool say_goodbye);
+void consumer_free(struct consumer *consumer, bool leave_group);

@@ -1,14 +1,14 @@
 /* Finds workers for waiting sessions: a survey, a choice in C, then a script that compares and
  * sets. Schedulers may race, and the loser's choice is ignored. */
 #include "lib/util/fault.h"
+#include "scheduler/internal.h"
 #include "scheduler/placement.h"
-#include "scheduler/state.h"
 
 static void end_round(struct scheduler *scheduler, bool again)
 {
-    scheduler->placer.busy = false;
-    if (again || scheduler->placer.wanted)
-        placer_wake(scheduler);
+    scheduler->placement.busy = false;
+    if (again || scheduler->placement.wanted)
+        placement_request(scheduler);
 }
 
 static void on_placed(void *arg, const redisReply *reply)
@@ -54,12 +54,12 @@ static void on_survey(void *arg, const redisReply *reply)
     }
 }
 
-void placer_wake(struct scheduler *scheduler)
+void placement_request(struct scheduler *scheduler)
 {
-    scheduler->placer.wanted = scheduler->placer.busy;
-    if (scheduler->placer.busy)
+    scheduler->placement.wanted = scheduler->placement.busy;
+    if (scheduler->placement.busy)
         return;
-    scheduler->placer.busy = true;
+    scheduler->placement.busy = true;
     struct command command = redis_script(scheduler->daemon.redis, SCRIPT_SURVEY);
     command_add_int(&command, (int64_t)(scheduler->daemon.config->no_worker_sec * 1000));
     command_add_int(&command, (int64_t)(scheduler->daemon.config->turn_sec * 1000));

@@ -1,5 +1,5 @@
 /* Kafka will not deliver a committed record again, so Redis may let its job expire. */
-#include "scheduler/state.h"
+#include "scheduler/internal.h"
 
 #define MAX_SMALL_OUTCOME 1024
 #define DELIVERED_BATCH 500
@@ -44,28 +44,29 @@ static void start_release(struct scheduler *scheduler, const char *partition, in
     send_release(release);
 }
 
-void release_jobs(struct scheduler *scheduler, const rd_kafka_topic_partition_t *commit,
-                  const char *copy)
+void retention_release(struct scheduler *scheduler, const rd_kafka_topic_partition_t *commit,
+                       const char *copy)
 {
     AUTO_FREE char *partition = mem_printf("%s:%d", commit->topic, commit->partition);
     start_release(scheduler, partition, commit->offset, copy, false);
 }
 
-void release_rewind(struct scheduler *scheduler, const struct partition *partition)
+void retention_rewind(struct scheduler *scheduler, const struct partition *partition)
 {
     start_release(scheduler, partition->name, partition->offsets.next, "", true);
 }
 
-void release_note_delivered(struct scheduler *scheduler, const struct ticket *ticket)
+void retention_add_delivered(struct scheduler *scheduler, const struct pending_record *pending)
 {
-    if (ticket->outcome_size <= MAX_SMALL_OUTCOME || !ticket->envelope.id)
+    if (pending->outcome_size <= MAX_SMALL_OUTCOME || !pending->envelope.id)
         return;
-    command_addf(&scheduler->delivered.jobs, "%s:%s", ticket->envelope.tenant, ticket->envelope.id);
+    command_addf(&scheduler->delivered.jobs, "%s:%s", pending->envelope.tenant,
+                 pending->envelope.id);
     if (++scheduler->delivered.count == DELIVERED_BATCH)
-        release_send_delivered(scheduler);
+        retention_flush_delivered(scheduler);
 }
 
-void release_send_delivered(struct scheduler *scheduler)
+void retention_flush_delivered(struct scheduler *scheduler)
 {
     if (!scheduler->delivered.count)
         return;
