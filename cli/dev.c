@@ -20,7 +20,7 @@
 #include "worker/backend/instances.h"
 
 #define CHECK_MS 25
-#define START_MS 120000
+#define START_TIMEOUT_MS 120000
 #define ANY_PORT "127.0.0.1:0"
 
 struct dev {
@@ -28,28 +28,27 @@ struct dev {
     struct config *config;
     struct error *err;
     char *dir;
-    int lock; /* the folder */
+    int lock; /* the directory, with an flock */
     int workers;
     int64_t began_ms;
 
     struct loop *loop;
     struct pool *pool;
-    struct reader reader; /* these two are the pool's while it is asking */
+    struct reader reader; /* a pool thread owns these two while is_polling */
     json_object *status;
     struct dashboard *dashboard;
     struct dev_broker broker;
     struct children *children;
     struct watch *timer;
-    bool asking;
-    bool has_daemons;
+    bool is_polling;
     bool was_ready;
-    bool stopping;
+    enum { DEV_STARTING_REDIS, DEV_STARTING_DAEMONS, DEV_READY, DEV_STOPPING } state;
 };
 
 static void stop(void *arg)
 {
     struct dev *dev = arg;
-    dev->stopping = true;
+    dev->state = DEV_STOPPING;
     unlinkat(dev->lock, "env", 0);
     children_stop(dev->children);
 }
@@ -74,6 +73,8 @@ static bool add_daemon(struct dev *dev, const char *role, const char *id, int ra
     js_pushf(argv, "--state-dir=%s", dev->config->state_dir);
     js_pushf(argv, "--fleet=%s", dev->config->fleet);
     js_push_str(argv, "--listen=" ANY_PORT);
+    if (dev->broker.cluster)
+        js_pushf(argv, "--builtin-broker=%s", dev->config->brokers);
     return children_add(dev->children, name, program, argv, rank, dev->err);
 }
 
@@ -85,7 +86,7 @@ static bool add_daemons(struct dev *dev)
         AUTO_FREE char *id = mem_printf("w%d", i);
         added = add_daemon(dev, "worker", id, 2);
     }
-    dev->has_daemons = true;
+    dev->state = DEV_STARTING_DAEMONS;
     return added;
 }
 
@@ -110,7 +111,7 @@ static bool publish_addresses(struct dev *dev)
     return true;
 }
 
-/* Records that an earlier run left in Redis have other process ids. */
+/* Matches daemons by process id, as Redis may still list those of an earlier run. */
 static bool is_ready(const struct dev *dev, json_object *status)
 {
     int ready = 0;
@@ -135,39 +136,41 @@ static void on_status(void *arg)
 {
     struct dev *dev = arg;
     AUTO_JS json_object *status = STEAL(dev->status);
-    dev->asking = false;
-    if (!status || dev->stopping)
+    dev->is_polling = false;
+    if (!status || dev->state == DEV_STOPPING)
         return;
-    if (dev->has_daemons && !is_ready(dev, status))
+    bool has_daemons = dev->state == DEV_STARTING_DAEMONS;
+    if (has_daemons && !is_ready(dev, status))
         return;
-    if (dev->has_daemons) {
+    if (has_daemons) {
+        dev->state = DEV_READY;
         dev->was_ready = true;
         watch_stop(dev->timer);
         reader_close(&dev->reader);
     }
     log_setup_from(dev->config, "dev");
-    if (!(dev->has_daemons ? publish_addresses(dev) : add_daemons(dev)))
+    if (!(has_daemons ? publish_addresses(dev) : add_daemons(dev)))
         stop(dev);
 }
 
-/* Until the fleet is ready. A child that dies before then would only die again. */
+/* Polls until the fleet is ready. A child that dies before then is fatal, as it would die again. */
 static void check_start(void *arg)
 {
     struct dev *dev = arg;
-    const char *casualty = children_casualty(dev->children);
-    if (dev->stopping)
+    const char *dead_child = children_casualty(dev->children);
+    if (dev->state == DEV_STOPPING)
         return;
-    if (casualty || clock_ms() - dev->began_ms > START_MS) {
+    if (dead_child || clock_ms() - dev->began_ms > START_TIMEOUT_MS) {
         error_set(dev->err, ERROR_SYSTEM,
                   "%s did not start: see the messages above, and %s/redis/redis.log",
-                  casualty ? casualty : "the fleet", dev->dir);
+                  dead_child ? dead_child : "the fleet", dev->dir);
         stop(dev);
         return;
     }
     watch_after(dev->timer, CHECK_MS);
-    if (dev->asking)
+    if (dev->is_polling)
         return;
-    dev->asking = true;
+    dev->is_polling = true;
     pool_run(dev->pool, read_status, on_status, dev);
 }
 
@@ -198,8 +201,8 @@ static bool start_servers(struct dev *dev)
     mem_set(&config->blobs, blobs);
     if (!config->state_dir)
         config->state_dir = path_join(dev->dir, "sandboxes");
-    /* It has a Redis of its own, so it must not take the sandboxes of another that shares its
-     * store. */
+    /* Each dev fleet has its own Redis, so it must not adopt the sandboxes of another that shares
+     * its blob store. */
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     AUTO_FREE char *identity = mem_printf("%s %s", host, dev->dir);
@@ -227,7 +230,7 @@ static bool start_dashboard(struct dev *dev)
     return dev->dashboard;
 }
 
-/* Those of workers that were killed, or had a job that outlasted the drain. */
+/* Removes the sandboxes of workers that were killed, or had a job that outlasted the drain. */
 static void clear_sandboxes(const struct config *config)
 {
     AUTO_INSTANCES struct instances instances = {0};
@@ -249,8 +252,8 @@ static void run(struct dev *dev)
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         watch_start(signals[i] = watch_signal(dev->loop, stop_signals[i], stop, dev));
 
-    log_setup("dev", LOG_ERROR,
-              LOG_BARE); /* until Redis answers: that it does not yet is no news */
+    /* Hides connection warnings until Redis has started. */
+    log_setup("dev", LOG_ERROR, LOG_BARE);
     dev->reader.config = dev->config;
     if (start_dashboard(dev) && start_servers(dev))
         watch_after(dev->timer, CHECK_MS);
@@ -281,8 +284,12 @@ int command_dev(struct invocation *call, struct error *err)
         return usage_error(err, "dev starts a Redis of its own, so it takes no --redis");
     if (!option_number(call, "workers", 2, 0, 64, &workers, err))
         return EXIT_USAGE;
-    struct dev dev = {call,       &call->config,           err,
-                      .lock = -1, .workers = (int)workers, .began_ms = clock_ms()};
+    struct dev dev = {.call = call,
+                      .config = &call->config,
+                      .err = err,
+                      .lock = -1,
+                      .workers = (int)workers,
+                      .began_ms = clock_ms()};
     if (lock_dir(&dev))
         run(&dev);
     fd_close(&dev.lock);

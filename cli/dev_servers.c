@@ -42,7 +42,7 @@ void dev_broker_stop(struct dev_broker *broker)
         rd_kafka_destroy(broker->kafka);
 }
 
-/* Below the ephemeral range, so that the kernel gives it to nobody while Redis is not up. */
+/* Below the ephemeral range, so that the kernel does not assign it while Redis is down. */
 static int free_port(struct error *err)
 {
     enum { FIRST = 10000, COUNT = 10000 };
@@ -59,8 +59,8 @@ static int free_port(struct error *err)
     return -1;
 }
 
-/* Debian's redis-server is a link to redis-check-rdb, which acts by the name that it is called
- * with. That program comes in redis-tools, which unlike redis-server starts no system service. */
+/* Debian's redis-server is a link to redis-check-rdb, which picks its mode from argv[0]. That
+ * program comes in redis-tools, which unlike redis-server starts no system service. */
 static char *find_redis(void)
 {
     static const char *const names[] = {"redis-server", "valkey-server", "redis-check-rdb"};

@@ -1,4 +1,4 @@
-/* One batch is in Redis at a time, so that jobs keep their order even if a batch must be repeated.
+/* Admits jobs to Redis. One batch is in flight at a time, so that a retry keeps their order.
  * Records that arrive meanwhile make up the next. */
 #include <string.h>
 
@@ -40,7 +40,7 @@ void admission_requeue_all(struct scheduler *scheduler)
     MAP_EACH (item, &scheduler->pending) {
         struct pending_record *pending = item.value;
         admission_dequeue(scheduler, pending);
-        pending->has_lost_inbox = true;
+        pending->stream = MAX(pending->stream, STREAM_INBOX_LOST);
         if (!pending->answered)
             enqueue(scheduler, pending);
     }
@@ -98,15 +98,15 @@ static void on_admitted(void *arg, const redisReply *reply)
     if (admitted)
         CRASH_POINT("admitted");
     scheduler->admission.busy = false;
-    if (!admitted) /* Redis is full or recovering, or has lost this scheduler's record */
+    if (!admitted) /* Redis is full or recovering, or has lost this scheduler's lease */
         watch_after(scheduler->admission.timer, RETRY_MS);
     else if (scheduler->admission.count)
         watch_soon(scheduler->admission.timer);
     consumer_on_progress(scheduler->consumer);
 }
 
-/* Redis keeps the job until this offset is committed. A parked record may repeat the job, so it is
- * kept until all of those have been admitted. */
+/* Redis keeps the job until this offset is committed. A parked record may duplicate the job, so it
+ * is kept until all parked records have been admitted. */
 static int64_t hold_until(const struct pending_record *pending)
 {
     const struct partition *partition = pending->partition;
@@ -152,6 +152,7 @@ double admission_load(const struct scheduler *scheduler)
 
 void admission_add(struct scheduler *scheduler, struct incoming *incoming)
 {
+    ASSERT_ON_LOOP();
     const rd_kafka_message_t *message = incoming->message;
     struct pending_record *pending = pending_open(scheduler, incoming);
     if (!incoming->job.body) {

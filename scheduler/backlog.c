@@ -7,21 +7,21 @@
 #include "scheduler/parking.h"
 #include "service/monitor.h"
 
-#define MAX_POLLED 500  /* jobs in one heartbeat; the newer ones count as queued */
-#define REPOLL_MS 30000 /* about a running job, which a takeover may have queued again */
+#define MAX_POLLED 500  /* jobs polled per heartbeat; the rest count as queued */
+#define REPOLL_MS 30000 /* for a running job, which a takeover may have requeued */
 #define LOOKUP_TIMEOUT_MS 2000
 
-/* The places in the reply of gauges.lua. */
+/* Indexes into the reply of gauges.lua. */
 enum { STATES, QUEUED, OLDEST_MS, WORKERS, SESSIONS, WAITING, ORPHANED, GAUGE_COUNT };
 
 struct backlog {
     struct scheduler *scheduler;
     bool is_polling;
-    int64_t polled[MAX_POLLED]; /* the numbers of tickets */
+    int64_t polled[MAX_POLLED]; /* ids of pending records */
     bool has_gauges;
     int64_t gauges[GAUGE_COUNT];
 
-    rd_kafka_topic_partition_list_t *ends; /* a pool thread's, while there is one */
+    rd_kafka_topic_partition_list_t *ends; /* owned by a pool thread while non-NULL */
     bool has_ends;
 };
 
@@ -30,16 +30,6 @@ struct backlog *backlog_new(struct scheduler *scheduler)
     struct backlog *backlog = mem_alloc(sizeof *backlog);
     backlog->scheduler = scheduler;
     return backlog;
-}
-
-static const struct map *partitions_of(const struct backlog *backlog)
-{
-    return &backlog->scheduler->partitions;
-}
-
-static bool is_paused(const struct backlog *backlog)
-{
-    return backlog->scheduler->consumer && consumer_is_paused(backlog->scheduler->consumer);
 }
 
 static int64_t parked_count(const struct backlog *backlog)
@@ -63,9 +53,9 @@ void backlog_describe(struct backlog *backlog, struct command *command)
 {
     AUTO_BUF struct buf numbers = {0};
     int64_t lag = 0;
-    bool is_behind =
-        is_paused(backlog) || parked_count(backlog) || backlog->scheduler->admission.count;
-    MAP_EACH (item, partitions_of(backlog)) {
+    bool is_behind = backlog->scheduler->is_paused || parked_count(backlog) ||
+                     backlog->scheduler->admission.count;
+    MAP_EACH (item, &backlog->scheduler->partitions) {
         const struct partition *partition = item.value;
         /* The last offset may be a transaction's marker, which is never read. */
         is_behind |= partition->state != PARTITION_READING ||
@@ -78,7 +68,7 @@ void backlog_describe(struct backlog *backlog, struct command *command)
     }
     command_add_field(command, "partitions", buf_text(&numbers));
     command_add_int_field(command, "lag", lag);
-    command_add_int_field(command, "paused", is_paused(backlog));
+    command_add_int_field(command, "paused", backlog->scheduler->is_paused);
     command_add_int_field(command, "behind", is_behind);
     command_add_int_field(command, "parked", parked_count(backlog));
     command_add_field(command, "parked_tenant",
@@ -96,7 +86,7 @@ static void look_up_ends(void *arg)
 static void on_ends(void *arg)
 {
     struct backlog *backlog = arg;
-    MAP_EACH (item, partitions_of(backlog)) {
+    MAP_EACH (item, &backlog->scheduler->partitions) {
         struct partition *partition = item.value;
         const rd_kafka_topic_partition_t *entry =
             rd_kafka_topic_partition_list_find(backlog->ends, partition->topic, partition->number);
@@ -106,11 +96,11 @@ static void on_ends(void *arg)
     rd_kafka_topic_partition_list_destroy(STEAL(backlog->ends));
 }
 
-/* A consumer hears where a partition ends only when it fetches, which a paused one does not. */
+/* A consumer learns where a partition ends only when it fetches, which a paused one does not. */
 static void start_end_lookup(struct backlog *backlog)
 {
     backlog->ends = rd_kafka_topic_partition_list_new(0);
-    MAP_EACH (item, partitions_of(backlog)) {
+    MAP_EACH (item, &backlog->scheduler->partitions) {
         const struct partition *partition = item.value;
         rd_kafka_topic_partition_list_add(backlog->ends, partition->topic, partition->number)
             ->offset = RD_KAFKA_OFFSET_END;
@@ -136,7 +126,7 @@ static void on_gauges(void *arg, const redisReply *reply)
 void backlog_measure(struct backlog *backlog)
 {
     struct scheduler *scheduler = backlog->scheduler;
-    if (is_paused(backlog) && !backlog->ends && !scheduler->draining)
+    if (backlog->scheduler->is_paused && !backlog->ends && scheduler->state == SCHEDULER_RUNNING)
         start_end_lookup(backlog);
     if (backlog->is_polling)
         return;
@@ -145,7 +135,7 @@ void backlog_measure(struct backlog *backlog)
     int64_t now_us = clock_us();
     int64_t unpolled = parked_count(backlog);
     int64_t oldest_us = 0;
-    MAP_EACH (item, partitions_of(backlog))
+    MAP_EACH (item, &backlog->scheduler->partitions)
         unpolled += records_after(item.value, ((struct partition *)item.value)->offsets.next);
     MAP_EACH (item, &scheduler->pending) {
         const struct pending_record *pending = item.value;
@@ -190,13 +180,13 @@ void backlog_write_metrics(struct backlog *backlog, struct buf *out)
 {
     struct metric lag = metric_begin(out, "gauge", "boxfleet_consumer_lag",
                                      "Records from the first unanswered one to the last.");
-    MAP_EACH (item, partitions_of(backlog)) {
+    MAP_EACH (item, &backlog->scheduler->partitions) {
         const struct partition *partition = item.value;
         if (!partition->is_control)
             metric_sample(lag, (double)lag_of(partition), "topic=\"%s\",partition=\"%d\"",
                           partition->topic, partition->number);
     }
-    metric_gauge(out, "boxfleet_consumer_paused", is_paused(backlog),
+    metric_gauge(out, "boxfleet_consumer_paused", backlog->scheduler->is_paused,
                  "1 while the scheduler leaves new jobs in Kafka.");
     metric_gauge(out, "boxfleet_jobs_parked", (double)parked_count(backlog),
                  "Jobs that are left in Kafka because their tenant or session has its share.");

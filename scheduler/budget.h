@@ -1,12 +1,16 @@
-/* Counts the unfinished jobs that a scheduler holds: in all, by tenant and by session. */
+/* Counts the unfinished jobs that a scheduler holds: in total, by tenant and by session.
+ *
+ * While most of the budget is free, a tenant or session may use any amount. After that, its fair
+ * share is a fraction of what is still free, so some is always left for one that has no jobs. */
 #pragma once
 
 #include "lib/config/config.h"
 #include "lib/util/map.h"
 #include "proto/job.h"
-#include "scheduler/fair_share.h"
 
-/* Whose a job is: "TENANT" and "TENANT:SESSION". */
+enum share_level { SHARE_TENANT, SHARE_SESSION, SHARE_LEVELS };
+
+/* The keys of the accounts that a job is charged to: "TENANT" and "TENANT:SESSION". */
 struct owner {
     char *keys[SHARE_LEVELS];
 };
@@ -31,3 +35,9 @@ void budget_remove(struct budget *budget, const struct owner *owner, size_t byte
 /* The used fraction of max_pending_jobs or max_pending_bytes, whichever is higher. */
 double budget_used(const struct budget *budget);
 double budget_used_by(const struct budget *budget, const char *key);
+
+/* Whether the tenant or session may add a job. `own` and `total` are fractions of the budget. */
+bool fair_share_allows(enum share_level level, double own, double total);
+
+/* Whether it may add enough to be worth reading Kafka again for. */
+bool fair_share_allows_refill(enum share_level level, double own, double total);

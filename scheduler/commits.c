@@ -5,21 +5,20 @@
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
-#include "scheduler/truncation.h"
+#include "scheduler/log_check.h"
 
 #define COMMIT_DELAY_MS 200
 #define LOOKUP_TIMEOUT_MS 3000
-#define FAST_CLOCK_MS 60000 /* how far ahead a producer's clock is assumed to be, at most */
+#define MAX_CLOCK_LEAD_MS 60000 /* how far ahead a producer's clock is assumed to be, at most */
 
 struct commits {
     struct scheduler *scheduler;
     rd_kafka_t *kafka;
-    bool builtin;
     struct watch *timer;
-    size_t unanswered;
+    size_t in_flight;
 
     struct {
-        partition_list *list; /* a pool thread's while it asks Kafka; NULL between lookups */
+        partition_list *list; /* owned by a pool thread during the request; NULL if idle */
         json_object *copies;  /* from Redis, by partition */
         int64_t assignment;
         rd_kafka_resp_err_t failure;
@@ -33,22 +32,17 @@ static bool has_progress(const struct partition *partition)
            (prefix != MAX(partition->committed, 0) || partition->must_commit);
 }
 
-static json_object *metadata_of(const struct partition *partition)
-{
-    json_object *metadata = json_object_new_object();
-    js_set_int(metadata, "newest_ms", partition->newest_ms);
-    js_set_int(metadata, "read_ms", partition->read_ms);
-    return metadata;
-}
-
 void commits_send(struct commits *commits)
 {
+    ASSERT_ON_LOOP();
     AUTO_PARTITIONS partition_list *list = rd_kafka_topic_partition_list_new(0);
     MAP_EACH (item, &commits->scheduler->partitions) {
         const struct partition *partition = item.value;
         if (!has_progress(partition))
             continue;
-        AUTO_JS json_object *metadata = metadata_of(partition);
+        AUTO_JS json_object *metadata = json_object_new_object();
+        js_set_int(metadata, "newest_ms", partition->newest_ms);
+        js_set_int(metadata, "read_ms", partition->read_ms);
         rd_kafka_topic_partition_t *entry =
             rd_kafka_topic_partition_list_add(list, partition->topic, partition->number);
         entry->offset = offsets_prefix(&partition->offsets);
@@ -56,13 +50,13 @@ void commits_send(struct commits *commits)
         entry->metadata_size = strlen(entry->metadata);
     }
     if (list->cnt && !rd_kafka_commit(commits->kafka, list, true))
-        commits->unanswered++;
+        commits->in_flight++;
 }
 
 static void on_timer(void *arg)
 {
     struct commits *commits = arg;
-    if (commits->unanswered)
+    if (commits->in_flight)
         watch_after(commits->timer, COMMIT_DELAY_MS);
     else
         commits_send(commits);
@@ -74,13 +68,13 @@ void commits_send_soon(struct commits *commits)
         watch_after(commits->timer, COMMIT_DELAY_MS);
 }
 
-static void report_failure(struct commits *commits, const char *doing, rd_kafka_resp_err_t failure)
+static void report_failure(struct commits *commits, const char *verb, rd_kafka_resp_err_t failure)
 {
     if (kafka_is_forbidden(failure))
         incidents_add(&commits->scheduler->incidents, INCIDENT_READ_FAILED,
-                      "A scheduler may not %s the group's offsets (%s): check its ACLs.", doing,
+                      "A scheduler may not %s the group's offsets (%s): check its ACLs.", verb,
                       rd_kafka_err2str(failure));
-    log_debug("failed to %s the group's offsets: %s", doing, rd_kafka_err2str(failure));
+    log_debug("failed to %s the group's offsets: %s", verb, rd_kafka_err2str(failure));
 }
 
 static json_object *parse_metadata(const rd_kafka_topic_partition_t *entry)
@@ -101,7 +95,9 @@ static void release_committed(struct commits *commits, const rd_kafka_topic_part
 void commits_on_reply(struct commits *commits, rd_kafka_resp_err_t failure,
                       const partition_list *list)
 {
-    commits->unanswered -= commits->unanswered > 0;
+    ASSERT_ON_LOOP();
+    if (commits->in_flight)
+        commits->in_flight--;
     if (failure) {
         report_failure(commits, "commit", failure);
         return;
@@ -139,13 +135,13 @@ static void start_partition(struct commits *commits, struct partition *partition
         /* An operator set this offset, so the timestamps before it are unknown. */
         int64_t now_ms = clock_wall_ms();
         int64_t remembered_ms = now_ms - commits->scheduler->daemon.config->remember_sec * 1000 / 2;
-        partition->newest_ms = now_ms + FAST_CLOCK_MS;
+        partition->newest_ms = now_ms + MAX_CLOCK_LEAD_MS;
         partition->read_ms =
             MIN(js_int(copy, "newest_ms", remembered_ms), js_int(copy, "read_ms", remembered_ms));
     }
-    if (entry->offset > 0) /* its last owner may have died before it could release them */
+    if (entry->offset > 0) /* its last owner may have died before it released the jobs */
         release_committed(commits, entry);
-    truncation_start(commits->scheduler->truncation, partition);
+    log_check_start(commits->scheduler->log_check, partition);
 }
 
 static void fetch_committed(void *arg)
@@ -161,7 +157,7 @@ static void end_lookup(struct commits *commits)
     js_cleanup(&commits->lookup.copies);
 }
 
-/* What fails here is asked again at the next heartbeat. */
+/* A partition whose lookup failed is retried at the next heartbeat. */
 static void on_committed(void *arg)
 {
     struct commits *commits = arg;
@@ -188,8 +184,7 @@ static void on_copies(void *arg, const redisReply *reply)
         return;
     }
     commits->lookup.copies = json_object_new_object();
-    /* The broker of `boxfleet dev` starts empty, whatever Redis remembers of the last one. */
-    for (size_t i = 0; !commits->builtin && i < reply_count(reply); i += 2)
+    for (size_t i = 0; i < reply_count(reply); i += 2)
         js_set_str(commits->lookup.copies, reply_text(reply_at(reply, i)),
                    reply_text(reply_at(reply, i + 1)));
     pool_run(commits->scheduler->daemon.pool, fetch_committed, on_committed, commits);
@@ -235,10 +230,10 @@ json_object *commits_outstanding(const struct scheduler *scheduler)
     return offsets;
 }
 
-struct commits *commits_new(struct scheduler *scheduler, rd_kafka_t *consumer, bool builtin)
+struct commits *commits_new(struct scheduler *scheduler, rd_kafka_t *consumer)
 {
     struct commits *commits = mem_alloc(sizeof *commits);
-    *commits = (struct commits){.scheduler = scheduler, .kafka = consumer, .builtin = builtin};
+    *commits = (struct commits){.scheduler = scheduler, .kafka = consumer};
     commits->timer = watch_timer(scheduler->daemon.loop, on_timer, commits);
     return commits;
 }

@@ -1,15 +1,15 @@
 /* The consumer group's offsets: where each partition starts, and how far it is finished.
  *
  * A commit's metadata holds the rest of its log_position. Redis keeps a copy of both, because Kafka
- * forgets the commits of a deleted topic, and of a group that has been empty for a week. */
+ * drops the commits of a deleted topic, and of a group that has been empty for a week. */
 #pragma once
 
 #include "scheduler/internal.h"
 
-struct commits *commits_new(struct scheduler *scheduler, rd_kafka_t *consumer, bool builtin);
-void commits_free(struct commits *commits); /* after the pool and the connection to Redis */
+struct commits *commits_new(struct scheduler *scheduler, rd_kafka_t *consumer);
+void commits_free(struct commits *commits); /* after the pool and Redis are closed */
 
-/* Finds the start of each partition that is PARTITION_ASSIGNED, and hands it to truncation.c. */
+/* Finds the start of each partition that is PARTITION_ASSIGNED, and hands it to log_check.c. */
 void commits_look_up(struct commits *commits);
 
 void commits_send(struct commits *commits); /* now, if any partition has made progress */

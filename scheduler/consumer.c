@@ -1,8 +1,9 @@
-/* The consumer group. It is always polled, however long jobs take. When the scheduler holds all
- * that it may, the jobs topics are paused, so that a backlog stays in Kafka. */
+/* The consumer group. It is always polled, however long jobs take. When the scheduler is full, it
+ * applies backpressure: the jobs topics are paused, so that a backlog stays in Kafka. */
 #include "lib/obs/log.h"
 #include "lib/util/text.h"
 #include "scheduler/commits.h"
+#include "scheduler/log_check.h"
 #include "scheduler/parking.h"
 #include "scheduler/truncation.h"
 
@@ -13,18 +14,18 @@ struct consumer {
     rd_kafka_t *kafka;
     struct kafka_watch *watch;
     struct commits *commits;
-    rd_kafka_message_t *deferred; /* see truncation_defer */
+    rd_kafka_message_t *deferred; /* a record that waits for a check; see truncation_defer */
     bool must_reassign;
-    bool paused;
     bool closing;
 };
 
 static bool is_fetched(const struct consumer *consumer, const struct partition *partition)
 {
-    return partition->state == PARTITION_READING && (partition->is_control || !consumer->paused);
+    return partition->state == PARTITION_READING &&
+           (partition->is_control || !consumer->scheduler->is_paused);
 }
 
-/* This serves to start, pause, resume and seek. It depends on no position of librdkafka's own. */
+/* Implements start, pause, resume and seek, from our own offsets rather than librdkafka's. */
 static void reassign(struct consumer *consumer)
 {
     consumer->must_reassign = false;
@@ -44,6 +45,7 @@ static void reassign(struct consumer *consumer)
 
 void consumer_reassign(struct consumer *consumer)
 {
+    ASSERT_ON_LOOP();
     consumer->must_reassign = true;
     kafka_watch_trigger(consumer->watch);
 }
@@ -51,18 +53,20 @@ void consumer_reassign(struct consumer *consumer)
 /* Pauses at a bound, and resumes at three quarters of it. */
 static void apply_backpressure(struct consumer *consumer)
 {
-    const struct scheduler *scheduler = consumer->scheduler;
+    struct scheduler *scheduler = consumer->scheduler;
     double load = MAX(admission_load(scheduler), parking_load(scheduler->parking));
-    bool paused = scheduler->draining || load >= (consumer->paused ? 0.75 : 1);
-    if (paused == consumer->paused)
+    bool paused =
+        scheduler->state >= SCHEDULER_DRAINING || load >= (scheduler->is_paused ? 0.75 : 1);
+    if (paused == scheduler->is_paused)
         return;
-    consumer->paused = paused;
+    scheduler->is_paused = paused;
     consumer_reassign(consumer);
     log_debug("%s the jobs topic", paused ? "paused" : "resumed");
 }
 
 void consumer_on_progress(struct consumer *consumer)
 {
+    ASSERT_ON_LOOP();
     apply_backpressure(consumer);
     parking_wake(consumer->scheduler->parking);
     commits_send_soon(consumer->commits);
@@ -134,7 +138,7 @@ static void on_record(struct consumer *consumer, struct partition *partition,
     int64_t expected = MAX(partition->offsets.next, 0);
     if (message->offset > expected)
         partition_check_gap(scheduler, partition, expected, kafka_oldest(consumer->kafka, message));
-    if (!truncation_accept(scheduler->truncation, partition, message))
+    if (!truncation_accept(scheduler, partition, message))
         return;
 
     struct incoming incoming;
@@ -157,8 +161,7 @@ static void poll_records(void *arg)
         if (!message)
             return;
         struct partition *partition = message->err ? NULL : fetched_partition(consumer, message);
-        if (partition &&
-            truncation_defer(consumer->scheduler->truncation, partition, message->offset)) {
+        if (partition && truncation_defer(consumer->scheduler, partition, message->offset)) {
             consumer->deferred = message;
             return;
         }
@@ -196,10 +199,11 @@ static void subscribe(struct consumer *consumer)
         log_error("subscribing: %s", rd_kafka_err2str(failure));
 }
 
-struct consumer *consumer_new(struct scheduler *scheduler, bool builtin, struct error *err)
+struct consumer *consumer_new(struct scheduler *scheduler, struct error *err)
 {
     const struct config *config = scheduler->daemon.config;
-    rd_kafka_conf_t *conf = kafka_consumer_conf(config, config->group, builtin, err);
+    rd_kafka_conf_t *conf =
+        kafka_consumer_conf(config, config->group, kafka_is_builtin(config), err);
     if (!conf)
         return NULL;
     AUTO_FREE struct consumer *consumer = mem_alloc(sizeof *consumer);
@@ -214,9 +218,11 @@ struct consumer *consumer_new(struct scheduler *scheduler, bool builtin, struct 
     consumer->kafka = kafka;
     consumer->watch = kafka_watch_new(scheduler->daemon.loop, rd_kafka_queue_get_consumer(kafka),
                                       poll_records, consumer);
-    consumer->commits = commits_new(scheduler, kafka, builtin);
-    scheduler->parking = parking_new(scheduler, builtin);
-    scheduler->truncation = truncation_new(scheduler, builtin);
+    consumer->commits = commits_new(scheduler, kafka);
+    scheduler->parking = parking_new(scheduler);
+    scheduler->log_check = log_check_new(scheduler);
+    /* The built-in broker cannot look up timestamps, and never outlives its scheduler. */
+    scheduler->checks_truncation = !kafka_is_builtin(config);
     subscribe(consumer);
     return STEAL(consumer);
 }
@@ -226,7 +232,7 @@ void consumer_tick(struct consumer *consumer)
     poll_records(consumer); /* which tells librdkafka that this member is alive */
     consumer_on_progress(consumer);
     commits_look_up(consumer->commits);
-    truncation_check_all(consumer->scheduler->truncation);
+    log_check_all(consumer->scheduler->log_check);
     MAP_EACH (item, &consumer->scheduler->partitions) {
         struct partition *partition = item.value;
         int64_t low = -1;
@@ -236,11 +242,6 @@ void consumer_tick(struct consumer *consumer)
         if (high >= 0 && is_fetched(consumer, partition))
             partition->end = high;
     }
-}
-
-bool consumer_is_paused(const struct consumer *consumer)
-{
-    return consumer->paused;
 }
 
 void consumer_free(struct consumer *consumer, bool leave_group)
@@ -257,7 +258,7 @@ void consumer_free(struct consumer *consumer, bool leave_group)
     partition_drop_all(scheduler);
     map_free(&scheduler->partitions);
     parking_free(STEAL(scheduler->parking));
-    truncation_free(STEAL(scheduler->truncation));
+    log_check_free(STEAL(scheduler->log_check));
     commits_free(consumer->commits);
     kafka_destroy(consumer->kafka);
     free(consumer);

@@ -1,5 +1,5 @@
 /* The inbox is a Redis stream. An entry is trimmed only after a read has returned it,
- * so a cut connection loses nothing. Its fields are: kind, pending, data, seq. */
+ * so a disconnect loses nothing. Its fields are: kind, pending id, data, seq. */
 #include <stdio.h>
 
 #include "lib/util/text.h"
@@ -26,7 +26,8 @@ static void on_entry(struct scheduler *scheduler, const redisReply *fields)
         pending_output(scheduler, pending, data, reply_int(reply_at(fields, 3)));
     } else if (text_equal(kind, "result") || text_equal(kind, "replay")) {
         int64_t chunks_due = reply_int(reply_at(fields, 3)); /* or -1 if that is unknown */
-        pending->may_lack_chunks |= chunks_due < 0 || pending->next_seq < chunks_due;
+        if (chunks_due < 0 || pending->next_seq < chunks_due)
+            pending->stream = MAX(pending->stream, STREAM_INCOMPLETE);
         pending_answer(scheduler, pending, data, text_equal(kind, "replay"));
     } else if (text_equal(kind, "conflict")) {
         error_set(&why, ERROR_ID_CONFLICT,
@@ -68,6 +69,7 @@ static void on_entries(void *arg, const redisReply *reply)
 
 void inbox_read(struct scheduler *scheduler)
 {
+    ASSERT_ON_LOOP();
     struct daemon *daemon = &scheduler->daemon;
     if (scheduler->inbox.reading || publisher_is_full(scheduler->publisher))
         return;
@@ -96,7 +98,7 @@ static void on_timer(void *arg)
     inbox_read(arg);
 }
 
-/* Also after the inbox has been made anew, when its ids may have started over. */
+/* Also called when the inbox was recreated, as its entry ids may have restarted. */
 void inbox_start(struct scheduler *scheduler)
 {
     if (!scheduler->inbox.timer)

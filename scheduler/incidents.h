@@ -8,7 +8,7 @@ enum incident_kind {
     INCIDENT_JOBS_LOST,   /* Kafka lost or deleted records */
     INCIDENT_READ_FAILED, /* Kafka refused a fetch or a commit, or sent what cannot be decoded */
     INCIDENT_UNDELIVERED, /* a record for a client went to the dead topic */
-    INCIDENT_UNREADABLE,  /* a record was no job */
+    INCIDENT_UNREADABLE,  /* a record was not a valid job */
     INCIDENT_REFUSED,     /* a job was rejected by the fleet's rules, whatever it asked for */
     INCIDENT_KINDS
 };
@@ -30,10 +30,10 @@ struct incidents {
     } of_kind[INCIDENT_KINDS];
 };
 
-/* The message is a sentence for operators. It holds no text of a user's but topics and tenants. */
+/* The message is a sentence for operators. Topics and tenants are the only user text in it. */
 void incidents_add(struct incidents *incidents, enum incident_kind kind, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-/* A new object of those that are still shown, as scheduler_beat.lua takes it. */
+/* A new object with the incidents that `status` should still show, for the heartbeat script. */
 json_object *incidents_recent(const struct incidents *incidents);
 void incidents_write_metrics(const struct incidents *incidents, struct buf *out);

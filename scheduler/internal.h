@@ -1,23 +1,24 @@
-/* What the scheduler's files share. A record's way through them:
+/* The scheduler's shared state, which is accessed only on the event loop. The path of a record:
  *
- *     consumer.c   reads it
- *     truncation.c checks that Kafka has not replaced earlier ones
- *     parking.c    leaves it in Kafka for later, if its tenant or session has its share
- *     admission.c  hands it to Redis
- *     pending.c     follows it from then until Kafka has its result
- *     placement.c     finds its session a worker
- *     inbox.c      hears of its output and outcome, and hands them to publisher.c
- *     commits.c    commits it
- *     release.c    lets Redis forget it
+ *     consumer.c        reads it
+ *     truncation.c      checks that Kafka has not replaced earlier ones
+ *     parking.c         leaves it in Kafka for later, if its tenant or session is over its share
+ *     admission.c       sends it to Redis
+ *     pending.c         tracks it from then until Kafka has its result
+ *     placement_round.c assigns its session to a worker
+ *     inbox.c           receives its output and outcome, which go to publisher.c
+ *     commits.c         commits its offset
+ *     retention.c       lets Redis expire the job
  *
- * None of this is the only copy of anything. Whoever gets the partition next reads the uncommitted
- * records again, and Redis knows them by their ids. */
+ * None of this state is durable. The partition's next owner reads the uncommitted records again,
+ * and Redis deduplicates them by job id. */
 #pragma once
 
 #include <sys/queue.h>
 
 #include "proto/job.h"
 #include "scheduler/budget.h"
+#include "scheduler/kafka.h"
 #include "scheduler/partition.h"
 #include "scheduler/publisher.h"
 
@@ -30,16 +31,24 @@ struct incoming {
     struct error rejection; /* why it is invalid */
 };
 
+/* What may be missing from a job's output stream. It only moves down this list. */
+enum stream_state {
+    STREAM_COMPLETE,
+    STREAM_INBOX_LOST, /* chunks may have been lost with the inbox; a gap in `seq` will tell */
+    STREAM_INCOMPLETE, /* from here on, the result says stream_truncated */
+    STREAM_ABANDONED,  /* a chunk went to the dead topic, so later ones are dropped */
+};
+
 /* One record that has been read and not yet answered. */
 struct pending_record {
     int64_t offset;
     struct offset_mark mark; /* at `offset`, or lower after Kafka has lost records */
     int64_t id;
-    char key[24]; /* the number as text */
+    char key[24]; /* the id as text */
     struct partition *partition;
     struct envelope envelope;
     struct owner owner;
-    struct command entry; /* for the admit script; kept in case Redis forgets the job */
+    struct command entry; /* for the admit script; kept in case Redis loses the job */
     bool was_admitted;
     size_t size;
     struct error *rejection; /* if it is invalid */
@@ -48,11 +57,9 @@ struct pending_record {
     enum { ADMISSION_QUEUED, ADMISSION_SENT, ADMISSION_DONE } admission;
     TAILQ_ENTRY(pending_record) link; /* until it is admitted */
     int64_t next_seq;
-    STAILQ_HEAD(, held_record) held; /* they wait until Kafka has the one before */
+    struct out_messages queued; /* behind the message that is being published */
     bool is_publishing;
-    bool is_stream_cut;
-    bool has_lost_inbox;  /* so messages may be missing until it is admitted again */
-    bool may_lack_chunks; /* its result must say stream_truncated */
+    enum stream_state stream;
     bool answered;
     size_t outcome_size; /* 0 for a replay, whose outcome is counted already */
 
@@ -60,8 +67,16 @@ struct pending_record {
     int64_t seen_running_ms; /* or 0 */
 };
 
+enum scheduler_state {
+    SCHEDULER_STARTING, /* waiting for Kafka and Redis */
+    SCHEDULER_RUNNING,
+    SCHEDULER_DRAINING, /* from here on, it reads no new jobs */
+    SCHEDULER_LEAVING,  /* waiting for Redis to remove its lease */
+};
+
 struct scheduler {
     struct daemon daemon;
+    enum scheduler_state state;
     struct publisher *publisher;
     rd_kafka_t *admin; /* for pool threads */
     struct incidents incidents;
@@ -69,10 +84,12 @@ struct scheduler {
     /* These three are NULL until Kafka and Redis have answered. */
     struct consumer *consumer;
     struct parking *parking;
-    struct truncation *truncation;
+    struct log_check *log_check;
+    bool checks_truncation;
+    bool is_paused; /* the jobs topics are not being fetched */
 
     struct map partitions;
-    int64_t assignment; /* rises whenever the partitions are dropped */
+    int64_t assignment; /* incremented whenever the partitions are dropped */
     struct map pending;
     int64_t last_pending_id;
     struct budget budget;
@@ -93,20 +110,23 @@ struct scheduler {
         struct watch *timer;
     } inbox;
 
-    struct {
-        bool busy;
-        bool wanted;
-    } placement;
+    enum { PLACEMENT_IDLE, PLACEMENT_RUNNING, PLACEMENT_MUST_RERUN } placement;
 
     struct {
         struct command jobs;
         size_t count;
-    } delivered; /* release.c's */
+    } delivered; /* retention.c */
+
+    struct {
+        struct command batch;
+        size_t count;
+        size_t batches_in_flight;
+        struct watch *timer;
+    } pins; /* retention.c */
 
     struct job_metrics *metrics;
     struct backlog *backlog;
     struct watch *heartbeat;
-    bool draining;
 };
 
 /* incoming.c */
@@ -116,7 +136,7 @@ void incoming_free(struct incoming *incoming);
 
 /* pending.c */
 struct pending_record *pending_open(struct scheduler *scheduler, struct incoming *incoming);
-struct pending_record *pending_find(struct scheduler *scheduler, int64_t number);
+struct pending_record *pending_find(struct scheduler *scheduler, int64_t id);
 void pending_free(struct scheduler *scheduler, struct pending_record *pending);
 void pending_answer(struct scheduler *scheduler, struct pending_record *pending,
                     struct bytes outcome, bool replayed);
@@ -130,17 +150,21 @@ published_fn pending_on_published;
 void admission_start(struct scheduler *scheduler);
 void admission_add(struct scheduler *scheduler, struct incoming *incoming); /* takes its envelope */
 double admission_load(const struct scheduler *scheduler); /* no job may be added at 1 */
-void admission_requeue_all(struct scheduler *scheduler);  /* of every pending without an answer */
+void admission_requeue_all(struct scheduler *scheduler);  /* every unanswered record */
 void admission_dequeue(struct scheduler *scheduler, struct pending_record *pending);
 
 /* inbox.c */
 void inbox_start(struct scheduler *scheduler);
 void inbox_read(struct scheduler *scheduler); /* unless it is reading, or the publisher is full */
 
-/* placement.c */
+/* placement_round.c */
 void placement_request(struct scheduler *scheduler);
 
-/* release.c. `copy` is what Redis keeps of the commit, or "" to leave that as it is. */
+/* retention.c */
+void retention_start(struct scheduler *scheduler);
+void retention_pin(struct scheduler *scheduler, const struct incoming *parked);
+double retention_load(const struct scheduler *scheduler); /* reading must pause at 1 */
+/* `copy` is Redis's copy of the commit, or "" to leave that unchanged. */
 void retention_release(struct scheduler *scheduler, const rd_kafka_topic_partition_t *commit,
                        const char *copy);
 void retention_rewind(struct scheduler *scheduler, const struct partition *partition);
@@ -148,10 +172,9 @@ void retention_add_delivered(struct scheduler *scheduler, const struct pending_r
 void retention_flush_delivered(struct scheduler *scheduler); /* at least once a second */
 
 /* consumer.c */
-struct consumer *consumer_new(struct scheduler *scheduler, bool builtin, struct error *err);
-void consumer_on_progress(struct consumer *consumer); /* a pending was admitted or finished */
+struct consumer *consumer_new(struct scheduler *scheduler, struct error *err);
+void consumer_on_progress(struct consumer *consumer); /* a record was admitted or finished */
 void consumer_resume(struct consumer *consumer);      /* after truncation_defer */
-void consumer_reassign(struct consumer *consumer);    /* a state or a fetch_offset has changed */
+void consumer_reassign(struct consumer *consumer);    /* a fetch_offset has changed */
 void consumer_tick(struct consumer *consumer);        /* at least once a second */
-bool consumer_is_paused(const struct consumer *consumer);
 void consumer_free(struct consumer *consumer, bool leave_group);

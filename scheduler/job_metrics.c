@@ -49,7 +49,7 @@ void job_metrics_observe(struct job_metrics *metrics, struct incidents *incident
         log_debug("answered again with the first result");
         return;
     }
-    /* Nearly all start so, and need no parsing. */
+    /* Fast path: nearly all outcomes have this prefix, and need no parsing. */
     AUTO_JS json_object *parsed =
         text_starts(outcome.data, "{\"status\":\"completed\"") ? NULL : js_parse(outcome);
     const json_object *cause = js_get(parsed, "error");

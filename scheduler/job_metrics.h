@@ -1,4 +1,4 @@
-/* Counts the answers that a scheduler gives, and logs each. */
+/* Counts and logs the results that a scheduler publishes. */
 #pragma once
 
 #include "scheduler/internal.h"

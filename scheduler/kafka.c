@@ -1,16 +1,15 @@
 #include "scheduler/kafka.h"
 
 #include <pthread.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
-#include "scheduler/kafka_trouble.h"
 
-#define FIRST_TRY_MS 1000
-#define DESTROY_SEC 5
+#define DESTROY_TIMEOUT_SEC 5
 
 void kafka_partitions_cleanup(partition_list **list)
 {
@@ -32,21 +31,17 @@ bool kafka_is_unusable_topic(rd_kafka_resp_err_t failure)
            failure == RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION;
 }
 
-static const char *cure_for(const char *why)
-{
-    if (text_starts(why, "ssl.key."))
-        return ": give the certificate's key as a readable PEM file, and ssl.key.password if it "
-               "has one";
-    return text_starts(why, "ssl.") ? ": give a readable PEM file" : "";
-}
-
 rd_kafka_t *kafka_new(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error *err)
 {
     char why[512];
     rd_kafka_t *kafka = rd_kafka_new(type, conf, why, sizeof why);
     if (!kafka) {
+        AUTO_FREE char *protocol = kafka_conf_value(conf, "security.protocol");
+        error_set(err, ERROR_SYSTEM, "setting up Kafka: %s%s", why,
+                  strstr(protocol, "ssl") ? ": each ssl.*.location must be a readable PEM file, "
+                                            "and an encrypted key needs ssl.key.password"
+                                          : "");
         rd_kafka_conf_destroy(conf);
-        error_set(err, ERROR_SYSTEM, "setting up Kafka: %s%s", why, cure_for(why));
     }
     return kafka;
 }
@@ -60,7 +55,7 @@ static void *destroy(void *kafka)
 void kafka_destroy(rd_kafka_t *kafka)
 {
     pthread_t thread;
-    struct timespec deadline = {.tv_sec = clock_wall_ms() / 1000 + DESTROY_SEC};
+    struct timespec deadline = {.tv_sec = clock_wall_ms() / 1000 + DESTROY_TIMEOUT_SEC};
     if (!kafka || pthread_create(&thread, NULL, destroy, kafka) != 0)
         return;
     if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
@@ -80,19 +75,16 @@ rd_kafka_resp_err_t kafka_describe(rd_kafka_t *kafka, const char *name, int time
     return failure;
 }
 
-/* Any answer will do, also that the topic is missing or forbidden. */
+bool kafka_is_builtin(const struct config *config)
+{
+    return config->builtin_broker && text_equal(config->brokers, config->builtin_broker);
+}
+
 bool kafka_reach(rd_kafka_t *kafka, const struct config *config, int timeout_ms, bool *builtin,
                  struct error *err)
 {
-    const struct rd_kafka_metadata *metadata = NULL;
-    int first_ms = MIN(FIRST_TRY_MS, timeout_ms);
-    rd_kafka_resp_err_t failure = kafka_describe(kafka, config->results_topic, first_ms, &metadata);
-    if (failure && !kafka_trouble_is_refusal() && timeout_ms > first_ms)
-        failure = kafka_describe(kafka, config->results_topic, timeout_ms - first_ms, &metadata);
-    if (failure)
-        return kafka_trouble_explain(config->brokers, failure, err);
-    kafka_trouble_forget();
-    rd_kafka_metadata_destroy(metadata);
+    if (!kafka_ping(kafka, config, timeout_ms, err))
+        return false;
     char *cluster = rd_kafka_clusterid(kafka, timeout_ms);
     *builtin = cluster && text_starts(cluster, "mockCluster");
     if (cluster)
@@ -120,9 +112,9 @@ char *kafka_header(const rd_kafka_message_t *message, const char *name)
     return mem_strndup(value, len);
 }
 
-void kafka_queue_ring(rd_kafka_queue_t *queue, int bell)
+void kafka_queue_ring(rd_kafka_queue_t *queue, int wakeup_fd)
 {
-    rd_kafka_queue_io_event_enable(queue, bell, &(eventfd_t){1}, sizeof(eventfd_t));
+    rd_kafka_queue_io_event_enable(queue, wakeup_fd, &(eventfd_t){1}, sizeof(eventfd_t));
 }
 
 void kafka_queue_free(rd_kafka_queue_t *queue)
@@ -136,43 +128,44 @@ void kafka_queue_free(rd_kafka_queue_t *queue)
 struct kafka_watch {
     rd_kafka_queue_t *queue;
     int fd;
-    struct watch *watch;
+    struct watch *readable;
     loop_fn *fn;
     void *arg;
 };
 
 static void on_readable(void *arg)
 {
-    struct kafka_watch *bell = arg;
-    eventfd_t rings;
-    eventfd_read(bell->fd, &rings);
-    bell->fn(bell->arg);
+    struct kafka_watch *watch = arg;
+    eventfd_t count;
+    eventfd_read(watch->fd, &count);
+    watch->fn(watch->arg);
 }
 
 struct kafka_watch *kafka_watch_new(struct loop *loop, rd_kafka_queue_t *queue, loop_fn *fn,
                                     void *arg)
 {
-    struct kafka_watch *bell = mem_alloc(sizeof *bell);
-    *bell = (struct kafka_watch){queue, eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), NULL, fn, arg};
-    if (bell->fd < 0)
+    struct kafka_watch *watch = mem_alloc(sizeof *watch);
+    *watch = (struct kafka_watch){
+        .queue = queue, .fd = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), .fn = fn, .arg = arg};
+    if (watch->fd < 0)
         abort();
-    bell->watch = watch_readable(loop, bell->fd, on_readable, bell);
-    watch_start(bell->watch);
-    kafka_queue_ring(queue, bell->fd);
-    return bell;
+    watch->readable = watch_readable(loop, watch->fd, on_readable, watch);
+    watch_start(watch->readable);
+    kafka_queue_ring(queue, watch->fd);
+    return watch;
 }
 
-void kafka_watch_trigger(struct kafka_watch *bell)
+void kafka_watch_trigger(struct kafka_watch *watch)
 {
-    eventfd_write(bell->fd, 1);
+    eventfd_write(watch->fd, 1);
 }
 
-void kafka_watch_free(struct kafka_watch *bell)
+void kafka_watch_free(struct kafka_watch *watch)
 {
-    if (!bell)
+    if (!watch)
         return;
-    kafka_queue_free(bell->queue);
-    watch_free(bell->watch);
-    close(bell->fd);
-    free(bell);
+    kafka_queue_free(watch->queue);
+    watch_free(watch->readable);
+    close(watch->fd);
+    free(watch);
 }

@@ -6,7 +6,7 @@
 #include "lib/config/config.h"
 #include "lib/event/loop.h"
 
-/* What the broker of `boxfleet dev` can take in one record. */
+/* The largest record that the built-in broker of `boxfleet dev` accepts. */
 #define BUILTIN_MAX_RECORD 1000000
 
 typedef rd_kafka_topic_partition_list_t partition_list;
@@ -14,16 +14,24 @@ typedef rd_kafka_topic_partition_list_t partition_list;
 #define AUTO_PARTITIONS CLEANUP(kafka_partitions_cleanup)
 void kafka_partitions_cleanup(partition_list **list);
 
+bool kafka_is_builtin(const struct config *config);        /* whether `brokers` is that broker */
 bool kafka_is_forbidden(rd_kafka_resp_err_t failure);      /* by an ACL */
 bool kafka_is_unusable_topic(rd_kafka_resp_err_t failure); /* missing, invalid or forbidden */
 
 /* Settings for an idempotent producer of records up to `max_record` bytes, or for a consumer that
- * commits only when told to, and may have no `group`. The config's `kafka` properties come last.
- * NULL if one is wrong. */
+ * commits manually; `group` may be NULL. The config's `kafka` properties override them. NULL if
+ * one of those is invalid. */
 rd_kafka_conf_t *kafka_producer_conf(const struct config *config, int64_t max_record,
                                      struct error *err);
 rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *group, bool builtin,
                                      struct error *err);
+
+/* Returns a property in librdkafka's spelling, or "", for the caller to free. */
+char *kafka_conf_value(const rd_kafka_conf_t *conf, const char *name);
+
+/* The log and error callbacks of every client. */
+void kafka_on_log(const rd_kafka_t *kafka, int level, const char *facility, const char *message);
+void kafka_on_error(rd_kafka_t *kafka, int code, const char *reason, void *opaque);
 
 /* A client that only asks for metadata and offsets, and creates topics. */
 rd_kafka_t *kafka_admin_new(const struct config *config, struct error *err);
@@ -32,7 +40,7 @@ rd_kafka_t *kafka_admin_new(const struct config *config, struct error *err);
 rd_kafka_t *kafka_new(rd_kafka_type_t type, rd_kafka_conf_t *conf, struct error *err);
 
 /* For a process that is about to exit. It waits only a few seconds, since librdkafka can hang here
- * for ever after a topic was deleted. A consumer does not leave its group. Takes NULL. */
+ * for ever after a topic was deleted. A consumer does not leave its group. Accepts NULL. */
 void kafka_destroy(rd_kafka_t *kafka);
 
 /* Blocks for the metadata of one topic, which the caller destroys. Never ask without naming one:
@@ -40,25 +48,27 @@ void kafka_destroy(rd_kafka_t *kafka);
 rd_kafka_resp_err_t kafka_describe(rd_kafka_t *kafka, const char *name, int timeout_ms,
                                    const struct rd_kafka_metadata **metadata);
 
-/* Blocks until a broker answers, refuses this client, or the time is up. */
+/* Blocks until a broker answers or rejects this client, or until the timeout. Polls `kafka`. */
+bool kafka_ping(rd_kafka_t *kafka, const struct config *config, int timeout_ms, struct error *err);
+
+/* kafka_ping for commands, which also asks the broker whether it is the built-in one. */
 bool kafka_reach(rd_kafka_t *kafka, const struct config *config, int timeout_ms, bool *builtin,
                  struct error *err);
 
 /* The oldest offset that the broker still had when it sent `message`. If that is beyond the one
- * expected, records were deleted unread. A gap alone proves nothing: transactions leave them too.
- */
+ * expected, records were deleted unread. A gap alone proves nothing: transactions leave gaps. */
 int64_t kafka_oldest(rd_kafka_t *kafka, const rd_kafka_message_t *message);
 
 /* The value of a record's header as a string to free, or NULL. */
 char *kafka_header(const rd_kafka_message_t *message, const char *name);
 
-/* Has a queue ring the eventfd `bell` when it stops being empty, until the handle is freed. */
-void kafka_queue_ring(rd_kafka_queue_t *queue, int bell);
+/* Signals an eventfd whenever the queue becomes non-empty, until the handle is freed. */
+void kafka_queue_ring(rd_kafka_queue_t *queue, int wakeup_fd);
 void kafka_queue_free(rd_kafka_queue_t *queue);
 
-/* Calls `fn` on the loop when a queue stops being empty. It takes over the queue's handle. */
+/* Calls `fn` on the loop when a queue becomes non-empty. It takes over the queue's handle. */
 struct kafka_watch;
 struct kafka_watch *kafka_watch_new(struct loop *loop, rd_kafka_queue_t *queue, loop_fn *fn,
                                     void *arg);
-void kafka_watch_trigger(struct kafka_watch *bell); /* to go on after the loop has had a turn */
-void kafka_watch_free(struct kafka_watch *bell);
+void kafka_watch_trigger(struct kafka_watch *watch); /* calls `fn` in the next loop iteration */
+void kafka_watch_free(struct kafka_watch *watch);

@@ -1,10 +1,8 @@
 /* librdkafka's properties: boxfleet's own, then the user's. */
-#include <stdio.h>
 #include <string.h>
 
 #include "lib/util/text.h"
 #include "scheduler/kafka.h"
-#include "scheduler/kafka_trouble.h"
 
 #define RECORD_OVERHEAD 2048 /* key, headers and framing */
 #define FILE_SUFFIX ".file"
@@ -14,8 +12,8 @@ struct property {
     const char *value;
 };
 
-/* With a value that holds this text, jobs would go unanswered. */
-static const struct property harmful[] = {
+/* Jobs would go unanswered if one of these properties contained this text. */
+static const struct property unsupported[] = {
     {"enable.auto.offset.store", "true"},
     {"delivery.report.only.error", "true"},
     {"partition.assignment.strategy", "cooperative"},
@@ -23,8 +21,7 @@ static const struct property harmful[] = {
     {"transactional.id", ""},
 };
 
-/* A property as librdkafka spells it, for the caller to free. Empty if it has no value. */
-static char *value_of(const rd_kafka_conf_t *conf, const char *name)
+char *kafka_conf_value(const rd_kafka_conf_t *conf, const char *name)
 {
     char value[256] = "";
     size_t size = sizeof value;
@@ -32,43 +29,16 @@ static char *value_of(const rd_kafka_conf_t *conf, const char *name)
     return mem_strdup(value);
 }
 
-/* librdkafka tells its names only as a table, of which they are the first column. */
-static bool refuse_unknown(const char *name, struct error *err)
-{
-    AUTO_FREE char *table = NULL;
-    size_t size;
-    FILE *stream = open_memstream(&table, &size);
-    if (!stream)
-        abort();
-    rd_kafka_conf_properties_show(stream);
-    fclose(stream);
-    AUTO_JS json_object *known = json_object_new_array();
-    for (char *rest = table, *line; (line = strsep(&rest, "\n"));)
-        if (*line >= 'a' && *line <= 'z')
-            js_push_str(known, strsep(&line, " "));
-    AUTO_FREE char **names = js_pointers(known);
-    const char *nearest = text_nearest(name, (const char *const *)names);
-    if (!text_is_near(name, nearest))
-        return error_set(err, ERROR_SYSTEM, "librdkafka %s has no property \"%s\"",
-                         rd_kafka_version_str(), name);
-    return error_set(err, ERROR_SYSTEM,
-                     "librdkafka %s has no property \"%s\": did you mean \"%s\"?",
-                     rd_kafka_version_str(), name, nearest);
-}
-
 static bool set(rd_kafka_conf_t *conf, const char *name, const char *value, struct error *err)
 {
     char why[512];
-    rd_kafka_conf_res_t result = rd_kafka_conf_set(conf, name, value, why, sizeof why);
-    if (result == RD_KAFKA_CONF_UNKNOWN)
-        return refuse_unknown(name, err);
-    return result == RD_KAFKA_CONF_OK ||
+    return rd_kafka_conf_set(conf, name, value, why, sizeof why) == RD_KAFKA_CONF_OK ||
            error_set(err, ERROR_SYSTEM, "Kafka property %s: %s", name, why);
 }
 
-/* NAME.file gives NAME from a file, but for the few of librdkafka's own names that end so. */
-static bool set_given(rd_kafka_conf_t *conf, const json_object *given, const char *name,
-                      struct error *err)
+/* NAME.file reads NAME from a file, except where librdkafka has a property of that name. */
+static bool set_user_property(rd_kafka_conf_t *conf, const json_object *given, const char *name,
+                              struct error *err)
 {
     if (!text_ends(name, FILE_SUFFIX) || text_starts(name, "sasl.oauthbearer.assertion."))
         return set(conf, name, js_str(given, name), err);
@@ -80,17 +50,18 @@ static bool set_given(rd_kafka_conf_t *conf, const json_object *given, const cha
 }
 
 /* librdkafka would only warn, and go on without the security that was asked for. */
-static bool check_given(const rd_kafka_conf_t *conf, const char *name, struct error *err)
+static bool check_user_property(const rd_kafka_conf_t *conf, const char *name, struct error *err)
 {
-    AUTO_FREE char *protocol = value_of(conf, "security.protocol");
+    AUTO_FREE char *protocol = kafka_conf_value(conf, "security.protocol");
     bool lacks_tls = text_starts(name, "ssl.") && !strstr(protocol, "ssl");
     if (lacks_tls || (text_starts(name, "sasl.") && !strstr(protocol, "sasl")))
         return error_set(err, ERROR_SYSTEM,
                          "%s has no effect while security.protocol is %s: set that to %s", name,
                          protocol, lacks_tls ? "ssl or sasl_ssl" : "sasl_ssl or sasl_plaintext");
-    for (size_t i = 0; i < COUNT_OF(harmful); i++) {
-        AUTO_FREE char *value = text_equal(name, harmful[i].name) ? value_of(conf, name) : NULL;
-        if (value && strstr(value, harmful[i].value))
+    for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
+        AUTO_FREE char *value =
+            text_equal(name, unsupported[i].name) ? kafka_conf_value(conf, name) : NULL;
+        if (value && strstr(value, unsupported[i].value))
             return error_set(err, ERROR_SYSTEM,
                              "with %s=%s, jobs would go unanswered: leave the property out", name,
                              value);
@@ -98,20 +69,21 @@ static bool check_given(const rd_kafka_conf_t *conf, const char *name, struct er
     return true;
 }
 
-static bool blame(const struct config *config, const char *name, struct error *err)
+static bool prefix_origin(const struct config *config, const char *name, struct error *err)
 {
     AUTO_FREE char *key = mem_printf("kafka.%s", name);
     return config_blame(config, key, err);
 }
 
-static bool set_all_given(rd_kafka_conf_t *conf, const struct config *config, struct error *err)
+static bool set_user_properties(rd_kafka_conf_t *conf, const struct config *config,
+                                struct error *err)
 {
     JS_EACH (member, config->kafka)
-        if (!set_given(conf, config->kafka, member.key, err))
-            return blame(config, member.key, err);
+        if (!set_user_property(conf, config->kafka, member.key, err))
+            return prefix_origin(config, member.key, err);
     JS_EACH (member, config->kafka)
-        if (!check_given(conf, member.key, err))
-            return blame(config, member.key, err);
+        if (!check_user_property(conf, member.key, err))
+            return prefix_origin(config, member.key, err);
     return true;
 }
 
@@ -121,9 +93,11 @@ static rd_kafka_conf_t *make_conf(const struct config *config, const struct prop
     if (!config_require(config, "brokers", err))
         return NULL;
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
-    rd_kafka_conf_set_log_cb(conf, kafka_trouble_log);
+    rd_kafka_conf_set_log_cb(conf, kafka_on_log);
+    rd_kafka_conf_set_error_cb(conf, kafka_on_error);
     bool ok = set(conf, "bootstrap.servers", config->brokers, err) &&
               set(conf, "client.id", "boxfleet", err) &&
+              set(conf, "log.thread.name", "false", err) &&
               set(conf, "socket.nagle.disable", "true", err) &&
               set(conf, "socket.keepalive.enable", "true", err) &&
               set(conf, "reconnect.backoff.max.ms", "1000", err) &&
@@ -131,7 +105,7 @@ static rd_kafka_conf_t *make_conf(const struct config *config, const struct prop
               set(conf, "allow.auto.create.topics", "false", err);
     for (; ok && properties->name; properties++)
         ok = !properties->value || set(conf, properties->name, properties->value, err);
-    if (ok && set_all_given(conf, config, err))
+    if (ok && set_user_properties(conf, config, err))
         return conf;
     rd_kafka_conf_destroy(conf);
     return NULL;
@@ -172,8 +146,7 @@ rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *gr
         {"partition.assignment.strategy", "roundrobin"},
         {"session.timeout.ms", builtin ? "3000" : "10000"},
         {"heartbeat.interval.ms", "1000"},
-        /* A command may print slowly, and should still take a whole stream off the built-in broker.
-         */
+        /* A slow command must prefetch a whole stream before the built-in broker drops it. */
         {"queued.max.messages.kbytes", group ? "32768" : "131072"},
         /* A real broker answers a waiting fetch as soon as a record arrives, so this only bounds
          * how long a resumed partition waits. The built-in one always waits it out. */

@@ -1,5 +1,5 @@
-/* Which offset of a partition may be committed. Jobs finish in any order, and a commit speaks for
- * everything before it, so it may reach only to the first one that is unfinished. */
+/* Which offset of a partition may be committed. Jobs finish in any order, and a commit covers
+ * everything before it, so it must not pass the first unfinished job. */
 #pragma once
 
 #include <stddef.h>

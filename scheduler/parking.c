@@ -1,12 +1,11 @@
 #include "scheduler/parking.h"
 
 #include "lib/util/text.h"
-#include "scheduler/holds.h"
 #include "scheduler/range_reader.h"
 
 #define WAKE_DELAY_MS 10
 #define RETRY_MS 1000
-#define MAX_SCAN_BYTES (64 * MIB) /* then another range gets its turn */
+#define MAX_SCAN_BYTES (64 * MIB) /* then the next range is scanned */
 #define RECORD_OVERHEAD 1024      /* so that this also bounds the number of records */
 
 /* The owner's records from mark.offset to `last` are parked. */
@@ -17,11 +16,11 @@ struct range {
     struct partition *partition;
     enum share_level level;
     struct owner owner;
-    int64_t skipped_in_scan; /* that scan went past one of its records, so it must skip the rest */
+    int64_t skipped_in_scan; /* that scan skipped a record, so it must skip the rest too */
     TAILQ_ENTRY(range) link;
 };
 
-/* One read of a partition on behalf of one range. It also serves the others that it meets. */
+/* One read of a partition for one range. It also admits records of the ranges that it overlaps. */
 struct scan {
     int64_t number;
     struct partition *partition; /* NULL between scans */
@@ -33,10 +32,9 @@ struct scan {
 
 struct parking {
     struct scheduler *scheduler;
-    struct range_reader *range_reader;
-    struct holds *holds;
+    struct range_reader *reader;
     struct watch *timer;
-    TAILQ_HEAD(, range) ranges; /* in the order of their turns */
+    TAILQ_HEAD(, range) ranges; /* scanned round-robin */
     int64_t range_count;
     int64_t record_count;
     char *latest_tenant;
@@ -54,7 +52,8 @@ static bool is_within_share(const struct parking *parking, const struct owner *o
 
 static bool can_admit(const struct parking *parking, const struct range *range, share_fn *allows)
 {
-    return !parking->scheduler->draining && admission_load(parking->scheduler) < 1 &&
+    return parking->scheduler->state == SCHEDULER_RUNNING &&
+           admission_load(parking->scheduler) < 1 &&
            is_within_share(parking, &range->owner, SHARE_TENANT, allows) &&
            is_within_share(parking, &range->owner, range->level, allows);
 }
@@ -101,7 +100,7 @@ static bool park(struct parking *parking, const struct incoming *incoming, enum 
     return true;
 }
 
-/* The others are answered at once, so they need no room. */
+/* Cancels and invalid records are answered at once, so they are never parked. */
 static bool may_be_parked(const struct incoming *incoming)
 {
     return incoming->job.body && !text_equal(incoming->job.envelope.type, "cancel");
@@ -109,10 +108,11 @@ static bool may_be_parked(const struct incoming *incoming)
 
 bool parking_take(struct parking *parking, const struct incoming *incoming)
 {
+    ASSERT_ON_LOOP();
     if (!may_be_parked(incoming) ||
         !(park(parking, incoming, SHARE_TENANT) || park(parking, incoming, SHARE_SESSION)))
         return false;
-    holds_add(parking->holds, incoming);
+    retention_pin(parking->scheduler, incoming);
     mem_set(&parking->latest_tenant, incoming->job.envelope.tenant);
     parking_wake(parking);
     return true;
@@ -157,7 +157,7 @@ static void end_scan(struct parking *parking, int64_t pause_ms)
 {
     parking->scan.partition = NULL;
     parking->scan.range = NULL;
-    range_reader_stop(parking->range_reader);
+    range_reader_stop(parking->reader);
     watch_after(parking->timer, pause_ms);
 }
 
@@ -215,7 +215,7 @@ static void start_scan(void *arg)
                                   .range = range,
                                   .start = range->mark.offset,
                                   .next = range->mark.offset};
-    range_reader_start(parking->range_reader, range->partition->topic, range->partition->number,
+    range_reader_start(parking->reader, range->partition->topic, range->partition->number,
                        range->mark.offset);
 }
 
@@ -242,7 +242,8 @@ int64_t parking_count(const struct parking *parking)
 double parking_load(const struct parking *parking)
 {
     int64_t max_ranges = parking->scheduler->daemon.config->max_pending_jobs;
-    return MAX((double)parking->range_count / (double)max_ranges, holds_load(parking->holds));
+    return MAX((double)parking->range_count / (double)max_ranges,
+               retention_load(parking->scheduler));
 }
 
 const char *parking_latest_tenant(const struct parking *parking)
@@ -250,15 +251,11 @@ const char *parking_latest_tenant(const struct parking *parking)
     return parking->latest_tenant;
 }
 
-struct parking *parking_new(struct scheduler *scheduler, bool builtin)
+struct parking *parking_new(struct scheduler *scheduler)
 {
     struct parking *parking = mem_alloc(sizeof *parking);
     parking->scheduler = scheduler;
-    parking->range_reader =
-        range_reader_new(&scheduler->daemon, builtin,
-                         (struct range_reader_events){
-                             .on_record = on_record, .on_stalled = on_stalled, .arg = parking});
-    parking->holds = holds_new(scheduler);
+    parking->reader = range_reader_new(&scheduler->daemon, on_record, on_stalled, parking);
     parking->timer = watch_timer(scheduler->daemon.loop, start_scan, parking);
     TAILQ_INIT(&parking->ranges);
     return parking;
@@ -268,8 +265,7 @@ void parking_free(struct parking *parking)
 {
     if (!parking)
         return;
-    range_reader_free(parking->range_reader);
-    holds_free(parking->holds);
+    range_reader_free(parking->reader);
     watch_free(parking->timer);
     free(parking->latest_tenant);
     free(parking);

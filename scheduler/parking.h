@@ -5,13 +5,13 @@
  * pass that range. When the owner has room again, a second consumer reads the range, and the
  * owner's records in it are admitted in order.
  *
- * A record passes its tenant's range first and its session's second, so a session's range always
- * lies before its tenant's. */
+ * A record is checked against its tenant's range first and its session's second, so a session's
+ * range always lies before its tenant's. */
 #pragma once
 
 #include "scheduler/internal.h"
 
-struct parking *parking_new(struct scheduler *scheduler, bool builtin);
+struct parking *parking_new(struct scheduler *scheduler);
 void parking_free(struct parking *parking); /* after every partition has been dropped */
 
 /* Parks the record that has just been read, unless it may be admitted now. */
@@ -20,7 +20,7 @@ bool parking_take(struct parking *parking, const struct incoming *incoming);
 /* Call it when the budget may have more room. */
 void parking_wake(struct parking *parking);
 
-/* Forgets the partition's ranges. */
+/* Frees the partition's ranges. */
 void parking_drop(struct parking *parking, struct partition *partition);
 
 int64_t parking_count(const struct parking *parking); /* of records */

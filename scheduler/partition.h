@@ -18,15 +18,14 @@ enum partition_state {
     PARTITION_ASSIGNED, /* its committed offset is being looked up */
     PARTITION_CHECKING, /* its log is being compared with what was read of it */
     PARTITION_READING,
-    PARTITION_TRUNCATED, /* Kafka has lost records, and the offset to resume at is being looked up
-                          */
+    PARTITION_TRUNCATED, /* Kafka has lost records; the resume offset is being looked up */
 };
 
 struct partition {
     char *name; /* TOPIC:NUMBER */
     char *topic;
     int32_t number;
-    const struct route *route; /* whose topic it is of */
+    const struct route *route; /* that its topic belongs to */
     bool is_control;
     enum partition_state state;
 
@@ -37,9 +36,9 @@ struct partition {
     int64_t end;          /* the next offset that the broker will give out, as far as is known */
     int64_t newest_ms;    /* these two as in log_position, for offsets.next */
     int64_t read_ms;
-    struct map parked; /* parking.c's */
+    struct map parked; /* the ranges of parking.c, by owner */
 
-    struct { /* truncation.c's */
+    struct { /* for truncation.c and log_check.c */
         struct log_position unchecked;
         int64_t idle_ms;           /* that followed `unchecked`; 0 if no check is due */
         int64_t check_deadline_ms; /* of PARTITION_CHECKING */
@@ -55,6 +54,11 @@ struct partition {
 void partition_add(struct scheduler *scheduler, const char *topic, int32_t number);
 struct partition *partition_find(const struct scheduler *scheduler, const char *topic,
                                  int32_t number);
+struct log_position partition_position(const struct partition *partition); /* at offsets.next */
+
+/* Aborts on an illegal move. The consumer fetches a partition only in PARTITION_READING. */
+void partition_move(struct scheduler *scheduler, struct partition *partition,
+                    enum partition_state state);
 
 /* Frees every partition, with its unfinished and parked jobs. */
 void partition_drop_all(struct scheduler *scheduler);
@@ -62,3 +66,10 @@ void partition_drop_all(struct scheduler *scheduler);
 /* Reports the records from `expected` on that Kafka deleted, if its oldest is beyond that. */
 void partition_check_gap(struct scheduler *scheduler, const struct partition *partition,
                          int64_t expected, int64_t oldest);
+
+/* Stops reading a log that no longer matches `position`. Reading resumes when log_check.c has found
+ * the log's `end`, and the first offset that is `newer` than truncation.answered, or -1. */
+void partition_begin_recovery(struct scheduler *scheduler, struct partition *partition,
+                              struct log_position position);
+void partition_end_recovery(struct scheduler *scheduler, struct partition *partition, int64_t end,
+                            int64_t newer);

@@ -1,5 +1,5 @@
+/* Tracks a record from when it is read until Kafka has its result. */
 #include <stdio.h>
-#include <string.h>
 
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
@@ -8,11 +8,6 @@
 #include "scheduler/job_metrics.h"
 
 #define PENDING_OVERHEAD 512
-
-struct held_record {
-    STAILQ_ENTRY(held_record) link;
-    struct record record;
-};
 
 struct pending_record *pending_open(struct scheduler *scheduler, struct incoming *incoming)
 {
@@ -27,34 +22,32 @@ struct pending_record *pending_open(struct scheduler *scheduler, struct incoming
     pending->owner = incoming->owner;
     incoming->job.envelope = (struct envelope){0};
     incoming->owner = (struct owner){0};
-    STAILQ_INIT(&pending->held);
+    TAILQ_INIT(&pending->queued);
     offsets_open(&pending->partition->offsets, &pending->mark, pending->offset);
     map_put(&scheduler->pending, pending->key, pending);
     budget_add(&scheduler->budget, &pending->owner, pending->size);
     return pending;
 }
 
-struct pending_record *pending_find(struct scheduler *scheduler, int64_t number)
+struct pending_record *pending_find(struct scheduler *scheduler, int64_t id)
 {
     char key[24];
-    snprintf(key, sizeof key, "%lld", (long long)number);
+    snprintf(key, sizeof key, "%lld", (long long)id);
     return map_get(&scheduler->pending, key);
 }
 
-static struct record take_held(struct scheduler *scheduler, struct pending_record *pending)
+static struct out_message *take_queued(struct scheduler *scheduler, struct pending_record *pending)
 {
-    AUTO_FREE struct held_record *held = STAILQ_FIRST(&pending->held);
-    STAILQ_REMOVE_HEAD(&pending->held, link);
-    publisher_reserve(scheduler->publisher, -(int64_t)held->record.value.len);
-    return held->record;
+    struct out_message *message = TAILQ_FIRST(&pending->queued);
+    TAILQ_REMOVE(&pending->queued, message, link);
+    publisher_reserve(scheduler->publisher, -(int64_t)message->value.len);
+    return message;
 }
 
 void pending_free(struct scheduler *scheduler, struct pending_record *pending)
 {
-    while (!STAILQ_EMPTY(&pending->held)) {
-        struct record record = take_held(scheduler, pending);
-        buf_free(&record.value);
-    }
+    while (!TAILQ_EMPTY(&pending->queued))
+        out_message_free(take_queued(scheduler, pending));
     admission_dequeue(scheduler, pending);
     offsets_close(&pending->partition->offsets, &pending->mark);
     map_remove(&scheduler->pending, pending->key);
@@ -86,47 +79,48 @@ static void mark_stream_truncated(struct buf *value)
     buf_add_text(value, js_text(result).data);
 }
 
-/* A job has one record at a time on its way, since one that is retried would lose its place. */
+/* A job has one message in flight at a time, because a retry would reorder them. */
 static void publish(struct scheduler *scheduler, struct pending_record *pending,
-                    struct record *record)
+                    struct out_message *message)
 {
     if (pending->is_publishing) {
-        struct held_record *held = mem_alloc(sizeof *held);
-        held->record = *record;
-        STAILQ_INSERT_TAIL(&pending->held, held, link);
-        publisher_reserve(scheduler->publisher, (int64_t)record->value.len);
+        TAILQ_INSERT_TAIL(&pending->queued, message, link);
+        publisher_reserve(scheduler->publisher, (int64_t)message->value.len);
         return;
     }
-    if (pending->is_stream_cut && record->kind == RECORD_OUTPUT) {
-        acknowledge_output(scheduler, pending, record->seq);
-        buf_free(&record->value);
+    if (message->kind == OUT_OUTPUT && pending->stream == STREAM_ABANDONED) {
+        acknowledge_output(scheduler, pending, message->seq);
+        out_message_free(message);
         return;
     }
-    if (record->kind == RECORD_RESULT && (pending->is_stream_cut || pending->may_lack_chunks))
-        mark_stream_truncated(&record->value);
+    if (message->kind == OUT_RESULT && pending->stream >= STREAM_INCOMPLETE)
+        mark_stream_truncated(&message->value);
 
     const struct envelope *envelope = &pending->envelope;
-    if (!record->topic)
-        record->topic =
-            envelope->reply_to ? envelope->reply_to : pending->partition->route->results_topic;
+    const char *topic =
+        envelope->reply_to ? envelope->reply_to : pending->partition->route->results_topic;
+    if (message->kind == OUT_DEAD_LETTER)
+        topic = scheduler->daemon.config->dead_topic;
     /* A job's records share a partition, and so their order, even if it has no session. */
-    record->key = envelope->session ? envelope->session : envelope->id ? envelope->id : "";
-    record->traceparent = envelope->traceparent;
-    record->pending_id = pending->id;
+    message->key = mem_strdup(envelope->session ? envelope->session
+                              : envelope->id    ? envelope->id
+                                                : "");
+    message->traceparent = mem_strdup(envelope->traceparent);
+    message->pending_id = pending->id;
     pending->is_publishing = true;
-    publisher_send(scheduler->publisher, record);
+    publisher_send(scheduler->publisher, topic, message);
 }
 
 void pending_answer(struct scheduler *scheduler, struct pending_record *pending,
                     struct bytes outcome, bool replayed)
 {
     CRASH_POINT("heard");
-    struct record record = {RECORD_RESULT};
-    result_wrap(&record.value, "result", &pending->envelope, outcome, replayed);
+    struct out_message *message = out_message_new(OUT_RESULT);
+    result_wrap(&message->value, "result", &pending->envelope, outcome, replayed);
     pending->answered = true;
     pending->outcome_size = replayed ? 0 : outcome.len;
     job_metrics_observe(scheduler->metrics, &scheduler->incidents, pending, outcome, replayed);
-    publish(scheduler, pending, &record);
+    publish(scheduler, pending, message);
 }
 
 static json_object *source_of(const struct pending_record *pending)
@@ -146,14 +140,14 @@ void pending_reject(struct scheduler *scheduler, struct pending_record *pending,
     outcome_set_error(outcome, envelope->type, why);
 
     if (!envelope->id) {
-        AUTO_FREE char *reason = mem_printf("%s at offset %lld: %s", pending->partition->name,
-                                            (long long)pending->offset, why->message);
-        struct record letter = {RECORD_DEAD, scheduler->daemon.config->dead_topic, .reason = reason,
-                                .value = pending->record};
+        struct out_message *message = out_message_new(OUT_DEAD_LETTER);
+        message->reason = mem_printf("%s at offset %lld: %s", pending->partition->name,
+                                     (long long)pending->offset, why->message);
+        message->value = pending->record;
         pending->record = (struct buf){0};
-        publish(scheduler, pending, &letter); /* its first record, so `reason` is copied at once */
+        publish(scheduler, pending, message);
     } else if (why->code == ERROR_ID_CONFLICT) {
-        /* Under its id, this would be taken for the result of the job that has the id. */
+        /* With the id, clients would mistake this for the result of the other job. */
         js_set_str(outcome, "conflicting_id", envelope->id);
         mem_set(&envelope->id, NULL);
     }
@@ -167,31 +161,32 @@ void pending_output(struct scheduler *scheduler, struct pending_record *pending,
 {
     if (seq < pending->next_seq || chunk.len < 2)
         return;
-    /* A stream that starts late is otherwise one whose start another scheduler has published. */
-    pending->may_lack_chunks |= seq > pending->next_seq && pending->has_lost_inbox;
+    /* Unless the inbox was lost, the skipped chunks were published by another scheduler. */
+    if (seq > pending->next_seq && pending->stream == STREAM_INBOX_LOST)
+        pending->stream = STREAM_INCOMPLETE;
     pending->next_seq = seq + 1;
     AUTO_FREE char *content = mem_printf("{\"seq\":%lld,%s", (long long)seq, chunk.data + 1);
-    struct record record = {RECORD_OUTPUT, .seq = seq};
-    result_wrap(&record.value, "output", &pending->envelope, bytes_of(content), false);
-    publish(scheduler, pending, &record);
+    struct out_message *message = out_message_new(OUT_OUTPUT);
+    message->seq = seq;
+    result_wrap(&message->value, "output", &pending->envelope, bytes_of(content), false);
+    publish(scheduler, pending, message);
 }
 
-void pending_on_published(void *arg, const struct receipt *receipt)
+void pending_on_published(void *arg, const struct out_message *message)
 {
     struct scheduler *scheduler = arg;
-    struct pending_record *pending = pending_find(scheduler, receipt->pending_id);
+    struct pending_record *pending = pending_find(scheduler, message->pending_id);
     inbox_read(scheduler);
     if (!pending) /* its partition has gone to another scheduler */
         return;
-    if (receipt->kind == RECORD_OUTPUT) {
-        pending->is_stream_cut |= receipt->went_to_dead_topic;
-        acknowledge_output(scheduler, pending, receipt->seq);
+    if (message->kind == OUT_OUTPUT) {
+        if (message->reason)
+            pending->stream = STREAM_ABANDONED;
+        acknowledge_output(scheduler, pending, message->seq);
     }
     pending->is_publishing = false;
-    while (!pending->is_publishing && !STAILQ_EMPTY(&pending->held)) {
-        struct record record = take_held(scheduler, pending);
-        publish(scheduler, pending, &record);
-    }
+    while (!pending->is_publishing && !TAILQ_EMPTY(&pending->queued))
+        publish(scheduler, pending, take_queued(scheduler, pending));
     if (!pending->is_publishing && pending->answered) {
         CRASH_POINT("published");
         retention_add_delivered(scheduler, pending);

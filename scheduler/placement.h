@@ -3,15 +3,15 @@
 
 #include "lib/util/mem.h"
 
-/* The profile of a pseudo-session, which any worker serves and which takes no room. */
+/* The profile of a pseudo-session, which any worker serves and which uses no capacity slot. */
 #define ANY_PROFILE "*"
 
 struct candidate {
     const char *id;
-    const char *profiles; /* with commas between them */
+    const char *profiles; /* comma-separated */
     int64_t capacity;
     int64_t sessions;
 };
 
-/* The least loaded worker that serves `profile` and has room, or NULL. Counts the session on it. */
+/* The least loaded worker that serves `profile` and has a free slot, or NULL. Takes the slot. */
 struct candidate *placement_pick(struct candidate *workers, size_t count, const char *profile);

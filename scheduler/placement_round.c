@@ -1,13 +1,14 @@
-/* Finds workers for waiting sessions: a survey, a choice in C, then a script that compares and
- * sets. Schedulers may race, and the loser's choice is ignored. */
+/* Assigns waiting sessions to workers: one script lists both, placement_pick chooses, and another
+ * script does a compare-and-set. Schedulers may race, and the loser's choice is ignored. */
 #include "lib/util/fault.h"
 #include "scheduler/internal.h"
 #include "scheduler/placement.h"
 
 static void end_round(struct scheduler *scheduler, bool again)
 {
-    scheduler->placement.busy = false;
-    if (again || scheduler->placement.wanted)
+    bool must_rerun = again || scheduler->placement == PLACEMENT_MUST_RERUN;
+    scheduler->placement = PLACEMENT_IDLE;
+    if (must_rerun)
         placement_request(scheduler);
 }
 
@@ -35,7 +36,7 @@ static void on_survey(void *arg, const redisReply *reply)
     }
 
     struct command command = redis_script(scheduler->daemon.redis, SCRIPT_PLACE);
-    size_t bare = command.count;
+    size_t empty_count = command.count;
     for (size_t i = 0; i < reply_count(sessions); i++) {
         const char *profile = reply_text(reply_at(reply_at(sessions, i), 1));
         const struct candidate *worker = placement_pick(candidates, count, profile);
@@ -45,7 +46,7 @@ static void on_survey(void *arg, const redisReply *reply)
         command_add_text(&command, profile);
         command_add_text(&command, worker->id);
     }
-    if (command.count > bare) {
+    if (command.count > empty_count) {
         CRASH_POINT("surveyed");
         redis_send(scheduler->daemon.redis, &command, on_placed, scheduler);
     } else {
@@ -56,10 +57,12 @@ static void on_survey(void *arg, const redisReply *reply)
 
 void placement_request(struct scheduler *scheduler)
 {
-    scheduler->placement.wanted = scheduler->placement.busy;
-    if (scheduler->placement.busy)
+    ASSERT_ON_LOOP();
+    if (scheduler->placement != PLACEMENT_IDLE) {
+        scheduler->placement = PLACEMENT_MUST_RERUN;
         return;
-    scheduler->placement.busy = true;
+    }
+    scheduler->placement = PLACEMENT_RUNNING;
     struct command command = redis_script(scheduler->daemon.redis, SCRIPT_SURVEY);
     command_add_int(&command, (int64_t)(scheduler->daemon.config->no_worker_sec * 1000));
     command_add_int(&command, (int64_t)(scheduler->daemon.config->turn_sec * 1000));

@@ -3,37 +3,30 @@
 #pragma once
 
 #include "scheduler/kafka.h"
+#include "scheduler/out_message.h"
 #include "service/daemon.h"
 
 struct producer;
 
-struct outgoing {
-    const char *topic;
-    const char *key;         /* or NULL */
-    const char *traceparent; /* or NULL */
-    const char *reason;      /* or NULL */
-    struct bytes value;      /* must last until the delivery report; NULL data is a null value */
-};
+typedef void delivery_fn(struct out_message *message, rd_kafka_resp_err_t failure);
 
-typedef void delivery_fn(void *arg, void *token, rd_kafka_resp_err_t failure);
+struct producer *producer_new(struct daemon *daemon, delivery_fn *fn, struct error *err);
 
-struct producer *producer_new(struct daemon *daemon, delivery_fn *fn, void *arg, struct error *err);
-
-/* Unless this fails, `fn` gets the token with the delivery report. */
-rd_kafka_resp_err_t producer_send(struct producer *producer, const struct outgoing *record,
-                                  void *token);
+/* Unless this fails, it borrows the message until `fn` gets it with the delivery report. */
+rd_kafka_resp_err_t producer_send(struct producer *producer, const char *topic,
+                                  struct out_message *message);
 
 /* Whether the topic may be used without first checking that it exists. */
 bool producer_may_use(const struct producer *producer, const char *topic);
 
-/* Looks the topic up again, which librdkafka would not do for minutes after it found it missing. */
-void producer_refresh(struct producer *producer, const char *topic, loop_fn *done, void *arg);
+/* Refreshes the topic's metadata, which librdkafka would not do for minutes after it found the
+ * topic missing. Blocks, so call it on a pool thread. */
+void producer_refresh(const struct producer *producer, const char *topic);
 
-/* Call it now and then. */
+/* Call it periodically, but not during a producer_refresh. */
 void producer_replace_if_stale(struct producer *producer);
 
-/* Sets an error if the client can send nothing more. */
-bool producer_check(const struct producer *producer, struct error *err);
+bool producer_check(const struct producer *producer, struct error *err); /* for a fatal error */
 
-/* Reports each unsent record as failed. After the pool has been freed. */
+/* Reports each unsent message as failed. Free the pool first. */
 void producer_free(struct producer *producer);

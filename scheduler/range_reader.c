@@ -8,8 +8,9 @@
 
 struct range_reader {
     struct daemon *daemon;
-    bool builtin;
-    struct range_reader_events events;
+    range_record_fn *on_record;
+    loop_fn *on_stalled;
+    void *arg;
     rd_kafka_t *kafka; /* or NULL */
     struct kafka_watch *watch;
     bool is_reading;
@@ -29,7 +30,7 @@ static void poll_records(void *arg)
         } else if (self->is_reading) {
             self->stall_ms = MIN_STALL_MS;
             watch_after(self->stall_timer, self->stall_ms);
-            self->events.on_record(self->events.arg, message, kafka_oldest(self->kafka, message));
+            self->on_record(self->arg, message, kafka_oldest(self->kafka, message));
         }
         rd_kafka_message_destroy(message);
     }
@@ -40,13 +41,14 @@ static void on_stall_timer(void *arg)
 {
     struct range_reader *self = arg;
     self->stall_ms = MIN(2 * self->stall_ms, MAX_STALL_MS);
-    self->events.on_stalled(self->events.arg);
+    self->on_stalled(self->arg);
 }
 
 static bool connect_consumer(struct range_reader *self, struct error *err)
 {
     const struct config *config = self->daemon->config;
-    rd_kafka_conf_t *conf = kafka_consumer_conf(config, config->group, self->builtin, err);
+    rd_kafka_conf_t *conf =
+        kafka_consumer_conf(config, config->group, kafka_is_builtin(config), err);
     if (!conf)
         return false;
     rd_kafka_conf_set(conf, "enable.partition.eof", "true", NULL, 0);
@@ -60,44 +62,47 @@ static bool connect_consumer(struct range_reader *self, struct error *err)
     return true;
 }
 
-void range_reader_start(struct range_reader *range_reader, const char *topic, int32_t partition,
+void range_reader_start(struct range_reader *self, const char *topic, int32_t partition,
                         int64_t offset)
 {
     struct error err;
-    watch_after(range_reader->stall_timer, range_reader->stall_ms);
-    if (!range_reader->kafka && !connect_consumer(range_reader, &err)) {
+    watch_after(self->stall_timer, self->stall_ms);
+    if (!self->kafka && !connect_consumer(self, &err)) {
         log_error("reading parked jobs: %s", err.message);
         return;
     }
     AUTO_PARTITIONS partition_list *list = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(list, topic, partition)->offset = offset;
-    rd_kafka_assign(range_reader->kafka, list);
-    range_reader->is_reading = true;
-    kafka_watch_trigger(range_reader->watch);
+    rd_kafka_assign(self->kafka, list);
+    self->is_reading = true;
+    kafka_watch_trigger(self->watch);
 }
 
-void range_reader_stop(struct range_reader *range_reader)
+void range_reader_stop(struct range_reader *self)
 {
-    watch_stop(range_reader->stall_timer);
-    if (range_reader->is_reading)
-        rd_kafka_assign(range_reader->kafka, NULL);
-    range_reader->is_reading = false;
+    watch_stop(self->stall_timer);
+    if (self->is_reading)
+        rd_kafka_assign(self->kafka, NULL);
+    self->is_reading = false;
 }
 
-struct range_reader *range_reader_new(struct daemon *daemon, bool builtin,
-                                      struct range_reader_events events)
+struct range_reader *range_reader_new(struct daemon *daemon, range_record_fn *on_record,
+                                      loop_fn *on_stalled, void *arg)
 {
     struct range_reader *self = mem_alloc(sizeof *self);
-    *self = (struct range_reader){
-        .daemon = daemon, .builtin = builtin, .events = events, .stall_ms = MIN_STALL_MS};
+    *self = (struct range_reader){.daemon = daemon,
+                                  .on_record = on_record,
+                                  .on_stalled = on_stalled,
+                                  .arg = arg,
+                                  .stall_ms = MIN_STALL_MS};
     self->stall_timer = watch_timer(daemon->loop, on_stall_timer, self);
     return self;
 }
 
-void range_reader_free(struct range_reader *range_reader)
+void range_reader_free(struct range_reader *self)
 {
-    kafka_watch_free(range_reader->watch);
-    kafka_destroy(range_reader->kafka);
-    watch_free(range_reader->stall_timer);
-    free(range_reader);
+    kafka_watch_free(self->watch);
+    kafka_destroy(self->kafka);
+    watch_free(self->stall_timer);
+    free(self);
 }

@@ -7,18 +7,13 @@
 
 struct range_reader;
 
-/* Both may call range_reader_stop. */
-struct range_reader_events {
-    /* A record, or with the error _PARTITION_EOF the end of the partition. `oldest` is as in
-     * kafka_oldest. */
-    void (*on_record)(void *arg, const rd_kafka_message_t *message, int64_t oldest);
-    void (*on_stalled)(void *arg); /* nothing has come for a while */
-    void *arg;
-};
+/* Gets a record, or the error _PARTITION_EOF at the end. `oldest` is as in kafka_oldest. */
+typedef void range_record_fn(void *arg, const rd_kafka_message_t *message, int64_t oldest);
 
-struct range_reader *range_reader_new(struct daemon *daemon, bool builtin,
-                                      struct range_reader_events events);
-void range_reader_start(struct range_reader *range_reader, const char *topic, int32_t partition,
+/* `on_stalled` is called if nothing arrives for a while. Both may call range_reader_stop. */
+struct range_reader *range_reader_new(struct daemon *daemon, range_record_fn *on_record,
+                                      loop_fn *on_stalled, void *arg);
+void range_reader_start(struct range_reader *self, const char *topic, int32_t partition,
                         int64_t offset);
-void range_reader_stop(struct range_reader *range_reader); /* no event follows */
-void range_reader_free(struct range_reader *range_reader);
+void range_reader_stop(struct range_reader *self); /* no callback follows */
+void range_reader_free(struct range_reader *self);

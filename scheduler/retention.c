@@ -1,8 +1,10 @@
-/* Kafka will not deliver a committed record again, so Redis may let its job expire. */
+/* Tells Redis how long to keep finished jobs, which it needs to deduplicate records. A job is
+ * released once its offset is committed, since Kafka will not deliver that record again. */
 #include "scheduler/internal.h"
 
 #define MAX_SMALL_OUTCOME 1024
-#define DELIVERED_BATCH 500
+#define BATCH_RECORDS 500
+#define MAX_BATCHES_IN_FLIGHT 200
 
 struct release {
     struct scheduler *scheduler;
@@ -62,7 +64,7 @@ void retention_add_delivered(struct scheduler *scheduler, const struct pending_r
         return;
     command_addf(&scheduler->delivered.jobs, "%s:%s", pending->envelope.tenant,
                  pending->envelope.id);
-    if (++scheduler->delivered.count == DELIVERED_BATCH)
+    if (++scheduler->delivered.count == BATCH_RECORDS)
         retention_flush_delivered(scheduler);
 }
 
@@ -77,4 +79,47 @@ void retention_flush_delivered(struct scheduler *scheduler)
     buf_free(&scheduler->delivered.jobs.words);
     scheduler->delivered.jobs = (struct command){0};
     scheduler->delivered.count = 0;
+}
+
+static void on_pinned(void *arg, const redisReply *reply)
+{
+    struct scheduler *scheduler = arg;
+    scheduler->pins.batches_in_flight--;
+    if (reply)
+        consumer_on_progress(scheduler->consumer);
+}
+
+static void send_pins(void *arg)
+{
+    struct scheduler *scheduler = arg;
+    if (!scheduler->pins.count)
+        return;
+    scheduler->pins.count = 0;
+    scheduler->pins.batches_in_flight++;
+    redis_send(scheduler->daemon.redis, &scheduler->pins.batch, on_pinned, scheduler);
+}
+
+/* A parked record may duplicate a finished job, which would run twice if it expired first. */
+void retention_pin(struct scheduler *scheduler, const struct incoming *parked)
+{
+    struct command *batch = &scheduler->pins.batch;
+    if (!scheduler->pins.count) {
+        *batch = redis_script(scheduler->daemon.redis, SCRIPT_HOLD);
+        watch_soon(scheduler->pins.timer);
+    }
+    command_add_text(batch, parked->partition->name);
+    command_add_int(batch, parked->message->offset);
+    command_addf(batch, "%s:%s", parked->job.envelope.tenant, parked->job.envelope.id);
+    if (++scheduler->pins.count == BATCH_RECORDS)
+        send_pins(scheduler);
+}
+
+double retention_load(const struct scheduler *scheduler)
+{
+    return (double)scheduler->pins.batches_in_flight / MAX_BATCHES_IN_FLIGHT;
+}
+
+void retention_start(struct scheduler *scheduler)
+{
+    scheduler->pins.timer = watch_timer(scheduler->daemon.loop, send_pins, scheduler);
 }

@@ -1,10 +1,11 @@
-/* The scheduler's self: waiting for its servers, its lease, and draining. */
+/* The scheduler's lifecycle: waiting for Kafka and Redis, heartbeats, and draining. */
 #include "scheduler/scheduler.h"
 
 #include <stdio.h>
 
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
+#include "lib/util/state.h"
 #include "lib/util/text.h"
 #include "scheduler/backlog.h"
 #include "scheduler/commits.h"
@@ -17,44 +18,53 @@
 #define DRAIN_CHECK_MS 20
 #define LEAVE_TIMEOUT_MS 2000
 
+enum kafka_state { KAFKA_UNPREPARED, KAFKA_PREPARING, KAFKA_READY };
+
 struct lifecycle {
     struct scheduler scheduler;
-    struct error *err; /* set if it must stop */
+    struct error *err; /* set on a fatal error */
 
     struct {
-        bool busy;
-        _Atomic bool ready; /* the probe reads it on a pool thread */
-        bool builtin;
+        _Atomic enum kafka_state state; /* the probe reads it on a pool thread */
         struct error err;
         int64_t warned_ms;
     } kafka;
 
     bool heartbeat_in_flight;
     char epoch[32];   /* empty until Redis has answered */
-    char created[32]; /* when Redis created this scheduler's record and inbox */
+    char created[32]; /* when Redis created this scheduler's lease and inbox */
     char *members;
     bool has_peers;
 
     struct watch *drain_timer;
     int64_t drain_until_ms;
-    bool leaving;
 };
 
-static void stop_loop(struct lifecycle *self)
+static void move_to(struct scheduler *scheduler, enum scheduler_state state)
 {
-    loop_stop(self->scheduler.daemon.loop);
+    static const struct state states[] = {
+        [SCHEDULER_STARTING] = {"starting",
+                                STATE_BIT(SCHEDULER_RUNNING) | STATE_BIT(SCHEDULER_DRAINING)},
+        [SCHEDULER_RUNNING] = {"running", STATE_BIT(SCHEDULER_DRAINING)},
+        [SCHEDULER_DRAINING] = {"draining", STATE_BIT(SCHEDULER_LEAVING)},
+        [SCHEDULER_LEAVING] = {"leaving", 0},
+    };
+    state_check_move(states, scheduler->state, state);
+    scheduler->state = state;
 }
 
 static void start_if_ready(struct lifecycle *self)
 {
     struct scheduler *scheduler = &self->scheduler;
-    if (scheduler->consumer || scheduler->draining || !self->kafka.ready || !*self->epoch)
+    if (scheduler->state != SCHEDULER_STARTING || self->kafka.state != KAFKA_READY || !*self->epoch)
         return;
-    scheduler->consumer = consumer_new(scheduler, self->kafka.builtin, self->err);
-    if (!scheduler->consumer)
-        stop_loop(self);
-    else
-        log_info("reading %s", scheduler->daemon.config->jobs_topic);
+    scheduler->consumer = consumer_new(scheduler, self->err);
+    if (!scheduler->consumer) {
+        loop_stop(scheduler->daemon.loop);
+        return;
+    }
+    move_to(scheduler, SCHEDULER_RUNNING);
+    log_info("reading %s", scheduler->daemon.config->jobs_topic);
 }
 
 static bool probe_kafka(void *arg, struct error *err)
@@ -62,9 +72,8 @@ static bool probe_kafka(void *arg, struct error *err)
     struct lifecycle *self = arg;
     const struct config *config = self->scheduler.daemon.config;
     rd_kafka_t *kafka = self->scheduler.admin;
-    bool builtin;
-    return kafka_reach(kafka, config, PING_TIMEOUT_MS, &builtin, err) &&
-           (!self->kafka.ready || topics_check_jobs(kafka, config, err));
+    return kafka_ping(kafka, config, PING_TIMEOUT_MS, err) &&
+           (self->kafka.state != KAFKA_READY || topics_check_jobs(kafka, config, err));
 }
 
 static void prepare_kafka(void *arg)
@@ -73,16 +82,15 @@ static void prepare_kafka(void *arg)
     const struct config *config = self->scheduler.daemon.config;
     rd_kafka_t *kafka = self->scheduler.admin;
     self->kafka.err.code = ERROR_NONE;
-    if (kafka_reach(kafka, config, PING_TIMEOUT_MS, &self->kafka.builtin, &self->kafka.err))
+    if (kafka_ping(kafka, config, PING_TIMEOUT_MS, &self->kafka.err))
         topics_ensure(kafka, config, &self->kafka.err);
 }
 
 static void on_kafka_prepared(void *arg)
 {
     struct lifecycle *self = arg;
-    self->kafka.busy = false;
-    self->kafka.ready = !self->kafka.err.code;
-    if (!self->kafka.ready &&
+    self->kafka.state = self->kafka.err.code ? KAFKA_UNPREPARED : KAFKA_READY;
+    if (self->kafka.err.code &&
         (!self->kafka.warned_ms || clock_ms() - self->kafka.warned_ms > WARNING_INTERVAL_MS)) {
         self->kafka.warned_ms = clock_ms();
         log_warning("%s: waiting for it", self->kafka.err.message);
@@ -112,7 +120,7 @@ static void on_heartbeat_reply(void *arg, const redisReply *reply)
     if (is_new_epoch || (is_new && scheduler->consumer)) {
         log_warning("%s: admitting the unfinished jobs again",
                     is_new_epoch ? "Redis was restarted, emptied or replaced"
-                                 : "this scheduler's lease ran out");
+                                 : "this scheduler's lease expired");
         admission_requeue_all(scheduler);
     }
     if (is_new)
@@ -132,9 +140,9 @@ static void on_heartbeat(void *arg)
     watch_after(scheduler->heartbeat, daemon_beat_ms(daemon));
 
     if (!publisher_tick(scheduler->publisher, self->err))
-        stop_loop(self);
-    if (!self->kafka.ready && !self->kafka.busy) {
-        self->kafka.busy = true;
+        loop_stop(daemon->loop);
+    if (self->kafka.state == KAFKA_UNPREPARED) {
+        self->kafka.state = KAFKA_PREPARING;
         pool_run(daemon->pool, prepare_kafka, on_kafka_prepared, self);
     }
     if (scheduler->consumer)
@@ -142,7 +150,7 @@ static void on_heartbeat(void *arg)
     retention_flush_delivered(scheduler);
     if (scheduler->inbox.timer) /* a rebalance may have emptied the publisher */
         inbox_read(scheduler);
-    if (self->heartbeat_in_flight || self->leaving)
+    if (self->heartbeat_in_flight || scheduler->state == SCHEDULER_LEAVING)
         return;
 
     struct command command = redis_script(daemon->redis, SCRIPT_SCHEDULER_BEAT);
@@ -163,7 +171,7 @@ static void on_heartbeat(void *arg)
 static void on_left(void *arg, const redisReply *reply)
 {
     (void)reply;
-    stop_loop(arg);
+    loop_stop(arg);
 }
 
 /* Another scheduler can take unfinished jobs over at once. The last one waits for them. */
@@ -179,39 +187,43 @@ static void check_drain(void *arg)
 {
     struct lifecycle *self = arg;
     struct daemon *daemon = &self->scheduler.daemon;
-    if (self->leaving) { /* Redis has not answered the goodbye */
-        stop_loop(self);
+    if (self->scheduler.state == SCHEDULER_LEAVING) { /* Redis has not replied in time */
+        loop_stop(daemon->loop);
         return;
     }
-    self->leaving = is_drained(self) || clock_ms() >= self->drain_until_ms;
-    watch_after(self->drain_timer, self->leaving ? LEAVE_TIMEOUT_MS : DRAIN_CHECK_MS);
-    if (!self->leaving)
+    if (!is_drained(self) && clock_ms() < self->drain_until_ms) {
+        watch_after(self->drain_timer, DRAIN_CHECK_MS);
         return;
+    }
+    move_to(&self->scheduler, SCHEDULER_LEAVING);
+    watch_after(self->drain_timer, LEAVE_TIMEOUT_MS);
     struct command command = redis_script(daemon->redis, SCRIPT_LEAVE);
     command_add_text(&command, "scheduler");
-    redis_send(daemon->redis, &command, on_left, self);
+    redis_send(daemon->redis, &command, on_left, daemon->loop);
 }
 
 static void on_stop(void *arg)
 {
     struct lifecycle *self = arg;
     struct scheduler *scheduler = &self->scheduler;
-    double timeout_sec = scheduler->draining ? 0 : scheduler->daemon.config->drain_sec;
-    log_info(scheduler->draining ? "stopping now" : "draining");
-    scheduler->draining = true;
+    bool is_first_signal = scheduler->state < SCHEDULER_DRAINING;
+    double timeout_sec = is_first_signal ? scheduler->daemon.config->drain_sec : 0;
+    log_info(is_first_signal ? "draining" : "stopping now");
+    if (is_first_signal)
+        move_to(scheduler, SCHEDULER_DRAINING);
     self->drain_until_ms = clock_ms() + (int64_t)(timeout_sec * 1000);
     if (scheduler->consumer)
         consumer_on_progress(scheduler->consumer);
-    if (!self->leaving)
+    if (scheduler->state == SCHEDULER_DRAINING)
         check_drain(self);
 }
 
 static const char *not_ready_reason(void *arg)
 {
     const struct lifecycle *self = arg;
-    if (self->scheduler.draining)
+    if (self->scheduler.state >= SCHEDULER_DRAINING)
         return "the scheduler is draining";
-    return self->scheduler.consumer ? NULL : "the scheduler is starting";
+    return self->scheduler.state == SCHEDULER_RUNNING ? NULL : "the scheduler is starting";
 }
 
 static void write_metrics(void *arg, struct buf *out)
@@ -232,7 +244,8 @@ bool scheduler_run(const struct config *config, struct error *err)
     scheduler->budget.config = config;
     scheduler->metrics = job_metrics_new();
     scheduler->backlog = backlog_new(scheduler);
-    /* An earlier scheduler of the same id may have left answers in the inbox, under its tickets. */
+    /* An earlier scheduler of the same id may have left answers in the inbox, under its pending
+     * ids. */
     scheduler->last_pending_id = clock_wall_ms() * 100000;
     if (daemon_open(daemon, "scheduler", config, MAX_THREADS, on_stop, &self, err) &&
         monitor_start(daemon, (struct monitored){not_ready_reason, write_metrics, &self}, err))
@@ -242,6 +255,7 @@ bool scheduler_run(const struct config *config, struct error *err)
             publisher_new(daemon, &scheduler->incidents, pending_on_published, scheduler, err);
     if (scheduler->publisher) {
         admission_start(scheduler);
+        retention_start(scheduler);
         monitor_probe(daemon->monitor, "kafka", probe_kafka, &self);
         self.drain_timer = watch_timer(daemon->loop, check_drain, &self);
         scheduler->heartbeat = watch_timer(daemon->loop, on_heartbeat, &self);
@@ -258,6 +272,8 @@ bool scheduler_run(const struct config *config, struct error *err)
     map_free(&scheduler->budget.by_owner);
     watch_free(scheduler->admission.timer);
     watch_free(scheduler->inbox.timer);
+    watch_free(scheduler->pins.timer);
+    buf_free(&scheduler->pins.batch.words);
     watch_free(scheduler->heartbeat);
     watch_free(self.drain_timer);
     free(self.members);

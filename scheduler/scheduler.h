@@ -1,4 +1,4 @@
-/* The scheduler: Kafka's edge of the fleet. */
+/* The scheduler: moves jobs from Kafka to Redis, and their results back. */
 #pragma once
 
 #include "lib/config/config.h"

@@ -5,6 +5,7 @@
 #include "lib/util/text.h"
 
 #define TIMEOUT_MS 5000
+#define LOOKUP_TIMEOUT_MS 3000
 
 struct topic *topics_list(const struct config *config)
 {
@@ -29,7 +30,7 @@ static bool create(rd_kafka_t *kafka, const struct topic *topic, struct error *e
         rd_kafka_NewTopic_new(topic->name, topic->partitions, -1, why, sizeof why);
     if (!new_topic)
         return error_set(err, ERROR_SYSTEM, "%s", why);
-    /* With room to spare, so that a job just over the limit gets a result that says so. */
+    /* With some headroom, so that a job just over the limit gets a result that says so. */
     AUTO_FREE char *max_bytes = mem_printf("%lld", topic->max_record + 64 * KIB);
     if (topic->max_record)
         rd_kafka_NewTopic_set_config(new_topic, "max.message.bytes", max_bytes);
@@ -120,4 +121,31 @@ bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error 
         clock_sleep_ms(wait_ms);
     }
     return error_set(err, ERROR_SYSTEM, "Kafka does not list the fleet's topics yet");
+}
+
+json_object *topics_exist(const struct config *config, const json_object *names)
+{
+    struct error err;
+    rd_kafka_t *kafka = kafka_admin_new(config, &err);
+    if (!kafka)
+        return NULL;
+    rd_kafka_topic_t *handles[TOPICS_MAX_LOOKUP];
+    size_t count = js_len(names);
+    for (size_t i = 0; i < count; i++)
+        handles[i] = rd_kafka_topic_new(kafka, js_str_at(names, i), NULL);
+
+    json_object *exists = NULL;
+    const struct rd_kafka_metadata *metadata; /* of the topics that have handles */
+    if (!rd_kafka_metadata(kafka, 0, NULL, &metadata, LOOKUP_TIMEOUT_MS)) {
+        exists = json_object_new_object();
+        for (int i = 0; i < metadata->topic_cnt; i++)
+            js_set_bool(exists, metadata->topics[i].topic,
+                        !kafka_is_unusable_topic(metadata->topics[i].err));
+        rd_kafka_metadata_destroy(metadata);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (handles[i])
+            rd_kafka_topic_destroy(handles[i]);
+    rd_kafka_destroy(kafka);
+    return exists;
 }

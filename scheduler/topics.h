@@ -3,6 +3,8 @@
 
 #include "scheduler/kafka.h"
 
+#define TOPICS_MAX_LOOKUP 256
+
 struct topic {
     const char *name;
     int partitions;
@@ -17,3 +19,8 @@ bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error 
 
 /* Fails if a jobs topic is missing. It does not create one, as an operator may be about to. */
 bool topics_check_jobs(rd_kafka_t *kafka, const struct config *config, struct error *err);
+
+/* Looks up an array of at most TOPICS_MAX_LOOKUP names. Returns a new object in which the usable
+ * ones are true, or NULL if Kafka did not answer. Blocks. It uses a temporary client, because a
+ * librdkafka client never forgets a topic, and requests each missing one every second. */
+json_object *topics_exist(const struct config *config, const json_object *names);

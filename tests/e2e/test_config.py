@@ -110,7 +110,7 @@ def test_a_mistake_in_the_file_is_named_with_its_line(run, text, line, words):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("kafka: {lingerms: 1}", 'has no property "lingerms": did you mean "linger.ms"?'),
+        ("kafka: {lingerms: 1}", 'No such configuration property: "lingerms"'),
         ("kafka: {sasl.jaas.config: canary}", "not supported"),
         ("kafka: {linger.ms: soon}", "linger.ms"),
         ("kafka: {security.protocol: tls}", '"tls"'),
@@ -140,10 +140,10 @@ def test_a_mistake_about_a_server_stops_the_scheduler(run, text, words):
         ("--redis-pasword=canary", "did you mean --redis-password?"),
         ("--memory-mb=1", "it belongs in a profile"),
         ("-Xcanary", "NAME=VALUE"),
-        ("-Xlinger=1", "--kafka: librdkafka"),
+        ("-Xlinger=1", "--kafka: Kafka property linger: No such"),
         ("BOXFLEET_CAPACITY=lots", "BOXFLEET_CAPACITY: capacity must be"),
         ("BOXFLEET_LOG_LEVEL=loud", "BOXFLEET_LOG_LEVEL: log_level must be"),
-        ("BOXFLEET_KAFKA_LINGER=1", "BOXFLEET_KAFKA_LINGER: librdkafka"),
+        ("BOXFLEET_KAFKA_LINGER=1", "BOXFLEET_KAFKA_LINGER: Kafka property linger: No such"),
         ("BOXFLEET_BROKER=b", "unknown variable BOXFLEET_BROKER: did you mean BOXFLEET_BROKERS?"),
         ("BOXFLEET_LEASE=3", "did you mean BOXFLEET_LEASE_SEC?"),
         ("BOXFLEET_REDIS_URL=canary", "did you mean BOXFLEET_REDIS?"),

@@ -19,9 +19,9 @@ KEY_PASSWORD = unique("canary")
 
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("secure-kafka")
+    directory = tmp_path_factory.mktemp("secure-kafka")
     users = dict.fromkeys(["fleet", "acme"], PASSWORD)
-    server = SecureKafka(folder, Authority(folder), users)
+    server = SecureKafka(directory, Authority(directory), users)
     try:
         server.add_scram_user("fleet", PASSWORD)
         # As docs/connections.md has it. Every fleet's topics and group start so.
@@ -120,13 +120,12 @@ PLAINTEXT = {"security.protocol": None, "ssl.ca.location": None}
     ("way", "address", "changes", "words"),
     [
         ("tls", "{own}", {"ssl.ca.location": None}, ["verify failed", "ssl.ca.location"]),
-        ("tls", "localhost:{port}", {}, ["verify failed", "by a name that"]),
-        ("tls", "{own}", PLAINTEXT, ["set security.protocol to ssl"]),
-        ("tls", "{PLAINTEXT}", {}, ["takes no TLS"]),
-        ("tls", "{LOGIN}", {}, ["set security.protocol to ssl, sasl_ssl"]),
+        ("tls", "localhost:{port}", {}, ["verify failed", "names from their certificates"]),
+        ("tls", "{own}", PLAINTEXT, ["APIVERSION_QUERY", "set security.protocol to ssl"]),
+        ("tls", "{PLAINTEXT}", {}, ["SSL_HANDSHAKE", "that the port uses TLS"]),
+        ("tls", "{LOGIN}", {}, ["require SASL authentication", "security.protocol=sasl_ssl"]),
         ("tls", "{own}", {"ssl.ca.location": "/no/file"}, ["ssl.ca.location", "readable PEM"]),
         ("tls", "{own}", {"security.protocol": None}, ["ssl.ca.location has no effect"]),
-        ("certificate", "{own}", NO_CERTIFICATE, ["give a certificate that the broker trusts"]),
         (
             "certificate",
             "{own}",
@@ -139,8 +138,13 @@ PLAINTEXT = {"security.protocol": None, "ssl.ca.location": None}
             {"sasl.password.file": None, "sasl.password": "canary"},
             ["Invalid username or password", "check sasl.mechanism, sasl.username and"],
         ),
-        ("plain", "{own}", {"sasl.mechanism": "SCRAM-SHA-256"}, ["one that the broker has"]),
-        ("plain", "{TLS}", {}, ["takes no SASL"]),
+        (
+            "plain",
+            "{own}",
+            {"sasl.mechanism": "SCRAM-SHA-256"},
+            ["Unsupported SASL mechanism", "supported mechanisms: PLAIN", "check sasl.mechanism"],
+        ),
+        ("plain", "{TLS}", {}, ["not valid in current SASL state", "that the port uses SASL"]),
         ("plain", "{own}", {"security.protocol": "ssl"}, ["has no effect", "sasl_ssl"]),
     ],
 )
@@ -152,11 +156,23 @@ def test_a_failure_names_its_cause_and_cure(idle, kafka, ways, way, address, cha
     assert "canary" not in done.stdout + done.stderr
 
 
+def test_a_missing_client_certificate_is_named(idle, ways):
+    address, properties = ways["certificate"]
+
+    def shows_the_alert():
+        done = idle.cli("doctor", "kafka", *flags(address, properties | NO_CERTIFICATE))
+        assert done.returncode == 1 and "ssl.certificate.location" in done.stdout, done.stdout
+        return re.search("alert (bad certificate|certificate required)", done.stdout)
+
+    # The broker sometimes resets the connection before the client has read its alert.
+    wait_for(shows_the_alert, "the broker's TLS alert")
+
+
 def test_a_scheduler_that_is_refused_says_why_and_hides_its_arguments(idle, ways):
     address, properties = ways["plain"]
     wrong = flags(address, properties | {"sasl.password.file": None, "sasl.password": "canary"})
     scheduler = idle.start("scheduler", "refused", *wrong)
-    wait_for(lambda: "sasl.username and sasl.password" in scheduler.log(), "the complaint")
+    wait_for(lambda: "sasl.username and sasl.password" in scheduler.log(), "the error")
     assert "-Xsasl.password=******" in command_line(scheduler.pid)
     scheduler.stop()
     done = idle.cli("exec", *wrong, "-s", "s", "true")

@@ -1,4 +1,4 @@
-#include "scheduler/fair_share.h"
+#include "scheduler/budget.h"
 #include "scheduler/offsets.h"
 #include "scheduler/placement.h"
 #include "tests/unit/unit.h"
