@@ -1,4 +1,4 @@
-#include "cli/dev_servers.h"
+#include "cli/dev/servers.h"
 
 #include <netinet/in.h>
 #include <signal.h>

@@ -8,7 +8,7 @@
 
 #include "cli/common/command.h"
 #include "cli/dashboard/dashboard.h"
-#include "cli/dev_servers.h"
+#include "cli/dev/servers.h"
 #include "cli/view/view.h"
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
