@@ -38,7 +38,7 @@ struct dev {
     json_object *status;
     struct dashboard *dashboard;
     struct dev_broker broker;
-    struct children *children;
+    struct supervisor *supervisor;
     struct watch *timer;
     bool is_polling;
     bool was_ready;
@@ -50,7 +50,7 @@ static void stop(void *arg)
     struct dev *dev = arg;
     dev->state = DEV_STOPPING;
     unlinkat(dev->lock, "env", 0);
-    children_stop(dev->children);
+    supervisor_stop(dev->supervisor);
 }
 
 static void on_end(void *arg)
@@ -75,7 +75,7 @@ static bool add_daemon(struct dev *dev, const char *role, const char *id, int ra
     js_push_str(argv, "--listen=" ANY_PORT);
     if (dev->broker.cluster)
         js_pushf(argv, "--builtin-broker=%s", dev->config->brokers);
-    return children_add(dev->children, name, program, argv, rank, dev->err);
+    return supervisor_add(dev->supervisor, name, program, argv, rank, dev->err);
 }
 
 static bool add_daemons(struct dev *dev)
@@ -119,7 +119,7 @@ static bool is_ready(const struct dev *dev, json_object *status)
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
         for (size_t i = 0; i < js_len(kinds[kind]); i++) {
             json_object *daemon = js_at(kinds[kind], i);
-            ready += children_has(dev->children, (pid_t)js_int(daemon, "pid", -1)) &&
+            ready += supervisor_has(dev->supervisor, (pid_t)js_int(daemon, "pid", -1)) &&
                      *js_str_or(daemon, "partitions", "all");
         }
     return ready == dev->workers + 1;
@@ -157,7 +157,7 @@ static void on_status(void *arg)
 static void check_start(void *arg)
 {
     struct dev *dev = arg;
-    const char *dead_child = children_casualty(dev->children);
+    const char *dead_child = supervisor_dead_child(dev->supervisor);
     if (dev->state == DEV_STOPPING)
         return;
     if (dead_child || clock_ms() - dev->began_ms > START_TIMEOUT_MS) {
@@ -214,7 +214,7 @@ static bool start_servers(struct dev *dev)
     if (!config->brokers && (!fs_remove(AT_FDCWD, journal, dev->err) ||
                              !dev_broker_start(&dev->broker, config, dev->err)))
         return false;
-    return dev_redis_start(dev->children, data, config, dev->err);
+    return dev_redis_start(dev->supervisor, data, config, dev->err);
 }
 
 /* Another fleet may have the usual port. */
@@ -247,7 +247,7 @@ static void run(struct dev *dev)
     struct watch *signals[COUNT_OF(stop_signals)];
     dev->loop = loop_new();
     dev->pool = pool_new(dev->loop, 1);
-    dev->children = children_new(dev->loop, on_end, dev);
+    dev->supervisor = supervisor_new(dev->loop, on_end, dev);
     dev->timer = watch_timer(dev->loop, check_start, dev);
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         watch_start(signals[i] = watch_signal(dev->loop, stop_signals[i], stop, dev));
@@ -268,7 +268,7 @@ static void run(struct dev *dev)
     json_object_put(dev->status);
     dashboard_free(dev->dashboard);
     dev_broker_stop(&dev->broker);
-    children_free(dev->children);
+    supervisor_free(dev->supervisor);
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         watch_free(signals[i]);
     watch_free(dev->timer);

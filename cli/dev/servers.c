@@ -55,7 +55,7 @@ static int free_port(struct error *err)
         if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0)
             return ntohs(address.sin_port);
     }
-    error_system(err, "finding a free port");
+    error_system(err, "result a free port");
     return -1;
 }
 
@@ -70,7 +70,7 @@ static char *find_redis(void)
     return path;
 }
 
-bool dev_redis_start(struct children *children, const char *dir, struct config *config,
+bool dev_redis_start(struct supervisor *supervisor, const char *dir, struct config *config,
                      struct error *err)
 {
     AUTO_FREE char *program = find_redis();
@@ -90,5 +90,5 @@ bool dev_redis_start(struct children *children, const char *dir, struct config *
     js_pushf(argv, "%d", port);
     free(config->redis);
     config->redis = mem_printf("redis://127.0.0.1:%d", port);
-    return children_add(children, "redis", program, argv, 0, err);
+    return supervisor_add(supervisor, "redis", program, argv, 0, err);
 }

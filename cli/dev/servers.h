@@ -15,5 +15,5 @@ bool dev_broker_start(struct dev_broker *broker, struct config *config, struct e
 void dev_broker_stop(struct dev_broker *broker);
 
 /* Starts a Redis on a free port of loopback, with its data in `dir`, and sets config->redis. */
-bool dev_redis_start(struct children *children, const char *dir, struct config *config,
+bool dev_redis_start(struct supervisor *supervisor, const char *dir, struct config *config,
                      struct error *err);

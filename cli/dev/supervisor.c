@@ -24,13 +24,13 @@ struct child {
     int signals;      /* SIGTERMs sent */
 };
 
-struct children {
+struct supervisor {
     struct child *all;
     size_t count;
     struct watch *sigchld;
     struct watch *timer;
-    const char *casualty;
-    int stops; /* calls of children_stop */
+    const char *dead_child;
+    int stops; /* calls of supervisor_stop */
     loop_fn *on_end;
     void *arg;
 };
@@ -53,13 +53,13 @@ static bool start(struct child *child, struct error *err)
     return pid > 0;
 }
 
-static void signal_to_stop(const struct children *children, struct child *child)
+static void signal_to_stop(const struct supervisor *supervisor, struct child *child)
 {
     int64_t waited_ms = child->signals ? clock_ms() - child->since_ms : 0;
     if (!child->signals)
         child->since_ms = clock_ms();
     if (!child->signals ||
-        (child->signals == 1 && (waited_ms > SECOND_TERM_MS || children->stops > 1))) {
+        (child->signals == 1 && (waited_ms > SECOND_TERM_MS || supervisor->stops > 1))) {
         kill(child->pid, SIGTERM);
         kill(child->pid, SIGCONT);
         child->signals++;
@@ -68,95 +68,96 @@ static void signal_to_stop(const struct children *children, struct child *child)
     }
 }
 
-/* Restarts dead children, or after children_stop stops those of the highest running rank. */
+/* Restarts dead supervisor, or after supervisor_stop stops those of the highest running rank. */
 static void supervise(void *arg)
 {
-    struct children *children = arg;
-    struct child *end = children->all + children->count;
+    struct supervisor *supervisor = arg;
+    struct child *end = supervisor->all + supervisor->count;
     int rank = -1;
     bool all_running = true;
-    for (struct child *child = children->all; child < end; child++) {
+    for (struct child *child = supervisor->all; child < end; child++) {
         struct error err;
-        if (!child->pid && !children->stops && clock_ms() - child->since_ms >= RESTART_MS &&
+        if (!child->pid && !supervisor->stops && clock_ms() - child->since_ms >= RESTART_MS &&
             !start(child, &err))
             log_error("starting %s: %s", child->name, err.message);
         rank = child->pid ? MAX(rank, child->rank) : rank;
         all_running = all_running && child->pid;
     }
-    for (struct child *child = children->all; children->stops && child < end; child++)
+    for (struct child *child = supervisor->all; supervisor->stops && child < end; child++)
         if (child->pid && child->rank == rank)
-            signal_to_stop(children, child);
-    if (children->stops && rank < 0)
-        children->on_end(children->arg);
-    else if (children->stops || !all_running)
-        watch_after(children->timer, TICK_MS);
+            signal_to_stop(supervisor, child);
+    if (supervisor->stops && rank < 0)
+        supervisor->on_end(supervisor->arg);
+    else if (supervisor->stops || !all_running)
+        watch_after(supervisor->timer, TICK_MS);
 }
 
 static void on_sigchld(void *arg)
 {
-    struct children *children = arg;
-    for (struct child *child = children->all; child < children->all + children->count; child++) {
+    struct supervisor *supervisor = arg;
+    for (struct child *child = supervisor->all; child < supervisor->all + supervisor->count;
+         child++) {
         int status;
         if (!child->pid || waitpid(child->pid, &status, WNOHANG) != child->pid)
             continue;
         child->pid = 0;
         child->since_ms = clock_ms();
-        if (children->stops)
+        if (supervisor->stops)
             continue;
-        children->casualty = child->name;
+        supervisor->dead_child = child->name;
         log_warning("%s ended with %s %d", child->name, WIFEXITED(status) ? "exit code" : "signal",
                     WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
     }
-    supervise(children);
+    supervise(supervisor);
 }
 
-struct children *children_new(struct loop *loop, loop_fn *on_end, void *arg)
+struct supervisor *supervisor_new(struct loop *loop, loop_fn *on_end, void *arg)
 {
-    struct children *children = mem_alloc(sizeof *children);
-    *children = (struct children){.on_end = on_end, .arg = arg};
-    children->timer = watch_timer(loop, supervise, children);
-    children->sigchld = watch_signal(loop, SIGCHLD, on_sigchld, children);
-    watch_start(children->sigchld);
-    return children;
+    struct supervisor *supervisor = mem_alloc(sizeof *supervisor);
+    *supervisor = (struct supervisor){.on_end = on_end, .arg = arg};
+    supervisor->timer = watch_timer(loop, supervise, supervisor);
+    supervisor->sigchld = watch_signal(loop, SIGCHLD, on_sigchld, supervisor);
+    watch_start(supervisor->sigchld);
+    return supervisor;
 }
 
-bool children_add(struct children *children, const char *name, const char *path, json_object *argv,
-                  int rank, struct error *err)
+bool supervisor_add(struct supervisor *supervisor, const char *name, const char *path,
+                    json_object *argv, int rank, struct error *err)
 {
-    children->all = mem_grow(children->all, children->count, sizeof *children->all);
-    struct child *child = &children->all[children->count++];
+    supervisor->all = mem_grow(supervisor->all, supervisor->count, sizeof *supervisor->all);
+    struct child *child = &supervisor->all[supervisor->count++];
     *child = (struct child){mem_strdup(name), mem_strdup(path), argv, rank};
     return start(child, err);
 }
 
-bool children_has(const struct children *children, pid_t pid)
+bool supervisor_has(const struct supervisor *supervisor, pid_t pid)
 {
-    for (size_t i = 0; i < children->count; i++)
-        if (children->all[i].pid == pid)
+    for (size_t i = 0; i < supervisor->count; i++)
+        if (supervisor->all[i].pid == pid)
             return true;
     return false;
 }
 
-const char *children_casualty(const struct children *children)
+const char *supervisor_dead_child(const struct supervisor *supervisor)
 {
-    return children->casualty;
+    return supervisor->dead_child;
 }
 
-void children_stop(struct children *children)
+void supervisor_stop(struct supervisor *supervisor)
 {
-    children->stops++;
-    watch_soon(children->timer);
+    supervisor->stops++;
+    watch_soon(supervisor->timer);
 }
 
-void children_free(struct children *children)
+void supervisor_free(struct supervisor *supervisor)
 {
-    for (size_t i = 0; i < children->count; i++) {
-        free(children->all[i].name);
-        free(children->all[i].path);
-        json_object_put(children->all[i].argv);
+    for (size_t i = 0; i < supervisor->count; i++) {
+        free(supervisor->all[i].name);
+        free(supervisor->all[i].path);
+        json_object_put(supervisor->all[i].argv);
     }
-    free(children->all);
-    watch_free(children->sigchld);
-    watch_free(children->timer);
-    free(children);
+    free(supervisor->all);
+    watch_free(supervisor->sigchld);
+    watch_free(supervisor->timer);
+    free(supervisor);
 }

@@ -7,20 +7,20 @@
 #include "lib/util/error.h"
 #include "lib/util/js.h"
 
-struct children;
+struct supervisor;
 
-/* `on_end` is called when the last child has exited after children_stop. */
-struct children *children_new(struct loop *loop, loop_fn *on_end, void *arg);
+/* `on_end` is called when the last child has exited after supervisor_stop. */
+struct supervisor *supervisor_new(struct loop *loop, loop_fn *on_end, void *arg);
 
 /* Takes over `argv`, an array of strings. Children of a higher `rank` are stopped first. */
-bool children_add(struct children *children, const char *name, const char *path, json_object *argv,
-                  int rank, struct error *err);
+bool supervisor_add(struct supervisor *supervisor, const char *name, const char *path,
+                    json_object *argv, int rank, struct error *err);
 
-bool children_has(const struct children *children, pid_t pid);
+bool supervisor_has(const struct supervisor *supervisor, pid_t pid);
 
 /* The name of a child that has died since the start, or NULL. */
-const char *children_casualty(const struct children *children);
+const char *supervisor_dead_child(const struct supervisor *supervisor);
 
 /* Stops the children gracefully. A second call interrupts their drain. */
-void children_stop(struct children *children);
-void children_free(struct children *children);
+void supervisor_stop(struct supervisor *supervisor);
+void supervisor_free(struct supervisor *supervisor);

@@ -17,10 +17,10 @@ static const struct {
     {"sandboxes", doctor_check_sandboxes},
 };
 
-void doctor_say(struct doctor *doctor, enum verdict verdict, const char *check, const char *format,
-                ...)
+void doctor_report(struct doctor *doctor, enum severity severity, const char *check,
+                   const char *format, ...)
 {
-    static const char *const verdicts[] = {"ok", "warning", "failed"};
+    static const char *const names[] = {"ok", "warning", "failed"};
     va_list args;
     va_start(args, format);
     AUTO_FREE char *text = mem_vprintf(format, args);
@@ -31,13 +31,13 @@ void doctor_say(struct doctor *doctor, enum verdict verdict, const char *check, 
     AUTO_BUF struct buf line = {0};
     utf8_scrub(&line, bytes_of(text));
 
-    json_object *finding = js_push_object(doctor->findings);
-    js_set_str(finding, "check", check);
-    js_set_str(finding, "status", verdicts[verdict]);
-    js_set_str(finding, "message", buf_text(&line));
-    doctor->has_failed |= verdict == VERDICT_FAILED;
+    json_object *result = js_push_object(doctor->results);
+    js_set_str(result, "check", check);
+    js_set_str(result, "status", names[severity]);
+    js_set_str(result, "message", buf_text(&line));
+    doctor->has_failed |= severity == CHECK_FAILED;
     if (!doctor->is_json) {
-        printf("%-8s %-18s %s\n", verdicts[verdict], check, buf_text(&line));
+        printf("%-8s %-18s %s\n", names[severity], check, buf_text(&line));
         fflush(stdout);
     }
 }

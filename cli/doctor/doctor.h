@@ -1,20 +1,20 @@
-/* The checks of `boxfleet doctor`. Each takes a bounded time, and reports at least one finding. */
+/* The checks of `boxfleet doctor`. Each takes a bounded time, and reports at least one result. */
 #pragma once
 
 #include "lib/config/config.h"
 
-enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_FAILED };
+enum severity { CHECK_OK, CHECK_WARNING, CHECK_FAILED };
 
 struct doctor {
     const struct config *config;
-    json_object *findings;
+    json_object *results;
     bool is_json;
     bool has_failed;
 };
 
-/* Unless the verdict is OK, the text names the cure. */
-void doctor_say(struct doctor *doctor, enum verdict verdict, const char *check, const char *format,
-                ...) PRINTF_LIKE(4, 5);
+/* Unless the severity is OK, the text names the cure. */
+void doctor_report(struct doctor *doctor, enum severity severity, const char *check,
+                   const char *format, ...) PRINTF_LIKE(4, 5);
 
 void doctor_check_kafka(struct doctor *doctor);
 void doctor_check_redis(struct doctor *doctor);

@@ -44,18 +44,20 @@ static void check_size(struct doctor *doctor, rd_kafka_t *kafka, const struct to
     const char *setting = is_jobs ? "max_job_bytes" : "max_result_bytes";
     long long max_bytes = max_record_of(kafka, topic->name);
     if (max_bytes < 0)
-        doctor_say(doctor, VERDICT_WARNING, "kafka topic",
-                   "the settings of %s cannot be read: allow DescribeConfigs, or see for yourself "
-                   "that its max.message.bytes is at least %lld",
-                   topic->name, (long long)topic->max_record);
+        doctor_report(
+            doctor, CHECK_WARNING, "kafka topic",
+            "the settings of %s cannot be read: allow DescribeConfigs, or see for yourself "
+            "that its max.message.bytes is at least %lld",
+            topic->name, (long long)topic->max_record);
     else if (max_bytes < topic->max_record)
-        doctor_say(doctor, VERDICT_FAILED, "kafka topic",
-                   "%s takes records of up to %lld bytes, but %s is %lld: raise the topic's "
-                   "max.message.bytes, or lower %s",
-                   topic->name, max_bytes, setting, (long long)topic->max_record, setting);
+        doctor_report(doctor, CHECK_FAILED, "kafka topic",
+                      "%s takes records of up to %lld bytes, but %s is %lld: raise the topic's "
+                      "max.message.bytes, or lower %s",
+                      topic->name, max_bytes, setting, (long long)topic->max_record, setting);
     else
-        doctor_say(doctor, VERDICT_OK, "kafka topic", "%s has %d partition%s, for up to %lld bytes",
-                   topic->name, partitions, text_plural(partitions), max_bytes);
+        doctor_report(doctor, CHECK_OK, "kafka topic",
+                      "%s has %d partition%s, for up to %lld bytes", topic->name, partitions,
+                      text_plural(partitions), max_bytes);
 }
 
 static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,
@@ -68,14 +70,15 @@ static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,
 
     if (!found || found->err == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
         found->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
-        doctor_say(doctor, VERDICT_WARNING, "kafka topic",
-                   "%s is missing, or hidden from this client: start or restart a scheduler, which "
-                   "creates it if it may, or create it yourself",
-                   topic->name);
+        doctor_report(
+            doctor, CHECK_WARNING, "kafka topic",
+            "%s is missing, or hidden from this client: start or restart a scheduler, which "
+            "creates it if it may, or create it yourself",
+            topic->name);
     else if (leaderless || !found->partition_cnt)
-        doctor_say(doctor, VERDICT_FAILED, "kafka topic",
-                   "%s has partitions without a leader: start the brokers that hold them",
-                   topic->name);
+        doctor_report(doctor, CHECK_FAILED, "kafka topic",
+                      "%s has partitions without a leader: start the brokers that hold them",
+                      topic->name);
     else
         check_size(doctor, kafka, topic, found->partition_cnt);
 }
@@ -87,10 +90,10 @@ static void check_topics(struct doctor *doctor, rd_kafka_t *kafka)
         const struct rd_kafka_metadata *metadata;
         rd_kafka_resp_err_t failure = kafka_describe(kafka, topic->name, TIMEOUT_MS, &metadata);
         if (failure) {
-            doctor_say(doctor, VERDICT_FAILED, "kafka topic",
-                       "the topics cannot be listed (%s): check that the brokers' "
-                       "advertised.listeners can be reached from here",
-                       rd_kafka_err2str(failure));
+            doctor_report(doctor, CHECK_FAILED, "kafka topic",
+                          "the topics cannot be listed (%s): check that the brokers' "
+                          "advertised.listeners can be reached from here",
+                          rd_kafka_err2str(failure));
             return;
         }
         check_topic(doctor, kafka, metadata, topic);
@@ -105,20 +108,21 @@ void doctor_check_kafka(struct doctor *doctor)
     rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, false, &err);
     rd_kafka_t *kafka = conf ? kafka_new(RD_KAFKA_CONSUMER, conf, &err) : NULL;
     if (!kafka) {
-        doctor_say(doctor, VERDICT_FAILED, "kafka", "%s", err.message);
+        doctor_report(doctor, CHECK_FAILED, "kafka", "%s", err.message);
         return;
     }
     bool builtin;
     if (!kafka_reach(kafka, config, TIMEOUT_MS, &builtin, &err)) {
-        doctor_say(doctor, VERDICT_FAILED, "kafka", "%s", err.message);
+        doctor_report(doctor, CHECK_FAILED, "kafka", "%s", err.message);
     } else if (builtin) {
-        doctor_say(doctor, VERDICT_WARNING, "kafka",
-                   "%s is the built-in broker of `boxfleet dev`, which drops records: use a real "
-                   "Kafka for work that matters",
-                   config->brokers);
+        doctor_report(
+            doctor, CHECK_WARNING, "kafka",
+            "%s is the built-in broker of `boxfleet dev`, which drops records: use a real "
+            "Kafka for work that matters",
+            config->brokers);
     } else {
-        doctor_say(doctor, VERDICT_OK, "kafka", "%s answers librdkafka %s", config->brokers,
-                   rd_kafka_version_str());
+        doctor_report(doctor, CHECK_OK, "kafka", "%s answers librdkafka %s", config->brokers,
+                      rd_kafka_version_str());
         check_topics(doctor, kafka);
     }
     rd_kafka_destroy(kafka);

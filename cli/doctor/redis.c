@@ -35,16 +35,16 @@ static bool check_server(struct doctor *doctor, const json_object *info)
 {
     const char *version = js_str_or(info, "redis_version", "unknown");
     if (number_of(info, "redis_version") < MIN_VERSION) {
-        doctor_say(doctor, VERDICT_FAILED, "redis", "its version is %s: use Redis %d or Valkey",
-                   version, MIN_VERSION);
+        doctor_report(doctor, CHECK_FAILED, "redis", "its version is %s: use Redis %d or Valkey",
+                      version, MIN_VERSION);
     } else if (number_of(info, "cluster_enabled")) {
-        doctor_say(doctor, VERDICT_FAILED, "redis",
-                   "it is part of a Cluster: use one primary, with cluster-enabled no");
+        doctor_report(doctor, CHECK_FAILED, "redis",
+                      "it is part of a Cluster: use one primary, with cluster-enabled no");
     } else if (!text_equal(js_str(info, "role"), "master")) {
-        doctor_say(doctor, VERDICT_FAILED, "redis",
-                   "it is a replica: point `redis` at the primary");
+        doctor_report(doctor, CHECK_FAILED, "redis",
+                      "it is a replica: point `redis` at the primary");
     } else {
-        doctor_say(doctor, VERDICT_OK, "redis", "version %s, a single primary", version);
+        doctor_report(doctor, CHECK_OK, "redis", "version %s, a single primary", version);
         return true;
     }
     return false;
@@ -56,28 +56,28 @@ static void check_memory(struct doctor *doctor, const json_object *info)
     long long max = number_of(info, "maxmemory");
     long long used = number_of(info, "used_memory");
     if (!text_equal(policy, "noeviction"))
-        doctor_say(doctor, max ? VERDICT_FAILED : VERDICT_WARNING, "redis memory",
-                   "the policy %s drops jobs and sessions at maxmemory: set maxmemory-policy to "
-                   "noeviction",
-                   policy);
+        doctor_report(doctor, max ? CHECK_FAILED : CHECK_WARNING, "redis memory",
+                      "the policy %s drops jobs and sessions at maxmemory: set maxmemory-policy to "
+                      "noeviction",
+                      policy);
     else if (max && used >= max)
-        doctor_say(doctor, VERDICT_FAILED, "redis memory",
-                   "it is full, so new jobs wait: raise maxmemory, or lower remember_bytes");
+        doctor_report(doctor, CHECK_FAILED, "redis memory",
+                      "it is full, so new jobs wait: raise maxmemory, or lower remember_bytes");
     else
-        doctor_say(doctor, VERDICT_OK, "redis memory", "%lld MiB in use, and nothing is evicted",
-                   used / MIB);
+        doctor_report(doctor, CHECK_OK, "redis memory", "%lld MiB in use, and nothing is evicted",
+                      used / MIB);
 }
 
 static void check_persistence(struct doctor *doctor, const json_object *info)
 {
     if (!number_of(info, "aof_enabled"))
-        doctor_say(doctor, VERDICT_WARNING, "redis persistence",
-                   "a restart of Redis loses recent state: set appendonly to yes");
+        doctor_report(doctor, CHECK_WARNING, "redis persistence",
+                      "a restart of Redis loses recent state: set appendonly to yes");
     else if (text_equal(js_str(info, "aof_last_write_status"), "err"))
-        doctor_say(doctor, VERDICT_FAILED, "redis persistence",
-                   "it cannot write its append-only file: make room on its disk");
+        doctor_report(doctor, CHECK_FAILED, "redis persistence",
+                      "it cannot write its append-only file: make room on its disk");
     else
-        doctor_say(doctor, VERDICT_OK, "redis persistence", "appendonly is on");
+        doctor_report(doctor, CHECK_OK, "redis persistence", "appendonly is on");
 }
 
 static void check_scripts(struct doctor *doctor, struct redis_sync *sync)
@@ -95,13 +95,13 @@ static void check_scripts(struct doctor *doctor, struct redis_sync *sync)
         runs = redis_sync_call(sync, &write, ignore_reply, NULL, &err);
     }
     if (runs)
-        doctor_say(doctor, VERDICT_OK, "redis scripts", "they run, and may write");
+        doctor_report(doctor, CHECK_OK, "redis scripts", "they run, and may write");
     else if (strstr(err.message, "LAYOUT"))
-        doctor_say(doctor, VERDICT_FAILED, "redis scripts", "%s", err.message);
+        doctor_report(doctor, CHECK_FAILED, "redis scripts", "%s", err.message);
     else
-        doctor_say(doctor, VERDICT_FAILED, "redis scripts",
-                   "%s: let this user run scripts, read and write (+@all -@admin ~%s*)",
-                   err.message, doctor->config->redis_prefix);
+        doctor_report(doctor, CHECK_FAILED, "redis scripts",
+                      "%s: let this user run scripts, read and write (+@all -@admin ~%s*)",
+                      err.message, doctor->config->redis_prefix);
 }
 
 void doctor_check_redis(struct doctor *doctor)
@@ -109,17 +109,17 @@ void doctor_check_redis(struct doctor *doctor)
     AUTO_REDIS_SYNC struct redis_sync sync = {0};
     struct error err;
     if (!redis_sync_open(&sync, doctor->config, &err)) {
-        doctor_say(doctor, VERDICT_FAILED, "redis", "%s", err.message);
+        doctor_report(doctor, CHECK_FAILED, "redis", "%s", err.message);
         return;
     }
     AUTO_JS json_object *info = json_object_new_object();
     struct command command = {0};
     command_add_text(&command, "INFO");
     if (!redis_sync_call(&sync, &command, on_info, info, &err)) {
-        doctor_say(doctor, VERDICT_FAILED, "redis", "%s%s", err.message,
-                   strstr(err.message, "'info'") || strstr(err.message, "'INFO'")
-                       ? ". Allow this user to run INFO (+info)"
-                       : "");
+        doctor_report(doctor, CHECK_FAILED, "redis", "%s%s", err.message,
+                      strstr(err.message, "'info'") || strstr(err.message, "'INFO'")
+                          ? ". Allow this user to run INFO (+info)"
+                          : "");
         return;
     }
     bool is_usable = check_server(doctor, info);

@@ -30,8 +30,8 @@ static bool check_guest(struct doctor *doctor, int guest)
     ElfW(Ehdr) file;
     if (pread(guest, &file, sizeof file, 0) != sizeof file ||
         memcmp(file.e_ident, ELFMAG, SELFMAG) != 0) {
-        doctor_say(doctor, VERDICT_FAILED, "guest",
-                   "it is not a program: let the setting \"guest\" name boxfleet-guest");
+        doctor_report(doctor, CHECK_FAILED, "guest",
+                      "it is not a program: let the setting \"guest\" name boxfleet-guest");
         return false;
     }
     bool is_dynamic = false;
@@ -42,11 +42,11 @@ static bool check_guest(struct doctor *doctor, int guest)
             pread(guest, &part, sizeof part, at) == sizeof part && part.p_type == PT_INTERP;
     }
     if (is_dynamic)
-        doctor_say(doctor, VERDICT_WARNING, "guest",
-                   "it is linked dynamically, so it runs only where its libraries are: let the "
-                   "setting \"guest\" name the boxfleet-guest of a release build");
+        doctor_report(doctor, CHECK_WARNING, "guest",
+                      "it is linked dynamically, so it runs only where its libraries are: let the "
+                      "setting \"guest\" name the boxfleet-guest of a release build");
     else
-        doctor_say(doctor, VERDICT_OK, "guest", "it is static, so it needs nothing of an image");
+        doctor_report(doctor, CHECK_OK, "guest", "it is static, so it needs nothing of an image");
     return true;
 }
 
@@ -67,16 +67,16 @@ static void test_instance(struct doctor *doctor, const char *check,
     struct smoke_test test = {.instance = instance, .may_continue = may_continue};
     struct error err;
     if (!smoke_test_run(&test, &err))
-        doctor_say(doctor, VERDICT_FAILED, check, "%s: %s", err.message, hint_for(profile, &err));
+        doctor_report(doctor, CHECK_FAILED, check, "%s: %s", err.message, hint_for(profile, &err));
     else if (test.exit_code != 0)
-        doctor_say(doctor, VERDICT_WARNING, check,
-                   "a sandbox starts, but its shell (%s) does not, so only argv jobs will run: "
-                   "install one, correct `shell`, or raise `pids` and `memory_mb`",
-                   profile->shell);
+        doctor_report(doctor, CHECK_WARNING, check,
+                      "a sandbox starts, but its shell (%s) does not, so only argv jobs will run: "
+                      "install one, correct `shell`, or raise `pids` and `memory_mb`",
+                      profile->shell);
     else
-        doctor_say(doctor, VERDICT_OK, check,
-                   "%s started a sandbox in %lld ms, ran a command in it, and destroyed it",
-                   profile->backend, (long long)test.start_ms);
+        doctor_report(doctor, CHECK_OK, check,
+                      "%s started a sandbox in %lld ms, ran a command in it, and destroyed it",
+                      profile->backend, (long long)test.start_ms);
 }
 
 static void check_profile(struct doctor *doctor, const struct backend_host *host,
@@ -87,13 +87,13 @@ static void check_profile(struct doctor *doctor, const struct backend_host *host
     struct backend_instance *instance =
         may_continue(NULL, &err) ? instance_open(host, profile, &err) : NULL;
     if (!instance) {
-        doctor_say(doctor, VERDICT_FAILED, check, "%s", err.message);
+        doctor_report(doctor, CHECK_FAILED, check, "%s", err.message);
         return;
     }
     AUTO_FREE char *caveats = mem_strdup(buf_text(&instance->caveats));
     for (char *rest = caveats, *line; (line = strsep(&rest, "\n"));)
         if (*line)
-            doctor_say(doctor, VERDICT_WARNING, check, "%s", line);
+            doctor_report(doctor, CHECK_WARNING, check, "%s", line);
     test_instance(doctor, check, instance);
     instance_close(instance);
 }
@@ -105,10 +105,10 @@ void doctor_check_sandboxes(struct doctor *doctor)
     struct error err;
     if (!instances_prepare(&instances, config, &err)) {
         if (instances.home.path)
-            doctor_say(doctor, VERDICT_FAILED, "guest", "%s", err.message);
+            doctor_report(doctor, CHECK_FAILED, "guest", "%s", err.message);
         else
-            doctor_say(doctor, VERDICT_FAILED, "state_dir",
-                       "%s: name a directory that this user may write", err.message);
+            doctor_report(doctor, CHECK_FAILED, "state_dir",
+                          "%s: name a directory that this user may write", err.message);
         return;
     }
     if (!check_guest(doctor, instances.host.guest))

@@ -81,20 +81,20 @@ void doctor_check_store(struct doctor *doctor)
     const struct config *config = doctor->config;
     struct error err;
     if (!config_require(config, "blobs", &err)) {
-        doctor_say(doctor, VERDICT_FAILED, "store", "%s", err.message);
+        doctor_report(doctor, CHECK_FAILED, "store", "%s", err.message);
         return;
     }
     AUTO_STORE struct store *store = store_open(config, &err);
     if (store && test_store(store, &err))
-        doctor_say(doctor, VERDICT_OK, "store",
-                   "%s can be written, also conditionally, read, listed and deleted from",
-                   config->blobs);
+        doctor_report(doctor, CHECK_OK, "store",
+                      "%s can be written, also conditionally, read, listed and deleted from",
+                      config->blobs);
     else if (err.code == ERROR_DAMAGED ||
              strstr(config->blobs, "://")) /* these errors include a hint */
-        doctor_say(doctor, VERDICT_FAILED, "store", "%s", err.message);
+        doctor_report(doctor, CHECK_FAILED, "store", "%s", err.message);
     else
-        doctor_say(doctor, VERDICT_FAILED, "store", "%s: %s", err.message,
-                   err.code == ERROR_DISK_FULL
-                       ? "make room on its disk"
-                       : "let `blobs` name a directory that this user may write");
+        doctor_report(doctor, CHECK_FAILED, "store", "%s: %s", err.message,
+                      err.code == ERROR_DISK_FULL
+                          ? "make room on its disk"
+                          : "let `blobs` name a directory that this user may write");
 }
