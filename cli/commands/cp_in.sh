@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # The sandbox's half of copying in: moves the attachment `data` to its destination.
-# Arguments: the turn; "folder" for a directory, or a file's mode; the source's name; the absolute destination.
+# Arguments: the turn; "folder" for a directory, or a file's mode; the source's name; the absolute
+# destination.
 set -eu
 inbox=/workspace/inbox/$1 outbox=/workspace/outbox/$1 kind=$2 name=$3 target=$4
 trap 'rm -rf "$inbox" "$outbox"' EXIT
@@ -22,7 +23,7 @@ if [ "$kind" = folder ]; then
     done
     tar -xof "$inbox/data"
 elif [ -d "$target" ]; then
-    printf '%s is a folder: remove it, or give another name\n' "$target" >&2
+    printf '%s is a directory: remove it, or give another name\n' "$target" >&2
     exit 1
 else
     chmod "$kind" "$inbox/data"

@@ -152,18 +152,6 @@ static bool read_topic(struct dead_reader *self, struct error *err)
                      config->dead_topic, rd_kafka_err2str(failure));
 }
 
-static void print_records(const struct dead_reader *self)
-{
-    for (size_t i = 0; i < js_len(self->records); i++) {
-        json_object *entry = js_at(self->records, i);
-        set_truncated(entry, "start", js_bytes(js_get(entry, "record")), COLUMN_BYTES);
-    }
-    print_table(self->records, COLUMNS({"TIME", "at"}, {"SOURCE", "source"}, {"BYTES", "bytes"},
-                                       {"RECORD", "start"}, {"REASON", "reason"}));
-    if (self->has_more)
-        print_line("There are more: give a higher --limit.");
-}
-
 int command_dead(struct invocation *call, struct error *err)
 {
     if (js_len(call->words) != 1 || !text_equal(js_str_at(call->words, 0), "list"))
@@ -173,13 +161,20 @@ int command_dead(struct invocation *call, struct error *err)
     if (!option_limit(call, &self.limit, err) || !config_require(&call->config, "brokers", err) ||
         !read_topic(&self, err))
         return EXIT_FAILURE;
-    if (!js_bool(call->options, "json")) {
-        print_records(&self);
+    if (js_bool(call->options, "json")) {
+        AUTO_JS json_object *all = json_object_new_object();
+        js_set(all, "records", json_object_get(self.records));
+        js_set_bool(all, "more", self.has_more);
+        print_json(all);
         return EXIT_SUCCESS;
     }
-    AUTO_JS json_object *all = json_object_new_object();
-    js_set(all, "records", json_object_get(self.records));
-    js_set_bool(all, "more", self.has_more);
-    print_json(all);
+    for (size_t i = 0; i < js_len(self.records); i++) {
+        json_object *entry = js_at(self.records, i);
+        set_truncated(entry, "start", js_bytes(js_get(entry, "record")), COLUMN_BYTES);
+    }
+    print_table(self.records, COLUMNS({"TIME", "at"}, {"SOURCE", "source"}, {"BYTES", "bytes"},
+                                      {"RECORD", "start"}, {"REASON", "reason"}));
+    if (self.has_more)
+        print_line("There are more: give a higher --limit.");
     return EXIT_SUCCESS;
 }

@@ -64,20 +64,6 @@ static json_object *build_job(const struct invocation *call, struct error *err)
     return ok ? STEAL(job) : NULL;
 }
 
-static int exit_code_of(json_object *result, struct error *err)
-{
-    const char *status = js_str(result, "status");
-    result_log_warnings(result);
-    if (text_equal(js_str(result, "sandbox_state"), "reset"))
-        log_warning(
-            "the session's earlier sandbox is gone, and this command ran in an empty workspace");
-    if (text_equal(status, "cancelled") && stop_signal)
-        return EXIT_SIGNALLED + stop_signal;
-
-    result_check(result, err);
-    return text_equal(status, "timed_out") ? EXIT_TIMED_OUT : result_exit_code(result);
-}
-
 static void send_cancel(struct client *client, const json_object *job)
 {
     AUTO_JS json_object *cancel = json_object_new_object();
@@ -88,9 +74,19 @@ static void send_cancel(struct client *client, const json_object *job)
 }
 
 /* The exit code is never 0 if output was lost. */
-static int final_exit_code(json_object *result, int write_errno, bool has_gap, struct error *err)
+static int exit_code_of(json_object *result, int write_errno, bool has_gap, struct error *err)
 {
-    int code = exit_code_of(result, err);
+    const char *status = js_str(result, "status");
+    int code = text_equal(status, "timed_out") ? EXIT_TIMED_OUT : result_exit_code(result);
+    result_log_warnings(result);
+    if (text_equal(js_str(result, "sandbox_state"), "reset"))
+        log_warning(
+            "the session's earlier sandbox is gone, and this command ran in an empty workspace");
+    if (text_equal(status, "cancelled") && stop_signal)
+        code = EXIT_SIGNALLED + stop_signal;
+    else
+        result_check(result, err);
+
     if (write_errno) {
         errno = write_errno;
         error_system(err, "writing the command's output");
@@ -120,7 +116,7 @@ static int follow(struct client *client, const json_object *job, struct error *e
         if (!record || text_equal(js_str(record, "type"), "cancel"))
             continue;
         if (text_equal(js_str(record, "kind"), "result"))
-            return final_exit_code(record, write_errno, has_gap, err);
+            return exit_code_of(record, write_errno, has_gap, err);
         has_gap |= js_int(record, "seq", 0) != expected;
         expected = js_int(record, "seq", 0) + 1;
         int fd = text_equal(js_str(record, "channel"), "stderr") ? STDERR_FILENO : STDOUT_FILENO;

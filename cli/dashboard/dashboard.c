@@ -105,15 +105,6 @@ void dashboard_free(struct dashboard *dashboard)
     free(dashboard);
 }
 
-/* Logs the address, and from then on only errors: the page itself shows when Redis is down. */
-static void log_start(const struct dashboard *dashboard, struct config *config)
-{
-    log_setup_from(config, "dashboard");
-    log_info("the dashboard is at http://%s/", httpd_address(dashboard->httpd));
-    mem_set(&config->log_level, "error");
-    log_setup_from(config, "dashboard");
-}
-
 static void stop(void *loop)
 {
     loop_stop(loop);
@@ -137,7 +128,10 @@ int command_dashboard(struct invocation *call, struct error *err)
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         watch_start(signals[i]);
     if (dashboard) {
-        log_start(dashboard, &call->config);
+        log_setup_from(&call->config, "dashboard");
+        log_info("the dashboard is at http://%s/", httpd_address(dashboard->httpd));
+        mem_set(&call->config.log_level, "error"); /* the page itself shows when Redis is down */
+        log_setup_from(&call->config, "dashboard");
         loop_run(loop);
     }
     dashboard_free(dashboard);

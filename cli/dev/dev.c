@@ -30,7 +30,7 @@ struct dev {
     char *dir;
     int lock; /* the directory, with an flock */
     int workers;
-    int64_t began_ms;
+    int64_t started_ms;
 
     struct loop *loop;
     struct pool *pool;
@@ -51,11 +51,6 @@ static void stop(void *arg)
     dev->state = DEV_STOPPING;
     unlinkat(dev->lock, "env", 0);
     supervisor_stop(dev->supervisor);
-}
-
-static void on_end(void *arg)
-{
-    loop_stop(((struct dev *)arg)->loop);
 }
 
 /* The daemons get this command's own settings, with the addresses of its servers. */
@@ -160,7 +155,7 @@ static void check_start(void *arg)
     const char *dead_child = supervisor_dead_child(dev->supervisor);
     if (dev->state == DEV_STOPPING)
         return;
-    if (dead_child || clock_ms() - dev->began_ms > START_TIMEOUT_MS) {
+    if (dead_child || clock_ms() - dev->started_ms > START_TIMEOUT_MS) {
         error_set(dev->err, ERROR_SYSTEM,
                   "%s did not start: see the messages above, and %s/redis/redis.log",
                   dead_child ? dead_child : "the fleet", dev->dir);
@@ -194,11 +189,12 @@ static bool start_servers(struct dev *dev)
 {
     struct config *config = dev->config;
     AUTO_FREE char *here = realpath(".", NULL);
-    AUTO_FREE char *blobs = !config->blobs ? path_join(dev->dir, "blobs")
-                            : strchr(config->blobs, ':') || !here
-                                ? mem_strdup(config->blobs)
-                                : path_resolve(here, config->blobs);
-    mem_set(&config->blobs, blobs);
+    if (!config->blobs) {
+        config->blobs = path_join(dev->dir, "blobs");
+    } else if (here && !strchr(config->blobs, ':')) {
+        AUTO_FREE char *absolute = path_resolve(here, config->blobs);
+        mem_set(&config->blobs, absolute);
+    }
     if (!config->state_dir)
         config->state_dir = path_join(dev->dir, "sandboxes");
     /* Each dev fleet has its own Redis, so it must not adopt the sandboxes of another that shares
@@ -247,7 +243,7 @@ static void run(struct dev *dev)
     struct watch *signals[COUNT_OF(stop_signals)];
     dev->loop = loop_new();
     dev->pool = pool_new(dev->loop, 1);
-    dev->supervisor = supervisor_new(dev->loop, on_end, dev);
+    dev->supervisor = supervisor_new(dev->loop);
     dev->timer = watch_timer(dev->loop, check_start, dev);
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         watch_start(signals[i] = watch_signal(dev->loop, stop_signals[i], stop, dev));
@@ -278,8 +274,6 @@ static void run(struct dev *dev)
 int command_dev(struct invocation *call, struct error *err)
 {
     double workers;
-    if (js_len(call->words))
-        return usage_error(err, "dev takes no arguments");
     if (js_get(call->options, "redis"))
         return usage_error(err, "dev starts a Redis of its own, so it takes no --redis");
     if (!option_number(call, "workers", 2, 0, 64, &workers, err))
@@ -289,7 +283,7 @@ int command_dev(struct invocation *call, struct error *err)
                       .err = err,
                       .lock = -1,
                       .workers = (int)workers,
-                      .began_ms = clock_ms()};
+                      .started_ms = clock_ms()};
     if (lock_dir(&dev))
         run(&dev);
     fd_close(&dev.lock);

@@ -31,8 +31,7 @@ struct supervisor {
     struct watch *timer;
     const char *dead_child;
     int stops; /* calls of supervisor_stop */
-    loop_fn *on_end;
-    void *arg;
+    struct loop *loop;
 };
 
 static bool die_with_parent(void *arg)
@@ -68,7 +67,7 @@ static void signal_to_stop(const struct supervisor *supervisor, struct child *ch
     }
 }
 
-/* Restarts dead supervisor, or after supervisor_stop stops those of the highest running rank. */
+/* Restarts dead children, or after supervisor_stop stops those of the highest running rank. */
 static void supervise(void *arg)
 {
     struct supervisor *supervisor = arg;
@@ -87,7 +86,7 @@ static void supervise(void *arg)
         if (child->pid && child->rank == rank)
             signal_to_stop(supervisor, child);
     if (supervisor->stops && rank < 0)
-        supervisor->on_end(supervisor->arg);
+        loop_stop(supervisor->loop);
     else if (supervisor->stops || !all_running)
         watch_after(supervisor->timer, TICK_MS);
 }
@@ -95,8 +94,8 @@ static void supervise(void *arg)
 static void on_sigchld(void *arg)
 {
     struct supervisor *supervisor = arg;
-    for (struct child *child = supervisor->all; child < supervisor->all + supervisor->count;
-         child++) {
+    for (size_t i = 0; i < supervisor->count; i++) {
+        struct child *child = &supervisor->all[i];
         int status;
         if (!child->pid || waitpid(child->pid, &status, WNOHANG) != child->pid)
             continue;
@@ -111,10 +110,10 @@ static void on_sigchld(void *arg)
     supervise(supervisor);
 }
 
-struct supervisor *supervisor_new(struct loop *loop, loop_fn *on_end, void *arg)
+struct supervisor *supervisor_new(struct loop *loop)
 {
     struct supervisor *supervisor = mem_alloc(sizeof *supervisor);
-    *supervisor = (struct supervisor){.on_end = on_end, .arg = arg};
+    supervisor->loop = loop;
     supervisor->timer = watch_timer(loop, supervise, supervisor);
     supervisor->sigchld = watch_signal(loop, SIGCHLD, on_sigchld, supervisor);
     watch_start(supervisor->sigchld);

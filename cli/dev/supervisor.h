@@ -9,8 +9,7 @@
 
 struct supervisor;
 
-/* `on_end` is called when the last child has exited after supervisor_stop. */
-struct supervisor *supervisor_new(struct loop *loop, loop_fn *on_end, void *arg);
+struct supervisor *supervisor_new(struct loop *loop);
 
 /* Takes over `argv`, an array of strings. Children of a higher `rank` are stopped first. */
 bool supervisor_add(struct supervisor *supervisor, const char *name, const char *path,
@@ -21,6 +20,6 @@ bool supervisor_has(const struct supervisor *supervisor, pid_t pid);
 /* The name of a child that has died since the start, or NULL. */
 const char *supervisor_dead_child(const struct supervisor *supervisor);
 
-/* Stops the children gracefully. A second call interrupts their drain. */
+/* Stops the children gracefully, and then the loop. A second call interrupts their drain. */
 void supervisor_stop(struct supervisor *supervisor);
 void supervisor_free(struct supervisor *supervisor);

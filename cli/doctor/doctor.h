@@ -12,7 +12,7 @@ struct doctor {
     bool has_failed;
 };
 
-/* Unless the severity is OK, the text names the cure. */
+/* Unless the severity is OK, the text suggests a fix. */
 void doctor_report(struct doctor *doctor, enum severity severity, const char *check,
                    const char *format, ...) PRINTF_LIKE(4, 5);
 

@@ -107,12 +107,8 @@ void doctor_check_kafka(struct doctor *doctor)
     struct error err;
     rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, false, &err);
     rd_kafka_t *kafka = conf ? kafka_new(RD_KAFKA_CONSUMER, conf, &err) : NULL;
-    if (!kafka) {
-        doctor_report(doctor, CHECK_FAILED, "kafka", "%s", err.message);
-        return;
-    }
     bool builtin;
-    if (!kafka_reach(kafka, config, TIMEOUT_MS, &builtin, &err)) {
+    if (!kafka || !kafka_reach(kafka, config, TIMEOUT_MS, &builtin, &err)) {
         doctor_report(doctor, CHECK_FAILED, "kafka", "%s", err.message);
     } else if (builtin) {
         doctor_report(
@@ -125,5 +121,6 @@ void doctor_check_kafka(struct doctor *doctor)
                       rd_kafka_version_str());
         check_topics(doctor, kafka);
     }
-    rd_kafka_destroy(kafka);
+    if (kafka)
+        rd_kafka_destroy(kafka);
 }

@@ -80,18 +80,14 @@ void doctor_check_store(struct doctor *doctor)
 {
     const struct config *config = doctor->config;
     struct error err;
-    if (!config_require(config, "blobs", &err)) {
-        doctor_report(doctor, CHECK_FAILED, "store", "%s", err.message);
-        return;
-    }
-    AUTO_STORE struct store *store = store_open(config, &err);
+    AUTO_STORE struct store *store =
+        config_require(config, "blobs", &err) ? store_open(config, &err) : NULL;
     if (store && test_store(store, &err))
         doctor_report(doctor, CHECK_OK, "store",
                       "%s can be written, also conditionally, read, listed and deleted from",
                       config->blobs);
-    else if (err.code == ERROR_DAMAGED ||
-             strstr(config->blobs, "://")) /* these errors include a hint */
-        doctor_report(doctor, CHECK_FAILED, "store", "%s", err.message);
+    else if (!config->blobs || err.code == ERROR_DAMAGED || strstr(config->blobs, "://"))
+        doctor_report(doctor, CHECK_FAILED, "store", "%s", err.message); /* it has a hint */
     else
         doctor_report(doctor, CHECK_FAILED, "store", "%s: %s", err.message,
                       err.code == ERROR_DISK_FULL
