@@ -1,121 +1,154 @@
 #include "coord/scripts.h"
 
-#include <ctype.h>
-#include <openssl/evp.h>
-#include <openssl/sha.h>
-#include <pthread.h>
 #include <string.h>
 
-#include "lib/util/fault.h"
-#include "lib/util/js.h"
-#include "lib/util/text.h"
+#include "lib/obs/log.h"
 
-extern const char embedded_prelude_lua[], embedded_outcomes_lua[], embedded_asides_lua[],
-    embedded_owners_lua[], embedded_epoch_lua[], embedded_queues_lua[], embedded_cancels_lua[];
-#define X(name, file, ...) extern const char embedded_##file##_lua[];
-SCRIPT_LIST(X)
-#undef X
-
-static const struct {
-    const char *name;
-    const char *text;
-    const char *flags;
-} scripts[] = {
-#define X(name, file, flags) {#file, embedded_##file##_lua, flags},
-    SCRIPT_LIST(X)
-#undef X
+struct script_call {
+    const struct script *script;
+    struct buf args;
+    struct reply_head *reply;
+    bool owns_reply;
+    script_deliver_fn *deliver;
+    void (*fn)(void);
+    void *arg;
 };
 
-#define DEFINITION "local function "
+struct reply_head {
+    SCRIPT_REPLY_HEAD
+};
 
-static struct buf sources[SCRIPT_COUNT];
-static char ids[SCRIPT_COUNT][2 * SHA_DIGEST_LENGTH + 1];
+#define ALLOW_OOM " flags=allow-oom"
+#define DENY_OOM ""
+#define NO_WRITES " flags=no-writes"
 
-static bool is_name_byte(char byte)
-{
-    return isalnum((unsigned char)byte) || byte == '_';
-}
-
-static bool mentions(const char *code, const char *name)
-{
-    for (const char *at = code; (at = strstr(at, name)); at++)
-        if ((at == code || !is_name_byte(at[-1])) && !is_name_byte(at[strlen(name)]))
-            return true;
-    return false;
-}
-
-/* Adds the statements of a file, without its comment lines. A function is one statement. */
-static void split(json_object *statements, const char *text)
-{
-    while (*text) {
-        const char *end = text_starts(text, DEFINITION) ? strstr(text, "\nend\n") + 1 : text;
-        int len = (int)(strchr(end, '\n') + 1 - text);
-        if (!text_starts(text, "--"))
-            js_pushf(statements, "%.*s", len, text);
-        text += len;
+#define V(constant, name) #name,
+#define ENUM(name, ...) static const char *const name##_names[] = {__VA_ARGS__ NULL};
+#define F(kind, member, ...)                                                                       \
+    {#member, offsetof(type, member), SCRIPT_##kind, SCRIPT_DETAILS_##kind(__VA_ARGS__)},
+#define OPT(kind, member) {#member, offsetof(type, member), SCRIPT_##kind, .is_optional = true},
+#define RECORD(name, ...)                                                                          \
+    static const struct script_field *name##_table(void)                                           \
+    {                                                                                              \
+        typedef struct name type __attribute__((unused));                                          \
+        static const struct script_field fields[] = {__VA_ARGS__{0}};                              \
+        return fields;                                                                             \
     }
-}
-
-/* Redis makes a closure of each function on every run, so a script gets only those that it uses.
- * A function can use only earlier ones, and so one pass from the end finds them all. */
-static void link_script(struct buf *out, const json_object *library, const char *text)
-{
-    AUTO_JS json_object *own = json_object_new_array();
-    AUTO_BUF struct buf code = {0}; /* the script's own, and then what it needs of the library */
-    split(own, text);
-    for (size_t i = 0; i < js_len(own); i++)
-        buf_add_text(&code, js_str_at(own, i));
-    size_t own_len = code.len;
-
-    AUTO_JS json_object *needed = json_object_new_array();
-    for (size_t i = js_len(library); i-- > 0;) {
-        const char *statement = js_str_at(library, i);
-        const char *rest = text_starts(statement, DEFINITION) ? statement + strlen(DEFINITION) : "";
-        AUTO_FREE char *name = mem_strndup(rest, strcspn(rest, "("));
-        if (*name && !mentions(buf_text(&code), name))
-            continue;
-        buf_add_text(&code, statement);
-        json_object_array_add(needed, json_object_get(js_at(library, i)));
+#define SCRIPT(id, flag, ARGS, REPLY)                                                              \
+    RECORD(id##_args, ARGS)                                                                        \
+    RECORD(id##_reply, F(ENUM, verdict, script_verdict) REPLY)                                     \
+    static struct script_source id##_source;                                                       \
+    extern const char embedded_##id##_lua[];                                                       \
+    const struct script id##_script = {.name = #id,                                                \
+                                       .flags = flag,                                              \
+                                       .text = embedded_##id##_lua,                                \
+                                       .args = id##_args_table,                                    \
+                                       .reply = id##_reply_table,                                  \
+                                       .args_size = sizeof(struct id##_args),                      \
+                                       .reply_size = sizeof(struct id##_reply),                    \
+                                       .source = &id##_source};                                    \
+    static void id##_deliver(void (*fn)(void), void *arg, const void *reply)                       \
+    {                                                                                              \
+        ((id##_reply_fn *)fn)(arg, reply);                                                         \
+    }                                                                                              \
+    struct script_call *script_##id(const struct id##_args *args, id##_reply_fn *fn, void *arg)    \
+    {                                                                                              \
+        return script_prepare(&id##_script, args, NULL, id##_deliver, (void (*)(void))fn, arg);    \
+    }                                                                                              \
+    struct script_call *script_##id##_into(const struct id##_args *args, struct id##_reply *reply) \
+    {                                                                                              \
+        return script_prepare(&id##_script, args, reply, NULL, NULL, NULL);                        \
     }
-    for (size_t i = js_len(needed); i-- > 0;)
-        buf_add_text(out, js_str_at(needed, i));
-    buf_add(out, code.data, own_len);
+#include "coord/script_table.h"
+
+struct script_call *script_prepare(const struct script *script, const void *args, void *reply,
+                                   script_deliver_fn *deliver, void (*fn)(void), void *arg)
+{
+    struct script_call *call = mem_alloc(sizeof *call);
+    *call = (struct script_call){.script = script,
+                                 .reply = reply ? reply : mem_alloc(script->reply_size),
+                                 .owns_reply = !reply,
+                                 .deliver = deliver,
+                                 .fn = fn,
+                                 .arg = arg};
+    script_encode(&call->args, script->args(), args);
+    return call;
 }
 
-static void link_all(void)
+struct command script_command(const struct redis *redis, const struct script_call *call)
 {
-    const char *const files[] = {embedded_prelude_lua, embedded_outcomes_lua, embedded_asides_lua,
-                                 embedded_owners_lua,  embedded_epoch_lua,    embedded_queues_lua,
-                                 embedded_cancels_lua};
-    AUTO_JS json_object *library = json_object_new_array();
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        split(library, files[i]);
-    for (enum script script = 0; script < SCRIPT_COUNT; script++) {
-        struct buf *source = &sources[script];
-        buf_printf(source, "#!lua%s\nlocal LAYOUT, FENCING = '%d', %s\n", scripts[script].flags,
-                   REDIS_LAYOUT, SWITCHED_OFF("fencing") ? "false" : "true");
-        link_script(source, library, scripts[script].text);
-        unsigned char sum[SHA_DIGEST_LENGTH];
-        if (!EVP_Digest(source->data, source->len, sum, NULL, EVP_sha1(), NULL))
-            abort();
-        text_hex(ids[script], sum, sizeof sum);
+    const struct script *script = call->script;
+    script_source_build(script->source, script->name, script->flags, script->text);
+    struct command command = redis_script_command(redis, &script->source->redis);
+    command_add(&command, buf_bytes(&call->args));
+    return command;
+}
+
+void script_reply_free(void *reply)
+{
+    script_memory_free(STEAL(((struct reply_head *)reply)->memory));
+}
+
+enum script_verdict script_read(struct script_call *call, const redisReply *reply)
+{
+    const struct script *script = call->script;
+    struct reply_head *head = call->reply;
+    script_reply_free(head);
+    memset(head, 0, script->reply_size);
+    if (!reply_failed(reply)) {
+        if (script_decode(reply_bytes(reply), script->reply(), head, &head->memory))
+            return head->verdict;
+        log_error("the reply of %s.lua does not match coord/script_table.h", script->name);
+        script_reply_free(head);
+        memset(head, 0, script->reply_size);
     }
+    script_clear(script->reply(), head);
+    head->verdict = reply ? SCRIPT_ERROR : SCRIPT_ABANDONED;
+    return head->verdict;
 }
 
-const char *script_id(enum script script)
+void script_end(struct script_call *call)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, link_all);
-    return ids[script];
+    if (call->fn)
+        call->deliver(call->fn, call->arg, call->reply);
+    if (call->owns_reply) {
+        script_reply_free(call->reply);
+        free(call->reply);
+    }
+    buf_free(&call->args);
+    free(call);
 }
 
-void script_source(struct buf *out, enum script script)
+static void on_reply(void *call, const redisReply *reply)
 {
-    script_id(script);
-    buf_add(out, sources[script].data, sources[script].len);
+    script_read(call, reply);
+    script_end(call);
 }
 
-const char *script_name(enum script script)
+void script_send(struct redis *redis, struct script_call *call)
 {
-    return scripts[script].name;
+    struct command command = script_command(redis, call);
+    buf_free(&call->args);
+    redis_send(redis, &command, on_reply, call);
+}
+
+static void on_tried(void *call, const redisReply *reply)
+{
+    script_read(call, reply);
+}
+
+enum script_verdict script_try(struct redis *redis, struct script_call *call, struct error *err)
+{
+    struct command command = script_command(redis, call);
+    if (redis_wait(redis, &command, on_tried, call, err) && script_failed(call->reply->verdict) &&
+        err)
+        error_set(err, ERROR_SYSTEM, "the reply of %s.lua is malformed", call->script->name);
+    return call->reply->verdict;
+}
+
+bool script_wait(struct redis *redis, struct script_call *call, struct error *err)
+{
+    enum script_verdict verdict = script_try(redis, call, err);
+    script_end(call);
+    return !script_failed(verdict);
 }

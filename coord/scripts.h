@@ -1,58 +1,81 @@
-/* The Redis scripts, from coord/lua. Each file documents its arguments and reply, and gets
- * the functions that it needs from coord/lua/lib. Every script is safe to run twice, since a cut
- * connection leaves it unknown whether it ran. */
+/* Typed calls of the Redis scripts. Every script is idempotent, since a disconnect leaves it
+ * unknown whether it ran. In script_table.h, SCRIPT(take, FLAG, ARGUMENTS, REPLY) defines struct
+ * take_args, struct take_reply, and two ways to prepare a call:
+ *
+ *     script_send(redis, script_take(&args, on_taken, arg));       calls back on the loop
+ *     script_wait(redis, script_take_into(&args, &reply), err);    blocks
+ *
+ * Only new jobs and streamed output are DENY_OOM: all else must run in a full Redis, so that queues
+ * drain. RECORD defines a nested struct. F(KIND, name) is a field. OPT is one that is nil in Lua if
+ * it is empty, zero or NULL in C; in a reply, its TEXT is NULL and not "" if Lua gave none.
+ * The kinds are in script_codec.h. */
 #pragma once
 
-#include "lib/util/buf.h"
+#include "coord/script_codec.h"
+#include "coord/script_source.h"
 
-#define REDIS_LAYOUT 1
-
-/* name, file, and the flags of its first line. Only new jobs and streamed output may
- * be refused when Redis is full; everything else must run so that queues drain. */
-#define SCRIPT_LIST(X)                                                                             \
-    X(GREET, greet, " flags=allow-oom")                                                            \
-    X(ADMIT, admit, "")                                                                            \
-    X(HOLD, hold, " flags=allow-oom")                                                              \
-    X(MEMORY, memory, " flags=no-writes")                                                          \
-    X(RELEASE, release, " flags=allow-oom")                                                        \
-    X(DELIVERED, delivered, " flags=allow-oom")                                                    \
-    X(SCHEDULER_BEAT, scheduler_beat, " flags=allow-oom")                                          \
-    X(SURVEY, survey, " flags=allow-oom")                                                          \
-    X(PLACE, place, " flags=allow-oom")                                                            \
-    X(OUTPUT_ACK, output_ack, " flags=allow-oom")                                                  \
-    X(WORKER_BEAT, worker_beat, " flags=allow-oom")                                                \
-    X(LEAVE, leave, " flags=allow-oom")                                                            \
-    X(TAKE, take, " flags=allow-oom")                                                              \
-    X(SESSION, session, " flags=allow-oom")                                                        \
-    X(SESSION_LOAD, session_load, " flags=allow-oom")                                              \
-    X(SESSION_LEAVE, session_leave, " flags=allow-oom")                                            \
-    X(ANNOUNCE, announce, " flags=allow-oom")                                                      \
-    X(SPARE, spare, " flags=allow-oom")                                                            \
-    X(SWEEP, sweep, " flags=allow-oom")                                                            \
-    X(OUTPUT, output, "")                                                                          \
-    X(FINISH, finish, " flags=allow-oom")                                                          \
-    X(CATALOG, catalog, " flags=allow-oom")                                                        \
-    X(GC_LOCK, gc_lock, " flags=allow-oom")                                                        \
-    X(GC_NEEDS, gc_needs, " flags=no-writes")                                                      \
-    X(GC_KNOWS, gc_knows, " flags=no-writes")                                                      \
-    X(STORED, stored, " flags=allow-oom")                                                          \
-    X(DRAIN, drain, " flags=allow-oom")                                                            \
-    X(SESSION_LIST, session_list, " flags=no-writes")                                              \
-    X(SESSION_KILL, session_kill, " flags=allow-oom")                                              \
-    X(JOB_SHOW, job_show, " flags=no-writes")                                                      \
-    X(JOB_CANCEL, job_cancel, " flags=allow-oom")                                                  \
-    X(TENANT, tenant, " flags=allow-oom")                                                          \
-    X(GAUGES, gauges, " flags=allow-oom")
-
-enum script {
-#define X(name, ...) SCRIPT_##name,
-    SCRIPT_LIST(X)
-#undef X
-        SCRIPT_COUNT
+struct script {
+    const char *name;
+    const char *flags; /* for its shebang line */
+    const char *text;
+    const struct script_field *(*args)(void);
+    const struct script_field *(*reply)(void);
+    size_t args_size;
+    size_t reply_size;
+    struct script_source *source; /* built on first use */
 };
 
-void script_source(struct buf *out, enum script script);
+/* A call with a copy of its arguments. */
+struct script_call;
 
-/* The SHA-1 by which Redis knows the script. */
-const char *script_id(enum script script);
-const char *script_name(enum script script);
+/* Runs a typed callback, whose type it restores. */
+typedef void script_deliver_fn(void (*fn)(void), void *arg, const void *reply);
+
+/* For the generated functions. It has either a `reply` to fill in, or a callback, or neither. */
+struct script_call *script_prepare(const struct script *script, const void *args, void *reply,
+                                   script_deliver_fn *deliver, void (*fn)(void), void *arg);
+
+/* Every reply starts with these. Its strings, lists and JSON live until the callback returns, or
+ * until the end of the scope of an AUTO_REPLY. */
+#define SCRIPT_REPLY_HEAD                                                                          \
+    enum script_verdict verdict;                                                                   \
+    struct script_memory *memory;
+#define AUTO_REPLY CLEANUP(script_reply_free)
+void script_reply_free(void *reply);
+
+#define V(constant, name) constant,
+#define ENUM(name, ...) enum name { __VA_ARGS__ };
+#define F(kind, member, ...) SCRIPT_TYPE_##kind(__VA_ARGS__) member;
+#define OPT F
+#define RECORD(name, ...)                                                                          \
+    struct name {                                                                                  \
+        __VA_ARGS__                                                                                \
+    };
+#define SCRIPT(name, flag, ARGS, REPLY)                                                            \
+    RECORD(name##_args, ARGS char end;) /* C has no empty struct */                                \
+    RECORD(name##_reply, SCRIPT_REPLY_HEAD REPLY)                                                  \
+    typedef void name##_reply_fn(void *arg, const struct name##_reply *reply);                     \
+    extern const struct script name##_script;                                                      \
+    struct script_call *script_##name(const struct name##_args *args, name##_reply_fn *fn,         \
+                                      void *arg);                                                  \
+    struct script_call *script_##name##_into(const struct name##_args *args,                       \
+                                             struct name##_reply *reply);
+#include "coord/script_table.h"
+
+/* These run a call and free it. The callback or the reply of a call may be NULL. script_wait blocks
+ * as redis_wait does, and fails if the verdict is SCRIPT_ERROR or SCRIPT_ABANDONED. */
+void script_send(struct redis *redis, struct script_call *call);
+bool script_wait(struct redis *redis, struct script_call *call, struct error *err);
+
+/* Their steps, for callers that repeat a call on some verdicts. script_read replaces the call's
+ * reply. script_try is script_wait without script_end, which runs the callback and frees the call.
+ */
+struct command script_command(const struct redis *redis, const struct script_call *call);
+enum script_verdict script_read(struct script_call *call, const redisReply *reply);
+enum script_verdict script_try(struct redis *redis, struct script_call *call, struct error *err);
+void script_end(struct script_call *call);
+
+static inline bool script_failed(enum script_verdict verdict)
+{
+    return verdict == SCRIPT_ERROR || verdict == SCRIPT_ABANDONED;
+}

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "lib/util/clock.h"
-#include "lib/util/digest.h"
 #include "lib/util/fault.h"
 #include "lib/util/text.h"
 #include "scheduler/internal.h"
@@ -46,45 +45,30 @@ void admission_requeue_all(struct scheduler *scheduler)
     }
 }
 
-static void write_entry(const struct config *config, struct pending_record *pending,
-                        const struct job *job, int64_t sent_ms)
+static void write_entry(struct pending_record *pending, const struct job *job, int64_t sent_ms)
 {
-    struct command *command = &pending->entry;
     const struct envelope *envelope = &pending->envelope;
-    json_object *body = job->body;
-    struct bytes text = body ? js_text(body) : bytes_of("");
-    const char *profile = js_str(body, "profile");
-
-    command_add_text(command, pending->key);
-    command_add_text(command, pending->partition->name);
-    command_add_int(command, pending->offset);
-    if (envelope->id)
-        command_addf(command, "%s:%s", envelope->tenant, envelope->id);
-    else
-        command_add_text(command, "");
-    command_add_text(command, body ? digest_hex(digest_of(text).text) : "");
-    command_add_text(command, pending->owner.keys[SHARE_SESSION]);
-    command_add_text(command, envelope->type);
-    command_add_text(command, profile);
-    command_add_int(command, config_profile(config, profile) != NULL);
-    command_add_int(command, job->expires_ms);
-    command_add_int(command, job_is_repeatable(body));
-    if (js_str(body, "target"))
-        command_addf(command, "%s:%s", envelope->tenant, js_str(body, "target"));
-    else
-        command_add_text(command, "");
-    command_add(command, text);
-    command_add_text(command, js_str(body, "op"));
-    command_add_int(command, sent_ms > 0 ? sent_ms : clock_wall_ms());
-    command_add_int(command, config_quota(config, envelope->tenant).max_jobs);
+    const char *target = js_str(job->body, "target");
+    pending->entry.job = envelope->id ? mem_printf("%s:%s", envelope->tenant, envelope->id) : NULL;
+    pending->entry.target = target ? mem_printf("%s:%s", envelope->tenant, target) : NULL;
+    pending->entry.profile = mem_strdup(js_str(job->body, "profile"));
+    pending->entry.op = mem_strdup(js_str(job->body, "op"));
+    pending->entry.sent_ms = sent_ms > 0 ? sent_ms : clock_wall_ms();
+    pending->entry.expires_ms = job->expires_ms;
+    pending->entry.retry = job_is_repeatable(job->body);
+    if (job->body) {
+        struct bytes text = js_text(job->body);
+        buf_add(&pending->entry.body, text.data, text.len);
+        pending->entry.fingerprint = digest_of(text);
+    }
 }
 
-static void on_admitted(void *arg, const redisReply *reply)
+static void on_admitted(void *arg, const struct admit_reply *reply)
 {
     struct scheduler *scheduler = arg;
-    if (!reply)
+    if (reply->verdict == SCRIPT_ABANDONED)
         return;
-    bool admitted = !reply_failed(reply) && reply_int(reply) == 1;
+    bool admitted = reply->verdict == SCRIPT_OK;
     struct pending_record *pending = TAILQ_FIRST(&scheduler->admission.queue);
     for (struct pending_record *next; pending && pending->admission == ADMISSION_SENT;
          pending = next) {
@@ -113,27 +97,52 @@ static int64_t hold_until(const struct pending_record *pending)
     return map_count(&partition->parked) ? partition->offsets.next - 1 : pending->mark.offset;
 }
 
+static struct admit_record record_of(const struct config *config,
+                                     const struct pending_record *pending)
+{
+    return (struct admit_record){
+        .ticket = pending->key,
+        .partition = pending->partition->name,
+        .offset = pending->offset,
+        .hold_until = hold_until(pending),
+        .sent_ms = pending->entry.sent_ms,
+        .job = pending->entry.job,
+        .fingerprint = pending->entry.body.len ? digest_hex(pending->entry.fingerprint.text) : NULL,
+        .target = pending->entry.target,
+        .was_admitted = pending->was_admitted,
+        .session = pending->owner.keys[SHARE_SESSION],
+        .type = pending->envelope.type,
+        .body = buf_bytes(&pending->entry.body),
+        .op = pending->entry.op,
+        .retry = pending->entry.retry,
+        .profile = pending->entry.profile,
+        .is_profile_configured = config_profile(config, pending->entry.profile),
+        .expires_ms = pending->entry.expires_ms,
+        .traceparent = pending->envelope.traceparent,
+        .tenant_max_jobs = config_quota(config, pending->envelope.tenant).max_jobs,
+    };
+}
+
 static void send_batch(void *arg)
 {
     struct scheduler *scheduler = arg;
     const struct config *config = scheduler->daemon.config;
     if (scheduler->admission.busy || !scheduler->admission.count)
         return;
-    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_ADMIT);
-    command_add_int(&command, config->session_max_jobs);
-    command_add_int(&command, config->session_max_bytes);
-    command_add_int(&command, ++scheduler->admission.batch_number);
+    struct admit_record records[BATCH_JOBS];
+    struct admit_args args = {.batch = ++scheduler->admission.batch_number,
+                              .session_max_jobs = config->session_max_jobs,
+                              .session_max_bytes = config->session_max_bytes,
+                              .records.items = records};
     struct pending_record *pending = TAILQ_FIRST(&scheduler->admission.queue);
-    for (int count = 0; pending && count < BATCH_JOBS && command.words.len < BATCH_BYTES; count++) {
-        command_append(&command, &pending->entry);
-        command_add_int(&command, pending->was_admitted);
-        command_add_text(&command, pending->envelope.traceparent);
-        command_add_int(&command, hold_until(pending));
+    for (size_t bytes = 0; pending && args.records.count < BATCH_JOBS && bytes < BATCH_BYTES;) {
+        records[args.records.count++] = record_of(config, pending);
+        bytes += pending->entry.body.len;
         pending->admission = ADMISSION_SENT;
         pending = TAILQ_NEXT(pending, link);
     }
     scheduler->admission.busy = true;
-    redis_send(scheduler->daemon.redis, &command, on_admitted, scheduler);
+    script_send(scheduler->daemon.redis, script_admit(&args, on_admitted, scheduler));
 }
 
 void admission_start(struct scheduler *scheduler)
@@ -159,8 +168,7 @@ void admission_add(struct scheduler *scheduler, struct incoming *incoming)
         pending->rejection = mem_alloc(sizeof *pending->rejection);
         *pending->rejection = incoming->rejection;
     }
-    write_entry(scheduler->daemon.config, pending, &incoming->job,
-                rd_kafka_message_timestamp(message, NULL));
+    write_entry(pending, &incoming->job, rd_kafka_message_timestamp(message, NULL));
     if (!pending->envelope.id && message->payload)
         buf_add(&pending->record, message->payload, message->len);
     AUTO_FREE char *trace = kafka_header(message, "traceparent");

@@ -11,15 +11,11 @@
 #define REPOLL_MS 30000 /* for a running job, which a takeover may have requeued */
 #define LOOKUP_TIMEOUT_MS 2000
 
-/* Indexes into the reply of gauges.lua. */
-enum { STATES, QUEUED, OLDEST_MS, WORKERS, SESSIONS, WAITING, ORPHANED, GAUGE_COUNT };
-
 struct backlog {
     struct scheduler *scheduler;
     bool is_polling;
-    int64_t polled[MAX_POLLED]; /* ids of pending records */
     bool has_gauges;
-    int64_t gauges[GAUGE_COUNT];
+    struct fleet_gauges gauges;
 
     rd_kafka_topic_partition_list_t *ends; /* owned by a pool thread while non-NULL */
     bool has_ends;
@@ -49,9 +45,8 @@ static int64_t lag_of(const struct partition *partition)
     return records_after(partition, offsets_prefix(&partition->offsets));
 }
 
-void backlog_describe(struct backlog *backlog, struct command *command)
+struct scheduler_status backlog_status(struct backlog *backlog, struct buf *numbers)
 {
-    AUTO_BUF struct buf numbers = {0};
     int64_t lag = 0;
     bool is_behind = backlog->scheduler->is_paused || parked_count(backlog) ||
                      backlog->scheduler->admission.count;
@@ -61,19 +56,19 @@ void backlog_describe(struct backlog *backlog, struct command *command)
         is_behind |= partition->state != PARTITION_READING ||
                      records_after(partition, partition->offsets.next) > 1;
         if (!partition->is_control)
-            buf_printf(&numbers, "%s%s", numbers.len ? "," : "",
+            buf_printf(numbers, "%s%s", numbers->len ? "," : "",
                        partition->route->tenant ? partition->name
                                                 : strrchr(partition->name, ':') + 1);
         lag += lag_of(partition);
     }
-    command_add_field(command, "partitions", buf_text(&numbers));
-    command_add_int_field(command, "lag", lag);
-    command_add_int_field(command, "paused", backlog->scheduler->is_paused);
-    command_add_int_field(command, "behind", is_behind);
-    command_add_int_field(command, "parked", parked_count(backlog));
-    command_add_field(command, "parked_tenant",
-                      parked_count(backlog) ? parking_latest_tenant(backlog->scheduler->parking)
-                                            : "");
+    int64_t parked = parked_count(backlog);
+    return (struct scheduler_status){
+        .partitions = numbers->data,
+        .lag = lag,
+        .paused = backlog->scheduler->is_paused,
+        .behind = is_behind,
+        .parked = parked,
+        .parked_tenant = parked ? parking_latest_tenant(backlog->scheduler->parking) : NULL};
 }
 
 static void look_up_ends(void *arg)
@@ -108,18 +103,17 @@ static void start_end_lookup(struct backlog *backlog)
     pool_run(backlog->scheduler->daemon.pool, look_up_ends, on_ends, backlog);
 }
 
-static void on_gauges(void *arg, const redisReply *reply)
+static void on_gauges(void *arg, const struct gauges_reply *reply)
 {
     struct backlog *backlog = arg;
     backlog->is_polling = false;
-    backlog->has_gauges = reply_count(reply) == GAUGE_COUNT;
-    for (size_t i = QUEUED; i < GAUGE_COUNT; i++)
-        backlog->gauges[i] = reply_int(reply_at(reply, i));
-    struct bytes states = reply_bytes(reply_at(reply, STATES));
-    for (size_t i = 0; i < MIN(states.len, MAX_POLLED); i++) {
-        struct pending_record *pending = pending_find(backlog->scheduler, backlog->polled[i]);
+    backlog->has_gauges = reply->verdict == SCRIPT_OK;
+    backlog->gauges = reply->fleet;
+    for (size_t i = 0; i < reply->jobs.count; i++) {
+        struct pending_record *pending =
+            map_get(&backlog->scheduler->pending, reply->jobs.items[i].ticket);
         if (pending)
-            pending->seen_running_ms = states.data[i] == 'r' ? clock_ms() : 0;
+            pending->seen_running_ms = reply->jobs.items[i].is_running ? clock_ms() : 0;
     }
 }
 
@@ -131,7 +125,8 @@ void backlog_measure(struct backlog *backlog)
     if (backlog->is_polling)
         return;
 
-    struct command jobs = {0};
+    struct pending_job jobs[MAX_POLLED];
+    size_t count = 0;
     int64_t now_us = clock_us();
     int64_t unpolled = parked_count(backlog);
     int64_t oldest_us = 0;
@@ -144,35 +139,32 @@ void backlog_measure(struct backlog *backlog)
             continue;
         if (pending->admission != ADMISSION_DONE)
             oldest_us = MAX(oldest_us, now_us - pending->read_us);
-        if (pending->admission != ADMISSION_DONE || jobs.count == MAX_POLLED) {
+        if (pending->admission != ADMISSION_DONE || count == MAX_POLLED) {
             unpolled += !pending->seen_running_ms;
             continue;
         }
-        backlog->polled[jobs.count] = pending->id;
-        command_addf(&jobs, "%s:%s", pending->envelope.tenant, pending->envelope.id);
+        jobs[count++] = (struct pending_job){.ticket = pending->key, .job = pending->entry.job};
     }
-    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_GAUGES);
-    command_add_int(&command, unpolled);
-    command_add_int(&command, oldest_us / 1000);
-    command_append(&command, &jobs);
-    buf_free(&jobs.words);
+    struct gauges_args args = {
+        .jobs = {jobs, count}, .other_queued = unpolled, .oldest_unadmitted_ms = oldest_us / 1000};
     backlog->is_polling = true;
-    redis_send(scheduler->daemon.redis, &command, on_gauges, backlog);
+    script_send(scheduler->daemon.redis, script_gauges(&args, on_gauges, backlog));
 }
 
-static void write_fleet(const int64_t *gauges, struct buf *out)
+static void write_fleet(const struct fleet_gauges *gauges, struct buf *out)
 {
-    metric_gauge(out, "boxfleet_fleet_jobs_queued", (double)gauges[QUEUED],
+    metric_gauge(out, "boxfleet_fleet_jobs_queued", (double)gauges->queued,
                  "Jobs that have not started, with those that are still in Kafka.");
     metric_gauge(out, "boxfleet_fleet_oldest_queued_job_age_seconds",
-                 (double)gauges[OLDEST_MS] / 1000, "How long the oldest queued job has waited.");
-    metric_gauge(out, "boxfleet_fleet_workers", (double)gauges[WORKERS],
+                 (double)gauges->oldest_queued_ms / 1000,
+                 "How long the oldest queued job has waited.");
+    metric_gauge(out, "boxfleet_fleet_workers", (double)gauges->workers,
                  "Workers that hold a lease.");
-    metric_gauge(out, "boxfleet_fleet_sessions", (double)gauges[SESSIONS],
+    metric_gauge(out, "boxfleet_fleet_sessions", (double)gauges->sessions,
                  "Sessions that Redis knows.");
-    metric_gauge(out, "boxfleet_fleet_sessions_waiting", (double)gauges[WAITING],
+    metric_gauge(out, "boxfleet_fleet_sessions_waiting", (double)gauges->waiting,
                  "Sessions that have jobs and no worker.");
-    metric_gauge(out, "boxfleet_fleet_sessions_orphaned", (double)gauges[ORPHANED],
+    metric_gauge(out, "boxfleet_fleet_sessions_orphaned", (double)gauges->orphaned,
                  "Sessions whose sandbox no worker has reached since their own went away.");
 }
 
@@ -192,8 +184,8 @@ void backlog_write_metrics(struct backlog *backlog, struct buf *out)
                  "Jobs that are left in Kafka because their tenant or session has its share.");
     metric_gauge(out, "boxfleet_jobs_pending", (double)map_count(&backlog->scheduler->pending),
                  "Jobs that this scheduler has read, and whose result Kafka does not have yet.");
-    if (backlog->has_gauges && monitor_hears_redis(backlog->scheduler->daemon.monitor))
-        write_fleet(backlog->gauges, out);
+    if (backlog->has_gauges && monitor_redis_is_up(backlog->scheduler->daemon.monitor))
+        write_fleet(&backlog->gauges, out);
 }
 
 void backlog_free(struct backlog *backlog)

@@ -6,8 +6,8 @@
 
 struct backlog *backlog_new(struct scheduler *scheduler);
 
-/* Adds the consumer's fields to the scheduler's heartbeat. */
-void backlog_describe(struct backlog *backlog, struct command *command);
+/* For the heartbeat. Its `partitions` are written to `numbers`. */
+struct scheduler_status backlog_status(struct backlog *backlog, struct buf *numbers);
 
 void backlog_measure(struct backlog *backlog); /* after each successful heartbeat */
 void backlog_write_metrics(struct backlog *backlog, struct buf *out);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "coord/keys.h"
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
@@ -205,9 +206,9 @@ void commits_look_up(struct commits *commits)
         return;
     commits->lookup.list = STEAL(list);
     commits->lookup.assignment = commits->scheduler->assignment;
-    struct command command = {0};
-    command_add_text(&command, "HGETALL");
-    command_addf(&command, "%scommits:%s", daemon->config->redis_prefix, daemon->config->group);
+    struct command command = COMMAND("HGETALL");
+    command_addf(&command, "%s" KEY_COMMITS "%s", daemon->config->redis_prefix,
+                 daemon->config->group);
     redis_send(daemon->redis, &command, on_copies, commits);
 }
 

@@ -2,6 +2,7 @@
  * so a disconnect loses nothing. Its fields are: kind, pending id, data, seq. */
 #include <stdio.h>
 
+#include "coord/keys.h"
 #include "lib/util/text.h"
 #include "scheduler/internal.h"
 
@@ -74,22 +75,16 @@ void inbox_read(struct scheduler *scheduler)
     if (scheduler->inbox.reading || publisher_is_full(scheduler->publisher))
         return;
     scheduler->inbox.reading = true;
-    AUTO_FREE char *key = mem_printf("%sinbox:%s", daemon->config->redis_prefix, daemon->id);
+    AUTO_FREE char *key = mem_printf("%s" KEY_INBOX "%s", daemon->config->redis_prefix, daemon->id);
 
     if (scheduler->inbox.untrimmed >= MAX_UNTRIMMED) {
-        struct command trim = {0};
-        command_add_field(&trim, "XTRIM", key);
-        command_add_field(&trim, "MINID", scheduler->inbox.cursor);
+        struct command trim = COMMAND("XTRIM", key, "MINID", scheduler->inbox.cursor);
         redis_send(daemon->blocking, &trim, NULL, NULL);
         scheduler->inbox.untrimmed = 0;
     }
 
-    struct command read = {0};
-    command_add_text(&read, "XREAD");
-    command_add_int_field(&read, "COUNT", 64);
-    command_add_int_field(&read, "BLOCK", 2000);
-    command_add_field(&read, "STREAMS", key);
-    command_add_text(&read, scheduler->inbox.cursor);
+    struct command read =
+        COMMAND("XREAD", "COUNT", "64", "BLOCK", "2000", "STREAMS", key, scheduler->inbox.cursor);
     redis_send(daemon->blocking, &read, on_entries, scheduler);
 }
 

@@ -26,19 +26,17 @@ void incidents_add(struct incidents *incidents, enum incident_kind kind, const c
     va_end(args);
 }
 
-json_object *incidents_recent(const struct incidents *incidents)
+size_t incidents_recent(const struct incidents *incidents, struct recent_incident *recent)
 {
-    json_object *recent = json_object_new_object();
+    size_t count = 0;
     for (size_t kind = 0; kind < INCIDENT_KINDS; kind++) {
         const struct incident *incident = &incidents->of_kind[kind];
         int64_t left_ms = incident->shown_until_ms - clock_ms();
-        if (left_ms <= 0)
-            continue;
-        json_object *pair = js_array(recent, incident_types[kind].name);
-        js_pushf(pair, "%lld", (long long)left_ms);
-        js_push_str(pair, incident->message);
+        if (left_ms > 0)
+            recent[count++] = (struct recent_incident){
+                .kind = incident_types[kind].name, .ttl_ms = left_ms, .message = incident->message};
     }
-    return recent;
+    return count;
 }
 
 void incidents_write_metrics(const struct incidents *incidents, struct buf *out)

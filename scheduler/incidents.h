@@ -2,7 +2,7 @@
  * metrics, and the latest of each kind stays in Redis for a while, for `status` to show. */
 #pragma once
 
-#include "lib/util/js.h"
+#include "coord/scripts.h"
 
 enum incident_kind {
     INCIDENT_JOBS_LOST,   /* Kafka lost or deleted records */
@@ -34,6 +34,6 @@ struct incidents {
 void incidents_add(struct incidents *incidents, enum incident_kind kind, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
-/* A new object with the incidents that `status` should still show, for the heartbeat script. */
-json_object *incidents_recent(const struct incidents *incidents);
+/* Lists those that `status` should still show, at most INCIDENT_KINDS, and returns their count. */
+size_t incidents_recent(const struct incidents *incidents, struct recent_incident *recent);
 void incidents_write_metrics(const struct incidents *incidents, struct buf *out);

@@ -16,6 +16,7 @@
 
 #include <sys/queue.h>
 
+#include "lib/util/digest.h"
 #include "proto/job.h"
 #include "scheduler/budget.h"
 #include "scheduler/kafka.h"
@@ -48,7 +49,14 @@ struct pending_record {
     struct partition *partition;
     struct envelope envelope;
     struct owner owner;
-    struct command entry; /* for the admit script; kept in case Redis loses the job */
+    struct {       /* for the admit script; kept in case Redis loses the job */
+        char *job; /* TENANT:ID, or NULL */
+        char *target, *profile, *op;
+        struct buf body; /* in normal form; empty if it is invalid */
+        struct digest fingerprint;
+        int64_t sent_ms, expires_ms;
+        bool retry;
+    } entry;
     bool was_admitted;
     size_t size;
     struct error *rejection; /* if it is invalid */
@@ -112,13 +120,10 @@ struct scheduler {
 
     enum { PLACEMENT_IDLE, PLACEMENT_RUNNING, PLACEMENT_MUST_RERUN } placement;
 
-    struct {
-        struct command jobs;
-        size_t count;
-    } delivered; /* retention.c */
+    json_object *delivered; /* retention.c: an array of jobs, or NULL */
 
     struct {
-        struct command batch;
+        struct hold_record *batch; /* it owns their strings */
         size_t count;
         size_t batches_in_flight;
         struct watch *timer;
@@ -162,6 +167,7 @@ void placement_request(struct scheduler *scheduler);
 
 /* retention.c */
 void retention_start(struct scheduler *scheduler);
+void retention_stop(struct scheduler *scheduler);
 void retention_pin(struct scheduler *scheduler, const struct incoming *parked);
 double retention_load(const struct scheduler *scheduler); /* reading must pause at 1 */
 /* `copy` is Redis's copy of the commit, or "" to leave that unchanged. */

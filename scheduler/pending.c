@@ -54,7 +54,11 @@ void pending_free(struct scheduler *scheduler, struct pending_record *pending)
     budget_remove(&scheduler->budget, &pending->owner, pending->size);
     owner_free(&pending->owner);
     envelope_free(&pending->envelope);
-    buf_free(&pending->entry.words);
+    free(pending->entry.job);
+    free(pending->entry.target);
+    free(pending->entry.profile);
+    free(pending->entry.op);
+    buf_free(&pending->entry.body);
     buf_free(&pending->record);
     free(pending->rejection);
     free(pending);
@@ -63,10 +67,8 @@ void pending_free(struct scheduler *scheduler, struct pending_record *pending)
 static void acknowledge_output(struct scheduler *scheduler, const struct pending_record *pending,
                                int64_t seq)
 {
-    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_OUTPUT_ACK);
-    command_addf(&command, "%s:%s", pending->envelope.tenant, pending->envelope.id);
-    command_add_int(&command, seq);
-    redis_send(scheduler->daemon.redis, &command, NULL, NULL);
+    struct output_ack_args args = {.job = pending->entry.job, .seq = seq};
+    script_send(scheduler->daemon.redis, script_output_ack(&args, NULL, NULL));
 }
 
 static void mark_stream_truncated(struct buf *value)

@@ -13,11 +13,11 @@ static bool serves(const char *profiles, const char *profile)
     return false;
 }
 
-struct candidate *placement_pick(struct candidate *workers, size_t count, const char *profile)
+struct worker_load *placement_pick(struct worker_load *workers, size_t count, const char *profile)
 {
     bool any = strcmp(profile, ANY_PROFILE) == 0;
-    struct candidate *best = NULL;
-    for (struct candidate *worker = workers; worker < workers + count; worker++) {
+    struct worker_load *best = NULL;
+    for (struct worker_load *worker = workers; worker < workers + count; worker++) {
         if (!worker->capacity) /* it cannot start sandboxes, and another worker can */
             continue;
         if (!any && (worker->sessions >= worker->capacity || !serves(worker->profiles, profile)))

@@ -12,45 +12,32 @@ static void end_round(struct scheduler *scheduler, bool again)
         placement_request(scheduler);
 }
 
-static void on_placed(void *arg, const redisReply *reply)
+static void on_placed(void *arg, const struct placement_apply_reply *reply)
 {
     CRASH_POINT("placed");
-    if (reply)
-        end_round(arg, !reply_failed(reply) && reply_int(reply) == 1);
+    if (reply->verdict != SCRIPT_ABANDONED)
+        end_round(arg, reply->has_waiting);
 }
 
-static void on_survey(void *arg, const redisReply *reply)
+static void on_scanned(void *arg, const struct placement_scan_reply *reply)
 {
     struct scheduler *scheduler = arg;
-    if (!reply)
+    if (reply->verdict == SCRIPT_ABANDONED)
         return;
-    const redisReply *workers = reply_at(reply, 0);
-    const redisReply *sessions = reply_at(reply, 1);
-    size_t count = reply_count(workers);
-    AUTO_FREE struct candidate *candidates = mem_alloc(count * sizeof *candidates);
-    for (size_t i = 0; i < count; i++) {
-        const redisReply *worker = reply_at(workers, i);
-        candidates[i] =
-            (struct candidate){reply_text(reply_at(worker, 0)), reply_text(reply_at(worker, 1)),
-                               reply_int(reply_at(worker, 2)), reply_int(reply_at(worker, 3))};
+    AUTO_FREE struct placement *chosen = mem_alloc(reply->sessions.count * sizeof *chosen);
+    size_t count = 0;
+    for (size_t i = 0; i < reply->sessions.count; i++) {
+        chosen[count] = reply->sessions.items[i];
+        const struct worker_load *worker =
+            placement_pick(reply->workers.items, reply->workers.count, chosen[count].profile);
+        if (worker)
+            chosen[count++].worker = worker->id;
     }
-
-    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_PLACE);
-    size_t empty_count = command.count;
-    for (size_t i = 0; i < reply_count(sessions); i++) {
-        const char *profile = reply_text(reply_at(reply_at(sessions, i), 1));
-        const struct candidate *worker = placement_pick(candidates, count, profile);
-        if (!worker)
-            continue;
-        command_add(&command, reply_bytes(reply_at(reply_at(sessions, i), 0)));
-        command_add_text(&command, profile);
-        command_add_text(&command, worker->id);
-    }
-    if (command.count > empty_count) {
+    if (count) {
         CRASH_POINT("surveyed");
-        redis_send(scheduler->daemon.redis, &command, on_placed, scheduler);
+        struct placement_apply_args args = {.placements = {chosen, count}};
+        script_send(scheduler->daemon.redis, script_placement_apply(&args, on_placed, scheduler));
     } else {
-        buf_free(&command.words);
         end_round(scheduler, false);
     }
 }
@@ -63,8 +50,8 @@ void placement_request(struct scheduler *scheduler)
         return;
     }
     scheduler->placement = PLACEMENT_RUNNING;
-    struct command command = redis_script(scheduler->daemon.redis, SCRIPT_SURVEY);
-    command_add_int(&command, (int64_t)(scheduler->daemon.config->no_worker_sec * 1000));
-    command_add_int(&command, (int64_t)(scheduler->daemon.config->turn_sec * 1000));
-    redis_send(scheduler->daemon.redis, &command, on_survey, scheduler);
+    const struct config *config = scheduler->daemon.config;
+    struct placement_scan_args args = {.no_worker_ms = (int64_t)(config->no_worker_sec * 1000),
+                                       .turn_ms = (int64_t)(config->turn_sec * 1000)};
+    script_send(scheduler->daemon.redis, script_placement_scan(&args, on_scanned, scheduler));
 }

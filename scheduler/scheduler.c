@@ -33,7 +33,7 @@ struct lifecycle {
     bool heartbeat_in_flight;
     char epoch[32];   /* empty until Redis has answered */
     char created[32]; /* when Redis created this scheduler's lease and inbox */
-    char *members;
+    char *backup;     /* what scheduler_heartbeat.lua needs after a data loss */
     bool has_peers;
 
     struct watch *drain_timer;
@@ -98,21 +98,19 @@ static void on_kafka_prepared(void *arg)
     start_if_ready(self);
 }
 
-static void on_heartbeat_reply(void *arg, const redisReply *reply)
+static void on_heartbeat_reply(void *arg, const struct scheduler_heartbeat_reply *reply)
 {
     struct lifecycle *self = arg;
     struct scheduler *scheduler = &self->scheduler;
     self->heartbeat_in_flight = false;
-    if (reply_failed(reply))
+    if (script_failed(reply->verdict))
         return;
-    monitor_note_beat(scheduler->daemon.monitor);
-    const char *epoch = reply_text(reply_at(reply, 0));
-    const char *created = reply_text(reply_at(reply, 1));
-    bool is_new = !text_equal(created, self->created);
-    snprintf(self->created, sizeof self->created, "%s", created);
-    self->has_peers = reply_int(reply_at(reply, 3)) > 1;
-
-    mem_set(&self->members, reply_text(reply_at(reply, 4)));
+    monitor_on_heartbeat(scheduler->daemon.monitor);
+    const char *epoch = reply->epoch;
+    bool is_new = !text_equal(reply->created, self->created);
+    snprintf(self->created, sizeof self->created, "%s", reply->created);
+    self->has_peers = reply->schedulers > 1;
+    mem_set(&self->backup, reply->backup);
 
     bool is_new_epoch = *self->epoch && !text_equal(epoch, self->epoch);
     if (is_new_epoch) /* it may still be reading from the last primary */
@@ -126,7 +124,7 @@ static void on_heartbeat_reply(void *arg, const redisReply *reply)
     if (is_new)
         inbox_start(scheduler);
     snprintf(self->epoch, sizeof self->epoch, "%s", epoch);
-    if (reply_int(reply_at(reply, 2)))
+    if (reply->has_waiting)
         placement_request(scheduler);
     start_if_ready(self);
     backlog_measure(scheduler->backlog);
@@ -137,7 +135,7 @@ static void on_heartbeat(void *arg)
     struct lifecycle *self = arg;
     struct scheduler *scheduler = &self->scheduler;
     struct daemon *daemon = &scheduler->daemon;
-    watch_after(scheduler->heartbeat, daemon_beat_ms(daemon));
+    watch_after(scheduler->heartbeat, daemon_heartbeat_ms(daemon));
 
     if (!publisher_tick(scheduler->publisher, self->err))
         loop_stop(daemon->loop);
@@ -153,22 +151,24 @@ static void on_heartbeat(void *arg)
     if (self->heartbeat_in_flight || scheduler->state == SCHEDULER_LEAVING)
         return;
 
-    struct command command = redis_script(daemon->redis, SCRIPT_SCHEDULER_BEAT);
-    command_add_int(&command, (int64_t)(daemon->config->lease_sec * 1000));
-    command_add_int(&command, daemon->config->remember_sec);
-    command_add_text(&command, self->epoch);
-    command_add_text(&command, self->members);
     AUTO_JS json_object *uncommitted = commits_outstanding(scheduler);
-    command_add(&command, js_text(uncommitted));
-    AUTO_JS json_object *incidents = incidents_recent(&scheduler->incidents);
-    command_add(&command, js_text(incidents));
-    daemon_describe(daemon, &command);
-    backlog_describe(scheduler->backlog, &command);
+    AUTO_BUF struct buf partitions = {0};
+    struct recent_incident incidents[INCIDENT_KINDS];
+    struct scheduler_heartbeat_args args = {
+        .epoch = self->epoch,
+        .lease_ms = (int64_t)(daemon->config->lease_sec * 1000),
+        .remember_sec = daemon->config->remember_sec,
+        .backup = self->backup,
+        .uncommitted = uncommitted,
+        .incidents = {incidents, incidents_recent(&scheduler->incidents, incidents)},
+        .daemon = monitor_status(daemon->monitor),
+        .status = backlog_status(scheduler->backlog, &partitions),
+    };
     self->heartbeat_in_flight = true;
-    redis_send(daemon->redis, &command, on_heartbeat_reply, self);
+    script_send(daemon->redis, script_scheduler_heartbeat(&args, on_heartbeat_reply, self));
 }
 
-static void on_left(void *arg, const redisReply *reply)
+static void on_left(void *arg, const struct scheduler_leave_reply *reply)
 {
     (void)reply;
     loop_stop(arg);
@@ -197,9 +197,8 @@ static void check_drain(void *arg)
     }
     move_to(&self->scheduler, SCHEDULER_LEAVING);
     watch_after(self->drain_timer, LEAVE_TIMEOUT_MS);
-    struct command command = redis_script(daemon->redis, SCRIPT_LEAVE);
-    command_add_text(&command, "scheduler");
-    redis_send(daemon->redis, &command, on_left, daemon->loop);
+    script_send(daemon->redis,
+                script_scheduler_leave(&(struct scheduler_leave_args){0}, on_left, daemon->loop));
 }
 
 static void on_stop(void *arg)
@@ -263,7 +262,7 @@ bool scheduler_run(const struct config *config, struct error *err)
         loop_run(daemon->loop);
     }
 
-    daemon_hang_up(daemon);
+    daemon_disconnect(daemon);
     /* Leaving the group hands the partitions over at once, but blocks if Kafka is down. */
     consumer_free(scheduler->consumer, commits_are_current(scheduler));
     publisher_free(scheduler->publisher);
@@ -272,14 +271,12 @@ bool scheduler_run(const struct config *config, struct error *err)
     map_free(&scheduler->budget.by_owner);
     watch_free(scheduler->admission.timer);
     watch_free(scheduler->inbox.timer);
-    watch_free(scheduler->pins.timer);
-    buf_free(&scheduler->pins.batch.words);
+    retention_stop(scheduler);
     watch_free(scheduler->heartbeat);
     watch_free(self.drain_timer);
-    free(self.members);
+    free(self.backup);
     free(scheduler->metrics);
     backlog_free(scheduler->backlog);
-    buf_free(&scheduler->delivered.jobs.words);
     daemon_close(daemon);
     return !err->code;
 }

@@ -53,25 +53,19 @@ bool daemon_open(struct daemon *daemon, const char *role, const struct config *c
     daemon->blocking = redis_open(daemon->loop, daemon->link_pool, config, daemon->id, err);
     if (!daemon->redis || !daemon->blocking)
         return false;
-    redis_watch_epoch(daemon->redis);
-    redis_watch_epoch(daemon->blocking);
+    struct script_call *check = script_check_server(&(struct check_server_args){0}, NULL, NULL);
+    redis_on_connect(daemon->redis, script_command(daemon->redis, check));
+    redis_on_connect(daemon->blocking, script_command(daemon->blocking, check));
+    script_end(check);
     return true;
 }
 
-void daemon_describe(const struct daemon *daemon, struct command *command)
-{
-    command_add_field(command, "host", daemon->host);
-    command_add_int_field(command, "pid", getpid());
-    command_add_field(command, "version", BOXFLEET_VERSION);
-    monitor_describe(daemon->monitor, command);
-}
-
-int64_t daemon_beat_ms(const struct daemon *daemon)
+int64_t daemon_heartbeat_ms(const struct daemon *daemon)
 {
     return MIN(1000, (int64_t)(daemon->config->lease_sec * 1000 / 5));
 }
 
-void daemon_hang_up(struct daemon *daemon)
+void daemon_disconnect(struct daemon *daemon)
 {
     pool_free(STEAL(daemon->pool));
     pool_free(STEAL(daemon->link_pool));
@@ -83,7 +77,7 @@ void daemon_hang_up(struct daemon *daemon)
 
 void daemon_close(struct daemon *daemon)
 {
-    daemon_hang_up(daemon);
+    daemon_disconnect(daemon);
     monitor_free(daemon->monitor);
     watch_free(daemon->signals[0]);
     watch_free(daemon->signals[1]);

@@ -1,7 +1,7 @@
 /* What the scheduler and the worker have in common. */
 #pragma once
 
-#include "lib/redis/redis.h"
+#include "coord/scripts.h"
 
 struct daemon {
     const struct config *config;
@@ -12,7 +12,7 @@ struct daemon {
     struct pool *pool;
     struct pool *link_pool; /* for connecting to Redis, on which all of `pool` may be waiting */
     struct redis *redis;
-    struct redis *blocking; /* a second link, for the one command that waits */
+    struct redis *blocking; /* a second link, for the one blocking command */
     struct watch *signals[2];
     struct monitor *monitor;
 };
@@ -22,14 +22,11 @@ struct daemon {
 bool daemon_open(struct daemon *daemon, const char *role, const struct config *config,
                  size_t max_threads, loop_fn *on_stop, void *arg, struct error *err);
 
-/* Adds the fields that every daemon's record has. */
-void daemon_describe(const struct daemon *daemon, struct command *command);
-
 /* How often to renew a lease. */
-int64_t daemon_beat_ms(const struct daemon *daemon);
+int64_t daemon_heartbeat_ms(const struct daemon *daemon);
 
-/* Waits for the pool and answers what is still open in Redis with NULL. */
-void daemon_hang_up(struct daemon *daemon);
+/* Waits for the pool and abandons the Redis commands that are still open. */
+void daemon_disconnect(struct daemon *daemon);
 
 /* After every watch of the daemon's own has been freed. */
 void daemon_close(struct daemon *daemon);

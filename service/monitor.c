@@ -20,12 +20,12 @@ struct probe {
     const char *dependency;
     probe_fn *check;
     void *arg;
-    struct watch *timer; /* for the next check, or for the end of patience with this one */
+    struct watch *timer; /* for the next check, or for the timeout of this one */
     bool is_checking;
     bool has_answered;
-    char *trouble;
+    char *error;
 
-    bool passed; /* these two are the thread's while it checks */
+    bool passed; /* a pool thread writes these two while it checks */
     struct error err;
 };
 
@@ -34,10 +34,11 @@ struct monitor {
     struct monitored monitored;
     struct httpd *httpd; /* or NULL */
     STAILQ_HEAD(, probe) probes;
-    int64_t began_ms; /* on the wall clock */
-    int64_t beat_ms;  /* when Redis last answered one, or 0 */
+    int64_t began_ms;     /* on the wall clock */
+    int64_t heartbeat_ms; /* when Redis last answered a heartbeat, or 0 */
     char *faults[FAULT_COUNT];
     bool is_asking_memory;
+    bool was_info_refused;
 };
 
 static const char *const fault_names[FAULT_COUNT] = {
@@ -56,13 +57,13 @@ static int64_t timeout_ms(const struct monitor *monitor)
     return MAX(lease_ms(monitor) / 2, MIN_TIMEOUT_MS);
 }
 
-static void set_trouble(struct probe *probe, const char *trouble)
+static void set_error(struct probe *probe, const char *error)
 {
-    if (trouble && !probe->trouble)
-        log_warning("%s", trouble);
-    else if (!trouble && probe->trouble)
+    if (error && !probe->error)
+        log_warning("%s", error);
+    else if (!error && probe->error)
         log_info("%s answers again", probe->dependency);
-    mem_set(&probe->trouble, trouble);
+    mem_set(&probe->error, error);
 }
 
 static void run_check(void *arg)
@@ -76,7 +77,7 @@ static void on_checked(void *arg)
     struct probe *probe = arg;
     probe->is_checking = false;
     probe->has_answered = true;
-    set_trouble(probe, probe->passed ? NULL : probe->err.message);
+    set_error(probe, probe->passed ? NULL : probe->err.message);
     watch_after(probe->timer, lease_ms(probe->monitor) / 2);
 }
 
@@ -87,9 +88,9 @@ static void on_probe_timer(void *arg)
         probe->is_checking = true;
         watch_after(probe->timer, timeout_ms(probe->monitor));
         pool_run(probe->monitor->daemon->pool, run_check, on_checked, probe);
-    } else if (!probe->trouble) {
-        AUTO_FREE char *trouble = mem_printf("%s does not answer", probe->dependency);
-        set_trouble(probe, trouble);
+    } else if (!probe->error) {
+        AUTO_FREE char *error = mem_printf("%s does not answer", probe->dependency);
+        set_error(probe, error);
     }
 }
 
@@ -105,6 +106,7 @@ void monitor_probe(struct monitor *monitor, const char *dependency, probe_fn *ch
 
 void monitor_set_fault(struct monitor *monitor, enum fault fault, const char *why)
 {
+    ASSERT_ON_LOOP();
     if (why && !monitor->faults[fault])
         log_error("%s", why);
     else if (!why && monitor->faults[fault])
@@ -112,20 +114,23 @@ void monitor_set_fault(struct monitor *monitor, enum fault fault, const char *wh
     mem_set(&monitor->faults[fault], why);
 }
 
-static void on_memory(void *arg, const redisReply *reply)
+static void on_memory(void *arg, const struct memory_info_reply *memory)
 {
     struct monitor *monitor = arg;
     monitor->is_asking_memory = false;
-    if (reply_failed(reply))
+    if (script_failed(memory->verdict))
         return;
-    const char *policy = reply_text(reply_at(reply, 0));
-    int64_t limit = reply_int(reply_at(reply, 1));
-    bool evicts = limit && !text_equal(policy, "noeviction");
-    bool is_full = limit && !evicts && reply_int(reply_at(reply, 2)) > limit;
+    bool is_refused = memory->verdict == SCRIPT_REFUSED;
+    if (is_refused && !monitor->was_info_refused)
+        log_warning("Redis refuses INFO, so this daemon cannot tell if it is full, evicts keys or "
+                    "has restarted: allow this user +info");
+    monitor->was_info_refused = is_refused;
+    bool evicts = memory->limit && !text_equal(memory->policy, "noeviction");
+    bool is_full = memory->limit && !evicts && memory->used > memory->limit;
     AUTO_FREE char *eviction = mem_printf(
         "Redis's maxmemory-policy is %s, which drops jobs and sessions at maxmemory: set it to "
         "noeviction",
-        policy);
+        memory->policy);
     monitor_set_fault(monitor, FAULT_REDIS_EVICTS, evicts ? eviction : NULL);
     monitor_set_fault(monitor, FAULT_REDIS_FULL,
                       is_full ? "Redis is full, so new jobs wait and streams are cut: raise "
@@ -133,34 +138,35 @@ static void on_memory(void *arg, const redisReply *reply)
                               : NULL);
 }
 
-void monitor_note_beat(struct monitor *monitor)
+void monitor_on_heartbeat(struct monitor *monitor)
 {
-    monitor->beat_ms = clock_ms();
+    ASSERT_ON_LOOP();
+    monitor->heartbeat_ms = clock_ms();
     if (monitor->is_asking_memory)
         return;
     monitor->is_asking_memory = true;
-    struct command command = redis_script(monitor->daemon->redis, SCRIPT_MEMORY);
-    redis_send(monitor->daemon->redis, &command, on_memory, monitor);
+    script_send(monitor->daemon->redis,
+                script_memory_info(&(struct memory_info_args){0}, on_memory, monitor));
 }
 
-bool monitor_hears_redis(const struct monitor *monitor)
+bool monitor_redis_is_up(const struct monitor *monitor)
 {
-    return !redis_trouble(monitor->daemon->redis) && monitor->beat_ms &&
-           clock_ms() - monitor->beat_ms < timeout_ms(monitor);
+    return !redis_error(monitor->daemon->redis) && monitor->heartbeat_ms &&
+           clock_ms() - monitor->heartbeat_ms < timeout_ms(monitor);
 }
 
 static void write_readiness(const struct monitor *monitor, struct buf *reasons)
 {
-    const char *hindrance = monitor->monitored.hindrance(monitor->monitored.arg);
-    const char *redis = redis_trouble(monitor->daemon->redis);
-    if (hindrance)
-        buf_printf(reasons, "%s\n", hindrance);
-    if (!monitor_hears_redis(monitor))
+    const char *not_ready_reason = monitor->monitored.not_ready_reason(monitor->monitored.arg);
+    const char *redis = redis_error(monitor->daemon->redis);
+    if (not_ready_reason)
+        buf_printf(reasons, "%s\n", not_ready_reason);
+    if (!monitor_redis_is_up(monitor))
         buf_printf(reasons, "%s\n", redis ? redis : "Redis has not answered a recent heartbeat");
     const struct probe *probe;
     STAILQ_FOREACH (probe, &monitor->probes, link)
-        if (probe->trouble)
-            buf_printf(reasons, "%s\n", probe->trouble);
+        if (probe->error)
+            buf_printf(reasons, "%s\n", probe->error);
         else if (!probe->has_answered)
             buf_printf(reasons, "%s has not answered yet\n", probe->dependency);
 }
@@ -195,10 +201,10 @@ static void write_metrics(const struct monitor *monitor, struct buf *out)
                  "1 if /readyz says that the daemon is ready.");
     struct metric up =
         metric_begin(out, "gauge", "boxfleet_dependency_up", "1 if it answers this daemon.");
-    metric_sample(up, monitor_hears_redis(monitor), "dependency=\"redis\"");
+    metric_sample(up, monitor_redis_is_up(monitor), "dependency=\"redis\"");
     const struct probe *probe;
     STAILQ_FOREACH (probe, &monitor->probes, link)
-        metric_sample(up, probe->has_answered && !probe->trouble, "dependency=\"%s\"",
+        metric_sample(up, probe->has_answered && !probe->error, "dependency=\"%s\"",
                       probe->dependency);
     struct metric faults = metric_begin(out, "gauge", "boxfleet_fault",
                                         "1 while this harms jobs, although dependencies answer.");
@@ -232,7 +238,8 @@ bool monitor_start(struct daemon *daemon, struct monitored monitored, struct err
 {
     const char *address = daemon->config->listen;
     struct monitor *monitor = daemon->monitor = mem_alloc(sizeof *monitor);
-    *monitor = (struct monitor){daemon, monitored, .began_ms = clock_wall_ms()};
+    *monitor =
+        (struct monitor){.daemon = daemon, .monitored = monitored, .began_ms = clock_wall_ms()};
     STAILQ_INIT(&monitor->probes);
     if (!address)
         return true;
@@ -248,17 +255,20 @@ bool monitor_is_listening(const struct monitor *monitor)
     return monitor->httpd;
 }
 
-void monitor_describe(const struct monitor *monitor, struct command *command)
+struct daemon_status monitor_status(const struct monitor *monitor)
 {
     const struct probe *probe = STAILQ_FIRST(&monitor->probes);
-    while (probe && !probe->trouble)
+    while (probe && !probe->error)
         probe = STAILQ_NEXT(probe, link);
-    command_add_field(command, "listen", monitor->httpd ? httpd_address(monitor->httpd) : "");
-    const char *trouble = probe ? probe->trouble : monitor->faults[FAULT_RESULTS_STUCK];
-    command_add_field(command, "trouble", trouble ? trouble : "");
     const char *evicts = monitor->faults[FAULT_REDIS_EVICTS];
-    const char *memory = evicts ? evicts : monitor->faults[FAULT_REDIS_FULL];
-    command_add_field(command, "redis_trouble", memory ? memory : "");
+    return (struct daemon_status){
+        .host = monitor->daemon->host,
+        .pid = getpid(),
+        .version = BOXFLEET_VERSION,
+        .listen = monitor->httpd ? httpd_address(monitor->httpd) : NULL,
+        .trouble = probe ? probe->error : monitor->faults[FAULT_RESULTS_STUCK],
+        .redis_trouble = evicts ? evicts : monitor->faults[FAULT_REDIS_FULL],
+    };
 }
 
 void monitor_free(struct monitor *monitor)
@@ -268,7 +278,7 @@ void monitor_free(struct monitor *monitor)
     for (struct probe *probe = STAILQ_FIRST(&monitor->probes), *next; probe; probe = next) {
         next = STAILQ_NEXT(probe, link);
         watch_free(probe->timer);
-        free(probe->trouble);
+        free(probe->error);
         free(probe);
     }
     for (size_t i = 0; i < FAULT_COUNT; i++)

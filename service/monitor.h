@@ -6,7 +6,7 @@
 
 /* What only the scheduler or the worker knows. These run on the loop. */
 struct monitored {
-    const char *(*hindrance)(void *arg); /* why it takes no jobs, dependencies aside; or NULL */
+    const char *(*not_ready_reason)(void *arg); /* or NULL; apart from dependencies */
     void (*write_metrics)(void *arg, struct buf *out);
     void *arg;
 };
@@ -28,11 +28,11 @@ enum fault { FAULT_REDIS_EVICTS, FAULT_REDIS_FULL, FAULT_RESULTS_STUCK, FAULT_CO
 void monitor_set_fault(struct monitor *monitor, enum fault fault, const char *why);
 
 /* Redis has answered a heartbeat, which serves as its probe. */
-void monitor_note_beat(struct monitor *monitor);
-bool monitor_hears_redis(const struct monitor *monitor);
+void monitor_on_heartbeat(struct monitor *monitor);
+bool monitor_redis_is_up(const struct monitor *monitor);
 
-/* Adds `listen` and `trouble` to the daemon's record. */
-void monitor_describe(const struct monitor *monitor, struct command *command);
+/* For a heartbeat. Its texts are valid until the loop's next callback. */
+struct daemon_status monitor_status(const struct monitor *monitor);
 
 /* After the pool has been freed. */
 void monitor_free(struct monitor *monitor);

@@ -1,22 +1,29 @@
 #include "cli/client/admin.h"
 
+#include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/digest.h"
-#include "lib/util/text.h"
 
 #define POLL_MS 50
+
+struct redis *admin_connect(const struct config *config, struct error *err)
+{
+    log_setup("boxfleet", LOG_ERROR, LOG_BARE);
+    return redis_open_blocking(config, err);
+}
 
 bool admin_open(struct admin *self, const struct invocation *call, double default_timeout_sec,
                 struct error *err)
 {
     self->started_ms = clock_ms();
-    return option_number(call, "wait", default_timeout_sec, 0, 1e9, &self->timeout_sec, err) &&
-           redis_sync_open(&self->sync, &call->config, err);
+    if (option_number(call, "wait", default_timeout_sec, 0, 1e9, &self->timeout_sec, err))
+        self->redis = admin_connect(&call->config, err);
+    return self->redis;
 }
 
 void admin_close(struct admin *self)
 {
-    redis_sync_close(&self->sync);
+    redis_free(self->redis);
 }
 
 bool admin_wait(struct admin *self, const char *what, struct error *err)
@@ -29,53 +36,39 @@ bool admin_wait(struct admin *self, const char *what, struct error *err)
     return true;
 }
 
-static void keep_text(void *arg, const redisReply *reply)
+bool admin_call(struct admin *self, struct script_call *call, struct error *err)
 {
-    buf_add_text(arg, reply_text(reply));
-}
-
-json_object *admin_call(struct admin *self, enum script script, const char *const *args,
-                        struct error *err)
-{
-    do {
-        AUTO_BUF struct buf text = {0};
-        struct command command = redis_script(self->sync.redis, script);
-        for (const char *const *arg = args; *arg; arg++)
-            command_add_text(&command, *arg);
-        if (!redis_sync_call(&self->sync, &command, keep_text, &text, err))
-            return NULL;
-        if (text_equal(buf_text(&text), "recovering"))
-            continue;
-        json_object *reply = js_parse(buf_bytes(&text));
-        if (!reply)
-            error_set(err, ERROR_SYSTEM,
-                      "no fleet has used this Redis: check the settings \"redis\" and "
-                      "\"redis_prefix\"");
-        return reply;
-    } while (admin_wait(self, "the fleet is still recovering from a loss of Redis's data", err));
-    return NULL;
+    enum script_verdict verdict;
+    do
+        verdict = script_try(self->redis, call, err);
+    while (verdict == SCRIPT_RECOVERING &&
+           admin_wait(self, "the fleet is still recovering from a loss of Redis's data", err));
+    script_end(call);
+    if (verdict == SCRIPT_EMPTY)
+        error_set(
+            err, ERROR_SYSTEM,
+            "no fleet has used this Redis: check the settings \"redis\" and \"redis_prefix\"");
+    return verdict == SCRIPT_OK;
 }
 
 bool admin_each_session(struct admin *self, const char *tenant, session_row_fn *fn, void *arg,
                         struct error *err)
 {
-    AUTO_FREE char *cursor = mem_strdup("");
+    AUTO_REPLY struct session_list_reply page = {0};
     err->code = ERROR_NONE;
-    while (cursor) {
-        AUTO_JS json_object *page =
-            admin_call(self, SCRIPT_SESSION_LIST, (const char *[]){tenant, cursor, NULL}, err);
-        if (!page)
+    do {
+        struct session_list_args args = {.tenant = tenant, .cursor = page.cursor};
+        if (!admin_call(self, script_session_list_into(&args, &page), err))
             return false;
-        for (size_t i = 0; i < js_len(js_get(page, "sessions")); i++)
-            if (!fn(arg, js_at(js_get(page, "sessions"), i), err))
+        for (size_t i = 0; i < js_len(page.sessions); i++)
+            if (!fn(arg, js_at(page.sessions, i), err))
                 return !err->code;
-        mem_set(&cursor, js_str(page, "next"));
-    }
+    } while (page.cursor);
     return true;
 }
 
-json_object *admin_kill_session(struct admin *self, const char *tenant, const char *session,
-                                const char *op, const char *token, struct error *err)
+bool admin_kill_session(struct admin *self, const char *tenant, const char *session, const char *op,
+                        const char *token, struct session_kill_reply *reply, struct error *err)
 {
     AUTO_FREE char *key = mem_printf("%s:%s", tenant, session);
     AUTO_FREE char *id =
@@ -86,14 +79,14 @@ json_object *admin_kill_session(struct admin *self, const char *tenant, const ch
     js_set_str(job, "tenant", tenant);
     js_set_str(job, "session", session);
     js_set_str(job, "op", op);
-    return admin_call(self, SCRIPT_SESSION_KILL,
-                      (const char *[]){key, id, op, js_text(job).data, NULL}, err);
+    struct session_kill_args args = {.session = key, .id = id, .op = op, .body = js_text(job)};
+    return admin_call(self, script_session_kill_into(&args, reply), err);
 }
 
 /* Checks `error` rather than `ok`, which is false after a hibernation that skipped a file. */
-bool admin_check_outcome(const json_object *reply, struct error *err)
+bool admin_check_outcome(const struct session_kill_reply *reply, struct error *err)
 {
-    AUTO_JS json_object *outcome = js_parse(bytes_of(js_str_or(reply, "outcome", "{}")));
+    AUTO_JS json_object *outcome = js_parse(bytes_of(reply->outcome ? reply->outcome : "{}"));
     const json_object *cause = js_get(outcome, "error");
     return !cause || error_set(err, error_from_name(js_str(cause, "code")), "%s",
                                js_str_or(cause, "message", "it failed"));

@@ -1,12 +1,11 @@
-/* Redis scripts for the operator's commands. Each replies with a JSON object as text, with "empty"
- * if no fleet has used this Redis, or with "recovering" during a Redis recovery. */
+/* Redis scripts for the operator's commands. */
 #pragma once
 
-#include "cli/client/redis_sync.h"
 #include "cli/common/command.h"
+#include "coord/scripts.h"
 
 struct admin {
-    struct redis_sync sync;
+    struct redis *redis;
     double timeout_sec; /* --wait; 0 means no timeout */
     int64_t started_ms;
 };
@@ -14,14 +13,16 @@ struct admin {
 #define AUTO_ADMIN CLEANUP(admin_close)
 #define ADMIN_TIMEOUT_SEC 120
 
+/* redis_open_blocking, after limiting the log to errors. Otherwise the link would warn that it is
+ * waiting for Redis, which a command does not do. */
+struct redis *admin_connect(const struct config *config, struct error *err);
+
 bool admin_open(struct admin *self, const struct invocation *call, double default_timeout_sec,
                 struct error *err);
 void admin_close(struct admin *self);
 
-/* Runs a script with the NULL-terminated `args`, and returns its reply as a new object. It retries
- * until a recovery has ended. */
-json_object *admin_call(struct admin *self, enum script script, const char *const *args,
-                        struct error *err);
+/* Runs and frees a call, which it retries until a recovery has ended. */
+bool admin_call(struct admin *self, struct script_call *call, struct error *err);
 
 /* Sleeps between two polls. Past the timeout it fails, with `what` as the state that persists. */
 bool admin_wait(struct admin *self, const char *what, struct error *err);
@@ -33,8 +34,8 @@ bool admin_each_session(struct admin *self, const char *tenant, session_row_fn *
                         struct error *err);
 
 /* Runs session_kill.lua. It is idempotent: calls with the same `token` refer to the same job. */
-json_object *admin_kill_session(struct admin *self, const char *tenant, const char *session,
-                                const char *op, const char *token, struct error *err);
+bool admin_kill_session(struct admin *self, const char *tenant, const char *session, const char *op,
+                        const char *token, struct session_kill_reply *reply, struct error *err);
 
 /* Fails with the error of the `outcome` in a reply of admin_kill_session, if it has one. */
-bool admin_check_outcome(const json_object *reply, struct error *err);
+bool admin_check_outcome(const struct session_kill_reply *reply, struct error *err);

@@ -3,33 +3,36 @@
 #include "cli/common/output.h"
 #include "lib/util/text.h"
 
-static json_object *request_drain(struct admin *admin, const char *worker, const char *boot,
-                                  struct error *err)
+static bool request_drain(struct admin *admin, const char *worker, const char *boot,
+                          struct drain_reply *reply, struct error *err)
 {
-    AUTO_JS json_object *reply =
-        admin_call(admin, SCRIPT_DRAIN, (const char *[]){worker, boot, NULL}, err);
-    if (js_int(reply, "lease_ms", 1) > 0)
-        return STEAL(reply);
-    error_set(err, ERROR_SYSTEM,
-              "worker %s has stopped answering: a scheduler will give its sessions to others",
-              worker);
-    return NULL;
+    if (!admin_call(admin,
+                    script_drain_into(&(struct drain_args){.worker = worker, .boot = boot}, reply),
+                    err))
+        return false;
+    if (reply->boot && reply->lease_ms <= 0)
+        return error_set(
+            err, ERROR_SYSTEM,
+            "worker %s has stopped answering: a scheduler will give its sessions to others",
+            worker);
+    return true;
 }
 
 /* Each poll repeats the request, since a Redis failover may lose it. */
 static bool wait_for_exit(struct admin *admin, const char *worker, const char *boot,
                           struct error *err)
 {
-    for (;;) {
-        AUTO_JS json_object *reply = request_drain(admin, worker, boot, err);
-        if (!js_str(reply, "boot"))
-            return reply;
-        int64_t count = js_int(reply, "sessions", 0);
-        AUTO_FREE char *what = mem_printf("worker %s is still draining, with %lld session%s",
-                                          worker, (long long)count, text_plural(count));
+    AUTO_REPLY struct drain_reply reply = {0};
+    while (request_drain(admin, worker, boot, &reply, err)) {
+        if (!reply.boot)
+            return true;
+        AUTO_FREE char *what =
+            mem_printf("worker %s is still draining, with %lld session%s", worker,
+                       (long long)reply.sessions, text_plural(reply.sessions));
         if (!admin_wait(admin, what, err))
-            return false;
+            break;
     }
+    return false;
 }
 
 int command_drain(struct invocation *call, struct error *err)
@@ -38,17 +41,17 @@ int command_drain(struct invocation *call, struct error *err)
         return usage_error(err, "drain takes the id of one worker");
     const char *worker = js_str_at(call->words, 0);
     AUTO_ADMIN struct admin admin = {0};
-    AUTO_JS json_object *reply = NULL;
+    AUTO_REPLY struct drain_reply reply = {0};
     if (!admin_open(&admin, call, call->config.drain_sec + ADMIN_TIMEOUT_SEC, err) ||
-        !(reply = request_drain(&admin, worker, "", err)))
+        !request_drain(&admin, worker, NULL, &reply, err))
         return EXIT_FAILURE;
-    if (!js_str(reply, "boot")) {
+    if (!reply.boot) {
         error_set(err, ERROR_NOT_FOUND, "there is no worker %s: `boxfleet status` lists them",
                   worker);
         return EXIT_FAILURE;
     }
     bool waits = !js_bool(call->options, "no_wait");
-    if (waits && !wait_for_exit(&admin, worker, js_str(reply, "boot"), err))
+    if (waits && !wait_for_exit(&admin, worker, reply.boot, err))
         return EXIT_FAILURE;
     print_line("Worker %s %s.", worker, waits ? "has left" : "will drain");
     return EXIT_SUCCESS;

@@ -1,25 +1,14 @@
 /* boxfleet gc */
 #include "worker/snapshot/gc.h"
-#include "cli/client/redis_sync.h"
+#include "cli/client/admin.h"
 #include "cli/common/command.h"
 #include "cli/common/output.h"
 #include "cli/common/progress.h"
 
-struct run {
-    struct redis_sync *sync;
-    struct progress progress;
-};
-
-static bool call_redis(void *arg, struct command *command, redis_fn *fn, void *fn_arg,
-                       struct error *err)
-{
-    return redis_sync_call(((struct run *)arg)->sync, command, fn, fn_arg, err);
-}
-
 static bool show_progress(void *arg, struct error *err)
 {
     (void)err;
-    progress_add(&((struct run *)arg)->progress, 0);
+    progress_add(arg, 0);
     return true;
 }
 
@@ -47,25 +36,23 @@ static void print_summary(const struct gc *gc)
 int command_gc(struct invocation *call, struct error *err)
 {
     const char *tenant = js_get(call->options, "tenant") ? option_tenant(call, err) : "";
-    AUTO_REDIS_SYNC struct redis_sync sync = {0};
-    if (!tenant || !config_require(&call->config, "blobs", err) ||
-        !redis_sync_open(&sync, &call->config, err))
+    if (!tenant || !config_require(&call->config, "blobs", err))
         return EXIT_FAILURE;
-    AUTO_STORE struct store *store = store_open(&call->config, err);
+    AUTO_REDIS struct redis *redis = admin_connect(&call->config, err);
+    AUTO_STORE struct store *store = redis ? store_open(&call->config, err) : NULL;
     if (!store)
         return EXIT_FAILURE;
 
-    struct run run = {&sync, {"collecting"}};
+    struct progress progress = {"collecting"};
     struct gc gc = {.config = &call->config,
                     .store = store,
-                    .redis = sync.redis,
+                    .redis = redis,
                     .tenant = tenant,
                     .dry_run = js_bool(call->options, "dry_run"),
-                    .ask = call_redis,
                     .may_continue = show_progress,
-                    .arg = &run};
+                    .arg = &progress};
     bool done = gc_run(&gc, err);
-    progress_end(&run.progress);
+    progress_end(&progress);
     print_summary(&gc);
     if (done && gc.refused)
         done =

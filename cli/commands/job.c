@@ -81,9 +81,13 @@ int command_job(struct invocation *call, struct error *err)
     if (!tenant || !admin_open(&admin, call, ADMIN_TIMEOUT_SEC, err))
         return EXIT_FAILURE;
     AUTO_FREE char *key = mem_printf("%s:%s", tenant, id);
-    AUTO_JS json_object *reply = admin_call(&admin, shows ? SCRIPT_JOB_SHOW : SCRIPT_JOB_CANCEL,
-                                            (const char *[]){key, NULL}, err);
-    bool done = reply && (shows ? show_job(call, tenant, reply, err)
-                                : report_cancel(id, js_str(reply, "target_state"), err));
+    AUTO_REPLY struct job_show_reply job = {0};
+    AUTO_REPLY struct job_cancel_reply cancel = {0};
+    struct script_call *script =
+        shows ? script_job_show_into(&(struct job_show_args){.job = key}, &job)
+              : script_job_cancel_into(&(struct job_cancel_args){.job = key}, &cancel);
+    bool done =
+        admin_call(&admin, script, err) && (shows ? show_job(call, tenant, job.fields, err)
+                                                  : report_cancel(id, cancel.target_state, err));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -60,27 +60,24 @@ static bool kill_session(struct admin *admin, const struct invocation *call, str
     bool deletes = js_bool(call->options, "delete");
     const char *op = deletes ? "close" : "hibernate";
     token_make(token, sizeof token);
-    AUTO_JS json_object *first =
-        tenant ? admin_kill_session(admin, tenant, session, op, token, err) : NULL;
-    if (!first)
+    AUTO_REPLY struct session_kill_reply reply = {0};
+    if (!tenant || !admin_kill_session(admin, tenant, session, op, token, &reply, err))
         return false;
-    if (!js_bool(first, "known") && !deletes)
+    bool was_known = reply.known;
+    long long cancelled = reply.cancelled;
+    if (!was_known && !deletes)
         return error_set(err, ERROR_NOT_FOUND,
                          "tenant %s has no session %s: `boxfleet session list` shows them", tenant,
                          session);
 
-    AUTO_JS json_object *reply = json_object_get(first);
-    while (!js_get(reply, "outcome")) {
-        js_cleanup(&reply);
+    while (!reply.outcome)
         if (!admin_wait(admin, "its jobs are cancelled, but no worker has ended it yet", err) ||
-            !(reply = admin_kill_session(admin, tenant, session, op, token, err)))
+            !admin_kill_session(admin, tenant, session, op, token, &reply, err))
             return false;
-    }
-    long long cancelled = js_int(first, "cancelled", 0);
-    if (!admin_check_outcome(reply, err))
+    if (!admin_check_outcome(&reply, err))
         return error_prefix(err, "%lld jobs were cancelled, but the session did not %s", cancelled,
                             op);
-    if (js_bool(first, "known"))
+    if (was_known)
         print_line("Session %s is %s. Jobs cancelled: %lld.", session,
                    deletes ? "deleted" : "hibernated", cancelled);
     else

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cli/common/command.h"
+#include "cli/client/admin.h"
 #include "cli/common/output.h"
 #include "cli/view/view.h"
 #include "lib/obs/log.h"
@@ -154,7 +154,8 @@ int command_status(struct invocation *call, struct error *err)
 {
     AUTO_READER struct reader reader = {&call->config};
     bool as_json = js_bool(call->options, "json");
-    if (!redis_sync_open(&reader.sync, &call->config, err))
+    reader.redis = admin_connect(&call->config, err);
+    if (!reader.redis)
         return EXIT_FAILURE;
     if (!js_bool(call->options, "watch"))
         return show(&reader, as_json, false, err) ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -24,16 +24,17 @@ struct deletion {
     struct error failure;
 };
 
-static json_object *call_script(struct admin *admin, const char *tenant, const char *verb,
-                                const char *cursor, struct error *err)
+static bool call_script(struct admin *admin, const char *tenant, enum tenant_op op,
+                        struct tenant_reply *reply, struct error *err)
 {
-    return admin_call(admin, SCRIPT_TENANT, (const char *[]){tenant, verb, cursor, NULL}, err);
+    struct tenant_args args = {.tenant = tenant, .op = op, .cursor = reply->cursor};
+    return admin_call(admin, script_tenant_into(&args, reply), err);
 }
 
-static bool run_step(struct deletion *self, const char *verb, struct error *err)
+static bool run_step(struct deletion *self, enum tenant_op op, struct error *err)
 {
-    AUTO_JS json_object *reply = call_script(self->admin, self->tenant, verb, NULL, err);
-    return reply;
+    AUTO_REPLY struct tenant_reply reply = {0};
+    return call_script(self->admin, self->tenant, op, &reply, err);
 }
 
 /* A session without a worker, sandbox or job exists only in the store and Redis: skip it. */
@@ -42,12 +43,14 @@ static bool close_session(void *arg, json_object *row, struct error *err)
     struct deletion *self = arg;
     if (!js_get(row, "worker") && !js_get(row, "sandbox") && !js_int(row, "queued", 0))
         return true;
-    AUTO_JS json_object *reply = admin_kill_session(
-        self->admin, self->tenant, js_str(row, "session"), "close", self->token, err);
+    AUTO_REPLY struct session_kill_reply reply = {0};
+    if (!admin_kill_session(self->admin, self->tenant, js_str(row, "session"), "close", self->token,
+                            &reply, err))
+        return false;
     self->open++;
-    if (!admin_check_outcome(reply, &self->failure))
+    if (!admin_check_outcome(&reply, &self->failure))
         error_prefix(&self->failure, "closing session %s", js_str(row, "session"));
-    return reply;
+    return true;
 }
 
 /* Repeats until no session is open or one fails to close. A scan can miss a session that is used
@@ -84,7 +87,7 @@ static bool empty_store(struct deletion *self, struct error *err)
     for (int round = 0; round < MAX_ROUNDS; round++) {
         if (!close_sessions(self, err) ||
             !store_list(self->store, self->tenant, remove_object, self, err) ||
-            !run_step(self, "uncatalog", err))
+            !run_step(self, TENANT_DROP_CATALOG, err))
             return false;
         if (!self->failure.code)
             return store_prune(self->store, self->tenant, err);
@@ -95,12 +98,12 @@ static bool empty_store(struct deletion *self, struct error *err)
 
 static bool erase_keys(struct deletion *self, struct error *err)
 {
-    AUTO_FREE char *cursor = mem_strdup("0");
+    AUTO_REPLY struct tenant_reply reply = {.cursor = "0"};
     do {
-        AUTO_JS json_object *reply = call_script(self->admin, self->tenant, "erase", cursor, err);
-        mem_set(&cursor, js_str(reply, "cursor"));
-    } while (cursor && !text_equal(cursor, "0"));
-    return cursor && run_step(self, "forget", err);
+        if (!call_script(self->admin, self->tenant, TENANT_ERASE, &reply, err))
+            return false;
+    } while (!text_equal(reply.cursor, "0"));
+    return run_step(self, TENANT_REMOVE, err);
 }
 
 /* With the wrong store the deletion would succeed, and the real one would restore the data. */
@@ -122,7 +125,7 @@ static bool delete_tenant(struct admin *admin, const struct config *config, cons
     AUTO_STORE struct store *store =
         config_require(config, "blobs", err) ? store_open(config, err) : NULL;
     struct deletion self = {admin, store, tenant};
-    if (!store || !check_fleet_store(store, config, err) || !run_step(&self, "suspend", err))
+    if (!store || !check_fleet_store(store, config, err) || !run_step(&self, TENANT_SUSPEND, err))
         return false;
     if (!empty_store(&self, err) || !erase_keys(&self, err))
         return error_prefix(err, "tenant %s stays suspended until this command is repeated",
@@ -132,16 +135,16 @@ static bool delete_tenant(struct admin *admin, const struct config *config, cons
     return true;
 }
 
-static bool set_suspended(struct admin *admin, const char *tenant, const char *verb,
-                          struct error *err)
+static bool set_suspended(struct admin *admin, const char *tenant, bool suspends, struct error *err)
 {
-    AUTO_JS json_object *reply = call_script(admin, tenant, verb, NULL, err);
-    bool changed = js_bool(reply, "changed");
-    if (reply && text_equal(verb, "suspend"))
-        print_line("Tenant %s %s suspended.", tenant, changed ? "is" : "was already");
-    else if (reply)
-        print_line("Tenant %s %s.", tenant, changed ? "is resumed" : "was not suspended");
-    return reply;
+    AUTO_REPLY struct tenant_reply reply = {0};
+    if (!call_script(admin, tenant, suspends ? TENANT_SUSPEND : TENANT_RESUME, &reply, err))
+        return false;
+    if (suspends)
+        print_line("Tenant %s %s suspended.", tenant, reply.changed ? "is" : "was already");
+    else
+        print_line("Tenant %s %s.", tenant, reply.changed ? "is resumed" : "was not suspended");
+    return true;
 }
 
 int command_tenant(struct invocation *call, struct error *err)
@@ -164,6 +167,6 @@ int command_tenant(struct invocation *call, struct error *err)
     bool done =
         admin_open(&admin, call, deletes ? 5 * ADMIN_TIMEOUT_SEC : ADMIN_TIMEOUT_SEC, err) &&
         (deletes ? delete_tenant(&admin, &call->config, tenant, err)
-                 : set_suspended(&admin, tenant, verb, err));
+                 : set_suspended(&admin, tenant, text_equal(verb, "suspend"), err));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/client/redis_sync.h"
+#include "cli/client/admin.h"
 #include "cli/common/command.h"
 #include "cli/dashboard/api.h"
 #include "lib/net/httpd.h"
@@ -113,10 +113,10 @@ static void stop(void *loop)
 int command_dashboard(struct invocation *call, struct error *err)
 {
     /* Fail on an invalid URL, but start even if Redis is down. */
-    AUTO_REDIS_SYNC struct redis_sync probe = {0};
-    if (!redis_sync_open(&probe, &call->config, err))
+    struct redis *probe = admin_connect(&call->config, err);
+    if (!probe)
         return EXIT_FAILURE;
-    redis_sync_close(&probe);
+    redis_free(probe);
 
     struct loop *loop = loop_new();
     struct watch *signals[] = {watch_signal(loop, SIGINT, stop, loop),

@@ -1,19 +1,10 @@
 #include <string.h>
 
-#include "cli/client/redis_sync.h"
+#include "cli/client/admin.h"
 #include "cli/doctor/doctor.h"
 #include "lib/util/text.h"
 
 #define MIN_VERSION 7
-
-/* Needs the same permissions as the fleet's scripts, and writes under the same prefix. */
-extern const char embedded_doctor_lua[];
-
-static void ignore_reply(void *arg, const redisReply *reply)
-{
-    (void)arg;
-    (void)reply;
-}
 
 static void on_info(void *arg, const redisReply *reply)
 {
@@ -80,21 +71,10 @@ static void check_persistence(struct doctor *doctor, const json_object *info)
         doctor_report(doctor, CHECK_OK, "redis persistence", "appendonly is on");
 }
 
-static void check_scripts(struct doctor *doctor, struct redis_sync *sync)
+static void check_scripts(struct doctor *doctor, struct redis *redis)
 {
     struct error err;
-    struct command read = redis_script(sync->redis, SCRIPT_JOB_SHOW);
-    command_add_text(&read, "");
-    bool runs = redis_sync_call(sync, &read, ignore_reply, NULL, &err);
-    if (runs) {
-        struct command write = {0};
-        command_add_text(&write, "EVAL");
-        command_add_text(&write, embedded_doctor_lua);
-        command_add_int(&write, 0);
-        command_add_text(&write, doctor->config->redis_prefix);
-        runs = redis_sync_call(sync, &write, ignore_reply, NULL, &err);
-    }
-    if (runs)
+    if (script_wait(redis, script_check_access(&(struct check_access_args){0}, NULL, NULL), &err))
         doctor_report(doctor, CHECK_OK, "redis scripts", "they run, and may write");
     else if (strstr(err.message, "LAYOUT"))
         doctor_report(doctor, CHECK_FAILED, "redis scripts", "%s", err.message);
@@ -106,16 +86,15 @@ static void check_scripts(struct doctor *doctor, struct redis_sync *sync)
 
 void doctor_check_redis(struct doctor *doctor)
 {
-    AUTO_REDIS_SYNC struct redis_sync sync = {0};
     struct error err;
-    if (!redis_sync_open(&sync, doctor->config, &err)) {
+    AUTO_REDIS struct redis *redis = admin_connect(doctor->config, &err);
+    if (!redis) {
         doctor_report(doctor, CHECK_FAILED, "redis", "%s", err.message);
         return;
     }
     AUTO_JS json_object *info = json_object_new_object();
-    struct command command = {0};
-    command_add_text(&command, "INFO");
-    if (!redis_sync_call(&sync, &command, on_info, info, &err)) {
+    struct command command = COMMAND("INFO");
+    if (!redis_wait(redis, &command, on_info, info, &err)) {
         doctor_report(doctor, CHECK_FAILED, "redis", "%s%s", err.message,
                       strstr(err.message, "'info'") || strstr(err.message, "'INFO'")
                           ? ". Allow this user to run INFO (+info)"
@@ -126,5 +105,5 @@ void doctor_check_redis(struct doctor *doctor)
     check_memory(doctor, info);
     check_persistence(doctor, info);
     if (is_usable)
-        check_scripts(doctor, &sync);
+        check_scripts(doctor, redis);
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "coord/script_source.h"
 #include "lib/util/text.h"
 
 static json_object *value_of(const redisReply *reply)
@@ -34,15 +35,15 @@ static bool prepare(struct reader *self)
 {
     if (!self->replies)
         self->replies = json_object_new_array();
-    return !self->failure.code &&
-           (self->sync.redis || redis_sync_connect(&self->sync, self->config, &self->failure));
+    if (!self->failure.code && !self->redis)
+        self->redis = redis_open_blocking(self->config, &self->failure);
+    return !self->failure.code;
 }
 
 static struct command command_of(const struct reader *self, const char *verb, const char *key,
                                  const char *id, const char *const *more)
 {
-    struct command command = {0};
-    command_add_text(&command, verb);
+    struct command command = COMMAND(verb);
     command_addf(&command, "%s%s%s", self->config->redis_prefix, key, id);
     for (; more && *more; more++)
         command_add_text(&command, *more);
@@ -55,12 +56,13 @@ void reader_add(struct reader *self, const char *verb, const char *key, const ch
     if (!prepare(self))
         return;
     struct command command = command_of(self, verb, key, id, more);
-    redis_send(self->sync.redis, &command, on_reply, self);
+    redis_send(self->redis, &command, on_reply, self);
 }
 
 static void check_layout(void *failure, const redisReply *layout)
 {
-    if (layout->type != REDIS_REPLY_NIL && reply_int(layout) != REDIS_LAYOUT)
+    if (!reply_failed(layout) && layout->type != REDIS_REPLY_NIL &&
+        reply_int(layout) != REDIS_LAYOUT)
         error_set(failure, ERROR_SYSTEM,
                   "the keys in Redis have layout %lld, and this version knows only %d: upgrade it",
                   (long long)reply_int(layout), REDIS_LAYOUT);
@@ -69,8 +71,8 @@ static void check_layout(void *failure, const redisReply *layout)
 json_object *reader_run(struct reader *self, struct error *err)
 {
     if (prepare(self)) { /* replies arrive in order, so this command's reply ends the batch */
-        struct command last = command_of(self, "HGET", "meta", "", WORDS("layout"));
-        redis_sync_call(&self->sync, &last, check_layout, &self->failure, &self->failure);
+        struct command last = command_of(self, "HGET", KEY_META, "", WORDS("layout"));
+        redis_wait(self->redis, &last, check_layout, &self->failure, &self->failure);
     }
     if (!self->failure.code)
         return STEAL(self->replies);
@@ -81,7 +83,8 @@ json_object *reader_run(struct reader *self, struct error *err)
 
 void reader_close(struct reader *self)
 {
-    redis_sync_close(&self->sync);
+    redis_free(self->redis);
+    self->redis = NULL;
     js_cleanup(&self->replies);
     self->failure.code = ERROR_NONE;
 }

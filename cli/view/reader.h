@@ -2,7 +2,8 @@
  * It blocks, and belongs to one thread at a time. After a failure it reconnects. */
 #pragma once
 
-#include "cli/client/redis_sync.h"
+#include "coord/keys.h"
+#include "lib/redis/redis.h"
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define AUTO_READER CLEANUP(reader_close)
@@ -10,7 +11,7 @@
 /* Set `config`, and zero the rest. */
 struct reader {
     const struct config *config;
-    struct redis_sync sync;
+    struct redis *redis;
     json_object *replies;
     struct error failure;
 };

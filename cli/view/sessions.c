@@ -70,7 +70,7 @@ static bool add_unscored(struct scan *self, const json_object *page, size_t stri
                          struct error *err)
 {
     for (size_t i = 0; i < js_len(page); i += stride)
-        reader_add(self->reader, "ZSCORE", "sessions", "", WORDS(js_str_at(page, i)));
+        reader_add(self->reader, "ZSCORE", KEY_SESSIONS, "", WORDS(js_str_at(page, i)));
     AUTO_JS json_object *uses = reader_run(self->reader, err);
     for (size_t i = 0; i < js_len(uses); i++)
         add_match(self, js_at(page, i * stride), reply_number_at(uses, i));
@@ -91,7 +91,7 @@ static bool scan_index(struct scan *self, const char *verb, const char *key, con
         if (!replies)
             return false;
         json_object *page = js_at(js_at(replies, 0), 1);
-        if (text_equal(key, "sessions")) { /* its scores are the times of last use */
+        if (text_equal(key, KEY_SESSIONS)) { /* its scores are the times of last use */
             for (size_t i = 0; i + 1 < js_len(page); i += 2)
                 add_match(self, js_at(page, i), reply_number_at(page, i + 1));
         } else if (!add_unscored(self, page, text_equal(verb, "ZSCAN") ? 2 : 1, err)) {
@@ -117,8 +117,8 @@ static bool scan_queues(struct scan *self, const char *index, const char *key, s
 static bool find_in_all(struct scan *self, const char *text, struct error *err)
 {
     AUTO_FREE char *last = mem_printf("%zu", (*text ? STEP : self->limit) - 1);
-    reader_add(self->reader, "ZRANGE", "sessions", "", WORDS("0", last, "REV", "WITHSCORES"));
-    reader_add(self->reader, "ZCARD", "sessions", "", NULL);
+    reader_add(self->reader, "ZRANGE", KEY_SESSIONS, "", WORDS("0", last, "REV", "WITHSCORES"));
+    reader_add(self->reader, "ZCARD", KEY_SESSIONS, "", NULL);
     AUTO_JS json_object *replies = reader_run(self->reader, err);
     if (!replies)
         return false;
@@ -135,17 +135,17 @@ static bool find_in_all(struct scan *self, const char *text, struct error *err)
     }
     json_object_array_del_idx(self->found, 0, js_len(self->found));
     self->total = 0;
-    return scan_index(self, "ZSCAN", "sessions", "", err);
+    return scan_index(self, "ZSCAN", KEY_SESSIONS, "", err);
 }
 
 static bool find(struct scan *self, const struct search *search, struct error *err)
 {
     if (text_equal(search->among, "waiting"))
-        return scan_queues(self, "wanted", "unplaced:", err);
+        return scan_queues(self, KEY_WAITING_LISTS, KEY_WAITING, err);
     if (text_equal(search->among, "orphaned"))
-        return scan_queues(self, "bereft", "orphans:", err);
+        return scan_queues(self, KEY_ORPHAN_REACHES, KEY_ORPHANS, err);
     if (text_starts(search->among, "worker:"))
-        return scan_index(self, "SSCAN", "owned:", strchr(search->among, ':') + 1, err);
+        return scan_index(self, "SSCAN", KEY_OWNED, strchr(search->among, ':') + 1, err);
     return find_in_all(self, search->text, err);
 }
 
@@ -184,7 +184,7 @@ json_object *view_sessions(struct reader *reader, const struct search *search, s
     if (!find(&self, search, err))
         return NULL;
     for (size_t i = 0; i < js_len(found); i++)
-        reader_add(reader, "HMGET", "session:", js_str_at(js_at(found, i), 0),
+        reader_add(reader, "HMGET", KEY_SESSION, js_str_at(js_at(found, i), 0),
                    WORDS(SHOWN, "skills", "staged"));
     AUTO_JS json_object *hashes = reader_run(reader, err);
     if (!hashes)

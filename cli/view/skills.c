@@ -29,7 +29,7 @@ static void add_matches(json_object *rows, const char *tenant, const json_object
 json_object *view_skills(struct reader *reader, const struct search *search, struct error *err)
 {
     int64_t until_ms = clock_ms() + VIEW_SEARCH_MS;
-    reader_add(reader, "HKEYS", "catalogs", "", NULL);
+    reader_add(reader, "HKEYS", KEY_CATALOGS, "", NULL);
     AUTO_JS json_object *index = reader_run(reader, err);
     if (!index)
         return NULL;
@@ -41,7 +41,7 @@ json_object *view_skills(struct reader *reader, const struct search *search, str
     size_t done = 0;
     while (done < js_len(tenants) && js_len(rows) <= search->limit && clock_ms() < until_ms) {
         for (size_t i = done; i < MIN(done + TENANTS_AT_ONCE, js_len(tenants)); i++)
-            reader_add(reader, "HGETALL", "skills:", js_str_at(tenants, i), NULL);
+            reader_add(reader, "HGETALL", KEY_SKILLS, js_str_at(tenants, i), NULL);
         AUTO_JS json_object *catalogs = reader_run(reader, err);
         if (!catalogs)
             return NULL;

@@ -12,16 +12,16 @@ enum { META, STATS, WORKERS, SCHEDULERS, KNOWN, WAITING, ORPHANED, SUSPENDED, EX
 
 static json_object *read_indexes(struct reader *reader, struct error *err)
 {
-    reader_add(reader, "HGETALL", "meta", "", NULL);
-    reader_add(reader, "HGETALL", "stats", "", NULL);
-    reader_add(reader, "ZRANGE", "workers", "", WORDS("0", "-1", "WITHSCORES"));
-    reader_add(reader, "ZRANGE", "schedulers", "", WORDS("0", "-1", "WITHSCORES"));
-    reader_add(reader, "ZCARD", "sessions", "", NULL);
-    reader_add(reader, "SMEMBERS", "wanted", "", NULL);
-    reader_add(reader, "SMEMBERS", "bereft", "", NULL);
-    reader_add(reader, "SMEMBERS", "suspended", "", NULL);
-    reader_add(reader, "PEXPIRETIME", "history", "", NULL);
-    reader_add(reader, "PTTL", "history", "", NULL);
+    reader_add(reader, "HGETALL", KEY_META, "", NULL);
+    reader_add(reader, "HGETALL", KEY_STATS, "", NULL);
+    reader_add(reader, "ZRANGE", KEY_WORKERS, "", WORDS("0", "-1", "WITHSCORES"));
+    reader_add(reader, "ZRANGE", KEY_SCHEDULERS, "", WORDS("0", "-1", "WITHSCORES"));
+    reader_add(reader, "ZCARD", KEY_SESSIONS, "", NULL);
+    reader_add(reader, "SMEMBERS", KEY_WAITING_LISTS, "", NULL);
+    reader_add(reader, "SMEMBERS", KEY_ORPHAN_REACHES, "", NULL);
+    reader_add(reader, "SMEMBERS", KEY_SUSPENDED, "", NULL);
+    reader_add(reader, "PEXPIRETIME", KEY_HISTORY, "", NULL);
+    reader_add(reader, "PTTL", KEY_HISTORY, "", NULL);
     return reader_run(reader, err);
 }
 
@@ -91,9 +91,9 @@ static bool count_sessions(struct reader *reader, const json_object *indexes, in
     js_set_int(counts, "known", reply_number_at(indexes, KNOWN));
     js_set_int(counts, "waiting", 0);
     js_set_int(counts, "orphaned", 0);
-    return count_queues(reader, "unplaced:", waiting, "+inf", counts, "waiting", err) &&
-           count_queues(reader, "unplaced:", waiting, stuck_before, stuck, NULL, err) &&
-           count_queues(reader, "orphans:", js_at(indexes, ORPHANED), "+inf", counts, "orphaned",
+    return count_queues(reader, KEY_WAITING, waiting, "+inf", counts, "waiting", err) &&
+           count_queues(reader, KEY_WAITING, waiting, stuck_before, stuck, NULL, err) &&
+           count_queues(reader, KEY_ORPHANS, js_at(indexes, ORPHANED), "+inf", counts, "orphaned",
                         err);
 }
 
@@ -128,7 +128,7 @@ static bool read_recent(struct reader *reader, json_object *status, struct error
 static bool read_incidents(struct reader *reader, json_object *status, struct error *err)
 {
     for (size_t kind = 0; kind < INCIDENT_KINDS; kind++)
-        reader_add(reader, "GET", "incident:", incident_types[kind].name, NULL);
+        reader_add(reader, "GET", KEY_INCIDENT, incident_types[kind].name, NULL);
     AUTO_JS json_object *messages = reader_run(reader, err);
     json_object *incidents = js_array(status, "incidents");
     for (size_t kind = 0; kind < js_len(messages); kind++) {
@@ -158,9 +158,9 @@ json_object *view_status(struct reader *reader, struct error *err)
     js_set(status, "sessions", json_object_new_object());
     js_set(status, "stats", reply_to_object(js_at(indexes, STATS), NULL));
     js_set(status, "suspended", json_object_get(js_at(indexes, SUSPENDED)));
-    if (!read_daemons(reader, "scheduler:", js_at(indexes, SCHEDULERS), now_ms,
+    if (!read_daemons(reader, KEY_SCHEDULER, js_at(indexes, SCHEDULERS), now_ms,
                       js_array(status, "schedulers"), err) ||
-        !read_daemons(reader, "worker:", js_at(indexes, WORKERS), now_ms,
+        !read_daemons(reader, KEY_WORKER, js_at(indexes, WORKERS), now_ms,
                       js_array(status, "workers"), err) ||
         !count_sessions(reader, indexes, now_ms, js_get(status, "sessions"), stuck, err) ||
         !read_recent(reader, status, err) || !read_incidents(reader, status, err))

@@ -21,12 +21,12 @@ static json_object *read_entries(struct reader *reader, const char *const *numbe
 json_object *view_history(struct reader *reader, int64_t since_ms, struct error *err)
 {
     AUTO_FREE char *first = mem_printf("%lld", (long long)MAX(since_ms, 0) + 1);
-    reader_add(reader, "XREVRANGE", "history", "", WORDS("+", first));
+    reader_add(reader, "XREVRANGE", KEY_HISTORY, "", WORDS("+", first));
     return read_entries(reader, NULL, err);
 }
 
 json_object *view_failures(struct reader *reader, struct error *err)
 {
-    reader_add(reader, "XREVRANGE", "failures", "", WORDS("+", "-", "COUNT", FAILURES_SHOWN));
+    reader_add(reader, "XREVRANGE", KEY_FAILURES, "", WORDS("+", "-", "COUNT", FAILURES_SHOWN));
     return read_entries(reader, (const char *[]){NULL}, err);
 }

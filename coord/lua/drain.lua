@@ -1,13 +1,10 @@
--- Asks a worker to drain. Its next beat obeys.
---
--- Arguments: the worker, and its boot token or "" for whichever run has the id.
--- Reply: as for cli/console.h, with `boot`, `lease_ms` and `sessions` unless that run is gone.
+-- Asks a worker to drain, which it learns from its next heartbeat. With args.boot, only that run of
+-- the worker is meant. The reply has no `boot` if it is gone.
 
-local key = P .. 'worker:' .. ARGV[3]
-local boot, sessions = unpack(call('HMGET', key, 'boot', 'sessions'))
-if unsettled() or not boot or (ARGV[4] ~= '' and ARGV[4] ~= boot) then
-  return unsettled() or '{}'
+local refusal = require('epoch').refusal()
+local boot, sessions = hmget(keys.worker .. args.worker, 'boot', 'sessions')
+if refusal or not boot or (args.boot or boot) ~= boot then
+  return refusal or {}
 end
-call('HSET', key, 'drain', 1)
-return cjson.encode({ boot = boot, sessions = tonumber(sessions),
-  lease_ms = (call('ZSCORE', P .. 'workers', ARGV[3]) or 0) - now_ms() })
+call('HSET', keys.worker .. args.worker, 'drain', 1)
+return { boot = boot, sessions = sessions, lease_ms = (call('ZSCORE', keys.workers, args.worker) or 0) - now_ms() }

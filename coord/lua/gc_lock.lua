@@ -1,12 +1,9 @@
--- Takes or renews the right to clean the blob store. It is never given back: its expiry is what
--- spaces the collections of a whole fleet.
---
--- Arguments: a token for this collection, and how long the lock lasts, in ms.
--- Reply: 1 if the caller holds it, else 0.
+-- Takes or renews the blob GC's lock, or answers "refused". The lock is never released: its expiry
+-- is what spaces the collections of a whole fleet.
 
-local holder = ME .. ' ' .. ARGV[3]
-if (call('GET', P .. 'gc') or holder) ~= holder then
-  return 0
+local holder = ME .. ' ' .. args.token
+if (call('GET', keys.gc_lock) or holder) ~= holder then
+  return { verdict = 'refused' }
 end
-call('SET', P .. 'gc', holder, 'PX', ARGV[4])
-return 1
+call('SET', keys.gc_lock, holder, 'PX', args.ttl_ms)
+return {}

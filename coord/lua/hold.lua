@@ -1,10 +1,8 @@
 -- Keeps the jobs that parked records repeat, if Redis has them, until those records are committed.
---
--- Arguments: for each record, TOPIC:PARTITION, its offset and its job.
 
-for at = 3, #ARGV, 3 do
-  if call('EXISTS', P .. 'job:' .. ARGV[at + 2]) == 1 then
-    hold(ARGV[at + 2], ARGV[at], ARGV[at + 1], ARGV[at + 1])
+for _, record in ipairs(args.records) do
+  if call('EXISTS', keys.job .. record.job) == 1 then
+    require('retention').hold(record.job, record.partition, record.offset, record.offset)
   end
 end
-return 1
+return {}

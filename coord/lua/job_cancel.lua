@@ -1,6 +1,3 @@
--- Does what a `cancel` job does.
---
--- Arguments: the job.
--- Reply: as for cli/console.h, with `target_state`.
+-- Does what a `cancel` job does, for an operator.
 
-return unsettled() or cjson.encode({ target_state = cancel(ARGV[3]) })
+return require('epoch').refusal() or { target_state = require('cancels').cancel(args.job) }

@@ -1,16 +1,7 @@
--- Reads a job.
---
--- Arguments: the job.
--- Reply: as for cli/console.h, with the job's fields as they are, and its `worker` while it runs.
+-- Reads a job's fields as they are, and adds its `worker` while it runs.
 
-if unsettled() then
-  return unsettled()
-end
-local fields, flat = {}, call('HGETALL', P .. 'job:' .. ARGV[3])
-for i = 1, #flat, 2 do
-  fields[flat[i]] = flat[i + 1]
-end
+local fields = require('util').read_hash(keys.job .. args.job)
 if fields.state == 'running' then
-  fields.worker = call('HGET', P .. 'session:' .. fields.session, 'worker') or nil
+  fields.worker = call('HGET', keys.session .. fields.session, 'worker') or nil
 end
-return cjson.encode(fields)
+return require('epoch').refusal() or { fields = fields }

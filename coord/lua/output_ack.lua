@@ -1,19 +1,16 @@
--- Drops the chunks of streamed output that Kafka has, and lets a waiting worker go on.
---
--- Arguments: the job, and the seq of its latest published chunk.
+-- Drops the chunks of streamed output up to args.seq, which Kafka has, and wakes a blocked worker.
 
-local key = P .. 'job:' .. ARGV[3]
-local chunks, state, session = unpack(call('HMGET', key, 'chunks', 'state', 'session'))
+local chunks, state, session = hmget(keys.job .. args.job, 'chunks', 'state', 'session')
 if not chunks then
-  return 0
+  return {}
 end
-local unpublished = chunks - ARGV[4] - 1
+local unpublished = chunks - args.seq - 1
 if unpublished > 0 then
-  call('LTRIM', P .. 'output:' .. ARGV[3], -unpublished, -1)
+  call('LTRIM', keys.output .. args.job, -unpublished, -1)
 else
-  call('DEL', P .. 'output:' .. ARGV[3])
+  call('DEL', keys.output .. args.job)
 end
-if call('HDEL', key, 'blocked') == 1 and state == 'running' then
-  wake(call('HGET', P .. 'session:' .. session, 'worker'), 'o', session)
+if call('HDEL', keys.job .. args.job, 'blocked') == 1 and state == 'running' then
+  require('notify').wake_owner('output', session)
 end
-return 1
+return {}

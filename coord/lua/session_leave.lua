@@ -1,78 +1,74 @@
--- Gives a session up. One with a sandbox goes straight to another worker in its reach.
---
--- Arguments: the session and its fence; the number of a running job to put back, or 0; and the
--- session's fields as JSON. In place of the fields, "" says that it cannot give up its place just
--- now, and "working" that it would rather not, as its processes are working. A last argument "retry"
--- says that the caller could not start a sandbox for the job.
--- Reply: "left"; "busy" if it has a job after all; "alone" if no worker can take its sandbox or
--- retry its job, or "exhausted" if others have failed that job before;
--- "stays"; "must" if it has to give up its place all the same; or "fenced" or "unknown".
---
--- A repeat after "left" is "fenced", which makes the worker drop the session just as "left" does.
+-- A worker releases a session, and puts its job args.seq back. One with a sandbox goes straight to
+-- another worker in its reach. A repeat is "fenced", on which the worker drops the session too.
+-- Other verdicts:
+--   busy        It has a job after all.
+--   no_worker   No other worker can take its sandbox, or retry its job.
+--   exhausted   The same, and others have failed that job before.
+--   stays       The worker has declined to yield it, and may keep it.
+--   must_leave  The worker has declined, but must release it all the same.
+local notify = require('notify')
+local running = require('running')
+local sessions = require('sessions')
+local workers = require('workers')
 
 local STAY_MS, MAX_STARTS = 5000, 3
-local session = ARGV[3]
-local key = P .. 'session:' .. session
-local refusal = fence_refusal(session, ARGV[4])
+local session, fields = args.session, args.fields or {}
+local refusal, seq, yield, state, working_seq = require('fence').check('seq', 'yield', 'state', 'working_seq')
 if refusal then
   return refusal
 end
 
-local id, seq, yield, state, working_seq = unpack(call('HMGET', key, 'job', 'seq', 'yield', 'state', 'working_seq'))
-
 local function stay(field, value)
-  call('HDEL', key, 'yield')
-  call('HSET', key, field, value)
-  call('ZREM', P .. 'yielding', session)
-  wake(ME, 'j', session)
-  return 'stays'
+  call('HDEL', keys.session .. session, 'yield')
+  call('HSET', keys.session .. session, field, value)
+  call('ZREM', keys.yielding, session)
+  notify.wake(ME, 'job', session)
+  return { verdict = 'stays' }
 end
 
-if ARGV[6] == '' then
+if args.intent == 'postpone' then
   return stay('stays_until', now_ms() + STAY_MS)
-elseif ARGV[6] == 'working' then
-  -- Until its next job, survey.lua asks this session only after those that are really idle.
+elseif args.intent == 'decline' then
+  -- Until its next job, placement_scan.lua asks this session only after those that are really idle.
   if yield and (state ~= 'idle' or working_seq == (seq or '0')) then
-    return 'must'
+    return { verdict = 'must_leave' }
   end
-  ask_for_placement()
+  notify.request_placement()
   return stay('working_seq', seq or '0')
 end
 
-local fields, heir = cjson.decode(ARGV[6]), nil
-local is_about_to_run = state == 'ready' and not yield and call('HGET', P .. 'worker:' .. ME, 'state') == 'ready'
-if (id and seq ~= ARGV[5]) or is_about_to_run then
-  return 'busy'
+local job, successor = running.get(session), nil
+local is_about_to_run = state == 'ready' and not yield and call('HGET', keys.worker .. ME, 'state') == 'ready'
+if (job and seq ~= args.seq) or is_about_to_run then
+  return { verdict = 'busy' }
 end
 if (fields.sandbox or '') ~= '' then
-  heir = heir_among(workers_in_reach(fields.reach, ME), session)
-  if not heir or heir.sessions >= heir.capacity then
-    return 'alone'
+  successor = workers.least_loaded(workers.ready('reaches', fields.reach, ME), session)
+  if not successor or not workers.has_room(successor) then
+    return { verdict = 'no_worker' }
   end
-elseif ARGV[7] == 'retry' and id then
-  local job = P .. 'job:' .. tenant_of(session) .. ':' .. id
-  local earlier = call('HGET', job, 'failed_on')
+elseif args.start_failed and job then
+  local earlier = call('HGET', keys.job .. job, 'failed_on')
   local failed_on = (earlier and earlier .. ',' or '') .. ME
-  local _, commas = failed_on:gsub(',', '')
-  heir = commas + 1 < MAX_STARTS and heir_among(workers_with('profiles', fields.profile, failed_on), session)
-  if not heir then
-    return earlier and 'exhausted' or 'alone'
+  local _, starts = failed_on:gsub('[^,]+', '')
+  successor = starts < MAX_STARTS
+    and workers.least_loaded(workers.ready('profiles', fields.profile, failed_on), session)
+  if not successor then
+    return { verdict = earlier and 'exhausted' or 'no_worker' }
   end
-  heir = heir.sessions < heir.capacity and heir -- else it waits for survey.lua to make room
-  call('HSET', job, 'failed_on', failed_on)
+  successor = workers.has_room(successor) and successor -- else placement_scan.lua makes room
+  call('HSET', keys.job .. job, 'failed_on', failed_on)
 end
 
-write_fields(session, fields)
-if id then
-  requeue(session, tenant_of(session) .. ':' .. id)
-end
-if heir then
-  bequeath(session, heir, ARGV[7] == 'retry' and 'placed')
+sessions.write_fields(session, fields)
+running.requeue(session)
+if successor then
+  workers.assign(session, successor, args.start_failed and 'placed' or 'adopted')
 else
-  disown(session)
-  rest(session)
+  sessions.clear_owner(session)
+  sessions.deactivate(session)
 end
-if call('EXISTS', P .. 'wanted') == 1 then
-  ask_for_placement()
+if call('EXISTS', keys.waiting_lists) == 1 then
+  notify.request_placement()
 end
-return 'left'
+return {}

@@ -1,30 +1,24 @@
--- Reads one page of sessions, the latest first. Pages go by the time of last use, and a session that
--- is used meanwhile moves to an earlier one.
---
--- Arguments: a tenant or "" for all, and the `next` of the last page or "" for the first.
--- Reply: as for cli/console.h, with `sessions`, and `next` unless this is the last page.
+-- Reads one page of sessions, the latest first. Pages go by the time of last use, so a session that
+-- is used meanwhile moves to an earlier page. A cursor is "SCORE COUNT": so many of it are done.
 
 local PAGE = 500
-local SHOWN = { 'state', 'profile', 'worker', 'sandbox', 'job', 'checkpoint_at', 'queued' }
-if unsettled() then
-  return unsettled()
+local refusal = require('epoch').refusal()
+if refusal then
+  return refusal
 end
 
-local score, skip = ARGV[4]:match('^(%d+) (%d+)$')
-local page = call('ZRANGE', P .. 'sessions', score or '+inf', '-inf', 'BYSCORE', 'REV',
+local score, skip = (args.cursor or ''):match('^(%d+) (%d+)$')
+local page = call('ZRANGE', keys.sessions, score or '+inf', '-inf', 'BYSCORE', 'REV',
   'LIMIT', skip or 0, PAGE, 'WITHSCORES')
-local sessions = {}
+local rows = {}
 for i = 1, #page, 2 do
   local tenant = tenant_of(page[i])
   skip = page[i + 1] == score and skip + 1 or 1
   score = page[i + 1]
-  if ARGV[3] == '' or ARGV[3] == tenant then
-    local row = { tenant = tenant, session = page[i]:sub(#tenant + 2), used_ms = tonumber(score) }
-    for n, value in ipairs(call('HMGET', P .. 'session:' .. page[i], unpack(SHOWN))) do
-      row[SHOWN[n]] = value or nil
-    end
-    row.queued = tonumber(row.queued or 0)
-    sessions[#sessions + 1] = row
+  if (args.tenant or tenant) == tenant then
+    local row = require('sessions').public_fields(page[i])
+    row.tenant, row.session, row.used_ms = tenant, page[i]:sub(#tenant + 2), tonumber(score)
+    rows[#rows + 1] = row
   end
 end
-return cjson.encode({ sessions = sessions, next = #page == 2 * PAGE and score .. ' ' .. skip or nil })
+return { sessions = rows, cursor = #page == 2 * PAGE and score .. ' ' .. skip }

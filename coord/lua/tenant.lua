@@ -1,60 +1,56 @@
--- Suspends a tenant, resumes it, or does a step of deleting it.
---
--- Arguments: the tenant, then one of
---   "suspend" or "resume";
---   "uncatalog", once its objects are gone from the store;
---   "erase" and a cursor of SCAN, once it is suspended and no worker has a session of it;
---   "forget", once that has come round to the cursor "0".
--- Reply: as for cli/console.h; with `changed` for the first two, and `cursor` for "erase".
+-- Suspends or resumes a tenant, or does a step of deleting it:
+--   drop_catalog  once its objects are gone from the store;
+--   erase         one step of a SCAN, once it is suspended and no worker has a session of it;
+--   remove        once that has come round to the cursor "0".
+local outcomes = require('outcomes')
 
-local tenant, verb = ARGV[3], ARGV[4]
-if unsettled() then
-  return unsettled()
+local tenant, op = args.tenant, args.op
+local refusal = require('epoch').refusal()
+if refusal then
+  return refusal
 end
 
 -- Kafka may yet deliver a job whose record is not committed, and it must not run again.
-local function erase_job(key)
-  if (call('HGET', key, 'holds') or '0') == '0' then
-    return call('DEL', key)
-  end
-  local job = key:sub(#P + #'job:' + 1)
-  if call('HGET', key, 'state') == 'done' then
-    settle(job, nil, failure(job, 'lost', 'state_lost', false,
+local function erase_job(key, job)
+  local holds, state = hmget(key, 'holds', 'state')
+  if (holds or '0') == '0' then
+    call('DEL', key)
+  elseif state == 'done' then
+    outcomes.store(job, nil, outcomes.encode_error(job, 'lost', 'state_lost', false,
       'an operator has deleted the tenant, and with it the outcome of this job'))
   end
 end
 
-local function erase(cursor)
-  local pattern = P:gsub('%p', '\\%0') .. '*:' .. tenant .. ':*'
-  local found = call('SCAN', cursor, 'MATCH', pattern, 'COUNT', 1000)
-  for _, key in ipairs(found[2]) do
-    local kind, name = key:sub(#P + 1):match('^([%a-]+):(.*)$')
-    kind = kind and tenant_of(name) == tenant and kind
-    if kind == 'job' then
-      erase_job(key)
-    elseif kind == 'session' then
-      call('DEL', key)
-      call('ZREM', P .. 'sessions', name)
-      call('ZREM', P .. 'retention', name)
-    elseif kind == 'cancel' or kind == 'cancel-all' then
-      call('DEL', key)
-      call('ZREM', P .. 'cancels', kind .. ':' .. name)
-    elseif kind == 'ledger' or kind == 'output' then
-      call('DEL', key)
-    end
+local function erase_key(key)
+  local kind, name = key:sub(#keys.prefix + 1):match('^([%a-]+:)(.*)$')
+  kind = kind and tenant_of(name) == tenant and keys.prefix .. kind
+  if kind == keys.job then
+    erase_job(key, name)
+  elseif kind == keys.session then
+    call('DEL', key)
+    call('ZREM', keys.sessions, name)
+    call('ZREM', keys.retention, name)
+  elseif kind == keys.cancel or kind == keys.cancel_all then
+    require('cancels').delete_marker(key)
+  elseif kind == keys.ledger or kind == keys.output then
+    call('DEL', key)
   end
-  return found[1]
 end
 
-if verb == 'suspend' or verb == 'resume' then
-  return cjson.encode({ changed = call(verb == 'suspend' and 'SADD' or 'SREM', P .. 'suspended', tenant) == 1 })
-elseif verb == 'erase' then
-  return cjson.encode({ cursor = erase(ARGV[5]) })
+if op == 'suspend' or op == 'resume' then
+  return { changed = call(op == 'suspend' and 'SADD' or 'SREM', keys.suspended, tenant) == 1 }
+elseif op == 'erase' then
+  local pattern = keys.prefix:gsub('%p', '\\%0') .. '*:' .. tenant .. ':*'
+  local cursor, found = unpack(call('SCAN', args.cursor, 'MATCH', pattern, 'COUNT', 1000))
+  for _, key in ipairs(found) do
+    erase_key(key)
+  end
+  return { cursor = cursor }
 end
-call('HDEL', P .. 'catalogs', tenant)
-call('DEL', P .. 'skills:' .. tenant)
-if verb == 'forget' then
-  call('DEL', P .. 'tenant:' .. tenant, P .. 'expired:' .. tenant)
-  call('SREM', P .. 'suspended', tenant)
+call('HDEL', keys.catalogs, tenant)
+call('DEL', keys.skills .. tenant)
+if op == 'remove' then
+  call('DEL', keys.tenant .. tenant, keys.expired .. tenant)
+  call('SREM', keys.suspended, tenant)
 end
-return '{}'
+return {}

@@ -1,6 +1,5 @@
 #include "lib/redis/redis.h"
 
-#include <string.h>
 #include <sys/queue.h>
 
 #include "lib/net/conn.h"
@@ -8,20 +7,31 @@
 #include "lib/redis/redis_address.h"
 #include "lib/redis/sentinels.h"
 #include "lib/util/clock.h"
+#include "lib/util/map.h"
 #include "lib/util/text.h"
 
 #define CONNECT_SEC 3
 #define MIN_BACKOFF_MS 20
 #define MAX_BACKOFF_MS 1000
 #define SILENCE_MS 8000 /* longer than any blocking command of ours waits */
-#define COMPLAINT_MS 30000
+#define BLOCKING_GRACE_MS                                                                          \
+    50 /* for one retry, if a connection went stale while the loop stood still */
+#define LOG_INTERVAL_MS 30000
 
 struct request {
     STAILQ_ENTRY(request) link;
     struct command command;
-    size_t preludes; /* replies that come first: those of the login and of loading its script */
+    size_t setup_replies; /* that precede its own: to the login, and to loading its script */
     redis_fn *fn;
     void *arg;
+};
+
+enum link_state {
+    LINK_DISCONNECTED,
+    LINK_CONNECTING, /* a pool thread reads `address` and writes `attempt` */
+    LINK_CONNECTED,  /* nothing has been sent */
+    LINK_LOGGING_IN,
+    LINK_READY, /* a command has had its reply */
 };
 
 struct redis {
@@ -31,67 +41,70 @@ struct redis {
     struct sentinels *sentinels; /* or NULL */
     char *prefix;
     char *id;
-    bool greets;
+    struct command on_connect;
+    bool is_blocking; /* it owns `loop` and `pool` */
 
+    enum link_state state;
     struct conn *conn; /* NULL while there is none */
     redisReader *reader;
-    bool logged_in;
-    bool has_answered;
-    bool loaded[SCRIPT_COUNT];
+    struct map loaded; /* the SHA-1s of the scripts that this connection has loaded */
     STAILQ_HEAD(, request) requests;
 
     struct watch *retry;
     struct watch *watchdog;
-    int64_t heard_ms;
+    int64_t last_input_ms;
     int64_t backoff_ms;
-    int64_t complained_ms;
+    int64_t logged_ms;
     int64_t generation;
-    bool is_connecting; /* a pool thread is reading `address` */
     bool abandoned;
-    char *trouble;
+    char *error;
 
-    struct { /* a pool thread's while it connects */
+    struct {
         struct wire wire;
         struct error err;
     } attempt;
 };
 
-/* Writes a command that a request depends on. */
-static void write_prelude(struct redis *redis, struct request *request, const char *const words[5])
+/* Writes a command that must succeed before the request runs. */
+static void write_setup(struct redis *redis, struct request *request, struct command command)
 {
-    command_write_words(conn_output(redis->conn), words);
-    request->preludes++;
+    command_write_once(conn_output(redis->conn), command);
+    request->setup_replies++;
+}
+
+static void write_command(struct redis *redis, struct request *request,
+                          const struct command *command)
+{
+    const struct redis_script *script = command->script;
+    if (script && !map_get(&redis->loaded, script->sha)) {
+        write_setup(redis, request, COMMAND("SCRIPT", "LOAD", script->text.data));
+        map_put(&redis->loaded, script->sha, redis);
+    }
+    command_write(conn_output(redis->conn), command);
 }
 
 static void write_request(struct redis *redis, struct request *request)
 {
     const struct redis_address *address = &redis->address;
-    request->preludes = 0;
-    if (!redis->logged_in && address->login.password)
-        write_prelude(redis, request,
-                      (const char *[5]){"AUTH", address->login.user, address->login.password});
-    if (!redis->logged_in && redis->sentinels)
-        write_prelude(redis, request, (const char *[5]){"ROLE"});
-    if (!redis->logged_in && address->database)
-        write_prelude(redis, request, (const char *[5]){"SELECT", address->database});
-    if (!redis->logged_in && redis->greets) {
-        AUTO_BUF struct buf source = {0};
-        script_source(&source, SCRIPT_GREET);
-        write_prelude(redis, request,
-                      (const char *[5]){"EVAL", source.data, "0", redis->prefix, redis->id});
+    request->setup_replies = 0;
+    if (redis->state == LINK_CONNECTED) {
+        redis->state = LINK_LOGGING_IN;
+        if (address->login.password)
+            write_setup(redis, request,
+                        COMMAND("AUTH", address->login.user, address->login.password));
+        if (redis->sentinels)
+            write_setup(redis, request, COMMAND("ROLE"));
+        if (address->database)
+            write_setup(redis, request, COMMAND("SELECT", address->database));
+        if (redis->on_connect.count) {
+            write_command(redis, request, &redis->on_connect);
+            request->setup_replies++;
+        }
     }
-    redis->logged_in = true;
-
-    if (request->command.is_script && !redis->loaded[request->command.script]) {
-        AUTO_BUF struct buf source = {0};
-        script_source(&source, request->command.script);
-        write_prelude(redis, request, (const char *[5]){"SCRIPT", "LOAD", source.data});
-        redis->loaded[request->command.script] = true;
-    }
-    command_write(conn_output(redis->conn), &request->command);
+    write_command(redis, request, &request->command);
 }
 
-static void answer_first(struct redis *redis, const redisReply *reply)
+static void complete_first(struct redis *redis, const redisReply *reply)
 {
     struct request *request = STAILQ_FIRST(&redis->requests);
     STAILQ_REMOVE_HEAD(&redis->requests, link);
@@ -101,40 +114,45 @@ static void answer_first(struct redis *redis, const redisReply *reply)
     free(request);
 }
 
-static bool may_complain(struct redis *redis)
+static bool may_log(struct redis *redis)
 {
-    if (redis->complained_ms && clock_ms() - redis->complained_ms < COMPLAINT_MS)
+    if (redis->logged_ms && clock_ms() - redis->logged_ms < LOG_INTERVAL_MS)
         return false;
-    redis->complained_ms = clock_ms();
+    redis->logged_ms = clock_ms();
     return true;
 }
 
 static void disconnect(struct redis *redis)
 {
+    if (!redis->conn)
+        return;
+    redis->state = LINK_DISCONNECTED;
+    redis->generation++;
     conn_free(STEAL(redis->conn));
-    if (redis->reader)
-        redisReaderFree(STEAL(redis->reader));
+    redisReaderFree(STEAL(redis->reader));
+    map_free(&redis->loaded);
 }
 
-static void on_trouble(void *arg, const char *why)
+static void on_error(void *arg, const char *why)
 {
     struct redis *redis = arg;
-    free(redis->trouble);
+    free(redis->error);
     const char *cure = redis_cure(why);
-    redis->trouble = mem_printf("Redis at %s is not available (%s)%s%s", redis->address.shown, why,
-                                cure ? ": " : "", cure ? cure : "");
-    if (may_complain(redis))
-        log_warning("%s; waiting for it", redis->trouble);
-    if (redis->sentinels && !(redis->conn && redis->has_answered))
-        sentinels_doubt(redis->sentinels);
-    redis->generation += redis->conn != NULL;
+    redis->error = mem_printf("Redis at %s is not available (%s)%s%s", redis->address.shown, why,
+                              cure ? ": " : "", cure ? cure : "");
+    if (may_log(redis))
+        log_warning("%s; waiting for it", redis->error);
+    if (redis->sentinels && redis->state != LINK_READY)
+        sentinels_distrust_primary(redis->sentinels);
     disconnect(redis);
+    if (redis->is_blocking)
+        watch_after(redis->watchdog, BLOCKING_GRACE_MS);
     watch_after(redis->retry, redis->backoff_ms);
     redis->backoff_ms = MIN(2 * redis->backoff_ms, MAX_BACKOFF_MS);
 }
 
-/* Of the replies to preludes, only that of ROLE is a list. */
-static bool tells_of_replica(const redisReply *reply)
+/* Of the setup replies, only that of ROLE is a list. */
+static bool is_role_of_replica(const redisReply *reply)
 {
     return reply_count(reply) && !text_equal(reply_text(reply_at(reply, 0)), "master");
 }
@@ -143,40 +161,46 @@ static void on_reply(struct redis *redis, const redisReply *reply)
 {
     struct request *request = STAILQ_FIRST(&redis->requests);
     bool failed = reply_failed(reply);
-    if (!request || (failed && (request->preludes || reply_passes_with_time(reply)))) {
-        on_trouble(redis, request ? reply->str : "a reply to no command");
+    if (!request || (failed && (request->setup_replies || reply_is_transient(reply)))) {
+        on_error(redis, request ? reply->str : "a reply to no command");
         return;
     }
-    if (request->preludes) {
-        request->preludes--;
-        if (tells_of_replica(reply))
-            on_trouble(redis, "the server that the sentinels name is not a primary");
+    if (request->setup_replies) {
+        request->setup_replies--;
+        if (is_role_of_replica(reply))
+            on_error(redis, "the server that the sentinels name is not a primary");
         return;
     }
-    redis->has_answered = true;
-    if (redis->trouble) {
+    redis->state = LINK_READY;
+    if (redis->error) {
         log_info("Redis at %s answers", redis->address.shown);
-        mem_set(&redis->trouble, NULL);
-        redis->complained_ms = 0;
+        mem_set(&redis->error, NULL);
+        redis->logged_ms = 0;
     }
     redis->backoff_ms = MIN_BACKOFF_MS;
-    if (failed && may_complain(redis))
-        log_error("Redis refused %s: %s",
-                  request->command.is_script ? script_name(request->command.script) : "a command",
-                  reply->str);
-    answer_first(redis, reply);
+    const struct redis_script *script = request->command.script;
+    AUTO_BUF struct buf located = {0};
+    redisReply shown = *reply;
+    if (failed && script) {
+        script->locate_error(script, reply->str, &located);
+        shown.str = located.data;
+        shown.len = located.len;
+    }
+    if (failed && may_log(redis))
+        log_error("Redis refused %s: %s", script ? script->name : "a command", shown.str);
+    complete_first(redis, &shown);
 }
 
 static void on_input(void *arg, struct buf *input)
 {
     struct redis *redis = arg;
-    redis->heard_ms = clock_ms();
+    redis->last_input_ms = clock_ms();
     redisReaderFeed(redis->reader, input->data, input->len);
     buf_consume(input, input->len);
     while (redis->conn) {
         void *reply = NULL;
         if (redisReaderGetReply(redis->reader, &reply) != REDIS_OK)
-            on_trouble(redis, "it does not speak Redis's protocol");
+            on_error(redis, "it does not speak Redis's protocol");
         if (!reply)
             return;
         reply_redact(reply);
@@ -188,11 +212,14 @@ static void on_input(void *arg, struct buf *input)
 static void on_watchdog(void *arg)
 {
     struct redis *redis = arg;
-    if (redis->conn && !STAILQ_EMPTY(&redis->requests) && clock_ms() - redis->heard_ms > SILENCE_MS)
-        on_trouble(redis, "no answer");
+    watch_after(redis->watchdog, SILENCE_MS / 4);
+    if (redis->is_blocking && redis->error)
+        redis_abandon(redis);
+    if (redis->conn && !STAILQ_EMPTY(&redis->requests) &&
+        clock_ms() - redis->last_input_ms > SILENCE_MS)
+        on_error(redis, "no answer");
     if (redis->conn)
         conn_shrink(redis->conn);
-    watch_after(redis->watchdog, SILENCE_MS / 4);
 }
 
 static void try_to_connect(void *arg)
@@ -202,34 +229,33 @@ static void try_to_connect(void *arg)
                           &redis->attempt.wire, &redis->attempt.err);
 }
 
-static bool is_replaced(const struct redis *redis)
+static bool is_primary_replaced(const struct redis *redis)
 {
-    const char *trouble;
+    const char *error;
     return redis->sentinels &&
-           !endpoint_equal(sentinels_primary(redis->sentinels, &trouble), &redis->address.server);
+           !endpoint_equal(sentinels_primary(redis->sentinels, &error), &redis->address.server);
 }
 
 static void on_attempt(void *arg)
 {
-    static const struct conn_events events = {on_input, on_trouble};
+    static const struct conn_events events = {.on_input = on_input, .on_close = on_error};
     struct redis *redis = arg;
-    redis->is_connecting = false;
+    redis->state = LINK_DISCONNECTED;
     if (redis->abandoned)
         return;
-    if (is_replaced(redis)) {
+    if (is_primary_replaced(redis)) {
         wire_close(&redis->attempt.wire);
         watch_soon(redis->retry);
         return;
     }
     if (redis->attempt.wire.fd < 0) {
-        on_trouble(redis, redis->attempt.err.message);
+        on_error(redis, redis->attempt.err.message);
         return;
     }
     redis->conn = conn_open(redis->loop, &redis->attempt.wire, &events, redis);
     redis->reader = redisReaderCreate();
-    redis->heard_ms = clock_ms();
-    redis->logged_in = redis->has_answered = false;
-    memset(redis->loaded, 0, sizeof redis->loaded);
+    redis->last_input_ms = clock_ms();
+    redis->state = LINK_CONNECTED;
     struct request *request;
     STAILQ_FOREACH (request, &redis->requests, link)
         write_request(redis, request);
@@ -238,20 +264,20 @@ static void on_attempt(void *arg)
 static void start_attempt(struct redis *redis)
 {
     if (redis->sentinels) {
-        const char *trouble;
-        const struct endpoint *primary = sentinels_primary(redis->sentinels, &trouble);
-        if (!primary && trouble)
-            on_trouble(redis, trouble);
+        const char *error;
+        const struct endpoint *primary = sentinels_primary(redis->sentinels, &error);
+        if (!primary && error)
+            on_error(redis, error);
         if (!primary)
             return;
         redis->address.server = *primary;
     }
-    redis->is_connecting = true;
+    redis->state = LINK_CONNECTING;
     pool_run(redis->pool, try_to_connect, on_attempt, redis);
 }
 
 /* A primary that has been replaced may go on taking writes, all of which will be lost. */
-static void on_sentinels(void *arg)
+static void on_primary_changed(void *arg)
 {
     struct redis *redis = arg;
     if (redis->conn)
@@ -264,10 +290,10 @@ static void on_sentinels(void *arg)
 static void on_retry(void *arg)
 {
     struct redis *redis = arg;
-    if (!redis->abandoned && !redis->is_connecting && !redis->conn)
+    if (!redis->abandoned && redis->state == LINK_DISCONNECTED)
         start_attempt(redis);
     while (redis->abandoned && !STAILQ_EMPTY(&redis->requests))
-        answer_first(redis, NULL);
+        complete_first(redis, NULL);
 }
 
 struct redis *redis_open(struct loop *loop, struct pool *pool, const struct config *config,
@@ -288,25 +314,37 @@ struct redis *redis_open(struct loop *loop, struct pool *pool, const struct conf
     redis->retry = watch_timer(loop, on_retry, redis);
     redis->watchdog = watch_timer(loop, on_watchdog, redis);
     if (address.sentinels.name)
-        redis->sentinels = sentinels_watch(loop, &redis->address, on_sentinels, redis);
+        redis->sentinels = sentinels_watch(loop, &redis->address, on_primary_changed, redis);
     watch_soon(redis->retry);
     on_watchdog(redis);
     return redis;
 }
 
-void redis_watch_epoch(struct redis *redis)
+struct redis *redis_open_blocking(const struct config *config, struct error *err)
 {
-    redis->greets = true;
+    if (!config_require(config, "redis", err))
+        return NULL;
+    struct loop *loop = loop_new();
+    struct pool *pool = pool_new(loop, 1);
+    struct redis *redis = redis_open(loop, pool, config, "cli", err);
+    if (!redis) {
+        pool_free(pool);
+        loop_free(loop);
+        return NULL;
+    }
+    redis->is_blocking = true;
+    return redis;
 }
 
-struct command redis_script(const struct redis *redis, enum script script)
+void redis_on_connect(struct redis *redis, struct command command)
 {
-    struct command command = {.is_script = true, .script = script};
-    command_add_text(&command, "EVALSHA");
-    command_add_text(&command, script_id(script));
-    command_add_text(&command, "0");
-    command_add_text(&command, redis->prefix);
-    command_add_text(&command, redis->id);
+    redis->on_connect = command;
+}
+
+struct command redis_script_command(const struct redis *redis, const struct redis_script *script)
+{
+    struct command command = COMMAND("EVALSHA", script->sha, "1", redis->prefix, redis->id);
+    command.script = script;
     return command;
 }
 
@@ -316,7 +354,7 @@ void redis_send(struct redis *redis, struct command *command, redis_fn *fn, void
     *request = (struct request){.command = *command, .fn = fn, .arg = arg};
     *command = (struct command){0};
     if (STAILQ_EMPTY(&redis->requests))
-        redis->heard_ms = clock_ms();
+        redis->last_input_ms = clock_ms();
     STAILQ_INSERT_TAIL(&redis->requests, request, link);
     if (redis->conn)
         write_request(redis, request);
@@ -324,39 +362,55 @@ void redis_send(struct redis *redis, struct command *command, redis_fn *fn, void
         watch_soon(redis->retry);
 }
 
-struct awaited {
+struct wait {
     struct redis *redis;
     struct command *command;
     redis_fn *fn;
     void *arg;
-    struct waiter *waiter;
+    struct waiter *waiter; /* NULL on a blocking link */
+    struct error *err;
+    bool failed;
 };
 
-static void on_awaited(void *arg, const redisReply *reply)
+static void on_wait_reply(void *arg, const redisReply *reply)
 {
-    struct awaited *awaited = arg;
-    if (awaited->fn)
-        awaited->fn(awaited->arg, reply);
-    waiter_wake(awaited->waiter);
+    struct wait *wait = arg;
+    const char *why = reply ? reply_text(reply) : wait->redis->error;
+    wait->failed = reply_failed(reply);
+    if (wait->failed && wait->err)
+        error_set(wait->err, ERROR_SYSTEM, "%s", why ? why : "Redis is gone");
+    if (wait->fn)
+        wait->fn(wait->arg, reply);
+    if (wait->waiter)
+        waiter_wake(wait->waiter);
+    else
+        loop_stop(wait->redis->loop);
 }
 
-static void send_awaited(void *arg, struct waiter *waiter)
+static void start_wait(void *arg, struct waiter *waiter)
 {
-    struct awaited *awaited = arg;
-    awaited->waiter = waiter;
-    redis_send(awaited->redis, awaited->command, on_awaited, awaited);
+    struct wait *wait = arg;
+    wait->waiter = waiter;
+    redis_send(wait->redis, wait->command, on_wait_reply, wait);
 }
 
-void redis_await(struct redis *redis, struct command *command, redis_fn *fn, void *arg)
+bool redis_wait(struct redis *redis, struct command *command, redis_fn *fn, void *arg,
+                struct error *err)
 {
-    loop_await(redis->loop, send_awaited, &(struct awaited){redis, command, fn, arg, NULL});
+    struct wait wait = {.redis = redis, .command = command, .fn = fn, .arg = arg, .err = err};
+    if (redis->is_blocking) {
+        start_wait(&wait, NULL);
+        loop_run(redis->loop);
+    } else {
+        loop_await(redis->loop, start_wait, &wait);
+    }
+    return !wait.failed;
 }
 
 void redis_reconnect(struct redis *redis)
 {
     if (!redis->conn)
         return;
-    redis->generation++;
     disconnect(redis);
     watch_soon(redis->retry);
 }
@@ -366,9 +420,9 @@ int64_t redis_generation(const struct redis *redis)
     return redis->generation;
 }
 
-const char *redis_trouble(const struct redis *redis)
+const char *redis_error(const struct redis *redis)
 {
-    return redis->trouble;
+    return redis->error;
 }
 
 void redis_abandon(struct redis *redis)
@@ -382,6 +436,8 @@ void redis_free(struct redis *redis)
 {
     if (!redis)
         return;
+    if (redis->is_blocking)
+        pool_free(redis->pool);
     redis_abandon(redis);
     on_retry(redis);
     sentinels_free(redis->sentinels);
@@ -391,6 +447,9 @@ void redis_free(struct redis *redis)
     redis_address_free(&redis->address);
     free(redis->prefix);
     free(redis->id);
-    free(redis->trouble);
+    free(redis->error);
+    buf_free(&redis->on_connect.words);
+    if (redis->is_blocking)
+        loop_free(redis->loop);
     free(redis);
 }

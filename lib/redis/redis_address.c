@@ -17,7 +17,7 @@ static char *part_if_any(CURLU *url, CURLUPart part)
     return text && *text ? STEAL(text) : NULL;
 }
 
-static bool read_endpoint(struct endpoint *endpoint, CURLU *url, const char *usual_port)
+static bool read_endpoint(struct endpoint *endpoint, CURLU *url, const char *default_port)
 {
     AUTO_FREE char *host = url ? part_if_any(url, CURLUPART_HOST) : NULL;
     AUTO_FREE char *port = url ? part_if_any(url, CURLUPART_PORT) : NULL;
@@ -26,7 +26,7 @@ static bool read_endpoint(struct endpoint *endpoint, CURLU *url, const char *usu
     int bracket = *host == '[';
     snprintf(endpoint->host, sizeof endpoint->host, "%.*s", (int)strlen(host) - 2 * bracket,
              host + bracket);
-    snprintf(endpoint->port, sizeof endpoint->port, "%s", port ? port : usual_port);
+    snprintf(endpoint->port, sizeof endpoint->port, "%s", port ? port : default_port);
     return true;
 }
 
@@ -63,7 +63,8 @@ static bool read_sentinel_login(struct redis_address *address, CURLU *url)
     return true;
 }
 
-/* A URL has one host, so the list is cut out, and each of its items is read as a URL of its own. */
+/* A URL has one host, so the list is split off, and each of its items is read as a URL of its own.
+ */
 static bool read_sentinels(struct redis_address *address, const char *text)
 {
     const char *end = text + strcspn(text, "/?#");
@@ -109,7 +110,8 @@ static bool read_url(struct redis_address *address, const char *text, struct err
         MAX_SENTINELS);
 }
 
-static bool secure(struct redis_address *address, const struct config *config, struct error *err)
+static bool set_up_tls(struct redis_address *address, const struct config *config,
+                       struct error *err)
 {
     CLEANUP(tls_keys_free) struct tls_keys keys = {0};
     const struct {
@@ -132,8 +134,9 @@ static bool secure(struct redis_address *address, const struct config *config, s
             return config_blame(config, files[i].key, err);
         buf_add_text(files[i].pem, pem);
     }
-    return !is_secure || (address->tls = tls_context_new(&keys, err)) ||
-           error_prefix(err, "TLS for Redis");
+    if (is_secure && !(address->tls = tls_context_new(&keys, err)))
+        return error_prefix(err, "TLS for Redis");
+    return true;
 }
 
 /* Fills in what the URL has left out. `name` starts the names of the settings. */
@@ -152,9 +155,10 @@ static bool add_login(struct redis_login *login, const struct config *config, co
         login->user = mem_strdup(user);
     if (password)
         login->password = STEAL(password);
-    return !login->user || login->password ||
-           error_set(err, ERROR_SYSTEM, "a user of Redis needs a password: give %s or %s_file", key,
-                     key);
+    if (login->user && !login->password)
+        return error_set(err, ERROR_SYSTEM, "a user of Redis needs a password: give %s or %s_file",
+                         key, key);
+    return true;
 }
 
 bool redis_address_parse(struct redis_address *address, const struct config *config,
@@ -168,7 +172,7 @@ bool redis_address_parse(struct redis_address *address, const struct config *con
         add_login(&address->login, config, "redis", config->redis_user, err) &&
         add_login(&address->sentinels.login, config, "redis_sentinel", config->redis_sentinel_user,
                   err) &&
-        secure(address, config, err))
+        set_up_tls(address, config, err))
         return true;
     redis_address_free(address);
     return false;
@@ -201,9 +205,9 @@ void redis_address_free(struct redis_address *address)
     *address = (struct redis_address){0};
 }
 
-const char *redis_cure(const char *trouble)
+const char *redis_cure(const char *error)
 {
-    /* The first row whose text is in the trouble applies. */
+    /* The first row whose text is in the error applies. */
     static const struct {
         const char *text;
         const char *cure;
@@ -226,9 +230,9 @@ const char *redis_cure(const char *trouble)
         {"No such master", "correct the primary's name in `redis`"},
     };
     for (size_t i = 0; i < COUNT_OF(cures); i++)
-        if (strstr(trouble, cures[i].text))
-            return cures[i].for_sentinels && strstr(trouble, "no sentinel") ? cures[i].for_sentinels
-                                                                            : cures[i].cure;
+        if (strstr(error, cures[i].text))
+            return cures[i].for_sentinels && strstr(error, "no sentinel") ? cures[i].for_sentinels
+                                                                          : cures[i].cure;
     return NULL;
 }
 

@@ -44,7 +44,7 @@ bool redis_address_connect(const struct redis_address *address, const struct end
 
 void redis_address_free(struct redis_address *address);
 
-/* What to do about a connection's trouble, or NULL if nothing is known. */
-const char *redis_cure(const char *trouble);
+/* What to do about a connection's error, or NULL if nothing is known. */
+const char *redis_cure(const char *error);
 
 bool endpoint_equal(const struct endpoint *a, const struct endpoint *b);

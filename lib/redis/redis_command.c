@@ -1,46 +1,17 @@
 /* Writing commands. */
-#include <stdio.h>
-
 #include "lib/redis/redis.h"
-
-/* A job has some fifty of these, which printf is too slow for. */
-static void write_header(struct buf *out, char kind, size_t count)
-{
-    char line[24];
-    char *at = line + sizeof line;
-    *--at = '\n';
-    *--at = '\r';
-    do
-        *--at = (char)('0' + count % 10);
-    while (count /= 10);
-    *--at = kind;
-    buf_add(out, at, (size_t)(line + sizeof line - at));
-}
 
 void command_add(struct command *command, struct bytes word)
 {
-    write_header(&command->words, '$', word.len);
+    buf_printf(&command->words, "$%zu\r\n", word.len);
     buf_add(&command->words, word.data, word.len);
     buf_add(&command->words, "\r\n", 2);
     command->count++;
 }
 
-void command_append(struct command *command, const struct command *more)
-{
-    buf_add(&command->words, more->words.data, more->words.len);
-    command->count += more->count;
-}
-
 void command_add_text(struct command *command, const char *word)
 {
-    command_add(command, bytes_of(word ? word : ""));
-}
-
-void command_add_int(struct command *command, int64_t number)
-{
-    char digits[24];
-    snprintf(digits, sizeof digits, "%lld", (long long)number);
-    command_add_text(command, digits);
+    command_add(command, bytes_of(word));
 }
 
 void command_addf(struct command *command, const char *format, ...)
@@ -52,30 +23,23 @@ void command_addf(struct command *command, const char *format, ...)
     command_add_text(command, word);
 }
 
-void command_add_field(struct command *command, const char *name, const char *value)
+struct command command_of_words(const char *const *words, size_t count)
 {
-    command_add_text(command, name);
-    command_add_text(command, value);
-}
-
-void command_add_int_field(struct command *command, const char *name, int64_t value)
-{
-    command_add_text(command, name);
-    command_add_int(command, value);
+    struct command command = {0};
+    for (size_t i = 0; i < count; i++)
+        if (words[i])
+            command_add_text(&command, words[i]);
+    return command;
 }
 
 void command_write(struct buf *out, const struct command *command)
 {
-    write_header(out, '*', command->count);
+    buf_printf(out, "*%zu\r\n", command->count);
     buf_add(out, command->words.data, command->words.len);
 }
 
-void command_write_words(struct buf *out, const char *const words[5])
+void command_write_once(struct buf *out, struct command command)
 {
-    struct command command = {0};
-    for (size_t i = 0; i < 5; i++)
-        if (words[i])
-            command_add_text(&command, words[i]);
     command_write(out, &command);
     buf_free(&command.words);
 }

@@ -35,7 +35,7 @@ bool reply_failed(const redisReply *reply)
     return !reply || reply->type == REDIS_REPLY_ERROR;
 }
 
-bool reply_passes_with_time(const redisReply *reply)
+bool reply_is_transient(const redisReply *reply)
 {
     static const char *const kinds[] = {"LOADING", "READONLY",   "MASTERDOWN", "BUSY",   "NOSCRIPT",
                                         "MISCONF", "NOREPLICAS", "NOAUTH",     "NOPERM", "LAYOUT"};
@@ -52,18 +52,4 @@ void reply_redact(redisReply *reply)
         *quote = '\0';
         reply->len = strlen(reply->str);
     }
-}
-
-void answer_take(void *arg, const redisReply *reply)
-{
-    struct answer *answer = arg;
-    const char *trouble = redis_trouble(answer->redis);
-    answer->is_good = !reply_failed(reply);
-    if (answer->is_good)
-        answer->fn(answer->arg, reply);
-    else
-        error_set(answer->err, ERROR_SYSTEM, "%s",
-                  reply     ? reply_text(reply)
-                  : trouble ? trouble
-                            : "Redis is gone");
 }

@@ -1,6 +1,5 @@
 /* Each failover has a higher *config epoch* than the last, so the view with the highest is the
- * truth. A sentinel is asked for its view every second, and at once when it publishes a failover.
- */
+ * truth. Each sentinel is polled every second, and at once when it publishes a failover. */
 #include "lib/redis/sentinels.h"
 
 #include <stdio.h>
@@ -10,7 +9,7 @@
 #include "lib/util/text.h"
 
 #define CONNECT_SEC 1
-#define ASK_MS 1000
+#define POLL_MS 1000
 #define SILENCE_MS 2000
 #define MAX_UNREAD (64 * KIB)
 
@@ -27,12 +26,12 @@ struct sentinel {
     struct conn *conn;
     redisReader *reader;
     size_t unread; /* bytes since its last whole reply */
-    bool is_asked;
+    bool is_polling;
     bool was_tried;
     int64_t epoch; /* from the first half of an answer */
     struct view view;
 
-    struct wire wire; /* these two are a pool thread's while it connects */
+    struct wire wire; /* a pool thread writes these two while it connects */
     struct error err;
 };
 
@@ -40,16 +39,16 @@ struct sentinels {
     struct loop *loop;
     struct pool *pool; /* of its own, so that a dead sentinel holds up nothing else */
     const struct redis_address *address;
-    loop_fn *on_news;
+    loop_fn *on_change;
     void *arg;
     struct sentinel *each;
     size_t count;
     struct view view;
-    bool is_settled;
-    char *trouble;
+    bool has_quorum; /* a majority has answered, or all have been tried */
+    char *error;
 };
 
-static void weigh_views(struct sentinels *self)
+static void choose_view(struct sentinels *self)
 {
     struct view best = self->view;
     size_t tried = 0;
@@ -61,64 +60,61 @@ static void weigh_views(struct sentinels *self)
         if (view->is_known && (!best.is_known || view->epoch > best.epoch))
             best = *view;
     }
-    if (!self->is_settled && tried < self->count && known <= self->count / 2)
+    if (!self->has_quorum && tried < self->count && known <= self->count / 2)
         return;
-    bool is_news = !self->is_settled || !endpoint_equal(&best.primary, &self->view.primary);
+    bool has_changed = !self->has_quorum || !endpoint_equal(&best.primary, &self->view.primary);
     self->view = best;
-    self->is_settled = true;
-    if (is_news)
-        self->on_news(self->arg);
+    self->has_quorum = true;
+    if (has_changed)
+        self->on_change(self->arg);
 }
 
-static void hang_up(struct sentinel *sentinel)
+static void disconnect(struct sentinel *sentinel)
 {
     conn_free(STEAL(sentinel->conn));
     if (sentinel->reader)
         redisReaderFree(STEAL(sentinel->reader));
 }
 
-static void on_trouble(void *arg, const char *why)
+static void on_error(void *arg, const char *why)
 {
     struct sentinel *sentinel = arg;
     struct sentinels *self = sentinel->all;
-    free(self->trouble);
-    self->trouble = mem_printf("no sentinel names the primary; the one at %s:%s: %s",
-                               sentinel->at->host, sentinel->at->port, why);
-    hang_up(sentinel);
-    sentinel->view.is_known = sentinel->is_asked = false;
+    free(self->error);
+    self->error = mem_printf("no sentinel names the primary; the one at %s:%s: %s",
+                             sentinel->at->host, sentinel->at->port, why);
+    disconnect(sentinel);
+    sentinel->view.is_known = sentinel->is_polling = false;
     sentinel->was_tried = true;
-    watch_after(sentinel->timer, ASK_MS);
-    weigh_views(self);
+    watch_after(sentinel->timer, POLL_MS);
+    choose_view(self);
 }
 
-static void say(struct sentinel *sentinel, const char *first, const char *second, const char *third)
-{
-    command_write_words(conn_output(sentinel->conn), (const char *[5]){first, second, third});
-}
-
-/* A connection that is subscribed takes no questions. During a failover only the second question
- * gives the new address; it comes last, so that the address is never older than the epoch. */
-static void ask(struct sentinel *sentinel)
+/* A connection that is subscribed takes no other commands. During a failover only
+ * GET-MASTER-ADDR-BY-NAME gives the new address. It comes last, so that the address is never older
+ * than the epoch. */
+static void poll_sentinel(struct sentinel *sentinel)
 {
     const char *name = sentinel->all->address->sentinels.name;
-    say(sentinel, "UNSUBSCRIBE", NULL, NULL);
-    say(sentinel, "SENTINEL", "MASTER", name);
-    say(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", name);
-    say(sentinel, "SUBSCRIBE", "+promoted-slave", "+switch-master");
-    sentinel->is_asked = true;
+    struct buf *out = conn_output(sentinel->conn);
+    command_write_once(out, COMMAND("UNSUBSCRIBE"));
+    command_write_once(out, COMMAND("SENTINEL", "MASTER", name));
+    command_write_once(out, COMMAND("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name));
+    command_write_once(out, COMMAND("SUBSCRIBE", "+promoted-slave", "+switch-master"));
+    sentinel->is_polling = true;
     watch_after(sentinel->timer, SILENCE_MS);
 }
 
-static void take_view(struct sentinel *sentinel, const redisReply *reply)
+static void on_primary_address(struct sentinel *sentinel, const redisReply *reply)
 {
     struct view *view = &sentinel->view;
     *view = (struct view){.epoch = sentinel->epoch, .is_known = true};
     snprintf(view->primary.host, sizeof view->primary.host, "%s", reply_text(reply_at(reply, 0)));
     snprintf(view->primary.port, sizeof view->primary.port, "%s", reply_text(reply_at(reply, 1)));
-    sentinel->is_asked = false;
+    sentinel->is_polling = false;
     sentinel->was_tried = true;
-    watch_after(sentinel->timer, ASK_MS);
-    weigh_views(sentinel->all);
+    watch_after(sentinel->timer, POLL_MS);
+    choose_view(sentinel->all);
 }
 
 static void on_reply(struct sentinel *sentinel, const redisReply *reply)
@@ -127,11 +123,11 @@ static void on_reply(struct sentinel *sentinel, const redisReply *reply)
         if (text_equal(reply_text(reply_at(reply, i)), "config-epoch"))
             sentinel->epoch = reply_int(reply_at(reply, i + 1));
     if (reply_failed(reply))
-        on_trouble(sentinel, reply_text(reply));
+        on_error(sentinel, reply_text(reply));
     else if (reply_count(reply) == 2)
-        take_view(sentinel, reply);
-    else if (text_equal(reply_text(reply_at(reply, 0)), "message") && !sentinel->is_asked)
-        ask(sentinel);
+        on_primary_address(sentinel, reply);
+    else if (text_equal(reply_text(reply_at(reply, 0)), "message") && !sentinel->is_polling)
+        poll_sentinel(sentinel);
 }
 
 static void on_input(void *arg, struct buf *input)
@@ -144,7 +140,7 @@ static void on_input(void *arg, struct buf *input)
         void *reply = NULL;
         if (redisReaderGetReply(sentinel->reader, &reply) != REDIS_OK ||
             (!reply && sentinel->unread > MAX_UNREAD))
-            on_trouble(sentinel, "it does not speak Redis's protocol");
+            on_error(sentinel, "it does not speak Redis's protocol");
         if (!reply)
             return;
         sentinel->unread = 0;
@@ -161,57 +157,63 @@ static void dial(void *arg)
                           &sentinel->err);
 }
 
-static void on_dialled(void *arg)
+static void on_connected(void *arg)
 {
-    static const struct conn_events events = {on_input, on_trouble};
+    static const struct conn_events events = {.on_input = on_input, .on_close = on_error};
     struct sentinel *sentinel = arg;
-    const struct redis_address *address = sentinel->all->address;
+    const struct redis_login *login = &sentinel->all->address->sentinels.login;
     if (sentinel->wire.fd < 0) {
-        on_trouble(sentinel, sentinel->err.message);
+        on_error(sentinel, sentinel->err.message);
         return;
     }
     sentinel->conn = conn_open(sentinel->all->loop, &sentinel->wire, &events, sentinel);
     sentinel->reader = redisReaderCreate();
     sentinel->unread = 0;
-    if (address->sentinels.login.password)
-        say(sentinel, "AUTH", address->sentinels.login.user, address->sentinels.login.password);
-    ask(sentinel);
+    if (login->password)
+        command_write_once(conn_output(sentinel->conn),
+                           COMMAND("AUTH", login->user, login->password));
+    poll_sentinel(sentinel);
 }
 
 static void on_timer(void *arg)
 {
     struct sentinel *sentinel = arg;
     if (!sentinel->conn)
-        pool_run(sentinel->all->pool, dial, on_dialled, sentinel);
-    else if (sentinel->is_asked)
-        on_trouble(sentinel, "no answer");
+        pool_run(sentinel->all->pool, dial, on_connected, sentinel);
+    else if (sentinel->is_polling)
+        on_error(sentinel, "no answer");
     else
-        ask(sentinel);
+        poll_sentinel(sentinel);
 }
 
 struct sentinels *sentinels_watch(struct loop *loop, const struct redis_address *address,
-                                  loop_fn *on_news, void *arg)
+                                  loop_fn *on_change, void *arg)
 {
     size_t count = address->sentinels.count;
     struct sentinels *self = mem_alloc(sizeof *self);
-    *self = (struct sentinels){loop, pool_new(loop, count), address, on_news, arg, .count = count};
+    *self = (struct sentinels){.loop = loop,
+                               .pool = pool_new(loop, count),
+                               .address = address,
+                               .on_change = on_change,
+                               .arg = arg,
+                               .count = count};
     self->each = mem_alloc(count * sizeof *self->each);
     for (size_t i = 0; i < count; i++) {
         struct sentinel *sentinel = &self->each[i];
-        *sentinel = (struct sentinel){self, &address->sentinels.at[i], .wire.fd = -1};
+        *sentinel = (struct sentinel){.all = self, .at = &address->sentinels.at[i], .wire.fd = -1};
         sentinel->timer = watch_timer(loop, on_timer, sentinel);
         watch_soon(sentinel->timer);
     }
     return self;
 }
 
-const struct endpoint *sentinels_primary(const struct sentinels *self, const char **trouble)
+const struct endpoint *sentinels_primary(const struct sentinels *self, const char **error)
 {
-    *trouble = self->is_settled ? self->trouble : NULL;
+    *error = self->has_quorum ? self->error : NULL;
     return *self->view.primary.host ? &self->view.primary : NULL;
 }
 
-void sentinels_doubt(struct sentinels *self)
+void sentinels_distrust_primary(struct sentinels *self)
 {
     self->view.is_known = false;
 }
@@ -222,11 +224,11 @@ void sentinels_free(struct sentinels *self)
         return;
     pool_free(self->pool);
     for (size_t i = 0; i < self->count; i++) {
-        hang_up(&self->each[i]);
+        disconnect(&self->each[i]);
         wire_close(&self->each[i].wire);
         watch_free(self->each[i].timer);
     }
     free(self->each);
-    free(self->trouble);
+    free(self->error);
     free(self);
 }

@@ -6,18 +6,19 @@ import re
 from pathlib import Path
 from random import Random
 
-from chaos import floods
+from chaos import floods, kafka_faults
 from chaos.faults import Faults, holds_within
 from chaos.redis_proxy import RedisProxy, read_scripts
 from harness.util import BUILD, PATIENCE, unique, wait_for
 
 SCHEDULER, WORKER = "s3", "w4"
 MAX_TRIES = 10
+REWIND_SEC = 15
 UNBLOCKED_TICKS = 13  # a stream of more chunks would wait for its scheduler
 GC = ("gc", "--dry-run", "--attachment-retain-sec", "1")
 
 # No ordinary job makes a daemon run these. Each has a step of its own below.
-RARE_SCRIPTS = {"hold", "announce", "drain", "leave"}
+RARE_SCRIPTS = {"hold", "rewind", "session_announce", "drain", "worker_leave", "scheduler_leave"}
 
 
 def scripts_of_build() -> dict[str, bytes]:
@@ -33,7 +34,7 @@ def run_command(faults: Faults, proxy: RedisProxy, *words: str) -> None:
         done = faults.fleet.cli(*words, "--redis", proxy.url)
         if done.returncode == 0 or "has already ended" in done.stderr:
             return
-        if "is not available" not in done.stderr:
+        if "is not available" not in done.stdout + done.stderr:
             break
     faults.violations.append(f"command failed: boxfleet {' '.join(words)}: {done.stderr.strip()}")
 
@@ -66,6 +67,7 @@ def run_commands(faults: Faults, proxy: RedisProxy, session: str) -> None:
         ("job", "cancel", f"{session}-0"),
         ("tenant", "suspend", "unused"),
         ("tenant", "resume", "unused"),
+        ("doctor", "redis"),
         GC,
     ):
         run_command(faults, proxy, *words)
@@ -81,15 +83,27 @@ def outlast_leases(faults: Faults, proxy: RedisProxy) -> None:
     keys = (f"bf:scheduler:{SCHEDULER}", f"bf:worker:{WORKER}")
     wait_for(lambda: not faults.fleet.redis.exists(*keys), "the leases to end")
     wait_for(lambda: faults.fleet.redis.hget(f"bf:job:default:{job.id}", "state") == "done", job.id)
-    proxy.reopen("scheduler_beat", "worker_beat")
+    proxy.reopen("scheduler_heartbeat", "worker_heartbeat")
 
     # Once this scheduler has stopped, the partition's next owner would answer what it forgot.
     if not holds_within(faults.patience, lambda: job.answer):
         faults.violations.append(f"no answer: {job.id}, after a heartbeat's reply was lost")
 
 
+def lose_records(faults: Faults, proxy: RedisProxy, random: Random) -> None:
+    """The extra scheduler rewinds a partition only if it still has one when Kafka is back."""
+    for _ in range(MAX_TRIES):
+        wait_for(lambda: faults.partitions_of(SCHEDULER), "a partition")
+        kafka_faults.truncate_log(faults, random)
+        if holds_within(REWIND_SEC, lambda: proxy.dropped["rewind"]):
+            return
+
+
 def lose_replies(faults: Faults, random: Random) -> None:
-    proxy = RedisProxy(faults.fleet.server.primary.port, scripts_of_build())
+    scripts = scripts_of_build()
+    if not faults.kafka:  # only a Kafka of the run's own can be made to lose records
+        del scripts["rewind"]
+    proxy = RedisProxy(faults.fleet.server.primary.port, scripts)
     through_proxy = ("--redis", proxy.url)
     worker_flags = ("--gc-interval-sec", "1", "--tenant-max-bytes", str(1 << 40))
     leave_expired_record(faults)
@@ -108,6 +122,8 @@ def lose_replies(faults: Faults, random: Random) -> None:
             run_command(faults, proxy, *GC)
         if "hold" in proxy.missed():
             floods.flood(faults, partition, floods.send_large_jobs)
+        if faults.kafka:
+            lose_records(faults, proxy, random)
 
         faults.await_whole_fleet()
         faults.start_command(random, lambda name: faults.record(name).get("worker") == WORKER)

@@ -12,6 +12,12 @@ from pathlib import Path
 
 MAX_SHAPES = 12  # for each script
 
+# In a reply's MessagePack: the value of a `verdict` or a `kind`, and each field that is a boolean
+# or an empty list.
+TELLING = re.compile(
+    rb"(?:\xa7verdict|\xa4kind)[\xa0-\xbf][a-z_]+|[\xa1-\xbf][a-z_]+[\xc2\xc3\x90]"
+)
+
 Value = bytes | int | list["Value"] | None
 
 
@@ -37,20 +43,12 @@ def read_value(stream: BufferedReader, raw: bytearray) -> Value:
 
 def shape_of(reply: Value) -> object:
     """One of a few values, by which replies that mean different things mostly differ."""
-    if isinstance(reply, list):
-        return tuple(map(shape_of, reply[:3]))
-    if isinstance(reply, int):
-        return min(max(reply, -1), 2)
-    if isinstance(reply, bytes):
-        return reply if re.fullmatch(rb"[a-z]{0,12}", reply) else "text"
-    return None
+    return frozenset(TELLING.findall(reply)) if isinstance(reply, bytes) else None
 
 
 def read_scripts(folder: Path) -> dict[str, bytes]:
-    """How each script's source ends when a daemon sends it: with its file, less the comments."""
-    return {
-        path.stem: re.sub(rb"(?m)^--.*\n", b"", path.read_bytes()) for path in folder.glob("*.lua")
-    }
+    """How each script's source ends when a daemon sends it: with its own file."""
+    return {path.stem: path.read_bytes() + b"end)())\n" for path in folder.glob("*.lua")}
 
 
 class RedisProxy:
@@ -144,8 +142,6 @@ class RedisProxy:
                     self._names[hashlib.sha1(source).hexdigest().encode()] = name
             case [b"EVALSHA", bytes(sha), *_]:
                 return self._names.get(sha)
-            case [b"EVAL", bytes(source), *_]:
-                return self._name_of(source)
         return None
 
     def _name_of(self, source: bytes) -> str | None:

@@ -142,8 +142,7 @@ def test_the_states_and_events_are_those_of_the_schema(tour):
 
 
 def test_the_page_names_every_key(tour):
-    scripts = "".join(path.read_text() for path in (ROOT / "coord/lua").rglob("*.lua"))
-    written = set(re.findall(r"\bP \.\. '(\w+)", scripts))
+    written = set(re.findall(r"\bP \.\. '(\w+)", (ROOT / "coord/lua/lib/keys.lua").read_text()))
     assert tour.kinds | written == set(re.findall(r"`bf:(\w+)", PAGE))
 
 

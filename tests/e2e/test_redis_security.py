@@ -121,7 +121,7 @@ def test_the_documented_user_has_what_scripts_call_and_no_more(secured):
     rules = documented_user("boxfleet")
     types = [members(rule[2:]) for rule in rules if rule.startswith("+@")]
     singles = {rule[1:] for rule in rules if re.match(r"\+\w", rule)}
-    outside_scripts = {"eval", "evalsha", "script|load", "pexpiretime", "pttl"}
+    outside_scripts = {"evalsha", "script|load", "pexpiretime", "pttl"}
     assert called - set().union(*types) - {"scan"} | outside_scripts == singles
     assert all(called & commands for commands in types) and not called & members("admin")
 

@@ -74,7 +74,7 @@ END_TEST
 
 START_TEST(sessions_spread_by_share_of_capacity)
 {
-    struct candidate workers[] = {{"small", "default", 2, 0}, {"large", "gpu,default", 6, 0}};
+    struct worker_load workers[] = {{"small", "default", 2, 0}, {"large", "gpu,default", 6, 0}};
     for (int i = 0; i < 4; i++)
         ck_assert_ptr_nonnull(placement_pick(workers, 2, "default"));
     ck_assert_int_eq(workers[0].sessions, 1);
@@ -84,7 +84,7 @@ END_TEST
 
 START_TEST(a_worker_needs_the_profile_and_room)
 {
-    struct candidate workers[] = {{"a", "gpu-large,xgpu", 9, 0}, {"b", "default,gpu", 1, 0}};
+    struct worker_load workers[] = {{"a", "gpu-large,xgpu", 9, 0}, {"b", "default,gpu", 1, 0}};
     ck_assert_str_eq(placement_pick(workers, 2, "gpu")->id, "b");
     ck_assert_ptr_null(placement_pick(workers, 2, "gpu"));
     ck_assert_ptr_null(placement_pick(workers, 0, "gpu"));

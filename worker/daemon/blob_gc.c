@@ -7,21 +7,9 @@
 
 #define MAX_WAIT_MS 60000 /* between two tries for the lock */
 
-static bool ask(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err)
-{
-    struct answer answer = {((struct blob_gc *)arg)->services->redis, fn, fn_arg, err};
-    redis_await(answer.redis, command, answer_take, &answer);
-    return answer.is_good;
-}
-
 static int64_t interval_ms(const struct blob_gc *self)
 {
     return (int64_t)(self->services->config->gc_interval_sec * 1000);
-}
-
-static void on_lock(void *held, const redisReply *reply)
-{
-    *(bool *)held = reply_int(reply) == 1;
 }
 
 static bool holds_lock(void *arg, struct error *err)
@@ -32,20 +20,24 @@ static bool holds_lock(void *arg, struct error *err)
     if (clock_ms() < self->renew_at_ms)
         return true;
     self->renew_at_ms = clock_ms() + interval_ms(self) / 3;
-    struct command command = redis_script(self->services->redis, SCRIPT_GC_LOCK);
-    command_add_text(&command, self->token);
-    command_add_int(&command, interval_ms(self));
-    bool held = false;
-    return ask(self, &command, on_lock, &held, err) &&
-           (held || error_set(err, ERROR_CANCELLED, "it is another worker's turn"));
+    struct gc_lock_args args = {.token = self->token, .ttl_ms = interval_ms(self)};
+    AUTO_REPLY struct gc_lock_reply lock = {0};
+    if (!script_wait(self->services->redis, script_gc_lock_into(&args, &lock), err))
+        return false;
+    return lock.verdict == SCRIPT_OK ||
+           error_set(err, ERROR_CANCELLED, "it is another worker's turn");
 }
 
 static void collect(void *arg)
 {
     struct blob_gc *self = arg;
     struct services *services = self->services;
-    struct gc gc = {services->config,           services->store, services->redis, "", .ask = ask,
-                    .may_continue = holds_lock, .arg = self};
+    struct gc gc = {.config = services->config,
+                    .store = services->store,
+                    .redis = services->redis,
+                    .tenant = "",
+                    .may_continue = holds_lock,
+                    .arg = self};
     struct error err;
     token_make(self->token, sizeof self->token);
     self->renew_at_ms = 0;

@@ -15,5 +15,5 @@ void membership_heartbeat_soon(struct membership *membership);
 void membership_resign(struct membership *membership);
 
 /* Stops the heartbeats, and hands to others whatever Redis still has as this worker's. */
-void membership_end(struct membership *membership, redis_fn *fn, void *arg);
+void membership_end(struct membership *membership, worker_leave_reply_fn *fn, void *arg);
 void membership_free(struct membership *membership);

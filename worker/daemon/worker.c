@@ -42,7 +42,7 @@ struct worker {
     int64_t phase_until_ms;
 };
 
-static void on_left(void *arg, const redisReply *reply)
+static void on_left(void *arg, const struct worker_leave_reply *reply)
 {
     (void)reply;
     loop_stop(((struct worker *)arg)->daemon.loop);
@@ -51,7 +51,7 @@ static void on_left(void *arg, const redisReply *reply)
 /* Without Redis no session can be given up. Their sandboxes then wait for the next worker. */
 static bool is_drained(const struct worker *worker)
 {
-    if (redis_trouble(worker->daemon.redis) && !services_have_lease(&worker->services))
+    if (redis_error(worker->daemon.redis) && !services_have_lease(&worker->services))
         return !sessions_count(worker->sessions).running_jobs;
     return !worker->services.is_member ||
            (worker->intake.is_drained && !sessions_count(worker->sessions).owned);
@@ -80,7 +80,7 @@ static void check_stop(void *arg)
         worker->phase_until_ms = clock_ms() + EXIT_STEP_MS;
         membership_end(worker->membership, on_left, worker);
     } else if (worker->phase >= CLOSING && late &&
-               (worker->phase == LEAVING || redis_trouble(worker->daemon.redis))) {
+               (worker->phase == LEAVING || redis_error(worker->daemon.redis))) {
         redis_abandon(worker->daemon.redis);
     }
 }
@@ -160,7 +160,7 @@ static void on_reaped(void *arg)
 static void on_tick(void *arg)
 {
     struct worker *worker = arg;
-    watch_after(worker->tick, daemon_beat_ms(&worker->daemon));
+    watch_after(worker->tick, daemon_heartbeat_ms(&worker->daemon));
     spawn_reap();
     if (worker->phase == SERVING)
         blob_gc_tick(&worker->blob_gc, &worker->services);
@@ -252,7 +252,7 @@ bool worker_run(const struct config *config, struct error *err)
     }
 
     pool_free(worker->services.dialer.pool);
-    daemon_hang_up(daemon);
+    daemon_disconnect(daemon);
     watch_free(worker->intake.timer);
     watch_free(worker->stop_timer);
     watch_free(worker->tick);

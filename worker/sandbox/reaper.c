@@ -2,13 +2,14 @@
 
 #include "lib/obs/log.h"
 
-static struct command step(struct services *services, const struct backend_instance *instance,
-                           const char *name)
+static bool run_step(struct services *services, const struct backend_instance *instance,
+                     enum reap_step step, json_object *names, struct reap_reply *reply)
 {
-    struct command command = redis_script(services->redis, SCRIPT_SWEEP);
-    command_add_field(&command, name, instance->reach);
-    command_add_int(&command, (int64_t)(services->config->lease_sec * 1000));
-    return command;
+    struct reap_args args = {.step = step,
+                             .reach = instance->reach,
+                             .names = names,
+                             .lease_ms = (int64_t)(services->config->lease_sec * 1000)};
+    return script_wait(services->redis, script_reap_into(&args, reply), NULL);
 }
 
 bool reaper_destroy(struct services *services, struct backend_instance *instance, const char *name)
@@ -18,30 +19,17 @@ bool reaper_destroy(struct services *services, struct backend_instance *instance
         log_warning("destroying sandbox %s: %s", name, err.message);
         return false;
     }
-    struct command command = step(services, instance, "done");
-    command_add_text(&command, name);
-    redis_await(services->redis, &command, NULL, NULL);
+    AUTO_JS json_object *names = json_object_new_array();
+    js_push_str(names, name);
+    run_step(services, instance, REAP_DESTROYED, names, NULL);
     return true;
-}
-
-static void on_lock(void *has_lock, const redisReply *reply)
-{
-    *(bool *)has_lock = reply_int(reply) == 1;
-}
-
-static void on_orphans(void *orphans, const redisReply *reply)
-{
-    for (size_t i = 0; i < reply_count(reply); i++)
-        js_push_str(orphans, reply_text(reply_at(reply, i)));
 }
 
 static void sweep(struct services *services, struct backend_instance *instance,
                   const atomic_bool *stopping)
 {
-    bool has_lock = false;
-    struct command command = step(services, instance, "turn");
-    redis_await(services->redis, &command, on_lock, &has_lock);
-    if (!has_lock)
+    AUTO_REPLY struct reap_reply reply = {0};
+    if (!run_step(services, instance, REAP_LOCK, NULL, &reply) || reply.verdict != SCRIPT_OK)
         return;
     struct error err;
     AUTO_JS json_object *names = json_object_new_array();
@@ -52,14 +40,10 @@ static void sweep(struct services *services, struct backend_instance *instance,
         return;
     }
 
-    AUTO_JS json_object *orphans = json_object_new_array();
-    command = step(services, instance, "judge");
-    for (size_t i = 0; i < js_len(names); i++)
-        command_add_text(&command, js_str_at(names, i));
-    redis_await(services->redis, &command, on_orphans, orphans);
-    for (size_t i = 0; i < js_len(orphans) && !*stopping; i++)
-        if (reaper_destroy(services, instance, js_str_at(orphans, i)))
-            log_info("swept sandbox %s, which nobody had", js_str_at(orphans, i));
+    run_step(services, instance, REAP_SELECT, names, &reply);
+    for (size_t i = 0; i < js_len(reply.names) && !*stopping; i++)
+        if (reaper_destroy(services, instance, js_str_at(reply.names, i)))
+            log_info("swept sandbox %s, which nobody had", js_str_at(reply.names, i));
 }
 
 void reaper_run(struct services *services, const atomic_bool *stopping)

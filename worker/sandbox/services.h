@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "lib/redis/redis.h"
+#include "coord/scripts.h"
 #include "worker/backend/instances.h"
 #include "worker/sandbox/proxy.h"
 

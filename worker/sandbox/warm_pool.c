@@ -50,12 +50,15 @@ static void update_soon(void *arg)
     watch_after(((struct warm_pool *)arg)->timer, REFILL_MS);
 }
 
-static struct command script_for(const struct warm_sandbox *warm, const char *step)
+/* Records it in Redis, or retires it there. */
+static struct script_call *prepare_call(const struct warm_sandbox *warm, bool retire,
+                                        struct warm_sandbox_reply *reply)
 {
-    struct command command = redis_script(warm->pool->services->redis, SCRIPT_SPARE);
-    command_add_field(&command, warm->boot, step);
-    command_add_field(&command, warm->sandbox->name, warm->instance->reach);
-    return command;
+    struct warm_sandbox_args args = {.boot = warm->boot,
+                                     .name = warm->sandbox->name,
+                                     .reach = warm->instance->reach,
+                                     .retire = retire};
+    return script_warm_sandbox_into(&args, reply);
 }
 
 static struct warm_sandbox *add(struct warm_pool *pool, struct sandbox *sandbox)
@@ -81,8 +84,7 @@ static void remove_entry(void *arg)
 static void destroy(void *arg)
 {
     struct warm_sandbox *warm = arg;
-    struct command command = script_for(warm, "retire");
-    redis_await(warm->pool->services->redis, &command, NULL, NULL);
+    script_wait(warm->pool->services->redis, prepare_call(warm, true, NULL), NULL);
     sandbox_destroy(warm->sandbox);
 }
 
@@ -92,11 +94,6 @@ static bool is_wanted(const void *arg, struct error *err)
            error_set(err, ERROR_CANCELLED, "the worker is stopping");
 }
 
-static void on_recorded(void *arg, const redisReply *reply)
-{
-    *(bool *)arg = reply_int(reply) == 1;
-}
-
 static void start(void *arg)
 {
     struct warm_sandbox *warm = arg;
@@ -104,11 +101,10 @@ static void start(void *arg)
                                   .arg = warm,
                                   .on_disconnect = update_soon,
                                   .disconnect_arg = warm->pool};
-    struct command command = script_for(warm, "add");
     struct error err = {ERROR_CANCELLED};
-    bool is_recorded = false;
-    redis_await(warm->pool->services->redis, &command, on_recorded, &is_recorded);
-    warm->has_started = is_recorded && sandbox_start(warm->sandbox, &owner, &err);
+    AUTO_REPLY struct warm_sandbox_reply reply = {0};
+    script_wait(warm->pool->services->redis, prepare_call(warm, false, &reply), NULL);
+    warm->has_started = reply.verdict == SCRIPT_OK && sandbox_start(warm->sandbox, &owner, &err);
     if (!warm->has_started && err.code != ERROR_CANCELLED)
         log_warning("keeping a sandbox warm: %s", err.message);
 }
@@ -161,12 +157,9 @@ void warm_pool_update(struct warm_pool *pool)
 void warm_pool_announce(struct warm_pool *pool)
 {
     struct warm_sandbox *warm;
-    TAILQ_FOREACH (warm, &pool->list, link) {
-        if (warm->state == DESTROYING)
-            continue;
-        struct command command = script_for(warm, "add");
-        redis_send(pool->services->redis, &command, NULL, NULL);
-    }
+    TAILQ_FOREACH (warm, &pool->list, link)
+        if (warm->state != DESTROYING)
+            script_send(pool->services->redis, prepare_call(warm, false, NULL));
 }
 
 size_t warm_pool_ready_count(const struct warm_pool *pool)

@@ -32,13 +32,13 @@ void exec_stream_add(struct job_run *job, enum frame_type type, struct bytes dat
     exec_stream_pump(job);
 }
 
-static void on_stored(void *arg, const redisReply *reply)
+static void on_stored(void *arg, const struct output_reply *reply)
 {
     struct job_run *job = arg;
     struct exec_stream *stream = &job->exec->stream;
-    bool is_full = text_equal(reply_text(reply), "full");
+    bool is_full = reply->verdict == SCRIPT_FULL;
     stream->state = is_full && stream->state == STREAM_SENDING ? STREAM_BLOCKED : STREAM_READY;
-    stream->is_truncated |= !is_full && !text_equal(reply_text(reply), "more");
+    stream->is_truncated |= !is_full && reply->verdict != SCRIPT_OK;
     call_grant(&job->exec->call, stream->unacknowledged);
     exec_stream_pump(job);
 }
@@ -71,11 +71,12 @@ static void send_chunk(struct job_run *job, int index, size_t len)
     stream->unacknowledged = len;
     stream->state = STREAM_SENDING;
 
-    struct command command = fenced_script(job->session, SCRIPT_OUTPUT);
-    command_add_int(&command, job->seq);
-    command_add_int(&command, ++stream->chunks);
-    command_add(&command, js_text(chunk));
-    redis_send(job->context.services->redis, &command, on_stored, job);
+    struct output_args args = {.session = job->session->key,
+                               .fence = job->session->fence,
+                               .seq = job->seq,
+                               .number = ++stream->chunks,
+                               .chunk = js_text(chunk)};
+    script_send(job->context.services->redis, script_output(&args, on_stored, job));
 }
 
 void exec_stream_pump(struct job_run *job)

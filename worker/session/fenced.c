@@ -6,67 +6,52 @@
 
 struct request {
     struct session *session;
-    struct command command;
+    struct script_call *call;
     json_object *fields;
-    redis_fn *fn;
-    void *arg;
     struct watch *timer;
-    struct waiter *waiter;
+    struct waiter *waiter; /* these two are set if a task waits */
+    enum script_verdict *verdict;
 };
 
-struct command fenced_script(const struct session *session, enum script script)
-{
-    struct command command = redis_script(session->services->redis, script);
-    command_add_text(&command, session->key);
-    command_add_int(&command, session->fence);
-    return command;
-}
-
-struct command fenced_task_script(const struct session *session, enum script script)
-{
-    struct command command = fenced_script(session, script);
-    command_add_int(&command, session->task.job ? session->task.job->seq : 0);
-    return command;
-}
-
-static void send_copy(void *arg);
+static void send_request(void *arg);
 
 static void on_reply(void *arg, const redisReply *reply)
 {
     struct request *request = arg;
     struct session *session = request->session;
-    bool is_unknown = !reply_failed(reply) && text_equal(reply_text(reply), "unknown");
-    if (is_unknown && !session->dropped) {
+    enum script_verdict verdict = script_read(request->call, reply);
+    if (verdict == SCRIPT_UNANNOUNCED && !session->dropped) {
         if (!request->timer)
-            request->timer = watch_timer(session->services->loop, send_copy, request);
+            request->timer = watch_timer(session->services->loop, send_request, request);
         watch_after(request->timer, RETRY_MS);
         return;
     }
-    if (is_unknown || text_equal(reply_text(reply), "fenced")) {
+    bool is_refused = verdict == SCRIPT_UNANNOUNCED || verdict == SCRIPT_FENCED;
+    if (is_refused)
         session_drop(session);
-        reply = NULL;
-    }
-    request->fn(request->arg, reply_failed(reply) ? NULL : reply);
-    if (request->waiter)
+    script_end(request->call);
+    if (request->waiter) {
+        *request->verdict = is_refused || script_failed(verdict) ? SCRIPT_ERROR : verdict;
         waiter_wake(request->waiter);
+    }
     watch_free(request->timer);
-    buf_free(&request->command.words);
     free(request);
 }
 
-static void send_copy(void *arg)
+static void send_request(void *arg)
 {
     struct request *request = arg;
-    struct command copy = {.is_script = true, .script = request->command.script};
-    command_append(&copy, &request->command);
-    redis_send(request->session->services->redis, &copy, on_reply, request);
+    struct redis *redis = request->session->services->redis;
+    struct command command = script_command(redis, request->call);
+    redis_send(redis, &command, on_reply, request);
 }
 
 static void begin(void *arg, struct waiter *waiter)
 {
-    struct request *request = arg;
-    struct session *session = request->session;
+    struct request *request = mem_alloc(sizeof *request);
+    *request = *(struct request *)arg;
     request->waiter = waiter;
+    struct session *session = request->session;
     if (request->fields) {
         json_object_put(session->stored);
         session->stored = request->fields;
@@ -76,38 +61,45 @@ static void begin(void *arg, struct waiter *waiter)
         job->stored.lost_runs = job->lost_runs;
         snprintf(job->stored.sent_to, GUEST_ID_SIZE, "%s", job->sent_to);
     }
-    send_copy(request);
+    send_request(request);
 }
 
-static struct request *request_for(struct session *session, struct command *command,
-                                   json_object *fields, redis_fn *fn, void *arg)
+void fenced_send(struct session *session, struct script_call *call, json_object *fields)
 {
-    struct request *request = mem_alloc(sizeof *request);
-    *request = (struct request){session, *command, fields, fn, arg};
-    *command = (struct command){0};
-    return request;
+    begin(&(struct request){.session = session, .call = call, .fields = fields}, NULL);
 }
 
-void fenced_send(struct session *session, struct command *command, json_object *fields,
-                 redis_fn *fn, void *arg)
+enum script_verdict fenced_wait(struct session *session, struct script_call *call,
+                                json_object *fields, struct error *err)
 {
-    begin(request_for(session, command, fields, fn, arg), NULL);
+    enum script_verdict verdict = SCRIPT_ERROR;
+    struct request request = {
+        .session = session, .call = call, .fields = fields, .verdict = &verdict};
+    loop_await(session->services->loop, begin, &request);
+    if (verdict == SCRIPT_ERROR)
+        error_set(err, ERROR_SANDBOX_FAILED, "Redis refused to change the session");
+    return verdict;
 }
 
-void fenced_await(struct session *session, struct command *command, json_object *fields,
-                  redis_fn *fn, void *arg)
+struct script_call *fenced_announcement(const struct session *session,
+                                        struct session_announce_args args,
+                                        const json_object *ledger, session_announce_reply_fn *fn,
+                                        void *arg)
 {
-    loop_await(session->services->loop, begin, request_for(session, command, fields, fn, arg));
-}
-
-static void on_verdict(void *verdict, const redisReply *reply)
-{
-    snprintf(verdict, VERDICT_SIZE, "%s", reply_text(reply));
-}
-
-bool fenced_call(struct session *session, struct command *command, json_object *fields,
-                 char verdict[VERDICT_SIZE], struct error *err)
-{
-    fenced_await(session, command, fields, on_verdict, verdict);
-    return *verdict || error_set(err, ERROR_SANDBOX_FAILED, "Redis refused to change the session");
+    AUTO_FREE struct ledger_row *rows = mem_alloc(js_len(ledger) * sizeof *rows);
+    for (size_t i = 0; i < js_len(ledger); i++) {
+        const json_object *entry = js_at(ledger, i);
+        rows[i] = (struct ledger_row){.id = js_str_at(entry, LEDGER_ID),
+                                      .fingerprint = js_str_at(entry, LEDGER_FINGERPRINT),
+                                      .first = js_str_at(entry, LEDGER_FIRST),
+                                      .ended_ms = js_str_at(entry, LEDGER_ENDED),
+                                      .summary = js_str_at(entry, LEDGER_SUMMARY),
+                                      .outcome = js_str_at(entry, LEDGER_OUTCOME)};
+    }
+    args.session = session->key;
+    args.fence = session->fence;
+    args.has_ledger = ledger;
+    args.ledger.items = rows;
+    args.ledger.count = js_len(ledger);
+    return script_session_announce(&args, fn, arg);
 }

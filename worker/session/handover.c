@@ -8,20 +8,23 @@ static void drop(void *session, struct waiter *waiter)
     waiter_wake(waiter);
 }
 
-/* `fields` is as the session_leave script takes it. */
-static bool request_leave(struct session *session, const char *fields, char verdict[VERDICT_SIZE],
-                          struct error *err)
+/* Returns SCRIPT_ERROR if it has set `err`. */
+static enum script_verdict request_leave(struct session *session, enum leave_intent intent,
+                                         json_object *fields, struct error *err)
 {
-    struct command command = fenced_task_script(session, SCRIPT_SESSION_LEAVE);
-    command_add_text(&command, fields);
-    command_add_text(&command, session->task.start_failed ? "retry" : "");
-    if (!fenced_call(session, &command, NULL, verdict, err))
-        return false;
-    if (text_equal(verdict, "left")) {
+    struct session_leave_args args = {.session = session->key,
+                                      .fence = session->fence,
+                                      .seq = session->task.job ? session->task.job->seq : 0,
+                                      .intent = intent,
+                                      .fields = fields,
+                                      .start_failed = session->task.start_failed};
+    enum script_verdict verdict =
+        fenced_wait(session, script_session_leave(&args, NULL, NULL), NULL, err);
+    if (verdict == SCRIPT_OK) {
         CRASH_POINT("left");
         loop_await(session->services->loop, drop, session);
     }
-    return true;
+    return verdict;
 }
 
 bool handover_leave(struct session *session, struct error *err)
@@ -29,9 +32,8 @@ bool handover_leave(struct session *session, struct error *err)
     if (!session_hibernate(session, err) ||
         (session->record.is_stale && !record_save(session, err)))
         return false;
-    char verdict[VERDICT_SIZE];
     AUTO_JS json_object *fields = fields_of(session);
-    return request_leave(session, js_text(fields).data, verdict, err);
+    return request_leave(session, LEAVE_RELEASE, fields, err) != SCRIPT_ERROR;
 }
 
 bool handover_retry_elsewhere(struct session *session, struct error *err)
@@ -46,11 +48,10 @@ bool handover_retry_elsewhere(struct session *session, struct error *err)
     if (js_get(job->outcome, "deactivated"))
         js_remove(session->pending, "deactivated");
 
-    char verdict[VERDICT_SIZE];
-    request_leave(session, js_text(fields).data, verdict, &ignored);
+    enum script_verdict verdict = request_leave(session, LEAVE_RELEASE, fields, &ignored);
     if (session->dropped)
         log_warning("the job goes to another worker: %s", err->message);
-    else if (text_equal(verdict, "exhausted"))
+    else if (verdict == SCRIPT_EXHAUSTED)
         error_prefix(err, "other workers could not start a sandbox either (see their logs)");
     return session->dropped;
 }
@@ -60,30 +61,27 @@ bool handover_release(struct session *session, struct error *err)
 {
     if (handover_leave(session, err))
         return true;
-    char verdict[VERDICT_SIZE];
     struct error ignored;
-    request_leave(session, "", verdict, &ignored);
+    request_leave(session, LEAVE_POSTPONE, NULL, &ignored);
     return false;
 }
 
 /* A session whose processes are working declines once, so that an idle one is asked first. */
 bool handover_yield(struct session *session, bool is_working, struct error *err)
 {
-    char verdict[VERDICT_SIZE] = "";
-    if (is_working && !request_leave(session, "working", verdict, err))
-        return false;
-    return text_equal(verdict, "stays") || handover_release(session, err);
+    enum script_verdict verdict =
+        is_working ? request_leave(session, LEAVE_DECLINE, NULL, err) : SCRIPT_MUST_LEAVE;
+    return verdict == SCRIPT_STAYS || (verdict != SCRIPT_ERROR && handover_release(session, err));
 }
 
 void handover_abandon(struct session *session)
 {
-    char verdict[VERDICT_SIZE];
     struct error ignored;
-    request_leave(session, "{}", verdict, &ignored);
+    request_leave(session, LEAVE_RELEASE, NULL, &ignored);
 }
 
 /* The checkpoint is for a sandbox that turns out to end with this worker after all. */
-static bool pass_sandbox_on(struct session *session, char verdict[VERDICT_SIZE], struct error *err)
+static enum script_verdict pass_sandbox_on(struct session *session, struct error *err)
 {
     struct error failure;
     if (session->unsaved_ms && session->sandbox->instance->profile->checkpoint_sec > 0 &&
@@ -92,13 +90,12 @@ static bool pass_sandbox_on(struct session *session, char verdict[VERDICT_SIZE],
     AUTO_JS json_object *fields = fields_of(session);
     if (session->sandbox && !session->unsaved_ms)
         js_set_str(fields, "workspace", "saved");
-    return !session->sandbox || request_leave(session, js_text(fields).data, verdict, err);
+    return session->sandbox ? request_leave(session, LEAVE_RELEASE, fields, err) : SCRIPT_NO_WORKER;
 }
 
 bool handover_drain(struct session *session, struct error *err)
 {
-    char verdict[VERDICT_SIZE] = "alone";
-    if (session->sandbox && !pass_sandbox_on(session, verdict, err))
-        return false;
-    return !text_equal(verdict, "alone") || handover_release(session, err);
+    enum script_verdict verdict =
+        session->sandbox ? pass_sandbox_on(session, err) : SCRIPT_NO_WORKER;
+    return verdict == SCRIPT_NO_WORKER ? handover_release(session, err) : verdict != SCRIPT_ERROR;
 }

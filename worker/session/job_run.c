@@ -183,7 +183,7 @@ static json_object *take_changed_fields(struct job_run *job)
     return fields_of(session);
 }
 
-void job_store_outcome(struct job_run *job, redis_fn *fn)
+void job_store_outcome(struct job_run *job, finish_reply_fn *fn)
 {
     LOG_ABOUT(job->context.subject);
     complete_outcome(job);
@@ -203,23 +203,23 @@ void job_store_outcome(struct job_run *job, redis_fn *fn)
         add_to_ledger(job, buf_text(&summary_text), buf_text(&text));
 
     json_object *fields = take_changed_fields(job);
-    struct command command = fenced_script(job->session, SCRIPT_FINISH);
-    command_add_int(&command, job->seq);
-    command_add_text(&command, status);
-    command_add_text(&command, js_str(js_get(job->outcome, "error"), "code"));
-    command_add(&command, buf_bytes(&text));
-    command_add_text(&command, text.len > SHORT_OUTCOME ? buf_text(&summary_text) : "");
-    command_add_text(&command, !job->seq ? job->spec.common.id
-                               : fields  ? js_text(fields).data
-                                         : "");
-    fenced_send(job->session, &command, fields, fn, job);
+    struct finish_args args = {.session = job->session->key,
+                               .fence = job->session->fence,
+                               .seq = job->seq,
+                               .status = status,
+                               .error_code = js_str(js_get(job->outcome, "error"), "code"),
+                               .outcome = buf_bytes(&text),
+                               .summary = text.len > SHORT_OUTCOME ? buf_text(&summary_text) : NULL,
+                               .fields = fields,
+                               .process_request = job->seq ? NULL : job->spec.common.id};
+    fenced_send(job->session, script_finish(&args, fn, job), fields);
 }
 
-void job_on_outcome_stored(struct job_run *job, const redisReply *reply)
+void job_on_outcome_stored(struct job_run *job, const struct finish_reply *reply)
 {
     struct ledger *ledger = &job->session->ledger;
-    if (!reply)
+    if (reply->verdict != SCRIPT_OK && reply->verdict != SCRIPT_NOT_RUNNING)
         session_drop(job->session);
-    else if (reply->type == REDIS_REPLY_INTEGER)
-        ledger_trim(ledger, (size_t)reply_int(reply) + ledger->added - job->ledger_mark);
+    else if (reply->ledger_length)
+        ledger_trim(ledger, (size_t)reply->ledger_length + ledger->added - job->ledger_mark);
 }

@@ -126,10 +126,11 @@ MESSAGE(lasting_fields, LASTING_FIELDS)
 #define SESSION_FIELDS(F)                                                                          \
     LASTING_FIELDS(F)                                                                              \
     F(TEXT, sandbox)                                                                               \
-    F(TEXT, secret) F(TEXT, life) F(TEXT, reach) F(TEXT, spec_signature) F(TEXT, spec_profile)     \
-        F(TEXT, spec_revision) F(TEXT, mount_signature) F(TEXT, staged_signature)                  \
-            F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, tidying) F(TEXT, record)                \
-                F(TEXT, record_expires_ms) F(TEXT, expired)
+    F(TEXT, secret)                                                                                \
+    F(TEXT, life)                                                                                  \
+    F(TEXT, reach) F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision)            \
+        F(TEXT, mount_signature) F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged)  \
+            F(TEXT, tidying) F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
 MESSAGE(session_fields, SESSION_FIELDS)
 
 /* Functions under "loop" belong to the event loop thread. Those under "task" block. */
@@ -156,8 +157,9 @@ void session_hide_sandbox(struct session *session); /* task, before the sandbox 
 struct job_run *job_new(struct session *session, const struct job_assignment *assignment);
 void job_free_run(struct job_run *job);
 void job_set_state(struct job_run *job, enum job_state state);
-void job_store_outcome(struct job_run *job, redis_fn *fn);
-void job_on_outcome_stored(struct job_run *job, const redisReply *reply); /* for `fn` to call */
+void job_store_outcome(struct job_run *job, finish_reply_fn *fn);
+void job_on_outcome_stored(struct job_run *job,
+                           const struct finish_reply *reply); /* for `fn` to call */
 
 /* For the job's owner, before the job can change the workspace. */
 void job_use_sandbox(struct job_run *job);
@@ -249,23 +251,19 @@ bool record_save_with(struct session *session, json_object *checkpoint, struct e
 /* fenced.c: scripts that Redis runs only for a session's owner. One that it refuses as "fenced"
  * drops the session. While Redis waits for this worker's announcement, a script is retried. */
 
-/* Starts a script with the session and its fence; the second also with the task's job's seq. */
-struct command fenced_script(const struct session *session, enum script script);
-struct command fenced_task_script(const struct session *session, enum script script);
+/* Loop. Takes over `fields`, which is NULL unless the script writes them. */
+void fenced_send(struct session *session, struct script_call *call, json_object *fields);
 
-/* Loop. Takes over `fields`, which is NULL unless the script writes them. `fn` gets NULL in place
- * of a refusal or an error. */
-void fenced_send(struct session *session, struct command *command, json_object *fields,
-                 redis_fn *fn, void *arg);
+/* Task. The same, and waits. After a refusal or a failure it sets `err` and returns SCRIPT_ERROR.
+ */
+enum script_verdict fenced_wait(struct session *session, struct script_call *call,
+                                json_object *fields, struct error *err);
 
-/* Task. The same, and waits until `fn` has run on the loop. */
-void fenced_await(struct session *session, struct command *command, json_object *fields,
-                  redis_fn *fn, void *arg);
-
-/* Task. For a script that replies with one word. False if it was refused. */
-#define VERDICT_SIZE 16
-bool fenced_call(struct session *session, struct command *command, json_object *fields,
-                 char verdict[VERDICT_SIZE], struct error *err);
+/* Prepares session_announce.lua. It adds to `args` the session and `ledger`, which may be NULL. */
+struct script_call *fenced_announcement(const struct session *session,
+                                        struct session_announce_args args,
+                                        const json_object *ledger, session_announce_reply_fn *fn,
+                                        void *arg);
 
 /* metrics.c: the first for the loop, the others for any thread */
 void metrics_count_job(const struct job_run *job);

@@ -63,16 +63,19 @@ bool fields_store(struct session *session, struct error *err)
     const struct job_run *job = session->task.job;
     int64_t quota = config_quota(session->services->config, session->tenant).max_sandboxes;
     json_object *fields = fields_of(session);
-    struct command command = fenced_task_script(session, SCRIPT_SESSION);
-    command_add_text(&command, job ? job->sent_to : "");
-    command_add_int(&command, job ? job->lost_runs : 0);
-    command_add_int(&command, quota);
-    command_add(&command, js_text(fields));
-    char verdict[VERDICT_SIZE];
+    struct session_update_args args = {.session = session->key,
+                                       .fence = session->fence,
+                                       .seq = job ? job->seq : 0,
+                                       .sent_to = job ? job->sent_to : NULL,
+                                       .attempts = job ? job->lost_runs : 0,
+                                       .max_sandboxes = quota,
+                                       .fields = fields};
     session->is_dirty = true;
-    if (!fenced_call(session, &command, fields, verdict, err))
+    enum script_verdict verdict =
+        fenced_wait(session, script_session_update(&args, NULL, NULL), fields, err);
+    if (verdict == SCRIPT_ERROR)
         return false;
-    if (text_equal(verdict, "quota"))
+    if (verdict == SCRIPT_QUOTA)
         return error_set(
             err, ERROR_QUOTA_EXCEEDED,
             "the tenant has %lld sandboxes, which is all that it may (tenant_max_sandboxes): "
@@ -139,30 +142,29 @@ static void read_sandbox(struct session *session, const struct session_fields *f
 
 struct loading {
     struct session *session;
-    struct buf fields;
-    struct buf ledger;
     json_object *entries;
 };
 
-static void on_loaded(void *arg, const redisReply *reply)
+/* In the form of ledger.h. Redis stores no summary for a short outcome. */
+static json_object *ledger_of(const struct session_load_reply *reply)
 {
-    struct loading *loading = arg;
-    buf_add_text(&loading->fields, reply_text(reply_at(reply, 0)));
-    buf_add_text(&loading->ledger, reply_text(reply_at(reply, 1)));
-}
-
-/* Redis stores no summary for a short outcome. */
-static void add_summaries(json_object *ledger)
-{
-    for (size_t i = 0; i < js_len(ledger); i++) {
-        json_object *entry = js_at(ledger, i);
-        if (*js_str_at(entry, LEDGER_SUMMARY))
-            continue;
-        AUTO_JS json_object *outcome = js_parse(bytes_of(js_str_at(entry, LEDGER_OUTCOME)));
-        AUTO_JS json_object *summary = outcome_summary(outcome);
-        json_object_array_put_idx(entry, LEDGER_SUMMARY,
-                                  json_object_new_string(js_text(summary).data));
+    json_object *ledger = json_object_new_array();
+    for (size_t i = 0; i < reply->ledger.count; i++) {
+        const struct ledger_row *row = &reply->ledger.items[i];
+        AUTO_JS json_object *outcome = *row->summary ? NULL : js_parse(bytes_of(row->outcome));
+        AUTO_JS json_object *summary = *row->summary ? NULL : outcome_summary(outcome);
+        const char *parts[] = {[LEDGER_ID] = row->id,
+                               [LEDGER_FINGERPRINT] = row->fingerprint,
+                               [LEDGER_FIRST] = row->first,
+                               [LEDGER_ENDED] = row->ended_ms,
+                               [LEDGER_SUMMARY] = summary ? js_text(summary).data : row->summary,
+                               [LEDGER_OUTCOME] = row->outcome};
+        json_object *entry = json_object_new_array_ext(LEDGER_PARTS);
+        for (size_t part = 0; part < LEDGER_PARTS; part++)
+            js_push_str(entry, parts[part]);
+        json_object_array_add(ledger, entry);
     }
+    return ledger;
 }
 
 static void install(void *arg, struct waiter *waiter)
@@ -177,25 +179,20 @@ static void install(void *arg, struct waiter *waiter)
 
 static bool read_redis(struct session *session, struct error *err)
 {
-    struct loading loading = {session};
-    struct command command = fenced_script(session, SCRIPT_SESSION_LOAD);
-    fenced_await(session, &command, NULL, on_loaded, &loading);
-    AUTO_JS json_object *object = js_parse(buf_bytes(&loading.fields));
-    AUTO_JS json_object *entries = loading.entries = js_parse(buf_bytes(&loading.ledger));
-    buf_free(&loading.fields);
-    buf_free(&loading.ledger);
-    if (!object)
+    struct session_load_args args = {.session = session->key, .fence = session->fence};
+    AUTO_REPLY struct session_load_reply reply = {0};
+    if (fenced_wait(session, script_session_load_into(&args, &reply), NULL, err) != SCRIPT_OK)
         return error_set(err, ERROR_SANDBOX_FAILED, "Redis did not give the session's fields");
 
-    struct session_fields fields = session_fields_read(object);
-    fields_read_lasting(session, object);
+    struct session_fields fields = session_fields_read(reply.fields);
+    fields_read_lasting(session, reply.fields);
     mem_set(&session->record.checkpoint_at, fields.checkpoint_at);
     session->record.revision = number_of(fields.record);
     session->record.expires_ms = number_of(fields.record_expires_ms);
     session->had_expired = number_of(fields.expired);
     read_sandbox(session, &fields);
-    add_summaries(entries);
-    loop_await(session->services->loop, install, &loading);
+    AUTO_JS json_object *entries = ledger_of(&reply);
+    loop_await(session->services->loop, install, &(struct loading){session, entries});
     session->load = LOAD_FIELDS_READ;
     return true;
 }

@@ -77,7 +77,7 @@ static void remove_job(struct job_run *job)
     session_wake(session);
 }
 
-static void on_outcome_stored(void *job, const redisReply *reply)
+static void on_outcome_stored(void *job, const struct finish_reply *reply)
 {
     if (((struct job_run *)job)->seq)
         CRASH_POINT("finished");

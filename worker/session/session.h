@@ -30,23 +30,6 @@ void sessions_drop_all(struct sessions *sessions);
 /* Tells a Redis that has lost its data about every session. */
 void sessions_announce(struct sessions *sessions, const char *epoch);
 
-/* A job as Redis hands it out. Its strings are borrowed, and "" if absent. */
-struct job_assignment {
-    int64_t seq; /* 0 for a process request */
-    struct bytes body;
-    const char *admitted;
-    const char *fingerprint;
-    const char *first; /* its first Kafka record */
-    const char *traceparent;
-    const char *sent_to;      /* the id of a guest that may have started it */
-    const char *latest_guest; /* for a job that is handed out again, the session's guest id */
-    int64_t catalog_revision;
-    int64_t queued_us;
-    int64_t attempts;
-    bool is_cancelled;
-    bool was_interrupted;
-};
-
 /* Idempotent: Redis hands a job out again whenever a reply may have been lost. */
 void session_assign(struct session *session, const struct job_assignment *assignment);
 void session_cancel(struct session *session, int64_t seq);

@@ -68,15 +68,13 @@ static void replace_ledger(void *arg, struct waiter *waiter)
 static bool announce_ledger(struct session *session, json_object *ledger, struct error *err)
 {
     struct job_run *job = session->task.job;
-    struct command command = fenced_script(session, SCRIPT_ANNOUNCE);
-    command_add_field(&command, "", "null");
-    command_add_field(&command, js_text(ledger).data, "null");
-    command_add_int(&command, job ? job->seq : 0);
-    char verdict[VERDICT_SIZE];
-    if (!fenced_call(session, &command, NULL, verdict, err))
+    struct session_announce_args args = {.seq = job ? job->seq : 0};
+    enum script_verdict verdict =
+        fenced_wait(session, fenced_announcement(session, args, ledger, NULL, NULL), NULL, err);
+    if (verdict == SCRIPT_ERROR)
         return false;
     if (job)
-        job->was_answered = text_equal(verdict, "idle");
+        job->was_answered = verdict != SCRIPT_BUSY;
     session->record.may_have_ended_job = !job;
     return true;
 }

@@ -52,12 +52,12 @@ struct announcement {
     int64_t fence;
 };
 
-static void on_announced(void *arg, const redisReply *reply)
+static void on_announced(void *arg, const struct session_announce_reply *reply)
 {
     AUTO_FREE struct announcement *about = arg;
     AUTO_FREE char *key = about->key;
     struct session *session = map_get(&about->sessions->by_key, key);
-    if (text_equal(reply_text(reply), "fenced") && session && session->fence == about->fence)
+    if (reply->verdict == SCRIPT_FENCED && session && session->fence == about->fence)
         session_drop(session);
 }
 
@@ -91,21 +91,19 @@ static void announce(struct session *session, const char *epoch)
         if (job->seq && job->state != JOB_FINISHING)
             latest = job;
     }
-    AUTO_JS json_object *in_hand = latest ? describe_job(latest) : NULL;
+    AUTO_JS json_object *running = latest ? describe_job(latest) : NULL;
     AUTO_JS json_object *ledger = session->stored && !SWITCHED_OFF("ledger")
                                       ? ledger_write(&session->ledger, SIZE_MAX)
                                       : NULL;
 
-    struct command command = fenced_script(session, SCRIPT_ANNOUNCE);
-    command_add_text(&command, epoch);
-    json_object *parts[] = {session->stored, ledger, in_hand};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        command_add_text(&command, parts[i] ? js_text(parts[i]).data : "null");
-    command_add_int(&command, session->last_seq);
-
+    struct session_announce_args args = {.seq = session->last_seq,
+                                         .epoch = epoch,
+                                         .fields = session->stored,
+                                         .running_job = running};
     struct announcement *about = mem_alloc(sizeof *about);
     *about = (struct announcement){session->all, mem_strdup(session->key), session->fence};
-    redis_send(session->services->redis, &command, on_announced, about);
+    script_send(session->services->redis,
+                fenced_announcement(session, args, ledger, on_announced, about));
 }
 
 void sessions_announce(struct sessions *sessions, const char *epoch)

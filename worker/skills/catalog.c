@@ -125,12 +125,12 @@ static void cache(struct catalogs *catalogs, struct catalog *catalog)
 
 static void mirror(struct catalogs *catalogs, const struct catalog *catalog)
 {
-    struct command command = redis_script(catalogs->redis, SCRIPT_CATALOG);
-    command_add_text(&command, catalog->tenant);
-    command_add_int(&command, catalog->revision);
+    AUTO_JS json_object *digests = json_object_new_object();
     JS_EACH (skill, catalog->skills)
-        command_add_field(&command, skill.key, js_str(skill.value, "digest"));
-    redis_await(catalogs->redis, &command, NULL, NULL);
+        js_set_str(digests, skill.key, js_str_or(skill.value, "digest", ""));
+    struct catalog_mirror_args args = {
+        .tenant = catalog->tenant, .revision = catalog->revision, .digests = digests};
+    script_wait(catalogs->redis, script_catalog_mirror(&args, NULL, NULL), NULL);
 }
 
 /* A missing catalog that Redis knows of is an error: treating it as empty would deactivate every

@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "lib/redis/redis.h"
+#include "coord/scripts.h"
 #include "lib/store/store.h"
 #include "lib/util/map.h"
 

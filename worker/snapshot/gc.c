@@ -43,7 +43,6 @@ static void pass_free(struct gc_pass *pass)
         drop_candidate(pass, item.value);
     map_free(&pass->batch);
     free(pass->tenant);
-    free(pass->cursor);
     json_object_put(pass->catalog_ids);
     json_object_put(pass->pinning);
 }
@@ -121,20 +120,14 @@ static bool catalog_refers_to(struct gc_pass *pass, const char *key)
     return !pass->catalog_ids || js_get(pass->catalog_ids, strrchr(key, '/') + 1);
 }
 
-static void on_needs(void *arg, const redisReply *reply)
+static void keep_page(struct gc_pass *pass, const struct gc_references_reply *page)
 {
-    struct gc_pass *pass = arg;
-    const redisReply *keys = reply_at(reply, 1);
-    const redisReply *jobs = reply_at(reply, 2);
-    pass->redis_is_empty = !reply_count(reply);
-    mem_set(&pass->cursor, reply_text(reply_at(reply, 0)));
-    for (size_t i = 0; i < reply_count(keys); i++)
-        gc_keep(pass, reply_text(reply_at(keys, i)));
-    for (size_t i = 0; i < reply_count(jobs); i++) {
-        const char *tenant = reply_text(reply_at(reply_at(jobs, i), 0));
-        int64_t admitted_ms = reply_int(reply_at(reply_at(jobs, i), 1)) / 1000;
-        js_set_int(pass->pinning, tenant,
-                   MIN(admitted_ms, js_int(pass->pinning, tenant, INT64_MAX)));
+    for (size_t i = 0; i < js_len(page->objects); i++)
+        gc_keep(pass, js_str_at(page->objects, i));
+    for (size_t i = 0; i < page->pinning_jobs.count; i++) {
+        const struct pinning_job *job = &page->pinning_jobs.items[i];
+        js_set_int(pass->pinning, job->tenant,
+                   MIN(job->admitted_us / 1000, js_int(pass->pinning, job->tenant, INT64_MAX)));
     }
 }
 
@@ -150,17 +143,17 @@ static bool keep_needed(struct gc_pass *pass, struct error *err)
     struct gc *gc = pass->gc;
     json_object_put(pass->pinning);
     pass->pinning = json_object_new_object();
-    mem_set(&pass->cursor, "-inf");
+    AUTO_REPLY struct gc_references_reply reply = {0};
     for (int page = 0; page < MAX_PAGES; page++) {
         if (!gc->may_continue(gc->arg, err))
             return false;
-        struct command command = redis_script(gc->redis, SCRIPT_GC_NEEDS);
-        command_add_text(&command, pass->cursor);
-        if (!gc->ask(gc->arg, &command, on_needs, pass, err))
+        struct gc_references_args args = {.cursor = reply.cursor};
+        if (!script_wait(gc->redis, script_gc_references_into(&args, &reply), err))
             return error_prefix(err, "reading from Redis what the sessions need");
-        if (pass->redis_is_empty)
+        if (reply.verdict != SCRIPT_OK)
             return gc_fail_empty_redis(err);
-        if (!*pass->cursor)
+        keep_page(pass, &reply);
+        if (!reply.cursor)
             return true;
     }
     return error_set(err, ERROR_SYSTEM, "the sessions change faster than they can be read");

@@ -1,7 +1,7 @@
 /* The blob GC: removes unreferenced objects from the blob store. docs/storage.md has the rules. */
 #pragma once
 
-#include "lib/redis/redis.h"
+#include "coord/scripts.h"
 #include "lib/store/store.h"
 
 enum gc_kind { GC_BLOBS, GC_SKILLS, GC_SESSIONS, GC_CHECKPOINTS, GC_SPOOLS, GC_KINDS };
@@ -18,8 +18,6 @@ struct gc {
     const char *tenant; /* "" for all, and for the spools */
     bool dry_run;       /* only count */
 
-    /* Sends a Redis command and waits. Calls `fn` only if the reply is not an error. */
-    bool (*ask)(void *arg, struct command *command, redis_fn *fn, void *fn_arg, struct error *err);
     bool (*may_continue)(void *arg, struct error *err); /* called for each object */
     void *arg;
 

@@ -23,8 +23,6 @@ struct gc_pass {
     json_object *catalog_ids; /* the ids in it, or NULL if it cannot be read */
 
     /* The state of one scan of the sessions in Redis. */
-    char *cursor;
-    bool redis_is_empty;
     json_object *pinning; /* tenant to the earliest admission of a job that may pin, in ms */
 };
 

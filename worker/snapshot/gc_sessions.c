@@ -55,11 +55,6 @@ static bool read_refs(struct session_refs *refs, struct store *store, const char
                      key);
 }
 
-static void on_known(void *arg, const redisReply *reply)
-{
-    *(int64_t *)arg = reply->type == REDIS_REPLY_INTEGER ? reply_int(reply) : -1;
-}
-
 /* An active session does not rewrite its record for every job, so Redis decides if it expired. */
 static bool check_expiry(struct gc *gc, const struct session_refs *refs, bool *is_expired,
                          struct error *err)
@@ -67,13 +62,14 @@ static bool check_expiry(struct gc *gc, const struct session_refs *refs, bool *i
     *is_expired = false;
     if (!refs->session || js_int(refs->record, "expires_ms", 0) >= clock_wall_ms())
         return true;
-    int64_t known = -1;
-    struct command command = redis_script(gc->redis, SCRIPT_GC_KNOWS);
-    command_add_text(&command, refs->session);
-    if (!gc->ask(gc->arg, &command, on_known, &known, err))
+    AUTO_REPLY struct session_exists_reply reply = {0};
+    struct session_exists_args args = {.session = refs->session};
+    if (!script_wait(gc->redis, script_session_exists_into(&args, &reply), err))
         return error_prefix(err, "reading from Redis which sessions are in use");
-    *is_expired = known == 0;
-    return known >= 0 || gc_fail_empty_redis(err);
+    if (reply.verdict != SCRIPT_OK)
+        return gc_fail_empty_redis(err);
+    *is_expired = !reply.exists;
+    return true;
 }
 
 static bool remove_checkpoint(struct gc *gc, const struct session_refs *refs, struct error *err)

@@ -6,7 +6,6 @@
 struct usage {
     struct context *context;
     int64_t bytes;
-    bool must_measure;
 };
 
 static int64_t limit_of(const struct context *context)
@@ -14,21 +13,13 @@ static int64_t limit_of(const struct context *context)
     return config_quota(context->services->config, context->subject.tenant).max_bytes;
 }
 
-static struct command script_for(const struct context *context, const char *verb, int64_t number)
+static void call_script(const struct context *context, struct storage_usage_args args,
+                        struct storage_usage_reply *reply)
 {
-    struct command command = redis_script(context->services->redis, SCRIPT_STORED);
     char token[17];
-    command_add_text(&command, context->session_key);
-    command_add_text(&command, token_make(token, sizeof token));
-    command_add_int_field(&command, verb, number);
-    return command;
-}
-
-static void on_usage(void *arg, const redisReply *reply)
-{
-    struct usage *usage = arg;
-    usage->bytes = reply_int(reply_at(reply, 0));
-    usage->must_measure = reply_failed(reply) || reply_int(reply_at(reply, 1));
+    args.session = context->session_key;
+    args.token = token_make(token, sizeof token);
+    script_wait(context->services->redis, script_storage_usage_into(&args, reply), NULL);
 }
 
 static bool add_item(void *arg, const struct store_item *item, struct error *err)
@@ -45,9 +36,10 @@ static bool measure(struct usage *usage, struct error *err)
     usage->bytes = 0;
     if (!store_list(context->services->store, context->subject.tenant, add_item, usage, err))
         return error_prefix(err, "measuring what the tenant stores");
-    struct command command = script_for(context, "set", usage->bytes);
-    command_add_int(&command, clock_ms() - began_ms);
-    redis_await(context->services->redis, &command, NULL, NULL);
+    call_script(context,
+                (struct storage_usage_args){
+                    .op = USAGE_SET, .bytes = usage->bytes, .measuring_ms = clock_ms() - began_ms},
+                NULL);
     return true;
 }
 
@@ -56,10 +48,11 @@ bool quota_allows(struct context *context, int64_t more, struct error *err)
     int64_t limit = limit_of(context);
     if (!limit)
         return true;
-    struct usage usage = {context};
-    struct command command = script_for(context, "get", limit - more);
-    redis_await(context->services->redis, &command, on_usage, &usage);
-    if (usage.must_measure && !measure(&usage, err))
+    AUTO_REPLY struct storage_usage_reply known = {0};
+    call_script(context, (struct storage_usage_args){.op = USAGE_GET, .bytes = limit - more},
+                &known);
+    struct usage usage = {.context = context, .bytes = known.bytes};
+    if ((known.must_measure || script_failed(known.verdict)) && !measure(&usage, err))
         return false;
     return usage.bytes <= limit - more ||
            error_set(err, ERROR_QUOTA_EXCEEDED,
@@ -76,10 +69,8 @@ bool quota_may_allow(struct context *context, int64_t at_most, struct error *err
 
 void quota_count(struct context *context, int64_t bytes)
 {
-    if (!limit_of(context))
-        return;
-    struct command command = script_for(context, "add", bytes);
-    redis_await(context->services->redis, &command, NULL, NULL);
+    if (limit_of(context))
+        call_script(context, (struct storage_usage_args){.op = USAGE_ADD, .bytes = bytes}, NULL);
 }
 
 bool quota_commit(struct context *context, struct shelf shelf, struct spool *spool,

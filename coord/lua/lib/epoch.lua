@@ -1,54 +1,59 @@
--- For the scripts that notice when Redis has lost data: all of it, or after a restart or a failover
--- perhaps the latest writes. A new *epoch* then begins with a *recovery*, in which workers announce
--- what they know, and no job is admitted or started, no session placed and no sandbox swept.
+-- Redis may lose data: all of it, or after a restart or a failover the latest writes. A new *epoch*
+-- then begins with a *recovery*, in which workers announce their sessions. Meanwhile no job is
+-- admitted or started, no session is assigned and no sandbox is reaped.
+local notify = require('notify')
+local M = {}
 
-local function forget_scheduler(scheduler)
-  call('ZREM', P .. 'schedulers', scheduler)
-  call('DEL', P .. 'scheduler:' .. scheduler, P .. 'inbox:' .. scheduler)
+-- The reply for a caller that needs Redis's state to be complete, unless it is.
+function M.refusal()
+  local verdict = not meta.epoch and 'empty' or meta.recovery == 'on' and 'recovering'
+  return verdict and { verdict = verdict }
 end
 
-local function hold_back_workers(on)
-  for _, worker in ipairs(call('ZRANGE', P .. 'workers', 0, -1)) do
-    call('HSET', P .. 'worker:' .. worker, 'held_back', on and 1 or 0)
+-- `state` is "on" or "done".
+function M.set_recovery(state)
+  meta.recovery = state
+  call('HSET', keys.meta, 'recovery', state)
+  for _, worker in ipairs(call('ZRANGE', keys.workers, 0, -1)) do
+    call('HSET', keys.worker .. worker, 'held_back', state == 'on' and 1 or 0)
   end
 end
 
-local function begin_recovery()
-  call('HSET', P .. 'meta', 'recovery', 'on', 'recovery_at', now_ms())
-  hold_back_workers(true)
-  log_event('recovery_began')
+function M.begin_recovery()
+  M.set_recovery('on')
+  call('HSET', keys.meta, 'recovery_at', now_ms())
+  notify.event('recovery_began')
 end
 
--- Notes a worker whose announcement the recovery needs. "*" stands for sessions that had none.
-local function expect(worker, current)
-  if call('HGET', P .. 'worker:' .. worker, 'epoch') ~= current then
-    call('SADD', P .. 'missing', worker)
-    call('EXPIRE', P .. 'missing', 3600)
+-- Makes the recovery wait for a worker's announcement. "*" stands for sessions that had no worker.
+function M.expect(worker)
+  if call('HGET', keys.worker .. worker, 'epoch') ~= meta.epoch then
+    call('SADD', keys.unannounced, worker)
+    call('EXPIRE', keys.unannounced, 3600)
   end
 end
 
--- New with each start of a server. Empty if this user may not ask.
-local function server_id()
+-- New with each start of a server. Empty if this user may not run INFO.
+function M.server_id()
   local info = redis.pcall('INFO', 'server')
   return type(info) == 'string' and info:match('run_id:(%x+)') or ''
 end
 
-local function renew_epoch()
-  call('HSET', P .. 'meta', 'layout', LAYOUT, 'epoch', digits(now_us()), 'server', server_id())
-  call('DEL', P .. 'missing')
+function M.renew()
+  meta.epoch = now_us_text()
+  call('HSET', keys.meta, 'layout', LAYOUT, 'epoch', meta.epoch, 'server', M.server_id())
+  call('DEL', keys.unannounced)
 end
 
--- Returns the epoch, and whether its recovery is on. `known` is the last that the caller saw, or "".
--- Only a daemon that knew another can tell an emptied Redis from a new fleet's.
-local function epoch(known, lease)
-  if call('HEXISTS', P .. 'meta', 'epoch') == 0 then
-    renew_epoch()
+-- Each heartbeat starts with this. `known` is the last epoch that the caller saw, if any. Only a
+-- daemon that knew another epoch can tell an emptied Redis from that of a new fleet.
+function M.detect_loss(known, lease_ms)
+  if not meta.epoch then
+    M.renew()
   end
-  local current, recovery = unpack(call('HMGET', P .. 'meta', 'epoch', 'recovery'))
-  if known ~= '' and known ~= current and not recovery and now_us() - current < lease * 1000 then
-    begin_recovery()
-    recovery = 'on'
+  if known and known ~= meta.epoch and not meta.recovery and now_us() - meta.epoch < lease_ms * 1000 then
+    M.begin_recovery()
   end
-  return current, recovery == 'on'
 end
 
+return M

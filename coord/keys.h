@@ -1,0 +1,26 @@
+/* The keys that C reads without a script, each after the setting redis_prefix. They repeat those of
+ * coord/lua/lib/keys.lua. One that ends with a colon takes a suffix. */
+#pragma once
+
+#define KEY_CATALOGS "catalogs"
+#define KEY_COMMITS "commits:"
+#define KEY_FAILURES "failures"
+#define KEY_HISTORY "history"
+#define KEY_INBOX "inbox:"
+#define KEY_INCIDENT "incident:"
+#define KEY_META "meta"
+#define KEY_ORPHAN_REACHES "bereft"
+#define KEY_ORPHANS "orphans:"
+#define KEY_OWNED "owned:"
+#define KEY_SCHEDULER "scheduler:"
+#define KEY_SCHEDULERS "schedulers"
+#define KEY_SESSION "session:"
+#define KEY_SESSIONS "sessions"
+#define KEY_SKILLS "skills:"
+#define KEY_STATS "stats"
+#define KEY_SUSPENDED "suspended"
+#define KEY_WAITING "unplaced:"
+#define KEY_WAITING_LISTS "wanted"
+#define KEY_WAKE "wake:"
+#define KEY_WORKER "worker:"
+#define KEY_WORKERS "workers"

@@ -1,0 +1,141 @@
+-- A session's hash, its owner and its sandbox.
+local process_requests = require('process_requests')
+local running = require('running')
+local util = require('util')
+local M = {}
+
+local WEEK_MS = 7 * 86400 * 1000
+
+-- No job runs in a retired sandbox, and any worker in its reach may destroy it.
+function M.retire_sandbox(name, reach)
+  call('HDEL', keys.sandboxes, name)
+  call('ZADD', keys.retired .. reach, now_ms(), name)
+  call('PEXPIRE', keys.retired .. reach, WEEK_MS) -- in case no worker comes in reach again
+end
+
+-- Sets fields of a session, and removes those that are empty. A sandbox that it no longer names is
+-- retired.
+function M.write_fields(session, fields)
+  local key, tenant = keys.session .. session, keys.tenant .. tenant_of(session)
+  local old, reach = hmget(key, 'sandbox', 'reach')
+  local new = fields.sandbox or old or ''
+  if old and new ~= old then
+    M.retire_sandbox(old, reach)
+    call('HINCRBY', tenant, 'sandboxes', -1)
+  end
+  if new ~= '' and new ~= old then
+    call('HSET', keys.sandboxes, new, session)
+    call('HDEL', keys.warm .. ME, new)
+    call('HINCRBY', tenant, 'sandboxes', 1)
+  end
+  local set, unset = {}, {}
+  for name, value in pairs(fields) do
+    if value == '' then
+      unset[#unset + 1] = name
+    else
+      set[name] = value
+    end
+  end
+  util.write_hash(key, set)
+  if #unset > 0 then
+    call('HDEL', key, unpack(unset))
+  end
+end
+
+-- The fields that users see.
+function M.public_fields(session)
+  local names, info = { 'state', 'profile', 'worker', 'sandbox', 'job', 'checkpoint_at', 'queued' }, {}
+  for i, value in ipairs(call('HMGET', keys.session .. session, unpack(names))) do
+    info[names[i]] = value or nil
+  end
+  info.queued = tonumber(info.queued or 0)
+  return info
+end
+
+local function count_slot(session, worker, sign)
+  if not is_pseudo(session) then
+    call('HINCRBY', keys.worker .. worker, 'sessions', sign)
+    call('HINCRBY', keys.tenant .. tenant_of(session), 'places', sign)
+  end
+end
+
+function M.clear_owner(session)
+  local key = keys.session .. session
+  local worker = call('HGET', key, 'worker')
+  if worker then
+    call('HDEL', key, 'worker', 'staged_signature', 'yield', 'placed_at', 'stays_until', 'working_seq')
+    call('SREM', keys.owned .. worker, session)
+    call('ZREM', keys.yielding, session)
+    count_slot(session, worker, -1)
+  end
+end
+
+-- Without a `fence` it gets a new one. The time keeps that rising even if Redis has lost the last.
+function M.set_owner(session, worker, fence)
+  local key = keys.session .. session
+  local last, job, reach = hmget(key, 'fence', 'job', 'reach')
+  M.clear_owner(session)
+  call('HSET', key, 'worker', worker, 'fence', fence or digits(math.max((last or 0) + 1, now_us())),
+    'state', job and 'busy' or 'ready', 'placed_at', now_ms())
+  call('SADD', keys.owned .. worker, session)
+  call('ZREM', keys.retention, session)
+  if reach then
+    call('ZREM', keys.orphans .. reach, session)
+  end
+  count_slot(session, worker, 1)
+end
+
+-- In a fleet with no default profile, the one that was served last. That worker will read in the
+-- session record which profile the session needs.
+local function fallback_profile()
+  local served, best, latest = util.read_hash(keys.profiles), 'default', 0
+  for profile, time in pairs(served.default and {} or served) do
+    if tonumber(time) > latest then
+      best, latest = profile, tonumber(time)
+    end
+  end
+  return best
+end
+
+-- Puts a session with queued jobs and no worker on the waiting list PROFILE:TENANT. Any worker
+-- serves the profile "*".
+function M.await_worker(session)
+  local key, profile = keys.session .. session, '*'
+  if not is_pseudo(session) then
+    profile = call('HGET', keys.job .. call('LINDEX', keys.queue .. session, 0), 'profile')
+      or call('HGET', key, 'profile') or fallback_profile()
+  end
+  local list = profile .. ':' .. tenant_of(session)
+  call('HSET', key, 'state', 'waiting', 'awaits', list)
+  call('SADD', keys.waiting_lists, list)
+  call('ZADD', keys.waiting .. list, 'NX', now_ms(), session)
+  call('ZADD', keys.retention, 'NX', now_ms() + 60000, session)
+end
+
+-- Redis knows when the last job arrived, and the session record when the last work ended. A session
+-- that was deleted before its record has expired would come back with its next job.
+function M.retained_until(session)
+  local retain_ms, expires_ms = hmget(keys.session .. session, 'retain_ms', 'record_expires_ms')
+  return math.max((call('ZSCORE', keys.sessions, session) or 0) + (retain_ms or WEEK_MS), (expires_ms or 0) + 1)
+end
+
+-- Sets the state of a session that has no worker, no sandbox and no running job.
+function M.deactivate(session)
+  local key = keys.session .. session
+  process_requests.each(session, 0, process_requests.answer_without_sandbox)
+  if call('EXISTS', keys.queue .. session) == 1 then
+    M.await_worker(session)
+  else
+    call('HSET', key, 'state', call('HEXISTS', key, 'workspace') == 1 and 'hibernated' or 'idle')
+    call('ZADD', keys.retention, M.retained_until(session), session)
+  end
+end
+
+-- For a session with no worker, whose sandbox no other will attach to.
+function M.abandon_sandbox(session, why)
+  M.write_fields(session, { sandbox = '', secret = '', life = '', reach = '', tidying = '' })
+  running.on_sandbox_lost(session, why)
+  M.deactivate(session)
+end
+
+return M

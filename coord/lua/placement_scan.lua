@@ -1,0 +1,138 @@
+-- Lists the workers, and the waiting sessions in the order in which to assign them: the tenant that
+-- holds the fewest capacity slots comes first. Where every worker is full, it asks sessions to yield
+-- their slots. It fails the jobs whose profile no worker has served for args.no_worker_ms.
+local queue = require('queue')
+local util = require('util')
+local workers = require('workers')
+
+local BATCH, MAX_LISTS, MAX_YIELDING, YIELD_MS = 256, 1000, 8, 2000
+local now = now_ms()
+if meta.recovery == 'on' then
+  return { verdict = 'recovering' }
+end
+
+local ready, servers, has_room = workers.ready(), {}, {} -- the last two by profile
+for _, worker in ipairs(ready) do
+  has_room['*'], servers['*'] = true, {}
+  for profile in worker.profiles:gmatch('[^,]+') do
+    servers[profile] = servers[profile] or {}
+    table.insert(servers[profile], worker)
+    has_room[profile] = has_room[profile] or workers.has_room(worker)
+  end
+end
+
+local slots = util.memo(function(tenant)
+  return tonumber(call('HGET', keys.tenant .. tenant, 'places') or 0)
+end)
+
+local function fail_queued_jobs(session, profile)
+  local waited = ' for ' .. args.no_worker_ms / 1000 .. ' s: '
+  local message = profile == '*' and 'no worker has been running' .. waited .. 'start one'
+    or 'no worker has served profile "' .. profile .. '"' .. waited .. 'start one that has it'
+  for _, job in ipairs(call('LRANGE', keys.queue .. session, 0, -1)) do
+    queue.remove(job)
+    require('outcomes').fail(job, 'failed', 'no_worker', true, message)
+  end
+end
+
+local waiting = {}
+
+local function read_waiting_list(list, limit)
+  local profile, tenant = list:match('^(.*):(.*)$')
+  local key = keys.waiting .. list
+  local last_served = tonumber(call('HGET', keys.profiles, profile) or 0)
+  local is_blocked = servers[profile] and not has_room[profile]
+  local entries = call('ZRANGE', key, 0, (is_blocked and MAX_YIELDING or limit) - 1, 'WITHSCORES')
+  for i = 1, #entries, 2 do
+    local session, since = entries[i], tonumber(entries[i + 1])
+    local state, awaits = hmget(keys.session .. session, 'state', 'awaits')
+    local is_waiting = state == 'waiting' and awaits == list
+    if is_waiting and not servers[profile] and now - math.max(since, last_served) >= args.no_worker_ms then
+      fail_queued_jobs(session, profile)
+    end
+    local head = call('LINDEX', keys.queue .. session, 0)
+    if not is_waiting then
+      call('ZREM', key, session)
+    elseif not head then
+      call('ZREM', key, session)
+      require('sessions').deactivate(session)
+    elseif servers[profile] then
+      waiting[#waiting + 1] = { session = session, profile = profile, tenant = tenant, since = since, key = key,
+        rank = slots[tenant] + (i - 1) / 2, failed_on = call('HGET', keys.job .. head, 'failed_on') }
+    end
+  end
+  if call('EXISTS', key) == 0 then
+    call('SREM', keys.waiting_lists, list)
+  end
+end
+
+-- The sessions of these workers that could yield: the idle ones, then those whose processes are
+-- working, then those that have been busy for args.turn_ms, each kind by its last use. In a large
+-- fleet they are a sample, which moves on with time.
+local function yield_candidates(among)
+  local found = {}
+  for i = 1, math.min(#among, 4) do
+    local worker = among[(now + i) % #among + 1].id
+    for _, session in ipairs(call('SRANDMEMBER', keys.owned .. worker, 512)) do
+      local state, yield, stays_until, placed_at, seq, working_seq =
+        hmget(keys.session .. session, 'state', 'yield', 'stays_until', 'placed_at', 'seq', 'working_seq')
+      if not is_pseudo(session) and not yield and tonumber(stays_until or 0) < now
+        and (state == 'idle' or now - placed_at >= args.turn_ms) then
+        found[#found + 1] = { session = session, worker = worker, is_idle = state == 'idle',
+          order = state ~= 'idle' and 3 or working_seq == (seq or '0') and 2 or 1,
+          used = tonumber(call('ZSCORE', keys.sessions, session) or 0) }
+      end
+    end
+  end
+  table.sort(found, function(a, b)
+    return a.order < b.order or a.order == b.order and a.used < b.used
+  end)
+  return found
+end
+
+-- A busy session yields, after its present job, only to a tenant that holds fewer slots.
+local function make_room(waiter, candidates)
+  for i, holder in ipairs(candidates) do
+    local tenant = tenant_of(holder.session)
+    if holder.is_idle or (tenant ~= waiter.tenant and slots[tenant] > slots[waiter.tenant]) then
+      table.remove(candidates, i)
+      slots[tenant], slots[waiter.tenant] = slots[tenant] - 1, slots[waiter.tenant] + 1
+      call('HSET', keys.session .. holder.session, 'yield', 1)
+      call('ZADD', keys.yielding, now, holder.session)
+      require('notify').wake(holder.worker, 'job', holder.session)
+      return
+    end
+  end
+end
+
+local lists = call('SRANDMEMBER', keys.waiting_lists, MAX_LISTS)
+for _, list in ipairs(lists) do
+  read_waiting_list(list, math.ceil(BATCH / #lists))
+end
+table.sort(waiting, function(a, b)
+  return a.rank < b.rank or a.rank == b.rank and a.since < b.since
+end)
+
+local blocked, yielding = 0, call('ZCOUNT', keys.yielding, now - YIELD_MS, '+inf')
+local function may_make_room()
+  blocked = blocked + 1
+  return blocked > yielding and blocked <= MAX_YIELDING
+end
+
+local placeable = {}
+local candidates = util.memo(function(profile) return yield_candidates(servers[profile]) end)
+for _, waiter in ipairs(waiting) do
+  -- If some workers could not start a sandbox for its job, the session is assigned here, to one of
+  -- the others. The scheduler would choose the failed ones again, as they are the least loaded.
+  local others = waiter.failed_on and workers.ready('profiles', waiter.profile, waiter.failed_on) or {}
+  local other = #others > 0 and workers.least_loaded(others, waiter.session)
+  if other and workers.has_room(other) then
+    call('ZREM', waiter.key, waiter.session)
+    workers.assign(waiter.session, other, 'placed')
+  elseif not other and has_room[waiter.profile] then
+    placeable[#placeable + 1] = { session = waiter.session, profile = waiter.profile }
+  elseif may_make_room() then
+    make_room(waiter, other and yield_candidates(others) or candidates[waiter.profile])
+  end
+end
+return { workers = ready, sessions = placeable }

@@ -1,0 +1,4 @@
+-- Removes a scheduler that is stopping.
+
+require('schedulers').remove(ME)
+return {}
