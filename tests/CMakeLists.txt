@@ -15,3 +15,6 @@ foreach(name floor load)
   add_executable(bench_${name} bench/${name}.c)
   target_link_libraries(bench_${name} scheduler)
 endforeach()
+
+add_executable(run_script coord/run_script.c)
+target_link_libraries(run_script coord)
