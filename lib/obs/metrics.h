@@ -4,7 +4,9 @@
 
 #include "lib/util/buf.h"
 
-#define HISTOGRAM_BUCKETS 22 /* the last has no upper bound */
+/* Buckets are log-linear: each is at most 5% wide, and the last also holds all above 23 days. The
+ * coarser buckets that Prometheus gets are sums of them. */
+#define HISTOGRAM_BUCKETS 2001
 
 /* Zero-initialise it. */
 struct histogram {
@@ -13,6 +15,9 @@ struct histogram {
 };
 
 void histogram_add(struct histogram *histogram, int64_t us);
+
+/* The longest duration in a bucket. */
+int64_t histogram_bound_us(size_t bucket);
 
 /* A metric whose HELP and TYPE lines are written. Write its samples before beginning another. */
 struct metric {

@@ -6,14 +6,9 @@
 enum { QUEUED, STAGED, RAN, TOTAL, PHASES };
 static const char *const phase_names[] = {"queued", "staged", "ran", "total"};
 
-/* The history's buckets are finer than Prometheus's: each doubling of a duration has STEPS of them,
- * so a bucket's middle is within about 3% of all that it holds. They end at 50 days. */
-enum { STEP_BITS = 4, STEPS = 1 << STEP_BITS, MAX_BITS = 42 };
-enum { FINE_BUCKETS = (MAX_BITS - STEP_BITS + 1) * STEPS };
-
 struct session_metrics {
     struct histogram phases[MAX_JOB_TYPES][TOTAL];
-    uint32_t recent[PHASES][FINE_BUCKETS]; /* since the last heartbeat */
+    struct histogram recent[PHASES]; /* since the last heartbeat */
     int64_t staged_bytes;
     _Atomic int64_t takeovers;
     _Atomic int64_t checkpoints[2]; /* failed, and saved */
@@ -24,19 +19,6 @@ struct session_metrics *metrics_new(void)
     return mem_alloc(sizeof(struct session_metrics));
 }
 
-static size_t fine_bucket(int64_t us)
-{
-    uint64_t held = (uint64_t)MIN(MAX(us, 0), (1LL << MAX_BITS) - 1);
-    size_t shift = (size_t)(63 - __builtin_clzll(held | STEPS) - STEP_BITS);
-    return shift * STEPS + (held >> shift);
-}
-
-static long long fine_bucket_start_us(size_t bucket)
-{
-    return (long long)(bucket < STEPS ? bucket
-                                      : (uint64_t)(STEPS + bucket % STEPS) << (bucket / STEPS - 1));
-}
-
 void metrics_count_job(const struct job_run *job)
 {
     struct session_metrics *metrics = job->session->all->metrics;
@@ -44,9 +26,9 @@ void metrics_count_job(const struct job_run *job)
     const int64_t us[] = {job->queued_us, job->staged_us, job->ran_us};
     for (size_t phase = 0; phase < TOTAL; phase++) {
         histogram_add(&metrics->phases[type][phase], us[phase]);
-        metrics->recent[phase][fine_bucket(us[phase])]++;
+        histogram_add(&metrics->recent[phase], us[phase]);
     }
-    metrics->recent[TOTAL][fine_bucket(us[QUEUED] + us[STAGED] + us[RAN])]++;
+    histogram_add(&metrics->recent[TOTAL], us[QUEUED] + us[STAGED] + us[RAN]);
     metrics->staged_bytes += job->staged_bytes;
 }
 
@@ -65,14 +47,14 @@ json_object *sessions_take_latencies(struct sessions *sessions)
     struct session_metrics *metrics = sessions->metrics;
     json_object *counts = json_object_new_object();
     for (size_t phase = 0; phase < PHASES; phase++) {
-        for (size_t i = 0; i < FINE_BUCKETS; i++) {
-            if (!metrics->recent[phase][i])
+        for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
+            if (!metrics->recent[phase].counts[i])
                 continue;
-            AUTO_FREE char *bucket =
-                mem_printf("%s %lld %lld", phase_names[phase], fine_bucket_start_us(i),
-                           fine_bucket_start_us(i + 1) - 1);
-            js_set_int(counts, bucket, metrics->recent[phase][i]);
-            metrics->recent[phase][i] = 0;
+            AUTO_FREE char *bucket = mem_printf("%s %lld %lld", phase_names[phase],
+                                                i ? (long long)histogram_bound_us(i - 1) + 1 : 0,
+                                                (long long)histogram_bound_us(i));
+            js_set_int(counts, bucket, metrics->recent[phase].counts[i]);
+            metrics->recent[phase].counts[i] = 0;
         }
     }
     return counts;
