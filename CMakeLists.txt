@@ -3,6 +3,7 @@ project(boxfleet VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "runs AI agents' commands in sandboxes, from a Kafka queue")
 
 option(BOXFLEET_SANITIZE "Build with ASan and UBSan; the guest is then linked dynamically" OFF)
+option(BOXFLEET_SANITIZE_THREADS "Build boxfleet with ThreadSanitizer, for use with another build's guest" OFF)
 option(BOXFLEET_FAULTS "Build in the crash points and switches of the tests" ${BOXFLEET_SANITIZE})
 option(BOXFLEET_WERROR "Treat compiler warnings as errors" OFF)
 option(BOXFLEET_TESTS "Build the unit tests and the benchmark's helpers" OFF)
@@ -29,6 +30,9 @@ endif()
 if(BOXFLEET_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1)
   add_link_options(-fsanitize=address,undefined)
+elseif(BOXFLEET_SANITIZE_THREADS)
+  add_compile_options(-fsanitize=thread -O1)
+  add_link_options(-fsanitize=thread)
 else()
   include(cmake/harden.cmake)
 endif()
@@ -88,6 +92,9 @@ part(guest)
 
 add_executable(boxfleet cli/main.c)
 target_link_libraries(boxfleet cli)
+if(BOXFLEET_SANITIZE_THREADS)
+  target_sources(boxfleet PRIVATE tests/sanitizer/threads.c)
+endif()
 
 # The guest takes from proto and lib only the files that it calls, and those need just these three
 # libraries. A call to anything else fails to link.
