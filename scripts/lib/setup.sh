@@ -42,7 +42,7 @@ install_product_packages() {
         ca-certificates bubblewrap e2fsprogs redis-tools
 }
 
-install_linters() { install_packages check clang-format clang-tidy shellcheck; }
+install_linters() { install_packages check clang-format clang-tidy lua-check shellcheck; }
 
 # With these, ccache finds what was compiled in a checkout at another path.
 export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
