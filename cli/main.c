@@ -88,7 +88,7 @@ static void use_dev_fleet(const struct invocation *call)
     for (char *rest = file.data, *line; (line = strsep(&rest, "\n"));) {
         const char *name = strsep(&line, "=");
         for (size_t i = 0; line && i < COUNT_OF(addresses); i++)
-            if (text_equal(name, addresses[i]))
+            if (text_equal(name, addresses[i]) || text_equal(name, "BOXFLEET_BUILTIN_BROKER"))
                 setenv(name, line, 1);
     }
 }

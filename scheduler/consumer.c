@@ -202,8 +202,7 @@ static void subscribe(struct consumer *consumer)
 struct consumer *consumer_new(struct scheduler *scheduler, struct error *err)
 {
     const struct config *config = scheduler->daemon.config;
-    rd_kafka_conf_t *conf =
-        kafka_consumer_conf(config, config->group, kafka_is_builtin(config), err);
+    rd_kafka_conf_t *conf = kafka_consumer_conf(config, config->group, err);
     if (!conf)
         return NULL;
     AUTO_FREE struct consumer *consumer = mem_alloc(sizeof *consumer);

@@ -80,18 +80,6 @@ bool kafka_is_builtin(const struct config *config)
     return config->builtin_broker && text_equal(config->brokers, config->builtin_broker);
 }
 
-bool kafka_reach(rd_kafka_t *kafka, const struct config *config, int timeout_ms, bool *builtin,
-                 struct error *err)
-{
-    if (!kafka_ping(kafka, config, timeout_ms, err))
-        return false;
-    char *cluster = rd_kafka_clusterid(kafka, timeout_ms);
-    *builtin = cluster && text_starts(cluster, "mockCluster");
-    if (cluster)
-        rd_kafka_mem_free(kafka, cluster);
-    return true;
-}
-
 int64_t kafka_oldest(rd_kafka_t *kafka, const rd_kafka_message_t *message)
 {
     int64_t low = -1;

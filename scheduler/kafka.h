@@ -23,7 +23,7 @@ bool kafka_is_unusable_topic(rd_kafka_resp_err_t failure); /* missing, invalid o
  * one of those is invalid. */
 rd_kafka_conf_t *kafka_producer_conf(const struct config *config, int64_t max_record,
                                      struct error *err);
-rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *group, bool builtin,
+rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *group,
                                      struct error *err);
 
 /* Returns a property in librdkafka's spelling, or "", for the caller to free. */
@@ -50,10 +50,6 @@ rd_kafka_resp_err_t kafka_describe(rd_kafka_t *kafka, const char *name, int time
 
 /* Blocks until a broker answers or rejects this client, or until the timeout. Polls `kafka`. */
 bool kafka_ping(rd_kafka_t *kafka, const struct config *config, int timeout_ms, struct error *err);
-
-/* kafka_ping for commands, which also asks the broker whether it is the built-in one. */
-bool kafka_reach(rd_kafka_t *kafka, const struct config *config, int timeout_ms, bool *builtin,
-                 struct error *err);
 
 /* The oldest offset that the broker still had when it sent `message`. If that is beyond the one
  * expected, records were deleted unread. A gap alone proves nothing: transactions leave gaps. */

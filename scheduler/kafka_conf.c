@@ -134,9 +134,10 @@ rd_kafka_t *kafka_admin_new(const struct config *config, struct error *err)
     return conf ? kafka_new(RD_KAFKA_PRODUCER, conf, err) : NULL;
 }
 
-rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *group, bool builtin,
+rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *group,
                                      struct error *err)
 {
+    bool builtin = kafka_is_builtin(config);
     const struct property properties[] = {
         {"group.id", group},
         {"enable.auto.commit", "false"},

@@ -47,8 +47,7 @@ static void on_stall_timer(void *arg)
 static bool connect_consumer(struct range_reader *self, struct error *err)
 {
     const struct config *config = self->daemon->config;
-    rd_kafka_conf_t *conf =
-        kafka_consumer_conf(config, config->group, kafka_is_builtin(config), err);
+    rd_kafka_conf_t *conf = kafka_consumer_conf(config, config->group, err);
     if (!conf)
         return false;
     rd_kafka_conf_set(conf, "enable.partition.eof", "true", NULL, 0);

@@ -27,7 +27,6 @@ struct client {
     const struct config *config;
     const json_object *options;
     double timeout_sec; /* --wait; 0 means no timeout */
-    bool builtin;
     rd_kafka_t *producer;
     rd_kafka_queue_t *delivery_reports;
     struct reply_reader *replies;
@@ -43,7 +42,8 @@ struct client {
 
 static size_t max_record(const struct client *client)
 {
-    return (size_t)(client->builtin ? BUILTIN_MAX_RECORD : client->config->max_job_bytes);
+    return (size_t)(kafka_is_builtin(client->config) ? BUILTIN_MAX_RECORD
+                                                     : client->config->max_job_bytes);
 }
 
 static void remove_pending(struct client *client, struct pending_job *sent)
@@ -110,8 +110,8 @@ static bool connect_kafka(struct client *client, struct error *err)
     rd_kafka_conf_set_opaque(conf, client);
     rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
     if (!(client->producer = kafka_new(RD_KAFKA_PRODUCER, conf, err)) ||
-        !kafka_reach(client->producer, config, KAFKA_TIMEOUT_MS, &client->builtin, err) ||
-        !(client->replies = reply_reader_new(config, client->builtin, client->wakeup_fd, err)))
+        !kafka_ping(client->producer, config, KAFKA_TIMEOUT_MS, err) ||
+        !(client->replies = reply_reader_new(config, client->wakeup_fd, err)))
         return false;
     client->delivery_reports = rd_kafka_queue_get_main(client->producer);
     kafka_queue_ring(client->delivery_reports, client->wakeup_fd);
@@ -148,7 +148,7 @@ void client_send(struct client *client, struct bytes record, bool to_control_top
     map_put(&client->pending, envelope->traceparent, sent);
     client->pending_bytes += sent->size;
 
-    if (record.len > max_record(client) && client->builtin)
+    if (record.len > max_record(client) && kafka_is_builtin(client->config))
         error_set(
             &why, ERROR_TOO_LARGE,
             "the job is %zu bytes, and the built-in broker takes at most %d: send large files "
@@ -189,8 +189,9 @@ size_t client_pending(const struct client *client)
 /* The built-in broker keeps 5 MiB a partition, whether or not it has been read. */
 bool client_has_room(const struct client *client)
 {
-    return client->builtin ? client_pending(client) < 64 && client->pending_bytes < 2 * MIB
-                           : client_pending(client) < 2000 && client->pending_bytes < 32 * MIB;
+    return kafka_is_builtin(client->config)
+               ? client_pending(client) < 64 && client->pending_bytes < 2 * MIB
+               : client_pending(client) < 2000 && client->pending_bytes < 32 * MIB;
 }
 
 /* Takes over `given`. Returns it if it belongs to a pending job and is not a duplicate. */

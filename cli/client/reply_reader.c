@@ -18,15 +18,15 @@ struct reply_reader {
     bool has_gap;
 };
 
-struct reply_reader *reply_reader_new(const struct config *config, bool builtin, int wakeup_fd,
-                                      struct error *err)
+struct reply_reader *reply_reader_new(const struct config *config, int wakeup_fd, struct error *err)
 {
-    rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, builtin, err);
+    rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, err);
     rd_kafka_t *consumer = conf ? kafka_new(RD_KAFKA_CONSUMER, conf, err) : NULL;
     if (!consumer)
         return NULL;
     struct reply_reader *replies = mem_alloc(sizeof *replies);
-    *replies = (struct reply_reader){consumer, rd_kafka_queue_new(consumer), .builtin = builtin};
+    *replies = (struct reply_reader){consumer, rd_kafka_queue_new(consumer),
+                                     .builtin = kafka_is_builtin(config)};
     kafka_queue_ring(replies->queue, wakeup_fd);
     return replies;
 }

@@ -6,7 +6,7 @@
 struct reply_reader;
 
 /* The eventfd `wakeup_fd` is signalled when a record arrives. */
-struct reply_reader *reply_reader_new(const struct config *config, bool builtin, int wakeup_fd,
+struct reply_reader *reply_reader_new(const struct config *config, int wakeup_fd,
                                       struct error *err);
 void reply_reader_free(struct reply_reader *replies);
 

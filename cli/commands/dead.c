@@ -131,13 +131,12 @@ static rd_kafka_resp_err_t read_partition(struct dead_reader *self, int partitio
 static bool read_topic(struct dead_reader *self, struct error *err)
 {
     const struct config *config = self->config;
-    bool builtin;
-    rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, false, err);
+    rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, err);
     if (!conf)
         return false;
     rd_kafka_conf_set(conf, "enable.partition.eof", "true", NULL, 0);
     if (!(self->kafka = kafka_new(RD_KAFKA_CONSUMER, conf, err)) ||
-        !kafka_reach(self->kafka, config, KAFKA_TIMEOUT_MS, &builtin, err))
+        !kafka_ping(self->kafka, config, KAFKA_TIMEOUT_MS, err))
         return false;
 
     int partitions = 0;

@@ -88,14 +88,16 @@ static bool add_daemons(struct dev *dev)
 static bool publish_addresses(struct dev *dev)
 {
     const struct config *config = dev->config;
-    AUTO_FREE char *lines =
-        mem_printf("BOXFLEET_BROKERS=%s\nBOXFLEET_REDIS=%s\nBOXFLEET_BLOBS=%s\n", config->brokers,
-                   config->redis, config->blobs);
-    if (!fs_write_file(dev->lock, "env.new", bytes_of(lines), 0600, dev->err) ||
+    AUTO_BUF struct buf lines = {0};
+    buf_printf(&lines, "BOXFLEET_BROKERS=%s\nBOXFLEET_REDIS=%s\nBOXFLEET_BLOBS=%s\n",
+               config->brokers, config->redis, config->blobs);
+    if (dev->broker.cluster)
+        buf_printf(&lines, "BOXFLEET_BUILTIN_BROKER=%s\n", config->brokers);
+    if (!fs_write_file(dev->lock, "env.new", buf_bytes(&lines), 0600, dev->err) ||
         !fs_rename(dev->lock, "env.new", dev->lock, "env", dev->err))
         return false;
     printf("The fleet is ready, with %d worker%s. Ctrl-C stops it. %s/env has its addresses:\n%s",
-           dev->workers, text_plural(dev->workers), dev->dir, lines);
+           dev->workers, text_plural(dev->workers), dev->dir, lines.data);
     if (dev->broker.cluster)
         puts("The built-in broker keeps only 5 MiB a partition and drops older records, read or "
              "not. It suits only clients based on librdkafka: franz-go cannot connect, and kafkajs "

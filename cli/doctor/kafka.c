@@ -105,12 +105,11 @@ void doctor_check_kafka(struct doctor *doctor)
 {
     const struct config *config = doctor->config;
     struct error err;
-    rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, false, &err);
+    rd_kafka_conf_t *conf = kafka_consumer_conf(config, NULL, &err);
     rd_kafka_t *kafka = conf ? kafka_new(RD_KAFKA_CONSUMER, conf, &err) : NULL;
-    bool builtin;
-    if (!kafka || !kafka_reach(kafka, config, TIMEOUT_MS, &builtin, &err)) {
+    if (!kafka || !kafka_ping(kafka, config, TIMEOUT_MS, &err)) {
         doctor_report(doctor, CHECK_FAILED, "kafka", "%s", err.message);
-    } else if (builtin) {
+    } else if (kafka_is_builtin(config)) {
         doctor_report(
             doctor, CHECK_WARNING, "kafka",
             "%s is the built-in broker of `boxfleet dev`, which drops records: use a real "

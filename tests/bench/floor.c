@@ -26,7 +26,7 @@ static void run_shell(void)
 static bool echo(char *brokers, const char *in, const char *out, struct error *err)
 {
     struct config config = {.brokers = brokers};
-    rd_kafka_conf_t *reading = kafka_consumer_conf(&config, NULL, false, err);
+    rd_kafka_conf_t *reading = kafka_consumer_conf(&config, NULL, err);
     rd_kafka_conf_t *writing = kafka_producer_conf(&config, MIB, err);
     rd_kafka_t *consumer = reading ? kafka_new(RD_KAFKA_CONSUMER, reading, err) : NULL;
     rd_kafka_t *producer = writing ? kafka_new(RD_KAFKA_PRODUCER, writing, err) : NULL;

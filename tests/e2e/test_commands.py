@@ -229,7 +229,8 @@ def test_dev_runs_a_fleet_on_the_built_in_broker(tmp_path):
         env = dict(
             line.split("=", 1) for line in (folder / ".boxfleet/env").read_text().splitlines()
         )
-        assert list(env) == ["BOXFLEET_BROKERS", "BOXFLEET_REDIS", "BOXFLEET_BLOBS"]
+        assert list(env)[:3] == ["BOXFLEET_BROKERS", "BOXFLEET_REDIS", "BOXFLEET_BLOBS"]
+        assert list(env.items())[3:] == [("BOXFLEET_BUILTIN_BROKER", env["BOXFLEET_BROKERS"])]
         assert int(env["BOXFLEET_REDIS"].rpartition(":")[2]) < first_ephemeral_port()
         hello = boxfleet("exec", "-s", "a", "echo hi", env=clean_env(**env))
         assert (hello.stdout, hello.stderr) == ("hi\n", "")
