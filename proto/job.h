@@ -1,11 +1,7 @@
 /* A Kafka record read as a job. */
 #pragma once
 
-#include "lib/util/error.h"
-#include "lib/util/js.h"
-
-#define DEFAULT_TENANT "default"
-#define DEFAULT_PROFILE "default"
+#include "lib/config/config.h"
 
 /* Who asked, and where the answer goes. Any part but the tenant may be NULL. */
 struct envelope {

@@ -146,7 +146,7 @@ static void truncate_field(json_object *result, const char *key, double share)
     } else if (json_object_is_type(value, json_type_string)) {
         struct bytes text = js_bytes(value);
         size_t keep = (size_t)((double)text.len * share) / 4 * 4; /* it may be base64 */
-        js_set_bytes(result, key, (struct bytes){text.data, utf8_whole(text.data, keep)});
+        js_set_bytes(result, key, (struct bytes){text.data, utf8_complete_len(text.data, keep)});
     } else {
         js_remove(result, key);
     }

@@ -100,7 +100,7 @@ char *kafka_header(const rd_kafka_message_t *message, const char *name)
     return mem_strndup(value, len);
 }
 
-void kafka_queue_ring(rd_kafka_queue_t *queue, int wakeup_fd)
+void kafka_queue_notify(rd_kafka_queue_t *queue, int wakeup_fd)
 {
     rd_kafka_queue_io_event_enable(queue, wakeup_fd, &(eventfd_t){1}, sizeof(eventfd_t));
 }
@@ -139,7 +139,7 @@ struct kafka_watch *kafka_watch_new(struct loop *loop, rd_kafka_queue_t *queue, 
         abort();
     watch->readable = watch_readable(loop, watch->fd, on_readable, watch);
     watch_start(watch->readable);
-    kafka_queue_ring(queue, watch->fd);
+    kafka_queue_notify(queue, watch->fd);
     return watch;
 }
 

@@ -59,7 +59,7 @@ int64_t kafka_oldest(rd_kafka_t *kafka, const rd_kafka_message_t *message);
 char *kafka_header(const rd_kafka_message_t *message, const char *name);
 
 /* Signals an eventfd whenever the queue becomes non-empty, until the handle is freed. */
-void kafka_queue_ring(rd_kafka_queue_t *queue, int wakeup_fd);
+void kafka_queue_notify(rd_kafka_queue_t *queue, int wakeup_fd);
 void kafka_queue_free(rd_kafka_queue_t *queue);
 
 /* Calls `fn` on the loop when a queue becomes non-empty. It takes over the queue's handle. */

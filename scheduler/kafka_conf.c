@@ -72,7 +72,7 @@ static bool check_user_property(const rd_kafka_conf_t *conf, const char *name, s
 static bool prefix_origin(const struct config *config, const char *name, struct error *err)
 {
     AUTO_FREE char *key = mem_printf("kafka.%s", name);
-    return config_blame(config, key, err);
+    return config_prefix_origin(config, key, err);
 }
 
 static bool set_user_properties(rd_kafka_conf_t *conf, const struct config *config,

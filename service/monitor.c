@@ -245,7 +245,7 @@ bool monitor_start(struct daemon *daemon, struct monitored monitored, struct err
         return true;
     monitor->httpd = httpd_open(daemon->loop, address, on_request, monitor, err);
     if (!monitor->httpd)
-        return config_blame(daemon->config, "listen", err);
+        return config_prefix_origin(daemon->config, "listen", err);
     log_info("metrics are at http://%s/metrics", httpd_address(monitor->httpd));
     return true;
 }

@@ -86,13 +86,13 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
         return error_set(err, ERROR_SYSTEM, "it lies outside the directory");
     if (entry->type == TAR_SPECIAL)
         return error_set(err, ERROR_SYSTEM, "it is a device, pipe or socket");
-    AUTO_FREE char *directory = entry->type == TAR_FOLDER ? mem_strdup(path) : path_parent(path);
-    bool is_new = entry->type == TAR_FOLDER && *path && !fs_exists(root, path);
+    AUTO_FREE char *directory = entry->type == TAR_DIR ? mem_strdup(path) : path_parent(path);
+    bool is_new = entry->type == TAR_DIR && *path && !fs_exists(root, path);
     AUTO_FD int dir = fs_open_dir(root, directory, FS_CREATE, err);
     struct stat status;
     if (dir >= 0 && is_new && fstat(dir, &status) == 0)
         fchmod(dir, status.st_mode & (entry->mode | S_IRWXU) & 0777);
-    if (dir < 0 || entry->type == TAR_FOLDER)
+    if (dir < 0 || entry->type == TAR_DIR)
         return dir >= 0;
 
     AUTO_TEMP_FILE struct temp_file temp = {0};

@@ -114,7 +114,7 @@ static bool connect_kafka(struct client *client, struct error *err)
         !(client->replies = reply_reader_new(config, client->wakeup_fd, err)))
         return false;
     client->delivery_reports = rd_kafka_queue_get_main(client->producer);
-    kafka_queue_ring(client->delivery_reports, client->wakeup_fd);
+    kafka_queue_notify(client->delivery_reports, client->wakeup_fd);
     return subscribe(client, config->results_topic, err);
 }
 

@@ -80,7 +80,7 @@ static bool next_chunk(struct job_file *file, struct bytes *record)
         skip_separators(file);
     /* A byte-order mark that is split between two reads must not be taken for the start of a
      * record. */
-    if (!file->at && !file->ended && !utf8_whole(buf_text(&file->text), file->text.len))
+    if (!file->at && !file->ended && !utf8_complete_len(buf_text(&file->text), file->text.len))
         return false;
     while (file->at < file->text.len && !ends_here(file))
         scan_byte(file);

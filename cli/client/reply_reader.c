@@ -27,7 +27,7 @@ struct reply_reader *reply_reader_new(const struct config *config, int wakeup_fd
     struct reply_reader *replies = mem_alloc(sizeof *replies);
     *replies = (struct reply_reader){consumer, rd_kafka_queue_new(consumer),
                                      .builtin = kafka_is_builtin(config)};
-    kafka_queue_ring(replies->queue, wakeup_fd);
+    kafka_queue_notify(replies->queue, wakeup_fd);
     return replies;
 }
 

@@ -12,12 +12,13 @@
 
 #define READ_SIZE ((size_t)(256 * KIB))
 
-struct store *blobs_open(const struct invocation *call, struct shelf *shelf, struct error *err)
+struct store *blobs_open(const struct invocation *call, struct blob_dir *blob_dir,
+                         struct error *err)
 {
-    *shelf = (struct shelf){NULL, option_tenant(call, err), SHELF_BLOBS};
-    if (shelf->tenant && config_require(&call->config, "blobs", err))
-        shelf->store = store_open(&call->config, err);
-    return shelf->store;
+    *blob_dir = (struct blob_dir){NULL, option_tenant(call, err), BLOB_DIR_BLOBS};
+    if (blob_dir->tenant && config_require(&call->config, "blobs", err))
+        blob_dir->store = store_open(&call->config, err);
+    return blob_dir->store;
 }
 
 static void on_sent(void *progress, int64_t bytes)
@@ -25,27 +26,27 @@ static void on_sent(void *progress, int64_t bytes)
     progress_add(progress, bytes);
 }
 
-static bool upload_spool(struct shelf shelf, struct spool *spool, struct digest *id,
+static bool upload_spool(struct blob_dir blob_dir, struct spool *spool, struct digest *id,
                          struct error *err)
 {
     AUTO_PROGRESS struct progress progress = {"uploading", spool->size};
     progress_add(&progress, 0);
     spool->on_sent = on_sent;
     spool->arg = &progress;
-    bool sent = blob_commit(shelf, spool, id, err);
+    bool sent = blob_commit(blob_dir, spool, id, err);
     spool->arg = NULL;
     spool->on_sent = NULL;
     return sent;
 }
 
-bool blob_upload(struct shelf shelf, int fd, struct digest *id, struct error *err)
+bool blob_upload(struct blob_dir blob_dir, int fd, struct digest *id, struct error *err)
 {
     struct stat status;
     AUTO_SPOOL struct spool spool = {0};
     AUTO_PROGRESS struct progress progress = {"storing",
                                               fstat(fd, &status) == 0 ? status.st_size : 0};
     AUTO_FREE char *block = mem_resize(NULL, READ_SIZE);
-    if (!blob_begin(shelf, &spool, err))
+    if (!blob_begin(blob_dir, &spool, err))
         return false;
     for (ssize_t len; (len = TEMP_FAILURE_RETRY(read(fd, block, READ_SIZE))) != 0;) {
         if (len < 0)
@@ -54,13 +55,13 @@ bool blob_upload(struct shelf shelf, int fd, struct digest *id, struct error *er
             return false;
         progress_add(&progress, len);
     }
-    return upload_spool(shelf, &spool, id, err);
+    return upload_spool(blob_dir, &spool, id, err);
 }
 
-bool blob_download(struct shelf shelf, const char *id, int fd, struct error *err)
+bool blob_download(struct blob_dir blob_dir, const char *id, int fd, struct error *err)
 {
     AUTO_BLOB struct blob_reader reader = {0};
-    if (!blob_open(&reader, shelf, id, err))
+    if (!blob_open(&reader, blob_dir, id, err))
         return false;
     AUTO_PROGRESS struct progress progress = {"fetching", reader.object->size, sink_to_fd(&fd)};
     return blob_copy(&reader, isatty(fd) ? progress.next : progress_sink(&progress), err);
@@ -104,18 +105,18 @@ static enum tree_step pack_item(void *arg, const struct tree_item *found, struct
         error_set(err, ERROR_SYSTEM, "%s changed while it was being read: try again", found->path);
         return TREE_FAIL;
     }
-    return item.fault ? skip(packer, found->path, strerror(item.fault)) : TREE_ON;
+    return item.fault ? skip(packer, found->path, strerror(item.fault)) : TREE_CONTINUE;
 }
 
-bool directory_upload(struct shelf shelf, int dir, struct pack_options *options, struct digest *id,
-                      struct error *err)
+bool directory_upload(struct blob_dir blob_dir, int dir, struct pack_options *options,
+                      struct digest *id, struct error *err)
 {
     AUTO_SPOOL struct spool spool = {0};
     AUTO_PROGRESS struct progress progress = {"packing", .next = spool_sink(&spool)};
-    if (!blob_begin(shelf, &spool, err))
+    if (!blob_begin(blob_dir, &spool, err))
         return false;
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(progress_sink(&progress));
     struct tar_totals totals;
     return tree_walk(dir, pack_item, &(struct packer){options, writer, &progress}, err) &&
-           tar_writer_finish(writer, &totals, err) && upload_spool(shelf, &spool, id, err);
+           tar_writer_finish(writer, &totals, err) && upload_spool(blob_dir, &spool, id, err);
 }

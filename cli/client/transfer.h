@@ -5,11 +5,12 @@
 #include "cli/common/command.h"
 #include "lib/store/blob.h"
 
-/* Opens the store, for the caller to clean up, and points `shelf` at --tenant's blobs. */
-struct store *blobs_open(const struct invocation *call, struct shelf *shelf, struct error *err);
+/* Opens the store, for the caller to clean up, and points `blob_dir` at --tenant's blobs. */
+struct store *blobs_open(const struct invocation *call, struct blob_dir *blob_dir,
+                         struct error *err);
 
-bool blob_upload(struct shelf shelf, int fd, struct digest *id, struct error *err);
-bool blob_download(struct shelf shelf, const char *id, int fd, struct error *err);
+bool blob_upload(struct blob_dir blob_dir, int fd, struct digest *id, struct error *err);
+bool blob_download(struct blob_dir blob_dir, const char *id, int fd, struct error *err);
 
 struct pack_options {
     const char *prefix;                    /* the archive's top-level directory, or "" */
@@ -20,8 +21,8 @@ struct pack_options {
 };
 
 /* Stores the contents of the open directory `dir` as a blob. */
-bool directory_upload(struct shelf shelf, int dir, struct pack_options *options, struct digest *id,
-                      struct error *err);
+bool directory_upload(struct blob_dir blob_dir, int dir, struct pack_options *options,
+                      struct digest *id, struct error *err);
 
 /* Extracts an untrusted archive over the contents of `root`. It writes nothing outside `root`, and
  * creates no link that points outside it. */

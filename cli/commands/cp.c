@@ -23,7 +23,7 @@ extern const char embedded_cp_in_sh[], embedded_cp_out_sh[];
 struct copy {
     const struct config *config;
     struct client *client;
-    struct shelf shelf;
+    struct blob_dir blob_dir;
     char turn[24];
     char *session;
     char *remote; /* absolute */
@@ -34,7 +34,7 @@ struct copy {
 static void copy_free(struct copy *copy)
 {
     client_cleanup(&copy->client);
-    store_cleanup(&copy->shelf.store);
+    store_cleanup(&copy->blob_dir.store);
     free(copy->session);
     free(copy->remote);
 }
@@ -107,7 +107,7 @@ static bool upload(struct copy *copy, char kind[KIND_SIZE], struct digest *id, s
         return error_system(err, "opening it");
     if (S_ISDIR(status.st_mode)) {
         snprintf(kind, KIND_SIZE, "folder");
-        bool stored = directory_upload(copy->shelf, fd, &options, id, err);
+        bool stored = directory_upload(copy->blob_dir, fd, &options, id, err);
         copy->skipped += options.skipped;
         return stored;
     }
@@ -116,7 +116,7 @@ static bool upload(struct copy *copy, char kind[KIND_SIZE], struct digest *id, s
     if (status.st_size > options.max_bytes)
         return error_set(err, ERROR_TOO_LARGE, "it is larger than %s allows", options.max_setting);
     snprintf(kind, KIND_SIZE, "%o", status.st_mode & 0777);
-    return blob_upload(copy->shelf, fd, id, err);
+    return blob_upload(copy->blob_dir, fd, id, err);
 }
 
 static bool copy_in(struct copy *copy, struct error *err)
@@ -143,7 +143,7 @@ static bool copy_in(struct copy *copy, struct error *err)
 static bool download(const struct copy *copy, const json_object *file, int fd, struct error *err)
 {
     if (js_get(file, "blob"))
-        return blob_download(copy->shelf, js_str_or(file, "blob", ""), fd, err);
+        return blob_download(copy->blob_dir, js_str_or(file, "blob", ""), fd, err);
     errno = result_write_output(file, "base64", fd);
     return errno == 0 || error_system(err, "writing it");
 }
@@ -245,7 +245,7 @@ int command_cp(struct invocation *call, struct error *err)
     copy.session = mem_strndup(remote, (size_t)(colon - remote));
     copy.remote =
         mem_printf("%s%s", colon[1] == '/' ? "" : WORKSPACE "/", in_home ? in_home : colon + 1);
-    bool done = blobs_open(call, &copy.shelf, err) && (copy.client = client_open(call, err)) &&
+    bool done = blobs_open(call, &copy.blob_dir, err) && (copy.client = client_open(call, err)) &&
                 (is_upload ? copy_in(&copy, err) : copy_out(&copy, err));
     if (done && copy.skipped)
         done = error_set(err, ERROR_SYSTEM, "the copy lacks what is named above");

@@ -17,7 +17,7 @@ if [ "$kind" = folder ]; then
     # tar would remove a file to create a directory of the same name.
     tar -tf "$inbox/data" | while IFS= read -r entry; do
         if [ "$entry" != "${entry%/}" ] && [ -e "./${entry%/}" ] && [ ! -d "./$entry" ]; then
-            printf '%s/%s is no folder: remove it, or give another destination\n' "$target" "${entry%/}" >&2
+            printf '%s/%s is not a directory: remove it, or give another destination\n' "$target" "${entry%/}" >&2
             exit 1
         fi
     done

@@ -18,6 +18,6 @@ elif [ -f "$source" ]; then
     mkdir -p "$outbox"
     cp "$source" "$outbox/$(stat -L -c %a "$source")"
 else
-    printf 'the sandbox has no file or folder %s\n' "$source" >&2
+    printf 'the sandbox has no file or directory %s\n' "$source" >&2
     exit 1
 fi

@@ -32,7 +32,7 @@ static void reader_free(struct dead_reader *self)
 
 static void set_truncated(json_object *entry, const char *key, struct bytes text, size_t max)
 {
-    size_t len = text.len > max ? utf8_whole(text.data, max) : text.len;
+    size_t len = text.len > max ? utf8_complete_len(text.data, max) : text.len;
     js_set_bytes(entry, key, (struct bytes){text.data ? text.data : "", len});
 }
 

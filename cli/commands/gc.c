@@ -54,9 +54,9 @@ int command_gc(struct invocation *call, struct error *err)
     bool done = gc_run(&gc, err);
     progress_end(&progress);
     print_summary(&gc);
-    if (done && gc.refused)
+    if (done && gc.unreadable)
         done =
             error_set(err, ERROR_SYSTEM, "%lld of the catalogs and session records cannot be read",
-                      (long long)gc.refused);
+                      (long long)gc.unreadable);
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -20,21 +20,21 @@ static bool upload(const struct invocation *call, const char *path, struct diges
     if (fd < 0 || fstat(fd, &status) != 0)
         return error_system(err, "opening %s", path);
     if (!S_ISDIR(status.st_mode) && path_is_skill_doc(path_base(path)))
-        return error_set(err, ERROR_SYSTEM, "give the folder that holds %s", path);
-    struct shelf shelf;
-    AUTO_STORE struct store *store = blobs_open(call, &shelf, err);
+        return error_set(err, ERROR_SYSTEM, "give the directory that holds %s", path);
+    struct blob_dir blob_dir;
+    AUTO_STORE struct store *store = blobs_open(call, &blob_dir, err);
     if (!store)
         return false;
     if (!S_ISDIR(status.st_mode))
-        return blob_upload(shelf, fd, id, err) || error_prefix(err, "%s", path);
+        return blob_upload(blob_dir, fd, id, err) || error_prefix(err, "%s", path);
 
     /* The archive keeps the directory's name, which may become the skill's name. */
     const struct config *config = &call->config;
     AUTO_FREE char *real = realpath(path, NULL);
-    struct pack_options options = {real ? path_base(real) : "", path_is_left_out,
+    struct pack_options options = {real ? path_base(real) : "", path_is_excluded,
                                    config->skill_max_bytes + 4 * KIB * config->skill_max_files,
                                    "skill_max_bytes"};
-    if (!directory_upload(shelf, fd, &options, id, err))
+    if (!directory_upload(blob_dir, fd, &options, id, err))
         return error_prefix(err, "%s", path);
     return !options.skipped ||
            error_set(err, ERROR_SYSTEM, "the skill would be incomplete: fix or remove those files");
@@ -88,7 +88,7 @@ static void add_row(json_object *rows, const json_object *info)
     const char *digest = js_str_or(info, "digest", "");
     js_setf(row, "digest", "%.*s", SHOWN_DIGITS, digest_valid(digest) ? digest_hex(digest) : "");
     const char *text = js_str_or(info, "description", "");
-    size_t len = utf8_whole(text, MIN(strcspn(text, "\n"), SHOWN_DESCRIPTION));
+    size_t len = utf8_complete_len(text, MIN(strcspn(text, "\n"), SHOWN_DESCRIPTION));
     js_setf(row, "description", "%.*s%s", (int)len, text, text[len] ? "..." : "");
 }
 

@@ -90,8 +90,8 @@ static void check_profile(struct doctor *doctor, const struct backend_host *host
         doctor_report(doctor, CHECK_FAILED, check, "%s", err.message);
         return;
     }
-    AUTO_FREE char *caveats = mem_strdup(buf_text(&instance->caveats));
-    for (char *rest = caveats, *line; (line = strsep(&rest, "\n"));)
+    AUTO_FREE char *warnings = mem_strdup(buf_text(&instance->warnings));
+    for (char *rest = warnings, *line; (line = strsep(&rest, "\n"));)
         if (*line)
             doctor_report(doctor, CHECK_WARNING, check, "%s", line);
     test_instance(doctor, check, instance);
@@ -104,7 +104,7 @@ void doctor_check_sandboxes(struct doctor *doctor)
     AUTO_INSTANCES struct instances instances = {0};
     struct error err;
     if (!instances_prepare(&instances, config, &err)) {
-        if (instances.home.path)
+        if (instances.dir.path)
             doctor_report(doctor, CHECK_FAILED, "guest", "%s", err.message);
         else
             doctor_report(doctor, CHECK_FAILED, "state_dir",

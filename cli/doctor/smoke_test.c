@@ -22,7 +22,7 @@ struct run {
     struct loop *loop;
     struct channel *channel;
     struct watch *timer;
-    struct wire wire;
+    struct transport transport;
     struct call call;
     struct waiter *waiter;
     json_object *reply;
@@ -37,7 +37,7 @@ static void send_hello(void *arg, struct waiter *waiter)
 {
     struct run *run = arg;
     struct worker_hello hello = {.secret = run->secret, .fence = 1, .grace_ms = 6 * TIMEOUT_MS};
-    channel_attach(run->channel, &run->wire, hello, waiter);
+    channel_attach(run->channel, &run->transport, hello, waiter);
 }
 
 static void on_data(void *arg, enum frame_type type, struct bytes data)
@@ -82,15 +82,15 @@ static bool attach(struct run *run, struct error *err)
     struct backend_instance *instance = run->test->instance;
     int64_t until_ms = clock_ms() + TIMEOUT_MS;
     for (int tries = 1;; tries++) {
-        if (instance->backend->attach(instance, run->name, &run->wire, err)) {
+        if (instance->backend->attach(instance, run->name, &run->transport, err)) {
             loop_await(run->loop, send_hello, run);
             if (channel_is_up(run->channel))
                 return true;
             error_set(err, ERROR_SYSTEM, "%s", channel_await_status(run->channel).error);
         }
-        wire_close(&run->wire);
+        transport_close(&run->transport);
         struct exit_info exit_info = {0};
-        instance->backend->examine(instance, run->name, &exit_info);
+        instance->backend->inspect(instance, run->name, &exit_info);
         if (*exit_info.why)
             error_set(err, ERROR_SYSTEM, "%s", exit_info.why);
         if (exit_info.is_gone || tries == MAX_ATTACHES || clock_ms() > until_ms ||
@@ -125,7 +125,7 @@ static void run_steps(void *arg)
 {
     struct run *run = arg;
     struct backend_instance *instance = run->test->instance;
-    struct sandbox_order order = {run->name, DEFAULT_TENANT, run->test->may_continue};
+    struct sandbox_spec order = {run->name, DEFAULT_TENANT, run->test->may_continue};
     int64_t started_ms = clock_ms();
     bool started = (instance->backend->create(instance, &order, run->err) ||
                     error_prefix(run->err, "creating a sandbox")) &&
@@ -148,7 +148,7 @@ bool smoke_test_run(struct smoke_test *test, struct error *err)
 {
     char token[21];
     AUTO_FREE char *name = mem_printf("bf-%s", token_make(token, sizeof token));
-    struct run run = {test, err, .name = name, .loop = loop_new(), .wire = {.fd = -1}};
+    struct run run = {test, err, .name = name, .loop = loop_new(), .transport = {.fd = -1}};
     token_make(run.secret, sizeof run.secret);
     run.channel = channel_new(run.loop, TIMEOUT_MS, NULL, NULL);
     run.timer = watch_timer(run.loop, on_timeout, &run);

@@ -87,5 +87,5 @@ bool preflight(json_object *message, struct exec_reply *reply, struct error *err
     if (fs_make_dirs(request.workdir, 0755, err))
         return true;
     error_prefix(err, "field \"workdir\" must be a directory that exists or can be made");
-    return error_blame(err, ERROR_INVALID_JOB);
+    return error_reclassify(err, ERROR_INVALID_JOB);
 }

@@ -76,7 +76,8 @@ static struct bytes unread(const struct waiter *waiter, size_t stream, int64_t *
         bytes_after(buf_bytes(&backlog->kept), (size_t)(waiter->cursor[stream] + *dropped - first));
     size_t len = MIN(data.len, waiter->limit);
     bool is_all = waiter->process->state == PROCESS_ENDED && len == data.len;
-    return (struct bytes){data.data, waiter->is_text && !is_all ? utf8_whole(data.data, len) : len};
+    return (struct bytes){data.data,
+                          waiter->is_text && !is_all ? utf8_complete_len(data.data, len) : len};
 }
 
 static json_object *read_reply(struct waiter *waiter, struct buf *raw)

@@ -86,7 +86,7 @@ static enum tree_step collect_item(void *arg, const struct tree_item *found, str
         skip(collection, item.path, code);
     manifest_add(collection->manifest, item.path,
                  code ? SKIPPED_STAMP : stamp_of(stamp, &item.status));
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 static int open_outbox(struct op *op, const char *turn, struct error *err)

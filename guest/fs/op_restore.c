@@ -98,7 +98,7 @@ static bool make_entry(struct restore *self, const char *path, struct tar_reader
     int dir = self->dir;
     if (entry->type == TAR_HARDLINK)
         return make_link(self, name, entry->target, err);
-    if (entry->type == TAR_FOLDER) {
+    if (entry->type == TAR_DIR) {
         self->dirs = mem_grow(self->dirs, self->dir_count, sizeof *self->dirs);
         self->dirs[self->dir_count++] =
             (struct dir_attributes){mem_strdup(path), entry->mode, times[1]};

@@ -39,7 +39,7 @@ static enum tree_step find_modified(void *arg, const struct tree_item *item, str
     struct search *search = arg;
     search->found |=
         !text_equal(item->path, OWN_DIR) && was_modified(&item->status, search->since_ms);
-    return search->found ? TREE_STOP : TREE_ON;
+    return search->found ? TREE_STOP : TREE_CONTINUE;
 }
 
 json_object *op_modified(struct op *op, struct error *err)
@@ -95,7 +95,7 @@ static enum tree_step save_item(void *arg, const struct tree_item *found, struct
     else if (!is_in && item.fault != ENOENT && js_len(saving->left_out) < MAX_LEFT_OUT)
         js_pushf(saving->left_out, "%.200s%s (%s)", item.path, strlen(item.path) > 200 ? "..." : "",
                  strerror(item.fault));
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 json_object *op_save(struct op *op, struct error *err)

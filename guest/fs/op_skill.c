@@ -59,7 +59,7 @@ static enum tree_step compare_item(void *arg, const struct tree_item *item, stru
 {
     (void)err;
     struct copy *copy = arg;
-    if (path_is_left_out(item->name)) {
+    if (path_is_excluded(item->name)) {
         copy->has_more |= !path_is_cache(item->name);
         return TREE_SKIP;
     }
@@ -67,7 +67,7 @@ static enum tree_step compare_item(void *arg, const struct tree_item *item, stru
     const char *staged = map_get(&copy->stamps, item->path);
     copy->found += staged != NULL;
     copy->modified |= item->fault || !text_equal(staged, stamp_of(stamp, &item->status));
-    return staged ? TREE_ON : TREE_SKIP;
+    return staged ? TREE_CONTINUE : TREE_SKIP;
 }
 
 static bool is_missing(int dir, const char *name)
@@ -151,7 +151,7 @@ static enum tree_step stage_item(void *arg, const struct tree_item *item, struct
         staging->copy && !restored ? map_get(&staging->copy->stamps, item->path) : NULL;
     manifest_add(staging->manifest, item->path, earlier ? earlier : stamp_of(stamp, &item->status));
     staging->restored += restored && !S_ISDIR(item->status.st_mode);
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 json_object *op_stage(struct op *op, struct error *err)
@@ -198,7 +198,7 @@ static enum tree_step pack_item(void *arg, const struct tree_item *found, struct
 {
     struct packing *packing = arg;
     struct tree_item item = *found;
-    if (path_is_left_out(item.name))
+    if (path_is_excluded(item.name))
         return TREE_SKIP;
     mode_t mode = item.status.st_mode;
     if (!item.fault && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode)) {
@@ -215,7 +215,7 @@ static enum tree_step pack_item(void *arg, const struct tree_item *found, struct
     }
     char stamp[STAMP_SIZE];
     manifest_add(packing->manifest, item.path, stamp_of(stamp, &item.status));
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 json_object *op_pack(struct op *op, struct error *err)

@@ -95,7 +95,7 @@ static enum tree_step update_latest_of_item(void *arg, const struct tree_item *i
     update_latest(arg, &item->status);
     if (item->fault) /* what cannot be examined may have changed just now */
         *(int64_t *)arg = clock_wall_ms();
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 /* When anything in any of the turn's directories last changed. */

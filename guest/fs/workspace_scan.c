@@ -38,7 +38,7 @@ static enum tree_step visit_unreadable(const struct walk *walk, struct tree_item
     item->fault = 0;
     item->status.st_ctim = (struct timespec){0}; /* the chmod changes it */
     enum tree_step step = walk->visit(walk->arg, item, err);
-    if (step == TREE_ON && is_dir) {
+    if (step == TREE_CONTINUE && is_dir) {
         AUTO_FD int child = fs_open_dir(item->dir, item->name, FS_EXISTING, err);
         struct walk inner = {walk->visit, walk->arg, item->path};
         step = child >= 0 && tree_walk(child, visit_item, &inner, err) ? TREE_SKIP : TREE_FAIL;
@@ -61,7 +61,7 @@ static enum tree_step visit_item(void *arg, const struct tree_item *found, struc
     else if (S_ISDIR(mode) ? item.fault == EACCES : S_ISREG(mode) && !(mode & S_IRUSR))
         return visit_unreadable(walk, &item, err);
     enum tree_step step = walk->visit(walk->arg, &item, err);
-    return step == TREE_ON && item.fault ? TREE_SKIP : step;
+    return step == TREE_CONTINUE && item.fault ? TREE_SKIP : step;
 }
 
 bool workspace_scan(int workspace, tree_fn *visit, void *arg, struct error *err)

@@ -91,7 +91,7 @@ static enum tree_step stamp_item(void *arg, const struct tree_item *item, struct
     struct stamping *stamping = arg;
     const struct stat *status = &item->status;
     if (text_equal(item->path, OWN_DIR)) /* TMP_DIR comes and goes in it */
-        return TREE_ON;
+        return TREE_CONTINUE;
     int64_t metadata[] = {item->fault,
                           status->st_mode,
                           status->st_size,
@@ -108,7 +108,7 @@ static enum tree_step stamp_item(void *arg, const struct tree_item *item, struct
         MAX(stamping->latest_ms, status->st_ctim.tv_sec * 1000 + status->st_ctim.tv_nsec / 1000000);
     if (!item->fault && !stamping->is_unknown)
         stamping->is_unknown = !mix_content_if_needed(stamping, item);
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 bool workspace_stamp(int workspace, char stamp[WORKSPACE_STAMP_SIZE], struct error *err)

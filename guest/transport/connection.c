@@ -126,12 +126,12 @@ static void accept_hello(const struct worker_hello *hello)
 static void serve_candidate(void)
 {
     struct frame frame;
-    enum frame_verdict verdict = FRAME_ILLEGAL;
+    enum frame_status verdict = FRAME_ILLEGAL;
     if (peer_take_relay(&self.candidate) && peer_read(&self.candidate, FRAME_CONTROL_MAX))
         verdict = frame_read(buf_bytes(&self.candidate.input), FROM_WORKER, false, &frame);
     if (verdict == FRAME_PARTIAL)
         return;
-    AUTO_JS json_object *message = verdict == FRAME_WHOLE ? frame_message(&frame, NULL) : NULL;
+    AUTO_JS json_object *message = verdict == FRAME_COMPLETE ? frame_message(&frame, NULL) : NULL;
     struct worker_hello hello = worker_hello_read(message);
     if (hello.secret && !self.secret)
         self.secret = mem_strdup(hello.secret);
@@ -149,8 +149,8 @@ static void serve_worker(void)
         return;
     }
     struct frame frame;
-    enum frame_verdict verdict;
-    while ((verdict = frame_read(buf_bytes(input), FROM_WORKER, true, &frame)) == FRAME_WHOLE) {
+    enum frame_status verdict;
+    while ((verdict = frame_read(buf_bytes(input), FROM_WORKER, true, &frame)) == FRAME_COMPLETE) {
         bool is_ping = frame.type == FRAME_PING;
         if (is_ping) {
             self.last_ping_ms = clock_ms();

@@ -47,7 +47,7 @@ void proxy_on_frame(const struct frame *frame)
 {
     for (size_t i = 0; i < count; i++)
         if (tunnels[i].stream == frame->stream &&
-            !(tunnel_take(&tunnels[i], frame) && tunnel_pump(&tunnels[i], connection_output())))
+            !(tunnel_on_frame(&tunnels[i], frame) && tunnel_pump(&tunnels[i], connection_output())))
             close_tunnel(i, connection_output());
 }
 
@@ -63,8 +63,8 @@ void proxy_watch(struct poller *poller)
     if (count < MAX_TUNNELS && connection_has_room())
         poller_add(poller, listener, POLLIN);
     for (size_t i = 0; i < count; i++)
-        if (tunnel_awaits(&tunnels[i]))
-            poller_add(poller, tunnels[i].fd, tunnel_awaits(&tunnels[i]));
+        if (tunnel_poll_events(&tunnels[i]))
+            poller_add(poller, tunnels[i].fd, tunnel_poll_events(&tunnels[i]));
 }
 
 void proxy_serve(const struct poller *poller)

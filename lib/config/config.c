@@ -54,7 +54,7 @@ bool config_load(struct config *config, const json_object *flags, struct error *
     return config_check(config, err);
 }
 
-bool config_blame(const struct config *config, const char *key, struct error *err)
+bool config_prefix_origin(const struct config *config, const char *key, struct error *err)
 {
     const char *origin = js_str(config->origins, key);
     return origin ? error_prefix(err, "%s", origin) : false;
@@ -102,7 +102,7 @@ bool config_secret(const struct config *config, const char *name, char **secret,
         error_set(err, ERROR_SYSTEM, "give %s or %s, not both", name, file_key);
     else if (!(*secret = config_read_text(path, err)))
         error_prefix(err, "%s", file_key);
-    return !path || *secret || config_blame(config, file_key, err);
+    return !path || *secret || config_prefix_origin(config, file_key, err);
 }
 
 const struct route *config_route(const struct config *config, const char *jobs_or_control_topic)

@@ -187,7 +187,7 @@ bool config_require(const struct config *config, const char *name, struct error 
 
 /* Prefixes an error with the flag, variable, or file and line that set `key`, if any did. The key
  * is a setting's name, or a path such as kafka.linger.ms. Returns false. */
-bool config_blame(const struct config *config, const char *key, struct error *err);
+bool config_prefix_origin(const struct config *config, const char *key, struct error *err);
 
 /* Sets *secret to a copy of the setting `name`, the content of the file NAME_file, or NULL. The
  * file is read only here, so a program that does not use the secret does not need it. */

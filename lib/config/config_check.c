@@ -11,13 +11,13 @@
 #define FLEET_MAX 40
 
 #define REFUSE(config, key, err, ...)                                                              \
-    (error_set(err, ERROR_SYSTEM, __VA_ARGS__), config_blame(config, key, err))
+    (error_set(err, ERROR_SYSTEM, __VA_ARGS__), config_prefix_origin(config, key, err))
 
 static bool check_choice(const struct config *config, const char *key, const char *const *choices,
                          struct error *err)
 {
     return setting_is_one_of(key, config_text_setting(config, key), choices, err) ||
-           config_blame(config, key, err);
+           config_prefix_origin(config, key, err);
 }
 
 static bool check_word(const struct config *config, const char *key, const char *value,
@@ -107,7 +107,7 @@ bool config_check(const struct config *config, struct error *err)
     static const char *const addressings[] = {"auto", "path", "virtual", NULL};
     if (!hosts_check(config->url_allow, err)) {
         error_prefix(err, "url_allow");
-        return config_blame(config, "url_allow", err);
+        return config_prefix_origin(config, "url_allow", err);
     }
     return check_choice(config, "log_level", levels, err) &&
            check_choice(config, "log_format", formats, err) &&

@@ -75,7 +75,8 @@ static bool apply(struct config *config, const char *key, const char *value, con
     js_set_str(config->origins, key, origin);
     if (!setting)
         js_set_str(config->kafka, key + strlen("kafka."), value);
-    return !setting || setting_apply(setting, config, value, err) || config_blame(config, key, err);
+    return !setting || setting_apply(setting, config, value, err) ||
+           config_prefix_origin(config, key, err);
 }
 
 /* Whether two names differ only by a short typo, or by a suffix such as _sec. */
@@ -108,7 +109,7 @@ static bool check_unknown_variable(const char *variable, const char *key, struct
     if (is_typo_of(key, nearest))
         return error_set(err, ERROR_SYSTEM, "unknown variable %s: did you mean %s?", variable,
                          suggestion);
-    log_warning("%s is no setting, and is ignored", variable);
+    log_warning("%s is not a setting, and is ignored", variable);
     return true;
 }
 

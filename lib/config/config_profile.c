@@ -90,7 +90,7 @@ const char *profile_find_invalid_key(const struct profile *profile, struct error
         AUTO_FREE char *value = format_value(setting, profile);
         if (*setting->help && !strstr(setting->help, profile->backend) &&
             !text_equal(value, setting->fallback))
-            return INVALID_KEY(setting->name, "%s is no key of the backend %s, but of %s",
+            return INVALID_KEY(setting->name, "%s is not a key of the backend %s, but of %s",
                                setting->name, profile->backend, setting->help);
     }
     bool is_container = text_in(profile->backend, (const char *[]){"docker", "kubernetes", NULL});

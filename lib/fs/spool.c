@@ -17,7 +17,7 @@ static bool spool_error(const char *action, const char *path, struct error *err)
         error_set(err, ERROR_DISK_FULL,
                   "the disk for the blob store's files is full: %s. Make room on it", cause);
     }
-    return error_blame(err, ERROR_STORE_FAILED);
+    return error_reclassify(err, ERROR_STORE_FAILED);
 }
 
 bool spool_open(struct spool *spool, const char *dir, struct error *err)
@@ -25,7 +25,7 @@ bool spool_open(struct spool *spool, const char *dir, struct error *err)
     char name[SPOOL_DIGITS + 1];
     AUTO_FREE char *path = mem_printf("%s/" SPOOL_PREFIX "%s", dir, token_make(name, sizeof name));
     if (!fs_make_dirs(dir, 0777, err))
-        return error_blame(err, ERROR_STORE_FAILED);
+        return error_reclassify(err, ERROR_STORE_FAILED);
     spool->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, spool->durable ? 0666 : 0600);
     if (spool->fd < 0)
         return spool_error("creating", path, err);

@@ -122,7 +122,7 @@ bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct er
 {
     struct archive_entry *header = archive_entry_clear(writer->entry);
     archive_entry_copy_pathname(header, entry->path);
-    archive_entry_set_filetype(header, entry->type == TAR_FOLDER    ? AE_IFDIR
+    archive_entry_set_filetype(header, entry->type == TAR_DIR       ? AE_IFDIR
                                        : entry->type == TAR_SYMLINK ? AE_IFLNK
                                        : entry->is_pipe             ? AE_IFIFO
                                                                     : AE_IFREG);
@@ -217,7 +217,7 @@ static enum tar_type type_of(struct archive_entry *header)
     case AE_IFREG:
         return TAR_FILE;
     case AE_IFDIR:
-        return TAR_FOLDER;
+        return TAR_DIR;
     case AE_IFLNK:
         return TAR_SYMLINK;
     default:

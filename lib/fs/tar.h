@@ -22,7 +22,7 @@ struct sink sink_to_fd(int *fd);
 /* A sink that appends to `buf`, without a bound: for data known to be small. */
 struct sink sink_to_buf(struct buf *buf);
 
-enum tar_type { TAR_END, TAR_FILE, TAR_FOLDER, TAR_SYMLINK, TAR_HARDLINK, TAR_SPECIAL };
+enum tar_type { TAR_END, TAR_FILE, TAR_DIR, TAR_SYMLINK, TAR_HARDLINK, TAR_SPECIAL };
 
 struct tar_entry {
     enum tar_type type;

@@ -39,12 +39,12 @@ static enum tree_step walk(int dir, const char *dir_path, tree_fn *visit, void *
             continue;
 
         enum tree_step step = visit(arg, &item, err);
-        if (step == TREE_ON && child >= 0)
+        if (step == TREE_CONTINUE && child >= 0)
             step = walk(child, path, visit, arg, err);
         if (step == TREE_STOP || step == TREE_FAIL)
             return step;
     }
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 bool tree_walk(int root, tree_fn *visit, void *arg, struct error *err)
@@ -105,7 +105,7 @@ bool tree_pack(struct tar_writer *writer, struct tree_item *item, struct error *
     };
     if (S_ISREG(item->status.st_mode))
         return pack_file(writer, &entry, item, err);
-    entry.type = S_ISDIR(item->status.st_mode) ? TAR_FOLDER
+    entry.type = S_ISDIR(item->status.st_mode) ? TAR_DIR
                  : entry.is_pipe               ? TAR_SPECIAL
                                                : TAR_SYMLINK;
     if (entry.type == TAR_SYMLINK &&
@@ -121,7 +121,7 @@ static bool make_entry(struct tar_reader *reader, const struct tar_entry *entry,
 {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = mtime}};
     const char *name = path_base(entry->path);
-    if (entry->type == TAR_FOLDER)
+    if (entry->type == TAR_DIR)
         return mkdirat(dir, name, 0755) == 0 || errno == EEXIST || error_system(err, "creating it");
     if (entry->type == TAR_SYMLINK)
         return (symlinkat(entry->target, dir, name) == 0 &&

@@ -14,7 +14,7 @@ struct tree_item {
     int fault; /* an errno if stat failed, or if it is a directory that cannot be entered */
 };
 
-enum tree_step { TREE_ON, TREE_SKIP /* its contents */, TREE_STOP, TREE_FAIL };
+enum tree_step { TREE_CONTINUE, TREE_SKIP /* its contents */, TREE_STOP, TREE_FAIL };
 
 typedef enum tree_step tree_fn(void *arg, const struct tree_item *item, struct error *err);
 

@@ -5,34 +5,34 @@
 #define BLOCK_SIZE ((size_t)(256 * KIB))
 #define LEVEL 1 /* the fastest, because a session waits for its checkpoint */
 
-bool squeezer_write(struct squeezer *squeezer, struct bytes data, struct error *err)
+bool compressor_write(struct compressor *compressor, struct bytes data, struct error *err)
 {
-    if (!squeezer->context) {
-        squeezer->context = ZSTD_createCCtx();
-        squeezer->block = mem_resize(NULL, BLOCK_SIZE);
-        if (!squeezer->context)
+    if (!compressor->context) {
+        compressor->context = ZSTD_createCCtx();
+        compressor->block = mem_resize(NULL, BLOCK_SIZE);
+        if (!compressor->context)
             abort();
-        ZSTD_CCtx_setParameter(squeezer->context, ZSTD_c_compressionLevel, LEVEL);
+        ZSTD_CCtx_setParameter(compressor->context, ZSTD_c_compressionLevel, LEVEL);
     }
     ZSTD_inBuffer in = {data.data, data.len};
     for (bool more = true; more;) {
-        ZSTD_outBuffer out = {squeezer->block, BLOCK_SIZE};
-        size_t left = ZSTD_compressStream2(squeezer->context, &out, &in,
+        ZSTD_outBuffer out = {compressor->block, BLOCK_SIZE};
+        size_t left = ZSTD_compressStream2(compressor->context, &out, &in,
                                            data.len ? ZSTD_e_continue : ZSTD_e_end);
         if (ZSTD_isError(left))
             return error_set(err, ERROR_SYSTEM, "compressing: %s", ZSTD_getErrorName(left));
-        if (out.pos && !squeezer->sink.write(squeezer->sink.arg,
-                                             (struct bytes){squeezer->block, out.pos}, err))
+        if (out.pos && !compressor->sink.write(compressor->sink.arg,
+                                               (struct bytes){compressor->block, out.pos}, err))
             return false;
         more = data.len ? in.pos < in.size : left > 0;
     }
     return true;
 }
 
-void squeezer_free(struct squeezer *squeezer)
+void compressor_free(struct compressor *compressor)
 {
-    ZSTD_freeCCtx(squeezer->context);
-    free(squeezer->block);
+    ZSTD_freeCCtx(compressor->context);
+    free(compressor->block);
 }
 
 static void free_context(ZSTD_DCtx **context)
@@ -40,7 +40,7 @@ static void free_context(ZSTD_DCtx **context)
     ZSTD_freeDCtx(*context);
 }
 
-bool unsqueeze(struct source source, struct sink sink, struct error *err)
+bool zstd_decompress(struct source source, struct sink sink, struct error *err)
 {
     CLEANUP(free_context) ZSTD_DCtx *context = ZSTD_createDCtx();
     AUTO_FREE char *block = mem_resize(NULL, BLOCK_SIZE);

@@ -8,7 +8,7 @@
 #define MAX_READ ((size_t)(512 * KIB))
 
 struct conn {
-    struct wire wire;
+    struct transport transport;
     struct watch *readable;
     struct watch *writable;
     struct buf input;
@@ -42,10 +42,10 @@ static void update_write_watch(struct conn *conn)
 
 static void receive(struct conn *conn)
 {
-    struct codec *codec = conn->wire.codec;
+    struct codec *codec = conn->transport.codec;
     bool decodes = codec && codec->decode;
-    struct wire_step step =
-        wire_read(&conn->wire, decodes ? &conn->wire.raw_input : &conn->input, conn->read_size);
+    struct io_result step = transport_read(
+        &conn->transport, decodes ? &conn->transport.raw_input : &conn->input, conn->read_size);
     if (step.len == conn->read_size)
         conn->read_size = MIN(4 * conn->read_size, MAX_READ);
     conn->read_wants = step.wants;
@@ -53,11 +53,12 @@ static void receive(struct conn *conn)
 
     size_t raw_output_before = conn->raw_output.len;
     if (decodes)
-        conn->end = codec->decode(codec, &conn->wire.raw_input, &conn->input, &conn->raw_output);
+        conn->end =
+            codec->decode(codec, &conn->transport.raw_input, &conn->input, &conn->raw_output);
     conn->end = conn->end ? conn->end : step.end;
     if (conn->write_wants == POLLIN || conn->raw_output.len > raw_output_before)
         watch_soon(conn->writable);
-    if (conn->end || (conn->wire.tls && !step.wants))
+    if (conn->end || (conn->transport.tls && !step.wants))
         watch_soon(conn->readable);
 }
 
@@ -66,9 +67,10 @@ static void on_readable(void *arg)
     struct conn *conn = arg;
     size_t len_before = conn->input.len;
     if (!conn->end) {
-        if (conn->wire.raw_input.len && !(conn->wire.codec && conn->wire.codec->decode)) {
-            buf_add(&conn->input, conn->wire.raw_input.data, conn->wire.raw_input.len);
-            buf_free(&conn->wire.raw_input);
+        if (conn->transport.raw_input.len &&
+            !(conn->transport.codec && conn->transport.codec->decode)) {
+            buf_add(&conn->input, conn->transport.raw_input.data, conn->transport.raw_input.len);
+            buf_free(&conn->transport.raw_input);
         }
         receive(conn);
     }
@@ -81,13 +83,13 @@ static void on_readable(void *arg)
 static void on_writable(void *arg)
 {
     struct conn *conn = arg;
-    struct codec *codec = conn->wire.codec;
+    struct codec *codec = conn->transport.codec;
     struct buf *raw = codec && codec->encode ? &conn->raw_output : &conn->output;
     if (raw != &conn->output && conn->output.len)
         codec->encode(codec, &conn->output, raw);
-    struct wire_step step = {0};
+    struct io_result step = {0};
     if (raw->len)
-        step = wire_write(&conn->wire, buf_bytes(raw));
+        step = transport_write(&conn->transport, buf_bytes(raw));
     if (step.end) {
         fail(conn, conn->end ? conn->end : step.end);
         return;
@@ -99,22 +101,22 @@ static void on_writable(void *arg)
         watch_soon(conn->readable);
 }
 
-struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_events *events,
-                       void *arg)
+struct conn *conn_open(struct loop *loop, struct transport *transport,
+                       const struct conn_events *events, void *arg)
 {
     ASSERT_ON_LOOP();
     struct conn *conn = mem_alloc(sizeof *conn);
-    int fd = wire->fd;
+    int fd = transport->fd;
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-    conn->wire = *wire;
-    *wire = (struct wire){.fd = -1};
+    conn->transport = *transport;
+    *transport = (struct transport){.fd = -1};
     conn->read_size = MIN_READ;
     conn->events = events;
     conn->arg = arg;
     conn->readable = watch_readable(loop, fd, on_readable, conn);
     conn->writable = watch_writable(loop, fd, on_writable, conn);
     watch_start(conn->readable);
-    if (conn->wire.tls || conn->wire.raw_input.len)
+    if (conn->transport.tls || conn->transport.raw_input.len)
         watch_soon(conn->readable);
     return conn;
 }
@@ -136,7 +138,8 @@ size_t conn_unsent(const struct conn *conn)
 void conn_shrink(struct conn *conn)
 {
     ASSERT_ON_LOOP();
-    struct buf *buffers[] = {&conn->input, &conn->output, &conn->wire.raw_input, &conn->raw_output};
+    struct buf *buffers[] = {&conn->input, &conn->output, &conn->transport.raw_input,
+                             &conn->raw_output};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         if (!buffers[i]->len)
             buf_free(buffers[i]);
@@ -151,7 +154,7 @@ void conn_free(struct conn *conn)
     ASSERT_ON_LOOP();
     watch_free(conn->readable);
     watch_free(conn->writable);
-    wire_close(&conn->wire);
+    transport_close(&conn->transport);
     buf_free(&conn->input);
     buf_free(&conn->output);
     buf_free(&conn->raw_output);

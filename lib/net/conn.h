@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/event/loop.h"
-#include "lib/net/wire.h"
+#include "lib/net/transport.h"
 
 struct conn;
 
@@ -14,9 +14,9 @@ struct conn_events {
     void (*on_close)(void *arg, const char *reason);
 };
 
-/* Takes ownership of the contents of `wire`. */
-struct conn *conn_open(struct loop *loop, struct wire *wire, const struct conn_events *events,
-                       void *arg);
+/* Takes ownership of the contents of `transport`. */
+struct conn *conn_open(struct loop *loop, struct transport *transport,
+                       const struct conn_events *events, void *arg);
 
 /* The output buffer, which is flushed after the current callbacks. Callers must bound it. */
 struct buf *conn_output(struct conn *conn);

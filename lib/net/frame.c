@@ -31,8 +31,8 @@ static uint32_t load(const char *at)
     return ntohl(value);
 }
 
-enum frame_verdict frame_read(struct bytes input, enum frame_sender sender, bool greeted,
-                              struct frame *frame)
+enum frame_status frame_read(struct bytes input, enum frame_sender sender, bool greeted,
+                             struct frame *frame)
 {
     if (input.len < FRAME_HEADER_SIZE)
         return FRAME_PARTIAL;
@@ -43,7 +43,7 @@ enum frame_verdict frame_read(struct bytes input, enum frame_sender sender, bool
         rules[type].on_stream != (stream != 0) || greeted == (type == FRAME_HELLO))
         return FRAME_ILLEGAL;
     *frame = (struct frame){type, stream, {input.data + FRAME_HEADER_SIZE, len}};
-    return input.len - FRAME_HEADER_SIZE >= len ? FRAME_WHOLE : FRAME_PARTIAL;
+    return input.len - FRAME_HEADER_SIZE >= len ? FRAME_COMPLETE : FRAME_PARTIAL;
 }
 
 static void put_header(char *at, enum frame_type type, uint32_t stream, size_t len)

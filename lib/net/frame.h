@@ -53,12 +53,12 @@ struct frame {
     struct bytes payload;
 };
 
-enum frame_verdict { FRAME_WHOLE, FRAME_PARTIAL, FRAME_ILLEGAL };
+enum frame_status { FRAME_COMPLETE, FRAME_PARTIAL, FRAME_ILLEGAL };
 
 /* Reads the frame at the start of `input`. A type or length that `sender` may not use, or may not
  * use before the handshake (`greeted`), is illegal as soon as its header is there. */
-enum frame_verdict frame_read(struct bytes input, enum frame_sender sender, bool greeted,
-                              struct frame *frame);
+enum frame_status frame_read(struct bytes input, enum frame_sender sender, bool greeted,
+                             struct frame *frame);
 
 void frame_write(struct buf *out, enum frame_type type, uint32_t stream, struct bytes payload);
 

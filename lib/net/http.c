@@ -109,7 +109,7 @@ const char *http_header(const struct http *http, const char *name)
                : NULL;
 }
 
-const char *http_problem(const struct http *http)
+const char *http_strerror(const struct http *http)
 {
     return curl_easy_strerror(http->result);
 }
@@ -135,7 +135,7 @@ void http_cleanup(struct http **slot)
     free(http);
 }
 
-struct http *http_borrow(struct http_pool *pool)
+struct http *http_pool_get(struct http_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
     struct http *http = pool->idle_count ? pool->idle[--pool->idle_count] : NULL;
@@ -143,7 +143,7 @@ struct http *http_borrow(struct http_pool *pool)
     return http ? http : http_new();
 }
 
-void http_give_back(struct http_pool *pool, struct http *http)
+void http_pool_put(struct http_pool *pool, struct http *http)
 {
     if (!http)
         return;

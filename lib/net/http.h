@@ -41,7 +41,7 @@ int64_t http_length(const struct http *http);                       /* -1 if unk
 const char *http_header(const struct http *http, const char *name); /* valid until the next call */
 
 /* Describes `result`. It never quotes the URL. */
-const char *http_problem(const struct http *http);
+const char *http_strerror(const struct http *http);
 
 /* Ends or aborts the request. The connection is reused if the response was complete. */
 void http_end(struct http *http);
@@ -54,6 +54,6 @@ struct http_pool {
     size_t idle_count;
 };
 
-struct http *http_borrow(struct http_pool *pool);
-void http_give_back(struct http_pool *pool, struct http *http); /* accepts NULL */
+struct http *http_pool_get(struct http_pool *pool);
+void http_pool_put(struct http_pool *pool, struct http *http); /* accepts NULL */
 void http_pool_free(struct http_pool *pool);

@@ -56,12 +56,12 @@ SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                                   SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_read_ahead(context, 1);
-    SSL_CTX_set_verify(context, keys->trusts_anyone ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_verify(context, keys->skip_verify ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
     /* As in libcurl, the configured CA need not be a root. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
 
     const char *message = NULL;
-    if (!keys->trusts_anyone && !load_ca(context, &keys->authority))
+    if (!keys->skip_verify && !load_ca(context, &keys->authority))
         message = "the CA certificate is not in PEM form";
     else if ((keys->certificate.len || keys->key.len) && !load_client_cert(context, keys))
         message = "the client's certificate and key must be a pair, in PEM form, with no password";
@@ -84,21 +84,23 @@ static bool expect_host(SSL *tls, const char *host)
            (SSL_set1_host(tls, host) && SSL_set_tlsext_host_name(tls, host));
 }
 
-bool tls_start(struct wire *wire, SSL_CTX *context, const char *host, int64_t deadline_ms,
+bool tls_start(struct transport *transport, SSL_CTX *context, const char *host, int64_t deadline_ms,
                struct error *err)
 {
-    fcntl(wire->fd, F_SETFL, fcntl(wire->fd, F_GETFL) | O_NONBLOCK);
-    wire->tls = SSL_new(context);
-    if (!wire->tls || !SSL_set_fd(wire->tls, wire->fd) || !expect_host(wire->tls, host))
+    fcntl(transport->fd, F_SETFL, fcntl(transport->fd, F_GETFL) | O_NONBLOCK);
+    transport->tls = SSL_new(context);
+    if (!transport->tls || !SSL_set_fd(transport->tls, transport->fd) ||
+        !expect_host(transport->tls, host))
         return error_set(err, ERROR_SYSTEM, "starting TLS: \"%s\" is not a valid host", host);
     for (;;) {
         ERR_clear_error();
-        int result = SSL_connect(wire->tls);
+        int result = SSL_connect(transport->tls);
         if (result == 1)
             return true;
-        if (wire_await(wire, wire_tls_error(wire->tls, result), deadline_ms, err))
+        if (transport_wait(transport, transport_tls_error(transport->tls, result), deadline_ms,
+                           err))
             continue;
-        long verify_result = SSL_get_verify_result(wire->tls);
+        long verify_result = SSL_get_verify_result(transport->tls);
         if (verify_result != X509_V_OK)
             error_prefix(err, "%s", X509_verify_cert_error_string(verify_result));
         return error_prefix(err, "starting TLS");

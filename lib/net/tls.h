@@ -1,14 +1,14 @@
 /* TLS for clients, on OpenSSL. */
 #pragma once
 
-#include "lib/net/wire.h"
+#include "lib/net/transport.h"
 
 /* All in PEM format. */
 struct tls_keys {
     struct buf authority;   /* the CA certificates; if empty, the system's are trusted */
     struct buf certificate; /* the client's, then its chain; may be empty */
     struct buf key;
-    bool trusts_anyone;
+    bool skip_verify;
 };
 
 void tls_keys_free(struct tls_keys *keys);
@@ -18,5 +18,5 @@ struct ssl_ctx_st *tls_context_new(const struct tls_keys *keys, struct error *er
 void tls_context_free(struct ssl_ctx_st *context);
 
 /* Does a blocking handshake, and verifies the certificate for `host`, a name or an IP address. */
-bool tls_start(struct wire *wire, struct ssl_ctx_st *context, const char *host, int64_t deadline_ms,
-               struct error *err);
+bool tls_start(struct transport *transport, struct ssl_ctx_st *context, const char *host,
+               int64_t deadline_ms, struct error *err);

@@ -13,7 +13,7 @@ struct tunnel tunnel_of(uint32_t stream, int fd)
         .stream = stream, .fd = fd, .credit = TUNNEL_WINDOW, .window = TUNNEL_WINDOW};
 }
 
-bool tunnel_take(struct tunnel *tunnel, const struct frame *frame)
+bool tunnel_on_frame(struct tunnel *tunnel, const struct frame *frame)
 {
     if (frame->type == FRAME_CREDIT) {
         tunnel->credit += frame_credit(frame);
@@ -31,7 +31,7 @@ bool tunnel_take(struct tunnel *tunnel, const struct frame *frame)
     return true;
 }
 
-short tunnel_awaits(const struct tunnel *tunnel)
+short tunnel_poll_events(const struct tunnel *tunnel)
 {
     bool reads = tunnel->credit && !tunnel->has_read_all && !tunnel->is_orphan;
     return (short)((reads ? POLLIN : 0) | (tunnel->unwritten.len ? POLLOUT : 0));
@@ -89,7 +89,7 @@ static bool read_some(struct tunnel *tunnel, struct buf *out)
 bool tunnel_pump(struct tunnel *tunnel, struct buf *out)
 {
     write_some(tunnel, out);
-    if ((tunnel_awaits(tunnel) & POLLIN) && !read_some(tunnel, out))
+    if ((tunnel_poll_events(tunnel) & POLLIN) && !read_some(tunnel, out))
         return false;
     return !(tunnel->has_written_all && (tunnel->has_read_all || tunnel->is_orphan));
 }

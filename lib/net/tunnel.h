@@ -20,13 +20,13 @@ struct tunnel {
 struct tunnel tunnel_of(uint32_t stream, int fd);
 
 /* False if the frame breaks the protocol. */
-bool tunnel_take(struct tunnel *tunnel, const struct frame *frame);
+bool tunnel_on_frame(struct tunnel *tunnel, const struct frame *frame);
 
 /* Moves what it can each way, and writes frames to `out`. False once it has ended. */
 bool tunnel_pump(struct tunnel *tunnel, struct buf *out);
 
 /* The poll events that it waits for. */
-short tunnel_awaits(const struct tunnel *tunnel);
+short tunnel_poll_events(const struct tunnel *tunnel);
 
 /* Sends CANCEL, unless `out` is NULL. */
 void tunnel_close(struct tunnel *tunnel, struct buf *out);

@@ -7,27 +7,28 @@
 #define MAX_BYTES ((size_t)(32 * KIB)) /* of the headers, and of an error body */
 #define READ_SIZE ((size_t)(4 * KIB))
 
-static bool send_all(struct wire *wire, struct bytes data, int64_t deadline_ms, struct error *err)
+static bool send_all(struct transport *transport, struct bytes data, int64_t deadline_ms,
+                     struct error *err)
 {
     for (;;) {
-        struct wire_step step = wire_write(wire, data);
+        struct io_result step = transport_write(transport, data);
         data = bytes_after(data, step.len);
         if (!data.len)
             return true;
-        if (!wire_await(wire, step, deadline_ms, err))
+        if (!transport_wait(transport, step, deadline_ms, err))
             return false;
     }
 }
 
-static bool read_more(struct wire *wire, int64_t deadline_ms, struct error *err)
+static bool read_more(struct transport *transport, int64_t deadline_ms, struct error *err)
 {
-    if (wire->raw_input.len >= MAX_BYTES)
+    if (transport->raw_input.len >= MAX_BYTES)
         return error_set(err, ERROR_SYSTEM, "the response is too long");
     for (;;) {
-        struct wire_step step = wire_read(wire, &wire->raw_input, READ_SIZE);
+        struct io_result step = transport_read(transport, &transport->raw_input, READ_SIZE);
         if (step.len)
             return true;
-        if (!wire_await(wire, step, deadline_ms, err))
+        if (!transport_wait(transport, step, deadline_ms, err))
             return false;
     }
 }
@@ -46,38 +47,39 @@ static bool decode_chunks(struct buf *from, struct buf *body)
     return false;
 }
 
-static void read_error_body(struct wire *wire, int64_t deadline_ms, struct upgrade_reply *reply)
+static void read_error_body(struct transport *transport, int64_t deadline_ms,
+                            struct upgrade_reply *reply)
 {
     AUTO_FREE char *encoding = upgrade_header(reply, "Transfer-Encoding");
     AUTO_FREE char *length = upgrade_header(reply, "Content-Length");
     size_t expected = length ? strtoul(length, NULL, 10) : SIZE_MAX;
     struct error unused;
-    while (encoding ? !decode_chunks(&wire->raw_input, &reply->body)
-                    : wire->raw_input.len < expected)
-        if (reply->body.len >= MAX_BYTES || !read_more(wire, deadline_ms, &unused))
+    while (encoding ? !decode_chunks(&transport->raw_input, &reply->body)
+                    : transport->raw_input.len < expected)
+        if (reply->body.len >= MAX_BYTES || !read_more(transport, deadline_ms, &unused))
             break;
     if (!encoding)
-        buf_add(&reply->body, wire->raw_input.data, wire->raw_input.len);
+        buf_add(&reply->body, transport->raw_input.data, transport->raw_input.len);
 }
 
-bool upgrade_ask(struct wire *wire, struct bytes request, int64_t deadline_ms,
-                 struct upgrade_reply *reply, struct error *err)
+bool upgrade_request(struct transport *transport, struct bytes request, int64_t deadline_ms,
+                     struct upgrade_reply *reply, struct error *err)
 {
-    if (!send_all(wire, request, deadline_ms, err))
+    if (!send_all(transport, request, deadline_ms, err))
         return false;
     const char *end;
-    while (!(end = strstr(buf_text(&wire->raw_input), "\r\n\r\n")))
-        if (!read_more(wire, deadline_ms, err))
+    while (!(end = strstr(buf_text(&transport->raw_input), "\r\n\r\n")))
+        if (!read_more(transport, deadline_ms, err))
             return false;
-    buf_add(&reply->head, wire->raw_input.data, (size_t)(end - wire->raw_input.data) + 4);
-    buf_consume(&wire->raw_input, reply->head.len);
+    buf_add(&reply->head, transport->raw_input.data, (size_t)(end - transport->raw_input.data) + 4);
+    buf_consume(&transport->raw_input, reply->head.len);
 
     if (text_starts(reply->head.data, "HTTP/1."))
         reply->status = (int)strtol(reply->head.data + strlen("HTTP/1.1"), NULL, 10);
     if (reply->status < 100 || reply->status > 599)
         return error_set(err, ERROR_SYSTEM, "the response is not HTTP");
     if (reply->status >= 300)
-        read_error_body(wire, deadline_ms, reply);
+        read_error_body(transport, deadline_ms, reply);
     return true;
 }
 

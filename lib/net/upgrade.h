@@ -2,7 +2,7 @@
  * it from the event loop would take a handle for each connection. */
 #pragma once
 
-#include "lib/net/wire.h"
+#include "lib/net/transport.h"
 
 #define HTTP_SWITCHING 101
 
@@ -15,9 +15,9 @@ struct upgrade_reply {
 #define AUTO_UPGRADE_REPLY CLEANUP(upgrade_reply_free)
 
 /* Sends a request and blocks for the response. False if none came. After a 101, any bytes that
- * followed the headers are left in `wire->raw_input`. */
-bool upgrade_ask(struct wire *wire, struct bytes request, int64_t deadline_ms,
-                 struct upgrade_reply *reply, struct error *err);
+ * followed the headers are left in `transport->raw_input`. */
+bool upgrade_request(struct transport *transport, struct bytes request, int64_t deadline_ms,
+                     struct upgrade_reply *reply, struct error *err);
 
 /* A header's value, which the caller frees, or NULL. */
 char *upgrade_header(const struct upgrade_reply *reply, const char *name);

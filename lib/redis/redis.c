@@ -60,7 +60,7 @@ struct redis {
     char *error;
 
     struct {
-        struct wire wire;
+        struct transport transport;
         struct error err;
     } attempt;
 };
@@ -226,7 +226,7 @@ static void try_to_connect(void *arg)
 {
     struct redis *redis = arg;
     redis_address_connect(&redis->address, &redis->address.server, CONNECT_SEC,
-                          &redis->attempt.wire, &redis->attempt.err);
+                          &redis->attempt.transport, &redis->attempt.err);
 }
 
 static bool is_primary_replaced(const struct redis *redis)
@@ -244,15 +244,15 @@ static void on_attempt(void *arg)
     if (redis->abandoned)
         return;
     if (is_primary_replaced(redis)) {
-        wire_close(&redis->attempt.wire);
+        transport_close(&redis->attempt.transport);
         watch_soon(redis->retry);
         return;
     }
-    if (redis->attempt.wire.fd < 0) {
+    if (redis->attempt.transport.fd < 0) {
         on_error(redis, redis->attempt.err.message);
         return;
     }
-    redis->conn = conn_open(redis->loop, &redis->attempt.wire, &events, redis);
+    redis->conn = conn_open(redis->loop, &redis->attempt.transport, &events, redis);
     redis->reader = redisReaderCreate();
     redis->last_input_ms = clock_ms();
     redis->state = LINK_CONNECTED;
@@ -309,7 +309,7 @@ struct redis *redis_open(struct loop *loop, struct pool *pool, const struct conf
     redis->prefix = mem_strdup(config->redis_prefix);
     redis->id = mem_strdup(id);
     redis->backoff_ms = MIN_BACKOFF_MS;
-    redis->attempt.wire.fd = -1;
+    redis->attempt.transport.fd = -1;
     STAILQ_INIT(&redis->requests);
     redis->retry = watch_timer(loop, on_retry, redis);
     redis->watchdog = watch_timer(loop, on_watchdog, redis);
@@ -441,7 +441,7 @@ void redis_free(struct redis *redis)
     redis_abandon(redis);
     on_retry(redis);
     sentinels_free(redis->sentinels);
-    wire_close(&redis->attempt.wire);
+    transport_close(&redis->attempt.transport);
     watch_free(redis->retry);
     watch_free(redis->watchdog);
     redis_address_free(&redis->address);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "lib/net/dial.h"
+#include "lib/net/connect.h"
 #include "lib/net/tls.h"
 #include "lib/net/url.h"
 #include "lib/util/clock.h"
@@ -131,7 +131,7 @@ static bool set_up_tls(struct redis_address *address, const struct config *confi
                       "%s is for TLS, but setting \"redis\" does not start with rediss",
                       files[i].key);
         if (!pem)
-            return config_blame(config, files[i].key, err);
+            return config_prefix_origin(config, files[i].key, err);
         buf_add_text(files[i].pem, pem);
     }
     if (is_secure && !(address->tls = tls_context_new(&keys, err)))
@@ -168,7 +168,7 @@ bool redis_address_parse(struct redis_address *address, const struct config *con
                                 ? mem_printf("redis%s", config->redis + strlen("rediss"))
                                 : mem_strdup(config->redis);
     *address = (struct redis_address){0};
-    if ((read_url(address, plain, err) || config_blame(config, "redis", err)) &&
+    if ((read_url(address, plain, err) || config_prefix_origin(config, "redis", err)) &&
         add_login(&address->login, config, "redis", config->redis_user, err) &&
         add_login(&address->sentinels.login, config, "redis_sentinel", config->redis_sentinel_user,
                   err) &&
@@ -179,15 +179,15 @@ bool redis_address_parse(struct redis_address *address, const struct config *con
 }
 
 bool redis_address_connect(const struct redis_address *address, const struct endpoint *endpoint,
-                           int timeout_sec, struct wire *wire, struct error *err)
+                           int timeout_sec, struct transport *transport, struct error *err)
 {
-    *wire = (struct wire){address->socket_path
-                              ? dial_unix(address->socket_path, timeout_sec, err)
-                              : dial_tcp(endpoint->host, endpoint->port, timeout_sec, err)};
-    if (wire->fd >= 0 && (!address->tls || tls_start(wire, address->tls, endpoint->host,
-                                                     clock_ms() + timeout_sec * 1000LL, err)))
+    *transport = (struct transport){
+        address->socket_path ? connect_unix(address->socket_path, timeout_sec, err)
+                             : connect_tcp(endpoint->host, endpoint->port, timeout_sec, err)};
+    if (transport->fd >= 0 && (!address->tls || tls_start(transport, address->tls, endpoint->host,
+                                                          clock_ms() + timeout_sec * 1000LL, err)))
         return true;
-    wire_close(wire);
+    transport_close(transport);
     return false;
 }
 

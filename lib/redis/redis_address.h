@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/config/config.h"
-#include "lib/net/wire.h"
+#include "lib/net/transport.h"
 
 #define MAX_SENTINELS 16
 
@@ -38,9 +38,9 @@ bool redis_address_parse(struct redis_address *address, const struct config *con
                          struct error *err);
 
 /* Connects to the server or a sentinel, and blocks while it does. After a failure the
- * wire is closed. */
+ * transport is closed. */
 bool redis_address_connect(const struct redis_address *address, const struct endpoint *endpoint,
-                           int timeout_sec, struct wire *wire, struct error *err);
+                           int timeout_sec, struct transport *transport, struct error *err);
 
 void redis_address_free(struct redis_address *address);
 

@@ -31,7 +31,7 @@ struct sentinel {
     int64_t epoch; /* from the first half of an answer */
     struct view view;
 
-    struct wire wire; /* a pool thread writes these two while it connects */
+    struct transport transport; /* a pool thread writes these two while it connects */
     struct error err;
 };
 
@@ -153,7 +153,7 @@ static void on_input(void *arg, struct buf *input)
 static void dial(void *arg)
 {
     struct sentinel *sentinel = arg;
-    redis_address_connect(sentinel->all->address, sentinel->at, CONNECT_SEC, &sentinel->wire,
+    redis_address_connect(sentinel->all->address, sentinel->at, CONNECT_SEC, &sentinel->transport,
                           &sentinel->err);
 }
 
@@ -162,11 +162,11 @@ static void on_connected(void *arg)
     static const struct conn_events events = {.on_input = on_input, .on_close = on_error};
     struct sentinel *sentinel = arg;
     const struct redis_login *login = &sentinel->all->address->sentinels.login;
-    if (sentinel->wire.fd < 0) {
+    if (sentinel->transport.fd < 0) {
         on_error(sentinel, sentinel->err.message);
         return;
     }
-    sentinel->conn = conn_open(sentinel->all->loop, &sentinel->wire, &events, sentinel);
+    sentinel->conn = conn_open(sentinel->all->loop, &sentinel->transport, &events, sentinel);
     sentinel->reader = redisReaderCreate();
     sentinel->unread = 0;
     if (login->password)
@@ -200,7 +200,8 @@ struct sentinels *sentinels_watch(struct loop *loop, const struct redis_address 
     self->each = mem_alloc(count * sizeof *self->each);
     for (size_t i = 0; i < count; i++) {
         struct sentinel *sentinel = &self->each[i];
-        *sentinel = (struct sentinel){.all = self, .at = &address->sentinels.at[i], .wire.fd = -1};
+        *sentinel =
+            (struct sentinel){.all = self, .at = &address->sentinels.at[i], .transport.fd = -1};
         sentinel->timer = watch_timer(loop, on_timer, sentinel);
         watch_soon(sentinel->timer);
     }
@@ -225,7 +226,7 @@ void sentinels_free(struct sentinels *self)
     pool_free(self->pool);
     for (size_t i = 0; i < self->count; i++) {
         disconnect(&self->each[i]);
-        wire_close(&self->each[i].wire);
+        transport_close(&self->each[i].transport);
         watch_free(self->each[i].timer);
     }
     free(self->each);

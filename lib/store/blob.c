@@ -7,44 +7,46 @@
 
 #define BLOCK_SIZE ((size_t)(256 * KIB))
 
-char *blob_key(struct shelf shelf, const char *id)
+char *blob_key(struct blob_dir blob_dir, const char *id)
 {
-    return mem_printf("%s/%s/%s", shelf.tenant, shelf.name, digest_hex(id));
+    return mem_printf("%s/%s/%s", blob_dir.tenant, blob_dir.name, digest_hex(id));
 }
 
-bool blob_begin(struct shelf shelf, struct spool *spool, struct error *err)
+bool blob_begin(struct blob_dir blob_dir, struct spool *spool, struct error *err)
 {
-    return store_spool(shelf.store, spool, err);
+    return store_spool(blob_dir.store, spool, err);
 }
 
-bool blob_commit(struct shelf shelf, struct spool *spool, struct digest *id, struct error *err)
+bool blob_commit(struct blob_dir blob_dir, struct spool *spool, struct digest *id,
+                 struct error *err)
 {
     *id = spool_digest(spool);
-    AUTO_FREE char *key = blob_key(shelf, id->text);
-    return store_publish(shelf.store, key, spool, err);
+    AUTO_FREE char *key = blob_key(blob_dir, id->text);
+    return store_publish(blob_dir.store, key, spool, err);
 }
 
-bool blob_put(struct shelf shelf, struct bytes data, struct digest *id, struct error *err)
+bool blob_put(struct blob_dir blob_dir, struct bytes data, struct digest *id, struct error *err)
 {
     AUTO_SPOOL struct spool spool = {0};
-    return blob_begin(shelf, &spool, err) && spool_write(&spool, data, err) &&
-           blob_commit(shelf, &spool, id, err);
+    return blob_begin(blob_dir, &spool, err) && spool_write(&spool, data, err) &&
+           blob_commit(blob_dir, &spool, id, err);
 }
 
-bool blob_open(struct blob_reader *reader, struct shelf shelf, const char *id, struct error *err)
+bool blob_open(struct blob_reader *reader, struct blob_dir blob_dir, const char *id,
+               struct error *err)
 {
     if (!digest_valid(id))
         return error_set(err, ERROR_NOT_FOUND, "a blob's id is \"sha256:\" and 64 hex digits");
-    AUTO_FREE char *key = blob_key(shelf, id);
+    AUTO_FREE char *key = blob_key(blob_dir, id);
     snprintf(reader->id.text, sizeof reader->id.text, "%s", id);
-    struct cache *cache = text_equal(shelf.name, SHELF_SKILLS) ? shelf.store->cache : NULL;
-    reader->object =
-        cache ? cache_get(cache, shelf.store, key, id, err) : store_get(shelf.store, key, err);
+    struct cache *cache = text_equal(blob_dir.name, BLOB_DIR_SKILLS) ? blob_dir.store->cache : NULL;
+    reader->object = cache ? cache_get(cache, blob_dir.store, key, id, err)
+                           : store_get(blob_dir.store, key, err);
     if (!reader->object && err->code == ERROR_NOT_FOUND)
         return error_set(err, ERROR_NOT_FOUND,
                          "tenant \"%s\" has no blob %s: it has expired, or was put for another "
                          "tenant (--tenant), or in another store than this setting \"blobs\" names",
-                         shelf.tenant, id);
+                         blob_dir.tenant, id);
     return reader->object;
 }
 

@@ -4,10 +4,10 @@
 #include "lib/store/store.h"
 
 /* Clients may read and write the first directory. The second holds the skill catalog's objects. */
-#define SHELF_BLOBS "blobs"
-#define SHELF_SKILLS "skills"
+#define BLOB_DIR_BLOBS "blobs"
+#define BLOB_DIR_SKILLS "skills"
 
-struct shelf {
+struct blob_dir {
     struct store *store;
     const char *tenant;
     const char *name;
@@ -23,15 +23,17 @@ struct blob_reader {
 
 #define AUTO_BLOB CLEANUP(blob_close)
 
-char *blob_key(struct shelf shelf, const char *id);
+char *blob_key(struct blob_dir blob_dir, const char *id);
 
 /* Opens a spool for blob_commit. */
-bool blob_begin(struct shelf shelf, struct spool *spool, struct error *err);
-bool blob_commit(struct shelf shelf, struct spool *spool, struct digest *id, struct error *err);
-bool blob_put(struct shelf shelf, struct bytes data, struct digest *id, struct error *err);
+bool blob_begin(struct blob_dir blob_dir, struct spool *spool, struct error *err);
+bool blob_commit(struct blob_dir blob_dir, struct spool *spool, struct digest *id,
+                 struct error *err);
+bool blob_put(struct blob_dir blob_dir, struct bytes data, struct digest *id, struct error *err);
 
 /* Skills' objects are read through the store's cache, if any, so this can fail with DAMAGED. */
-bool blob_open(struct blob_reader *reader, struct shelf shelf, const char *id, struct error *err);
+bool blob_open(struct blob_reader *reader, struct blob_dir blob_dir, const char *id,
+               struct error *err);
 
 /* If the bytes do not match the id, the source fails with DAMAGED instead of reporting the end. */
 struct source blob_source(struct blob_reader *reader);

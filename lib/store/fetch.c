@@ -54,7 +54,7 @@ static bool check_result(const struct hop *hop, struct error *err)
                          "the host has a loopback, link-local or private address: the workers' "
                          "setting url_allow must list that address too");
     return error_set(err, ERROR_FETCH_FAILED, "%s: check the URL and its server",
-                     http_problem(hop->http));
+                     http_strerror(hop->http));
 }
 
 /* Waits for more of the body. On success, an empty buffer means the end. */

@@ -17,7 +17,7 @@
 void s3_call_end(struct s3_call *call)
 {
     if (call->http)
-        http_give_back(&call->s3->clients, STEAL(call->http));
+        http_pool_put(&call->s3->clients, STEAL(call->http));
 }
 
 static size_t read_spool(char *data, size_t size, size_t count, void *arg)
@@ -139,7 +139,7 @@ static enum attempt_result try_once(struct s3_call *call, struct error *err)
     if (http->result != CURLE_OK) {
         bool untrusted = http->result == CURLE_PEER_FAILED_VERIFICATION ||
                          http->result == CURLE_SSL_CACERT_BADFILE;
-        error_set(err, ERROR_SYSTEM, "%s: %s", http_problem(http),
+        error_set(err, ERROR_SYSTEM, "%s: %s", http_strerror(http),
                   untrusted ? "put the server's CA certificate in s3_ca_file, and use a host name "
                               "that its certificate has"
                             : "check the server and the endpoint");
@@ -164,7 +164,7 @@ bool s3_perform(struct s3_call *call, struct error *err)
 {
     const struct s3_bucket *bucket = &call->s3->bucket;
     if (!call->http)
-        call->http = http_borrow(&call->s3->clients);
+        call->http = http_pool_get(&call->s3->clients);
     for (;;) {
         struct error cause;
         enum attempt_result result = try_once(call, &cause);

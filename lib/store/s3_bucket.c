@@ -69,7 +69,7 @@ static bool read_identity(struct s3_bucket *bucket, const struct config *config,
     if (!bucket->region[strspn(bucket->region, NAME_CHARS)])
         return true;
     error_set(err, ERROR_SYSTEM, "s3_region or AWS_REGION must name a region, as in eu-west-1");
-    return config_blame(config, "s3_region", err);
+    return config_prefix_origin(config, "s3_region", err);
 }
 
 static bool read_ca_bundle(struct s3_bucket *bucket, const struct config *config, struct error *err)
@@ -84,7 +84,7 @@ static bool read_ca_bundle(struct s3_bucket *bucket, const struct config *config
         error_system(err, "reading %s", config->s3_ca_file);
     else
         return true;
-    return config_blame(config, "s3_ca_file", err);
+    return config_prefix_origin(config, "s3_ca_file", err);
 }
 
 static bool read_endpoint(struct s3_bucket *bucket, const struct config *config, struct error *err)
@@ -117,9 +117,11 @@ static bool read_endpoint(struct s3_bucket *bucket, const struct config *config,
 
 bool s3_bucket_read(struct s3_bucket *bucket, const struct config *config, struct error *err)
 {
-    return (read_location(bucket, config->blobs, err) || config_blame(config, "blobs", err)) &&
+    return (read_location(bucket, config->blobs, err) ||
+            config_prefix_origin(config, "blobs", err)) &&
            read_identity(bucket, config, err) &&
-           (read_endpoint(bucket, config, err) || config_blame(config, "s3_endpoint", err)) &&
+           (read_endpoint(bucket, config, err) ||
+            config_prefix_origin(config, "s3_endpoint", err)) &&
            read_ca_bundle(bucket, config, err);
 }
 

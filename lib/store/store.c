@@ -11,7 +11,7 @@ static bool classify(bool succeeded, struct error *err)
 {
     if (!succeeded && (err->code == ERROR_SYSTEM || err->code == ERROR_DISK_FULL))
         error_prefix(err, "blob store");
-    return succeeded || error_blame(err, ERROR_STORE_FAILED);
+    return succeeded || error_reclassify(err, ERROR_STORE_FAILED);
 }
 
 struct store *store_open(const struct config *config, struct error *err)
@@ -33,7 +33,7 @@ void store_cleanup(struct store **store)
     *store = NULL;
 }
 
-void store_use_folder(struct store *store, const char *dir, int64_t cache_bytes)
+void store_set_local_dir(struct store *store, const char *dir, int64_t cache_bytes)
 {
     if (!store->kind->is_remote)
         return;

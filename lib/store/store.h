@@ -69,7 +69,7 @@ void store_cleanup(struct store **store);
 
 /* Gives a remote store a local directory for its spools, and for a cache of up to `cache_bytes`.
  * Call it before any other thread uses the store. */
-void store_use_folder(struct store *store, const char *dir, int64_t cache_bytes);
+void store_set_local_dir(struct store *store, const char *dir, int64_t cache_bytes);
 
 struct object *store_get(struct store *store, const char *key, struct error *err);
 

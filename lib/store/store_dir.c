@@ -193,9 +193,9 @@ static enum tree_step list_item(void *arg, const struct tree_item *item, struct 
         return TREE_SKIP;
     }
     if (!S_ISREG(item->status.st_mode))
-        return TREE_ON;
+        return TREE_CONTINUE;
     struct store_item found = {key, item->status.st_size, modified_ms(&item->status)};
-    return listing->fn(listing->arg, &found, err) ? TREE_ON : TREE_FAIL;
+    return listing->fn(listing->arg, &found, err) ? TREE_CONTINUE : TREE_FAIL;
 }
 
 static bool dir_list(struct store *store, const char *prefix, store_item_fn *fn, void *arg,

@@ -72,7 +72,7 @@ static ssize_t s3_store_read(struct object *object, int64_t offset, void *data, 
     for (http_fill(http); !http->body.len; http_fill(http)) {
         if (!s3_back_off(&download->call)) {
             error_set(err, ERROR_SYSTEM, "reading %s from S3: %s", download->key,
-                      http_problem(http));
+                      http_strerror(http));
             return -1;
         }
         if (!resume(download, offset, err))

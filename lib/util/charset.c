@@ -38,7 +38,7 @@ static bool sniff(struct charset *found, struct bytes start, uint32_t min, uint3
     return false;
 }
 
-struct charset charset_of_mark(struct bytes start)
+struct charset charset_from_bom(struct bytes start)
 {
     struct charset charset = {.width = 1};
     if (sniff(&charset, start, BYTE_ORDER_MARK, BYTE_ORDER_MARK))
@@ -51,7 +51,7 @@ struct charset charset_of_mark(struct bytes start)
 
 struct charset charset_of_text(struct bytes start)
 {
-    struct charset charset = charset_of_mark(start);
+    struct charset charset = charset_from_bom(start);
     if (!charset.mark)
         sniff(&charset, start, 1, 0xFF);
     return charset;
@@ -68,7 +68,8 @@ const char *charset_name(const struct charset *charset)
 static size_t decode_other(struct charset *charset, struct bytes raw, bool is_end, uint32_t *point)
 {
     if (charset->width == 1) {
-        if (utf8_decode(raw.data, raw.len, point) || (!is_end && !utf8_whole(raw.data, raw.len)))
+        if (utf8_decode(raw.data, raw.len, point) ||
+            (!is_end && !utf8_complete_len(raw.data, raw.len)))
             return 0; /* valid UTF-8 that did not fit, or an incomplete sequence */
         *point = from_windows_1252((unsigned char)*raw.data);
         return 1;

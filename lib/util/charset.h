@@ -12,7 +12,7 @@ struct charset {
 };
 
 /* Detects a file's charset from its byte-order mark. The default is UTF-8. */
-struct charset charset_of_mark(struct bytes start);
+struct charset charset_from_bom(struct bytes start);
 
 /* The same for a file known to be text: also detects UTF-16 and UTF-32 by their zero bytes. */
 struct charset charset_of_text(struct bytes start);

@@ -43,7 +43,7 @@ bool error_system(struct error *err, const char *format, ...)
     return false;
 }
 
-bool error_blame(struct error *err, enum error_code code)
+bool error_reclassify(struct error *err, enum error_code code)
 {
     if (err->code == ERROR_SYSTEM || err->code == ERROR_UNREACHABLE)
         err->code = code;

@@ -65,7 +65,7 @@ bool error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 bool error_system(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Replaces a SYSTEM or UNREACHABLE code with the failing component's `code`. Returns false. */
-bool error_blame(struct error *err, enum error_code code);
+bool error_reclassify(struct error *err, enum error_code code);
 
 const char *error_name(enum error_code code);
 const char *error_status(enum error_code code);

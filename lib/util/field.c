@@ -21,7 +21,7 @@ static json_object *refuse(const char *path, json_object *value, const char *wan
     enum { SHOWN = 60 };
     struct bytes text = js_text(value);
     error_set(err, ERROR_INVALID_JOB, "field \"%s\" must be %s, but is %.*s%s", path, wanted,
-              (int)utf8_whole(text.data, MIN(text.len, SHOWN)), text.data,
+              (int)utf8_complete_len(text.data, MIN(text.len, SHOWN)), text.data,
               text.len > SHOWN ? "..." : "");
     return NULL;
 }

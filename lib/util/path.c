@@ -85,7 +85,7 @@ bool path_is_cache(const char *name)
     return text_in(name, names) || text_starts(name, "._");
 }
 
-bool path_is_left_out(const char *name)
+bool path_is_excluded(const char *name)
 {
     return path_is_cache(name) || text_equal(name, ".git") || text_equal(name, ".venv");
 }

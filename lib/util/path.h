@@ -37,7 +37,7 @@ char *path_join(const char *dir, const char *name); /* either may be "" */
 /* Names that tools and archivers generate, which are excluded from skills. Caches are safe to
  * delete; `.git` and `.venv` are also excluded, but may hold a user's work. */
 bool path_is_cache(const char *name);
-bool path_is_left_out(const char *name);
+bool path_is_excluded(const char *name);
 
 /* Whether this is the name of a skill's main file, in any case. */
 bool path_is_skill_doc(const char *name);

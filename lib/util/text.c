@@ -217,7 +217,7 @@ bool utf8_scrub(struct buf *out, struct bytes text)
     }
 }
 
-size_t utf8_whole(const char *text, size_t len)
+size_t utf8_complete_len(const char *text, size_t len)
 {
     for (size_t back = 1; back <= 3 && back <= len; back++)
         if (!is_continuation(text[len - back]))
@@ -232,7 +232,7 @@ void utf8_join_ends(struct buf *out, struct bytes head, struct bytes tail, size_
     size_t from = tail.len - MIN(tail.len, room - room / 2);
     for (int i = 0; i < 3 && from < tail.len && is_continuation(tail.data[from]); i++)
         from++;
-    buf_add(out, head.data, utf8_whole(head.data, MIN(head.len, room / 2)));
+    buf_add(out, head.data, utf8_complete_len(head.data, MIN(head.len, room / 2)));
     buf_add_text(out, mark);
     buf_add(out, tail.data + from, tail.len - from);
 }

@@ -44,7 +44,7 @@ size_t utf8_valid_prefix(struct bytes text);
 bool utf8_scrub(struct buf *out, struct bytes text);
 
 /* Returns `len` minus the length of an incomplete last character. */
-size_t utf8_whole(const char *text, size_t len);
+size_t utf8_complete_len(const char *text, size_t len);
 
 /* Appends the start of `head` and the end of `tail`, at most `limit` bytes in all, truncated at
  * character boundaries. TRUNCATION_MARK separates them unless the limit is small. */

@@ -90,7 +90,7 @@ OTHER_MISTAKES = [
     ("id: a\nfleet: \x01", 3, "control characters"),
     ('id: "a\\0b"', 2, "cannot hold"),
     ("url_allow: [a/b]", 2, "url_allow"),
-    ("profiles:\n  p:\n    pids: 1\n    image: i", 5, "image is no key of the backend bubblewrap"),
+    ("profiles:\n  p:\n    pids: 1\n    image: i", 5, "image is not a key of the backend bubblewrap"),
     ("control_topic: boxfleet.jobs", 2, 'are both "boxfleet.jobs"'),
     ("results_topic: boxfleet", 2, "could have its result sent there"),
     ("tenants:\n" + bound("a", "boxfleet.jobs", "r"), 4, 'are both "boxfleet.jobs"'),
@@ -194,7 +194,7 @@ def test_variables_of_others_stop_nothing(run, brokers):
     env |= {"BOXFLEET_KAFKA_LOG__LEVEL": "3", "BOXFLEET_KAFKA_ACKS": "", "BOXFLEET_RELEASE": "1"}
     done = run(f"brokers: [{brokers}, {brokers}]", "doctor", "kafka", **env)
     assert done.returncode == 0
-    assert done.stderr == "boxfleet: BOXFLEET_RELEASE is no setting, and is ignored\n"
+    assert done.stderr == "boxfleet: BOXFLEET_RELEASE is not a setting, and is ignored\n"
 
 
 def test_kafka_properties_are_overridden_one_by_one(run, brokers):

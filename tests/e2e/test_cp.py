@@ -149,7 +149,7 @@ def test_no_tar_from_a_sandbox_writes_outside(new_fleet, tmp_path):
 
 def test_mistakes_are_named(cp, session, tmp_path):
     (tmp_path / "file").touch()
-    assert "no file or folder /workspace/absent" in cp("@absent", "out", code=1)
+    assert "no file or directory /workspace/absent" in cp("@absent", "out", code=1)
     assert "No such file" in cp("absent", "@", code=1)
     assert "Read-only" in cp("file", "@/usr/file", code=1)
     assert "SESSION:PATH" in cp("file", "other", code=2)
@@ -200,7 +200,7 @@ def test_private_files_stay_private(cp, session, tmp_path):
 def test_a_directory_does_not_replace_a_file_in_the_sandbox(cp, session, tmp_path):
     (tmp_path / "z/a").mkdir(parents=True)
     session.sh("mkdir z; echo kept > z/a")
-    assert "z/a is no folder" in cp("z", "@", code=1)
+    assert "z/a is not a directory" in cp("z", "@", code=1)
     assert session.sh("cat z/a") == "kept\n"
 
 

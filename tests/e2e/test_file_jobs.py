@@ -150,7 +150,7 @@ def test_each_failure_has_its_code(session):
     expect_error(session.file("edit", "none", old="a", new="b"), "rejected", "not_found")
     expect_error(session.file("read", "hidden"), "rejected", "permission_denied")
     expect_error(session.file("write", "locked", content=""), "rejected", "permission_denied")
-    expect_error(session.file("write", "d", content=""), "rejected", "invalid_path", "a folder")
+    expect_error(session.file("write", "d", content=""), "rejected", "invalid_path", "a directory")
     expect_error(session.file("write", "locked/x", content=""), "rejected", "invalid_path")
     expect_error(session.file("write", "n" * 300, content=""), "rejected", "invalid_path")
     damaged = session.file("write", "f", content="a$b", encoding="base64")

@@ -115,9 +115,9 @@ def test_a_search_that_finds_nothing_says_why(session):
     make(session, "src/a.py", "B.PDF", "node_modules/e/only.js")
     session.sh("ln -s src link; printf 'z\\0' >wide")
     for op, pattern, fields, cause in [
-        ("glob", "*.py", {}, "/workspace/src/a.py is in a subfolder"),
+        ("glob", "*.py", {}, "/workspace/src/a.py is in a subdirectory"),
         ("glob", "*.pdf", {}, "/workspace/B.PDF differs in case"),
-        ("glob", "**/src", {}, "/workspace/src is a folder"),
+        ("glob", "**/src", {}, "/workspace/src is a directory"),
         ("glob", "SRC/*", {}, '"/workspace/src"'),
         ("glob", "src\\*.py", {}, "backslash"),
         ("glob", "**/only.js", {}, "names them: node_modules"),

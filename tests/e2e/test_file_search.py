@@ -65,7 +65,7 @@ def test_searches_leave_out_generated_files(session):
     assert grepped(session, "needle", ".git") == [(".git/f", 1, "needle")]
     assert "binary" in session.file("grep", "src/a.bin", pattern="needle")["warnings"][0]
     session.sh("chmod 0 src")
-    assert "1 files or folders" in session.file("grep", pattern="needle")["warnings"][0]
+    assert "1 files or directories" in session.file("grep", pattern="needle")["warnings"][0]
 
 
 def test_grep_matches_lines_in_any_charset(session):

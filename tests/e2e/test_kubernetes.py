@@ -145,7 +145,7 @@ def test_a_pod_that_cannot_start_says_why_and_is_deleted(fleet, space):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("huge", ["Insufficient cpu", "no node takes it"]),
+        ("huge", ["Insufficient cpu", "no node can schedule it"]),
         ("unmountable", ['secret "absent" not found']),
     ],
 )

@@ -72,7 +72,7 @@ def test_warnings_are_printed_and_the_directory_gives_the_name(skill, tmp_path):
 def test_mistakes_are_named(skill, tmp_path):
     write(tmp_path / "pdf", FILES)
     assert "No such file" in skill("add", "absent", code=1).stderr
-    assert "give the folder" in skill("add", "pdf/SKILL.md", code=1).stderr
+    assert "give the directory" in skill("add", "pdf/SKILL.md", code=1).stderr
     assert "no SKILL.md" in skill("add", "pdf/bin", code=1).stderr
     assert "only for `skill add`" in skill("rm", "pdf", "--dry-run", code=2).stderr
     os.mkfifo(tmp_path / "pdf/pipe")

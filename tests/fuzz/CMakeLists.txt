@@ -16,7 +16,7 @@ file(GLOB common CONFIGURE_DEPENDS "${root}/lib/util/*.c" "${root}/proto/job*.c"
 list(FILTER common EXCLUDE REGEX "/(spawn|xml)\\.c$")
 set(others lib/fs/fs.c lib/fs/spool.c lib/fs/tar.c lib/fs/tree.c lib/net/frame.c
     worker/sandbox/proxy_request.c worker/skills/alias.c worker/skills/archive.c
-    worker/skills/doc.c worker/skills/listing.c worker/skills/tree_build.c worker/skills/name.c
+    worker/skills/doc.c worker/skills/tree.c worker/skills/tree_build.c worker/skills/name.c
     worker/skills/root.c)
 list(TRANSFORM others PREPEND "${root}/")
 add_library(parsers STATIC ${common} ${others} archives.c)

@@ -25,7 +25,7 @@ static void fix_checksums(struct buf *tar)
 static void pack_lines(struct buf *tar, char *lines)
 {
     static const char letters[] = "fxdlhp";
-    static const enum tar_type types[] = {TAR_FILE,    TAR_FILE,     TAR_FOLDER,
+    static const enum tar_type types[] = {TAR_FILE,    TAR_FILE,     TAR_DIR,
                                           TAR_SYMLINK, TAR_HARDLINK, TAR_SPECIAL};
     struct error err;
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink_to_buf(tar));

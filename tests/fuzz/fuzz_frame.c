@@ -39,7 +39,7 @@ static void read_stream(struct bytes input, enum frame_sender sender)
     for (bool greeted = false;; greeted = true) {
         struct frame frame;
         struct frame early;
-        enum frame_verdict verdict = frame_read(input, sender, greeted, &frame);
+        enum frame_status verdict = frame_read(input, sender, greeted, &frame);
         struct bytes header = {input.data, MIN(input.len, FRAME_HEADER_SIZE)};
         assert((verdict == FRAME_ILLEGAL) ==
                (frame_read(header, sender, greeted, &early) == FRAME_ILLEGAL));
@@ -47,7 +47,7 @@ static void read_stream(struct bytes input, enum frame_sender sender)
             return;
         check_position(&frame, sender, greeted);
         size_t len = FRAME_HEADER_SIZE + frame.payload.len;
-        assert((verdict == FRAME_WHOLE) == (len <= input.len));
+        assert((verdict == FRAME_COMPLETE) == (len <= input.len));
         if (verdict == FRAME_PARTIAL)
             return;
         assert(frame_read((struct bytes){input.data, len - 1}, sender, greeted, &early) ==

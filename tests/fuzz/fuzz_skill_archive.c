@@ -13,30 +13,31 @@
 
 static const struct config config = {.skill_max_bytes = 64 * KIB, .skill_max_files = 40};
 
-static bool list(struct listing *tree, struct bytes archive, bool is_package, struct error *err)
+static bool list(struct skill_tree *tree, struct bytes archive, bool is_package, struct error *err)
 {
-    *tree = (struct listing){&config, .may_continue = always};
+    *tree = (struct skill_tree){&config, .may_continue = always};
     AUTO_FD int fd = fs_memory_file("archive", archive);
     AUTO_TAR_READER struct tar_reader *reader =
         tar_reader_new((struct source){read_once, &archive});
     if (!spool_open(&tree->spool, SCRATCH, err) ||
-        !(is_package ? listing_add_archive(tree, reader, err) : archive_file_list(tree, fd, err)))
+        !(is_package ? skill_tree_add_archive(tree, reader, err)
+                     : skill_tree_add_archive_file(tree, fd, err)))
         return false;
-    listing_sort(tree);
+    skill_tree_sort(tree);
     return true;
 }
 
-static bool narrow(struct listing *tree, struct error *err)
+static bool narrow(struct skill_tree *tree, struct error *err)
 {
     AUTO_JS json_object *candidates = json_object_new_array();
     AUTO_FREE char *doc = skill_find_doc(tree, candidates, err);
     AUTO_FREE char *dir = doc ? path_parent(doc) : NULL;
     if (dir)
-        listing_narrow(tree, dir);
-    return dir && listing_check(tree, err);
+        skill_tree_narrow(tree, dir);
+    return dir && skill_tree_check(tree, err);
 }
 
-static void check_unpacked(const struct listing *tree, struct bytes package)
+static void check_unpacked(const struct skill_tree *tree, struct bytes package)
 {
     struct error err;
     CLEANUP(root_close) int root = root_open();
@@ -54,7 +55,7 @@ void fuzz(struct bytes input)
     struct error err;
     AUTO_BUF struct buf archive = {0};
     archive_from(&archive, input);
-    AUTO_LISTING struct listing tree;
+    AUTO_SKILL_TREE struct skill_tree tree;
     if (!list(&tree, buf_bytes(&archive), false, &err) || !narrow(&tree, &err)) {
         assert(text_equal(error_status(err.code), "rejected"));
         return;
@@ -62,9 +63,9 @@ void fuzz(struct bytes input)
     assert(tree.bytes <= config.skill_max_bytes && tree.file_count <= config.skill_max_files);
 
     AUTO_BUF struct buf package = {0};
-    AUTO_LISTING struct listing again = {0};
-    bool is_read = listing_pack(&tree, sink_to_buf(&package), &(struct tar_totals){0}, &err) &&
+    AUTO_SKILL_TREE struct skill_tree again = {0};
+    bool is_read = skill_tree_pack(&tree, sink_to_buf(&package), &(struct tar_totals){0}, &err) &&
                    list(&again, buf_bytes(&package), true, &err);
-    assert(is_read && text_equal(listing_digest(&tree).text, listing_digest(&again).text));
+    assert(is_read && text_equal(skill_tree_digest(&tree).text, skill_tree_digest(&again).text));
     check_unpacked(&tree, buf_bytes(&package));
 }

@@ -10,7 +10,7 @@ static enum tree_step check_item(void *arg, const struct tree_item *item, struct
     mode_t mode = item->status.st_mode;
     assert(S_ISDIR(mode) || ((S_ISREG(mode) || S_ISLNK(mode)) && item->status.st_nlink == 1));
     assert(!(mode & (S_ISUID | S_ISGID)));
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 void fuzz(struct bytes input)

@@ -39,9 +39,9 @@ static void attach(void *arg, struct waiter *waiter)
     channel_attach(channel, arg, (struct worker_hello){0}, waiter);
 }
 
-static void greet(void *wire)
+static void greet(void *transport)
 {
-    loop_await(loop, attach, wire);
+    loop_await(loop, attach, transport);
 }
 
 static void open_channel(void)
@@ -53,9 +53,9 @@ static void open_channel(void)
     loop = loop_new();
     channel = channel_new(loop, 60000, stop, NULL);
     say(FRAME_HELLO, 0, bytes_of("{\"version\":1,\"life\":\"a\"}"));
-    struct wire wire = {.fd = ends[0]};
+    struct transport transport = {.fd = ends[0]};
     struct pool *pool = pool_new(loop, 1);
-    pool_run(pool, greet, stop, &wire);
+    pool_run(pool, greet, stop, &transport);
     loop_run(loop);
     pool_free(pool);
     ck_assert(channel_is_up(channel));

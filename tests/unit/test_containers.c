@@ -43,7 +43,7 @@ START_TEST(a_template_adds_but_does_not_undo)
     const struct backend_instance instance = {.host = &(struct backend_host){.fleet = "f"},
                                               .profile = profile};
     struct error err;
-    AUTO_JS json_object *pod = pod_manifest(&instance, &(struct sandbox_order){"bf-1"}, &err);
+    AUTO_JS json_object *pod = pod_manifest(&instance, &(struct sandbox_spec){"bf-1"}, &err);
     const char *outcome = pod ? js_text(pod).data : err.message;
     ck_assert_msg(strstr(outcome, templates[_i][1]), "%s", outcome);
 }

@@ -66,16 +66,16 @@ START_TEST(squeezing_comes_undone_and_a_cut_stream_is_damaged)
     AUTO_BUF struct buf unpacked = {0};
     for (int i = 0; i < 300000; i++)
         buf_printf(&plain, "%d\n", i / 1000);
-    AUTO_SQUEEZER struct squeezer squeezer = {sink_to_buf(&packed)};
-    ck_assert(squeezer_write(&squeezer, buf_bytes(&plain), &err));
-    ck_assert(squeezer_write(&squeezer, bytes_of(""), &err));
+    AUTO_COMPRESSOR struct compressor compressor = {sink_to_buf(&packed)};
+    ck_assert(compressor_write(&compressor, buf_bytes(&plain), &err));
+    ck_assert(compressor_write(&compressor, bytes_of(""), &err));
     ck_assert_uint_lt(packed.len, plain.len / 100);
 
     struct bytes rest = buf_bytes(&packed);
-    ck_assert(unsqueeze((struct source){read_all, &rest}, sink_to_buf(&unpacked), &err));
+    ck_assert(zstd_decompress((struct source){read_all, &rest}, sink_to_buf(&unpacked), &err));
     ck_assert_int_eq(strcmp(buf_text(&unpacked), buf_text(&plain)), 0);
     rest = (struct bytes){packed.data, packed.len - 1};
-    ck_assert(!unsqueeze((struct source){read_all, &rest}, sink_to_buf(&unpacked), &err));
+    ck_assert(!zstd_decompress((struct source){read_all, &rest}, sink_to_buf(&unpacked), &err));
     ck_assert_int_eq(err.code, ERROR_DAMAGED);
 }
 END_TEST

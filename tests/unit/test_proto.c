@@ -90,14 +90,14 @@ END_TEST
 
 START_TEST(a_frame_is_whole_only_with_its_last_byte)
 {
-    AUTO_BUF struct buf wire = {0};
+    AUTO_BUF struct buf transport = {0};
     AUTO_JS json_object *message = js_parse(bytes_of("{\"a\":1}"));
-    frame_write_message(&wire, FRAME_REPLY, 7, message, (struct bytes){"x\0y", 3});
+    frame_write_message(&transport, FRAME_REPLY, 7, message, (struct bytes){"x\0y", 3});
     struct frame frame;
-    for (size_t len = 0; len < wire.len; len++)
-        ck_assert_int_eq(frame_read((struct bytes){wire.data, len}, FROM_GUEST, true, &frame),
+    for (size_t len = 0; len < transport.len; len++)
+        ck_assert_int_eq(frame_read((struct bytes){transport.data, len}, FROM_GUEST, true, &frame),
                          FRAME_PARTIAL);
-    ck_assert_int_eq(frame_read(buf_bytes(&wire), FROM_GUEST, true, &frame), FRAME_WHOLE);
+    ck_assert_int_eq(frame_read(buf_bytes(&transport), FROM_GUEST, true, &frame), FRAME_COMPLETE);
 
     struct bytes raw;
     AUTO_JS json_object *read = frame_message(&frame, &raw);

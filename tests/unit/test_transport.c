@@ -38,13 +38,13 @@ START_TEST(a_stream_reads_the_same_however_it_is_split)
 {
     struct bytes all = streams[_i].raw;
     for (size_t size = 1; size <= all.len; size++) {
-        AUTO_WIRE struct wire wire = {-1, .codec = streams[_i].make()};
+        AUTO_TRANSPORT struct transport transport = {-1, .codec = streams[_i].make()};
         AUTO_BUF struct buf plain = {0};
         AUTO_BUF struct buf answer = {0};
         const char *end = NULL;
         for (size_t at = 0; at < all.len && !end; at += size) {
-            buf_add(&wire.raw_input, all.data + at, MIN(size, all.len - at));
-            end = wire.codec->decode(wire.codec, &wire.raw_input, &plain, &answer);
+            buf_add(&transport.raw_input, all.data + at, MIN(size, all.len - at));
+            end = transport.codec->decode(transport.codec, &transport.raw_input, &plain, &answer);
         }
         ck_assert_str_eq(buf_text(&plain), streams[_i].plain);
         ck_assert_pstr_eq(end, streams[_i].end);
@@ -73,20 +73,20 @@ START_TEST(an_upgrade_is_granted_or_refused)
 {
     int ends[2];
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    AUTO_WIRE struct wire wire = {ends[0]};
+    AUTO_TRANSPORT struct transport transport = {ends[0]};
     AUTO_FD int server = ends[1];
     ck_assert(fs_write_all(server, bytes_of(replies[_i].reply)));
     shutdown(server, SHUT_WR);
 
     struct error err;
     AUTO_UPGRADE_REPLY struct upgrade_reply reply = {0};
-    bool answered = upgrade_ask(&wire, bytes_of("GET"), clock_ms() + 60000, &reply, &err);
+    bool answered = upgrade_request(&transport, bytes_of("GET"), clock_ms() + 60000, &reply, &err);
     ck_assert_int_eq(answered ? reply.status : 0, replies[_i].status);
     bool switched = reply.status == HTTP_SWITCHING;
     AUTO_FREE char *protocol = upgrade_header(&reply, "Upgrade");
     ck_assert_pstr_eq(protocol, switched ? "tcp" : NULL);
     if (answered)
-        ck_assert_str_eq(buf_text(switched ? &wire.raw_input : &reply.body), replies[_i].rest);
+        ck_assert_str_eq(buf_text(switched ? &transport.raw_input : &reply.body), replies[_i].rest);
 }
 END_TEST
 
@@ -94,12 +94,12 @@ START_TEST(a_silent_server_times_out)
 {
     int ends[2];
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    AUTO_WIRE struct wire wire = {ends[0]};
+    AUTO_TRANSPORT struct transport transport = {ends[0]};
     AUTO_FD int server = ends[1];
     struct error err;
     AUTO_UPGRADE_REPLY struct upgrade_reply reply = {0};
-    ck_assert(!upgrade_ask(&wire, bytes_of("GET"), clock_ms() + 20, &reply, &err));
-    ck_assert_str_eq(err.message, "no answer in time");
+    ck_assert(!upgrade_request(&transport, bytes_of("GET"), clock_ms() + 20, &reply, &err));
+    ck_assert_str_eq(err.message, "timed out waiting for a response");
 }
 END_TEST
 
@@ -129,13 +129,13 @@ START_TEST(bytes_from_the_handshake_are_handled_before_the_close)
     static const char early[] = "\x89\2hi\x82\3\1ab\x82\3\2no";
     int ends[2];
     ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    struct wire wire = {ends[0], .codec = websocket_codec_new()};
+    struct transport transport = {ends[0], .codec = websocket_codec_new()};
     AUTO_FD int server = ends[1];
-    buf_add(&wire.raw_input, early, sizeof early - 1);
+    buf_add(&transport.raw_input, early, sizeof early - 1);
 
     static const struct conn_events events = {on_input, on_close};
     struct listener listener = {loop_new()};
-    listener.conn = conn_open(listener.loop, &wire, &events, &listener);
+    listener.conn = conn_open(listener.loop, &transport, &events, &listener);
     loop_run(listener.loop);
     ck_assert_str_eq(buf_text(&listener.received), "ab, the exec said: no");
 

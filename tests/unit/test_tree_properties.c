@@ -44,12 +44,12 @@ static void make_nodes(int seed, bool is_for_zip)
 {
     static const char *const names[] = {"a", "a-b", "A", " ", "-", "\n", "é", "漢", "\\", "\xFF"};
     static const size_t sizes[] = {0, 1, 511, 512, 513, 70000, 300000};
-    static const enum tar_type types[] = {TAR_FILE, TAR_FILE, TAR_FOLDER, TAR_SYMLINK};
+    static const enum tar_type types[] = {TAR_FILE, TAR_FILE, TAR_DIR, TAR_SYMLINK};
     state = (unsigned)seed;
     for (size_t total = 1 + random_below(MAX_NODES); count < total; count++) {
         const struct node *parent = &nodes[random_below(count + 1)];
         bool is_inside =
-            parent < nodes + count && parent->type == TAR_FOLDER && strlen(parent->path) < 600;
+            parent < nodes + count && parent->type == TAR_DIR && strlen(parent->path) < 600;
         AUTO_FREE char *name =
             mem_printf("%s%0*zu", names[random_below(COUNT_OF(names) - (is_for_zip ? 2 : 0))],
                        random_below(3) ? 1 : 95 + (int)random_below(10), count);
@@ -75,7 +75,7 @@ static void write_node(int root, const struct node *node)
     struct error err;
     if (node->type == TAR_FILE)
         ck_assert(fs_write_file(root, node->path, buf_bytes(&node->data), node->mode, &err));
-    else if (node->type == TAR_FOLDER)
+    else if (node->type == TAR_DIR)
         ck_assert(mkdirat(root, node->path, 0755) == 0);
     else
         ck_assert(symlinkat(buf_text(&node->data), root, node->path) == 0);
@@ -89,7 +89,7 @@ static void check_node(int root, const struct node *node)
     if (node->type == TAR_FILE)
         ck_assert(status.st_mode == (S_IFREG | node->mode) &&
                   fs_read_file(root, node->path, &data, MIB));
-    else if (node->type == TAR_FOLDER)
+    else if (node->type == TAR_DIR)
         ck_assert(S_ISDIR(status.st_mode));
     else
         buf_commit(&data, (size_t)readlinkat(root, node->path, buf_reserve(&data, KIB), KIB));
@@ -100,7 +100,7 @@ static void check_node(int root, const struct node *node)
 static enum tree_step pack_item(void *writer, const struct tree_item *item, struct error *err)
 {
     struct tree_item copy = *item;
-    return tree_pack(writer, &copy, err) && !copy.fault ? TREE_ON : TREE_FAIL;
+    return tree_pack(writer, &copy, err) && !copy.fault ? TREE_CONTINUE : TREE_FAIL;
 }
 
 START_TEST(pack_then_unpack_is_the_identity)
@@ -142,9 +142,9 @@ static void add_node(struct archive *archive, const struct node *node)
     struct archive_entry *entry = archive_entry_new();
     AUTO_FREE char *path = mem_printf("%s%s", random_below(2) ? "./" : "", node->path);
     archive_entry_copy_pathname(entry, path);
-    archive_entry_set_filetype(entry, node->type == TAR_FILE     ? AE_IFREG
-                                      : node->type == TAR_FOLDER ? AE_IFDIR
-                                                                 : AE_IFLNK);
+    archive_entry_set_filetype(entry, node->type == TAR_FILE  ? AE_IFREG
+                                      : node->type == TAR_DIR ? AE_IFDIR
+                                                              : AE_IFLNK);
     archive_entry_set_perm(entry, node->mode & (random_below(2) ? 0777 : 0700));
     archive_entry_set_mtime(entry, (time_t)random_below(1 << 30), 0);
     archive_entry_set_uid(entry, (int64_t)random_below(2000));
@@ -170,7 +170,7 @@ static int pack_randomly(struct packing packing)
         struct node node = *chosen;
         *chosen = nodes[i];
         nodes[i] = node;
-        if (node.type != TAR_FOLDER || !i || random_below(2))
+        if (node.type != TAR_DIR || !i || random_below(2))
             add_node(archive, &node);
     }
     ck_assert_int_eq(archive_write_free(archive), ARCHIVE_OK);
@@ -182,12 +182,12 @@ static struct digest digest_when_packed(struct packing packing)
     static const struct config config = {.skill_max_bytes = GIB, .skill_max_files = 1000};
     struct error err;
     AUTO_FD int fd = pack_randomly(packing);
-    AUTO_LISTING struct listing listing = {&config, .may_continue = always};
+    AUTO_SKILL_TREE struct skill_tree listing = {&config, .may_continue = always};
     ck_assert_msg(spool_open(&listing.spool, scratch_dir(), &err) &&
-                      archive_file_list(&listing, fd, &err),
+                      skill_tree_add_archive_file(&listing, fd, &err),
                   "%s", err.message);
-    listing_sort(&listing);
-    return listing_digest(&listing);
+    skill_tree_sort(&listing);
+    return skill_tree_digest(&listing);
 }
 
 START_TEST(the_digest_depends_on_the_tree_and_not_on_its_packing)
@@ -197,7 +197,7 @@ START_TEST(the_digest_depends_on_the_tree_and_not_on_its_packing)
     for (size_t i = 0; i < COUNT_OF(packings); i++)
         ck_assert(text_equal(digest_when_packed(packings[i]).text, first.text));
 
-    nodes[0].type = nodes[0].type == TAR_FOLDER ? TAR_FILE : nodes[0].type;
+    nodes[0].type = nodes[0].type == TAR_DIR ? TAR_FILE : nodes[0].type;
     buf_add_char(&nodes[0].data, 'x');
     ck_assert(!text_equal(digest_when_packed(PICK(packings)).text, first.text));
 }
@@ -219,7 +219,7 @@ static char *hostile_path(bool is_target)
 
 static void make_hostile_tar(struct buf *tar)
 {
-    static const enum tar_type types[] = {TAR_FILE,    TAR_FILE,    TAR_FOLDER,
+    static const enum tar_type types[] = {TAR_FILE,    TAR_FILE,    TAR_DIR,
                                           TAR_SYMLINK, TAR_SYMLINK, TAR_HARDLINK};
     struct error err;
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink_to_buf(tar));

@@ -42,7 +42,7 @@ void instance_close(struct backend_instance *instance)
     if (!instance)
         return;
     instance->backend->close(instance);
-    buf_free(&instance->caveats);
+    buf_free(&instance->warnings);
     buf_free(&instance->unenforced);
     free(instance);
 }
@@ -59,18 +59,18 @@ void instance_warn_unenforced(struct backend_instance *instance, const char *for
     va_start(args, format);
     AUTO_FREE char *warning = mem_vprintf(format, args);
     va_end(args);
-    buf_printf(&instance->caveats, "%s\n", warning);
+    buf_printf(&instance->warnings, "%s\n", warning);
     buf_printf(&instance->unenforced, "%s%s", instance->unenforced.len ? "; and " : "", warning);
 }
 
 bool instance_ping(struct backend_instance *instance, struct error *err)
 {
     struct exit_info exit_info = {0};
-    instance->backend->examine(instance, "bf-0", &exit_info);
+    instance->backend->inspect(instance, "bf-0", &exit_info);
     return exit_info.is_gone || error_set(err, ERROR_UNREACHABLE, "%s", exit_info.why);
 }
 
-char *spec_mount_source(const struct sandbox_order *spec, const struct mount *mount)
+char *spec_mount_source(const struct sandbox_spec *spec, const struct mount *mount)
 {
     static const char placeholder[] = "{tenant}";
     struct buf source = {0};
@@ -95,7 +95,7 @@ void backend_quote(struct buf *out, struct bytes text, size_t max_len)
             buf_add_char(&line, text.data[i]);
         after_space = is_space;
     }
-    buf_truncate(&line, utf8_whole(buf_text(&line), line.len));
+    buf_truncate(&line, utf8_complete_len(buf_text(&line), line.len));
     utf8_scrub(out, buf_bytes(&line));
 }
 
@@ -107,6 +107,6 @@ void exit_info_set_why(struct exit_info *exit_info, const char *format, ...)
     va_end(args);
     AUTO_BUF struct buf line = {0};
     backend_quote(&line, bytes_of(text), sizeof exit_info->why);
-    size_t len = utf8_whole(buf_text(&line), MIN(line.len, sizeof exit_info->why - 1));
+    size_t len = utf8_complete_len(buf_text(&line), MIN(line.len, sizeof exit_info->why - 1));
     snprintf(exit_info->why, sizeof exit_info->why, "%.*s", (int)len, buf_text(&line));
 }

@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 
 #include "lib/config/config.h"
-#include "lib/net/wire.h"
+#include "lib/net/transport.h"
 
 /* Worker resources that all backend instances share. It outlives them. */
 struct backend_host {
@@ -31,14 +31,14 @@ struct backend_instance {
     const struct backend_host *host;
     const struct profile *profile;
     char reach[48];        /* see instance_set_reach */
-    struct buf caveats;    /* profile settings that cannot be enforced, one per line */
+    struct buf warnings;   /* profile settings that cannot be enforced, one per line */
     struct buf unenforced; /* the subset that require_limits makes fatal */
 
     struct health health;
-    atomic_bool is_suspect; /* a create or a list has failed since the last check */
+    atomic_bool needs_full_check; /* a create or a list has failed since the last check */
 };
 
-struct sandbox_order {
+struct sandbox_spec {
     const char *name;   /* "bf-" and hex digits; never used before */
     const char *tenant; /* NULL for the warm pool, whose profiles do not use {tenant} */
 
@@ -66,14 +66,14 @@ struct backend {
 
     /* Returns once `attach` can be tried, within the profile's start_sec. After a failure the
      * caller calls `destroy`. */
-    bool (*create)(struct backend_instance *instance, const struct sandbox_order *spec,
+    bool (*create)(struct backend_instance *instance, const struct sandbox_spec *spec,
                    struct error *err);
 
     /* Opens the long-lived stream to the guest. If this or the following handshake fails, the
      * caller inspects the sandbox, and retries unless it is gone. */
-    bool (*attach)(struct backend_instance *instance, const char *name, struct wire *wire,
+    bool (*attach)(struct backend_instance *instance, const char *name, struct transport *transport,
                    struct error *err);
-    void (*examine)(struct backend_instance *instance, const char *name,
+    void (*inspect)(struct backend_instance *instance, const char *name,
                     struct exit_info *exit_info);
 
     /* Kills every process and removes the files. Idempotent. */
@@ -83,9 +83,9 @@ struct backend {
     bool (*list)(struct backend_instance *instance, json_object *names, struct error *err);
 
     /* Health check, called every few seconds. Repairs what it can, and fails if no sandbox could
-     * start here, whatever its image or mounts. Expensive checks run only if `is_suspect`, which is
-     * set after a failed start or check. */
-    bool (*check)(struct backend_instance *instance, bool is_suspect, struct error *err);
+     * start here, whatever its image or mounts. Expensive checks run only if `needs_full_check`,
+     * which is set after a failed start or check. */
+    bool (*check)(struct backend_instance *instance, bool needs_full_check, struct error *err);
 
     /* Optional. Called after a file transfer, before anything relies on the files. If the sandbox's
      * storage has silently lost writes, it kills the sandbox and fails. */
@@ -114,7 +114,7 @@ void instance_warn_unenforced(struct backend_instance *instance, const char *for
 bool instance_ping(struct backend_instance *instance, struct error *err);
 
 /* A mount's source with {tenant} expanded, for the caller to free. */
-char *spec_mount_source(const struct sandbox_order *spec, const struct mount *mount);
+char *spec_mount_source(const struct sandbox_spec *spec, const struct mount *mount);
 
 /* Appends untrusted text as one line of valid UTF-8, truncated to about `max_len` bytes. */
 void backend_quote(struct buf *out, struct bytes text, size_t max_len);

@@ -26,14 +26,14 @@ json_object *json_child(json_object *object, const char *key)
 }
 
 struct deadline deadline_for_start(const struct backend_instance *instance,
-                                   const struct sandbox_order *spec)
+                                   const struct sandbox_spec *spec)
 {
     return (struct deadline){clock_ms() + (int64_t)(instance->profile->start_sec * 1000), spec};
 }
 
 bool deadline_check(const struct deadline *deadline, struct error *err)
 {
-    const struct sandbox_order *spec = deadline->spec;
+    const struct sandbox_spec *spec = deadline->spec;
     if (spec && spec->may_continue && !spec->may_continue(spec->arg, err))
         return false;
     return clock_ms() < deadline->at_ms ||

@@ -14,12 +14,12 @@ json_object *json_child(json_object *object, const char *key);
 
 /* One time limit for an operation of several steps. */
 struct deadline {
-    int64_t at_ms;                    /* on clock_ms */
-    const struct sandbox_order *spec; /* or NULL */
+    int64_t at_ms;                   /* on clock_ms */
+    const struct sandbox_spec *spec; /* or NULL */
 };
 
 struct deadline deadline_for_start(const struct backend_instance *instance,
-                                   const struct sandbox_order *spec);
+                                   const struct sandbox_spec *spec);
 
 /* These fail if the sandbox's creation was cancelled, or with UNREACHABLE after the deadline. */
 bool deadline_check(const struct deadline *deadline, struct error *err);

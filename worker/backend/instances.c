@@ -35,9 +35,9 @@ bool instances_prepare(struct instances *instances, const struct config *config,
     *instances = (struct instances){.host = {config, .fleet = instances->fleet, .guest = -1}};
     instances->count = config->profile_count;
     instances->items = mem_alloc(instances->count * sizeof(struct backend_instance *));
-    if (!home_open(&instances->home, config, err))
+    if (!worker_dir_open(&instances->dir, config, err))
         return false;
-    instances->host.state_dir = instances->home.state_dir;
+    instances->host.state_dir = instances->dir.state_dir;
     instances->host.guest = load_guest(config, err);
     return instances->host.guest >= 0;
 }
@@ -139,5 +139,5 @@ void instances_close(struct instances *instances)
         instance_close(instances->items[i]);
     free(STEAL(instances->items));
     fd_close(&instances->host.guest);
-    home_close(&instances->home);
+    worker_dir_close(&instances->dir);
 }

@@ -8,7 +8,7 @@
 #define MARK_KEY ".fleet.json" /* in the blob store; no tenant's name starts with a dot */
 
 struct instances {
-    struct worker_dir home;
+    struct worker_dir dir;
     struct backend_host host;
     char fleet[48];
     struct backend_instance **items; /* in the order of the profiles; NULL until it is open */

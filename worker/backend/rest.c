@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/un.h>
 
-#include "lib/net/dial.h"
+#include "lib/net/connect.h"
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
@@ -99,15 +99,15 @@ static void set_pem(CURL *easy, CURLoption option, const struct buf *pem)
 
 static void set_tls(CURL *easy, const struct tls_keys *keys)
 {
-    if (keys->authority.len || keys->trusts_anyone) {
+    if (keys->authority.len || keys->skip_verify) {
         curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
     }
     set_pem(easy, CURLOPT_CAINFO_BLOB, &keys->authority);
     set_pem(easy, CURLOPT_SSLCERT_BLOB, &keys->certificate);
     set_pem(easy, CURLOPT_SSLKEY_BLOB, &keys->key);
-    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, keys->trusts_anyone ? 0L : 1L);
-    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, keys->trusts_anyone ? 0L : 2L);
+    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, keys->skip_verify ? 0L : 1L);
+    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, keys->skip_verify ? 0L : 2L);
 }
 
 static void prepare(const struct attempt *attempt, struct http *http)
@@ -167,7 +167,7 @@ static enum attempt_status connection_error(const struct rest *rest, const struc
     bool maybe_tls = rest->tls && !unconnected && http->result != CURLE_COULDNT_RESOLVE_HOST &&
                      http->result != CURLE_OPERATION_TIMEDOUT;
     error_set(err, ERROR_SYSTEM, "cannot reach %s (%s): %s", rest->shown,
-              unconnected && number ? strerrordesc_np((int)number) : http_problem(http),
+              unconnected && number ? strerrordesc_np((int)number) : http_strerror(http),
               maybe_tls ? rest->tls_hint : rest->hint);
     return untrusted ? ATTEMPT_FAILED : ATTEMPT_RETRY;
 }
@@ -226,11 +226,12 @@ static enum attempt_status switch_protocols(struct attempt *attempt, struct erro
     int64_t deadline_ms = attempt->deadline.at_ms;
     const char *name = rest->tls_name ? rest->tls_name : rest->host;
     AUTO_UPGRADE_REPLY struct upgrade_reply reply = {0};
-    AUTO_WIRE struct wire wire = {
-        .fd = rest->socket_path ? dial_unix(rest->socket_path, CONNECT_SEC, &cause)
-                                : dial_tcp(rest->host, rest->port, CONNECT_SEC, &cause)};
-    if (wire.fd < 0 || (rest->tls && !tls_start(&wire, rest->tls, name, deadline_ms, &cause)) ||
-        !upgrade_ask(&wire, buf_bytes(&request), deadline_ms, &reply, &cause)) {
+    AUTO_TRANSPORT struct transport transport = {
+        .fd = rest->socket_path ? connect_unix(rest->socket_path, CONNECT_SEC, &cause)
+                                : connect_tcp(rest->host, rest->port, CONNECT_SEC, &cause)};
+    if (transport.fd < 0 ||
+        (rest->tls && !tls_start(&transport, rest->tls, name, deadline_ms, &cause)) ||
+        !upgrade_request(&transport, buf_bytes(&request), deadline_ms, &reply, &cause)) {
         error_set(err, ERROR_SYSTEM, "cannot reach %s (%s): %s", rest->shown, cause.message,
                   rest->hint);
         return ATTEMPT_RETRY;
@@ -248,8 +249,8 @@ static enum attempt_status switch_protocols(struct attempt *attempt, struct erro
     if (call->reply_header)
         call->header_value = upgrade_header(&reply, call->reply_header);
     if (reply.status == HTTP_SWITCHING) {
-        *call->wire = wire;
-        wire = (struct wire){.fd = -1};
+        *call->transport = transport;
+        transport = (struct transport){.fd = -1};
     }
     return ATTEMPT_OK;
 }
@@ -272,7 +273,7 @@ static enum attempt_status check_status(struct attempt *attempt, struct error *e
         return ATTEMPT_RETRY;
     }
     /* A 500 for an exec means that the container is not running, so the caller inspects it. */
-    bool is_final = status == 501 || (status == 500 && (rest->is_500_final || call->wire));
+    bool is_final = status == 501 || (status == 500 && (rest->is_500_final || call->transport));
     return status == 429 || (status >= 500 && !is_final) ? ATTEMPT_RETRY : ATTEMPT_FAILED;
 }
 
@@ -285,10 +286,10 @@ static enum attempt_status try_once(struct attempt *attempt, bool wants_new_toke
     if (rest->get_token && !rest->get_token(rest->arg, wants_new_token, &attempt->token, err))
         return ATTEMPT_FAILED;
 
-    struct http *http = attempt->call->wire ? NULL : http_borrow(&rest->clients);
+    struct http *http = attempt->call->transport ? NULL : http_pool_get(&rest->clients);
     enum attempt_status result =
         http ? exchange(attempt, http, err) : switch_protocols(attempt, err);
-    http_give_back(&rest->clients, http);
+    http_pool_put(&rest->clients, http);
     return result == ATTEMPT_OK ? check_status(attempt, err) : result;
 }
 

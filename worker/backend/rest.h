@@ -45,7 +45,7 @@ struct rest_call {
     void *arg;
 
     /* Receives the connection of an Upgrade request. `header` may then hold several lines. */
-    struct wire *wire;
+    struct transport *transport;
 
     const char *reply_header; /* a response header to copy to `header_value` */
 

@@ -9,9 +9,9 @@ struct subprocess {
     char *const *argv;
     int input; /* or -1 for none */
     double seconds;
-    const struct sandbox_order *spec; /* or NULL; polled for cancellation */
-    struct buf *output;               /* or NULL to discard it */
-    struct buf *stderr_text;          /* or NULL; gets its stderr on one line */
+    const struct sandbox_spec *spec; /* or NULL; polled for cancellation */
+    struct buf *output;              /* or NULL to discard it */
+    struct buf *stderr_text;         /* or NULL; gets its stderr on one line */
 };
 
 /* Waits for the program to exit with 0. On a timeout or cancellation its process group is killed.

@@ -39,7 +39,7 @@ static int make_locked(const char *path)
     return lock >= 0 && fs_is_same(lock, path) ? fd_steal(&lock) : -1;
 }
 
-bool home_open(struct worker_dir *self, const struct config *config, struct error *err)
+bool worker_dir_open(struct worker_dir *self, const struct config *config, struct error *err)
 {
     *self = (struct worker_dir){.lock = -1};
     AUTO_FREE char *given = config->state_dir ? mem_strdup(config->state_dir) : default_state_dir();
@@ -60,7 +60,7 @@ bool home_open(struct worker_dir *self, const struct config *config, struct erro
     return error_system(err, "setting \"state_dir\": creating a directory in %s", given);
 }
 
-bool home_repair(struct worker_dir *self, struct error *err)
+bool worker_dir_repair(struct worker_dir *self, struct error *err)
 {
     if (fs_is_same(self->lock, self->path))
         return true;
@@ -76,7 +76,7 @@ bool home_repair(struct worker_dir *self, struct error *err)
 }
 
 /* Uses the path rather than the descriptor, to test whatever is mounted there now. */
-bool home_try_writing(const struct worker_dir *self, struct error *err)
+bool worker_dir_try_writing(const struct worker_dir *self, struct error *err)
 {
     AUTO_FREE char *path = path_join(self->path, "probe");
     bool is_written = fs_write_file(AT_FDCWD, path, bytes_of("probe\n"), 0600, err);
@@ -84,7 +84,7 @@ bool home_try_writing(const struct worker_dir *self, struct error *err)
     return is_written || error_prefix(err, "state_dir is not writable");
 }
 
-void home_sweep(const struct worker_dir *self)
+void worker_dir_remove_stale(const struct worker_dir *self)
 {
     struct error err;
     AUTO_NAMES struct names names = {0};
@@ -99,7 +99,7 @@ void home_sweep(const struct worker_dir *self)
     }
 }
 
-void home_close(struct worker_dir *self)
+void worker_dir_close(struct worker_dir *self)
 {
     struct error err;
     if (self->path && !fs_remove(AT_FDCWD, self->path, &err))

@@ -10,12 +10,12 @@ struct worker_dir {
     int lock;
 };
 
-bool home_open(struct worker_dir *self, const struct config *config, struct error *err);
+bool worker_dir_open(struct worker_dir *self, const struct config *config, struct error *err);
 
 /* These three block. The first recreates state_dir and the directory if `path` no longer resolves
  * to the locked one. It changes only `lock`, and only one thread at a time may call it. */
-bool home_repair(struct worker_dir *self, struct error *err);
-bool home_try_writing(const struct worker_dir *self, struct error *err);
-void home_sweep(const struct worker_dir *self);
+bool worker_dir_repair(struct worker_dir *self, struct error *err);
+bool worker_dir_try_writing(const struct worker_dir *self, struct error *err);
+void worker_dir_remove_stale(const struct worker_dir *self);
 
-void home_close(struct worker_dir *self);
+void worker_dir_close(struct worker_dir *self);

@@ -44,7 +44,7 @@ static void collect(void *arg)
     if (!(holds_lock(self, &err) && gc_run(&gc, &err)) && err.code != ERROR_CANCELLED)
         log_warning("cleaning the blob store: %s", err.message);
 
-    struct gc_tally all = {0};
+    struct gc_totals all = {0};
     for (int kind = 0; kind < GC_KINDS; kind++) {
         all.count += gc.removed[kind].count;
         all.bytes += gc.removed[kind].bytes;

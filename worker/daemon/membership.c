@@ -65,7 +65,7 @@ static void on_heartbeat_reply(void *arg, const struct worker_heartbeat_reply *r
     snprintf(self->epoch, sizeof self->epoch, "%s", reply->epoch);
 
     if (reply->verdict == SCRIPT_EVICTED) {
-        log_warning("the fleet gave this worker up for dead: leaving its sessions to others, and "
+        log_warning("the fleet has evicted this worker: leaving its sessions to others, and "
                     "joining again");
         services->lease_until_ms = 0;
         services->is_member = false;

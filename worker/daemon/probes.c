@@ -30,20 +30,20 @@ static bool probe_state_dir(void *arg, struct error *err)
     struct instances *instances = arg;
     struct disk_space space;
     health_begin_check(&instances->state_dir_health);
-    bool is_usable = home_repair(&instances->home, err) &&
-                     disk_space_measure(&space, instances->home.lock, err) &&
+    bool is_usable = worker_dir_repair(&instances->dir, err) &&
+                     disk_space_measure(&space, instances->dir.lock, err) &&
                      disk_space_admits_sandbox(&space, err) &&
-                     home_try_writing(&instances->home, err);
+                     worker_dir_try_writing(&instances->dir, err);
     health_end_check(&instances->state_dir_health, is_usable);
     return is_usable && disk_space_is_ample(&space, err);
 }
 
 static bool check_instance(struct backend_instance *instance, struct error *err)
 {
-    bool is_suspect = atomic_exchange(&instance->is_suspect, false);
+    bool needs_full_check = atomic_exchange(&instance->needs_full_check, false);
     health_begin_check(&instance->health);
     bool passed =
-        instance->backend->check(instance, is_suspect || instance->health.has_failed, err);
+        instance->backend->check(instance, needs_full_check || instance->health.has_failed, err);
     health_end_check(&instance->health, passed);
     return passed || error_prefix(err, "the %s backend of profile %s", instance->backend->name,
                                   instance->profile->name);
@@ -58,7 +58,7 @@ static bool probe_backends(void *arg, struct error *err)
         struct backend_instance *instance = instances->items[i];
         struct error later;
         bool is_due = instances_in_reach(instances, instance->reach) == instance ||
-                      instance->is_suspect || instance->health.has_failed;
+                      instance->needs_full_check || instance->health.has_failed;
         if (is_due && !check_instance(instance, passed ? err : &later))
             passed = false;
     }

@@ -113,7 +113,7 @@ static void open_instances(void *arg)
 
 static void log_caveats(const struct backend_instance *instance)
 {
-    for (const char *line = buf_text(&instance->caveats); *line; line += *line == '\n') {
+    for (const char *line = buf_text(&instance->warnings); *line; line += *line == '\n') {
         int len = (int)strcspn(line, "\n");
         log_warning("profile %s: %.*s", instance->profile->name, len, line);
         line += len;
@@ -202,8 +202,8 @@ static bool prepare(struct worker *worker, struct error *err)
         !(worker->services.store = store_open(config, err)) ||
         !instances_prepare(&worker->services.instances, config, err))
         return false;
-    store_use_folder(worker->services.store, worker->services.instances.home.path,
-                     config->skill_cache_bytes);
+    store_set_local_dir(worker->services.store, worker->services.instances.dir.path,
+                        config->skill_cache_bytes);
     worker->services.spec_revisions =
         mem_alloc(config->profile_count * sizeof *worker->services.spec_revisions);
     worker->warm_pool = warm_pool_new(&worker->services);
@@ -212,7 +212,7 @@ static bool prepare(struct worker *worker, struct error *err)
     probes_add_store(worker->daemon.monitor, &worker->services);
     struct loop *loop = worker->daemon.loop;
     worker->services.dialer =
-        (struct dialer){loop, pool_new(loop, (size_t)config->capacity * DIALS_EACH)};
+        (struct dialer){loop, pool_new(loop, (size_t)config->capacity * MAX_DIALS_PER_PROXY)};
     return true;
 }
 

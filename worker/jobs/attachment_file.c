@@ -45,7 +45,7 @@ bool attachment_store_outcome(struct job_run *job, struct error *err)
     AUTO_BUF struct buf text = {0};
     struct digest id;
     utf8_scrub(&text, js_text(job->outcome));
-    if (!blob_put(context_shelf(&job->context, SHELF_BLOBS), buf_bytes(&text), &id, err))
+    if (!blob_put(context_blob_dir(&job->context, BLOB_DIR_BLOBS), buf_bytes(&text), &id, err))
         return false;
     js_set_str(job->outcome, "result_blob", id.text);
     return true;

@@ -54,7 +54,8 @@ char *attachment_name(struct bytes given, const char *mime)
         return mem_printf("attachment%s", mime_extension(mime));
 
     const char *extension = extension_of(text);
-    size_t stem = utf8_whole(text, MIN((size_t)(extension - text), MAX_BYTES - strlen(extension)));
+    size_t stem =
+        utf8_complete_len(text, MIN((size_t)(extension - text), MAX_BYTES - strlen(extension)));
     return mem_printf("%.*s%s", (int)stem, text, extension);
 }
 

@@ -84,7 +84,7 @@ static void add_stored(struct collection *self, const char *path, int64_t size, 
     json_object *file = attachment_describe(self->outbox, name, size, id, head, NULL);
     js_set_str(file, "blob", id);
     js_set_str(file, "expires_at", self->expires_at);
-    AUTO_FREE char *key = blob_key(context_shelf(&self->job->context, SHELF_BLOBS), id);
+    AUTO_FREE char *key = blob_key(context_blob_dir(&self->job->context, BLOB_DIR_BLOBS), id);
     AUTO_FREE char *url = store_presign(self->job->context.services->store, key,
                                         self->job->config->attachment_retain_sec);
     if (url)
@@ -106,13 +106,13 @@ static bool store_file(struct collection *self, struct tar_reader *reader,
     if (!is_within_limits(self, entry))
         return error_set(err, ERROR_SANDBOX_FAILED,
                          "the guest sent an entry that it was not asked for");
-    struct shelf shelf = context_shelf(&self->job->context, SHELF_BLOBS);
+    struct blob_dir blob_dir = context_blob_dir(&self->job->context, BLOB_DIR_BLOBS);
     AUTO_SPOOL struct spool spool = {0};
     struct peek peek = {spool_sink(&spool), entry->size <= MAX_INLINE ? MAX_INLINE : MIME_HEAD};
     struct digest id;
     bool stored = quota_may_allow(&self->job->context, entry->size, err) &&
-                  blob_begin(shelf, &spool, err) && tar_copy(reader, peek_sink(&peek), err) &&
-                  quota_commit(&self->job->context, shelf, &spool, &id, err);
+                  blob_begin(blob_dir, &spool, err) && tar_copy(reader, peek_sink(&peek), err) &&
+                  quota_commit(&self->job->context, blob_dir, &spool, &id, err);
     if (stored)
         add_stored(self, entry->path, entry->size, id.text, buf_bytes(&peek.head));
     buf_free(&peek.head);

@@ -58,7 +58,7 @@ static bool compose_write(struct composer *composer, struct error *err)
     const struct file_write_job *spec = &composer->job->spec.as.file_write;
     if (text_ends(spec->path, "/"))
         return error_set(err, ERROR_INVALID_PATH,
-                         "%.1000s ends in a slash, so it names a folder: add the file's name",
+                         "%.1000s ends in a slash, so it names a directory: add the file's name",
                          spec->path);
     struct file_request file = {.path = spec->path,
                                 .raw = text_equal(spec->encoding, "base64"),

@@ -114,7 +114,7 @@ char *mime_detect(const char *name, struct bytes head, const char *claimed)
         if (strcasecmp(dot, extensions[i][0]) == 0)
             return mem_strdup(extensions[i][1]);
     bool text = head.len && !memchr(head.data, '\0', head.len) &&
-                utf8_valid((struct bytes){head.data, utf8_whole(head.data, head.len)});
+                utf8_valid((struct bytes){head.data, utf8_complete_len(head.data, head.len)});
     return mem_strdup(text ? "text/plain" : UNKNOWN);
 }
 

@@ -59,7 +59,7 @@ static bool add_file(struct put *put, struct tar_writer *writer, size_t index, s
         if (!damage && !is_error_of_one_file(err->code))
             return false;
         AUTO_FREE char *shown =
-            given.len ? mem_strndup(given.data, utf8_whole(given.data, MIN(given.len, 1024)))
+            given.len ? mem_strndup(given.data, utf8_complete_len(given.data, MIN(given.len, 1024)))
                       : mem_printf("files[%zu]", index);
         attachment_skip(put->skipped, shown,
                         damage || err->code == ERROR_INVALID_JOB ? "damaged"

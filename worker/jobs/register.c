@@ -10,15 +10,15 @@
 #include "worker/jobs/skill.h"
 #include "worker/skills/alias.h"
 #include "worker/skills/doc.h"
+#include "worker/skills/lint.h"
 #include "worker/skills/name.h"
-#include "worker/skills/review.h"
 #include "worker/skills/root.h"
 #include "worker/snapshot/quota.h"
 
 struct registration {
     struct job_run *job;
     const struct register_skill_job *spec;
-    struct listing listing;
+    struct skill_tree tree;
     char *subdir;
     char *dir; /* the skill's own, in the sandbox or the archive; "" if it has none */
     struct skill_doc doc;
@@ -29,7 +29,7 @@ struct registration {
 
 static void registration_free(struct registration *self)
 {
-    listing_free(&self->listing);
+    skill_tree_free(&self->tree);
     skill_doc_free(&self->doc);
     json_object_put(self->entry);
     free(self->subdir);
@@ -47,38 +47,38 @@ static bool check_job(struct registration *self, struct error *err)
         if (!alias_check(js_str_at(self->spec->aliases, i), err))
             return false;
     self->subdir = path_clean_relative(self->spec->subdir ? self->spec->subdir : "");
-    self->listing.subdir = self->subdir && *self->subdir ? self->subdir : NULL;
+    self->tree.subdir = self->subdir && *self->subdir ? self->subdir : NULL;
     return self->subdir || error_set(err, ERROR_INVALID_SKILL,
                                      "field \"subdir\" must be a relative path without ..");
 }
 
-/* Narrows the listing to the skill, and reads its main file. */
+/* Narrows the tree to the skill, and reads its main file. */
 static bool find_skill(struct registration *self, const char *source_dir, struct error *err)
 {
     struct job_run *job = self->job;
     AUTO_JS json_object *candidates = json_object_new_array();
-    AUTO_FREE char *doc_path = skill_find_doc(&self->listing, candidates, err);
+    AUTO_FREE char *doc_path = skill_find_doc(&self->tree, candidates, err);
     if (js_len(candidates))
         js_set(job->outcome, "candidates", STEAL(candidates));
     if (!doc_path)
         return false;
 
     AUTO_FREE char *root = path_parent(doc_path);
-    int64_t outside = listing_narrow(&self->listing, root);
-    if (outside && !self->listing.subdir)
-        job_warn(job, "%lld files outside the skill's folder %s were left out", (long long)outside,
-                 root);
+    int64_t outside = skill_tree_narrow(&self->tree, root);
+    if (outside && !self->tree.subdir)
+        job_warn(job, "%lld files outside the skill's directory %s were left out",
+                 (long long)outside, root);
     self->dir = path_join(source_dir ? source_dir : "", root);
-    if (!listing_check(&self->listing, err))
+    if (!skill_tree_check(&self->tree, err))
         return false;
 
     const char *doc_name = path_base(doc_path);
-    const struct listed *doc = listing_follow(&self->listing, doc_name);
+    const struct skill_tree_entry *doc = skill_tree_follow(&self->tree, doc_name);
     if (!doc || doc->type != TAR_FILE || doc->size > SKILL_DOC_MAX)
         return error_set(err, ERROR_INVALID_SKILL, "%s must be a file of at most %lld bytes",
                          doc_name, SKILL_DOC_MAX);
     AUTO_BUF struct buf text = {0};
-    if (!spool_copy(&self->listing.spool, doc->offset, doc->size, sink_to_buf(&text), err))
+    if (!spool_copy(&self->tree.spool, doc->offset, doc->size, sink_to_buf(&text), err))
         return false;
     if (!text_equal(doc_name, "SKILL.md"))
         job_warn(job, "the main file is named %s, and other tools may look only for SKILL.md",
@@ -110,7 +110,7 @@ static bool choose_name(struct registration *self, struct error *err)
         job_warn(self->job, "SKILL.md gives the name \"%.200s\", but the skill is named %s",
                  written, self->name);
     else if (*dir && !text_equal(dir, self->name))
-        job_warn(self->job, "the skill is named %s, unlike its folder \"%s\"", self->name, dir);
+        job_warn(self->job, "the skill is named %s, unlike its directory \"%s\"", self->name, dir);
     return true;
 }
 
@@ -123,9 +123,9 @@ static void describe(struct registration *self)
         job_warn(self->job, "SKILL.md gives no description, so the start of its text is used");
     char now[TIMESTAMP_SIZE];
     js_set_str(self->entry, "description", description ? description : summary);
-    js_set_str(self->entry, "digest", listing_digest(&self->listing).text);
-    js_set_int(self->entry, "file_count", self->listing.file_count);
-    js_set_int(self->entry, "bytes", self->listing.bytes);
+    js_set_str(self->entry, "digest", skill_tree_digest(&self->tree).text);
+    js_set_int(self->entry, "file_count", self->tree.file_count);
+    js_set_int(self->entry, "bytes", self->tree.bytes);
     js_set_str(self->entry, "updated_at", timestamp_format(now, clock_wall_ms()));
 }
 
@@ -207,15 +207,15 @@ static bool add_to_catalog(void *arg, json_object *skills, int64_t revision, str
 /* Also when the catalog has this tree already, which repairs a damaged copy in the store. */
 static bool store_skill(struct registration *self, struct error *err)
 {
-    struct shelf shelf = context_shelf(&self->job->context, SHELF_SKILLS);
+    struct blob_dir blob_dir = context_blob_dir(&self->job->context, BLOB_DIR_SKILLS);
     AUTO_SPOOL struct spool spool = {0};
     struct tar_totals totals;
     struct digest package;
     struct digest instructions;
-    if (!blob_begin(shelf, &spool, err) ||
-        !listing_pack(&self->listing, spool_sink(&spool), &totals, err) ||
-        !quota_commit(&self->job->context, shelf, &spool, &package, err) ||
-        !quota_put(&self->job->context, shelf, buf_bytes(&self->doc.body), &instructions, err))
+    if (!blob_begin(blob_dir, &spool, err) ||
+        !skill_tree_pack(&self->tree, spool_sink(&spool), &totals, err) ||
+        !quota_commit(&self->job->context, blob_dir, &spool, &package, err) ||
+        !quota_put(&self->job->context, blob_dir, buf_bytes(&self->doc.body), &instructions, err))
         return false;
     js_set_str(self->entry, "package", package.text);
     js_set_int(self->entry, "entries", totals.entries);
@@ -254,12 +254,11 @@ static bool register_skill(struct job_run *job, struct error *err)
         .entry = json_object_new_object()};
     AUTO_FREE char *source_dir = NULL;
     if (!check_job(&self, err) || !(self.spec->dry_run || quota_allows(&job->context, 0, err)) ||
-        !register_read_source(job, &self.listing, &source_dir, err) ||
+        !register_read_source(job, &self.tree, &source_dir, err) ||
         !find_skill(&self, source_dir, err) || !choose_name(&self, err))
         return false;
     describe(&self);
-    if (!skill_review(&self.listing, buf_text(&self.doc.body), js_array(job->outcome, "warnings"),
-                      err))
+    if (!skill_lint(&self.tree, buf_text(&self.doc.body), js_array(job->outcome, "warnings"), err))
         return false;
     if (!merge_with(&self, catalog_entry(job->catalog, self.name), err))
         return false;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "worker/session/job_run.h"
-#include "worker/skills/listing.h"
+#include "worker/skills/tree.h"
 
-/* Fills and sorts the listing. If the source is a directory in the sandbox, *dir gets its absolute
+/* Fills and sorts the tree. If the source is a directory in the sandbox, *dir gets its absolute
  * path, for the caller to free. Blocks. */
-bool register_read_source(struct job_run *job, struct listing *listing, char **dir,
+bool register_read_source(struct job_run *job, struct skill_tree *tree, char **dir,
                           struct error *err);

@@ -40,7 +40,7 @@ bool skill_describe(struct job_run *job, const char *skill, const json_object *e
 {
     AUTO_BLOB struct blob_reader blob = {0};
     AUTO_BUF struct buf text = {0};
-    if (!blob_open(&blob, context_shelf(&job->context, SHELF_SKILLS),
+    if (!blob_open(&blob, context_blob_dir(&job->context, BLOB_DIR_SKILLS),
                    skill_entry_read(entry).instructions, err))
         return skill_store_error(skill, err);
     if (blob.object->size > 64 * MIB)

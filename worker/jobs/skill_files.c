@@ -20,7 +20,7 @@ static bool scan_package(struct job_run *job, const char *skill, entry_fn *visit
     if (!catalog_entry)
         return false;
     AUTO_BLOB struct blob_reader package = {0};
-    if (!blob_open(&package, context_shelf(&job->context, SHELF_SKILLS),
+    if (!blob_open(&package, context_blob_dir(&job->context, BLOB_DIR_SKILLS),
                    skill_entry_read(catalog_entry).package, err))
         return skill_store_error(skill, err);
 
@@ -52,7 +52,7 @@ static bool list_entry(void *arg, struct tar_reader *reader, const struct tar_en
     (void)reader;
     (void)err;
     struct page *page = arg;
-    if (entry->type == TAR_FOLDER || page->index++ < page->first)
+    if (entry->type == TAR_DIR || page->index++ < page->first)
         return true;
     page->has_more |= (int64_t)js_len(page->files) >= page->limit || !page->room;
     if (page->has_more)
@@ -134,8 +134,8 @@ static void report_excerpt(struct job_run *job, const struct excerpt *excerpt)
     bool base64 = text_equal(job->spec.as.skill_read.encoding, "base64");
     AUTO_BUF struct buf content = {0};
     if (!base64 && excerpt->from + (int64_t)data.len < excerpt->size &&
-        utf8_whole(data.data, data.len))
-        data.len = utf8_whole(data.data, data.len);
+        utf8_complete_len(data.data, data.len))
+        data.len = utf8_complete_len(data.data, data.len);
     if (base64)
         base64_encode(&content, data);
     else if (utf8_scrub(&content, data))

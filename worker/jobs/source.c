@@ -26,7 +26,8 @@ static bool open_any(struct job_source *source, struct job_run *job, struct byte
         return true;
     }
     if (spec.blob) {
-        if (!blob_open(&source->blob, context_shelf(&job->context, SHELF_BLOBS), spec.blob, err))
+        if (!blob_open(&source->blob, context_blob_dir(&job->context, BLOB_DIR_BLOBS), spec.blob,
+                       err))
             return false;
         source->size = source->blob.object->size;
         return true;

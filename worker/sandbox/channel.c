@@ -60,7 +60,7 @@ void channel_disconnect(struct channel *channel, const char *why)
         return;
     bool was_idle = channel->up && LIST_EMPTY(&channel->calls);
     snprintf(channel->status.error, sizeof channel->status.error, "%s", why);
-    proxy_on_cut(channel->proxy);
+    proxy_on_disconnect(channel->proxy);
     conn_free(STEAL(channel->conn));
     watch_stop(channel->timer);
     channel->up = false;
@@ -194,7 +194,7 @@ static void on_input(void *arg, struct buf *input)
     struct channel *channel = arg;
     for (;;) {
         struct frame frame;
-        enum frame_verdict verdict = frame_read(buf_bytes(input), FROM_GUEST, channel->up, &frame);
+        enum frame_status verdict = frame_read(buf_bytes(input), FROM_GUEST, channel->up, &frame);
         if (verdict == FRAME_PARTIAL)
             return;
         if (verdict == FRAME_ILLEGAL || !on_frame(channel, &frame)) {
@@ -243,12 +243,12 @@ void channel_ping_only_if(struct channel *channel, bool (*may)(const void *arg),
     channel->ping_arg = arg;
 }
 
-void channel_attach(struct channel *channel, struct wire *wire, struct worker_hello hello,
+void channel_attach(struct channel *channel, struct transport *transport, struct worker_hello hello,
                     struct waiter *waiter)
 {
     static const struct conn_events events = {.on_input = on_input, .on_close = on_close};
     ASSERT_ON_LOOP();
-    channel->conn = conn_open(channel->loop, wire, &events, channel);
+    channel->conn = conn_open(channel->loop, transport, &events, channel);
     channel->handshake_waiter = waiter;
     channel->status.found_no_guest = false;
     channel->last_stream = 0;

@@ -7,7 +7,7 @@
 
 #include "lib/event/loop.h"
 #include "lib/net/frame.h"
-#include "lib/net/wire.h"
+#include "lib/net/transport.h"
 #include "proto/guest.h"
 #include "worker/sandbox/proxy.h"
 
@@ -36,8 +36,8 @@ struct call {
     size_t allowance; /* the bytes that it may have in the channel's send buffer */
 };
 
-/* `on_disconnect`, unless NULL, is called when the channel drops with no call open. A quiet channel is pinged
- * every `quiet_ping_ms`. */
+/* `on_disconnect`, unless NULL, is called when the channel drops with no call open. A quiet channel
+ * is pinged every `quiet_ping_ms`. */
 struct channel *channel_new(struct loop *loop, int64_t quiet_ping_ms, loop_fn *on_disconnect,
                             void *arg);
 
@@ -50,9 +50,9 @@ struct proxy *channel_proxy(const struct channel *channel);
 /* A guest exits if it gets no ping for grace_sec. */
 void channel_ping_only_if(struct channel *channel, bool (*may)(const void *arg), const void *arg);
 
-/* Takes over `wire`, and wakes `waiter` when the handshake has succeeded or failed. It sets the
- * version in `hello`. */
-void channel_attach(struct channel *channel, struct wire *wire, struct worker_hello hello,
+/* Takes over `transport`, and wakes `waiter` when the handshake has succeeded or failed. It sets
+ * the version in `hello`. */
+void channel_attach(struct channel *channel, struct transport *transport, struct worker_hello hello,
                     struct waiter *waiter);
 bool channel_is_up(const struct channel *channel);
 

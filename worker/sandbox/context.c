@@ -25,7 +25,7 @@ void context_interrupt(struct context *context)
         context->interrupt(context->interrupt_arg);
 }
 
-struct shelf context_shelf(const struct context *context, const char *name)
+struct blob_dir context_blob_dir(const struct context *context, const char *name)
 {
-    return (struct shelf){context->services->store, context->subject.tenant, name};
+    return (struct blob_dir){context->services->store, context->subject.tenant, name};
 }

@@ -26,4 +26,4 @@ bool context_await_lease(const struct context *context, struct error *err);
 /* On the loop, after `cancelled` or `disowned` was set: ends any wait for a guest. */
 void context_interrupt(struct context *context);
 
-struct shelf context_shelf(const struct context *context, const char *name);
+struct blob_dir context_blob_dir(const struct context *context, const char *name);

@@ -4,7 +4,7 @@
 #include <sys/queue.h>
 
 #include "lib/fs/fs.h"
-#include "lib/net/dial.h"
+#include "lib/net/connect.h"
 #include "lib/net/hosts.h"
 #include "lib/net/tunnel.h"
 #include "worker/sandbox/proxy_request.h"
@@ -94,7 +94,7 @@ static void pump(void *arg)
         connection_close(connection);
         return;
     }
-    short awaits = tunnel_awaits(&connection->tunnel);
+    short awaits = tunnel_poll_events(&connection->tunnel);
     (awaits & POLLIN ? watch_start : watch_stop)(connection->readable);
     (awaits & POLLOUT ? watch_start : watch_stop)(connection->writable);
 }
@@ -132,8 +132,9 @@ static void dial(void *arg)
 {
     struct connection *connection = arg;
     connection->err = mem_alloc(sizeof *connection->err);
-    connection->fd = dial_tcp_if(connection->request.host, connection->request.port, CONNECT_SEC,
-                                 is_allowed, connection->proxy->rules, connection->err);
+    connection->fd =
+        connect_tcp_filtered(connection->request.host, connection->request.port, CONNECT_SEC,
+                             is_allowed, connection->proxy->rules, connection->err);
 }
 
 static void refuse_dial(struct connection *connection)
@@ -172,7 +173,7 @@ static void dial_next(struct proxy *proxy)
 {
     struct connection *connection;
     TAILQ_FOREACH (connection, &proxy->connections, link) {
-        if (connection->state != WAITING || proxy->dialing >= DIALS_EACH)
+        if (connection->state != WAITING || proxy->dialing >= MAX_DIALS_PER_PROXY)
             continue;
         connection->state = DIALING;
         proxy->dialing++;
@@ -223,7 +224,7 @@ bool proxy_on_frame(struct proxy *proxy, struct conn *conn, const struct frame *
     if (!connection) /* any other frame was in flight when its tunnel closed */
         return true;
 
-    if (!tunnel_take(&connection->tunnel, frame))
+    if (!tunnel_on_frame(&connection->tunnel, frame))
         return false;
     if (connection->state == OPEN)
         pump(connection);
@@ -243,7 +244,7 @@ struct proxy *proxy_new(struct dialer *dialer, const char *rules)
     return proxy;
 }
 
-void proxy_on_cut(struct proxy *proxy)
+void proxy_on_disconnect(struct proxy *proxy)
 {
     if (!proxy)
         return;
@@ -256,7 +257,7 @@ void proxy_on_cut(struct proxy *proxy)
     }
 }
 
-json_object *proxy_take_refusals(struct proxy *proxy)
+json_object *proxy_take_denials(struct proxy *proxy)
 {
     return proxy ? STEAL(proxy->refusals) : NULL;
 }
@@ -265,7 +266,7 @@ void proxy_free(struct proxy *proxy)
 {
     if (!proxy)
         return;
-    proxy_on_cut(proxy);
+    proxy_on_disconnect(proxy);
     js_cleanup(&proxy->refusals);
     proxy->is_closed = true;
     if (!proxy->dialing)

@@ -14,7 +14,7 @@ struct dialer {
     size_t busy; /* dials in progress; the loop must run until this is 0 */
 };
 
-#define DIALS_EACH 4 /* the threads that one proxy may have at once */
+#define MAX_DIALS_PER_PROXY 4 /* the threads that one proxy may have at once */
 
 /* The most unsent bytes that a proxy queues on its channel if the guest obeys flow control. */
 #define MAX_PROXY_UNSENT (4 * TUNNEL_WINDOW * MAX_TUNNELS)
@@ -24,11 +24,11 @@ struct proxy;
 /* `rules` are as in lib/net/hosts.h, and outlast it. */
 struct proxy *proxy_new(struct dialer *dialer, const char *rules);
 
-/* `conn` is the channel's, and is used until proxy_on_cut. False on a protocol violation. */
+/* `conn` is the channel's, and is used until proxy_on_disconnect. False on a protocol violation. */
 bool proxy_on_frame(struct proxy *proxy, struct conn *conn, const struct frame *frame);
 
-/* These three take NULL. proxy_take_refusals returns an array of the first few denial messages
+/* These three take NULL. proxy_take_denials returns an array of the first few denial messages
  * since the last call, for the caller to release, or NULL. */
-void proxy_on_cut(struct proxy *proxy);
-json_object *proxy_take_refusals(struct proxy *proxy);
+void proxy_on_disconnect(struct proxy *proxy);
+json_object *proxy_take_denials(struct proxy *proxy);
 void proxy_free(struct proxy *proxy);

@@ -34,7 +34,7 @@ static void sweep(struct services *services, struct backend_instance *instance,
     struct error err;
     AUTO_JS json_object *names = json_object_new_array();
     if (!instance->backend->list(instance, names, &err)) {
-        instance->is_suspect = true;
+        instance->needs_full_check = true;
         log_warning("listing the sandboxes of profile %s: %s", instance->profile->name,
                     err.message);
         return;
@@ -43,13 +43,13 @@ static void sweep(struct services *services, struct backend_instance *instance,
     run_step(services, instance, REAP_SELECT, names, &reply);
     for (size_t i = 0; i < js_len(reply.names) && !*stopping; i++)
         if (reaper_destroy(services, instance, js_str_at(reply.names, i)))
-            log_info("swept sandbox %s, which nobody had", js_str_at(reply.names, i));
+            log_info("destroyed sandbox %s, which had no owner", js_str_at(reply.names, i));
 }
 
 void reaper_run(struct services *services, const atomic_bool *stopping)
 {
     struct instances *instances = &services->instances;
-    home_sweep(&instances->home);
+    worker_dir_remove_stale(&instances->dir);
     for (size_t i = 0; i < instances->count && !*stopping; i++)
         if (instances_in_reach(instances, instances->items[i]->reach) == instances->items[i])
             sweep(services, instances->items[i], stopping);

@@ -72,7 +72,7 @@ bool sandbox_is_connected(const struct sandbox *sandbox)
 struct handshake {
     struct sandbox *sandbox;
     const struct sandbox_owner *owner;
-    struct wire wire;
+    struct transport transport;
 };
 
 static bool may_ping(const void *services)
@@ -102,7 +102,7 @@ static void start_handshake(void *arg, struct waiter *waiter)
                                  .grace_ms = grace_ms,
                                  .turn_retain_sec = services->config->attachment_retain_sec,
                                  .proxy = allowed};
-    channel_attach(sandbox->channel, &handshake->wire, hello, waiter);
+    channel_attach(sandbox->channel, &handshake->transport, hello, waiter);
 }
 
 static bool try_attach(struct sandbox *sandbox, const struct sandbox_owner *owner,
@@ -111,16 +111,17 @@ static bool try_attach(struct sandbox *sandbox, const struct sandbox_owner *owne
     struct backend_instance *instance = sandbox->instance;
     struct handshake handshake = {sandbox, owner, {.fd = -1}};
     struct channel_status status = {0};
-    bool has_wire = instance->backend->attach(instance, sandbox->name, &handshake.wire, err);
-    if (has_wire) {
+    bool is_connected =
+        instance->backend->attach(instance, sandbox->name, &handshake.transport, err);
+    if (is_connected) {
         loop_await(sandbox->services->loop, start_handshake, &handshake);
         status = channel_await_status(sandbox->channel);
     }
-    wire_close(&handshake.wire);
+    transport_close(&handshake.transport);
 
     *exit_info = (struct exit_info){0};
     if (!status.is_up || (*sandbox->guest_id && !text_equal(status.guest_id, sandbox->guest_id)))
-        instance->backend->examine(instance, sandbox->name, exit_info);
+        instance->backend->inspect(instance, sandbox->name, exit_info);
     if (status.is_up) {
         snprintf(sandbox->guest_id, sizeof sandbox->guest_id, "%s", status.guest_id);
         return true;
@@ -130,8 +131,8 @@ static bool try_attach(struct sandbox *sandbox, const struct sandbox_owner *owne
         exit_info->is_gone = true;
     if (*exit_info->why)
         error_set(err, ERROR_SYSTEM, "%s", exit_info->why);
-    else if (has_wire)
-        error_set(err, ERROR_SYSTEM, "greeting its guest: %s", status.error);
+    else if (is_connected)
+        error_set(err, ERROR_SYSTEM, "the handshake with its guest: %s", status.error);
     return false;
 }
 
@@ -160,7 +161,7 @@ bool sandbox_attach(struct sandbox *sandbox, const struct sandbox_owner *owner, 
 bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, struct error *err)
 {
     struct backend_instance *instance = sandbox->instance;
-    struct sandbox_order order = {sandbox->name, owner->tenant, owner->may_continue, owner->arg};
+    struct sandbox_spec order = {sandbox->name, owner->tenant, owner->may_continue, owner->arg};
     struct exit_info exit_info = {0};
     if (instance->backend->create(instance, &order, err)) {
         CRASH_POINT("created");
@@ -170,7 +171,7 @@ bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, s
         }
     }
     if (err->code != ERROR_CANCELLED)
-        instance->is_suspect = true;
+        instance->needs_full_check = true;
     if (err->code == ERROR_DISK_FULL)
         error_prefix(err, "the disk for workspaces is full, so make room on it");
     error_prefix(err, "starting a sandbox of profile %s", instance->profile->name);

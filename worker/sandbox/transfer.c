@@ -69,7 +69,7 @@ static void on_credit(void *arg)
 
 static void fail_disconnected(struct transfer *transfer)
 {
-    error_set(&transfer->failure, ERROR_CHANNEL_LOST, "the channel to the sandbox was cut: %s",
+    error_set(&transfer->failure, ERROR_CHANNEL_LOST, "the connection to the sandbox dropped: %s",
               channel_status(transfer->sandbox->channel).error);
 }
 

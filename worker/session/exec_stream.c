@@ -51,7 +51,7 @@ static size_t ready_bytes(const struct job_run *job, int index)
     /* Escaping can make text six times as long. */
     size_t len = MIN(pending->len, MIN(MAX_CHUNK, job_result_room(job) / 8));
     bool is_last = !exec->call.channel && len == pending->len;
-    return exec->base64 || is_last ? len : utf8_whole(pending->data, len);
+    return exec->base64 || is_last ? len : utf8_complete_len(pending->data, len);
 }
 
 static void send_chunk(struct job_run *job, int index, size_t len)

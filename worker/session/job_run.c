@@ -35,7 +35,7 @@ static bool reject_unknown_type(struct job_run *job, struct error *err)
         job->context.services->worker_id);
 }
 
-struct job_run *job_new(struct session *session, const struct job_assignment *assignment)
+struct job_run *job_run_new(struct session *session, const struct job_assignment *assignment)
 {
     static const struct job_handler unknown_type = {.perform = reject_unknown_type};
     struct job_run *job = mem_alloc(sizeof *job);
@@ -76,7 +76,7 @@ struct job_run *job_new(struct session *session, const struct job_assignment *as
     return job;
 }
 
-void job_free_run(struct job_run *job)
+void job_run_free(struct job_run *job)
 {
     exec_free(job->exec);
     catalog_release(job->catalog);

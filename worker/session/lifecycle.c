@@ -173,7 +173,7 @@ bool lifecycle_ensure(struct session *session, struct error *err)
         instances_of_profile(&session->services->instances, session->profile);
     if (lifecycle_reattach(session) && sandbox_is_outdated(session->sandbox, instance->profile) &&
         !session_hibernate(session, err))
-        return error_prefix(err, "the sandbox must be made anew, as its profile has changed");
+        return error_prefix(err, "the sandbox must be replaced, as its profile has changed");
     if (!context_may_continue(session->task.context, err))
         return false;
     if (!session->sandbox)

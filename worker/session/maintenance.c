@@ -20,7 +20,7 @@ static bool post_commit(struct session *session, struct error *err)
 {
     (void)err;
     lifecycle_post_commit(session);
-    CRASH_POINT("tidied");
+    CRASH_POINT("post_committed");
     return true;
 }
 

@@ -61,7 +61,7 @@ void pending_report(struct job_run *job)
         return;
 
     js_set_str(job->outcome, "sandbox_state", "reused");
-    AUTO_JS json_object *refusals = proxy_take_refusals(channel_proxy(view.sandbox->channel));
+    AUTO_JS json_object *refusals = proxy_take_denials(channel_proxy(view.sandbox->channel));
     add_warnings(job, refusals);
     JS_EACH (member, view.pending) {
         if (text_equal(member.key, "notices"))

@@ -128,9 +128,11 @@ MESSAGE(lasting_fields, LASTING_FIELDS)
     F(TEXT, sandbox)                                                                               \
     F(TEXT, secret)                                                                                \
     F(TEXT, life)                                                                                  \
-    F(TEXT, reach) F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision)            \
-        F(TEXT, mount_signature) F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged)  \
-            F(TEXT, tidying) F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
+    F(TEXT, reach)                                                                                 \
+    F(TEXT, spec_signature)                                                                        \
+    F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)                          \
+        F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, tidying)          \
+            F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
 MESSAGE(session_fields, SESSION_FIELDS)
 
 /* Functions under "loop" belong to the event loop thread. Those under "task" block. */
@@ -154,8 +156,8 @@ void session_free_view(struct session *session);                      /* loop, a
 void session_hide_sandbox(struct session *session); /* task, before the sandbox is freed */
 
 /* job_run.c: loop */
-struct job_run *job_new(struct session *session, const struct job_assignment *assignment);
-void job_free_run(struct job_run *job);
+struct job_run *job_run_new(struct session *session, const struct job_assignment *assignment);
+void job_run_free(struct job_run *job);
 void job_set_state(struct job_run *job, enum job_state state);
 void job_store_outcome(struct job_run *job, finish_reply_fn *fn);
 void job_on_outcome_stored(struct job_run *job,

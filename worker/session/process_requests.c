@@ -60,7 +60,7 @@ static void send_request(struct job_run *job, struct channel *channel)
     static const struct call_events events = {.on_data = on_data, .on_end = on_end};
     struct exec *exec = job->exec;
     if (++exec->disconnects > MAX_SENDS) {
-        fail(job, "the channel to the sandbox keeps being cut");
+        fail(job, "the connection to the sandbox keeps dropping");
         return;
     }
     job_set_state(job, JOB_RUNNING);

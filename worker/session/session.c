@@ -73,7 +73,7 @@ static void remove_job(struct job_run *job)
         session->all->running_jobs--;
     session->attended_ms = session->used_ms = clock_ms();
     TAILQ_REMOVE(&session->jobs, job, link);
-    job_free_run(job);
+    job_run_free(job);
     session_wake(session);
 }
 
@@ -112,7 +112,7 @@ static void send_or_finish(struct job_run *job)
         session_finish_job(job);
         return;
     }
-    CRASH_POINT("converged");
+    CRASH_POINT("prepared");
     job_set_state(job, JOB_RUNNING);
     exec_send(job, session->sandbox);
 }
@@ -355,13 +355,13 @@ struct session *sessions_add(struct sessions *sessions, const char *key, int64_t
 
 static void assign_process_request(struct session *session, const struct job_assignment *assignment)
 {
-    struct job_run *fresh = job_new(session, assignment);
+    struct job_run *fresh = job_run_new(session, assignment);
     struct job_run *job;
     TAILQ_FOREACH (job, &session->jobs, link)
         if (job->state != JOB_FINISHING && text_equal(job->spec.common.id, fresh->spec.common.id))
             break;
     if (job) {
-        job_free_run(fresh);
+        job_run_free(fresh);
     } else {
         job = fresh;
         TAILQ_INSERT_TAIL(&session->jobs, job, link);
@@ -392,7 +392,7 @@ void session_assign(struct session *session, const struct job_assignment *assign
     EACH_JOB (job, session)
         if (job->seq && !job->began_us) /* Redis has ended it from a ledger, and moved on */
             remove_job(job);
-    struct job_run *job = job_new(session, assignment);
+    struct job_run *job = job_run_new(session, assignment);
     TAILQ_INSERT_TAIL(&session->jobs, job, link);
     session->last_seq = job->seq;
     session->must_yield = false;

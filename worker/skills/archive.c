@@ -37,13 +37,13 @@ static bool inflate_block(void *arg, struct bytes *data, struct error *err)
     *data = (struct bytes){inflater->block, (size_t)MAX(len, 0)};
     /* Data before a truncation is returned first, and the error on the next call. */
     return len > 0 || (len == 0 && inflater->status == Z_OK) ||
-           error_set(err, ERROR_DAMAGED, "its compressed data is damaged or cut short");
+           error_set(err, ERROR_DAMAGED, "its compressed data is damaged or truncated");
 }
 
 static bool not_an_archive(struct error *err)
 {
     return error_set(err, ERROR_INVALID_SKILL,
-                     "the source is no zip, tar, tar.gz or tar.zst archive, or is cut short");
+                     "the source is not a zip, tar, tar.gz or tar.zst archive, or is truncated");
 }
 
 static bool inflater_open(struct inflater *inflater, int fd, bool gzipped)
@@ -59,7 +59,7 @@ static bool inflater_open(struct inflater *inflater, int fd, bool gzipped)
            archive_read_next_header(inflater->other, &whole) == ARCHIVE_OK;
 }
 
-static bool list_tar(struct listing *tree, int fd, bool gzipped, struct error *err)
+static bool list_tar(struct skill_tree *tree, int fd, bool gzipped, struct error *err)
 {
     CLEANUP(inflater_close) struct inflater inflater = {0};
     if (!inflater_open(&inflater, fd, gzipped))
@@ -67,10 +67,10 @@ static bool list_tar(struct listing *tree, int fd, bool gzipped, struct error *e
     AUTO_TAR_READER struct tar_reader *reader =
         tar_reader_new((struct source){inflate_block, &inflater});
     struct tar_totals totals;
-    if (!listing_add_archive(tree, reader, err))
+    if (!skill_tree_add_archive(tree, reader, err))
         return !tree->seen && err->code == ERROR_DAMAGED ? not_an_archive(err) : false;
     if (!tar_has_end_mark(reader))
-        return error_set(err, ERROR_DAMAGED, "it is cut short after entry %lld",
+        return error_set(err, ERROR_DAMAGED, "it is truncated after entry %lld",
                          (long long)tree->seen);
     return tar_reader_finish(reader, &totals, err);
 }
@@ -78,7 +78,7 @@ static bool list_tar(struct listing *tree, int fd, bool gzipped, struct error *e
 struct zip_file {
     int fd;
     char *block;
-    const struct listing *tree;
+    const struct skill_tree *tree;
     int64_t allowance; /* until the first entry: libarchive keeps the whole directory in memory */
 };
 
@@ -100,7 +100,7 @@ static la_int64_t seek_zip(struct archive *archive, void *arg, la_int64_t offset
 }
 
 /* A zip keeps modes and links in a directory at its end, which is why an archive must be a file. */
-static bool list_zip(struct listing *tree, int fd, struct error *err)
+static bool list_zip(struct skill_tree *tree, int fd, struct error *err)
 {
     AUTO_FREE char *block = mem_resize(NULL, BLOCK_SIZE);
     int64_t max_files = tree->config->skill_max_files;
@@ -111,7 +111,7 @@ static bool list_zip(struct listing *tree, int fd, struct error *err)
     archive_read_set_seek_callback(archive, seek_zip);
     if (archive_read_open(archive, &zip, NULL, read_zip, NULL) != ARCHIVE_OK)
         return not_an_archive(err);
-    if (listing_add_archive(tree, reader, err))
+    if (skill_tree_add_archive(tree, reader, err))
         return true;
     if (zip.allowance < 0)
         error_set(err, ERROR_TOO_LARGE, "the zip lists far more than %lld files (skill_max_files)",
@@ -119,7 +119,7 @@ static bool list_zip(struct listing *tree, int fd, struct error *err)
     return false;
 }
 
-bool archive_file_list(struct listing *tree, int fd, struct error *err)
+bool skill_tree_add_archive_file(struct skill_tree *tree, int fd, struct error *err)
 {
     char magic[4] = "";
     if (pread(fd, magic, sizeof magic, 0) < 0 || lseek(fd, 0, SEEK_SET) != 0)

@@ -269,7 +269,7 @@ static void check_description(struct parser *parser, const char *file)
                  "the description has %zu characters, and the Agent Skills format allows %d",
                  characters, SPEC_MAX_DESCRIPTION);
     if (text && strlen(text) > MAX_DESCRIPTION) {
-        text[utf8_whole(text, MAX_DESCRIPTION)] = '\0';
+        text[utf8_complete_len(text, MAX_DESCRIPTION)] = '\0';
         js_pushf(parser->warnings, "the description was truncated at %zu bytes", MAX_DESCRIPTION);
     }
 }
@@ -330,7 +330,7 @@ char *skill_doc_summary(const struct skill_doc *doc)
             heading = start + strspn(start, "#");
     const char *end = strstr(start, "\n\n") ? strstr(start, "\n\n") : start + strlen(start);
     char *summary = !*start && heading ? folded(heading, next_line(heading)) : folded(start, end);
-    summary[utf8_whole(summary, MIN(strlen(summary), MAX_SUMMARY))] = '\0';
+    summary[utf8_complete_len(summary, MIN(strlen(summary), MAX_SUMMARY))] = '\0';
     return summary;
 }
 

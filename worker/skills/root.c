@@ -8,12 +8,12 @@
 #define MAX_NAMED 20
 
 /* Maps each directory with a SKILL.md to that file's path. The upper-case spelling is preferred. */
-static json_object *find_docs(const struct listing *tree)
+static json_object *find_docs(const struct skill_tree *tree)
 {
     json_object *docs = json_object_new_object();
     for (size_t i = 0; i < tree->count; i++) {
-        const struct listed *entry = &tree->entries[i];
-        if (entry->type == TAR_FOLDER || !path_is_skill_doc(path_base(entry->path)))
+        const struct skill_tree_entry *entry = &tree->entries[i];
+        if (entry->type == TAR_DIR || !path_is_skill_doc(path_base(entry->path)))
             continue;
         AUTO_FREE char *dir = path_parent(entry->path);
         if (!js_get(docs, dir) || text_equal(path_base(entry->path), "SKILL.md"))
@@ -23,7 +23,7 @@ static json_object *find_docs(const struct listing *tree)
 }
 
 /* The single top-level directory that archivers add; "" if there is none. */
-static char *wrapper_of(const struct listing *tree)
+static char *wrapper_of(const struct skill_tree *tree)
 {
     const char *first = tree->count ? tree->entries[0].path : "";
     AUTO_FREE char *wrapper = mem_strndup(first, strcspn(first, "/"));
@@ -63,7 +63,7 @@ static json_object *choose(const json_object *docs, const char *subdir, const ch
     return chosen;
 }
 
-char *skill_find_doc(const struct listing *tree, json_object *candidates, struct error *err)
+char *skill_find_doc(const struct skill_tree *tree, json_object *candidates, struct error *err)
 {
     AUTO_JS json_object *docs = find_docs(tree);
     AUTO_FREE char *wrapper = wrapper_of(tree);

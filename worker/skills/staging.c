@@ -71,7 +71,8 @@ static bool send_package(struct staging *staging, const char *skill, struct skil
     AUTO_TRANSFER struct transfer transfer = {staging->context, staging->sandbox};
     struct stage_request request = {
         .skill = skill, .digest = entry.digest, .complete = only_missing};
-    if (!blob_open(&package, context_shelf(staging->context, SHELF_SKILLS), entry.package, err) ||
+    if (!blob_open(&package, context_blob_dir(staging->context, BLOB_DIR_SKILLS), entry.package,
+                   err) ||
         !transfer_open(&transfer, GUEST_REQUEST_FROM(stage, &request), err) ||
         !blob_copy(&package, transfer_sink(&transfer), err))
         return skill_store_error(skill, err);

@@ -1,5 +1,5 @@
 /* Builds a skill tree from archive entries or inline text, within the size limits. */
-#include "worker/skills/listing.h"
+#include "worker/skills/tree.h"
 
 #include <limits.h>
 #include <string.h>
@@ -13,12 +13,12 @@
 #define NAME_BYTES_EACH 300
 
 struct file_writer {
-    struct listing *tree;
-    struct listed *entry;
+    struct skill_tree *tree;
+    struct skill_tree_entry *entry;
     char start[2];
 };
 
-static bool too_many_bytes(const struct listing *tree, const char *path, struct error *err)
+static bool too_many_bytes(const struct skill_tree *tree, const char *path, struct error *err)
 {
     return error_set(err, ERROR_TOO_LARGE,
                      "at \"%.500s\" the skill unpacks to over %lld bytes (skill_max_bytes)", path,
@@ -28,8 +28,8 @@ static bool too_many_bytes(const struct listing *tree, const char *path, struct 
 static bool write_content(void *arg, struct bytes data, struct error *err)
 {
     struct file_writer *file_writer = arg;
-    struct listing *tree = file_writer->tree;
-    struct listed *entry = file_writer->entry;
+    struct skill_tree *tree = file_writer->tree;
+    struct skill_tree_entry *entry = file_writer->entry;
     if ((int64_t)data.len > tree->config->skill_max_bytes - tree->bytes)
         return too_many_bytes(tree, entry->path, err);
     for (size_t i = 0; i < data.len && entry->size + (int64_t)i < 2; i++)
@@ -62,9 +62,9 @@ static bool is_too_long(const char *name)
 }
 
 /* Every SKILL.md is kept, so that the error for a wrong `subdir` can list the valid ones. */
-static bool is_wanted(const struct listing *tree, const char *path)
+static bool is_wanted(const struct skill_tree *tree, const char *path)
 {
-    if (!*path || any_part(path, path_is_left_out))
+    if (!*path || any_part(path, path_is_excluded))
         return false;
     if (!tree->subdir || path_is_skill_doc(path_base(path)))
         return true;
@@ -74,8 +74,8 @@ static bool is_wanted(const struct listing *tree, const char *path)
 }
 
 /* Sets *added to the new entry, or to NULL if it is skipped. */
-static bool add(struct listing *tree, const struct tar_entry *entry, struct listed **added,
-                struct error *err)
+static bool add(struct skill_tree *tree, const struct tar_entry *entry,
+                struct skill_tree_entry **added, struct error *err)
 {
     const struct config *config = tree->config;
     *added = NULL;
@@ -90,7 +90,7 @@ static bool add(struct listing *tree, const struct tar_entry *entry, struct list
                               : SKIPPED_FACTOR * config->skill_max_bytes - tree->seen_bytes))
         return too_many_bytes(tree, path, err);
     tree->seen_bytes += MAX(entry->size, 0);
-    tree->file_count += wanted && entry->type != TAR_FOLDER;
+    tree->file_count += wanted && entry->type != TAR_DIR;
     tree->name_bytes += wanted ? strlen(path) + (entry->target ? strlen(entry->target) : 0) : 0;
     if (tree->file_count > config->skill_max_files ||
         (int64_t)tree->count > 2 * config->skill_max_files ||
@@ -112,15 +112,15 @@ static bool add(struct listing *tree, const struct tar_entry *entry, struct list
 
     tree->entries = mem_grow(tree->entries, tree->count, sizeof *tree->entries);
     *added = &tree->entries[tree->count];
-    **added =
-        (struct listed){STEAL(path), entry->type, entry->type == TAR_FILE && entry->mode & 0111,
-                        tree->spool.size, .order = tree->count};
+    **added = (struct skill_tree_entry){STEAL(path), entry->type,
+                                        entry->type == TAR_FILE && entry->mode & 0111,
+                                        tree->spool.size, .order = tree->count};
     tree->count++;
     return true;
 }
 
 /* A hard link is a second name for an earlier file, and becomes a copy of it. */
-static bool copy_earlier(struct listing *tree, struct listed *link, const char *target,
+static bool copy_earlier(struct skill_tree *tree, struct skill_tree_entry *link, const char *target,
                          struct error *err)
 {
     AUTO_FREE char *path = path_clean_relative(target);
@@ -136,17 +136,18 @@ static bool copy_earlier(struct listing *tree, struct listed *link, const char *
             err, ERROR_INVALID_SKILL,
             "\"%.500s\" is a hard link to \"%.500s\", which is not a file of the skill", link->path,
             target);
-    const struct listed *previous = &tree->entries[index];
+    const struct skill_tree_entry *previous = &tree->entries[index];
     if (previous->size > tree->config->skill_max_bytes - tree->bytes)
         return too_many_bytes(tree, link->path, err);
     tree->bytes += previous->size;
-    *link = (struct listed){link->path,       TAR_FILE,       previous->executable,
-                            previous->offset, previous->size, mem_strdup(previous->content),
-                            link->order};
+    *link =
+        (struct skill_tree_entry){link->path,       TAR_FILE,       previous->executable,
+                                  previous->offset, previous->size, mem_strdup(previous->content),
+                                  link->order};
     return true;
 }
 
-bool listing_add_archive(struct listing *tree, struct tar_reader *reader, struct error *err)
+bool skill_tree_add_archive(struct skill_tree *tree, struct tar_reader *reader, struct error *err)
 {
     for (struct tar_entry entry; tar_next(reader, &entry, err);) {
         struct file_writer file_writer = {tree};
@@ -171,7 +172,8 @@ bool listing_add_archive(struct listing *tree, struct tar_reader *reader, struct
     return false;
 }
 
-bool listing_add_text(struct listing *tree, const char *path, struct bytes text, struct error *err)
+bool skill_tree_add_text(struct skill_tree *tree, const char *path, struct bytes text,
+                         struct error *err)
 {
     AUTO_FREE char *slashed = mem_strdup(path);
     for (char *at = slashed; (at = strchr(at, '\\'));)
@@ -182,7 +184,7 @@ bool listing_add_text(struct listing *tree, const char *path, struct bytes text,
                          path);
 
     struct file_writer file_writer = {tree};
-    struct tar_entry entry = {dir ? TAR_FOLDER : TAR_FILE, slashed, .size = (int64_t)text.len};
+    struct tar_entry entry = {dir ? TAR_DIR : TAR_FILE, slashed, .size = (int64_t)text.len};
     if (!add(tree, &entry, &file_writer.entry, err))
         return false;
     if (!file_writer.entry || dir)
@@ -193,7 +195,7 @@ bool listing_add_text(struct listing *tree, const char *path, struct bytes text,
     return true;
 }
 
-void listing_free(struct listing *tree)
+void skill_tree_free(struct skill_tree *tree)
 {
     for (size_t i = 0; i < tree->count; i++) {
         free(tree->entries[i].path);

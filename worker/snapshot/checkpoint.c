@@ -33,7 +33,7 @@ static bool receive(struct transfer *transfer, struct checkpoint_options options
 {
     struct services *services = transfer->context->services;
     struct source source = transfer_source(transfer);
-    AUTO_SQUEEZER struct squeezer squeezer = {spool_sink(spool)};
+    AUTO_COMPRESSOR struct compressor compressor = {spool_sink(spool)};
     int64_t previous_bytes = checkpoint_read(options.previous).bytes;
     struct bytes data;
     do {
@@ -47,7 +47,7 @@ static bool receive(struct transfer *transfer, struct checkpoint_options options
                 (long long)services->config->checkpoint_max_bytes);
         int64_t steps = spool->size / QUOTA_STEP;
         if (*bytes && !((spool->path || store_spool(services->store, spool, err)) &&
-                        squeezer_write(&squeezer, data, err)))
+                        compressor_write(&compressor, data, err)))
             return false;
         bool is_check_due = options.checks_quota && (!data.len || spool->size / QUOTA_STEP > steps);
         if (is_check_due && spool->size > previous_bytes &&
@@ -118,7 +118,7 @@ static bool send_checkpoint(struct transfer *transfer, const json_object *checkp
     AUTO_FREE char *key = record_checkpoint_key(transfer->context->session_key, checkpoint);
     AUTO_BLOB struct blob_reader reader = {store_get(transfer->context->services->store, key, err)};
     snprintf(reader.id.text, sizeof reader.id.text, "%s", digest ? digest : "");
-    if (reader.object && unsqueeze(blob_source(&reader), transfer_sink(transfer), err))
+    if (reader.object && zstd_decompress(blob_source(&reader), transfer_sink(transfer), err))
         return true;
     if (err->code == ERROR_NOT_FOUND || err->code == ERROR_DAMAGED)
         error_set(err, ERROR_STORE_FAILED,

@@ -69,13 +69,13 @@ enum gc_kind gc_kind_of(const char *key)
     AUTO_FREE char *tenant = gc_tenant_of(key);
     const char *rest = text_is_word(tenant) ? key + strlen(tenant) : "";
     size_t digits = (size_t)2 * DIGEST_BYTES;
-    if (text_equal(after_hex(rest, "/" SHELF_BLOBS "/", digits), ""))
+    if (text_equal(after_hex(rest, "/" BLOB_DIR_BLOBS "/", digits), ""))
         return GC_BLOBS;
-    if (text_equal(after_hex(rest, "/" SHELF_SKILLS "/", digits), ""))
+    if (text_equal(after_hex(rest, "/" BLOB_DIR_SKILLS "/", digits), ""))
         return GC_SKILLS;
-    if (text_equal(after_hex(rest, "/" SHELF_SESSIONS "/", digits), ".json"))
+    if (text_equal(after_hex(rest, "/" BLOB_DIR_SESSIONS "/", digits), ".json"))
         return GC_SESSIONS;
-    const char *token = after_hex(rest, "/" SHELF_CHECKPOINTS "/", digits);
+    const char *token = after_hex(rest, "/" BLOB_DIR_CHECKPOINTS "/", digits);
     return text_equal(after_hex(token, "-", CHECKPOINT_TOKEN_DIGITS), ".tar.zst") ? GC_CHECKPOINTS
                                                                                   : GC_KINDS;
 }
@@ -114,7 +114,7 @@ static bool catalog_refers_to(struct gc_pass *pass, const char *key)
         catalog_release(catalog);
         if (!pass->catalog_ids) {
             log_error("the skills of tenant %s are not collected: %s", tenant, err.message);
-            pass->gc->refused++;
+            pass->gc->unreadable++;
         }
     }
     return !pass->catalog_ids || js_get(pass->catalog_ids, strrchr(key, '/') + 1);

@@ -6,7 +6,7 @@
 
 enum gc_kind { GC_BLOBS, GC_SKILLS, GC_SESSIONS, GC_CHECKPOINTS, GC_SPOOLS, GC_KINDS };
 
-struct gc_tally {
+struct gc_totals {
     int64_t count;
     int64_t bytes;
 };
@@ -21,9 +21,9 @@ struct gc {
     bool (*may_continue)(void *arg, struct error *err); /* called for each object */
     void *arg;
 
-    struct gc_tally seen[GC_KINDS];
-    struct gc_tally removed[GC_KINDS];
-    int64_t refused; /* unreadable catalogs and session records; all they may refer to is kept */
+    struct gc_totals seen[GC_KINDS];
+    struct gc_totals removed[GC_KINDS];
+    int64_t unreadable; /* unreadable catalogs and session records; all they may refer to is kept */
 };
 
 /* Blocks. Logs unreadable objects and continues. If Redis cannot be read it fails, having removed

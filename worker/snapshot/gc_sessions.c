@@ -93,7 +93,7 @@ bool gc_visit_session(struct gc_pass *pass, const struct store_item *item, struc
     if (!read_refs(&refs, gc->store, item->key, &cause)) {
         log_error("a session's checkpoints and its tenant's skills are not collected: %s",
                   cause.message);
-        gc->refused++;
+        gc->unreadable++;
         return true;
     }
     bool is_expired;
@@ -114,7 +114,7 @@ bool gc_visit_checkpoint(struct gc_pass *pass, const struct store_item *item, st
     if (item->modified_ms >= pass->before_ms[GC_CHECKPOINTS])
         return true;
     AUTO_FREE char *tenant = gc_tenant_of(item->key);
-    AUTO_FREE char *key = mem_printf("%s/" SHELF_SESSIONS "/%.*s.json", tenant, 2 * DIGEST_BYTES,
+    AUTO_FREE char *key = mem_printf("%s/" BLOB_DIR_SESSIONS "/%.*s.json", tenant, 2 * DIGEST_BYTES,
                                      strrchr(item->key, '/') + 1);
     CLEANUP(refs_free) struct session_refs refs = {0};
     struct error ignored; /* reported when the pass reaches the session record */
@@ -162,10 +162,10 @@ static bool read_pins(void *arg, const struct store_item *item, struct error *er
     if (gc->dry_run && !check_expiry(gc, &refs, &would_be_gone, err))
         return false;
 
-    struct shelf shelf = {gc->store, pins->tenant, SHELF_SKILLS};
+    struct blob_dir blob_dir = {gc->store, pins->tenant, BLOB_DIR_SKILLS};
     JS_EACH (skill, would_be_gone ? NULL : refs.skills)
         for (size_t i = 0; i < COUNT_OF(fields); i++) {
-            AUTO_FREE char *key = blob_key(shelf, js_str(skill.value, fields[i]));
+            AUTO_FREE char *key = blob_key(blob_dir, js_str(skill.value, fields[i]));
             gc_keep(pins->pass, key);
         }
     return true;
@@ -181,9 +181,9 @@ bool gc_keep_pinned(struct gc_pass *pass, struct error *err)
             js_set_bool(unreadable, tenant, false);
     }
     JS_EACH (tenant, unreadable) {
-        AUTO_FREE char *shelf = mem_printf("%s/" SHELF_SESSIONS, tenant.key);
+        AUTO_FREE char *blob_dir = mem_printf("%s/" BLOB_DIR_SESSIONS, tenant.key);
         struct pins pins = {pass, tenant.key};
-        if (!store_list(pass->gc->store, shelf, read_pins, &pins, err))
+        if (!store_list(pass->gc->store, blob_dir, read_pins, &pins, err))
             return false;
         json_object_set_boolean(tenant.value, pins.unreadable);
     }

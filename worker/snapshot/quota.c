@@ -73,27 +73,27 @@ void quota_count(struct context *context, int64_t bytes)
         call_script(context, (struct storage_usage_args){.op = USAGE_ADD, .bytes = bytes}, NULL);
 }
 
-bool quota_commit(struct context *context, struct shelf shelf, struct spool *spool,
+bool quota_commit(struct context *context, struct blob_dir blob_dir, struct spool *spool,
                   struct digest *id, struct error *err)
 {
     *id = spool_digest(spool);
-    AUTO_FREE char *key = blob_key(shelf, id->text);
+    AUTO_FREE char *key = blob_key(blob_dir, id->text);
     int64_t modified_ms;
-    bool counts = limit_of(context) && !store_modified(shelf.store, key, &modified_ms, err);
+    bool counts = limit_of(context) && !store_modified(blob_dir.store, key, &modified_ms, err);
     if (counts && err->code != ERROR_NOT_FOUND)
         return false;
     if ((counts && !quota_allows(context, spool->size, err)) ||
-        !store_publish(shelf.store, key, spool, err))
+        !store_publish(blob_dir.store, key, spool, err))
         return false;
     if (counts)
         quota_count(context, spool->size);
     return true;
 }
 
-bool quota_put(struct context *context, struct shelf shelf, struct bytes data, struct digest *id,
-               struct error *err)
+bool quota_put(struct context *context, struct blob_dir blob_dir, struct bytes data,
+               struct digest *id, struct error *err)
 {
     AUTO_SPOOL struct spool spool = {0};
-    return blob_begin(shelf, &spool, err) && spool_write(&spool, data, err) &&
-           quota_commit(context, shelf, &spool, id, err);
+    return blob_begin(blob_dir, &spool, err) && spool_write(&spool, data, err) &&
+           quota_commit(context, blob_dir, &spool, id, err);
 }

@@ -15,7 +15,7 @@ bool quota_may_allow(struct context *context, int64_t at_most, struct error *err
 void quota_count(struct context *context, int64_t bytes);
 
 /* Like blob_commit and blob_put. A blob that the tenant has already takes no room. */
-bool quota_commit(struct context *context, struct shelf shelf, struct spool *spool,
+bool quota_commit(struct context *context, struct blob_dir blob_dir, struct spool *spool,
                   struct digest *id, struct error *err);
-bool quota_put(struct context *context, struct shelf shelf, struct bytes data, struct digest *id,
-               struct error *err);
+bool quota_put(struct context *context, struct blob_dir blob_dir, struct bytes data,
+               struct digest *id, struct error *err);

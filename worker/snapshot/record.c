@@ -5,23 +5,23 @@
 #include "lib/util/digest.h"
 #include "lib/util/text.h"
 
-static char *session_object_key(const char *shelf, const char *session, const char *suffix)
+static char *session_object_key(const char *blob_dir, const char *session, const char *suffix)
 {
     int len = (int)strcspn(session, ":");
-    return mem_printf("%.*s/%s/%s%s", len, session, shelf,
+    return mem_printf("%.*s/%s/%s%s", len, session, blob_dir,
                       digest_hex(digest_of(bytes_of(session + len + 1)).text), suffix);
 }
 
 char *record_key(const char *session)
 {
-    return session_object_key(SHELF_SESSIONS, session, ".json");
+    return session_object_key(BLOB_DIR_SESSIONS, session, ".json");
 }
 
 char *record_checkpoint_key(const char *session, const json_object *checkpoint)
 {
     const char *token = checkpoint_read(checkpoint).token;
     AUTO_FREE char *suffix = mem_printf("-%s.tar.zst", token && text_is_word(token) ? token : "");
-    return session_object_key(SHELF_CHECKPOINTS, session, suffix);
+    return session_object_key(BLOB_DIR_CHECKPOINTS, session, suffix);
 }
 
 json_object *record_read(struct store *store, const char *key, struct store_version *version,

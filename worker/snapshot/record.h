@@ -6,20 +6,24 @@
 #include "lib/util/message.h"
 
 #define RECORD_FORMAT 1
-#define SHELF_SESSIONS "sessions"
-#define SHELF_CHECKPOINTS "checkpoints"
+#define BLOB_DIR_SESSIONS "sessions"
+#define BLOB_DIR_CHECKPOINTS "checkpoints"
 #define CHECKPOINT_TOKEN_DIGITS 16
 
 #define SESSION_RECORD(F)                                                                          \
     F(INTEGER, format)                                                                             \
-    F(TEXT, session) F(INTEGER, fence) F(INTEGER, revision) F(INTEGER, expires_ms) F(ANY, fields)  \
-        F(OBJECTS, ledger) F(ANY, checkpoint)
+    F(TEXT, session)                                                                               \
+    F(INTEGER, fence)                                                                              \
+    F(INTEGER, revision) F(INTEGER, expires_ms) F(ANY, fields) F(OBJECTS, ledger)                  \
+        F(ANY, checkpoint)
 MESSAGE(session_record, SESSION_RECORD)
 
 #define CHECKPOINT(F)                                                                              \
     F(TEXT, at)                                                                                    \
-    F(TEXT, stamp) F(TEXTS, staged) F(TEXT, token) F(TEXT, digest) F(INTEGER, bytes)               \
-        F(INTEGER, tar_bytes) F(INTEGER, entries, .fallback = -1) F(TEXTS, left_out)
+    F(TEXT, stamp)                                                                                 \
+    F(TEXTS, staged)                                                                               \
+    F(TEXT, token) F(TEXT, digest) F(INTEGER, bytes) F(INTEGER, tar_bytes)                         \
+        F(INTEGER, entries, .fallback = -1) F(TEXTS, left_out)
 MESSAGE(checkpoint, CHECKPOINT)
 
 /* `session` is TENANT:SESSION. The keys are TENANT/sessions/HEX.json, where HEX is the SHA-256 of

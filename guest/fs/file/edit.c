@@ -178,10 +178,10 @@ static bool replace_in_unknown(struct scan *scan, struct error *err)
     size_t tail = 0;
     while (head < shorter && old.data[head] == new.data[head])
         head++;
-    head = utf8_whole(old.data, head);
+    head = utf8_complete_len(old.data, head);
     while (head + tail < shorter && old.data[old.len - 1 - tail] == new.data[new.len - 1 - tail])
         tail++;
-    while (tail && utf8_whole(old.data, old.len - tail) != old.len - tail)
+    while (tail && utf8_complete_len(old.data, old.len - tail) != old.len - tail)
         tail--;
 
     /* After a byte that may start a character, it is safe to rewrite one more ASCII character. */
@@ -241,7 +241,7 @@ static bool scan_file(void *arg, int copy, struct error *err)
         scan_advance(&scan,
                      found     ? (size_t)(found - text.data)
                      : is_done ? text.len
-                               : utf8_whole(text.data, text.len - old.len + 1),
+                               : utf8_complete_len(text.data, text.len - old.len + 1),
                      copy >= 0);
         edit->count += found != NULL;
         if (found && copy < 0)

@@ -13,12 +13,12 @@ bool encoding_examine(struct encoding *encoding, const struct file_job *job, int
     AUTO_WINDOW struct window window = {job, fd};
     if (!window_fill(&window, 1, err))
         return false;
-    *encoding = (struct encoding){.charset = charset_of_mark(buf_bytes(&window.data)),
+    *encoding = (struct encoding){.charset = charset_from_bom(buf_bytes(&window.data)),
                                   .is_binary = window_is_binary(&window)};
     while (!encoding->charset.mark && !encoding->is_unknown && window.data.len &&
            window.at < limit) {
-        size_t len =
-            window.is_at_end ? window.data.len : utf8_whole(window.data.data, window.data.len);
+        size_t len = window.is_at_end ? window.data.len
+                                      : utf8_complete_len(window.data.data, window.data.len);
         encoding->is_unknown = !utf8_valid((struct bytes){window.data.data, len});
         window_advance(&window, len);
         if (!window_fill(&window, 4, err))

@@ -38,7 +38,7 @@ static void add_rule(struct gitignore *self, char *line, size_t base_len)
 
 void gitignore_push(struct gitignore *self, struct bytes text, size_t base_len)
 {
-    text = bytes_after(text, charset_of_mark(text).mark);
+    text = bytes_after(text, charset_from_bom(text).mark);
     AUTO_FREE char *copy = mem_strndup(text.data, text.len);
     for (char *rest = copy, *line; self->count < MAX_RULES && (line = strsep(&rest, "\n"));)
         add_rule(self, line, base_len);

@@ -64,7 +64,7 @@ static enum tree_step visit(struct search *search, const struct tree_item *item,
     struct finder *finder = search->arg;
     if (finder->skips_binary && is_binary(search, item)) {
         finder->binary++;
-        return TREE_ON;
+        return TREE_CONTINUE;
     }
     finder->total++;
     size_t at = finder->count;
@@ -72,14 +72,14 @@ static enum tree_step visit(struct search *search, const struct tree_item *item,
     while (at && comes_before(&hit, &finder->newest[at - 1]))
         at--;
     if (at == finder->capacity)
-        return TREE_ON;
+        return TREE_CONTINUE;
     if (finder->count == finder->capacity)
         free(finder->newest[--finder->count].path);
     memmove(&finder->newest[at + 1], &finder->newest[at],
             (finder->count++ - at) * sizeof(struct hit));
     hit.path = search_path(search, item);
     finder->newest[at] = hit;
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 static void report(struct file_job *job, const struct finder *finder, size_t first)

@@ -36,16 +36,16 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
     if (text_equal(item->name, OWN_DIR))
         return TREE_SKIP;
     if (!pattern_matches_path(probe->any_case, item->path))
-        return is_dir && search_excludes(item) ? TREE_SKIP : TREE_ON;
+        return is_dir && search_excludes(item) ? TREE_SKIP : TREE_CONTINUE;
 
     const char *cause = !pattern_matches_path(probe->any_depth, item->path)
                             ? "differs in case, and globs are case-sensitive"
-                        : is_dir ? "is a folder, and only files match: add /** for its files"
+                        : is_dir ? "is a directory, and only files match: add /** for its files"
                         : !pattern_matches_path(probe->exact, item->path)
-                            ? "is in a subfolder: start with **/ to look at any depth"
+                            ? "is in a subdirectory: start with **/ to look at any depth"
                             : NULL;
     if (!cause)
-        return TREE_ON;
+        return TREE_CONTINUE;
     AUTO_FREE char *path = search_path(probe->search, item);
     file_warn(job, "\"%s\" matches no file. %.1000s %s", probe->field, path, cause);
     return TREE_STOP;

@@ -80,7 +80,7 @@ static enum tree_step add_match(struct grep *grep, struct bytes line, size_t sta
     struct file_job *job = grep->search->job;
     struct bytes shown = line;
     if (start >= bytes_of_characters(line, SHOWN) && start > LEAD_IN && start < line.len)
-        shown = bytes_after(line, utf8_whole(line.data, start - LEAD_IN));
+        shown = bytes_after(line, utf8_complete_len(line.data, start - LEAD_IN));
     shown.len = bytes_of_characters(shown, SHOWN);
     AUTO_FREE char *path = search_path(grep->search, grep->item);
 
@@ -96,7 +96,7 @@ static enum tree_step add_match(struct grep *grep, struct bytes line, size_t sta
                                .content = shown,
                                .cut = shown.len < line.len || grep->edges};
     json_object_array_add(matches, file_match_write(&match));
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 static enum tree_step search_line(struct grep *grep, struct bytes line, struct error *err)
@@ -113,9 +113,9 @@ static enum tree_step search_line(struct grep *grep, struct bytes line, struct e
         return TREE_FAIL;
     }
     if (result == PATTERN_MISS)
-        return TREE_ON;
+        return TREE_CONTINUE;
     grep->last_hit = grep->line;
-    return ++grep->seen > grep->skipped ? add_match(grep, line, start) : TREE_ON;
+    return ++grep->seen > grep->skipped ? add_match(grep, line, start) : TREE_CONTINUE;
 }
 
 /* Searches the lines of `text` that are whole, and keeps the rest. */
@@ -128,22 +128,23 @@ static enum tree_step search_text(struct grep *grep, bool is_end, struct error *
         add_example(grep, &grep->verbatim);
     bool may_hit = is_verbatim || !grep->is_literal;
     if (!may_hit && is_end)
-        return TREE_ON;
-    enum tree_step step = TREE_ON;
-    for (const char *end; step == TREE_ON && (end = memchr(rest.data, '\n', rest.len));
+        return TREE_CONTINUE;
+    enum tree_step step = TREE_CONTINUE;
+    for (const char *end; step == TREE_CONTINUE && (end = memchr(rest.data, '\n', rest.len));
          grep->line++) {
         struct bytes line = {rest.data, (size_t)(end - rest.data)};
-        step = may_hit ? search_line(grep, line, err) : TREE_ON;
+        step = may_hit ? search_line(grep, line, err) : TREE_CONTINUE;
         grep->edges = 0;
         rest = bytes_after(rest, line.len + 1);
     }
-    if (step == TREE_ON && rest.len && (is_end || rest.len >= PIECE)) {
+    if (step == TREE_CONTINUE && rest.len && (is_end || rest.len >= PIECE)) {
         if (!is_end && !grep->edges && !grep->is_literal)
             add_example(grep, &grep->long_lines);
         grep->edges |= is_end ? 0 : MID_END;
         step = search_line(grep, rest, err);
         grep->edges = MID_START;
-        rest = bytes_after(rest, is_end ? rest.len : utf8_whole(rest.data, rest.len - OVERLAP));
+        rest =
+            bytes_after(rest, is_end ? rest.len : utf8_complete_len(rest.data, rest.len - OVERLAP));
     }
     buf_consume(&grep->text, grep->text.len - rest.len);
     return step;
@@ -156,16 +157,16 @@ static enum tree_step search_file(struct grep *grep, struct error *err)
         return TREE_FAIL;
     if (window_is_binary(window)) {
         add_example(grep, &grep->binary);
-        return TREE_ON;
+        return TREE_CONTINUE;
     }
-    struct charset charset = charset_of_mark(buf_bytes(&window->data));
+    struct charset charset = charset_from_bom(buf_bytes(&window->data));
     window_advance(window, charset.mark);
     for (;;) {
         bool is_end = window->is_at_end;
         window_advance(window, charset_decode(&grep->text, &charset, buf_bytes(&window->data),
                                               SIZE_MAX, is_end));
         enum tree_step step = search_text(grep, is_end, err);
-        if (step != TREE_ON || is_end) {
+        if (step != TREE_CONTINUE || is_end) {
             if (charset.has_legacy)
                 add_example(grep, &grep->not_utf8);
             return step;
@@ -205,7 +206,7 @@ static enum tree_step visit(struct search *search, const struct tree_item *item,
     grep->item = item;
     grep->line = 1;
     grep->last_hit = grep->edges = 0;
-    return fd < 0 ? TREE_ON : search_file(grep, err);
+    return fd < 0 ? TREE_CONTINUE : search_file(grep, err);
 }
 
 static void warn_of_limits(const struct grep *grep)

@@ -112,7 +112,7 @@ static bool read_text(struct file_job *job, int fd, struct error *err)
     struct window *window = &page.window;
     if (!window_fill(window, 1, err))
         return false;
-    page.charset = charset_of_mark(buf_bytes(&window->data));
+    page.charset = charset_from_bom(buf_bytes(&window->data));
     charset_encode(&page.newline, &page.charset, bytes_of("\n"));
     window_advance(window, page.charset.mark);
     int64_t start = job->request.byte_offset;

@@ -171,7 +171,7 @@ static bool require_file(const struct resolved_path *target, struct error *err)
 {
     return !target->exists || S_ISREG(target->status.st_mode) ||
            error_set(err, ERROR_INVALID_PATH, "%.1000s %s", target->path,
-                     S_ISDIR(target->status.st_mode) ? "is a folder"
+                     S_ISDIR(target->status.st_mode) ? "is a directory"
                                                      : "is a pipe, socket or device");
 }
 

@@ -57,7 +57,7 @@ static enum tree_step visit_dir(struct walk *walk, const struct tree_item *item)
         return TREE_SKIP;
     }
     search->unreadable += item->fault && (!search->by_rank || rank == walk->rank);
-    return TREE_ON;
+    return TREE_CONTINUE;
 }
 
 static bool is_link_to_dir(const struct tree_item *item)
@@ -78,15 +78,15 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
     if (is_link_to_dir(item) && !strstr(buf_text(&search->links), item->path))
         add_example(&search->links, item->path);
     if (!item->fault && !search->selects(search, item))
-        return TREE_ON;
+        return TREE_CONTINUE;
 
     enum rank rank = ranker_rank(&walk->ranker, item);
     if (search->by_rank && rank != walk->rank) {
         walk->has_later_ranks |= rank > walk->rank;
-        return TREE_ON;
+        return TREE_CONTINUE;
     }
     search->unreadable += item->fault != 0;
-    enum tree_step step = item->fault ? TREE_ON : search->visit(search, item, rank, err);
+    enum tree_step step = item->fault ? TREE_CONTINUE : search->visit(search, item, rank, err);
     walk->has_stopped = step == TREE_STOP;
     return step;
 }
@@ -105,7 +105,7 @@ static bool walk_dir(struct search *search, const struct resolved_path *root, st
             break;
     }
     if (search->unreadable)
-        file_warn(search->job, "%lld files or folders could not be read",
+        file_warn(search->job, "%lld files or directories could not be read",
                   (long long)search->unreadable);
     return true;
 }

@@ -51,5 +51,5 @@ void window_free(struct window *window)
 bool window_is_binary(const struct window *window)
 {
     struct bytes start = buf_bytes(&window->data);
-    return charset_of_mark(start).width == 1 && memchr(start.data, 0, MIN(start.len, SNIFFED));
+    return charset_from_bom(start).width == 1 && memchr(start.data, 0, MIN(start.len, SNIFFED));
 }

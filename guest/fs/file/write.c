@@ -30,7 +30,7 @@ static bool write_content(void *arg, int fd, struct error *err)
 }
 
 /* A file that may be written but not read counts as UTF-8. */
-static bool examine(const struct write *self, struct encoding *encoding, int64_t limit,
+static bool inspect(const struct write *self, struct encoding *encoding, int64_t limit,
                     struct error *err)
 {
     struct error ignored;
@@ -45,7 +45,7 @@ static bool encode_addition(struct write *self, struct error *err)
     struct bytes text = buf_bytes(&self->content);
     bool is_ascii = text_is_ascii(text);
     struct encoding encoding;
-    if (!examine(self, &encoding, is_ascii ? 0 : INT64_MAX, err))
+    if (!inspect(self, &encoding, is_ascii ? 0 : INT64_MAX, err))
         return false;
     if (encoding.is_binary && !memchr(text.data, 0, text.len))
         return error_set(err, ERROR_INVALID_JOB,
@@ -100,7 +100,7 @@ static bool overwrite(struct write *self, struct error *err)
 {
     struct encoding before = {.charset = {.width = 1}};
     if (self->is_text && self->target.exists &&
-        !examine(self, &before, EXAMINED_BEFORE_OVERWRITE, err))
+        !inspect(self, &before, EXAMINED_BEFORE_OVERWRITE, err))
         return false;
     struct bytes text = buf_bytes(&self->content);
     bool was_unknown_text = before.is_unknown && !before.is_binary;
@@ -111,7 +111,7 @@ static bool overwrite(struct write *self, struct error *err)
     if (before.charset.width > 1 || was_unknown_text)
         file_warn(self->job, "the file was %s, and is now UTF-8",
                   before.is_unknown ? "in another encoding" : charset_name(&before.charset));
-    else if (before.charset.mark && !charset_of_mark(text).mark)
+    else if (before.charset.mark && !charset_from_bom(text).mark)
         file_warn(self->job, "the file had a byte-order mark, and now has none");
     return true;
 }

@@ -38,7 +38,7 @@ int bubblewrap_open_file(const struct bubblewrap *self, const char *name, const 
     return openat(self->dir, path, flags | O_CLOEXEC, 0600);
 }
 
-static bool bubblewrap_create(struct backend_instance *instance, const struct sandbox_order *spec,
+static bool bubblewrap_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                               struct error *err)
 {
     const struct bubblewrap *self = (struct bubblewrap *)instance;
@@ -49,10 +49,10 @@ static bool bubblewrap_create(struct backend_instance *instance, const struct sa
 }
 
 static bool bubblewrap_attach(struct backend_instance *instance, const char *name,
-                              struct wire *wire, struct error *err)
+                              struct transport *transport, struct error *err)
 {
-    wire->fd = connect_to_guest((struct bubblewrap *)instance, name);
-    return wire->fd >= 0 || error_system(err, "connecting to its guest");
+    transport->fd = connect_to_guest((struct bubblewrap *)instance, name);
+    return transport->fd >= 0 || error_system(err, "connecting to its guest");
 }
 
 /* After startup only the guest holds the listening socket, so a refusal means that it has
@@ -117,7 +117,7 @@ static bool bubblewrap_check_storage(struct backend_instance *instance, const ch
     AUTO_FREE char *dir = path_join(self->path, name);
     bool has_lost_data;
     if (!disk_check(dir, &has_lost_data, err))
-        return error_blame(err, ERROR_SANDBOX_FAILED);
+        return error_reclassify(err, ERROR_SANDBOX_FAILED);
     if (!has_lost_data)
         return true;
     kill_guest(self, name, err);
@@ -155,7 +155,7 @@ const struct backend backend_bubblewrap = {
     .close = bubblewrap_close,
     .create = bubblewrap_create,
     .attach = bubblewrap_attach,
-    .examine = bubblewrap_inspect,
+    .inspect = bubblewrap_inspect,
     .destroy = bubblewrap_destroy,
     .list = bubblewrap_list,
     .check = bubblewrap_check,

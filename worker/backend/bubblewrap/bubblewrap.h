@@ -36,7 +36,7 @@ struct bubblewrap {
 };
 
 bool bubblewrap_open(struct backend_instance *instance, struct error *err);
-bool bubblewrap_check(struct backend_instance *instance, bool is_suspect, struct error *err);
+bool bubblewrap_check(struct backend_instance *instance, bool needs_full_check, struct error *err);
 void bubblewrap_close(struct backend_instance *instance);
 
 /* Appends the seccomp filter, as the BPF program that bwrap takes. */
@@ -55,7 +55,7 @@ pid_t bubblewrap_guest_pid(int dir, const char *name);
 /* The socket listens from the start, so a connection waits there until the guest runs or bwrap
  * has failed. */
 bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
-                      const struct sandbox_order *spec, struct error *err);
+                      const struct sandbox_spec *spec, struct error *err);
 
 /* The address of a sandbox's socket, and a descriptor for one of its files. */
 struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name);

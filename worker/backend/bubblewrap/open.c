@@ -21,15 +21,15 @@ static bool try_sandbox(struct bubblewrap *self, struct error *err)
     AUTO_BUF struct buf hello = {0};
     frame_write(&hello, FRAME_HELLO, 0,
                 bytes_of("{\"secret\":\"probe\",\"fence\":0,\"grace_ms\":30000}"));
-    bool started = bubblewrap_start(self, &(struct profile){0}, &(struct sandbox_order){name}, err);
-    CLEANUP(wire_close) struct wire wire = {.fd = -1};
+    bool started = bubblewrap_start(self, &(struct profile){0}, &(struct sandbox_spec){name}, err);
+    CLEANUP(transport_close) struct transport transport = {.fd = -1};
     char answer;
-    bool works = started && instance->backend->attach(instance, name, &wire, err) &&
-                 fs_write_all(wire.fd, buf_bytes(&hello)) &&
-                 poll(&(struct pollfd){wire.fd, POLLIN, 0}, 1, BWRAP_TIMEOUT_MS) == 1 &&
-                 read(wire.fd, &answer, 1) == 1;
+    bool works = started && instance->backend->attach(instance, name, &transport, err) &&
+                 fs_write_all(transport.fd, buf_bytes(&hello)) &&
+                 poll(&(struct pollfd){transport.fd, POLLIN, 0}, 1, BWRAP_TIMEOUT_MS) == 1 &&
+                 read(transport.fd, &answer, 1) == 1;
     struct exit_info exit_info = {0};
-    instance->backend->examine(instance, name, &exit_info);
+    instance->backend->inspect(instance, name, &exit_info);
     if (started && !works)
         error_set(err, ERROR_SYSTEM, "%s",
                   *exit_info.why ? exit_info.why : "the guest did not answer");
@@ -107,12 +107,13 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
     return true;
 }
 
-bool bubblewrap_check(struct backend_instance *instance, bool is_suspect, struct error *err)
+bool bubblewrap_check(struct backend_instance *instance, bool needs_full_check, struct error *err)
 {
     struct bubblewrap *self = (struct bubblewrap *)instance;
     if (!bubblewrap_repair_dir(self, err))
         return false;
-    return !is_suspect || try_sandbox(self, err) || error_prefix(err, "starting a test sandbox");
+    return !needs_full_check || try_sandbox(self, err) ||
+           error_prefix(err, "starting a test sandbox");
 }
 
 void bubblewrap_close(struct backend_instance *instance)

@@ -93,7 +93,7 @@ static void add_shared_memory(json_object *args, const struct profile *profile)
 }
 
 static json_object *build_args(const char *dir, const struct profile *profile,
-                               const struct sandbox_order *spec)
+                               const struct sandbox_spec *spec)
 {
     json_object *args = json_object_new_array();
     AUTO_FREE char *workspace = path_join(dir, "workspace");
@@ -206,7 +206,7 @@ static bool make_dir(const struct bubblewrap *self, const char *dir, int *disk, 
 }
 
 bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
-                      const struct sandbox_order *spec, struct error *err)
+                      const struct sandbox_spec *spec, struct error *err)
 {
     AUTO_FREE char *dir = path_join(self->path, spec->name);
     AUTO_FD int disk = -1;

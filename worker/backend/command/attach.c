@@ -122,7 +122,7 @@ static int open_errors(void)
     return sealed ? fd_steal(&fd) : -1;
 }
 
-bool attach_start(struct backend_instance *instance, const char *name, struct wire *wire,
+bool attach_start(struct backend_instance *instance, const char *name, struct transport *transport,
                   struct error *err)
 {
     struct command_instance *self = (struct command_instance *)instance;
@@ -133,7 +133,7 @@ bool attach_start(struct backend_instance *instance, const char *name, struct wi
     AUTO_FD int ours = ends[0];
     AUTO_FD int theirs = ends[1];
     AUTO_JS json_object *args =
-        template_expand(instance->profile->attach, instance, &(struct sandbox_order){name});
+        template_expand(instance->profile->attach, instance, &(struct sandbox_spec){name});
     AUTO_FREE char **argv = js_pointers(args);
     const int fds[] = {theirs, theirs, errors};
     pid_t pid = spawn_start(&(struct spawn){argv[0], argv, environ, fds, 3}, err);
@@ -145,6 +145,6 @@ bool attach_start(struct backend_instance *instance, const char *name, struct wi
     *attach = (struct attach){
         {.decode = attach_decode, .free = attach_free}, self, mem_strdup(name), pid};
     fcntl(ours, F_SETFL, O_NONBLOCK);
-    *wire = (struct wire){.fd = fd_steal(&ours), .codec = &attach->codec};
+    *transport = (struct transport){.fd = fd_steal(&ours), .codec = &attach->codec};
     return true;
 }

@@ -12,7 +12,7 @@
 #define MAX_UNANSWERED 3
 
 static bool run_command(struct backend_instance *instance, const char *key,
-                        const json_object *template, const struct sandbox_order *spec,
+                        const json_object *template, const struct sandbox_spec *spec,
                         struct subprocess run, struct error *err)
 {
     AUTO_JS json_object *args = template_expand(template, instance, spec);
@@ -30,7 +30,7 @@ static bool run_command(struct backend_instance *instance, const char *key,
     return true;
 }
 
-static bool command_create(struct backend_instance *instance, const struct sandbox_order *spec,
+static bool command_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                            struct error *err)
 {
     /* Reopen it: a dup would share the file offset with every other command. */
@@ -46,7 +46,7 @@ static bool command_destroy(struct backend_instance *instance, const char *name,
 {
     attach_clear_failures((struct command_instance *)instance, name);
     return run_command(instance, "destroy", instance->profile->destroy,
-                       &(struct sandbox_order){name}, (struct subprocess){.input = -1}, err);
+                       &(struct sandbox_spec){name}, (struct subprocess){.input = -1}, err);
 }
 
 /* Listed names become arguments of `destroy`, and may reach a shell, so they are validated. */
@@ -60,7 +60,7 @@ static bool command_list(struct backend_instance *instance, json_object *names, 
 {
     AUTO_BUF struct buf output = {0};
     if (js_len(instance->profile->list) &&
-        !run_command(instance, "list", instance->profile->list, &(struct sandbox_order){0},
+        !run_command(instance, "list", instance->profile->list, &(struct sandbox_spec){0},
                      (struct subprocess){.input = -1, .output = &output}, err))
         return false;
     for (char *rest = output.data, *word; (word = strsep(&rest, " \t\r\n"));)
@@ -70,10 +70,11 @@ static bool command_list(struct backend_instance *instance, json_object *names, 
 }
 
 /* Passes if there is no list command, since no other command is free of side effects. */
-static bool command_check(struct backend_instance *instance, bool is_suspect, struct error *err)
+static bool command_check(struct backend_instance *instance, bool needs_full_check,
+                          struct error *err)
 {
     AUTO_JS json_object *names = json_object_new_array();
-    return !is_suspect || command_list(instance, names, err);
+    return !needs_full_check || command_list(instance, names, err);
 }
 
 static void command_inspect(struct backend_instance *instance, const char *name,
@@ -135,14 +136,14 @@ static void add_warnings(struct backend_instance *instance)
                   {"pids", profile->pids},
                   {"workspace_mb", profile->workspace_mb}};
     if (profile->image && !template_uses(profile->create, "image"))
-        buf_add_text(&instance->caveats,
+        buf_add_text(&instance->warnings,
                      "image has no effect, since create does not use {image}\n");
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         if (limits[i].is_set && !template_uses(profile->create, limits[i].key))
             instance_warn_unenforced(instance, "%s has no effect, since create does not use {%s}",
                                      limits[i].key, limits[i].key);
     if (!js_len(profile->list))
-        buf_add_text(&instance->caveats,
+        buf_add_text(&instance->warnings,
                      "sandboxes leaked by a crash stay, since there is no list command\n");
 }
 
@@ -152,7 +153,7 @@ static void set_reach(struct backend_instance *instance)
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     AUTO_JS json_object *identity =
-        template_expand(instance->profile->attach, instance, &(struct sandbox_order){0});
+        template_expand(instance->profile->attach, instance, &(struct sandbox_spec){0});
     js_push_str(identity, host);
     instance_set_reach(instance, instance->profile->reach ? instance->profile->reach
                                                           : js_text(identity).data);
@@ -185,7 +186,7 @@ const struct backend backend_command = {
     .close = attach_free_failures,
     .create = command_create,
     .attach = attach_start,
-    .examine = command_inspect,
+    .inspect = command_inspect,
     .destroy = command_destroy,
     .list = command_list,
     .check = command_check,

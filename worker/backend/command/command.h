@@ -19,8 +19,8 @@ struct attach_failures {
     int64_t span_ms;
 };
 
-/* Starts the attach command. Closing the wire kills it. */
-bool attach_start(struct backend_instance *instance, const char *name, struct wire *wire,
+/* Starts the attach command. Closing the transport kills it. */
+bool attach_start(struct backend_instance *instance, const char *name, struct transport *transport,
                   struct error *err);
 
 /* Also appends the stderr of the latest unanswered attach to `stderr_text`. */
@@ -40,4 +40,4 @@ bool template_uses(const json_object *template, const char *placeholder);
 
 /* Expands a checked template into a new array. `spec` needs only the fields of its scope. */
 json_object *template_expand(const json_object *template, const struct backend_instance *instance,
-                             const struct sandbox_order *spec);
+                             const struct sandbox_spec *spec);

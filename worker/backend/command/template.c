@@ -97,7 +97,7 @@ static void push_expanded(json_object *expanded, const char *argument, const jso
 }
 
 json_object *template_expand(const json_object *template, const struct backend_instance *instance,
-                             const struct sandbox_order *spec)
+                             const struct sandbox_spec *spec)
 {
     const struct profile *profile = instance->profile;
     AUTO_JS json_object *values = json_object_new_object();

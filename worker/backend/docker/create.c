@@ -48,7 +48,7 @@ static bool is_mounted_over(const struct profile *profile, const char *dir)
     return false;
 }
 
-static void add_mounts(const struct backend_instance *instance, const struct sandbox_order *spec,
+static void add_mounts(const struct backend_instance *instance, const struct sandbox_spec *spec,
                        json_object *mounts)
 {
     add_volume(instance, mounts, "", CONTAINER_GUEST_DIR);
@@ -74,7 +74,7 @@ static void add_mounts(const struct backend_instance *instance, const struct san
     }
 }
 
-static json_object *container_config(const struct engine *engine, const struct sandbox_order *spec)
+static json_object *container_config(const struct engine *engine, const struct sandbox_spec *spec)
 {
     const struct profile *profile = engine->instance.profile;
     json_object *body = js_parse(bytes_of(embedded_container_json));
@@ -115,11 +115,11 @@ bool docker_pack(const struct backend_instance *instance, struct buf *tar, struc
 {
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink_to_buf(tar));
     if (!add_guest(writer, instance->host->guest, err) ||
-        !tar_add(writer, &(struct tar_entry){TAR_FOLDER, CHOWN_DIR, .mode = 0700}, err))
+        !tar_add(writer, &(struct tar_entry){TAR_DIR, CHOWN_DIR, .mode = 0700}, err))
         return false;
     for (const char *const *dir = docker_volumes; *dir; dir++) {
         AUTO_FREE char *path = path_join(CHOWN_DIR, *dir);
-        struct tar_entry entry = {TAR_FOLDER, path, .owner = instance->profile->user,
+        struct tar_entry entry = {TAR_DIR, path, .owner = instance->profile->user,
                                   .mode = text_equal(*dir, "tmp") ? 01777 : 0755};
         if (!tar_add(writer, &entry, err))
             return false;
@@ -182,7 +182,7 @@ static bool make_container(struct engine *engine, const struct deadline *deadlin
     return post_container(engine, &call, err) || error_prefix(err, "making the container");
 }
 
-bool docker_create(struct backend_instance *instance, const struct sandbox_order *spec,
+bool docker_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                    struct error *err)
 {
     struct engine *engine = (struct engine *)instance;

@@ -15,8 +15,8 @@ static void docker_close(struct backend_instance *instance)
     buf_free(&engine->archive);
 }
 
-static bool docker_attach(struct backend_instance *instance, const char *name, struct wire *wire,
-                          struct error *err)
+static bool docker_attach(struct backend_instance *instance, const char *name,
+                          struct transport *transport, struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
     AUTO_JS json_object *exec = json_object_new_object();
@@ -34,10 +34,10 @@ static bool docker_attach(struct backend_instance *instance, const char *name, s
     url_escape(&id, js_str_or(make.reply, "Id", ""), "");
     AUTO_JS json_object *defaults = json_object_new_object();
     AUTO_REST_CALL struct rest_call start = {"POST", defaults, .header = "Upgrade: tcp",
-                                             .wire = wire};
+                                             .transport = transport};
     if (!rest_call(&engine->rest, &start, err, "/exec/%s/start", buf_text(&id)))
         return false;
-    wire->codec = docker_codec_new();
+    transport->codec = docker_codec_new();
     return true;
 }
 
@@ -160,12 +160,13 @@ static bool docker_list(struct backend_instance *instance, json_object *names, s
 
 /* An engine whose disk is full or read-only still responds, but cannot create a volume. The test
  * volume has a fixed name, so crashes leak at most one. */
-static bool docker_check(struct backend_instance *instance, bool is_suspect, struct error *err)
+static bool docker_check(struct backend_instance *instance, bool needs_full_check,
+                         struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
     if (!instance_ping(instance, err))
         return false;
-    if (!is_suspect)
+    if (!needs_full_check)
         return true;
     const struct deadline deadline = {clock_ms() + DESTROY_MS};
     AUTO_JS json_object *volume = json_object_new_object();
@@ -183,7 +184,7 @@ const struct backend backend_docker = {
     .close = docker_close,
     .create = docker_create,
     .attach = docker_attach,
-    .examine = docker_inspect,
+    .inspect = docker_inspect,
     .destroy = docker_destroy,
     .list = docker_list,
     .check = docker_check,

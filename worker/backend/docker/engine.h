@@ -20,7 +20,7 @@ extern const char *const docker_volumes[];
 
 bool docker_open(struct backend_instance *instance, struct error *err);
 bool docker_pack(const struct backend_instance *instance, struct buf *tar, struct error *err);
-bool docker_create(struct backend_instance *instance, const struct sandbox_order *spec,
+bool docker_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                    struct error *err);
 bool docker_pull(struct engine *engine, const struct deadline *deadline, struct error *err);
 

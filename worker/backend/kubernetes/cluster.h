@@ -23,12 +23,12 @@ struct cluster {
 };
 
 bool cluster_open(struct backend_instance *instance, struct error *err);
-bool cluster_check(struct backend_instance *instance, bool is_suspect, struct error *err);
+bool cluster_check(struct backend_instance *instance, bool needs_full_check, struct error *err);
 
 /* Sets `rest`, `credentials` and `namespace` from a kubeconfig or the pod's service account. */
 bool cluster_find(struct cluster *cluster, struct error *err);
 
-bool cluster_create(struct backend_instance *instance, const struct sandbox_order *spec,
+bool cluster_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                     struct error *err);
 
 /* Whether the rejection of a new pod is transient, such as a quota that other pods fill. */

@@ -121,7 +121,7 @@ static void describe_warning_event(struct cluster *cluster, const char *name,
         exit_info_set_why(exit_info, "if its image is large, raise start_sec");
 }
 
-bool cluster_create(struct backend_instance *instance, const struct sandbox_order *spec,
+bool cluster_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                     struct error *err)
 {
     struct cluster *cluster = (struct cluster *)instance;

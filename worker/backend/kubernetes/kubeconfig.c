@@ -111,7 +111,7 @@ static bool use_config(struct cluster *cluster, json_object *config, const char 
     choose_namespace(cluster, js_str(context, "namespace"));
 
     struct rest *rest = &cluster->rest;
-    rest->keys.trusts_anyone = js_bool(server, "insecure-skip-tls-verify");
+    rest->keys.skip_verify = js_bool(server, "insecure-skip-tls-verify");
     rest->tls_name = mem_strdup(js_str(server, "tls-server-name"));
     if (!read_pem(server, "certificate-authority", dir, &rest->keys.authority, err))
         return false;

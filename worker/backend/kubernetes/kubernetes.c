@@ -17,24 +17,24 @@ static void cluster_close(struct backend_instance *instance)
     free(cluster->path);
 }
 
-static bool cluster_attach(struct backend_instance *instance, const char *name, struct wire *wire,
-                           struct error *err)
+static bool cluster_attach(struct backend_instance *instance, const char *name,
+                           struct transport *transport, struct error *err)
 {
     struct cluster *cluster = (struct cluster *)instance;
     AUTO_BUF struct buf headers = {0};
     AUTO_FREE char *accept = websocket_handshake(&headers);
     AUTO_REST_CALL struct rest_call call = {
-        .header = headers.data, .wire = wire, .reply_header = "Sec-WebSocket-Accept"};
+        .header = headers.data, .transport = transport, .reply_header = "Sec-WebSocket-Accept"};
     if (!rest_call(&cluster->rest, &call, err,
                    "%s/pods/%s/exec?container=" POD_CONTAINER "&command=" CONTAINER_GUEST
                    "&command=relay&stdin=true&stdout=true&stderr=true",
                    cluster->path, name))
         return false;
     if (!text_equal(call.header_value, accept)) {
-        wire_close(wire);
+        transport_close(transport);
         return error_set(err, ERROR_SYSTEM, "%s does not speak WebSocket", cluster->rest.shown);
     }
-    wire->codec = websocket_codec_new();
+    transport->codec = websocket_codec_new();
     return true;
 }
 
@@ -99,7 +99,7 @@ const struct backend backend_kubernetes = {
     .close = cluster_close,
     .create = cluster_create,
     .attach = cluster_attach,
-    .examine = cluster_inspect,
+    .inspect = cluster_inspect,
     .destroy = cluster_destroy,
     .list = cluster_list,
     .check = cluster_check,

@@ -76,7 +76,7 @@ static bool find_reach(struct cluster *cluster, struct error *err)
 static bool dry_run(struct cluster *cluster, struct error *err)
 {
     AUTO_JS json_object *pod =
-        pod_manifest(&cluster->instance, &(struct sandbox_order){"bf-0", "default"}, err);
+        pod_manifest(&cluster->instance, &(struct sandbox_spec){"bf-0", "default"}, err);
     if (!pod)
         return false;
     AUTO_REST_CALL struct rest_call call = {"POST", pod};
@@ -85,10 +85,10 @@ static bool dry_run(struct cluster *cluster, struct error *err)
            rejection_is_transient(&call) || rejection_explain(&call, err);
 }
 
-bool cluster_check(struct backend_instance *instance, bool is_suspect, struct error *err)
+bool cluster_check(struct backend_instance *instance, bool needs_full_check, struct error *err)
 {
     return instance_ping(instance, err) &&
-           (!is_suspect || dry_run((struct cluster *)instance, err));
+           (!needs_full_check || dry_run((struct cluster *)instance, err));
 }
 
 bool cluster_open(struct backend_instance *instance, struct error *err)
@@ -111,7 +111,7 @@ bool cluster_open(struct backend_instance *instance, struct error *err)
         instance_warn_unenforced(
             instance, "pids is not enforced: set the kubelets' podPidsLimit, and pids to 0");
     if (text_equal(profile->network, "none"))
-        buf_add_text(&instance->caveats,
+        buf_add_text(&instance->warnings,
                      "network is none only if the cluster enforces a NetworkPolicy "
                      "for the pods labelled boxfleet/network=none\n");
     return check_permissions(cluster, err) && find_reach(cluster, err) && dry_run(cluster, err);

@@ -107,7 +107,7 @@ static bool add_mount(json_object *mounts, const struct mount *configured, const
 }
 
 static json_object *required_fields(const struct backend_instance *instance,
-                                    const struct sandbox_order *spec, struct error *err)
+                                    const struct sandbox_spec *spec, struct error *err)
 {
     const struct profile *profile = instance->profile;
     AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_required_json));
@@ -136,7 +136,7 @@ static json_object *required_fields(const struct backend_instance *instance,
                                                                                         : NULL;
 }
 
-json_object *pod_manifest(const struct backend_instance *instance, const struct sandbox_order *spec,
+json_object *pod_manifest(const struct backend_instance *instance, const struct sandbox_spec *spec,
                           struct error *err)
 {
     const struct profile *profile = instance->profile;

@@ -8,7 +8,7 @@
 
 /* Merges boxfleet's defaults, the profile's pod_template and the required fields. NULL if the
  * template conflicts with a required field. */
-json_object *pod_manifest(const struct backend_instance *instance, const struct sandbox_order *spec,
+json_object *pod_manifest(const struct backend_instance *instance, const struct sandbox_spec *spec,
                           struct error *err);
 
 /* A valid label value for `word`, which is hashed if necessary. The caller frees it. */

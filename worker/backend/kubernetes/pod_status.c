@@ -97,7 +97,7 @@ enum pod_state pod_get_state(json_object *pod, struct exit_info *exit_info)
     if (unscheduled) {
         exit_info_set_why(
             exit_info,
-            "no node takes it (%.800s): add nodes, or ask for less in the profile or its "
+            "no node can schedule it (%.800s): add nodes, or ask for less in the profile or its "
             "pod_template",
             js_str_or(unscheduled, "message", ""));
         return POD_STARTING;

@@ -2,7 +2,7 @@
  * Version 5 of that protocol adds only closing stdin, which the channel never needs. */
 #pragma once
 
-#include "lib/net/wire.h"
+#include "lib/net/transport.h"
 
 /* Appends the upgrade headers. Returns the expected Sec-WebSocket-Accept, for the caller to
  * free. */

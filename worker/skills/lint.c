@@ -1,4 +1,4 @@
-#include "worker/skills/review.h"
+#include "worker/skills/lint.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -101,14 +101,14 @@ static char *fold_path(const char *path)
 }
 
 /* Skills are often written on file systems that ignore case. */
-static void check_references(const struct listing *tree, const char *body, json_object *warnings)
+static void check_references(const struct skill_tree *tree, const char *body, json_object *warnings)
 {
     static const char separators[] = " \t\n`'\"()[]<>{}*,;:=#|!?";
     AUTO_JS json_object *paths = json_object_new_object();
     for (size_t i = 0; i < tree->count; i++) {
         const char *path = tree->entries[i].path;
         AUTO_FREE char *folded = fold_path(path);
-        if (tree->entries[i].type != TAR_FOLDER && strpbrk(path, "./") && !path_is_skill_doc(path))
+        if (tree->entries[i].type != TAR_DIR && strpbrk(path, "./") && !path_is_skill_doc(path))
             js_set_str(paths, folded, path);
     }
     int misspelled = 0;
@@ -120,7 +120,7 @@ static void check_references(const struct listing *tree, const char *body, json_
         const char *written = text_starts(word, "./") || text_starts(word, ".\\") ? word + 2 : word;
         AUTO_FREE char *folded = fold_path(written);
         const char *actual = js_str(paths, folded);
-        if (!actual || listing_find(tree, written))
+        if (!actual || skill_tree_find(tree, written))
             continue;
         js_pushf(warnings,
                  "SKILL.md refers to \"%s\", but the file is \"%s\": paths in the sandbox are "
@@ -131,14 +131,14 @@ static void check_references(const struct listing *tree, const char *body, json_
     }
 }
 
-bool skill_review(struct listing *tree, const char *body, json_object *warnings, struct error *err)
+bool skill_lint(struct skill_tree *tree, const char *body, json_object *warnings, struct error *err)
 {
     const char *first[COUNT_OF(checks)] = {0};
     size_t counts[COUNT_OF(checks)] = {0};
     AUTO_BUF struct buf start = {0};
     for (size_t i = 0; i < tree->count; i++) {
-        const struct listed *entry = &tree->entries[i];
-        if (entry->type == TAR_FOLDER)
+        const struct skill_tree_entry *entry = &tree->entries[i];
+        if (entry->type == TAR_DIR)
             continue;
         buf_truncate(&start, 0);
         if (!tree->may_continue(tree->arg, err) ||

@@ -19,20 +19,20 @@ struct codec {
     void (*free)(struct codec *codec);
 };
 
-struct wire {
+struct transport {
     int fd;               /* a socket */
     struct ssl_st *tls;   /* or NULL */
     struct codec *codec;  /* or NULL */
     struct buf raw_input; /* not yet decoded, such as bytes that followed the handshake */
 };
 
-#define AUTO_WIRE CLEANUP(wire_close)
+#define AUTO_TRANSPORT CLEANUP(transport_close)
 
 /* Idempotent: accepts an `fd` of -1, and sets it to -1. */
-void wire_close(struct wire *wire);
+void transport_close(struct transport *transport);
 
 /* The result of a read or write. `len` may be nonzero even if `wants` or `end` is set. */
-struct wire_step {
+struct io_result {
     size_t len;
     short wants;     /* POLLIN or POLLOUT; with TLS, a read or a write may want either */
     const char *end; /* why the stream ended, as a static string */
@@ -40,12 +40,12 @@ struct wire_step {
 
 /* Non-blocking I/O below the codec. Read until `wants` is set: TLS may buffer bytes that poll does
  * not show. After a write sets `wants`, the next write must start with the same bytes. */
-struct wire_step wire_read(struct wire *wire, struct buf *into, size_t max_len);
-struct wire_step wire_write(struct wire *wire, struct bytes data);
+struct io_result transport_read(struct transport *transport, struct buf *into, size_t max_len);
+struct io_result transport_write(struct transport *transport, struct bytes data);
 
 /* Translates the result of a failed OpenSSL I/O call. */
-struct wire_step wire_tls_error(struct ssl_st *tls, int result);
+struct io_result transport_tls_error(struct ssl_st *tls, int result);
 
 /* Blocks until the I/O that returned `step` can be retried. The deadline is in clock_ms time. */
-bool wire_await(const struct wire *wire, struct wire_step step, int64_t deadline_ms,
-                struct error *err);
+bool transport_wait(const struct transport *transport, struct io_result step, int64_t deadline_ms,
+                    struct error *err);

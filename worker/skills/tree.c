@@ -3,7 +3,7 @@
 
 #include "lib/util/path.h"
 #include "lib/util/text.h"
-#include "worker/skills/listing.h"
+#include "worker/skills/tree.h"
 
 #define MAX_LINKS 40
 
@@ -13,36 +13,37 @@
 
 static int compare_paths(const void *a, const void *b)
 {
-    return strcmp(((const struct listed *)a)->path, ((const struct listed *)b)->path);
+    return strcmp(((const struct skill_tree_entry *)a)->path,
+                  ((const struct skill_tree_entry *)b)->path);
 }
 
 static int compare_entries(const void *a, const void *b)
 {
-    const struct listed *first = a;
-    const struct listed *second = b;
+    const struct skill_tree_entry *first = a;
+    const struct skill_tree_entry *second = b;
     int by_path = compare_paths(a, b);
     return by_path ? by_path : first->order < second->order ? -1 : 1;
 }
 
 /* Removes the entries whose path has been freed, and recomputes the totals. */
-static void compact(struct listing *tree)
+static void compact(struct skill_tree *tree)
 {
     size_t kept = 0;
     tree->file_count = tree->bytes = 0;
     for (size_t i = 0; i < tree->count; i++) {
-        struct listed entry = tree->entries[i];
+        struct skill_tree_entry entry = tree->entries[i];
         if (!entry.path) {
             free(entry.content);
             continue;
         }
-        tree->file_count += entry.type != TAR_FOLDER;
+        tree->file_count += entry.type != TAR_DIR;
         tree->bytes += entry.size;
         tree->entries[kept++] = entry;
     }
     tree->count = kept;
 }
 
-void listing_sort(struct listing *tree)
+void skill_tree_sort(struct skill_tree *tree)
 {
     if (tree->count)
         qsort(tree->entries, tree->count, sizeof *tree->entries, compare_entries);
@@ -52,15 +53,15 @@ void listing_sort(struct listing *tree)
     compact(tree);
 }
 
-const struct listed *listing_find(const struct listing *tree, const char *path)
+const struct skill_tree_entry *skill_tree_find(const struct skill_tree *tree, const char *path)
 {
     if (!tree->count)
         return NULL;
-    return bsearch(&(struct listed){.path = (char *)path}, tree->entries, tree->count,
+    return bsearch(&(struct skill_tree_entry){.path = (char *)path}, tree->entries, tree->count,
                    sizeof *tree->entries, compare_paths);
 }
 
-int64_t listing_narrow(struct listing *tree, const char *root)
+int64_t skill_tree_narrow(struct skill_tree *tree, const char *root)
 {
     int64_t before = tree->file_count;
     for (size_t i = 0; *root && i < tree->count; i++) {
@@ -73,7 +74,7 @@ int64_t listing_narrow(struct listing *tree, const char *root)
 
 /* Walks `path` as the kernel would. Returns where it leads, or NULL if it leaves the tree or loops.
  * Adds the parts that it passed to *steps. */
-static char *resolve(const struct listing *tree, const char *path, size_t *steps)
+static char *resolve(const struct skill_tree *tree, const char *path, size_t *steps)
 {
     AUTO_FREE char *reached = mem_strdup("");
     AUTO_FREE char *ahead = mem_strdup(path);
@@ -86,7 +87,7 @@ static char *resolve(const struct listing *tree, const char *path, size_t *steps
             return NULL;
         AUTO_FREE char *next =
             text_equal(part, "..") ? path_parent(reached) : path_join(reached, part);
-        const struct listed *entry = listing_find(tree, next);
+        const struct skill_tree_entry *entry = skill_tree_find(tree, next);
         if (!entry || entry->type != TAR_SYMLINK) {
             mem_set(&reached, next);
             continue;
@@ -100,15 +101,15 @@ static char *resolve(const struct listing *tree, const char *path, size_t *steps
     return STEAL(reached);
 }
 
-const struct listed *listing_follow(const struct listing *tree, const char *path)
+const struct skill_tree_entry *skill_tree_follow(const struct skill_tree *tree, const char *path)
 {
     size_t steps = 0;
     AUTO_FREE char *reached = resolve(tree, path, &steps);
-    return reached ? listing_find(tree, reached) : NULL;
+    return reached ? skill_tree_find(tree, reached) : NULL;
 }
 
-static bool check_entry(const struct listing *tree, const struct listed *entry, size_t *link_steps,
-                        struct error *err)
+static bool check_entry(const struct skill_tree *tree, const struct skill_tree_entry *entry,
+                        size_t *link_steps, struct error *err)
 {
     if (entry->type == TAR_SPECIAL)
         return error_set(err, ERROR_INVALID_SKILL, "\"%s\" is a device, pipe or socket: remove it",
@@ -116,8 +117,8 @@ static bool check_entry(const struct listing *tree, const struct listed *entry, 
     AUTO_FREE char *above = mem_strdup(entry->path);
     for (char *slash; (slash = strrchr(above, '/'));) {
         *slash = '\0';
-        const struct listed *parent = listing_find(tree, above);
-        if (parent && parent->type == TAR_FOLDER)
+        const struct skill_tree_entry *parent = skill_tree_find(tree, above);
+        if (parent && parent->type == TAR_DIR)
             break; /* the parent's own check covers its ancestors */
         if (parent)
             return error_set(err, ERROR_INVALID_SKILL,
@@ -139,7 +140,7 @@ static bool check_entry(const struct listing *tree, const struct listed *entry, 
                      entry->path, entry->content);
 }
 
-bool listing_check(const struct listing *tree, struct error *err)
+bool skill_tree_check(const struct skill_tree *tree, struct error *err)
 {
     size_t link_steps = 0;
     for (size_t i = 0; i < tree->count; i++)
@@ -149,12 +150,12 @@ bool listing_check(const struct listing *tree, struct error *err)
     return true;
 }
 
-struct digest listing_digest(const struct listing *tree)
+struct digest skill_tree_digest(const struct skill_tree *tree)
 {
     AUTO_HASHER struct hasher hasher = {0};
     for (size_t i = 0; i < tree->count; i++) {
-        const struct listed *entry = &tree->entries[i];
-        if (entry->type == TAR_FOLDER)
+        const struct skill_tree_entry *entry = &tree->entries[i];
+        if (entry->type == TAR_DIR)
             continue;
         hasher_add(&hasher, entry->type == TAR_SYMLINK ? "l" : entry->executable ? "x" : "f", 1);
         hasher_add(&hasher, entry->path, strlen(entry->path) + 1);
@@ -165,24 +166,24 @@ struct digest listing_digest(const struct listing *tree)
 
 static int compare_with_prefix(const void *prefix, const void *entry)
 {
-    return strncmp(prefix, ((const struct listed *)entry)->path, strlen(prefix));
+    return strncmp(prefix, ((const struct skill_tree_entry *)entry)->path, strlen(prefix));
 }
 
 /* Only empty directories get a tar entry, so that a package does not depend on whether its source
  * had entries for the others. */
-static bool is_empty_dir(const struct listing *tree, size_t index)
+static bool is_empty_dir(const struct skill_tree *tree, size_t index)
 {
     AUTO_FREE char *prefix = mem_printf("%s/", tree->entries[index].path);
     return !bsearch(prefix, tree->entries, tree->count, sizeof *tree->entries, compare_with_prefix);
 }
 
-bool listing_pack(struct listing *tree, struct sink sink, struct tar_totals *totals,
-                  struct error *err)
+bool skill_tree_pack(struct skill_tree *tree, struct sink sink, struct tar_totals *totals,
+                     struct error *err)
 {
     AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new(sink);
     for (size_t i = 0; i < tree->count; i++) {
-        const struct listed *listed = &tree->entries[i];
-        if (listed->type == TAR_FOLDER && !is_empty_dir(tree, i))
+        const struct skill_tree_entry *listed = &tree->entries[i];
+        if (listed->type == TAR_DIR && !is_empty_dir(tree, i))
             continue;
         struct tar_entry entry = {listed->type, listed->path, listed->content,
                                   listed->type != TAR_FILE || listed->executable ? 0755 : 0644,

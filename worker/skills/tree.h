@@ -5,7 +5,7 @@
 #include "lib/config/config.h"
 #include "lib/fs/spool.h"
 
-struct listed {
+struct skill_tree_entry {
     char *path;
     enum tar_type type; /* never TAR_HARDLINK */
     bool executable;
@@ -15,14 +15,14 @@ struct listed {
     size_t order;  /* of two archive entries with one path, the later wins */
 };
 
-struct listing {
+struct skill_tree {
     const struct config *config;
     const char *subdir; /* if set, entries that cannot be under it are skipped */
     bool (*may_continue)(const void *arg, struct error *err);
     const void *arg;
 
     struct spool spool;
-    struct listed *entries;
+    struct skill_tree_entry *entries;
     size_t count;
     int64_t file_count;
     int64_t bytes;
@@ -36,28 +36,29 @@ struct listing {
     size_t indexed;
 };
 
-#define AUTO_LISTING CLEANUP(listing_free)
+#define AUTO_SKILL_TREE CLEANUP(skill_tree_free)
 
 /* Errors are INVALID_SKILL or TOO_LARGE, and name the entry or the limit. */
-bool listing_add_archive(struct listing *tree, struct tar_reader *reader, struct error *err);
-bool listing_add_text(struct listing *tree, const char *path, struct bytes text, struct error *err);
+bool skill_tree_add_archive(struct skill_tree *tree, struct tar_reader *reader, struct error *err);
+bool skill_tree_add_text(struct skill_tree *tree, const char *path, struct bytes text,
+                         struct error *err);
 
 /* Sorts by path and drops entries that later ones replace. The functions below need that. */
-void listing_sort(struct listing *tree);
-const struct listed *listing_find(const struct listing *tree, const char *path);
+void skill_tree_sort(struct skill_tree *tree);
+const struct skill_tree_entry *skill_tree_find(const struct skill_tree *tree, const char *path);
 
 /* Keeps only what is below `root`, with paths relative to it. Returns how many files it dropped. */
-int64_t listing_narrow(struct listing *tree, const char *root);
+int64_t skill_tree_narrow(struct skill_tree *tree, const char *root);
 
 /* Rejects devices, symlinks that escape the tree, and entries below a non-directory. */
-bool listing_check(const struct listing *tree, struct error *err);
+bool skill_tree_check(const struct skill_tree *tree, struct error *err);
 
 /* The entry that `path` leads to, through any links. NULL if there is none. */
-const struct listed *listing_follow(const struct listing *tree, const char *path);
+const struct skill_tree_entry *skill_tree_follow(const struct skill_tree *tree, const char *path);
 
-struct digest listing_digest(const struct listing *tree);
+struct digest skill_tree_digest(const struct skill_tree *tree);
 
 /* Writes the package, a reproducible tar: the same tree gives the same bytes. */
-bool listing_pack(struct listing *tree, struct sink sink, struct tar_totals *totals,
-                  struct error *err);
-void listing_free(struct listing *tree);
+bool skill_tree_pack(struct skill_tree *tree, struct sink sink, struct tar_totals *totals,
+                     struct error *err);
+void skill_tree_free(struct skill_tree *tree);

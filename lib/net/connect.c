@@ -1,4 +1,4 @@
-#include "lib/net/dial.h"
+#include "lib/net/connect.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -25,21 +25,21 @@ static int connect_to(const struct sockaddr *peer, socklen_t len, int timeout_se
     return fd_steal(&fd);
 }
 
-int dial_unix(const char *path, int timeout_sec, struct error *err)
+int connect_unix(const char *path, int timeout_sec, struct error *err)
 {
     struct sockaddr_un peer = {.sun_family = AF_UNIX};
     snprintf(peer.sun_path, sizeof peer.sun_path, "%s", path);
     return connect_to((struct sockaddr *)&peer, sizeof peer, timeout_sec, err);
 }
 
-int dial_tcp(const char *host, const char *port, int timeout_sec, struct error *err)
+int connect_tcp(const char *host, const char *port, int timeout_sec, struct error *err)
 {
-    return dial_tcp_if(host, port, timeout_sec, NULL, NULL, err);
+    return connect_tcp_filtered(host, port, timeout_sec, NULL, NULL, err);
 }
 
-int dial_tcp_if(const char *host, const char *port, int timeout_sec,
-                bool (*is_allowed)(const void *arg, const struct sockaddr *address),
-                const void *arg, struct error *err)
+int connect_tcp_filtered(const char *host, const char *port, int timeout_sec,
+                         bool (*is_allowed)(const void *arg, const struct sockaddr *address),
+                         const void *arg, struct error *err)
 {
     struct addrinfo *peers;
     int failure = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &peers);
