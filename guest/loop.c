@@ -9,12 +9,12 @@
 #include <unistd.h>
 
 #include "guest/base/fds.h"
+#include "guest/base/lock.h"
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
-#include "guest/exec/exec.h"
 #include "guest/exec/oom.h"
+#include "guest/exec/orphan_pipes.h"
 #include "guest/exec/process.h"
-#include "guest/exec/process_request.h"
 #include "guest/exec/run.h"
 #include "guest/fs/fs_helper.h"
 #include "guest/transport/connection.h"
@@ -28,7 +28,7 @@ static void on_hello(const struct worker_hello *hello)
     turn_retain_sec = hello->turn_retain_sec;
     if (hello->proxy)
         proxy_start();
-    run_request_shim();
+    shim_request_idle();
 }
 
 static void on_open(const struct frame *frame)
@@ -36,10 +36,10 @@ static void on_open(const struct frame *frame)
     struct bytes raw;
     AUTO_JS json_object *request = frame_message(frame, &raw);
     enum guest_op op = guest_op_of(request);
+    if (op == GUEST_HALT)
+        runs_cancel_commands();
     if (op == GUEST_EXEC)
-        exec_open(frame->stream, request, raw);
-    else if (op == GUEST_PROCESS)
-        process_request_open(frame->stream, request, raw);
+        runs_open(frame->stream, request, raw);
     else
         fs_helper_open(frame->stream, request, turn_retain_sec);
 }
@@ -48,25 +48,20 @@ static void on_frame(const struct frame *frame)
 {
     if (frame->stream & TUNNEL_BIT) {
         proxy_on_frame(frame);
-        return;
-    }
-    if (frame->type == FRAME_OPEN) {
+    } else if (frame->type == FRAME_OPEN) {
         on_open(frame);
-        return;
+    } else if (frame->type == FRAME_ACK) {
+        runs_acknowledge(frame->payload);
+    } else { /* a frame can cross the reply that ended its stream, and then both ignore it */
+        runs_on_frame(frame);
+        fs_helper_on_frame(frame);
     }
-    /* A frame can cross the reply that ended its stream. Then all of these ignore it. */
-    exec_on_frame(frame);
-    run_on_frame(frame);
-    process_requests_on_frame(frame);
-    fs_helper_on_frame(frame);
 }
 
 static void on_disconnect(void)
 {
     proxy_on_disconnect();
-    exec_on_disconnect();
-    run_on_disconnect();
-    process_requests_on_disconnect();
+    runs_on_disconnect();
     fs_helper_on_disconnect();
 }
 
@@ -77,8 +72,7 @@ static void reap(int signals)
         return;
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
-        run_on_wait(pid, status);
-        processes_on_wait(pid, status);
+        children_on_wait(pid, status);
         fs_helper_on_wait(pid, status);
     }
 }
@@ -98,6 +92,13 @@ static int block_signals(void)
     return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
+static struct job_activity job_activity(void)
+{
+    return (struct job_activity){.has_commands = children_have_commands(),
+                                 .has_starting_process = children_have_starting_process(),
+                                 .starts = children_starts()};
+}
+
 bool loop_forever(int listener, const char *oom_counter, bool flushes, struct error *err)
 {
     static const struct connection_events events = {
@@ -106,17 +107,17 @@ bool loop_forever(int listener, const char *oom_counter, bool flushes, struct er
     if (workspace < 0)
         return false;
     fd_close(&workspace);
-    proctree_init(process_name_of);
+    proctree_init(children_name_of);
     int kept[1 + OOM_FD_COUNT] = {listener};
     oom_start(oom_counter, kept + 1);
     fds_keep_only(kept, COUNT_OF(kept));
-    if (!storage_start(flushes, err))
+    fds_raise_limit();
+    if (!lock_init(err) || !storage_start(flushes, err) || !fs_helper_init(err))
         return false;
     prctl(PR_SET_DUMPABLE, 0);
     prctl(PR_SET_NAME, "boxfleet-guest");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    mallopt(M_MMAP_THRESHOLD,
-            128 * KIB); /* a fixed threshold, so that freed buffers are unmapped */
+    mallopt(M_MMAP_THRESHOLD, 128 * KIB); /* fixed, so that freed buffers are unmapped */
     umask(022);
 
     int signals = block_signals();
@@ -124,15 +125,16 @@ bool loop_forever(int listener, const char *oom_counter, bool flushes, struct er
         return error_system(err, "creating a signalfd");
     connection_start(listener, &events);
     for (struct poller poller;;) {
-        run_prefork_shim();
+        shim_prefork();
         poller.count = 0;
         poller.wake_ms = connection_deadline_ms();
         poller_add(&poller, signals, POLLIN);
         connection_watch(&poller);
-        run_watch(&poller);
+        children_watch(&poller);
         processes_watch(&poller);
-        process_requests_watch(&poller);
-        fs_helper_watch(&poller, processes_are_starting());
+        runs_watch(&poller);
+        orphan_pipes_watch(&poller); /* after runs_watch, which may add some */
+        fs_helper_watch(&poller, job_activity());
         proxy_watch(&poller);
         poller_wait(&poller);
 
@@ -144,11 +146,11 @@ bool loop_forever(int listener, const char *oom_counter, bool flushes, struct er
         }
         if (poller_is_ready(&poller, signals))
             reap(signals);
-        run_serve(&poller);
-        exec_serve();
+        children_serve(&poller);
         processes_serve(&poller);
-        process_requests_serve();
-        fs_helper_serve(&poller, processes_are_starting());
+        runs_serve(&poller);
+        orphan_pipes_serve(&poller);
+        fs_helper_serve(&poller, job_activity());
         proxy_serve(&poller);
         connection_flush();
     }

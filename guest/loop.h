@@ -1,14 +1,15 @@
 /* The guest is PID 1 of its sandbox where possible, so that jobs can neither kill nor stop it. It
  * is one thread around poll(), and leaves whatever may block to two kinds of child:
  *
- *     worker ══ channel ══ guest ─┬─ shim ── a command and its descendants        (exec/run.h)
- *                                 ├─ shim ── a named process, for each of them    (exec/process.h)
+ *     worker ══ channel ══ guest ─┬─ shim ── a command or a file job, for each    (exec/command.h)
+ *                                 ├─ shim ── a named process, for each            (exec/process.h)
  *                                 └─ fs helper: one operation on files            (fs/fs_helper.h)
  *
  * All of them run as the job's user. The guest and its children are not dumpable, so a job cannot
  * read their memory or descriptors. It can kill a shim or the fs helper, and the guest recovers.
  *
- * The guest outlives its connection. A command keeps running without one, and its reply is kept.
+ * The guest outlives its connection. Runs continue without one, and their replies are kept
+ * (exec/run.h).
  *
  * Includes point one way: base < transport < fs < exec < this directory. */
 #pragma once

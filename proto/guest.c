@@ -7,8 +7,8 @@
 static const char *const op_names[] = {GUEST_OPS(OP_NAME)[GUEST_UNKNOWN_OP] = "unknown"};
 
 static const char *const kind_names[] = {
-    [EXEC_FINISHED] = "finished", [EXEC_PROCESS] = "process",      [EXEC_UNSTARTED] = "unstarted",
-    [EXEC_NEEDS] = "needs",       [EXEC_UNKNOWN_KIND] = "unknown",
+    [EXEC_FINISHED] = "finished", [EXEC_PROCESS] = "process",     [EXEC_UNSTARTED] = "unstarted",
+    [EXEC_NEEDS] = "needs",       [EXEC_FORGOTTEN] = "forgotten", [EXEC_UNKNOWN_KIND] = "unknown",
 };
 
 /* The index of `name`, or `count`. */

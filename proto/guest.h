@@ -8,12 +8,11 @@
 
 #include "lib/util/message.h"
 
-#define MAX_PROCESSES 16        /* named processes in a sandbox */
-#define MAX_PROCESS_REQUESTS 32 /* open at once */
+#define MAX_PROCESSES 16         /* named processes in a sandbox */
+#define MAX_ACTIVE_RUNS (64 + 8) /* exec requests that have not been answered */
 
 #define GUEST_OPS(X)                                                                               \
     X(EXEC, exec)                                                                                  \
-    X(PROCESS, process)                                                                            \
     X(INSPECT, inspect)                                                                            \
     X(STAGE, stage)                                                                                \
     X(UNSTAGE, unstage)                                                                            \
@@ -115,10 +114,25 @@ MESSAGE(file_match, FILE_MATCH)
     F(TEXTS, warnings)
 MESSAGE(file_answer, FILE_ANSWER)
 
-/* Standard input, or the content of a write, follows as raw bytes. */
+#define PROCESS_REQUEST(F)                                                                         \
+    F(TEXT, action) /* write, read, stop or list */                                                \
+    F(TEXT, name)                                                                                  \
+    F(BOOL, eof)                                                                                   \
+    F(INTEGER, rows)                                                                               \
+    F(INTEGER, columns)                                                                            \
+    F(TEXT, cursor)                                                                                \
+    F(INTEGER, wait_ms)                                                                            \
+    F(INTEGER, limit)                                                                              \
+    F(BOOL, raw)                                                                                   \
+    F(INTEGER, window_ms) /* of a list: also report the activity in this time */
+MESSAGE(process_request, PROCESS_REQUEST)
+
+/* Standard input, or the data of a write to a file or process, follows as raw bytes. */
 #define EXEC_REQUEST(F)                                                                            \
     F(TEXT, run)                                                                                   \
-    F(BOOL, join) /* never start it */                                                             \
+    F(BOOL, join)      /* never start it */                                                        \
+    F(TEXT, group)     /* it supersedes the earlier runs of this group */                          \
+    F(BOOL, transient) /* its reply is not kept, and a disconnect ends it */                       \
     F(TEXT, command)                                                                               \
     F(TEXT, shell)                                                                                 \
     F(TEXTS, argv)                                                                                 \
@@ -132,6 +146,7 @@ MESSAGE(file_answer, FILE_ANSWER)
     F(BOOL, skip_env_check)                                                                        \
     F(TEXT, venv) /* the environment to use with skip_env_check */                                 \
     F(OBJECT, file, .fields = file_request_fields)                                                 \
+    F(OBJECT, process_request, .fields = process_request_fields)                                   \
     F(TEXT, process) /* start it as a named process */                                             \
     F(BOOL, pty)                                                                                   \
     F(INTEGER, rows)                                                                               \
@@ -150,6 +165,7 @@ enum exec_kind {
     EXEC_PROCESS,   /* the reply is also a process_reply */
     EXEC_UNSTARTED, /* the guest has not started this run, and will not */
     EXEC_NEEDS,     /* unstarted, because of `missing` or `stale_env` */
+    EXEC_FORGOTTEN, /* it has started, but its reply was acknowledged or evicted */
     EXEC_UNKNOWN_KIND,
 };
 
@@ -181,24 +197,8 @@ MESSAGE(exit_status, EXIT_STATUS)
     F(OBJECT, stdout, .fields = output_sizes_fields)                                               \
     F(OBJECT, stderr, .fields = output_sizes_fields)                                               \
     F(TEXTS, missing) /* skills whose main file is gone */                                         \
-    F(BOOL, stale_env)                                                                             \
-    F(BOOL, unstarted)
+    F(BOOL, stale_env)
 MESSAGE(exec_reply, EXEC_REPLY)
-
-/* The data of a write follows as raw bytes. */
-#define PROCESS_REQUEST(F)                                                                         \
-    F(TEXT, action) /* write, read, stop or list */                                                \
-    F(TEXT, name)                                                                                  \
-    F(TEXT, run)                                                                                   \
-    F(BOOL, eof)                                                                                   \
-    F(INTEGER, rows)                                                                               \
-    F(INTEGER, columns)                                                                            \
-    F(TEXT, cursor)                                                                                \
-    F(INTEGER, wait_ms)                                                                            \
-    F(INTEGER, limit)                                                                              \
-    F(BOOL, raw)                                                                                   \
-    F(INTEGER, window_ms) /* of a list: also report the activity in this time */
-MESSAGE(process_request, PROCESS_REQUEST)
 
 #define PROCESS_STATE(F)                                                                           \
     F(TEXT, name) F(BOOL, running) F(BOOL, pty) EXIT_STATUS(F) F(BOOL, timed_out)

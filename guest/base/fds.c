@@ -1,9 +1,15 @@
 #include "guest/base/fds.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include "guest/base/lock.h"
 #include "guest/base/storage.h"
 #include "lib/util/path.h"
+
+#define MAX_GUEST_FDS 2048
+
+static struct rlimit original_limit;
 
 bool pipe_open(int ends[2], int own_end, struct error *err)
 {
@@ -13,17 +19,30 @@ bool pipe_open(int ends[2], int own_end, struct error *err)
 
 void fds_keep_only(const int *kept, size_t count)
 {
-    int highest = MAX(STDERR_FILENO, storage_child_fd());
+    int highest = MAX(STDERR_FILENO, MAX(storage_child_fd(), lock_fd()));
     for (size_t i = 0; i < count; i++)
         highest = MAX(highest, kept[i]);
     closefrom(highest + 1);
     for (int fd = STDERR_FILENO + 1; fd < highest; fd++) {
-        bool keep = fd == storage_child_fd();
+        bool keep = fd == storage_child_fd() || fd == lock_fd();
         for (size_t i = 0; i < count; i++)
             keep |= kept[i] == fd;
         if (!keep)
             close(fd);
     }
+}
+
+void fds_raise_limit(void)
+{
+    getrlimit(RLIMIT_NOFILE, &original_limit);
+    struct rlimit limit = original_limit;
+    limit.rlim_cur = MAX(limit.rlim_cur, MIN(limit.rlim_max, MAX_GUEST_FDS));
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void fds_restore_limit(void)
+{
+    setrlimit(RLIMIT_NOFILE, &original_limit);
 }
 
 bool workspace_reclaim(void)

@@ -6,8 +6,13 @@
 /* Makes a pipe whose end number `own_end` is non-blocking. */
 bool pipe_open(int ends[2], int own_end, struct error *err);
 
-/* Closes every descriptor above standard error except `kept` and storage_child_fd. */
+/* Closes every descriptor above standard error except `kept`, storage_child_fd and lock_fd. */
 void fds_keep_only(const int *kept, size_t count);
+
+/* The guest needs more descriptors than the usual soft limit of 1024. A shim restores that limit,
+ * so that jobs get the one that the sandbox was started with. */
+void fds_raise_limit(void);
+void fds_restore_limit(void);
 
 /* Restores any of the owner's permissions that a job removed from WORKSPACE. */
 bool workspace_reclaim(void);

@@ -1,12 +1,14 @@
 #include "guest/base/poller.h"
 
+#include <assert.h>
 #include <limits.h>
 
 #include "lib/util/clock.h"
 
 void poller_add(struct poller *poller, int fd, short events)
 {
-    if (fd >= 0 && poller->count < COUNT_OF(poller->fds))
+    assert(poller->count < MAX_POLLED);
+    if (fd >= 0)
         poller->fds[poller->count++] = (struct pollfd){.fd = fd, .events = events};
 }
 
@@ -19,7 +21,7 @@ bool poller_is_ready(const struct poller *poller, int fd)
 {
     for (size_t i = 0; fd >= 0 && i < poller->count; i++)
         if (poller->fds[i].fd == fd)
-            return poller->fds[i].revents != 0;
+            return true;
     return false;
 }
 
@@ -27,4 +29,9 @@ void poller_wait(struct poller *poller)
 {
     int64_t wait_ms = poller->wake_ms - clock_ms();
     poll(poller->fds, poller->count, (int)MIN(MAX(wait_ms, 0), INT_MAX));
+    size_t ready = 0;
+    for (size_t i = 0; i < poller->count; i++)
+        if (poller->fds[i].revents)
+            poller->fds[ready++] = poller->fds[i];
+    poller->count = ready;
 }

@@ -6,8 +6,11 @@
 
 #include "lib/net/frame.h"
 
+/* Enough for 3 of each run, 4 of each named process, the orphan pipes and the tunnels. */
+#define MAX_POLLED 1024
+
 struct poller {
-    struct pollfd fds[400 + MAX_TUNNELS];
+    struct pollfd fds[MAX_POLLED]; /* after poller_wait, only those that are ready */
     size_t count;
     int64_t wake_ms; /* on clock_ms */
 };

@@ -56,27 +56,35 @@ static bool task_read(struct task *task, pid_t pid)
     task->parent = (pid_t)fields[STAT_PPID];
     task->group = (pid_t)fields[STAT_PGRP];
     task->session = (pid_t)fields[STAT_SESSION];
+    task->threads = fields[STAT_THREADS];
     for (size_t i = STAT_UTIME; i <= STAT_CSTIME; i++)
         task->cpu_ticks += fields[i];
     /* A process whose main thread has exited shows as a zombie while its other threads run. */
-    task->is_zombie = state == 'Z' && fields[STAT_THREADS] <= 1;
+    task->is_zombie = state == 'Z' && task->threads <= 1;
     return true;
 }
 
-bool proctree_descends_from_guest(pid_t pid)
+/* Returns 0 unless `pid` descends from the guest. */
+static pid_t find_root(pid_t pid)
 {
     struct task task = {.parent = pid};
     for (int i = 0; i < MAX_GENERATIONS && task_read(&task, task.parent); i++)
         if (task.parent == guest)
-            return true;
-    return false;
+            return task.pid;
+    return 0;
 }
 
-/* Every job starts a session, so the guest's own helpers are those that share its session. */
-static bool is_job_process(const struct task *task)
+bool proctree_descends_from_guest(pid_t pid)
 {
-    return !task->is_zombie && task->session != getsid(0) &&
-           proctree_descends_from_guest(task->pid);
+    return find_root(pid) != 0;
+}
+
+/* Sets `root`. Every job starts a session, so the guest's own helpers are those in its session. */
+static bool is_job_process(struct task *task)
+{
+    if (!task->is_zombie && task->session != getsid(0))
+        task->root = find_root(task->pid);
+    return task->root != 0;
 }
 
 /* Skips PID 1 and the caller. False if /proc could not be read completely. */
@@ -124,7 +132,7 @@ void proctree_kill_children(pid_t pid)
 }
 
 struct selection {
-    bool keep_named;
+    task_filter *keep;
     bool kills;
     json_object *names; /* or NULL */
     size_t count;
@@ -134,7 +142,7 @@ static void select_task(void *arg, const struct task *task)
 {
     struct selection *selection = arg;
     const char *name = name_of_session(task->session);
-    if (name && selection->keep_named)
+    if (selection->keep && selection->keep(task))
         return;
     selection->count++;
     if (selection->names && js_len(selection->names) < MAX_NAMES &&
@@ -152,12 +160,12 @@ json_object *proctree_list(void)
     return selection.names;
 }
 
-bool proctree_kill(bool keep_named, json_object *names)
+bool proctree_kill(task_filter *keep, json_object *names)
 {
-    proctree_each(select_task, &(struct selection){.keep_named = keep_named, .names = names});
+    proctree_each(select_task, &(struct selection){.keep = keep, .names = names});
     int64_t until_ms = clock_ms() + KILL_TIMEOUT_MS;
     for (; clock_ms() < until_ms; clock_sleep_ms(2)) {
-        struct selection selection = {.keep_named = keep_named, .kills = true};
+        struct selection selection = {.keep = keep, .kills = true};
         if (proctree_each(select_task, &selection) && !selection.count)
             return true;
     }
@@ -167,6 +175,6 @@ bool proctree_kill(bool keep_named, json_object *names)
 void proctree_exit_guest(void)
 {
     if (getpid() != 1)
-        proctree_kill(false, NULL);
+        proctree_kill(NULL, NULL);
     _exit(0);
 }

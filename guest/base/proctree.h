@@ -11,6 +11,8 @@ struct task {
     pid_t parent;
     pid_t group;
     pid_t session;
+    pid_t root; /* of a job process: its ancestor that is a child of the guest, or itself */
+    int64_t threads;
     bool is_zombie;
     bool is_runnable;  /* or waiting for a disk */
     int64_t cpu_ticks; /* including the children that it has reaped */
@@ -18,6 +20,7 @@ struct task {
 };
 
 typedef void task_fn(void *arg, const struct task *task);
+typedef bool task_filter(const struct task *task);
 
 /* Returns the name of the named process that leads a session, or NULL. */
 typedef const char *session_name_fn(pid_t session);
@@ -34,9 +37,9 @@ bool proctree_each(task_fn *visit, void *arg);
  * certainly none. A named process appears once, under its own name. */
 json_object *proctree_list(void);
 
-/* Kills every job process, or with `keep_named` those outside the sessions of named processes.
+/* Kills every job process, except those that `keep` accepts if it is not NULL.
  * Appends their names to `names`, which may be NULL. Returns whether all are gone. */
-bool proctree_kill(bool keep_named, json_object *names);
+bool proctree_kill(task_filter *keep, json_object *names);
 
 /* Kills the processes whose parent or session is `pid`, except the caller. */
 void proctree_kill_children(pid_t pid);

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "guest/base/lock.h"
 #include "guest/base/proctree.h"
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
@@ -51,9 +52,17 @@ static bool is_intact(int fd)
     return !*failure;
 }
 
-void storage_check_in_child(void)
+/* The children share child_fd, so only one is told of an error. Under the lock it records that
+ * before another can conclude that there was none. */
+void storage_check_in_child(bool may_have_written)
 {
-    if (is_intact(child_fd))
+    int fd = may_have_written ? child_fd : -1;
+    if (fd >= 0)
+        lock_acquire(LOCK_STORAGE_CHECK);
+    bool ok = is_intact(fd);
+    if (fd >= 0)
+        lock_release(LOCK_STORAGE_CHECK);
+    if (ok)
         return;
     kill(getppid(), SIGCHLD); /* wakes the guest's loop */
     for (;;)

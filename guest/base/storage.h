@@ -14,8 +14,9 @@ bool storage_start(bool flushes, struct error *err);
 /* The descriptor that a child must keep open, or -1. */
 int storage_child_fd(void);
 
-/* For a child of the guest, before it reports. It blocks, and never returns if data was lost. */
-void storage_check_in_child(void);
+/* For a child of the guest, before it reports. It blocks, and never returns if data was lost. A
+ * child that cannot have written does not wait for the writes of other jobs to be synced. */
+void storage_check_in_child(bool may_have_written);
 
 /* For the guest, when a child has died before its check. It blocks. */
 void storage_check(void);

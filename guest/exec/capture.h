@@ -2,15 +2,21 @@
  * result is sure to hold, all of it also goes to a spill file in the workspace. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "proto/guest.h"
 
+/* It must not move between capture_init and capture_finish. */
 struct capture {
     const char *name; /* "stdout" or "stderr" */
     size_t limit;
     struct buf kept; /* everything, or the first limit/2 bytes and at least the last limit/2 */
     int64_t total;
-    char *path; /* of the spill file, or NULL */
+    char *path;               /* of the spill file, or NULL */
+    LIST_ENTRY(capture) link; /* among those that have a `path` */
+    int64_t file_bytes;
     int64_t max_file_bytes;
+    int64_t max_open_bytes; /* of all open spill files together */
     int file;
     bool file_is_truncated;
 };

@@ -48,25 +48,9 @@ struct process *process_named(const char *name)
 struct process *process_of_run(const char *run)
 {
     for (size_t i = 0; i < count; i++)
-        if (text_equal(processes[i]->run, run))
+        if (run && text_equal(processes[i]->run, run))
             return processes[i];
     return NULL;
-}
-
-const char *process_name_of(pid_t session)
-{
-    for (size_t i = 0; i < count; i++)
-        if (child_pid(&processes[i]->child) == session)
-            return processes[i]->name;
-    return NULL;
-}
-
-bool processes_are_starting(void)
-{
-    for (size_t i = 0; i < count; i++)
-        if (processes[i]->child.state != CHILD_ENDED && !child_pid(&processes[i]->child))
-            return true;
-    return false;
 }
 
 static void close_input(struct process *process)
@@ -77,8 +61,7 @@ static void close_input(struct process *process)
 
 static void process_free(struct process *process)
 {
-    shim_release(&process->child.shim);
-    child_release_job(&process->child);
+    child_release(&process->child);
     close_input(process);
     for (size_t i = 0; i < 2; i++) {
         fd_close(&process->outputs[i].fd);
@@ -163,9 +146,8 @@ struct process *process_start(json_object *message, struct bytes input, struct e
         return NULL;
     struct process *process = mem_alloc(sizeof *process);
     *process = (struct process){.name = mem_strdup(request.process),
-                                .run = mem_strdup(request.run ? request.run : ""),
+                                .run = mem_strdup(request.run),
                                 .has_terminal = request.pty,
-                                .exit = exit_status_read(NULL),
                                 .child = NO_CHILD,
                                 .outputs = {{.fd = -1}, {.fd = -1}},
                                 .input = -1};
@@ -224,27 +206,16 @@ void process_stop(struct process *process)
 struct process_reply process_describe(const struct process *process)
 {
     struct process_reply reply = process_reply_read(NULL);
-    if (process)
-        reply = (struct process_reply){.name = process->name,
-                                       .running = process->state != PROCESS_ENDED,
-                                       .pty = process->has_terminal,
-                                       EXIT_STATUS_FROM(process->exit),
-                                       .timed_out = process->timed_out,
-                                       .dropped_bytes = -1};
+    if (process && process->state == PROCESS_ENDED)
+        reply = (struct process_reply){EXIT_STATUS_FROM(process->child.exit),
+                                       .timed_out = process->timed_out, .dropped_bytes = -1};
+    if (process) {
+        reply.name = process->name;
+        reply.running = process->state != PROCESS_ENDED;
+        reply.pty = process->has_terminal;
+    }
     reply.kind = exec_kind_name(EXEC_PROCESS);
     return reply;
-}
-
-json_object *process_encode_reply(const struct process_reply *reply)
-{
-    json_object *message = process_reply_write(reply);
-    if (reply->name) {
-        js_set_bool(message, "running", reply->running);
-        js_set_bool(message, "pty", reply->pty);
-    }
-    if (reply->cursor)
-        js_set_bool(message, "truncated", reply->truncated);
-    return message;
 }
 
 /* Returns whether it read anything. */
@@ -269,27 +240,18 @@ static void on_end(struct process *process)
         for (int reads = 0; reads < MAX_READS && read_output(&process->outputs[i]);)
             reads++;
     process->ended_ms = clock_ms();
-    process->exit = child_exit_status(&process->child);
     process->timed_out = process->child.was_killed && process->state == PROCESS_RUNNING;
     set_state(process, PROCESS_ENDED);
-    shim_release(&process->child.shim);
-    child_release_job(&process->child);
+    child_release(&process->child);
     close_input(process);
     for (size_t i = 0; i < 2; i++)
         orphan_pipes_adopt(fd_steal(&process->outputs[i].fd));
-}
-
-void processes_on_wait(pid_t pid, int status)
-{
-    for (size_t i = 0; i < count; i++)
-        child_on_wait(&processes[i]->child, pid, status);
 }
 
 void processes_watch(struct poller *poller)
 {
     for (size_t i = 0; i < count; i++) {
         const struct process *process = processes[i];
-        child_watch(&process->child, poller);
         poller_add(poller, process->outputs[0].fd, POLLIN);
         poller_add(poller, process->outputs[1].fd, POLLIN);
         if (process->unwritten.len)
@@ -301,7 +263,6 @@ void processes_serve(const struct poller *poller)
 {
     for (size_t i = 0; i < count; i++) {
         struct process *process = processes[i];
-        child_serve(&process->child, poller);
         for (size_t stream = 0; stream < 2; stream++)
             if (poller_is_ready(poller, process->outputs[stream].fd))
                 read_output(&process->outputs[stream]);

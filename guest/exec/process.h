@@ -20,14 +20,14 @@ enum process_phase {
 struct process {
     enum process_phase state;
     char *name;
-    char *run;          /* of the request that started it */
-    char serial[9];     /* distinguishes it from earlier processes of the same name */
-    bool has_terminal;  /* which is both `input` and the first output */
+    char *run;         /* of the request that started it */
+    char serial[9];    /* distinguishes it from earlier processes of the same name */
+    bool has_terminal; /* which is both `input` and the first output */
+    bool made_workdir;
     bool is_superseded; /* a newer process has its name */
     int references;     /* open requests, which keep it from being freed */
 
     /* Valid in PROCESS_ENDED. */
-    struct exit_status exit;
     bool timed_out;
     int64_t ended_ms; /* on clock_ms */
 
@@ -46,12 +46,6 @@ struct process *process_named(const char *name);
 struct process *process_of_run(const char *run);
 struct process *process_at(size_t index);
 
-/* The name of the process that leads this session. The fs helper calls it too, on its copy. */
-const char *process_name_of(pid_t session);
-
-/* Whether a start has been answered whose program is not yet in /proc. */
-bool processes_are_starting(void);
-
 bool process_write(struct process *process, struct bytes data, bool is_last, struct error *err);
 void process_resize(struct process *process, int64_t rows, int64_t columns); /* 0 keeps a size */
 void process_stop(struct process *process);
@@ -59,9 +53,5 @@ void process_stop(struct process *process);
 /* A reply with the state of `process`, which may be NULL. */
 struct process_reply process_describe(const struct process *process);
 
-/* process_reply_write, but it also writes the flags that results show when they are false. */
-json_object *process_encode_reply(const struct process_reply *reply);
-
-void processes_on_wait(pid_t pid, int status);
 void processes_watch(struct poller *poller);
 void processes_serve(const struct poller *poller);

@@ -1,11 +1,20 @@
-/* Requests about named processes: write, read, stop and list. Several can be open at once, also
- * while a command runs. A read waits for output, and a stop for the end. */
+/* Requests about named processes: write, read, stop and list. A read waits for output, and a stop
+ * for the end. run.h tracks them like any other run. */
 #pragma once
 
 #include "guest/base/poller.h"
+#include "proto/guest.h"
 
-void process_request_open(uint32_t stream, const json_object *message, struct bytes data);
-void process_requests_on_frame(const struct frame *frame);
-void process_requests_on_disconnect(void);
-void process_requests_watch(struct poller *poller);
-void process_requests_serve(void);
+struct pending_request;
+
+/* Applies a write or a stop at once. Returns NULL on failure. */
+struct pending_request *process_request_start(const struct exec_request *exec, struct bytes data,
+                                              struct error *err);
+
+/* Ends the wait: the reply will have the state and output of that moment. */
+void process_request_cancel(struct pending_request *pending);
+void process_request_watch(const struct pending_request *pending, struct poller *poller);
+
+/* Returns a new process_reply once it is due, and appends its output to `raw`; until then NULL. */
+json_object *process_request_serve(struct pending_request *pending, struct buf *raw);
+void process_request_free(struct pending_request *pending);

@@ -1,264 +1,388 @@
 #include "guest/exec/run.h"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
+#include <assert.h>
+#include <sys/queue.h>
 
-#include "guest/exec/capture.h"
-#include "guest/exec/orphan_pipes.h"
-#include "guest/exec/supervised_child.h"
+#include "guest/exec/command.h"
+#include "guest/exec/id_ring.h"
+#include "guest/exec/preflight.h"
+#include "guest/exec/process.h"
+#include "guest/exec/process_request.h"
 #include "guest/transport/connection.h"
-#include "lib/util/clock.h"
 #include "lib/util/state.h"
 #include "lib/util/text.h"
 
-#define MAX_STREAM (64 * MIB)
-
-struct output {
-    int pipe;
-    size_t left; /* while draining: what the pipe held when the program ended */
-    struct capture capture;
-};
+#define MAX_KEPT_REPLIES 256
+#define MAX_KEPT_BYTES ((size_t)(64 * MIB))
 
 enum run_state {
-    IDLE,
-    RUNNING,
-    DRAINING, /* the program has ended, and its pipes still hold output */
+    RUN_QUEUED, /* until the stale run of its group has ended */
+    RUN_ACTIVE,
+    RUN_FINISHED, /* its reply is kept */
 };
 
 static const struct state states[] = {
-    [IDLE] = {"idle", STATE_BIT(RUNNING)},
-    [RUNNING] = {"running", STATE_BIT(DRAINING)},
-    [DRAINING] = {"draining", STATE_BIT(IDLE)},
+    [RUN_QUEUED] = {"queued", STATE_BIT(RUN_ACTIVE) | STATE_BIT(RUN_FINISHED)},
+    [RUN_ACTIVE] = {"active", STATE_BIT(RUN_FINISHED)},
+    [RUN_FINISHED] = {"finished", 0},
 };
 
-static struct run {
+struct run {
     enum run_state state;
-    char *id;
-    uint32_t stream; /* 0 while no worker waits */
+    TAILQ_ENTRY(run) link;
+    char *id;    /* or NULL, and then it cannot be joined */
+    char *group; /* or NULL */
+    bool is_transient;
+    bool is_acknowledged; /* before it has finished */
 
-    struct output outputs[2];
-    int64_t started_us;
-    bool is_cancelled;
-    bool made_workdir;
+    uint32_t stream;  /* 0 while no worker waits */
+    bool was_joined;  /* and so streams no more output */
+    bool lost_frames; /* the worker that joined had asked for a stream */
 
-    bool streaming;
-    bool stream_is_truncated;
-    size_t credit;
-    int64_t streamed;
+    /* RUN_QUEUED */
+    json_object *request;
+    struct buf input;
 
+    /* RUN_ACTIVE has one of these. */
+    struct command *command;
+    struct pending_request *pending;
+
+    /* RUN_FINISHED */
     json_object *reply;
-    struct buf reply_raw;
-} run;
+    struct buf raw;
+    size_t kept_bytes;
+};
 
-static struct supervised_child child = {.shim.socket = -1, .fds = {-1, -1, -1}};
-static bool needs_shim;
+/* The finished runs are in the order in which they finished. */
+static TAILQ_HEAD(, run) runs = TAILQ_HEAD_INITIALIZER(runs);
+static size_t unfinished_count;
+static size_t kept_count;
+static size_t kept_bytes;
 
-static void set_state(enum run_state state)
+/* Two rings, so that routine acknowledgements do not push out the ids that a worker still needs. */
+static struct id_ring acknowledged;
+static struct id_ring evicted;
+
+/* Freed in the loop's next iteration, so that closing its pipes does not delay its reply. */
+static struct command *ended_command;
+
+/* The body may free or finish the current run, but no other. */
+#define RUNS_EACH(run)                                                                             \
+    for (struct run *run = TAILQ_FIRST(&runs), *next; run && (next = TAILQ_NEXT(run, link), true); \
+         run = next)
+
+static void set_state(struct run *run, enum run_state state)
 {
-    state_check_move(states, run.state, state);
-    run.state = state;
+    state_check_move(states, run->state, state);
+    run->state = state;
+    assert((run->command || run->pending) == (state == RUN_ACTIVE));
+    assert((run->reply != NULL) == (state == RUN_FINISHED));
+    js_cleanup(&run->request);
+    buf_free(&run->input);
 }
 
-void run_request_shim(void)
+static json_object *reply_of_kind(enum exec_kind kind)
 {
-    needs_shim = true;
+    struct exec_reply reply = exec_reply_read(NULL);
+    reply.kind = exec_kind_name(kind);
+    return exec_reply_write(&reply);
 }
 
-void run_prefork_shim(void)
+static json_object *process_start_reply(const struct process *process)
 {
-    struct error ignored; /* the job that needs it will try again, and report it */
-    if (needs_shim && !child.shim.pid && run.state == IDLE)
-        shim_fork(&child.shim, &ignored);
-    needs_shim = false;
+    struct process_reply reply = process_describe(process);
+    reply.made_workdir = process->made_workdir;
+    return process_reply_write(&reply);
 }
 
-bool run_is_active(void)
+/* Frees a finished run. Its id goes to `ring`, unless that is NULL. */
+static void forget(struct run *run, struct id_ring *ring)
 {
-    return run.state != IDLE;
+    assert(run->state == RUN_FINISHED);
+    if (ring && run->id)
+        id_ring_add(ring, run->id);
+    TAILQ_REMOVE(&runs, run, link);
+    kept_count--;
+    kept_bytes -= run->kept_bytes;
+    json_object_put(run->reply);
+    buf_free(&run->raw);
+    free(run->id);
+    free(run->group);
+    free(run);
 }
 
-static void send_reply(void)
+static void evict_oldest(void)
 {
-    if (run.stream_is_truncated)
-        js_set_bool(run.reply, "stream_is_cut", true);
-    if (run.stream)
-        frame_write_message(connection_output(), FRAME_REPLY, run.stream, run.reply,
-                            buf_bytes(&run.reply_raw));
-    run.stream = 0;
-}
-
-static void finish(void)
-{
-    struct exit_status exit = child_exit_status(&child);
-    AUTO_JS json_object *out = capture_finish(&run.outputs[0].capture, &run.reply_raw);
-    AUTO_JS json_object *errors = capture_finish(&run.outputs[1].capture, &run.reply_raw);
-    const char *cause = run.is_cancelled ? "cancelled" : "timed_out";
-    run.reply = exec_reply_write(&(struct exec_reply){
-        .kind = exec_kind_name(EXEC_FINISHED),
-        EXIT_STATUS_FROM(exit),
-        .stopped = child.was_killed ? cause : NULL,
-        .ran_us = clock_us() - run.started_us,
-        .made_workdir = run.made_workdir,
-        .stdout = out,
-        .stderr = errors,
-    });
-    set_state(IDLE);
-    send_reply();
-    connection_flush();
-
-    child_release_job(&child);
-    for (size_t i = 0; i < 2; i++)
-        orphan_pipes_adopt(fd_steal(&run.outputs[i].pipe));
-    needs_shim = true;
-}
-
-/* Later output comes from background processes, and is not part of the result. */
-static void on_program_end(void)
-{
-    set_state(DRAINING);
-    for (size_t i = 0; i < 2; i++) {
-        int waiting = 0;
-        ioctl(run.outputs[i].pipe, FIONREAD, &waiting);
-        run.outputs[i].left = (size_t)waiting;
+    RUNS_EACH (run) {
+        if (kept_count <= MAX_KEPT_REPLIES && kept_bytes <= MAX_KEPT_BYTES)
+            return;
+        if (run->state == RUN_FINISHED)
+            forget(run, &evicted);
     }
 }
 
-void run_on_wait(pid_t pid, int status)
+static void send_reply(struct run *run)
 {
-    child_on_wait(&child, pid, status);
+    if (run->lost_frames && exec_kind_of(run->reply) == EXEC_FINISHED)
+        js_set_bool(run->reply, "stream_is_cut", true);
+    if (run->stream)
+        connection_reply(run->stream, json_object_get(run->reply), buf_bytes(&run->raw));
+    run->stream = 0;
 }
 
-static bool make_fds(struct bytes input, struct error *err)
+/* Takes over `reply`, and may free the run. One that did not start leaves no trace, so that its id
+ * can be sent again. */
+static void finish(struct run *run, json_object *reply)
 {
-    for (int i = 0; i < 2; i++) {
-        int ends[2];
-        if (!pipe_open(ends, 0, err))
-            return false;
-        run.outputs[i].pipe = ends[0];
-        child.fds[JOB_STDOUT + i] = ends[1];
-    }
-    child.fds[JOB_STDIN] =
-        input.len ? fs_memory_file("stdin", input) : open("/dev/null", O_RDONLY | O_CLOEXEC);
-    return true;
+    run->reply = reply;
+    set_state(run, RUN_FINISHED);
+    send_reply(run);
+    TAILQ_REMOVE(&runs, run, link);
+    TAILQ_INSERT_TAIL(&runs, run, link);
+    run->kept_bytes = js_size(reply) + run->raw.size;
+    kept_bytes += run->kept_bytes;
+    kept_count++;
+    unfinished_count--;
+
+    enum exec_kind kind = exec_kind_of(reply);
+    if (kind == EXEC_UNSTARTED || kind == EXEC_NEEDS || run->is_transient || !run->id)
+        forget(run, NULL);
+    else if (run->is_acknowledged)
+        forget(run, &acknowledged);
 }
 
-bool run_start(uint32_t stream, json_object *message, struct bytes input, bool made_workdir,
-               struct error *err)
+/* Returns the reply, or NULL if a command is now running. */
+static json_object *start_program(struct run *run, json_object *message, struct bytes input)
 {
     struct exec_request request = exec_request_read(message);
-    free(run.id);
-    json_object_put(run.reply);
-    buf_free(&run.reply_raw);
-    run = (struct run){
-        .stream = stream,
-        .outputs = {{.pipe = -1}, {.pipe = -1}},
-        .started_us = clock_us(),
-        .made_workdir = made_workdir,
-        .streaming = request.stream,
-        .credit = STREAM_WINDOW,
-    };
-    capture_init(&run.outputs[0].capture, "stdout", (size_t)request.limit, !request.file);
-    capture_init(&run.outputs[1].capture, "stderr", (size_t)request.limit, true);
-    if (!make_fds(input, err) || !child_start(&child, message, err)) {
-        child_release_job(&child);
-        fd_close(&run.outputs[0].pipe);
-        fd_close(&run.outputs[1].pipe);
-        return false;
+    struct exec_reply checks = exec_reply_read(NULL);
+    struct error err;
+    if (!preflight(message, &checks, &err))
+        return error_reply_of(&err);
+    if (checks.missing || checks.stale_env) {
+        AUTO_JS json_object *missing = checks.missing;
+        checks.kind = exec_kind_name(EXEC_NEEDS);
+        return exec_reply_write(&checks);
     }
-    run.id = mem_strdup(request.run ? request.run : "");
-    set_state(RUNNING);
+    if (request.process) {
+        struct process *process = process_start(message, input, &err);
+        if (!process)
+            return error_reply_of(&err);
+        process->made_workdir = checks.made_workdir;
+        return process_start_reply(process);
+    }
+    uint32_t stream = request.stream && !run->was_joined ? run->stream : 0;
+    run->command = command_start(message, input, stream, checks.made_workdir, &err);
+    return run->command ? NULL : error_reply_of(&err);
+}
+
+static void start(struct run *run, json_object *message, struct bytes input)
+{
+    struct exec_request request = exec_request_read(message);
+    struct error err;
+    json_object *reply = NULL;
+    if (!request.process_request)
+        reply = start_program(run, message, input);
+    else if (!(run->pending = process_request_start(&request, input, &err)))
+        reply = error_reply_of(&err);
+    if (reply)
+        finish(run, reply);
+    else
+        set_state(run, RUN_ACTIVE);
+}
+
+/* May free the run. */
+static void cancel(struct run *run)
+{
+    if (run->command)
+        command_cancel(run->command);
+    else if (run->pending)
+        process_request_cancel(run->pending);
+    else if (run->state == RUN_QUEUED)
+        finish(run, reply_of_kind(EXEC_UNSTARTED));
+}
+
+static void detach(struct run *run)
+{
+    run->stream = 0;
+    if (run->command)
+        command_stop_streaming(run->command);
+}
+
+static struct run *find(const char *id)
+{
+    RUNS_EACH (run)
+        if (id && text_equal(run->id, id))
+            return run;
+    return NULL;
+}
+
+static void join(struct run *run, uint32_t stream, bool wants_stream)
+{
+    if (run->stream) {
+        struct error err;
+        error_set(&err, ERROR_SANDBOX_FAILED, "another request has joined this run");
+        connection_reply_error(run->stream, &err);
+    }
+    detach(run);
+    run->stream = stream;
+    run->was_joined = true;
+    run->lost_frames = wants_stream;
+    if (run->state == RUN_FINISHED)
+        send_reply(run);
+}
+
+/* False if the request is for a new run. */
+static bool join_if_known(uint32_t stream, const struct exec_request *request)
+{
+    const char *id = request->run;
+    const struct process *process = process_of_run(id);
+    struct run *run = find(id);
+    if (process)
+        connection_reply(stream, process_start_reply(process), bytes_of(""));
+    else if (run)
+        join(run, stream, request->stream);
+    else if (id && (id_ring_has(&acknowledged, id) || id_ring_has(&evicted, id)))
+        connection_reply(stream, reply_of_kind(EXEC_FORGOTTEN), bytes_of(""));
+    else if (request->join)
+        connection_reply(stream, reply_of_kind(EXEC_UNSTARTED), bytes_of(""));
+    else
+        return false;
     return true;
 }
 
-bool run_join(uint32_t stream, const struct exec_request *request)
+static void acknowledge(struct run *run)
 {
-    if (!run.id || !text_equal(run.id, request->run))
-        return false;
-    run.stream = stream;
-    run.stream_is_truncated = request->stream; /* the disconnect may have lost frames */
-    if (run.state == IDLE)
-        send_reply();
-    return true;
+    if (run->state == RUN_FINISHED)
+        forget(run, &acknowledged);
+    else
+        run->is_acknowledged = true;
 }
 
-void run_cancel(void)
+/* No job waits for the earlier runs of a group: their results are stored, or their worker is gone.
+ */
+static void supersede(const char *group)
 {
-    if (child.state == CHILD_ENDED || child.kills)
+    RUNS_EACH (run) {
+        if (!group || !text_equal(run->group, group))
+            continue;
+        bool is_finished = run->state == RUN_FINISHED;
+        acknowledge(run);
+        if (!is_finished)
+            cancel(run);
+    }
+}
+
+static bool has_active_run(const char *group)
+{
+    RUNS_EACH (run)
+        if (group && run->state == RUN_ACTIVE && text_equal(run->group, group))
+            return true;
+    return false;
+}
+
+void runs_open(uint32_t stream, json_object *message, struct bytes input)
+{
+    struct exec_request request = exec_request_read(message);
+    if (join_if_known(stream, &request))
         return;
-    run.is_cancelled = true;
-    child_kill(&child);
-}
-
-void run_on_frame(const struct frame *frame)
-{
-    if (frame->stream != run.stream)
-        return;
-    if (frame->type == FRAME_CREDIT)
-        run.credit += frame_credit(frame);
-    else if (frame->type == FRAME_CANCEL)
-        run_cancel();
-}
-
-void run_on_disconnect(void)
-{
-    run.stream = 0;
-    run.streaming = false;
-}
-
-/* A command whose stream has no credit blocks on its full pipe, as it would on a slow terminal. */
-static size_t room_for(const struct output *output)
-{
-    size_t room = run.state == DRAINING ? output->left : SIZE_MAX;
-    return run.streaming ? MIN(room, run.credit) : room;
-}
-
-static void read_output(struct output *output, enum frame_type type)
-{
-    char block[65536];
-    ssize_t len = read(output->pipe, block, MIN(sizeof block, room_for(output)));
-    if (len <= 0) {
-        output->left = 0; /* a job has read from its own pipe */
+    supersede(request.group);
+    if (unfinished_count == MAX_ACTIVE_RUNS) {
+        struct error err;
+        error_set(&err, ERROR_SANDBOX_FAILED,
+                  "the sandbox is already running %d jobs: retry when one has ended",
+                  MAX_ACTIVE_RUNS);
+        connection_reply_error(stream, &err);
         return;
     }
-    struct bytes data = {block, (size_t)len};
-    capture_add(&output->capture, data);
-    if (run.state == DRAINING)
-        output->left -= data.len;
-    if (!run.streaming)
-        return;
-    if ((int64_t)data.len > MAX_STREAM - run.streamed) {
-        data.len = (size_t)(MAX_STREAM - run.streamed);
-        run.streaming = false;
-        run.stream_is_truncated = true;
+    struct run *run = mem_alloc(sizeof *run);
+    *run = (struct run){.state = RUN_QUEUED,
+                        .id = mem_strdup(request.run),
+                        .group = mem_strdup(request.group),
+                        .is_transient = request.transient,
+                        .stream = stream};
+    TAILQ_INSERT_TAIL(&runs, run, link);
+    unfinished_count++;
+    if (has_active_run(run->group)) {
+        run->request = json_object_get(message);
+        buf_add(&run->input, input.data, input.len);
+    } else {
+        start(run, message, input);
+        evict_oldest();
     }
-    frame_write(connection_output(), type, run.stream, data);
-    run.credit -= data.len;
-    run.streamed += (int64_t)data.len;
 }
 
-void run_watch(struct poller *poller)
+void runs_acknowledge(struct bytes id)
 {
-    child_watch(&child, poller);
-    for (size_t i = 0; run.state != IDLE && i < 2; i++) {
-        if (room_for(&run.outputs[i]) && run.state == DRAINING)
+    AUTO_FREE char *text = mem_strndup(id.data, id.len);
+    struct run *run = find(text);
+    if (run)
+        acknowledge(run);
+}
+
+void runs_cancel_commands(void)
+{
+    RUNS_EACH (run)
+        if (!run->pending)
+            cancel(run);
+}
+
+void runs_on_frame(const struct frame *frame)
+{
+    RUNS_EACH (run) {
+        if (run->stream != frame->stream)
+            continue;
+        if (frame->type == FRAME_CREDIT && run->command)
+            command_add_credit(run->command, frame_credit(frame));
+        else if (frame->type == FRAME_CANCEL)
+            cancel(run);
+        return;
+    }
+}
+
+void runs_on_disconnect(void)
+{
+    RUNS_EACH (run) {
+        detach(run);
+        if (run->is_transient) {
+            mem_set(&run->id, NULL); /* so that a retry is a new run */
+            cancel(run);
+        }
+    }
+}
+
+void runs_watch(struct poller *poller)
+{
+    command_free(STEAL(ended_command));
+    RUNS_EACH (run) {
+        if (run->command)
+            command_watch(run->command, poller);
+        else if (run->pending)
+            process_request_watch(run->pending, poller);
+        else if (run->state == RUN_QUEUED && !has_active_run(run->group))
             poller_wake_at(poller, 0);
-        else if (room_for(&run.outputs[i]))
-            poller_add(poller, run.outputs[i].pipe, POLLIN);
     }
-    orphan_pipes_watch(poller);
 }
 
-void run_serve(const struct poller *poller)
+static void serve_active(struct run *run, const struct poller *poller)
 {
-    child_serve(&child, poller);
-    if (run.state == RUNNING && child.state == CHILD_ENDED)
-        on_program_end();
-    for (size_t i = 0; run.state != IDLE && i < 2; i++) {
-        struct output *output = &run.outputs[i];
-        if (room_for(output) && (run.state == DRAINING || poller_is_ready(poller, output->pipe)))
-            read_output(output, i == 0 ? FRAME_DATA : FRAME_STDERR);
+    json_object *reply = run->command ? command_serve(run->command, poller, &run->raw)
+                                      : process_request_serve(run->pending, &run->raw);
+    if (!reply)
+        return;
+    command_free(ended_command);
+    ended_command = STEAL(run->command);
+    process_request_free(STEAL(run->pending));
+    finish(run, reply);
+}
+
+void runs_serve(const struct poller *poller)
+{
+    RUNS_EACH (run) {
+        if (run->state == RUN_ACTIVE)
+            serve_active(run, poller);
+        else if (run->state == RUN_QUEUED && !has_active_run(run->group))
+            start(run, run->request, buf_bytes(&run->input));
     }
-    if (run.state == DRAINING && !run.outputs[0].left && !run.outputs[1].left)
-        finish();
-    orphan_pipes_serve(poller);
+    evict_oldest();
 }

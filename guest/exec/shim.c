@@ -20,6 +20,9 @@
 #define PAGE_BYTES ((size_t)4096)
 #define REQUEST_AT offsetof(struct shim_page, request)
 
+static struct shim idle = {.socket = -1};
+static bool needs_idle;
+
 static bool is_in_page(size_t request_len)
 {
     return request_len <= PAGE_BYTES - REQUEST_AT;
@@ -99,17 +102,16 @@ static bool claim(void *arg)
 }
 
 /* False if the sandbox is at its limit of processes. */
-static bool start_job(const int fds[JOB_FD_COUNT], struct shim_page *page, int page_file)
+static bool start_job(const int fds[JOB_FD_COUNT], struct shim_page *page,
+                      const struct exec_request *request)
 {
-    AUTO_JS json_object *message = take_request(page, page_file);
-    struct exec_request request = exec_request_read(message);
-    int failure = request.file ? 0 : program_start(&request, fds, claim, page);
+    int failure = request->file ? 0 : program_start(request, fds, claim, page);
     if (failure == PROGRAM_OUT_OF_PIDS)
         return false;
     if (failure)
         record_end(page, W_EXITCODE(failure, 0));
-    else if (request.file && claim(page) &&
-             file_perform(request.file, fds[JOB_STDIN], fds[JOB_STDOUT], &page->stop))
+    else if (request->file && claim(page) &&
+             file_perform(request->file, fds[JOB_STDIN], fds[JOB_STDOUT], &page->stop))
         record_end(page, 0);
     return true;
 }
@@ -117,25 +119,30 @@ static bool start_job(const int fds[JOB_FD_COUNT], struct shim_page *page, int p
 static _Noreturn void serve(int socket, struct shim_page *page, int file)
 {
     fds_keep_only((int[]){socket, file}, 2);
+    fds_restore_limit();
     prctl(PR_SET_NAME, "boxfleet-shim");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     int fds[JOB_FD_COUNT];
     for (char report = SHIM_REUSABLE;
          report != SHIM_EXITING && fdpass_receive(socket, fds, JOB_FD_COUNT);) {
-        bool has_started = start_job(fds, page, file);
+        json_object *message = take_request(page, file);
+        struct exec_request request = exec_request_read(message);
+        bool may_write = !request.file || file_may_write(request.file);
+        bool has_started = start_job(fds, page, &request);
+        json_object_put(message);
         for (size_t i = 0; i < JOB_FD_COUNT; i++)
             close(fds[i]);
         report = !has_started ? SHIM_OUT_OF_PIDS : supervise(page) ? SHIM_EXITING : SHIM_REUSABLE;
         if (has_started) {
             page->is_flushing = true;
-            storage_check_in_child();
+            storage_check_in_child(may_write);
         }
         send(socket, &report, 1, MSG_NOSIGNAL);
     }
     _exit(0);
 }
 
-bool shim_fork(struct shim *shim, struct error *err)
+static bool shim_fork(struct shim *shim, struct error *err)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
@@ -184,4 +191,43 @@ void shim_release(struct shim *shim)
         munmap(shim->page, PAGE_BYTES);
     }
     *shim = (struct shim){.socket = -1};
+}
+
+bool shim_acquire(struct shim *shim, struct error *err)
+{
+    if (!idle.pid)
+        return shim_fork(shim, err);
+    *shim = idle;
+    idle = (struct shim){.socket = -1};
+    return true;
+}
+
+void shim_recycle(struct shim *shim)
+{
+    if (!idle.pid) {
+        idle = *shim;
+        shim->pid = 0;
+    }
+    shim_release(shim);
+}
+
+void shim_request_idle(void)
+{
+    needs_idle = true;
+}
+
+void shim_prefork(void)
+{
+    struct error ignored; /* the job that needs it will try again, and report it */
+    if (needs_idle && !idle.pid)
+        shim_fork(&idle, &ignored);
+    needs_idle = false;
+}
+
+void shim_on_wait(pid_t pid, int status)
+{
+    if (pid == idle.pid && WIFSTOPPED(status))
+        kill(pid, SIGCONT);
+    else if (pid == idle.pid)
+        shim_release(&idle);
 }

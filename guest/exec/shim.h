@@ -1,9 +1,9 @@
 /* A shim starts a job's program and is the subreaper of everything that it spawns. It can therefore
  * kill exactly that job's descendants, even those that left its session.
  *
- * It is forked before the job arrives. If the job leaves no process behind, the shim is reused.
- * Otherwise it exits, and the leftovers are reparented to the guest, where no later shim kills
- * them.
+ * One idle shim is forked before its job arrives. If the job leaves no process behind, the shim is
+ * reused. Otherwise it exits, and the leftovers are reparented to the guest, where no later shim
+ * kills them.
  *
  * A file job has no program: the shim performs it, so it costs no fork.
  *
@@ -40,7 +40,8 @@ struct shim {
 /* The byte that a shim sends when its job is over, or could not be started. */
 enum { SHIM_REUSABLE = 'r', SHIM_EXITING = 'e', SHIM_OUT_OF_PIDS = 'p' };
 
-bool shim_fork(struct shim *shim, struct error *err);
+/* Takes the idle shim, or forks one. */
+bool shim_acquire(struct shim *shim, struct error *err);
 
 /* False if the shim is dead, or there is no memory for the request. */
 bool shim_send_job(struct shim *shim, struct bytes request, const int fds[JOB_FD_COUNT]);
@@ -48,3 +49,12 @@ void shim_stop_job(struct shim *shim);
 
 /* Closes the guest's end, which makes the shim exit. */
 void shim_release(struct shim *shim);
+
+/* Keeps a reusable shim as the idle one, or releases it if there already is one. */
+void shim_recycle(struct shim *shim);
+
+/* Asks for an idle shim. shim_prefork forks it, once the loop has sent its replies. */
+void shim_request_idle(void);
+void shim_prefork(void);
+
+void shim_on_wait(pid_t pid, int status);

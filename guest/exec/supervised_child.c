@@ -1,5 +1,6 @@
 #include "guest/exec/supervised_child.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,6 +18,8 @@
 #define SHIM_TIMEOUT_MS 3000
 #define MAX_ATTEMPTS 5
 #define ATTEMPTS_THAT_KEEP_NAMED 3
+#define PIDS_RETRY_MS 50 /* after an attempt that found no pids */
+#define PIDS_POLL_MS 2   /* while another child's attempt is in progress */
 
 /* The death of a shim can cause a new attempt, or reveal the program's state, at any time. */
 #define AFTER_ATTEMPT (STATE_BIT(CHILD_IN_SHIM) | STATE_BIT(CHILD_OUT_OF_PIDS))
@@ -25,21 +28,73 @@
 static const struct state states[] = {
     [CHILD_ENDED] = {"ended", AFTER_ATTEMPT},
     [CHILD_IN_SHIM] = {"in_shim", AFTER_SHIM_DEATH},
-    [CHILD_OUT_OF_PIDS] = {"out_of_pids", AFTER_SHIM_DEATH | STATE_BIT(CHILD_RETRYING)},
+    [CHILD_OUT_OF_PIDS] = {"out_of_pids",
+                           AFTER_SHIM_DEATH | STATE_BIT(CHILD_RETRYING) | STATE_BIT(CHILD_WAITING)},
     [CHILD_RETRYING] = {"retrying", AFTER_SHIM_DEATH},
+    [CHILD_WAITING] = {"waiting", AFTER_ATTEMPT | STATE_BIT(CHILD_ENDED)},
     [CHILD_ORPHANED] = {"orphaned", STATE_BIT(CHILD_ENDED)},
 };
+
+static TAILQ_HEAD(, supervised_child) children = TAILQ_HEAD_INITIALIZER(children);
+static uint64_t starts;
+static int64_t pids_retry_ms; /* no waiting child tries again before this time */
+
+/* The body may end the current child. */
+#define CHILDREN_EACH(child)                                                                       \
+    for (struct supervised_child *child = TAILQ_FIRST(&children), *next;                           \
+         child && (next = TAILQ_NEXT(child, link), true); child = next)
+
+/* 0 unless the program is running. */
+static pid_t child_pid(const struct supervised_child *child)
+{
+    if (child->state == CHILD_ENDED)
+        return 0;
+    return child->shim.pid ? MAX(child->shim.page->pid, 0) : child->orphan;
+}
+
+static bool has_other_command(const struct supervised_child *child)
+{
+    CHILDREN_EACH (other)
+        if (other != child && !other->name && other->state != CHILD_WAITING)
+            return true;
+    return false;
+}
+
+/* The kernel counts OOM kills for the whole sandbox. This runs before each change of state, so the
+ * same children have been running since the previous call. */
+static void attribute_oom_kills(void)
+{
+    static int64_t attributed;
+    int64_t kills = oom_kills();
+    CHILDREN_EACH (child) {
+        if (kills <= attributed || child->state == CHILD_WAITING)
+            continue;
+        if (has_other_command(child))
+            child->saw_shared_oom = true;
+        else
+            child->saw_own_oom = true;
+    }
+    attributed = kills;
+}
 
 static void set_state(struct supervised_child *child, enum child_state state)
 {
     state_check_move(states, child->state, state);
+    attribute_oom_kills();
+    if (child->state == CHILD_ENDED)
+        TAILQ_INSERT_TAIL(&children, child, link);
+    else if (state == CHILD_ENDED)
+        TAILQ_REMOVE(&children, child, link);
     child->state = state;
+    CHILDREN_EACH (other)
+        other->is_contended = other->is_contended || other != child;
 }
 
 static bool attempt_start(struct supervised_child *child, struct error *err)
 {
+    child->is_contended = false;
     while (child->attempts++ < MAX_ATTEMPTS) {
-        if (!child->shim.pid && !shim_fork(&child->shim, err)) {
+        if (!child->shim.pid && !shim_acquire(&child->shim, err)) {
             if (err->number != EAGAIN)
                 return false;
             set_state(child, CHILD_OUT_OF_PIDS);
@@ -58,30 +113,40 @@ static bool attempt_start(struct supervised_child *child, struct error *err)
 
 bool child_start(struct supervised_child *child, json_object *request, struct error *err)
 {
-    int64_t timeout_ms = exec_request_read(request).timeout_ms;
-    child->kill_at_ms = timeout_ms ? clock_ms() + timeout_ms : INT64_MAX;
-    child->attempts = child->kills = child->orphan = 0;
+    struct exec_request fields = exec_request_read(request);
+    child->kill_at_ms = fields.timeout_ms ? clock_ms() + fields.timeout_ms : INT64_MAX;
+    child->name = fields.process;
     child->request = json_object_get(request);
     if (child->fds[JOB_STDIN] < 0)
         return error_system(err, "preparing the command's input");
-    if (!attempt_start(child, err))
-        return false;
-    child->oom_kills_at_start = oom_kills();
-    return true;
+    if (child->name) /* it keeps the idle shim for long */
+        shim_request_idle();
+    starts++;
+    return attempt_start(child, err);
 }
 
-void child_release_job(struct supervised_child *child)
+void child_release(struct supervised_child *child)
 {
+    assert(child->state == CHILD_ENDED);
     for (size_t i = 0; i < JOB_FD_COUNT; i++)
         fd_close(&child->fds[i]);
     js_cleanup(&child->request);
 }
 
+/* An OOM kill beside other commands counts only for a program that SIGKILL seems to have ended. */
 static void set_ended(struct supervised_child *child, int status, bool was_killed)
 {
     set_state(child, CHILD_ENDED);
-    child->status = status;
+    bool got_sigkill = status == W_EXITCODE(0, SIGKILL) || status == W_EXITCODE(128 + SIGKILL, 0);
+    bool saw_oom = !was_killed && (child->saw_own_oom || (child->saw_shared_oom && got_sigkill));
     child->was_killed = was_killed;
+    child->exit = (struct exit_status){
+        .exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : -1,
+        .signal = WIFEXITED(status) ? -1 : WTERMSIG(status),
+        .oom_killed = saw_oom && status != 0,
+        .oom_seen = saw_oom && status == 0,
+    };
+    shim_request_idle();
 }
 
 static void set_ended_without_shim(struct supervised_child *child, int status)
@@ -94,17 +159,72 @@ static void retry_start(struct supervised_child *child)
 {
     struct error err;
     if (child->kills) {
+        shim_release(&child->shim);
         set_ended(child, W_EXITCODE(0, SIGKILL), true);
     } else if (!attempt_start(child, &err)) {
         dprintf(child->fds[JOB_STDERR], "boxfleet: %s\n", err.message);
+        shim_release(&child->shim);
         set_ended(child, W_EXITCODE(126, 0), false);
     }
 }
 
+static bool belongs_to_command(const struct task *task)
+{
+    CHILDREN_EACH (child)
+        if (!child->name && (task->root == child->shim.pid || task->root == child->orphan ||
+                             task->session == child_pid(child)))
+            return true;
+    return false;
+}
+
+static bool belongs_to_any_child(const struct task *task)
+{
+    return belongs_to_command(task) || children_name_of(task->session);
+}
+
+/* Adds up by how many threads the leftovers of finished jobs outnumber the running commands. */
+static void weigh_task(void *arg, const struct task *task)
+{
+    if (belongs_to_command(task))
+        *(int64_t *)arg -= task->threads;
+    else if (!children_name_of(task->session))
+        *(int64_t *)arg += task->threads;
+}
+
+static bool is_any_attempt_in_progress(const struct supervised_child *except)
+{
+    CHILDREN_EACH (child)
+        if (child != except && child->state != CHILD_WAITING && !child_pid(child))
+            return true;
+    return false;
+}
+
+/* Whether the shortage of pids is the fault of leftovers, and has not passed since the attempt. */
+static bool should_kill_leftovers(const struct supervised_child *child)
+{
+    if (child->is_contended || is_any_attempt_in_progress(child))
+        return false;
+    if (!has_other_command(child))
+        return true;
+    int64_t excess = 0;
+    proctree_each(weigh_task, &excess);
+    return excess > 0;
+}
+
+static void wait_for_pids(struct supervised_child *child)
+{
+    shim_release(&child->shim);
+    child->attempts = 0;
+    pids_retry_ms = clock_ms() + PIDS_RETRY_MS;
+    set_state(child, CHILD_WAITING);
+}
+
+/* Named processes are the last resort, and never for a shortage that commands contribute to. */
 static void kill_leftovers(struct supervised_child *child)
 {
     AUTO_JS json_object *names = json_object_new_array();
-    proctree_kill(child->attempts < ATTEMPTS_THAT_KEEP_NAMED, names);
+    bool keeps_named = child->attempts < ATTEMPTS_THAT_KEEP_NAMED || has_other_command(child);
+    proctree_kill(keeps_named ? belongs_to_any_child : NULL, names);
     AUTO_BUF struct buf list = {0};
     for (size_t i = 0; i < js_len(names); i++)
         if (!i || !text_equal(js_str_at(names, i), js_str_at(names, i - 1)))
@@ -125,9 +245,6 @@ static void on_shim_death(struct supervised_child *child)
     bool ended = page->ended;
     int status = page->status;
     shim_release(&child->shim);
-    if (child->state == CHILD_ENDED)
-        return;
-
     if (ended) {
         set_ended_without_shim(child, status);
     } else if (never_started) {
@@ -148,15 +265,18 @@ static void read_shim_report(struct supervised_child *child)
         on_shim_death(child);
         return;
     }
-    if (report == SHIM_OUT_OF_PIDS)
+    if (report == SHIM_OUT_OF_PIDS) {
         set_state(child, CHILD_OUT_OF_PIDS);
-    else if (child->state != CHILD_ENDED)
-        set_ended(child, child->shim.page->status, child->shim.page->stopped);
-    if (report == SHIM_EXITING)
+        return;
+    }
+    set_ended(child, child->shim.page->status, child->shim.page->stopped);
+    if (report == SHIM_REUSABLE)
+        shim_recycle(&child->shim);
+    else
         shim_release(&child->shim);
 }
 
-void child_on_wait(struct supervised_child *child, pid_t pid, int status)
+static void child_on_wait(struct supervised_child *child, pid_t pid, int status)
 {
     pid_t shim = child->shim.pid;
     if (WIFSTOPPED(status)) {
@@ -174,11 +294,11 @@ void child_on_wait(struct supervised_child *child, pid_t pid, int status)
         set_ended_without_shim(child, status);
 }
 
-pid_t child_pid(const struct supervised_child *child)
+void children_on_wait(pid_t pid, int status)
 {
-    if (child->state == CHILD_ENDED)
-        return 0;
-    return child->shim.pid ? MAX(child->shim.page->pid, 0) : child->orphan;
+    CHILDREN_EACH (child)
+        child_on_wait(child, pid, status);
+    shim_on_wait(pid, status);
 }
 
 void child_kill(struct supervised_child *child)
@@ -206,34 +326,72 @@ void child_terminate(struct supervised_child *child, int signal, int64_t timeout
     child->kill_at_ms = MIN(child->kill_at_ms, clock_ms() + (pid ? timeout_ms : 0));
 }
 
-struct exit_status child_exit_status(const struct supervised_child *child)
+const char *children_name_of(pid_t session)
 {
-    bool saw_oom = !child->was_killed && oom_kills() > child->oom_kills_at_start;
-    return (struct exit_status){
-        .exit_code = WIFEXITED(child->status) ? WEXITSTATUS(child->status) : -1,
-        .signal = WIFEXITED(child->status) ? -1 : WTERMSIG(child->status),
-        .oom_killed = saw_oom && child->status != 0,
-        .oom_seen = saw_oom && child->status == 0,
-    };
+    CHILDREN_EACH (child)
+        if (child->name && child_pid(child) == session)
+            return child->name;
+    return NULL;
 }
 
-void child_watch(const struct supervised_child *child, struct poller *poller)
+bool children_have_commands(void)
 {
-    poller_add(poller, child->shim.socket, POLLIN);
-    if (child->state == CHILD_OUT_OF_PIDS || child->state == CHILD_RETRYING)
-        poller_wake_at(poller, 0);
-    else if (child->state != CHILD_ENDED)
+    CHILDREN_EACH (child)
+        if (!child->name)
+            return true;
+    return false;
+}
+
+bool children_have_starting_process(void)
+{
+    CHILDREN_EACH (child)
+        if (child->name && !child_pid(child))
+            return true;
+    return false;
+}
+
+uint64_t children_starts(void)
+{
+    return starts;
+}
+
+void children_watch(struct poller *poller)
+{
+    CHILDREN_EACH (child) {
+        poller_add(poller, child->shim.socket, POLLIN);
         poller_wake_at(poller, child->kill_at_ms);
+        if (child->state == CHILD_OUT_OF_PIDS || child->state == CHILD_RETRYING)
+            poller_wake_at(poller, 0);
+        else if (child->state == CHILD_WAITING)
+            poller_wake_at(poller, MAX(pids_retry_ms, clock_ms() + PIDS_POLL_MS));
+    }
 }
 
-void child_serve(struct supervised_child *child, const struct poller *poller)
+/* Waiting children try one at a time, oldest first, or their shims would use up the free pids. */
+static bool is_turn_of(const struct supervised_child *child)
+{
+    return clock_ms() >= pids_retry_ms && !is_any_attempt_in_progress(child);
+}
+
+static void child_serve(struct supervised_child *child, const struct poller *poller)
 {
     if (poller_is_ready(poller, child->shim.socket))
         read_shim_report(child);
     if (child->state != CHILD_ENDED && clock_ms() >= child->kill_at_ms)
         child_kill(child);
-    if (child->state == CHILD_RETRYING)
+    bool is_killed_unstarted =
+        child->kills && (child->state == CHILD_WAITING || child->state == CHILD_OUT_OF_PIDS);
+    if (is_killed_unstarted || child->state == CHILD_RETRYING ||
+        (child->state == CHILD_WAITING && is_turn_of(child)))
         retry_start(child);
-    else if (child->state == CHILD_OUT_OF_PIDS)
+    else if (child->state == CHILD_OUT_OF_PIDS && should_kill_leftovers(child))
         kill_leftovers(child);
+    else if (child->state == CHILD_OUT_OF_PIDS)
+        wait_for_pids(child);
+}
+
+void children_serve(const struct poller *poller)
+{
+    CHILDREN_EACH (child)
+        child_serve(child, poller);
 }

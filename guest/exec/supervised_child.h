@@ -1,9 +1,12 @@
-/* The guest's view of a program that runs under a shim. If the shim is killed before the program
- * starts, another shim starts it; if later, the guest supervises the program itself.
+/* The guest's view of a program that runs under a shim: a command, a file job or a named process.
+ * If the shim is killed before the program starts, another shim starts it; if later, the guest
+ * supervises the program itself.
  *
  * If earlier jobs have left so many processes that the program cannot start, they are killed, since
- * no command could run to end them. */
+ * no command could run to end them. If running commands use up the pids, the program waits. */
 #pragma once
+
+#include <sys/queue.h>
 
 #include "guest/base/fds.h"
 #include "guest/base/poller.h"
@@ -12,36 +15,43 @@
 enum child_state {
     CHILD_ENDED,       /* or not started */
     CHILD_IN_SHIM,     /* a shim is starting or supervising the program */
-    CHILD_OUT_OF_PIDS, /* leftovers must be killed before it can start */
-    CHILD_RETRYING,    /* they have been killed, and are reaped in the loop's next iteration */
+    CHILD_OUT_OF_PIDS, /* the latest attempt to start it failed */
+    CHILD_RETRYING,    /* leftovers have been killed, and are reaped in the loop's next iteration */
+    CHILD_WAITING,     /* for other commands to release pids */
     CHILD_ORPHANED,    /* the program outlived its shim */
 };
 
-/* Initialise it with NO_CHILD. It can run one program after another. */
+/* Initialise it with NO_CHILD. It must not move or be freed until it has ended. */
 struct supervised_child {
     enum child_state state;
+    TAILQ_ENTRY(supervised_child) link; /* among those that have not ended */
     struct shim shim;
 
     /* Kept until the end, in case another shim needs them. */
     int fds[JOB_FD_COUNT];
     json_object *request;
+    const char *name; /* of a named process, borrowed from `request`; else NULL */
 
-    int attempts; /* to start it */
-    pid_t orphan; /* the program, in CHILD_ORPHANED */
-    int64_t oom_kills_at_start;
+    int attempts;      /* to start it */
+    bool is_contended; /* another child has changed state since the latest attempt */
+    pid_t orphan;      /* the program, in CHILD_ORPHANED */
     int64_t kill_at_ms;
     int kills; /* how often kill_at_ms has passed */
 
+    /* Whether the OOM killer struck while no other command ran, or while one did. */
+    bool saw_own_oom;
+    bool saw_shared_oom;
+
     /* Valid once it has ended. */
     bool was_killed;
-    int status;
+    struct exit_status exit;
 };
 
 #define NO_CHILD ((struct supervised_child){.shim.socket = -1, .fds = {-1, -1, -1}})
 
-/* The caller has set `fds`. After a failure, or the end, it calls child_release_job. */
+/* The caller has set `fds`. After a failure, or the end, it calls child_release. */
 bool child_start(struct supervised_child *child, json_object *request, struct error *err);
-void child_release_job(struct supervised_child *child);
+void child_release(struct supervised_child *child);
 
 /* Kills the program and all its descendants at once. */
 void child_kill(struct supervised_child *child);
@@ -49,11 +59,13 @@ void child_kill(struct supervised_child *child);
 /* Sends the program a signal, and kills everything once it has ended, or after `timeout_ms`. */
 void child_terminate(struct supervised_child *child, int signal, int64_t timeout_ms);
 
-pid_t child_pid(const struct supervised_child *child); /* 0 unless the program is running */
+/* The name of the named process that leads this session. The fs helper calls it on its copy. */
+const char *children_name_of(pid_t session);
 
-/* Call it soon after the end, as it reads the OOM counter. */
-struct exit_status child_exit_status(const struct supervised_child *child);
+bool children_have_commands(void);         /* or file jobs */
+bool children_have_starting_process(void); /* a named one, whose program is not yet in /proc */
+uint64_t children_starts(void);
 
-void child_on_wait(struct supervised_child *child, pid_t pid, int status);
-void child_watch(const struct supervised_child *child, struct poller *poller);
-void child_serve(struct supervised_child *child, const struct poller *poller);
+void children_on_wait(pid_t pid, int status);
+void children_watch(struct poller *poller);
+void children_serve(const struct poller *poller);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -25,6 +26,7 @@ static struct call {
     enum guest_op op;
     int64_t retain_sec;
     bool started;
+    uint64_t job_starts; /* when the child was forked */
     json_object *killed; /* names, once a halt has killed the processes */
 
     int input; /* the child's tar stream in */
@@ -39,7 +41,8 @@ static struct call {
 } call = {.input = -1, .output = -1, .control = -1};
 
 static pid_t child;
-static int list = -1;
+static int list;
+static atomic_bool *overlaps_job; /* shared with the child */
 
 static op_fn *const ops[GUEST_UNKNOWN_OP + 1] = {
     [GUEST_INSPECT] = op_inspect, [GUEST_STAGE] = op_stage,     [GUEST_UNSTAGE] = op_unstage,
@@ -71,12 +74,20 @@ static void perform_op(struct op *op)
     if (!reply)
         reply = error_reply_of(&err);
     clear_tmp(op);
-    storage_check_in_child();
+    storage_check_in_child(true);
 
     struct bytes text = js_text(reply);
     fs_write_all(op->control, (struct bytes){text.data, text.len + 1});
     fd_close(&op->output);
     fd_close(&op->control);
+}
+
+bool fs_helper_init(struct error *err)
+{
+    list = fs_memory_file("list", bytes_of(""));
+    overlaps_job =
+        mmap(NULL, sizeof *overlaps_job, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return (list >= 0 && overlaps_job != MAP_FAILED) || error_system(err, "mapping a page");
 }
 
 static void end_call(void)
@@ -94,8 +105,6 @@ static void end_call(void)
 
 static bool fork_child(int input, int output, int control, struct error *err)
 {
-    if (list < 0)
-        list = fs_memory_file("list", bytes_of(""));
     pid_t pid = fork();
     if (pid == 0) {
         fds_keep_only((int[]){input, output, control, list}, 4);
@@ -106,7 +115,8 @@ static bool fork_child(int input, int output, int control, struct error *err)
                                 .control = control,
                                 .list = list,
                                 .retain_sec = call.retain_sec,
-                                .processes = call.killed});
+                                .processes = call.killed,
+                                .overlaps_job = overlaps_job});
         _exit(0);
     }
     child = MAX(pid, 0);
@@ -160,18 +170,23 @@ static bool is_waiting(void)
     return call.stream && !call.started && !child;
 }
 
-static bool must_wait(bool programs_are_starting)
+static bool must_wait(struct job_activity jobs)
 {
-    return programs_are_starting && (call.op == GUEST_HALT || call.op == GUEST_SAVE);
+    if (call.op == GUEST_HALT) /* it has cancelled the commands */
+        return jobs.has_commands || jobs.has_starting_process;
+    /* With commands, the reply reports possible writers anyway. */
+    return call.op == GUEST_SAVE && jobs.has_starting_process && !jobs.has_commands;
 }
 
-static void start_or_kill(void)
+static void start_or_kill(struct job_activity jobs)
 {
     struct error err;
+    call.job_starts = jobs.starts;
+    *overlaps_job = jobs.has_commands;
     if (call.op == GUEST_HALT && !call.killed) {
         /* There may be no room for a child until these are reaped, in the loop's next iteration. */
         call.killed = json_object_new_array();
-        proctree_kill(false, call.killed);
+        proctree_kill(NULL, call.killed);
     } else if (!start_call(&err)) {
         connection_reply_error(call.stream, &err);
         end_call();
@@ -222,7 +237,7 @@ void fs_helper_on_wait(pid_t pid, int status)
         child = 0;
 }
 
-void fs_helper_watch(struct poller *poller, bool programs_are_starting)
+void fs_helper_watch(struct poller *poller, struct job_activity jobs)
 {
     if (call.unwritten.len)
         poller_add(poller, call.input, POLLOUT);
@@ -230,8 +245,7 @@ void fs_helper_watch(struct poller *poller, bool programs_are_starting)
         poller_add(poller, call.output, POLLIN);
     poller_add(poller, call.control, POLLIN);
     if (is_waiting())
-        poller_wake_at(poller,
-                       must_wait(programs_are_starting) ? clock_ms() + STARTING_POLL_MS : 0);
+        poller_wake_at(poller, must_wait(jobs) ? clock_ms() + STARTING_POLL_MS : 0);
 }
 
 static void feed_input(void)
@@ -269,13 +283,15 @@ static void send_reply(void)
     end_call();
 }
 
-void fs_helper_serve(const struct poller *poller, bool programs_are_starting)
+void fs_helper_serve(const struct poller *poller, struct job_activity jobs)
 {
-    if (is_waiting() && !must_wait(programs_are_starting))
-        start_or_kill();
+    if (is_waiting() && !must_wait(jobs))
+        start_or_kill(jobs);
     if (!call.started)
         return;
 
+    if (jobs.starts != call.job_starts)
+        *overlaps_job = true;
     if (call.input >= 0)
         feed_input();
     if (call.credit && poller_is_ready(poller, call.output))

@@ -1,6 +1,8 @@
 /* What the fs helper's operations share. docs/channel.md lists their requests and replies. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "lib/fs/tree.h"
 #include "proto/guest.h"
 
@@ -13,6 +15,9 @@ struct op {
     int list;    /* a file in memory, in which one operation leaves a manifest for a later one */
     int64_t retain_sec;     /* of attachments */
     json_object *processes; /* for a halt: the names of those that the guest has killed */
+
+    /* Set by the guest, also later on, if a job runs at any time during the operation. */
+    const atomic_bool *overlaps_job;
 };
 
 /* Returns a new reply, or NULL on failure. */

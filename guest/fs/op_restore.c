@@ -161,7 +161,7 @@ json_object *op_restore(struct op *op, struct error *err)
         }
     }
     char stamp[WORKSPACE_STAMP_SIZE];
-    if (!workspace_stamp(op->workspace, stamp, err))
+    if (!workspace_stamp(op->workspace, op->overlaps_job, stamp, err))
         return NULL;
     return restore_reply_write(&(struct restore_reply){.stamp = stamp, .covered = self.covered});
 }

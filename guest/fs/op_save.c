@@ -60,7 +60,7 @@ json_object *op_modified(struct op *op, struct error *err)
 /* The guest has already killed them once. This confirms that none is left. */
 json_object *op_halt(struct op *op, struct error *err)
 {
-    if (proctree_kill(false, NULL))
+    if (proctree_kill(NULL, NULL))
         return halt_reply_write(&(struct halt_reply){.processes = op->processes});
     error_set(err, ERROR_SANDBOX_FAILED, "its processes do not die");
     return NULL;
@@ -104,7 +104,7 @@ json_object *op_save(struct op *op, struct error *err)
     AUTO_JS json_object *processes = proctree_list();
     AUTO_JS json_object *left_out = json_object_new_array();
     struct tar_totals totals = {-1, -1};
-    if (!workspace_stamp(op->workspace, stamp, err))
+    if (!workspace_stamp(op->workspace, op->overlaps_job, stamp, err))
         return NULL;
     if (!text_equal(stamp, save_request_read(op->request).unless)) {
         AUTO_TAR_WRITER struct tar_writer *writer = tar_writer_new_exact(sink_to_fd(&op->output));
@@ -114,6 +114,9 @@ json_object *op_save(struct op *op, struct error *err)
             !tar_writer_finish(writer, &totals, err))
             return NULL;
     }
+    /* A file job has no process of its own, and a command may have started after the listing. */
+    if (*op->overlaps_job && !js_len(processes))
+        js_push_str(processes, "(job)");
     return save_reply_write(&(struct save_reply){.stamp = stamp,
                                                  .processes = processes,
                                                  .left_out = left_out,

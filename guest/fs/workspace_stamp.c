@@ -111,7 +111,8 @@ static enum tree_step stamp_item(void *arg, const struct tree_item *item, struct
     return TREE_CONTINUE;
 }
 
-bool workspace_stamp(int workspace, char stamp[WORKSPACE_STAMP_SIZE], struct error *err)
+bool workspace_stamp(int workspace, const atomic_bool *overlaps_job,
+                     char stamp[WORKSPACE_STAMP_SIZE], struct error *err)
 {
     /* A file that is mapped or opened after the scan gets a time after `began_ms`. */
     int64_t began_ms = clock_wall_ms();
@@ -126,9 +127,9 @@ bool workspace_stamp(int workspace, char stamp[WORKSPACE_STAMP_SIZE], struct err
 
     bool has_writers = open_files.process_count || open_files.is_incomplete;
     int64_t tick_left_ms = stamping.latest_ms + TICK_MS - began_ms;
-    if (stamping.is_unknown || (tick_left_ms > 0 && has_writers))
-        token_make(stamp, WORKSPACE_STAMP_SIZE);
-    else if (tick_left_ms > 0) /* so that the next job's changes are in a later tick */
+    if (tick_left_ms > 0 && !has_writers) /* so that the next job's changes are in a later tick */
         clock_sleep_ms(MIN(tick_left_ms, TICK_MS));
+    if (stamping.is_unknown || (tick_left_ms > 0 && (has_writers || *overlaps_job)))
+        token_make(stamp, WORKSPACE_STAMP_SIZE);
     return true;
 }

@@ -22,6 +22,7 @@ static const struct {
     [FRAME_REPLY] = {{NEVER, FRAME_REPLY_MAX}, true},
     [FRAME_TUNNEL] = {{NEVER, 0}, true},
     [FRAME_SHUT] = {{0, 0}, true},
+    [FRAME_ACK] = {{FRAME_CONTROL_MAX, NEVER}, false},
 };
 
 static uint32_t load(const char *at)

@@ -8,7 +8,7 @@
 
 #include "lib/util/js.h"
 
-#define CHANNEL_VERSION 1
+#define CHANNEL_VERSION 2
 
 #define FRAME_HEADER_SIZE 12
 #define FRAME_DATA_MAX ((size_t)(256 * KIB))
@@ -24,11 +24,6 @@
 #define TUNNEL_WINDOW ((size_t)(64 * KIB))
 #define MAX_TUNNELS 64
 
-/* A sandbox's named processes, and the requests about them that can be open at once. asides.lua
- * has the second number too. */
-#define MAX_PROCESSES 16
-#define MAX_ASIDES 32
-
 /* The numbers are on the wire. */
 enum frame_type {
     FRAME_HELLO = 1,
@@ -43,6 +38,7 @@ enum frame_type {
     FRAME_REPLY = 10,
     FRAME_TUNNEL = 11,
     FRAME_SHUT = 12,
+    FRAME_ACK = 13,
 };
 
 enum frame_sender { FROM_WORKER, FROM_GUEST };

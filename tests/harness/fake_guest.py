@@ -110,7 +110,7 @@ FAULTS = {
     "oversized_reply": lambda s: send(frame(REPLY, s, length=(1 << 32) - 1)),
     "intricate_reply": lambda s: send(frame(REPLY, s, b'{"a":[' + b"{}," * MIB + b"{}]}")),
     "unreadable_reply": lambda s: send(frame(REPLY, s, b"[")),
-    "second_hello": lambda _: send(frame(HELLO, 0, {"version": 1, "life": "other"})),
+    "second_hello": lambda _: send(frame(HELLO, 0, {"version": 2, "life": "other"})),
     "request": lambda s: send(frame(OPEN, s, {"op": "exec"})),
     "unopened_stream": lambda s: send(frame(REPLY, s + 1, {})),
     "unoffered_tunnel": lambda _: send(frame(TUNNEL, 1 << 31)),
@@ -144,7 +144,7 @@ def main(fault, log):
     with open(log, "a") as greetings:
         is_first = greetings.tell() == 0
         print(time.monotonic(), file=greetings)
-    send(frame(HELLO, 0, {"version": 1, "life": "fake"}))
+    send(frame(HELLO, 0, {"version": 2, "life": "fake"}))
     while is_first or fault != "hang_up":
         is_first = False
         stream, request = receive(OPEN)

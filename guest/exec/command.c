@@ -1,0 +1,203 @@
+#include "guest/exec/command.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "guest/exec/capture.h"
+#include "guest/exec/orphan_pipes.h"
+#include "guest/exec/supervised_child.h"
+#include "guest/transport/connection.h"
+#include "lib/util/clock.h"
+#include "lib/util/state.h"
+
+#define MAX_STREAM (64 * MIB)
+
+enum command_state {
+    RUNNING,
+    DRAINING, /* the program has ended, and its pipes still hold output */
+    DONE,
+};
+
+static const struct state states[] = {
+    [RUNNING] = {"running", STATE_BIT(DRAINING)},
+    [DRAINING] = {"draining", STATE_BIT(DONE)},
+    [DONE] = {"done", 0},
+};
+
+struct output {
+    int pipe;
+    size_t left; /* while draining: what the pipe held when the program ended */
+    struct capture capture;
+};
+
+struct command {
+    enum command_state state;
+    struct supervised_child child;
+    struct output outputs[2];
+    int64_t started_us;
+    bool is_cancelled;
+    bool made_workdir;
+
+    uint32_t stream; /* 0 unless output is being streamed */
+    bool stream_is_truncated;
+    size_t credit;
+    int64_t streamed;
+};
+
+static void set_state(struct command *command, enum command_state state)
+{
+    state_check_move(states, command->state, state);
+    command->state = state;
+}
+
+void command_free(struct command *command)
+{
+    if (!command)
+        return;
+    child_release(&command->child);
+    for (size_t i = 0; i < 2; i++)
+        orphan_pipes_adopt(command->outputs[i].pipe);
+    free(command);
+}
+
+static bool make_fds(struct command *command, struct bytes input, struct error *err)
+{
+    for (int i = 0; i < 2; i++) {
+        int ends[2];
+        if (!pipe_open(ends, 0, err))
+            return false;
+        command->outputs[i].pipe = ends[0];
+        command->child.fds[JOB_STDOUT + i] = ends[1];
+    }
+    command->child.fds[JOB_STDIN] =
+        input.len ? fs_memory_file("stdin", input) : open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return true;
+}
+
+struct command *command_start(json_object *message, struct bytes input, uint32_t stream,
+                              bool made_workdir, struct error *err)
+{
+    struct exec_request request = exec_request_read(message);
+    struct command *command = mem_alloc(sizeof *command);
+    *command = (struct command){
+        .child = NO_CHILD,
+        .outputs = {{.pipe = -1}, {.pipe = -1}},
+        .started_us = clock_us(),
+        .made_workdir = made_workdir,
+        .stream = stream,
+        .credit = STREAM_WINDOW,
+    };
+    capture_init(&command->outputs[0].capture, "stdout", (size_t)request.limit, !request.file);
+    capture_init(&command->outputs[1].capture, "stderr", (size_t)request.limit, true);
+    if (make_fds(command, input, err) && child_start(&command->child, message, err))
+        return command;
+    command_free(command);
+    return NULL;
+}
+
+void command_cancel(struct command *command)
+{
+    if (command->child.state == CHILD_ENDED || command->child.kills)
+        return;
+    command->is_cancelled = true;
+    child_kill(&command->child);
+}
+
+void command_add_credit(struct command *command, size_t bytes)
+{
+    command->credit += bytes;
+}
+
+void command_stop_streaming(struct command *command)
+{
+    command->stream = 0;
+}
+
+/* A command whose stream has no credit blocks on its full pipe, as it would on a slow terminal. */
+static size_t room_for(const struct command *command, const struct output *output)
+{
+    size_t room = command->state == DRAINING ? output->left : SIZE_MAX;
+    return command->stream ? MIN(room, command->credit) : room;
+}
+
+static void stream_output(struct command *command, enum frame_type type, struct bytes data)
+{
+    command->stream_is_truncated = (int64_t)data.len > MAX_STREAM - command->streamed;
+    if (command->stream_is_truncated)
+        data.len = (size_t)(MAX_STREAM - command->streamed);
+    frame_write(connection_output(), type, command->stream, data);
+    command->credit -= data.len;
+    command->streamed += (int64_t)data.len;
+    if (command->stream_is_truncated)
+        command->stream = 0;
+}
+
+static void read_output(struct command *command, struct output *output, enum frame_type type)
+{
+    char block[65536];
+    ssize_t len = read(output->pipe, block, MIN(sizeof block, room_for(command, output)));
+    if (len <= 0) {
+        output->left = 0; /* a job has read from its own pipe */
+        return;
+    }
+    struct bytes data = {block, (size_t)len};
+    capture_add(&output->capture, data);
+    if (command->state == DRAINING)
+        output->left -= data.len;
+    if (command->stream)
+        stream_output(command, type, data);
+}
+
+void command_watch(const struct command *command, struct poller *poller)
+{
+    for (size_t i = 0; i < 2; i++) {
+        const struct output *output = &command->outputs[i];
+        if (room_for(command, output) && command->state == DRAINING)
+            poller_wake_at(poller, 0);
+        else if (room_for(command, output))
+            poller_add(poller, output->pipe, POLLIN);
+    }
+}
+
+/* Later output comes from background processes, and is not part of the result. */
+static void on_program_end(struct command *command)
+{
+    set_state(command, DRAINING);
+    for (size_t i = 0; i < 2; i++) {
+        int waiting = 0;
+        ioctl(command->outputs[i].pipe, FIONREAD, &waiting);
+        command->outputs[i].left = (size_t)waiting;
+    }
+}
+
+static json_object *finish(struct command *command, struct buf *raw)
+{
+    set_state(command, DONE);
+    AUTO_JS json_object *out = capture_finish(&command->outputs[0].capture, raw);
+    AUTO_JS json_object *errors = capture_finish(&command->outputs[1].capture, raw);
+    const char *cause = command->is_cancelled ? "cancelled" : "timed_out";
+    return exec_reply_write(&(struct exec_reply){
+        .kind = exec_kind_name(EXEC_FINISHED),
+        EXIT_STATUS_FROM(command->child.exit),
+        .stopped = command->child.was_killed ? cause : NULL,
+        .ran_us = clock_us() - command->started_us,
+        .made_workdir = command->made_workdir,
+        .stream_is_cut = command->stream_is_truncated,
+        .stdout = out,
+        .stderr = errors,
+    });
+}
+
+json_object *command_serve(struct command *command, const struct poller *poller, struct buf *raw)
+{
+    if (command->state == RUNNING && command->child.state == CHILD_ENDED)
+        on_program_end(command);
+    bool is_draining = command->state == DRAINING;
+    for (size_t i = 0; i < 2; i++) {
+        struct output *output = &command->outputs[i];
+        if (room_for(command, output) && (is_draining || poller_is_ready(poller, output->pipe)))
+            read_output(command, output, i == 0 ? FRAME_DATA : FRAME_STDERR);
+    }
+    bool is_drained = is_draining && !command->outputs[0].left && !command->outputs[1].left;
+    return is_drained ? finish(command, raw) : NULL;
+}
