@@ -10,7 +10,7 @@
 
 // clang-format off
 #define MODULES(X) \
-    X(cancels) X(epoch) X(fence) X(notify) X(outcomes) X(process_requests) X(queue) X(retention) \
+    X(cancels) X(epoch) X(fence) X(notify) X(outcomes) X(parallel) X(queue) X(retention) \
     X(running) X(schedulers) X(sessions) X(util) X(workers)
 #define DECLARE(name) extern const char embedded_##name##_lua[];
 #define ROW(name) {#name, "lib/" #name, "require('" #name "')", embedded_##name##_lua},

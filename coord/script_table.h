@@ -29,6 +29,7 @@ RECORD(admit_record,
     OPT(TEXT, target)        /* of a cancel; absent for all the session's jobs */
     F(TEXT, session) F(TEXT, type) F(BYTES, body) OPT(TEXT, op) OPT(TEXT, profile)
     OPT(DECIMAL, expires_ms) OPT(TEXT, traceparent) OPT(INT, tenant_max_jobs)
+    F(TEXT, class) OPT(BOOL, parallel) OPT(TEXT, process) /* see lib/parallel.lua */
     OPT(BOOL, retry) OPT(BOOL, is_profile_configured)
     OPT(BOOL, was_admitted)) /* by this scheduler, before Redis lost it or its lease ended */
 SCRIPT(admit, DENY_OOM,
@@ -100,9 +101,9 @@ SCRIPT(gauges, ALLOW_OOM,
     F(LIST, jobs, job_progress) F(STRUCT, fleet, fleet_gauges))
 
 /* Running jobs. A script with a `fence` runs only for the session's owner. `seq` numbers the jobs
- * that a session has started. `fields` are those of its hash, where an empty one is removed. */
+ * that its owner has been handed. `fields` are those of its hash, where an empty one is removed. */
 
-ENUM(take_kind, V(TAKE_JOB, job) V(TAKE_PROCESS_REQUEST, process_request) V(TAKE_CANCEL, cancel)
+ENUM(take_kind, V(TAKE_JOB, job) V(TAKE_CANCEL, cancel)
     V(TAKE_OUTPUT, output)   /* its stream has room again */
     V(TAKE_YIELD, yield)     /* it is asked to release its capacity slot */
     V(TAKE_SESSION, session)) /* the worker owns it, which it may not know yet */
@@ -121,24 +122,35 @@ SCRIPT(take, ALLOW_OOM,
     F(BOOL, is_draining) F(LIST, entries, take_entry))
 
 SCRIPT(output, DENY_OOM,
-    F(TEXT, session) F(DECIMAL, fence) F(DECIMAL, seq) F(DECIMAL, number) F(BYTES, chunk), )
+    F(TEXT, session) F(DECIMAL, fence) F(TEXT, id) F(DECIMAL, seq) F(DECIMAL, number)
+    F(BYTES, chunk), )
 SCRIPT(finish, ALLOW_OOM,
-    F(TEXT, session) F(DECIMAL, fence) F(DECIMAL, seq) F(TEXT, status) OPT(TEXT, error_code)
-    F(BYTES, outcome) OPT(TEXT, summary) OPT(JSON, fields)
-    OPT(TEXT, process_request), /* its id, if it is one */
-    F(INT, ledger_length))      /* how many jobs the ledger must keep; 0 if this one is not in it */
+    F(TEXT, session) F(DECIMAL, fence) F(TEXT, id) F(DECIMAL, seq) F(TEXT, status)
+    OPT(TEXT, error_code) F(BYTES, outcome) OPT(TEXT, summary) OPT(JSON, fields)
+    OPT(BOOL, skips_ledger),
+    F(INT, ledger_length)) /* how many jobs the ledger must keep; 0 if this one is not in it */
 
+/* A job that its worker holds. The fields other than `id` are those of its hash. */
+RECORD(held_job,
+    F(TEXT, id) F(DECIMAL, seq)
+    F(DECIMAL, attempts) /* how many of its runs were lost */
+    OPT(TEXT, sent_to)   /* the guest instance that it may have reached */
+    /* Only in an announcement. */
+    OPT(TEXT, type) OPT(TEXT, op) OPT(TEXT, class) OPT(BOOL, parallel) OPT(TEXT, process)
+    OPT(BOOL, retry) OPT(TEXT, admitted) OPT(TEXT, fingerprint) OPT(TEXT, first) OPT(TEXT, body)
+    OPT(DECIMAL, size))
 SCRIPT(session_update, ALLOW_OOM,
-    F(TEXT, session) F(DECIMAL, fence) F(DECIMAL, seq) F(JSON, fields) OPT(INT, max_sandboxes)
-    F(DECIMAL, attempts) /* how many runs of the job were lost */
-    OPT(TEXT, sent_to), ) /* the guest instance that the job may have reached */
+    F(TEXT, session) F(DECIMAL, fence) F(JSON, fields) OPT(INT, max_sandboxes)
+    F(LIST, jobs, held_job), )
 
 ENUM(leave_intent, V(LEAVE_RELEASE, release)
     V(LEAVE_POSTPONE, postpone) /* it cannot yield just now */
     V(LEAVE_DECLINE, decline))  /* it would rather not, as its processes are working */
 SCRIPT(session_leave, ALLOW_OOM,
-    F(TEXT, session) F(DECIMAL, fence) F(DECIMAL, seq) F(ENUM, intent, leave_intent)
-    OPT(JSON, fields) F(BOOL, start_failed), )
+    F(TEXT, session) F(DECIMAL, fence) F(ENUM, intent, leave_intent) OPT(JSON, fields)
+    F(LIST, jobs, held_job)
+    OPT(TEXT, job_id) /* the job that needs another worker */
+    F(BOOL, start_failed), )
 
 RECORD(ledger_row,
     F(TEXT, id) F(TEXT, fingerprint) F(TEXT, first) F(TEXT, ended_ms) F(TEXT, summary)
@@ -148,9 +160,9 @@ SCRIPT(session_load, ALLOW_OOM,
     F(JSON, fields) F(LIST, ledger, ledger_row))
 SCRIPT(session_announce, ALLOW_OOM,
     F(TEXT, session) F(DECIMAL, fence) F(DECIMAL, seq) OPT(JSON, fields) F(BOOL, has_ledger)
-    F(LIST, ledger, ledger_row)
-    OPT(JSON, running_job) /* its `id`, and fields of its hash */
-    OPT(TEXT, epoch), )    /* the one being recovered; absent if Redis knows the caller as owner */
+    F(LIST, ledger, ledger_row) F(LIST, jobs, held_job)
+    OPT(TEXT, epoch), /* the one being recovered; absent if Redis knows the caller as owner */
+    F(JSON, running) F(INT, seq))
 
 /* Sandboxes and the blob store. */
 

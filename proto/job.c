@@ -137,12 +137,6 @@ bool job_parse(struct job *job, struct bytes record, const struct job_rules *rul
     return object && read_body(job, object, rules, err);
 }
 
-bool job_is_repeatable(const json_object *body)
-{
-    struct job_spec spec;
-    return job_spec_read(&spec, body) && job_spec_is_repeatable(&spec);
-}
-
 void envelope_free(struct envelope *envelope)
 {
     free(envelope->id);

@@ -34,8 +34,5 @@ struct job_rules {
 bool job_parse(struct job *job, struct bytes record, const struct job_rules *rules,
                struct error *err);
 
-/* job_spec_is_repeatable, for a body. */
-bool job_is_repeatable(const json_object *body);
-
 void job_free(struct job *job);
 void envelope_free(struct envelope *envelope);

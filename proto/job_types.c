@@ -9,10 +9,11 @@ const char *const job_encodings[] = {"text", "base64", NULL};
 const char *const job_write_modes[] = {"overwrite", "append", NULL};
 static size_t type_count;
 
-#define JOB_FIELDS(name, type, op, flags, ...) MESSAGE_FIELDS(name##_job, __VA_ARGS__)
+#define JOB_FIELDS(name, type, op, class, flags, ...) MESSAGE_FIELDS(name##_job, __VA_ARGS__)
 JOB_TYPES(JOB_FIELDS, MESSAGE_ROW)
 
-#define JOB_ROW(name, type, op, flags, ...) {JOB_##name, type, op, flags, name##_job_fields},
+#define JOB_ROW(name, type, op, class, flags, ...)                                                 \
+    {JOB_##name, type, op, class, flags, name##_job_fields},
 const struct job_type job_types[JOB_KIND_COUNT] = {JOB_TYPES(JOB_ROW, MESSAGE_MEMBER)};
 
 __attribute__((constructor)) static void list_type_names(void)
@@ -22,6 +23,15 @@ __attribute__((constructor)) static void list_type_names(void)
             job_type_names[type_count++] = job_types[i].type;
         assert(type_count < MAX_JOB_TYPES);
     }
+}
+
+const char *job_class_name(enum job_class class)
+{
+    static const char *const names[] = {[JOB_TASK] = "task",
+                                        [JOB_EXCLUSIVE] = "exclusive",
+                                        [JOB_RUN] = "run",
+                                        [JOB_REQUEST] = "request"};
+    return names[class];
 }
 
 const struct job_type *job_type_of(const json_object *body)
@@ -37,9 +47,12 @@ const struct job_type *job_type_of(const json_object *body)
 bool job_spec_read(struct job_spec *spec, const json_object *body)
 {
     *spec = (struct job_spec){job_type_of(body), job_common_read(body)};
-    if (spec->type)
-        message_read(spec->type->fields(), body, &spec->as);
-    return spec->type;
+    if (!spec->type)
+        return false;
+    message_read(spec->type->fields(), body, &spec->as);
+    spec->is_parallel = spec->type->class == JOB_REQUEST || js_bool(body, "parallel");
+    spec->process = text_equal(spec->type->type, "process") ? js_str(body, "name") : NULL;
+    return true;
 }
 
 bool job_spec_is_repeatable(const struct job_spec *spec)

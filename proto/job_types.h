@@ -7,6 +7,13 @@
 
 #include "lib/util/message.h"
 
+enum job_class {
+    JOB_TASK,      /* the worker does it */
+    JOB_EXCLUSIVE, /* a task that ends the sandbox, and so waits for parallel jobs */
+    JOB_RUN,       /* the guest does it, and remembers it for the session's next owner */
+    JOB_REQUEST,   /* a run about a named process: it is always parallel, and starts no sandbox */
+};
+
 enum job_flag {
     JOB_NEEDS_SESSION = 1,
     JOB_READ_ONLY = 2, /* running it twice does no harm */
@@ -49,66 +56,69 @@ extern const char *const job_write_modes[];
     F_PATH(F, path, FIELD_ONE_OF) F(CONTENTS, contents, .flags = FIELD_ONE_OF) F_BYTES(F)
 #define F_ATTACHMENT(F) F(DATA, name) F(TEXT, mime, .min = 1, .max = 255) F_BYTES(F)
 
-/* JOB(name, type, op or NULL, flags, fields) */
+/* JOB(name, type, op or NULL, class, flags, fields) */
 #define WORKER_JOB_TYPES(JOB, F)                                                                   \
-    JOB(exec, "exec", NULL, JOB_NEEDS_SESSION,                                                     \
+    JOB(exec, "exec", NULL, JOB_RUN, JOB_NEEDS_SESSION,                                            \
         F_PROGRAM(F) F_OPTIONAL(F, output_limit) F_ENCODING(F, output_encoding) F(BOOL, stream)    \
-        F(BOOL, retry))                                                                            \
-    JOB(register_skill, "register", NULL, 0,                                                       \
+        F(BOOL, retry) F(BOOL, parallel))                                                          \
+    JOB(register_skill, "register", NULL, JOB_TASK, 0,                                             \
         F(OBJECT, source, .flags = FIELD_REQUIRED, .fields = skill_source_fields)                  \
         F_SKILL(F, name, 0) F(TEXT, description, .max = 8192) F_PATH(F, subdir, 0)                 \
         F(TEXTS, aliases, .max = 32) F(BOOL, replace) F(DIGEST, if_digest) F(BOOL, dry_run)        \
         F(BOOL, by_model))                                                                         \
-    JOB(activate, "activate", NULL, JOB_NEEDS_SESSION,                                             \
+    JOB(activate, "activate", NULL, JOB_TASK, JOB_NEEDS_SESSION,                                   \
         F_SKILL(F, skill, FIELD_REQUIRED) F(DIGEST, digest))                                       \
-    JOB(deactivate, "deactivate", NULL, JOB_NEEDS_SESSION, F_SKILL(F, skill, FIELD_REQUIRED))      \
-    JOB(attachment_put, "attachment", "put", JOB_NEEDS_SESSION,                                    \
+    JOB(deactivate, "deactivate", NULL, JOB_TASK, JOB_NEEDS_SESSION,                               \
+        F_SKILL(F, skill, FIELD_REQUIRED))                                                         \
+    JOB(attachment_put, "attachment", "put", JOB_TASK, JOB_NEEDS_SESSION,                          \
         F_OP(F) F_TURN(F) F(OBJECTS, files, .fields = attachment_spec_fields) F(BOOL, append))     \
-    JOB(attachment_collect, "attachment", "collect", JOB_NEEDS_SESSION,                            \
+    JOB(attachment_collect, "attachment", "collect", JOB_TASK, JOB_NEEDS_SESSION,                  \
         F_OP(F) F_TURN(F) F_OPTIONAL(F, max_files) F_OPTIONAL(F, max_file_bytes)                   \
         F_OPTIONAL(F, max_total_bytes))                                                            \
-    JOB(attachment_purge, "attachment", "purge", JOB_NEEDS_SESSION,                                \
+    JOB(attachment_purge, "attachment", "purge", JOB_TASK, JOB_NEEDS_SESSION,                      \
         F_OP(F) F(INTEGER, older_than_sec))                                                        \
-    JOB(skill_list, "skill", "list", JOB_READ_ONLY, F_OP(F) F_PAGE(F))                             \
-    JOB(skill_get, "skill", "get", 0, F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED))                   \
-    JOB(skill_files, "skill", "files", 0, F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED) F_PAGE(F))     \
-    JOB(skill_read, "skill", "read", JOB_READ_ONLY,                                                \
+    JOB(skill_list, "skill", "list", JOB_TASK, JOB_READ_ONLY, F_OP(F) F_PAGE(F))                   \
+    JOB(skill_get, "skill", "get", JOB_TASK, 0, F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED))         \
+    JOB(skill_files, "skill", "files", JOB_TASK, 0,                                                \
+        F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED) F_PAGE(F))                                       \
+    JOB(skill_read, "skill", "read", JOB_TASK, JOB_READ_ONLY,                                      \
         F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED) F_PATH(F, path, FIELD_REQUIRED)                  \
         F_ENCODING(F, encoding) F(INTEGER, byte_offset) F(INTEGER, max_bytes, .min = 1))           \
-    JOB(skill_delete, "skill", "delete", 0,                                                        \
+    JOB(skill_delete, "skill", "delete", JOB_TASK, 0,                                              \
         F_OP(F) F_SKILL(F, skill, FIELD_REQUIRED) F(DIGEST, if_digest))                            \
-    JOB(file_read, "file", "read", JOB_NEEDS_SESSION | JOB_READ_ONLY,                              \
+    JOB(file_read, "file", "read", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                     \
         F_FILE(F, FIELD_REQUIRED) F(INTEGER, offset, .flags = FIELD_EXCLUSIVE, .min = 1)           \
         F(INTEGER, limit, .min = 1) F_ENCODING(F, encoding)                                        \
-        F(INTEGER, byte_offset, .flags = FIELD_EXCLUSIVE)                                          \
-        F(INTEGER, max_bytes, .min = 1))                                                           \
-    JOB(file_write, "file", "write", JOB_NEEDS_SESSION,                                            \
+        F(INTEGER, byte_offset, .flags = FIELD_EXCLUSIVE) F(INTEGER, max_bytes, .min = 1)          \
+        F(BOOL, parallel))                                                                         \
+    JOB(file_write, "file", "write", JOB_RUN, JOB_NEEDS_SESSION,                                   \
         F_FILE(F, FIELD_REQUIRED) F(DATA, content, .flags = FIELD_REQUIRED)                        \
-        F_ENCODING(F, encoding) F(CHOICE, mode, .choices = job_write_modes))                       \
-    JOB(file_edit, "file", "edit", JOB_NEEDS_SESSION,                                              \
+        F_ENCODING(F, encoding) F(CHOICE, mode, .choices = job_write_modes) F(BOOL, parallel))     \
+    JOB(file_edit, "file", "edit", JOB_RUN, JOB_NEEDS_SESSION,                                     \
         F_FILE(F, FIELD_REQUIRED) F(DATA, old, .flags = FIELD_REQUIRED, .min = 1)                  \
-        F(DATA, new, .flags = FIELD_REQUIRED) F(BOOL, all))                                        \
-    JOB(file_glob, "file", "glob", JOB_NEEDS_SESSION | JOB_READ_ONLY, F_SEARCH(F))                 \
-    JOB(file_grep, "file", "grep", JOB_NEEDS_SESSION | JOB_READ_ONLY,                              \
-        F_SEARCH(F) F_PATH(F, include, 0))                                                         \
-    JOB(process_start, "process", "start", JOB_NEEDS_SESSION,                                      \
-        F_PROCESS(F) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F))                                      \
-    JOB(process_write, "process", "write", JOB_NEEDS_SESSION,                                      \
+        F(DATA, new, .flags = FIELD_REQUIRED) F(BOOL, all) F(BOOL, parallel))                      \
+    JOB(file_glob, "file", "glob", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                     \
+        F_SEARCH(F) F(BOOL, parallel))                                                             \
+    JOB(file_grep, "file", "grep", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                     \
+        F_SEARCH(F) F_PATH(F, include, 0) F(BOOL, parallel))                                       \
+    JOB(process_start, "process", "start", JOB_RUN, JOB_NEEDS_SESSION,                             \
+        F_PROCESS(F) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F) F(BOOL, parallel))                    \
+    JOB(process_write, "process", "write", JOB_REQUEST, JOB_NEEDS_SESSION,                         \
         F_PROCESS(F) F(DATA, data, .max = MIB) F_ENCODING(F, encoding) F(BOOL, eof) F_TERMINAL(F)) \
-    JOB(process_read, "process", "read", JOB_NEEDS_SESSION | JOB_READ_ONLY,                        \
+    JOB(process_read, "process", "read", JOB_REQUEST, JOB_NEEDS_SESSION | JOB_READ_ONLY,           \
         F_PROCESS(F) F(TEXT, cursor, .max = 4000) F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO)     \
         F(INTEGER, output_limit, .min = 1) F_ENCODING(F, output_encoding))                         \
-    JOB(process_stop, "process", "stop", JOB_NEEDS_SESSION, F_PROCESS(F))                          \
-    JOB(process_list, "process", "list", JOB_NEEDS_SESSION | JOB_READ_ONLY, F_OP(F))               \
-    JOB(session_status, "session", "status", JOB_NEEDS_SESSION, F_OP(F))                           \
-    JOB(session_checkpoint, "session", "checkpoint", JOB_NEEDS_SESSION, F_OP(F))                   \
-    JOB(session_hibernate, "session", "hibernate", JOB_NEEDS_SESSION, F_OP(F))                     \
-    JOB(session_close, "session", "close", JOB_NEEDS_SESSION, F_OP(F))
+    JOB(process_stop, "process", "stop", JOB_REQUEST, JOB_NEEDS_SESSION, F_PROCESS(F))             \
+    JOB(process_list, "process", "list", JOB_REQUEST, JOB_NEEDS_SESSION | JOB_READ_ONLY, F_OP(F))  \
+    JOB(session_status, "session", "status", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))                 \
+    JOB(session_checkpoint, "session", "checkpoint", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))         \
+    JOB(session_hibernate, "session", "hibernate", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))      \
+    JOB(session_close, "session", "close", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))
 
 /* Redis answers a cancel at admission, so no worker gets one. */
 #define JOB_TYPES(JOB, F)                                                                          \
     WORKER_JOB_TYPES(JOB, F)                                                                       \
-    JOB(cancel, "cancel", NULL, 0,                                                                 \
+    JOB(cancel, "cancel", NULL, JOB_TASK, 0,                                                       \
         F(TEXT, target, .flags = FIELD_ONE_OF | FIELD_OR_DIGITS, .min = 1, .max = 128)             \
         F(BOOL, all, .flags = FIELD_ONE_OF))
 /* clang-format on */
@@ -121,7 +131,7 @@ MESSAGE(attachment_spec, F_ATTACHMENT)
 MESSAGE(byte_source, F_BYTES)
 MESSAGE(program_spec, F_PROGRAM)
 
-#define JOB_STRUCT(name, type, op, flags, ...) MESSAGE_STRUCT(name##_job, __VA_ARGS__)
+#define JOB_STRUCT(name, type, op, class, flags, ...) MESSAGE_STRUCT(name##_job, __VA_ARGS__)
 JOB_TYPES(JOB_STRUCT, MESSAGE_MEMBER)
 
 #define JOB_KIND(name, ...) JOB_##name,
@@ -131,6 +141,7 @@ struct job_type {
     enum job_kind kind;
     const char *type;
     const char *op; /* NULL if the type has no operations */
+    enum job_class class;
     unsigned flags;
     const struct field *(*fields)(void);
 };
@@ -142,10 +153,15 @@ extern const struct job_type job_types[JOB_KIND_COUNT];
 struct job_spec {
     const struct job_type *type;
     struct job_common common;
+    bool is_parallel;
+    const char *process; /* the name of the process that it is about, or NULL */
     union {
         JOB_TYPES(JOB_MEMBER, MESSAGE_MEMBER)
     } as;
 };
+
+/* As the Redis scripts know it. */
+const char *job_class_name(enum job_class class);
 
 /* The row of a job's `type` and `op`, or NULL. */
 const struct job_type *job_type_of(const json_object *body);

@@ -5,6 +5,7 @@
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
 #include "lib/util/text.h"
+#include "proto/job_types.h"
 #include "scheduler/internal.h"
 
 #define BATCH_JOBS 128
@@ -48,14 +49,19 @@ void admission_requeue_all(struct scheduler *scheduler)
 static void write_entry(struct pending_record *pending, const struct job *job, int64_t sent_ms)
 {
     const struct envelope *envelope = &pending->envelope;
-    const char *target = js_str(job->body, "target");
+    struct job_spec spec;
+    job_spec_read(&spec, job->body);
+    const char *target = spec.type && spec.type->kind == JOB_cancel ? spec.as.cancel.target : NULL;
     pending->entry.job = envelope->id ? mem_printf("%s:%s", envelope->tenant, envelope->id) : NULL;
     pending->entry.target = target ? mem_printf("%s:%s", envelope->tenant, target) : NULL;
-    pending->entry.profile = mem_strdup(js_str(job->body, "profile"));
-    pending->entry.op = mem_strdup(js_str(job->body, "op"));
+    pending->entry.profile = mem_strdup(spec.common.profile);
+    pending->entry.op = mem_strdup(spec.type ? spec.type->op : NULL);
+    pending->entry.class = job_class_name(spec.type ? spec.type->class : JOB_TASK);
+    pending->entry.process = mem_strdup(spec.process);
+    pending->entry.is_parallel = spec.is_parallel;
     pending->entry.sent_ms = sent_ms > 0 ? sent_ms : clock_wall_ms();
     pending->entry.expires_ms = job->expires_ms;
-    pending->entry.retry = job_is_repeatable(job->body);
+    pending->entry.retry = job_spec_is_repeatable(&spec);
     if (job->body) {
         struct bytes text = js_text(job->body);
         buf_add(&pending->entry.body, text.data, text.len);
@@ -114,6 +120,9 @@ static struct admit_record record_of(const struct config *config,
         .type = pending->envelope.type,
         .body = buf_bytes(&pending->entry.body),
         .op = pending->entry.op,
+        .class = pending->entry.class,
+        .parallel = pending->entry.is_parallel,
+        .process = pending->entry.process,
         .retry = pending->entry.retry,
         .profile = pending->entry.profile,
         .is_profile_configured = config_profile(config, pending->entry.profile),

@@ -55,7 +55,9 @@ struct pending_record {
         struct buf body; /* in normal form; empty if it is invalid */
         struct digest fingerprint;
         int64_t sent_ms, expires_ms;
-        bool retry;
+        const char *class;
+        char *process;
+        bool retry, is_parallel;
     } entry;
     bool was_admitted;
     size_t size;

@@ -58,6 +58,7 @@ void pending_free(struct scheduler *scheduler, struct pending_record *pending)
     free(pending->entry.target);
     free(pending->entry.profile);
     free(pending->entry.op);
+    free(pending->entry.process);
     buf_free(&pending->entry.body);
     buf_free(&pending->record);
     free(pending->rejection);

@@ -3,7 +3,6 @@
 local cancels = require('cancels')
 local notify = require('notify')
 local outcomes = require('outcomes')
-local process_requests = require('process_requests')
 local queue = require('queue')
 
 if meta.recovery == 'on' then
@@ -32,10 +31,8 @@ local function store(record, ...)
   if record.expires_ms then call('HSET', key, 'expires', record.expires_ms) end
   if record.retry then call('HSET', key, 'retry', '1') end
   if record.traceparent then call('HSET', key, 'traceparent', record.traceparent) end
-  if record.type == 'process' then
-    call('HSET', key, 'op', record.op, 'process', cjson.decode(record.body).name or '')
-    call('RPUSH', keys.process_requests .. record.session, record.job)
-  end
+  if record.parallel then call('HSET', key, 'parallel', '1', 'op', record.op or '') end
+  if record.process then call('HSET', key, 'process', record.process) end
 end
 
 -- A record of a known job: Kafka delivered the first one again, or the client sent another.
@@ -100,34 +97,31 @@ end
 
 local function enqueue(record, tenant)
   local target = queue.read(record.session)
-  local is_process_request = record.type == 'process' and record.op ~= 'start'
   -- A job that was admitted before Redis lost its data is not rejected now.
   local exceeded = not record.was_admitted and exceeded_limit(record, tenant, target)
   if exceeded then
     return outcomes.fail(record.job, 'rejected', 'quota_exceeded', true,
       exceeded .. ': wait for results, then send the job under a new id')
-  elseif is_process_request and not target.state then
-    return process_requests.answer_without_sandbox(record.job, record.op)
+  elseif record.class == 'request' and not target.state then
+    return require('parallel').answer_without_sandbox(record.job)
   elseif record.expires_ms then
     call('ZADD', keys.expiries, record.expires_ms, record.job)
   end
-  if is_process_request then
-    process_requests.submit(target, #record.body)
-  elseif queue.push(target, record.job, #record.body) then
+  if queue.push(target, record.job, #record.body, record) then
     notify.scheduler(ME, 'place', 0, '')
   end
 end
 
 -- Redis has lost the command, and a worker that may have started it has not announced itself.
 local function is_in_doubt(record)
-  return record.was_admitted and require('running').is_joinable(record.type) and not record.retry
+  return record.was_admitted and require('running').is_joinable(record.class) and not record.retry
     and call('EXISTS', keys.unannounced) == 1
     and call('HGET', keys.session .. record.session, 'announced') ~= meta.epoch
 end
 
 local function admit(record, source)
   local job, tenant = record.job, tenant_of(record.job)
-  store(record, 'type', record.type, 'state', 'queued', 'fingerprint', record.fingerprint,
+  store(record, 'type', record.type, 'class', record.class, 'state', 'queued', 'fingerprint', record.fingerprint,
     'session', record.session, 'first', source, 'holds', '1', 'admitted', now_us_text(),
     'waiter', 'result ' .. record.ticket .. ' ' .. ME)
   local holds = new_holds[record.partition] or {}

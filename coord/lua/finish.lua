@@ -1,22 +1,20 @@
--- Stores the outcome of a running job or process request, and makes the session's next job ready.
--- The verdict is "not_running" if the outcome was stored before.
+-- Stores the outcome of a running job, and makes the session's next jobs ready. The verdict is
+-- "not_running" if the outcome was stored before.
 local fence = require('fence')
 local notify = require('notify')
 
 local MIN_LEDGER, MAX_LEDGER, TRIM_EVERY = 256, 20000, 16
 local session = args.session
 
-local job, refusal, has_more
-if args.process_request then
-  job = tenant_of(session) .. ':' .. args.process_request
-  refusal = fence.check() or call('HGET', keys.job .. job, 'state') ~= 'running' and fence.refuse('not_running')
-else
-  job, refusal, has_more = fence.running_job()
-end
-if refusal then
+local job, refusal, ordered_id, queued, yield, listed = fence.running_job('job', 'queued', 'yield', 'listed')
+if not job then
   return refusal
 end
 
+local is_ordered = ordered_id == args.id
+if is_ordered then
+  call('HDEL', keys.session .. session, 'job')
+end
 if meta.recovery == 'on' then -- its last chunks may have gone to another primary
   call('HSET', keys.job .. job, 'may_lack_chunks', 1)
 end
@@ -25,19 +23,23 @@ if args.status == 'failed' or args.status == 'lost' then
   notify.failure(job, args.status, args.error_code or '', (cjson.decode(args.outcome).error or {}).message or '')
 end
 
-if not args.process_request then
-  if args.fields then
-    require('sessions').write_fields(session, args.fields)
-  end
-  call('HDEL', keys.session .. session, 'job')
+if args.fields then
+  require('sessions').write_fields(session, args.fields)
+end
+
+local has_more = yield or queued ~= '0'
+if not listed then
   call('HSET', keys.session .. session, 'state', has_more and 'ready' or 'idle')
-  if has_more then
-    notify.wake(ME, 'job', session)
-  elseif call('EXISTS', keys.waiting_lists) == 1 then
-    notify.request_placement()
-  end
-elseif call('HEXISTS', keys.job .. job, 'retry') == 1 then
-  return {} -- it is safe to repeat, so the ledger does not need it
+elseif is_ordered then -- outcomes.store has done this for a parallel job
+  has_more = require('parallel').update_state(session)
+end
+if has_more and is_ordered then
+  notify.wake(ME, 'job', session)
+elseif not has_more and call('EXISTS', keys.waiting_lists) == 1 then
+  notify.request_placement()
+end
+if args.skips_ledger then
+  return {}
 end
 
 -- Redis does not know the Kafka records of a job that was restored from a ledger. They are committed

@@ -11,6 +11,6 @@ else
   call('DEL', keys.output .. args.job)
 end
 if call('HDEL', keys.job .. args.job, 'blocked') == 1 and state == 'running' then
-  require('notify').wake_owner('output', session)
+  require('notify').wake_owner('output', session, args.job)
 end
 return {}

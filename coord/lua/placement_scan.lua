@@ -29,7 +29,7 @@ local function fail_queued_jobs(session, profile)
   local waited = ' for ' .. args.no_worker_ms / 1000 .. ' s: '
   local message = profile == '*' and 'no worker has been running' .. waited .. 'start one'
     or 'no worker has served profile "' .. profile .. '"' .. waited .. 'start one that has it'
-  for _, job in ipairs(call('LRANGE', keys.queue .. session, 0, -1)) do
+  for _, job in ipairs(queue.waiting_jobs(session, 0)) do
     queue.remove(job)
     require('outcomes').fail(job, 'failed', 'no_worker', true, message)
   end
@@ -50,7 +50,7 @@ local function read_waiting_list(list, limit)
     if is_waiting and not servers[profile] and now - math.max(since, last_served) >= args.no_worker_ms then
       fail_queued_jobs(session, profile)
     end
-    local head = call('LINDEX', keys.queue .. session, 0)
+    local head = queue.head(session)
     if not is_waiting then
       call('ZREM', key, session)
     elseif not head then
@@ -90,7 +90,7 @@ local function yield_candidates(among)
   return found
 end
 
--- A busy session yields, after its present job, only to a tenant that holds fewer slots.
+-- A busy session yields, after its running jobs, only to a tenant that holds fewer slots.
 local function make_room(waiter, candidates)
   for i, holder in ipairs(candidates) do
     local tenant = tenant_of(holder.session)

@@ -79,7 +79,7 @@ end
 local function expire_sessions()
   for _, session in ipairs(util.due(keys.retention, now)) do
     local due = sessions.retained_until(session)
-    if due > now or call('EXISTS', keys.queue .. session) == 1 then
+    if due > now or call('EXISTS', keys.queue .. session, keys.parallel .. session) > 0 then
       call('ZADD', keys.retention, math.max(due, now + 1000), session)
     else
       call('ZREM', keys.retention, session)

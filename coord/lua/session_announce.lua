@@ -1,7 +1,8 @@
 -- Restores what Redis has lost of a session: in a recovery from its worker's memory, or later from
 -- the session record. Redis's own state stays where the worker knows no better.
--- The verdict is "busy" if the job args.seq is running afterwards.
+-- The reply has the jobs that run afterwards, and the number of the latest job that was handed out.
 local outcomes = require('outcomes')
+local parallel = require('parallel')
 local queue = require('queue')
 local running = require('running')
 local sessions = require('sessions')
@@ -10,10 +11,12 @@ local util = require('util')
 local session, tenant = args.session, tenant_of(args.session)
 local key = keys.session .. session
 
--- By the time of a repeat, the session may have started its next job.
 local function reply()
-  local id, seq = hmget(key, 'job', 'seq')
-  return { verdict = id and seq == args.seq and 'busy' or 'ok' }
+  local ids = {}
+  for i, job in ipairs(running.all(session)) do
+    ids[i] = job:sub(#tenant + 2)
+  end
+  return { running = ids, seq = call('HGET', key, 'seq') }
 end
 
 if not args.epoch then
@@ -45,8 +48,8 @@ local function restore_outcome(job, entry)
     return
   elseif state == 'queued' then
     queue.remove(job)
-  elseif job == running.get(session) then
-    running.clear(session)
+  else
+    running.forget(session, job)
   end
   -- Those that sent it again while Redis did not know it are told that it is a replay.
   local waiters = outcomes.waiters_hash(job)
@@ -65,26 +68,31 @@ end
 
 -- The scheduler supplies the body when it admits the job again.
 local function restore_running(job, fields)
-  local job_key = keys.job .. job
+  local job_key, ordered = keys.job .. job, running.ordered(session)
   local state = call('HGET', job_key, 'state')
   if state == 'done' then
     return
-  elseif running.get(session) ~= job then
-    running.requeue(session)
+  elseif not fields.parallel and ordered and ordered ~= job then
+    running.requeue(session, ordered)
   end
   if state == 'queued' then
     queue.remove(job)
   end
-  call('HSET', job_key, 'state', 'running', 'session', session)
+  call('HSET', job_key, 'state', 'running', 'session', session, 'taken_under', args.fence)
   for name, value in pairs(fields) do
-    if name ~= 'id' and value ~= '' then
-      call('HSET', job_key, name, value)
+    if name ~= 'id' then
+      call('HSET', job_key, name, value == true and 1 or value)
     end
   end
   for name, value in pairs({ holds = 0, body = '', size = 0 }) do
     call('HSETNX', job_key, name, value)
   end
-  call('HSET', key, 'job', fields.id)
+  if not fields.parallel then
+    call('HSET', key, 'job', fields.id)
+  end
+  if fields.parallel or fields.process then
+    parallel.add(session, job)
+  end
 end
 
 if args.fields then
@@ -97,20 +105,20 @@ if args.has_ledger then
     call('RPUSH', keys.ledger .. session, tenant .. ':' .. entry.id)
   end
 end
-local announced_job = args.running_job and tenant .. ':' .. args.running_job.id
-if announced_job then
-  restore_running(announced_job, args.running_job)
-end
-
-local job = running.get(session)
 if args.epoch then
-  -- A job that Redis started and the worker has not heard of must get a number that is new to it.
-  call('HSET', key, 'seq', args.seq + (job and job ~= announced_job and 1 or 0), 'announced', args.epoch)
+  -- A job that Redis started and the worker has not heard of gets a new number from take.lua.
+  for _, job in ipairs(running.all(session)) do
+    call('HDEL', keys.job .. job, 'taken_under')
+  end
+  for _, job in ipairs(args.jobs) do
+    restore_running(tenant .. ':' .. job.id, job)
+  end
+  call('HSET', key, 'seq', args.seq, 'announced', args.epoch)
   call('HSETNX', key, 'queued', 0)
   call('ZADD', keys.sessions, 'NX', now_ms(), session)
   sessions.set_owner(session, ME, args.fence)
-elseif not job then
+elseif not running.all(session, true)[1] then
   call('HSET', key, 'state', 'ready')
 end
-require('notify').wake(ME, 'job', session)
+require('notify').wake(ME, 'all', session)
 return reply()

@@ -1,5 +1,5 @@
--- A worker releases a session, and puts its job args.seq back. One with a sandbox goes straight to
--- another worker in its reach. A repeat is "fenced", on which the worker drops the session too.
+-- A worker releases a session, and with args.job_id puts its running jobs back. One with a sandbox goes
+-- straight to another worker in its reach. A repeat is "fenced", on which the worker drops the session too.
 -- Other verdicts:
 --   busy        It has a job after all.
 --   no_worker   No other worker can take its sandbox, or retry its job.
@@ -37,9 +37,9 @@ elseif args.intent == 'decline' then
   return stay('working_seq', seq or '0')
 end
 
-local job, successor = running.get(session), nil
+local job, successor = args.job_id and tenant_of(session) .. ':' .. args.job_id, nil
 local is_about_to_run = state == 'ready' and not yield and call('HGET', keys.worker .. ME, 'state') == 'ready'
-if (job and seq ~= args.seq) or is_about_to_run then
+if (not job and running.all(session, true)[1]) or is_about_to_run then
   return { verdict = 'busy' }
 end
 if (fields.sandbox or '') ~= '' then
@@ -61,7 +61,12 @@ elseif args.start_failed and job then
 end
 
 sessions.write_fields(session, fields)
-running.requeue(session)
+running.store_progress(session, args.jobs)
+if (fields.sandbox or '') ~= '' then
+  running.on_handover(session, fields.life)
+else
+  running.on_sandbox_lost(session, 'the sandbox died')
+end
 if successor then
   workers.assign(session, successor, args.start_failed and 'placed' or 'adopted')
 else

@@ -1,5 +1,5 @@
--- Writes fields of a session, and of its running job if that is still args.seq. The verdict is
--- "quota" if they name one sandbox more than the tenant may have.
+-- Writes fields of a session, and the progress of its running jobs. The verdict is "quota"
+-- if they name one sandbox more than the tenant may have.
 local fence = require('fence')
 
 local refusal, sandbox = fence.check('sandbox')
@@ -10,14 +10,6 @@ elseif args.max_sandboxes and args.fields.sandbox ~= '' and not sandbox
   return { verdict = 'quota' }
 end
 
-local job = fence.running_job()
-if job then
-  call('HSET', keys.job .. job, 'attempts', args.attempts)
-  if args.sent_to then
-    call('HSET', keys.job .. job, 'sent_to', args.sent_to)
-  else
-    call('HDEL', keys.job .. job, 'sent_to')
-  end
-end
+require('running').store_progress(args.session, args.jobs)
 require('sessions').write_fields(args.session, args.fields)
 return {}

@@ -1,12 +1,12 @@
--- Empties a worker's wake list, and starts the next job of each session that is ready. The worker
+-- Empties a worker's wake list, and starts the jobs that are ready in its sessions. The worker
 -- sends this right behind a blocking wait on that list, so no round trip lies between the two.
 -- A higher args.connection than before means that a reply may have been lost, so every running job
 -- is handed out again. The verdict is "evicted" or "recovering" if the worker may take nothing.
 
 local MAX_WAKES, MAX_BYTES = '128', 8 * 1024 * 1024
--- Why a session is on the list: it may have a job to start, process requests, a cancel, or room for
--- output again; or all of it needs a look.
-local REASONS = { j = 'job', p = 'process', c = 'cancel', o = 'output', a = 'all' }
+-- Why an entry is on the list: a session may have jobs to start, or all of it needs a look; a job has
+-- been cancelled, or has room for output again.
+local REASONS = { j = 'job', a = 'all', c = 'cancel', o = 'output' }
 
 local wake_list = keys.wake .. ME
 local boot, state, connection, held_back = hmget(keys.worker .. ME, 'boot', 'state', 'connection', 'held_back')
@@ -19,7 +19,7 @@ elseif args.connection < connection then
   return {}
 elseif args.connection > connection then
   call('HSET', keys.worker .. ME, 'connection', args.connection)
-  -- These go to the front, so that no later write to a process overtakes one whose reply was lost.
+  -- These go to the front, since a worker ignores a job whose number is below one that it has.
   for _, session in ipairs(call('SMEMBERS', keys.owned .. ME)) do
     call('LPUSH', wake_list, 'a' .. session)
   end
@@ -38,113 +38,140 @@ local function read_job(job)
     was_interrupted = interruptions and true or nil }, expires
 end
 
-local function hand_out(kind, session, fence, seq, taken)
+-- `session` has the fields that look_at reads.
+local function hand_out(kind, session, seq, taken)
   if taken then
-    taken.seq, taken.queued_us = seq, now_us() - taken.admitted
+    local tenant = tenant_of(session.name)
+    revisions[tenant] = revisions[tenant] or call('HGET', keys.catalogs, tenant) or -1
+    taken.catalog_revision, taken.queued_us = revisions[tenant], now_us() - taken.admitted_us
     total_bytes = total_bytes + #taken.body
   end
-  entries[#entries + 1] = { kind = kind, session = session, fence = fence, seq = seq, job = taken }
+  entries[#entries + 1] = { kind = kind, session = session.name, fence = session.fence, seq = seq, job = taken }
 end
 
--- Marks a queued job as running, unless it has expired.
-local function start(job, taken, expires)
+-- Jobs are handed out in the order of their numbers.
+local function number_and_hand_out(session, job, taken)
+  session.seq = session.seq + 1
+  call('HSET', keys.job .. job, 'state', 'running', 'seq', digits(session.seq), 'taken_under', session.fence)
+  hand_out('job', session, session.seq, taken)
+end
+
+-- Returns "started", "expired", or "no body" for a job that was announced and must be admitted again.
+local function start(session, job)
+  local taken, expires = read_job(job)
+  if taken.body == '' then
+    return 'no body'
+  end
+  local tenant = tenant_of(job)
+  session.queued, session.bytes = session.queued - 1, session.bytes - #taken.body
+  started[tenant] = (started[tenant] or 0) + 1
   if expires then
     call('ZREM', keys.expiries, job)
     if not taken.is_cancelled and tonumber(expires) <= now_ms() then
       require('outcomes').fail_expired(job)
-      return false
+      return 'expired'
     end
   end
-  call('HSET', keys.job .. job, 'state', 'running')
-  return true
+  number_and_hand_out(session, job, taken)
+  return 'started'
 end
 
--- Starts the first job of the queue that has not expired. `jobs` and `bytes` are the queue's counts.
-local function start_next(session, seq, jobs, bytes)
-  local key, tenant = keys.session .. session, tenant_of(session)
-  while true do
-    local job = call('LPOP', keys.queue .. session)
-    if not job then
-      call('HSET', key, 'state', 'idle')
-      return nil
+-- Starts the first job of the queue that has not expired, unless it must wait.
+local function start_ordered(session, is_blocked)
+  while not session.job do
+    local job = call('LPOP', keys.queue .. session.name)
+    local outcome = job and not is_blocked(job) and start(session, job)
+    if outcome == 'started' then
+      session.job = job:match(':(.*)')
+    elseif outcome ~= 'expired' then
+      return job and call('LPUSH', keys.queue .. session.name, job)
     end
-    local taken, expires = read_job(job)
-    if taken.body == '' then -- it was announced, and admitting it again will bring its body
-      call('LPUSH', keys.queue .. session, job)
-      return nil
-    end
-    jobs, bytes, started[tenant] = digits(jobs - 1), digits(bytes - #taken.body), (started[tenant] or 0) + 1
-    if start(job, taken, expires) then
-      call('HSET', key, 'state', 'busy', 'job', job:sub(#tenant + 2), 'seq', digits(seq),
-        'queued', jobs, 'queued_bytes', bytes)
-      return taken
-    end
-    call('HSET', key, 'queued', jobs, 'queued_bytes', bytes)
   end
 end
 
--- Those that are running go out `again`, or to be cancelled. They count as interrupted if an
--- earlier owner took them.
-local function take_process_requests(session, fence, again)
-  local process_requests = require('process_requests')
-  process_requests.each(session, process_requests.MAX_AT_ONCE, function(job, _, job_state, cancel)
-    if job_state == 'queued' then
-      local taken, expires = read_job(job)
-      require('queue').adjust_counts(session, -1, 0 - #taken.body)
-      if start(job, taken, expires) then
-        call('HSET', keys.job .. job, 'taken_under', fence)
-        hand_out('process_request', session, fence, 0, taken)
-      end
-    elseif again or cancel then
-      local taken = read_job(job)
-      taken.was_interrupted = call('HGET', keys.job .. job, 'taken_under') ~= fence
-      hand_out('process_request', session, fence, 0, taken)
+-- Process requests start even if other jobs may not. Returns a function that says whether an ordered
+-- job must wait for one in the list.
+local function start_parallel(session, may_start)
+  local parallel = require('parallel')
+  local listed, blocked, count = parallel.entries(session.name), {}, 0
+  for _, entry in ipairs(listed) do
+    blocked[entry.job] = entry.is_blocked or false
+    count = count + (entry.is_parallel and entry.state == 'running' and 1 or 0)
+  end
+  for _, entry in ipairs(listed) do
+    if entry.is_parallel and entry.state == 'queued' and not entry.is_blocked and count < parallel.MAX_RUNNING
+      and (may_start or entry.is_request) and start(session, entry.job) == 'started' then
+      count = count + 1
     end
-  end)
+  end
+  return function(job)
+    return blocked[job] or (blocked[job] == nil and call('HEXISTS', keys.job .. job, 'listed') == 1)
+  end
 end
 
-local function look_at(session, reason)
-  local key, tenant = keys.session .. session, tenant_of(session)
-  local worker, fence, id, seq, yield, jobs, bytes =
-    hmget(key, 'worker', 'fence', 'job', 'seq', 'yield', 'queued', 'queued_bytes')
-  seq = tonumber(seq or 0)
+-- A job keeps its number for as long as it has the same owner, which so can tell a repeat.
+local function hand_out_again(session)
+  local running, known, inherited = require('running'), {}, {}
+  local guest_instance = call('HGET', keys.session .. session.name, 'life')
+  for _, job in ipairs(running.all(session.name)) do
+    local seq, fence, class = hmget(keys.job .. job, 'seq', 'taken_under', 'class')
+    local taken = read_job(job)
+    taken.latest_guest = running.is_joinable(class) and guest_instance or nil
+    if taken.body ~= '' then
+      table.insert(fence == session.fence and known or inherited, { job = job, seq = tonumber(seq), taken = taken })
+    end
+  end
+  table.sort(known, function(a, b) return a.seq < b.seq end)
+  for _, item in ipairs(known) do
+    hand_out('job', session, item.seq, item.taken)
+  end
+  for _, item in ipairs(inherited) do
+    number_and_hand_out(session, item.job, item.taken)
+  end
+end
+
+local function look_at(name, reason)
+  local key = keys.session .. name
+  local worker, fence, id, seq, yield, queued, bytes, listed =
+    hmget(key, 'worker', 'fence', 'job', 'seq', 'yield', 'queued', 'queued_bytes', 'listed')
   if worker ~= ME then
     return
-  elseif reason == 'cancel' or reason == 'output' then
-    return hand_out(reason, session, fence, seq)
-  elseif reason == 'process' then
-    return take_process_requests(session, fence, false)
-  elseif reason == 'all' then
-    take_process_requests(session, fence, true)
-    jobs, bytes = hmget(key, 'queued', 'queued_bytes')
+  end
+  local session = { name = name, fence = fence, job = id, seq = tonumber(seq or 0),
+    queued = tonumber(queued or 0), bytes = tonumber(bytes or 0) }
+  if reason == 'all' then
+    hand_out_again(session)
+  end
+  if yield and call('EXISTS', keys.waiting_lists) == 0 then -- no session waits for the slot any more
+    call('HDEL', key, 'yield')
+    call('ZREM', keys.yielding, name)
+    yield = false
   end
 
-  local taken
-  if id then
-    local job = tenant .. ':' .. id
-    taken = read_job(job)
-    if taken.body == '' then -- as in start_next
-      return
-    end
-    taken.latest_guest = require('running').is_joinable(call('HGET', keys.job .. job, 'type'))
-      and call('HGET', key, 'life')
-  elseif yield and call('EXISTS', keys.waiting_lists) == 1 then
-    return hand_out('yield', session, fence, seq)
+  local may_start = state == 'ready' and not yield
+  local is_blocked = listed and start_parallel(session, may_start) or function() end
+  if may_start then
+    start_ordered(session, is_blocked)
+  end
+  local counts = { 'seq', digits(session.seq), 'queued', digits(session.queued), 'queued_bytes', digits(session.bytes) }
+  if session.job then
+    call('HSET', key, 'state', 'busy', 'job', session.job, unpack(counts))
   else
-    if yield then -- no session waits for the slot any more
-      call('HDEL', key, 'yield')
-      call('ZREM', keys.yielding, session)
-    end
-    taken = state == 'ready' and start_next(session, seq + 1, jobs or 0, bytes or 0)
-    seq = taken and seq + 1 or seq
+    call('HSET', key, unpack(counts))
+    require('parallel').update_state(name)
   end
-  if taken then
-    revisions[tenant] = revisions[tenant] or call('HGET', keys.catalogs, tenant) or -1
-    taken.catalog_revision = revisions[tenant]
-    hand_out('job', session, fence, seq, taken)
+  if yield and call('HGET', key, 'state') ~= 'busy' then
+    hand_out('yield', session, session.seq)
+  elseif reason == 'all' then
+    hand_out('session', session, session.seq)
   end
-  if reason == 'all' then
-    hand_out('session', session, fence, seq)
+end
+
+-- A job that this owner has not been handed will come with its cancel, and with room for output.
+local function pass_on(job, reason)
+  local name, job_state, seq, fence = hmget(keys.job .. job, 'session', 'state', 'seq', 'taken_under')
+  if job_state == 'running' and call('HGET', keys.session .. name, 'fence') == fence then
+    hand_out(reason, { name = name, fence = fence }, seq)
   end
 end
 
@@ -156,7 +183,12 @@ for at, wake in ipairs(wakes) do
     end
     break
   end
-  look_at(wake:sub(2), REASONS[wake:sub(1, 1)])
+  local reason = REASONS[wake:sub(1, 1)]
+  if reason == 'cancel' or reason == 'output' then
+    pass_on(wake:sub(2), reason)
+  elseif wake ~= wakes[at - 1] then
+    look_at(wake:sub(2), reason)
+  end
 end
 for tenant, count in pairs(started) do
   call('HINCRBY', keys.tenant .. tenant, 'queued', digits(-count))

@@ -7,22 +7,34 @@
 #define WAIT_SEC "2"
 #define RETRY_MS 50
 
-static void on_entry(struct intake *intake, const struct take_entry *entry)
+/* Returns the session, if it has one. */
+static struct session *on_entry(struct intake *intake, const struct take_entry *entry)
 {
     struct session *session = sessions_find(intake->sessions, entry->session, entry->fence);
     if (!session && (entry->kind == TAKE_CANCEL || entry->kind == TAKE_OUTPUT))
-        return;
+        return NULL;
     if (!session)
         session = sessions_add(intake->sessions, entry->session, entry->fence);
 
-    if (entry->kind == TAKE_JOB || entry->kind == TAKE_PROCESS_REQUEST)
-        session_assign(session, &entry->job);
+    if (entry->kind == TAKE_JOB)
+        session_assign(session, entry->seq, &entry->job);
     else if (entry->kind == TAKE_CANCEL)
         session_cancel(session, entry->seq);
     else if (entry->kind == TAKE_OUTPUT)
-        session_resume_output(session);
+        session_resume_output(session, entry->seq);
     else
         session_notify(session, entry->seq, entry->kind == TAKE_YIELD);
+    return session;
+}
+
+/* A session's jobs start together, so that those that a guest may have are joined first. */
+static void on_entries(struct intake *intake, const struct take_entry *entries, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct session *session = on_entry(intake, &entries[i]);
+        if (session && (i + 1 == count || !text_equal(entries[i].session, entries[i + 1].session)))
+            session_drive(session);
+    }
 }
 
 /* A Redis that is full refuses to wait, though it still hands out jobs. */
@@ -39,13 +51,11 @@ static void on_taken(void *arg, const struct take_reply *reply)
         return;
     if (intake->services->is_member && text_equal(intake->boot, intake->services->boot)) {
         /* After a reconnect, only the next take brings the jobs of a reply that was lost. This
-         * one's process requests must not overtake those, and that take hands them out again in
-         * order. */
+         * one's must not overtake those, and that take hands them all out again in order. */
         bool is_repeat = intake->generation != redis_generation(intake->redis);
         intake->is_drained = !is_repeat && reply->is_draining;
-        for (size_t i = 0; i < reply->entries.count; i++)
-            if (!is_repeat || reply->entries.items[i].kind != TAKE_PROCESS_REQUEST)
-                on_entry(intake, &reply->entries.items[i]);
+        if (!is_repeat)
+            on_entries(intake, reply->entries.items, reply->entries.count);
     }
     /* A worker that has been evicted hears so from its next heartbeat. */
     if (reply->verdict != SCRIPT_OK || (intake->cannot_wait && !reply->entries.count))

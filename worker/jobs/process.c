@@ -22,7 +22,8 @@ static bool compose_start(struct composer *composer, struct error *err)
 static bool compose_request(struct composer *composer, struct process_request request)
 {
     request.action = composer->job->spec.type->op;
-    composer->exec->process_request = request;
+    composer->exec->request.process_request =
+        exec_keep(composer->exec, process_request_write(&request));
     return true;
 }
 
@@ -114,11 +115,7 @@ static void report_list(struct job_run *job, const json_object *reply, struct by
 }
 
 const struct job_handler process_start_handler = {.compose = compose_start, .report = report_state};
-const struct job_handler process_write_handler = {
-    .compose = compose_write, .report = report_state, .is_process_request = true};
-const struct job_handler process_read_handler = {
-    .compose = compose_read, .report = report_read, .is_process_request = true};
-const struct job_handler process_stop_handler = {
-    .compose = compose_stop, .report = report_state, .is_process_request = true};
-const struct job_handler process_list_handler = {
-    .compose = compose_list, .report = report_list, .is_process_request = true};
+const struct job_handler process_write_handler = {.compose = compose_write, .report = report_state};
+const struct job_handler process_read_handler = {.compose = compose_read, .report = report_read};
+const struct job_handler process_stop_handler = {.compose = compose_stop, .report = report_state};
+const struct job_handler process_list_handler = {.compose = compose_list, .report = report_list};

@@ -1,5 +1,7 @@
 #include "worker/sandbox/activity.h"
 
+#include "lib/util/token.h"
+
 static bool has_named_process(const struct process_reply *list)
 {
     for (size_t i = 0; i < js_len(list->processes); i++)
@@ -12,8 +14,14 @@ bool activity_check(struct context *context, struct sandbox *sandbox, int64_t wi
                     enum activity *activity, struct error *err)
 {
     *activity = ACTIVITY_UNKNOWN;
-    AUTO_JS json_object *reply = guest_call(
-        context, sandbox, GUEST_REQUEST(process, .action = "list", .window_ms = window_ms), err);
+    char run[17];
+    AUTO_JS json_object *request =
+        process_request_write(&(struct process_request){.action = "list", .window_ms = window_ms});
+    AUTO_JS json_object *reply =
+        guest_call(context, sandbox,
+                   GUEST_REQUEST(exec, .run = token_make(run, sizeof run), .transient = true,
+                                 .process_request = request),
+                   err);
     if (!reply)
         return false;
     struct process_reply list = process_reply_read(reply);

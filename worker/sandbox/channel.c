@@ -308,6 +308,12 @@ void channel_free(struct channel *channel)
     free(channel);
 }
 
+void channel_acknowledge(struct channel *channel, const char *run)
+{
+    ASSERT_ON_LOOP();
+    frame_write(conn_output(channel->conn), FRAME_ACK, 0, bytes_of(run));
+}
+
 bool call_open(struct call *call, struct channel *channel, json_object *request, struct bytes raw)
 {
     ASSERT_ON_LOOP();

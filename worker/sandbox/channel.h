@@ -74,6 +74,9 @@ struct channel_status channel_await_status(const struct channel *channel);
 void channel_disconnect(struct channel *channel, const char *why);
 void channel_free(struct channel *channel); /* takes NULL */
 
+/* Lets the guest drop the reply to a run. The channel must be up. */
+void channel_acknowledge(struct channel *channel, const char *run);
+
 /* False, with no event, if the channel is down. */
 bool call_open(struct call *call, struct channel *channel, json_object *request, struct bytes raw);
 

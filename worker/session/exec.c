@@ -9,7 +9,8 @@
 #include "worker/skills/env.h"
 
 #define DEADLINE_SLACK_MS 15000 /* for the guest to kill a job that timed out */
-#define STEADY_MS 2000          /* a disconnect after this long does not count as a quick one */
+#define REQUEST_TIMEOUT_MS 30000
+#define STEADY_MS 2000 /* a disconnect after this long does not count as a quick one */
 #define MAX_DISCONNECTS 5
 #define MAX_RUNS 3
 #define MAX_REPAIRS 8
@@ -50,8 +51,13 @@ bool exec_compose(struct job_run *job, const struct session_view *view, struct e
     exec->storage = json_object_new_array();
     exec->request = (struct exec_request){
         .run = exec_keep_text(exec, mem_printf("%s-%lld", job->name, (long long)job->lost_runs)),
-        .skills = js_len(view->active) ? exec_keep(exec, json_object_new_object()) : NULL};
-    JS_EACH (skill, view->active)
+        /* The next ordered run stands for an acknowledgement of this one. */
+        .group = job->spec.is_parallel ? NULL : "ordered",
+        .transient = job_is_poll(job)};
+    const json_object *needed = job_is_request(job) ? NULL : view->active;
+    if (js_len(needed))
+        exec->request.skills = exec_keep(exec, json_object_new_object());
+    JS_EACH (skill, needed)
         js_set_str(exec->request.skills, skill.key, skill_entry_read(skill.value).doc);
     js_remove(job->outcome, "rewritten");
 
@@ -70,14 +76,13 @@ static void compose_join(struct job_run *job)
 {
     struct session *session = job->session;
     struct error ignored;
-    if (!job->catalog)
+    if (!job->catalog && !job_is_request(job))
         job->catalog =
             catalog_get(&session->all->catalogs, session->tenant, job->catalog_revision, &ignored);
     struct session_view view = session_live_view(session);
     if (!job->exec)
         exec_compose(job, &view, &ignored);
     job->exec->request.join = true;
-    buf_free(&job->exec->input);
 }
 
 /* Where the kernel kills the whole sandbox for one process, its guest cannot report it. */
@@ -89,16 +94,32 @@ static void assume_oom_kill(struct job_run *job)
     job_warn(job, "the whole sandbox ran out of memory, and the command's output was lost with it");
 }
 
+bool exec_may_rejoin(const struct job_run *job)
+{
+    return job->exec && job->exec->disconnects <= MAX_DISCONNECTS;
+}
+
+/* Only a write can have done something that is now lost. */
+static bool fail_request(const struct job_run *job, const char *why, struct error *err)
+{
+    bool is_write = job->spec.type->kind == JOB_process_write;
+    return error_set(err, is_write ? ERROR_SANDBOX_LOST : ERROR_SANDBOX_FAILED, "%s%s", why,
+                     is_write ? ", and the process may or may not have got the data" : "");
+}
+
 bool exec_recover(struct job_run *job, struct error *err)
 {
     struct session *session = job->session;
     compose_join(job);
-    if (++job->exec->disconnects > MAX_DISCONNECTS && session->sandbox)
+    if (!exec_may_rejoin(job) && session->sandbox)
         sandbox_set_state(session->sandbox, SANDBOX_BROKEN);
     if (lifecycle_reattach(session) && text_equal(session->sandbox->guest_id, job->sent_to)) {
-        job_use_sandbox(job);
+        if (!job_is_request(job))
+            job_use_sandbox(job);
         return true;
     }
+    if (job->spec.type->kind == JOB_process_write)
+        return fail_request(job, "the sandbox is gone", err);
     job->used_sandbox = false;
     job->exec->disconnects = 0;
     const struct exit_info *last_exit = session->last_exit;
@@ -107,8 +128,8 @@ bool exec_recover(struct job_run *job, struct error *err)
         assume_oom_kill(job);
         return true;
     }
-    if (!job_spec_is_repeatable(&job->spec) || ++job->lost_runs >= MAX_RUNS ||
-        job->context.cancelled)
+    bool may_repeat = job_spec_is_repeatable(&job->spec) || job_is_request(job);
+    if (!may_repeat || ++job->lost_runs >= MAX_RUNS || job->context.cancelled)
         return error_set(
             err, ERROR_SANDBOX_LOST,
             "the sandbox died after it was given the job, which may or may not have run (%s)%s",
@@ -154,6 +175,22 @@ bool exec_prepare(struct job_run *job, struct error *err)
     return context_may_continue(&job->context, err);
 }
 
+bool exec_prepare_request(struct job_run *job, struct error *err)
+{
+    if (job->exec)
+        js_cleanup(&job->exec->reply);
+    struct session_view view = session_live_view(job->session);
+    if (!exec_compose(job, &view, err))
+        return false;
+    if (lifecycle_reattach(job->session))
+        return context_may_continue(&job->context, err);
+    if (job->spec.type->kind != JOB_process_list)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "the session has no sandbox, and so no process: start it");
+    job->exec->reply = exec_reply_write(&(struct exec_reply){.kind = exec_kind_name(EXEC_PROCESS)});
+    return true;
+}
+
 void exec_on_drained(struct job_run *job)
 {
     struct exec *exec = job->exec;
@@ -165,9 +202,22 @@ void exec_on_drained(struct job_run *job)
         job->ran_us = exec_reply_read(exec->reply).ran_us;
         job->handler->report(job, exec->reply, buf_bytes(&exec->output));
         session_finish_job(job);
+    } else if (kind == EXEC_FORGOTTEN) {
+        error_set(
+            &job->err, ERROR_SANDBOX_LOST,
+            "the job has run, but the sandbox had to drop its result before a worker fetched it");
+        session_finish_job(job);
+    } else if (job_is_request(job) &&
+               (exec->disconnects > MAX_DISCONNECTS || exec->repairs > MAX_REPAIRS)) {
+        fail_request(job, "the connection to the sandbox keeps dropping", &job->err);
+        session_finish_job(job);
     } else {
         if (exec->reply) /* the guest has not started it, and says what it needs first */
             *job->sent_to = '\0';
+        if (exec->reply && job_is_request(job)) {
+            exec->repairs++;
+            js_cleanup(&exec->reply);
+        }
         session_requeue_job(job);
     }
 }
@@ -189,6 +239,7 @@ static void on_end(void *arg, json_object *reply, struct bytes raw)
     exec->stream.unacknowledged = 0;
     if (clock_ms() - exec->sent_ms > STEADY_MS && clock_ms() < exec->due_ms)
         exec->disconnects = 0;
+    exec->disconnects += !reply;
     buf_truncate(&exec->output, 0);
     buf_add(&exec->output, raw.data, raw.len);
     exec_stream_pump(job);
@@ -197,7 +248,14 @@ static void on_end(void *arg, json_object *reply, struct bytes raw)
 /* The guest enforces the timeout. This is for a guest that does not. */
 static void on_deadline(void *arg)
 {
-    struct exec *exec = ((struct job_run *)arg)->exec;
+    struct job_run *job = arg;
+    struct exec *exec = job->exec;
+    if (job_is_request(job)) {
+        call_abandon(&exec->call);
+        fail_request(job, "the sandbox's guest does not answer", &job->err);
+        session_finish_job(job);
+        return;
+    }
     bool is_held_up = exec->stream.state != STREAM_READY || !exec->sandbox;
     if (is_held_up || !exec->is_overdue) {
         /* It may be the worker that was paused, or whose backpressure holds the guest up. */
@@ -217,14 +275,16 @@ void exec_send(struct job_run *job, struct sandbox *sandbox)
     if (!exec->deadline)
         exec->deadline = watch_timer(job->context.services->loop, on_deadline, job);
     exec->stream.state = STREAM_READY; /* Redis may have made room while the task ran */
-    if (exec->reply) {                 /* exec_recover knows how it ended */
+    if (exec->reply) {                 /* the task knows how it ended */
         exec_stream_pump(job);
         return;
     }
     /* A run that was never sent can go to whichever guest comes next. */
-    if (sandbox_is_connected(sandbox))
+    if (sandbox_is_connected(sandbox) && !job_is_poll(job))
         snprintf(job->sent_to, sizeof job->sent_to, "%s", sandbox->guest_id);
     int64_t wait_ms = exec->request.process ? 0 : exec->request.timeout_ms;
+    if (job_is_request(job))
+        wait_ms = process_request_read(exec->request.process_request).wait_ms + REQUEST_TIMEOUT_MS;
     watch_after(exec->deadline, wait_ms);
     exec->is_overdue = false;
     exec->sent_ms = clock_ms();
@@ -233,13 +293,28 @@ void exec_send(struct job_run *job, struct sandbox *sandbox)
     exec->call = (struct call){&events, job};
     exec->sandbox = sandbox;
     AUTO_JS json_object *request = GUEST_REQUEST_FROM(exec, &exec->request);
-    if (!call_open(&exec->call, sandbox->channel, request, buf_bytes(&exec->input)))
+    struct bytes input = exec->request.join ? bytes_of("") : buf_bytes(&exec->input);
+    if (!call_open(&exec->call, sandbox->channel, request, input))
         on_end(job, NULL, bytes_of(""));
     else if (job->context.cancelled)
-        call_cancel(&exec->call);
+        exec_interrupt(job);
 }
 
+/* A write to a process, or a stop, may have acted already, and ends soon anyway. */
 void exec_interrupt(struct job_run *job)
 {
-    call_cancel(&job->exec->call);
+    if (!job_is_request(job)) {
+        call_cancel(&job->exec->call);
+    } else if (job_is_poll(job)) {
+        call_abandon(&job->exec->call);
+        watch_stop(job->exec->deadline);
+        session_requeue_job(job);
+    }
+}
+
+void exec_acknowledge(const struct job_run *job, const struct sandbox *sandbox)
+{
+    if (job->exec && job->spec.is_parallel && sandbox_is_connected(sandbox) &&
+        text_equal(job->sent_to, sandbox->guest_id))
+        channel_acknowledge(sandbox->channel, job->exec->request.run);
 }

@@ -1,5 +1,5 @@
-/* Jobs that are one run in the guest, which remembers it: a command, a file job, and the start of a
- * process. The job's handler composes the request and reports the reply. exec.c sees the run
+/* Jobs that are one run in the guest, which remembers it: a command, a file job, and every
+ * process job. The job's handler composes the request and reports the reply. exec.c sees the run
  * through, and exec_stream.c passes on its output as it comes. */
 #pragma once
 
@@ -23,7 +23,6 @@ struct exec_stream {
 
 struct exec {
     struct exec_request request;
-    struct process_request process_request;
     json_object *storage; /* an array that owns what the requests point to */
     struct buf input;
     bool base64; /* the encoding of its output */
@@ -66,6 +65,12 @@ bool exec_compose(struct job_run *job, const struct session_view *view, struct e
 /* For the task. Prepares the sandbox, and whatever the guest has said that the run needs. */
 bool exec_prepare(struct job_run *job, struct error *err);
 
+/* The same for a process request, which only needs a connection. */
+bool exec_prepare_request(struct job_run *job, struct error *err);
+
+/* Whether a run whose channel dropped can be joined without exec_recover, if its guest is back. */
+bool exec_may_rejoin(const struct job_run *job);
+
 /* For the task of a job that a guest may have started. It keeps job->sent_to if exec_send can get
  * the outcome, and clears it if the job may run anew. It fails if the job is lost. */
 bool exec_recover(struct job_run *job, struct error *err);
@@ -73,6 +78,9 @@ bool exec_recover(struct job_run *job, struct error *err);
 /* On the loop. exec_send ends in session_finish_job or session_requeue_job. */
 void exec_send(struct job_run *job, struct sandbox *sandbox);
 void exec_interrupt(struct job_run *job);
+
+/* Once the outcome is stored: lets the guest forget the run. `sandbox` may be NULL. */
+void exec_acknowledge(const struct job_run *job, const struct sandbox *sandbox);
 void exec_free(struct exec *exec);
 
 /* exec_stream.c */

@@ -73,6 +73,7 @@ static void send_chunk(struct job_run *job, int index, size_t len)
 
     struct output_args args = {.session = job->session->key,
                                .fence = job->session->fence,
+                               .id = job->spec.common.id,
                                .seq = job->seq,
                                .number = ++stream->chunks,
                                .chunk = js_text(chunk)};

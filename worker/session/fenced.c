@@ -1,5 +1,3 @@
-#include <stdio.h>
-
 #include "worker/session/private.h"
 
 #define RETRY_MS 50
@@ -7,6 +5,8 @@
 struct request {
     struct session *session;
     struct script_call *call;
+    fenced_prepare_fn *prepare; /* makes `call`, if that is NULL */
+    void *prepare_arg;
     json_object *fields;
     struct watch *timer;
     struct waiter *waiter; /* these two are set if a task waits */
@@ -56,10 +56,10 @@ static void begin(void *arg, struct waiter *waiter)
         json_object_put(session->stored);
         session->stored = request->fields;
     }
-    struct job_run *job = session->task.job;
-    if (request->fields && job) {
-        job->stored.lost_runs = job->lost_runs;
-        snprintf(job->stored.sent_to, GUEST_ID_SIZE, "%s", job->sent_to);
+    if (!request->call) {
+        size_t count;
+        AUTO_FREE struct held_job *jobs = jobs_describe(session, true, &count);
+        request->call = request->prepare(request->prepare_arg, jobs, count);
     }
     send_request(request);
 }
@@ -69,16 +69,29 @@ void fenced_send(struct session *session, struct script_call *call, json_object 
     begin(&(struct request){.session = session, .call = call, .fields = fields}, NULL);
 }
 
-enum script_verdict fenced_wait(struct session *session, struct script_call *call,
-                                json_object *fields, struct error *err)
+static enum script_verdict wait_for(struct request request, struct error *err)
 {
     enum script_verdict verdict = SCRIPT_ERROR;
-    struct request request = {
-        .session = session, .call = call, .fields = fields, .verdict = &verdict};
-    loop_await(session->services->loop, begin, &request);
+    request.verdict = &verdict;
+    loop_await(request.session->services->loop, begin, &request);
     if (verdict == SCRIPT_ERROR)
         error_set(err, ERROR_SANDBOX_FAILED, "Redis refused to change the session");
     return verdict;
+}
+
+enum script_verdict fenced_wait(struct session *session, struct script_call *call,
+                                struct error *err)
+{
+    return wait_for((struct request){.session = session, .call = call}, err);
+}
+
+enum script_verdict fenced_wait_with_jobs(struct session *session, fenced_prepare_fn *prepare,
+                                          void *arg, json_object *fields, struct error *err)
+{
+    return wait_for(
+        (struct request){
+            .session = session, .prepare = prepare, .prepare_arg = arg, .fields = fields},
+        err);
 }
 
 struct script_call *fenced_announcement(const struct session *session,

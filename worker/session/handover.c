@@ -8,18 +8,26 @@ static void drop(void *session, struct waiter *waiter)
     waiter_wake(waiter);
 }
 
+static struct script_call *prepare_leave(void *arg, struct held_job *jobs, size_t count)
+{
+    struct session_leave_args *args = arg;
+    args->jobs.items = jobs;
+    args->jobs.count = count;
+    return script_session_leave(args, NULL, NULL);
+}
+
 /* Returns SCRIPT_ERROR if it has set `err`. */
 static enum script_verdict request_leave(struct session *session, enum leave_intent intent,
                                          json_object *fields, struct error *err)
 {
-    struct session_leave_args args = {.session = session->key,
-                                      .fence = session->fence,
-                                      .seq = session->task.job ? session->task.job->seq : 0,
-                                      .intent = intent,
-                                      .fields = fields,
-                                      .start_failed = session->task.start_failed};
-    enum script_verdict verdict =
-        fenced_wait(session, script_session_leave(&args, NULL, NULL), NULL, err);
+    struct session_leave_args args = {
+        .session = session->key,
+        .fence = session->fence,
+        .job_id = session->task.job ? session->task.job->spec.common.id : NULL,
+        .intent = intent,
+        .fields = fields,
+        .start_failed = session->task.start_failed};
+    enum script_verdict verdict = fenced_wait_with_jobs(session, prepare_leave, &args, NULL, err);
     if (verdict == SCRIPT_OK) {
         CRASH_POINT("left");
         loop_await(session->services->loop, drop, session);

@@ -35,7 +35,8 @@ static bool reject_unknown_type(struct job_run *job, struct error *err)
         job->context.services->worker_id);
 }
 
-struct job_run *job_run_new(struct session *session, const struct job_assignment *assignment)
+struct job_run *job_run_new(struct session *session, int64_t seq,
+                            const struct job_assignment *assignment)
 {
     static const struct job_handler unknown_type = {.perform = reject_unknown_type};
     struct job_run *job = mem_alloc(sizeof *job);
@@ -48,7 +49,7 @@ struct job_run *job_run_new(struct session *session, const struct job_assignment
     if (!job->handler)
         job->handler = &unknown_type;
 
-    job->seq = assignment->seq;
+    job->seq = seq;
     job->name = mem_printf("%s-%.16s", assignment->admitted, assignment->fingerprint);
     job->admitted = mem_strdup(assignment->admitted);
     job->fingerprint = mem_strdup(assignment->fingerprint);
@@ -61,8 +62,10 @@ struct job_run *job_run_new(struct session *session, const struct job_assignment
 
     /* A job that is handed out again may have been sent by this worker, which then dropped the
      * session. Not if it has known the session since an earlier job: then only a reply was lost. */
-    const char *sent_to =
-        *assignment->sent_to || session->last_seq ? assignment->sent_to : assignment->latest_guest;
+    const char *sent_to = *assignment->sent_to || session->has_history ? assignment->sent_to
+                                                                       : assignment->latest_guest;
+    if (!job->handler->compose || job_is_poll(job)) /* no guest remembers these */
+        sent_to = "";
     snprintf(job->sent_to, GUEST_ID_SIZE, "%s", sent_to);
     snprintf(job->stored.sent_to, GUEST_ID_SIZE, "%s", sent_to);
 
@@ -74,6 +77,16 @@ struct job_run *job_run_new(struct session *session, const struct job_assignment
     js_set_str(job->outcome, "status", "completed");
     js_set_bool(job->outcome, "ok", true);
     return job;
+}
+
+bool job_is_request(const struct job_run *job)
+{
+    return job->spec.type && job->spec.type->class == JOB_REQUEST;
+}
+
+bool job_is_poll(const struct job_run *job)
+{
+    return job_is_request(job) && job->spec.type->flags & JOB_READ_ONLY;
 }
 
 void job_run_free(struct job_run *job)
@@ -148,7 +161,7 @@ static void complete_outcome(struct job_run *job)
     if (job->err.code)
         outcome_set_error(job->outcome, job->spec.common.type, &job->err);
     js_set_str(job->outcome, "worker", job->context.services->worker_id);
-    if (!job->handler->is_process_request)
+    if (!job_is_request(job))
         pending_report(job);
     report_timings(job);
     metrics_count_job(job);
@@ -171,7 +184,7 @@ static void add_to_ledger(struct job_run *job, const char *summary, const char *
 static json_object *take_changed_fields(struct job_run *job)
 {
     struct session *session = job->session;
-    if (session->state != SESSION_IDLE || job->handler->is_process_request)
+    if (session->state != SESSION_IDLE || job_is_request(job))
         return NULL;
     if (job->post_commit && !job->err.code) {
         session->post_commit = STEAL(job->post_commit);
@@ -199,19 +212,20 @@ void job_store_outcome(struct job_run *job, finish_reply_fn *fn)
     AUTO_JS json_object *summary = outcome_summary(job->outcome);
     utf8_scrub(&text, js_text(job->outcome));
     utf8_scrub(&summary_text, js_text(summary));
-    if (!job->handler->is_process_request || !job_spec_is_repeatable(&job->spec))
+    if (!job_is_poll(job))
         add_to_ledger(job, buf_text(&summary_text), buf_text(&text));
 
     json_object *fields = take_changed_fields(job);
     struct finish_args args = {.session = job->session->key,
                                .fence = job->session->fence,
+                               .id = job->spec.common.id,
                                .seq = job->seq,
                                .status = status,
                                .error_code = js_str(js_get(job->outcome, "error"), "code"),
                                .outcome = buf_bytes(&text),
                                .summary = text.len > SHORT_OUTCOME ? buf_text(&summary_text) : NULL,
                                .fields = fields,
-                               .process_request = job->seq ? NULL : job->spec.common.id};
+                               .skips_ledger = job_is_poll(job)};
     fenced_send(job->session, script_finish(&args, fn, job), fields);
 }
 

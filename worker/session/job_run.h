@@ -18,13 +18,12 @@ struct job_handler {
      * after CHANNEL_LOST, so it must be idempotent. */
     bool (*perform)(struct job_run *job, struct error *err);
 
-    /* For a job that is one run in the guest; see exec.h. These do no I/O. The first fills in the
+    /* For the classes JOB_RUN and JOB_REQUEST; see exec.h. These do no I/O. The first fills in the
      * request, and the second the outcome. */
     bool (*compose)(struct composer *composer, struct error *err);
     void (*report)(struct job_run *job, const json_object *reply, struct bytes raw);
 
-    bool is_process_request; /* it bypasses the queue, and starts no sandbox */
-    bool needs_no_profile;   /* a worker that does not serve the session's profile can do it */
+    bool needs_no_profile; /* a worker that does not serve the session's profile can do it */
 };
 
 enum job_state {

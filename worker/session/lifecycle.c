@@ -74,6 +74,7 @@ bool lifecycle_reattach(struct session *session)
     if (!sandbox || sandbox_is_connected(sandbox))
         return sandbox;
 
+    session_hide_sandbox(session);
     AUTO_FREE char *guest_id = mem_strdup(sandbox->guest_id);
     struct sandbox_owner owner = owner_of(session);
     struct exit_info exit_info = {0};
@@ -81,6 +82,7 @@ bool lifecycle_reattach(struct session *session)
     if (sandbox_attach(sandbox, &owner, session->services->config->grace_sec, &exit_info, &err)) {
         if (!text_equal(guest_id, sandbox->guest_id))
             handle_restart(session, &exit_info);
+        session_refresh_view(session, false);
         return true;
     }
     if (err.code == ERROR_CANCELLED)

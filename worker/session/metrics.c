@@ -66,11 +66,11 @@ static bool is_set(const char *field)
     return field && *field;
 }
 
-static bool has_ordered_job(const struct session *session)
+static bool is_busy(const struct session *session)
 {
     const struct job_run *job;
     TAILQ_FOREACH (job, &session->jobs, link)
-        if (job->seq && job->began_us)
+        if (job->began_us && !job_is_request(job))
             return true;
     return false;
 }
@@ -106,7 +106,7 @@ static void write_sandboxes(const struct sessions *sessions, struct buf *out)
         if (is_set(stored.sandbox))
             counts[!is_set(stored.life)                    ? STARTING
                    : session->state == SESSION_MAINTAINING ? TENDING
-                   : has_ordered_job(session)              ? BUSY
+                   : is_busy(session)                      ? BUSY
                                                            : IDLE]++;
     }
     struct metric metric =

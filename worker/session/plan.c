@@ -9,7 +9,7 @@ static int64_t after(int64_t since_ms, double seconds)
 
 static struct plan plan_timers(const struct session_facts *facts, int64_t overdue_ms)
 {
-    int64_t idle_ms = after(facts->used_ms, facts->idle_sec);
+    int64_t idle_ms = facts->has_parallel_job ? PLAN_NEVER : after(facts->used_ms, facts->idle_sec);
     int64_t save_ms = after(facts->unsaved_ms, facts->checkpoint_sec);
     if (facts->expiry_due_ms && facts->expiry_due_ms < MIN(idle_ms, save_ms))
         return (struct plan){MAINTENANCE_EXPIRE, facts->expiry_due_ms};
@@ -28,14 +28,16 @@ static struct plan plan_ignoring_backoff(const struct session_facts *facts)
         return (struct plan){MAINTENANCE_OVERDUE_CHECKPOINT, overdue_ms};
     if (!facts->is_loaded)
         return (struct plan){MAINTENANCE_LOAD};
-    if (facts->is_draining)
+    if (facts->has_parallel_job && !facts->has_sandbox)
+        return (struct plan){MAINTENANCE_NONE, PLAN_NEVER};
+    if (facts->is_draining && !facts->has_parallel_job)
         return (struct plan){MAINTENANCE_DRAIN};
     if (!facts->has_sandbox)
         return (struct plan){MAINTENANCE_LEAVE,
                              facts->used_ms + (int64_t)(facts->linger_sec * 1000)};
     if (!facts->is_connected)
         return (struct plan){MAINTENANCE_REATTACH};
-    if (facts->must_yield)
+    if (facts->must_yield && !facts->has_parallel_job)
         return (struct plan){MAINTENANCE_YIELD};
     if (facts->record_is_stale)
         return (struct plan){MAINTENANCE_SAVE_RECORD};
@@ -53,11 +55,26 @@ struct plan plan_maintenance(const struct session_facts *facts)
     return plan;
 }
 
+/* A run that a guest may have started is joined before anything else is done, and a process request
+ * waits for nothing but a connection. */
 enum start plan_start(const struct job_facts *facts)
 {
-    if (facts->follows_ordered_job)
+    bool is_new = !facts->was_sent;
+    if (is_new && facts->follows_ordered_job && facts->is_ordered)
         return START_LATER;
+    if (is_new && facts->is_cancelled && facts->is_loaded)
+        return START_NEVER;
+    if (is_new && !facts->is_process_request) {
+        if (facts->follows_exclusive_job || (facts->may_end_sandbox && facts->others_are_in_guest))
+            return START_LATER;
+        /* Checkpoints fall between ordered jobs. */
+        if (facts->task_is_exclusive ||
+            (facts->is_ordered && facts->session_state == SESSION_MAINTAINING))
+            return START_PREEMPT;
+    }
+    if (!facts->needs_task)
+        return START_DIRECTLY;
     if (facts->session_state != SESSION_IDLE)
         return START_PREEMPT;
-    return facts->needs_task ? START_TASK : START_DIRECTLY;
+    return is_new && facts->others_await_recovery ? START_LATER : START_TASK;
 }

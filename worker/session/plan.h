@@ -33,6 +33,7 @@ struct session_facts {
     bool has_sandbox;
     bool is_connected;
     bool ordered_job_has_begun;
+    bool has_parallel_job; /* other than a process request */
     bool job_is_waiting;
 
     int64_t backoff_until_ms;
@@ -61,8 +62,21 @@ enum session_state {
 
 struct job_facts {
     enum session_state session_state;
-    bool follows_ordered_job; /* an earlier one has not finished */
-    bool needs_task;          /* the loop cannot send it to the guest as things are */
+    bool task_is_exclusive; /* it may end the sandbox, so no job may start in it */
+    bool is_loaded;
+
+    bool is_ordered;
+    bool is_process_request;
+    bool is_cancelled;
+    bool was_sent;        /* a guest may have started it */
+    bool needs_task;      /* the loop cannot send it to the guest as things are */
+    bool may_end_sandbox; /* it hibernates or closes the session, or needs another sandbox */
+
+    /* Of the session's other jobs. */
+    bool follows_ordered_job;   /* an earlier one has not finished */
+    bool follows_exclusive_job; /* an earlier one waits to end the sandbox */
+    bool others_are_in_guest;   /* not counting process requests */
+    bool others_await_recovery; /* one that was sent waits for the task */
 };
 
 enum start {
@@ -70,6 +84,7 @@ enum start {
     START_PREEMPT, /* later, and preemptible maintenance should stop for it */
     START_TASK,
     START_DIRECTLY,
+    START_NEVER, /* it ends as cancelled */
 };
 
 enum start plan_start(const struct job_facts *facts);

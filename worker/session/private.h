@@ -1,6 +1,7 @@
 /* What the files of worker/session share. Nothing outside this directory includes it.
  *
- *     session.c       drives a session's jobs and maintenance, as plan.c decides
+ *     session.c       drives a session and its maintenance, as plan.c decides
+ *     jobs.c          holds its set of jobs, and starts each when plan.c allows
  *     reconcile.c     brings the session and its sandbox to the state that a job needs
  *     exec.c          sees a job's run through the guest
  *     job_run.c       stores a job's outcome
@@ -9,7 +10,9 @@
  *
  * A command in a sandbox that is ready for it never leaves the event loop. Anything else is a
  * *task*: a blocking procedure on a pool thread. A session has at most one task. While it runs, the
- * task owns the session's state and its own job, and the loop reads a copy, the *view*. */
+ * task owns the session's state and its own job, and the loop reads a copy, the *view*.
+ * So other jobs start, run and finish meanwhile, unless the task is *exclusive*: it may end the
+ * sandbox. */
 #pragma once
 
 #include "lib/util/map.h"
@@ -45,12 +48,16 @@ struct session_view {
     const struct profile *profile;
     json_object *active;
     json_object *pending;
+    bool is_loaded;
+    bool is_outdated;   /* its next job must replace the sandbox */
     bool is_reconciled; /* the sandbox is as the session's state says that it should be */
 };
 
 struct task {
     struct context *context;
     struct job_run *job; /* in SESSION_PREPARING */
+    bool is_exclusive;   /* accessed only on the event loop thread, as is the next */
+    bool overlaps_job;   /* a job has been in the guest during it */
     bool start_failed;   /* this worker could not start a sandbox for the job */
 
     /* In SESSION_MAINTAINING. */
@@ -79,6 +86,7 @@ struct session {
     enum session_state state;
     TAILQ_HEAD(, job_run) jobs; /* in the order in which Redis handed them out */
     int64_t last_seq;
+    bool has_history; /* it had been handed a job before the present batch */
     struct watch *driver;
     struct session_view view; /* while there is a task */
     bool must_yield;          /* another session waits for its capacity slot */
@@ -87,6 +95,11 @@ struct session {
     int failures;             /* of maintenance, in a row */
     json_object *stored;      /* its fields as Redis last got them, or NULL */
     struct ledger ledger;
+
+    /* A ledger from the store may end jobs that Redis has handed out. Of the jobs up to this
+     * number, only those whose ids are listed still run. */
+    int64_t verified_seq;
+    json_object *verified_ids;
 
     /* The session's state: owned by the task while there is one, and otherwise by the loop. */
     struct task task;
@@ -112,8 +125,7 @@ struct session {
         char *checkpoint_at;
         int64_t revision;
         int64_t expires_ms;
-        bool is_stale;           /* the store has older values that matter */
-        bool may_have_ended_job; /* maintenance has given Redis its ledger since the last job */
+        bool is_stale; /* the store has older values that matter */
     } record;
 };
 
@@ -130,9 +142,10 @@ MESSAGE(lasting_fields, LASTING_FIELDS)
     F(TEXT, life)                                                                                  \
     F(TEXT, reach)                                                                                 \
     F(TEXT, spec_signature)                                                                        \
-    F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)                          \
-        F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, tidying)          \
-            F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
+    F(TEXT, spec_profile)                                                                          \
+    F(TEXT, spec_revision) F(TEXT, mount_signature) F(TEXT, staged_signature)                      \
+        F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, tidying) F(TEXT, record)                    \
+            F(TEXT, record_expires_ms) F(TEXT, expired)
 MESSAGE(session_fields, SESSION_FIELDS)
 
 /* Functions under "loop" belong to the event loop thread. Those under "task" block. */
@@ -140,23 +153,44 @@ MESSAGE(session_fields, SESSION_FIELDS)
 /* session.c: loop */
 void session_wake(void *session);
 void session_drop(struct session *session); /* its sandbox lives on for the next owner */
-void session_finish_job(struct job_run *job);
-void session_requeue_job(struct job_run *job); /* it needs the task before it can go on */
+void session_start_task(struct session *session, struct task task, loop_fn *run, loop_fn *on_done);
+void session_end_task(struct session *session);
 struct context session_new_context(struct session *session);
 
 /* For the state's owner: its profile, or if this worker does not serve that, its sandbox's. NULL
  * without a sandbox. */
 const struct profile *session_sandbox_profile(const struct session *session);
 
+/* jobs.c: loop */
+#define EACH_JOB(job, session)                                                                     \
+    for (struct job_run *job = TAILQ_FIRST(&(session)->jobs), *next_job;                           \
+         (job) && (next_job = TAILQ_NEXT(job, link), true); (job) = next_job)
+
+void jobs_start(struct session *session); /* those that may; in a dropped session, frees them */
+void session_finish_job(struct job_run *job);
+void session_requeue_job(struct job_run *job); /* it must be started again */
+
+/* Returns a new array of the jobs that have no outcome yet, and sets *count. The caller frees it.
+ * With `is_update`, their progress is taken as what Redis has from now on. */
+struct held_job *jobs_describe(struct session *session, bool is_update, size_t *count);
+
 /* view.c */
 struct session_view session_live_view(const struct session *session); /* for the state's owner */
 struct session_view session_view(const struct session *session);      /* loop */
 void session_copy_view(struct session *session);                      /* loop, as a task starts */
 void session_free_view(struct session *session);                      /* loop, as it ends */
-void session_hide_sandbox(struct session *session); /* task, before the sandbox is freed */
+
+/* Task. Takes the sandbox out of the view, before it is reattached to or freed. */
+void session_hide_sandbox(struct session *session);
+
+/* Task. Copies the view anew. With `is_final`, the task will not end the sandbox from now on. */
+void session_refresh_view(struct session *session, bool is_final);
 
 /* job_run.c: loop */
-struct job_run *job_run_new(struct session *session, const struct job_assignment *assignment);
+struct job_run *job_run_new(struct session *session, int64_t seq,
+                            const struct job_assignment *assignment);
+bool job_is_request(const struct job_run *job);
+bool job_is_poll(const struct job_run *job); /* a request that changes nothing */
 void job_run_free(struct job_run *job);
 void job_set_state(struct job_run *job, enum job_state state);
 void job_store_outcome(struct job_run *job, finish_reply_fn *fn);
@@ -175,7 +209,12 @@ void pending_report(struct job_run *job);
 
 /* reconcile.c */
 bool reconcile_job(struct job_run *job, struct error *err); /* task: all that it does for a job */
-bool reconcile_is_needless(struct job_run *job, const struct session_view *view); /* loop */
+
+/* Loop. Whether the job can go to the guest without a task, and whether its task may end the
+ * sandbox.
+ */
+bool reconcile_is_needless(struct job_run *job, const struct session_view *view);
+bool reconcile_may_end_sandbox(const struct job_run *job, const struct session_view *view);
 
 /* lifecycle.c: task */
 
@@ -200,6 +239,7 @@ void expiry_run(struct session *session); /* task; a failure is logged and retri
 struct maintenance_type {
     const char *description; /* for the log */
     bool (*perform)(struct session *session, struct error *err);
+    bool is_exclusive;
     bool packs; /* it may pack the workspace, and so needs a packing slot */
 };
 
@@ -220,11 +260,6 @@ bool handover_yield(struct session *session, bool is_working, struct error *err)
 bool handover_drain(struct session *session, struct error *err);
 void handover_abandon(struct session *session); /* for one that has nothing to save */
 
-/* process_requests.c: loop */
-void process_request_begin(struct job_run *job);
-void process_request_cancel(struct job_run *job);
-void process_requests_send(struct session *session);
-
 /* redis_fields.c */
 json_object *fields_of(const struct session *session); /* a new object */
 void fields_read_lasting(struct session *session, const json_object *fields);
@@ -233,7 +268,7 @@ void fields_read_lasting(struct session *session, const json_object *fields);
 bool fields_store(struct session *session, struct error *err);
 
 /* Task. Reads the session once: from Redis, and from its record if that is newer. It attaches to
- * the last owner's sandbox. Sets the job's was_answered if the record shows that it was done. */
+ * the last owner's sandbox. Sets was_answered of the jobs that the record shows as done. */
 bool fields_load(struct session *session, struct error *err);
 
 /* session_record.c: task. The record is changed by compare-and-swap, never under an older fence. */
@@ -243,8 +278,6 @@ bool record_load(struct session *session, struct error *err); /* unless it is ca
  * tells Redis of the jobs in its ledger. */
 bool record_catch_up(struct session *session, struct error *err);
 
-/* Sets the job's was_answered if maintenance's record_catch_up ended it after it was handed out. */
-bool record_check_job(struct session *session, struct error *err);
 bool record_save(struct session *session, struct error *err);
 
 /* The same with another checkpoint, or with NULL none. The previous one is removed afterwards. */
@@ -259,7 +292,13 @@ void fenced_send(struct session *session, struct script_call *call, json_object 
 /* Task. The same, and waits. After a refusal or a failure it sets `err` and returns SCRIPT_ERROR.
  */
 enum script_verdict fenced_wait(struct session *session, struct script_call *call,
-                                json_object *fields, struct error *err);
+                                struct error *err);
+
+/* Task. The same for a call that `prepare` makes on the loop, from the jobs that the session holds.
+ */
+typedef struct script_call *fenced_prepare_fn(void *arg, struct held_job *jobs, size_t count);
+enum script_verdict fenced_wait_with_jobs(struct session *session, fenced_prepare_fn *prepare,
+                                          void *arg, json_object *fields, struct error *err);
 
 /* Prepares session_announce.lua. It adds to `args` the session and `ledger`, which may be NULL. */
 struct script_call *fenced_announcement(const struct session *session,

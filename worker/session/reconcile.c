@@ -62,9 +62,13 @@ static bool names_other_profile(const struct job_run *job, const char *profile)
 bool reconcile_is_needless(struct job_run *job, const struct session_view *view)
 {
     struct session *session = job->session;
-    if (!job->handler->compose || job->exec || *job->sent_to || job->context.cancelled ||
-        !view->is_reconciled || !sandbox_is_connected(view->sandbox) ||
-        names_other_profile(job, view->profile->name))
+    if (!job->handler->compose || !sandbox_is_connected(view->sandbox))
+        return false;
+    if (*job->sent_to)
+        return exec_may_rejoin(job) && text_equal(job->sent_to, view->sandbox->guest_id);
+    if (job_is_request(job))
+        return true;
+    if (job->exec || !view->is_reconciled || names_other_profile(job, view->profile->name))
         return false;
     if (!job->catalog)
         job->catalog =
@@ -77,6 +81,14 @@ bool reconcile_is_needless(struct job_run *job, const struct session_view *view)
     /* Rewriting the aliases of a larger job would hold up the loop. */
     return job->size <= MAX_DIRECT_BYTES &&
            job->size * js_len(job->catalog->aliases) <= MAX_DIRECT_COMPARISONS;
+}
+
+bool reconcile_may_end_sandbox(const struct job_run *job, const struct session_view *view)
+{
+    if (job_is_request(job))
+        return false;
+    return !view->is_loaded || (job->spec.type && job->spec.type->class == JOB_EXCLUSIVE) ||
+           view->is_outdated || !view->profile || names_other_profile(job, view->profile->name);
 }
 
 /* It is ELSEWHERE if this worker does not serve the profile. */
@@ -147,6 +159,10 @@ struct sandbox *session_prepare_sandbox(struct session *session, struct error *e
         job->staged_bytes += staging.sent_bytes;
         session->is_dirty = true;
     }
+    if (session->sandbox)
+        session->sandbox->is_pristine = false;
+    if (is_ready)
+        session_refresh_view(session, true);
     job->staged_us += clock_us() - began_us;
     return is_ready ? session->sandbox : NULL;
 }
@@ -165,8 +181,6 @@ static bool try_job(struct job_run *job, struct error *err)
     job->staged_us += clock_us() - began_us;
     if (!is_loaded && !(*job->sent_to && session->load == LOAD_FIELDS_READ))
         return false;
-    if (!record_check_job(session, err))
-        return false;
     if (job->was_answered)
         return true;
     if (*job->sent_to && !exec_recover(job, err))
@@ -176,6 +190,8 @@ static bool try_job(struct job_run *job, struct error *err)
 
     if (!fields_load(session, err) || !context_may_continue(&job->context, err))
         return false;
+    if (job_is_request(job))
+        return exec_prepare_request(job, err);
     if (!session->is_pseudo && !choose_profile(job, err))
         return handover_leave(session, err);
     bool is_done =

@@ -58,21 +58,23 @@ json_object *fields_of(const struct session *session)
     });
 }
 
+static struct script_call *prepare_update(void *arg, struct held_job *jobs, size_t count)
+{
+    struct session_update_args *args = arg;
+    args->jobs.items = jobs;
+    args->jobs.count = count;
+    return script_session_update(args, NULL, NULL);
+}
+
 bool fields_store(struct session *session, struct error *err)
 {
-    const struct job_run *job = session->task.job;
     int64_t quota = config_quota(session->services->config, session->tenant).max_sandboxes;
     json_object *fields = fields_of(session);
-    struct session_update_args args = {.session = session->key,
-                                       .fence = session->fence,
-                                       .seq = job ? job->seq : 0,
-                                       .sent_to = job ? job->sent_to : NULL,
-                                       .attempts = job ? job->lost_runs : 0,
-                                       .max_sandboxes = quota,
-                                       .fields = fields};
+    struct session_update_args args = {
+        .session = session->key, .fence = session->fence, .max_sandboxes = quota, .fields = fields};
     session->is_dirty = true;
     enum script_verdict verdict =
-        fenced_wait(session, script_session_update(&args, NULL, NULL), fields, err);
+        fenced_wait_with_jobs(session, prepare_update, &args, fields, err);
     if (verdict == SCRIPT_ERROR)
         return false;
     if (verdict == SCRIPT_QUOTA)
@@ -181,7 +183,7 @@ static bool read_redis(struct session *session, struct error *err)
 {
     struct session_load_args args = {.session = session->key, .fence = session->fence};
     AUTO_REPLY struct session_load_reply reply = {0};
-    if (fenced_wait(session, script_session_load_into(&args, &reply), NULL, err) != SCRIPT_OK)
+    if (fenced_wait(session, script_session_load_into(&args, &reply), err) != SCRIPT_OK)
         return error_set(err, ERROR_SANDBOX_FAILED, "Redis did not give the session's fields");
 
     struct session_fields fields = session_fields_read(reply.fields);

@@ -1,8 +1,7 @@
-/* Drives a session: starts its jobs and its maintenance, and closes it once it is dropped. */
+/* Drives a session: starts its maintenance and its jobs, and closes it once it is dropped. */
 #include <string.h>
 
 #include "lib/util/clock.h"
-#include "lib/util/fault.h"
 #include "lib/util/state.h"
 #include "worker/session/exec.h"
 #include "worker/session/private.h"
@@ -34,16 +33,22 @@ static void set_state(struct session *session, enum session_state state)
     assert(!session->sandbox || session->workspace == WORKSPACE_LIVE);
 }
 
-static void start_task(struct session *session, enum session_state state, loop_fn *run,
-                       loop_fn *on_done)
+void session_start_task(struct session *session, struct task task, loop_fn *run, loop_fn *on_done)
 {
     session_copy_view(session);
-    set_state(session, state);
+    session->task = task;
+    if (!task.job)
+        session->task.context = &session->task.maintenance_context;
+    EACH_JOB (job, session)
+        session->task.overlaps_job |= job != task.job && job->used_sandbox;
+    set_state(session, task.job ? SESSION_PREPARING : SESSION_MAINTAINING);
     pool_run(session->services->pool, run, on_done, session);
 }
 
-static void end_task(struct session *session)
+void session_end_task(struct session *session)
 {
+    if (session->task.overlaps_job && session->sandbox) /* a checkpoint may lack its changes */
+        session_mark_unsaved(session);
     session_free_view(session);
     session->task = (struct task){0};
     set_state(session, SESSION_IDLE);
@@ -63,115 +68,6 @@ struct context session_new_context(struct session *session)
                             .subject = {.tenant = session->tenant, .session = name},
                             .disowned = &session->dropped};
 }
-
-/* --- Jobs --- */
-
-static void remove_job(struct job_run *job)
-{
-    struct session *session = job->session;
-    if (job->began_us && job->seq)
-        session->all->running_jobs--;
-    session->attended_ms = session->used_ms = clock_ms();
-    TAILQ_REMOVE(&session->jobs, job, link);
-    job_run_free(job);
-    session_wake(session);
-}
-
-static void on_outcome_stored(void *job, const struct finish_reply *reply)
-{
-    if (((struct job_run *)job)->seq)
-        CRASH_POINT("finished");
-    job_on_outcome_stored(job, reply);
-    remove_job(job);
-}
-
-void session_finish_job(struct job_run *job)
-{
-    if (job->session->dropped || job->was_answered) {
-        remove_job(job);
-        return;
-    }
-    if (job->seq)
-        CRASH_POINT("ran");
-    job_set_state(job, JOB_FINISHING);
-    job_store_outcome(job, on_outcome_stored);
-}
-
-void session_requeue_job(struct job_run *job)
-{
-    job_set_state(job, JOB_WAITING);
-    session_wake(job->session);
-}
-
-static void send_or_finish(struct job_run *job)
-{
-    struct session *session = job->session;
-    if (session->sandbox)
-        session->sandbox->is_pristine = false;
-    if (!job->exec || job->err.code || job->was_answered || session->dropped) {
-        session_finish_job(job);
-        return;
-    }
-    CRASH_POINT("prepared");
-    job_set_state(job, JOB_RUNNING);
-    exec_send(job, session->sandbox);
-}
-
-static void prepare_job(void *arg)
-{
-    struct job_run *job = ((struct session *)arg)->task.job;
-    LOG_ABOUT(job->context.subject);
-    if (reconcile_job(job, &job->err))
-        job->err.code = ERROR_NONE;
-}
-
-static void on_job_prepared(void *arg)
-{
-    struct session *session = arg;
-    struct job_run *job = session->task.job;
-    end_task(session);
-    send_or_finish(job);
-}
-
-static void interrupt_job(struct job_run *job)
-{
-    if (job->state == JOB_RUNNING)
-        exec_interrupt(job);
-    else if (job->state == JOB_PREPARING)
-        context_interrupt(&job->context);
-}
-
-static void start_job(struct job_run *job, bool follows_ordered_job)
-{
-    struct session *session = job->session;
-    struct session_view view = session_view(session);
-    struct job_facts facts = {.session_state = session->state,
-                              .follows_ordered_job = follows_ordered_job,
-                              .needs_task = !reconcile_is_needless(job, &view)};
-    enum start start = plan_start(&facts);
-    if (start == START_PREEMPT && session->task.maintenance == MAINTENANCE_CHECKPOINT) {
-        session->task.context->cancelled = true;
-        context_interrupt(session->task.context);
-    }
-    if (start == START_LATER || start == START_PREEMPT)
-        return;
-
-    if (!job->began_us) {
-        job->began_us = clock_us();
-        session->all->running_jobs++;
-    }
-    if (start == START_DIRECTLY) {
-        job_use_sandbox(job);
-        exec_compose(job, &view, &job->err);
-        send_or_finish(job);
-    } else {
-        job_set_state(job, JOB_PREPARING);
-        session->task = (struct task){.context = &job->context, .job = job};
-        start_task(session, SESSION_PREPARING, prepare_job, on_job_prepared);
-    }
-}
-
-/* --- Maintenance --- */
 
 static void maintain(void *arg)
 {
@@ -204,7 +100,7 @@ static void on_maintained(void *arg)
     }
     if (task->found_in_use)
         session->used_ms = now_ms;
-    end_task(session);
+    session_end_task(session);
 }
 
 static int64_t *take_packing_slot(struct sessions *all, int64_t now_ms)
@@ -248,8 +144,9 @@ static struct session_facts collect_facts(const struct session *session)
                                   .linger_sec = lingers ? (double)config->remember_sec : 0};
     const struct job_run *job;
     TAILQ_FOREACH (job, &session->jobs, link) {
-        facts.ordered_job_has_begun |= job->seq && job->began_us;
-        facts.job_is_waiting |= job->seq && job->state == JOB_WAITING;
+        facts.ordered_job_has_begun |= !job->spec.is_parallel && job->began_us;
+        facts.has_parallel_job |= job->spec.is_parallel && !job_is_request(job);
+        facts.job_is_waiting |= job->state == JOB_WAITING;
     }
     return facts;
 }
@@ -270,15 +167,13 @@ static void start_maintenance(struct session *session)
     }
     if (plan.next == MAINTENANCE_YIELD)
         session->must_yield = false;
-    session->task = (struct task){.context = &session->task.maintenance_context,
-                                  .maintenance = plan.next,
-                                  .maintenance_context = session_new_context(session),
-                                  .began_ms = facts.now_ms,
-                                  .packing_slot = slot};
-    start_task(session, SESSION_MAINTAINING, maintain, on_maintained);
+    struct task task = {.is_exclusive = maintenance_types[plan.next].is_exclusive,
+                        .maintenance = plan.next,
+                        .maintenance_context = session_new_context(session),
+                        .began_ms = facts.now_ms,
+                        .packing_slot = slot};
+    session_start_task(session, task, maintain, on_maintained);
 }
-
-/* --- The session --- */
 
 static void release_sandbox(void *session)
 {
@@ -291,9 +186,9 @@ static void session_free(void *arg)
     session->all->allocated--;
     watch_free(session->driver);
     ledger_trim(&session->ledger, 0);
-    json_object *objects[] = {session->skills.active,    session->skills.staged, session->turns,
-                              session->pending,          session->post_commit,   session->stored,
-                              session->record.checkpoint};
+    json_object *objects[] = {session->skills.active, session->skills.staged,    session->turns,
+                              session->pending,       session->post_commit,      session->stored,
+                              session->verified_ids,  session->record.checkpoint};
     for (size_t i = 0; i < COUNT_OF(objects); i++)
         json_object_put(objects[i]);
     free(session->record.checkpoint_at);
@@ -304,33 +199,23 @@ static void session_free(void *arg)
     free(session);
 }
 
-#define EACH_JOB(job, session)                                                                     \
-    for (struct job_run * (job) = TAILQ_FIRST(&(session)->jobs), *next_job;                        \
-         (job) && (next_job = TAILQ_NEXT(job, link), true); (job) = next_job)
-
 static void drive(void *arg)
 {
     struct session *session = arg;
-    if (session->dropped) {
-        EACH_JOB (job, session)
-            if (job->state == JOB_WAITING)
-                remove_job(job);
-        if (session->state == SESSION_IDLE && TAILQ_EMPTY(&session->jobs)) {
-            set_state(session, SESSION_CLOSING);
-            pool_run(session->services->pool, release_sandbox, session_free, session);
-        }
-        return;
-    }
-    if (session->state == SESSION_IDLE)
+    if (session->state == SESSION_IDLE && !session->dropped)
         start_maintenance(session);
-    process_requests_send(session);
-    bool follows_ordered_job = false;
-    EACH_JOB (job, session) {
-        bool is_ordered = job->seq;
-        if (is_ordered && job->state == JOB_WAITING)
-            start_job(job, follows_ordered_job);
-        follows_ordered_job |= is_ordered;
+    jobs_start(session);
+    if (session->state == SESSION_IDLE && session->dropped && TAILQ_EMPTY(&session->jobs)) {
+        set_state(session, SESSION_CLOSING);
+        pool_run(session->services->pool, release_sandbox, session_free, session);
     }
+}
+
+void session_drive(struct session *session)
+{
+    ASSERT_ON_LOOP();
+    session->has_history = session->last_seq;
+    drive(session);
 }
 
 struct session *sessions_add(struct sessions *sessions, const char *key, int64_t fence)
@@ -351,70 +236,6 @@ struct session *sessions_add(struct sessions *sessions, const char *key, int64_t
     map_put(&sessions->by_key, session->key, session);
     sessions->allocated++;
     return session;
-}
-
-static void assign_process_request(struct session *session, const struct job_assignment *assignment)
-{
-    struct job_run *fresh = job_run_new(session, assignment);
-    struct job_run *job;
-    TAILQ_FOREACH (job, &session->jobs, link)
-        if (job->state != JOB_FINISHING && text_equal(job->spec.common.id, fresh->spec.common.id))
-            break;
-    if (job) {
-        job_run_free(fresh);
-    } else {
-        job = fresh;
-        TAILQ_INSERT_TAIL(&session->jobs, job, link);
-        process_request_begin(job);
-    }
-    if (assignment->is_cancelled)
-        process_request_cancel(job);
-    if (job->err.code)
-        session_finish_job(job);
-    drive(session);
-}
-
-void session_assign(struct session *session, const struct job_assignment *assignment)
-{
-    ASSERT_ON_LOOP();
-    if (!assignment->seq) {
-        assign_process_request(session, assignment);
-        return;
-    }
-    if (assignment->seq <= session->last_seq) {
-        /* The lost connection may also have lost these two notifications. */
-        session_resume_output(session);
-        if (assignment->is_cancelled)
-            session_cancel(session, assignment->seq);
-        return;
-    }
-    CRASH_POINT("taken");
-    EACH_JOB (job, session)
-        if (job->seq && !job->began_us) /* Redis has ended it from a ledger, and moved on */
-            remove_job(job);
-    struct job_run *job = job_run_new(session, assignment);
-    TAILQ_INSERT_TAIL(&session->jobs, job, link);
-    session->last_seq = job->seq;
-    session->must_yield = false;
-    drive(session);
-}
-
-void session_cancel(struct session *session, int64_t seq)
-{
-    ASSERT_ON_LOOP();
-    EACH_JOB (job, session)
-        if (job->seq && job->seq == seq) {
-            job->context.cancelled = true;
-            interrupt_job(job);
-        }
-}
-
-void session_resume_output(struct session *session)
-{
-    ASSERT_ON_LOOP();
-    EACH_JOB (job, session)
-        if (job->seq && job->state == JOB_RUNNING)
-            exec_stream_resume(job);
 }
 
 void session_notify(struct session *session, int64_t seq, bool must_yield)

@@ -30,12 +30,14 @@ void sessions_drop_all(struct sessions *sessions);
 /* Tells a Redis that has lost its data about every session. */
 void sessions_announce(struct sessions *sessions, const char *epoch);
 
-/* Idempotent: Redis hands a job out again whenever a reply may have been lost. */
-void session_assign(struct session *session, const struct job_assignment *assignment);
+/* Idempotent: Redis hands a job out again whenever a reply may have been lost. Jobs must come in
+ * the order of their `seq`. None starts before session_drive, which follows a batch of them. */
+void session_assign(struct session *session, int64_t seq, const struct job_assignment *assignment);
+void session_drive(struct session *session);
 void session_cancel(struct session *session, int64_t seq);
 
-/* Redis has room for the running job's output again. */
-void session_resume_output(struct session *session);
+/* Redis has room for a job's output again. */
+void session_resume_output(struct session *session, int64_t seq);
 
 /* Makes it look for maintenance that is due. `seq` is the latest that Redis has handed out, and
  * `must_yield` says that another session waits for its capacity slot. */

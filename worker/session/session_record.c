@@ -65,18 +65,17 @@ static void replace_ledger(void *arg, struct waiter *waiter)
     waiter_wake(waiter);
 }
 
-static bool announce_ledger(struct session *session, json_object *ledger, struct error *err)
+static void on_ledger_announced(void *arg, const struct session_announce_reply *reply)
 {
-    struct job_run *job = session->task.job;
-    struct session_announce_args args = {.seq = job ? job->seq : 0};
-    enum script_verdict verdict =
-        fenced_wait(session, fenced_announcement(session, args, ledger, NULL, NULL), NULL, err);
-    if (verdict == SCRIPT_ERROR)
-        return false;
-    if (job)
-        job->was_answered = verdict != SCRIPT_BUSY;
-    session->record.may_have_ended_job = !job;
-    return true;
+    struct session *session = arg;
+    if (reply->verdict != SCRIPT_OK)
+        return;
+    session->verified_seq = reply->seq;
+    json_object_put(session->verified_ids);
+    session->verified_ids = js_copy(reply->running);
+    EACH_JOB (job, session)
+        job->was_answered =
+            job->seq <= reply->seq && !js_contains(reply->running, job->spec.common.id);
 }
 
 bool record_catch_up(struct session *session, struct error *err)
@@ -90,16 +89,13 @@ bool record_catch_up(struct session *session, struct error *err)
     json_object *ledger = SWITCHED_OFF("ledger") ? NULL : record.ledger;
     if (ledger)
         loop_await(session->services->loop, replace_ledger, &(struct loop_state){session, ledger});
-    if (!announce_ledger(session, ledger, err))
+    struct script_call *call = fenced_announcement(session, (struct session_announce_args){0},
+                                                   ledger, on_ledger_announced, session);
+    if (fenced_wait(session, call, err) == SCRIPT_ERROR)
         return false;
     session->record.revision = record.revision;
     session->record.expires_ms = record.expires_ms;
     return true;
-}
-
-bool record_check_job(struct session *session, struct error *err)
-{
-    return !session->record.may_have_ended_job || announce_ledger(session, NULL, err);
 }
 
 /* It reads before each try, since a swap does not return the version that it has made. The lease is

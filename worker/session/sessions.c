@@ -61,45 +61,20 @@ static void on_announced(void *arg, const struct session_announce_reply *reply)
         session_drop(session);
 }
 
-/* The fields of a job's hash that Redis needs to know it as running. */
-static json_object *describe_job(const struct job_run *job)
-{
-    json_object *fields = json_object_new_object();
-    js_set_str(fields, "id", job->spec.common.id);
-    js_set_str(fields, "type", job->spec.common.type);
-    js_set_str(fields, "admitted", job->admitted);
-    js_set_str(fields, "fingerprint", job->fingerprint);
-    js_set_str(fields, "first", job->first);
-    js_set_str(fields, "sent_to", job->stored.sent_to);
-    js_set_int(fields, "attempts", job->stored.lost_runs);
-    /* No scheduler has the body of one that an operator's command has queued. */
-    if (text_equal(job->spec.common.type, "session")) {
-        js_set_bytes(fields, "body", js_text(job->body));
-        js_set_int(fields, "size", (int64_t)job->size);
-    }
-    return fields;
-}
-
 /* It reads only what the loop owns, so a task may be running. */
 static void announce(struct session *session, const char *epoch)
 {
-    const struct job_run *latest = NULL;
-    struct job_run *job;
-    TAILQ_FOREACH (job, &session->jobs, link) {
-        if (job->seq && job->state == JOB_RUNNING) /* Redis may have lost chunks, and their count */
+    EACH_JOB (job, session)
+        if (job->state == JOB_RUNNING) /* Redis may have lost chunks, and their count */
             exec_stream_truncate(job);
-        if (job->seq && job->state != JOB_FINISHING)
-            latest = job;
-    }
-    AUTO_JS json_object *running = latest ? describe_job(latest) : NULL;
+    size_t count;
+    AUTO_FREE struct held_job *jobs = jobs_describe(session, false, &count);
     AUTO_JS json_object *ledger = session->stored && !SWITCHED_OFF("ledger")
                                       ? ledger_write(&session->ledger, SIZE_MAX)
                                       : NULL;
 
-    struct session_announce_args args = {.seq = session->last_seq,
-                                         .epoch = epoch,
-                                         .fields = session->stored,
-                                         .running_job = running};
+    struct session_announce_args args = {
+        .seq = session->last_seq, .epoch = epoch, .fields = session->stored, .jobs = {jobs, count}};
     struct announcement *about = mem_alloc(sizeof *about);
     *about = (struct announcement){session->all, mem_strdup(session->key), session->fence};
     script_send(session->services->redis,

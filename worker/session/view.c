@@ -6,14 +6,16 @@ struct session_view session_live_view(const struct session *session)
 {
     struct sandbox *sandbox = session->load == LOAD_DONE ? session->sandbox : NULL;
     const struct profile *profile = config_profile(session->services->config, session->profile);
+    bool is_outdated = sandbox && (!profile || sandbox_is_outdated(sandbox, profile));
     return (struct session_view){
+        .is_loaded = session->load == LOAD_DONE,
+        .is_outdated = is_outdated,
         .sandbox = sandbox,
         .profile = profile,
         .active = session->skills.active,
         .pending = session->pending,
-        .is_reconciled = sandbox && profile && !sandbox_is_outdated(sandbox, profile) &&
-                         !js_len(session->turns) && !expiry_is_due(session) &&
-                         mounts_are_in_sync(&session->skills),
+        .is_reconciled = sandbox && !is_outdated && !js_len(session->turns) &&
+                         !expiry_is_due(session) && mounts_are_in_sync(&session->skills),
     };
 }
 
@@ -48,4 +50,26 @@ static void hide_sandbox(void *arg, struct waiter *waiter)
 void session_hide_sandbox(struct session *session)
 {
     loop_await(session->services->loop, hide_sandbox, session);
+}
+
+struct refresh {
+    struct session *session;
+    bool is_final;
+};
+
+static void refresh_view(void *arg, struct waiter *waiter)
+{
+    const struct refresh *refresh = arg;
+    struct session *session = refresh->session;
+    session_free_view(session);
+    session_copy_view(session);
+    if (refresh->is_final)
+        session->task.is_exclusive = false;
+    session_wake(session);
+    waiter_wake(waiter);
+}
+
+void session_refresh_view(struct session *session, bool is_final)
+{
+    loop_await(session->services->loop, refresh_view, &(struct refresh){session, is_final});
 }

@@ -1,8 +1,8 @@
 """Builds a skill's Python environment. It runs in the sandbox, in the skill's directory.
 
 The argument is the environment's directory. It is emptied first and `.built-from` is written last,
-so an interrupted build is never used and never blocks the next. No lock is needed, as a session
-runs one job at a time.
+so an interrupted build is never used and never blocks the next. A session builds one environment at
+a time, but its other jobs may be using this one, so it is emptied only if its sources have changed.
 
 Only dependencies are installed. Building the skill's own project would litter its directory.
 """
@@ -92,35 +92,44 @@ def install(python: str, wanted: list[str]) -> str | None:
     return f"{error}\nAllow the index in the profile, or put wheels in the skill's directory."
 
 
+def create(directory: Path) -> None:
+    if directory.is_symlink() or directory.is_file():
+        directory.unlink()
+    elif directory.exists():
+        for stamp in directory.glob(".*built-from"):
+            stamp.unlink()
+        shutil.rmtree(directory)
+    venv.create(directory, system_site_packages=True, symlinks=True)
+
+
 def main() -> None:
     directory = Path(sys.argv[1])
     requirements, pyproject = read("requirements.txt"), read("pyproject.toml")
     of_scripts = read(SCRIPT_REQUIREMENTS)
-    stamp = directory / ".built-from"
-    if directory.is_symlink() or directory.is_file():
-        directory.unlink()
-    elif directory.exists():
-        stamp.unlink(missing_ok=True)
-        shutil.rmtree(directory)
+    included = included_files()
+    sources = [requirements, pyproject, *([of_scripts] if of_scripts else [])]
+    inputs = b"\0".join([*sources, *map(read, included)])
+    stamp, partial_stamp = directory / ".built-from", directory / ".partly-built-from"
+    python = str(directory / "bin" / "python")
+    is_usable = not directory.is_symlink() and Path(python).is_file()
+    if is_usable and read(str(stamp)) == inputs:
+        return
 
-    venv.create(directory, system_site_packages=True, symlinks=True)
     wanted = project_dependencies(pyproject)
     if requirements.strip():
         wanted += ["-r", "requirements.txt"]
-    python = str(directory / "bin" / "python")
-    error = install(python, wanted) if wanted else None
-    if error:
-        sys.exit(error)
-    sources = [requirements, pyproject]
-    if of_scripts:
-        sources.append(of_scripts)
-        error = install(python, [*wanted, "-r", SCRIPT_REQUIREMENTS])
+    if not (is_usable and read(str(partial_stamp)) == inputs):
+        create(directory)
+        error = install(python, wanted) if wanted else None
+        if error:
+            sys.exit(error)
+        partial_stamp.write_bytes(inputs)
+    error = install(python, [*wanted, "-r", SCRIPT_REQUIREMENTS]) if of_scripts else None
     if error:
         print(error, file=sys.stderr)
         sys.exit(PARTLY_BUILT)
-    included = included_files()
     (directory / ".included").write_bytes(os.fsencode("\n".join(included)))
-    stamp.write_bytes(b"\0".join([*sources, *map(read, included)]))
+    partial_stamp.rename(stamp)
 
 
 main()

@@ -20,8 +20,8 @@ static json_object *build_request(const char *python, const char *skill, int64_t
     js_push_str(argv, "-");
     js_pushf(argv, WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
     AUTO_FREE char *workdir = path_join(SKILLS_ROOT, skill);
-    return GUEST_REQUEST(exec, .run = token_make(run, sizeof run), .argv = argv, .workdir = workdir,
-                         .timeout_ms = timeout_ms, .limit = QUOTED_BYTES);
+    return GUEST_REQUEST(exec, .run = token_make(run, sizeof run), .group = "env", .argv = argv,
+                         .workdir = workdir, .timeout_ms = timeout_ms, .limit = QUOTED_BYTES);
 }
 
 bool skill_env_build(struct context *context, struct sandbox *sandbox, const char *skill,

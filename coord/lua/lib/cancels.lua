@@ -38,13 +38,13 @@ end
 
 -- Returns the job's `target_state`.
 function M.cancel(job)
-  local state, session, op = hmget(keys.job .. job, 'state', 'session', 'op')
+  local state, session = hmget(keys.job .. job, 'state', 'session')
   if state == 'queued' then
     queue.remove(job)
     M.fail(job)
   elseif state == 'running' then
     call('HSET', keys.job .. job, 'cancel', 1)
-    notify.wake_owner(op and op ~= 'start' and 'process' or 'cancel', session)
+    notify.wake_owner('cancel', session, job)
   elseif not state then
     set_marker(keys.cancel .. job, 1)
   end
@@ -53,12 +53,12 @@ end
 
 -- Cancels a session's running and queued jobs, and returns their ids.
 function M.cancel_all(session)
-  local lists = { { running.get(session) or nil }, call('LRANGE', keys.queue .. session, 0, -1),
-    call('LRANGE', keys.process_requests .. session, 0, -1) }
+  local lists = { { running.ordered(session) or nil }, call('LRANGE', keys.queue .. session, 0, -1),
+    call('LRANGE', keys.parallel .. session, 0, -1) }
   local seen, ids = {}, {}
   for _, jobs in ipairs(lists) do
     for _, job in ipairs(jobs) do
-      if not seen[job] then -- the start of a process is in two lists
+      if not seen[job] then -- an ordered job may be in the parallel list too
         seen[job] = true
         M.cancel(job)
         ids[#ids + 1] = job:match(':(.*)')

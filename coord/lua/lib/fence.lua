@@ -20,14 +20,16 @@ function M.check(...)
   return nil, unpack(values, 3)
 end
 
--- Returns the session's running job if its number is args.seq, else nil and the reply. After the
--- job and nil comes whether the session has more to do: queued jobs, or a request to yield.
-function M.running_job()
-  local refusal, seq, id, queued, yield = M.check('seq', 'job', 'queued', 'yield')
-  if refusal or seq ~= args.seq or not id then
-    return nil, refusal or M.refuse('not_running')
+-- Returns the job args.id if it runs under the number args.seq, else nil and the reply. After the job
+-- and nil come the values of the session's fields that are named.
+function M.running_job(...)
+  local values = { M.check(...) }
+  local job = tenant_of(args.session) .. ':' .. args.id
+  local state, seq, session = hmget(keys.job .. job, 'state', 'seq', 'session')
+  if values[1] or state ~= 'running' or seq ~= args.seq or session ~= args.session then
+    return nil, values[1] or M.refuse('not_running')
   end
-  return tenant_of(args.session) .. ':' .. id, nil, yield or queued ~= '0'
+  return job, nil, unpack(values, 2, 1 + select('#', ...))
 end
 
 return M

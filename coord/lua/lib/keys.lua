@@ -16,7 +16,7 @@ do
       workers = P .. 'workers', schedulers = P .. 'schedulers', owned = P .. 'owned:',
       profiles = P .. 'profiles', unannounced = P .. 'missing',
       -- Jobs
-      process_requests = P .. 'asides:', waiters = P .. 'waiters:', output = P .. 'output:',
+      parallel = P .. 'parallel:', waiters = P .. 'waiters:', output = P .. 'output:',
       expiries = P .. 'expiries', large_outcomes = P .. 'kept', unheld = P .. 'unheld', commits = P .. 'commits:',
       cancel = P .. 'cancel:', cancel_all = P .. 'cancel-all:', cancels = P .. 'cancels',
       -- Sessions

@@ -12,16 +12,16 @@ function M.request_placement()
   end
 end
 
--- Adds a session to a worker's wake list, behind the first letter of a reason that take.lua lists.
+-- Adds a session or a job to a worker's wake list, behind the first letter of a reason that take.lua lists.
 -- An orphan has no worker to wake, and its next one looks at everything.
-function M.wake(worker, reason, session)
+function M.wake(worker, reason, subject)
   if worker then
-    call('RPUSH', keys.wake .. worker, reason:sub(1, 1) .. session)
+    call('RPUSH', keys.wake .. worker, reason:sub(1, 1) .. subject)
   end
 end
 
-function M.wake_owner(reason, session)
-  M.wake(call('HGET', keys.session .. session, 'worker'), reason, session)
+function M.wake_owner(reason, session, job)
+  M.wake(call('HGET', keys.session .. session, 'worker'), reason, job or session)
 end
 
 function M.event(kind, ...)

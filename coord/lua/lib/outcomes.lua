@@ -29,8 +29,8 @@ end
 -- Without a `status` the statistics do not count it.
 function M.store(job, status, outcome, summary)
   local key = keys.job .. job
-  local only, holds, process, session, chunks, may_lack_chunks =
-    hmget(key, 'waiter', 'holds', 'process', 'session', 'chunks', 'may_lack_chunks')
+  local only, holds, listed, session, chunks, may_lack_chunks =
+    hmget(key, 'waiter', 'holds', 'listed', 'session', 'chunks', 'may_lack_chunks')
   local waiters = M.waiters(job, only)
   for _, waiter in ipairs(waiters) do
     local kind, ticket, scheduler = waiter:match('^(%a+) (%d+) (.*)$')
@@ -47,8 +47,8 @@ function M.store(job, status, outcome, summary)
   if holds == '0' then
     retention.start_expiry(job, #outcome)
   end
-  if process then
-    require('process_requests').remove(session, job)
+  if listed then
+    require('parallel').remove(session, job)
   end
 end
 

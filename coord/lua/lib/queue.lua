@@ -1,19 +1,22 @@
--- A session's ordered queue, and the counts of queued jobs for the session and its tenant.
+-- A session's queued jobs, and the counts of queued jobs for the session and its tenant.
 local notify = require('notify')
+local parallel = require('parallel')
 local sessions = require('sessions')
 local M = {}
 
--- What `push` and `count_new` must know of a session.
+-- What `push` must know of a session.
 function M.read(session)
-  local worker, state, jobs, bytes = hmget(keys.session .. session, 'worker', 'state', 'queued', 'queued_bytes')
-  return { session = session, worker = worker, state = state, jobs = tonumber(jobs or 0), bytes = tonumber(bytes or 0) }
+  local worker, state, job, jobs, bytes =
+    hmget(keys.session .. session, 'worker', 'state', 'job', 'queued', 'queued_bytes')
+  return { session = session, worker = worker, state = state, has_ordered_job = job,
+    jobs = tonumber(jobs or 0), bytes = tonumber(bytes or 0) }
 end
 
 -- What `flush` has yet to write: each tenant's count of new jobs, and their sessions' times of use.
 M.unflushed = {}
 local last_uses = {}
 
-function M.count_new(queue, size, state)
+local function count_new(queue, size, state)
   local tenant = tenant_of(queue.session)
   call('HSET', keys.session .. queue.session, 'queued', digits(queue.jobs + 1),
     'queued_bytes', digits(queue.bytes + size), 'state', state or 'waiting')
@@ -21,7 +24,7 @@ function M.count_new(queue, size, state)
   last_uses[#last_uses + 1], last_uses[#last_uses + 2] = now_ms_text(), queue.session
 end
 
--- A script that has called `push` or `count_new` calls this once, at its end.
+-- A script that has called `push` calls this once, at its end.
 function M.flush()
   for tenant, count in pairs(M.unflushed) do
     call('HINCRBY', keys.tenant .. tenant, 'queued', digits(count))
@@ -31,15 +34,39 @@ function M.flush()
   end
 end
 
--- The job's hash must exist. Returns whether the session needs placement.
-function M.push(queue, job, size)
-  local worker, state = queue.worker, queue.state
-  local count = call('RPUSH', keys.queue .. queue.session, job)
-  M.count_new(queue, size, worker and state == 'idle' and 'ready' or state)
-  if worker and state == 'idle' then
-    notify.wake(worker, 'job', queue.session)
-  elseif not worker and state ~= 'orphaned' and (state ~= 'waiting' or count == 1) then
-    sessions.await_worker(queue.session)
+-- The first `limit` of the queued jobs that need a worker, or with 0 all. The ordered ones come first.
+function M.waiting_jobs(session, limit)
+  local jobs = call('LRANGE', keys.queue .. session, 0, limit - 1)
+  for _, entry in ipairs((limit == 0 or #jobs < limit) and parallel.entries(session, limit == 0) or {}) do
+    if entry.is_parallel and not entry.is_request and entry.state == 'queued' then
+      jobs[#jobs + 1] = entry.job
+    end
+  end
+  return jobs
+end
+
+function M.head(session)
+  return M.waiting_jobs(session, 1)[1]
+end
+
+-- The job's hash must exist. `kind` has its `class`, `parallel` and `process`. Returns whether the
+-- session needs placement.
+function M.push(queue, job, size, kind)
+  local session, worker, state = queue.session, queue.worker, queue.state
+  local is_unplaced = not worker and state ~= 'orphaned'
+  local is_first = is_unplaced and (state ~= 'waiting' or not M.head(session))
+  local is_next = not kind.parallel and call('RPUSH', keys.queue .. session, job) == 1 and not queue.has_ordered_job
+  if kind.parallel or kind.process or kind.class == 'exclusive' then
+    parallel.add(session, job)
+  end
+  count_new(queue, size, worker and state == 'idle' and kind.class ~= 'request' and 'ready' or state)
+  if kind.parallel or is_next or state == 'idle' then
+    notify.wake(worker, 'job', session)
+  end
+  if kind.class == 'request' and is_unplaced then
+    parallel.answer_requests(session)
+  elseif is_first then
+    sessions.await_worker(session)
     return true
   end
 end

@@ -1,5 +1,6 @@
 -- A session's hash, its owner and its sandbox.
-local process_requests = require('process_requests')
+local parallel = require('parallel')
+local queue = require('queue')
 local running = require('running')
 local util = require('util')
 local M = {}
@@ -73,10 +74,10 @@ end
 -- Without a `fence` it gets a new one. The time keeps that rising even if Redis has lost the last.
 function M.set_owner(session, worker, fence)
   local key = keys.session .. session
-  local last, job, reach = hmget(key, 'fence', 'job', 'reach')
+  local last, reach = hmget(key, 'fence', 'reach')
   M.clear_owner(session)
   call('HSET', key, 'worker', worker, 'fence', fence or digits(math.max((last or 0) + 1, now_us())),
-    'state', job and 'busy' or 'ready', 'placed_at', now_ms())
+    'state', running.all(session, true)[1] and 'busy' or 'ready', 'placed_at', now_ms())
   call('SADD', keys.owned .. worker, session)
   call('ZREM', keys.retention, session)
   if reach then
@@ -102,7 +103,7 @@ end
 function M.await_worker(session)
   local key, profile = keys.session .. session, '*'
   if not is_pseudo(session) then
-    profile = call('HGET', keys.job .. call('LINDEX', keys.queue .. session, 0), 'profile')
+    profile = call('HGET', keys.job .. queue.head(session), 'profile')
       or call('HGET', key, 'profile') or fallback_profile()
   end
   local list = profile .. ':' .. tenant_of(session)
@@ -122,8 +123,8 @@ end
 -- Sets the state of a session that has no worker, no sandbox and no running job.
 function M.deactivate(session)
   local key = keys.session .. session
-  process_requests.each(session, 0, process_requests.answer_without_sandbox)
-  if call('EXISTS', keys.queue .. session) == 1 then
+  parallel.answer_requests(session, true)
+  if queue.head(session) then
     M.await_worker(session)
   else
     call('HSET', key, 'state', call('HEXISTS', key, 'workspace') == 1 and 'hibernated' or 'idle')

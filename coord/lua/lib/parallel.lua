@@ -1,0 +1,94 @@
+-- Parallel jobs bypass their session's ordered queue: those marked `parallel`, and process requests.
+-- Each is in the session's parallel list from its admission until it ends. So are the ordered jobs
+-- that must keep their place among them: the start of a process, and exclusive jobs.
+--
+-- A job's `class` is "task" (the worker does it), "exclusive" (a task that ends the sandbox), "run"
+-- (the guest does it, and remembers it) or "request" (a run about a process, which needs no sandbox).
+local notify = require('notify')
+local outcomes = require('outcomes')
+local queue = require('queue')
+local M = { MAX_RUNNING = 64 }
+
+local WINDOW = 128 -- how far into the list a job can start
+
+function M.add(session, job)
+  if call('HSETNX', keys.job .. job, 'listed', 1) == 1 then
+    call('RPUSH', keys.parallel .. session, job)
+    call('HINCRBY', keys.session .. session, 'listed', 1)
+  end
+end
+
+-- The list's entries, or with `all` false those that can have started. One `is_blocked` if it must
+-- wait for an earlier one: an exclusive job for all, and others for those of the same process. Nothing
+-- waits for a read or a list, which may be a long poll.
+function M.entries(session, all)
+  local entries, busy_processes, has_earlier = {}, {}, false
+  for i, job in ipairs(call('LRANGE', keys.parallel .. session, 0, all and -1 or WINDOW - 1)) do
+    local state, class, parallel, process, retry = hmget(keys.job .. job, 'state', 'class', 'parallel', 'process', 'retry')
+    entries[i] = { job = job, state = state, is_parallel = parallel, is_request = class == 'request',
+      is_blocked = class == 'exclusive' and has_earlier or busy_processes[process] }
+    if class ~= 'exclusive' and not (class == 'request' and retry) then
+      has_earlier = true
+      busy_processes[process or ''] = true
+    end
+  end
+  return entries
+end
+
+-- Sets the state of a session that has a worker. Process requests do not count, so that they keep no
+-- session from hibernating. Returns whether take.lua may have something to do.
+function M.update_state(session)
+  local is_running, is_queued, has_queued = false, call('EXISTS', keys.queue .. session) == 1, false
+  for _, entry in ipairs(M.entries(session)) do
+    has_queued = has_queued or entry.state == 'queued'
+    if entry.is_parallel and not entry.is_request then
+      is_running, is_queued = is_running or entry.state == 'running', is_queued or entry.state == 'queued'
+    end
+  end
+  local job, yield = hmget(keys.session .. session, 'job', 'yield')
+  call('HSET', keys.session .. session, 'state', (job or is_running) and 'busy' or is_queued and 'ready' or 'idle')
+  return has_queued or (not job and (is_queued or yield))
+end
+
+-- For a listed job that has ended.
+function M.remove(session, job)
+  call('LREM', keys.parallel .. session, 1, job)
+  call('HDEL', keys.job .. job, 'listed')
+  if call('HINCRBY', keys.session .. session, 'listed', -1) == 0 then
+    call('HDEL', keys.session .. session, 'listed')
+  end
+  local worker = call('HGET', keys.session .. session, 'worker')
+  if worker and M.update_state(session) then
+    notify.wake(worker, 'job', session)
+  end
+end
+
+function M.answer_without_sandbox(job)
+  local state, op, listed = hmget(keys.job .. job, 'state', 'op', 'listed')
+  if state == 'queued' and listed then
+    queue.remove(job)
+  end
+  if op == 'list' then
+    outcomes.store(job, 'completed', '{"status":"completed","ok":true,"processes":[]}')
+  elseif op == 'write' and state == 'running' then
+    outcomes.fail(job, 'lost', 'sandbox_lost', false,
+      'the sandbox is gone, and the process may or may not have got the data')
+  else
+    outcomes.fail(job, 'rejected', 'not_found', false, 'the session has no sandbox, and so no process: start it')
+  end
+end
+
+-- For a session with no worker and no sandbox: answers the requests that wait for no `start`.
+function M.answer_requests(session, all)
+  local starting = {}
+  for _, entry in ipairs(M.entries(session, all)) do
+    local process = call('HGET', keys.job .. entry.job, 'process')
+    if not entry.is_request then
+      starting[process or ''] = true
+    elseif not starting[process] then
+      M.answer_without_sandbox(entry.job)
+    end
+  end
+end
+
+return M
