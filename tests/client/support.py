@@ -49,6 +49,22 @@ def assert_is_free(session):
     assert "/proc/" in listing and "sleep 1000" not in listing
 
 
+def wait_script(path):
+    """A script that ends when the file exists."""
+    return f"until test -e {path}; do sleep 0.02; done"
+
+
+def rendezvous(count):
+    """Scripts that end only if they all run at the same time. Each prints its number."""
+    others = "; ".join(wait_script(f"arrived-{n}") for n in range(count))
+    return [f"touch arrived-{n}; {others}; echo {n}" for n in range(count)]
+
+
+def is_sleeping(session):
+    """Whether a `sleep 1000` runs. Unlike the session's queue, this shows a parallel job too."""
+    return "sleep 1000" in session.exec(r"cat /proc/[0-9]*/cmdline | tr '\0' ' '").stdout
+
+
 def workspace_of(fleet, session):
     """The sandbox's /workspace as the host sees it."""
     return fleet.site.workspace(fleet, session.status().raw["sandbox"])

@@ -8,7 +8,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from client.support import assert_is_free, await_job, env_of, png
+from client.support import env_of, is_sleeping, png, rendezvous, wait_script
 from harness.skills import skill_md
 from harness.util import PATIENCE, b64, unique, wait_for
 
@@ -53,13 +53,49 @@ def test_tools_images_and_cancelling(fleet, client, tmp_path, protocol):
 
             forever = {"command": "sleep 1000", "timeout_sec": 1000}
             call = asyncio.create_task(mcp.call_tool("exec", forever))
-            await asyncio.to_thread(await_job, session)
+            gated = {"command": f"{wait_script('gate')}; echo alive", "timeout_sec": PATIENCE}
+            other = asyncio.create_task(mcp.call_tool("exec", gated))
+            await asyncio.to_thread(wait_for, lambda: is_sleeping(session), "the command to start")
             call.cancel()
-            await asyncio.to_thread(assert_is_free, session)
+            await asyncio.to_thread(wait_for, lambda: not is_sleeping(session), "its end")
+            await mcp.call_tool("write", {"path": "gate", "content": ""})
+            assert (await other).content[0].text == "alive"
 
     asyncio.run(main())
     assert (tmp_path / "note.txt").read_text() == "hello"
     assert session.exec("test -e plot.png").ok
+
+
+def test_requests_overlap_and_a_delivery_waits_for_earlier_commands(fleet, tmp_path):
+    async def main():
+        async with served(fleet, "--output", tmp_path) as mcp:
+            calls = [
+                mcp.call_tool(
+                    "exec", {"command": f"{script} > outbox/mcp/{n}", "timeout_sec": PATIENCE}
+                )
+                for n, script in enumerate(rendezvous(3))
+            ]
+            *_, delivered = await asyncio.gather(*calls, mcp.call_tool("deliver"))
+            return delivered.content[0].text.splitlines()
+
+    assert sorted(asyncio.run(main())) == [f"The user has {tmp_path}/{n}" for n in range(3)]
+
+
+def test_calls_beyond_the_limit_are_refused(fleet, client):
+    session = client.session(unique())
+    process = session.start("p", "read line")
+
+    async def main():
+        async with served(fleet, "-s", session.name) as mcp:
+            wait = {"name": "p", "wait_sec": 300}
+            calls = [asyncio.create_task(mcp.call_tool("output", wait)) for _ in range(129)]
+            [refused], waiting = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+            assert refused.result().is_error and "128 calls" in refused.result().content[0].text
+            await asyncio.to_thread(process.write, "\n")
+            assert not any(result.is_error for result in await asyncio.gather(*waiting))
+            assert not (await mcp.call_tool("output", wait)).is_error
+
+    asyncio.run(main())
 
 
 def test_the_outbox_is_left_alone_until_it_is_delivered(fleet, client, tmp_path):
@@ -143,10 +179,10 @@ def test_its_end_cancels_a_running_command(fleet, client, end, code):
             print(json.dumps({"jsonrpc": "2.0"} | message), file=server.stdin, flush=True)
             if message["method"] == "initialize":
                 assert "result" in json.loads(server.stdout.readline())
-        await_job(session)
+        wait_for(lambda: is_sleeping(session), "the command to start")
         end(server)
         assert server.wait(PATIENCE) == code
-    assert_is_free(session)
+    wait_for(lambda: not is_sleeping(session), "the command to end")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from jsonschema import Draft202012Validator
 from harness.skills import skill_md
 
 NAMES = ["exec", "read", "write", "edit", "glob", "grep", "activate", "register"]
+NAMES += ["start", "output", "stop"]
 
 
 def said(tools, name, **arguments):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import assert_type
 
-from boxfleet import AsyncFleet, Asyncio, Fleet, Session, Turn
+from boxfleet import AsyncFleet, Asyncio, Fleet, Session, ToolResult, Turn
 from boxfleet.results import Chunk, ExecResult
 
 
@@ -13,12 +13,20 @@ def blocking(fleet: Fleet) -> None:
     assert_type(assert_type(session.turn(), Turn).collect().save("out"), list[Path])
     assert_type(session.files.read("a").content, str)
     assert_type(list(session.stream("true")), list[Chunk])
+    assert_type(session.exec("true", parallel=True), ExecResult)
+    assert_type(session.files.read_bytes("a", parallel=True), bytes)
+    assert_type(session.start("p", "true", parallel=True).name, str)
+    assert_type(session.tools().call_all([("exec", "{}"), ("read", {}, "id")]), list[ToolResult])
+    session.exec("true", parallel="yes")  # type: ignore[arg-type]
     session.exec("true", timeout=5)  # type: ignore[call-arg]
 
 
 async def awaited(fleet: AsyncFleet) -> None:
     session = assert_type(fleet.session("s"), Session[Asyncio])
     assert_type(await session.exec("true"), ExecResult)
+    assert_type(await session.exec("true", parallel=True), ExecResult)
+    assert_type(await session.files.read_bytes("a", parallel=True), bytes)
+    assert_type(await session.tools().call_all([("exec", "{}")]), list[ToolResult])
     turn = assert_type(await session.turn(), Turn[Asyncio])
     assert_type(await (await turn.collect()).save("out"), list[Path])
     async for chunk in session.stream("true"):

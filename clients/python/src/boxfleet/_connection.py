@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from ._blobs import Blobs
 from ._call import Call, new_id
 from ._modes import Handle, M, Mode
+from ._ordering import Access, CallOrder, Slot
 from ._records import Json
 from ._settings import Settings
 from ._transport import Transport
@@ -33,6 +34,7 @@ class Connection:
         self.settings, self.blobs = settings, blobs
         self.implied_tenant: str | None = None
         """The tenant of jobs that name none, which depends on the jobs topic."""
+        self.order = CallOrder()
         self._lock = threading.Lock()
         self._transport: Transport | None = None
         self._is_closed = False
@@ -62,6 +64,7 @@ class Connection:
         if self._transport:
             self._transport.disown()
         self._lock, self._transport = threading.Lock(), None
+        self.order = CallOrder()
         self.blobs.disconnect()
 
 
@@ -125,6 +128,13 @@ class Scope(Generic[M]):
     def narrowed(self, **fields: Any) -> "Scope[M]":
         return Scope(self.mode, self.connection, {**self.common, **fields})
 
+    def ordered(
+        self, access: Access, process: str | None = None
+    ) -> contextlib.AbstractContextManager[Slot]:
+        """Gives a call its position among this client's tool calls in the session."""
+        session = self.common.get("tenant"), self.common["session"]
+        return self.connection.order.enter(session, access, process)
+
     async def calling(self, fields: Json) -> contextlib.AbstractContextManager[Call]:
         """Waits until the transport is ready, and returns its `sending` context for the job."""
         transport = self.connection.transport()
@@ -133,12 +143,12 @@ class Scope(Generic[M]):
             self.connection.settings.patience_sec + _job_timeout_sec(fields), MAX_WAIT_SEC
         )
         # The job must not start long after its caller has timed out, even if the cancel is lost.
-        job = {
-            "id": new_id(),
-            "expires_at": _timestamp(int(time.time() + timeout + CLOCK_SKEW_SEC)),
-        }
+        expires_at = _timestamp(int(time.time() + timeout + CLOCK_SKEW_SEC))
+        job: dict[str, Any] = {"id": new_id(), "expires_at": expires_at}
         for given in (self.common, fields, {"reply_to": reply_to}):
             job.update((name, value) for name, value in given.items() if value is not None)
+        if job.get("parallel") is False:
+            del job["parallel"]  # so that it is the same job as one that an earlier client sent
         return transport.sending(Call(job, timeout))
 
     async def run(self, kind: type[R], type: str, /, **fields: Any) -> R:

@@ -19,6 +19,7 @@ class LaunchOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     stdin: str | bytes | None
     timeout_sec: float | None
+    parallel: bool
 
 
 class ExecOptions(LaunchOptions, total=False):

@@ -24,7 +24,10 @@ async def read_whole(scope: Scope[Any], type: str, **fields: Any) -> bytes:
 
 
 class Files(Scoped[M]):
-    """Paths are below /workspace, and relative ones start there."""
+    """Paths are below /workspace, and relative ones start there.
+
+    With `parallel`, a call neither waits for the session's queue nor holds it up.
+    """
 
     @operation
     async def read(
@@ -34,18 +37,23 @@ class Files(Scoped[M]):
         offset: int | None = None,
         limit: int | None = None,
         byte_offset: int | None = None,
+        parallel: bool = False,
     ) -> Page:
         """A page of a text file, from the line `offset`, or of a directory's entries."""
         fields = {"offset": offset, "limit": limit, "byte_offset": byte_offset}
-        return await self._scope.run(Page, "file", op="read", path=path, **fields)
+        return await self._scope.run(
+            Page, "file", op="read", path=path, parallel=parallel, **fields
+        )
 
     @operation
-    async def read_bytes(self, path: str) -> bytes:
+    async def read_bytes(self, path: str, *, parallel: bool = False) -> bytes:
         """A whole file."""
-        return await read_whole(self._scope, "file", path=path)
+        return await read_whole(self._scope, "file", path=path, parallel=parallel)
 
     @operation
-    async def write(self, path: str, content: str | bytes, *, append: bool = False) -> Change:
+    async def write(
+        self, path: str, content: str | bytes, *, append: bool = False, parallel: bool = False
+    ) -> Change:
         """Up to 512 KiB, replacing a file is atomic. More is appended in pieces.
 
         Text is appended in the file's own encoding, and bytes as they are.
@@ -59,24 +67,33 @@ class Files(Scoped[M]):
                 if as_text
                 else {"content": piece.base64, "encoding": "base64"}
             )
-            return await self._scope.run(Change, "file", op="write", path=path, mode=mode, **fields)
+            return await self._scope.run(
+                Change, "file", op="write", path=path, mode=mode, parallel=parallel, **fields
+            )
 
         return await send_in_pieces(content, send, as_text=as_text)
 
     @operation
-    async def edit(self, path: str, old: str, new: str, *, all: bool = False) -> Change:
+    async def edit(
+        self, path: str, old: str, new: str, *, all: bool = False, parallel: bool = False
+    ) -> Change:
         """Replaces the one occurrence of `old`, or `all` of them."""
         return await self._scope.run(
-            Change, "file", op="edit", path=path, old=old, new=new, all=all
+            Change, "file", op="edit", path=path, old=old, new=new, all=all, parallel=parallel
         )
 
     @operation
     async def glob(
-        self, pattern: str, *, path: str | None = None, offset: int | None = None
+        self,
+        pattern: str,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        parallel: bool = False,
     ) -> Paths:
         """A page of the paths that match: the user's own files first, and of those the newest."""
         return await self._scope.run(
-            Paths, "file", op="glob", pattern=pattern, path=path, offset=offset
+            Paths, "file", op="glob", pattern=pattern, path=path, offset=offset, parallel=parallel
         )
 
     @operation
@@ -87,7 +104,8 @@ class Files(Scoped[M]):
         path: str | None = None,
         include: str | None = None,
         offset: int | None = None,
+        parallel: bool = False,
     ) -> Matches:
         """A page of the lines that match a Perl-compatible regular expression."""
-        fields = {"path": path, "include": include, "offset": offset}
+        fields = {"path": path, "include": include, "offset": offset, "parallel": parallel}
         return await self._scope.run(Matches, "file", op="grep", pattern=pattern, **fields)

@@ -23,7 +23,8 @@ from .errors import BoxfleetError
 
 TURN = "mcp"
 SHUTDOWN_TIMEOUT_SEC = 10
-READ_ONLY_TOOLS = {"read", "glob", "grep"}
+READ_ONLY_TOOLS = {"read", "glob", "grep", "output"}
+MAX_CALLS = 128  # in progress. The fleet runs 64 of a session's jobs at once, and queues the rest.
 
 
 def _answer(text: str, is_error: bool) -> types.CallToolResult:
@@ -44,6 +45,7 @@ class Service:
         )
         self._delivers = DELIVER in names
         self._outbox: Outbox | None = None
+        self._calls = 0
         self._pending_remarks: list[str] = []
         """Remarks on the server's own first job. They go with the first result, since not every
         client gives its model the server's instructions."""
@@ -89,7 +91,14 @@ class Service:
     async def _call_tool(
         self, _context: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        result = await self._run_tool(params)
+        """The SDK runs each request in a task of its own, and cancels only that one on request."""
+        if self._calls >= MAX_CALLS:
+            return _answer(f"Error: {MAX_CALLS} calls are in progress: retry when one ends", True)
+        self._calls += 1
+        try:
+            result = await self._run_tool(params)
+        finally:
+            self._calls -= 1
         result.content += [types.TextContent(text=remark) for remark in self._pending_remarks]
         self._pending_remarks = []
         return result

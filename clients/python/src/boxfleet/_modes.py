@@ -8,6 +8,7 @@ and `run_blocking` runs it to its end with no event loop.
 import asyncio
 import contextlib
 import functools
+import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -84,6 +85,31 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         value: T = stop.value
         return value
     raise AssertionError("a blocking operation was suspended")
+
+
+def run_on_new_loop(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Blocks until an asyncio coroutine has ended. An interrupt of the caller cancels it.
+
+    It uses a thread, as the caller's may already run an event loop, as in a notebook.
+    """
+    interrupted: Future[None] = new_future()
+    ended: Future[asyncio.Task[T]] = new_future()
+
+    async def main() -> None:
+        task = asyncio.create_task(coroutine)
+        interrupt = asyncio.create_task(Asyncio().wait(interrupted))
+        interrupt.add_done_callback(lambda _: task.cancel())
+        await asyncio.wait([task])
+        ended.set_result(task)
+
+    thread = threading.Thread(target=asyncio.run, args=[main()], name="boxfleet-calls", daemon=True)
+    try:
+        thread.start()
+        return ended.result().result()
+    finally:
+        interrupted.set_result(None)
+        if thread.is_alive():
+            thread.join()
 
 
 class Handle(Generic[M]):

@@ -8,6 +8,7 @@ from ._connection import Scope, Scoped, as_list
 from ._exec import Command, ExecOptions, Stream, exec_job, exec_result, launch_fields
 from ._files import Files
 from ._modes import M, operation
+from ._ordering import Access
 from ._process import Process, StartOptions
 from ._skills import Catalog, RegisterOptions
 from ._sources import Attachment, LocalPath, Url
@@ -42,7 +43,8 @@ class Session(Scoped[M]):
     async def exec(self, command: Command, **options: Unpack[ExecOptions]) -> ExecResult:
         """Runs a shell script, or a list of a program and its arguments.
 
-        An exit code other than 0 is raised only with `check`.
+        An exit code other than 0 is raised only with `check`. With `parallel`, the command neither
+        waits for the session's queue nor holds it up.
         """
         with await self._scope.calling(exec_job(command, options)) as call:
             return exec_result(await self._mode.wait(call.result), options)
@@ -73,13 +75,16 @@ class Session(Scoped[M]):
     @operation
     async def register(self, path: str, **options: Unpack[RegisterOptions]) -> Registration:
         """Publishes a directory of the sandbox as a skill. `Fleet.register` takes local ones."""
-        return await self._scope.run(Registration, "register", source={"path": path}, **options)
+        with self._scope.ordered(Access.EXPORT) as slot:
+            await slot.wait(self._mode)
+            return await self._scope.run(Registration, "register", source={"path": path}, **options)
 
     @operation
     async def activate(self, skill: str | Skill | Registration) -> Activation:
         """Stages a skill: by name the catalog's version, and otherwise exactly the one given."""
         digest = None if isinstance(skill, str) else _info(skill).digest
-        return await self._scope.run(Activation, "activate", skill=_name(skill), digest=digest)
+        with self._scope.ordered(Access.WRITE):
+            return await self._scope.run(Activation, "activate", skill=_name(skill), digest=digest)
 
     @operation
     async def deactivate(self, skill: str | Skill | Registration) -> Deactivation:
@@ -99,7 +104,8 @@ class Session(Scoped[M]):
         Its directories are emptied first, unless `append` continues an earlier turn.
         """
         name = os.urandom(4).hex() if name is None else str(name)
-        return await begin_turn(self._scope, name, as_list(attachments, "attachments"), append)
+        with self._scope.ordered(Access.WRITE):
+            return await begin_turn(self._scope, name, as_list(attachments, "attachments"), append)
 
     @operation
     async def purge_turns(self, *, older_than_sec: int = 0) -> int:
@@ -112,7 +118,7 @@ class Session(Scoped[M]):
     def tools(
         self, names: Iterable[str] | None = None, *, replace_any_skill: bool = False
     ) -> Tools[M]:
-        """This session as tools for a model: all eight, or those named.
+        """This session as tools for a model: all of them, or those named.
 
         `register` replaces only skills that a model registered, unless `replace_any_skill`.
         """
@@ -126,9 +132,9 @@ class Session(Scoped[M]):
 
     @operation
     async def cancel(self) -> str | None:
-        """Cancels the running job and all queued ones in one step, whoever sent them.
+        """Cancels all running and queued jobs in one step, whoever sent them.
 
-        Returns the id of the first, which is the one that ran, or None if there was none.
+        Returns the id of the first, or None if there was none.
         """
         result = await self._scope.run(Result, "cancel", all=True)
         return next(iter(result.raw["cancelled"]), None)

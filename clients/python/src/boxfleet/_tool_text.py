@@ -14,7 +14,7 @@ def describe(tool: str, result: Json) -> str:
     """Remarks are in brackets, which sets them apart from the contents of files."""
     is_complete = result["status"] == "completed"
     formatter = _dropped if result.get("output_dropped") else _FORMATTERS[tool]
-    lines = [*formatter(result)] if is_complete or tool == "exec" else []
+    lines = [*formatter(result)] if is_complete or tool in ("exec", "output") else []
     if not is_complete:
         lines.append(f"Error: {result.get('error', {}).get('message', result['status'])}")
     return "\n".join([*lines, *remarks(result)])
@@ -43,7 +43,7 @@ def _dropped(result: Json) -> Iterator[str]:
         yield f"[exit code {result['exit_code']}]"
 
 
-def _exec(result: Json) -> Iterator[str]:
+def _streams(result: Json) -> Iterator[str]:
     for channel in ("stdout", "stderr"):
         if text := result.get(channel):
             if channel == "stderr":
@@ -56,6 +56,10 @@ def _exec(result: Json) -> Iterator[str]:
             "[the output is not UTF-8, and each invalid byte is shown as \ufffd: if it is text, "
             "pipe it through `iconv -f ENCODING -t UTF-8`]"
         )
+
+
+def _exec(result: Json) -> Iterator[str]:
+    yield from _streams(result)
     if result.get("oom_killed"):
         yield "[killed for using too much memory]"
     elif result.get("signal") and result["status"] == "completed":
@@ -64,6 +68,38 @@ def _exec(result: Json) -> Iterator[str]:
         yield f"[exit code {result['exit_code']}]"
     elif result["ok"] and not (result["stdout"] or result["stderr"]):
         yield "[no output]"
+
+
+def _start(result: Json) -> Iterator[str]:
+    yield f"Started {result['name']} in the background."
+
+
+def _output(result: Json) -> Iterator[str]:
+    if dropped := result["dropped_bytes"]:
+        yield f"[{dropped} bytes of output were dropped before they were read]"
+    yield from _streams(result)
+    if result["status"] != "completed":
+        return
+    if not (result["stdout"] or result["stderr"]):
+        yield "[no new output]"
+    if result.get("truncated"):
+        yield "[there is more: call output again]"
+    yield f"[{_process_state(result)}]"
+
+
+def _stop(result: Json) -> Iterator[str]:
+    yield f"{result['name']} is stopped."
+    yield f"[{_process_state(result)}]"
+
+
+def _process_state(result: Json) -> str:
+    if result["running"]:
+        return "still running"
+    if result.get("oom_killed"):
+        return "killed for using too much memory"
+    if result.get("signal"):
+        return f"killed by signal {result['signal']}"
+    return f"exit code {result['exit_code']}"
 
 
 def _read(result: Json) -> Iterator[str]:
@@ -132,4 +168,7 @@ _FORMATTERS: dict[str, Callable[[Json], Iterator[str]]] = {
     "grep": _grep,
     "activate": _activate,
     "register": _register,
+    "start": _start,
+    "output": _output,
+    "stop": _stop,
 }

@@ -1,5 +1,6 @@
 """A session as tools for a model: their definitions, the dispatcher, and the system prompt."""
 
+import asyncio
 import copy
 import json
 from collections.abc import Iterable, Mapping
@@ -8,8 +9,10 @@ from importlib import resources
 from typing import Any, Literal
 
 from . import _tool_text
+from ._background import OutputReader
 from ._connection import Scope, Scoped, as_list
-from ._modes import M, operation
+from ._modes import Asyncio, M, operation, run_on_new_loop
+from ._ordering import Access
 from ._records import Json
 from ._skills import Catalog
 from ._turn import Turn
@@ -23,20 +26,38 @@ DEFINITIONS: dict[str, Json] = {
 DELIVER = "deliver"
 """The tool that the MCP server adds."""
 
+ACCESS = {
+    "exec": Access.RUN,
+    "read": Access.READ,
+    "write": Access.WRITE,
+    "edit": Access.WRITE,
+    "glob": Access.READ,
+    "grep": Access.READ,
+    "activate": Access.WRITE,
+    "register": Access.EXPORT,
+    "start": Access.START,
+    "output": Access.OUTPUT,
+    "stop": Access.STOP,
+}
+
 # Less than a job's default, as every byte of it is paid for in each later request to the model.
 OUTPUT_LIMIT = 30_000
 
 FILE_TEXT_ARGUMENTS = {"content", "old", "new"}
-NUMBER_ARGUMENTS = {"offset", "limit", "byte_offset", "timeout_sec"}
+NUMBER_ARGUMENTS = {"offset", "limit", "byte_offset", "timeout_sec", "wait_sec"}
 
 SANDBOX_PROMPT = (
     "You have a Linux sandbox. Its directory /workspace lasts for the whole conversation."
 )
+NOT_RUN = "Error: this call was not run, as an earlier call that it waited for was cancelled"
+
+Arguments = Mapping[str, Any] | str | None
+ToolCall = tuple[str, Arguments] | tuple[str, Arguments, str | None]
 
 
 @dataclass(frozen=True)
 class ToolResult:
-    """What to tell the model. `result` is the job's, unless the call was invalid and not sent."""
+    """What to tell the model. `result` is the job's, or None if no job was sent."""
 
     text: str
     is_error: bool
@@ -49,6 +70,7 @@ class Tools(Scoped[M]):
     ) -> None:
         super().__init__(scope)
         self._replace_any_skill = replace_any_skill
+        self._output = OutputReader(OUTPUT_LIMIT)
         self.names = tuple(DEFINITIONS if names is None else as_list(names, "names"))
         for name in self.names:
             if name not in DEFINITIONS:
@@ -75,30 +97,74 @@ class Tools(Scoped[M]):
         return "\n\n".join(part for part in parts if part)
 
     @operation
-    async def call(
-        self, name: str, arguments: Mapping[str, Any] | str | None, *, id: str | None = None
-    ) -> ToolResult:
+    async def call(self, name: str, arguments: Arguments, *, id: str | None = None) -> ToolResult:
         """Runs a model's tool call, whose arguments may still be JSON text.
 
         The model's mistakes and the job's errors are returned for it to read, and not raised.
-        With an `id`, the same call made again gets the first one's result.
+        With an `id`, the same call made again gets the first one's result. Calls from several
+        threads or tasks overlap, except where one depends on an earlier one.
         """
+        return await self._call(self._scope, name, arguments, id)
+
+    @operation
+    async def call_all(self, calls: Iterable[ToolCall]) -> list[ToolResult]:
+        """Runs the calls of one reply together, and returns their results in the same order.
+
+        Each is `(name, arguments)` or `(name, arguments, id)`. An exception cancels the others.
+        """
+        batch = list(calls)
+        scope = Scope(Asyncio(), self._scope.connection, self._scope.common)
+
+        async def run_batch() -> list[ToolResult]:
+            tasks = [asyncio.create_task(self._call(scope, *call)) for call in batch]
+            try:
+                return await asyncio.gather(*tasks)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+        if isinstance(self._mode, Asyncio):
+            return await run_batch()
+        return run_on_new_loop(run_batch())
+
+    async def _call(
+        self, scope: Scope[Any], name: str, arguments: object, id: str | None = None
+    ) -> ToolResult:
         try:
-            type, fields = self._job(name, arguments)
+            if name not in self.names:
+                raise ValueError(_no_such_tool(name, self.names))
+            fields = _checked_arguments(name, arguments)
         except ValueError as error:
             return ToolResult(str(error), is_error=True)
-        try:
-            result = await self._scope.run(Result, type, id=id, **fields)
-        except (JobError, OutputDropped) as error:
-            result = error.result
+        with scope.ordered(ACCESS[name], fields.get("name")) as slot:
+            # A cancel of the whole session cannot reach a call that has not been sent yet.
+            if not await slot.wait(scope.mode):
+                slot.was_cancelled = True
+                return ToolResult(NOT_RUN, is_error=True)
+            result = await self._run(scope, name, fields, id)
+            slot.was_cancelled = result.status == "cancelled"
         return ToolResult(_tool_text.describe(name, result.raw), not result.ok, result)
 
-    def _job(self, name: str, arguments: object) -> tuple[str, Json]:
-        if name not in self.names:
-            raise ValueError(_no_such_tool(name, self.names))
-        fields = _checked_arguments(name, arguments)
+    async def _run(
+        self, scope: Scope[Any], name: str, fields: dict[str, Any], id: str | None
+    ) -> Result:
+        if name == "output":
+            wait_sec, until = float(fields.get("wait_sec", 0)), fields.get("until", "")
+            return Result.from_json(await self._output.read(scope, fields["name"], wait_sec, until))
+        type, job = self._job(name, fields)
+        try:
+            return await scope.run(Result, type, id=id, **job)
+        except (JobError, OutputDropped) as error:
+            return error.result
+
+    def _job(self, name: str, fields: dict[str, Any]) -> tuple[str, Json]:
         if name == "exec":
-            return "exec", {**fields, "output_limit": OUTPUT_LIMIT}
+            return "exec", {**fields, "output_limit": OUTPUT_LIMIT, "parallel": True}
+        if name == "start":
+            return "process", {"op": "start", **fields, "parallel": True}
+        if name == "stop":
+            return "process", {"op": "stop", **fields}
         if name == "activate":
             return "activate", fields
         if name == "register":
@@ -106,7 +172,7 @@ class Tools(Scoped[M]):
             return "register", {"source": source, "by_model": not self._replace_any_skill, **fields}
         if name == "read" and "byte_offset" in fields and fields.get("offset") == 1:
             del fields["offset"]  # the default, which the job would take for a conflict
-        return "file", {"op": name, **fields}
+        return "file", {"op": name, **fields, "parallel": True}
 
 
 def _no_such_tool(name: str, known: Iterable[str]) -> str:
@@ -123,7 +189,7 @@ def _is_blank(key: str, value: object) -> bool:
 def _checked_arguments(name: str, arguments: object) -> dict[str, Any]:
     """Only the schema's names pass, or a model could choose its own tenant or session.
 
-    The fleet validates the values.
+    The fleet validates the values, except for those that the client itself uses.
     """
     if isinstance(arguments, str):
         try:
@@ -141,4 +207,17 @@ def _checked_arguments(name: str, arguments: object) -> dict[str, Any]:
     for key in schema["required"]:
         if key not in fields:
             raise ValueError(f"{name} needs the argument {key!r}")
+    for key in ("name", "until"):
+        if not isinstance(fields.get(key, ""), str):
+            raise ValueError(f"the argument {key!r} must be a string")
+    if not _is_seconds(fields.get("wait_sec", 0)):
+        raise ValueError("the argument 'wait_sec' must be a number of seconds, from 0")
     return fields
+
+
+def _is_seconds(value: Any) -> bool:
+    """Like the fleet, it accepts a number that is written as a string."""
+    try:
+        return float(value) >= 0
+    except (TypeError, ValueError, OverflowError):
+        return False

@@ -11,6 +11,7 @@ from ._blobs import temp_file
 from ._connection import Scope, Scoped, rejection
 from ._kafka import log
 from ._modes import M, operation
+from ._ordering import Access
 from ._sources import Attachment, LocalPath, Uploader, Url
 from .errors import BlobError, BoxfleetError
 from .results import FileInfo, Transfer
@@ -59,15 +60,17 @@ class Turn(Scoped[M]):
         max_file_bytes: int | None = None,
         max_total_bytes: int | None = None,
     ) -> "Collected[M]":
-        """Takes every file out of the outbox."""
-        result = await _transfer(
-            self._scope,
-            "collect",
-            self.name,
-            max_files=max_files,
-            max_file_bytes=max_file_bytes,
-            max_total_bytes=max_total_bytes,
-        )
+        """Takes every file out of the outbox, after this client's earlier tool calls have ended."""
+        with self._scope.ordered(Access.EXPORT) as slot:
+            await slot.wait(self._mode)
+            result = await _transfer(
+                self._scope,
+                "collect",
+                self.name,
+                max_files=max_files,
+                max_file_bytes=max_file_bytes,
+                max_total_bytes=max_total_bytes,
+            )
         return Collected(self._scope, result)
 
 
