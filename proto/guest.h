@@ -130,27 +130,27 @@ MESSAGE(process_request, PROCESS_REQUEST)
 /* Standard input, or the data of a write to a file or process, follows as raw bytes. */
 #define EXEC_REQUEST(F)                                                                            \
     F(TEXT, run)                                                                                   \
-    F(BOOL, join)      /* never start it */                                                        \
-    F(TEXT, group)     /* it supersedes the earlier runs of this group */                          \
-    F(BOOL, transient) /* its reply is not kept, and a disconnect ends it */                       \
+    F(TEXT, group) /* it supersedes the earlier runs of this group */                              \
     F(TEXT, command)                                                                               \
     F(TEXT, shell)                                                                                 \
     F(TEXTS, argv)                                                                                 \
     F(TEXT, workdir)                                                                               \
     F(ENV, env)                                                                                    \
     F(INTEGER, timeout_ms)                                                                         \
-    F(INTEGER, limit) /* the bytes to keep of each output stream */                                \
-    F(BOOL, stream)                                                                                \
+    F(INTEGER, limit)   /* the bytes to keep of each output stream */                              \
     F(CONTENTS, skills) /* each active skill, to the name of its main file */                      \
     F(TEXT, env_of)     /* the skill whose Python environment applies */                           \
-    F(BOOL, skip_env_check)                                                                        \
-    F(TEXT, venv) /* the environment to use with skip_env_check */                                 \
+    F(TEXT, venv)       /* the environment to use with skip_env_check */                           \
     F(OBJECT, file, .fields = file_request_fields)                                                 \
     F(OBJECT, process_request, .fields = process_request_fields)                                   \
     F(TEXT, process) /* start it as a named process */                                             \
-    F(BOOL, pty)                                                                                   \
     F(INTEGER, rows)                                                                               \
-    F(INTEGER, columns)
+    F(INTEGER, columns)                                                                            \
+    F(BOOL, join)      /* never start it */                                                        \
+    F(BOOL, transient) /* its reply is not kept, and a disconnect ends it */                       \
+    F(BOOL, stream)                                                                                \
+    F(BOOL, skip_env_check)                                                                        \
+    F(BOOL, pty)
 MESSAGE(exec_request, EXEC_REQUEST)
 
 #define OUTPUT_SIZES(F)                                                                            \

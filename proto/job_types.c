@@ -13,7 +13,7 @@ static size_t type_count;
 JOB_TYPES(JOB_FIELDS, MESSAGE_ROW)
 
 #define JOB_ROW(name, type, op, class, flags, ...)                                                 \
-    {JOB_##name, type, op, class, flags, name##_job_fields},
+    {type, op, JOB_##name, class, flags, name##_job_fields},
 const struct job_type job_types[JOB_KIND_COUNT] = {JOB_TYPES(JOB_ROW, MESSAGE_MEMBER)};
 
 __attribute__((constructor)) static void list_type_names(void)

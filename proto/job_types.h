@@ -138,9 +138,9 @@ JOB_TYPES(JOB_STRUCT, MESSAGE_MEMBER)
 enum job_kind { JOB_TYPES(JOB_KIND, MESSAGE_MEMBER) JOB_KIND_COUNT };
 
 struct job_type {
-    enum job_kind kind;
     const char *type;
     const char *op; /* NULL if the type has no operations */
+    enum job_kind kind;
     enum job_class class;
     unsigned flags;
     const struct field *(*fields)(void);

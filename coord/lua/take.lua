@@ -43,7 +43,7 @@ local function hand_out(kind, session, seq, taken)
   if taken then
     local tenant = tenant_of(session.name)
     revisions[tenant] = revisions[tenant] or call('HGET', keys.catalogs, tenant) or -1
-    taken.catalog_revision, taken.queued_us = revisions[tenant], now_us() - taken.admitted_us
+    taken.catalog_revision, taken.queued_us = revisions[tenant], now_us() - taken.admitted
     total_bytes = total_bytes + #taken.body
   end
   entries[#entries + 1] = { kind = kind, session = session.name, fence = session.fence, seq = seq, job = taken }

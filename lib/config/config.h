@@ -93,7 +93,7 @@
     X(INT, user, "1000", 1, 2147483647, "docker, kubernetes")                                      \
     X(NUMBER, cpus, "1", 0, 4096, "")                                                              \
     X(INT, memory_mb, "512", 0, 1e9, "")                                                           \
-    X(INT, pids, "128", 0, 4194304, "")                                                            \
+    X(INT, pids, "512", 0, 4194304, "")                                                            \
     X(INT, workspace_mb, "4096", 0, 1e9, "")                                                       \
     X(BOOL, read_only_root, "true", 0, 0, "")                                                      \
     X(TEXT, network, "none", 0, 0, "")                                                             \

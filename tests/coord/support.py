@@ -19,6 +19,10 @@ def script_of_test(name):
     return max((s for s in SCRIPTS if name.startswith(f"test_{s}_")), key=len, default=None)
 
 
+def owner_of(claim):
+    return {"session": claim["session"], "fence": claim["fence"]}
+
+
 class Reply(dict):
     __getattr__ = dict.__getitem__
 
@@ -159,11 +163,14 @@ class Coord:
             "fingerprint": hashlib.sha256(body.encode()).hexdigest(),
             "session": session,
             "type": "exec",
+            "class": "run",
             "body": body,
         } | more
 
     def process_record(self, name, op, **more):
-        return self.record(name, body={"name": "p"}, type="process", op=op, **more)
+        kind = {"class": "request", "parallel": True, "retry": op in ("read", "list")}
+        kind = {"process": "p"} | (kind if op != "start" else {})
+        return self.record(name, type="process", op=op, **kind | more)
 
     def admit(self, *records, **more):
         """A string stands for a plain job of that id."""
@@ -194,10 +201,14 @@ class Coord:
         self.admit(self.record(name, session, **more))
         self.assign(session)
         [entry] = self.take().entries
-        claim = {"session": session, "fence": entry.fence, "seq": entry.seq}
+        claim = {"session": session, "fence": entry.fence, "id": name, "seq": entry.seq}
         if sandbox:
-            self.run("session_update", fields=sandbox, sent_to=sandbox["life"], **claim)
+            self.update(claim, fields=sandbox, sent_to=sandbox["life"])
         return claim
+
+    def update(self, claim, attempts=0, sent_to=None, **more):
+        job = {"id": claim["id"], "seq": claim["seq"], "attempts": attempts, "sent_to": sent_to}
+        return self.run("session_update", **owner_of(claim), jobs=[job], **more)
 
     def finish(self, claim, **more):
         return self.run("finish", **claim | {"status": "completed", "outcome": DONE} | more)

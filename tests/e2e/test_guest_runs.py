@@ -242,6 +242,7 @@ def test_a_refused_write_is_refused_again(guest):
 
 def test_a_process_start_can_be_joined_after_its_acknowledgement(guest):
     guest.run("start", "cat", process="p")
+    wait_for(lambda: guest.pids("cat"), "the program, which a stop would otherwise kill at once")
     guest.ack("start")
     assert guest.run("start", "cat", process="p")["running"]
     assert guest.reply(process_request(guest, "stop", "stop"))["signal"] == signal.SIGTERM

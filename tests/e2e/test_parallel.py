@@ -139,15 +139,16 @@ def test_hibernate_does_not_overtake_writes_to_a_process(session):
 
 
 def test_a_new_profile_waits_for_the_jobs_in_the_old_sandbox(new_fleet):
-    fleet = new_fleet(profiles={"default": {}, "other": {"env": {"WHERE": "other"}}})
+    fleet = new_fleet(profiles={"default": {}, "other": {"pids": 99}})
     session = fleet.session()
     old = start_held(session, "a", "echo old >f", parallel=True)
     began = fleet.await_file(session, "a.began")
-    new = session.start("cat f; echo $WHERE", profile="other", parallel=True)
+    new = session.start("cat f", profile="other", parallel=True)
     wait_for(lambda: session.op("status")["session_info"]["queued"] == 0, "the job to be taken")
     began.with_name("a.go").touch()
     expect_ok(fleet.client.result(old))
-    assert fleet.client.result(new)["stdout"] == "old\nother\n"
+    result = fleet.client.result(new)
+    assert (result["stdout"], result["sandbox_state"]) == ("old\n", "restored")
 
 
 def test_a_session_with_a_parallel_job_is_saved_but_not_idle(new_fleet):

@@ -55,7 +55,7 @@ def zipped(method):
     return out.getvalue()
 
 
-HELLO = frame(1, 0, b'{"version":1,"life":"abc"}')
+HELLO = frame(1, 0, b'{"version":2,"life":"abc"}')
 NEGATIVE_SIZE = tar(tarfile.GNU_FORMAT)[:483] + b"\xca" * 12 + tar(tarfile.GNU_FORMAT)[495:]
 TARS = [
     tar(tarfile.GNU_FORMAT),
