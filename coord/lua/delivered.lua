@@ -4,7 +4,7 @@ local retention = require('retention')
 
 for _, job in ipairs(args.jobs) do
   local key = keys.job .. job
-  local summary, holds, counted = hmget(key, 'brief', 'holds', 'counted')
+  local summary, holds, counted = hmget(key, 'summary', 'holds', 'counted')
   if summary and summary ~= '' and holds ~= '0' and not counted then
     call('HSET', key, 'counted', retention.count_outcome(job, call('HSTRLEN', key, 'outcome')))
   end

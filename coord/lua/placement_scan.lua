@@ -22,7 +22,7 @@ for _, worker in ipairs(ready) do
 end
 
 local slots = util.memo(function(tenant)
-  return tonumber(call('HGET', keys.tenant .. tenant, 'places') or 0)
+  return tonumber(call('HGET', keys.tenant .. tenant, 'slots') or 0)
 end)
 
 local function fail_queued_jobs(session, profile)

@@ -12,7 +12,7 @@ local entries = call('ZRANGE', held, '-inf', '(' .. args.offset, 'BYSCORE', 'LIM
 for _, entry in ipairs(entries) do
   local job = entry:match('^%d+ (.*)$')
   local key = keys.job .. job
-  local state, chunks, summary, counted = hmget(key, 'state', 'chunks', 'brief', 'counted')
+  local state, chunks, summary, counted = hmget(key, 'state', 'chunks', 'summary', 'counted')
   if state and call('HINCRBY', key, 'holds', '-1') == 0 and state == 'done' then
     retention.start_expiry(job, (summary == '' or counted) and 0 or call('HSTRLEN', key, 'outcome'))
     if chunks and call('DEL', keys.output .. job) == 1 then

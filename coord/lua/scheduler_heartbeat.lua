@@ -87,7 +87,7 @@ local function expire_sessions()
       mark_expired(session)
       call('DEL', keys.session .. session, keys.ledger .. session)
       local tenant = keys.tenant .. tenant_of(session)
-      local queued, slots, sandboxes = hmget(tenant, 'queued', 'places', 'sandboxes')
+      local queued, slots, sandboxes = hmget(tenant, 'queued', 'slots', 'sandboxes')
       if (queued or '0') == '0' and (slots or '0') == '0' and (sandboxes or '0') == '0' then
         call('DEL', tenant)
       end

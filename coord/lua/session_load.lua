@@ -17,7 +17,7 @@ local jobs = call('LRANGE', keys.ledger .. session, 0, -1)
 call('DEL', keys.ledger .. session)
 for _, job in ipairs(jobs) do
   local fingerprint, first, ended, summary, holds, owner =
-    hmget(keys.job .. job, 'fingerprint', 'first', 'ended', 'brief', 'holds', 'session')
+    hmget(keys.job .. job, 'fingerprint', 'first', 'ended', 'summary', 'holds', 'session')
   if ended and owner == session then
     local is_whole = summary == '' or (holds ~= '0' and bytes < MAX_BYTES)
     local outcome = is_whole and call('HGET', keys.job .. job, 'outcome') or ''

@@ -22,7 +22,7 @@ local function erase_job(key, job)
 end
 
 local function erase_key(key)
-  local kind, name = key:sub(#keys.prefix + 1):match('^([%a-]+:)(.*)$')
+  local kind, name = key:sub(#keys.prefix + 1):match('^([%a_-]+:)(.*)$')
   kind = kind and tenant_of(name) == tenant and keys.prefix .. kind
   if kind == keys.job then
     erase_job(key, name)

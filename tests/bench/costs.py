@@ -22,7 +22,7 @@ def parts_of(fleet):
 
 def await_commits(fleet):
     """Until then, Redis has work to do for the jobs, and holds more of them."""
-    held = [f"bf:held:{fleet.topic('jobs')}:{n}" for n in range(fleet.config["partitions"])]
+    held = [f"bf:_held:{fleet.topic('jobs')}:{n}" for n in range(fleet.config["partitions"])]
     wait_for(lambda: not fleet.redis.exists(*held), "the offsets to be committed")
 
 

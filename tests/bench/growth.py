@@ -58,11 +58,11 @@ def add_known_sessions(fleet, count):
     expect_ok(model.op("hibernate"))
     key, before = f"default:{model.name}", redis.zcard("bf:sessions")
     fleet.await_state(model, "hibernated")
-    scores = {index: redis.zscore(index, key) for index in ("bf:sessions", "bf:retention")}
+    scores = {index: redis.zscore(index, key) for index in ("bf:sessions", "bf:_retention")}
     for start in range(0, count, 1000):
         copies, batch = [f"{key}-{n}" for n in range(start, start + 1000)], redis.pipeline(False)
         for copy in copies:
-            for kind in ("session", "ledger"):
+            for kind in ("session", "_session", "_ledger"):
                 batch.copy(f"bf:{kind}:{key}", f"bf:{kind}:{copy}")
         for index, score in scores.items():
             batch.zadd(index, {copy: score - 1 - start - n for n, copy in enumerate(copies)})

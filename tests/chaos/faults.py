@@ -202,7 +202,7 @@ class Faults:
                 and set(workers) == {name for name in self.daemons if name[0] == "w"}
                 and all(client.hget(f"bf:worker:{name}", "epoch") == epoch for name in workers)
                 and client.hget("bf:meta", "recovery") != "on"
-                and not client.exists("bf:bereft")
+                and not client.exists("bf:orphan-reaches")
             )
 
         wait_for(lambda: self.ask(is_whole), "the fleet to be whole")

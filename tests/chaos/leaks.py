@@ -14,9 +14,9 @@ from harness.util import descendants, is_sanitized, stat_fields
 # The budget of docs/redis.md.
 BASE_BYTES, JOB_BYTES, SESSION_BYTES = 8 << 20, 2048, 16384
 
-LASTING = {"meta", "stats", "events", "workers", "schedulers", "scheduler", "inbox", "profiles"}
-LASTING |= {"catalogs", "skills", "kept", "sessions", "retention", "suspended", "failures"}
-LASTING |= {"commits"}
+LASTING = {"meta", "stats", "events", "workers", "schedulers", "scheduler", "_inbox", "_profiles"}
+LASTING |= {"catalogs", "skills", "sessions", "_retention", "suspended", "failures"}
+LASTING |= {"_commits", "_large-outcomes"}
 
 
 class Watch:
@@ -90,10 +90,10 @@ def once_settled(find, patience):
 def of_live_fleet(fleet):
     """After every session has been closed."""
     client = fleet.server.client
-    spares = {name for key in client.keys("bf:spares:*") for name in client.hkeys(key)}
+    spares = {name for key in client.keys("bf:_warm:*") for name in client.hkeys(key)}
     for name in fleet.site.sandboxes(fleet) - spares:
         yield f"leaked sandbox: {name}"
-    for key in client.keys("bf:retired:*"):
+    for key in client.keys("bf:_retired:*"):
         yield f"leaked key: {key}"
     live = [daemon for daemon in fleet.daemons if daemon.process.poll() is None]
     for pid in (pid for daemon in live for pid in descendants(daemon.pid)):
@@ -105,14 +105,14 @@ def of_live_fleet(fleet):
 
 
 def of_keys(client):
-    retained = set(client.zrange("bf:retention", 0, -1))
+    retained = set(client.zrange("bf:_retention", 0, -1))
     for key in client.scan_iter(count=1000):
         _, kind, *rest = key.split(":", 2)
-        if kind == "tenant":
-            counts = client.hmget(key, "queued", "places", "sandboxes")
+        if kind == "_tenant":
+            counts = client.hmget(key, "queued", "slots", "sandboxes")
             if any(count not in (None, "0") for count in counts):
                 yield f"leaked count: {key} has {counts}"
-        elif kind in ("session", "ledger"):
+        elif kind in ("session", "_session", "_ledger"):
             if rest[0] not in retained:
                 yield f"leaked key: {key} has no retention"
         elif kind not in LASTING and client.ttl(key) == -1:

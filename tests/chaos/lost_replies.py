@@ -82,7 +82,7 @@ def outlast_leases(faults: Faults, proxy: RedisProxy) -> None:
     proxy.cut_off()
     keys = (f"bf:scheduler:{SCHEDULER}", f"bf:worker:{WORKER}")
     wait_for(lambda: not faults.fleet.redis.exists(*keys), "the leases to end")
-    wait_for(lambda: faults.fleet.redis.hget(f"bf:job:default:{job.id}", "state") == "done", job.id)
+    wait_for(lambda: faults.fleet.redis.hget(f"bf:_job:default:{job.id}", "state") == "done", job.id)
     proxy.reopen("scheduler_heartbeat", "worker_heartbeat")
 
     # Once this scheduler has stopped, the partition's next owner would answer what it forgot.

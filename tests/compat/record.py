@@ -123,7 +123,7 @@ def main(version, commit):
         fleet = Fleet(kafka.brokers, folder, workers=1, profiles=profiles)
         stack.callback(fleet.close)
         recorded = {"commit": commit} | populate(fleet)
-        wait_for(lambda: not fleet.redis.keys("bf:held:*"), "the offsets to be committed")
+        wait_for(lambda: not fleet.redis.keys("bf:_held:*"), "the offsets to be committed")
         for daemon in reversed(fleet.daemons):
             daemon.stop()
         recorded["stats"] = fleet.redis.hgetall("bf:stats")

@@ -72,9 +72,9 @@ def test_warm_sandboxes_are_refilled_and_serve_one_session_each(site, new_fleet)
     used = set()
     for _ in range(2):
         wait_for(lambda: fleet.redis.hget("bf:worker:w1", "warm") == "2", "the pool to fill")
-        wait_for(lambda: fleet.redis.hlen("bf:spares:w1") == 2, "the pool to fill")
+        wait_for(lambda: fleet.redis.hlen("bf:_warm:w1") == 2, "the pool to fill")
         session = fleet.session()
-        spares = set(fleet.redis.hkeys("bf:spares:w1"))
+        spares = set(fleet.redis.hkeys("bf:_warm:w1"))
         first = expect_ok(session.exec("ls; touch used"))
         assert (first["sandbox_state"], first["stdout"]) == ("created", "")
         sandbox = fleet.session_record(session)["sandbox"]

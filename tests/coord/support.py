@@ -103,18 +103,18 @@ class Coord:
         return Reply(self.redis.hgetall(f"bf:session:{name}"))
 
     def job(self, name):
-        return Reply(self.redis.hgetall(f"bf:job:t:{name}"))
+        return Reply(self.redis.hgetall(f"bf:_job:t:{name}"))
 
     def error_of(self, name):
         return json.loads(self.job(name).outcome)["error"]["code"]
 
     def queue(self, name=SESSION):
-        return self.redis.lrange(f"bf:queue:{name}", 0, -1)
+        return self.redis.lrange(f"bf:_queue:{name}", 0, -1)
 
     def inbox(self, scheduler="s1"):
         """Takes the (kind, ticket, data) of its messages, other than requests for placement."""
-        entries = self.redis.xrange(f"bf:inbox:{scheduler}")
-        self.redis.xtrim(f"bf:inbox:{scheduler}", maxlen=0, approximate=False)
+        entries = self.redis.xrange(f"bf:_inbox:{scheduler}")
+        self.redis.xtrim(f"bf:_inbox:{scheduler}", maxlen=0, approximate=False)
         flat = [tuple(itertools.chain(*fields.items()))[:3] for _, fields in entries]
         return [message for message in flat if message[0] != "place"]
 

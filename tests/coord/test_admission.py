@@ -13,8 +13,8 @@ def test_admit_queues_jobs_in_order_and_asks_for_a_worker(coord):
     coord.admit("a", "b")
     assert coord.queue() == ["t:a", "t:b"]
     assert (coord.session().state, coord.session().queued) == ("waiting", "2")
-    assert coord.redis.hget("bf:tenant:t", "queued") == "2"
-    assert coord.redis.smembers("bf:wanted") == {"default:t"}
+    assert coord.redis.hget("bf:_tenant:t", "queued") == "2"
+    assert coord.redis.smembers("bf:waiting-lists") == {"default:t"}
 
 
 def test_admit_repeated(coord):
@@ -113,7 +113,7 @@ def test_admit_answers_process_requests_where_there_is_no_sandbox(coord):
     coord.admit(coord.process_record("l", "list"), coord.process_record("r", "read"))
     assert json.loads(coord.job("l").outcome)["processes"] == []
     assert coord.error_of("r") == "not_found"
-    assert not coord.redis.exists(f"bf:asides:{SESSION}")
+    assert not coord.redis.exists(f"bf:_parallel:{SESSION}")
 
 
 def test_admit_does_not_repeat_a_command_that_a_missing_worker_may_have_run(coord):
@@ -135,9 +135,9 @@ def test_hold_keeps_a_known_job_until_the_parked_record_is_committed(coord):
     coord.release(100)
     hold(coord, "t:a", 200)
     hold(coord, "t:unknown", 201)
-    assert (coord.redis.ttl("bf:job:t:a"), coord.job("unknown")) == (-1, {})
+    assert (coord.redis.ttl("bf:_job:t:a"), coord.job("unknown")) == (-1, {})
     coord.release(201)
-    assert coord.redis.ttl("bf:job:t:a") > 0
+    assert coord.redis.ttl("bf:_job:t:a") > 0
 
 
 def test_hold_repeated(coord):
@@ -151,10 +151,10 @@ def test_release_lets_only_committed_and_finished_jobs_expire(coord):
     coord.idle(offset=100)
     coord.admit(coord.record("b", offset=99))
     coord.release(100, group="g", commit_copy="copy")
-    assert [coord.redis.ttl(f"bf:job:t:{name}") for name in "ab"] == [-1, -1]
-    assert coord.redis.hgetall("bf:commits:g") == {PARTITION: "copy"}
+    assert [coord.redis.ttl(f"bf:_job:t:{name}") for name in "ab"] == [-1, -1]
+    assert coord.redis.hgetall("bf:_commits:g") == {PARTITION: "copy"}
     coord.release(101)
-    assert coord.redis.ttl("bf:job:t:a") > 3000
+    assert coord.redis.ttl("bf:_job:t:a") > 3000
 
 
 def test_release_works_in_batches(coord):
@@ -167,7 +167,7 @@ def test_release_repeated(coord):
     coord.lose_reply("release")
     coord.release()
     assert coord.job("a").holds == "0"
-    assert coord.redis.hget("bf:meta", "kept_bytes") == str(len(LARGE))
+    assert coord.redis.hget("bf:meta", "outcome_bytes") == str(len(LARGE))
 
 
 def test_delivered_shrinks_outcomes_only_beyond_the_budget(coord):
@@ -183,7 +183,7 @@ def test_delivered_repeated(coord):
     coord.lose_reply("delivered")
     coord.run("delivered", "s1", jobs=["t:a"], remember_bytes=1 << 20)
     coord.release()
-    assert coord.redis.hget("bf:meta", "kept_bytes") == str(len(LARGE))
+    assert coord.redis.hget("bf:meta", "outcome_bytes") == str(len(LARGE))
 
 
 def test_rewind_gives_the_result_to_the_next_record_of_a_job(coord):
@@ -202,4 +202,4 @@ def test_rewind_repeated(coord):
     coord.idle(offset=100)
     coord.lose_reply("rewind")
     coord.run("rewind", "s1", partition=PARTITION, offset=50)
-    assert coord.redis.zscore(f"bf:held:{PARTITION}", "100 t:a") == 50
+    assert coord.redis.zscore(f"bf:_held:{PARTITION}", "100 t:a") == 50

@@ -46,7 +46,7 @@ def line_at(error):
 
 
 def test_an_error_names_its_line_in_a_script(empty):
-    empty.redis.rpush("bf:gc", "not a string")
+    empty.redis.rpush("bf:_gc-lock", "not a string")
     reply = empty.tool.run("gc_lock", "w1", {"token": "a", "ttl_ms": 1})
     path, line = line_at(reply.error)
     assert (reply.verdict, path) == ("error", "coord/lua/gc_lock.lua")
@@ -54,8 +54,8 @@ def test_an_error_names_its_line_in_a_script(empty):
 
 
 def test_an_error_names_its_line_in_a_module(coord):
-    coord.redis.hset("bf:meta", "kept_bytes", 1)
-    coord.redis.rpush("bf:kept", "damaged")
+    coord.redis.hset("bf:meta", "outcome_bytes", 1)
+    coord.redis.rpush("bf:_large-outcomes", "damaged")
     path, line = line_at(coord.tool.run("delivered", "s1", {}).error)
     assert path == "coord/lua/lib/retention.lua" and "tonumber(expiry)" in line
 

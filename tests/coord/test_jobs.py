@@ -43,7 +43,7 @@ def test_take_gives_nothing_to_an_older_connection_or_run_or_in_a_recovery(coord
 
 def test_take_skips_expired_jobs(coord):
     coord.admit(coord.record("a", expires_ms=coord.now_ms() + 60_000), "b")
-    coord.redis.hset("bf:job:t:a", "expires", 1)
+    coord.redis.hset("bf:_job:t:a", "expires", 1)
     coord.assign()
     assert coord.taken() == [("job", "b")]
     assert (coord.error_of("a"), coord.session().queued) == ("expired", "0")
@@ -126,10 +126,10 @@ def test_finish_logs_failures(coord):
 def test_finish_trims_the_ledger_up_to_an_uncommitted_job(coord):
     claim = coord.start()
     older = [f"t:old{n}" for n in range(271)]
-    coord.redis.rpush(f"bf:ledger:{SESSION}", *older)
-    coord.redis.hset("bf:job:t:old5", "holds", 1)
+    coord.redis.rpush(f"bf:_ledger:{SESSION}", *older)
+    coord.redis.hset("bf:_job:t:old5", "holds", 1)
     assert coord.finish(claim).ledger_length == 272 - 5
-    assert coord.redis.lindex(f"bf:ledger:{SESSION}", 0) == "t:old5"
+    assert coord.redis.lindex(f"bf:_ledger:{SESSION}", 0) == "t:old5"
 
 
 def stream(coord, claim, numbers):
@@ -154,7 +154,7 @@ def test_output_repeated(coord):
 def test_output_ack_drops_published_chunks_and_wakes_the_worker(coord):
     stream(coord, coord.start(), range(WINDOW))
     coord.run("output_ack", "s1", job="t:a", seq=WINDOW - 3)
-    assert coord.redis.lrange("bf:output:t:a", 0, -1) == ["c14", "c15"]
+    assert coord.redis.lrange("bf:_output:t:a", 0, -1) == ["c14", "c15"]
     assert coord.taken() == ["output"]
 
 
@@ -162,4 +162,4 @@ def test_output_ack_repeated(coord):
     stream(coord, coord.start(), range(WINDOW))
     coord.lose_reply("output_ack")
     coord.run("output_ack", "s1", job="t:a", seq=0)
-    assert coord.redis.llen("bf:output:t:a") == WINDOW - 1
+    assert coord.redis.llen("bf:_output:t:a") == WINDOW - 1

@@ -59,7 +59,7 @@ def test_worker_heartbeat_evicts_a_worker_that_missed_the_recovery(coord):
 def test_worker_heartbeat_repeated(coord):
     coord.lose_reply("worker_heartbeat", ignoring=HEARTBEAT_TIMES)
     reply = coord.worker_heartbeat("w2", is_joining=True, latencies={"ran 1 2": 3})
-    assert (reply.verdict, coord.redis.hgetall("bf:latency")) == ("ok", {"ran 1 2": "3"})
+    assert (reply.verdict, coord.redis.hgetall("bf:_latency")) == ("ok", {"ran 1 2": "3"})
 
 
 @pytest.mark.parametrize("retry", [False, True])
@@ -80,22 +80,22 @@ def test_scheduler_heartbeat_expires_jobs_and_unused_sessions(coord):
     claim = coord.idle()
     coord.run("session_leave", fields={"workspace": "saved", "retain_ms": "1"}, **claim)
     coord.admit(coord.record("b", "t:other", expires_ms=coord.now_ms() + 60_000))
-    for key, member in [("sessions", SESSION), ("retention", SESSION), ("expiries", "t:b")]:
+    for key, member in [("sessions", SESSION), ("_retention", SESSION), ("_expiries", "t:b")]:
         coord.redis.zadd(f"bf:{key}", {member: 1})
     coord.scheduler_heartbeat()
     assert (coord.session(), coord.error_of("b")) == ({}, "expired")
-    assert coord.redis.zrange("bf:expired:t", 0, -1) == [SESSION]
+    assert coord.redis.zrange("bf:_expired:t", 0, -1) == [SESSION]
 
 
 def test_scheduler_heartbeat_keeps_cancel_markers_while_a_scheduler_is_behind(coord):
     coord.run("job_cancel", job="t:a")
-    coord.redis.zadd("bf:cancels", {"cancel:t:a": 1})
+    coord.redis.zadd("bf:_cancels", {"_cancel:t:a": 1})
     coord.scheduler_heartbeat("s2", status={"behind": 1})
     coord.run_maintenance()
-    assert coord.redis.exists("bf:cancel:t:a")
+    assert coord.redis.exists("bf:_cancel:t:a")
     coord.scheduler_heartbeat("s2")
     coord.run_maintenance()
-    assert not coord.redis.exists("bf:cancel:t:a")
+    assert not coord.redis.exists("bf:_cancel:t:a")
 
 
 def test_scheduler_heartbeat_restores_its_backup_in_an_emptied_redis(coord):
@@ -105,11 +105,11 @@ def test_scheduler_heartbeat_restores_its_backup_in_an_emptied_redis(coord):
     after = coord.scheduler_heartbeat(uncommitted={"jobs:0": "7"})
     assert after.epoch != before.epoch and after.created != before.created
     assert coord.redis.hget("bf:meta", "recovery") == "on"
-    assert [coord.redis.smembers(f"bf:{key}") for key in ("missing", "suspended")] == [
+    assert [coord.redis.smembers(f"bf:{key}") for key in ("_unannounced", "suspended")] == [
         {"w1"},
         {"t"},
     ]
-    assert coord.redis.hgetall("bf:unheld") == {"jobs:0": "7"}
+    assert coord.redis.hgetall("bf:_unheld") == {"jobs:0": "7"}
 
 
 def test_scheduler_heartbeat_repeated(empty):
@@ -124,7 +124,7 @@ def test_scheduler_leave_removes_only_the_caller(coord):
     coord.scheduler_heartbeat("s2")
     coord.run("scheduler_leave", "s2")
     assert coord.redis.zrange("bf:schedulers", 0, -1) == ["s1"]
-    assert not coord.redis.exists("bf:inbox:s2", "bf:scheduler:s2")
+    assert not coord.redis.exists("bf:_inbox:s2", "bf:scheduler:s2")
 
 
 def test_scheduler_leave_repeated(coord):
@@ -163,7 +163,7 @@ def test_check_server_repeated_begins_one_recovery_on_another_server(coord):
     coord.redis.hset("bf:meta", "server", "0123")
     coord.lose_reply("check_server")
     coord.run("check_server")
-    assert coord.redis.smembers("bf:missing") == {"w1"}
+    assert coord.redis.smembers("bf:_unannounced") == {"w1"}
     assert (coord.take().verdict, coord.worker_heartbeat().verdict) == ("recovering", "announce")
 
 

@@ -120,8 +120,8 @@ def test_tenant_erases_all_but_what_kafka_may_deliver_again(coord):
     assert coord.run("tenant", tenant="t", op="erase", cursor="0").cursor == "0"
     coord.run("tenant", tenant="t", op="remove")
     left = {key for key in coord.redis.keys("bf:*") if key.split(":")[2:3] == ["t"]}
-    assert (left, coord.error_of("held")) == ({"bf:job:t:held"}, "state_lost")
-    assert coord.session("u:t:s") and not coord.redis.exists("bf:suspended", "bf:cancels")
+    assert (left, coord.error_of("held")) == ({"bf:_job:t:held"}, "state_lost")
+    assert coord.session("u:t:s") and not coord.redis.exists("bf:suspended", "bf:_cancels")
 
 
 def test_tenant_repeated(coord):

@@ -74,8 +74,8 @@ def test_session_update_retires_the_sandbox_that_it_replaces(coord):
     claim = coord.start(sandbox=SANDBOX)
     assert coord.job("a").sent_to == "guest-1"
     coord.run("session_update", fields={"sandbox": "new", "life": ""}, attempts=1, **claim)
-    assert coord.redis.hgetall("bf:sandboxes") == {"new": SESSION}
-    assert coord.redis.zrange("bf:retired:host", 0, -1) == ["box"]
+    assert coord.redis.hgetall("bf:_sandboxes") == {"new": SESSION}
+    assert coord.redis.zrange("bf:_retired:host", 0, -1) == ["box"]
     assert "life" not in coord.session() and "sent_to" not in coord.job("a")
 
 
@@ -104,7 +104,7 @@ def test_session_load_gives_the_owner_the_fields_and_the_ledger(coord):
 
 def test_session_load_repeated_still_tells_that_the_session_had_expired(coord):
     claim = coord.idle()
-    coord.redis.zadd("bf:expired:t", {SESSION: 1})
+    coord.redis.zadd("bf:_expired:t", {SESSION: 1})
     coord.lose_reply("session_load")
     assert load(coord, claim).fields.expired == "1"
 

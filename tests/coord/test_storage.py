@@ -29,7 +29,7 @@ def test_warm_sandbox_does_not_retire_one_that_a_session_has_taken(coord):
     coord.start(sandbox=SANDBOX)
     warm(coord, "box", retire=True)
     warm(coord, "unused", retire=True)
-    assert coord.redis.hgetall("bf:sandboxes") == {"box": SESSION}
+    assert coord.redis.hgetall("bf:_sandboxes") == {"box": SESSION}
 
 
 def test_warm_sandbox_repeated(coord):
@@ -50,14 +50,14 @@ def test_reap_selects_only_sandboxes_without_an_owner(coord):
     age_epoch(coord, "w1")
     assert reap(coord, "select", names=["box", "warm", "stray"]).names == ["stray"]
     reap(coord, "destroyed", names=["stray"])
-    assert not coord.redis.exists("bf:retired:host")
+    assert not coord.redis.exists("bf:_retired:host")
 
 
 def test_reap_repeated_selects_the_sandbox_again_a_lease_later(coord):
     age_epoch(coord, "w1")
     coord.lose_reply("reap")
     assert reap(coord, "select", names=["stray"]).names == []
-    coord.redis.zincrby("bf:retired:host", -LEASE_MS, "stray")
+    coord.redis.zincrby("bf:_retired:host", -LEASE_MS, "stray")
     assert reap(coord, "select", names=[]).names == ["stray"]
 
 
@@ -77,7 +77,7 @@ def test_storage_usage_measures_at_first_and_sooner_while_a_tenant_is_refused(co
     assert usage(coord, "get", 100).must_measure
     usage(coord, "set", 70)
     usage(coord, "add", -20)
-    coord.redis.hincrby("bf:tenant:t", "measured_at", -1000)
+    coord.redis.hincrby("bf:_tenant:t", "measured_at", -1000)
     assert usage(coord, "get", 50) == {"verdict": "ok", "bytes": 50, "must_measure": False}
     assert usage(coord, "get", 49).must_measure
 
@@ -87,7 +87,7 @@ def test_storage_usage_repeated(coord):
     usage(coord, "set", 10)
     coord.lose_reply("storage_usage")
     usage(coord, "add", 5)
-    coord.redis.hset("bf:tenant:t", "measured_at", 0)
+    coord.redis.hset("bf:_tenant:t", "measured_at", 0)
     coord.lose_reply("storage_usage", ignoring=["measured_at"])
     assert usage(coord, "get", 100) == {"verdict": "ok", "bytes": 15, "must_measure": True}
 

@@ -99,7 +99,7 @@ def test_the_same_job_runs_once_and_each_sender_gets_its_result(fleet, session):
     resent = dict(reversed(job.items())) | {"env": {"B": 2, "A": 1}, "meta": {"try": 2}}
     other.send(resent | {"reply_to": other_topic, "expires_at": "2001-01-01T00:00:00Z"})
     wait_for(
-        lambda: fleet.redis.hlen(f"bf:waiters:{job['tenant']}:{job['id']}") == 2, "two waiters"
+        lambda: fleet.redis.hlen(f"bf:_waiters:{job['tenant']}:{job['id']}") == 2, "two waiters"
     )
     (workspace / "go").touch()
     first, second = fleet.client.result(job["id"]), other.result(job["id"])
@@ -161,8 +161,8 @@ def test_remembered_results_shrink_to_their_budget_and_then_expire(new_fleet):
     jobs = [session.job("exec", id=f"j{n}", command="seq 4000; exit 5") for n in range(3)]
     for job in jobs:
         fleet.client.run(job)
-    wait_for(lambda: fleet.redis.ttl("bf:job:default:j2") > 0, "the last job's release")
-    assert fleet.redis.ttl("bf:job:default:j2") <= 500
+    wait_for(lambda: fleet.redis.ttl("bf:_job:default:j2") > 0, "the last job's release")
+    assert fleet.redis.ttl("bf:_job:default:j2") <= 500
 
     fleet.client.send(jobs[0])
     fleet.client.send(jobs[2])

@@ -80,7 +80,7 @@ def test_a_tenants_quota_of_queued_jobs(new_fleet):
     first.start(HOLD)
     workspace = fleet.await_file(first, "begun").parent
     queued = [first.start("true") for _ in range(2)]
-    wait_for(lambda: fleet.redis.hget("bf:tenant:t", "queued") == "2", "the queue")
+    wait_for(lambda: fleet.redis.hget("bf:_tenant:t", "queued") == "2", "the queue")
     expect_error(second.exec("true"), "rejected", "quota_exceeded", "tenant_max_jobs")
     fleet.session(tenant="other").sh("true")
     (workspace / "go").touch()

@@ -98,7 +98,7 @@ def test_a_job_after_retain_sec_is_told_that_the_files_expired(fleet, witness):
         assert fleet.cli("gc", "--tenant", tenant).returncode == 0
         assert not list(fleet.blobs.glob(f"{tenant}/sessions/*.json"))
     else:
-        fleet.redis.delete(f"bf:expired:{tenant}")
+        fleet.redis.delete(f"bf:_expired:{tenant}")
         assert record_of(Folder(fleet.blobs), session)
 
     # A platform begins the turn, but the model sees only the results of its own calls.
@@ -117,7 +117,7 @@ def test_a_session_that_is_closed_is_told_of_no_expiry(fleet):
 
 def test_a_tenant_has_a_bounded_list_of_expired_sessions(fleet):
     session = fleet.session(tenant=unique("t"), profile="brief")
-    key, now_ms = f"bf:expired:{session.common['tenant']}", int(time.time() * 1000)
+    key, now_ms = f"bf:_expired:{session.common['tenant']}", int(time.time() * 1000)
     fleet.redis.zadd(key, {f"s{n}": now_ms - 1000 - n for n in range(10_000)})
     session.sh("true")
     expect_ok(session.op("hibernate"))

@@ -93,7 +93,7 @@ def test_a_tenant_with_many_sessions_is_parked_as_a_whole(new_fleet):
     status = {"type": "session", "op": "status", "tenant": "a"}
     jobs = fleet.client.send_many(status | {"session": name} for name in names(400))
     other = fleet.session(tenant="b").start("true")
-    wait_for(lambda: fleet.redis.exists(f"bf:job:b:{other}"), "the other tenant's job to pass")
+    wait_for(lambda: fleet.redis.exists(f"bf:_job:b:{other}"), "the other tenant's job to pass")
     wait_for(lambda: parked(fleet) == 300, "the heartbeat")
     fleet.add("worker", "w1")
     expect_all_ok(fleet, [other, *jobs])
@@ -146,7 +146,7 @@ def test_a_repeat_that_was_sent_in_time_does_not_run_however_long_it_is_parked(n
     wait_for(lambda: parked(fleet), "the backlog to be parked")
     pin()
     wait_for(lambda: fleet.committed(0) == 2, "the commit of the first")
-    assert fleet.redis.ttl(f"bf:job:default:{first['id']}") == -1
+    assert fleet.redis.ttl(f"bf:_job:default:{first['id']}") == -1
     release()
     assert fleet.client.result(first["id"], nth=1)["replayed"]
     assert session.sh("cat runs") == "x\n"
@@ -170,7 +170,7 @@ def test_a_long_job_does_not_let_the_outcomes_behind_it_fill_redis(new_fleet):
     jobs = [expect_ok(other.exec("echo x >> runs; seq 8000"))["id"] for _ in range(20)]
 
     def sizes():
-        return [fleet.redis.hstrlen(f"bf:job:b:{job}", "outcome") for job in jobs]
+        return [fleet.redis.hstrlen(f"bf:_job:b:{job}", "outcome") for job in jobs]
 
     wait_for(lambda: sum(sizes()) < 110_000, "the outcomes to shrink")
     assert sizes()[-1] > 40_000 and fleet.committed(0) == 0
@@ -179,8 +179,8 @@ def test_a_long_job_does_not_let_the_outcomes_behind_it_fill_redis(new_fleet):
     fleet.add("scheduler", "s2")
     release()
     assert other.sh("wc -l < runs") == "20\n"
-    wait_for(lambda: fleet.redis.ttl(f"bf:job:b:{jobs[-1]}") > 0, "the release")
-    assert int(fleet.redis.hget("bf:meta", "kept_bytes")) == sum(sizes()[-2:])
+    wait_for(lambda: fleet.redis.ttl(f"bf:_job:b:{jobs[-1]}") > 0, "the release")
+    assert int(fleet.redis.hget("bf:meta", "outcome_bytes")) == sum(sizes()[-2:])
 
 
 def test_killing_a_session_also_ends_its_parked_jobs(new_fleet):

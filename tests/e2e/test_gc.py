@@ -184,7 +184,7 @@ def test_without_the_fleets_redis_nothing_is_removed(fleet):
 
 def test_workers_collect_by_themselves_under_a_lock(new_fleet):
     fleet = new_fleet(gc_interval_sec=0.5, lease_sec=3)
-    fleet.redis.set("bf:gc", "another worker")
+    fleet.redis.set("bf:_gc-lock", "another worker")
 
     def tries():
         return fleet.redis.info("commandstats").get("cmdstat_get", {}).get("calls", 0)
@@ -198,7 +198,7 @@ def test_workers_collect_by_themselves_under_a_lock(new_fleet):
     age(fleet)
     await_tries()
     assert key in keys(fleet)
-    fleet.redis.delete("bf:gc")
+    fleet.redis.delete("bf:_gc-lock")
     wait_for(lambda: key not in keys(fleet), "a collection")
 
 

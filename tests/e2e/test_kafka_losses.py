@@ -25,7 +25,7 @@ def expect_marks(session, marks):
 
 
 def await_forgotten(fleet, jobs):
-    keys = [f"bf:job:default:{job}" for job in jobs]
+    keys = [f"bf:_job:default:{job}" for job in jobs]
     wait_for(lambda: not fleet.redis.exists(*keys), "Redis to forget the jobs")
 
 

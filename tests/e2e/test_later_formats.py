@@ -26,8 +26,8 @@ def test_daemons_wait_out_a_later_layout(new_fleet):
     (fleet.workspace(session) / "go").touch()
     wait_for(lambda: all(REFUSAL in daemon.log() for daemon in fleet.daemons), "the refusals")
     wait_for(lambda: fleet.redis.info()["total_connections_received"] > 20, "them to try again")
-    assert fleet.redis.hget(f"bf:job:default:{running}", "state") == "running"
-    assert not fleet.redis.exists(f"bf:job:default:{late}")
+    assert fleet.redis.hget(f"bf:_job:default:{running}", "state") == "running"
+    assert not fleet.redis.exists(f"bf:_job:default:{late}")
 
     fleet.redis.hset("bf:meta", "layout", 1)
     for job in (running, late):

@@ -119,7 +119,7 @@ def test_killing_a_session_keeps_its_files_unless_told_otherwise(fleet, session)
     assert not checkpoints_of(Folder(fleet.blobs), session)
     assert expect_ok(session.exec("test ! -e file"))["sandbox_state"] == "created"
     assert bystander.exec("true")["sandbox_state"] == "reused"
-    own = fleet.redis.keys(f"bf:job:{session.common['tenant']}:operator-*")
+    own = fleet.redis.keys(f"bf:_job:{session.common['tenant']}:operator-*")
     assert own and all(fleet.redis.ttl(key) > 0 for key in own)
 
 

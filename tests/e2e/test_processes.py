@@ -199,7 +199,7 @@ def test_a_session_without_a_sandbox_has_no_processes_and_gets_no_sandbox(fleet,
     expect_error(session.process("write", "server", data="x"), "rejected", "not_found")
     fleet.await_state(session, "hibernated")
     assert fleet.session_record(session)["queued"] == "0"
-    assert fleet.redis.keys(f"bf:asides:{session.common['tenant']}:*") == []
+    assert fleet.redis.keys(f"bf:_parallel:{session.common['tenant']}:*") == []
 
 
 def test_a_session_stays_awake_for_as_long_as_a_process_runs(new_fleet):

@@ -77,7 +77,7 @@ def test_a_long_run_of_uncommitted_jobs_survives_two_losses_and_a_rebalance(new_
     assert fast.sh("cat log").split() == [str(n) for n in range(320)]
 
     (workspace / "go").touch()
-    ledger = f"bf:ledger:default:{fast.name}"
+    ledger = f"bf:_ledger:default:{fast.name}"
     wait_for(lambda: fast.sh("true") or fleet.redis.llen(ledger) == 256, "the ledger to shrink")
 
 
@@ -86,13 +86,13 @@ def test_a_command_that_ends_while_redis_is_down_and_empty_gets_its_result(new_f
     session = fleet.session()
     job = session.start(f"{HOLD}; seq 2000; touch over")
     workspace = fleet.await_file(session, "begun").parent
-    spares = wait_for(lambda: fleet.redis.hkeys("bf:spares:w1"), "a spare")
+    spares = wait_for(lambda: fleet.redis.hkeys("bf:_warm:w1"), "a spare")
     fleet.server.stop()
     (workspace / "go").touch()
     wait_for((workspace / "over").exists, "the command to end")
     fleet.server.start()
     assert fleet.client.result(job)["stdout"].endswith("\n2000\n")
-    assert fleet.redis.hkeys("bf:spares:w1") == spares
+    assert fleet.redis.hkeys("bf:_warm:w1") == spares
 
 
 def test_with_a_worker_missing_too_its_command_is_lost_and_not_run_again(new_fleet):
@@ -123,7 +123,7 @@ def test_an_id_in_an_old_ledger_is_free_again(new_fleet):
     job = session.job("exec", id="j", command="echo . >> log; wc -l < log")
     expect_ok(fleet.client.run(job))
     expect_ok(session.op("hibernate"))
-    wait_for(lambda: not fleet.redis.exists("bf:job:default:j"), "the id to expire")
+    wait_for(lambda: not fleet.redis.exists("bf:_job:default:j"), "the id to expire")
     fleet.redis.flushall()
     fleet.client.send(job)
     assert fleet.client.result("j", nth=1)["stdout"] == "2\n"

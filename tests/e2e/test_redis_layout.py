@@ -142,8 +142,8 @@ def test_the_states_and_events_are_those_of_the_schema(tour):
 
 
 def test_the_page_names_every_key(tour):
-    written = set(re.findall(r"\bP \.\. '(\w+)", (ROOT / "coord/lua/lib/keys.lua").read_text()))
-    assert tour.kinds | written == set(re.findall(r"`bf:(\w+)", PAGE))
+    written = set(re.findall(r"\bP \.\. '([\w-]+)", (ROOT / "coord/lua/lib/keys.lua").read_text()))
+    assert tour.kinds | written == set(re.findall(r"`bf:([\w-]+)", PAGE))
 
 
 def test_the_example_queries_work_for_a_user_that_only_reads(tour):

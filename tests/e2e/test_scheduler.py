@@ -81,7 +81,7 @@ def test_a_stream_goes_on_without_a_gap_under_the_next_scheduler(new_fleet):
     fleet.client.read_until(lambda: fleet.client.outputs[job])
     fleet.schedulers[0].kill()
     (fleet.await_file(session, "begun").parent / "go").touch()
-    wait_for(lambda: fleet.redis.hget(f"bf:job:default:{job}", "blocked"), "the stream to back up")
+    wait_for(lambda: fleet.redis.hget(f"bf:_job:default:{job}", "blocked"), "the stream to back up")
     fleet.add("scheduler", "s2")
     assert not expect_ok(fleet.client.result(job))["stream_truncated"]
     assert "".join(fleet.client.streamed(job)).split() == [str(n) for n in range(900001)]
@@ -93,7 +93,7 @@ def test_a_scheduler_that_was_paused_past_its_lease_answers_what_it_missed(new_f
     jobs = [session.start(COUNTED_HOLD) for session in sessions]
     workspaces = [fleet.await_file(session, "begun").parent for session in sessions]
     suspend(fleet.schedulers[0])
-    wait_for(lambda: not fleet.redis.exists("bf:inbox:s1"), "the other scheduler to reap it")
+    wait_for(lambda: not fleet.redis.exists("bf:_inbox:s1"), "the other scheduler to reap it")
     for workspace in workspaces:
         (workspace / "go").touch()
     fleet.schedulers[0].signal(signal.SIGCONT)

@@ -176,7 +176,7 @@ def test_a_session_is_forgotten_retain_sec_after_its_last_work_has_ended(new_fle
     wait_for(lambda: not fleet.session_record(session), "the retention to end")
     [record] = fleet.blobs.glob("default/sessions/*.json")
     assert json.loads(record.read_text())["expires_ms"] < 1000 * time.time()
-    assert not fleet.redis.exists("bf:tenant:default")
+    assert not fleet.redis.exists("bf:_tenant:default")
     assert not fleet.redis.keys(f"*{session.name}*") and not fleet.redis.zcard("bf:sessions")
     assert session.sh("ls") == ""
 

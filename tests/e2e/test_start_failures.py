@@ -51,7 +51,7 @@ def test_a_full_worker_makes_room_for_jobs_that_another_could_not_start(new_flee
     assert [result["worker"] for result in results] == ["sound"] * 3
     assert broken.log().count(FAILED) == 3 and fleet.redis.scard("bf:owned:sound") == 1
     assert idle.sh("ls") == "mine\n"
-    wait_for(lambda: not fleet.redis.exists("bf:wanted"), "no session to be waiting")
+    wait_for(lambda: not fleet.redis.exists("bf:waiting-lists"), "no session to be waiting")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

@@ -28,7 +28,7 @@ def expect_refusal(result):
 
 
 def counted(fleet, session):
-    return int(fleet.redis.hget(f"bf:tenant:{session.common['tenant']}", "stored_bytes"))
+    return int(fleet.redis.hget(f"bf:_tenant:{session.common['tenant']}", "stored_bytes"))
 
 
 def write_blob(fleet, session, size):
@@ -99,7 +99,7 @@ def test_an_old_figure_is_measured_again(fleet, session):
     expect_ok(session.register(contents()))
     write_blob(fleet, session, LIMIT)
     expect_ok(session.register(contents("second")))
-    fleet.redis.hincrby(f"bf:tenant:{session.common['tenant']}", "measured_at", -3_600_000)
+    fleet.redis.hincrby(f"bf:_tenant:{session.common['tenant']}", "measured_at", -3_600_000)
     expect_refusal(session.register(contents("third")))
 
 
@@ -112,7 +112,7 @@ def test_listings_are_few_and_none_without_a_quota(fleet, session):
     expect_ok(free.run("session", op="checkpoint"))
     expect_ok(free.collect("t"))
     assert fleet.store.count("list-type|^HEAD") == before and keys_below(fleet.store, "free/blobs")
-    assert not fleet.redis.hexists("bf:tenant:free", "stored_bytes")
+    assert not fleet.redis.hexists("bf:_tenant:free", "stored_bytes")
 
     write_blob(fleet, session, LIMIT + 1)
     for job in fleet.client.send_many([session.job("register", source=contents())] * 100):

@@ -9,7 +9,7 @@ CHUNKS = "for n in 1 2 3 4; do echo $n; sleep 0.1; done"
 
 
 def await_done(fleet, job):
-    wait_for(lambda: fleet.redis.hget(f"bf:job:default:{job}", "state") == "done", "the job")
+    wait_for(lambda: fleet.redis.hget(f"bf:_job:default:{job}", "state") == "done", "the job")
 
 
 def expect_whole_or_told(fleet, job):
@@ -23,7 +23,7 @@ def test_a_replayed_result_that_overtakes_the_chunks(new_fleet):
     job = fleet.session().job("exec", id=unique("j"), command=CHUNKS, stream=True)
     await_done(fleet, fleet.client.send(job))
     fleet.client.send(job)
-    wait_for(lambda: fleet.redis.hget(f"bf:job:default:{job['id']}", "holds") == "2", "the repeat")
+    wait_for(lambda: fleet.redis.hget(f"bf:_job:default:{job['id']}", "holds") == "2", "the repeat")
     fleet.limit_record_age(fleet.topic("results"), 2**63 - 1)
     expect_whole_or_told(fleet, job["id"])
 

@@ -328,7 +328,7 @@ def test_collected_files_leave_the_outbox_if_the_job_after_a_takeover_is_cancell
     fleet.add("worker", "w2")
     wait_for(lambda: fleet.session_record(session).get("job") == job, "the worker to take it")
     assert fleet.client.run({"type": "cancel", "target": job})["target_state"] == "running"
-    wait_for(lambda: not fleet.redis.exists("bf:wake:w2"), "the worker to hear of it")
+    wait_for(lambda: not fleet.redis.exists("bf:_wake:w2"), "the worker to hear of it")
     os.kill(guest.pid, signal.SIGCONT)
     expect_error(fleet.client.result(job), "cancelled", "cancelled")
     assert expect_ok(session.collect(1))["files"] == []

@@ -47,15 +47,15 @@ def on_each_worker(fleet, tenant, act):
 
 
 def await_commits(fleet):
-    wait_for(lambda: not fleet.redis.keys("bf:held:*"), "the offsets to be committed")
+    wait_for(lambda: not fleet.redis.keys("bf:_held:*"), "the offsets to be committed")
 
 
 def traces(fleet, tenant):
     """The tenant's objects, its keys, and its entries in the keys of the whole fleet."""
     redis = fleet.redis
-    entries = redis.hkeys("bf:catalogs") + redis.hvals("bf:sandboxes")
+    entries = redis.hkeys("bf:catalogs") + redis.hvals("bf:_sandboxes")
     entries += redis.zunion(
-        ["bf:sessions", "bf:retention", "bf:suspended", "bf:owned:w1", "bf:owned:w2"]
+        ["bf:sessions", "bf:_retention", "bf:suspended", "bf:owned:w1", "bf:owned:w2"]
     )
     found = {entry for entry in entries if entry.split(":")[0] == tenant}
     found |= {key for key in redis.scan_iter(count=1000) if key.split(":")[2:3] == [tenant]}
@@ -100,7 +100,7 @@ def test_an_abandoned_deletion_is_finished_by_the_next(fleet):
     blocker.start(HOLD)
     secret = session.exec("echo secret")["id"]
     jobs = [session.start(HOLD), session.start("true")]
-    wait_for(lambda: fleet.redis.exists(f"bf:job:{tenant}:{jobs[1]}"), "the job to queue")
+    wait_for(lambda: fleet.redis.exists(f"bf:_job:{tenant}:{jobs[1]}"), "the job to queue")
     fleet.await_file(session, "begun")
 
     worker = fleet.worker_of(session)
@@ -112,7 +112,7 @@ def test_an_abandoned_deletion_is_finished_by_the_next(fleet):
     expect_error(session.exec("true"), "rejected", "tenant_suspended")
     delete(fleet, tenant)
     assert [fleet.client.result(job)["status"] for job in jobs] == ["cancelled"] * 2
-    assert all(key.startswith("bf:job:") for key in traces(fleet, tenant))
+    assert all(key.startswith("bf:_job:") for key in traces(fleet, tenant))
     shown = json.loads(fleet.cli("job", "show", "--json", "--tenant", tenant, secret).stdout)
     assert (shown["outcome"]["error"]["code"], shown["outcome"]["stdout"]) == ("state_lost", "")
     fleet.await_file(blocker, "begun").with_name("go").touch()

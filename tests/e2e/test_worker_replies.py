@@ -131,7 +131,7 @@ def test_a_job_is_finished_and_counted_once(fleet):
 
 
 def test_stored_bytes_are_counted_once_and_measured_when_due(fleet):
-    session, key = fleet.session(tenant="metered"), "bf:tenant:metered"
+    session, key = fleet.session(tenant="metered"), "bf:_tenant:metered"
 
     def checkpoint(name):
         session.sh(f"head -c 10000 /dev/urandom > {name}")
@@ -156,14 +156,14 @@ def test_latencies_are_counted_once(fleet):
         first = number()
         wait_for(lambda: number() >= first + 2, "two heartbeats")
 
-    fleet.redis.set("bf:sampled", 1)  # no scheduler takes the counts while this key exists
+    fleet.redis.set("bf:_sampled", 1)  # no scheduler takes the counts while this key exists
     await_full_beat()
-    fleet.redis.delete("bf:latency")
+    fleet.redis.delete("bf:_latency")
     with fleet.proxy.losing('"total '):
         fleet.session().sh("true")
     await_full_beat()
-    counts = fleet.redis.hgetall("bf:latency")
-    fleet.redis.delete("bf:sampled")
+    counts = fleet.redis.hgetall("bf:_latency")
+    fleet.redis.delete("bf:_sampled")
     assert [count for bucket, count in counts.items() if bucket.startswith("total")] == ["1"]
 
 
@@ -174,8 +174,8 @@ def forgotten_by_redis(fleet):
     expect_ok(fleet.client.run(first))
     expect_ok(session.op("hibernate"))
     fleet.await_state(session, "hibernated")
-    wait_for(lambda: fleet.redis.ttl(f"bf:job:default:{first['id']}") > 0, "the commit")
-    fleet.redis.delete(*fleet.redis.keys(f"*:{session.name}"), f"bf:job:default:{first['id']}")
+    wait_for(lambda: fleet.redis.ttl(f"bf:_job:default:{first['id']}") > 0, "the commit")
+    fleet.redis.delete(*fleet.redis.keys(f"*:{session.name}"), f"bf:_job:default:{first['id']}")
     return session, first
 
 

@@ -11,31 +11,31 @@ do
   -- Redis runs this file on each call, so these are built only if a script uses one of them.
   local function other_keys()
     return {
-      prefix = P .. '', access_check = P .. 'doctor', gc_lock = P .. 'gc',
+      prefix = P .. '', access_check = P .. '_doctor', gc_lock = P .. '_gc-lock',
       -- Daemons
       workers = P .. 'workers', schedulers = P .. 'schedulers', owned = P .. 'owned:',
-      profiles = P .. 'profiles', unannounced = P .. 'missing',
+      profiles = P .. '_profiles', unannounced = P .. '_unannounced',
       -- Jobs
-      parallel = P .. 'parallel:', waiters = P .. 'waiters:', output = P .. 'output:',
-      expiries = P .. 'expiries', large_outcomes = P .. 'kept', unheld = P .. 'unheld', commits = P .. 'commits:',
-      cancel = P .. 'cancel:', cancel_all = P .. 'cancel-all:', cancels = P .. 'cancels',
+      parallel = P .. '_parallel:', waiters = P .. '_waiters:', output = P .. '_output:',
+      expiries = P .. '_expiries', large_outcomes = P .. '_large-outcomes', unheld = P .. '_unheld', commits = P .. '_commits:',
+      cancel = P .. '_cancel:', cancel_all = P .. '_cancel-all:', cancels = P .. '_cancels',
       -- Sessions
-      retention = P .. 'retention', waiting = P .. 'unplaced:', yielding = P .. 'yielding',
-      orphan_reaches = P .. 'bereft', orphans = P .. 'orphans:', expired = P .. 'expired:', skills = P .. 'skills:',
+      retention = P .. '_retention', waiting = P .. 'waiting:', yielding = P .. '_yielding',
+      orphan_reaches = P .. 'orphan-reaches', orphans = P .. 'orphans:', expired = P .. '_expired:', skills = P .. 'skills:',
       -- Sandboxes
-      sandboxes = P .. 'sandboxes', warm = P .. 'spares:', retired = P .. 'retired:', reaper_lock = P .. 'sweeping:',
+      sandboxes = P .. '_sandboxes', warm = P .. '_warm:', retired = P .. '_retired:', reaper_lock = P .. '_reaper-lock:',
       -- Monitoring
       events = P .. 'events', failures = P .. 'failures', incident = P .. 'incident:',
-      history = P .. 'history', sampled = P .. 'sampled', latency = P .. 'latency',
+      history = P .. 'history', sampled = P .. '_sampled', latency = P .. '_latency',
     }
   end
 
   -- Those that every job needs.
   keys = setmetatable({
-    meta = P .. 'meta', stats = P .. 'stats', job = P .. 'job:', held = P .. 'held:',
-    scheduler = P .. 'scheduler:', inbox = P .. 'inbox:', worker = P .. 'worker:', wake = P .. 'wake:',
-    sessions = P .. 'sessions', session = P .. 'session:', queue = P .. 'queue:', ledger = P .. 'ledger:',
-    waiting_lists = P .. 'wanted', tenant = P .. 'tenant:', suspended = P .. 'suspended', catalogs = P .. 'catalogs',
+    meta = P .. 'meta', stats = P .. 'stats', job = P .. '_job:', held = P .. '_held:',
+    scheduler = P .. 'scheduler:', inbox = P .. '_inbox:', worker = P .. 'worker:', wake = P .. '_wake:',
+    sessions = P .. 'sessions', session = P .. 'session:', queue = P .. '_queue:', ledger = P .. '_ledger:',
+    waiting_lists = P .. 'waiting-lists', tenant = P .. '_tenant:', suspended = P .. 'suspended', catalogs = P .. 'catalogs',
   }, { __index = function(self, name)
     return setmetatable(self, { __index = other_keys() })[name]
   end })

@@ -39,7 +39,7 @@ function M.store(job, status, outcome, summary)
   if waiters[1] ~= only then
     call('DEL', keys.waiters .. job)
   end
-  call('HSET', key, 'state', 'done', 'outcome', outcome, 'brief', summary or '', 'ended', now_ms_text(),
+  call('HSET', key, 'state', 'done', 'outcome', outcome, 'summary', summary or '', 'ended', now_ms_text(),
     'body', '', 'waiter', '')
   if status then
     call('HINCRBY', keys.stats, status, '1')

@@ -19,7 +19,7 @@ end
 function M.count_outcome(job, size)
   local expiry = digits(now_ms() + M.seconds() * 1000)
   call('RPUSH', keys.large_outcomes, expiry .. ' ' .. size .. ' ' .. job)
-  call('HINCRBY', keys.meta, 'kept_bytes', size)
+  call('HINCRBY', keys.meta, 'outcome_bytes', size)
   return expiry
 end
 
@@ -34,7 +34,7 @@ end
 -- The oldest outcomes leave the count when they expire, or shrink to their summary if it is over
 -- `budget`. One that an uncommitted record holds does not expire, so it shrinks in both cases.
 function M.trim_outcomes(budget)
-  local total = tonumber(call('HGET', keys.meta, 'kept_bytes') or 0)
+  local total = tonumber(call('HGET', keys.meta, 'outcome_bytes') or 0)
   for _ = 1, 2000 do
     local oldest = total > 0 and call('LINDEX', keys.large_outcomes, 0)
     if not oldest then
@@ -45,12 +45,12 @@ function M.trim_outcomes(budget)
     if not is_expired and total <= budget then
       break
     end
-    local summary, holds, counted = hmget(keys.job .. job, 'brief', 'holds', 'counted')
+    local summary, holds, counted = hmget(keys.job .. job, 'summary', 'holds', 'counted')
     if summary and summary ~= '' and (counted == expiry or holds == '0' and not is_expired) then
       call('HSET', keys.job .. job, 'outcome', summary)
     end
     call('LPOP', keys.large_outcomes)
-    total = call('HINCRBY', keys.meta, 'kept_bytes', -size)
+    total = call('HINCRBY', keys.meta, 'outcome_bytes', -size)
   end
 end
 

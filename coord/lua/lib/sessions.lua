@@ -56,7 +56,7 @@ end
 local function count_slot(session, worker, sign)
   if not is_pseudo(session) then
     call('HINCRBY', keys.worker .. worker, 'sessions', sign)
-    call('HINCRBY', keys.tenant .. tenant_of(session), 'places', sign)
+    call('HINCRBY', keys.tenant .. tenant_of(session), 'slots', sign)
   end
 end
 
