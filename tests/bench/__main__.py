@@ -13,12 +13,14 @@ import pytest
 
 from bench import (
     backends,
+    builds,
     client,
     commands,
     costs,
     files,
     growth,
     machine,
+    parallel,
     peers,
     sessions,
     transfers,
@@ -38,6 +40,7 @@ SUITES = {
     "langbot": peers.langbot,
     "files": files.files,
     "client": client.overhead,
+    "parallel": parallel.parallel,
     "costs": costs.costs,
     "memory": costs.memory,
     "scaling": costs.scaling,
@@ -49,7 +52,9 @@ SUITES = {
     "backlog": growth.backlog,
     **backends.SUITES,
     "large": transfers.large,
+    "against": builds.against,
 }
+ONLY_ON_REQUEST = ("large", "against")
 
 # Ctrl-C ends the servers too, so an error in cleaning up can mask the KeyboardInterrupt.
 interruptions = []
@@ -58,7 +63,18 @@ interruptions = []
 def parse_arguments():
     epilog = "scripts/bench report FILE [--chart SVG] prints a run's tables as Markdown."
     parser = argparse.ArgumentParser(prog="scripts/bench", epilog=epilog)
-    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: all but large")
+    parser.add_argument(
+        "suites",
+        nargs="*",
+        help=f"of {', '.join(SUITES)}; default: all but {' and '.join(ONLY_ON_REQUEST)}",
+    )
+    parser.add_argument(
+        "--against",
+        type=lambda text: Path(text).resolve(),
+        metavar="BUILD_DIR",
+        help="compare the warm job with that of the boxfleet and boxfleet-guest in BUILD_DIR; "
+        "other suites then run only if they are named",
+    )
     parser.add_argument("--short", action="store_true", help="only show that the suites work")
     parser.add_argument(
         "--json",
@@ -69,7 +85,15 @@ def parse_arguments():
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
-    args.suites = args.suites or [name for name in SUITES if name != "large"]
+    if args.against:
+        for program in ("boxfleet", "boxfleet-guest"):
+            if not (args.against / program).is_file():
+                parser.error(f"--against: {args.against} has no {program}")
+        if "against" not in args.suites:
+            args.suites.append("against")
+    elif "against" in args.suites:
+        parser.error("the suite against needs --against BUILD_DIR")
+    args.suites = args.suites or [name for name in SUITES if name not in ONLY_ON_REQUEST]
     args.json = args.json or BUILD / ("bench-short.json" if args.short else "bench.json")
     try:
         args.earlier = read_run(args.json)["suites"] if args.json.exists() else {}
@@ -91,13 +115,13 @@ def interrupt(number, _frame):
 
 def show(row, short):
     verdict = "" if short or not target(row) else "MISSED" if is_missed(row) else "met"
-    print(f"  {row['work']:<66}{amount(row['value'], row['unit']):>12}  {target(row):<20}{verdict}")
+    print(f"  {row['work']:<88}{amount(row['value'], row['unit']):>12}  {target(row):<20}{verdict}")
     if row["detail"]:
         print(f"      {row['detail']}")
     sys.stdout.flush()
 
 
-def measure(name, brokers, short):
+def measure(name, brokers, short, other_build):
     """Returns the suite's record, with the rows that it completed, and whether it failed."""
     rows, trouble, failed, began = [], "", False, time.monotonic()
     suite = {"commit": machine.commit(), "date": str(datetime.date.today()), "short": short}
@@ -105,7 +129,7 @@ def measure(name, brokers, short):
     with public_folder() as folder:
         suite["hardware"] = machine.hardware(folder)
         try:
-            with Rig(brokers, folder, short) as rig:
+            with Rig(brokers, folder, short, other_build) as rig:
                 for row in SUITES[name](rig):
                     rows.append(row)
                     show(row, short)
@@ -139,7 +163,7 @@ def run_suites(args):
         with Rig(brokers, scratch, args.short) as rig:
             warm_broker(rig)
         for name in args.suites:
-            args.earlier[name], failed = measure(name, brokers, args.short)
+            args.earlier[name], failed = measure(name, brokers, args.short, args.against)
             failures += [name] * failed
             save(args.json, args.earlier)
     print(f"The figures are in {args.json}")

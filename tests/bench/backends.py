@@ -139,13 +139,13 @@ class Run:
         kib, threads, processes = (
             (new - old) / count for old, new in zip(before, after, strict=True)
         )
-        yield row(
-            "The worker's memory for an idle sandbox", kib, "KiB", f"over {count}", at_most=200
-        )
+        yield row("Worker memory per idle sandbox", kib, "KiB", f"over {count}", at_most=200)
         # Whole numbers: the thread pool's size varies by one from minute to minute.
         detail = f"{before[1]} before and {after[1]} after"
-        yield row("Its threads for one", int(threads), "", detail, at_most=0)
-        yield row("Its processes for one", processes, "", **self.target("processes"))
+        yield row("Worker threads per idle sandbox", int(threads), "", detail, at_most=0)
+        yield row(
+            "Worker child processes per idle sandbox", processes, "", **self.target("processes")
+        )
 
     def latency(self):
         argv = self.tool.exec_argv(self.live_session("warm")[1], "true")
@@ -155,7 +155,7 @@ class Run:
         }
         ours, theirs = both = in_turns(self.rig.size(15, 1), contenders)
         self.exec_ms = theirs["median"]
-        work = f"Warm `true`, faster than {self.tool.exec_name}"
+        work = f"Warm `true`: speedup over {self.tool.exec_name}"
         yield row(work, ratio(theirs, ours), "x", figures=both, **self.target("latency"))
         yield first_from_pool(self.rig, self.fleet)
 
@@ -172,7 +172,7 @@ class Run:
             for there in (self.fleet.workspace(session) / staged, copied):
                 subprocess.run(["diff", "-r", folder, there], check=True)
         ours, theirs = both = singles("boxfleet", ours), singles(self.tool.copy_name, theirs)
-        work = f"{count:,} files, faster than {self.tool.copy_name}"
+        work = f"Activating {count:,} files: speedup over {self.tool.copy_name}"
         yield row(work, ratio(theirs, ours), "x", figures=both, **self.target("skill"))
 
     def stream(self):
@@ -198,7 +198,7 @@ class Run:
             theirs.append(1000 * mib / (took - self.exec_ms))
             compare_and_remove(self.tool.workspace(sandbox) / "raw")
         both = singles("boxfleet", ours, "MiB/s"), singles(self.tool.exec_name, theirs, "MiB/s")
-        work = f"{mib} MiB in, to the rate of {self.tool.exec_name}"
+        work = f"{mib} MiB in: throughput as a share of {self.tool.exec_name}"
         yield row(work, 100 * ratio(*both), "%", figures=both, **self.target("stream"))
 
 

@@ -12,7 +12,7 @@ PANELS = {
     "langbot_skill": "Adding a skill to a live session, and running it",
     "langbot_rate": "Commands a second in 64 Docker containers",
 }
-LABELS = {"the floor": "bare Kafka + spawn", "SWE-ReX": "SWE-ReX over HTTP"}
+LABELS = {"SWE-ReX": "SWE-ReX over HTTP"}
 WIDTH, MARGIN, BARS_AT, LONGEST = 760, 8, 170, 490
 TITLE, LINE, BAR, GAP = 32, 26, 16, 22
 

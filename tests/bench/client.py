@@ -41,5 +41,5 @@ def overhead(rig):
     }
     bare, *clients = warm_turns(rig, contenders, rounds=12)
     for one in clients:
-        work = f"Added to a warm `true` by the {one['name']} Python client"
+        work = f"Latency added to a warm `true` by the {one['name']} Python client"
         yield row(work, one["median"] - bare["median"], "ms", figures=[one, bare], at_most=0.5)

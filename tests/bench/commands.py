@@ -33,18 +33,27 @@ def after_pauses(contender):
 
 def latency(rig):
     fleet = rig.fleet()
-    contenders = {"boxfleet": lambda n: trips(fleet.client, n), "the floor": Echo(fleet).trips}
+    contenders = {
+        "boxfleet": lambda n: trips(fleet.client, n),
+        "bare Kafka + spawn": Echo(fleet).trips,
+    }
     both = warm_turns(rig, contenders)
-    yield row("Warm `true`, to the floor", ratio(*both), "x", figures=both, at_most=1.25)
+    yield row(
+        "Warm `true`, relative to a bare Kafka round trip and spawn",
+        ratio(*both),
+        "x",
+        figures=both,
+        at_most=1.25,
+    )
 
     paused = {name: partial(after_pauses, run) for name, run in contenders.items()}
     both = in_turns(rig.size(10, 1), paused)
-    yield row("The same after a pause of 100 ms", ratio(*both), "x", figures=both)
+    yield row("The same, after 100 ms without jobs", ratio(*both), "x", figures=both)
 
     kinds = {"writing": {"type": "exec", "command": "echo x > file"}, "`true`": TRUE}
     jobs = {name: partial(trips, fleet.client, fields=job) for name, job in kinds.items()}
     both = warm_turns(rig, jobs, rounds=10)
-    yield row("A command that writes a file, to `true`", ratio(*both), "x", figures=both)
+    yield row("A command that writes a file, relative to `true`", ratio(*both), "x", figures=both)
 
 
 def under_load(rig, load, peak):
@@ -60,7 +69,7 @@ def under_load(rig, load, peak):
     idle = figure("idle", idle)
     for name, outcomes in loaded.items():
         busy = figure(f"at {rates[name]} jobs/s", [outcome.latencies for outcome in outcomes])
-        work = f"At {name} of that load, the 99th percentile to the idle median"
+        work = f"At {name} of that load: p99 latency relative to the idle median"
         detail = f"{machine_share(outcomes)}; {own_share(outcomes)}"
         most = 5 if name == "half" else None
         yield row(work, busy["p99"] / idle["median"], "x", detail, [busy, idle], at_most=most)
@@ -77,7 +86,7 @@ def throughput(rig):
     load.run(count)
     contenders = {"boxfleet": job_rate, "bare": lambda: [spawn_rate(rig.size(750, 30))]}
     both = in_turns(rig.size(9, 1), contenders, "/s")
-    work = f"{load.sessions} busy sessions, to the bare spawn rate"
+    work = f"{load.sessions} busy sessions: jobs/s as a share of the bare spawn rate"
     yield row(work, 100 * ratio(*both), "%", own_share(outcomes), both, "throughput", at_least=70)
     yield from under_load(rig, load, both[0]["median"])
 
@@ -104,7 +113,7 @@ def first_from_pool(rig, fleet):
         warm.append(trips(fleet.client, 25))
         firsts.append(first_trip(fleet, "pooled"))
     both = singles("first", firsts), figure("warm", warm)
-    work = "A first result from a pool, to a warm job"
+    work = "A first result from a warm pool, relative to a warm job"
     return row(work, ratio(*both), "x", figures=both, at_most=2)
 
 
@@ -128,7 +137,7 @@ def first(rig):
     ours, plain, bare = in_turns(rig.size(40, 2), contenders)
     warm = figure("warm", warm)
     floor = bare["median"] + warm["median"]
-    work = "A new session's first result, to a bare start plus a warm job"
+    work = "A new session's first result, relative to a bare start plus a warm job"
     yield row(work, ours["median"] / floor, "x", figures=[ours, bare, warm], at_most=1.5)
     yield row("The same in a profile without limits", plain["median"] / floor, "x", figures=[plain])
     yield first_from_pool(rig, fleet)

@@ -61,7 +61,7 @@ def costs(rig):
     load.fleet.redis.config_set("appendonly", "yes")
     wait_for(lambda: is_logging(load.fleet.redis.info("persistence")), "Redis's first rewrite")
     logged = cpu_per_job(load, rounds, rig.size(3000, 40))
-    yield total_row("For a `true` in busy sessions, with `appendonly`", logged, "cpu")
+    yield total_row("CPU time for a `true` in busy sessions, with `appendonly`", logged, "cpu")
 
 
 def scaling(rig):
@@ -104,11 +104,11 @@ def memory(rig):
     live = redis_bytes(fleet)
     load.each(HIBERNATE)
     job = (live - used) / count
-    yield row("Redis's memory for a remembered job", job, "B", f"over {count:,}", key="job_bytes")
+    yield row("Redis memory per remembered job", job, "B", f"over {count:,}", key="job_bytes")
     for state, total, jobs in (
         ("live", live, 2 * each),
         ("hibernated", redis_bytes(fleet), 2 * each + 1),
     ):
         size = (total - empty) / load.sessions - jobs * job
         detail = f"over {load.sessions}, with {jobs} jobs behind each"
-        yield row(f"For a {state} session", size, "B", detail, key=f"{state}_bytes")
+        yield row(f"Redis memory per {state} session", size, "B", detail, key=f"{state}_bytes")

@@ -30,7 +30,9 @@ def files(rig):
         "`true`": lambda n: trips(client, n),
     }
     both = warm_turns(rig, contenders, rounds=10)
-    yield row("A `file` read, to a warm `true`", ratio(*both), "x", figures=both, at_most=1)
+    yield row(
+        "A `file` read, relative to a warm `true`", ratio(*both), "x", figures=both, at_most=1
+    )
 
     def search(job, matches_of):
         def run():
@@ -50,5 +52,5 @@ def files(rig):
             "`grep -r`": search(theirs, lambda result: result["stdout"].splitlines()),
         }
         both = in_turns(rig.size(7, 1), contenders)
-        work = f"`file` grep for {kind} in {count:,} files, to `grep -r`"
+        work = f"`file` grep for {kind} in {count:,} files, relative to `grep -r`"
         yield row(work, ratio(*both), "x", figures=both, at_most=2)

@@ -36,9 +36,9 @@ def idle_cost(rig, fleet, live):
         f"Private memory of each of {count:,} sandboxes", private, "KiB", detail, at_most=1024
     )
     host = (before - available_kib()) / count
-    yield row("The host's memory for each, the kernel's included", host, "KiB")
+    yield row("Host memory per sandbox, including the kernel's", host, "KiB")
     yield row(
-        "Their worker's resident memory", memory_kib(worker, "Rss") / 1024, "MiB", at_most=128
+        "Resident memory of their worker", memory_kib(worker, "Rss") / 1024, "MiB", at_most=128
     )
 
     parts, seconds = parts_of(fleet) | {"sandboxes": inside}, rig.size(10, 1)
@@ -48,7 +48,13 @@ def idle_cost(rig, fleet, live):
         part: 100 * (cpu_seconds(*pids) - began[part]) / seconds for part, pids in parts.items()
     }
     detail = "; ".join(f"{part} {share:.2f}%" for part, share in used.items())
-    yield row("That fleet when idle, of one core", sum(used.values()), "%", detail, at_most=2)
+    yield row(
+        "CPU use of that fleet when idle, as a share of one core",
+        sum(used.values()),
+        "%",
+        detail,
+        at_most=2,
+    )
 
 
 def add_known_sessions(fleet, count):
@@ -84,7 +90,7 @@ def density(rig):
     yield from idle_cost(rig, big, live)
     add_known_sessions(big, known)
     both = warm_turns(rig, {"with those": warm(big), "with 10": warm(small)}, rounds=20)
-    work = f"Warm `true` with {known:,} known sessions and {count:,} live, to 10"
+    work = f"Warm `true` with {known:,} known sessions and {count:,} live, relative to 10"
     yield row(work, ratio(*both), "x", figures=both + before, at_most=1.1)
     assert len(big.guests()) == count
     live.each(CLOSE)
@@ -121,12 +127,12 @@ def backlog(rig):
         f"in {took / 1000:.0f} s, at {1000 * drained / took:,.0f} jobs/s; {own_share([outcome])}"
     )
     yield row(
-        f"Drained of a backlog of {count:,} `file` reads", drained, "", detail, at_least=count
+        f"Results from a backlog of {count:,} `file` reads", drained, "", detail, at_least=count
     )
     halves = samples[: len(samples) // 2], samples[len(samples) // 2 :]
     for part in parts:
         early, late = (max(sample[part] for sample in half) / 1024 for half in halves)
-        work = f"Peak memory of the {part}, second half to first"
+        work = f"Peak memory of the {part}, second half relative to first"
         detail = f"{late:,.0f} MiB against {early:,.0f}"
         if part == "Redis":
             yield row(

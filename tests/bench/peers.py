@@ -77,10 +77,10 @@ def swerex(rig):
     contenders = {
         "boxfleet": lambda count: trips(fleet.client, count),
         "SWE-ReX": SweRex(rig, python).trips,
-        "the floor": Echo(fleet).trips,
+        "bare Kafka + spawn": Echo(fleet).trips,
     }
     ours, theirs, _ = figures = warm_turns(rig, contenders, rounds=15)
-    work = "Warm `true`, faster than SWE-ReX"
+    work = "Warm `true`: speedup over SWE-ReX"
     yield row(work, ratio(theirs, ours), "x", version, figures, "swerex", at_least=1.5)
 
 
@@ -139,11 +139,11 @@ def langbot(rig):
     }
     in_turns(1, contenders)
     ours, theirs = both = in_turns(rig.size(10, 1), contenders)
-    work = "Warm `true` on Docker, faster than LangBot Box"
+    work = "Warm `true` on Docker: speedup over LangBot Box"
     yield row(work, ratio(theirs, ours), "x", version, both, "langbot_warm", at_least=25)
 
     ours, theirs = both = add_skill(rig, fleet, box)
-    work = "A small skill added and run, faster than LangBot Box"
+    work = "Adding and running a small skill: speedup over LangBot Box"
     yield row(work, ratio(theirs, ours), "x", "", both, "langbot_skill", at_least=50)
 
     load, outcomes = Load(fleet, rig.size(BUSY, 2)), []
@@ -160,5 +160,5 @@ def langbot(rig):
         "LangBot Box": lambda: box.call("rate", load.sessions, 1, 4 * CORES),
     }
     both = in_turns(rig.size(3, 1), contenders, "/s")
-    work = f"{load.sessions} busy sessions on Docker, to LangBot Box"
+    work = f"{load.sessions} busy sessions on Docker: jobs/s relative to LangBot Box"
     yield row(work, ratio(*both), "x", own_share(outcomes), both, "langbot_rate", at_least=50)

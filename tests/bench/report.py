@@ -10,10 +10,12 @@ from bench.figures import Row, Run, Suite, amount, number, read_run
 # A suite that is not here has a table of its own.
 TABLES = {
     "Commands": ["latency", "throughput", "first", "files", "client"],
+    "Parallel jobs": ["parallel"],
     "Peers": ["swerex", "langbot"],
     "Transfers and moves": ["skill", "attachment", "takeover", "hibernation", "large"],
     "Density and growth": ["density", "backlog"],
     "Costs": ["costs", "scaling", "memory"],
+    "Against another build": ["against"],
 }
 RATES = [100, 1_000, 10_000]
 SESSIONS = [1_000, 100_000, 1_000_000]

@@ -19,9 +19,10 @@ CLOSE = {"type": "session", "op": "close"}
 class Rig(contextlib.ExitStack):
     """One suite's directory, and what is to be stopped when the suite ends."""
 
-    def __init__(self, brokers, folder, short):
+    def __init__(self, brokers, folder, short, other_build=None):
         super().__init__()
         self.brokers, self.folder, self.short = brokers, folder, short
+        self.other_build = other_build
 
     def size(self, full, short):
         return short if self.short else full
@@ -34,10 +35,10 @@ class Rig(contextlib.ExitStack):
         folder.mkdir()
         return folder
 
-    def fleet(self, **options):
+    def fleet(self, kind=Fleet, **options):
         """With the product's defaults, where the tests' fleets have others."""
         defaults = {"partitions": 12, "kafka": {}, "log_level": "error"}
-        return self.closing(Fleet(self.brokers, self.room(), **defaults | options))
+        return self.closing(kind(self.brokers, self.room(), **defaults | options))
 
 
 def timed(action, *args, **options):

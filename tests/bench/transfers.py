@@ -85,9 +85,9 @@ def skill(rig):
     folder, _ = make_skill(fleet, count)
     contenders = {"boxfleet": activation, "`tar | tar`": lambda: [tar_pipe(folder)[0]]}
     both = in_turns(rig.size(11, 1), contenders)
-    work = f"Activating {count:,} files, to `tar | tar`"
+    work = f"Activating {count:,} files, relative to `tar | tar`"
     yield row(work, ratio(*both), "x", figures=both, at_most=1)
-    yield row("What activating them again moves", max(again), "B", at_most=0)
+    yield row("Bytes sent when they are activated again", max(again), "B", at_most=0)
 
 
 def make_file(fleet, mib):
@@ -133,7 +133,7 @@ def attachment(rig):
     theirs, *ours = zip(*rounds, strict=True)
     for way, times in zip(("in", "out"), ours, strict=True):
         both = singles("boxfleet", times), singles("`tar | tar`", theirs)
-        work = f"{mib:,} MiB {way}, to `tar | tar`"
+        work = f"{mib:,} MiB {way}, relative to `tar | tar`"
         yield row(work, ratio(*both), "x", figures=both, at_most=1.5)
     yield from peaks.rows(f"{mib:,} MiB")
 
@@ -152,5 +152,7 @@ def large(rig):
     works += [f"{10 * mib:,} MiB {way}" for way in ("in", "out")]
     for work, small, big in zip(works, *times, strict=True):
         both = singles("all", [big]), singles("a tenth", [small])
-        yield row(f"{work}, to a tenth", ratio(*both), "x", figures=both, at_most=15)
+        yield row(
+            f"{work}, relative to a tenth as many", ratio(*both), "x", figures=both, at_most=15
+        )
     yield from peaks.rows("With those")

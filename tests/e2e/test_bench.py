@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,9 +12,11 @@ from xml.etree import ElementTree
 import pytest
 
 from bench import chart, report
+from bench.builds import fleet_of
 from bench.figures import figure, in_turns, is_missed, read_run, row, singles
 from bench.load import READ, Load
-from harness.util import PATIENCE, ROOT, suspend, wait_for
+from bench.rig import Rig, trips
+from harness.util import BUILD, PATIENCE, ROOT, suspend, wait_for
 
 SUITE = dict(commit="c", hardware="h", date="d", short=False, seconds=1, rows=[], trouble="")
 
@@ -100,3 +103,13 @@ def test_figures_outlast_ctrl_c_and_a_short_run(flags, status, words, tmp_path):
     done = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == status and words in done.stderr and "Traceback" not in done.stderr
     assert read_run(path) == run
+
+
+def test_a_comparison_runs_the_other_builds_daemons(fleet):
+    for program in ("boxfleet", "boxfleet-guest"):
+        shutil.copy(BUILD / program, fleet.folder)
+    with Rig(fleet.brokers, fleet.folder, short=True) as rig:
+        other = rig.fleet(fleet_of(fleet.folder / "boxfleet"), workers=1)
+        assert len(trips(other.client, 1)) == 1
+        programs = {os.readlink(f"/proc/{daemon.pid}/exe") for daemon in other.daemons}
+    assert programs == {str(fleet.folder / "boxfleet")}
