@@ -23,6 +23,19 @@ def owner_of(claim):
     return {"session": claim["session"], "fence": claim["fence"]}
 
 
+def claims_of(reply):
+    jobs = ((json.loads(e.job.body)["id"], e) for e in reply.entries if e.kind == "job")
+    return {
+        name: {"session": entry.session, "fence": entry.fence, "id": name, "seq": entry.seq}
+        for name, entry in jobs
+    }
+
+
+def held(claim, **fields):
+    """A job as its worker describes it in `jobs`."""
+    return {"id": claim["id"], "seq": claim["seq"], "attempts": 0} | fields
+
+
 class Reply(dict):
     __getattr__ = dict.__getitem__
 
@@ -111,6 +124,9 @@ class Coord:
     def queue(self, name=SESSION):
         return self.redis.lrange(f"bf:_queue:{name}", 0, -1)
 
+    def listed(self, name=SESSION):
+        return self.redis.lrange(f"bf:_parallel:{name}", 0, -1)
+
     def inbox(self, scheduler="s1"):
         """Takes the (kind, ticket, data) of its messages, other than requests for placement."""
         entries = self.redis.xrange(f"bf:_inbox:{scheduler}")
@@ -167,6 +183,14 @@ class Coord:
             "body": body,
         } | more
 
+    def parallel(self, name, **more):
+        return self.record(name, parallel=True, **more)
+
+    def exclusive(self, name, **more):
+        return self.record(
+            name, **{"type": "session", "op": "hibernate", "class": "exclusive"} | more
+        )
+
     def process_record(self, name, op, **more):
         kind = {"class": "request", "parallel": True, "retry": op in ("read", "list")}
         kind = {"process": "p"} | (kind if op != "start" else {})
@@ -196,6 +220,10 @@ class Coord:
             for entry in self.take(worker, **more).entries
         ]
 
+    def claims(self, worker="w1", **more):
+        """Takes jobs. Returns the arguments of each for fenced scripts, by its id."""
+        return claims_of(self.take(worker, **more))
+
     def start(self, name="a", session=SESSION, sandbox=None, **more):
         """Runs a session's first job on w1. Returns its arguments for fenced scripts."""
         self.admit(self.record(name, session, **more))
@@ -207,17 +235,25 @@ class Coord:
         return claim
 
     def update(self, claim, attempts=0, sent_to=None, **more):
-        job = {"id": claim["id"], "seq": claim["seq"], "attempts": attempts, "sent_to": sent_to}
-        return self.run("session_update", **owner_of(claim), jobs=[job], **more)
+        job = held(claim, attempts=attempts, sent_to=sent_to)
+        return self.run("session_update", **owner_of(claim) | more, jobs=[job])
 
-    def finish(self, claim, **more):
-        return self.run("finish", **claim | {"status": "completed", "outcome": DONE} | more)
+    def leave(self, claim, worker="w1", **more):
+        return self.run("session_leave", worker, **owner_of(claim) | more).verdict
+
+    def announce(self, claim, worker="w1", **more):
+        """In a recovery."""
+        args = owner_of(claim) | {"seq": claim["seq"], "epoch": self.epochs["w1"]}
+        return self.run("session_announce", worker, **args | more)
+
+    def finish(self, claim, worker="w1", **more):
+        return self.run("finish", worker, **claim | {"status": "completed", "outcome": DONE} | more)
 
     def idle(self, name="a", session=SESSION, **more):
         """Returns the same for a session whose first job has ended."""
         claim = self.start(name, session, **more)
         self.finish(claim)
-        return claim | {"seq": 0}
+        return claim
 
     def release(self, offset=1_000_000, **more):
         args = {"partition": PARTITION, "offset": offset, "remember_bytes": 1 << 30} | more

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from coord.support import DONE, PARTITION, SESSION
+from coord.support import DONE, PARTITION
 
 LARGE = json.dumps({"status": "completed", "stdout": "x" * 2000})
 
@@ -113,7 +113,7 @@ def test_admit_answers_process_requests_where_there_is_no_sandbox(coord):
     coord.admit(coord.process_record("l", "list"), coord.process_record("r", "read"))
     assert json.loads(coord.job("l").outcome)["processes"] == []
     assert coord.error_of("r") == "not_found"
-    assert not coord.redis.exists(f"bf:_parallel:{SESSION}")
+    assert coord.listed() == []
 
 
 def test_admit_does_not_repeat_a_command_that_a_missing_worker_may_have_run(coord):

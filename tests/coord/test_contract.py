@@ -63,7 +63,7 @@ def test_an_error_names_its_line_in_a_module(coord):
 def test_texts_and_integers_of_every_width_survive_the_round_trip(coord):
     claim = coord.start()
     fields = {f"f{size}": "\0" + "é" * size for size in (1, 15, 16, 127, 128, 32767, 32768)}
-    coord.run("session_update", fields=fields, **claim)
+    coord.update(claim, fields=fields)
     loaded = coord.run("session_load", session=claim["session"], fence=claim["fence"])
     assert fields.items() <= loaded.fields.items()
 

@@ -61,11 +61,11 @@ def test_take_lets_process_requests_bypass_the_queue_but_not_their_start(coord):
     claim = coord.start(sandbox=SANDBOX)
     coord.admit(coord.process_record("early", "read"))
     coord.admit(coord.process_record("start", "start"), coord.process_record("late", "read"))
-    assert coord.taken() == [("process_request", "early")]
+    assert coord.taken() == [("job", "early")]
     coord.finish(claim)
     assert coord.taken() == [("job", "start")]
-    coord.finish(claim | {"seq": 2})
-    assert coord.taken() == [("process_request", "late")]
+    coord.finish(claim | {"id": "start", "seq": 3})
+    assert coord.taken() == [("job", "late")]
     assert coord.session().queued == coord.session().queued_bytes == "0"
 
 
@@ -75,7 +75,7 @@ def test_take_tells_a_new_owner_what_the_job_may_have_reached(coord):
     coord.take()
     coord.join("w2")
     coord.run("worker_leave", boot="boot")
-    request, job, _ = coord.take("w2").entries
+    job, request, _ = coord.take("w2").entries
     assert request.job.was_interrupted and job.job.was_interrupted
     assert job.job.sent_to == job.job.latest_guest == "guest-1"
 
@@ -87,7 +87,7 @@ def test_finish_answers_the_scheduler_and_readies_the_next_job(coord):
     assert coord.inbox() == [("result", "100", DONE)]
     assert (coord.session().state, coord.session().workspace) == ("ready", "live")
     assert coord.taken() == [("job", "b")]
-    coord.finish(claim | {"seq": 2})
+    coord.finish(claim | {"id": "b", "seq": 2})
     assert coord.session().state == "idle"
 
 
@@ -99,11 +99,11 @@ def test_finish_repeated(coord):
 
 
 def test_finish_repeated_for_a_process_request(coord):
-    claim = coord.start(sandbox=SANDBOX)
+    coord.start(sandbox=SANDBOX)
     coord.admit(coord.process_record("w", "write"))
-    coord.take()
+    claim = coord.claims()["w"]
     coord.lose_reply("finish")
-    assert coord.finish(claim, seq=0, process_request="w").verdict == "not_running"
+    assert coord.finish(claim).verdict == "not_running"
     assert (coord.job("w").state, coord.job("a").state) == ("done", "running")
 
 
@@ -111,6 +111,7 @@ def test_finish_is_only_for_the_owner_and_its_running_job(coord):
     claim = coord.start()
     assert coord.finish(claim, fence=claim["fence"] - 1).verdict == "fenced"
     assert coord.finish(claim, seq=2).verdict == "not_running"
+    assert coord.finish(claim, id="other").verdict == "not_running"
     assert coord.job("a").state == "running"
     coord.begin_recovery()
     assert coord.finish(claim).verdict == "unannounced"

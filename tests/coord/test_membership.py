@@ -4,9 +4,9 @@ import contextlib
 
 import pytest
 
-from coord.support import DONE, SANDBOX, SESSION, Tool
+from coord.support import DONE, SANDBOX, SESSION, Tool, held, owner_of
 
-HEARTBEAT_TIMES = ("workers", "schedulers", "profiles", "beat")
+HEARTBEAT_TIMES = ("workers", "schedulers", "_profiles", "beat")
 
 
 def end_lease(coord, worker="w1"):
@@ -78,7 +78,7 @@ def test_scheduler_heartbeat_takes_a_dead_workers_sessions_and_later_their_sandb
 
 def test_scheduler_heartbeat_expires_jobs_and_unused_sessions(coord):
     claim = coord.idle()
-    coord.run("session_leave", fields={"workspace": "saved", "retain_ms": "1"}, **claim)
+    coord.leave(claim, fields={"workspace": "saved", "retain_ms": "1"})
     coord.admit(coord.record("b", "t:other", expires_ms=coord.now_ms() + 60_000))
     for key, member in [("sessions", SESSION), ("_retention", SESSION), ("_expiries", "t:b")]:
         coord.redis.zadd(f"bf:{key}", {member: 1})
@@ -176,17 +176,10 @@ def test_session_announce_restores_the_running_job_and_the_ledger(coord):
     old, record = coord.record("old"), coord.record("a")
     claim = coord.start(offset=record["offset"])
     coord.begin_recovery()
-    running = {"id": "a", "type": "exec", "fingerprint": record["fingerprint"], "attempts": 0}
-    reply = coord.run(
-        "session_announce",
-        epoch=coord.epochs["w1"],
-        fields=SANDBOX,
-        has_ledger=True,
-        ledger=[ledger_row(coord, old)],
-        running_job=running,
-        **claim,
-    )
-    assert (reply.verdict, coord.worker_heartbeat().verdict) == ("busy", "ok")
+    running = held(claim, type="exec", fingerprint=record["fingerprint"])
+    ledger = [ledger_row(coord, old)]
+    reply = coord.announce(claim, fields=SANDBOX, has_ledger=True, ledger=ledger, jobs=[running])
+    assert (reply.running, reply.seq, coord.worker_heartbeat().verdict) == (["a"], 1, "ok")
     coord.end_recovery()
     coord.admit(old, record)
     assert (coord.inbox(), coord.queue()) == ([("result", old["ticket"], DONE)], [])
@@ -196,17 +189,17 @@ def test_session_announce_restores_the_running_job_and_the_ledger(coord):
 def test_session_announce_yields_to_a_later_fence_and_needs_the_current_epoch(coord):
     claim = coord.idle()
     coord.begin_recovery()
-    args = claim | {"epoch": coord.epochs["w1"]}
-    assert coord.run("session_announce", **args | {"epoch": "1"}).verdict == "unannounced"
-    coord.run("session_announce", "w2", **args | {"fence": claim["fence"] + 1})
-    assert coord.run("session_announce", **args).verdict == "fenced"
+    assert coord.announce(claim, epoch="1").verdict == "unannounced"
+    coord.announce(claim, "w2", fence=claim["fence"] + 1)
+    assert coord.announce(claim).verdict == "fenced"
 
 
 def test_session_announce_ends_a_job_that_the_session_record_has_an_outcome_for(coord):
     record = coord.record("a")
     claim = coord.start(offset=record["offset"])
     ledger = [ledger_row(coord, record)]
-    assert coord.run("session_announce", has_ledger=True, ledger=ledger, **claim).verdict == "ok"
+    reply = coord.run("session_announce", has_ledger=True, ledger=ledger, **owner_of(claim))
+    assert reply.verdict == "ok" and not reply.running
     assert (coord.job("a").outcome, coord.session().state) == (DONE, "ready")
 
 
@@ -214,8 +207,7 @@ def test_session_announce_repeated(coord):
     claim = coord.start()
     coord.begin_recovery()
     coord.lose_reply("session_announce")
-    args = claim | {"epoch": coord.epochs["w1"], "running_job": {"id": "a"}}
-    assert coord.run("session_announce", **args).verdict == "busy"
+    assert coord.announce(claim, jobs=[held(claim)]).running == ["a"]
 
 
 def test_memory_info_says_so_if_info_is_refused(empty, redis_server):

@@ -94,7 +94,7 @@ def test_session_kill_cancels_the_jobs_and_reports_the_outcome_of_its_own(coord)
     assert kill(coord) == {"verdict": "ok", "known": True, "cancelled": 2, "outcome": None}
     coord.finish(claim)
     assert ("job", "op") in coord.taken()
-    coord.finish(claim | {"seq": 2})
+    coord.finish(claim | {"id": "op", "seq": 2})
     assert kill(coord).outcome == DONE
 
 
@@ -110,8 +110,8 @@ def test_session_kill_repeated(coord):
 
 
 def test_tenant_erases_all_but_what_kafka_may_deliver_again(coord):
-    coord.run("session_leave", fields={}, **coord.idle("a", offset=100))
-    coord.run("session_leave", fields={}, **coord.idle("held", offset=200))
+    coord.leave(coord.idle("a", offset=100), fields={})
+    coord.leave(coord.idle("held", offset=200), fields={})
     coord.admit(coord.record("x", "u:t:s"))
     coord.run("job_cancel", job="t:future")
     coord.run("catalog_mirror", tenant="t", revision=1, digests={"a": "1"})

@@ -11,10 +11,6 @@ def load(coord, claim):
     return coord.run("session_load", session=claim["session"], fence=claim["fence"])
 
 
-def leave(coord, claim, worker="w1", **more):
-    return coord.run("session_leave", worker, **claim | more).verdict
-
-
 def test_placement_scan_puts_the_tenant_with_the_fewest_slots_first(coord):
     coord.start()
     coord.admit(coord.record("b", "t:other"), coord.record("c", "u:s"))
@@ -73,7 +69,7 @@ def test_placement_apply_repeated(coord):
 def test_session_update_retires_the_sandbox_that_it_replaces(coord):
     claim = coord.start(sandbox=SANDBOX)
     assert coord.job("a").sent_to == "guest-1"
-    coord.run("session_update", fields={"sandbox": "new", "life": ""}, attempts=1, **claim)
+    coord.update(claim, fields={"sandbox": "new", "life": ""}, attempts=1)
     assert coord.redis.hgetall("bf:_sandboxes") == {"new": SESSION}
     assert coord.redis.zrange("bf:_retired:host", 0, -1) == ["box"]
     assert "life" not in coord.session() and "sent_to" not in coord.job("a")
@@ -81,16 +77,16 @@ def test_session_update_retires_the_sandbox_that_it_replaces(coord):
 
 def test_session_update_enforces_the_fence_and_the_quota_of_sandboxes(coord):
     coord.start("b", "t:other", sandbox=SANDBOX)
-    args = coord.start() | {"fields": SANDBOX | {"sandbox": "second"}}
-    assert coord.run("session_update", **args | {"fence": 1}).verdict == "fenced"
-    assert coord.run("session_update", max_sandboxes=1, **args).verdict == "quota"
+    claim, fields = coord.start(), SANDBOX | {"sandbox": "second"}
+    assert coord.update(claim, fields=fields, fence=1).verdict == "fenced"
+    assert coord.update(claim, fields=fields, max_sandboxes=1).verdict == "quota"
     assert "sandbox" not in coord.session()
 
 
 def test_session_update_repeated(coord):
     claim = coord.start()
     coord.lose_reply("session_update")
-    assert coord.run("session_update", fields=SANDBOX, max_sandboxes=1, **claim).verdict == "ok"
+    assert coord.update(claim, fields=SANDBOX, max_sandboxes=1).verdict == "ok"
 
 
 def test_session_load_gives_the_owner_the_fields_and_the_ledger(coord):
@@ -112,40 +108,40 @@ def test_session_load_repeated_still_tells_that_the_session_had_expired(coord):
 def test_session_leave_hands_a_sandbox_to_a_worker_in_reach(coord):
     claim = coord.idle(sandbox=SANDBOX)
     coord.join("far", reaches="elsewhere")
-    assert leave(coord, claim, fields=SANDBOX) == "no_worker"
+    assert coord.leave(claim, fields=SANDBOX) == "no_worker"
     coord.join("w2")
-    assert leave(coord, claim, fields=SANDBOX) == "ok"
+    assert coord.leave(claim, fields=SANDBOX) == "ok"
     assert coord.session().worker == "w2" and int(coord.session().fence) > claim["fence"]
 
 
 def test_session_leave_is_refused_when_a_job_has_come(coord):
     claim = coord.idle()
     coord.admit("b")
-    assert leave(coord, claim, fields={}) == "busy"
+    assert coord.leave(claim, fields={}) == "busy"
 
 
 def test_session_leave_lets_a_working_session_decline_once(coord):
     claim = coord.idle()
     for intent, verdict in [("postpone", "stays"), ("decline", "stays"), ("decline", "must_leave")]:
         coord.redis.hset(f"bf:session:{SESSION}", "yield", 1)
-        assert leave(coord, claim, intent=intent) == verdict
+        assert coord.leave(claim, intent=intent) == verdict
 
 
 def test_session_leave_tries_a_failed_start_on_three_workers(coord):
-    claim, failed = coord.start(), {"fields": {"profile": "default"}, "start_failed": True}
-    assert leave(coord, claim, **failed) == "no_worker"
+    claim = coord.start()
+    failed = {"fields": {"profile": "default"}, "job_id": "a", "start_failed": True}
+    assert coord.leave(claim, **failed) == "no_worker"
     for name in ("w2", "w3", "w4"):
         coord.join(name)
-    verdicts = [leave(coord, claim, **failed)]
+    verdicts = [coord.leave(claim, **failed)]
     for _ in range(2):
         worker = coord.session().worker
-        entry = coord.take(worker).entries[0]
-        verdicts.append(leave(coord, claim, worker, fence=entry.fence, seq=entry.seq, **failed))
+        verdicts.append(coord.leave(coord.claims(worker)["a"], worker, **failed))
     assert verdicts == ["ok", "ok", "exhausted"]
 
 
 def test_session_leave_repeated(coord):
     claim = coord.idle()
     coord.lose_reply("session_leave")
-    assert leave(coord, claim, fields={"workspace": "saved"}) == "fenced"
+    assert coord.leave(claim, fields={"workspace": "saved"}) == "fenced"
     assert coord.session().state == "hibernated"
