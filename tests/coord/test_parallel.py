@@ -341,3 +341,13 @@ def test_session_announce_corrects_a_redis_that_is_behind_or_ahead_of_the_worker
     coord.end_recovery()
     assert {name: c["seq"] for name, c in coord.claims().items()} == {"started": 2, "unheard": 3}
     assert (coord.job("ended").outcome, coord.session().queued) == (DONE, "0")
+
+
+def test_admit_queues_a_job_behind_many_requests_whose_start_was_cancelled(coord):
+    writes = [coord.process_record(name, "write") for name in ids("w", WINDOW)]
+    coord.admit(coord.process_record("start", "start"), *writes)
+    cancel(coord, "start")
+    coord.admit(coord.parallel("p"))
+    coord.scan()
+    coord.assign()
+    assert (coord.taken(), coord.error_of("w0")) == ([("job", "p")], "not_found")

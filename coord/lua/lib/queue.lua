@@ -54,7 +54,7 @@ end
 function M.push(queue, job, size, kind)
   local session, worker, state = queue.session, queue.worker, queue.state
   local is_unplaced = not worker and state ~= 'orphaned'
-  local is_first = is_unplaced and (state ~= 'waiting' or not M.head(session))
+  local is_first = is_unplaced and (state ~= 'waiting' or queue.jobs == 0)
   local is_next = not kind.parallel and call('RPUSH', keys.queue .. session, job) == 1 and not queue.has_ordered_job
   if kind.parallel or kind.process or kind.class == 'exclusive' then
     parallel.add(session, job)
