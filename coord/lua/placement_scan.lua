@@ -29,7 +29,7 @@ local function fail_queued_jobs(session, profile)
   local waited = ' for ' .. args.no_worker_ms / 1000 .. ' s: '
   local message = profile == '*' and 'no worker has been running' .. waited .. 'start one'
     or 'no worker has served profile "' .. profile .. '"' .. waited .. 'start one that has it'
-  for _, job in ipairs(queue.waiting_jobs(session, 0)) do
+  for _, job in ipairs(queue.waiting_jobs(session)) do
     queue.remove(job)
     require('outcomes').fail(job, 'failed', 'no_worker', true, message)
   end

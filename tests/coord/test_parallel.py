@@ -351,3 +351,22 @@ def test_admit_queues_a_job_behind_many_requests_whose_start_was_cancelled(coord
     coord.scan()
     coord.assign()
     assert (coord.taken(), coord.error_of("w0")) == ([("job", "p")], "not_found")
+
+
+def test_session_leave_asks_for_the_profile_of_the_job_that_starts_first(coord):
+    """Otherwise the session returns to w1 for ever, which leaves it again for the parallel job."""
+    coord.join("w2", profiles="gpu")
+    records = coord.record("a", profile="default"), coord.parallel("p", profile="gpu")
+    claims = run(coord, *records, sandbox=None)
+    assert list(claims) == ["p", "a"]
+    coord.leave(claims["p"], fields={"profile": "gpu"}, job_id="p")
+    assert wanted_profiles(coord) == ["gpu"]
+
+
+def test_session_leave_ignores_the_profile_of_a_parallel_job_that_must_wait(coord):
+    coord.join("w2", profiles="gpu")
+    first = coord.process_record("first", "start", profile="gpu")
+    coord.admit(first, coord.process_record("second", "start", parallel=True, profile="default"))
+    coord.assign(worker="w2", profile="gpu")
+    coord.leave(coord.claims("w2")["first"], "w2", fields={}, job_id="first")
+    assert wanted_profiles(coord) == ["gpu"]

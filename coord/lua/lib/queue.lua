@@ -34,19 +34,29 @@ function M.flush()
   end
 end
 
--- The first `limit` of the queued jobs that need a worker, or with 0 all. The ordered ones come first.
-function M.waiting_jobs(session, limit)
-  local jobs = call('LRANGE', keys.queue .. session, 0, limit - 1)
-  for _, entry in ipairs((limit == 0 or #jobs < limit) and parallel.entries(session, limit == 0) or {}) do
-    if entry.is_parallel and not entry.is_request and entry.state == 'queued' then
+local function needs_worker(entry)
+  return entry.is_parallel and not entry.is_request and entry.state == 'queued'
+end
+
+-- The queued jobs other than process requests.
+function M.waiting_jobs(session)
+  local jobs = call('LRANGE', keys.queue .. session, 0, -1)
+  for _, entry in ipairs(parallel.entries(session, true)) do
+    if needs_worker(entry) then
       jobs[#jobs + 1] = entry.job
     end
   end
   return jobs
 end
 
+-- The one of them that take.lua hands out first. A worker that lacks its profile leaves the session.
 function M.head(session)
-  return M.waiting_jobs(session, 1)[1]
+  for _, entry in ipairs(parallel.entries(session)) do
+    if needs_worker(entry) and not entry.is_blocked then
+      return entry.job
+    end
+  end
+  return call('LINDEX', keys.queue .. session, 0)
 end
 
 -- The job's hash must exist. `kind` has its `class`, `parallel` and `process`. Returns whether the
