@@ -370,3 +370,14 @@ def test_session_leave_ignores_the_profile_of_a_parallel_job_that_must_wait(coor
     coord.assign(worker="w2", profile="gpu")
     coord.leave(coord.claims("w2")["first"], "w2", fields={}, job_id="first")
     assert wanted_profiles(coord) == ["gpu"]
+
+
+def test_session_leave_answers_a_running_poll_that_is_listed_behind_a_start(coord):
+    """A session that is placed anew has only its queued jobs handed out."""
+    claim = coord.idle(sandbox=SANDBOX)
+    records = [coord.process_record("start", "start"), coord.process_record("read", "read")]
+    coord.begin_recovery()
+    jobs = [describe(claim | {"id": r["job"][2:], "seq": n}, r) for n, r in enumerate(records, 2)]
+    coord.announce(claim, seq=3, jobs=jobs)
+    coord.leave(claim, fields={}, job_id="start")
+    assert (coord.job("read").state, coord.listed()) == ("done", ["t:start"])

@@ -85,7 +85,7 @@ function M.answer_requests(session, all)
     local process = call('HGET', keys.job .. entry.job, 'process')
     if not entry.is_request then
       starting[process or ''] = true
-    elseif not starting[process] then
+    elseif entry.state == 'running' or not starting[process] then
       M.answer_without_sandbox(entry.job)
     end
   end
