@@ -113,6 +113,7 @@ if args.epoch then
   for _, job in ipairs(args.jobs) do
     restore_running(tenant .. ':' .. job.id, job)
   end
+  parallel.move_running_to_front(session)
   call('HSET', key, 'seq', args.seq, 'announced', args.epoch)
   call('HSETNX', key, 'queued', 0)
   call('ZADD', keys.sessions, 'NX', now_ms(), session)

@@ -381,3 +381,15 @@ def test_session_leave_answers_a_running_poll_that_is_listed_behind_a_start(coor
     coord.announce(claim, seq=3, jobs=jobs)
     coord.leave(claim, fields={}, job_id="start")
     assert (coord.job("read").state, coord.listed()) == ("done", ["t:start"])
+
+
+def test_session_announce_keeps_track_of_a_running_job_behind_a_long_list(coord):
+    """Redis has lost the cancels of the jobs before it."""
+    claim = run(coord, *map(coord.parallel, ids("p", WINDOW)))["p0"]
+    fail_over(coord)
+    last = claim | {"id": "last", "seq": MAX_RUNNING + 1}
+    reply = coord.announce(last, jobs=[describe(last, coord.parallel("last"))])
+    assert sorted(reply.running) == sorted([*ids("p", MAX_RUNNING), "last"])
+    coord.end_recovery()
+    coord.run("worker_leave", boot="boot")
+    assert coord.job("last").sent_to == "guest-1"

@@ -35,6 +35,18 @@ function M.entries(session, all)
   return entries
 end
 
+-- Only the list's first entries are searched for running jobs. A Redis that has lost writes may have
+-- others before them that have long ended.
+function M.move_running_to_front(session)
+  local entries = M.entries(session, true)
+  for i = #entries, 1, -1 do
+    if entries[i].is_parallel and entries[i].state == 'running' then
+      call('LREM', keys.parallel .. session, 1, entries[i].job)
+      call('LPUSH', keys.parallel .. session, entries[i].job)
+    end
+  end
+end
+
 -- Sets the state of a session that has a worker. Process requests do not count, so that they keep no
 -- session from hibernating. Returns whether take.lua may have something to do.
 function M.update_state(session)
