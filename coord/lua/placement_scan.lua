@@ -74,12 +74,12 @@ local function yield_candidates(among)
   for i = 1, math.min(#among, 4) do
     local worker = among[(now + i) % #among + 1].id
     for _, session in ipairs(call('SRANDMEMBER', keys.owned .. worker, 512)) do
-      local state, yield, stays_until, placed_at, seq, working_seq =
-        hmget(keys.session .. session, 'state', 'yield', 'stays_until', 'placed_at', 'seq', 'working_seq')
+      local state, yield, stays_until, placed_at, has_declined =
+        hmget(keys.session .. session, 'state', 'yield', 'stays_until', 'placed_at', 'declined')
       if not is_pseudo(session) and not yield and tonumber(stays_until or 0) < now
         and (state == 'idle' or now - placed_at >= args.turn_ms) then
         found[#found + 1] = { session = session, worker = worker, is_idle = state == 'idle',
-          order = state ~= 'idle' and 3 or working_seq == (seq or '0') and 2 or 1,
+          order = state ~= 'idle' and 3 or has_declined and 2 or 1,
           used = tonumber(call('ZSCORE', keys.sessions, session) or 0) }
       end
     end

@@ -13,7 +13,7 @@ local workers = require('workers')
 
 local STAY_MS, MAX_STARTS = 5000, 3
 local session, fields = args.session, args.fields or {}
-local refusal, seq, yield, state, working_seq = require('fence').check('seq', 'yield', 'state', 'working_seq')
+local refusal, yield, state, has_declined = require('fence').check('yield', 'state', 'declined')
 if refusal then
   return refusal
 end
@@ -30,11 +30,11 @@ if args.intent == 'postpone' then
   return stay('stays_until', now_ms() + STAY_MS)
 elseif args.intent == 'decline' then
   -- Until its next job, placement_scan.lua asks this session only after those that are really idle.
-  if yield and (state ~= 'idle' or working_seq == (seq or '0')) then
+  if yield and (state ~= 'idle' or has_declined) then
     return { verdict = 'must_leave' }
   end
   notify.request_placement()
-  return stay('working_seq', seq or '0')
+  return stay('declined', 1)
 end
 
 local job, successor = args.job_id and tenant_of(session) .. ':' .. args.job_id, nil

@@ -132,8 +132,8 @@ end
 
 local function look_at(name, reason)
   local key = keys.session .. name
-  local worker, fence, id, seq, yield, queued, bytes, listed =
-    hmget(key, 'worker', 'fence', 'job', 'seq', 'yield', 'queued', 'queued_bytes', 'listed')
+  local worker, fence, id, seq, yield, queued, bytes, listed, has_declined =
+    hmget(key, 'worker', 'fence', 'job', 'seq', 'yield', 'queued', 'queued_bytes', 'listed', 'declined')
   if worker ~= ME then
     return
   end
@@ -159,6 +159,9 @@ local function look_at(name, reason)
   else
     call('HSET', key, unpack(counts))
     require('parallel').update_state(name)
+  end
+  if has_declined and call('HGET', key, 'state') == 'busy' then -- it may decline to yield again
+    call('HDEL', key, 'declined')
   end
   if yield and call('HGET', key, 'state') ~= 'busy' then
     hand_out('yield', session, session.seq)

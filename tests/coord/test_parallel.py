@@ -393,3 +393,20 @@ def test_session_announce_keeps_track_of_a_running_job_behind_a_long_list(coord)
     coord.end_recovery()
     coord.run("worker_leave", boot="boot")
     assert coord.job("last").sent_to == "guest-1"
+
+
+def test_session_leave_lets_a_session_decline_only_once_while_it_is_polled(coord):
+    claim = coord.idle(sandbox=SANDBOX)
+
+    def decline_after(record):
+        coord.admit(record)
+        [started] = coord.claims().values()
+        coord.finish(started)
+        coord.redis.hset(f"bf:session:{SESSION}", "yield", 1)
+        verdict = coord.leave(claim, intent="decline")
+        coord.redis.hdel(f"bf:session:{SESSION}", "yield")
+        return verdict
+
+    polls = [coord.process_record(name, "read") for name in ids("read", 2)]
+    verdicts = list(map(decline_after, [*polls, coord.parallel("p"), coord.record("b")]))
+    assert verdicts == ["stays", "must_leave", "stays", "stays"]

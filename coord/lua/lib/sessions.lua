@@ -64,7 +64,7 @@ function M.clear_owner(session)
   local key = keys.session .. session
   local worker = call('HGET', key, 'worker')
   if worker then
-    call('HDEL', key, 'worker', 'staged_signature', 'yield', 'placed_at', 'stays_until', 'working_seq')
+    call('HDEL', key, 'worker', 'staged_signature', 'yield', 'placed_at', 'stays_until', 'declined')
     call('SREM', keys.owned .. worker, session)
     call('ZREM', keys.yielding, session)
     count_slot(session, worker, -1)
