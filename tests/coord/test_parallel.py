@@ -410,3 +410,12 @@ def test_session_leave_lets_a_session_decline_only_once_while_it_is_polled(coord
     polls = [coord.process_record(name, "read") for name in ids("read", 2)]
     verdicts = list(map(decline_after, [*polls, coord.parallel("p"), coord.record("b")]))
     assert verdicts == ["stays", "must_leave", "stays", "stays"]
+
+
+def test_session_leave_calls_a_write_lost_only_if_a_guest_may_have_it(coord):
+    claim = coord.idle(sandbox=SANDBOX)
+    coord.admit(*[coord.process_record(name, "write", process=name) for name in ("sent", "unsent")])
+    jobs = [held(coord.claims()["sent"], sent_to="guest-1")]
+    coord.leave(claim, fields={"sandbox": "", "life": ""}, jobs=jobs)
+    assert (coord.error_of("sent"), coord.error_of("unsent")) == ("sandbox_lost", "not_found")
+    assert coord.redis.lrange(f"bf:_ledger:{SESSION}", 0, -1) == ["t:a", "t:sent"]

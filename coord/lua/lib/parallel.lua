@@ -76,13 +76,14 @@ function M.remove(session, job)
 end
 
 function M.answer_without_sandbox(job)
-  local state, op, listed = hmget(keys.job .. job, 'state', 'op', 'listed')
+  local state, op, listed, sent_to, session = hmget(keys.job .. job, 'state', 'op', 'listed', 'sent_to', 'session')
   if state == 'queued' and listed then
     queue.remove(job)
   end
   if op == 'list' then
     outcomes.store(job, 'completed', '{"status":"completed","ok":true,"processes":[]}')
-  elseif op == 'write' and state == 'running' then
+  elseif op == 'write' and sent_to then
+    call('RPUSH', keys.ledger .. session, job)
     outcomes.fail(job, 'lost', 'sandbox_lost', false,
       'the sandbox is gone, and the process may or may not have got the data')
   else
