@@ -419,3 +419,13 @@ def test_session_leave_calls_a_write_lost_only_if_a_guest_may_have_it(coord):
     coord.leave(claim, fields={"sandbox": "", "life": ""}, jobs=jobs)
     assert (coord.error_of("sent"), coord.error_of("unsent")) == ("sandbox_lost", "not_found")
     assert coord.redis.lrange(f"bf:_ledger:{SESSION}", 0, -1) == ["t:a", "t:sent"]
+
+
+def test_admit_cancels_a_long_list_with_a_few_commands_for_each_job(coord):
+    """Redis serves no one else meanwhile."""
+    names = ids("p", 1000)
+    run(coord, *map(coord.parallel, names))
+    before = coord.redis.info("stats")["total_commands_processed"]
+    coord.admit(coord.record("c", type="cancel"))
+    assert coord.redis.info("stats")["total_commands_processed"] - before < 30 * len(names)
+    assert (len(coord.listed()), coord.session().state) == (MAX_RUNNING, "busy")

@@ -2,6 +2,7 @@
 -- A marker lasts for remember_sec, and after that for as long as a backlog waits in Kafka.
 local notify = require('notify')
 local outcomes = require('outcomes')
+local parallel = require('parallel')
 local queue = require('queue')
 local retention = require('retention')
 local running = require('running')
@@ -56,15 +57,17 @@ function M.cancel_all(session)
   local lists = { { running.ordered(session) or nil }, call('LRANGE', keys.queue .. session, 0, -1),
     call('LRANGE', keys.parallel .. session, 0, -1) }
   local seen, ids = {}, {}
-  for _, jobs in ipairs(lists) do
-    for _, job in ipairs(jobs) do
-      if not seen[job] then -- an ordered job may be in the parallel list too
-        seen[job] = true
-        M.cancel(job)
-        ids[#ids + 1] = job:match(':(.*)')
+  parallel.batch(session, function()
+    for _, jobs in ipairs(lists) do
+      for _, job in ipairs(jobs) do
+        if not seen[job] then -- an ordered job may be in the parallel list too
+          seen[job] = true
+          M.cancel(job)
+          ids[#ids + 1] = job:match(':(.*)')
+        end
       end
     end
-  end
+  end)
   return ids
 end
 

@@ -62,6 +62,23 @@ function M.update_state(session)
   return has_queued or (not job and (is_queued or yield))
 end
 
+local is_in_batch = false
+
+local function on_removed(session)
+  local worker = not is_in_batch and call('HGET', keys.session .. session, 'worker')
+  if worker and M.update_state(session) then
+    notify.wake(worker, 'job', session)
+  end
+end
+
+-- Calls a function that ends many of a session's jobs, and reads the list only once afterwards.
+function M.batch(session, end_jobs)
+  is_in_batch = true
+  end_jobs()
+  is_in_batch = false
+  on_removed(session)
+end
+
 -- For a listed job that has ended.
 function M.remove(session, job)
   call('LREM', keys.parallel .. session, 1, job)
@@ -69,10 +86,7 @@ function M.remove(session, job)
   if call('HINCRBY', keys.session .. session, 'listed', -1) == 0 then
     call('HDEL', keys.session .. session, 'listed')
   end
-  local worker = call('HGET', keys.session .. session, 'worker')
-  if worker and M.update_state(session) then
-    notify.wake(worker, 'job', session)
-  end
+  on_removed(session)
 end
 
 function M.answer_without_sandbox(job)
