@@ -23,8 +23,8 @@ def owner_of(claim):
     return {"session": claim["session"], "fence": claim["fence"]}
 
 
-def claims_of(reply):
-    jobs = ((json.loads(e.job.body)["id"], e) for e in reply.entries if e.kind == "job")
+def claims_of(entries):
+    jobs = ((json.loads(e.job.body)["id"], e) for e in entries if e.kind == "job")
     return {
         name: {"session": entry.session, "fence": entry.fence, "id": name, "seq": entry.seq}
         for name, entry in jobs
@@ -34,6 +34,12 @@ def claims_of(reply):
 def held(claim, **fields):
     """A job as its worker describes it in `jobs`."""
     return {"id": claim["id"], "seq": claim["seq"], "attempts": 0} | fields
+
+
+def describe(claim, record):
+    """A job as its worker announces it."""
+    names = ("type", "op", "class", "parallel", "process", "retry", "fingerprint")
+    return held(claim, admitted="1", **{name: record[name] for name in names if name in record})
 
 
 class Reply(dict):
@@ -222,7 +228,7 @@ class Coord:
 
     def claims(self, worker="w1", **more):
         """Takes jobs. Returns the arguments of each for fenced scripts, by its id."""
-        return claims_of(self.take(worker, **more))
+        return claims_of(self.take(worker, **more).entries)
 
     def start(self, name="a", session=SESSION, sandbox=None, **more):
         """Runs a session's first job on w1. Returns its arguments for fenced scripts."""

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from coord.support import DONE, SANDBOX, SESSION, held
+from coord.support import DONE, SANDBOX, SESSION, describe, held
 
 MAX_RUNNING, WINDOW = 64, 128
 
@@ -29,12 +29,6 @@ def cancel(coord, name):
 
 def wanted_profiles(coord):
     return [placement.profile for placement in coord.scan().sessions]
-
-
-def describe(claim, record):
-    """A job as its worker announces it."""
-    names = ("type", "op", "class", "parallel", "process", "retry", "fingerprint")
-    return held(claim, admitted="1", **{name: record[name] for name in names if name in record})
 
 
 def test_take_starts_parallel_jobs_beside_one_from_the_queue(coord):

@@ -24,7 +24,8 @@ end
 function M.entries(session, all)
   local entries, busy_processes, has_earlier = {}, {}, false
   for i, job in ipairs(call('LRANGE', keys.parallel .. session, 0, all and -1 or WINDOW - 1)) do
-    local state, class, parallel, process, retry = hmget(keys.job .. job, 'state', 'class', 'parallel', 'process', 'retry')
+    local state, class, parallel, process, retry =
+      hmget(keys.job .. job, 'state', 'class', 'parallel', 'process', 'retry')
     entries[i] = { job = job, state = state, is_parallel = parallel, is_request = class == 'request',
       is_blocked = class == 'exclusive' and has_earlier or busy_processes[process] }
     if class ~= 'exclusive' and not (class == 'request' and retry) then
