@@ -17,9 +17,10 @@ from chaos import checker, leaks, schedule
 from chaos.disk_faults import WORKSPACE_MB
 from chaos.faults import SPARED, Faults
 from chaos.floods import MAX_PENDING_BYTES, MAX_PENDING_JOBS
-from chaos.history import FILE_KINDS
+from chaos.history import FILE_KINDS, SHARED_KINDS
 from chaos.jobs import tenant_of
 from chaos.load import Load
+from chaos.parallel_checker import measure_overlap
 from harness.client import expect_ok
 from harness.fleet import Fleet
 from harness.servers import Kafka, Sentinels
@@ -127,9 +128,9 @@ def find_leaks(fleet, sessions, marks):
 
 
 def type_of(job):
-    if job.kind in FILE_KINDS or job.process is not None:
+    if job.kind in FILE_KINDS + SHARED_KINDS or job.process is not None:
         return "file" if job.process is None else "process"
-    return "exec" if job.kind in ("exec", "retry", "verbose") else "other"
+    return "exec" if job.kind in ("exec", "retry", "verbose", "parallel") else "other"
 
 
 def report(load, faults, watch, seconds):
@@ -140,12 +141,17 @@ def report(load, faults, watch, seconds):
         (f"{faults.done.total()} faults", faults.done),
         (f"lost replies to {len(faults.lost_replies)} scripts", faults.lost_replies),
         ("types", Counter(map(type_of, jobs))),
+        ("parallel", Counter(type_of(job) for job in jobs if job.is_parallel)),
         ("results", Counter(job.error_code or job.get("status") for job in jobs)),
         ("streams", Counter("cut" if job.get("stream_truncated") else "whole" for job in streamed)),
         ("sandboxes", Counter(filter(None, (job.get("sandbox_state") for job in jobs)))),
     ):
         if counts:
             print(f"{title}: " + ", ".join(f"{n} {name}" for name, n in sorted(counts.items())))
+    print(
+        "overlap: {} parallel commands ran beside another, {} beside an ordered one,"
+        " and at most {} at once".format(*measure_overlap(load.history))
+    )
     if waits := [job.answered_at - job.sent_at for job in jobs if job.max_wait]:
         print(f"bystanders: {len(waits)} jobs, which took at most {max(waits):.1f} s")
     for (name, what), (early, late) in watch.quarters().items():
@@ -198,6 +204,8 @@ def main():
 
         load.history.read_marks(marks)
         violations += [*checker.check(load.history), *watch.check(seconds >= LONG_RUN_SEC)]
+        if not measure_overlap(load.history)[1]:
+            violations.append("not exercised: no parallel command ran beside an ordered one")
         violations += [] if violations else find_leaks(fleet, load.history.jobs, marks)
         if options.history:
             write_history(load.history, options.history)

@@ -4,32 +4,41 @@ import base64
 from collections import Counter
 
 from chaos.file_checker import check_files
-from chaos.history import BYPASSING_KINDS, FILE_KINDS, WRITE_FAILED, History
+from chaos.history import BYPASSING_KINDS, FILE_KINDS, UNNAMED, WRITE_FAILED, History
+from chaos.parallel_checker import check_parallel
 from chaos.process_checker import check_processes
 
 # Whether such a rejection is right depends on earlier jobs, so other checks judge it.
 REJECTIONS = dict.fromkeys(FILE_KINDS, ("not_found", "no_match"))
 REJECTIONS |= dict.fromkeys(BYPASSING_KINDS, ("not_found", "process_closed"))
+REJECTIONS |= {"shared_read": ("not_found",)}
 
 
-def check_marks(session, marks):
-    """These hold at any moment, also while jobs are still running."""
+def check_marks(session, marks, jobs):
+    """Only ordered commands keep an order, but all run in the session's latest sandbox."""
     begun = Counter(mark.number for mark in marks if not mark.is_end)
-    for number in sorted(n for n, count in begun.items() if count > 1):
+    for number in sorted(n for n, count in begun.items() if count > 1 and not jobs[n].may_retry):
         yield f"ran twice: {session}-{number}"
     latest = None
-    for mark in marks:
+    for mark in (mark for mark in marks if not jobs[mark.number].is_parallel):
         if not mark.is_end and latest and mark.number < latest.number:
             yield f"out of order: {session}-{mark.number} began after {session}-{latest.number}"
         if mark.is_end and (mark.number, mark.sandbox) != (latest.number, latest.sandbox):
             yield f"in two places: {session}-{mark.number} ended after {latest.number} began"
         latest = latest if mark.is_end else mark
+    for mark in (mark for mark in marks if mark.sandbox != UNNAMED):
+        if not mark.is_end:
+            latest = mark
+        elif mark.sandbox != latest.sandbox:
+            yield f"in two places: {session}-{mark.number} ended in a replaced sandbox"
 
 
 def may_fail(job, history):
     """On a bad disk a job may find no room, or a sandbox that has died. No start may fail."""
     if job.error_code in REJECTIONS.get(job.kind, ()):
         return True
+    if job.error_code == "cancelled":
+        return job.is_to_cancel
     codes = ("disk_full", "sandbox_failed") if job.kind == "hibernate" else ("disk_full",)
     return history.met_bad_disk(job) and job.error_code in codes
 
@@ -45,7 +54,7 @@ def check_answer(job, begun, ended, history):
         yield f"answers differ: {job.id} was {answer['status']}, and then {job.later}"
     if answer["status"] not in ("completed", "lost") and not may_fail(job, history):
         yield f"not done: {job.id} ({job.kind}) is {answer['status']}: {answer['error']['message']}"
-    elif job.kind == "exec" and answer["status"] == "completed":
+    elif job.kind in ("exec", "parallel") and answer["status"] == "completed":
         if job.number not in begun or job.number not in ended:
             yield f"completed with no mark: {job.id}"
         excused = WRITE_FAILED if history.met_bad_disk(job) else job.exit_code
@@ -65,7 +74,7 @@ def check_wait(job):
 
 def check_stream(job):
     """The chunks that came before the result add up to its output, or it says that they do not."""
-    if job.chunks is None or job.get("status") != "completed":
+    if job.chunks is None or job.get("status") not in ("completed", "cancelled"):
         return
     chunks = sorted(set(job.chunks))
     seqs = [chunk.seq for chunk in chunks]
@@ -85,7 +94,8 @@ def check_stream(job):
 
 def check_losses(jobs, kills, history):
     """Each killed sandbox excuses one lost or repeated job of the queue, any number that bypass
-    it, and one workspace that is not whole. A bad disk excuses those of its sandboxes."""
+    it, and one workspace that is not whole. A bad disk excuses those of its sandboxes.
+    parallel_checker.py has the losses of parallel jobs."""
 
     def unexcused(losses):
         left = sorted(kills)
@@ -96,16 +106,19 @@ def check_losses(jobs, kills, history):
                 yield job
 
     lost, damaged, was_on_bad_disk = [], [], False
-    for job in jobs:
+    on_bad_disk = [j for j in jobs if j.is_parallel and j.get("worker") in history.bad_disks]
+    previous = None  # the last ordered job that used the sandbox
+    for job in (job for job in jobs if not job.is_parallel):
         is_excused = history.met_bad_disk(job)
         if job.kind in BYPASSING_KINDS:
             is_excused |= any(kill <= job.answered_at for kill in kills)
         if not is_excused and (job.get("status") == "lost" or job.get("attempt")):
             lost.append(job)
+        is_excused |= any(other.may_end_between(previous or jobs[0], job) for other in on_bad_disk)
         if not is_excused and not was_on_bad_disk and job.lost_workspace:
             damaged.append(job)
         if job.get("sandbox_state") and job.kind not in BYPASSING_KINDS:
-            was_on_bad_disk = job.get("worker") in history.bad_disks
+            previous, was_on_bad_disk = job, job.get("worker") in history.bad_disks
 
     for job in unexcused(lost):
         if job.get("status") == "lost":
@@ -122,15 +135,13 @@ def check_workspace(jobs):
     has_workspace, has_skill = False, True
     for job in jobs:
         answer = job.answer or {}
-        is_told = answer.get("status") in ("completed", "rejected")
-        is_told = is_told and not answer.get("output_dropped")
-        if not is_told or job.lost_workspace:
+        if not job.is_told or job.lost_workspace:
             last = inbox = outbox = None
         elif answer.get("sandbox_state") == "created" and has_workspace:
             yield f"workspace lost untold: {job.id} says created"
         if job.kind == "activate":
             has_skill = answer.get("status") == "completed"
-        if not is_told or answer["status"] == "rejected":
+        if not job.is_told or job.is_parallel or answer["status"] == "rejected":
             continue
         has_workspace |= job.kind == "exec" or "sandbox_state" in answer
         if job.kind == "exec" and answer["stdout"].count(" ") == 1:
@@ -154,17 +165,32 @@ def check_workspace(jobs):
             inbox = outbox = None
 
 
+def with_reports_of_loss(jobs):
+    """The jobs that are not parallel. Only one result reports a lost workspace, so before each
+    ordered job come the parallel ones that may have got that report in its stead."""
+    reports = [job for job in jobs if job.is_parallel and job.may_hide_loss]
+    merged, previous = [], None
+    for job in (job for job in jobs if not job.is_parallel):
+        if job.is_ordered:
+            merged += [other for other in reports if other.may_end_between(previous or job, job)]
+            previous = job
+        merged.append(job)
+    return merged
+
+
 def check(history: History):
     for session, jobs in history.jobs.items():
         marks = history.marks.get(session, [])
         begun = {mark.number for mark in marks if not mark.is_end}
         ended = {mark.number for mark in marks if mark.is_end}
-        yield from check_marks(session, marks)
+        yield from check_marks(session, marks, jobs)
         for job in jobs:
             yield from check_answer(job, begun, ended, history)
             yield from check_wait(job)
             yield from check_stream(job)
         yield from check_losses(jobs, history.kills.get(session, []), history)
-        yield from check_workspace(jobs)
-        yield from check_files(jobs)
+        yield from check_parallel(session, history)
+        in_order = with_reports_of_loss(jobs)
+        yield from check_workspace(in_order)
+        yield from check_files(in_order)
         yield from check_processes(jobs, history.process_logs.get(session, {}))

@@ -1,6 +1,6 @@
 """The faults of daemons, sandboxes and Redis, and what all faults share.
 
-Each strikes while a command runs, and returns once its cause has gone.
+Each strikes while ordered and parallel commands run, and returns once its cause has gone.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ SPARED = ("w3", "s2")
 MAX_BYSTANDER_WAIT_SEC = 15
 MAX_REPORT_DELAY_SEC = 20
 SLOW_TICKS = 30
+SLOW_PARALLEL_JOBS = 3
 
 
 def holds_within(seconds, condition):
@@ -66,14 +67,16 @@ class Faults:
             self.violations.append(f'unreported: status has no problem with "{words}"')
 
     def start_command(self, random, suits=lambda session: True):
-        """Starts a slow command in a session that suits, if one does. Returns the session."""
+        """Starts slow commands in a session that suits, if one does. Returns the session."""
         sessions = [session for session in self.load.sessions if suits(session)]
         if not sessions:
             return None
         job = self.load.send(random.choice(sessions), "exec", is_streamed=True, ticks=SLOW_TICKS)
+        for _ in range(SLOW_PARALLEL_JOBS):
+            self.load.send_parallel(job.session, SLOW_TICKS)
         path, deadline = self.marks / job.session, time.monotonic() + 3
         while time.monotonic() < deadline:
-            if path.exists() and f"begin {job.number} " in path.read_text()[-200:]:
+            if path.exists() and f"begin {job.number} " in path.read_text()[-2000:]:
                 break
             time.sleep(0.01)
         time.sleep(0.2)
@@ -168,6 +171,8 @@ class Faults:
             for _ in range(20):
                 own = [s for s in self.load.sessions if self.record(s).get("worker") == daemon.name]
                 session = random.choice(own or self.load.sessions)
+                for may_retry in (False, True):
+                    self.load.send_parallel(session, SLOW_TICKS, may_retry=may_retry)
                 job = self.load.send(session, "retry", is_streamed=True, ticks=SLOW_TICKS)
                 holds_within(self.patience, lambda job=job: job.chunks or job.answer)
                 if self.record(session).get("worker") == daemon.name and (

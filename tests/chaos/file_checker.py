@@ -26,10 +26,9 @@ def apply(job: Job, content: str) -> str:
 def check_files(jobs: list[Job]) -> Iterator[str]:
     content: str | None = ABSENT  # None while it cannot be known
     for job in jobs:
-        is_told = job.get("status") in ("completed", "rejected") and not job.get("output_dropped")
-        if not is_told or job.lost_workspace:
+        if not job.is_told or job.lost_workspace:
             content = None
-        if not is_told or job.kind not in FILE_KINDS:
+        if not job.is_told or job.kind not in FILE_KINDS:
             continue
 
         if content is not None and job.error_code != expected_error(job, content):

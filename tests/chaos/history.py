@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 Answer = dict[str, Any]
 
 WRITE_FAILED = 99  # the exit code of job.sh if it cannot write to its workspace
+UNNAMED = "unnamed"  # the sandbox in its marks if it cannot write to /tmp
 FILE_KINDS = ("write", "append", "edit", "read")
 BYPASSING_KINDS = ("input", "eof", "output")  # process jobs that bypass the session's queue
+SHARED_KINDS = ("shared_append", "shared_read")  # parallel `file` jobs
+JOBS_PER_SHARED_FILE = 500
 
 # The line that `write` starts a file with. Each `edit` inserts its number after it.
 HEADER = "^ "
@@ -36,6 +39,10 @@ class Job:
     chunks: list[Chunk] | None = None  # if it is streamed, those that came before the answer
     process: int | None = None  # the number of the job that started the process it is about
     max_wait: float | None = None  # it must complete within this many seconds
+    is_parallel: bool = False
+    may_retry: bool = False  # for a parallel command
+    is_to_cancel: bool = False  # the client cancels it at its first chunk
+    target: int | None = None  # the number of the job that it cancels
 
     @property
     def id(self) -> str:
@@ -44,6 +51,18 @@ class Job:
     @property
     def exit_code(self) -> int:
         return self.number % 3
+
+    @property
+    def shared_file(self) -> str:
+        return f"shared-{self.number // JOBS_PER_SHARED_FILE}"
+
+    @property
+    def is_ordered(self) -> bool:
+        return not self.is_parallel and self.kind not in (*BYPASSING_KINDS, "cancel")
+
+    def may_end_between(self, first: "Job", last: "Job") -> bool:
+        """Whether it may have ended after `first` began, and before `last` ended."""
+        return self.answered_at >= first.sent_at and self.sent_at <= last.answered_at
 
     def get(self, key: str) -> Any:
         """A field of its answer, or None."""
@@ -56,6 +75,17 @@ class Job:
     @property
     def lost_workspace(self) -> bool:
         return self.get("sandbox_state") in ("rolled_back", "reset")
+
+    @property
+    def is_told(self) -> bool:
+        """Whether its result has all that the job was told about its sandbox."""
+        has_result = self.get("status") in ("completed", "rejected", "cancelled")
+        return has_result and not self.get("output_dropped")
+
+    @property
+    def may_hide_loss(self) -> bool:
+        """Whether the report of a lost workspace went to this job, or may have."""
+        return (self.is_ordered or self.is_parallel) and (self.lost_workspace or not self.is_told)
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154,SC2094
 # The command of an exec job. It gets its session, number, ticks and exit code as variables.
-[[ -s /tmp/name ]] || echo "$RANDOM$RANDOM$RANDOM" >/tmp/name
+[[ -s /tmp/name ]] || { echo "$RANDOM$RANDOM$RANDOM" >"/tmp/$number" && ln "/tmp/$number" /tmp/name; } 2>/dev/null
 read -r sandbox </tmp/name
 echo "begin $number ${sandbox:=unnamed}" >>"/marks/$session"
 

@@ -11,6 +11,7 @@ from harness.util import SKILL, b64
 Fields = dict[str, Any]
 
 COMMAND = (Path(__file__).parent / "job.sh").read_text()
+PARALLEL_COMMAND = (Path(__file__).parent / "parallel.sh").read_text()
 PROCESS = (Path(__file__).parent / "process.sh").read_text()
 PADDING_BYTES = 64_000
 
@@ -55,6 +56,8 @@ FIELDS: dict[str, Callable[[Job], Fields]] = {
     "activate": lambda job: {"type": "activate", "skill": "kept"},
     "exec": _exec,
     "retry": _retry,
+    "parallel": lambda job: _exec(job) | {"command": PARALLEL_COMMAND, "retry": job.may_retry},
+    "cancel": lambda job: {"type": "cancel", "target": f"{job.session}-{job.target}"},
     "verbose": lambda job: {"type": "exec", "command": "seq 400", "timeout_sec": 600},
     "put": lambda job: _attachment("put", files=[{"name": "file", "base64": b64(job.id)}]),
     "collect": lambda job: _attachment("collect"),
@@ -63,6 +66,8 @@ FIELDS: dict[str, Callable[[Job], Fields]] = {
     "append": lambda job: _file("write", mode="append", content=f"{job.number} "),
     "edit": lambda job: _file("edit", old=HEADER, new=f"{HEADER}{job.number} "),
     "read": lambda job: _file("read"),
+    "shared_append": lambda job: FIELDS["append"](job) | {"path": job.shared_file},
+    "shared_read": lambda job: _file("read", path=job.shared_file),
     "start": lambda job: _process(
         job, "start", command=PROCESS, env={"session": job.session, "number": job.number}
     ),
@@ -75,6 +80,7 @@ FIELDS: dict[str, Callable[[Job], Fields]] = {
 def encode(job: Job, is_padded: bool = False) -> str:
     fields: Fields = {"id": job.id, "session": job.session, "tenant": tenant_of(job.session)}
     fields |= FIELDS[job.kind](job)
+    fields |= {"parallel": True} if job.is_parallel else {}
     fields |= {"stream": True} if job.chunks is not None else {}
     fields |= {"stdin": "x" * PADDING_BYTES} if is_padded else {}
     return json.dumps(fields)

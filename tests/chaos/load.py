@@ -10,12 +10,13 @@ from collections import deque
 
 from confluent_kafka import Producer
 
-from chaos.history import FILE_KINDS, Chunk, History, Job
+from chaos.history import FILE_KINDS, SHARED_KINDS, Chunk, History, Job
 from chaos.jobs import encode
 from harness.client import FAST
 
 MAX_UNANSWERED = 3000
 TWICE = 0.02
+CANCELLED_TICKS = 40
 
 # What the checker reads of an answer. The rest is dropped, to bound a long run's memory.
 KEPT_FIELDS = ("status", "error", "exit_code", "stdout", "stderr", "sandbox_state", "worker")
@@ -32,6 +33,7 @@ class Load:
         self.by_id, self.repeats, self.recent = {}, [], deque(maxlen=100)
         self.unanswered = {}  # the session and text of each job, in the order of sending
         self.closed_processes = deque()  # the answered `eof` jobs whose output is still to be read
+        self.to_cancel = deque()  # the jobs whose cancel is still to be sent
         self.steady = self.sent_twice = 0  # `steady` counts the jobs that no fault has sent
         self.heard_at = time.monotonic()
         self.is_over = False
@@ -114,8 +116,23 @@ class Load:
                 self.produce(session, text)
                 self.sent_twice += 1
 
+    def send_parallel(self, session, ticks, **options):
+        """A command that may or may not stream, and allow a retry."""
+        chosen = {name: self.random.random() < 0.4 for name in ("is_streamed", "may_retry")}
+        return self.send(session, "parallel", is_parallel=True, ticks=ticks, **chosen | options)
+
+    def _send_overlapping(self, session):
+        """As a model does that calls several tools at once."""
+        self.send(session, "exec", ticks=2)
+        for _ in range(self.random.randint(1, 4)):
+            self.send_parallel(session, self.random.randrange(5))
+        for kind in self.random.choices(SHARED_KINDS, [2, 1], k=3):
+            self.send(session, kind, is_parallel=True)
+        if self.random.random() < 0.3:
+            self.send_parallel(session, CANCELLED_TICKS, is_streamed=True, is_to_cancel=True)
+
     def _send_process(self, session, then=()):
-        process = self.send(session, "start").number
+        process = self.send(session, "start", is_parallel=self.random.random() < 0.4).number
         for kind in ("input", "input", "eof"):
             self.send(session, kind, process=process)
         for kind in then:
@@ -138,6 +155,10 @@ class Load:
             self.send(session, self.random.choices(FILE_KINDS, [1, 4, 4, 3])[0])
         elif chance < 0.35:
             self.send(session, "exec", is_streamed=True, ticks=int(chance < 0.32))
+        elif chance < 0.39:
+            self._send_overlapping(session)
+        elif chance < 0.41:
+            self.send_parallel(session, 0)
         else:
             self.send(session, "exec")
 
@@ -153,6 +174,9 @@ class Load:
                 while is_sending and self.closed_processes:
                     eof = self.closed_processes.popleft()
                     self.send(eof.session, "output", process=eof.process)
+                while is_sending and self.to_cancel:
+                    target = self.to_cancel.popleft()
+                    self.send(target.session, "cancel", target=target.number)
                 if is_sending and len(self.unanswered) < MAX_UNANSWERED:
                     self._send_some()
                 sent = len(self.by_id) - before
@@ -173,6 +197,9 @@ class Load:
             if not job.answer:
                 attempt = record.get("attempt", 1)
                 job.chunks.append(Chunk(record["seq"], record["channel"], record["data"], attempt))
+                # Redis alone remembers a job that was cancelled in its queue, and may lose that.
+                if job.is_to_cancel and len(job.chunks) == 1:
+                    self.to_cancel.append(job)
         elif job.answer:
             job.later.append((record["status"], record.get("exit_code")))
         else:

@@ -54,6 +54,8 @@ def run_new_session(faults: Faults, partition: int) -> str:
         load.send(session, kind)
     load.send(session, "verbose")
     load.send(session, "exec", is_streamed=True, ticks=2)
+    for _ in range(2):
+        load.send_parallel(session, 2, is_streamed=True)
     last = load.send(session, "hibernate")
     holds_within(faults.patience, lambda: last.answer)
     return session
@@ -82,7 +84,9 @@ def outlast_leases(faults: Faults, proxy: RedisProxy) -> None:
     proxy.cut_off()
     keys = (f"bf:scheduler:{SCHEDULER}", f"bf:worker:{WORKER}")
     wait_for(lambda: not faults.fleet.redis.exists(*keys), "the leases to end")
-    wait_for(lambda: faults.fleet.redis.hget(f"bf:_job:default:{job.id}", "state") == "done", job.id)
+    wait_for(
+        lambda: faults.fleet.redis.hget(f"bf:_job:default:{job.id}", "state") == "done", job.id
+    )
     proxy.reopen("scheduler_heartbeat", "worker_heartbeat")
 
     # Once this scheduler has stopped, the partition's next owner would answer what it forgot.
@@ -101,6 +105,7 @@ def lose_records(faults: Faults, proxy: RedisProxy, random: Random) -> None:
 
 def lose_replies(faults: Faults, random: Random) -> None:
     scripts = scripts_of_build()
+    scripts.pop("migrate", None)  # it runs only on the keys of an earlier release
     if not faults.kafka:  # only a Kafka of the run's own can be made to lose records
         del scripts["rewind"]
     proxy = RedisProxy(faults.fleet.server.primary.port, scripts)

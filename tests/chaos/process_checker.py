@@ -3,42 +3,50 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from chaos.history import BYPASSING_KINDS, Job
+from chaos.history import Job
 
 MAX_PROCESSES = 16  # of a session; one that has ended gives its place to a new one
 
 
+def has_new_sandbox(job: Job) -> bool:
+    return job.get("sandbox_state") not in (None, "reused")
+
+
 def until_next_sandbox(jobs: list[Job], start: Job) -> Iterator[Job]:
-    """The queued jobs after `start`, up to and including the first that has a new sandbox."""
-    for number in range(start.number + 1, len(jobs)):
-        if jobs[number].kind not in BYPASSING_KINDS:
-            yield jobs[number]
-            if jobs[number].get("sandbox_state") not in (None, "reused"):
-                return
-
-
-def says_nothing(job: Job) -> bool:
-    """Whether its result may lack what the job was told about its sandbox."""
-    return job.get("status") not in ("completed", "rejected") or bool(job.get("output_dropped"))
+    """The jobs that may have ended after `start`, and not after the first ordered one that surely
+    has a later sandbox. Process requests are left out."""
+    last = None
+    for job in jobs:
+        if last and job.sent_at > last.answered_at:
+            return
+        if job.is_ordered and start.is_ordered:
+            may_follow = follows = job.number > start.number
+        else:
+            may_follow, follows = job.answered_at >= start.sent_at, job.sent_at > start.answered_at
+        if may_follow and job is not start and (job.is_parallel or (job.is_ordered and not last)):
+            yield job
+            if job.is_ordered and follows and has_new_sandbox(job):
+                last = job
 
 
 def end_was_reported(jobs: list[Job], start: Job) -> bool:
     return any(
-        job.get("processes_lost") or job.lost_workspace or says_nothing(job)
-        for job in until_next_sandbox(jobs, start)
+        job.get("processes_lost") or job.may_hide_loss for job in until_next_sandbox(jobs, start)
     )
 
 
 def may_be_forgotten(jobs: list[Job], start: Job, read: Job) -> bool:
     """It is not if its sandbox outlived the read, and had room for it."""
-    starts = 0
+    starts, witness = 0, None
     for job in until_next_sandbox(jobs, start):
+        if witness and (job.is_ordered or job.sent_at > witness.answered_at):
+            continue
         starts += job.kind == "start"
-        if says_nothing(job) or job.kind == "hibernate" or starts >= MAX_PROCESSES:
+        if not job.is_told or has_new_sandbox(job) or job.kind == "hibernate":
             return True
-        if job.get("sandbox_state") == "reused" and job.sent_at > read.answered_at:
-            return False
-    return True
+        if job.is_ordered and job.get("sandbox_state") and job.sent_at > read.answered_at:
+            witness = job
+    return not witness or starts >= MAX_PROCESSES
 
 
 def check_process(jobs: list[Job], start: Job, others: list[Job], log: list[str]) -> Iterator[str]:
@@ -62,7 +70,7 @@ def check_process(jobs: list[Job], start: Job, others: list[Job], log: list[str]
         yield f"input lost: the process of {start.id} got {lines}"
 
     printed = "".join(f"{line}\n" for line in lines)
-    for read in (job for job in others if job.kind == "output" and not says_nothing(job)):
+    for read in (job for job in others if job.kind == "output" and job.is_told):
         if read.error_code:
             if not may_be_forgotten(jobs, start, read):
                 yield f"process lost untold: {read.id} did not find that of {start.id}"

@@ -23,6 +23,7 @@ def expect_no_violation(*arguments):
     done = chaos("--seed", 1, "--jobs", 1, "--rate", 30, *arguments)
     assert done.stdout.endswith("\nno violation\n"), done.stdout[-20000:] + done.stderr[-3000:]
     assert done.returncode == 0
+    assert re.search(r"\noverlap: [1-9]\d* parallel commands", done.stdout)
 
 
 def test_a_short_round(tmp_path):

@@ -8,6 +8,7 @@ import redis
 from chaos.checker import check
 from chaos.history import WRITE_FAILED, Chunk, History, Job, Mark
 from chaos.lost_replies import scripts_of_build
+from chaos.parallel_checker import measure_overlap
 from chaos.redis_proxy import RedisProxy
 from harness.servers import Redis
 from harness.util import ROOT
@@ -22,8 +23,8 @@ def answered(number, **answer):
 
 
 def marks(text):
-    """b0 is the beginning of job 0, and e0 its end."""
-    return [Mark(word[0] == "e", int(word[1]), "box") for word in text.split()]
+    """b0 is the beginning of job 0, and e0 its end. b0x is in the sandbox x."""
+    return [Mark(word[0] == "e", int(word[1]), word[2:] or "box") for word in text.split()]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def kinds_found(*jobs, **more):
 
     def make(number, kind, answer, attributes=None):
         answer = {"status": "completed", "worker": "w"} | answer
-        return Job("s", number, kind, answered_at=5, answer=answer, **attributes or {})
+        return Job("s", number, kind, answer=answer, **{"answered_at": 5} | (attributes or {}))
 
     history = History({"s": [make(number, *job) for number, job in enumerate(jobs)]}, **more)
     return [violation.partition(":")[0] for violation in check(history)]
@@ -177,6 +178,124 @@ def test_only_a_bad_disk_excuses_a_failed_write(bad_disks, violations):
     failed = {"stdout": "none skill", "exit_code": WRITE_FAILED, "sandbox_state": "created"}
     jobs = ("exec", failed), ("put", {"sandbox_state": "reset", "worker": "other"})
     assert kinds_found(*jobs, marks={"s": marks("b0 e0")}, bad_disks=bad_disks) == violations
+
+
+PARALLEL = {"is_parallel": True}
+LOST = error("lost", "sandbox_lost")
+CANCELLED = error("cancelled", "cancelled")
+
+
+def command(number, answer=(), **attributes):
+    usual = {"exit_code": number % 3, "stdout": f"s-{number}\n", "stderr": f"{number}.0\n"}
+    return "parallel", usual | dict(answer), PARALLEL | {"ticks": 1} | attributes
+
+
+RETRY, TO_CANCEL = {"may_retry": True}, {"is_to_cancel": True}
+STREAM = [Chunk(0, "stdout", "s-1\n"), Chunk(1, "stderr", "1.0\n")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "attributes", "marked", "kills", "violations"),
+    [
+        ({}, {}, "b1 b0 e1 e0", [], []),
+        ({}, {}, "b0 e0", [], ["completed with no mark"]),
+        ({}, {}, "b0 b1 b1 e0 e1", [4], ["ran twice"]),
+        ({}, {}, "b1 b0x e0x e1", [], ["in two places"]),
+        ({}, {"later": [("lost", None)]}, "b0 b1 e0 e1", [], ["answers differ"]),
+        ({"exit_code": 0}, {}, "b0 b1 e0 e1", [], ["wrong exit code"]),
+        ({"stdout": "s-0\n"}, {}, "b0 b1 e0 e1", [], ["wrong output"]),
+        ({"stderr": ""}, {}, "b0 b1 e0 e1", [], ["wrong output"]),
+        ({}, {"chunks": STREAM}, "b0 b1 e0 e1", [], []),
+        (
+            {},
+            {"chunks": [*STREAM, Chunk(2, "stderr", "0.0")]},
+            "b0 b1 e0 e1",
+            [],
+            ["gap in stream"],
+        ),
+        (LOST, {}, "b0 b1 e0", [4], []),
+        (LOST, {}, "b0 b1 e0", [], ["lost while its sandbox lived"]),
+        ({"attempt": 2}, RETRY, "b0 e0 b1 b1x e1x", [4], []),
+        ({"attempt": 2}, RETRY, "b0 e0 b1 b1 e1", [], ["ran twice"]),
+        ({"attempt": 2}, {}, "b0 e0 b1 e1", [4], ["ran twice"]),
+        ({}, RETRY, "b0 e0 b1 b1 e1", [4], ["ran twice"]),
+        (CANCELLED | {"stderr": ""}, TO_CANCEL, "b0 b1 e0", [], []),
+        (CANCELLED | {"stderr": "0.0"}, TO_CANCEL, "b0 b1 e0", [], ["wrong output"]),
+        (CANCELLED, {}, "b0 b1 e0", [], ["not done"]),
+        (
+            {"sandbox_state": "reset"},
+            {},
+            "b0 b1 e0 e1",
+            [],
+            ["workspace lost while its sandbox lived"],
+        ),
+    ],
+)
+def test_parallel_commands(answer, attributes, marked, kills, violations):
+    jobs = ("exec", {"exit_code": 0, "stdout": "none skill"}), command(1, answer, **attributes)
+    assert kinds_found(*jobs, marks={"s": marks(marked)}, kills={"s": kills}) == violations
+
+
+def test_a_kill_excuses_all_parallel_jobs_but_none_in_the_next_sandbox():
+    between = "activate", {"sandbox_state": "reused"}, {"sent_at": 6, "answered_at": 7}
+    jobs = [command(0, LOST), command(1, LOST), between]
+    assert kinds_found(*jobs, kills={"s": [4]}) == []
+    jobs.append(command(3, LOST, sent_at=8, answered_at=9))
+    assert kinds_found(*jobs, kills={"s": [4]}) == ["lost while its sandbox lived"]
+
+
+@pytest.mark.parametrize(
+    ("read", "sent_at", "violations"),
+    [
+        ({"content": "1 0 "}, 6, []),
+        ({"content": "1 "}, 4, []),
+        ({"content": "1 "}, 6, ["wrong file"]),
+        (NOT_FOUND, 6, ["wrong file"] * 2),
+        ({"content": "1 ", "sandbox_state": "rolled_back"}, 6, []),
+        ({"content": "0 1 0 "}, 4, ["written twice"]),
+    ],
+)
+def test_parallel_file_jobs(read, sent_at, violations):
+    appends = [("shared_append", {}, PARALLEL)] * 2
+    last = "shared_read", read, PARALLEL | {"sent_at": sent_at, "answered_at": 7}
+    assert kinds_found(*appends, last, kills={"s": [4]}) == violations
+
+
+@pytest.mark.parametrize(("sent_at", "is_excused"), [(4, True), (6, False)])
+def test_a_parallel_job_reports_a_loss_only_for_the_jobs_that_it_overlaps(sent_at, is_excused):
+    told = {"sandbox_state": "reset", "processes_lost": ["p0"]}
+    jobs = [
+        ("start", {}, {"process": 0}),
+        ("eof", NOT_FOUND, {"process": 0}),
+        ("write", {"size": 4}),
+        ("read", NOT_FOUND | {"sandbox_state": "restored"}),
+        ("shared_append", told, PARALLEL | {"sent_at": sent_at, "answered_at": 7}),
+    ]
+    found = kinds_found(*jobs, kills={"s": [4]}, process_logs={"s": {0: ["start"]}})
+    assert found == ([] if is_excused else ["wrong file", "process lost untold"])
+
+
+@pytest.mark.parametrize(
+    ("log", "violations"),
+    [("start 1 end", []), ("start start 1 end", ["ran twice"]), ("", ["process lost untold"])],
+)
+def test_a_parallel_start(log, violations):
+    jobs = ("start", {}, PARALLEL | {"process": 0}), ("eof", {}, {"process": 0})
+    assert kinds_found(*jobs, process_logs={"s": {0: log.split()}}) == violations
+
+
+@pytest.mark.parametrize(
+    ("marked", "overlap"),
+    [
+        ("b0 e0 b1 e1 b2 e2", (0, 0, 1)),
+        ("b1 b0 e0 b2 e2", (0, 0, 1)),
+        ("b0 e0 b1 b2 e1 e2", (2, 0, 2)),
+        ("b1 b0 b2 e0 e1 e2", (2, 2, 3)),
+    ],
+)
+def test_overlap_counts_only_commands_that_surely_ran_at_once(marked, overlap):
+    jobs = [Job("s", n, "parallel" if n else "exec", is_parallel=n > 0) for n in range(3)]
+    assert measure_overlap(History({"s": jobs}, {"s": marks(marked)})) == overlap
 
 
 def test_the_proxy_can_tell_every_script_from_the_others():

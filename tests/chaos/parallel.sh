@@ -1,0 +1,14 @@
+# shellcheck shell=bash disable=SC2154
+# The command of a parallel job. It gets the variables of job.sh, and leaves the workspace alone.
+[[ -s /tmp/name ]] || { echo "$RANDOM$RANDOM$RANDOM" >"/tmp/$number" && ln "/tmp/$number" /tmp/name; } 2>/dev/null
+read -r sandbox 2>/dev/null </tmp/name
+echo "begin $number ${sandbox:=unnamed}" >>"/marks/$session"
+
+echo "$session-$number"
+for ((tick = 0; tick < ticks; tick++)); do
+    echo "$number.$tick" >&2
+    sleep 0.05
+done
+
+echo "end $number $sandbox" >>"/marks/$session"
+exit "$code"
