@@ -20,11 +20,6 @@ static unsigned find_name(const char *const *names, unsigned count, const char *
     return index;
 }
 
-const char *guest_op_name(enum guest_op op)
-{
-    return op_names[op];
-}
-
 enum guest_op guest_op_of(const json_object *request)
 {
     return find_name(op_names, GUEST_UNKNOWN_OP, js_str(request, "op"));

@@ -32,7 +32,6 @@
 #define GUEST_OP_ENUM(NAME, name) GUEST_##NAME,
 enum guest_op { GUEST_OPS(GUEST_OP_ENUM) GUEST_UNKNOWN_OP };
 
-const char *guest_op_name(enum guest_op op);
 enum guest_op guest_op_of(const json_object *request);
 
 /* A new request with its "op": GUEST_REQUEST(stage, .skill = skill, .digest = digest). */

@@ -9,10 +9,7 @@
 
 void outcome_warn(json_object *outcome, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *warning = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(warning, format);
     json_object *warnings = js_array(outcome, "warnings");
     if (js_len(warnings) < MAX_WARNINGS && !js_contains(warnings, warning))
         js_push_str(warnings, warning);

@@ -88,7 +88,7 @@ static void on_ends(void *arg)
         if (backlog->has_ends && entry && !entry->err)
             partition->end = entry->offset;
     }
-    rd_kafka_topic_partition_list_destroy(STEAL(backlog->ends));
+    kafka_partitions_cleanup(&backlog->ends);
 }
 
 /* A consumer learns where a partition ends only when it fetches, which a paused one does not. */
@@ -190,7 +190,6 @@ void backlog_write_metrics(struct backlog *backlog, struct buf *out)
 
 void backlog_free(struct backlog *backlog)
 {
-    if (backlog->ends)
-        rd_kafka_topic_partition_list_destroy(backlog->ends);
+    kafka_partitions_cleanup(&backlog->ends);
     free(backlog);
 }

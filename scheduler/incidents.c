@@ -20,10 +20,8 @@ void incidents_add(struct incidents *incidents, enum incident_kind kind, const c
     struct incident *incident = &incidents->of_kind[kind];
     incident->count++;
     incident->shown_until_ms = clock_ms() + incident_types[kind].shown_ms;
-    va_list args;
-    va_start(args, format);
-    vsnprintf(incident->message, sizeof incident->message, format, args);
-    va_end(args);
+    FORMAT_VARARGS(message, format);
+    snprintf(incident->message, sizeof incident->message, "%s", message);
 }
 
 size_t incidents_recent(const struct incidents *incidents, struct recent_incident *recent)

@@ -143,7 +143,6 @@ void incoming_free(struct incoming *incoming);
 
 /* pending.c */
 struct pending_record *pending_open(struct scheduler *scheduler, struct incoming *incoming);
-struct pending_record *pending_find(struct scheduler *scheduler, int64_t id);
 void pending_free(struct scheduler *scheduler, struct pending_record *pending);
 void pending_answer(struct scheduler *scheduler, struct pending_record *pending,
                     struct bytes outcome, bool replayed);

@@ -3,7 +3,6 @@
 
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
-#include "lib/util/text.h"
 #include "proto/result.h"
 #include "scheduler/job_metrics.h"
 
@@ -29,7 +28,7 @@ struct pending_record *pending_open(struct scheduler *scheduler, struct incoming
     return pending;
 }
 
-struct pending_record *pending_find(struct scheduler *scheduler, int64_t id)
+static struct pending_record *pending_find(struct scheduler *scheduler, int64_t id)
 {
     char key[24];
     snprintf(key, sizeof key, "%lld", (long long)id);

@@ -16,7 +16,7 @@ bool admin_open(struct admin *self, const struct invocation *call, double defaul
                 struct error *err)
 {
     self->started_ms = clock_ms();
-    if (option_number(call, "wait", default_timeout_sec, 0, 1e9, &self->timeout_sec, err))
+    if (option_number(call, "wait", default_timeout_sec, 1e9, &self->timeout_sec, err))
         self->redis = admin_connect(&call->config, err);
     return self->redis;
 }

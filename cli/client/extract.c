@@ -42,9 +42,7 @@ void temp_file_close(struct temp_file *temp)
 /* Whether a symlink stays below the root. `..` after a name fails, as that name may be a link. */
 static bool stays_inside(const char *path, const char *target)
 {
-    int depth = 0;
-    for (const char *at = path; (at = strchr(at, '/')); at++)
-        depth++;
+    size_t depth = path_depth(path) - 1;
     for (; depth > 0 && (text_starts(target, "../") || text_equal(target, "..")); depth--)
         target += MIN(strlen(target), strlen("../"));
     AUTO_FREE char *rest = path_clean_relative(target);

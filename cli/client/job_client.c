@@ -126,7 +126,7 @@ struct client *client_open(const struct invocation *call, struct error *err)
     client->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     client->rejections = json_object_new_array();
     token_make(client->trace, sizeof client->trace);
-    if (!option_number(call, "wait", 0, 0, 1e9, &client->timeout_sec, err))
+    if (!option_number(call, "wait", 0, 1e9, &client->timeout_sec, err))
         return NULL;
     return connect_kafka(client, err) ? STEAL(client) : NULL;
 }

@@ -204,7 +204,7 @@ int command_shell(struct invocation *call, struct error *err)
     CLEANUP(shell_close)
     struct shell shell = {call, .name = mem_printf("shell-%s", token_make(token, sizeof token))};
     if (!option_tenant(call, err) ||
-        !option_number(call, "wait", 0, 0, 1e9, &shell.timeout_sec, err) ||
+        !option_number(call, "wait", 0, 1e9, &shell.timeout_sec, err) ||
         !(shell.client = client_open(call, err)) || !start(&shell, err))
         return EXIT_NOT_RUN;
 

@@ -31,9 +31,9 @@ bool options_parse(struct invocation *call, const char *const *own, bool stop_at
 /* Prints the help for the settings of config.h. */
 void options_print_settings(void);
 
-/* Reads a numeric option, or gives `fallback` if it is absent. */
-bool option_number(const struct invocation *call, const char *name, double fallback, double min,
-                   double max, double *number, struct error *err);
+/* Reads a numeric option from 0 to `max`, or gives `fallback` if it is absent. */
+bool option_number(const struct invocation *call, const char *name, double fallback, double max,
+                   double *number, struct error *err);
 
 /* --limit, the maximum number of rows in a listing. */
 bool option_limit(const struct invocation *call, size_t *limit, struct error *err);

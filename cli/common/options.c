@@ -4,14 +4,10 @@
 
 #include "cli/common/command.h"
 #include "lib/util/text.h"
-#include "proto/job.h"
 
 int usage_error(struct error *err, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *message = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(message, format);
     error_set(err, ERROR_SYSTEM, "%s (see --help)", message);
     return EXIT_USAGE;
 }
@@ -132,11 +128,11 @@ void options_print_settings(void)
     }
 }
 
-bool option_number(const struct invocation *call, const char *name, double fallback, double min,
-                   double max, double *number, struct error *err)
+bool option_number(const struct invocation *call, const char *name, double fallback, double max,
+                   double *number, struct error *err)
 {
     const char *text = js_str(call->options, name);
-    const struct setting setting = {name, SETTING_SECONDS, .least = min, .most = max};
+    const struct setting setting = {name, SETTING_SECONDS, .most = max};
     *number = fallback;
     return !text || setting_apply(&setting, number, text, err);
 }

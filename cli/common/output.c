@@ -9,7 +9,7 @@
 #define MAX_BASE64 60
 #define MAX_COLUMNS 16
 
-void format_escaped(struct buf *out, struct bytes text)
+static void format_escaped(struct buf *out, struct bytes text)
 {
     for (size_t at = 0; at < text.len;) {
         uint32_t point = 0;
@@ -91,10 +91,7 @@ void format_fields(struct buf *out, const char *heading, json_object *record)
 
 void print_line(const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *line = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(line, format);
     AUTO_BUF struct buf text = {0};
     format_escaped(&text, bytes_of(line));
     puts(buf_text(&text));

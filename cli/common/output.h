@@ -4,8 +4,6 @@
 
 #include "lib/util/js.h"
 
-void format_escaped(struct buf *out, struct bytes text);
-
 /* Appends a heading, then one line for each field of a job or result. */
 void format_fields(struct buf *out, const char *heading, json_object *record);
 

@@ -278,7 +278,7 @@ int command_dev(struct invocation *call, struct error *err)
     double workers;
     if (js_get(call->options, "redis"))
         return usage_error(err, "dev starts a Redis of its own, so it takes no --redis");
-    if (!option_number(call, "workers", 2, 0, 64, &workers, err))
+    if (!option_number(call, "workers", 2, 64, &workers, err))
         return EXIT_USAGE;
     struct dev dev = {.call = call,
                       .config = &call->config,

@@ -2,7 +2,6 @@
  */
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "guest/base/proctree.h"
 #include "guest/fs/op.h"

@@ -12,11 +12,9 @@
 static bool spool_error(const char *action, const char *path, struct error *err)
 {
     error_system(err, "%s the temporary file %s", action, path);
-    if (err->code == ERROR_DISK_FULL) {
-        AUTO_FREE char *cause = mem_strdup(err->message);
+    if (err->code == ERROR_DISK_FULL)
         error_set(err, ERROR_DISK_FULL,
-                  "the disk for the blob store's files is full: %s. Make room on it", cause);
-    }
+                  "the disk for the blob store's files is full: %s. Make room on it", err->message);
     return error_reclassify(err, ERROR_STORE_FAILED);
 }
 

@@ -30,6 +30,17 @@ static size_t on_body(char *data, size_t size, size_t count, void *arg)
     return size * count;
 }
 
+/* Ends or aborts the request. The connection is reused if the response was complete. */
+static void http_end(struct http *http)
+{
+    if (http->started)
+        curl_multi_remove_handle(http->multi, http->easy);
+    curl_easy_reset(http->easy);
+    curl_slist_free_all(http->headers);
+    buf_free(&http->body);
+    *http = (struct http){.easy = http->easy, .multi = http->multi};
+}
+
 void http_begin(struct http *http, const char *url, double stall_sec)
 {
     http_end(http);
@@ -112,16 +123,6 @@ const char *http_header(const struct http *http, const char *name)
 const char *http_strerror(const struct http *http)
 {
     return curl_easy_strerror(http->result);
-}
-
-void http_end(struct http *http)
-{
-    if (http->started)
-        curl_multi_remove_handle(http->multi, http->easy);
-    curl_easy_reset(http->easy);
-    curl_slist_free_all(http->headers);
-    buf_free(&http->body);
-    *http = (struct http){.easy = http->easy, .multi = http->multi};
 }
 
 void http_cleanup(struct http **slot)

@@ -43,8 +43,6 @@ const char *http_header(const struct http *http, const char *name); /* valid unt
 /* Describes `result`. It never quotes the URL. */
 const char *http_strerror(const struct http *http);
 
-/* Ends or aborts the request. The connection is reused if the response was complete. */
-void http_end(struct http *http);
 void http_cleanup(struct http **slot);
 
 /* A thread-safe pool of idle clients and their connections. Initialise `lock`. */

@@ -16,10 +16,7 @@ void command_add_text(struct command *command, const char *word)
 
 void command_addf(struct command *command, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *word = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(word, format);
     command_add_text(command, word);
 }
 

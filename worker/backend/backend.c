@@ -55,10 +55,7 @@ void instance_set_reach(struct backend_instance *instance, const char *identity)
 
 void instance_warn_unenforced(struct backend_instance *instance, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *warning = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(warning, format);
     buf_printf(&instance->warnings, "%s\n", warning);
     buf_printf(&instance->unenforced, "%s%s", instance->unenforced.len ? "; and " : "", warning);
 }
@@ -101,10 +98,7 @@ void backend_quote(struct buf *out, struct bytes text, size_t max_len)
 
 void exit_info_set_why(struct exit_info *exit_info, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *text = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(text, format);
     AUTO_BUF struct buf line = {0};
     backend_quote(&line, bytes_of(text), sizeof exit_info->why);
     size_t len = utf8_complete_len(buf_text(&line), MIN(line.len, sizeof exit_info->why - 1));

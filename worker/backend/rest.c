@@ -295,10 +295,7 @@ static enum attempt_status try_once(struct attempt *attempt, bool wants_new_toke
 
 bool rest_call(struct rest *rest, struct rest_call *call, struct error *err, const char *path, ...)
 {
-    va_list args;
-    va_start(args, path);
-    AUTO_FREE char *filled = mem_vprintf(path, args);
-    va_end(args);
+    FORMAT_VARARGS(filled, path);
     struct attempt attempt = {.rest = rest, .call = call, .path = filled};
     attempt.deadline = call->deadline ? *call->deadline : (struct deadline){clock_ms() + CALL_MS};
     for (int tries = 1;; tries++) {

@@ -2,10 +2,10 @@
  * that verifies its digest. */
 #include <string.h>
 
-#include "lib/util/base64.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "worker/jobs/skill.h"
+#include "worker/session/exec.h"
 
 #define DEFAULT_PAGE 1000
 #define DEFAULT_READ (50 * KIB)
@@ -132,17 +132,13 @@ static void report_excerpt(struct job_run *job, const struct excerpt *excerpt)
 {
     struct bytes data = buf_bytes(&excerpt->data);
     bool base64 = text_equal(job->spec.as.skill_read.encoding, "base64");
-    AUTO_BUF struct buf content = {0};
     if (!base64 && excerpt->from + (int64_t)data.len < excerpt->size &&
         utf8_complete_len(data.data, data.len))
         data.len = utf8_complete_len(data.data, data.len);
-    if (base64)
-        base64_encode(&content, data);
-    else if (utf8_scrub(&content, data))
+    if (output_set(job->outcome, "content", data, base64))
         job_warn(job, "the file is not UTF-8: read it with \"encoding\": \"base64\"");
 
     int64_t next = excerpt->from + (int64_t)data.len;
-    js_set_bytes(job->outcome, "content", buf_bytes(&content));
     js_set_str(job->outcome, "encoding", base64 ? "base64" : "text");
     js_set_int(job->outcome, "size", excerpt->size);
     js_set_bool(job->outcome, "truncated", next < excerpt->size);

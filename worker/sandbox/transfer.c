@@ -148,8 +148,7 @@ static bool try_write(struct transfer *transfer)
     }
     size_t sent = call_send(&transfer->call, transfer->unsent);
     count_progress(transfer, sent);
-    transfer->unsent.data += sent;
-    transfer->unsent.len -= sent;
+    transfer->unsent = bytes_after(transfer->unsent, sent);
     return transfer->unsent.len == 0;
 }
 

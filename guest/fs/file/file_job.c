@@ -10,10 +10,7 @@ bool file_may_continue(const struct file_job *job, struct error *err)
 
 void file_warn(struct file_job *job, const char *format, ...)
 {
-    va_list args;
-    va_start(args, format);
-    AUTO_FREE char *warning = mem_vprintf(format, args);
-    va_end(args);
+    FORMAT_VARARGS(warning, format);
     if (!job->answer.warnings)
         job->answer.warnings = json_object_new_array();
     js_push_str(job->answer.warnings, warning);

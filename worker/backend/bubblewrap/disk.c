@@ -10,7 +10,6 @@
 
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
 #include "worker/backend/bubblewrap/image.h"
 
 #define MAX_TRIES 1000      /* for a free device, which another process may take first */

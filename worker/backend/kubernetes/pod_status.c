@@ -1,7 +1,6 @@
 #include <string.h>
 
 #include "lib/util/text.h"
-#include "worker/backend/container.h"
 #include "worker/backend/kubernetes/pod.h"
 
 static json_object *find_condition(json_object *status, const char *type, const char *value)
