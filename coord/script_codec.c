@@ -216,7 +216,6 @@ static bool read_member(struct decoder *in, struct token token, const struct scr
                         void *member)
 {
     struct script_list list = {.count = token.type == ARRAY32 ? (size_t)token.number : 0};
-    unsigned index = 0;
     switch (field->kind) {
     case SCRIPT_TEXT:
         *(const char **)member = token.text;
@@ -232,10 +231,8 @@ static bool read_member(struct decoder *in, struct token token, const struct scr
         *(int64_t *)member = token.text ? strtoll(token.text, NULL, 10) : token.number;
         return token.text || token.type == INT64;
     case SCRIPT_ENUM:
-        while (field->names[index] && !text_equal(field->names[index], token.text))
-            index++;
-        *(unsigned *)member = index;
-        return field->names[index];
+        *(unsigned *)member = (unsigned)text_index(token.text, field->names);
+        return field->names[*(unsigned *)member];
     case SCRIPT_JSON:
         allocate(in->memory, 0);
         *(json_object **)member = (*in->memory)->json = read_json(in, token);

@@ -4,25 +4,16 @@
 
 #define OP_NAME(NAME, name) [GUEST_##NAME] = #name,
 
-static const char *const op_names[] = {GUEST_OPS(OP_NAME)[GUEST_UNKNOWN_OP] = "unknown"};
+static const char *const op_names[] = {GUEST_OPS(OP_NAME)[GUEST_UNKNOWN_OP] = NULL};
 
 static const char *const kind_names[] = {
     [EXEC_FINISHED] = "finished", [EXEC_PROCESS] = "process",     [EXEC_UNSTARTED] = "unstarted",
-    [EXEC_NEEDS] = "needs",       [EXEC_FORGOTTEN] = "forgotten", [EXEC_UNKNOWN_KIND] = "unknown",
+    [EXEC_NEEDS] = "needs",       [EXEC_FORGOTTEN] = "forgotten", [EXEC_UNKNOWN_KIND] = NULL,
 };
-
-/* The index of `name`, or `count`. */
-static unsigned find_name(const char *const *names, unsigned count, const char *name)
-{
-    unsigned index = 0;
-    while (index < count && !text_equal(names[index], name))
-        index++;
-    return index;
-}
 
 enum guest_op guest_op_of(const json_object *request)
 {
-    return find_name(op_names, GUEST_UNKNOWN_OP, js_str(request, "op"));
+    return (enum guest_op)text_index(js_str(request, "op"), op_names);
 }
 
 json_object *guest_request_set_op(json_object *request, const char *op)
@@ -44,5 +35,5 @@ const char *exec_kind_name(enum exec_kind kind)
 
 enum exec_kind exec_kind_of(const json_object *reply)
 {
-    return find_name(kind_names, EXEC_UNKNOWN_KIND, js_str(reply, "kind"));
+    return (enum exec_kind)text_index(js_str(reply, "kind"), kind_names);
 }

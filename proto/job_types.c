@@ -68,8 +68,5 @@ const char *job_type_name(size_t number)
 
 size_t job_type_number(const char *type)
 {
-    size_t number = 0;
-    while (number < type_count && !text_equal(type, job_type_names[number]))
-        number++;
-    return number;
+    return text_index(type, job_type_names);
 }

@@ -48,8 +48,7 @@ static bool open_client(struct producer *producer, struct error *err)
     if (!kafka)
         return false;
     kafka_watch_free(producer->watch);
-    json_object_put(producer->topics);
-    producer->topics = json_object_new_object();
+    js_replace(&producer->topics, json_object_new_object());
     producer->kafka = kafka;
     producer->watch = kafka_watch_new(producer->daemon->loop, rd_kafka_queue_get_main(kafka),
                                       on_events, producer);

@@ -19,8 +19,7 @@ static void on_signal(int number)
 
 static bool add_env(json_object *job, const json_object *pairs, struct error *err)
 {
-    json_object *env = json_object_new_object();
-    js_set(job, "env", env);
+    json_object *env = js_object(job, "env");
     for (size_t i = 0; i < js_len(pairs); i++) {
         const char *pair = js_str_at(pairs, i);
         AUTO_FREE char *name = mem_strndup(pair, strcspn(pair, "="));

@@ -54,8 +54,7 @@ static json_object *new_process_job(const struct shell *shell, const char *op)
 {
     json_object *job = client_new_job(shell->client, "process", op);
     js_set_str(job, "name", shell->name);
-    js_set(job, "meta", json_object_new_object());
-    js_set_str(js_get(job, "meta"), "op", op);
+    js_set_str(js_object(job, "meta"), "op", op);
     return job;
 }
 

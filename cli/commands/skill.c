@@ -57,8 +57,7 @@ static bool add(struct client *client, const struct invocation *call, const char
     if (!upload(call, path, &id, err))
         return false;
     AUTO_JS json_object *job = client_new_job(client, "register", NULL);
-    js_set(job, "source", json_object_new_object());
-    js_set_str(js_get(job, "source"), "blob", id.text);
+    js_set_str(js_object(job, "source"), "blob", id.text);
     for (size_t i = 0; i < COUNT_OF(copied); i++)
         js_copy_member(job, call->options, copied[i]);
     if (js_get(call->options, "alias"))

@@ -148,6 +148,13 @@ json_object *js_array(json_object *object, const char *key)
     return array;
 }
 
+json_object *js_object(json_object *object, const char *key)
+{
+    if (!js_get(object, key))
+        js_set(object, key, json_object_new_object());
+    return js_get(object, key);
+}
+
 void js_push_str(json_object *array, const char *text)
 {
     json_object_array_add(array, json_object_new_string(text));
@@ -256,8 +263,13 @@ json_object *js_parse(struct bytes text)
     return value;
 }
 
+void js_replace(json_object **slot, json_object *value)
+{
+    json_object_put(*slot);
+    *slot = value;
+}
+
 void js_cleanup(json_object **value)
 {
-    json_object_put(*value);
-    *value = NULL;
+    js_replace(value, NULL);
 }

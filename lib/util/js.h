@@ -45,8 +45,9 @@ void js_remove(json_object *object, const char *key);
 /* Deep-copies a member of `from` into `to`, if it exists. */
 void js_copy_member(json_object *to, const json_object *from, const char *key);
 
-/* The array under `key`, created if it is missing. */
+/* The array or object under `key`, created if it is missing. */
 json_object *js_array(json_object *object, const char *key);
+json_object *js_object(json_object *object, const char *key);
 void js_push_str(json_object *array, const char *text);
 void js_pushf(json_object *array, const char *format, ...) PRINTF_LIKE(2, 3);
 json_object *js_push_object(json_object *array); /* returns the new, empty member */
@@ -69,4 +70,6 @@ size_t js_size(json_object *value);
 /* Parses JSON that boxfleet wrote. NULL if it is damaged. For users' JSON see js_strict.h. */
 json_object *js_parse(struct bytes text);
 
+/* Releases *slot, and stores `value` there. */
+void js_replace(json_object **slot, json_object *value);
 void js_cleanup(json_object **value);

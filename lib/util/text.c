@@ -27,12 +27,17 @@ bool text_ends(const char *text, const char *suffix)
     return len >= suffix_len && strcmp(text + len - suffix_len, suffix) == 0;
 }
 
+size_t text_index(const char *text, const char *const *list)
+{
+    size_t index = 0;
+    while (list[index] && !text_equal(text, list[index]))
+        index++;
+    return index;
+}
+
 bool text_in(const char *text, const char *const *list)
 {
-    for (; *list; list++)
-        if (text_equal(text, *list))
-            return true;
-    return false;
+    return list[text_index(text, list)] != NULL;
 }
 
 bool text_is_word(const char *text)

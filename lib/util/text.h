@@ -10,7 +10,8 @@ bool text_equal(const char *a, const char *b); /* either may be NULL */
 bool text_starts(const char *text, const char *prefix);
 bool text_ends(const char *text, const char *suffix);
 
-/* Whether `text` is in the NULL-terminated list. */
+/* For a NULL-terminated list. The index of a text that is not in it is that of the NULL. */
+size_t text_index(const char *text, const char *const *list);
 bool text_in(const char *text, const char *const *list);
 
 /* "s", or "" if `count` is 1. */

@@ -18,13 +18,6 @@ bool container_check_profile(const struct profile *profile, struct error *err)
     return true;
 }
 
-json_object *json_child(json_object *object, const char *key)
-{
-    if (!js_get(object, key))
-        js_set(object, key, json_object_new_object());
-    return js_get(object, key);
-}
-
 struct deadline deadline_for_start(const struct backend_instance *instance,
                                    const struct sandbox_spec *spec)
 {

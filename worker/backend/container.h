@@ -9,9 +9,6 @@
 
 bool container_check_profile(const struct profile *profile, struct error *err);
 
-/* The object under `key`, created if it is missing. */
-json_object *json_child(json_object *object, const char *key);
-
 /* One time limit for an operation of several steps. */
 struct deadline {
     int64_t at_ms;                   /* on clock_ms */

@@ -98,17 +98,11 @@ static bool read_taken_names(struct put *put, struct error *err)
     return reply;
 }
 
-static void replace(json_object **value, json_object *fresh)
-{
-    json_object_put(*value);
-    *value = fresh;
-}
-
 static bool try_put(struct put *put, struct error *err)
 {
-    replace(&put->taken, json_object_new_object());
-    replace(&put->files, json_object_new_array());
-    replace(&put->skipped, json_object_new_array());
+    js_replace(&put->taken, json_object_new_object());
+    js_replace(&put->files, json_object_new_array());
+    js_replace(&put->skipped, json_object_new_array());
     if (put->spec->append && js_len(put->spec->files) && !read_taken_names(put, err))
         return false;
 

@@ -6,15 +6,13 @@
 
 void mounts_reset_active(struct skill_mounts *mounts, json_object *active)
 {
-    json_object_put(mounts->active);
-    mounts->active = active ? active : json_object_new_object();
+    js_replace(&mounts->active, active ? active : json_object_new_object());
     mounts->active_signature = mount_signature(mounts->active);
 }
 
 void mounts_reset_staged(struct skill_mounts *mounts, json_object *staged)
 {
-    json_object_put(mounts->staged);
-    mounts->staged = staged ? staged : json_object_new_object();
+    js_replace(&mounts->staged, staged ? staged : json_object_new_object());
     mounts->staged_signature = mount_signature(mounts->staged);
 }
 

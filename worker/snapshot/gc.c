@@ -108,8 +108,7 @@ static bool catalog_refers_to(struct gc_pass *pass, const char *key)
         struct error err;
         struct catalog *catalog = catalog_load(pass->gc->store, tenant, &err);
         mem_set(&pass->tenant, tenant);
-        json_object_put(pass->catalog_ids);
-        pass->catalog_ids = catalog ? ids_in(catalog, &err) : NULL;
+        js_replace(&pass->catalog_ids, catalog ? ids_in(catalog, &err) : NULL);
         pass->revision = catalog ? catalog->revision : 0;
         catalog_release(catalog);
         if (!pass->catalog_ids) {
@@ -141,8 +140,7 @@ bool gc_fail_empty_redis(struct error *err)
 static bool keep_needed(struct gc_pass *pass, struct error *err)
 {
     struct gc *gc = pass->gc;
-    json_object_put(pass->pinning);
-    pass->pinning = json_object_new_object();
+    js_replace(&pass->pinning, json_object_new_object());
     AUTO_REPLY struct gc_references_reply reply = {0};
     for (int page = 0; page < MAX_PAGES; page++) {
         if (!gc->may_continue(gc->arg, err))

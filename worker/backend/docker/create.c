@@ -35,7 +35,7 @@ static void add_volume(const struct backend_instance *instance, json_object *mou
     js_set_str(mount, "Type", "volume");
     js_set_str(mount, "Source", source);
     js_set_str(mount, "Target", target);
-    json_object *options = json_child(mount, "VolumeOptions");
+    json_object *options = js_object(mount, "VolumeOptions");
     js_set_bool(options, "NoCopy", true);
     js_set(options, "Labels", labels_of(instance));
 }
@@ -70,7 +70,7 @@ static void add_mounts(const struct backend_instance *instance, const struct san
         js_set_str(mount, "Target", configured->target);
         js_set_bool(mount, "ReadOnly", !configured->writable);
         if (!configured->writable) /* submounts would stay writable */
-            js_set_bool(json_child(mount, "BindOptions"), "NonRecursive", true);
+            js_set_bool(js_object(mount, "BindOptions"), "NonRecursive", true);
     }
 }
 

@@ -21,7 +21,7 @@ bool credentials_use_plugin(struct credentials *credentials, json_object *exec, 
     AUTO_JS json_object *info = json_object_new_object();
     js_set_str(info, "kind", "ExecCredential");
     js_copy_member(info, exec, "apiVersion");
-    json_object *spec = json_child(info, "spec");
+    json_object *spec = js_object(info, "spec");
     js_set_bool(spec, "interactive", false);
     if (js_bool(exec, "provideClusterInfo"))
         js_set(spec, "cluster", js_copy(server));

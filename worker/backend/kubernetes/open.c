@@ -19,7 +19,7 @@ static bool check_permission(struct cluster *cluster, const struct permission *p
                              struct buf *denied, struct error *err)
 {
     AUTO_JS json_object *review = json_object_new_object();
-    json_object *action = json_child(json_child(review, "spec"), "resourceAttributes");
+    json_object *action = js_object(js_object(review, "spec"), "resourceAttributes");
     js_set_str(action, "namespace", cluster->namespace);
     js_set_str(action, "verb", permission->verb);
     js_set_str(action, "resource", permission->resource);

@@ -33,7 +33,7 @@ static json_object *first_of(json_object *pod, const char *list)
 static void set_cpu(json_object *container, const char *kind, double cpus)
 {
     if (cpus > 0)
-        js_setf(json_child(json_child(container, "resources"), kind), "cpu", "%lldm",
+        js_setf(js_object(js_object(container, "resources"), kind), "cpu", "%lldm",
                 MAX(llround(cpus * 1000), 1));
 }
 
@@ -48,17 +48,17 @@ static void set_limits(json_object *container, const struct profile *profile, co
     js_set_str(container, "terminationMessagePolicy", "FallbackToLogsOnError");
     set_cpu(container, "limits", profile->cpus);
     if (profile->memory_mb)
-        js_setf(json_child(json_child(container, "resources"), "limits"), "memory", "%lldMi",
+        js_setf(js_object(js_object(container, "resources"), "limits"), "memory", "%lldMi",
                 (long long)profile->memory_mb);
 
-    json_object *security = json_child(container, "securityContext");
+    json_object *security = js_object(container, "securityContext");
     js_set_int(security, "runAsUser", profile->user);
     js_set_int(security, "runAsGroup", profile->user);
     js_set_bool(security, "runAsNonRoot", true);
     js_set_bool(security, "privileged", false);
     js_set_bool(security, "allowPrivilegeEscalation", false);
     js_set_bool(security, "readOnlyRootFilesystem", profile->read_only_root);
-    js_push_str(js_array(json_child(security, "capabilities"), "drop"), "ALL");
+    js_push_str(js_array(js_object(security, "capabilities"), "drop"), "ALL");
 }
 
 /* The template may choose another kind of volume, if each pod still gets its own. */
@@ -76,7 +76,7 @@ static bool add_own_volumes(json_object *volumes, const struct profile *profile,
                              *name);
         json_object *volume = js_push_object(volumes);
         js_set_str(volume, "name", *name);
-        json_object *dir = json_child(volume, "emptyDir");
+        json_object *dir = js_object(volume, "emptyDir");
         if (profile->workspace_mb)
             js_setf(dir, "sizeLimit", "%lldMi", (long long)profile->workspace_mb);
     }
