@@ -111,7 +111,7 @@ static bool read_body(struct job *job, json_object *object, const struct job_rul
     if (js_get(body, "expires_at") && timestamp_parse(js_str(body, "expires_at"), &job->expires_ms))
         job->expires_ms = MAX(job->expires_ms, 1);
 
-    /* The tenant is part of every key, so it need not tell two jobs excluded. */
+    /* The tenant is part of every key, so the body need not carry it. */
     static const char *const excluded[] = {"v", "tenant", "reply_to", "meta", "expires_at"};
     for (size_t i = 0; i < COUNT_OF(excluded); i++)
         js_remove(body, excluded[i]);

@@ -101,16 +101,16 @@ static void truncate_output(json_object *result, const char *key, double share)
 {
     struct bytes text = js_bytes(js_get(result, key));
     size_t keep = (size_t)((double)text.len * share);
-    AUTO_BUF struct buf cut = {0};
+    AUTO_BUF struct buf ends = {0};
     if (text_equal(js_str(result, "output_encoding"), "base64")) {
         size_t half = keep / 8 * 4;
-        buf_add(&cut, text.data, half);
-        buf_add(&cut, text.data + text.len - half, half);
+        buf_add(&ends, text.data, half);
+        buf_add(&ends, text.data + text.len - half, half);
     } else {
-        utf8_join_ends(&cut, text, text, keep);
+        utf8_join_ends(&ends, text, text, keep);
     }
     AUTO_FREE char *flag = mem_printf("%s_truncated", key);
-    js_set_bytes(result, key, buf_bytes(&cut));
+    js_set_bytes(result, key, buf_bytes(&ends));
     js_set_bool(result, flag, true);
 }
 

@@ -260,8 +260,8 @@ static void feed_input(void)
 
 static void relay_output(void)
 {
-    size_t most = MIN(call.credit, FRAME_DATA_MAX);
-    ssize_t len = read(call.output, frame_reserve(connection_output(), most), most);
+    size_t max_len = MIN(call.credit, FRAME_DATA_MAX);
+    ssize_t len = read(call.output, frame_reserve(connection_output(), max_len), max_len);
     if (len > 0) {
         frame_commit(connection_output(), FRAME_DATA, call.stream, (size_t)len);
         call.credit -= (size_t)len;

@@ -78,9 +78,9 @@ static void disconnect(void)
 }
 
 /* False if the connection has ended. */
-static bool peer_read(struct peer *peer, size_t most)
+static bool peer_read(struct peer *peer, size_t max_len)
 {
-    ssize_t len = read(peer_fd(peer, STDIN_FILENO), buf_reserve(&peer->input, most), most);
+    ssize_t len = read(peer_fd(peer, STDIN_FILENO), buf_reserve(&peer->input, max_len), max_len);
     if (len > 0)
         buf_commit(&peer->input, (size_t)len);
     return len > 0 || (len < 0 && errno == EAGAIN);

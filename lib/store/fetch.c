@@ -77,16 +77,17 @@ static bool read_body(struct hop *hop, struct error *err)
 {
     const struct fetch *fetch = hop->fetch;
     struct buf *body = &hop->http->body;
-    if (http_length(hop->http) > fetch->most)
+    if (http_length(hop->http) > fetch->max_bytes)
         return error_set(err, ERROR_TOO_LARGE, "it is %lld bytes, and %s allows %lld",
-                         (long long)http_length(hop->http), fetch->limit, (long long)fetch->most);
+                         (long long)http_length(hop->http), fetch->limit,
+                         (long long)fetch->max_bytes);
     for (int64_t size = 0; fill(hop, err); buf_consume(body, body->len)) {
         if (!body->len)
             return true;
         size += (int64_t)body->len;
-        if (size > fetch->most)
+        if (size > fetch->max_bytes)
             return error_set(err, ERROR_TOO_LARGE, "it is over the %lld bytes that %s allows",
-                             (long long)fetch->most, fetch->limit);
+                             (long long)fetch->max_bytes, fetch->limit);
         if (!fetch->sink.write(fetch->sink.arg, buf_bytes(body), err))
             break;
     }

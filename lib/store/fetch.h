@@ -8,8 +8,8 @@
 struct fetch {
     const struct config *config;
     struct sink sink;
-    int64_t most;      /* bytes */
-    const char *limit; /* the setting that `most` comes from */
+    int64_t max_bytes;
+    const char *limit; /* the setting that `max_bytes` comes from */
     bool (*may_continue)(const void *arg, struct error *err); /* polled every 100 ms */
     const void *arg;
 

@@ -25,8 +25,8 @@ bool reaper_destroy(struct services *services, struct backend_instance *instance
     return true;
 }
 
-static void sweep(struct services *services, struct backend_instance *instance,
-                  const atomic_bool *stopping)
+static void reap_instance(struct services *services, struct backend_instance *instance,
+                          const atomic_bool *stopping)
 {
     AUTO_REPLY struct reap_reply reply = {0};
     if (!run_step(services, instance, REAP_LOCK, NULL, &reply) || reply.verdict != SCRIPT_OK)
@@ -52,5 +52,5 @@ void reaper_run(struct services *services, const atomic_bool *stopping)
     worker_dir_remove_stale(&instances->dir);
     for (size_t i = 0; i < instances->count && !*stopping; i++)
         if (instances_in_reach(instances, instances->items[i]->reach) == instances->items[i])
-            sweep(services, instances->items[i], stopping);
+            reap_instance(services, instances->items[i], stopping);
 }

@@ -62,9 +62,9 @@ bool quota_allows(struct context *context, int64_t more, struct error *err)
                      (long long)usage.bytes, (long long)limit);
 }
 
-bool quota_may_allow(struct context *context, int64_t at_most, struct error *err)
+bool quota_may_allow(struct context *context, int64_t upper_bound, struct error *err)
 {
-    return quota_allows(context, at_most > limit_of(context) ? at_most : 0, err);
+    return quota_allows(context, upper_bound > limit_of(context) ? upper_bound : 0, err);
 }
 
 void quota_count(struct context *context, int64_t bytes)

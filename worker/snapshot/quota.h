@@ -9,7 +9,7 @@
 bool quota_allows(struct context *context, int64_t more, struct error *err);
 
 /* The same before the bytes have been read, when some of them may prove to be stored already. */
-bool quota_may_allow(struct context *context, int64_t at_most, struct error *err);
+bool quota_may_allow(struct context *context, int64_t upper_bound, struct error *err);
 
 /* Counts bytes that were stored, or if negative, removed. */
 void quota_count(struct context *context, int64_t bytes);
