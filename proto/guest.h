@@ -11,23 +11,13 @@
 #define MAX_PROCESSES 16         /* named processes in a sandbox */
 #define MAX_ACTIVE_RUNS (64 + 8) /* exec requests that have not been answered */
 
+/* clang-format off */
 #define GUEST_OPS(X)                                                                               \
     X(EXEC, exec)                                                                                  \
-    X(INSPECT, inspect)                                                                            \
-    X(STAGE, stage)                                                                                \
-    X(UNSTAGE, unstage)                                                                            \
-    X(PACK, pack)                                                                                  \
-    X(ADOPT, adopt)                                                                                \
-    X(INBOX, inbox)                                                                                \
-    X(PUT, put)                                                                                    \
-    X(COLLECT, collect)                                                                            \
-    X(SETTLE, settle)                                                                              \
-    X(PURGE, purge)                                                                                \
+    X(INSPECT, inspect) X(STAGE, stage) X(UNSTAGE, unstage) X(PACK, pack) X(ADOPT, adopt)          \
+    X(INBOX, inbox) X(PUT, put) X(COLLECT, collect) X(SETTLE, settle) X(PURGE, purge)              \
     X(EXPIRE, expire)                                                                              \
-    X(MODIFIED, modified)                                                                          \
-    X(HALT, halt)                                                                                  \
-    X(SAVE, save)                                                                                  \
-    X(RESTORE, restore)
+    X(MODIFIED, modified) X(HALT, halt) X(SAVE, save) X(RESTORE, restore)
 
 #define GUEST_OP_ENUM(NAME, name) GUEST_##NAME,
 enum guest_op { GUEST_OPS(GUEST_OP_ENUM) GUEST_UNKNOWN_OP };
@@ -48,12 +38,8 @@ json_object *guest_request_set_op(json_object *request, const char *op);
 /* --- Handshake, END and errors --- */
 
 #define WORKER_HELLO(F)                                                                            \
-    F(INTEGER, version)                                                                            \
-    F(TEXT, secret)                                                                                \
-    F(INTEGER, fence, .fallback = -1)                                                              \
-    F(INTEGER, grace_ms)                                                                           \
-    F(INTEGER, turn_retain_sec)                                                                    \
-    F(BOOL, proxy)
+    F(INTEGER, version) F(TEXT, secret) F(INTEGER, fence, .fallback = -1)                          \
+    F(INTEGER, grace_ms) F(INTEGER, turn_retain_sec) F(BOOL, proxy)
 MESSAGE(worker_hello, WORKER_HELLO)
 
 #define GUEST_HELLO(F)                                                                             \
@@ -75,19 +61,14 @@ json_object *error_reply_of(const struct error *err);
 /* --- Commands, file jobs and named processes --- */
 
 #define FILE_REQUEST(F)                                                                            \
-    F(TEXT, op) /* read, write, edit, glob or grep */                                              \
+    F(TEXT, op)        /* read, write, edit, glob or grep */                                       \
     F(TEXT, path)                                                                                  \
     F(INTEGER, room)   /* the most bytes of content, or of a list's text */                        \
     F(INTEGER, limit)  /* the most lines or entries */                                             \
     F(INTEGER, offset) /* counts from 1 */                                                         \
-    F(INTEGER, byte_offset)                                                                        \
-    F(BOOL, raw)                                                                                   \
-    F(BOOL, append)                                                                                \
-    F(DATA, old)                                                                                   \
-    F(DATA, new)                                                                                   \
-    F(BOOL, all)                                                                                   \
-    F(TEXT, pattern)                                                                               \
-    F(TEXT, include)
+    F(INTEGER, byte_offset) F(BOOL, raw) F(BOOL, append)                                           \
+    F(DATA, old) F(DATA, new) F(BOOL, all)                                                         \
+    F(TEXT, pattern) F(TEXT, include)
 MESSAGE(file_request, FILE_REQUEST)
 
 #define FILE_ENTRY(F) F(TEXT, name) F(TEXT, type) F(INTEGER, size, .fallback = -1)
@@ -98,18 +79,12 @@ MESSAGE(file_match, FILE_MATCH)
 
 /* A file job's standard output is a message: this or an error_reply, then a read's content. */
 #define FILE_ANSWER(F)                                                                             \
-    F(INTEGER, size, .fallback = -1)                                                               \
-    F(BOOL, created)                                                                               \
-    F(INTEGER, replaced, .fallback = -1)                                                           \
-    F(INTEGER, lines, .fallback = -1)                                                              \
-    F(TEXT, charset)                                                                               \
-    F(BOOL, binary)                                                                                \
+    F(INTEGER, size, .fallback = -1) F(BOOL, created) F(INTEGER, replaced, .fallback = -1)         \
+    F(INTEGER, lines, .fallback = -1) F(TEXT, charset) F(BOOL, binary)                             \
     F(OBJECTS, entries, .fields = file_entry_fields)                                               \
     F(OBJECTS, matches, .fields = file_match_fields) /* a glob's are strings */                    \
-    F(INTEGER, total, .fallback = -1)                                                              \
-    F(TEXT, truncated_by)                                                                          \
-    F(INTEGER, next_offset, .fallback = -1)                                                        \
-    F(INTEGER, next_byte_offset, .fallback = -1)                                                   \
+    F(INTEGER, total, .fallback = -1) F(TEXT, truncated_by)                                        \
+    F(INTEGER, next_offset, .fallback = -1) F(INTEGER, next_byte_offset, .fallback = -1)           \
     F(TEXTS, warnings)
 MESSAGE(file_answer, FILE_ANSWER)
 
@@ -259,11 +234,8 @@ MESSAGE(put_reply, NO_FIELDS)
 MESSAGE(skipped_file, SKIPPED_FILE)
 
 #define COLLECT_REQUEST(F)                                                                         \
-    F(TEXT, turn)                                                                                  \
-    F(TEXT, run)                                                                                   \
-    F(INTEGER, max_files)                                                                          \
-    F(INTEGER, max_file_bytes)                                                                     \
-    F(INTEGER, max_total_bytes)
+    F(TEXT, turn) F(TEXT, run)                                                                     \
+    F(INTEGER, max_files) F(INTEGER, max_file_bytes) F(INTEGER, max_total_bytes)
 MESSAGE(collect_request, COLLECT_REQUEST)
 #define COLLECT_REPLY(F) END_TOTALS(F) F(OBJECTS, skipped, .fields = skipped_file_fields)
 MESSAGE(collect_reply, COLLECT_REPLY)
@@ -281,8 +253,7 @@ MESSAGE(purge_reply, PURGE_REPLY)
 #define EXPIRE_REQUEST(F) F(INTEGER, remove_before)
 MESSAGE(expire_request, EXPIRE_REQUEST)
 #define EXPIRE_REPLY(F)                                                                            \
-    F(INTEGER, count)                                                                              \
-    F(TEXTS, paths)                                                                                \
+    F(INTEGER, count) F(TEXTS, paths)                                                              \
     F(INTEGER, turns)  /* that have nothing left to expire */                                      \
     F(INTEGER, before) /* to pass back as remove_before */                                         \
     F(INTEGER, next_ms, .fallback = -1)
@@ -308,3 +279,4 @@ MESSAGE(save_reply, SAVE_REPLY)
 MESSAGE(restore_request, NO_FIELDS)
 #define RESTORE_REPLY(F) F(TEXT, stamp) F(TEXTS, covered)
 MESSAGE(restore_reply, RESTORE_REPLY)
+/* clang-format on */

@@ -10,21 +10,17 @@
 #define BLOB_DIR_CHECKPOINTS "checkpoints"
 #define CHECKPOINT_TOKEN_DIGITS 16
 
+/* clang-format off */
 #define SESSION_RECORD(F)                                                                          \
-    F(INTEGER, format)                                                                             \
-    F(TEXT, session)                                                                               \
-    F(INTEGER, fence)                                                                              \
-    F(INTEGER, revision) F(INTEGER, expires_ms) F(ANY, fields) F(OBJECTS, ledger)                  \
-        F(ANY, checkpoint)
+    F(INTEGER, format) F(TEXT, session) F(INTEGER, fence) F(INTEGER, revision)                     \
+    F(INTEGER, expires_ms) F(ANY, fields) F(OBJECTS, ledger) F(ANY, checkpoint)
 MESSAGE(session_record, SESSION_RECORD)
 
 #define CHECKPOINT(F)                                                                              \
-    F(TEXT, at)                                                                                    \
-    F(TEXT, stamp)                                                                                 \
-    F(TEXTS, staged)                                                                               \
-    F(TEXT, token) F(TEXT, digest) F(INTEGER, bytes) F(INTEGER, tar_bytes)                         \
-        F(INTEGER, entries, .fallback = -1) F(TEXTS, left_out)
+    F(TEXT, at) F(TEXT, stamp) F(TEXTS, staged) F(TEXT, token) F(TEXT, digest) F(INTEGER, bytes)   \
+    F(INTEGER, tar_bytes) F(INTEGER, entries, .fallback = -1) F(TEXTS, left_out)
 MESSAGE(checkpoint, CHECKPOINT)
+/* clang-format on */
 
 /* `session` is TENANT:SESSION. The keys are TENANT/sessions/HEX.json, where HEX is the SHA-256 of
  * the session's name, and TENANT/checkpoints/HEX-TOKEN.tar.zst. The caller frees them. */
