@@ -91,13 +91,8 @@ MESSAGE(file_answer, FILE_ANSWER)
 #define PROCESS_REQUEST(F)                                                                         \
     F(TEXT, action) /* write, read, stop or list */                                                \
     F(TEXT, name)                                                                                  \
-    F(BOOL, eof)                                                                                   \
-    F(INTEGER, rows)                                                                               \
-    F(INTEGER, columns)                                                                            \
-    F(TEXT, cursor)                                                                                \
-    F(INTEGER, wait_ms)                                                                            \
-    F(INTEGER, limit)                                                                              \
-    F(BOOL, raw)                                                                                   \
+    F(BOOL, eof) F(INTEGER, rows) F(INTEGER, columns)                                              \
+    F(TEXT, cursor) F(INTEGER, wait_ms) F(INTEGER, limit) F(BOOL, raw)                             \
     F(INTEGER, window_ms) /* of a list: also report the activity in this time */
 MESSAGE(process_request, PROCESS_REQUEST)
 
@@ -105,11 +100,7 @@ MESSAGE(process_request, PROCESS_REQUEST)
 #define EXEC_REQUEST(F)                                                                            \
     F(TEXT, run)                                                                                   \
     F(TEXT, group) /* it supersedes the earlier runs of this group */                              \
-    F(TEXT, command)                                                                               \
-    F(TEXT, shell)                                                                                 \
-    F(TEXTS, argv)                                                                                 \
-    F(TEXT, workdir)                                                                               \
-    F(ENV, env)                                                                                    \
+    F(TEXT, command) F(TEXT, shell) F(TEXTS, argv) F(TEXT, workdir) F(ENV, env)                    \
     F(INTEGER, timeout_ms)                                                                         \
     F(INTEGER, limit)   /* the bytes to keep of each output stream */                              \
     F(CONTENTS, skills) /* each active skill, to the name of its main file */                      \
@@ -118,13 +109,10 @@ MESSAGE(process_request, PROCESS_REQUEST)
     F(OBJECT, file, .fields = file_request_fields)                                                 \
     F(OBJECT, process_request, .fields = process_request_fields)                                   \
     F(TEXT, process) /* start it as a named process */                                             \
-    F(INTEGER, rows)                                                                               \
-    F(INTEGER, columns)                                                                            \
+    F(INTEGER, rows) F(INTEGER, columns)                                                           \
     F(BOOL, join)      /* never start it */                                                        \
     F(BOOL, transient) /* its reply is not kept, and a disconnect ends it */                       \
-    F(BOOL, stream)                                                                                \
-    F(BOOL, skip_env_check)                                                                        \
-    F(BOOL, pty)
+    F(BOOL, stream) F(BOOL, skip_env_check) F(BOOL, pty)
 MESSAGE(exec_request, EXEC_REQUEST)
 
 #define OUTPUT_SIZES(F)                                                                            \
@@ -165,9 +153,7 @@ MESSAGE(exit_status, EXIT_STATUS)
     F(TEXT, kind)                                                                                  \
     EXIT_STATUS(F)                                                                                 \
     F(TEXT, stopped) /* "cancelled" or "timed_out" */                                              \
-    F(INTEGER, ran_us)                                                                             \
-    F(BOOL, made_workdir)                                                                          \
-    F(BOOL, stream_is_cut)                                                                         \
+    F(INTEGER, ran_us) F(BOOL, made_workdir) F(BOOL, stream_is_cut)                                \
     F(OBJECT, stdout, .fields = output_sizes_fields)                                               \
     F(OBJECT, stderr, .fields = output_sizes_fields)                                               \
     F(TEXTS, missing) /* skills whose main file is gone */                                         \
