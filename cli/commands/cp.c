@@ -11,9 +11,9 @@
 #include "cli/client/transfer.h"
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
+#include "proto/paths.h"
 
 #define KIND_SIZE 8
 #define SCRIPT_TIMEOUT_SEC 3600

@@ -6,8 +6,8 @@
 #include "cli/client/transfer.h"
 #include "cli/common/output.h"
 #include "lib/fs/fs.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define SHOWN_DIGITS 12
 #define SHOWN_DESCRIPTION ((size_t)60)

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "guest/base/fds.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define MAX_INCLUDED 32 /* as in build_env.py */
 

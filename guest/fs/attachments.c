@@ -5,7 +5,7 @@
 
 #include "guest/fs/manifest.h"
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
+#include "proto/paths.h"
 
 #define MANIFESTS_DIR OWN_DIR "/attachments"
 #define MAX_MANIFEST_BYTES ((size_t)(64 * MIB))

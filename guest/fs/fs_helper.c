@@ -14,7 +14,6 @@
 #include "guest/fs/op.h"
 #include "guest/transport/connection.h"
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
 
 #define PIPE_SIZE MIB
 #define STARTING_POLL_MS 2

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "lib/net/frame.h"
-#include "lib/util/path.h"
 #include "lib/util/token.h"
 
 #define READ_SIZE ((size_t)(256 * KIB))

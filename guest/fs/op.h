@@ -5,6 +5,7 @@
 
 #include "lib/fs/tree.h"
 #include "proto/guest.h"
+#include "proto/paths.h"
 
 struct op {
     json_object *request;

@@ -7,7 +7,6 @@
 
 #include "guest/fs/manifest.h"
 #include "guest/fs/op.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 
 #define MAX_SKIPPED 10000

@@ -6,7 +6,6 @@
 #include "guest/fs/op.h"
 #include "guest/fs/workspace_scan.h"
 #include "guest/fs/workspace_stamp.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 
 #define HOLE_SIZE ((size_t)(16 * KIB))

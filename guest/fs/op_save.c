@@ -8,7 +8,6 @@
 #include "guest/fs/workspace_scan.h"
 #include "guest/fs/workspace_stamp.h"
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 
 #define MAX_LEFT_OUT 10

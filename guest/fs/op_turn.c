@@ -6,7 +6,6 @@
 #include "guest/fs/manifest.h"
 #include "guest/fs/op.h"
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 
 static const char *const turn_dirs[] = {INBOX_DIR, OUTBOX_DIR, SKIPPED_DIR};

@@ -5,7 +5,6 @@
 #include <sys/sysmacros.h>
 
 #include "guest/fs/op.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 
 struct walk {

@@ -10,9 +10,9 @@
 #include "guest/fs/open_files.h"
 #include "guest/fs/workspace_scan.h"
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
+#include "proto/paths.h"
 
 #define TICK_MS 20 /* two changes within one tick of the kernel's clock get the same time */
 #define MAX_HASHED_BYTES (256 * MIB)

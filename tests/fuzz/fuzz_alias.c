@@ -1,7 +1,7 @@
 /* The input is three aliases, one to a line, and then a command. The third is of an inactive skill.
  * Every change to the command is reported, and leaves the shell's syntax as it was. */
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 #include "tests/fuzz/fuzz.h"
 #include "worker/skills/alias.h"
 

@@ -1,8 +1,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "lib/util/path.h"
 #include "lib/util/yaml.h"
+#include "proto/paths.h"
 #include "tests/unit/unit.h"
 #include "worker/skills/alias.h"
 #include "worker/skills/doc.h"

@@ -1,5 +1,5 @@
 /* The activate and deactivate jobs. */
-#include "lib/util/path.h"
+#include "proto/paths.h"
 #include "worker/jobs/skill.h"
 
 static json_object *active_entry(const struct job_run *job, const char *skill)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "lib/util/base64.h"
-#include "lib/util/path.h"
+#include "proto/paths.h"
 
 #define DEFAULT_TIMEOUT_SEC 30
 #define OTHER_FIELDS_ROOM 1024

@@ -1,6 +1,6 @@
 /* The attachment job's put, and purge. All the files of a put go to the guest as one tar. */
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 #include "worker/jobs/attachment_file.h"
 #include "worker/jobs/attachment_names.h"
 #include "worker/jobs/mime.h"

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
+#include "proto/paths.h"
 #include "worker/jobs/register_source.h"
 #include "worker/jobs/skill.h"
 #include "worker/skills/alias.h"

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define DEFAULT_PAGE 200
 #define MAX_NAMED 50

@@ -2,8 +2,8 @@
  * that verifies its digest. */
 #include <string.h>
 
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 #include "worker/jobs/skill.h"
 #include "worker/session/exec.h"
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
+#include "proto/paths.h"
 #include "worker/session/private.h"
 #include "worker/skills/entry.h"
 #include "worker/skills/env.h"

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define SLASHES "/\\"
 #define MAX_REWRITTEN 100

@@ -1,7 +1,7 @@
 #include "worker/skills/env.h"
 
-#include "lib/util/path.h"
 #include "lib/util/token.h"
+#include "proto/paths.h"
 #include "proto/result.h"
 
 #define QUOTED_BYTES 1400

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "lib/fs/tree.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define SCANNED_BYTES (16 * KIB)
 #define MAX_MISSPELLED 10

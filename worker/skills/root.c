@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define MAX_NAMED 20
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "lib/fs/tree.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 /* Skipped entries still take time to read, so they are limited too, at this multiple. */
 #define SKIPPED_FACTOR 8

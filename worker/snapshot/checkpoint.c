@@ -4,9 +4,9 @@
 
 #include "lib/fs/zstd_stream.h"
 #include "lib/util/clock.h"
-#include "lib/util/path.h"
 #include "lib/util/timestamp.h"
 #include "lib/util/token.h"
+#include "proto/paths.h"
 #include "worker/snapshot/quota.h"
 
 #define QUOTA_STEP (16 * MIB)

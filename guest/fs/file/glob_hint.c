@@ -5,8 +5,8 @@
 
 #include "guest/fs/file/pattern.h"
 #include "guest/fs/file/resolved_path.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define MAX_ENTRIES 20000
 

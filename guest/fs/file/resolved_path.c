@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "guest/fs/file/similar_name.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
+#include "proto/paths.h"
 
 #define MAX_LINKS 40
 #define OPEN_FLAGS (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "guest/fs/file/resolved_path.h"
-#include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define MAX_EXAMPLES_LEN 200
 
