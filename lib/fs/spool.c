@@ -35,9 +35,6 @@ bool spool_open(struct spool *spool, const char *dir, struct error *err)
 
 bool spool_write(struct spool *spool, struct bytes data, struct error *err)
 {
-    if (spool->max_size && (int64_t)data.len > spool->max_size - spool->size)
-        return error_set(err, ERROR_TOO_LARGE, "it is over the limit of %lld bytes",
-                         (long long)spool->max_size);
     hasher_add(&spool->hasher, data.data, data.len);
     if (!fs_write_all(spool->fd, data))
         return spool_error("writing", spool->path, err);

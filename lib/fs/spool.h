@@ -11,7 +11,6 @@ struct spool {
     int fd;
     char *path; /* NULL before spool_open */
     int64_t size;
-    int64_t max_size; /* past this size a write is TOO_LARGE; 0 for no limit */
     bool durable; /* for a directory store to rename; else unlinked at once, so no crash leaks it */
     int64_t flushed; /* the bytes for which writeback has started */
     struct hasher hasher;
