@@ -165,14 +165,10 @@ MESSAGE(exec_reply, EXEC_REPLY)
 MESSAGE(process_state, PROCESS_STATE)
 
 #define PROCESS_REPLY(F)                                                                           \
-    F(TEXT, kind)                                                                                  \
-    PROCESS_STATE(F)                                                                               \
-    F(BOOL, made_workdir)                                                                          \
+    F(TEXT, kind) PROCESS_STATE(F) F(BOOL, made_workdir)                                           \
     /* Of a read. Standard output and then standard error follow as raw bytes. */                  \
-    F(INTEGER, stdout)                                                                             \
-    F(TEXT, cursor)                                                                                \
-    F(INTEGER, dropped_bytes, .fallback = -1)                                                      \
-    F(BOOL, truncated)                                                                             \
+    F(INTEGER, stdout) F(TEXT, cursor)                                                             \
+    F(INTEGER, dropped_bytes, .fallback = -1) F(BOOL, truncated)                                   \
     /* Of a list. */                                                                               \
     F(OBJECTS, processes, .fields = process_state_fields)                                          \
     F(BOOL, recently_ended) /* a named process ended within window_ms */                           \

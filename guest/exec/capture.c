@@ -13,9 +13,8 @@
 #define MAX_FILE (64 * MIB)
 #define FILES_KEPT ((size_t)32)
 #define MAX_FILES_EXAMINED (FILES_KEPT + (size_t)2 * MAX_ACTIVE_RUNS)
-#define DISK_FRACTION                                                                              \
-    16 /* one file gets 1/16 of the disk, the open ones 2/16, the old ones 1/16                    \
-        */
+/* One file gets 1/16 of the disk, the open ones 2/16, and the old ones 1/16. */
+#define DISK_FRACTION 16
 
 static LIST_HEAD(, capture) spilling;
 static int64_t open_bytes;
