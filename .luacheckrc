@@ -5,7 +5,7 @@ read_globals = {
   -- Redis's
   'ARGV', 'KEYS', 'cjson', 'cmsgpack', 'redis',
   -- coord/script_source.c's
-  'FENCING', 'LAYOUT',
+  'FENCING', 'LAYOUT', 'SCRIPT',
   -- keys.lua's and prelude.lua's, which precede every script
   'ME', 'args', 'call', 'digits', 'hmget', 'is_pseudo', 'keys', 'now_ms', 'now_ms_text', 'now_us',
   'now_us_text', 'tenant_of',

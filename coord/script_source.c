@@ -67,8 +67,8 @@ void script_source_build(struct script_source *source, const char *name, const c
     pthread_mutex_lock(&lock);
     if (!script->name) {
         *script = (struct redis_script){.name = name, .locate_error = locate_error};
-        buf_printf(&script->text, "#!lua%s\nlocal LAYOUT, FENCING = '%d', %s\n", flags,
-                   REDIS_LAYOUT, SWITCHED_OFF("fencing") ? "false" : "true");
+        buf_printf(&script->text, "#!lua%s\nlocal SCRIPT, LAYOUT, FENCING = '%s', '%d', %s\n",
+                   flags, name, REDIS_LAYOUT, SWITCHED_OFF("fencing") ? "false" : "true");
         add_file(source, "lib/keys", embedded_keys_lua);
         add_file(source, "lib/prelude", embedded_prelude_lua);
         buf_add_text(&script->text, "function run_module(module_name)\n");

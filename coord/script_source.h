@@ -4,7 +4,7 @@
 
 #include "lib/redis/redis.h"
 
-#define REDIS_LAYOUT 1
+#define REDIS_LAYOUT 2
 #define MAX_SCRIPT_FILES 24
 
 struct script_source {

@@ -88,6 +88,7 @@ SCRIPT(worker_heartbeat, ALLOW_OOM,
 SCRIPT(worker_leave, ALLOW_OOM, F(TEXT, boot), )
 
 SCRIPT(check_server, ALLOW_OOM, , )
+SCRIPT(migrate, ALLOW_OOM, F(INT, step), F(INT, step) F(TEXT, reason))
 SCRIPT(memory_info, NO_WRITES, , F(TEXT, policy) F(INT, limit) F(INT, used))
 
 RECORD(pending_job, F(TEXT, ticket) F(TEXT, job))

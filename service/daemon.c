@@ -7,6 +7,7 @@
 #include "lib/obs/log.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
+#include "service/migration.h"
 #include "service/monitor.h"
 
 #define LINK_THREADS 8
@@ -57,6 +58,7 @@ bool daemon_open(struct daemon *daemon, const char *role, const struct config *c
     redis_on_connect(daemon->redis, script_command(daemon->redis, check));
     redis_on_connect(daemon->blocking, script_command(daemon->blocking, check));
     script_end(check);
+    daemon->migration = migration_watch(daemon);
     return true;
 }
 
@@ -69,6 +71,7 @@ void daemon_disconnect(struct daemon *daemon)
 {
     pool_free(STEAL(daemon->pool));
     pool_free(STEAL(daemon->link_pool));
+    migration_free(STEAL(daemon->migration));
     redis_free(daemon->blocking);
     daemon->blocking = NULL;
     redis_free(daemon->redis);

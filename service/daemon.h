@@ -15,6 +15,7 @@ struct daemon {
     struct redis *blocking; /* a second link, for the one blocking command */
     struct watch *signals[2];
     struct monitor *monitor;
+    struct migration *migration;
 };
 
 /* Names the daemon, sets up its log, and opens the loop and the links. SIGINT and SIGTERM call

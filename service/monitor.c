@@ -11,6 +11,7 @@
 #include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
+#include "service/migration.h"
 
 #define MIN_TIMEOUT_MS 5000
 
@@ -159,8 +160,11 @@ static void write_readiness(const struct monitor *monitor, struct buf *reasons)
 {
     const char *not_ready_reason = monitor->monitored.not_ready_reason(monitor->monitored.arg);
     const char *redis = redis_error(monitor->daemon->redis);
+    const char *obstacle = migration_obstacle(monitor->daemon->migration);
     if (not_ready_reason)
         buf_printf(reasons, "%s\n", not_ready_reason);
+    if (obstacle)
+        buf_printf(reasons, "%s\n", obstacle);
     if (!monitor_redis_is_up(monitor))
         buf_printf(reasons, "%s\n", redis ? redis : "Redis has not answered a recent heartbeat");
     const struct probe *probe;

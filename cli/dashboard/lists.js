@@ -56,7 +56,7 @@ const tenantOf = ({ key }) => quoted(splitKey(key)[0], "faint");
 
 function skillsOf({ skills }) {
   const chip = ({ name, digest, staged }) => {
-    const title = `${digest}${staged ? "" : ", not staged"}`;
+    const title = `${digest}${staged ? "" : ", staging pending"}`;
     return html("bdi", { class: "badge chip", tone: staged ? "violet" : "plain", title }, name);
   };
   const rest = skills.slice(MAX_CHIPS).map(({ name }) => name);

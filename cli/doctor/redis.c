@@ -21,21 +21,30 @@ static long long number_of(const json_object *info, const char *name)
     return strtoll(js_str_or(info, name, "0"), NULL, 10);
 }
 
+/* Whether the prefix alone decides the Cluster slot of every key that starts with it. */
+static bool has_hash_tag(const char *prefix)
+{
+    const char *open = strchr(prefix, '{');
+    return open && open[1] != '}' && strchr(open, '}');
+}
+
 /* Returns whether the server is usable enough to test scripts on. */
 static bool check_server(struct doctor *doctor, const json_object *info)
 {
     const char *version = js_str_or(info, "redis_version", "unknown");
+    bool is_cluster = number_of(info, "cluster_enabled");
     if (number_of(info, "redis_version") < MIN_VERSION) {
         doctor_report(doctor, CHECK_FAILED, "redis", "its version is %s: use Redis %d or Valkey",
                       version, MIN_VERSION);
-    } else if (number_of(info, "cluster_enabled")) {
+    } else if (is_cluster && !has_hash_tag(doctor->config->redis_prefix)) {
         doctor_report(doctor, CHECK_FAILED, "redis",
-                      "it is part of a Cluster: use one primary, with cluster-enabled no");
+                      "it is part of a Cluster: give redis_prefix a hash tag, as in \"{bf}:\"");
     } else if (!text_equal(js_str(info, "role"), "master")) {
         doctor_report(doctor, CHECK_FAILED, "redis",
                       "it is a replica: point `redis` at the primary");
     } else {
-        doctor_report(doctor, CHECK_OK, "redis", "version %s, a single primary", version);
+        doctor_report(doctor, CHECK_OK, "redis", "version %s, %s", version,
+                      is_cluster ? "a primary of a Cluster" : "a single primary");
         return true;
     }
     return false;
@@ -76,7 +85,8 @@ static void check_scripts(struct doctor *doctor, struct redis *redis)
     struct error err;
     if (script_wait(redis, script_check_access(&(struct check_access_args){0}, NULL, NULL), &err))
         doctor_report(doctor, CHECK_OK, "redis scripts", "they run, and may write");
-    else if (strstr(err.message, "LAYOUT"))
+    else if (strstr(err.message, "LAYOUT") || strstr(err.message, "MOVED") ||
+             strstr(err.message, "CLUSTERDOWN"))
         doctor_report(doctor, CHECK_FAILED, "redis scripts", "%s", err.message);
     else
         doctor_report(doctor, CHECK_FAILED, "redis scripts",

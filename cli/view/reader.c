@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "coord/script_source.h"
+#include "lib/redis/redis_address.h"
 #include "lib/util/text.h"
 
 static json_object *value_of(const redisReply *reply)
@@ -61,11 +62,13 @@ void reader_add(struct reader *self, const char *verb, const char *key, const ch
 
 static void check_layout(void *failure, const redisReply *layout)
 {
-    if (!reply_failed(layout) && layout->type != REDIS_REPLY_NIL &&
-        reply_int(layout) != REDIS_LAYOUT)
-        error_set(failure, ERROR_SYSTEM,
-                  "the keys in Redis have layout %lld, and this version knows only %d: upgrade it",
-                  (long long)reply_int(layout), REDIS_LAYOUT);
+    if (reply_failed(layout) || layout->type == REDIS_REPLY_NIL ||
+        reply_int(layout) == REDIS_LAYOUT)
+        return;
+    error_set(failure, ERROR_SYSTEM,
+              "the keys in Redis have layout %.20s, and this version knows only %d: %s",
+              reply_text(layout), REDIS_LAYOUT,
+              reply_int(layout) > REDIS_LAYOUT ? "upgrade it" : redis_cure("LAYOUT_OLD"));
 }
 
 json_object *reader_run(struct reader *self, struct error *err)

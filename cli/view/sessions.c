@@ -8,7 +8,6 @@
 
 #define STEP 1000
 
-/* No other field may be shown: the hash also holds the secret of the session's guest. */
 #define SHOWN                                                                                      \
     "state", "worker", "profile", "job", "queued", "checkpoint_at", "mount_signature",             \
         "staged_signature"
@@ -149,11 +148,13 @@ static bool find(struct scan *self, const struct search *search, struct error *e
     return find_in_all(self, search->text, err);
 }
 
-/* The active skills, each with whether the sandbox holds that version. */
-static void add_skills(json_object *row, const char *active_text, const char *staged_text)
+/* The active skills, each with whether the sandbox is known to hold that version. */
+static void add_skills(json_object *row, const char *active_text)
 {
     AUTO_JS json_object *active = js_parse(bytes_of(active_text));
-    AUTO_JS json_object *staged = js_parse(bytes_of(staged_text));
+    const char *staged_signature = js_str(row, "staged_signature");
+    bool is_staged =
+        staged_signature && text_equal(staged_signature, js_str(row, "mount_signature"));
     AUTO_JS json_object *names = js_sorted_keys(active);
     json_object *skills = js_array(row, "skills");
     for (size_t i = 0; i < js_len(names); i++) {
@@ -162,7 +163,7 @@ static void add_skills(json_object *row, const char *active_text, const char *st
         json_object *skill = js_push_object(skills);
         js_set_str(skill, "name", name);
         js_set_str(skill, "digest", digest);
-        js_set_bool(skill, "staged", text_equal(digest, js_str(js_get(staged, name), "digest")));
+        js_set_bool(skill, "staged", is_staged);
     }
 }
 
@@ -173,7 +174,7 @@ static void fill_row(json_object *row, const json_object *pair, const json_objec
     js_set_int(row, "used_ms", reply_number_at(pair, 1));
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         js_set_str(row, shown[i], js_str_at(values, i));
-    add_skills(row, js_str_at(values, COUNT_OF(shown)), js_str_at(values, COUNT_OF(shown) + 1));
+    add_skills(row, js_str_at(values, COUNT_OF(shown)));
 }
 
 json_object *view_sessions(struct reader *reader, const struct search *search, struct error *err)
@@ -185,7 +186,7 @@ json_object *view_sessions(struct reader *reader, const struct search *search, s
         return NULL;
     for (size_t i = 0; i < js_len(found); i++)
         reader_add(reader, "HMGET", KEY_SESSION, js_str_at(js_at(found, i), 0),
-                   WORDS(SHOWN, "skills", "staged"));
+                   WORDS(SHOWN, "skills"));
     AUTO_JS json_object *hashes = reader_run(reader, err);
     if (!hashes)
         return NULL;

@@ -66,7 +66,8 @@ end
 -- Leaves a mark, so that the session's next job can report that its files or skills are gone.
 local function mark_expired(session)
   local MAX_MARKS, MAX_AGE_MS = 10000, 90 * 86400 * 1000
-  local workspace, skills, expired, news = hmget(keys.session .. session, 'workspace', 'skills', 'expired', 'news')
+  local workspace, skills, expired = hmget(keys.session .. session, 'workspace', 'skills', 'expired')
+  local news = call('HGET', keys.session_private .. session, 'news')
   if workspace or skills or expired or (news and cjson.decode(news).notices) then
     local marks = keys.expired .. tenant_of(session)
     call('ZADD', marks, now, session)
@@ -85,7 +86,7 @@ local function expire_sessions()
       call('ZREM', keys.retention, session)
       call('ZREM', keys.sessions, session)
       mark_expired(session)
-      call('DEL', keys.session .. session, keys.ledger .. session)
+      call('DEL', keys.session .. session, keys.session_private .. session, keys.ledger .. session)
       local tenant = keys.tenant .. tenant_of(session)
       local queued, slots, sandboxes = hmget(tenant, 'queued', 'slots', 'sandboxes')
       if (queued or '0') == '0' and (slots or '0') == '0' and (sandboxes or '0') == '0' then

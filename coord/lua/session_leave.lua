@@ -63,7 +63,7 @@ end
 sessions.write_fields(session, fields)
 running.store_progress(session, args.jobs)
 if (fields.sandbox or '') ~= '' then
-  running.on_handover(session, fields.life)
+  running.on_handover(session, fields.guest_instance)
 else
   running.on_sandbox_lost(session, 'the sandbox died')
 end

@@ -1,4 +1,5 @@
 -- Reads a session's fields and ledger for its new owner. A short outcome comes with no summary.
+local util = require('util')
 
 local MAX_BYTES = 2 * 1024 * 1024 -- of long outcomes
 local session = args.session
@@ -27,4 +28,9 @@ for _, job in ipairs(jobs) do
     call('RPUSH', keys.ledger .. session, job)
   end
 end
-return { fields = require('util').read_hash(keys.session .. session), ledger = ledger }
+
+local fields = util.read_hash(keys.session .. session)
+for name, value in pairs(util.read_hash(keys.session_private .. session)) do
+  fields[name] = value
+end
+return { fields = fields, ledger = ledger }

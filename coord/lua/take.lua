@@ -112,7 +112,7 @@ end
 -- A job keeps its number for as long as it has the same owner, which so can tell a repeat.
 local function hand_out_again(session)
   local running, known, inherited = require('running'), {}, {}
-  local guest_instance = call('HGET', keys.session .. session.name, 'life')
+  local guest_instance = call('HGET', keys.session .. session.name, 'guest_instance')
   for _, job in ipairs(running.all(session.name)) do
     local seq, fence, class = hmget(keys.job .. job, 'seq', 'taken_under', 'class')
     local taken = read_job(job)

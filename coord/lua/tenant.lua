@@ -32,7 +32,7 @@ local function erase_key(key)
     call('ZREM', keys.retention, name)
   elseif kind == keys.cancel or kind == keys.cancel_all then
     require('cancels').delete_marker(key)
-  elseif kind == keys.ledger or kind == keys.output then
+  elseif kind == keys.session_private or kind == keys.ledger or kind == keys.output then
     call('DEL', key)
   end
 end
@@ -40,7 +40,7 @@ end
 if op == 'suspend' or op == 'resume' then
   return { changed = call(op == 'suspend' and 'SADD' or 'SREM', keys.suspended, tenant) == 1 }
 elseif op == 'erase' then
-  local pattern = keys.prefix:gsub('%p', '\\%0') .. '*:' .. tenant .. ':*'
+  local pattern = require('util').escape_glob(keys.prefix) .. '*:' .. tenant .. ':*'
   local cursor, found = unpack(call('SCAN', args.cursor, 'MATCH', pattern, 'COUNT', 1000))
   for _, key in ipairs(found) do
     erase_key(key)

@@ -213,7 +213,11 @@ const char *redis_cure(const char *error)
         const char *cure;
         const char *for_sentinels;
     } cures[] = {
+        {"LAYOUT_OLD", "upgrade the fleet: drain and stop the earlier release's daemons, and a "
+                       "daemon of this one migrates the keys"},
         {"LAYOUT", "upgrade boxfleet here"},
+        {"MOVED", "point `redis` at the Cluster's primary that has the slot of redis_prefix"},
+        {"same slot", "in a Cluster, give redis_prefix a hash tag, as in \"{bf}:\""},
         {"mismatch", "reach it by a name that its certificate has"},
         {"has expired", "renew its certificate"},
         {"certificate verify failed", "name its authority in redis_ca_file"},

@@ -37,8 +37,9 @@ bool reply_failed(const redisReply *reply)
 
 bool reply_is_transient(const redisReply *reply)
 {
-    static const char *const kinds[] = {"LOADING", "READONLY",   "MASTERDOWN", "BUSY",   "NOSCRIPT",
-                                        "MISCONF", "NOREPLICAS", "NOAUTH",     "NOPERM", "LAYOUT"};
+    static const char *const kinds[] = {"LOADING",  "READONLY", "MASTERDOWN",  "BUSY",
+                                        "NOSCRIPT", "MISCONF",  "NOREPLICAS",  "NOAUTH",
+                                        "NOPERM",   "LAYOUT",   "CLUSTERDOWN", "MOVED"};
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (text_starts(reply_text(reply), kinds[i]))
             return true;

@@ -12,7 +12,7 @@ LEASE_MS = 60_000
 SESSION = "t:s"
 PARTITION = "jobs:0"
 DONE = '{"status":"completed","ok":true}'
-SANDBOX = {"sandbox": "box", "life": "guest-1", "reach": "host", "profile": "default"}
+SANDBOX = {"sandbox": "box", "guest_instance": "guest-1", "reach": "host", "profile": "default"}
 
 
 def script_of_test(name):
@@ -237,7 +237,7 @@ class Coord:
         [entry] = self.take().entries
         claim = {"session": session, "fence": entry.fence, "id": name, "seq": entry.seq}
         if sandbox:
-            self.update(claim, fields=sandbox, sent_to=sandbox["life"])
+            self.update(claim, fields=sandbox, sent_to=sandbox["guest_instance"])
         return claim
 
     def update(self, claim, attempts=0, sent_to=None, **more):

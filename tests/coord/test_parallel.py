@@ -160,7 +160,7 @@ def test_take_yields_a_session_once_its_parallel_jobs_have_ended(coord):
     assert coord.taken() == [("job", "read")]
     coord.finish(claims["p"])
     assert coord.taken() == ["yield"]
-    assert coord.leave(claims["p"], fields={"sandbox": "", "life": ""}) == "ok"
+    assert coord.leave(claims["p"], fields={"sandbox": "", "guest_instance": ""}) == "ok"
     assert (coord.session().state, coord.listed()) == ("waiting", ["t:q"])
     assert coord.error_of("read") == "not_found"
 
@@ -410,7 +410,7 @@ def test_session_leave_calls_a_write_lost_only_if_a_guest_may_have_it(coord):
     claim = coord.idle(sandbox=SANDBOX)
     coord.admit(*[coord.process_record(name, "write", process=name) for name in ("sent", "unsent")])
     jobs = [held(coord.claims()["sent"], sent_to="guest-1")]
-    coord.leave(claim, fields={"sandbox": "", "life": ""}, jobs=jobs)
+    coord.leave(claim, fields={"sandbox": "", "guest_instance": ""}, jobs=jobs)
     assert (coord.error_of("sent"), coord.error_of("unsent")) == ("sandbox_lost", "not_found")
     assert coord.redis.lrange(f"bf:_ledger:{SESSION}", 0, -1) == ["t:a", "t:sent"]
 

@@ -69,10 +69,10 @@ def test_placement_apply_repeated(coord):
 def test_session_update_retires_the_sandbox_that_it_replaces(coord):
     claim = coord.start(sandbox=SANDBOX)
     assert coord.job("a").sent_to == "guest-1"
-    coord.update(claim, fields={"sandbox": "new", "life": ""}, attempts=1)
+    coord.update(claim, fields={"sandbox": "new", "guest_instance": ""}, attempts=1)
     assert coord.redis.hgetall("bf:_sandboxes") == {"new": SESSION}
     assert coord.redis.zrange("bf:_retired:host", 0, -1) == ["box"]
-    assert "life" not in coord.session() and "sent_to" not in coord.job("a")
+    assert "guest_instance" not in coord.session() and "sent_to" not in coord.job("a")
 
 
 def test_session_update_enforces_the_fence_and_the_quota_of_sandboxes(coord):

@@ -9,7 +9,7 @@ import pytest
 from coord.support import DONE, SANDBOX, SESSION, claims_of, describe, held
 
 STEPS = 300
-NO_SANDBOX = {"sandbox": "", "life": ""}
+NO_SANDBOX = {"sandbox": "", "guest_instance": ""}
 
 
 class Simulation:

@@ -40,7 +40,7 @@ class Services:
             self.redis = Redis(room("redis"), *redis)
             stack.callback(self.redis.stop)
             self._add_redis_user("fleet", passwords["redis"], "+@all", "~*", "&*")
-            self._add_redis_user("viewer", passwords["viewer"], "+@read", "~bf:*")
+            self._add_redis_user("viewer", passwords["viewer"], "+@read", "~bf:[^_]*")
             self.closers = stack.pop_all()
 
         self.passwords = [*passwords.values(), SECRET]

@@ -1,6 +1,7 @@
 """The image and the chart on a real cluster. The tests share a release, and run in order."""
 
 import contextlib
+import re
 import subprocess
 import urllib.request
 
@@ -13,7 +14,7 @@ from deploy.services import Services
 from harness import images
 from harness.client import Session, expect_ok
 from harness.enclosure import run_tool
-from harness.util import HOLD, PATIENCE, wait_for
+from harness.util import HOLD, PATIENCE, ROOT, wait_for
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -170,6 +171,26 @@ def test_scaling_a_deleted_worker_and_an_upgrade_cost_no_job_and_no_sandbox(
         load.await_round()
         print(f"{load.check()} jobs")
     assert sandboxes <= release.sandbox_pods()
+
+
+def test_the_steps_of_an_upgrade_that_stops_the_fleet(release, services, client):
+    release.upgrade("worker.replicas=2,worker.successorSeconds=3")
+    release.await_pods("worker", 2)
+    sessions = [Session(client), Session(client)]
+    for session in sessions:
+        session.sh("echo before >> runs")
+    page = (ROOT / "docs/helm.md").read_text()
+    for command in re.findall(r"(?m)^kubectl (delete deployment .*)", page):
+        release.kubectl(*command.split())
+    assert not release.pods("worker") | release.pods("scheduler")
+    assert not services.redis.client.exists("bf:workers", "bf:schedulers", "bf:orphan-reaches")
+    wait_for(lambda: not release.sandbox_pods(), "the sandboxes to go", SLOW)
+
+    jobs = [session.start("echo after >> runs; cat runs") for session in sessions]
+    release.upgrade("worker.replicas=1,worker.successorSeconds=0")
+    for job in jobs:
+        result = expect_ok(client.result(job, patience=SLOW))
+        assert (result["stdout"], result["sandbox_state"]) == ("before\nafter\n", "restored")
 
 
 def test_helm_test_fails_for_a_profile_that_cannot_start(release):

@@ -42,7 +42,7 @@ def test_it_only_reads_and_shows_no_secret(fleet, dashboard, session):
     assert fetch(dashboard.address, "/api/sessions", "POST").status == 405
     assert fetch(dashboard.address, "/../page.js").status == 404
     shown = json.dumps([dashboard.ask("sessions"), dashboard.ask("overview")])
-    assert session.name in shown and fleet.session_record(session)["secret"] not in shown
+    assert session.name in shown and fleet.secret_of(session) not in shown
     assert "PASSWORD" not in shown + dashboard.log()
 
 
@@ -80,8 +80,8 @@ def test_it_says_what_is_wrong_with_its_redis(new_fleet):
     fleet = new_fleet(schedulers=0, workers=0)
     with contextlib.closing(Dashboard(fleet.folder, viewer_url(fleet))) as dashboard:
         assert "No fleet has used this Redis" in str(dashboard.ask("overview")["problems"])
-        fleet.redis.hset("bf:meta", "layout", 2)
-        assert "layout 2" in fetch(dashboard.address, "/api/overview").text
+        fleet.redis.hset("bf:meta", "layout", 3)
+        assert "layout 3" in fetch(dashboard.address, "/api/overview").text
         fleet.redis.delete("bf:meta")
         fleet.redis.execute_command("ACL", "SETUSER", "viewer", "-@read")
         unready = fetch(dashboard.address, "/readyz")

@@ -114,7 +114,7 @@ USER = ["--user", "default", "on", "nopass"]
     [
         (["--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"], "redis memory", "noeviction"),
         (["--maxmemory", "1"], "redis memory", "raise maxmemory"),
-        (["--cluster-enabled", "yes", "--cluster-port", "PORT"], "redis", "cluster-enabled no"),
+        (["--cluster-enabled", "yes", "--cluster-port", "PORT"], "redis", "a hash tag"),
         (["--replicaof", "127.0.0.1", "PORT"], "redis", "the primary"),
         (["--requirepass", "secret"], "redis", "password"),
         ([*USER, "~*", "+@all", "-info"], "redis", "+info"),

@@ -8,7 +8,7 @@ import pytest
 from harness.client import expect_ok
 from harness.util import HOLD, PATIENCE, wait_for
 
-REFUSAL = "the keys have layout 2, and this version knows only 1"
+REFUSAL = "the keys have layout 3, and this version knows only 2"
 
 
 def contents(redis):
@@ -20,7 +20,7 @@ def test_daemons_wait_out_a_later_layout(new_fleet):
     session = fleet.session()
     running = session.start(HOLD)
     fleet.await_file(session, "begun")
-    fleet.redis.hset("bf:meta", "layout", 2)
+    fleet.redis.hset("bf:meta", "layout", 3)
     fleet.redis.config_resetstat()
     late = session.start("true")
     (fleet.workspace(session) / "go").touch()
@@ -29,7 +29,7 @@ def test_daemons_wait_out_a_later_layout(new_fleet):
     assert fleet.redis.hget(f"bf:_job:default:{running}", "state") == "running"
     assert not fleet.redis.exists(f"bf:_job:default:{late}")
 
-    fleet.redis.hset("bf:meta", "layout", 1)
+    fleet.redis.hset("bf:meta", "layout", 2)
     for job in (running, late):
         expect_ok(fleet.client.result(job))
 
@@ -40,7 +40,7 @@ def test_commands_refuse_a_later_layout(new_fleet):
     job = expect_ok(session.exec("true"))["id"]
     for daemon in fleet.daemons:
         daemon.stop()
-    fleet.redis.hset("bf:meta", "layout", 2)
+    fleet.redis.hset("bf:meta", "layout", 3)
     before = contents(fleet.redis)
     garbage = fleet.blobs / "default" / "blobs" / ("0" * 64)
     garbage.parent.mkdir()

@@ -89,7 +89,7 @@ def test_sessions_are_listed_latest_first(fleet, session):
     assert listed["sessions"][0]["worker"] == record["worker"] and not listed["more"]
     table = operate(fleet, "session", "list")
     assert r"odd \x1b[2J" in table and "default" in table
-    assert record["secret"] not in table + json.dumps(listed)
+    assert fleet.secret_of(odd) not in table + json.dumps(listed)
 
 
 def test_sessions_are_read_in_pages(fleet):

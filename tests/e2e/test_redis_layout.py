@@ -8,13 +8,14 @@ import signal
 import subprocess
 
 import pytest
+import redis
 from jsonschema import Draft202012Validator
 
 from harness.client import expect_ok
 from harness.fleet import Fleet
-from harness.monitoring import lose_a_job, viewer_url
+from harness.monitoring import Dashboard, lose_a_job, viewer_url
 from harness.skills import contents
-from harness.util import HOLD, ROOT, suspend, wait_for
+from harness.util import HOLD, ROOT, SKILL, suspend, unique, wait_for
 
 SCHEMA = json.loads((ROOT / "schemas/redis.json").read_text())
 PAGE = (ROOT / "docs/redis.md").read_text()
@@ -30,7 +31,12 @@ def public_keys(client):
         keys |= {f"{kind}:{id}": client.hgetall(f"bf:{kind}:{id}") for id in keys[f"{kind}s"]}
     keys |= {f"skills:{name}": client.hgetall(f"bf:skills:{name}") for name in keys["catalogs"]}
     keys |= {name: [fields for _, fields in client.xrange(f"bf:{name}")] for name in STREAMS}
-    keys["suspended"] = list(client.smembers("bf:suspended"))
+    for name in ("suspended", "waiting-lists", "orphan-reaches"):
+        keys[name] = list(client.smembers(f"bf:{name}"))
+    keys |= {f"owned:{id}": list(client.smembers(f"bf:owned:{id}")) for id in keys["workers"]}
+    for kind, index in (("waiting", "waiting-lists"), ("orphans", "orphan-reaches")):
+        for key in (f"{kind}:{name}" for name in keys[index]):
+            keys[key] = dict(client.zrange(f"bf:{key}", 0, -1, withscores=True))
     return {key: value for key, value in keys.items() if value}
 
 
@@ -155,3 +161,42 @@ def test_the_example_queries_work_for_a_user_that_only_reads(tour):
         done = subprocess.run(argv, capture_output=True, text=True, check=True)
         reply = json.loads(done.stdout)
         assert reply and reply[0] is not None and reply[-1] != [], example
+
+
+def test_that_user_sees_the_fleet_and_no_secret_or_content(new_fleet):
+    fleet, canary = new_fleet(workers=1, capacity=1), unique("canary")
+    session, waiting, url = fleet.session(), fleet.session(), viewer_url(fleet)
+    expect_ok(session.register(SKILL))
+    expect_ok(session.activate("kept"))
+    expect_ok(session.put(canary, [{"name": canary, "base64": "AA=="}]))
+    session.sh(f"echo {canary}")
+    job = session.start(f"echo {canary}; {HOLD}", stream=True, env={"KEY": canary})
+    workspace = fleet.await_file(session, "begun").parent
+    expect_ok(session.process("list"))
+    waiting.start(f"echo {canary}")
+    fleet.await_state(waiting, "waiting")
+
+    status = json.loads(fleet.cli("status", "--json", "--redis", url).stdout)
+    assert status["sessions"]["waiting"] == 1
+    with contextlib.closing(Dashboard(fleet.folder, url)) as dashboard:
+        (row,) = dashboard.ask("sessions", among="worker:w1")["sessions"]
+        assert [(skill["name"], skill["staged"]) for skill in row["skills"]] == [("kept", True)]
+        assert dashboard.ask("sessions", among="waiting")["total"] == 1
+
+    with redis.Redis.from_url(url, decode_responses=True) as viewer:
+        for key, field in [(f"job:default:{job}", "body"), (f"session:{row['key']}", "secret")]:
+            assert fleet.redis.hget(f"bf:_{key}", field)
+            with pytest.raises(redis.exceptions.NoPermissionError):
+                viewer.hget(f"bf:_{key}", field)
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            viewer.keys()
+        readers = {
+            "hash": viewer.hgetall,
+            "set": viewer.smembers,
+            "stream": viewer.xrange,
+            "string": viewer.get,
+            "zset": lambda key: viewer.zrange(key, 0, -1),
+        }
+        shown = str([readers[fleet.redis.type(key)](key) for key in fleet.redis.keys("bf:[^_]*")])
+    assert session.name in shown and canary not in shown and fleet.secret_of(session) not in shown
+    (workspace / "go").touch()

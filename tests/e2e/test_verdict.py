@@ -36,7 +36,7 @@ def bare(brokers, tmp_path_factory):
 def test_each_problem_has_its_level_and_its_location(bare, key, change, level, where, words):
     redis, later_ms = bare.redis, 1000 * (time.time() + 600)
     redis.flushall()
-    redis.hset("bf:meta", "layout", 1)
+    redis.hset("bf:meta", "layout", 2)
     redis.hset("bf:stats", "failed", 5)
     redis.xadd("bf:history", {"failed": 0}, id=1)  # too old to count
     redis.xadd("bf:history", {"failed": 5})

@@ -193,6 +193,12 @@ class Fleet:
         tenant = session.common.get("tenant", "default")
         return self.redis.hgetall(f"bf:session:{tenant}:{session.name}")
 
+    def secret_of(self, session):
+        tenant = session.common.get("tenant", "default")
+        secret = self.redis.hget(f"bf:_session:{tenant}:{session.name}", "secret")
+        assert secret
+        return secret
+
     def worker_of(self, session):
         name = self.session_record(session)["worker"]
         return [daemon for daemon in self.daemons if daemon.name == name][-1]

@@ -79,7 +79,7 @@ static bool gets_checkpoints(const struct session *session)
 {
     struct session_fields stored = session_fields_read(session->stored);
     const struct profile *profile = config_profile(session->services->config, stored.profile);
-    return is_set(stored.life) && profile && profile->checkpoint_sec > 0;
+    return is_set(stored.guest_instance) && profile && profile->checkpoint_sec > 0;
 }
 
 int64_t sessions_unsaved_ms(const struct sessions *sessions)
@@ -104,7 +104,7 @@ static void write_sandboxes(const struct sessions *sessions, struct buf *out)
         const struct session *session = item.value;
         struct session_fields stored = session_fields_read(session->stored);
         if (is_set(stored.sandbox))
-            counts[!is_set(stored.life)                    ? STARTING
+            counts[!is_set(stored.guest_instance)          ? STARTING
                    : session->state == SESSION_MAINTAINING ? TENDING
                    : is_busy(session)                      ? BUSY
                                                            : IDLE]++;

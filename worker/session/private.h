@@ -139,13 +139,13 @@ MESSAGE(lasting_fields, LASTING_FIELDS)
     LASTING_FIELDS(F)                                                                              \
     F(TEXT, sandbox)                                                                               \
     F(TEXT, secret)                                                                                \
-    F(TEXT, life)                                                                                  \
+    F(TEXT, guest_instance)                                                                        \
     F(TEXT, reach)                                                                                 \
     F(TEXT, spec_signature)                                                                        \
     F(TEXT, spec_profile)                                                                          \
-    F(TEXT, spec_revision) F(TEXT, mount_signature) F(TEXT, staged_signature)                      \
-        F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, tidying) F(TEXT, record)                    \
-            F(TEXT, record_expires_ms) F(TEXT, expired)
+    F(TEXT, spec_revision)                                                                         \
+    F(TEXT, mount_signature) F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged)      \
+        F(TEXT, post_commit) F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
 MESSAGE(session_fields, SESSION_FIELDS)
 
 /* Functions under "loop" belong to the event loop thread. Those under "task" block. */

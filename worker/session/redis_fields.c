@@ -42,7 +42,7 @@ json_object *fields_of(const struct session *session)
         .retain_ms = digits_of(session->retain_ms).text,
         .sandbox = sandbox->name,
         .secret = sandbox->secret,
-        .life = sandbox_has_workspace(sandbox) ? sandbox->guest_id : "",
+        .guest_instance = sandbox_has_workspace(sandbox) ? sandbox->guest_id : "",
         .reach = sandbox->instance ? sandbox->instance->reach : "",
         .spec_signature = sandbox->signature.text,
         .spec_profile = sandbox->profile,
@@ -51,7 +51,7 @@ json_object *fields_of(const struct session *session)
         .staged_signature = session->sandbox ? session->skills.staged_signature.text : "",
         .checkpoint_at = or_empty(session->record.checkpoint_at),
         .staged = json_text(session->skills.staged),
-        .tidying = json_text(session->post_commit),
+        .post_commit = json_text(session->post_commit),
         .record = digits_of(session->record.revision).text,
         .record_expires_ms = digits_of(session->record.expires_ms).text,
         .expired = digits_of(session->had_expired).text,
@@ -121,13 +121,13 @@ static void read_sandbox(struct session *session, const struct session_fields *f
     struct backend_instance *instance = instances_of_profile(instances, fields->spec_profile);
     if (!instance || !text_equal(instance->reach, fields->reach))
         instance = instances_in_reach(instances, fields->reach);
-    if (!instance || !fields->life)
+    if (!instance || !fields->guest_instance)
         return;
 
     struct sandbox *sandbox = session->sandbox = sandbox_new(session->services, instance);
     snprintf(sandbox->name, sizeof sandbox->name, "%s", or_empty(fields->sandbox));
     snprintf(sandbox->secret, sizeof sandbox->secret, "%s", or_empty(fields->secret));
-    snprintf(sandbox->guest_id, sizeof sandbox->guest_id, "%s", fields->life);
+    snprintf(sandbox->guest_id, sizeof sandbox->guest_id, "%s", fields->guest_instance);
     snprintf(sandbox->profile, sizeof sandbox->profile, "%s", or_empty(fields->spec_profile));
     snprintf(sandbox->signature.text, sizeof sandbox->signature.text, "%s",
              or_empty(fields->spec_signature));
@@ -135,7 +135,7 @@ static void read_sandbox(struct session *session, const struct session_fields *f
     sandbox_set_state(sandbox, SANDBOX_READY);
     session->unsaved_ms = session->workspace == WORKSPACE_SAVED ? 0 : clock_ms();
     session->workspace = WORKSPACE_LIVE;
-    session->post_commit = js_parse(bytes_of(or_empty(fields->tidying)));
+    session->post_commit = js_parse(bytes_of(or_empty(fields->post_commit)));
     session->expiry_due_ms = clock_ms(); /* its attachments may be of any age */
     AUTO_JS json_object *staged = parse_or(fields->staged, "{}");
     JS_EACH (skill, staged)

@@ -24,8 +24,9 @@ end
 local meta
 do
   local layout, epoch, recovery = hmget(keys.meta, 'layout', 'epoch', 'recovery')
-  if layout and layout ~= LAYOUT then
-    return { err = 'LAYOUT the keys have layout ' .. layout .. ', and this version knows only ' .. LAYOUT }
+  if layout and layout ~= LAYOUT and SCRIPT ~= 'migrate' then
+    local code = (layout == '1' or layout == '1-to-2') and 'LAYOUT_OLD' or 'LAYOUT'
+    return { err = code .. ' the keys have layout ' .. layout .. ', and this version knows only ' .. LAYOUT }
   end
   meta = { epoch = epoch, recovery = recovery }
 end

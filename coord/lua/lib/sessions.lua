@@ -1,4 +1,4 @@
--- A session's hash, its owner and its sandbox.
+-- A session's two hashes, its owner and its sandbox.
 local parallel = require('parallel')
 local queue = require('queue')
 local running = require('running')
@@ -14,12 +14,12 @@ function M.retire_sandbox(name, reach)
   call('PEXPIRE', keys.retired .. reach, WEEK_MS) -- in case no worker comes in reach again
 end
 
--- Sets fields of a session, and removes those that are empty. A sandbox that it no longer names is
--- retired.
-function M.write_fields(session, fields)
-  local key, tenant = keys.session .. session, keys.tenant .. tenant_of(session)
-  local old, reach = hmget(key, 'sandbox', 'reach')
-  local new = fields.sandbox or old or ''
+-- The fields that are secret or have users' content. They are in the session's private hash.
+local IS_PRIVATE = { news = true, post_commit = true, secret = true, staged = true, turns = true }
+
+local function replace_sandbox(session, new)
+  local tenant = keys.tenant .. tenant_of(session)
+  local old, reach = hmget(keys.session .. session, 'sandbox', 'reach')
   if old and new ~= old then
     M.retire_sandbox(old, reach)
     call('HINCRBY', tenant, 'sandboxes', -1)
@@ -29,17 +29,30 @@ function M.write_fields(session, fields)
     call('HDEL', keys.warm .. ME, new)
     call('HINCRBY', tenant, 'sandboxes', 1)
   end
-  local set, unset = {}, {}
+end
+
+-- Sets fields of a session, and removes those that are empty. A sandbox that it no longer names is
+-- retired.
+function M.write_fields(session, fields)
+  if fields.sandbox then
+    replace_sandbox(session, fields.sandbox)
+  end
+  local set, unset = {}, {} -- the arguments of HSET and HDEL, by key
   for name, value in pairs(fields) do
+    local key = (IS_PRIVATE[name] and keys.session_private or keys.session) .. session
     if value == '' then
-      unset[#unset + 1] = name
+      unset[key] = unset[key] or {}
+      table.insert(unset[key], name)
     else
-      set[name] = value
+      set[key] = set[key] or {}
+      util.add_pair(set[key], name, value)
     end
   end
-  util.write_hash(key, set)
-  if #unset > 0 then
-    call('HDEL', key, unpack(unset))
+  for key, names_and_values in pairs(set) do
+    call('HSET', key, unpack(names_and_values))
+  end
+  for key, names in pairs(unset) do
+    call('HDEL', key, unpack(names))
   end
 end
 
@@ -134,7 +147,7 @@ end
 
 -- For a session with no worker, whose sandbox no other will attach to.
 function M.abandon_sandbox(session, why)
-  M.write_fields(session, { sandbox = '', secret = '', life = '', reach = '', tidying = '' })
+  M.write_fields(session, { sandbox = '', secret = '', guest_instance = '', reach = '', post_commit = '' })
   running.on_sandbox_lost(session, why)
   M.deactivate(session)
 end

@@ -18,6 +18,11 @@ function M.add_pair(list, first, second)
   list[#list + 1], list[#list + 2] = first, second
 end
 
+-- A pattern for SCAN that matches only this text.
+function M.escape_glob(text)
+  return (text:gsub('%p', '\\%0'))
+end
+
 function M.read_hash(key)
   local fields, flat = {}, call('HGETALL', key)
   for i = 1, #flat, 2 do

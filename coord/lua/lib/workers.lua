@@ -73,7 +73,7 @@ function M.evict(worker, why)
   local lease = tonumber(call('ZSCORE', keys.workers, worker) or 0)
   local dead_at = math.max(lease, now_ms()) + (call('HGET', keys.worker .. worker, 'grace_ms') or 0)
   for _, session in ipairs(call('SMEMBERS', keys.owned .. worker)) do
-    local guest_instance, reach = hmget(keys.session .. session, 'life', 'reach')
+    local guest_instance, reach = hmget(keys.session .. session, 'guest_instance', 'reach')
     sessions.clear_owner(session)
     running.on_worker_lost(session, guest_instance)
     if guest_instance then
