@@ -66,9 +66,14 @@ bool loop_is_this_thread(void)
     return is_loop_thread;
 }
 
-struct loop *loop_new(void)
+void loop_claim_thread(void)
 {
     is_loop_thread = true;
+}
+
+struct loop *loop_new(void)
+{
+    loop_claim_thread();
     event_set_log_callback(on_library_log);
     struct loop *loop = mem_alloc(sizeof *loop);
     loop->base = event_base_new();
@@ -84,7 +89,7 @@ struct loop *loop_new(void)
 
 void loop_run(struct loop *loop)
 {
-    is_loop_thread = true;
+    loop_claim_thread();
     event_base_dispatch(loop->base);
 }
 

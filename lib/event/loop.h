@@ -24,6 +24,9 @@ struct event_base *loop_base(struct loop *loop); /* for libevent's own servers *
 bool loop_is_this_thread(void);
 #define ASSERT_ON_LOOP() assert(loop_is_this_thread())
 
+/* For a thread that takes over a stopped loop from another. */
+void loop_claim_thread(void);
+
 /* Queues `fn` to run on the loop. */
 void loop_post(struct loop *loop, loop_fn *fn, void *arg);
 

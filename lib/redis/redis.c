@@ -350,6 +350,8 @@ struct command redis_script_command(const struct redis *redis, const struct redi
 
 void redis_send(struct redis *redis, struct command *command, redis_fn *fn, void *arg)
 {
+    if (redis->is_blocking) /* its user may have moved to another thread of a pool */
+        loop_claim_thread();
     struct request *request = mem_alloc(sizeof *request);
     *request = (struct request){.command = *command, .fn = fn, .arg = arg};
     *command = (struct command){0};

@@ -32,7 +32,7 @@ def paused_before_replacing(fleet, worker, key, send_job):
             strace.kill()
             strace.wait()
             worker.signal(signal.SIGCONT)
-    wait_for(lambda: "gave this worker up" in worker.log(), "the worker to wake")
+    wait_for(lambda: "has evicted this worker" in worker.log(), "the worker to wake")
     worker.stop()
 
 

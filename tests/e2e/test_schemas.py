@@ -19,7 +19,7 @@ WHOLE_JOBS = [
     | {"type": "exec", "command": "true", "workdir": "w", "skill": "k", "env": {"A": "b"}}
     | {"stdin": "", "timeout_sec": 1, "output_limit": 1, "output_encoding": "text"}
     | {"stream": True, "retry": True, "v": 1, "tenant": "t", "visible": ["k"], "meta": {}},
-    S | {"type": "exec", "argv": ["true"], "stdin_base64": "YQ=="},
+    S | {"type": "exec", "argv": ["true"], "stdin_base64": "YQ==", "parallel": True},
     {"type": "cancel", "target": "t"},
     S | {"type": "cancel", "all": True},
     {"type": "register", "source": {"contents": {"a": "b"}}, "name": "n", "description": "d"}

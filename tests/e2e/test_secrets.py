@@ -54,9 +54,9 @@ def test_settings_for_s3_win_over_the_variables(s3_flags):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"s3_ca_file": None}, "authority in s3_ca_file"),
-        ({"s3_ca_file": "{stranger}"}, "authority in s3_ca_file"),
-        ({"s3_endpoint": "https://localhost:{port}"}, "a name that its certificate has"),
+        ({"s3_ca_file": None}, "CA certificate in s3_ca_file"),
+        ({"s3_ca_file": "{stranger}"}, "CA certificate in s3_ca_file"),
+        ({"s3_endpoint": "https://localhost:{port}"}, "a host name that its certificate has"),
         ({"s3_endpoint": "http://127.0.0.1:{port}"}, "does not start with https"),
         ({"s3_ca_file": "/no/file"}, "--s3-ca-file: reading /no/file"),
         ({"s3_secret_access_key_file": "/no/file"}, "s3_secret_access_key_file: reading /no/file"),

@@ -17,6 +17,11 @@ from harness.util import HOLD, PATIENCE, unique, wait_for
 QUOTA = 10**9
 
 
+def packed(*texts):
+    """Short strings in a row, as MessagePack has them in a script's arguments."""
+    return "".join("\xdb\0\0\0" + chr(len(text)) + text for text in texts)
+
+
 class LossyProxy(Proxy):
     """Once `marker` passes in either direction, its connection's replies are lost. The connection
     is dropped at the first of them, or later when `until` holds."""
@@ -39,7 +44,7 @@ class LossyProxy(Proxy):
 
     @contextlib.contextmanager
     def losing(self, marker, until=lambda: True):
-        self.dropped, self.until, self.marker = threading.Event(), until, marker.encode()
+        self.dropped, self.until, self.marker = threading.Event(), until, marker.encode("latin-1")
         yield
         assert self.dropped.wait(PATIENCE)
 
@@ -89,7 +94,7 @@ def test_a_write_whose_take_is_lost_gets_the_same_answer(fleet):
         expect_error(session.process("write", "q", data="for nobody"), "rejected", "not_found")
 
 
-@pytest.mark.parametrize("marker", ['"placed_at"', "\r\nleft\r\n"], ids=["load", "leave"])
+@pytest.mark.parametrize("marker", ["placed_at", packed("intent", "release")], ids=["load", "leave"])
 def test_a_session_is_loaded_and_released_once(fleet, marker):
     session = fleet.session()
     first = session.job("exec", id=unique("j"), command="echo . >> runs; cat runs")
@@ -139,12 +144,12 @@ def test_stored_bytes_are_counted_once_and_measured_when_due(fleet):
 
     size = checkpoint("a")
     other_bytes = int(fleet.redis.hget(key, "stored_bytes")) - size
-    with fleet.proxy.losing("\r\nadd\r\n"):
+    with fleet.proxy.losing(packed("op", "add")):
         size = checkpoint("b")
     assert int(fleet.redis.hget(key, "stored_bytes")) == other_bytes + size
 
     fleet.redis.hset(key, mapping={"stored_bytes": 2 * QUOTA, "measured_at": 0})
-    with fleet.proxy.losing("\r\nget\r\n"):
+    with fleet.proxy.losing(packed("op", "get")):
         checkpoint("c")
 
 
@@ -159,7 +164,7 @@ def test_latencies_are_counted_once(fleet):
     fleet.redis.set("bf:_sampled", 1)  # no scheduler takes the counts while this key exists
     await_full_beat()
     fleet.redis.delete("bf:_latency")
-    with fleet.proxy.losing('"total '):
+    with fleet.proxy.losing("total "):
         fleet.session().sh("true")
     await_full_beat()
     counts = fleet.redis.hgetall("bf:_latency")
@@ -183,7 +188,7 @@ def test_a_job_that_only_the_store_remembers_does_not_run_again(fleet):
     session, first = forgotten_by_redis(fleet)
     second = session.job("exec", id=unique("j"), command="cat runs")
     with fleet.proxy.losing(
-        "\r\nidle\r\n", until=lambda: fleet.session_record(session).get("job") == second["id"]
+        packed("has_ledger"), until=lambda: fleet.session_record(session).get("job") == second["id"]
     ):
         fleet.client.send_many([first, second])
     assert fleet.client.result(first["id"], nth=1)["replayed"]
@@ -233,7 +238,7 @@ def test_a_session_that_is_announced_again_after_the_recovery_keeps_its_job(flee
     job = session.start(f"{HOLD}; echo over")
     begun = fleet.await_file(session, "begun")
     with fleet.proxy.losing(
-        '"fingerprint"', until=lambda: fleet.redis.hget("bf:meta", "recovery") == "done"
+        packed("class", "run"), until=lambda: fleet.redis.hget("bf:meta", "recovery") == "done"
     ):
         fleet.redis.flushall()
     fleet.session().sh("true")  # its scripts are answered after the repeated ones

@@ -74,8 +74,8 @@ struct session {
     struct services *services;
     char *key; /* TENANT:SESSION */
     char *tenant;
-    bool is_pseudo; /* it stands for a tenant's jobs without a session */
     int64_t fence;
+    bool is_pseudo; /* it stands for a tenant's jobs without a session */
 
     /* Any thread may access these. Times are on clock_ms. */
     atomic_bool dropped;         /* it is no longer this worker's */
@@ -84,12 +84,12 @@ struct session {
 
     /* Accessed only on the event loop thread. */
     enum session_state state;
+    bool has_history;           /* it had been handed a job before the present batch */
+    bool must_yield;            /* another session waits for its capacity slot */
     TAILQ_HEAD(, job_run) jobs; /* in the order in which Redis handed them out */
     int64_t last_seq;
-    bool has_history; /* it had been handed a job before the present batch */
     struct watch *driver;
     struct session_view view; /* while there is a task */
-    bool must_yield;          /* another session waits for its capacity slot */
     int64_t used_ms;          /* when a job last ended, or its sandbox was last found in use */
     int64_t backoff_until_ms; /* before its next maintenance */
     int failures;             /* of maintenance, in a row */
@@ -104,6 +104,7 @@ struct session {
     /* The session's state: owned by the task while there is one, and otherwise by the loop. */
     struct task task;
     enum { LOAD_NONE, LOAD_FIELDS_READ, LOAD_DONE } load;
+    enum workspace workspace;
     bool is_dirty; /* Redis has older fields */
     bool was_closed;
     bool had_expired; /* Redis knew of an earlier session of this name that was deleted */
@@ -116,7 +117,6 @@ struct session {
     int64_t expiry_due_ms; /* when attachments in its sandbox may expire, or 0 */
     struct sandbox *sandbox;
     struct exit_info *last_exit; /* of the last guest, if that died */
-    enum workspace workspace;
 
     struct {
         bool is_cached; /* `version` and `checkpoint` have been read from the store */
@@ -144,8 +144,9 @@ MESSAGE(lasting_fields, LASTING_FIELDS)
     F(TEXT, spec_signature)                                                                        \
     F(TEXT, spec_profile)                                                                          \
     F(TEXT, spec_revision)                                                                         \
-    F(TEXT, mount_signature) F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged)      \
-        F(TEXT, post_commit) F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
+    F(TEXT, mount_signature)                                                                       \
+    F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, post_commit)          \
+        F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
 MESSAGE(session_fields, SESSION_FIELDS)
 
 /* Functions under "loop" belong to the event loop thread. Those under "task" block. */
