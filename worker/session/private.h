@@ -131,22 +131,17 @@ struct session {
 
 /* A session's fields in Redis: all that its next owner needs. They are strings, and "" removes one.
  * A session record has the lasting ones too. */
+/* clang-format off */
 #define LASTING_FIELDS(F)                                                                          \
-    F(TEXT, profile)                                                                               \
-    F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news) F(TEXT, retain_ms)
-MESSAGE(lasting_fields, LASTING_FIELDS)
+    F(TEXT, profile) F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news)               \
+    F(TEXT, retain_ms)
 #define SESSION_FIELDS(F)                                                                          \
-    LASTING_FIELDS(F)                                                                              \
-    F(TEXT, sandbox)                                                                               \
-    F(TEXT, secret)                                                                                \
-    F(TEXT, guest_instance)                                                                        \
-    F(TEXT, reach)                                                                                 \
-    F(TEXT, spec_signature)                                                                        \
-    F(TEXT, spec_profile)                                                                          \
-    F(TEXT, spec_revision)                                                                         \
-    F(TEXT, mount_signature)                                                                       \
+    LASTING_FIELDS(F) F(TEXT, sandbox) F(TEXT, secret) F(TEXT, guest_instance) F(TEXT, reach)      \
+    F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)  \
     F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, post_commit)          \
-        F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
+    F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
+/* clang-format on */
+MESSAGE(lasting_fields, LASTING_FIELDS)
 MESSAGE(session_fields, SESSION_FIELDS)
 
 /* Functions under "loop" belong to the event loop thread. Those under "task" block. */
