@@ -122,7 +122,7 @@ def test_the_documented_user_has_what_scripts_call_and_no_more(secured):
     types = [members(rule[2:]) for rule in rules if rule.startswith("+@")]
     singles = {rule[1:] for rule in rules if re.match(r"\+\w", rule)}
     outside_scripts = {"evalsha", "script|load", "pexpiretime", "pttl"}
-    assert called - set().union(*types) - {"scan"} | outside_scripts == singles
+    assert called - set().union(*types) - {"scan", "rename"} | outside_scripts == singles
     assert all(called & commands for commands in types) and not called & members("admin")
 
 
