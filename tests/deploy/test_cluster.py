@@ -174,8 +174,8 @@ def test_scaling_a_deleted_worker_and_an_upgrade_cost_no_job_and_no_sandbox(
 
 
 def test_the_steps_of_an_upgrade_that_stops_the_fleet(release, services, client):
-    release.upgrade("worker.replicas=2,worker.successorSeconds=3")
-    release.await_pods("worker", 2)
+    release.upgrade("worker.successorSeconds=3")
+    release.scale_workers(2)
     sessions = [Session(client), Session(client)]
     for session in sessions:
         session.sh("echo before >> runs")
@@ -187,7 +187,7 @@ def test_the_steps_of_an_upgrade_that_stops_the_fleet(release, services, client)
     wait_for(lambda: not release.sandbox_pods(), "the sandboxes to go", SLOW)
 
     jobs = [session.start("echo after >> runs; cat runs") for session in sessions]
-    release.upgrade("worker.replicas=1,worker.successorSeconds=0")
+    release.upgrade("worker.successorSeconds=0")
     for job in jobs:
         result = expect_ok(client.result(job, patience=SLOW))
         assert (result["stdout"], result["sandbox_state"]) == ("before\nafter\n", "restored")
