@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import time
 
-from bench.commands import SPARES, await_spares, first_from_pool
+from bench.commands import WARM_COUNT, await_warm_pool, first_from_pool
 from bench.figures import in_turns, ratio, row, singles
 from bench.floor import bwrap_argv
 from bench.rig import memory_kib, timed, timed_from_rest, trips
@@ -131,7 +131,7 @@ class Run:
             return [min(column) for column in zip(*samples, strict=True)]
 
         self.live_session()
-        await_spares(self.fleet)
+        await_warm_pool(self.fleet)
         before = settled_cost()
         for _ in range(count):
             self.live_session()
@@ -207,7 +207,7 @@ def measure(backend, rig):
     site = rig.closing(SITES[backend](rig.room(), **tool.site_options))
     # Checkpoints and hibernation would interleave with what is measured.
     quiet = {"checkpoint_sec": 0, "idle_sec": 0}
-    profiles = {"default": quiet, "pooled": quiet | {"warm": SPARES}}
+    profiles = {"default": quiet, "pooled": quiet | {"warm": WARM_COUNT}}
     fleet = rig.fleet(site=site, workers=1, profiles=profiles)
     run = Run(rig, fleet, tool(fleet))
     for part in (run.idle, run.latency, run.skill, run.stream):

@@ -10,7 +10,7 @@ from bench.rig import TRUE, trip, trips
 from harness.util import unique, wait_for
 
 BUSY = 64
-SPARES = 2
+WARM_COUNT = 2
 
 
 def warm_turns(rig, contenders, rounds=25):
@@ -95,21 +95,21 @@ def first_trip(fleet, profile):
     return trip(fleet.client, unique(), TRUE | {"profile": profile}, sandbox_state="created")
 
 
-def await_spares(fleet):
+def await_warm_pool(fleet):
     """The count is updated by heartbeats, so the current value may be stale."""
 
     def report():
         return fleet.redis.zscore("bf:workers", "w1"), fleet.redis.hget("bf:worker:w1", "warm")
 
     stale, _ = report()
-    wait_for(lambda: (now := report())[0] != stale and now[1] == str(SPARES), "the pool")
+    wait_for(lambda: (now := report())[0] != stale and now[1] == str(WARM_COUNT), "the pool")
 
 
 def first_from_pool(rig, fleet):
-    """The fleet has one worker, and a profile `pooled` with SPARES."""
+    """The fleet has one worker, and a profile `pooled` with WARM_COUNT."""
     firsts, warm = [], []
     for _ in range(rig.size(9, 1)):
-        await_spares(fleet)
+        await_warm_pool(fleet)
         warm.append(trips(fleet.client, 25))
         firsts.append(first_trip(fleet, "pooled"))
     both = singles("first", firsts), figure("warm", warm)
@@ -119,7 +119,7 @@ def first_from_pool(rig, fleet):
 
 def first(rig):
     unlimited = dict.fromkeys(("cpus", "memory_mb", "pids", "workspace_mb"), 0)
-    profiles = {"default": {}, "unlimited": unlimited, "pooled": {"warm": SPARES}}
+    profiles = {"default": {}, "unlimited": unlimited, "pooled": {"warm": WARM_COUNT}}
     fleet, workspace = rig.fleet(workers=1, profiles=profiles), rig.room()
 
     def after_warm_jobs(start):

@@ -90,8 +90,8 @@ def once_settled(find, patience):
 def of_live_fleet(fleet):
     """After every session has been closed."""
     client = fleet.server.client
-    spares = {name for key in client.keys("bf:_warm:*") for name in client.hkeys(key)}
-    for name in fleet.site.sandboxes(fleet) - spares:
+    warm = {name for key in client.keys("bf:_warm:*") for name in client.hkeys(key)}
+    for name in fleet.site.sandboxes(fleet) - warm:
         yield f"leaked sandbox: {name}"
     for key in client.keys("bf:_retired:*"):
         yield f"leaked key: {key}"

@@ -74,15 +74,15 @@ def test_warm_sandboxes_are_refilled_and_serve_one_session_each(site, new_fleet)
         wait_for(lambda: fleet.redis.hget("bf:worker:w1", "warm") == "2", "the pool to fill")
         wait_for(lambda: fleet.redis.hlen("bf:_warm:w1") == 2, "the pool to fill")
         session = fleet.session()
-        spares = set(fleet.redis.hkeys("bf:_warm:w1"))
+        warm = set(fleet.redis.hkeys("bf:_warm:w1"))
         first = expect_ok(session.exec("ls; touch used"))
         assert (first["sandbox_state"], first["stdout"]) == ("created", "")
         sandbox = fleet.session_record(session)["sandbox"]
-        assert sandbox in spares and not used & spares
+        assert sandbox in warm and not used & warm
         used.add(sandbox)
         expect_ok(session.op("close"))
     fleet.workers[0].stop()
-    wait_for(lambda: not site.sandboxes(fleet), "a stopped worker's spares to go")
+    wait_for(lambda: not site.sandboxes(fleet), "a stopped worker's warm sandboxes to go")
 
 
 def test_a_command_outlives_its_worker(new_fleet):

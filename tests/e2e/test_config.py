@@ -90,7 +90,11 @@ OTHER_MISTAKES = [
     ("id: a\nfleet: \x01", 3, "control characters"),
     ('id: "a\\0b"', 2, "cannot hold"),
     ("url_allow: [a/b]", 2, "url_allow"),
-    ("profiles:\n  p:\n    pids: 1\n    image: i", 5, "image is not a key of the backend bubblewrap"),
+    (
+        "profiles:\n  p:\n    pids: 1\n    image: i",
+        5,
+        "image is not a key of the backend bubblewrap",
+    ),
     ("control_topic: boxfleet.jobs", 2, 'are both "boxfleet.jobs"'),
     ("results_topic: boxfleet", 2, "could have its result sent there"),
     ("tenants:\n" + bound("a", "boxfleet.jobs", "r"), 4, 'are both "boxfleet.jobs"'),

@@ -164,9 +164,9 @@ def test_a_disk_outlives_its_worker_and_needs_none_to_go(new_fleet):
     sandbox = sandbox_of(fleet, session)
     assert fleet.site.loop_devices(fleet) and sandbox not in Path("/proc/mounts").read_text()
     fleet.workers[0].kill()
-    heir = fleet.add("worker", "w2")
+    successor = fleet.add("worker", "w2")
     assert session.sh("cat file") == "kept\n" and sandbox_of(fleet, session) == sandbox
-    heir.kill()
+    successor.kill()
     wait_for(lambda: len(fleet.site.loop_devices(fleet)) == 1, "the spare disks to go")
     fleet.kill_guest(session)
     wait_for(lambda: not fleet.site.loop_devices(fleet), "the loop device to be free")

@@ -143,10 +143,10 @@ def test_the_queue_the_lag_and_sandboxes_are_measured(new_fleet):
     await_metric(daemons, "boxfleet_sandboxes", 1, state="idle")
     assert metric(daemons, "boxfleet_checkpoint_age_seconds") == 0
 
-    heir = fleet.add("worker", "w2")
+    successor = fleet.add("worker", "w2")
     fleet.workers[0].stop()
     session.sh("true")
-    assert metric([heir], "boxfleet_takeovers_total") == 1
+    assert metric([successor], "boxfleet_takeovers_total") == 1
 
 
 def test_promtool_accepts_the_output_and_the_manual_lists_it(fleet, programs):

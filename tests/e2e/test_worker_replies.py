@@ -94,7 +94,9 @@ def test_a_write_whose_take_is_lost_gets_the_same_answer(fleet):
         expect_error(session.process("write", "q", data="for nobody"), "rejected", "not_found")
 
 
-@pytest.mark.parametrize("marker", ["placed_at", packed("intent", "release")], ids=["load", "leave"])
+@pytest.mark.parametrize(
+    "marker", ["placed_at", packed("intent", "release")], ids=["load", "leave"]
+)
 def test_a_session_is_loaded_and_released_once(fleet, marker):
     session = fleet.session()
     first = session.job("exec", id=unique("j"), command="echo . >> runs; cat runs")
