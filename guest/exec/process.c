@@ -196,6 +196,8 @@ bool process_write(struct process *process, struct bytes data, bool is_last, str
 
 void process_stop(struct process *process)
 {
+    if (process->child.state == CHILD_ENDED) /* as after `server &` */
+        child_kill_session(&process->child);
     if (process->state != PROCESS_RUNNING)
         return;
     if (process->child.state != CHILD_ENDED)

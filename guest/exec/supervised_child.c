@@ -136,6 +136,7 @@ void child_release(struct supervised_child *child)
 /* An OOM kill beside other commands counts only for a program that SIGKILL seems to have ended. */
 static void set_ended(struct supervised_child *child, int status, bool was_killed)
 {
+    child->session = child_pid(child);
     set_state(child, CHILD_ENDED);
     bool got_sigkill = status == W_EXITCODE(0, SIGKILL) || status == W_EXITCODE(128 + SIGKILL, 0);
     bool saw_oom = !was_killed && (child->saw_own_oom || (child->saw_shared_oom && got_sigkill));
@@ -324,6 +325,14 @@ void child_terminate(struct supervised_child *child, int signal, int64_t timeout
     if (pid)
         kill(-pid, signal);
     child->kill_at_ms = MIN(child->kill_at_ms, clock_ms() + (pid ? timeout_ms : 0));
+}
+
+/* A pid is not reused while a session has it as its id, so a live process with it is a stranger. */
+void child_kill_session(struct supervised_child *child)
+{
+    if (child->session && kill(child->session, 0) != 0 && errno == ESRCH)
+        proctree_kill_children(child->session);
+    child->session = 0;
 }
 
 const char *children_name_of(pid_t session)

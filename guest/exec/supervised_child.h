@@ -43,6 +43,7 @@ struct supervised_child {
     bool saw_shared_oom;
 
     /* Valid once it has ended. */
+    pid_t session; /* that the program led, or 0 */
     bool was_killed;
     struct exit_status exit;
 };
@@ -58,6 +59,9 @@ void child_kill(struct supervised_child *child);
 
 /* Sends the program a signal, and kills everything once it has ended, or after `timeout_ms`. */
 void child_terminate(struct supervised_child *child, int signal, int64_t timeout_ms);
+
+/* For one that has ended: kills what it left running in its session. */
+void child_kill_session(struct supervised_child *child);
 
 /* The name of the named process that leads this session. The fs helper calls it on its copy. */
 const char *children_name_of(pid_t session);

@@ -212,3 +212,12 @@ def test_a_session_stays_awake_for_as_long_as_a_process_runs(new_fleet):
     (fleet.await_file(session, "begun").parent / "go").touch()
     fleet.await_state(session, "hibernated")
     assert "processes_lost" not in session.exec("true")
+
+
+def test_stop_kills_what_a_process_that_has_exited_left_running(session):
+    session.sh("sleep 778 &")
+    session.spawn("p", "sleep 777 &").finish()
+    wait_for(lambda: session.sleepers(777) == session.sleepers(778) == 1, "both to start")
+    expect_ok(session.process("stop", "p"))
+    wait_for(lambda: session.sleepers(777) == 0, "the leftover to end")
+    assert session.sleepers(778) == 1
