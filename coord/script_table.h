@@ -29,7 +29,7 @@ RECORD(admit_record,
     OPT(TEXT, target)        /* of a cancel; absent for all the session's jobs */
     F(TEXT, session) F(TEXT, type) F(BYTES, body) OPT(TEXT, op) OPT(TEXT, profile)
     OPT(DECIMAL, expires_ms) OPT(TEXT, traceparent) OPT(INT, tenant_max_jobs)
-    F(TEXT, class) OPT(BOOL, parallel) OPT(TEXT, process) /* see lib/parallel.lua */
+    F(TEXT, class) OPT(TEXT, process) OPT(BOOL, parallel) /* see lib/parallel.lua */
     OPT(BOOL, retry) OPT(BOOL, is_profile_configured)
     OPT(BOOL, was_admitted)) /* by this scheduler, before Redis lost it or its lease ended */
 SCRIPT(admit, DENY_OOM,

@@ -13,8 +13,9 @@ struct listing {
 
 static bool add_row(void *arg, json_object *found, struct error *err)
 {
-    static const char *const shown[] = {"tenant",  "session", "state",  "profile",      "worker",
-                                        "sandbox", "job",     "queued", "checkpoint_at"};
+    static const char *const shown[] = {"tenant",        "session",      "state", "profile",
+                                        "worker",        "sandbox",      "job",   "queued",
+                                        "checkpoint_at", "parallel_jobs"};
     (void)err;
     struct listing *listing = arg;
     if (!*js_str_or(found, "session", "")) /* a tenant's jobs without a session */
@@ -43,10 +44,14 @@ static bool list_sessions(struct admin *admin, const struct invocation *call, st
         print_json(all);
         return true;
     }
+    for (size_t i = 0; i < js_len(listing.rows); i++) {
+        json_object *row = js_at(listing.rows, i);
+        js_set_int(row, "parallel", (int64_t)js_len(js_get(row, "parallel_jobs")));
+    }
     print_table(listing.rows,
                 COLUMNS({"TENANT", "tenant"}, {"SESSION", "session"}, {"STATE", "state"},
                         {"PROFILE", "profile"}, {"WORKER", "worker"}, {"QUEUED", "queued"},
-                        {"LAST USED", "used_at"}, {"JOB", "job"}));
+                        {"PARALLEL", "parallel"}, {"LAST USED", "used_at"}, {"JOB", "job"}));
     if (listing.has_more)
         print_line("There are more: give --tenant, or a higher --limit.");
     return true;

@@ -31,7 +31,8 @@ local function store(record, ...)
   if record.expires_ms then call('HSET', key, 'expires', record.expires_ms) end
   if record.retry then call('HSET', key, 'retry', '1') end
   if record.traceparent then call('HSET', key, 'traceparent', record.traceparent) end
-  if record.parallel then call('HSET', key, 'parallel', '1', 'op', record.op or '') end
+  if record.op then call('HSET', key, 'op', record.op) end
+  if record.parallel then call('HSET', key, 'parallel', '1') end
   if record.process then call('HSET', key, 'process', record.process) end
 end
 

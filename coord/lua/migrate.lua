@@ -95,6 +95,8 @@ local function convert_job(job)
     call('HSET', key, 'class', class, 'waiter', '') -- its next scheduler admits it again
     if class == 'request' then
       call('HSET', key, 'parallel', 1)
+    elseif class == 'exclusive' then
+      call('HSET', key, 'op', cjson.decode(call('HGET', key, 'body')).op)
     end
     if class == 'request' and state == 'running' then -- layout 1 did not record where it went
       call('HSET', key, 'sent_to', 'unknown')

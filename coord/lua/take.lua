@@ -99,7 +99,8 @@ local function start_parallel(session, may_start)
     count = count + (entry.is_parallel and entry.state == 'running' and 1 or 0)
   end
   for _, entry in ipairs(listed) do
-    if entry.is_parallel and entry.state == 'queued' and not entry.is_blocked and count < parallel.MAX_RUNNING
+    local limit = parallel.MAX_RUNNING + (entry.op == 'stop' and parallel.EXTRA_FOR_STOPS or 0)
+    if entry.is_parallel and entry.state == 'queued' and not entry.is_blocked and count < limit
       and (may_start or entry.is_request) and start(session, entry.job) == 'started' then
       count = count + 1
     end

@@ -1,6 +1,6 @@
 """Jobs marked `parallel`. They overlap by condition: each waits for a file that another makes."""
 
-import pytest
+import json
 
 from harness.client import expect_error, expect_ok
 from harness.util import wait_for
@@ -57,10 +57,17 @@ def test_a_parallel_job_does_not_hold_up_the_queue(fleet, session):
 
 
 def test_up_to_64_run_and_the_next_waits_for_a_free_slot(fleet, session):
+    session.spawn("p", "cat")
     jobs = [start_held(session, n, f"echo {n}", parallel=True) for n in range(LIMIT + 1)]
     for n in range(LIMIT):
         fleet.await_file(session, f"{n}.began")
     assert session.op("status")["session_info"]["queued"] == 1
+    tenant = session.common["tenant"]
+    [row] = json.loads(fleet.cli("session", "list", "--tenant", tenant, "--json").stdout)[
+        "sessions"
+    ]
+    assert row["parallel_jobs"] == jobs[:LIMIT]
+    assert not expect_ok(session.process("stop", "p"))["running"]
     session.sh(f"[ ! -e {LIMIT}.began ] && touch 0.go")
     fleet.await_file(session, f"{LIMIT}.began")
     session.sh("touch all.go")
@@ -119,16 +126,29 @@ def test_a_repeated_id_runs_once(fleet, session):
     assert session.sh("cat log") == "x\n"
 
 
-@pytest.mark.parametrize("op", ["hibernate", "close"])
-def test_ending_the_sandbox_waits_for_parallel_jobs(fleet, session, op):
+def test_hibernate_waits_for_parallel_jobs(fleet, session):
     job = start_held(session, "a", "echo kept >f", parallel=True)
     fleet.await_file(session, "a.began")
-    ending = session.client.send(session.job("session", op=op))
-    assert session.op("status")["session_info"]["queued"] == 1
+    ending = session.client.send(session.job("session", op="hibernate"))
+    info = session.op("status")["session_info"]
+    assert (info["queued"], info["parallel_jobs"]) == (1, [job])
     release(session, "a")
     expect_ok(session.client.result(job))
     expect_ok(session.client.result(ending))
-    assert session.exec("cat f")["stdout"] == ("kept\n" if op == "hibernate" else "")
+    assert session.sh("cat f") == "kept\n"
+
+
+def test_close_waits_for_earlier_jobs_and_later_ones_get_the_new_workspace(fleet, session):
+    job = start_held(session, "a", "echo old >f", parallel=True)
+    began = fleet.await_file(session, "a.began")
+    ending = session.client.send(session.job("session", op="close"))
+    later = session.start("ls; echo new >g", parallel=True)
+    assert session.op("status")["session_info"]["queued"] == 2
+    began.with_name("a.go").touch()
+    expect_ok(session.client.result(job))
+    expect_ok(session.client.result(ending))
+    assert expect_ok(session.client.result(later))["stdout"] == ""
+    assert session.sh("ls") == "g\n"
 
 
 def test_hibernate_does_not_overtake_writes_to_a_process(session):

@@ -19,5 +19,6 @@ struct intake {
     int64_t generation; /* of the connection */
 };
 
-/* Starts to wait for jobs, and goes on by itself for as long as the worker is a member. */
-void intake_wait(void *intake);
+/* Starts to wait for jobs, and goes on by itself for as long as the worker is a member. `arg` is
+ * the intake. */
+void intake_wait(void *arg);

@@ -5,7 +5,7 @@
 struct request {
     struct session *session;
     struct script_call *call;
-    fenced_prepare_fn *prepare; /* makes `call`, if that is NULL */
+    fenced_prepare_fn *prepare; /* if set, it makes `call` */
     void *prepare_arg;
     json_object *fields;
     struct watch *timer;
@@ -56,7 +56,7 @@ static void begin(void *arg, struct waiter *waiter)
         json_object_put(session->stored);
         session->stored = request->fields;
     }
-    if (!request->call) {
+    if (request->prepare) {
         size_t count;
         AUTO_FREE struct held_job *jobs = jobs_describe(session, true, &count);
         request->call = request->prepare(request->prepare_arg, jobs, count);

@@ -258,7 +258,7 @@ void handover_abandon(struct session *session); /* for one that has nothing to s
 
 /* redis_fields.c */
 json_object *fields_of(const struct session *session); /* a new object */
-void fields_read_lasting(struct session *session, const json_object *fields);
+void fields_read_lasting(struct session *session, const json_object *object);
 
 /* Task. It is QUOTA_EXCEEDED if they name a sandbox for which the tenant has no room. */
 bool fields_store(struct session *session, struct error *err);

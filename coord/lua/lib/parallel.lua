@@ -7,7 +7,7 @@
 local notify = require('notify')
 local outcomes = require('outcomes')
 local queue = require('queue')
-local M = { MAX_RUNNING = 64 }
+local M = { MAX_RUNNING = 64, EXTRA_FOR_STOPS = 4 }
 
 local WINDOW = 128 -- how far into the list a job can start
 
@@ -20,14 +20,16 @@ end
 
 -- The list's entries, or with `all` false those that can have started. One `is_blocked` if it must
 -- wait for an earlier one: an exclusive job for all, and others for those of the same process. Nothing
--- waits for a read or a list, which may be a long poll.
+-- waits for a read or a list, which may be a long poll. What could write files waits for a `close`,
+-- which would delete them.
 function M.entries(session, all)
-  local entries, busy_processes, has_earlier = {}, {}, false
+  local entries, busy_processes, has_earlier, is_closing = {}, {}, false, false
   for i, job in ipairs(call('LRANGE', keys.parallel .. session, 0, all and -1 or WINDOW - 1)) do
-    local state, class, parallel, process, retry =
-      hmget(keys.job .. job, 'state', 'class', 'parallel', 'process', 'retry')
-    entries[i] = { job = job, state = state, is_parallel = parallel, is_request = class == 'request',
-      is_blocked = class == 'exclusive' and has_earlier or busy_processes[process] }
+    local state, class, parallel, process, retry, op =
+      hmget(keys.job .. job, 'state', 'class', 'parallel', 'process', 'retry', 'op')
+    entries[i] = { job = job, state = state, is_parallel = parallel, is_request = class == 'request', op = op,
+      is_blocked = class == 'exclusive' and has_earlier or class == 'run' and is_closing or busy_processes[process] }
+    is_closing = is_closing or op == 'close'
     if class ~= 'exclusive' and not (class == 'request' and retry) then
       has_earlier = true
       busy_processes[process or ''] = true

@@ -63,6 +63,12 @@ function M.public_fields(session)
     info[names[i]] = value or nil
   end
   info.queued = tonumber(info.queued or 0)
+  for _, entry in ipairs(parallel.entries(session)) do
+    if entry.is_parallel and entry.state == 'running' then
+      info.parallel_jobs = info.parallel_jobs or {}
+      table.insert(info.parallel_jobs, entry.job:match(':(.*)'))
+    end
+  end
   return info
 end
 
