@@ -60,13 +60,37 @@ def test_reads_at_the_same_time_do_not_repeat_output(session):
     ]
 
 
-def test_a_stop_ends_a_read_that_waits(session):
-    session.start("p", ["sleep", "1000"])
-    read, stopped = session.tools().call_all(
-        [("output", {"name": "p", "wait_sec": 300}), ("stop", {"name": "p"})]
+def test_a_stop_waits_for_an_earlier_read(session):
+    _, read, stopped = session.tools().call_all(
+        [
+            ("start", {"name": "p", "command": "sleep 0.5; echo built"}),
+            ("output", {"name": "p", "wait_sec": PATIENCE}),
+            ("stop", {"name": "p"}),
+        ]
     )
-    assert read.text == "[no new output]\n[killed by signal 15]"
+    assert (read.text, stopped.text) == ("built\n[exit code 0]", "p is stopped.\n[exit code 0]")
+
+
+def test_one_batch_starts_a_server_waits_for_it_uses_it_and_stops_it(session):
+    server = "sleep 0.5; echo $$ > pid; echo ready; exec sleep 1000"
+    _, ready, used, stopped = session.tools().call_all(
+        [
+            ("start", {"name": "p", "command": server}),
+            ("output", {"name": "p", "until": "ready"}),
+            ("exec", {"command": "pid=$(cat pid) && sleep 0.5 && kill -0 $pid && echo up"}),
+            ("stop", {"name": "p"}),
+        ]
+    )
+    assert (ready.text, used.text) == ("ready\n[still running]", "up")
     assert stopped.text == "p is stopped.\n[killed by signal 15]"
+
+
+def test_a_command_passes_a_read_without_until(session):
+    session.start("p", wait_script("gate"))
+    read, _ = session.tools().call_all(
+        [("output", {"name": "p", "wait_sec": PATIENCE}), ("exec", {"command": "touch gate"})]
+    )
+    assert read.text == "[no new output]\n[exit code 0]"
 
 
 def test_until_is_found_across_two_pages(session):

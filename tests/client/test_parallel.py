@@ -1,6 +1,7 @@
 """Parallel jobs, and tool calls that overlap. Commands that wait for each other show overlap."""
 
 import asyncio
+import itertools
 import signal
 import subprocess
 import sys
@@ -81,6 +82,69 @@ def test_files_streams_and_starts_pass_a_running_command(session):
     assert "".join(chunk.text for chunk in session.stream("cat f", parallel=True)) == "two"
     session.start("opener", "touch gate", parallel=True)
     assert list(chunks) == [] and blocker.result.ok
+
+
+def test_the_status_lists_the_running_parallel_jobs(session):
+    assert session.status().parallel_jobs == ()
+    script = f"echo begun; {wait_script('gate')}"
+    chunks = iter(session.stream(script, id="waiter", parallel=True, timeout_sec=PATIENCE))
+    next(chunks)
+    assert session.status().parallel_jobs == ("waiter",)
+    session.exec("touch gate")
+    assert list(chunks) == []
+
+
+def test_large_writes_from_threads_do_not_interleave(session):
+    def write(path, letter):
+        return session.files.write(path, letter * 1_500_000, parallel=True).size
+
+    with ThreadPoolExecutor(3) as threads:
+        sizes = threads.map(write, ["big", "./big", "/workspace/big"], "abc")
+        assert list(sizes) == [1_500_000] * 3
+    assert len(set(session.files.read_bytes("big"))) == 1
+
+
+def test_no_change_comes_between_the_pieces_of_a_write(run_async):
+    async def main(session):
+        await asyncio.gather(
+            session.files.write("big", "a" * 1_500_000, parallel=True),
+            session.files.write("big", "b" * 1_500_000 + "end", parallel=True),
+            session.files.edit("big", "end", "c", parallel=True),
+            session.files.write("big", "d" * 600_000 + "end", append=True, parallel=True),
+            session.tools().call("edit", {"path": "big", "old": "end", "new": "e"}),
+            session.files.write("big", "f" * 600_000, append=True),
+            session.files.write("big", "g", append=True, parallel=True),
+        )
+        content = await session.files.read_bytes("big")
+        return {chr(letter): len(list(run)) for letter, run in itertools.groupby(content)}
+
+    assert run_async(main) == {"b": 1_500_000, "c": 1, "d": 600_000, "e": 1, "f": 600_000, "g": 1}
+
+
+def test_cancelling_the_session_also_ends_a_write_that_is_held_back(run_async):
+    async def main(session):
+        chunks = aiter(session.stream("echo begun; sleep 1000", timeout_sec=1000))
+        await anext(chunks)
+        writes = (session.files.write("f", bytes(size)) for size in (600_000, 1))
+        ended = asyncio.gather(*writes, return_exceptions=True)
+        while not (await session.status()).queued:
+            await asyncio.sleep(0.02)
+        await session.cancel()
+        return [type(error) for error in await ended]
+
+    assert run_async(main) == [errors.Cancelled] * 2
+
+
+@pytest.mark.parametrize("call", [{"name": "exec", "input": {}}, ("exec",), "ls", (1, {}), None])
+def test_a_batch_with_a_wrong_shape_sends_nothing(session, call):
+    with pytest.raises(TypeError, match=r"must be \(name, arguments\) or"):
+        session.tools().call_all([exec_call("touch ran"), call])
+    assert not session.exec("test -e ran").ok
+
+
+def test_a_model_is_told_to_split_a_write_that_is_too_large(session):
+    answer = session.tools().call("write", {"path": "f", "content": "x" * (9 << 20)})
+    assert answer.is_error and "in smaller parts" in answer.text
 
 
 def test_a_models_commands_overlap(session, run_async):

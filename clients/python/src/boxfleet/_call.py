@@ -105,6 +105,7 @@ class Call:
             ) from None
         self.id, self.tenant = job["id"], job.get("tenant")
         self.is_cancel = job.get("type") == "cancel"
+        self.is_file_job = job.get("type") == "file"
         self.is_awaited = is_awaited
         # Jobs without a session are keyed by tenant, so that they keep their order too.
         self.key = str(job.get("session") or self.tenant or "default")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import posixpath
 import threading
 import time
 import weakref
@@ -134,6 +135,19 @@ class Scope(Generic[M]):
         """Gives a call its position among this client's tool calls in the session."""
         session = self.common.get("tenant"), self.common["session"]
         return self.connection.order.enter(session, access, process)
+
+    async def lock_file(self, held: contextlib.ExitStack, path: object, access: Access) -> None:
+        """Waits for this client's conflicting changes to a file. Later ones wait for `held`."""
+        absolute = posixpath.normpath(posixpath.join("/workspace", str(path)))
+        file = self.common.get("tenant"), self.common["session"], absolute
+        slot = held.enter_context(self.connection.order.enter(file, access, None))
+        # A cancel of the whole session cannot reach a job that has not been sent yet.
+        if not await slot.wait(self.mode):
+            message = "not run, as an earlier change to the file was cancelled"
+            error = {"code": "cancelled", "message": message, "retryable": False}
+            raise JobError.of(
+                Result.from_json({"status": "cancelled", "ok": False, "error": error})
+            )
 
     async def calling(self, fields: Json) -> contextlib.AbstractContextManager[Call]:
         """Waits until the transport is ready, and returns its `sending` context for the job."""

@@ -1,10 +1,12 @@
 """The files of a session's workspace."""
 
 import base64
+import contextlib
 from typing import Any
 
 from ._connection import Scope, Scoped, rejection
 from ._modes import M, operation
+from ._ordering import Access
 from ._sources import INLINE_BYTES, Piece, send_in_pieces
 from .results import Change, Matches, Page, Paths, Result
 
@@ -56,11 +58,16 @@ class Files(Scoped[M]):
     ) -> Change:
         """Up to 512 KiB, replacing a file is atomic. More is appended in pieces.
 
-        Text is appended in the file's own encoding, and bytes as they are.
+        Text is appended in the file's own encoding, and bytes as they are. This client's other
+        changes to the path do not come between the pieces.
         """
         as_text = append and isinstance(content, str)
+        held = contextlib.ExitStack()
 
         async def send(piece: Piece) -> Change:
+            if piece.is_first:
+                access = Access.CHANGE if piece.is_last else Access.CHANGE_IN_PIECES
+                await self._scope.lock_file(held, path, access)
             mode = "overwrite" if piece.is_first and not append else "append"
             fields = (
                 {"content": piece.text}
@@ -71,16 +78,19 @@ class Files(Scoped[M]):
                 Change, "file", op="write", path=path, mode=mode, parallel=parallel, **fields
             )
 
-        return await send_in_pieces(content, send, as_text=as_text)
+        with held:
+            return await send_in_pieces(content, send, as_text=as_text)
 
     @operation
     async def edit(
         self, path: str, old: str, new: str, *, all: bool = False, parallel: bool = False
     ) -> Change:
         """Replaces the one occurrence of `old`, or `all` of them."""
-        return await self._scope.run(
-            Change, "file", op="edit", path=path, old=old, new=new, all=all, parallel=parallel
-        )
+        with contextlib.ExitStack() as held:
+            await self._scope.lock_file(held, path, Access.CHANGE)
+            return await self._scope.run(
+                Change, "file", op="edit", path=path, old=old, new=new, all=all, parallel=parallel
+            )
 
     @operation
     async def glob(

@@ -24,25 +24,29 @@ class Access(enum.Enum):
     RUN = enum.auto()  # a command, which may take long
     START = enum.auto()
     OUTPUT = enum.auto()
+    OUTPUT_UNTIL = enum.auto()  # waits for a process to be ready, which later commands rely on
     STOP = enum.auto()
     EXPORT = enum.auto()  # takes what earlier calls have produced out of the sandbox
+    # These two are ordered among the changes to one file, apart from the calls above.
+    CHANGE = enum.auto()
+    CHANGE_IN_PIECES = enum.auto()
 
 
-# The earlier calls that each kind of call waits for. Only an export waits for a command.
+_BEFORE_COMMAND = {Access.WRITE, Access.OUTPUT_UNTIL, Access.STOP, Access.EXPORT}
+_ON_PROCESS = {Access.START, Access.OUTPUT, Access.OUTPUT_UNTIL, Access.STOP}
+
+# The earlier calls that each kind of call waits for. Only a stop and an export wait for a command.
 WAITS_FOR = {
     Access.READ: {Access.WRITE},
     Access.WRITE: {Access.READ, Access.WRITE, Access.EXPORT},
-    Access.RUN: {Access.WRITE, Access.START, Access.STOP, Access.EXPORT},
-    Access.START: {Access.WRITE, Access.STOP, Access.EXPORT},
+    Access.RUN: _BEFORE_COMMAND | {Access.START},
+    Access.START: _BEFORE_COMMAND,
     Access.OUTPUT: set(),
-    Access.STOP: set(),
+    Access.OUTPUT_UNTIL: set(),
+    Access.STOP: {Access.RUN},
     Access.EXPORT: set(Access) - {Access.OUTPUT},
-}
-# The same, in addition, among the calls on one process. A stop ends the wait of an `output`.
-WAITS_ON_PROCESS = {
-    Access.START: {Access.START},
-    Access.OUTPUT: {Access.START, Access.OUTPUT, Access.STOP},
-    Access.STOP: {Access.START},
+    Access.CHANGE: {Access.CHANGE_IN_PIECES},
+    Access.CHANGE_IN_PIECES: {Access.CHANGE, Access.CHANGE_IN_PIECES},
 }
 
 
@@ -58,10 +62,9 @@ class Slot:
     """Whether a cancel job ended the call, as opposed to its own caller."""
 
     def depends_on(self, earlier: "Slot") -> bool:
-        return earlier.access in WAITS_FOR[self.access] or (
-            earlier.process == self.process
-            and earlier.access in WAITS_ON_PROCESS.get(self.access, ())
-        )
+        if earlier.process == self.process and {earlier.access, self.access} <= _ON_PROCESS:
+            return True
+        return earlier.access in WAITS_FOR[self.access]
 
     async def wait(self, mode: Mode) -> bool:
         """Waits for its dependencies. Returns False if a cancel job ended one of them."""
@@ -72,19 +75,19 @@ class Slot:
 
 
 class CallOrder:
-    """The calls in progress in each session of one client. Any thread or event loop may use it."""
+    """One client's calls in progress, by session or file. Any thread or event loop may use it."""
 
     def __init__(self) -> None:
         # Reentrant, as the garbage collector can close an abandoned call at any point.
         self._lock = threading.RLock()
-        self._sessions: dict[Hashable, list[Slot]] = {}
+        self._slots: dict[Hashable, list[Slot]] = {}
 
     @contextlib.contextmanager
-    def enter(self, session: Hashable, access: Access, process: str | None) -> Iterator[Slot]:
+    def enter(self, key: Hashable, access: Access, process: str | None) -> Iterator[Slot]:
         """Adds a call after those in progress. Calls that depend on it wait for the block's end."""
         slot = Slot(access, process)
         with self._lock:
-            slots = self._sessions.setdefault(session, [])
+            slots = self._slots.setdefault(key, [])
             slots.append(slot)
             slot.dependencies = [earlier for earlier in slots[:-1] if slot.depends_on(earlier)]
         try:
@@ -96,6 +99,6 @@ class CallOrder:
             with self._lock:
                 slots.remove(slot)
                 if not slots:
-                    del self._sessions[session]
+                    del self._slots[key]
             slot.dependencies = []
             slot.ended.set_result(None)

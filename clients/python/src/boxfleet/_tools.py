@@ -1,8 +1,10 @@
 """A session as tools for a model: their definitions, the dispatcher, and the system prompt."""
 
 import asyncio
+import contextlib
 import copy
 import json
+import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import resources
@@ -42,6 +44,7 @@ ACCESS = {
 
 # Less than a job's default, as every byte of it is paid for in each later request to the model.
 OUTPUT_LIMIT = 30_000
+DEFAULT_UNTIL_WAIT_SEC = 30
 
 FILE_TEXT_ARGUMENTS = {"content", "old", "new"}
 NUMBER_ARGUMENTS = {"offset", "limit", "byte_offset", "timeout_sec", "wait_sec"}
@@ -112,7 +115,7 @@ class Tools(Scoped[M]):
 
         Each is `(name, arguments)` or `(name, arguments, id)`. An exception cancels the others.
         """
-        batch = list(calls)
+        batch = [_checked_call(call) for call in calls]
         scope = Scope(Asyncio(), self._scope.connection, self._scope.common)
 
         async def run_batch() -> list[ToolResult]:
@@ -137,7 +140,8 @@ class Tools(Scoped[M]):
             fields = _checked_arguments(name, arguments)
         except ValueError as error:
             return ToolResult(str(error), is_error=True)
-        with scope.ordered(ACCESS[name], fields.get("name")) as slot:
+        access = Access.OUTPUT_UNTIL if "until" in fields else ACCESS[name]
+        with scope.ordered(access, fields.get("name")) as slot:
             # A cancel of the whole session cannot reach a call that has not been sent yet.
             if not await slot.wait(scope.mode):
                 slot.was_cancelled = True
@@ -150,11 +154,15 @@ class Tools(Scoped[M]):
         self, scope: Scope[Any], name: str, fields: dict[str, Any], id: str | None
     ) -> Result:
         if name == "output":
-            wait_sec, until = float(fields.get("wait_sec", 0)), fields.get("until", "")
+            until = fields.get("until", "")
+            wait_sec = float(fields.get("wait_sec", DEFAULT_UNTIL_WAIT_SEC if until else 0))
             return Result.from_json(await self._output.read(scope, fields["name"], wait_sec, until))
         type, job = self._job(name, fields)
         try:
-            return await scope.run(Result, type, id=id, **job)
+            with contextlib.ExitStack() as held:
+                if name in ("write", "edit"):
+                    await scope.lock_file(held, fields["path"], Access.CHANGE)
+                return await scope.run(Result, type, id=id, **job)
         except (JobError, OutputDropped) as error:
             return error.result
 
@@ -173,6 +181,15 @@ class Tools(Scoped[M]):
         if name == "read" and "byte_offset" in fields and fields.get("offset") == 1:
             del fields["offset"]  # the default, which the job would take for a conflict
         return "file", {"op": name, **fields, "parallel": True}
+
+
+def _checked_call(call: ToolCall) -> ToolCall:
+    """The shape is the program's to get right, so a wrong one is raised, not told to the model."""
+    if isinstance(call, tuple | list) and len(call) in (2, 3) and isinstance(call[0], str):
+        return call
+    raise TypeError(
+        f"each call must be (name, arguments) or (name, arguments, id), not {reprlib.repr(call)}"
+    )
 
 
 def _no_such_tool(name: str, known: Iterable[str]) -> str:

@@ -123,9 +123,12 @@ class Transport:
             call.schedule_resend()
         elif error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             cause = f"the job has {len(call.record)} bytes, which is more than Kafka takes"
-            self._complete(
-                call, local_rejection("too_large", f"{cause}: pass large data as a file")
+            cure = (
+                "write the text in smaller parts, as files that a command then joins"
+                if call.is_file_job
+                else "pass large data as a file"
             )
+            self._complete(call, local_rejection("too_large", f"{cause}: {cure}"))
         else:
             # Cancel it anyway: Kafka may have the job, with only the acknowledgement lost.
             cause = f"{error.str()}. {self._kafka.last_error}".strip()

@@ -212,6 +212,7 @@ class SessionStatus(Record):
     profile: str | None = None
     worker: str | None = None
     job: str | None = None
+    parallel_jobs: tuple[str, ...] = ()
     checkpoint_at: str | None = None
 
 
