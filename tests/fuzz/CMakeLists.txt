@@ -12,7 +12,8 @@ add_link_options(-fsanitize=fuzzer,address,undefined)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET json-c libarchive libcrypto yaml-0.1 zlib)
 
-file(GLOB common CONFIGURE_DEPENDS "${root}/lib/util/*.c" "${root}/proto/job*.c")
+file(GLOB common CONFIGURE_DEPENDS "${root}/lib/util/*.c" "${root}/proto/job*.c"
+     "${root}/proto/paths.c")
 list(FILTER common EXCLUDE REGEX "/(spawn|xml)\\.c$")
 set(others lib/fs/fs.c lib/fs/spool.c lib/fs/tar.c lib/fs/tree.c lib/net/frame.c
     worker/sandbox/proxy_request.c worker/skills/alias.c worker/skills/archive.c
