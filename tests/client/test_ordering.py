@@ -28,9 +28,9 @@ EARLIER += [f"{tool} {name}" for name in "ab" for tool in ("start", "output", "s
         ("grep", "edit, activate"),
         ("write", "read, edit, activate, register"),
         ("exec", "edit, activate, register, start a, stop a, start b, stop b"),
-        ("start a", "edit, activate, register, start a, stop a, stop b"),
+        ("start a", "edit, activate, register, start a, output a, stop a, stop b"),
         ("output a", "start a, output a, stop a"),
-        ("stop a", "start a"),
+        ("stop a", "exec, start a, output a, stop a"),
         ("register", "exec, read, edit, activate, register, start a, stop a, start b, stop b"),
     ],
 )
