@@ -30,9 +30,14 @@ def test_the_guest_needs_no_loader_and_no_library():
     assert "NEEDED" not in readelf(STATIC_GUEST, "--dynamic")
 
 
-@pytest.mark.parametrize("part", ["base", "cli", "guest", "proto", "scheduler", "worker"])
+@pytest.mark.parametrize(
+    "part", ["cli", "coord", "guest", "lib", "proto", "scheduler", "service", "worker"]
+)
 def test_every_part_guards_its_stack_and_calls_checked_functions(part):
     # In a linked program, these names could come from somebody else's static library.
     symbols = readelf(STATIC_GUEST.with_name(f"lib{part}.a"), "--syms")
     assert "UND __stack_chk_fail" in symbols
-    assert re.search(r"UND __\w+_chk$", symbols, re.MULTILINE)
+    if part == "proto":  # it calls no function that glibc has a checked version of
+        assert not re.search(r"UND (\w*printf|mem(cpy|move|set)|st[rp]n?(cpy|cat))$", symbols, re.M)
+    else:
+        assert re.search(r"UND __\w+_chk$", symbols, re.MULTILINE)
