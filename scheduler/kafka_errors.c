@@ -51,6 +51,8 @@ void kafka_on_log(const rd_kafka_t *kafka, int level, const char *facility, cons
     static _Atomic int64_t next_failure_ms; /* FAIL repeats constantly while a broker is down */
     (void)kafka;
     bool is_failure = text_equal(facility, "FAIL");
+    if (is_failure) /* newer librdkafka only logs a disconnect, with no error callback */
+        kafka_on_error(NULL, RD_KAFKA_RESP_ERR__TRANSPORT, message, NULL);
     /* GETPID: a new broker needs a moment for its first producer. CONFWARN: producers and consumers
      * share properties. AUTOCREATE: the built-in broker lacks allow.auto.create.topics. */
     bool is_expected = text_equal(facility, "GETPID") || text_equal(facility, "CONFWARN") ||

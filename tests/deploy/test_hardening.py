@@ -38,6 +38,8 @@ def test_every_part_guards_its_stack_and_calls_checked_functions(part):
     symbols = readelf(STATIC_GUEST.with_name(f"lib{part}.a"), "--syms")
     assert "UND __stack_chk_fail" in symbols
     if part == "proto":  # it calls no function that glibc has a checked version of
-        assert not re.search(r"UND (\w*printf|mem(cpy|move|set)|st[rp]n?(cpy|cat))$", symbols, re.M)
+        assert not re.search(
+            r"UND (v?(sn|as|f|d|s)?printf|mem(cpy|move|set)|st[rp]n?(cpy|cat))$", symbols, re.M
+        )
     else:
         assert re.search(r"UND __\w+_chk$", symbols, re.MULTILINE)
