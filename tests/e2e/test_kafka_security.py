@@ -123,6 +123,7 @@ PLAINTEXT = {"security.protocol": None, "ssl.ca.location": None}
         ("tls", "localhost:{port}", {}, ["verify failed", "names from their certificates"]),
         ("tls", "{own}", PLAINTEXT, ["APIVERSION_QUERY", "set security.protocol to ssl"]),
         ("tls", "{PLAINTEXT}", {}, ["SSL_HANDSHAKE", "that the port uses TLS"]),
+        ("tls", "{LOGIN}", {}, ["whether it requires SASL", "security.protocol=sasl_ssl"]),
         ("tls", "{own}", {"ssl.ca.location": "/no/file"}, ["ssl.ca.location", "readable PEM"]),
         ("tls", "{own}", {"security.protocol": None}, ["ssl.ca.location has no effect"]),
         (
@@ -165,16 +166,6 @@ def test_a_missing_client_certificate_is_named(idle, ways):
 
     # The broker sometimes resets the connection before the client has read its alert.
     wait_for(shows_the_alert, "the broker's TLS alert")
-
-
-def test_a_missing_login_is_named(idle, kafka, ways):
-    def names_the_cause():
-        done = idle.cli("doctor", "kafka", *flags(kafka.at["LOGIN"], ways["tls"][1]))
-        assert done.returncode == 1 and "security.protocol=sasl_ssl" in done.stdout, done.stdout
-        return "require SASL authentication" in done.stdout
-
-    # If the broker disconnects while the client is still sending, librdkafka reports only that.
-    wait_for(names_the_cause, "librdkafka's reason")
 
 
 def test_a_scheduler_that_is_refused_says_why_and_hides_its_arguments(idle, ways):
