@@ -1,19 +1,18 @@
 """Parallel jobs while workers, Redis, channels and sandboxes fail."""
 
-import signal
-
 import pytest
 
 from harness.channel import cut_channel
 from harness.client import expect_error, expect_ok
+from harness.faults import disconnect_redis, drain_worker, flush_redis, kill_worker
 from harness.util import wait_for
 
 COMMAND = "echo {0} >>began; until [ -e go ]; do sleep 0.2; done; echo out{0}; exit {0}"
 
 
-def start_all(fleet, session, count, **fields):
+def start_all(fleet, session, count):
     """The first is an ordered job."""
-    jobs = [session.start(COMMAND.format(n), parallel=n > 0, **fields) for n in range(count)]
+    jobs = [session.start(COMMAND.format(n), parallel=n > 0) for n in range(count)]
     began = fleet.await_file(session, "began")
     wait_for(lambda: len(began.read_text().split()) == count, "every command to begin")
     return jobs, began
@@ -27,24 +26,8 @@ def check_all(fleet, jobs, began):
     assert sorted(map(int, began.read_text().split())) == list(range(len(jobs)))
 
 
-def kill_worker(fleet, session):
-    fleet.worker_of(session).kill()
-
-
-def stop_worker(fleet, session):
-    fleet.worker_of(session).signal(signal.SIGTERM)
-
-
-def flush_redis(fleet, session):
-    fleet.redis.flushall()
-
-
-def disconnect_redis(fleet, session):
-    fleet.redis.client_kill_filter(_type="normal", skipme=True)
-
-
 @pytest.mark.parametrize(
-    "fault", [kill_worker, stop_worker, flush_redis, disconnect_redis, cut_channel]
+    "fault", [kill_worker, drain_worker, flush_redis, disconnect_redis, cut_channel]
 )
 def test_32_running_commands_each_give_their_real_result(new_fleet, fault):
     fleet = new_fleet(lease_sec=2, drain_sec=1)

@@ -1,11 +1,10 @@
 """Processes and file jobs while workers, Redis and sandboxes fail."""
 
-import signal
-
 import pytest
 
 from harness.channel import cut_channel
 from harness.client import expect_error, expect_ok
+from harness.faults import drain_worker, flush_redis, kill_worker
 from harness.util import HOLD, PATIENCE, wait_for
 
 
@@ -14,18 +13,6 @@ def send_writes(session, numbers):
         session.job("process", id=f"w{n}", op="write", name="p", data=f"{n}\n") for n in numbers
     ]
     return session.client.send_many(jobs)
-
-
-def kill_worker(fleet, session):
-    fleet.worker_of(session).kill()
-
-
-def drain_worker(fleet, session):
-    fleet.worker_of(session).signal(signal.SIGTERM)
-
-
-def flush_redis(fleet, session):
-    fleet.redis.flushall()
 
 
 @pytest.mark.parametrize("fault", [kill_worker, drain_worker, flush_redis, cut_channel])

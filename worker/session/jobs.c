@@ -7,7 +7,7 @@
 #include "worker/session/exec.h"
 #include "worker/session/private.h"
 
-/* The crash points are about jobs that change the workspace. */
+/* Process requests skip the crash points, which test the path of the other jobs. */
 #define JOB_CRASH_POINT(job, name) (job_is_request(job) ? (void)0 : CRASH_POINT(name))
 
 static void remove_job(struct job_run *job)
@@ -92,7 +92,8 @@ static void start_directly(struct job_run *job, const struct session_view *view)
     send_or_finish(job, view->sandbox);
 }
 
-/* `facts` has those about the other jobs. Sets follows_exclusive_job in it for the later ones. */
+/* The caller has set the facts about the session's other jobs. This adds the job's own, and updates
+ * the former for the jobs after it. */
 static void start_job(struct job_run *job, struct job_facts *facts)
 {
     struct session *session = job->session;
@@ -129,7 +130,7 @@ static void start_job(struct job_run *job, struct job_facts *facts)
         facts->others_are_in_guest |= !job_is_request(job);
         start_directly(job, &view);
     } else {
-        context_may_continue(&job->context, &job->err);
+        context_may_continue(&job->context, &job->err); /* sets the error CANCELLED */
         session_finish_job(job);
     }
 }

@@ -1,5 +1,5 @@
 /* The view lets the loop send and finish jobs while a task owns the session's state. It is the
- * state itself when there is no task, and otherwise a copy from when the task started. */
+ * state itself when there is no task, and otherwise a copy that the task may refresh. */
 #include "worker/session/private.h"
 
 struct session_view session_live_view(const struct session *session)
