@@ -157,7 +157,9 @@ MESSAGE(exit_status, EXIT_STATUS)
     F(OBJECT, stdout, .fields = output_sizes_fields)                                               \
     F(OBJECT, stderr, .fields = output_sizes_fields)                                               \
     F(TEXTS, missing) /* skills whose main file is gone */                                         \
-    F(BOOL, stale_env)
+    F(BOOL, stale_env)                                                                             \
+    /* The latest capture, if no saved file has changed since and no process could change one. */  \
+    F(TEXT, unchanged_since)
 MESSAGE(exec_reply, EXEC_REPLY)
 
 #define PROCESS_STATE(F)                                                                           \
@@ -252,13 +254,34 @@ MESSAGE(halt_request, NO_FIELDS)
 #define HALT_REPLY(F) F(TEXTS, processes)
 MESSAGE(halt_reply, HALT_REPLY)
 
-#define SAVE_REQUEST(F) F(TEXT, unless)
+/* A *capture* is the sandbox's files at one instant, and is named by a random token. The empty tree
+ * that a guest starts with is EMPTY_CAPTURE. A guest knows two: the one that the worker is known to
+ * have committed, and the latest that it has sent. */
+#define EMPTY_CAPTURE "empty"
+#define CAPTURE_SIZE 33
+
+/* The guest sends a change stream, or nothing if no file has changed. The stream's base is the
+ * capture `base`, whose files are also those of the capture `same_as`. A guest that knows neither
+ * sends all its files: the stream then starts with CHANGE_REMOVE of each root. */
+#define SAVE_REQUEST(F)                                                                            \
+    F(TEXT, base) F(TEXT, same_as)                                                                 \
+    F(INTEGER, max_bytes) /* of content, without holes */
 MESSAGE(save_request, SAVE_REQUEST)
-/* It has no totals if the workspace has the stamp `unless`. */
-#define SAVE_REPLY(F) F(TEXT, stamp) F(TEXTS, processes) F(TEXTS, left_out) END_TOTALS(F)
+#define SAVE_REPLY(F)                                                                              \
+    F(TEXT, capture)   /* `base` if nothing has changed */                                         \
+    F(BOOL, is_torn)   /* writers never held still, so the stream is void */                       \
+    F(BOOL, has_writers) /* a process is alive, or a job is running */                             \
+    F(INTEGER, paused_us)                                                                          \
+    F(TEXTS, left_out) /* all that the capture lacks, up to ten */
 MESSAGE(save_reply, SAVE_REPLY)
 
-MESSAGE(restore_request, NO_FIELDS)
-#define RESTORE_REPLY(F) F(TEXT, stamp) F(TEXTS, covered)
+/* The worker sends a change stream from the capture `base`. No process may be alive. The guest
+ * refuses unless its files are exactly that capture, or if that is EMPTY_CAPTURE, no job has run. */
+#define RESTORE_REQUEST(F)                                                                         \
+    F(TEXT, base)                                                                                  \
+    F(TEXT, capture)  /* the name of the result */                                                 \
+    F(BOOL, is_preloaded) /* the backend has put the files there, and the stream is empty */
+MESSAGE(restore_request, RESTORE_REQUEST)
+#define RESTORE_REPLY(F) F(TEXTS, covered) /* paths that a mount hides, and that were set aside */
 MESSAGE(restore_reply, RESTORE_REPLY)
 /* clang-format on */

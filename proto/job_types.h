@@ -39,6 +39,7 @@ extern const char *const job_write_modes[];
 #define F_OPTIONAL(F, name) F(INTEGER, name, .fallback = -1) /* for which 0 is a value */
 #define F_TURN(F) F(WORD, turn, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS)
 #define F_PAGE(F) F(TEXT, cursor, .max = 4000) F(INTEGER, limit, .min = 1)
+#define F_SNAPSHOT(F, name) F(TEXT, name, .flags = FIELD_REQUIRED, .min = 1, .max = 256)
 #define F_FILE(F, path_needs) F_OP(F) F_PATH(F, path, path_needs) F(SECONDS, timeout_sec)
 #define F_SEARCH(F) F_FILE(F, 0) F_PATH(F, pattern, FIELD_REQUIRED) F(INTEGER, offset, .min = 1)
 #define F_PROCESS(F) F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED)
@@ -113,7 +114,17 @@ extern const char *const job_write_modes[];
     JOB(session_status, "session", "status", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))                 \
     JOB(session_checkpoint, "session", "checkpoint", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))         \
     JOB(session_hibernate, "session", "hibernate", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))      \
-    JOB(session_close, "session", "close", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))
+    JOB(session_close, "session", "close", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))      \
+    JOB(snapshot_save, "snapshot", "save", JOB_TASK, JOB_NEEDS_SESSION,                            \
+        F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED) F(BOOL, replace))                           \
+    JOB(snapshot_restore, "snapshot", "restore", JOB_EXCLUSIVE, JOB_NEEDS_SESSION,                 \
+        F_OP(F) F_SNAPSHOT(F, snapshot))                                                           \
+    JOB(snapshot_list, "snapshot", "list", JOB_TASK, JOB_READ_ONLY, F_OP(F) F_PAGE(F))             \
+    JOB(snapshot_diff, "snapshot", "diff", JOB_TASK, JOB_READ_ONLY,                                \
+        F_OP(F) F_SNAPSHOT(F, from) F_SNAPSHOT(F, to) F(TEXT, cursor, .max = 16384)                \
+        F(INTEGER, limit, .min = 1))                                                               \
+    JOB(snapshot_delete, "snapshot", "delete", JOB_TASK, 0, F_OP(F) F_SNAPSHOT(F, snapshot))       \
+    JOB(snapshot_purge, "snapshot", "purge", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))
 
 /* Redis answers a cancel at admission, so no worker gets one. */
 #define JOB_TYPES(JOB, F)                                                                          \

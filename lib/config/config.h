@@ -108,7 +108,11 @@
     X(INT, warm, "0", 0, 10000, "")                                                                \
     X(SECONDS, idle_sec, "300", 0, 31536000, "")                                                   \
     X(SECONDS, max_background_sec, "86400", 0, 31536000, "")                                       \
-    X(SECONDS, checkpoint_sec, "60", 0, 31536000, "")                                              \
+    X(BOOL, durable, "true", 0, 0, "")                                                             \
+    X(SECONDS, save_sec, "30", 0.001, 86400, "")                                                   \
+    X(SECONDS, checkpoint_sec, "10", 0, 31536000, "")                                              \
+    X(SECONDS, history_sec, "86400", 0, 3153600000, "")                                            \
+    X(INT, history_mb, "4096", 0, 1e9, "")                                                         \
     X(SECONDS, retain_sec, "604800", 1, 3153600000, "")                                            \
     X(TEXT, pull, "missing", 0, 0, "docker, kubernetes")                                           \
     X(TEXT, docker_host, NULL, 0, 0, "docker")                                                     \

@@ -94,6 +94,10 @@ bool store_load(struct store *store, const char *key, struct buf *out,
 bool store_swap(struct store *store, const char *key, struct bytes data,
                 const struct store_version *version, struct error *err);
 
+/* Stores an object atomically and durably unless the key exists, which is CONFLICT. An object with
+ * the very same bytes counts as stored, so a call whose outcome is unknown can be repeated. */
+bool store_create(struct store *store, const char *key, struct bytes data, struct error *err);
+
 /* Removes a document, on the same condition. */
 bool store_discard(struct store *store, const char *key, const struct store_version *version,
                    struct error *err);

@@ -26,6 +26,7 @@
     X(SKILL_EXISTS, "skill_exists", "rejected", false)                                             \
     X(SKILL_NOT_FOUND, "skill_not_found", "rejected", false)                                       \
     X(SKILL_NOT_ACTIVE, "skill_not_active", "rejected", false)                                     \
+    X(SNAPSHOT_EXISTS, "snapshot_exists", "rejected", false)                                       \
     X(URL_NOT_ALLOWED, "url_not_allowed", "rejected", false)                                       \
     X(NO_WORKER, "no_worker", "failed", true)                                                      \
     X(SANDBOX_FAILED, "sandbox_failed", "failed", true)                                            \

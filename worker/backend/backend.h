@@ -38,9 +38,16 @@ struct backend_instance {
     atomic_bool needs_full_check; /* a create or a list has failed since the last check */
 };
 
+/* The files that a new sandbox is going to be given. All zeros for none. */
+struct sandbox_files {
+    int64_t disk_bytes; /* they must fit, even where that is over workspace_mb */
+    int64_t entries;
+};
+
 struct sandbox_spec {
     const char *name;   /* "bf-" and hex digits; never used before */
     const char *tenant; /* NULL for the warm pool, whose profiles do not use {tenant} */
+    struct sandbox_files files;
 
     /* Polled during long waits. Fails once the creation has been cancelled. May be NULL. */
     bool (*may_continue)(const void *arg, struct error *err);

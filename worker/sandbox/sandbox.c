@@ -161,7 +161,11 @@ bool sandbox_attach(struct sandbox *sandbox, const struct sandbox_owner *owner, 
 bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, struct error *err)
 {
     struct backend_instance *instance = sandbox->instance;
-    struct sandbox_spec order = {sandbox->name, owner->tenant, owner->may_continue, owner->arg};
+    struct sandbox_spec order = {.name = sandbox->name,
+                                 .tenant = owner->tenant,
+                                 .files = sandbox->files,
+                                 .may_continue = owner->may_continue,
+                                 .arg = owner->arg};
     struct exit_info exit_info = {0};
     if (instance->backend->create(instance, &order, err)) {
         CRASH_POINT("created");

@@ -28,9 +28,9 @@ struct sandbox {
     struct digest signature;
     int64_t revision;
 
-    bool is_pristine;         /* it holds only what the worker put there */
+    struct sandbox_files files; /* for sandbox_start */
+    bool is_pristine;           /* it holds only what the worker put there */
     atomic_bool had_oom_kill; /* of a command; the runtime then reports it for the whole sandbox */
-    char stamp[64];           /* of its workspace at the latest checkpoint, if that is known */
 };
 
 struct sandbox_owner {

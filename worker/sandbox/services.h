@@ -16,6 +16,7 @@ struct services {
     struct pool *pool;
     struct redis *redis;
     struct store *store;
+    struct piece_cache *piece_cache;
     struct instances instances;
     struct dialer dialer;
 

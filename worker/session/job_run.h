@@ -132,5 +132,13 @@ void session_schedule_expiry(struct session *session);
 bool session_checkpoint(struct session *session, struct error *err);
 bool session_hibernate(struct session *session, struct error *err);
 
+/* These block, and set `saved` and `snapshot` in the job's outcome. The first saves the session and
+ * names that state. The second gives it the files and skills of a snapshot, and ends its processes.
+ * The third erases its history but for the present state. */
+bool session_name_snapshot(struct session *session, const char *name, bool replace,
+                           struct error *err);
+bool session_restore(struct session *session, const char *id_or_name, struct error *err);
+bool session_purge(struct session *session, struct error *err);
+
 /* Blocks. Destroys the sandbox, and deletes all of the session but its ledger. */
 bool session_close(struct session *session, struct error *err);

@@ -62,8 +62,6 @@ static bool try_save(struct session *session, bool is_final, struct error *err)
         remove_unless_recorded(session, checkpoint);
     if (!is_saved)
         return false;
-    snprintf(session->sandbox->stamp, sizeof session->sandbox->stamp, "%s",
-             checkpoint_read(checkpoint).stamp);
     session->unsaved_ms = has_processes ? clock_ms() : 0;
     return true;
 }

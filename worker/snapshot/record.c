@@ -24,6 +24,11 @@ char *record_checkpoint_key(const char *session, const json_object *checkpoint)
     return session_object_key(BLOB_DIR_CHECKPOINTS, session, suffix);
 }
 
+uint64_t record_log(const struct session_record *record)
+{
+    return record->log ? strtoull(record->log, NULL, 16) : 0;
+}
+
 json_object *record_read(struct store *store, const char *key, struct store_version *version,
                          struct error *err)
 {
@@ -33,7 +38,7 @@ json_object *record_read(struct store *store, const char *key, struct store_vers
     AUTO_JS json_object *record =
         *version->text ? js_parse(buf_bytes(&text)) : json_object_new_object();
     int64_t format = session_record_read(record).format;
-    if (!*version->text || format == RECORD_FORMAT)
+    if (!*version->text || (format >= 1 && format <= RECORD_FORMAT))
         return STEAL(record);
     if (format > RECORD_FORMAT)
         error_set(err, ERROR_STORE_FAILED,

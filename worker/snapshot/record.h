@@ -5,7 +5,7 @@
 #include "lib/store/store.h"
 #include "lib/util/message.h"
 
-#define RECORD_FORMAT 1
+#define RECORD_FORMAT 2
 #define BLOB_DIR_SESSIONS "sessions"
 #define BLOB_DIR_CHECKPOINTS "checkpoints"
 #define CHECKPOINT_TOKEN_DIGITS 16
@@ -13,7 +13,10 @@
 /* clang-format off */
 #define SESSION_RECORD(F)                                                                          \
     F(INTEGER, format) F(TEXT, session) F(INTEGER, fence) F(INTEGER, revision)                     \
-    F(INTEGER, expires_ms) F(ANY, fields) F(OBJECTS, ledger) F(ANY, checkpoint)
+    F(INTEGER, expires_ms) F(ANY, fields) F(OBJECTS, ledger)                                       \
+    F(TEXT, log)        /* 16 hex digits; absent until its first save, and after `close` */        \
+    F(INTEGER, log_seq) /* an entry that exists, or 0; `ledger` has the jobs up to it */           \
+    F(ANY, checkpoint)  /* of format 1, until the log has its files */
 MESSAGE(session_record, SESSION_RECORD)
 
 #define CHECKPOINT(F)                                                                              \
@@ -26,6 +29,9 @@ MESSAGE(checkpoint, CHECKPOINT)
  * the session's name, and TENANT/checkpoints/HEX-TOKEN.tar.zst. The caller frees them. */
 char *record_key(const char *session);
 char *record_checkpoint_key(const char *session, const json_object *checkpoint);
+
+/* The session's log, or 0. */
+uint64_t record_log(const struct session_record *record);
 
 /* Blocks. Returns a new object, which is empty if there is no such record. */
 json_object *record_read(struct store *store, const char *key, struct store_version *version,
