@@ -20,3 +20,11 @@ bool path_is_skill_doc(const char *name)
 {
     return strcasecmp(name, "SKILL.md") == 0;
 }
+
+char *path_set_aside(const char *path)
+{
+    const char *workspace = &WORKSPACE[1];
+    const char *rest = path_below(path, workspace);
+    return mem_printf("%s/" DISPLACED_DIR "/covered%c%s", workspace, rest ? '/' : '-',
+                      rest ? rest : path);
+}

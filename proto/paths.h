@@ -18,6 +18,10 @@
 
 #define SKILLS_ROOT WORKSPACE "/" SKILLS_DIR
 
+/* Where a restore puts what a mount hides: "workspace/a" below DISPLACED_DIR "/covered", and
+ * "tmp/a" below DISPLACED_DIR "/covered-tmp". Both paths are relative to the sandbox's "/". */
+char *path_set_aside(const char *path);
+
 /* Names that tools and archivers generate, which are excluded from skills. Caches are safe to
  * delete; `.git` and `.venv` are also excluded, but may hold a user's work. */
 bool path_is_cache(const char *name);

@@ -20,8 +20,8 @@ struct restore_target {
                       const struct restore_chunk *chunks, size_t count);
     void *arg;
 
-    /* An array that gets the paths that a mount hides. What the stream has there is put below
-     * DISPLACED_DIR "/covered", so the files then differ from those that the worker has sent. */
+    /* An array that gets the stream's paths that a mount hides. What the stream has there is put at
+     * path_set_aside, so the files then differ from those that the worker has sent. */
     json_object *covered;
 };
 

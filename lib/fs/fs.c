@@ -174,22 +174,37 @@ static const char *next_name(DIR *listing)
     return NULL;
 }
 
+enum removal { REMOVED, NOT_EMPTY, REFUSED };
+
+/* A mount is REFUSED, with EBUSY, whatever it holds. */
+static enum removal remove_if_empty(int dir, const char *name)
+{
+    if (unlinkat(dir, name, 0) == 0 ||
+        (errno == EISDIR && unlinkat(dir, name, AT_REMOVEDIR) == 0) || errno == ENOENT)
+        return REMOVED;
+    return errno == ENOTEMPTY || errno == EEXIST ? NOT_EMPTY : REFUSED;
+}
+
 /* One pass of emptying `dir`. A directory at MAX_DEPTH is moved up to `top` for a later pass, which
- * bounds the stack and the open descriptors. Returns whether any was moved. */
-static bool remove_children(int top, int dir, int depth)
+ * bounds the stack and the open descriptors. Returns whether any was moved. Sets *cause to the
+ * errno of an entry that must stay. */
+static bool remove_children(int top, int dir, int depth, int *cause)
 {
     enum { MAX_DEPTH = 48 };
     bool moved_up = false;
     DIR *listing = open_listing(dir);
     for (const char *name; listing && (name = next_name(listing));) {
-        if (unlinkat(dir, name, 0) == 0)
+        enum removal removal = remove_if_empty(dir, name);
+        if (removal == REMOVED)
             continue;
-        AUTO_FD int child = open_with_chmod(dir, name);
+        AUTO_FD int child = removal == NOT_EMPTY ? open_with_chmod(dir, name) : -1;
         char new_name[17];
-        if (child >= 0 && depth == MAX_DEPTH) {
+        if (child < 0) {
+            *cause = errno;
+        } else if (depth == MAX_DEPTH) {
             moved_up |= renameat(dir, name, top, token_make(new_name, sizeof new_name)) == 0;
-        } else if (child >= 0) {
-            moved_up |= remove_children(top, child, depth + 1);
+        } else {
+            moved_up |= remove_children(top, child, depth + 1, cause);
             unlinkat(dir, name, AT_REMOVEDIR);
         }
     }
@@ -201,17 +216,18 @@ static bool remove_children(int top, int dir, int depth)
 bool fs_remove(int dir, const char *name, struct error *err)
 {
     enum { MAX_RACES = 5, MAX_PASSES = 1000000 };
-    if (unlinkat(dir, name, 0) == 0 || errno == ENOENT)
-        return true;
-    AUTO_FD int top = open_with_chmod(dir, name);
-    for (int races = 0, passes = 0; top >= 0 && races < MAX_RACES && passes < MAX_PASSES;
-         passes++) {
-        if (!remove_children(top, top, 0))
+    enum removal removal = remove_if_empty(dir, name);
+    AUTO_FD int top = removal == NOT_EMPTY ? open_with_chmod(dir, name) : -1;
+    int cause = 0;
+    for (int races = 0, passes = 0;
+         top >= 0 && removal == NOT_EMPTY && races < MAX_RACES && passes < MAX_PASSES; passes++) {
+        if (!remove_children(top, top, 0, &cause))
             races++;
-        if (unlinkat(dir, name, AT_REMOVEDIR) == 0 || errno == ENOENT)
-            return true;
+        removal = remove_if_empty(dir, name);
     }
-    return error_system(err, "removing %s", name);
+    if (removal == NOT_EMPTY && cause)
+        errno = cause;
+    return removal == REMOVED || error_system(err, "removing %s", name);
 }
 
 bool fs_rename(int from_dir, const char *from, int to_dir, const char *to, struct error *err)

@@ -40,7 +40,8 @@ bool fs_exists(int dir, const char *name);
 bool fs_is_same(int fd, const char *path);  /* the same inode; false if a stat fails */
 bool fs_is_file(int dir, const char *path); /* or a link to one */
 
-/* Removes a file or a tree, whatever its depth and modes. A missing one counts as removed. */
+/* Removes a file or a tree, whatever its depth and modes. A missing one counts as removed. It never
+ * enters a mount: that stays with its parents, and err->number is EBUSY. */
 bool fs_remove(int dir, const char *name, struct error *err);
 
 /* Renames, and retries for about a second on EPERM, EACCES or EBUSY, which virus scanners and
