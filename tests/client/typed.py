@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import assert_type
 
 from boxfleet import AsyncFleet, Asyncio, Fleet, Session, ToolResult, Turn
-from boxfleet.results import Chunk, ExecResult
+from boxfleet.results import Chunk, Difference, ExecResult, Restoration, Snapshot
 
 
 def blocking(fleet: Fleet) -> None:
@@ -17,6 +17,12 @@ def blocking(fleet: Fleet) -> None:
     assert_type(session.files.read_bytes("a", parallel=True), bytes)
     assert_type(session.start("p", "true", parallel=True).name, str)
     assert_type(session.tools().call_all([("exec", "{}"), ("read", {}, "id")]), list[ToolResult])
+    step = session.exec("true")
+    assert_type(step.snapshot, str | None)
+    assert_type(session.fork(snapshot=step), Session)
+    assert_type(session.restore(session.history(limit=2)[1]), Restoration)
+    assert_type(fleet.snapshots.diff("base", step), list[Difference])
+    session.restore(step.snapshot)  # type: ignore[arg-type]
     session.exec("true", parallel="yes")  # type: ignore[arg-type]
     session.exec("true", timeout=5)  # type: ignore[call-arg]
 
@@ -27,6 +33,9 @@ async def awaited(fleet: AsyncFleet) -> None:
     assert_type(await session.exec("true", parallel=True), ExecResult)
     assert_type(await session.files.read_bytes("a", parallel=True), bytes)
     assert_type(await session.tools().call_all([("exec", "{}")]), list[ToolResult])
+    assert_type(await session.fork("copy"), Session[Asyncio])
+    assert_type(await session.undo(), Restoration)
+    assert_type(await fleet.snapshots.all(), list[Snapshot])
     turn = assert_type(await session.turn(), Turn[Asyncio])
     assert_type(await (await turn.collect()).save("out"), list[Path])
     async for chunk in session.stream("true"):

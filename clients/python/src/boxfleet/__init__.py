@@ -8,6 +8,7 @@ from ._modes import Asyncio
 from ._process import Process
 from ._session import Session
 from ._skills import Catalog
+from ._snapshots import Snapshots
 from ._sources import Attachment, Blob, Url
 from ._tools import ToolResult, Tools
 from ._turn import Collected, Turn
@@ -27,6 +28,7 @@ __all__ = [
     "Fleet",
     "Process",
     "Session",
+    "Snapshots",
     "Stream",
     "Tenant",
     "ToolResult",

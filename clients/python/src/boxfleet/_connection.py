@@ -7,7 +7,7 @@ import posixpath
 import threading
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -168,6 +168,15 @@ class Scope(Generic[M]):
     async def run(self, kind: type[R], type: str, /, **fields: Any) -> R:
         with await self.calling({"type": type, **fields}) as call:
             return checked(kind, await self.mode.wait(call.result))
+
+    async def pages(self, type: str, /, **fields: Any) -> AsyncGenerator[Json, None]:
+        """Runs a job again for as long as its result has a `next_cursor`."""
+        cursor = None
+        while True:
+            page = (await self.run(Result, type, cursor=cursor, **fields)).raw
+            yield page
+            if not (cursor := page.get("next_cursor")):
+                return
 
     async def tenant(self) -> str:
         """The tenant's name, which only the fleet knows if the jobs name none."""

@@ -10,16 +10,18 @@ from ._modes import Asyncio, Blocking, M, operation, run_blocking
 from ._session import Session
 from ._settings import Settings, kafka_properties, variables
 from ._skills import Catalog, RegisterOptions
+from ._snapshots import Snapshots
 from ._sources import LocalPath, Source, Uploader
 from .results import Registration, Result
 
 
 class Tenant(Scoped[M]):
-    """One tenant's sessions and skills."""
+    """One tenant's sessions, skills and snapshots."""
 
     def __init__(self, scope: Scope[M]) -> None:
         super().__init__(scope)
         self.skills = Catalog(scope)
+        self.snapshots = Snapshots(scope)
 
     def session(
         self, name: str, *, profile: str | None = None, visible: Iterable[str] | None = None

@@ -27,6 +27,7 @@ class Access(enum.Enum):
     OUTPUT_UNTIL = enum.auto()  # waits for a process to be ready, which later commands rely on
     STOP = enum.auto()
     EXPORT = enum.auto()  # takes what earlier calls have produced out of the sandbox
+    RESTORE = enum.auto()  # waits as an export does, and every later call waits for it
     # These two are ordered among the changes to one file, apart from the calls above.
     CHANGE = enum.auto()
     CHANGE_IN_PIECES = enum.auto()
@@ -62,6 +63,8 @@ class Slot:
     """Whether a cancel job ended the call, as opposed to its own caller."""
 
     def depends_on(self, earlier: "Slot") -> bool:
+        if Access.RESTORE in (earlier.access, self.access):
+            return earlier.access is not Access.OUTPUT
         if earlier.process == self.process and {earlier.access, self.access} <= _ON_PROCESS:
             return True
         return earlier.access in WAITS_FOR[self.access]

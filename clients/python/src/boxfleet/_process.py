@@ -23,9 +23,13 @@ class StartOptions(LaunchOptions, total=False):
 class Process(Scoped[M]):
     """A process, and one reader's cursor in its output. Its calls bypass the session's queue."""
 
-    def __init__(self, scope: Scope[M], name: str, cursor: str | None) -> None:
+    def __init__(
+        self, scope: Scope[M], name: str, cursor: str | None, result: Result | None = None
+    ) -> None:
         super().__init__(scope)
         self.name, self.cursor = name, cursor
+        self.result = result
+        """That of the job that started it, if this object came from `Session.start`."""
 
     def __repr__(self) -> str:
         return f"Process({self.name!r})"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, Unpack
 
+from ._call import local_rejection
 from ._connection import Scope, Scoped, as_list
 from ._exec import Command, ExecOptions, Stream, exec_job, exec_result, launch_fields
 from ._files import Files
@@ -11,6 +12,7 @@ from ._modes import M, operation
 from ._ordering import Access
 from ._process import Process, StartOptions
 from ._skills import Catalog, RegisterOptions
+from ._snapshots import SnapshotRef, find_previous, id_or_name, list_snapshots, save_present
 from ._sources import Attachment, LocalPath, Url
 from ._tools import Tools
 from ._turn import Turn, begin_turn
@@ -21,9 +23,11 @@ from .results import (
     ExecResult,
     ProcessInfo,
     Registration,
+    Restoration,
     Result,
     SessionStatus,
     Skill,
+    Snapshot,
 )
 
 
@@ -59,8 +63,8 @@ class Session(Scoped[M]):
     ) -> Process[M]:
         """Starts a program that runs on beside the session's jobs."""
         fields = launch_fields(command, options)
-        await self._scope.run(Result, "process", op="start", name=name, **fields)
-        return self.process(name)
+        result = await self._scope.run(Result, "process", op="start", name=name, **fields)
+        return Process(self._scope, name, None, result)
 
     def process(self, name: str, *, cursor: str | None = None) -> Process[M]:
         """A process that was started before, to be read from `cursor` or from its start."""
@@ -141,17 +145,68 @@ class Session(Scoped[M]):
 
     @operation
     async def checkpoint(self) -> Checkpoint:
-        """Saves the workspace now."""
+        """Saves the files now. The result's `snapshot` is the present state."""
         return await self._scope.run(Checkpoint, "session", op="checkpoint")
 
     @operation
+    async def save(self, name: str, *, replace: bool = False) -> Result:
+        """Names the present state, which then lasts until `snapshots.delete` removes the name."""
+        with self._scope.ordered(Access.EXPORT) as slot:
+            await slot.wait(self._mode)
+            return await self._scope.run(Result, "snapshot", op="save", name=name, replace=replace)
+
+    @operation
+    async def restore(self, snapshot: SnapshotRef) -> Restoration:
+        """Ends the session's processes, and gives it that snapshot's files and active skills."""
+        target = id_or_name(snapshot)
+        with self._scope.ordered(Access.RESTORE) as slot:
+            await slot.wait(self._mode)
+            return await self._scope.run(Restoration, "snapshot", op="restore", snapshot=target)
+
+    @operation
+    async def undo(self) -> Restoration:
+        """Restores the state before the last change to the files, which may be an earlier undo."""
+        with self._scope.ordered(Access.RESTORE) as slot:
+            await slot.wait(self._mode)
+            target = await find_previous(self._scope)
+            return await self._scope.run(Restoration, "snapshot", op="restore", snapshot=target)
+
+    @operation
+    async def fork(
+        self, name: str | None = None, *, snapshot: SnapshotRef | None = None
+    ) -> "Session[M]":
+        """A new session with this one's present files and active skills, or those of `snapshot`."""
+        if snapshot is None:
+            with self._scope.ordered(Access.EXPORT) as slot:
+                await slot.wait(self._mode)
+                snapshot = await save_present(self._scope)
+        scope = self._scope.narrowed(session=name or f"fork-{os.urandom(8).hex()}")
+        if name and await list_snapshots(scope, limit=1):
+            message = f"the session {name!r} has files: delete it, or use its restore()"
+            raise local_rejection("invalid_job", message)
+        await scope.run(Result, "snapshot", op="restore", snapshot=id_or_name(snapshot))
+        return Session(scope)
+
+    @operation
+    async def history(self, *, limit: int | None = None) -> list[Snapshot]:
+        """The session's snapshots that can still be restored, newest first."""
+        return await list_snapshots(self._scope, limit)
+
+    @operation
+    async def purge_history(self) -> Result:
+        """Erases the history but for the present state. Named snapshots and forks stay."""
+        with self._scope.ordered(Access.EXPORT) as slot:
+            await slot.wait(self._mode)
+            return await self._scope.run(Result, "snapshot", op="purge")
+
+    @operation
     async def hibernate(self) -> Checkpoint:
-        """Ends every process, saves the workspace, and frees the sandbox until the next job."""
+        """Ends every process, saves the files, and frees the sandbox until the next job."""
         return await self._scope.run(Checkpoint, "session", op="hibernate")
 
     @operation
     async def delete(self) -> None:
-        """Deletes the sandbox, the workspace and its checkpoint."""
+        """Deletes the sandbox, the files and their history. Named snapshots and forks stay."""
         await self._scope.run(Result, "session", op="close")
 
     @operation

@@ -25,14 +25,7 @@ class Catalog(Scoped[M]):
     """Seen from a session, it has only the `visible` skills, and says which are active."""
 
     async def _pages(self, op: str, **fields: Any) -> Sequence[Json]:
-        pages: list[Json] = []
-        cursor = None
-        while cursor or not pages:
-            pages.append(
-                (await self._scope.run(Result, "skill", op=op, cursor=cursor, **fields)).raw
-            )
-            cursor = pages[-1].get("next_cursor")
-        return pages
+        return [page async for page in self._scope.pages("skill", op=op, **fields)]
 
     @operation
     async def all(self) -> list[Skill]:

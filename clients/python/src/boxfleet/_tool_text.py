@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterator
 from ._records import Json
 
 WORKSPACE_LOSSES = {
-    "rolled_back": "the sandbox was lost, and the latest changes to /workspace with it",
-    "reset": "the sandbox was lost, and all files in /workspace with it",
+    "rolled_back": (
+        "the sandbox was lost, and its files are back as they were last saved: the latest changes "
+        "of an unfinished command or a background process may be missing"
+    ),
+    "reset": "the sandbox was lost, and all files in /workspace and /tmp with it",
 }
 
 

@@ -50,7 +50,7 @@ FILE_TEXT_ARGUMENTS = {"content", "old", "new"}
 NUMBER_ARGUMENTS = {"offset", "limit", "byte_offset", "timeout_sec", "wait_sec"}
 
 SANDBOX_PROMPT = (
-    "You have a Linux sandbox. Its directory /workspace lasts for the whole conversation."
+    "You have a Linux sandbox. Files in /workspace and /tmp last for the whole conversation."
 )
 NOT_RUN = "Error: this call was not run, as an earlier call that it waited for was cancelled"
 

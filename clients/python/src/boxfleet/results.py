@@ -14,6 +14,8 @@ class Result(Record):
     warnings: tuple[str, ...] = ()
     replayed: bool = False
     sandbox_state: str | None = None
+    saved: bool = False
+    snapshot: str | None = None
     processes_lost: tuple[str, ...] = ()
     deactivated: tuple[str, ...] = ()
 
@@ -219,3 +221,27 @@ class SessionStatus(Record):
 class Checkpoint(Result):
     checkpoint_at: str | None = None
     checkpoint_bytes: int | None = None
+
+
+class Restoration(Result):
+    """Restoring `previous_snapshot` takes it back."""
+
+    previous_snapshot: str | None = None
+
+
+class Snapshot(Record):
+    """A state in a session's history, or one that has a `name`."""
+
+    id: str = ""
+    at: str = ""
+    session: str = ""
+    job: str | None = None
+    name: str | None = None
+    entries: int = 0
+    bytes: int = 0
+
+
+class Difference(Record):
+    path: str = ""
+    change: Literal["added", "changed", "removed"] = "changed"
+    size: int = 0
