@@ -10,7 +10,7 @@ import boxfleet
 import pytest
 from boxfleet import errors
 
-from client.support import env_of, python, run
+from client.support import connect, env_of, python, run
 from harness.dev import dev
 from harness.util import ROOT, suspend, wait_for
 
@@ -69,6 +69,35 @@ def test_the_references_repl_runs_as_written(session, capsys):
     [example] = re.findall(r"```python\n(repl = .*?)```", REFERENCE, re.S)
     exec(example, {"session": session})
     assert capsys.readouterr().out == "42\n"
+
+
+def test_the_readmes_fork_and_undo_run_as_written(session, capsys):
+    [example] = re.findall(r"```python\n(s\.exec.*?)```", (ROOT / "README.md").read_text(), re.S)
+    exec(example, {"s": session})
+    assert capsys.readouterr().out == "good\n\n"
+
+
+def test_the_references_snapshots_run_as_written(tenant, session, capsys):
+    [example] = re.findall(r"```python\n(before = .*?)```", REFERENCE, re.S)
+    exec(example, {"fleet": tenant, "session": session})
+    assert capsys.readouterr().out == "changed /workspace/n\nTrue\n"
+
+
+def test_fifty_attempts_keep_the_best_and_leave_nothing(new_fleet, tmp_path):
+    fleet = new_fleet(workers=1)
+    example = ROOT / "examples/attempts/attempts.py"
+    printed = run(sys.executable, example, cwd=tmp_path, env=env_of(fleet)).splitlines()
+    assert printed == [
+        "the best of 50 attempts is 17, with an error of 0",
+        "added /workspace/model.txt",
+        "y = 17 * x",
+    ]
+    wait_for(lambda: not fleet.guests(), "the sandboxes to end")
+    with connect(fleet) as client:
+        names = [key.removeprefix("default:") for key in fleet.redis.zrange("bf:sessions", 0, -1)]
+        assert len(names) == 51
+        assert not any(client.session(name).history() for name in names)
+        assert client.snapshots.all() == []
 
 
 def test_the_built_in_broker_needs_no_reply_topic_and_takes_only_small_jobs(home, monkeypatch):
