@@ -25,6 +25,8 @@
     F(ANY, post_commit) /* a request that the guest has yet to get */                              \
     /* The session's history; see history.h. None of the last four ever decreases. */             \
     F(INTEGER, previous)            /* the seq of the snapshot before it, or 0 */                  \
+    F(INTEGER, previous_ended_ms)   /* when that one stopped being the last */                     \
+    F(INTEGER, previous_retired_bytes) /* that one's `retired_bytes` */                            \
     F(INTEGER, previous_expires_ms) /* when that one leaves the history */                         \
     F(INTEGER, floor)               /* earlier entries have been purged */                         \
     F(INTEGER, retired_bytes)       /* what the log's trees have stopped referring to, in all */   \
