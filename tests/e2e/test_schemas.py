@@ -52,6 +52,12 @@ WHOLE_JOBS = [
     {"type": "skill", "op": "read", "skill": "k", "path": "p", "encoding": "text"}
     | {"byte_offset": 0, "max_bytes": 1},
     {"type": "skill", "op": "delete", "skill": "k", "if_digest": DIGEST},
+    S | {"type": "snapshot", "op": "save", "name": "n", "replace": True},
+    S | {"type": "snapshot", "op": "restore", "snapshot": "n"},
+    {"type": "snapshot", "op": "list", "cursor": "c", "limit": 1},
+    {"type": "snapshot", "op": "diff", "from": "a", "to": "b", "cursor": "c", "limit": 1},
+    {"type": "snapshot", "op": "delete", "snapshot": "n"},
+    S | {"type": "snapshot", "op": "purge"},
 ]
 
 # Each of these is tried in each field.
