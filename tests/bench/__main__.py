@@ -23,6 +23,7 @@ from bench import (
     parallel,
     peers,
     sessions,
+    snapshots,
     transfers,
 )
 from bench.figures import VERSION, amount, is_missed, read_run, target
@@ -53,6 +54,7 @@ SUITES = {
     **backends.SUITES,
     "large": transfers.large,
     "against": builds.against,
+    **snapshots.SUITES,  # last, as the fleet that they share runs until the end
 }
 ONLY_ON_REQUEST = ("large", "against")
 
@@ -66,7 +68,8 @@ def parse_arguments():
     parser.add_argument(
         "suites",
         nargs="*",
-        help=f"of {', '.join(SUITES)}; default: all but {' and '.join(ONLY_ON_REQUEST)}",
+        help=f"of {', '.join(SUITES)}; default: all but {' and '.join(ONLY_ON_REQUEST)}. "
+        "snapshots stands for every snapshots-*",
     )
     parser.add_argument(
         "--against",
@@ -83,6 +86,8 @@ def parse_arguments():
         "or with --short build/bench-short.json",
     )
     args = parser.parse_args()
+    if "snapshots" in args.suites:
+        args.suites = [*(name for name in args.suites if name != "snapshots"), *snapshots.SUITES]
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
     if args.against:
@@ -93,7 +98,8 @@ def parse_arguments():
             args.suites.append("against")
     elif "against" in args.suites:
         parser.error("the suite against needs --against BUILD_DIR")
-    args.suites = args.suites or [name for name in SUITES if name not in ONLY_ON_REQUEST]
+    chosen = args.suites or SUITES.keys() - ONLY_ON_REQUEST
+    args.suites = [name for name in SUITES if name in chosen]
     args.json = args.json or BUILD / ("bench-short.json" if args.short else "bench.json")
     try:
         args.earlier = read_run(args.json)["suites"] if args.json.exists() else {}
@@ -121,18 +127,18 @@ def show(row, short):
     sys.stdout.flush()
 
 
-def measure(name, brokers, short, other_build):
+def measure(name, run):
     """Returns the suite's record, with the rows that it completed, and whether it failed."""
     rows, trouble, failed, began = [], "", False, time.monotonic()
-    suite = {"commit": machine.commit(), "date": str(datetime.date.today()), "short": short}
+    suite = {"commit": machine.commit(), "date": str(datetime.date.today()), "short": run.short}
     print(name, flush=True)
     with public_folder() as folder:
         suite["hardware"] = machine.hardware(folder)
         try:
-            with Rig(brokers, folder, short, other_build) as rig:
+            with Rig(run.brokers, folder, run.short, run.other_build, parent=run) as rig:
                 for row in SUITES[name](rig):
                     rows.append(row)
-                    show(row, short)
+                    show(row, run.short)
         except pytest.skip.Exception as obstacle:
             trouble = f"not run: {obstacle}"
         except Exception as error:
@@ -162,8 +168,9 @@ def run_suites(args):
             brokers = kafka.brokers
         with Rig(brokers, scratch, args.short) as rig:
             warm_broker(rig)
+        run = stack.enter_context(Rig(brokers, scratch, args.short, args.against))
         for name in args.suites:
-            args.earlier[name], failed = measure(name, brokers, args.short, args.against)
+            args.earlier[name], failed = measure(name, run)
             failures += [name] * failed
             save(args.json, args.earlier)
     print(f"The figures are in {args.json}")

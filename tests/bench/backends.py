@@ -205,7 +205,7 @@ class Run:
 def measure(backend, rig):
     tool = TOOLS[backend]
     site = rig.closing(SITES[backend](rig.room(), **tool.site_options))
-    # Checkpoints and hibernation would interleave with what is measured.
+    # The backends' own tools save nothing, and hibernation would interrupt what is measured.
     quiet = {"checkpoint_sec": 0, "idle_sec": 0}
     profiles = {"default": quiet, "pooled": quiet | {"warm": WARM_COUNT}}
     fleet = rig.fleet(site=site, workers=1, profiles=profiles)

@@ -53,7 +53,9 @@ def latency(rig):
     kinds = {"writing": {"type": "exec", "command": "echo x > file"}, "`true`": TRUE}
     jobs = {name: partial(trips, fleet.client, fields=job) for name, job in kinds.items()}
     both = warm_turns(rig, jobs, rounds=10)
-    yield row("A command that writes a file, relative to `true`", ratio(*both), "x", figures=both)
+    yield row(
+        "A command that writes a file, saved, relative to `true`", ratio(*both), "x", figures=both
+    )
 
 
 def under_load(rig, load, peak):

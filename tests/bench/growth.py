@@ -23,10 +23,8 @@ def available_kib():
 
 
 def idle_cost(rig, fleet, live):
-    """The checkpoints that would fall due in a minute are taken first."""
     worker, before = fleet.workers[0].pid, available_kib()
     took = live.each().seconds
-    live.each({"type": "session", "op": "checkpoint"})
     time.sleep(rig.size(6, 0.5))  # for fs helpers and idle threads to exit
     count, inside = live.sessions, descendants(worker)
     assert len(fleet.guests()) == count and len(inside) >= count

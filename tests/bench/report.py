@@ -7,12 +7,13 @@ from pathlib import Path
 from bench import chart
 from bench.figures import Row, Run, Suite, amount, number, read_run
 
-# A suite that is not here has a table of its own.
+# A suite is listed by its name up to a hyphen. One that is not here has a table of its own.
 TABLES = {
     "Commands": ["latency", "throughput", "first", "files", "client"],
     "Parallel jobs": ["parallel"],
     "Peers": ["swerex", "langbot"],
     "Transfers and moves": ["skill", "attachment", "takeover", "hibernation", "large"],
+    "Snapshots": ["snapshots"],
     "Density and growth": ["density", "backlog"],
     "Costs": ["costs", "scaling", "memory"],
     "Against another build": ["against"],
@@ -90,10 +91,14 @@ def keyed_rows(run: Run) -> dict[str, Row]:
 def markdown(run: Run) -> Iterator[str]:
     suites = run["suites"]
     yield from origins(suites)
+    families: dict[str, list[str]] = {}
+    for name in suites:
+        families.setdefault(name.partition("-")[0], []).append(name)
     placed = {name for names in TABLES.values() for name in names}
-    apart = {f"Backend: {name}": [name] for name in suites if name not in placed}
-    for title, names in (TABLES | apart).items():
-        if lines := [line for n in names if n in suites for line in lines_of(n, suites[n])]:
+    apart = {f"Backend: {name}": [name] for name in families if name not in placed}
+    for title, listed in (TABLES | apart).items():
+        names = [name for family in listed for name in families.get(family, [])]
+        if lines := [line for name in names for line in lines_of(name, suites[name])]:
             yield f"## {title}"
             yield table(["Workload", "Result", "Medians (range across rounds)"], lines)
     yield from sizing(keyed_rows(run))

@@ -12,6 +12,7 @@ from harness.fleet import Fleet
 from harness.util import PATIENCE, unique
 
 TRUE = {"type": "exec", "command": "true"}
+CHECKPOINT = {"type": "session", "op": "checkpoint"}
 HIBERNATE = {"type": "session", "op": "hibernate"}
 CLOSE = {"type": "session", "op": "close"}
 
@@ -19,10 +20,16 @@ CLOSE = {"type": "session", "op": "close"}
 class Rig(contextlib.ExitStack):
     """One suite's directory, and what is to be stopped when the suite ends."""
 
-    def __init__(self, brokers, folder, short, other_build=None):
+    def __init__(self, brokers, folder, short, other_build=None, parent=None):
         super().__init__()
         self.brokers, self.folder, self.short = brokers, folder, short
-        self.other_build = other_build
+        self.other_build, self.parent, self.made = other_build, parent, {}
+
+    def shared(self, kind):
+        """The run's one `kind(rig)`, which lasts from suite to suite."""
+        if kind not in self.parent.made:
+            self.parent.made[kind] = kind(self.parent)
+        return self.parent.made[kind]
 
     def size(self, full, short):
         return short if self.short else full
@@ -54,13 +61,13 @@ def timed_from_rest(action, *args, **options):
     return timed(action, *args, **options)
 
 
-def exchange(client, job, topic=None):
+def exchange(client, job, topic=None, patience=PATIENCE):
     """The ms from publishing a job to having the next record, and that record."""
     job = {"id": unique()} | job
     record = json.dumps(job)
     began = time.perf_counter()
     client.producer.produce(topic or client.jobs_topic, record, job["session"])
-    message = client.reader.consumer.poll(PATIENCE)
+    message = client.reader.consumer.poll(patience)
     took = (time.perf_counter() - began) * 1000
     client.producer.poll(0)
     assert message, f"no answer to {record}"

@@ -15,12 +15,12 @@ from harness.util import descendants, peak_mib, process_name
 MIB = 1 << 20
 LONG = 1800
 
-# A checkpoint of gigabytes would fall into some round or other.
+# The snapshot suites measure the saving of large files.
 UNSAVED = {"checkpoint_sec": 0}
 
 
 class Peaks(threading.Thread):
-    """Watches the peak resident memory of the workers, and of guests with their fs helpers."""
+    """Watches the peak resident memory of the workers, and of a guest with its fs helpers."""
 
     def __init__(self, rig, fleet):
         super().__init__(daemon=True)
@@ -31,22 +31,24 @@ class Peaks(threading.Thread):
 
     def run(self):
         while not self.done.wait(self.period):
-            for worker in self.fleet.workers:
-                with contextlib.suppress(OSError, IndexError):
-                    own = [
-                        p
-                        for p in descendants(worker.pid)
-                        if str(process_name(p)).startswith("boxfleet-")
-                    ]
-                    self.guest = max(self.guest, sum(map(peak_mib, own)))
+            self.sample()
+        self.sample()
 
-    def rows(self, work):
+    def sample(self):
+        with contextlib.suppress(OSError, IndexError):
+            for guest in self.fleet.guests().values():
+                own = [
+                    p for p in descendants(guest) if str(process_name(p)).startswith("boxfleet-")
+                ]
+                self.guest = max(self.guest, sum(map(peak_mib, [guest, *own])))
+
+    def rows(self, work, at_most=64):
         self.done.set()
         self.join()
         assert self.guest > 0
         worker = max(peak_mib(worker.pid) for worker in self.fleet.workers)
         for who, peak in (("worker", worker), ("guest", self.guest)):
-            yield row(f"{work}: the {who}'s peak memory", peak, "MiB", at_most=64)
+            yield row(f"{work}: the {who}'s peak memory", peak, "MiB", at_most=at_most)
 
 
 def make_skill(fleet, count):

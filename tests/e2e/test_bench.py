@@ -16,6 +16,9 @@ from bench.builds import fleet_of
 from bench.figures import figure, in_turns, is_missed, read_run, row, singles
 from bench.load import READ, Load
 from bench.rig import Rig, trips
+from bench.snapshots import trees
+from bench.snapshots.lab import Workspace
+from bench.snapshots.writes import longest_gaps
 from harness.util import BUILD, PATIENCE, ROOT, suspend, wait_for
 
 SUITE = dict(commit="c", hardware="h", date="d", short=False, seconds=1, rows=[], trouble="")
@@ -56,6 +59,25 @@ def test_a_job_that_fails_is_not_counted(fleet):
         Load(fleet, 1, "empty").each(READ)
 
 
+def test_a_write_that_is_not_saved_is_not_counted(new_fleet):
+    fleet = new_fleet(workers=1, profiles={"default": {}, "manual": {"checkpoint_sec": 0}})
+    assert len(Workspace(fleet).time_writes(2)) == 2
+    with pytest.raises(AssertionError, match="'saved': False"):
+        Workspace(fleet, profile="manual").write()
+
+
+def test_a_pause_counts_for_every_save_that_it_overlaps():
+    ticks = [0, 1, 2, 7, 8, 9, 10]
+    assert longest_gaps(ticks, [(1.5, 2.5), (3, 4), (8.2, 8.4)]) == [5000, 5000, 1000]
+
+
+def test_a_tree_has_the_first_files_under_the_lowest_limit_that_gives_its_size():
+    files = [("huge", 900_000), ("a", 10), ("b", 5000), ("c", 20), ("d", 3000)]
+    assert [name for name, _ in trees.choose(files, 3, 4000)] == ["a", "b", "c"]
+    with pytest.raises(pytest.skip.Exception, match="needs 6 files"):
+        trees.choose(files, 6, 4000)
+
+
 def test_figures():
     made = figure("a", [range(1, 101), range(101, 201)])
     assert (made["median"], made["median_spread"]) == (100.5, [50.5, 150.5])
@@ -71,10 +93,12 @@ def test_the_report_shows_figures_and_failures_but_no_thresholds():
     rows = [row("Work", 2, "x", figures=figures, key="swerex", at_least=3)]
     gone = SUITE | {"trouble": "not run: it needs root"}
     run = {"suites": {"swerex": SUITE | {"rows": rows}, "langbot": gone}}
+    run["suites"] |= {f"snapshots-{name}": SUITE | {"rows": [row(name, 1, "")]} for name in "ab"}
     text = "\n".join(report.markdown(run))
     assert r"| Work | 2x | boxfleet 2 ms; a \| <b> 4 ms |" in text
     assert "at least" not in text and "missed" not in text
     assert "not run: it needs root" in text
+    assert text.partition("## Snapshots")[2].endswith("| a | 1 |  |\n| b | 1 |  |")
     drawing = ElementTree.fromstring(chart.draw(report.keyed_rows(run)))
     ours, theirs = (float(bar.get("width")) for bar in drawing.findall(".//{*}rect"))
     assert theirs == 2 * ours

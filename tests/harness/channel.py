@@ -59,6 +59,7 @@ class Proxy:
         self.listener, self.address, self.instead_of_cutting = listener, address, instead_of_cutting
         self.idle_sec, self.cut_after, self.cut_upload = idle_sec, cut_after, cut_upload
         self.connections, self.idle_drops, self.opening = 0, 0, None
+        self.relayed_bytes = 0  # both ways
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -82,6 +83,7 @@ class Proxy:
             source = ready[0]
             data = source.recv(65536)
             self.opening = self.opening or data
+            self.relayed_bytes += len(data)
             if self.cut_after is not None and (source is worker) == self.cut_upload:
                 self.cut_after -= len(data)
                 if self.cut_after < 0:
