@@ -180,6 +180,9 @@ SCRIPT(storage_usage, ALLOW_OOM,
     F(INT, bytes) F(BOOL, must_measure))
 
 SCRIPT(gc_lock, ALLOW_OOM, F(TEXT, token) F(INT, ttl_ms), )
+SCRIPT(gc_sweep, ALLOW_OOM, F(TEXT, tenant) OPT(BOOL, begins), OPT(TEXT, latest))
+ENUM(claim_op, V(CLAIM_TAKE, take) V(CLAIM_RELEASE, release) V(CLAIM_RESET, reset))
+SCRIPT(gc_claim, ALLOW_OOM, F(TEXT, tenant) F(ENUM, op, claim_op) OPT(TEXT, token) F(INT, ms), )
 SCRIPT(session_exists, NO_WRITES, F(TEXT, session), F(BOOL, exists))
 RECORD(pinning_job, F(TEXT, tenant) F(INT, admitted_us)) /* runs, and may be about to pin a skill */
 SCRIPT(gc_references, NO_WRITES,

@@ -1,9 +1,10 @@
 /* boxfleet gc */
-#include "worker/snapshot/gc.h"
+#include "worker/snapshot/gc/gc.h"
 #include "cli/client/admin.h"
 #include "cli/common/command.h"
 #include "cli/common/output.h"
 #include "cli/common/progress.h"
+#include "lib/util/text.h"
 
 static bool show_progress(void *arg, struct error *err)
 {
@@ -14,19 +15,17 @@ static bool show_progress(void *arg, struct error *err)
 
 static void print_summary(const struct gc *gc)
 {
-    static const char *const names[] = {[GC_BLOBS] = "blobs",
-                                        [GC_SKILLS] = "skills",
-                                        [GC_SESSIONS] = "sessions",
-                                        [GC_CHECKPOINTS] = "checkpoints",
-                                        [GC_SPOOLS] = "spools"};
+    static const char *const names[] = {
+        [GC_BLOBS] = "blobs",         [GC_SKILLS] = "skills",           [GC_SESSIONS] = "sessions",
+        [GC_SNAPSHOTS] = "snapshots", [GC_CHECKPOINTS] = "checkpoints", [GC_SPOOLS] = "spools"};
     AUTO_JS json_object *rows = json_object_new_array();
     for (int kind = 0; kind < GC_KINDS; kind++) {
         json_object *row = js_push_object(rows);
         js_set_str(row, "kind", names[kind]);
         js_set_int(row, "removed", gc->removed[kind].count);
         js_set_int(row, "freed", gc->removed[kind].bytes);
-        js_set_int(row, "kept", gc->seen[kind].count - gc->removed[kind].count);
-        js_set_int(row, "held", gc->seen[kind].bytes - gc->removed[kind].bytes);
+        js_set_int(row, "kept", MAX(gc->seen[kind].count - gc->removed[kind].count, 0));
+        js_set_int(row, "held", MAX(gc->seen[kind].bytes - gc->removed[kind].bytes, 0));
     }
     const char *verb = gc->dry_run ? "WOULD REMOVE" : "REMOVED";
     print_table(rows, COLUMNS({"OBJECTS", "kind"}, {verb, "removed"}, {"BYTES", "freed"},
@@ -54,9 +53,8 @@ int command_gc(struct invocation *call, struct error *err)
     bool done = gc_run(&gc, err);
     progress_end(&progress);
     print_summary(&gc);
-    if (done && gc.unreadable)
-        done =
-            error_set(err, ERROR_SYSTEM, "%lld of the catalogs and session records cannot be read",
-                      (long long)gc.unreadable);
+    if (done && gc.problems)
+        done = error_set(err, ERROR_SYSTEM, "some garbage may remain, for the reason%s above",
+                         text_plural(gc.problems));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

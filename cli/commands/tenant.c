@@ -159,10 +159,11 @@ int command_tenant(struct invocation *call, struct error *err)
         return usage_error(err, "a tenant's name is 1 to 64 of A-Z, a-z, 0-9, _ . and -, starting "
                                 "with a letter or digit");
     if (deletes && !js_bool(call->options, "yes"))
-        return usage_error(err,
-                           "this removes the workspaces, skills and blobs of tenant %s for good: "
-                           "add --yes to go on",
-                           tenant);
+        return usage_error(
+            err,
+            "this removes the workspaces, snapshots, skills and blobs of tenant %s for good: "
+            "add --yes to go on",
+            tenant);
     AUTO_ADMIN struct admin admin = {0};
     bool done =
         admin_open(&admin, call, deletes ? 5 * ADMIN_TIMEOUT_SEC : ADMIN_TIMEOUT_SEC, err) &&

@@ -50,7 +50,7 @@ end
 call('HDEL', keys.catalogs, tenant)
 call('DEL', keys.skills .. tenant)
 if op == 'remove' then
-  call('DEL', keys.tenant .. tenant, keys.expired .. tenant)
+  call('DEL', keys.tenant .. tenant, keys.expired .. tenant, keys.gc_sweep .. tenant, keys.gc_claim .. tenant)
   call('SREM', keys.suspended, tenant)
 end
 return {}

@@ -117,6 +117,11 @@ bool store_prune(struct store *store, const char *prefix, struct error *err)
     return !store->kind->prune || classify(store->kind->prune(store, prefix, err), err);
 }
 
+bool store_remove_empty_dir(struct store *store, const char *prefix)
+{
+    return store->kind->remove_empty_dir && store->kind->remove_empty_dir(store, prefix);
+}
+
 char *store_presign(struct store *store, const char *key, int64_t seconds)
 {
     return store->kind->presign ? store->kind->presign(store, key, seconds) : NULL;

@@ -49,6 +49,7 @@ struct store_kind {
     bool (*modified)(struct store *store, const char *key, int64_t *ms, struct error *err);
     bool (*remove)(struct store *store, const char *key, struct error *err);
     bool (*prune)(struct store *store, const char *prefix, struct error *err); /* may be NULL */
+    bool (*remove_empty_dir)(struct store *store, const char *prefix);         /* may be NULL */
     char *(*presign)(struct store *store, const char *key, int64_t seconds);   /* may be NULL */
     bool (*check_present)(struct store *store, struct error *err);             /* may be NULL */
     void (*free)(struct store *store);
@@ -112,6 +113,9 @@ bool store_remove(struct store *store, const char *key, struct error *err);
 
 /* Removes the directories that remain of a prefix whose objects are gone. A no-op on S3. */
 bool store_prune(struct store *store, const char *prefix, struct error *err);
+
+/* Removes one directory if it is empty, and returns whether it did. S3 has none. */
+bool store_remove_empty_dir(struct store *store, const char *prefix);
 
 /* A URL that reads the object without credentials, or NULL if this kind of store has none. */
 char *store_presign(struct store *store, const char *key, int64_t seconds);

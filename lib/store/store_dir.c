@@ -245,6 +245,12 @@ static bool dir_prune(struct store *store, const char *prefix, struct error *err
     return fs_remove(AT_FDCWD, path, err);
 }
 
+static bool dir_remove_empty_dir(struct store *store, const char *prefix)
+{
+    AUTO_FREE char *path = path_of(store, prefix);
+    return rmdir(path) == 0;
+}
+
 static void dir_free(struct store *store)
 {
     free(((struct dir_store *)store)->root);
@@ -263,6 +269,7 @@ struct store *store_open_dir(const char *path, struct error *err)
         .modified = dir_modified,
         .remove = dir_remove,
         .prune = dir_prune,
+        .remove_empty_dir = dir_remove_empty_dir,
         .check_present = dir_check_present,
         .free = dir_free,
     };

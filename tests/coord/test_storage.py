@@ -103,6 +103,50 @@ def test_gc_lock_repeated(coord):
     assert coord.run("gc_lock", token="a", ttl_ms=LEASE_MS).verdict == "ok"
 
 
+def test_gc_sweep_changes_with_each_sweep_and_when_redis_forgets(coord):
+    def latest(tenant="t", **more):
+        return coord.run("gc_sweep", tenant=tenant, **more).latest
+
+    seen = [latest()]
+    latest("other", begins=True)
+    assert latest() == seen[0]
+    seen.append(latest(begins=True))
+    assert latest() == seen[1]
+    coord.redis.delete("bf:_gc-sweep:t")
+    seen.append(latest())
+    coord.redis.hset("bf:meta", "epoch", 1)
+    assert len({*seen, latest()}) == 4
+
+
+def test_gc_sweep_repeated(coord):
+    coord.lose_reply("gc_sweep")
+    assert coord.run("gc_sweep", tenant="t").latest == coord.run("gc_sweep", tenant="t").latest
+
+
+def claim(coord, op, token="", ms=LEASE_MS):
+    return coord.run("gc_claim", tenant="t", op=op, token=token, ms=ms).verdict
+
+
+def test_gc_claim_pauses_after_a_failure_until_there_is_new_garbage(coord):
+    assert [claim(coord, "take", token) for token in "aba"] == ["ok", "busy", "ok"]
+    claim(coord, "release", "a", ms=0)
+    assert claim(coord, "take", "b") == "ok"
+    claim(coord, "release", "b")
+    assert claim(coord, "take", "c") == "refused"
+    claim(coord, "reset")
+    assert claim(coord, "take", "c") == "ok"
+    claim(coord, "reset")
+    assert [claim(coord, "take", token) for token in "dc"] == ["busy", "ok"]
+    claim(coord, "release", "c")
+    assert claim(coord, "take", "d") == "ok"
+
+
+def test_gc_claim_repeated(coord):
+    for op in ("take", "reset", "release"):
+        coord.lose_reply("gc_claim")
+        assert claim(coord, op, "a") == "ok"
+
+
 def test_session_exists_does_not_guess(empty):
     assert empty.run("session_exists", session=SESSION).verdict == "empty"
     empty.scheduler_heartbeat()

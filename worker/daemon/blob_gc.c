@@ -3,7 +3,7 @@
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/token.h"
-#include "worker/snapshot/gc.h"
+#include "worker/snapshot/gc/gc.h"
 
 #define MAX_WAIT_MS 60000 /* between two tries for the lock */
 

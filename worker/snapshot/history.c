@@ -191,6 +191,7 @@ bool history_walk(const struct repo *repo, const struct snapshot *last, struct h
     struct bounds bounds;
     if (!read_bounds(&bounds, repo, last, err))
         return false;
+    bounds.now_ms -= walk.margin_ms;
     do {
         if (!step_back(&snapshot, repo, &bounds, &walk, err))
             return false;

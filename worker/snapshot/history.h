@@ -32,6 +32,7 @@ json_object *history_read_record(const struct repo *repo, const char *session, s
 
 struct history_walk {
     uint32_t first_seq; /* newer entries are skipped, and not read; 0 starts at the last */
+    int64_t margin_ms;  /* entries that passed history_sec within this time are visited too */
     snapshot_fn *visit;
     history_gap_fn *on_gap; /* may be NULL */
     void *arg;

@@ -12,7 +12,9 @@ do
   -- Redis runs this file on each call, so these are built only if a script uses one of them.
   local function other_keys()
     return {
-      prefix = P .. '', access_check = P .. '_doctor', gc_lock = P .. '_gc-lock',
+      prefix = P .. '', access_check = P .. '_doctor',
+      -- The blob GC
+      gc_lock = P .. '_gc-lock', gc_sweep = P .. '_gc-sweep:', gc_claim = P .. '_gc-claim:',
       -- Daemons
       workers = P .. 'workers', schedulers = P .. 'schedulers', owned = P .. 'owned:',
       profiles = P .. '_profiles', unannounced = P .. '_unannounced',

@@ -1,27 +1,27 @@
 /* The part of the blob GC that reads session records. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "lib/obs/log.h"
-#include "lib/store/blob.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
-#include "worker/snapshot/gc_private.h"
+#include "worker/snapshot/gc/private.h"
 #include "worker/snapshot/record.h"
 
-struct session_refs {
-    struct store_version version; /* empty if there is no such record */
-    char *session;                /* TENANT:SESSION */
-    char *checkpoint;             /* its key, or NULL */
-    json_object *record;
-    json_object *skills;
-};
-
-static void refs_free(struct session_refs *refs)
+void gc_free_refs(struct session_refs *refs)
 {
     free(refs->session);
     free(refs->checkpoint);
     json_object_put(refs->record);
     json_object_put(refs->skills);
+}
+
+static bool has_valid_log(const json_object *object)
+{
+    struct session_record record = session_record_read(object);
+    AUTO_FREE char *log = mem_printf("%016" PRIx64, record_log(&record));
+    return !js_get(object, "log") || (record_log(&record) && text_equal(record.log, log) &&
+                                      record.log_seq >= 0 && record.log_seq <= UINT32_MAX);
 }
 
 static bool is_valid(const struct session_refs *refs, const char *key)
@@ -33,13 +33,12 @@ static bool is_valid(const struct session_refs *refs, const char *key)
             !digest_valid(js_str_or(skill.value, "instructions", "")))
             return false;
     return text_equal(own_key, key) && js_int(refs->record, "expires_ms", 0) > 0 &&
-           json_object_is_type(refs->skills, json_type_object) &&
+           json_object_is_type(refs->skills, json_type_object) && has_valid_log(refs->record) &&
            (!checkpoint || text_is_word(js_str_or(checkpoint, "token", "")));
 }
 
-/* Fails unless the session record is missing, or valid enough to know what it refers to. */
-static bool read_refs(struct session_refs *refs, struct store *store, const char *key,
-                      struct error *err)
+bool gc_read_record(struct session_refs *refs, struct store *store, const char *key,
+                    struct error *err)
 {
     refs->record = record_read(store, key, &refs->version, err);
     if (!refs->record || !*refs->version.text)
@@ -56,8 +55,8 @@ static bool read_refs(struct session_refs *refs, struct store *store, const char
 }
 
 /* An active session does not rewrite its record for every job, so Redis decides if it expired. */
-static bool check_expiry(struct gc *gc, const struct session_refs *refs, bool *is_expired,
-                         struct error *err)
+bool gc_check_expiry(struct gc *gc, const struct session_refs *refs, bool *is_expired,
+                     struct error *err)
 {
     *is_expired = false;
     if (!refs->session || js_int(refs->record, "expires_ms", 0) >= clock_wall_ms())
@@ -84,20 +83,20 @@ static bool remove_checkpoint(struct gc *gc, const struct session_refs *refs, st
     return true;
 }
 
-/* Removes the session record first: a leftover checkpoint is harmless, and is collected later. */
+/* Removes the session record first: a leftover checkpoint is harmless, and is collected later.
+ * Its log goes with the tenant's other packs. */
 bool gc_visit_session(struct gc_pass *pass, const struct store_item *item, struct error *err)
 {
     struct gc *gc = pass->gc;
-    CLEANUP(refs_free) struct session_refs refs = {0};
+    AUTO_SESSION_REFS struct session_refs refs = {0};
     struct error cause;
-    if (!read_refs(&refs, gc->store, item->key, &cause)) {
-        log_error("a session's checkpoints and its tenant's skills are not collected: %s",
-                  cause.message);
-        gc->unreadable++;
+    if (!gc_read_record(&refs, gc->store, item->key, &cause)) {
+        log_error("a session is not collected: %s", cause.message);
+        gc->problems++;
         return true;
     }
     bool is_expired;
-    if (!check_expiry(gc, &refs, &is_expired, err))
+    if (!gc_check_expiry(gc, &refs, &is_expired, err))
         return false;
     if (!is_expired)
         return true;
@@ -116,9 +115,9 @@ bool gc_visit_checkpoint(struct gc_pass *pass, const struct store_item *item, st
     AUTO_FREE char *tenant = gc_tenant_of(item->key);
     AUTO_FREE char *key = mem_printf("%s/" BLOB_DIR_SESSIONS "/%.*s.json", tenant, 2 * DIGEST_BYTES,
                                      strrchr(item->key, '/') + 1);
-    CLEANUP(refs_free) struct session_refs refs = {0};
+    AUTO_SESSION_REFS struct session_refs refs = {0};
     struct error ignored; /* reported when the pass reaches the session record */
-    return !read_refs(&refs, pass->gc->store, key, &ignored) ||
+    return !gc_read_record(&refs, pass->gc->store, key, &ignored) ||
            text_equal(refs.checkpoint, item->key) ||
            gc_remove_if_old(pass, item->key, GC_CHECKPOINTS, item->size, err);
 }
@@ -136,62 +135,4 @@ bool gc_visit_lock(struct gc_pass *pass, const struct store_item *item, struct e
         return true;
     return store_discard(gc->store, key, &(struct store_version){0}, err) ||
            err->code == ERROR_CONFLICT;
-}
-
-struct pins {
-    struct gc_pass *pass;
-    const char *tenant;
-    bool unreadable;
-};
-
-static bool read_pins(void *arg, const struct store_item *item, struct error *err)
-{
-    static const char *const fields[] = {"package", "instructions"};
-    struct pins *pins = arg;
-    struct gc *gc = pins->pass->gc;
-    if (!gc->may_continue(gc->arg, err))
-        return false;
-    if (pins->unreadable || gc_kind_of(item->key) != GC_SESSIONS)
-        return true;
-    CLEANUP(refs_free) struct session_refs refs = {0};
-    struct error ignored;
-    pins->unreadable = !read_refs(&refs, gc->store, item->key, &ignored);
-    if (pins->unreadable)
-        return true;
-    bool would_be_gone = false;
-    if (gc->dry_run && !check_expiry(gc, &refs, &would_be_gone, err))
-        return false;
-
-    struct blob_dir blob_dir = {gc->store, pins->tenant, BLOB_DIR_SKILLS};
-    JS_EACH (skill, would_be_gone ? NULL : refs.skills)
-        for (size_t i = 0; i < COUNT_OF(fields); i++) {
-            AUTO_FREE char *key = blob_key(blob_dir, js_str(skill.value, fields[i]));
-            gc_keep(pins->pass, key);
-        }
-    return true;
-}
-
-bool gc_keep_pinned(struct gc_pass *pass, struct error *err)
-{
-    AUTO_JS json_object *unreadable = json_object_new_object(); /* by tenant */
-    MAP_EACH (item, &pass->batch) {
-        const struct candidate *candidate = item.value;
-        AUTO_FREE char *tenant = gc_tenant_of(candidate->key);
-        if (candidate->kind == GC_SKILLS)
-            js_set_bool(unreadable, tenant, false);
-    }
-    JS_EACH (tenant, unreadable) {
-        AUTO_FREE char *blob_dir = mem_printf("%s/" BLOB_DIR_SESSIONS, tenant.key);
-        struct pins pins = {pass, tenant.key};
-        if (!store_list(pass->gc->store, blob_dir, read_pins, &pins, err))
-            return false;
-        json_object_set_boolean(tenant.value, pins.unreadable);
-    }
-    MAP_EACH (item, &pass->batch) {
-        const struct candidate *candidate = item.value;
-        AUTO_FREE char *tenant = gc_tenant_of(candidate->key);
-        if (candidate->kind == GC_SKILLS && js_bool(unreadable, tenant))
-            gc_keep(pass, candidate->key);
-    }
-    return true;
 }

@@ -7,8 +7,10 @@
  * - A session pins only what a catalog had, and the catalog is read before the sessions. But a pin
  *   reaches Redis only when its job ends. So while a job runs that may have seen an earlier
  *   catalog, the tenant's skills wait for the next pass.
- * - A pin is in the session record before Redis forgets it, so those are read after Redis. */
-#include "worker/snapshot/gc_private.h"
+ * - A pin is in the session record before Redis forgets it, so those are read after Redis.
+ *
+ * When the listing leaves a tenant, packs.c collects its snapshots. */
+#include "worker/snapshot/gc/private.h"
 
 #include <string.h>
 
@@ -17,9 +19,12 @@
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 #include "worker/skills/catalog.h"
+#include "worker/snapshot/names.h"
+#include "worker/snapshot/pins.h"
 #include "worker/snapshot/record.h"
 
 #define BATCH 20000
+#define CACHE_BYTES (8 * MIB)
 #define MAX_PAGES 1000000
 #define MIRROR_LAG_MS 60000 /* allows for a revision's delay in reaching Redis, and clock skew */
 
@@ -42,6 +47,7 @@ static void pass_free(struct gc_pass *pass)
     MAP_EACH (item, &pass->batch)
         drop_candidate(pass, item.value);
     map_free(&pass->batch);
+    piece_cache_free(pass->cache);
     free(pass->tenant);
     json_object_put(pass->catalog_ids);
     json_object_put(pass->pinning);
@@ -61,6 +67,13 @@ static const char *after_hex(const char *text, const char *prefix, size_t digits
                : NULL;
 }
 
+static bool is_of_snapshots(const char *key)
+{
+    struct pack_id id;
+    AUTO_FREE char *name = name_of_key(key);
+    return name || pack_id_of_key(key, &id) || pin_destination_of_key(key, &id);
+}
+
 enum gc_kind gc_kind_of(const char *key)
 {
     if (text_equal(after_hex(key, STORE_SPOOLS "/" SPOOL_PREFIX, SPOOL_DIGITS), "") ||
@@ -75,6 +88,8 @@ enum gc_kind gc_kind_of(const char *key)
         return GC_SKILLS;
     if (text_equal(after_hex(rest, "/" BLOB_DIR_SESSIONS "/", digits), ".json"))
         return GC_SESSIONS;
+    if (*rest && is_of_snapshots(key))
+        return GC_SNAPSHOTS;
     const char *token = after_hex(rest, "/" BLOB_DIR_CHECKPOINTS "/", digits);
     return text_equal(after_hex(token, "-", CHECKPOINT_TOKEN_DIGITS), ".tar.zst") ? GC_CHECKPOINTS
                                                                                   : GC_KINDS;
@@ -101,20 +116,48 @@ static json_object *ids_in(const struct catalog *catalog, struct error *err)
     return STEAL(ids);
 }
 
+struct repo gc_repo(const struct gc_pass *pass, const char *tenant)
+{
+    return (struct repo){.store = pass->gc->store,
+                         .tenant = tenant,
+                         .cache = pass->cache,
+                         .on_progress = pass->gc->may_continue,
+                         .arg = pass->gc->arg};
+}
+
+static void log_problem(struct gc *gc, const char *tenant, const char *what,
+                        const struct error *err)
+{
+    log_error("the %s of tenant %s are not all collected: %s", what, tenant, err->message);
+    gc->problems++;
+}
+
+bool gc_report(struct gc *gc, const char *tenant, const char *what, const struct error *err)
+{
+    switch (err->code) {
+    case ERROR_CONFLICT:
+    case ERROR_DAMAGED:
+    case ERROR_DISK_FULL:
+    case ERROR_NOT_FOUND:
+    case ERROR_STORE_FAILED:
+        log_problem(gc, tenant, what, err);
+        return true;
+    default:
+        return false;
+    }
+}
+
 static bool catalog_refers_to(struct gc_pass *pass, const char *key)
 {
-    AUTO_FREE char *tenant = gc_tenant_of(key);
-    if (!text_equal(tenant, pass->tenant)) {
+    if (!pass->has_read_catalog) {
         struct error err;
-        struct catalog *catalog = catalog_load(pass->gc->store, tenant, &err);
-        mem_set(&pass->tenant, tenant);
+        struct catalog *catalog = catalog_load(pass->gc->store, pass->tenant, &err);
+        pass->has_read_catalog = true;
         js_replace(&pass->catalog_ids, catalog ? ids_in(catalog, &err) : NULL);
         pass->revision = catalog ? catalog->revision : 0;
         catalog_release(catalog);
-        if (!pass->catalog_ids) {
-            log_error("the skills of tenant %s are not collected: %s", tenant, err.message);
-            pass->gc->unreadable++;
-        }
+        if (!pass->catalog_ids)
+            log_problem(pass->gc, pass->tenant, "skills", &err);
     }
     return !pass->catalog_ids || js_get(pass->catalog_ids, strrchr(key, '/') + 1);
 }
@@ -185,7 +228,7 @@ bool gc_remove_if_old(struct gc_pass *pass, const char *key, enum gc_kind kind, 
 static bool flush_batch(struct gc_pass *pass, struct error *err)
 {
     struct gc *gc = pass->gc;
-    if (map_count(&pass->batch) && !(keep_needed(pass, err) && gc_keep_pinned(pass, err)))
+    if (map_count(&pass->batch) && !(keep_needed(pass, err) && gc_keep_active_skills(pass, err)))
         return false;
     MAP_EACH (item, &pass->batch) {
         struct candidate *candidate = item.value;
@@ -198,17 +241,56 @@ static bool flush_batch(struct gc_pass *pass, struct error *err)
     return true;
 }
 
+/* Garbage goes before any history does. */
+static bool finish_tenant(struct gc_pass *pass, struct error *err)
+{
+    struct gc *gc = pass->gc;
+    if (!pass->has_snapshots)
+        return true;
+    struct repo repo = gc_repo(pass, pass->tenant);
+    if (!gc_collect_packs(gc, &repo, err))
+        return gc_report(gc, repo.tenant, "snapshots", err);
+    int64_t limit = config_quota(gc->config, repo.tenant).max_bytes;
+    if (!limit || gc->dry_run || pass->tenant_bytes + gc->room_bytes <= limit)
+        return true;
+    if (!flush_batch(pass, err))
+        return false;
+    return gc_trim_history(gc, &repo, limit, err) || gc_report(gc, repo.tenant, "snapshots", err);
+}
+
+/* Either kind of store lists a tenant's objects in one run. */
+static bool follow_tenant(struct gc_pass *pass, const struct store_item *item, struct error *err)
+{
+    AUTO_FREE char *tenant = gc_tenant_of(item->key);
+    if (!text_equal(tenant, pass->tenant)) {
+        if (!finish_tenant(pass, err))
+            return false;
+        mem_set(&pass->tenant, tenant);
+        pass->tenant_bytes = 0;
+        pass->has_snapshots = false;
+        pass->has_read_catalog = false;
+    }
+    pass->tenant_bytes += item->size;
+    return true;
+}
+
 static bool visit(void *arg, const struct store_item *item, struct error *err)
 {
     struct gc_pass *pass = arg;
     struct gc *gc = pass->gc;
     enum gc_kind kind = gc_kind_of(item->key);
-    if (!gc->may_continue(gc->arg, err))
+    if (!gc->may_continue(gc->arg, err) || !follow_tenant(pass, item, err))
         return false;
+    if (gc->snapshots_only && kind != GC_SNAPSHOTS)
+        return true;
     if (kind == GC_KINDS)
         return !text_ends(item->key, STORE_LOCK) || gc_visit_lock(pass, item, err);
     gc->seen[kind].count++;
     gc->seen[kind].bytes += item->size;
+    if (kind == GC_SNAPSHOTS) {
+        pass->has_snapshots = true;
+        return true;
+    }
     if (kind == GC_SESSIONS)
         return gc_visit_session(pass, item, err);
     if (kind == GC_CHECKPOINTS)
@@ -228,9 +310,10 @@ static bool visit(void *arg, const struct store_item *item, struct error *err)
 bool gc_run(struct gc *gc, struct error *err)
 {
     int64_t now_ms = clock_wall_ms();
-    CLEANUP(pass_free) struct gc_pass pass = {gc};
+    CLEANUP(pass_free) struct gc_pass pass = {.gc = gc, .cache = piece_cache_new(CACHE_BYTES)};
     pass.before_ms[GC_BLOBS] = now_ms - gc->config->attachment_retain_sec * 1000;
     pass.before_ms[GC_SKILLS] = now_ms - gc->config->gc_grace_sec * 1000;
     pass.before_ms[GC_SPOOLS] = pass.before_ms[GC_CHECKPOINTS] = pass.before_ms[GC_SKILLS];
-    return store_list(gc->store, gc->tenant, visit, &pass, err) && flush_batch(&pass, err);
+    return store_list(gc->store, gc->tenant, visit, &pass, err) && finish_tenant(&pass, err) &&
+           flush_batch(&pass, err);
 }

@@ -4,7 +4,15 @@
 #include "coord/scripts.h"
 #include "lib/store/store.h"
 
-enum gc_kind { GC_BLOBS, GC_SKILLS, GC_SESSIONS, GC_CHECKPOINTS, GC_SPOOLS, GC_KINDS };
+enum gc_kind {
+    GC_BLOBS,
+    GC_SKILLS,
+    GC_SESSIONS,
+    GC_SNAPSHOTS,
+    GC_CHECKPOINTS,
+    GC_SPOOLS,
+    GC_KINDS
+};
 
 struct gc_totals {
     int64_t count;
@@ -17,15 +25,18 @@ struct gc {
     struct redis *redis;
     const char *tenant; /* "" for all, and for the spools */
     bool dry_run;       /* only count */
+    bool snapshots_only;
+    int64_t room_bytes; /* what should fit in the tenant's quota afterwards */
 
     bool (*may_continue)(void *arg, struct error *err); /* called for each object */
     void *arg;
 
     struct gc_totals seen[GC_KINDS];
     struct gc_totals removed[GC_KINDS];
-    int64_t unreadable; /* unreadable catalogs and session records; all they may refer to is kept */
+    int64_t problems; /* logged, such as unreadable objects; all that they may refer to is kept */
 };
 
 /* Blocks. Logs unreadable objects and continues. If Redis cannot be read it fails, having removed
- * nothing that Redis might refer to. The totals are valid either way. */
+ * nothing that Redis might refer to. The totals are valid either way. Any number of collections
+ * may run at once, and each may be paused for any time. */
 bool gc_run(struct gc *gc, struct error *err);
