@@ -1,20 +1,19 @@
-/* Zstandard streams. */
+/* Reads a Zstandard stream. */
 #pragma once
 
 #include "lib/fs/tar.h"
 
-/* Set `sink`, and zero the rest. */
-struct compressor {
-    struct sink sink;
-    struct ZSTD_CCtx_s *context;
+/* Set `compressed`, and zero the rest. */
+struct decompressor {
+    struct source compressed;
+    struct ZSTD_DCtx_s *context;
+    struct bytes unread;
+    bool is_at_frame_end;
     char *block;
 };
 
-#define AUTO_COMPRESSOR CLEANUP(compressor_free)
+#define AUTO_DECOMPRESSOR CLEANUP(decompressor_free)
 
-/* An empty write ends the stream. */
-bool compressor_write(struct compressor *compressor, struct bytes data, struct error *err);
-void compressor_free(struct compressor *compressor);
-
-/* Decompresses all of `source` into `sink`. Invalid or truncated input is DAMAGED. */
-bool zstd_decompress(struct source source, struct sink sink, struct error *err);
+/* Invalid or truncated input is DAMAGED. */
+struct source decompressor_source(struct decompressor *decompressor);
+void decompressor_free(struct decompressor *decompressor);

@@ -166,6 +166,12 @@ void js_pushf(json_object *array, const char *format, ...)
     js_push_str(array, text);
 }
 
+void js_extend(json_object *array, const json_object *more)
+{
+    for (size_t i = 0; i < js_len(more); i++)
+        json_object_array_add(array, js_copy(js_at(more, i)));
+}
+
 json_object *js_push_object(json_object *array)
 {
     json_object *object = json_object_new_object();

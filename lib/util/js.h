@@ -50,7 +50,8 @@ json_object *js_array(json_object *object, const char *key);
 json_object *js_object(json_object *object, const char *key);
 void js_push_str(json_object *array, const char *text);
 void js_pushf(json_object *array, const char *format, ...) PRINTF_LIKE(2, 3);
-json_object *js_push_object(json_object *array); /* returns the new, empty member */
+void js_extend(json_object *array, const json_object *more); /* with copies */
+json_object *js_push_object(json_object *array);             /* returns the new, empty member */
 
 /* A NULL-terminated array, for the caller to free, of pointers into an array of strings. */
 char **js_pointers(const json_object *strings);

@@ -1,4 +1,5 @@
 #include <string.h>
+#include <zstd.h>
 
 #include "lib/config/config.h"
 #include "lib/fs/zstd_stream.h"
@@ -58,7 +59,17 @@ static bool read_all(void *arg, struct bytes *data, struct error *err)
     return true;
 }
 
-START_TEST(squeezing_comes_undone_and_a_cut_stream_is_damaged)
+static bool decompress(struct bytes packed, struct buf *out, struct error *err)
+{
+    AUTO_DECOMPRESSOR struct decompressor decompressor = {{read_all, &packed}};
+    struct source source = decompressor_source(&decompressor);
+    for (struct bytes data; source.read(source.arg, &data, err); buf_add(out, data.data, data.len))
+        if (!data.len)
+            return true;
+    return false;
+}
+
+START_TEST(a_zstd_stream_is_read_whole_and_a_truncated_one_is_damaged)
 {
     struct error err;
     AUTO_BUF struct buf plain = {0};
@@ -66,16 +77,12 @@ START_TEST(squeezing_comes_undone_and_a_cut_stream_is_damaged)
     AUTO_BUF struct buf unpacked = {0};
     for (int i = 0; i < 300000; i++)
         buf_printf(&plain, "%d\n", i / 1000);
-    AUTO_COMPRESSOR struct compressor compressor = {sink_to_buf(&packed)};
-    ck_assert(compressor_write(&compressor, buf_bytes(&plain), &err));
-    ck_assert(compressor_write(&compressor, bytes_of(""), &err));
-    ck_assert_uint_lt(packed.len, plain.len / 100);
+    buf_commit(&packed,
+               ZSTD_compress(buf_reserve(&packed, plain.len), plain.len, plain.data, plain.len, 1));
 
-    struct bytes rest = buf_bytes(&packed);
-    ck_assert(zstd_decompress((struct source){read_all, &rest}, sink_to_buf(&unpacked), &err));
+    ck_assert(decompress(buf_bytes(&packed), &unpacked, &err));
     ck_assert_int_eq(strcmp(buf_text(&unpacked), buf_text(&plain)), 0);
-    rest = (struct bytes){packed.data, packed.len - 1};
-    ck_assert(!zstd_decompress((struct source){read_all, &rest}, sink_to_buf(&unpacked), &err));
+    ck_assert(!decompress((struct bytes){packed.data, packed.len - 1}, &unpacked, &err));
     ck_assert_int_eq(err.code, ERROR_DAMAGED);
 }
 END_TEST
@@ -108,7 +115,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_ledger_keeps_the_latest_outcomes_whole);
-    tcase_add_test(tests, squeezing_comes_undone_and_a_cut_stream_is_damaged);
+    tcase_add_test(tests, a_zstd_stream_is_read_whole_and_a_truncated_one_is_damaged);
     tcase_add_test(tests, a_spec_holds_only_what_is_fixed_and_not_a_default);
     tcase_add_test(tests, yaml_becomes_json_within_bounds);
 }

@@ -5,7 +5,7 @@
 /* A session with a sandbox, last used at 1 s. It is idle after 100 s, and saved after 10 s. */
 #define LIVE                                                                                       \
     .now_ms = 2000, .is_loaded = true, .has_sandbox = true, .is_connected = true, .used_ms = 1000, \
-    .idle_sec = 100, .checkpoint_sec = 10
+    .idle_sec = 100
 #define NOTHING MAINTENANCE_NONE, PLAN_NEVER
 
 static const struct {
@@ -19,28 +19,29 @@ static const struct {
     {{.is_loaded = true, .used_ms = 1000, .linger_sec = 60}, MAINTENANCE_LEAVE, 61000},
     {{.is_loaded = true, .has_sandbox = true, .must_yield = true}, MAINTENANCE_REATTACH, 0},
     {{LIVE}, MAINTENANCE_IDLE_HIBERNATE, 101000},
-    {{LIVE, .unsaved_ms = 1000}, MAINTENANCE_CHECKPOINT, 11000},
-    {{LIVE, .unsaved_ms = 1000, .expiry_due_ms = 3000}, MAINTENANCE_EXPIRE, 3000},
-    {{LIVE, .unsaved_ms = -18000}, MAINTENANCE_OVERDUE_CHECKPOINT, 0},
-    {{LIVE, .record_is_stale = true}, MAINTENANCE_SAVE_RECORD, 0},
-    {{LIVE, .record_is_stale = true, .must_yield = true}, MAINTENANCE_YIELD, 0},
+    {{LIVE, .expiry_due_ms = 3000}, MAINTENANCE_EXPIRE, 3000},
+    {{LIVE, .must_yield = true}, MAINTENANCE_YIELD, 0},
     {{LIVE, .must_yield = true, .is_draining = true}, MAINTENANCE_DRAIN, 0},
 
-    /* A waiting job lets only two things go first. */
+    /* A waiting job lets only an outbox be emptied first. */
     {{.job_is_waiting = true}, NOTHING},
     {{LIVE, .job_is_waiting = true, .is_draining = true, .must_yield = true}, NOTHING},
-    {{LIVE, .job_is_waiting = true, .unsaved_ms = 1000}, MAINTENANCE_OVERDUE_CHECKPOINT, 21000},
     {{LIVE, .job_is_waiting = true, .has_post_commit = true, .backoff_until_ms = 5000},
      MAINTENANCE_POST_COMMIT,
      0},
 
     /* An outbox is emptied only once the outcome of its collect is stored. */
-    {{LIVE, .ordered_job_has_begun = true, .has_post_commit = true, .unsaved_ms = 1}, NOTHING},
+    {{LIVE, .ordered_job_has_begun = true, .has_post_commit = true}, NOTHING},
 
-    /* Parallel jobs keep the sandbox, and it is still saved. */
+    /* A result that waits for a save needs a connection. */
+    {{.has_sandbox = true, .ordered_job_has_begun = true, .job_is_saving = true},
+     MAINTENANCE_REATTACH,
+     0},
+    {{LIVE, .ordered_job_has_begun = true, .job_is_saving = true}, NOTHING},
+
+    /* Parallel jobs keep the sandbox. */
     {{LIVE, .has_parallel_job = true}, NOTHING},
     {{LIVE, .has_parallel_job = true, .is_draining = true, .must_yield = true}, NOTHING},
-    {{LIVE, .has_parallel_job = true, .unsaved_ms = 1000}, MAINTENANCE_CHECKPOINT, 11000},
     {{.is_loaded = true, .has_parallel_job = true}, NOTHING},
 };
 
@@ -50,6 +51,37 @@ START_TEST(maintenance_is_planned)
     ck_assert_int_eq(plan.at_ms, maintenance_cases[_i].at_ms);
     if (plan.at_ms != PLAN_NEVER)
         ck_assert_int_eq(plan.next, maintenance_cases[_i].next);
+}
+
+#define CONNECTED .has_sandbox = true, .is_connected = true, .checkpoint_sec = 10
+
+static const struct {
+    struct save_facts facts;
+    struct save_plan plan;
+} save_cases[] = {
+    {{CONNECTED}, {false, PLAN_NEVER}},
+    {{CONNECTED, .unsaved_ms = 1000}, {false, 11000}},
+    {{CONNECTED, .unsaved_ms = 1000, .has_task = true}, {false, 11000}},
+    {{CONNECTED, .unsaved_ms = 1000, .due_ms = 1500}, {false, 1500}},
+    {{CONNECTED, .unsaved_ms = 1000, .task_is_exclusive = true}, {false, PLAN_NEVER}},
+    {{.has_sandbox = true, .is_connected = true, .unsaved_ms = 1000}, {false, PLAN_NEVER}},
+
+    /* A result waits for no backoff, and for no record. */
+    {{CONNECTED, .job_waits = true, .backoff_until_ms = 5000, .record_is_stale = true}, {false, 0}},
+    {{.job_waits = true}, {false, 0}},
+    {{.job_waits = true, .has_sandbox = true}, {false, PLAN_NEVER}},
+    {{.job_waits = true, .has_task = true}, {false, PLAN_NEVER}},
+
+    {{CONNECTED, .record_is_stale = true, .unsaved_ms = 1000}, {true, 0}},
+    {{CONNECTED, .record_is_stale = true, .backoff_until_ms = 5000}, {true, 5000}},
+    {{CONNECTED, .record_is_stale = true, .backoff_until_ms = 5000, .due_ms = 1}, {false, 5000}},
+};
+
+START_TEST(saves_are_planned)
+{
+    struct save_plan plan = plan_save(&save_cases[_i].facts);
+    ck_assert_int_eq(plan.at_ms, save_cases[_i].plan.at_ms);
+    ck_assert_int_eq(plan.is_for_record, save_cases[_i].plan.is_for_record);
 }
 
 static const struct {
@@ -63,11 +95,12 @@ static const struct {
 
     /* Beside a task. */
     {{SESSION_PREPARING, .is_ordered = true}, START_DIRECTLY},
-    {{SESSION_MAINTAINING, .is_ordered = true}, START_PREEMPT},
+    {{SESSION_MAINTAINING, .is_ordered = true}, START_LATER},
     {{SESSION_MAINTAINING}, START_DIRECTLY},
-    {{SESSION_MAINTAINING, .needs_task = true}, START_PREEMPT},
-    {{SESSION_PREPARING, .task_is_exclusive = true}, START_PREEMPT},
+    {{SESSION_MAINTAINING, .needs_task = true}, START_LATER},
+    {{SESSION_PREPARING, .task_is_exclusive = true}, START_LATER},
     {{SESSION_PREPARING, .task_is_exclusive = true, .is_process_request = true}, START_DIRECTLY},
+    {{.needs_task = true, .task_job_is_saving = true}, START_LATER},
 
     /* Ending the sandbox. */
     {{.needs_task = true, .may_end_sandbox = true}, START_TASK},
@@ -113,6 +146,7 @@ START_TEST(no_new_job_meets_the_end_of_its_sandbox_and_no_task_meets_another)
 void add_tests(TCase *tests)
 {
     ADD_TABLE(tests, maintenance_is_planned, maintenance_cases);
+    ADD_TABLE(tests, saves_are_planned, save_cases);
     ADD_TABLE(tests, a_job_starts_as_planned, start_cases);
     tcase_add_test(tests, no_new_job_meets_the_end_of_its_sandbox_and_no_task_meets_another);
 }

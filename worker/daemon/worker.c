@@ -14,9 +14,12 @@
 #include "worker/daemon/probes.h"
 #include "worker/jobs/handlers.h"
 #include "worker/sandbox/reaper.h"
+#include "worker/snapshot/tree/pack.h"
 
-/* Beside one for each sandbox: for jobs without a session, warm sandboxes, and Redis. */
+/* Beside two for each sandbox, its task and its saver: for jobs without a session, warm sandboxes,
+ * and Redis. */
 #define EXTRA_THREADS 64
+#define PIECE_CACHE_BYTES ((size_t)(24 * MIB))
 #define STOP_CHECK_MS 10
 #define EXIT_STEP_MS 2000
 #define WARNING_INTERVAL_MS 30000
@@ -204,6 +207,7 @@ static bool prepare(struct worker *worker, struct error *err)
         return false;
     store_set_local_dir(worker->services.store, worker->services.instances.dir.path,
                         config->skill_cache_bytes);
+    worker->services.piece_cache = piece_cache_new(PIECE_CACHE_BYTES);
     worker->services.spec_revisions =
         mem_alloc(config->profile_count * sizeof *worker->services.spec_revisions);
     worker->warm_pool = warm_pool_new(&worker->services);
@@ -240,7 +244,7 @@ bool worker_run(const struct config *config, struct error *err)
 {
     struct worker *worker = &(struct worker){.services.config = config, .err = err};
     struct daemon *daemon = &worker->daemon;
-    size_t threads = (size_t)config->capacity + EXTRA_THREADS;
+    size_t threads = 2 * (size_t)config->capacity + EXTRA_THREADS;
     if (daemon_open(daemon, "worker", config, threads, on_stop, worker, err) &&
         monitor_start(daemon, (struct monitored){not_ready_reason, write_metrics, worker}, err) &&
         prepare(worker, err)) {
@@ -260,6 +264,7 @@ bool worker_run(const struct config *config, struct error *err)
     warm_pool_free(worker->warm_pool);
     daemon_close(daemon);
     sessions_free(worker->sessions);
+    piece_cache_free(worker->services.piece_cache);
     store_cleanup(&worker->services.store);
     instances_close(&worker->services.instances);
     free(worker->services.spec_revisions);

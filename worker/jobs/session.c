@@ -1,6 +1,5 @@
 /* The session job. */
 #include "worker/session/job_run.h"
-#include "worker/snapshot/record.h"
 
 /* Redis answers by itself for a session that it knows. This one has at most a record. */
 static bool status(struct job_run *job, struct error *err)
@@ -13,7 +12,7 @@ static bool status(struct job_run *job, struct error *err)
                : session.sandbox      ? "idle"
                                       : "hibernated");
     js_set_str(info, "profile", session.profile);
-    if (session.checkpoint_at)
+    if (*session.checkpoint_at)
         js_set_str(info, "checkpoint_at", session.checkpoint_at);
     js_set_int(info, "queued", 0);
     js_set(info, "active", js_sorted_keys(session.skills->active));
@@ -21,29 +20,9 @@ static bool status(struct job_run *job, struct error *err)
     return true;
 }
 
-static bool report_checkpoint(struct job_run *job, struct error *err)
-{
-    const json_object *latest;
-    if (!session_latest_checkpoint(job->session, &latest, err))
-        return false;
-    struct checkpoint checkpoint = checkpoint_read(latest);
-    if (latest) {
-        js_set_str(job->outcome, "checkpoint_at", checkpoint.at);
-        js_set_int(job->outcome, "checkpoint_bytes", checkpoint.bytes);
-    }
-    for (size_t i = 0; i < js_len(checkpoint.left_out); i++)
-        job_warn(job, "the checkpoint could not hold %s", js_str_at(checkpoint.left_out, i));
-    js_set_bool(job->outcome, "ok", !checkpoint.left_out);
-    return !session_info(job->session).has_lost_changes ||
-           error_set(err, ERROR_SANDBOX_FAILED,
-                     "the sandbox died before it could be saved, so the next job will find %s",
-                     latest ? "the workspace as it was at \"checkpoint_at\""
-                            : "an empty workspace");
-}
-
 static bool take_checkpoint(struct job_run *job, struct error *err)
 {
-    return session_checkpoint(job->session, err) && report_checkpoint(job, err);
+    return session_checkpoint(job->session, err) && session_report_checkpoint(job->session, err);
 }
 
 static bool hibernate(struct job_run *job, struct error *err)
@@ -53,7 +32,7 @@ static bool hibernate(struct job_run *job, struct error *err)
     json_object *lost = session_info(job->session).processes_lost;
     if (lost)
         js_set(job->outcome, "processes_lost", js_copy(lost));
-    return report_checkpoint(job, err);
+    return session_report_checkpoint(job->session, err);
 }
 
 static bool close_session(struct job_run *job, struct error *err)

@@ -12,6 +12,7 @@ struct context {
     const atomic_bool *disowned; /* set once the session is no longer this worker's */
     atomic_bool cancelled;
     _Atomic int64_t progress_ms; /* on clock_ms: when a save or a restore last advanced */
+    atomic_bool awaits_guest;
 
     /* Set by the operation that is waiting for a guest. Accessed only on the event loop thread. */
     loop_fn *interrupt;

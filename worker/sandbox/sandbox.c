@@ -15,7 +15,7 @@ static const struct state states[] = {
     /* An adopted sandbox is ready before this worker has attached to it. */
     [SANDBOX_NAMED] = {"named", STATE_BIT(SANDBOX_EMPTY) | STATE_BIT(SANDBOX_READY)},
     [SANDBOX_EMPTY] = {"empty", STATE_BIT(SANDBOX_READY)},
-    [SANDBOX_READY] = {"ready", STATE_BIT(SANDBOX_BROKEN)},
+    [SANDBOX_READY] = {"ready", STATE_BIT(SANDBOX_BROKEN) | STATE_BIT(SANDBOX_EMPTY)},
     [SANDBOX_BROKEN] = {"broken", STATE_BIT(SANDBOX_BROKEN)},
 };
 

@@ -9,7 +9,7 @@
 
 enum sandbox_state {
     SANDBOX_NAMED,  /* it may not exist yet */
-    SANDBOX_EMPTY,  /* its guest has answered, and it has no session's workspace */
+    SANDBOX_EMPTY,  /* its guest has answered, and it has no session's whole workspace */
     SANDBOX_READY,  /* it holds its session's workspace, so another worker may adopt it */
     SANDBOX_BROKEN, /* the same, but its guest has misbehaved and is not reattached to */
 };

@@ -110,7 +110,10 @@ static void begin_step(void *arg, struct waiter *waiter)
 static bool step(struct transfer *transfer, bool (*try_step)(struct transfer *), struct error *err)
 {
     transfer->try_step = try_step;
+    transfer->context->awaits_guest = true;
     loop_await(transfer->context->services->loop, begin_step, transfer);
+    transfer->context->progress_ms = clock_ms();
+    transfer->context->awaits_guest = false;
     if (transfer->step_error.code)
         *err = transfer->step_error;
     return !transfer->step_error.code;

@@ -37,8 +37,7 @@ static enum script_verdict request_leave(struct session *session, enum leave_int
 
 bool handover_leave(struct session *session, struct error *err)
 {
-    if (!session_hibernate(session, err) ||
-        (session->record.is_stale && !record_save(session, err)))
+    if (!session_hibernate(session, err) || !session_update_record(session, err))
         return false;
     AUTO_JS json_object *fields = fields_of(session);
     return request_leave(session, LEAVE_RELEASE, fields, err) != SCRIPT_ERROR;
@@ -48,7 +47,7 @@ bool handover_retry_elsewhere(struct session *session, struct error *err)
 {
     const struct job_run *job = session->task.job;
     struct error ignored; /* the result must name the failure to start */
-    if (job->context.cancelled || (session->record.is_stale && !record_save(session, &ignored)))
+    if (job->context.cancelled || !session_update_record(session, &ignored))
         return false;
     /* The next worker's result must report the skills that this attempt has deactivated. */
     js_copy_member(session->pending, job->outcome, "deactivated");
@@ -95,6 +94,7 @@ static enum script_verdict pass_sandbox_on(struct session *session, struct error
     if (session->unsaved_ms && session->sandbox->instance->profile->checkpoint_sec > 0 &&
         !session_checkpoint(session, &failure))
         log_warning("handing the sandbox over with unsaved changes: %s", failure.message);
+    AUTO_SAVE struct save *save = saver_hold(session); /* so that no commit follows */
     AUTO_JS json_object *fields = fields_of(session);
     if (session->sandbox && !session->unsaved_ms)
         js_set_str(fields, "workspace", "saved");

@@ -8,12 +8,13 @@
 
 #define ENVELOPE_ROOM 1024
 #define SHORT_OUTCOME 1024 /* Redis never drops one of up to this size */
+#define ENDED (STATE_BIT(JOB_SAVING) | STATE_BIT(JOB_FINISHING))
 
 static const struct state states[] = {
-    [JOB_WAITING] = {"waiting",
-                     STATE_BIT(JOB_PREPARING) | STATE_BIT(JOB_RUNNING) | STATE_BIT(JOB_FINISHING)},
-    [JOB_PREPARING] = {"preparing", STATE_BIT(JOB_RUNNING) | STATE_BIT(JOB_FINISHING)},
-    [JOB_RUNNING] = {"running", STATE_BIT(JOB_WAITING) | STATE_BIT(JOB_FINISHING)},
+    [JOB_WAITING] = {"waiting", STATE_BIT(JOB_PREPARING) | STATE_BIT(JOB_RUNNING) | ENDED},
+    [JOB_PREPARING] = {"preparing", STATE_BIT(JOB_RUNNING) | ENDED},
+    [JOB_RUNNING] = {"running", STATE_BIT(JOB_WAITING) | ENDED},
+    [JOB_SAVING] = {"saving", STATE_BIT(JOB_WAITING) | STATE_BIT(JOB_FINISHING)},
     [JOB_FINISHING] = {"finishing", 0},
 };
 
@@ -33,6 +34,14 @@ static bool reject_unknown_type(struct job_run *job, struct error *err)
         err, ERROR_NO_WORKER,
         "worker %s is older than the scheduler, and lacks this type of job: upgrade it",
         job->context.services->worker_id);
+}
+
+json_object *job_new_outcome(void)
+{
+    json_object *outcome = json_object_new_object();
+    js_set_str(outcome, "status", "completed");
+    js_set_bool(outcome, "ok", true);
+    return outcome;
 }
 
 struct job_run *job_run_new(struct session *session, int64_t seq,
@@ -73,9 +82,8 @@ struct job_run *job_run_new(struct session *session, int64_t seq,
     job->context.subject.job = job->spec.common.id;
     job->context.subject.traceparent = job->traceparent;
     job->context.cancelled = assignment->is_cancelled;
-    job->outcome = json_object_new_object();
-    js_set_str(job->outcome, "status", "completed");
-    js_set_bool(job->outcome, "ok", true);
+    job->commits_before = *sent_to || job->was_interrupted ? -1 : 0;
+    job->outcome = job_new_outcome();
     return job;
 }
 
@@ -121,6 +129,7 @@ bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, s
 
 void session_mark_unsaved(struct session *session)
 {
+    session->change_count++;
     if (!session->unsaved_ms)
         session->unsaved_ms = clock_ms();
 }
@@ -128,6 +137,7 @@ void session_mark_unsaved(struct session *session)
 void job_use_sandbox(struct job_run *job)
 {
     job->used_sandbox = true;
+    job->sandbox_number = job->session->sandbox_number;
     session_mark_unsaved(job->session);
 }
 
@@ -139,11 +149,12 @@ static void set_ms(json_object *timings, const char *key, int64_t us)
     js_set(timings, key, json_object_new_double_s(ms, text));
 }
 
-/* Makes the three phases add up to the time since admission. A command that an earlier worker
+/* Makes the phases add up to the time since admission. A command that an earlier worker
  * started has run for longer than this one has had it, which only its guest knows. */
 static void report_timings(struct job_run *job)
 {
-    int64_t now_us = clock_us();
+    int64_t saved_us = job->saving_since_us ? clock_us() - job->saving_since_us : 0;
+    int64_t now_us = job->saving_since_us ? job->saving_since_us : clock_us();
     int64_t elapsed_us = now_us - job->admitted_us;
     job->ran_us = MIN(MAX(job->ran_us, now_us - job->began_us - job->staged_us), elapsed_us);
     job->staged_us = MIN(job->staged_us, elapsed_us - job->ran_us);
@@ -153,30 +164,61 @@ static void report_timings(struct job_run *job)
     set_ms(timings, "queued", job->queued_us);
     set_ms(timings, "staged", job->staged_us);
     set_ms(timings, "ran", job->ran_us);
+    if (js_get(job->outcome, "saved"))
+        set_ms(timings, "saved", saved_us);
     js_set(job->outcome, "timings_ms", timings);
 }
 
-static void complete_outcome(struct job_run *job)
+void job_describe_end(struct job_run *job)
 {
     if (job->err.code)
         outcome_set_error(job->outcome, job->spec.common.type, &job->err);
     js_set_str(job->outcome, "worker", job->context.services->worker_id);
+    report_timings(job);
+}
+
+static void complete_outcome(struct job_run *job)
+{
+    job_describe_end(job);
     if (!job_is_request(job))
         pending_report(job);
-    report_timings(job);
     metrics_count_job(job);
     result_fit(job->outcome, job_result_room(job));
 }
 
+struct row {
+    const char *parts[LEDGER_PARTS];
+    char ended[24];
+};
+
+static void fill_row(struct row *row, const struct job_run *job, const char *summary,
+                     const char *outcome)
+{
+    *row = (struct row){{[LEDGER_ID] = job->spec.common.id,
+                         [LEDGER_FINGERPRINT] = job->fingerprint,
+                         [LEDGER_FIRST] = job->first,
+                         [LEDGER_ENDED] = row->ended,
+                         [LEDGER_SUMMARY] = summary,
+                         [LEDGER_OUTCOME] = outcome}};
+    snprintf(row->ended, sizeof row->ended, "%lld", (long long)clock_wall_ms());
+}
+
+json_object *job_row_of(const struct job_run *job, json_object *outcome, size_t room)
+{
+    AUTO_JS json_object *summary = outcome_summary(outcome);
+    bool fits = js_size(outcome) <= MIN(room, job_result_room(job));
+    struct row row;
+    fill_row(&row, job, js_text(summary).data, fits ? js_text(outcome).data : "");
+    return ledger_row_new(row.parts);
+}
+
 static void add_to_ledger(struct job_run *job, const char *summary, const char *outcome)
 {
-    char ended[24];
-    snprintf(ended, sizeof ended, "%lld", (long long)clock_wall_ms());
-    const char *parts[] = {
-        [LEDGER_ID] = job->spec.common.id, [LEDGER_FINGERPRINT] = job->fingerprint,
-        [LEDGER_FIRST] = job->first,       [LEDGER_ENDED] = ended,
-        [LEDGER_SUMMARY] = summary,        [LEDGER_OUTCOME] = outcome};
-    ledger_add(&job->session->ledger, parts);
+    struct row row;
+    fill_row(&row, job, summary, outcome);
+    ledger_add(&job->session->ledger, row.parts);
+    if (job->is_logged)
+        ledger_set_last_logged(&job->session->ledger);
     job->ledger_mark = job->session->ledger.added;
 }
 

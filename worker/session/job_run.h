@@ -3,6 +3,7 @@
 
 #include <sys/queue.h>
 
+#include "lib/util/timestamp.h"
 #include "proto/job_types.h"
 #include "proto/result.h"
 #include "worker/skills/catalog.h"
@@ -30,6 +31,7 @@ enum job_state {
     JOB_WAITING,   /* for its turn, or for the session's task to be free */
     JOB_PREPARING, /* it has the session's task */
     JOB_RUNNING,   /* the guest has it */
+    JOB_SAVING,    /* it has ended, and its result waits for a save */
     JOB_FINISHING, /* Redis is storing its outcome */
 };
 
@@ -70,9 +72,18 @@ struct job_run {
     bool was_answered;  /* a ledger shows that it ended earlier */
     size_t ledger_mark; /* how many entries had been added to the ledger with its own */
 
+    /* For job_save.c. */
+    bool changed_state;     /* the session's skills or profile */
+    bool is_logged;         /* an entry of the session's log has its outcome */
+    int64_t sandbox_number; /* as the session had it when the job used the sandbox */
+    int64_t commits_before; /* the saver's when it began; -1 if another worker began it */
+    int64_t save_number;    /* of the latest save that it has joined */
+    int interrupted_saves;
+
     /* On clock_us. began_us is 0 until it first leaves JOB_WAITING. */
     int64_t admitted_us;
     int64_t began_us;
+    int64_t saving_since_us;
 
     /* Durations. */
     int64_t queued_us;
@@ -94,20 +105,16 @@ bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, s
 
 struct session_info {
     const char *profile;
-    bool has_workspace;        /* it has had a sandbox */
-    bool has_lost_changes;     /* its sandbox died with changes that no checkpoint has */
-    struct sandbox *sandbox;   /* or NULL */
-    const char *checkpoint_at; /* or NULL */
+    bool has_workspace;      /* it has had a sandbox */
+    bool has_lost_changes;   /* its sandbox died with changes that may not have been saved */
+    struct sandbox *sandbox; /* or NULL */
+    char checkpoint_at[TIMESTAMP_SIZE]; /* or "" */
     const struct skill_mounts *skills;
     json_object *processes_lost; /* the names of those that a hibernation ended, or NULL */
 };
 
 /* Valid until the next call that changes the session. */
 struct session_info session_info(const struct session *session);
-
-/* Blocks. Sets *checkpoint to the latest checkpoint's description, or to NULL. */
-bool session_latest_checkpoint(struct session *session, const json_object **checkpoint,
-                               struct error *err);
 
 /* Blocks. Gives the session a sandbox with its workspace and its active skills, and returns it. */
 struct sandbox *session_prepare_sandbox(struct session *session, struct error *err);
@@ -128,9 +135,13 @@ void session_defer_turn(struct session *session, const char *turn);
 void session_schedule_expiry(struct session *session);
 
 /* These block. A checkpoint does nothing for a session without a sandbox. Hibernating ends the
- * sandbox's processes, takes a checkpoint and destroys the sandbox, which stays after a failure. */
+ * sandbox's processes, saves it and destroys the sandbox, which stays after a failure. */
 bool session_checkpoint(struct session *session, struct error *err);
 bool session_hibernate(struct session *session, struct error *err);
+
+/* Blocks. After either, describes the saved state in the job's outcome. It fails if the sandbox has
+ * died with more. */
+bool session_report_checkpoint(struct session *session, struct error *err);
 
 /* These block, and set `saved` and `snapshot` in the job's outcome. The first saves the session and
  * names that state. The second gives it the files and skills of a snapshot, and ends its processes.

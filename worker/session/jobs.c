@@ -38,8 +38,28 @@ void session_finish_job(struct job_run *job)
         return;
     }
     JOB_CRASH_POINT(job, "ran");
+    if (job_must_wait_for_save(job)) {
+        job_set_state(job, JOB_SAVING);
+        session_wake(job->session);
+    } else {
+        session_answer_job(job);
+    }
+}
+
+void session_answer_job(struct job_run *job)
+{
     job_set_state(job, JOB_FINISHING);
     job_store_outcome(job, on_outcome_stored);
+}
+
+bool jobs_may_write(const struct session *session, const struct job_run *except)
+{
+    const struct job_run *job;
+    TAILQ_FOREACH (job, &session->jobs, link)
+        if (job != except && !job_is_request(job) &&
+            (job->state == JOB_RUNNING || (job->state == JOB_WAITING && *job->sent_to)))
+            return true;
+    return false;
 }
 
 void session_requeue_job(struct job_run *job)
@@ -77,18 +97,14 @@ static void on_job_prepared(void *arg)
 
 static void start_directly(struct job_run *job, const struct session_view *view)
 {
-    struct session *session = job->session;
-    if (!job_is_request(job)) {
+    if (!job_is_request(job))
         job_use_sandbox(job);
-        if (session->state != SESSION_IDLE)
-            session->task.overlaps_job = true;
-    }
     if (*job->sent_to)
         job->exec->request.join = true;
     else
         exec_compose(job, view, &job->err);
     if (job->spec.is_parallel) /* maintenance may be due while it runs */
-        session_wake(session);
+        session_wake(job->session);
     send_or_finish(job, view->sandbox);
 }
 
@@ -109,16 +125,14 @@ static void start_job(struct job_run *job, struct job_facts *facts)
     facts->may_end_sandbox = reconcile_may_end_sandbox(job, &view);
     enum start start = plan_start(facts);
 
-    if (start == START_PREEMPT && session->task.maintenance == MAINTENANCE_CHECKPOINT) {
-        session->task.context->cancelled = true;
-        context_interrupt(session->task.context);
-    }
-    if (start == START_LATER || start == START_PREEMPT) {
+    if (start == START_LATER) {
         facts->follows_exclusive_job |= facts->may_end_sandbox && !facts->was_sent;
         return;
     }
     if (!job->began_us) {
         job->began_us = clock_us();
+        if (!job->commits_before)
+            job->commits_before = session->saver.commits;
         session->all->running_jobs += !job_is_request(job);
     }
     if (start == START_TASK) {
@@ -142,11 +156,14 @@ void jobs_start(struct session *session)
         bool awaits_recovery = job->state == JOB_WAITING && *job->sent_to;
         facts.others_await_recovery |= awaits_recovery;
         facts.others_are_in_guest |=
-            !job_is_request(job) && (job->state == JOB_RUNNING || awaits_recovery);
+            !job_is_request(job) &&
+            (job->state == JOB_RUNNING || job->state == JOB_SAVING || awaits_recovery);
+        facts.task_job_is_saving |= job->state == JOB_SAVING && !job->handler->compose;
     }
     EACH_JOB (job, session) {
         bool is_ordered = !job->spec.is_parallel;
-        if (job->state == JOB_WAITING && (session->dropped || job->was_answered))
+        if ((job->state == JOB_WAITING && job->was_answered) ||
+            ((job->state == JOB_WAITING || job->state == JOB_SAVING) && session->dropped))
             remove_job(job);
         else if (job->state == JOB_WAITING)
             start_job(job, &facts);

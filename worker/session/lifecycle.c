@@ -4,7 +4,8 @@
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
 #include "worker/session/private.h"
-#include "worker/snapshot/checkpoint.h"
+#include "worker/snapshot/fallback.h"
+#include "worker/snapshot/restore.h"
 
 #define MAX_POST_COMMIT_TRIES 3
 
@@ -33,6 +34,7 @@ bool lifecycle_discard(struct session *session, struct error *err)
     if (!sandbox)
         return true;
     session_hide_sandbox(session);
+    session->sandbox_number++;
     if (sandbox_has_workspace(sandbox))
         session->workspace = session->unsaved_ms ? WORKSPACE_LIVE : WORKSPACE_SAVED;
     session->expiry_due_ms = 0;
@@ -91,7 +93,7 @@ bool lifecycle_reattach(struct session *session)
     log_warning("sandbox %s is gone: %s", sandbox->name, err.message);
     snprintf(exit_info.why, sizeof exit_info.why, "%.1000s", err.message);
     remember_exit(session, &exit_info);
-    session->record.is_stale = true;
+    session->storage.record.is_stale = true;
     lifecycle_discard(session, &err);
     return false;
 }
@@ -99,40 +101,38 @@ bool lifecycle_reattach(struct session *session)
 /* The `sandbox_state` of a session's next sandbox. */
 static const char *next_sandbox_state(const struct session *session)
 {
-    const json_object *checkpoint = session->record.checkpoint;
+    const struct snapshot *head = &session->storage.log.head;
     if (session->workspace == WORKSPACE_NONE)
         return "created";
-    if (!checkpoint)
-        return "reset";
-    bool is_whole = session->workspace == WORKSPACE_SAVED && !checkpoint_read(checkpoint).left_out;
-    return is_whole ? "restored" : "rolled_back";
+    if (session->workspace == WORKSPACE_SAVED && !head->header.left_out)
+        return "restored";
+    return head->tree.entries ? "rolled_back" : "reset";
 }
 
-static bool restore(struct session *session, struct error *err)
+void lifecycle_adopt_files(struct session *session)
 {
-    const json_object *checkpoint = session->record.checkpoint;
-    AUTO_JS json_object *warnings = json_object_new_array();
-    if (!checkpoint_restore(session->task.context, session->sandbox, checkpoint, warnings, err))
-        return false;
-    for (size_t i = 0; i < js_len(warnings); i++)
-        js_push_str(js_array(session->pending, "warnings"), js_str_at(warnings, i));
-    const json_object *staged = checkpoint_read(checkpoint).staged;
-    for (size_t i = 0; i < js_len(staged); i++)
-        session_invalidate_skill(session, js_str_at(staged, i));
-    session->expiry_due_ms = clock_ms(); /* its attachments may be of any age */
-    return true;
+    const struct snapshot *head = &session->storage.log.head;
+    mounts_reset_staged(&session->skills, NULL);
+    for (size_t i = 0; i < js_len(head->header.staged); i++)
+        session_invalidate_skill(session, js_str_at(head->header.staged, i));
+    js_replace(&session->post_commit, js_copy(head->header.post_commit));
+    *session->storage.same_as = '\0';
+    if (head->tree.entries)
+        session->expiry_due_ms = clock_ms(); /* its attachments may be of any age */
+    sandbox_set_state(session->sandbox, SANDBOX_READY);
 }
 
 /* A sandbox is recorded before it exists, so that the reaper does not take it for an orphan, and
  * again once it holds the workspace, from when another worker may adopt it. */
-static bool create(struct session *session, struct backend_instance *instance, struct error *err)
+static bool start_sandbox(struct session *session, struct backend_instance *instance,
+                          struct error *err)
 {
-    bool is_first = session->workspace == WORKSPACE_NONE;
-    if (!is_first && !record_load(session, err))
-        return false;
-    bool restores = !is_first && session->record.checkpoint;
+    const struct snapshot *head = &session->storage.log.head;
+    bool restores = head->entry.seq;
     struct sandbox_owner owner = owner_of(session);
-    struct sandbox *warm = warm_pool_take(session->all->warm_pool, instance, &owner);
+    struct sandbox *warm = restore_suits_warm_sandbox(instance, head)
+                               ? warm_pool_take(session->all->warm_pool, instance, &owner)
+                               : NULL;
     struct sandbox *sandbox = warm ? warm : sandbox_new(session->services, instance);
     session->sandbox = sandbox;
     sandbox->is_pristine = !restores;
@@ -147,22 +147,83 @@ static bool create(struct session *session, struct backend_instance *instance, s
         return false;
     }
     CRASH_POINT("recorded");
-    if (!(warm || sandbox_start(sandbox, &owner, err)) || (restores && !restore(session, err))) {
-        struct error ignored;
-        session->task.start_failed =
-            err->code == ERROR_SANDBOX_FAILED || err->code == ERROR_DISK_FULL;
-        lifecycle_discard(session, &ignored);
-        if (!is_first && err->code == ERROR_SANDBOX_FAILED)
-            error_prefix(
-                err, "the session keeps its workspace, and its profile until a job names another");
-        return false;
+    AUTO_JS json_object *warnings = json_object_new_array();
+    if (restore_new_sandbox(session->task.context, sandbox, &owner, head, warnings, err)) {
+        if (js_len(warnings))
+            js_extend(js_array(session->pending, "warnings"), warnings);
+        return true;
     }
+    struct error ignored;
+    session->task.start_failed = err->code == ERROR_SANDBOX_FAILED || err->code == ERROR_DISK_FULL;
+    lifecycle_discard(session, &ignored);
+    if (session->workspace != WORKSPACE_NONE && err->code == ERROR_SANDBOX_FAILED)
+        error_prefix(err,
+                     "the session keeps its workspace, and its profile until a job names another");
+    return false;
+}
+
+static bool fail_damaged(struct error *err)
+{
+    err->code = ERROR_STORE_FAILED;
+    return error_prefix(err, "none of the session's snapshots is whole: bring the store back from "
+                             "a backup, restore a named snapshot, or close the session to start it "
+                             "over");
+}
+
+/* After `err` has said that the head is damaged: commits the newest snapshot that is not. */
+static bool fall_back(struct save *save, struct error *err)
+{
+    struct session *session = save->session;
+    struct error damage = *err;
+    log_error("the latest snapshot is damaged: %s", damage.message);
+    AUTO_SNAPSHOT struct snapshot whole = {0};
+    if (!fallback_find(&whole, &save->repo, &session->storage.log.head, err)) {
+        if (err->code != ERROR_DAMAGED)
+            return false;
+        *err = damage;
+        return fail_damaged(err);
+    }
+    mem_set(&save->job, NULL);
+    if (!save_snapshot(save, &whole, session->skills.active, COMMIT_APPEND, err))
+        return false;
+    session->storage.checkpoint_ms = whole.header.at_ms;
+    pending_add_damage(session, damage.message);
+    return fields_store(session, err);
+}
+
+/* A full store must not keep users from their files, since they free space by removing some. */
+static bool open_log(struct save *save, struct error *err)
+{
+    struct storage *storage = &save->session->storage;
+    const struct snapshot *head = &storage->log.head;
+    if (!save_prepare(save, err)) {
+        if (err->code != ERROR_DISK_FULL || (storage->record.checkpoint && !head->entry.seq))
+            return false;
+        snapshot_log_abandon(&storage->log);
+    }
+    if (head->entry.seq || !storage->log.last_seq)
+        return true;
+    error_set(err, ERROR_DAMAGED, "the entries of its log are missing or corrupt");
+    return fail_damaged(err);
+}
+
+static bool create(struct session *session, struct backend_instance *instance, struct error *err)
+{
+    AUTO_SAVE struct save *save = saver_hold(session);
+    if (!open_log(save, err))
+        return false;
+    if (!start_sandbox(session, instance, err) &&
+        !(err->code == ERROR_DAMAGED && fall_back(save, err) &&
+          start_sandbox(session, instance, err)))
+        return err->code == ERROR_DAMAGED && fail_damaged(err);
 
     pending_set_sandbox_state(session, next_sandbox_state(session));
-    sandbox_set_state(sandbox, SANDBOX_READY);
+    lifecycle_adopt_files(session);
+    if (session->workspace != WORKSPACE_NONE) /* it may say that the head is all there is */
+        session->storage.record.is_stale = true;
     session->workspace = WORKSPACE_LIVE;
-    session->record.is_stale |= !is_first; /* it may say that the checkpoint is all there is */
     job_use_sandbox(session->task.job);
+    save->is_complete = true;
     if (!fields_store(session, err))
         return false;
     CRASH_POINT("ready");
@@ -190,6 +251,7 @@ void lifecycle_post_commit(struct session *session)
     for (int tries = 0;
          tries < MAX_POST_COMMIT_TRIES && session->post_commit && lifecycle_reattach(session);
          tries++) {
+        session_mark_unsaved(session);
         AUTO_JS json_object *reply = guest_call(session->task.context, session->sandbox,
                                                 js_copy(session->post_commit), &err);
         if (reply)

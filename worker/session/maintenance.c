@@ -38,11 +38,6 @@ static bool expire(struct session *session, struct error *err)
     return true;
 }
 
-static bool save_record(struct session *session, struct error *err)
-{
-    return record_save(session, err) && fields_store(session, err);
-}
-
 /* A sandbox that turns out to be gone is discarded, and has no activity. */
 static enum activity check_activity(struct session *session, int64_t window_ms)
 {
@@ -89,9 +84,6 @@ const struct maintenance_type maintenance_types[] = {
     [MAINTENANCE_POST_COMMIT] = {"emptying an outbox", .perform = post_commit},
     [MAINTENANCE_REATTACH] = {"reattaching", .perform = reattach},
     [MAINTENANCE_EXPIRE] = {"removing expired attachments", .perform = expire},
-    [MAINTENANCE_SAVE_RECORD] = {"recording it", .perform = save_record},
-    [MAINTENANCE_CHECKPOINT] = {"saving it", .perform = session_checkpoint, .packs = true},
-    [MAINTENANCE_OVERDUE_CHECKPOINT] = {"saving it", .perform = session_checkpoint, .packs = true},
     [MAINTENANCE_YIELD] = {"hibernating it", .perform = yield, .is_exclusive = true, .packs = true},
     [MAINTENANCE_IDLE_HIBERNATE] = {"hibernating it", .perform = idle_hibernate,
                                     .is_exclusive = true, .packs = true},

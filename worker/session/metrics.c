@@ -137,5 +137,5 @@ void sessions_write_metrics(const struct sessions *sessions, struct buf *out)
     metric_sample(checkpoints, (double)metrics->checkpoints[false], "result=\"failed\"");
     metric_gauge(out, "boxfleet_checkpoint_age_seconds",
                  (double)sessions_unsaved_ms(sessions) / 1000,
-                 "The age of the oldest change to a workspace that no checkpoint has.");
+                 "The age of the oldest change to a workspace that is not saved.");
 }

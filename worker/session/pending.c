@@ -33,7 +33,18 @@ void pending_set_sandbox_state(struct session *session, const char *state)
     js_set_str(session->pending, "sandbox_state", state);
     js_remove(session->pending, "checkpoint_at");
     if (text_equal(state, "rolled_back"))
-        js_set_str(session->pending, "checkpoint_at", session->record.checkpoint_at);
+        js_set_str(session->pending, "checkpoint_at", session_info(session).checkpoint_at);
+}
+
+void pending_add_damage(struct session *session, const char *cause)
+{
+    js_pushf(js_array(session->pending, "warnings"),
+             "the session's latest snapshot is damaged, so it has gone back to the newest that is "
+             "whole, and has lost changes that results had reported as saved: %s",
+             cause);
+    session->workspace = WORKSPACE_LIVE;
+    session->storage.record.is_stale = true;
+    session->is_dirty = true;
 }
 
 static void add_warnings(struct job_run *job, const json_object *warnings)

@@ -1,5 +1,5 @@
-/* A session's decisions: which maintenance is due, and how a waiting job may start. These are pure
- * functions of the facts that session.c collects. */
+/* A session's decisions: which maintenance and which save are due, and how a waiting job may start.
+ * These are pure functions of the facts that session.c collects. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,10 +13,7 @@ enum maintenance {
     MAINTENANCE_POST_COMMIT,
     MAINTENANCE_REATTACH,
     MAINTENANCE_EXPIRE,
-    MAINTENANCE_SAVE_RECORD,
-    MAINTENANCE_CHECKPOINT,         /* a job that needs the task preempts it */
-    MAINTENANCE_OVERDUE_CHECKPOINT, /* jobs wait for it */
-    MAINTENANCE_YIELD,              /* hibernate, to release the capacity slot */
+    MAINTENANCE_YIELD, /* hibernate, to release the capacity slot */
     MAINTENANCE_IDLE_HIBERNATE,
     MAINTENANCE_LEAVE, /* give up a session that has no sandbox */
     MAINTENANCE_DRAIN,
@@ -29,19 +26,17 @@ struct session_facts {
     bool is_draining;
     bool must_yield;
     bool has_post_commit;
-    bool record_is_stale;
     bool has_sandbox;
     bool is_connected;
     bool ordered_job_has_begun;
     bool has_parallel_job; /* other than a process request */
     bool job_is_waiting;
+    bool job_is_saving;
 
     int64_t backoff_until_ms;
     int64_t used_ms;
-    int64_t unsaved_ms;
     int64_t expiry_due_ms;
     double idle_sec;
-    double checkpoint_sec;
     double linger_sec; /* how long to keep the session without a sandbox */
 };
 
@@ -52,6 +47,29 @@ struct plan {
 
 /* For a session that has no task. */
 struct plan plan_maintenance(const struct session_facts *facts);
+
+/* Times and durations are as in struct session_facts. */
+struct save_facts {
+    bool has_sandbox;
+    bool is_connected;
+    bool has_task;
+    bool task_is_exclusive;
+    bool job_waits; /* for a save */
+    bool record_is_stale;
+
+    int64_t backoff_until_ms;
+    int64_t due_ms; /* for results that did not wait */
+    int64_t unsaved_ms;
+    double checkpoint_sec;
+};
+
+struct save_plan {
+    bool is_for_record; /* it writes the session's record, and captures no files */
+    int64_t at_ms;
+};
+
+/* For a session that is loaded, and whose log nobody holds. */
+struct save_plan plan_save(const struct save_facts *facts);
 
 enum session_state {
     SESSION_IDLE,        /* it has no task, though jobs may be running in its guest */
@@ -77,11 +95,11 @@ struct job_facts {
     bool follows_exclusive_job; /* an earlier one waits to end the sandbox */
     bool others_are_in_guest;   /* not counting process requests */
     bool others_await_recovery; /* one that was sent waits for the task */
+    bool task_job_is_saving;    /* it has changed the session's state, and has no result yet */
 };
 
 enum start {
     START_LATER,
-    START_PREEMPT, /* later, and preemptible maintenance should stop for it */
     START_TASK,
     START_DIRECTLY,
     START_NEVER, /* it ends as cancelled */

@@ -6,6 +6,7 @@
  *     exec.c          sees a job's run through the guest
  *     job_run.c       stores a job's outcome
  *     maintenance.c   does what is due between jobs
+ *     saver.h         lists the files that save it
  *     redis_fields.c, session_record.c and ledger.c let it outlast this worker, or Redis's data
  *
  * A command in a sandbox that is ready for it never leaves the event loop. Anything else is a
@@ -18,9 +19,10 @@
 #include "lib/util/map.h"
 #include "worker/session/ledger.h"
 #include "worker/session/plan.h"
+#include "worker/session/saver.h"
 #include "worker/session/session.h"
 
-#define PACKING_SLOTS 8 /* how many sessions' maintenance may pack a workspace at once */
+#define PACKING_SLOTS 8 /* how many sessions' maintenance may save a workspace at once */
 
 struct sessions {
     struct services *services;
@@ -33,13 +35,14 @@ struct sessions {
     size_t allocated;
     size_t running_jobs;
     int64_t packing_since_ms[PACKING_SLOTS]; /* 0 if the slot is free */
+    int64_t outage_ms; /* when a save last stalled in the store, if none has committed since */
 };
 
 /* Where a session's files are. */
 enum workspace {
     WORKSPACE_NONE,  /* it has never had a sandbox */
-    WORKSPACE_LIVE,  /* in its sandbox; or if it has none, lost but for the latest checkpoint */
-    WORKSPACE_SAVED, /* all in its checkpoint */
+    WORKSPACE_LIVE,  /* in its sandbox; or if it has none, lost but for the log's head */
+    WORKSPACE_SAVED, /* all in the log's head */
 };
 
 /* What the loop needs of the session's state to send a job to the guest, and to finish it. */
@@ -48,6 +51,7 @@ struct session_view {
     const struct profile *profile;
     json_object *active;
     json_object *pending;
+    json_object *fields; /* only in the copy */
     bool is_loaded;
     bool is_outdated;   /* its next job must replace the sandbox */
     bool is_reconciled; /* the sandbox is as the session's state says that it should be */
@@ -56,8 +60,7 @@ struct session_view {
 struct task {
     struct context *context;
     struct job_run *job; /* in SESSION_PREPARING */
-    bool is_exclusive;   /* accessed only on the event loop thread, as is the next */
-    bool overlaps_job;   /* a job has been in the guest during it */
+    bool is_exclusive;   /* accessed only on the event loop thread */
     bool start_failed;   /* this worker could not start a sandbox for the job */
 
     /* In SESSION_MAINTAINING. */
@@ -80,7 +83,9 @@ struct session {
     /* Any thread may access these. Times are on clock_ms. */
     atomic_bool dropped;         /* it is no longer this worker's */
     _Atomic int64_t attended_ms; /* like used_ms, but background processes do not count */
-    _Atomic int64_t unsaved_ms;  /* since when the workspace may differ from its checkpoint, or 0 */
+    _Atomic int64_t unsaved_ms;  /* since when the workspace may differ from the log's head, or 0 */
+    _Atomic int64_t change_count;   /* how often something has begun that may change it */
+    _Atomic int64_t sandbox_number; /* how many sandboxes it has discarded */
 
     /* Accessed only on the event loop thread. */
     enum session_state state;
@@ -94,7 +99,9 @@ struct session {
     int64_t backoff_until_ms; /* before its next maintenance */
     int failures;             /* of maintenance, in a row */
     json_object *stored;      /* its fields as Redis last got them, or NULL */
+    int unanswered_updates;   /* of those */
     struct ledger ledger;
+    struct saver saver;
 
     /* A ledger from the store may end jobs that Redis has handed out. Of the jobs up to this
      * number, only those whose ids are listed still run. */
@@ -118,15 +125,7 @@ struct session {
     struct sandbox *sandbox;
     struct exit_info *last_exit; /* of the last guest, if that died */
 
-    struct {
-        bool is_cached; /* `version` and `checkpoint` have been read from the store */
-        struct store_version version;
-        json_object *checkpoint; /* or NULL */
-        char *checkpoint_at;
-        int64_t revision;
-        int64_t expires_ms;
-        bool is_stale; /* the store has older values that matter */
-    } record;
+    struct storage storage; /* see saver.h for its owner */
 };
 
 /* A session's fields in Redis: all that its next owner needs. They are strings, and "" removes one.
@@ -162,9 +161,13 @@ const struct profile *session_sandbox_profile(const struct session *session);
     for (struct job_run *job = TAILQ_FIRST(&(session)->jobs), *next_job;                           \
          (job) && (next_job = TAILQ_NEXT(job, link), true); (job) = next_job)
 
-void jobs_start(struct session *session); /* those that may; in a dropped session, frees them */
-void session_finish_job(struct job_run *job);
+void jobs_start(struct session *session);     /* those that may; in a dropped session, frees them */
+void session_finish_job(struct job_run *job); /* it has ended, and may have to wait for a save */
+void session_answer_job(struct job_run *job); /* it need wait no longer */
 void session_requeue_job(struct job_run *job); /* it must be started again */
+
+/* Whether a job other than `except` may be changing files. */
+bool jobs_may_write(const struct session *session, const struct job_run *except);
 
 /* Returns a new array of the jobs that have no outcome yet, and sets *count. The caller frees it.
  * With `is_update`, their progress is taken as what Redis has from now on. */
@@ -176,7 +179,7 @@ struct session_view session_view(const struct session *session);      /* loop */
 void session_copy_view(struct session *session);                      /* loop, as a task starts */
 void session_free_view(struct session *session);                      /* loop, as it ends */
 
-/* Task. Takes the sandbox out of the view, before it is reattached to or freed. */
+/* Task. Takes the sandbox from the view and the saver, before it is reattached to or freed. */
 void session_hide_sandbox(struct session *session);
 
 /* Task. Copies the view anew. With `is_final`, the task will not end the sandbox from now on. */
@@ -189,6 +192,11 @@ bool job_is_request(const struct job_run *job);
 bool job_is_poll(const struct job_run *job); /* a request that changes nothing */
 void job_run_free(struct job_run *job);
 void job_set_state(struct job_run *job, enum job_state state);
+json_object *job_new_outcome(void);
+void job_describe_end(struct job_run *job); /* adds its error, worker and timings to the outcome */
+
+/* A new row for a ledger. It has only the summary of an outcome of over `room` bytes. */
+json_object *job_row_of(const struct job_run *job, json_object *outcome, size_t room);
 void job_store_outcome(struct job_run *job, finish_reply_fn *fn);
 void job_on_outcome_stored(struct job_run *job,
                            const struct finish_reply *reply); /* for `fn` to call */
@@ -201,10 +209,14 @@ void session_mark_unsaved(struct session *session);
  */
 void pending_add_notice(struct session *session, const char *format, ...) PRINTF_LIKE(2, 3);
 void pending_set_sandbox_state(struct session *session, const char *state);
+void pending_add_damage(struct session *session, const char *cause); /* to its latest snapshot */
 void pending_report(struct job_run *job);
 
 /* reconcile.c */
 bool reconcile_job(struct job_run *job, struct error *err); /* task: all that it does for a job */
+
+/* Task. If the job may not see the skill, or that was deleted, its result says so. */
+bool reconcile_keeps_skill(struct job_run *job, const char *skill, const json_object *entry);
 
 /* Loop. Whether the job can go to the guest without a task, and whether its task may end the
  * sandbox.
@@ -221,6 +233,9 @@ bool lifecycle_reattach(struct session *session);
 /* Gives the session a sandbox that is connected, is of its profile, and holds its workspace. */
 bool lifecycle_ensure(struct session *session, struct error *err);
 
+/* For a sandbox that has just been given the files of the log's head. */
+void lifecycle_adopt_files(struct session *session);
+
 /* Retires the sandbox, if there is one, and destroys it. What was not saved is lost. */
 bool lifecycle_discard(struct session *session, struct error *err);
 
@@ -236,7 +251,7 @@ struct maintenance_type {
     const char *description; /* for the log */
     bool (*perform)(struct session *session, struct error *err);
     bool is_exclusive;
-    bool packs; /* it may pack the workspace, and so needs a packing slot */
+    bool packs; /* it may save the workspace, and so needs a packing slot */
 };
 
 extern const struct maintenance_type maintenance_types[];
@@ -263,21 +278,12 @@ void fields_read_lasting(struct session *session, const json_object *object);
 /* Task. It is QUOTA_EXCEEDED if they name a sandbox for which the tenant has no room. */
 bool fields_store(struct session *session, struct error *err);
 
+/* Loop, while there is no task. The same if they have changed, without waiting. */
+void fields_send(struct session *session);
+
 /* Task. Reads the session once: from Redis, and from its record if that is newer. It attaches to
  * the last owner's sandbox. Sets was_answered of the jobs that the record shows as done. */
 bool fields_load(struct session *session, struct error *err);
-
-/* session_record.c: task. The record is changed by compare-and-swap, never under an older fence. */
-bool record_load(struct session *session, struct error *err); /* unless it is cached */
-
-/* For a session without a sandbox: if its record is newer than what Redis knew, adopts it, and
- * tells Redis of the jobs in its ledger. */
-bool record_catch_up(struct session *session, struct error *err);
-
-bool record_save(struct session *session, struct error *err);
-
-/* The same with another checkpoint, or with NULL none. The previous one is removed afterwards. */
-bool record_save_with(struct session *session, json_object *checkpoint, struct error *err);
 
 /* fenced.c: scripts that Redis runs only for a session's owner. One that it refuses as "fenced"
  * drops the session. While Redis waits for this worker's announcement, a script is retried. */

@@ -12,22 +12,26 @@
 
 struct session_info session_info(const struct session *session)
 {
-    return (struct session_info){
+    struct session_info info = {
         .profile = session->profile,
         .has_workspace = session->workspace != WORKSPACE_NONE,
         .has_lost_changes = !session->sandbox && session->workspace == WORKSPACE_LIVE,
         .sandbox = session->sandbox,
-        .checkpoint_at = session->record.checkpoint_at,
         .skills = &session->skills,
         .processes_lost = js_get(session->pending, "processes_lost"),
     };
+    int64_t checkpoint_ms = session->storage.checkpoint_ms;
+    if (checkpoint_ms)
+        timestamp_format(info.checkpoint_at, checkpoint_ms);
+    return info;
 }
 
 void session_set_skill(struct session *session, const char *skill, json_object *entry)
 {
     mounts_set_active(&session->skills, skill, entry);
     if (!session->sandbox && session->workspace != WORKSPACE_NONE)
-        session->record.is_stale = true;
+        session->storage.record.is_stale = true;
+    session->task.job->changed_state = true;
     session->is_dirty = true;
 }
 
@@ -52,6 +56,14 @@ static bool may_stay_active(const struct job_run *job, const char *skill, const 
     const json_object *latest = catalog_entry(job->catalog, skill);
     return job_sees_skill(job, skill) && latest &&
            skill_entry_read(latest).born == skill_entry_read(entry).born;
+}
+
+bool reconcile_keeps_skill(struct job_run *job, const char *skill, const json_object *entry)
+{
+    bool stays = may_stay_active(job, skill, entry);
+    if (!stays)
+        js_push_str(js_array(job->outcome, "deactivated"), skill);
+    return stays;
 }
 
 static bool names_other_profile(const struct job_run *job, const char *profile)
@@ -99,7 +111,8 @@ static bool choose_profile(struct job_run *job, struct error *err)
         const char *named = job->spec.common.profile;
         mem_set(&session->profile, named ? named : DEFAULT_PROFILE);
         session->is_dirty = true;
-        session->record.is_stale |= session->workspace != WORKSPACE_NONE;
+        if (session->workspace != WORKSPACE_NONE)
+            session->storage.record.is_stale = job->changed_state = true;
     }
     const struct profile *profile = config_profile(job->config, session->profile);
     if (profile)
@@ -119,10 +132,8 @@ static bool reconcile_skills(struct job_run *job, struct error *err)
     if (!job->catalog)
         return false;
     JS_EACH (skill, session->skills.active)
-        if (!may_stay_active(job, skill.key, skill.value)) {
-            js_push_str(js_array(job->outcome, "deactivated"), skill.key);
+        if (!reconcile_keeps_skill(job, skill.key, skill.value))
             session_set_skill(session, skill.key, NULL);
-        }
     return true;
 }
 
@@ -151,6 +162,9 @@ struct sandbox *session_prepare_sandbox(struct session *session, struct error *e
     struct job_run *job = session->task.job;
     int64_t began_us = clock_us();
     bool is_ready = lifecycle_ensure(session, err) && create_deferred_turns(job, err);
+    if (is_ready && session->post_commit) /* a restored snapshot has brought it along */
+        lifecycle_post_commit(session);
+    is_ready = is_ready && (session->sandbox || lifecycle_ensure(session, err));
     if (is_ready && expiry_is_due(session))
         expiry_run(session);
     if (is_ready && !mounts_are_in_sync(&session->skills)) {

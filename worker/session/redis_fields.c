@@ -4,7 +4,6 @@
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
 #include "worker/session/private.h"
-#include "worker/snapshot/record.h"
 
 static const char *const workspaces[] = {
     [WORKSPACE_NONE] = "", [WORKSPACE_LIVE] = "live", [WORKSPACE_SAVED] = "saved"};
@@ -49,11 +48,11 @@ json_object *fields_of(const struct session *session)
         .spec_revision = digits_of(sandbox->revision).text,
         .mount_signature = session->skills.active_signature.text,
         .staged_signature = session->sandbox ? session->skills.staged_signature.text : "",
-        .checkpoint_at = or_empty(session->record.checkpoint_at),
+        .checkpoint_at = session_info(session).checkpoint_at,
         .staged = json_text(session->skills.staged),
         .post_commit = json_text(session->post_commit),
-        .record = digits_of(session->record.revision).text,
-        .record_expires_ms = digits_of(session->record.expires_ms).text,
+        .record = digits_of(session->storage.record.revision).text,
+        .record_expires_ms = digits_of(session->storage.record.expires_ms).text,
         .expired = digits_of(session->had_expired).text,
     });
 }
@@ -85,6 +84,26 @@ bool fields_store(struct session *session, struct error *err)
             (long long)quota);
     session->is_dirty = false;
     return true;
+}
+
+static void on_updated(void *arg, const struct session_update_reply *reply)
+{
+    (void)reply;
+    struct session *session = arg;
+    session->unanswered_updates--;
+    session_wake(session);
+}
+
+void fields_send(struct session *session)
+{
+    if (session->load != LOAD_DONE || !session->is_dirty)
+        return;
+    session->is_dirty = false;
+    session->unanswered_updates++;
+    json_object *fields = fields_of(session);
+    struct session_update_args args = {
+        .session = session->key, .fence = session->fence, .fields = fields};
+    fenced_send(session, script_session_update(&args, on_updated, session), fields);
 }
 
 static json_object *parse_or(const char *text, const char *fallback)
@@ -161,10 +180,7 @@ static json_object *ledger_of(const struct session_load_reply *reply)
                                [LEDGER_ENDED] = row->ended_ms,
                                [LEDGER_SUMMARY] = summary ? js_text(summary).data : row->summary,
                                [LEDGER_OUTCOME] = row->outcome};
-        json_object *entry = json_object_new_array_ext(LEDGER_PARTS);
-        for (size_t part = 0; part < LEDGER_PARTS; part++)
-            js_push_str(entry, parts[part]);
-        json_object_array_add(ledger, entry);
+        json_object_array_add(ledger, ledger_row_new(parts));
     }
     return ledger;
 }
@@ -188,9 +204,11 @@ static bool read_redis(struct session *session, struct error *err)
 
     struct session_fields fields = session_fields_read(reply.fields);
     fields_read_lasting(session, reply.fields);
-    mem_set(&session->record.checkpoint_at, fields.checkpoint_at);
-    session->record.revision = number_of(fields.record);
-    session->record.expires_ms = number_of(fields.record_expires_ms);
+    int64_t checkpoint_ms = 0;
+    timestamp_parse(or_empty(fields.checkpoint_at), &checkpoint_ms);
+    session->storage.checkpoint_ms = checkpoint_ms;
+    session->storage.record.revision = number_of(fields.record);
+    session->storage.record.expires_ms = number_of(fields.record_expires_ms);
     session->had_expired = number_of(fields.expired);
     read_sandbox(session, &fields);
     AUTO_JS json_object *entries = ledger_of(&reply);
@@ -202,8 +220,9 @@ static bool read_redis(struct session *session, struct error *err)
 /* From now on no earlier owner's record counts as newer, nor the workspace as saved. */
 static bool adopt_sandbox(struct session *session, struct error *err)
 {
-    session->record.revision = MAX(session->record.revision, session->fence);
-    session->record.is_stale = true;
+    session->storage.record.revision = MAX(session->storage.record.revision, session->fence);
+    session->storage.record.is_stale = true;
+    session->storage.needs_seal = session->unsaved_ms;
     if (!fields_store(session, err))
         return false;
     CRASH_POINT("adopted");
@@ -212,37 +231,12 @@ static bool adopt_sandbox(struct session *session, struct error *err)
     return true;
 }
 
-/* A record that exists, but that the session has not adopted, is past its expires_ms. */
-static bool find_expired_record(struct session *session, struct error *err)
-{
-    if (!*session->record.version.text || session->record.revision)
-        return true;
-    AUTO_FREE char *key = record_key(session->key);
-    struct store_version version;
-    AUTO_JS json_object *record = record_read(session->services->store, key, &version, err);
-    if (*or_empty(lasting_fields_read(session_record_read(record).fields).workspace))
-        session->had_expired = true;
-    return record;
-}
-
-static bool resume(struct session *session, struct error *err)
-{
-    if (!record_catch_up(session, err) || !find_expired_record(session, err))
-        return false;
-    if (session->had_expired && session->workspace == WORKSPACE_NONE)
-        pending_add_notice(
-            session, "the session's files expired, as it was unused for longer than "
-                     "retain_sec: it starts over with an empty workspace and no active skills");
-    session->had_expired = false;
-    return true;
-}
-
 bool fields_load(struct session *session, struct error *err)
 {
     if (session->load == LOAD_NONE && !read_redis(session, err))
         return false;
     if (session->load == LOAD_FIELDS_READ && !session->is_pseudo &&
-        !(lifecycle_reattach(session) ? adopt_sandbox(session, err) : resume(session, err)))
+        !(lifecycle_reattach(session) ? adopt_sandbox(session, err) : session_resume(session, err)))
         return false;
     session->load = LOAD_DONE;
     return true;

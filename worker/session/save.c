@@ -1,110 +1,278 @@
-/* Checkpointing, hibernating and closing a session. */
+/* The blocking part of a save: opening the log, and making its commits. */
 #include <stdio.h>
 
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
+#include "lib/util/timestamp.h"
+#include "lib/util/token.h"
+#include "proto/signature.h"
 #include "worker/session/private.h"
+#include "worker/snapshot/capture.h"
 #include "worker/snapshot/checkpoint.h"
+#include "worker/snapshot/quota.h"
 
-#define MAX_DISCONNECTS 3
-#define MIN_LEDGER_SEC 86400 /* for Kafka to be done with a closed session's jobs */
+#define MAX_CONFLICTS 8
 
-bool session_latest_checkpoint(struct session *session, const json_object **checkpoint,
-                               struct error *err)
+json_object *save_fields(struct save *save)
 {
-    bool is_loaded = record_load(session, err);
-    *checkpoint = session->record.checkpoint;
-    return is_loaded;
+    if (save->kind == SAVE_BY_TASK)
+        js_replace(&save->fields, fields_of(save->session));
+    return save->fields;
 }
 
-static bool halt(struct session *session, struct error *err)
+bool save_open_log(struct save *save, struct error *err)
 {
-    AUTO_JS json_object *reply =
-        guest_call(session->task.context, session->sandbox, GUEST_REQUEST(halt), err);
-    checkpoint_copy_names(session->pending, "processes_lost", halt_reply_read(reply).processes);
-    session->is_dirty = true;
-    return reply;
-}
-
-/* Deletes the upload if the record write failed, or every retry would leak one. The record is read
- * first, since a write that failed may yet have happened. */
-static void remove_unless_recorded(struct session *session, const json_object *checkpoint)
-{
-    struct error ignored;
-    session->record.is_cached = false;
-    if (record_load(session, &ignored) &&
-        !checkpoint_is_same(checkpoint, session->record.checkpoint))
-        checkpoint_remove(session->task.context, checkpoint);
-}
-
-static bool try_save(struct session *session, bool is_final, struct error *err)
-{
-    const struct job_run *job = session->task.job;
-    if (!record_load(session, err) || (is_final && !halt(session, err)))
-        return false;
-    /* The quota refuses only a checkpoint that a job asks for. */
-    AUTO_JS json_object *staged = js_sorted_keys(session->skills.staged);
-    struct checkpoint_options options = {session->record.checkpoint, staged, job && !is_final};
-    bool has_processes = false;
-    AUTO_JS json_object *checkpoint =
-        checkpoint_upload(session->task.context, session->sandbox, options, &has_processes, err);
-    if (!checkpoint)
-        return false;
-    CRASH_POINT("packed");
-
-    /* A periodic checkpoint that finds no change writes nothing. */
-    bool needs_record = is_final || job || session->record.is_stale ||
-                        !checkpoint_is_same(checkpoint, session->record.checkpoint);
-    session->workspace = is_final ? WORKSPACE_SAVED : WORKSPACE_LIVE;
-    bool is_saved = !needs_record || record_save_with(session, checkpoint, err);
-    session->workspace = WORKSPACE_LIVE; /* for as long as there is a sandbox */
-    if (!is_saved && err->code == ERROR_DISK_FULL)
-        remove_unless_recorded(session, checkpoint);
-    if (!is_saved)
-        return false;
-    session->unsaved_ms = has_processes ? clock_ms() : 0;
-    return true;
-}
-
-static bool save(struct session *session, bool is_final, struct error *err)
-{
-    for (int disconnects = 0; lifecycle_reattach(session); disconnects++) {
-        struct error ignored;
-        bool is_saved = try_save(session, is_final, err);
-        if (is_saved || context_may_continue(session->task.context, &ignored))
-            metrics_count_checkpoint(session->all->metrics, is_saved);
-        if (is_saved)
-            break;
-        if (err->code != ERROR_CHANNEL_LOST || disconnects >= MAX_DISCONNECTS)
-            return error_prefix(err, "taking a checkpoint");
-    }
-    return true;
-}
-
-bool session_checkpoint(struct session *session, struct error *err)
-{
-    return save(session, false, err) && (!session->is_dirty || fields_store(session, err));
-}
-
-bool session_hibernate(struct session *session, struct error *err)
-{
-    return save(session, true, err) && lifecycle_discard(session, err);
-}
-
-/* The record keeps the ledger, so that none of the session's jobs can run again. */
-bool session_close(struct session *session, struct error *err)
-{
-    if (!lifecycle_discard(session, err) || !record_load(session, err))
-        return false;
-    bool has_record = *session->record.version.text || session->workspace != WORKSPACE_NONE;
-    fields_read_lasting(session, NULL);
-    session->was_closed = true;
-    session->retain_ms = 1000 * MAX(session->services->config->remember_sec, MIN_LEDGER_SEC);
-    if (!has_record || record_save_with(session, NULL, err))
+    struct storage *storage = &save->session->storage;
+    if (storage->is_log_open)
         return true;
-    if (err->code != ERROR_DISK_FULL || !session->record.checkpoint)
+    AUTO_JS json_object *record = storage->record.is_cached ? NULL : record_refresh(save, err);
+    storage->is_log_open = storage->record.is_cached &&
+                           snapshot_log_open(&storage->log, &save->repo, storage->record.log,
+                                             storage->record.log_seq, err);
+    return storage->is_log_open;
+}
+
+bool save_claim_log(struct save *save, struct error *err)
+{
+    struct storage *storage = &save->session->storage;
+    for (char digits[17]; !storage->log.id;)
+        storage->log.id = strtoull(token_make(digits, sizeof digits), NULL, 16);
+    return storage->record.log == storage->log.id || record_save(save, err);
+}
+
+static bool check_fence(const struct save *save, struct error *err)
+{
+    return save->session->storage.log.head.header.fence <= save->session->fence ||
+           SWITCHED_OFF("fencing") ||
+           error_set(err, ERROR_STORE_FAILED,
+                     "a later owner has written the session's log: unless the session has just "
+                     "moved, Redis's clock has gone back, or two fleets share this store");
+}
+
+/* Adds what every entry has, and writes it. */
+static bool write_entry(struct save *save, struct commit commit, struct error *err)
+{
+    struct storage *storage = &save->session->storage;
+    if (!check_fence(save, err) || !save_claim_log(save, err) ||
+        !context_await_lease(save->context, err))
         return false;
-    /* Closing sessions is how users free space, so it must not need any. */
-    checkpoint_remove(session->task.context, session->record.checkpoint);
-    return record_save_with(session, NULL, err);
+    commit.header.session = save->context->subject.session;
+    commit.header.fence = save->session->fence;
+    commit.history_ms = (int64_t)(save->profile->history_sec * 1000);
+    commit.history_bytes = save->profile->history_mb * MIB;
+    *storage->same_as = '\0';
+    if (!snapshot_log_commit(&storage->log, &save->repo, &commit, err))
+        return false;
+    CRASH_POINT("committed");
+    save->has_committed = true;
+    save->may_replace = false;
+    storage->needs_seal = false;
+    storage->checkpoint_ms = commit.header.at_ms;
+    if (record_is_behind(save))
+        storage->record.is_stale = true;
+    quota_count(save->context, commit.editor ? tree_editor_added_bytes(commit.editor) : 0);
+    return true;
+}
+
+/* The same with the jobs that have ended since the last entry, and those that are running. */
+static bool write_entry_with_jobs(struct save *save, struct commit commit, struct error *err)
+{
+    if (!save_claim_log(save, err))
+        return false;
+    struct snapshot_id id = snapshot_id_of(snapshot_log_next(&save->session->storage.log));
+    AUTO_JS json_object *rows = js_copy(save->earlier_rows);
+    for (size_t i = 0; i < js_len(save->own_rows); i++)
+        json_object_array_add(rows, ledger_row_as_saved(js_at(save->own_rows, i),
+                                                        commit.header.left_out ? NULL : id.text));
+    commit.header.at_ms = clock_wall_ms();
+    commit.header.job = save->job;
+    commit.header.ledger = js_len(rows) ? rows : NULL;
+    commit.header.running = js_len(save->running_rows) ? save->running_rows : NULL;
+    if (commit.kind == COMMIT_APPEND && save->may_replace)
+        commit.kind = COMMIT_REPLACE;
+    if (!write_entry(save, commit, err))
+        return false;
+    save->has_logged_jobs = true;
+    return true;
+}
+
+/* An entry with the head's state. Once it exists, every commit of an earlier owner fails. */
+static bool seal(struct save *save, struct error *err)
+{
+    struct storage *storage = &save->session->storage;
+    const struct snapshot *head = &storage->log.head;
+    for (int conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++) {
+        struct commit commit = {.header = head->header, .tree = head->tree};
+        commit.header.job = NULL;
+        commit.header.ledger = NULL;
+        if (write_entry(save, commit, err))
+            return true;
+        if (err->code != ERROR_CONFLICT)
+            return false;
+    }
+    return error_set(err, ERROR_STORE_FAILED, "an earlier owner keeps writing the session's log");
+}
+
+/* The session's profile and skills, for a header. */
+struct description {
+    struct snapshot_header header;
+    json_object *skills;
+    json_object *staged;
+    json_object *post_commit;
+};
+
+static void description_free(struct description *description)
+{
+    json_object_put(description->skills);
+    json_object_put(description->staged);
+    json_object_put(description->post_commit);
+}
+
+static void describe(struct description *self, struct save *save)
+{
+    struct session_fields fields = session_fields_read(save_fields(save));
+    AUTO_JS json_object *staged = js_parse(bytes_of(fields.staged));
+    self->skills = js_parse(bytes_of(fields.skills));
+    self->staged = js_sorted_keys(staged);
+    self->post_commit =
+        save->post_commit ? js_copy(save->post_commit) : js_parse(bytes_of(fields.post_commit));
+    self->header = (struct snapshot_header){.profile = *fields.profile ? fields.profile : NULL,
+                                            .skills = self->skills,
+                                            .staged = self->staged,
+                                            .post_commit = self->post_commit};
+}
+
+static bool import_checkpoint(struct save *save, struct error *err)
+{
+    struct storage *storage = &save->session->storage;
+    if (!save_claim_log(save, err))
+        return false;
+    AUTO_JS json_object *object = js_copy(storage->record.checkpoint);
+    AUTO_TREE_EDITOR struct tree_editor *editor =
+        tree_editor_new(&save->repo, &storage->log.head.tree, snapshot_log_next(&storage->log),
+                        (struct tree_limits){INT64_MAX, INT64_MAX});
+    CLEANUP(description_free) struct description description = {0};
+    describe(&description, save);
+    struct commit commit = {.header = description.header, .editor = editor};
+    struct checkpoint checkpoint = checkpoint_read(object);
+    char capture[CAPTURE_SIZE];
+    commit.header.capture = token_make(capture, sizeof capture);
+    commit.header.staged = checkpoint.staged;
+    commit.header.left_out = checkpoint.left_out;
+    timestamp_parse(checkpoint.at ? checkpoint.at : "", &commit.header.at_ms);
+    return checkpoint_import(save->context, object, editor, err) &&
+           tree_editor_finish(editor, &commit.tree, err) && write_entry(save, commit, err);
+}
+
+bool save_prepare(struct save *save, struct error *err)
+{
+    struct storage *storage = &save->session->storage;
+    struct snapshot_log *log = &storage->log;
+    if (!save_open_log(save, err))
+        return false;
+    bool is_unconfirmed = log->unconfirmed_entry.len;
+    if (!snapshot_log_confirm(log, &save->repo, err) && err->code != ERROR_CONFLICT)
+        return false;
+    save->has_committed |= is_unconfirmed;
+    save->may_replace &= !is_unconfirmed;
+    if (storage->record.checkpoint && !log->last_seq)
+        return import_checkpoint(save, err);
+    return !storage->needs_seal || !log->head.entry.seq || seal(save, err);
+}
+
+static bool claim_log(void *save, struct error *err)
+{
+    return save_claim_log(save, err);
+}
+
+static bool has_same_names(json_object *a, json_object *b)
+{
+    return (!js_len(a) && !js_len(b)) || json_object_equal(a, b);
+}
+
+static bool differs_from_head(const struct commit *commit, const struct snapshot *head)
+{
+    const struct snapshot_header *header = &commit->header;
+    return !file_tree_is_same(&commit->tree, &head->tree) ||
+           !text_equal(mount_signature(header->skills).text,
+                       mount_signature(head->header.skills).text) ||
+           !has_same_names(header->left_out, head->header.left_out) ||
+           (head->entry.seq && !text_equal(header->profile, head->header.profile));
+}
+
+static bool try_save_changes(struct save *save, struct sandbox *sandbox, struct error *err)
+{
+    struct storage *storage = &save->session->storage;
+    const struct snapshot *head = &storage->log.head;
+    AUTO_CAPTURE struct capture capture = {.context = save->context,
+                                           .sandbox = sandbox,
+                                           .repo = &save->repo,
+                                           .log = &storage->log,
+                                           .same_as = *storage->same_as ? storage->same_as : NULL,
+                                           .on_first_change = claim_log,
+                                           .arg = save};
+    if (sandbox && !capture_take(&capture, err))
+        return false;
+    CRASH_POINT("captured");
+    save->has_writers = capture.has_writers;
+
+    CLEANUP(description_free) struct description description = {0};
+    describe(&description, save);
+    struct commit commit = {.header = description.header,
+                            .tree = sandbox ? capture.tree : head->tree,
+                            .editor = capture.editor};
+    commit.header.capture = sandbox ? capture.name : head->header.capture;
+    commit.header.left_out = sandbox ? capture.left_out : head->header.left_out;
+    if (!sandbox) {
+        commit.header.staged = head->header.staged;
+        commit.header.post_commit = head->header.post_commit;
+    }
+    if (file_tree_is_same(&commit.tree, &head->tree))
+        commit.header.origin = head->header.origin;
+    if (!save->must_commit && !snapshot_log_is_damaged(&storage->log) &&
+        !differs_from_head(&commit, head)) {
+        bool is_new = sandbox && !text_equal(capture.name, snapshot_capture(head));
+        if (is_new)
+            snprintf(storage->same_as, sizeof storage->same_as, "%s", capture.name);
+        return true;
+    }
+    int64_t growth = commit.tree.stored_bytes - head->tree.stored_bytes;
+    if (save->checks_quota && growth > 0 && !quota_allows(save->context, growth, err))
+        return false;
+    save->may_have_saved_files = sandbox;
+    return write_entry_with_jobs(save, commit, err);
+}
+
+bool save_changes(struct save *save, struct sandbox *sandbox, struct error *err)
+{
+    const struct snapshot_log *log = &save->session->storage.log;
+    for (int conflicts = 0; save_prepare(save, err); conflicts++) {
+        if (!sandbox && log->last_seq && !log->head.entry.seq)
+            return error_set(err, ERROR_STORE_FAILED,
+                             "none of the session's snapshots is readable");
+        save->is_complete = try_save_changes(save, sandbox, err);
+        if (save->is_complete)
+            return true;
+        if (err->code != ERROR_CONFLICT || conflicts == MAX_CONFLICTS)
+            break;
+        save->may_replace = false;
+    }
+    if (err->code == ERROR_CONFLICT)
+        err->code = ERROR_STORE_FAILED;
+    return false;
+}
+
+bool save_snapshot(struct save *save, const struct snapshot *source, json_object *skills,
+                   enum commit_kind kind, struct error *err)
+{
+    struct commit commit = {.header = source->header, .tree = source->tree, .kind = kind};
+    commit.header.profile = save->session->profile;
+    commit.header.skills = skills;
+    if (source->entry.log != save->session->storage.log.id && source->tree.entries)
+        commit.header.origin = source->header.id;
+    if (write_entry_with_jobs(save, commit, err))
+        return true;
+    if (err->code == ERROR_CONFLICT)
+        error_set(err, ERROR_STORE_FAILED, "another worker has just written the session's log");
+    return false;
 }

@@ -8,7 +8,7 @@
 
 #define MAINTENANCE_PAUSE_MS 10   /* so that no maintenance can spin */
 #define MIN_BACKOFF_MS 1000       /* after maintenance that failed */
-#define MAX_PACKING_SLOT_MS 10000 /* a guest that takes longer to pack holds up no other */
+#define MAX_PACKING_SLOT_MS 10000 /* a guest that takes longer to save holds up no other */
 
 static const struct state states[] = {
     [SESSION_IDLE] = {"idle", STATE_BIT(SESSION_PREPARING) | STATE_BIT(SESSION_MAINTAINING) |
@@ -39,16 +39,12 @@ void session_start_task(struct session *session, struct task task, loop_fn *run,
     session->task = task;
     if (!task.job)
         session->task.context = &session->task.maintenance_context;
-    EACH_JOB (job, session)
-        session->task.overlaps_job |= job != task.job && job->used_sandbox;
     set_state(session, task.job ? SESSION_PREPARING : SESSION_MAINTAINING);
     pool_run(session->services->pool, run, on_done, session);
 }
 
 void session_end_task(struct session *session)
 {
-    if (session->task.overlaps_job && session->sandbox) /* a checkpoint may lack its changes */
-        session_mark_unsaved(session);
     session_free_view(session);
     session->task = (struct task){0};
     set_state(session, SESSION_IDLE);
@@ -132,20 +128,18 @@ static struct session_facts collect_facts(const struct session *session)
                                   .is_draining = session->services->is_draining,
                                   .must_yield = session->must_yield,
                                   .has_post_commit = session->post_commit,
-                                  .record_is_stale = session->record.is_stale,
                                   .has_sandbox = session->sandbox,
                                   .is_connected = sandbox_is_connected(session->sandbox),
                                   .backoff_until_ms = session->backoff_until_ms,
                                   .used_ms = session->used_ms,
-                                  .unsaved_ms = session->unsaved_ms,
                                   .expiry_due_ms = session->expiry_due_ms,
                                   .idle_sec = profile ? profile->idle_sec : 0,
-                                  .checkpoint_sec = profile ? profile->checkpoint_sec : 0,
                                   .linger_sec = lingers ? (double)config->remember_sec : 0};
     const struct job_run *job;
     TAILQ_FOREACH (job, &session->jobs, link) {
         facts.ordered_job_has_begun |= !job->spec.is_parallel && job->began_us;
         facts.has_parallel_job |= job->spec.is_parallel && !job_is_request(job);
+        facts.job_is_saving |= job->state == JOB_SAVING;
         facts.job_is_waiting |= job->state == JOB_WAITING;
     }
     return facts;
@@ -186,12 +180,12 @@ static void session_free(void *arg)
     session->all->allocated--;
     watch_free(session->driver);
     ledger_trim(&session->ledger, 0);
-    json_object *objects[] = {session->skills.active, session->skills.staged,    session->turns,
-                              session->pending,       session->post_commit,      session->stored,
-                              session->verified_ids,  session->record.checkpoint};
+    json_object *objects[] = {session->skills.active, session->skills.staged, session->turns,
+                              session->pending,       session->post_commit,   session->stored,
+                              session->verified_ids};
     for (size_t i = 0; i < COUNT_OF(objects); i++)
         json_object_put(objects[i]);
-    free(session->record.checkpoint_at);
+    saver_free(session);
     free(session->last_exit);
     free(session->key);
     free(session->tenant);
@@ -202,11 +196,15 @@ static void session_free(void *arg)
 static void drive(void *arg)
 {
     struct session *session = arg;
+    saver_answer_jobs(session);
     if (session->state == SESSION_IDLE && !session->dropped)
         start_maintenance(session);
     jobs_start(session);
-    if (session->state == SESSION_IDLE && session->dropped && TAILQ_EMPTY(&session->jobs)) {
+    saver_drive(session);
+    if (session->state == SESSION_IDLE && session->dropped && TAILQ_EMPTY(&session->jobs) &&
+        !session->saver.current && !session->unanswered_updates) {
         set_state(session, SESSION_CLOSING);
+        watch_stop(session->saver.timer);
         pool_run(session->services->pool, release_sandbox, session_free, session);
     }
 }
@@ -229,6 +227,7 @@ struct session *sessions_add(struct sessions *sessions, const char *key, int64_t
     session->is_pseudo = strlen(key) == strlen(session->tenant) + 1;
     session->fence = fence;
     session->driver = watch_timer(sessions->services->loop, drive, session);
+    session->saver.timer = watch_timer(sessions->services->loop, session_wake, session);
     session->attended_ms = session->used_ms = clock_ms();
     mounts_reset_staged(&session->skills, NULL);
     ledger_init(&session->ledger, &sessions->ledgers);
@@ -258,6 +257,7 @@ void session_drop(struct session *session)
     map_remove(&session->all->by_key, session->key);
     if (session->task.context)
         context_interrupt(session->task.context);
+    saver_cancel(session, NULL);
     /* Runs go on in the guest for the session's next owner, so they are not cancelled. */
     EACH_JOB (job, session) {
         if (job->state == JOB_RUNNING && job->exec->call.channel)

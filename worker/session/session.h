@@ -49,5 +49,5 @@ void sessions_write_metrics(const struct sessions *sessions, struct buf *out);
 /* A new object with the jobs' durations since the last call, as the heartbeat sends it. */
 json_object *sessions_take_latencies(struct sessions *sessions);
 
-/* The age of the oldest change to a workspace that no checkpoint has. */
+/* The age of the oldest change to a workspace that is not saved. */
 int64_t sessions_unsaved_ms(const struct sessions *sessions);

@@ -1,4 +1,6 @@
 /* Reading and writing a session's record in the blob store. */
+#include <inttypes.h>
+
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
 #include "worker/session/private.h"
@@ -6,22 +8,17 @@
 
 #define MAX_CONFLICTS 8
 #define OUTCOME_ROOM ((size_t)MIB)
+#define MAX_ENTRIES_AHEAD 256 /* of the record; its next owner reads them all */
 
-static void set_checkpoint(struct session *session, json_object *checkpoint)
+/* An expired record that Redis does not know reads as empty: it only waits for the garbage
+ * collector. */
+json_object *record_refresh(struct save *save, struct error *err)
 {
-    json_object_get(checkpoint);
-    json_object_put(session->record.checkpoint);
-    session->record.checkpoint = checkpoint;
-    mem_set(&session->record.checkpoint_at, checkpoint_read(checkpoint).at);
-}
-
-/* Returns a new object. An expired record that Redis does not know reads as empty: it only waits
- * for the garbage collector. */
-static json_object *refresh(struct session *session, struct error *err)
-{
+    struct session *session = save->session;
+    struct storage *storage = &session->storage;
     AUTO_FREE char *key = record_key(session->key);
     AUTO_JS json_object *object =
-        record_read(session->services->store, key, &session->record.version, err);
+        record_read(session->services->store, key, &storage->record.version, err);
     if (!object)
         return NULL;
     struct session_record record = session_record_read(object);
@@ -31,90 +28,66 @@ static json_object *refresh(struct session *session, struct error *err)
                   "moved, Redis's clock has gone back, or two fleets share this store");
         return NULL;
     }
-    bool has_expired = !session->record.revision && record.expires_ms < clock_wall_ms();
-    set_checkpoint(session, has_expired ? NULL : record.checkpoint);
-    session->record.is_cached = true;
-    return has_expired ? json_object_new_object() : STEAL(object);
+    if (!storage->record.revision && record.expires_ms < clock_wall_ms()) {
+        js_replace(&object, json_object_new_object());
+        record = session_record_read(object);
+    }
+    storage->record.log = record_log(&record);
+    storage->record.log_seq = (uint32_t)record.log_seq;
+    js_replace(&storage->record.checkpoint, js_copy(record.checkpoint));
+    storage->record.is_cached = true;
+    return STEAL(object);
 }
 
-bool record_load(struct session *session, struct error *err)
+static int64_t retain_ms_of(const json_object *fields)
 {
-    AUTO_JS json_object *record = session->record.is_cached ? NULL : refresh(session, err);
-    return session->record.is_cached;
+    return strtoll(session_fields_read(fields).retain_ms, NULL, 10);
 }
 
-/* What the task exchanges with the loop, which owns the ledger and used_ms. */
+bool record_is_behind(const struct save *save)
+{
+    const struct storage *storage = &save->session->storage;
+    return storage->record.checkpoint ||
+           storage->log.last_seq >= storage->record.log_seq + MAX_ENTRIES_AHEAD ||
+           (save->kind == SAVE_FILES &&
+            storage->record.expires_ms < clock_wall_ms() + retain_ms_of(save->fields));
+}
+
+/* What the loop owns of a record. */
 struct loop_state {
     struct session *session;
     json_object *ledger;
-    int64_t used_ms;
+    int64_t idle_ms;
 };
 
 static void copy_loop_state(void *arg, struct waiter *waiter)
 {
     struct loop_state *state = arg;
-    state->ledger = ledger_write(&state->session->ledger, OUTCOME_ROOM);
-    state->used_ms = state->session->used_ms;
+    const struct session *session = state->session;
+    state->ledger = ledger_write(&session->ledger, OUTCOME_ROOM);
+    state->idle_ms = TAILQ_EMPTY(&session->jobs) ? clock_ms() - session->used_ms : 0;
     waiter_wake(waiter);
-}
-
-static void replace_ledger(void *arg, struct waiter *waiter)
-{
-    struct loop_state *state = arg;
-    ledger_read(&state->session->ledger, state->ledger);
-    waiter_wake(waiter);
-}
-
-static void on_ledger_announced(void *arg, const struct session_announce_reply *reply)
-{
-    struct session *session = arg;
-    if (reply->verdict != SCRIPT_OK)
-        return;
-    session->verified_seq = reply->seq;
-    json_object_put(session->verified_ids);
-    session->verified_ids = js_copy(reply->running);
-    EACH_JOB (job, session)
-        job->was_answered =
-            job->seq <= reply->seq && !js_contains(reply->running, job->spec.common.id);
-}
-
-bool record_catch_up(struct session *session, struct error *err)
-{
-    AUTO_JS json_object *object = refresh(session, err);
-    struct session_record record = session_record_read(object);
-    if (!object || record.revision <= session->record.revision)
-        return object;
-
-    fields_read_lasting(session, record.fields);
-    json_object *ledger = SWITCHED_OFF("ledger") ? NULL : record.ledger;
-    if (ledger)
-        loop_await(session->services->loop, replace_ledger, &(struct loop_state){session, ledger});
-    struct script_call *call = fenced_announcement(session, (struct session_announce_args){0},
-                                                   ledger, on_ledger_announced, session);
-    if (fenced_wait(session, call, err) == SCRIPT_ERROR)
-        return false;
-    session->record.revision = record.revision;
-    session->record.expires_ms = record.expires_ms;
-    return true;
 }
 
 /* It reads before each try, since a swap does not return the version that it has made. The lease is
  * checked in between: had another owner come since, its first write would have changed the version.
  */
-static bool swap(struct session *session, struct session_record *record, bool keeps_checkpoint,
-                 struct error *err)
+static bool swap(struct save *save, struct session_record *record, struct error *err)
 {
+    struct session *session = save->session;
+    struct storage *storage = &session->storage;
     AUTO_FREE char *key = record_key(session->key);
     for (int conflicts = 0; conflicts < MAX_CONFLICTS; clock_sleep_ms(4 << conflicts++)) {
-        AUTO_JS json_object *present = refresh(session, err);
-        if (!present || !context_await_lease(session->task.context, err))
+        AUTO_JS json_object *present = record_refresh(save, err);
+        if (!present || !context_await_lease(save->context, err))
             return false;
-        if (keeps_checkpoint)
-            record->checkpoint = session->record.checkpoint;
+        bool has_workspace = *lasting_fields_read(record->fields).workspace;
+        record->checkpoint =
+            has_workspace && !storage->log.last_seq ? storage->record.checkpoint : NULL;
         AUTO_JS json_object *object = session_record_write(record);
         AUTO_BUF struct buf text = {0};
         utf8_scrub(&text, js_text(object)); /* names of files and processes are any bytes */
-        if (store_swap(session->services->store, key, buf_bytes(&text), &session->record.version,
+        if (store_swap(session->services->store, key, buf_bytes(&text), &storage->record.version,
                        err))
             return true;
         if (err->code != ERROR_CONFLICT)
@@ -124,45 +97,44 @@ static bool swap(struct session *session, struct session_record *record, bool ke
     return false;
 }
 
-static bool save(struct session *session, json_object *checkpoint, bool keeps_checkpoint,
-                 struct error *err)
+/* A session in use gets a tenth more than retain_sec, so that not every save must extend it. */
+bool record_save(struct save *save, struct error *err)
 {
+    struct session *session = save->session;
+    struct storage *storage = &session->storage;
     struct loop_state state = {session};
     loop_await(session->services->loop, copy_loop_state, &state);
     AUTO_JS json_object *ledger = state.ledger;
-    AUTO_JS json_object *all_fields = fields_of(session);
-    struct lasting_fields lasting = lasting_fields_read(all_fields);
+    struct lasting_fields lasting = lasting_fields_read(save_fields(save));
     AUTO_JS json_object *fields = lasting_fields_write(&lasting);
-    int64_t idle_ms = session->task.job ? 0 : clock_ms() - state.used_ms;
+    AUTO_FREE char *log = storage->log.id ? mem_printf("%016" PRIx64, storage->log.id) : NULL;
+    int64_t retain_ms = retain_ms_of(save->fields);
+    if (save->kind != SAVE_BY_TASK)
+        retain_ms += retain_ms / 10;
     struct session_record record = {.format = RECORD_FORMAT,
-                                    .session = session->task.context->subject.session,
+                                    .session = save->context->subject.session,
                                     .fence = session->fence,
-                                    .revision = MAX(session->record.revision, session->fence) + 1,
-                                    .expires_ms = clock_wall_ms() - idle_ms + session->retain_ms,
+                                    .revision = MAX(storage->record.revision, session->fence) + 1,
+                                    .expires_ms = clock_wall_ms() - state.idle_ms + retain_ms,
                                     .fields = fields,
                                     .ledger = ledger,
-                                    .checkpoint = checkpoint};
-    if (!swap(session, &record, keeps_checkpoint, err))
+                                    .log = log,
+                                    .log_seq = storage->log.last_seq};
+    if (!swap(save, &record, err))
         return error_prefix(err, "writing the session's record");
     CRASH_POINT("record_saved");
-    session->record.revision = record.revision;
-    session->record.expires_ms = record.expires_ms;
-    session->record.is_stale = false;
-    session->is_dirty = true;
-
-    const json_object *previous = session->record.checkpoint;
-    if (previous && !checkpoint_is_same(previous, record.checkpoint))
-        checkpoint_remove(session->task.context, previous);
-    set_checkpoint(session, record.checkpoint);
+    save->context->progress_ms = clock_ms();
+    storage->record.revision = record.revision;
+    storage->record.expires_ms = record.expires_ms;
+    storage->record.log = storage->log.id;
+    storage->record.log_seq = storage->log.last_seq;
+    if (storage->record.checkpoint && !record.checkpoint) {
+        checkpoint_remove(save->context, storage->record.checkpoint);
+        js_cleanup(&storage->record.checkpoint);
+    }
+    if (save->kind == SAVE_BY_TASK) {
+        storage->record.is_stale = false;
+        session->is_dirty = true;
+    }
     return true;
-}
-
-bool record_save(struct session *session, struct error *err)
-{
-    return save(session, NULL, true, err);
-}
-
-bool record_save_with(struct session *session, json_object *checkpoint, struct error *err)
-{
-    return save(session, checkpoint, false, err);
 }

@@ -30,12 +30,14 @@ void session_copy_view(struct session *session)
     session->view = session_live_view(session);
     session->view.active = js_copy(session->view.active);
     session->view.pending = js_copy(session->view.pending);
+    session->view.fields = session->view.sandbox ? fields_of(session) : NULL;
 }
 
 void session_free_view(struct session *session)
 {
     json_object_put(session->view.active);
     json_object_put(session->view.pending);
+    json_object_put(session->view.fields);
     session->view = (struct session_view){0};
 }
 
@@ -44,7 +46,7 @@ static void hide_sandbox(void *arg, struct waiter *waiter)
     struct session *session = arg;
     session->view.sandbox = NULL;
     session->view.is_reconciled = false;
-    waiter_wake(waiter);
+    saver_cancel(session, waiter);
 }
 
 void session_hide_sandbox(struct session *session)

@@ -19,6 +19,7 @@
     F(ANY, tree)                                                                                   \
     F(TEXT, capture)    /* the guest's name for these files; see proto/guest.h */                  \
     F(TEXTS, left_out)  /* paths that could not be saved, each with the cause */                   \
+    F(TEXT, origin)     /* the id of another log's snapshot, while it has that one's files */      \
     F(TEXT, profile)                                                                               \
     F(ANY, skills)      /* the catalog entries of the active skills, by name */                    \
     F(TEXTS, staged)    /* the skills that may be among its files */                               \
