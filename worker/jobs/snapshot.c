@@ -10,6 +10,7 @@
 #include "worker/jobs/handlers.h"
 #include "worker/snapshot/history.h"
 #include "worker/snapshot/names.h"
+#include "worker/snapshot/quota.h"
 #include "worker/snapshot/repo.h"
 
 #define DEFAULT_SNAPSHOTS 100 /* each is a request to the store */
@@ -289,19 +290,24 @@ static bool delete_snapshot(struct job_run *job, struct error *err)
         return fail_delete_by_id(&repo, name, err);
     if (!context_await_lease(&job->context, err))
         return false;
-    if (name_remove(&repo, name, err))
-        return true;
-    if (err->code != ERROR_NOT_FOUND)
-        return false;
-    /* The worker that had this job before may have removed it. */
-    return job->was_interrupted || name_fail_unknown(&repo, name, err);
+    if (!name_remove(&repo, name, err)) {
+        if (err->code != ERROR_NOT_FOUND)
+            return false;
+        if (!job->was_interrupted) /* or the worker that had this job before has removed it */
+            return name_fail_unknown(&repo, name, err);
+    }
+    quota_note_garbage(&job->context);
+    return true;
 }
 
 static bool save_snapshot(struct job_run *job, struct error *err)
 {
     const struct snapshot_save_job *spec = &job->spec.as.snapshot_save;
-    return session_name_snapshot(job->session, spec->name, spec->replace, err) ||
-           fail_in_store(err);
+    if (!session_name_snapshot(job->session, spec->name, spec->replace, err))
+        return fail_in_store(err);
+    if (spec->replace)
+        quota_note_garbage(&job->context);
+    return true;
 }
 
 static bool restore_snapshot(struct job_run *job, struct error *err)

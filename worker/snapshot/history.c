@@ -4,6 +4,7 @@
 #include "lib/util/clock.h"
 #include "worker/snapshot/horizon.h"
 
+#define MAX_TRIES 4
 #define KEEP_BY_NAME "Give a snapshot a name to keep it."
 
 static bool is_unreadable(const struct error *err)
@@ -242,8 +243,16 @@ bool history_check(const struct repo *repo, const struct snapshot *last, struct 
     return standing == IN_HISTORY || fail_left(entry, standing, err);
 }
 
-bool history_check_session(const struct repo *repo, const char *session, struct pack_id entry,
-                           struct error *err)
+static void note_seq(void *arg, struct pack_id entry, const struct error *cause)
+{
+    (void)cause;
+    *(uint32_t *)arg = entry.seq;
+}
+
+/* Loads the last readable entry of `entry`'s log, which must still be the session's. Sets
+ * *unreadable to the seq of the very last if that is another, and else to 0. */
+static bool load_session_last(struct snapshot *last, uint32_t *unreadable, const struct repo *repo,
+                              const char *session, struct pack_id entry, struct error *err)
 {
     AUTO_JS json_object *object = history_read_record(repo, session, err);
     if (!object)
@@ -254,7 +263,25 @@ bool history_check_session(const struct repo *repo, const char *session, struct 
                          "snapshot %s was deleted with its session's history, as the session was "
                          "closed or has expired. " KEEP_BY_NAME,
                          snapshot_id_of(entry).text);
+    *unreadable = 0;
+    return history_load_last(last, repo, &record, note_seq, unreadable, err);
+}
+
+/* A last entry that is unreadable may have been superseded and collected since the record was read.
+ * It counts as lost only if it is the last twice. */
+bool history_check_session(const struct repo *repo, const char *session, struct pack_id entry,
+                           struct error *err)
+{
     AUTO_SNAPSHOT struct snapshot last = {0};
-    return history_load_last(&last, repo, &record, NULL, NULL, err) &&
-           history_check(repo, &last, entry, err);
+    uint32_t unreadable = 0;
+    for (int tries = 0; tries < MAX_TRIES; tries++) {
+        uint32_t before = unreadable;
+        if (!load_session_last(&last, &unreadable, repo, session, entry, err))
+            return false;
+        if (!unreadable || unreadable == before)
+            return entry.seq == unreadable || history_check(repo, &last, entry, err);
+    }
+    return error_set(err, ERROR_STORE_FAILED,
+                     "the log of session %s changes faster than it can be read: try again",
+                     session);
 }
