@@ -20,8 +20,8 @@ end
 
 -- The list's entries, or with `all` false those that can have started. One `is_blocked` if it must
 -- wait for an earlier one: an exclusive job for all, and others for those of the same process. Nothing
--- waits for a read or a list, which may be a long poll. What could write files waits for a `close`,
--- which would delete them.
+-- waits for a read or a list, which may be a long poll. What could write files waits for a `close`
+-- or a `restore`, which would delete them.
 function M.entries(session, all)
   local entries, busy_processes, has_earlier, is_closing = {}, {}, false, false
   for i, job in ipairs(call('LRANGE', keys.parallel .. session, 0, all and -1 or WINDOW - 1)) do
@@ -29,7 +29,7 @@ function M.entries(session, all)
       hmget(keys.job .. job, 'state', 'class', 'parallel', 'process', 'retry', 'op')
     entries[i] = { job = job, state = state, is_parallel = parallel, is_request = class == 'request', op = op,
       is_blocked = class == 'exclusive' and has_earlier or class == 'run' and is_closing or busy_processes[process] }
-    is_closing = is_closing or op == 'close'
+    is_closing = is_closing or op == 'close' or op == 'restore'
     if class ~= 'exclusive' and not (class == 'request' and retry) then
       has_earlier = true
       busy_processes[process or ''] = true
