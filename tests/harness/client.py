@@ -165,6 +165,9 @@ class Session:
     def op(self, op, **fields):
         return self.run("session", op=op, **fields)
 
+    def snapshot(self, op, **fields):
+        return self.run("snapshot", op=op, **fields)
+
     def collect(self, turn, **fields):
         return self.run("attachment", op="collect", turn=turn, **fields)
 

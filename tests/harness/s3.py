@@ -159,6 +159,9 @@ class Place:
     def write(self, key, data):
         assert self.s3.request("PUT", f"{self.prefix}/{key}", data)[0] == 200
 
+    def remove(self, key):
+        assert self.s3.request("DELETE", f"{self.prefix}/{key}")[0] == 204
+
     def keys(self):
         found = self.s3.listed(f"list-type=2&prefix={quote(self.prefix, safe='')}%2F")
         return {key.removeprefix(f"{self.prefix}/") for key in found}

@@ -18,6 +18,9 @@ class Folder:
         (self.path / key).parent.mkdir(parents=True, exist_ok=True)
         (self.path / key).write_bytes(data)
 
+    def remove(self, key):
+        (self.path / key).unlink()
+
 
 def keys_below(store, prefix):
     return {key for key in store.keys() if key.startswith(prefix)}  # noqa: SIM118
