@@ -125,7 +125,8 @@ static void run_steps(void *arg)
 {
     struct run *run = arg;
     struct backend_instance *instance = run->test->instance;
-    struct sandbox_spec order = {run->name, DEFAULT_TENANT, run->test->may_continue};
+    struct sandbox_spec order = {
+        .name = run->name, .tenant = DEFAULT_TENANT, .may_continue = run->test->may_continue};
     int64_t started_ms = clock_ms();
     bool started = (instance->backend->create(instance, &order, run->err) ||
                     error_prefix(run->err, "creating a sandbox")) &&

@@ -138,7 +138,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: w1}
             exp_annotations:
-              summary: A workspace on w1 has had no checkpoint for 18m 0s.
+              summary: A workspace on w1 has had unsaved changes for 18m 0s.
 
   - interval: 1m
     input_series:

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from harness.util import wait_for
+
 MOUNT_TMPFS = """
 import ctypes, os, sys
 libc = ctypes.CDLL(None)
@@ -68,6 +70,11 @@ class Site:
     def proxy(self, fleet, session, **faults):
         """Returns a Proxy that the session's later channels pass, and drops the current one."""
         raise NotImplementedError
+
+    def destroy_sandboxes(self, fleet):
+        """The same as `clean`, and their files too, as when a node is lost."""
+        self.clean(fleet)
+        wait_for(lambda: not self.sandboxes(fleet), "the sandboxes to go")
 
     def clean(self, fleet):
         """Removes the sandboxes that the fleet's workers, now ended, have left."""

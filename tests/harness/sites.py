@@ -45,6 +45,10 @@ class FolderSite(Site):
     def cgroups(self, fleet, sandbox):
         return {link.readlink() for link in self.folders(fleet, f"{sandbox}/cgroup*")}
 
+    def destroy_sandboxes(self, fleet):
+        self.clean(fleet)
+        subprocess.run(["rm", "-rf", *self.folders(fleet)], check=True)
+
     def clean(self, fleet):
         def remove(cgroup):
             with contextlib.suppress(OSError):

@@ -5,6 +5,7 @@
 #include "lib/util/fault.h"
 #include "worker/session/private.h"
 #include "worker/snapshot/fallback.h"
+#include "worker/snapshot/history.h"
 #include "worker/snapshot/restore.h"
 
 #define MAX_POST_COMMIT_TRIES 3
@@ -184,6 +185,10 @@ static bool fall_back(struct save *save, struct error *err)
         return fail_damaged(err);
     }
     mem_set(&save->job, NULL);
+    const struct snapshot_log *log = &session->storage.log;
+    if (!snapshot_resolve_pinned(&whole, &save->repo, snapshot_id_of(whole.entry).text, &log->head,
+                                 snapshot_log_next(log), err))
+        return err->code == ERROR_NOT_FOUND && fail_damaged(err);
     if (!save_snapshot(save, &whole, session->skills.active, COMMIT_APPEND, err))
         return false;
     session->storage.checkpoint_ms = whole.header.at_ms;

@@ -59,14 +59,12 @@ static void report_head(const struct session *session)
 bool session_report_checkpoint(struct session *session, struct error *err)
 {
     struct job_run *job = session->task.job;
-    if (session->workspace == WORKSPACE_NONE)
-        return true;
     AUTO_SAVE struct save *save = saver_hold(session);
     if (!session->sandbox && !save_changes(save, NULL, err))
         return false;
     const struct snapshot *head = &session->storage.log.head;
     struct session_info info = session_info(session);
-    if (*info.checkpoint_at) {
+    if (info.has_workspace && *info.checkpoint_at) {
         js_set_str(job->outcome, "checkpoint_at", info.checkpoint_at);
         js_set_int(job->outcome, "checkpoint_bytes", head->tree.stored_bytes);
     }
@@ -148,6 +146,7 @@ bool session_purge(struct session *session, struct error *err)
         !(save_snapshot(save, &present, present.header.skills, COMMIT_PURGE, err) &&
           record_save(save, err)))
         return false;
+    quota_note_garbage(save->context);
     report_head(session);
     return true;
 }
@@ -307,6 +306,9 @@ bool session_close(struct session *session, struct error *err)
     storage->checkpoint_ms = 0;
     *storage->same_as = '\0';
     session->retain_ms = 1000 * MAX(session->services->config->remember_sec, MIN_LEDGER_SEC);
-    return !has_record || record_save(save, err) ||
-           (err->code == ERROR_DISK_FULL && remove_record(save, err));
+    if (has_record && !record_save(save, err) &&
+        !(err->code == ERROR_DISK_FULL && remove_record(save, err)))
+        return false;
+    quota_note_garbage(save->context);
+    return true;
 }

@@ -84,12 +84,16 @@ static void link_history(struct snapshot_log *log, const struct commit *commit,
     const struct snapshot_header *head = &log->head.header;
     header->previous = head->previous;
     header->previous_expires_ms = head->previous_expires_ms;
+    header->previous_ended_ms = head->previous_ended_ms;
+    header->previous_retired_bytes = head->previous_retired_bytes;
     header->floor = head->floor;
     if (commit->kind == COMMIT_PURGE) {
         header->previous = 0;
         header->floor = snapshot_log_next(log).seq;
     } else if (commit->kind == COMMIT_APPEND) {
         header->previous = log->head.entry.seq;
+        header->previous_ended_ms = MAX(head->previous_ended_ms, clock_wall_ms());
+        header->previous_retired_bytes = head->retired_bytes;
         header->previous_expires_ms =
             MAX(head->previous_expires_ms, clock_wall_ms() + commit->history_ms);
     }

@@ -122,7 +122,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: A workspace on {{ $labels.instance }} has had no checkpoint for {{ $value | humanizeDuration }}.
+          summary: A workspace on {{ $labels.instance }} has had unsaved changes for {{ $value | humanizeDuration }}.
 
       - alert: BoxfleetDeadLetters
         expr: sum by (namespace) (increase(boxfleet_records_unreadable_total[10m])) > 0

@@ -21,7 +21,7 @@
     (and $v.redis.tls.existingSecret $v.redis.url (not (hasPrefix "rediss" $v.redis.url)))
   "config.redis has a login, which whoever sees the pods could read: use redis.auth"
     (regexMatch "@|password=" (toString $v.config.redis))
-  "s3.bucket is required: the bucket for skills, attachments and checkpoints"
+  "s3.bucket is required: the bucket for skills, attachments and snapshots"
     (not (or $v.s3.bucket $v.config.blobs))
   "s3.auth.existingSecret is required: the Secret with the bucket's access key"
     (not (or $v.s3.auth.existingSecret $v.config.blobs))
