@@ -102,6 +102,8 @@ static struct tar_writer *writer_new(struct sink sink, bool is_exact)
                   : archive_write_set_format_gnutar)(writer->archive) ||
         (is_exact &&
          archive_write_set_format_option(writer->archive, "pax", "hdrcharset", "BINARY")) ||
+        (is_exact &&
+         archive_write_set_format_option(writer->archive, "pax", "xattrheader", "SCHILY")) ||
         archive_write_set_bytes_per_block(writer->archive, 0) ||
         archive_write_open(writer->archive, writer, NULL, on_write, NULL))
         abort();
@@ -136,6 +138,11 @@ bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct er
         archive_entry_copy_hardlink(header, entry->target);
     if (entry->type == TAR_SYMLINK)
         archive_entry_copy_symlink(header, entry->target);
+    for (size_t i = 0; i < entry->xattr_count; i++)
+        archive_entry_xattr_add_entry(header, entry->xattrs[i].name, entry->xattrs[i].value.data,
+                                      entry->xattrs[i].value.len);
+    for (size_t i = 0; i < entry->region_count; i++)
+        archive_entry_sparse_add_entry(header, entry->regions[i].offset, entry->regions[i].length);
     writer->totals.entries++;
     return archive_write_header(writer->archive, header) == ARCHIVE_OK ||
            archive_failure(writer->archive, &writer->failure, err);

@@ -24,6 +24,16 @@ struct sink sink_to_buf(struct buf *buf);
 
 enum tar_type { TAR_END, TAR_FILE, TAR_DIR, TAR_SYMLINK, TAR_HARDLINK, TAR_SPECIAL };
 
+struct tar_xattr {
+    const char *name;
+    struct bytes value;
+};
+
+struct tar_region {
+    int64_t offset;
+    int64_t length;
+};
+
 struct tar_entry {
     enum tar_type type;
     const char *path;
@@ -34,6 +44,12 @@ struct tar_entry {
     int64_t owner; /* user and group; only written */
     long mtime_ns;
     bool is_pipe; /* of TAR_SPECIAL */
+
+    /* Only written, and only in pax format. A sparse file lists its regions of data, in order. */
+    const struct tar_xattr *xattrs;
+    size_t xattr_count;
+    const struct tar_region *regions;
+    size_t region_count;
 };
 
 /* A tar truncated between entries reads as complete, so both sides count and compare. */
@@ -55,7 +71,8 @@ struct tar_writer *tar_writer_new(struct sink sink);
 struct tar_writer *tar_writer_new_exact(struct sink sink);
 bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct error *err);
 
-/* A sink for the content of the latest entry. Short content is padded with zeros. */
+/* A sink for the content of the latest entry, holes included. Short content is padded with zeros.
+ */
 struct sink tar_content(struct tar_writer *writer);
 bool tar_writer_finish(struct tar_writer *writer, struct tar_totals *totals, struct error *err);
 void tar_writer_cleanup(struct tar_writer **writer);

@@ -75,7 +75,7 @@ static void prepare(struct s3_call *call)
     if (!call->streamed) /* a streamed response is paced by its reader */
         curl_easy_setopt(easy, CURLOPT_TIMEOUT,
                          (long)(TIMEOUTS_PER_REQUEST * call->s3->timeout_sec) +
-                             (long)(call->len / MIN_BYTES_PER_SEC));
+                             (long)((call->len + (int64_t)call->data.len) / MIN_BYTES_PER_SEC));
     if (bucket->ca_bundle) {
         curl_easy_setopt(easy, CURLOPT_CAINFO, bucket->ca_bundle);
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL); /* or the system's would be trusted too */

@@ -49,6 +49,13 @@ struct object *store_get(struct store *store, const char *key, struct error *err
     return object;
 }
 
+bool store_read_range(struct store *store, const char *key, struct store_range *range,
+                      struct buf *out, struct error *err)
+{
+    range->object_size = 0;
+    return classify(store->kind->read_range(store, key, range, out, err), err);
+}
+
 ssize_t object_read(struct object *object, int64_t offset, void *data, size_t len,
                     struct error *err)
 {
@@ -88,6 +95,11 @@ bool store_swap(struct store *store, const char *key, struct bytes data,
                 const struct store_version *version, struct error *err)
 {
     return classify(store->kind->swap(store, key, data, version, err), err);
+}
+
+bool store_create(struct store *store, const char *key, struct bytes data, struct error *err)
+{
+    return classify(store->kind->create(store, key, data, err), err);
 }
 
 bool store_discard(struct store *store, const char *key, const struct store_version *version,

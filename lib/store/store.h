@@ -28,6 +28,14 @@ struct store_item {
     int64_t modified_ms;
 };
 
+struct store_range {
+    int64_t offset;      /* or STORE_TAIL for the object's last bytes */
+    size_t len;          /* at least 1 */
+    int64_t object_size; /* set by the read, if it gave any bytes */
+};
+
+#define STORE_TAIL (-1)
+
 typedef bool store_item_fn(void *arg, const struct store_item *item, struct error *err);
 
 /* A store implementation. The store_* and object_* functions below give each member's contract. */
@@ -37,6 +45,9 @@ struct store_kind {
     ssize_t (*read)(struct object *object, int64_t offset, void *data, size_t len,
                     struct error *err);
     void (*close)(struct object *object);
+    bool (*read_range)(struct store *store, const char *key, struct store_range *range,
+                       struct buf *out, struct error *err);
+    bool (*create)(struct store *store, const char *key, struct bytes data, struct error *err);
     bool (*publish)(struct store *store, const char *key, struct spool *spool, struct error *err);
     bool (*load)(struct store *store, const char *key, struct buf *out,
                  struct store_version *version, struct error *err);
@@ -73,6 +84,10 @@ void store_cleanup(struct store **store);
 void store_set_local_dir(struct store *store, const char *dir, int64_t cache_bytes);
 
 struct object *store_get(struct store *store, const char *key, struct error *err);
+
+/* Appends what the object has of a range, in one request. The bytes are all of one version. */
+bool store_read_range(struct store *store, const char *key, struct store_range *range,
+                      struct buf *out, struct error *err);
 
 /* A local file as an object. */
 struct object *object_open_file(const char *path, struct error *err);

@@ -9,6 +9,7 @@
 #include "lib/obs/log.h"
 #include "lib/store/store.h"
 #include "lib/store/store_dir_cas.h"
+#include "lib/store/store_dir_create.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
@@ -90,6 +91,32 @@ static struct object *dir_open(struct store *store, const char *key, struct erro
     if (!object && err->number == ENOENT)
         not_found_error(store, key, err);
     return object;
+}
+
+static bool dir_read_range(struct store *store, const char *key, struct store_range *range,
+                           struct buf *out, struct error *err)
+{
+    AUTO_OBJECT struct object *object = dir_open(store, key, err);
+    if (!object)
+        return false;
+    range->object_size = object->size;
+    int64_t len = (int64_t)range->len;
+    int64_t offset = range->offset == STORE_TAIL ? MAX(object->size - len, 0) : range->offset;
+    for (int64_t end = MIN(offset + len, object->size); offset < end;) {
+        size_t wanted = (size_t)(end - offset);
+        ssize_t got = file_read(object, offset, buf_reserve(out, wanted), wanted, err);
+        if (got < 0)
+            return error_prefix(err, "%s", key);
+        buf_commit(out, (size_t)got);
+        offset += got;
+    }
+    return true;
+}
+
+static bool dir_create(struct store *store, const char *key, struct bytes data, struct error *err)
+{
+    return dir_check_present(store, err) &&
+           dir_create_file(((struct dir_store *)store)->root, key, data, err);
 }
 
 /* Opens the directory that contains `path`, and creates it if it is missing. */
@@ -261,6 +288,8 @@ struct store *store_open_dir(const char *path, struct error *err)
 {
     static const struct store_kind kind = {
         .open = dir_open,
+        .read_range = dir_read_range,
+        .create = dir_create,
         .publish = dir_publish,
         .load = dir_load,
         .swap = dir_swap,

@@ -86,6 +86,35 @@ static ssize_t s3_store_read(struct object *object, int64_t offset, void *data, 
     return (ssize_t)len;
 }
 
+static bool s3_store_read_range(struct store *store, const char *key, struct store_range *range,
+                                struct buf *out, struct error *err)
+{
+    bool is_tail = range->offset == STORE_TAIL;
+    AUTO_FREE char *header = is_tail
+                                 ? mem_printf("Range: bytes=-%zu", range->len)
+                                 : mem_printf("Range: bytes=%lld-%lld", (long long)range->offset,
+                                              range->offset + (long long)range->len - 1);
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "GET", key, .header = header,
+                                        .max_reply = STORE_DOCUMENT_MAX};
+    if (!s3_perform(&call, err))
+        return http_status(call.http) == 416; /* the range starts past the end */
+    struct bytes body = buf_bytes(&call.http->body);
+    if (http_status(call.http) == 206) {
+        const char *content_range = http_header(call.http, "Content-Range");
+        const char *size = content_range ? strchr(content_range, '/') : NULL;
+        if (!size)
+            return error_set(err, ERROR_SYSTEM, "S3 did not report the size of %s", key);
+        range->object_size = strtoll(size + 1, NULL, 10);
+    } else { /* a server may ignore the range */
+        range->object_size = (int64_t)body.len;
+        body = bytes_after(body,
+                           is_tail ? body.len - MIN(body.len, range->len) : (size_t)range->offset);
+    }
+    buf_add(out, body.data, MIN(body.len, range->len));
+    buf_free(&call.http->body); /* or each idle client would keep a buffer of that size */
+    return true;
+}
+
 static bool s3_store_publish(struct store *store, const char *key, struct spool *spool,
                              struct error *err)
 {
@@ -114,8 +143,8 @@ static bool has_content(struct store *store, const char *key, struct bytes data)
     struct error ignored;
     struct store_version version;
     AUTO_BUF struct buf present = {0};
-    return s3_store_load(store, key, &present, &version, &ignored) && present.len == data.len &&
-           memcmp(buf_text(&present), data.data, data.len) == 0;
+    return s3_store_load(store, key, &present, &version, &ignored) &&
+           bytes_equal(buf_bytes(&present), data);
 }
 
 static bool s3_store_swap(struct store *store, const char *key, struct bytes data,
@@ -130,6 +159,30 @@ static bool s3_store_swap(struct store *store, const char *key, struct bytes dat
         return false;
     /* The conflict may be with our own earlier attempt, whose response was lost. */
     return has_content(store, key, data) || error_set(err, ERROR_CONFLICT, "%s has changed", key);
+}
+
+/* S3 also reports a conflict with a write that is still under way, and that may yet fail. */
+static bool s3_store_create(struct store *store, const char *key, struct bytes data,
+                            struct error *err)
+{
+    AUTO_S3_CALL struct s3_call call = {s3_of(store), "PUT", key, .header = "If-None-Match: *",
+                                        .data = data};
+    do {
+        if (s3_perform(&call, err))
+            return true;
+        if (err->code != ERROR_CONFLICT) {
+            err->code = ERROR_SYSTEM;
+            return false;
+        }
+        struct store_version version = {0};
+        AUTO_BUF struct buf present = {0};
+        if (!s3_store_load(store, key, &present, &version, err))
+            return false;
+        if (*version.text)
+            return bytes_equal(buf_bytes(&present), data) ||
+                   error_set(err, ERROR_CONFLICT, "%s exists already", key);
+    } while (s3_back_off(&call));
+    return error_set(err, ERROR_SYSTEM, "S3 refuses to create %s, but does not have it", key);
 }
 
 struct page {
@@ -265,6 +318,8 @@ struct store *store_open_s3(const struct config *config, struct error *err)
         .open = s3_store_open,
         .read = s3_store_read,
         .close = s3_store_close,
+        .read_range = s3_store_read_range,
+        .create = s3_store_create,
         .publish = s3_store_publish,
         .load = s3_store_load,
         .swap = s3_store_swap,

@@ -110,3 +110,8 @@ struct bytes bytes_after(struct bytes all, size_t skipped)
     skipped = MIN(skipped, all.len);
     return skipped ? (struct bytes){all.data + skipped, all.len - skipped} : all;
 }
+
+bool bytes_equal(struct bytes a, struct bytes b)
+{
+    return a.len == b.len && (!a.len || memcmp(a.data, b.data, a.len) == 0);
+}

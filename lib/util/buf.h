@@ -38,6 +38,7 @@ const char *buf_text(const struct buf *buf); /* never NULL */
 struct bytes buf_bytes(const struct buf *buf);
 struct bytes bytes_of(const char *text);
 struct bytes bytes_after(struct bytes all, size_t skipped); /* empty past the end */
+bool bytes_equal(struct bytes a, struct bytes b);
 
 /* Returns the contents as a string that the caller frees, and leaves the buffer empty. */
 char *buf_steal(struct buf *buf);

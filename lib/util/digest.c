@@ -29,14 +29,19 @@ void hasher_add(struct hasher *hasher, const void *data, size_t len)
         abort();
 }
 
-struct digest hasher_finish(struct hasher *hasher)
+void hasher_finish_raw(struct hasher *hasher, unsigned char sum[DIGEST_BYTES])
 {
-    unsigned char sum[DIGEST_BYTES];
-    struct digest digest = {DIGEST_PREFIX};
     hasher_add(hasher, "", 0);
     if (!EVP_DigestFinal_ex(hasher->context, sum, NULL))
         abort();
     hasher->started = false;
+}
+
+struct digest hasher_finish(struct hasher *hasher)
+{
+    unsigned char sum[DIGEST_BYTES];
+    struct digest digest = {DIGEST_PREFIX};
+    hasher_finish_raw(hasher, sum);
     text_hex(digest.text + strlen(DIGEST_PREFIX), sum, sizeof sum);
     return digest;
 }

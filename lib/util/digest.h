@@ -20,6 +20,7 @@ struct hasher {
 
 void hasher_add(struct hasher *hasher, const void *data, size_t len);
 struct digest hasher_finish(struct hasher *hasher);
+void hasher_finish_raw(struct hasher *hasher, unsigned char sum[DIGEST_BYTES]);
 void hasher_free(struct hasher *hasher);
 
 struct digest digest_of(struct bytes data);

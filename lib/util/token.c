@@ -13,3 +13,11 @@ char *token_make(char *out, size_t size)
     out[size - 1] = '\0';
     return out;
 }
+
+uint64_t token_number(void)
+{
+    uint64_t number;
+    if (getrandom(&number, sizeof number, 0) != (ssize_t)sizeof number)
+        abort();
+    return number;
+}

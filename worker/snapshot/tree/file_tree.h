@@ -14,7 +14,7 @@
 struct file_tree {
     struct piece_ref root;
     int64_t entries;      /* of all kinds */
-    int64_t bytes;        /* of its files' contents, without holes */
+    int64_t bytes;        /* of its files' contents, without holes, and once for hard links */
     int64_t disk_bytes;   /* an upper estimate of the space that it takes in a file system */
     int64_t stored_bytes; /* of the pieces that it refers to, each as often as it does */
 
@@ -69,6 +69,9 @@ struct piece_visitor {
     /* Called for a node that is DAMAGED, with the error. True goes on without it. May be NULL. */
     bool (*on_damage)(void *arg, const struct piece_ref *ref, struct error *err);
     void *arg;
+
+    /* Called after all that an entered node refers to, also if it was damaged. May be NULL. */
+    void (*leave)(void *arg, const struct piece_ref *ref);
 };
 
 /* Visits every piece that the tree refers to. */

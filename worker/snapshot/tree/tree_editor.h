@@ -2,9 +2,9 @@
  * every digest itself, and trusts nothing in the changes. Every call blocks.
  *
  * The first pieces go into the log entry, so that a small change is one write. The others go into
- * packs, which are stored as they fill. So that a tree is never spread over many small objects,
- * every few dozen commits also *compact*: they copy what is still in use of earlier entries into
- * one pack of the next level, and likewise for the packs of each level. */
+ * packs, which are stored as they fill, and have the last level. So that a tree is never spread
+ * over many small objects, every few dozen commits also *compact*: they copy what is still in use
+ * of earlier entries into their own, which has the next level, and likewise for each level. */
 #pragma once
 
 #include "worker/snapshot/tree/file_tree.h"
@@ -28,7 +28,7 @@ struct tree_editor *tree_editor_new(const struct repo *repo, const struct file_t
 struct change_sink tree_editor_sink(struct tree_editor *editor);
 
 /* Stores the remaining packs, and gives the new tree. If the changes have made no difference, that
- * is the base, and nothing was stored. */
+ * is the base, and nothing stays stored. DAMAGED, here or from the sink, is about the base. */
 bool tree_editor_finish(struct tree_editor *editor, struct file_tree *tree, struct error *err);
 
 /* The bytes of the pieces that it has written so far, or will in the entry. */
@@ -39,7 +39,7 @@ int64_t tree_editor_added_bytes(const struct tree_editor *editor);
 void tree_editor_make_entry(struct tree_editor *editor, struct bytes header, struct buf *out);
 
 /* Unless the entry was made, it tries to remove the packs that it has stored. */
-void tree_editor_cleanup(struct tree_editor **editor);
+void tree_editor_cleanup(struct tree_editor **slot);
 
 /* Passes the entries of a tar to `sink` as changes below `root`, which it creates first. Long runs
  * of zeros become holes. */
