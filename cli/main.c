@@ -18,7 +18,8 @@ extern const char embedded_boxfleet_txt[], embedded_dev_txt[], embedded_schedule
     embedded_worker_txt[], embedded_submit_txt[], embedded_exec_txt[], embedded_shell_txt[],
     embedded_blob_txt[], embedded_status_txt[], embedded_skill_txt[], embedded_cp_txt[],
     embedded_gc_txt[], embedded_drain_txt[], embedded_session_txt[], embedded_job_txt[],
-    embedded_dead_txt[], embedded_tenant_txt[], embedded_doctor_txt[], embedded_dashboard_txt[];
+    embedded_dead_txt[], embedded_tenant_txt[], embedded_doctor_txt[], embedded_dashboard_txt[],
+    embedded_snapshot_txt[];
 
 static int command_scheduler(struct invocation *call, struct error *err)
 {
@@ -51,6 +52,8 @@ static const struct subcommand {
     {"skill", command_skill, embedded_skill_txt,
      .options = {"tenant", "wait", "name", "subdir", "alias", "replace", "dry_run", "json"}},
     {"cp", command_cp, embedded_cp_txt, .options = {"tenant", "wait", "profile"}},
+    {"snapshot", command_snapshot, embedded_snapshot_txt,
+     .options = {"tenant", "wait", "session", "profile", "replace", "limit", "json"}},
     {"blob", command_blob, embedded_blob_txt, .options = {"tenant"}},
     {"status", command_status, embedded_status_txt, .args = ARGS_NONE,
      .options = {"json", "watch"}},

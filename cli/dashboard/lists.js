@@ -81,7 +81,7 @@ const SESSION_COLUMNS = {
   Skills: skillsOf,
   Wanted: ({ mount_signature: wanted }) => (wanted ? digestOf(wanted) : null),
   Staged: stagedOf,
-  Checkpoint: ({ checkpoint_at: at }) => (at ? faint(ago(nowMs - Date.parse(at))) : null),
+  Saved: ({ checkpoint_at: at }) => (at ? faint(ago(nowMs - Date.parse(at))) : null),
   Used: ({ used_ms }) => faint(ago(nowMs - used_ms)),
 };
 

@@ -93,6 +93,7 @@ def test_completion_offers_commands_their_verbs_and_their_flags(complete):
     assert complete("") == {*COMMANDS, "--help", "--version"}
     assert complete("sc") == {"scheduler"}
     assert complete("skill", "") == {"add", "list", "rm"}
+    assert complete("snapshot", "r") == {"restore", "rm"}
     assert complete("tenant", "") == {"suspend", "resume", "delete"}
     assert complete("exec", "--t") == {"--tenant", "--timeout"}
     assert complete("worker", "--lea") == {"--lease-sec"}
