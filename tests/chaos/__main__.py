@@ -29,6 +29,7 @@ from harness.util import public_folder
 SESSIONS = 40
 LONG_RUN_SEC = 300
 STEP_SEC = 1
+GC_GRACE_SEC = 15  # longer than any pause of a worker that is registering a skill
 
 
 def parse():
@@ -65,7 +66,7 @@ def parse():
 
 
 def open_fleet(options, brokers, folder, marks):
-    profile = {"warm": 1, "idle_sec": 4, "checkpoint_sec": 2, "workspace_mb": WORKSPACE_MB}
+    profile = {"idle_sec": 4, "checkpoint_sec": 2, "workspace_mb": WORKSPACE_MB}
     profile["mounts"] = [{"source": str(marks), "target": "/marks", "mode": "rw"}]
     return Fleet(
         brokers,
@@ -79,7 +80,13 @@ def open_fleet(options, brokers, folder, marks):
         max_pending_jobs=MAX_PENDING_JOBS,
         max_pending_bytes=MAX_PENDING_BYTES,
         kafka={"heartbeat.interval.ms": 300, "session.timeout.ms": 4000},
-        profiles={"default": profile, "short-lived": {"retain_sec": 1}},
+        gc_interval_sec=1,
+        gc_grace_sec=GC_GRACE_SEC,
+        profiles={
+            "default": profile | {"warm": 1, "history_sec": 1},
+            "branching": profile,
+            "remote": profile,
+        },
     )
 
 
@@ -113,13 +120,25 @@ def run(options, load, faults):
     return troubles + faults.violations
 
 
-def find_leaks(fleet, sessions, marks):
+def check_store(fleet):
+    verified = fleet.cli("snapshot", "verify")
+    if verified.returncode:
+        yield f"snapshot damaged: {verified.stdout[-2000:]}{verified.stderr[-2000:]}"
+    lines = [line for daemon in fleet.daemons for line in daemon.log().splitlines()]
+    yield from (f"snapshot damaged: {line}" for line in lines if "from a backup" in line)
+    if not any("from the blob store" in line for line in lines):
+        yield "not exercised: no collection removed anything"
+
+
+def find_leaks(fleet, load, marks):
     closing = [
         {"type": "session", "op": "close", "session": session, "tenant": tenant_of(session)}
-        for session in sessions
+        for session in load.history.jobs
     ]
     for job in fleet.client.send_many(closing):
         expect_ok(fleet.client.result(job))
+    for name in (name for brancher in load.branchers for name in brancher.names):
+        fleet.cli("snapshot", "rm", "--tenant", tenant_of(name), name)
     found = leaks.once_settled(lambda: leaks.of_live_fleet(fleet), 30)
     for daemon in fleet.daemons:
         if daemon.name.startswith("w"):
@@ -128,9 +147,11 @@ def find_leaks(fleet, sessions, marks):
 
 
 def type_of(job):
-    if job.kind in FILE_KINDS + SHARED_KINDS or job.process is not None:
+    if job.kind in ("save", "restore", "delete", "purge"):
+        return "snapshot"
+    if job.kind in (*FILE_KINDS, *SHARED_KINDS, "journal") or job.process is not None:
         return "file" if job.process is None else "process"
-    return "exec" if job.kind in ("exec", "retry", "verbose", "parallel") else "other"
+    return "exec" if job.kind in ("exec", "retry", "verbose", "parallel", "step") else "other"
 
 
 def report(load, faults, watch, seconds):
@@ -143,6 +164,7 @@ def report(load, faults, watch, seconds):
         ("types", Counter(map(type_of, jobs))),
         ("parallel", Counter(type_of(job) for job in jobs if job.is_parallel)),
         ("results", Counter(job.error_code or job.get("status") for job in jobs)),
+        ("saved", Counter(str(job.get("saved")).lower() for job in jobs if "saved" in job.answer)),
         ("streams", Counter("cut" if job.get("stream_truncated") else "whole" for job in streamed)),
         ("sandboxes", Counter(filter(None, (job.get("sandbox_state") for job in jobs)))),
     ):
@@ -204,9 +226,10 @@ def main():
 
         load.history.read_marks(marks)
         violations += [*checker.check(load.history), *watch.check(seconds >= LONG_RUN_SEC)]
+        violations += check_store(fleet)
         if not measure_overlap(load.history)[1]:
             violations.append("not exercised: no parallel command ran beside an ordered one")
-        violations += [] if violations else find_leaks(fleet, load.history.jobs, marks)
+        violations += [] if violations else find_leaks(fleet, load, marks)
         if options.history:
             write_history(load.history, options.history)
         report(load, faults, watch, seconds)

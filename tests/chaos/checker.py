@@ -3,6 +3,8 @@
 import base64
 from collections import Counter
 
+from chaos.branch_checker import check_branches
+from chaos.durability_checker import check_entries, check_repeats, with_doubt
 from chaos.file_checker import check_files
 from chaos.history import BYPASSING_KINDS, FILE_KINDS, UNNAMED, WRITE_FAILED, History
 from chaos.parallel_checker import check_parallel
@@ -11,7 +13,7 @@ from chaos.process_checker import check_processes
 # Whether such a rejection is right depends on earlier jobs, so other checks judge it.
 REJECTIONS = dict.fromkeys(FILE_KINDS, ("not_found", "no_match"))
 REJECTIONS |= dict.fromkeys(BYPASSING_KINDS, ("not_found", "process_closed"))
-REJECTIONS |= {"shared_read": ("not_found",)}
+REJECTIONS |= dict.fromkeys(("shared_read", "journal", "delete"), ("not_found",))
 
 
 def check_marks(session, marks, jobs):
@@ -37,6 +39,8 @@ def may_fail(job, history):
     """On a bad disk a job may find no room, or a sandbox that has died. No start may fail."""
     if job.error_code in REJECTIONS.get(job.kind, ()):
         return True
+    if job.kind == "restore" and job.error_code == "not_found":
+        return job.may_miss
     if job.error_code == "cancelled":
         return job.is_to_cancel
     codes = ("disk_full", "sandbox_failed") if job.kind == "hibernate" else ("disk_full",)
@@ -50,7 +54,8 @@ def check_answer(job, begun, ended, history):
         return
     # Reading a process changes nothing, so it is done again once Redis has lost its result.
     first = answer["status"], answer.get("exit_code")
-    if job.kind != "output" and any(other != first for other in job.later):
+    may_differ = job.kind == "output" or job.session in history.blackouts
+    if not may_differ and any(other != first for other in job.later):
         yield f"answers differ: {job.id} was {answer['status']}, and then {job.later}"
     if answer["status"] not in ("completed", "lost") and not may_fail(job, history):
         yield f"not done: {job.id} ({job.kind}) is {answer['status']}: {answer['error']['message']}"
@@ -130,12 +135,13 @@ def check_losses(jobs, kills, history):
 
 
 def check_workspace(jobs):
-    """Unless a result says otherwise, each job finds what the last one left, and its skill."""
+    """Each job finds its skill and what the last one left, unless that was unsaved and a result
+    reports its loss."""
     last, inbox, outbox = "none", None, None  # None where it cannot be known
     has_workspace, has_skill = False, True
-    for job in jobs:
+    for job, is_in_doubt in with_doubt(jobs):
         answer = job.answer or {}
-        if not job.is_told or job.lost_workspace:
+        if is_in_doubt:
             last = inbox = outbox = None
         elif answer.get("sandbox_state") == "created" and has_workspace:
             yield f"workspace lost untold: {job.id} says created"
@@ -179,18 +185,27 @@ def with_reports_of_loss(jobs):
 
 
 def check(history: History):
+    branching = []
     for session, jobs in history.jobs.items():
         marks = history.marks.get(session, [])
         begun = {mark.number for mark in marks if not mark.is_end}
         ended = {mark.number for mark in marks if mark.is_end}
-        yield from check_marks(session, marks, jobs)
         for job in jobs:
             yield from check_answer(job, begun, ended, history)
             yield from check_wait(job)
             yield from check_stream(job)
+        yield from check_entries(jobs)
+        if session.startswith("b"):
+            branching += jobs
+            continue
+        if session in history.blackouts:
+            yield from check_repeats(session, history)
+            continue
+        yield from check_marks(session, marks, jobs)
         yield from check_losses(jobs, history.kills.get(session, []), history)
         yield from check_parallel(session, history)
         in_order = with_reports_of_loss(jobs)
         yield from check_workspace(in_order)
         yield from check_files(in_order)
         yield from check_processes(jobs, history.process_logs.get(session, {}))
+    yield from check_branches(branching)

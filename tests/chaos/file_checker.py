@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from chaos.durability_checker import with_doubt
 from chaos.history import FILE_KINDS, HEADER, Job
 
 ABSENT = ""  # no job leaves the file empty
@@ -25,8 +26,8 @@ def apply(job: Job, content: str) -> str:
 
 def check_files(jobs: list[Job]) -> Iterator[str]:
     content: str | None = ABSENT  # None while it cannot be known
-    for job in jobs:
-        if not job.is_told or job.lost_workspace:
+    for job, is_in_doubt in with_doubt(jobs):
+        if is_in_doubt:
             content = None
         if not job.is_told or job.kind not in FILE_KINDS:
             continue

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 Answer = dict[str, Any]
 
 WRITE_FAILED = 99  # the exit code of job.sh if it cannot write to its workspace
-UNNAMED = "unnamed"  # the sandbox in its marks if it cannot write to /tmp
+UNNAMED = "unnamed"  # the sandbox in its marks if it cannot write to /dev/shm
 FILE_KINDS = ("write", "append", "edit", "read")
 BYPASSING_KINDS = ("input", "eof", "output")  # process jobs that bypass the session's queue
 SHARED_KINDS = ("shared_append", "shared_read")  # parallel `file` jobs
-JOBS_PER_SHARED_FILE = 500
+JOBS_PER_SHARED_FILE = 500  # and for each journal
 
 # The line that `write` starts a file with. Each `edit` inserts its number after it.
 HEADER = "^ "
@@ -42,7 +42,9 @@ class Job:
     is_parallel: bool = False
     may_retry: bool = False  # for a parallel command
     is_to_cancel: bool = False  # the client cancels it at its first chunk
-    target: int | None = None  # the number of the job that it cancels
+    target: int | None = None  # the number of the job that it cancels, or whose file it reads
+    snapshot: str | None = None  # the id or name that it saves, restores or deletes
+    may_miss: bool = False  # that snapshot is removed at the same time
 
     @property
     def id(self) -> str:
@@ -53,8 +55,14 @@ class Job:
         return self.number % 3
 
     @property
-    def shared_file(self) -> str:
-        return f"shared-{self.number // JOBS_PER_SHARED_FILE}"
+    def path(self) -> str | None:
+        """The file that it adds its number to, or reads."""
+        part = (self.number if self.target is None else self.target) // JOBS_PER_SHARED_FILE
+        if self.kind in ("exec", "journal"):
+            return f"journal-{part}"
+        if self.kind in SHARED_KINDS:
+            return f"shared-{part}"
+        return "notes" if self.kind in FILE_KINDS else None
 
     @property
     def is_ordered(self) -> bool:
@@ -71,6 +79,10 @@ class Job:
     @property
     def error_code(self) -> str | None:
         return (self.get("error") or {}).get("code")
+
+    @property
+    def is_saved(self) -> bool:
+        return self.get("status") == "completed" and self.get("saved") is True
 
     @property
     def lost_workspace(self) -> bool:
@@ -106,6 +118,7 @@ class History:
     kills: dict[str, list[float]] = field(default_factory=dict)  # when a sandbox was killed
     process_logs: dict[str, dict[int, list[str]]] = field(default_factory=dict)  # by process
     bad_disks: dict[str, float] = field(default_factory=dict)  # by worker, when its disk failed
+    blackouts: dict[str, float] = field(default_factory=dict)  # when its node and Redis were lost
 
     def met_bad_disk(self, job: Job) -> bool:
         return job.answered_at >= self.bad_disks.get(job.get("worker"), float("inf"))

@@ -13,10 +13,13 @@ Fields = dict[str, Any]
 COMMAND = (Path(__file__).parent / "job.sh").read_text()
 PARALLEL_COMMAND = (Path(__file__).parent / "parallel.sh").read_text()
 PROCESS = (Path(__file__).parent / "process.sh").read_text()
+STEP = (Path(__file__).parent / "step.sh").read_text()
 PADDING_BYTES = 64_000
 
 # By the first letter of a session's name.
 TENANTS = {"s": "default", "n": "default", "f": "flooding", "q": "quiet"}
+TENANTS |= {"b": "branching", "r": "default"}
+PROFILES = {"b": "branching", "r": "remote"}
 
 
 def tenant_of(session: str) -> str:
@@ -25,6 +28,7 @@ def tenant_of(session: str) -> str:
 
 def _exec(job: Job) -> Fields:
     env = {"session": job.session, "number": job.number, "code": job.exit_code, "ticks": job.ticks}
+    env["journal"] = job.path or ""
     return {"type": "exec", "command": COMMAND, "env": env, "timeout_sec": 600}
 
 
@@ -66,8 +70,15 @@ FIELDS: dict[str, Callable[[Job], Fields]] = {
     "append": lambda job: _file("write", mode="append", content=f"{job.number} "),
     "edit": lambda job: _file("edit", old=HEADER, new=f"{HEADER}{job.number} "),
     "read": lambda job: _file("read"),
-    "shared_append": lambda job: FIELDS["append"](job) | {"path": job.shared_file},
-    "shared_read": lambda job: _file("read", path=job.shared_file),
+    "shared_append": lambda job: FIELDS["append"](job) | {"path": job.path},
+    "shared_read": lambda job: _file("read", path=job.path),
+    "journal": lambda job: _file("read", path=job.path),
+    "step": lambda job: _exec(job) | {"command": STEP, "env": {"id": job.id}},
+    "save": lambda job: {"type": "snapshot", "op": "save", "name": job.snapshot},
+    "restore": lambda job: {"type": "snapshot", "op": "restore", "snapshot": job.snapshot},
+    "delete": lambda job: {"type": "snapshot", "op": "delete", "snapshot": job.snapshot},
+    "purge": lambda job: {"type": "snapshot", "op": "purge"},
+    "close": lambda job: {"type": "session", "op": "close"},
     "start": lambda job: _process(
         job, "start", command=PROCESS, env={"session": job.session, "number": job.number}
     ),
@@ -80,6 +91,7 @@ FIELDS: dict[str, Callable[[Job], Fields]] = {
 def encode(job: Job, is_padded: bool = False) -> str:
     fields: Fields = {"id": job.id, "session": job.session, "tenant": tenant_of(job.session)}
     fields |= FIELDS[job.kind](job)
+    fields |= {"profile": PROFILES[job.session[0]]} if job.session[0] in PROFILES else {}
     fields |= {"parallel": True} if job.is_parallel else {}
     fields |= {"stream": True} if job.chunks is not None else {}
     fields |= {"stdin": "x" * PADDING_BYTES} if is_padded else {}

@@ -131,5 +131,5 @@ def of_stopped_workers(fleet, marks):
             if f"{marks.parent.name}/{marks.name} /marks " in mounts.read_text():
                 yield f"leaked process: {mounts.parent.name}"
     fleet.cli("gc", "--gc-grace-sec", 1)
-    for path in [*fleet.blobs.glob(".tmp/*"), *fleet.blobs.glob("*/checkpoints/*")]:
-        yield f"leaked file: {path}"
+    for pattern in (".tmp/*", "*/logs/*/*/*", "*/pins/*", "*/snapshots/*"):
+        yield from (f"leaked file: {path}" for path in fleet.blobs.glob(pattern))

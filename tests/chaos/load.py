@@ -10,18 +10,20 @@ from collections import deque
 
 from confluent_kafka import Producer
 
-from chaos.history import FILE_KINDS, SHARED_KINDS, Chunk, History, Job
+from chaos.branches import Brancher
+from chaos.history import FILE_KINDS, JOBS_PER_SHARED_FILE, SHARED_KINDS, Chunk, History, Job
 from chaos.jobs import encode
 from harness.client import FAST
 
 MAX_UNANSWERED = 3000
+BRANCHERS = 2
 TWICE = 0.02
 CANCELLED_TICKS = 40
 
 # What the checker reads of an answer. The rest is dropped, to bound a long run's memory.
 KEPT_FIELDS = ("status", "error", "exit_code", "stdout", "stderr", "sandbox_state", "worker")
 KEPT_FIELDS += ("files", "content", "size", "running", "truncated", "processes_lost", "attempt")
-KEPT_FIELDS += ("output_dropped", "stream_truncated", "replayed")
+KEPT_FIELDS += ("output_dropped", "stream_truncated", "replayed", "saved", "snapshot")
 
 
 class Load:
@@ -40,6 +42,7 @@ class Load:
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
         self.sessions = [self.open_session("s") for _ in range(sessions)]
+        self.branchers = [Brancher(self, random.random()) for _ in range(BRANCHERS)]
 
     @property
     def answered(self):
@@ -51,8 +54,7 @@ class Load:
     def partition_of(self, session):
         return int(session[1:]) % self.fleet.config["partitions"]
 
-    def open_session(self, letter, partition=None, **options):
-        """Returns the name of a new session, whose first jobs have the `options` of `send`."""
+    def name_session(self, letter, partition=None):
         with self.lock:
             session = next(
                 name
@@ -60,6 +62,12 @@ class Load:
                 if name not in self.history.jobs and partition in (None, self.partition_of(name))
             )
             self.history.jobs[session] = []
+            return session
+
+    def open_session(self, letter, partition=None, **options):
+        """Returns the name of a new session, whose first jobs have the `options` of `send`."""
+        with self.lock:
+            session = self.name_session(letter, partition)
             for kind in ("register", "activate"):
                 self.send(session, kind, **options)
             return session
@@ -101,6 +109,11 @@ class Load:
         with self.lock:
             for session, text in self.recent:
                 heapq.heappush(self.repeats, (0, session, text))
+
+    def send_again(self, session):
+        for job in self.history.jobs[session]:
+            self.produce(session, encode(job))
+            self.sent_twice += 1
 
     @contextlib.contextmanager
     def restarting(self):
@@ -159,6 +172,8 @@ class Load:
             self._send_overlapping(session)
         elif chance < 0.41:
             self.send_parallel(session, 0)
+        elif chance < 0.43:
+            self.send(session, "journal")
         else:
             self.send(session, "exec")
 
@@ -183,13 +198,22 @@ class Load:
             self.steady += sent
             due = max(due, now - 1) + max(sent, 1) / rate
             time.sleep(max(due - now, 0))
+        for brancher in self.branchers:
+            brancher.stop()
         self.flush()
+
+    def send_reads(self, session):
+        """Of every file that the session's jobs have added their numbers to."""
+        for target in range(0, len(self.history.jobs[session]), JOBS_PER_SHARED_FILE):
+            self.send(session, "journal", target=target)
+            self.send(session, "shared_read", target=target, is_parallel=True)
+        return self.send(session, "read")
 
     def send_last_jobs(self):
         """They show the checker how each session's workspace and processes were left."""
         for session in self.sessions:
-            for kind in ("read", "hibernate"):
-                self.send(session, kind)
+            self.send_reads(session)
+            self.send(session, "hibernate")
         self.flush()
 
     def _note(self, job, record):

@@ -1,6 +1,7 @@
 """Loses a reply to each Redis script, for an extra scheduler, an extra worker and the commands."""
 
 import contextlib
+import hashlib
 import json
 import re
 from pathlib import Path
@@ -34,15 +35,25 @@ def run_command(faults: Faults, proxy: RedisProxy, *words: str) -> None:
         done = faults.fleet.cli(*words, "--redis", proxy.url)
         if done.returncode == 0 or "has already ended" in done.stderr:
             return
-        if "is not available" not in done.stdout + done.stderr:
+        if not re.search("is not available|other collectors", done.stdout + done.stderr):
             break
     faults.violations.append(f"command failed: boxfleet {' '.join(words)}: {done.stderr.strip()}")
 
 
 def leave_expired_record(faults: Faults) -> None:
-    """gc asks Redis about such a session. It is gone too soon to be in the history."""
-    common = {"session": unique("e"), "profile": "short-lived"}
-    for job in ({"type": "exec", "command": "touch file"}, {"type": "session", "op": "hibernate"}):
+    """gc asks Redis about such a session."""
+    record = {"format": 2, "session": "s", "expires_ms": 1, "fields": {"skills": ""}}
+    written = faults.fleet.folder / "expired.json"
+    written.write_text(json.dumps(record))
+    path = faults.fleet.blobs / f"expired/sessions/{hashlib.sha256(b's').hexdigest()}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    written.rename(path)
+
+
+def close_new_session(faults: Faults) -> None:
+    """A worker with a quota tells Redis of the garbage. The session is not in the history."""
+    common = {"session": unique("e")}
+    for job in ({"type": "exec", "command": "touch file"}, {"type": "session", "op": "close"}):
         faults.load.produce("e0", json.dumps({"id": unique("j")} | common | job))
 
 
@@ -61,6 +72,12 @@ def run_new_session(faults: Faults, partition: int) -> str:
     return session
 
 
+def run_gc(faults: Faults, proxy: RedisProxy) -> None:
+    leave_expired_record(faults)
+    for tenant in ("expired", "default"):
+        run_command(faults, proxy, *GC, "--tenant", tenant)
+
+
 def run_commands(faults: Faults, proxy: RedisProxy, session: str) -> None:
     for words in (
         ("session", "list"),
@@ -70,9 +87,9 @@ def run_commands(faults: Faults, proxy: RedisProxy, session: str) -> None:
         ("tenant", "suspend", "unused"),
         ("tenant", "resume", "unused"),
         ("doctor", "redis"),
-        GC,
     ):
         run_command(faults, proxy, *words)
+    run_gc(faults, proxy)
 
 
 def outlast_leases(faults: Faults, proxy: RedisProxy) -> None:
@@ -110,21 +127,21 @@ def lose_replies(faults: Faults, random: Random) -> None:
         del scripts["rewind"]
     proxy = RedisProxy(faults.fleet.server.primary.port, scripts)
     through_proxy = ("--redis", proxy.url)
-    worker_flags = ("--gc-interval-sec", "1", "--tenant-max-bytes", str(1 << 40))
-    leave_expired_record(faults)
+    worker_flags = ("--tenant-max-bytes", str(1 << 40))
     with (
         contextlib.closing(proxy),
         faults.extra_daemon("scheduler", SCHEDULER, *through_proxy),
         faults.extra_daemon("worker", WORKER, *through_proxy, *worker_flags),
     ):
         partition = wait_for(lambda: faults.partitions_of(SCHEDULER), "a partition")[0]
+        close_new_session(faults)
         run_commands(faults, proxy, run_new_session(faults, partition))
         for _ in range(MAX_TRIES):
             if set(proxy.missed()) <= RARE_SCRIPTS:
                 break
-            leave_expired_record(faults)  # another worker's gc may have removed the last one
+            close_new_session(faults)
             run_new_session(faults, partition)
-            run_command(faults, proxy, *GC)
+            run_gc(faults, proxy)
         if "hold" in proxy.missed():
             floods.flood(faults, partition, floods.send_large_jobs)
         if faults.kafka:

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # The command of a parallel job. It gets the variables of job.sh, and leaves the workspace alone.
-[[ -s /tmp/name ]] || { echo "$RANDOM$RANDOM$RANDOM" >"/tmp/$number" && ln "/tmp/$number" /tmp/name; } 2>/dev/null
-read -r sandbox 2>/dev/null </tmp/name
+[[ -s /dev/shm/name ]] || { echo "$RANDOM$RANDOM$RANDOM" >"/dev/shm/$number" && ln "/dev/shm/$number" /dev/shm/name; } 2>/dev/null
+read -r sandbox 2>/dev/null </dev/shm/name
 echo "begin $number ${sandbox:=unnamed}" >>"/marks/$session"
 
 echo "$session-$number"

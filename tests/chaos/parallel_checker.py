@@ -25,12 +25,12 @@ def check_shared_files(jobs: list[Job], history: History) -> Iterator[str]:
     appends: dict[str, list[Job]] = {}
     for job in jobs:
         if job.kind == "shared_append":
-            appends.setdefault(job.shared_file, []).append(job)
+            appends.setdefault(job.path, []).append(job)
     for read in (job for job in jobs if job.kind == "shared_read" and job.is_told):
         found = Counter((read.get("content") or "").split())
         if max(found.values(), default=0) > 1:
             yield f"written twice: {read.id} read {read.get('content')[-200:]!r}"
-        for append in appends.get(read.shared_file, ()):
+        for append in appends.get(read.path, ()):
             is_due = append.get("status") == "completed" and append.answered_at < read.sent_at
             if (
                 is_due

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
-from chaos import disk_faults, floods, kafka_faults, lost_replies
+from chaos import disk_faults, floods, kafka_faults, lost_replies, node_faults
 from chaos.faults import Faults
 
 Fault = Callable[[Faults, Random], None]
@@ -42,6 +42,8 @@ ALONE = by_name(
     Faults.flush_redis,
     Faults.fail_over,
     Faults.fill_redis,
+    node_faults.lose_node,
+    node_faults.lose_node_and_redis,
     lost_replies.lose_replies,
     floods.flood_large,
     floods.flood_small,

@@ -30,6 +30,7 @@ def test_a_short_round(tmp_path):
     """Every recovery path, except those that need a broker of their own."""
     faults = ["kill_worker_and_sandbox", "pause_worker", "kill_scheduler", "refuse_results"]
     faults += ["lose_replies", "fill_disk"]  # the first has a flood, and flushes Redis
+    faults += ["lose_node"]
     expect_no_violation("--only", *faults, "--logs", tmp_path / "logs")
 
 

@@ -298,6 +298,91 @@ def test_overlap_counts_only_commands_that_surely_ran_at_once(marked, overlap):
     assert measure_overlap(History({"s": jobs}, {"s": marks(marked)})) == overlap
 
 
+SAVED = {"saved": True}
+ROLLED_BACK = {"sandbox_state": "rolled_back"}
+
+
+@pytest.mark.parametrize(
+    ("saved", "between", "content", "violations"),
+    [
+        (True, ROLLED_BACK, "0\n", []),
+        (False, ROLLED_BACK, "", []),
+        (True, ROLLED_BACK, "", ["saved write lost"]),
+        (True, {"sandbox_state": "reset"}, "", ["saved write lost"]),
+        (True, LOST, "", ["saved write lost"]),
+        (False, {}, "0\n0\n", ["written twice"]),
+    ],
+)
+def test_a_saved_command_is_in_the_journal(saved, between, content, violations):
+    first = "exec", {"exit_code": 0, "stdout": "none skill", "saved": saved}
+    jobs = first, ("activate", between), ("journal", {"content": content})
+    assert kinds_found(*jobs, marks={"s": marks("b0 e0")}, kills={"s": [4]}) == violations
+
+
+@pytest.mark.parametrize(("saved", "violations"), [(False, []), (True, ["workspace lost untold"])])
+def test_a_rollback_excuses_only_what_was_not_saved(saved, violations):
+    jobs = [answered(0, saved=saved), answered(1, stdout="none skill", **ROLLED_BACK)]
+    history = History({"s": jobs}, {"s": marks("b0 e0 b1 e1")}, {"s": [4]})
+    assert [violation.partition(":")[0] for violation in check(history)] == violations
+
+
+@pytest.mark.parametrize(
+    ("lost", "content", "violations"),
+    [
+        ("append", "^ 0 1 ", []),
+        ("append", "^ 0 ", ["saved write lost"]),
+        ("write", "^ 2 ", []),
+    ],
+)
+def test_a_lost_job_does_not_excuse_a_saved_append(lost, content, violations):
+    jobs = [("write", {"size": 4}), ("append", {"size": 6} | SAVED), (lost, LOST)]
+    read = "read", {"content": content} | ROLLED_BACK
+    assert kinds_found(*jobs, read, kills={"s": [4]}) == violations
+
+
+@pytest.mark.parametrize(("sent_at", "violations"), [(4, []), (6, ["saved write lost"])])
+def test_a_saved_parallel_append_is_found_once_it_is_answered(sent_at, violations):
+    read = "shared_read", NOT_FOUND | ROLLED_BACK, PARALLEL | {"sent_at": sent_at, "answered_at": 7}
+    assert kinds_found(("shared_append", SAVED, PARALLEL), read, kills={"s": [4]}) == violations
+
+
+@pytest.mark.parametrize(
+    ("saved", "lost_at", "violations"),
+    [(True, 6, ["saved job ran again"]), (True, 4, []), (False, 6, [])],
+)
+def test_only_an_unsaved_job_may_run_again_after_a_node_and_redis(saved, lost_at, violations):
+    job = "exec", {"exit_code": 0, "saved": saved}
+    found = kinds_found(job, marks={"s": marks("b0 e0 b0x e0x")}, blackouts={"s": lost_at})
+    assert found == violations
+
+
+@pytest.mark.parametrize(
+    ("second", "restore", "last", "violations"),
+    [
+        ({}, {}, {"stdout": "b0-0 b1-1"}, []),
+        ({}, {}, {"stdout": "b1-1"}, ["wrong snapshot"]),
+        ({}, {}, {"stdout": "b0-0 b0-2 b1-1"}, ["wrong snapshot"]),
+        ({"stdout": "b0-2"} | ROLLED_BACK, {}, {"stdout": "b0-0 b1-1"}, ["wrong snapshot"]),
+        ({}, {}, {"stdout": "", "exit_code": 1}, ["snapshot damaged"]),
+        ({}, NOT_FOUND, {"stdout": "b1-1"}, ["not done"]),
+        (LOST, LOST, {"stdout": "b1-1"}, []),
+    ],
+)
+def test_a_fork_has_the_state_that_was_named(second, restore, last, violations):
+    steps = [
+        ("b0", 0, "step", {"stdout": "b0-0"}),
+        ("b0", 1, "save", {}),
+        ("b0", 2, "step", {"stdout": "b0-0 b0-2"} | second),
+        ("b1", 0, "restore", restore),
+        ("b1", 1, "step", last),
+    ]
+    history = History({"b0": [], "b1": []})
+    for at, (session, number, kind, fields) in enumerate(steps):
+        answer = {"status": "completed", "saved": True, "snapshot": f"snap:{at}"} | fields
+        history.jobs[session].append(Job(session, number, kind, at, answer=answer, snapshot="name"))
+    assert [violation.partition(":")[0] for violation in check(history)] == violations
+
+
 def test_the_proxy_can_tell_every_script_from_the_others():
     scripts = scripts_of_build()
     assert scripts.keys() == {path.stem for path in (ROOT / "coord/lua").glob("*.lua")}

@@ -41,11 +41,11 @@ def age(fleet, hours=48):
 
 
 def gc(fleet, *flags, code=0):
-    """The keys that the blob GC removes."""
+    """The keys that the blob GC removes, but for those of sessions' logs."""
     before = keys(fleet)
     done = fleet.cli("gc", *flags)
     assert done.returncode == code, done.stderr
-    return before - keys(fleet)
+    return {key for key in before - keys(fleet) if not key.startswith("default/logs/")}
 
 
 def summary(done):
@@ -65,6 +65,8 @@ def test_only_old_objects_of_boxfleet_are_removed(fleet):
     old = {write(fleet, key) for key in [f"a/blobs/{digits}", f"b/blobs/{digits}", SPOOL]}
     for key in ["notes", "a/blobs/notes", f"a/blobs/{digits}.bak", f"a/other/{digits}"]:
         write(fleet, key)
+    for key in ["a/logs/notes", f"a/logs/{digits[:16]}/0/1.bak", "a/pins/notes.json"]:
+        write(fleet, key)
     for key in [f"x/a/blobs/{digits}", f"no word/blobs/{digits}", ".tmp/spool-mine"]:
         write(fleet, key)
     fleet.cli("blob", "put", "-", input="again")
@@ -75,13 +77,13 @@ def test_only_old_objects_of_boxfleet_are_removed(fleet):
     assert not gc(fleet, "--dry-run")
     counts = summary(fleet.cli("gc", "--dry-run"))
     assert (counts.pop("blobs"), counts.pop("spools")) == ([2, 8, 1, 5], [1, 4, 1, 4])
-    assert counts == dict.fromkeys(["skills", "sessions", "checkpoints"], [0, 0, 0, 0])
+    assert counts == dict.fromkeys(["skills", "sessions", "snapshots", "checkpoints"], [0, 0, 0, 0])
     assert not gc(fleet, "--attachment-retain-sec=604800", "--gc-grace-sec=604800")
     assert gc(fleet, "--tenant=a") == {f"a/blobs/{digits}"}
     assert gc(fleet) == old - {f"a/blobs/{digits}"}
 
 
-def test_a_skill_stays_while_the_catalog_or_a_session_has_it(fleet):
+def test_a_skill_stays_while_the_catalog_a_session_or_a_snapshot_has_it(fleet):
     session = fleet.session()
     pinned = register(fleet, "1")
     expect_ok(session.activate("pdf"))
@@ -91,10 +93,14 @@ def test_a_skill_stays_while_the_catalog_or_a_session_has_it(fleet):
     assert gc(fleet) == {unused}
     assert session.sh("cat .skills/pdf/version") == "1"
     expect_ok(session.activate("pdf"))
+    assert not gc(fleet)  # the history has it
+    expect_ok(session.run("snapshot", op="purge"))
     assert gc(fleet) == {pinned}
+    expect_ok(session.run("snapshot", op="save", name="named"))
     expect_ok(session.run("skill", op="delete", skill="pdf"))
-    assert len(gc(fleet)) == 0  # until its next job, the session has the skill
-    expect_ok(session.exec("true"))
+    expect_ok(session.run("session", op="close"))
+    assert not gc(fleet)
+    expect_ok(session.run("snapshot", op="delete", snapshot="named"))
     assert len(gc(fleet)) == 2 and not list((fleet.blobs / "default/skills").iterdir())
 
 

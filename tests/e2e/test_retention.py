@@ -1,16 +1,12 @@
-"""Sessions' records and checkpoints in each kind of store, and how long they stay."""
+"""Sessions' records and logs in each kind of store, and how long they stay."""
 
-import hashlib
-import io
 import json
-import tarfile
 
 import pytest
-import zstandard
 
 from harness.client import expect_ok
 from harness.skills import contents
-from harness.stores import Folder, checkpoints_of, key_on, keys_below, record_key, record_of
+from harness.stores import Folder, key_on, keys_below, log_of, record_key, record_of
 from harness.util import unique, wait_for
 
 SETTINGS = {
@@ -74,31 +70,26 @@ def pin_old_version(fleet, session):
     return pinned
 
 
-def test_checkpoint_hibernate_and_close(fleet, session):
+def test_save_hibernate_and_close(fleet, session):
     session.sh("echo one > file; ln -s file link; mkdir -m 750 empty")
-    expect_ok(session.run("session", op="checkpoint"))
-    first = checkpoints_of(fleet.store, session)
-    sums = session.sh("head -c 17M /dev/urandom > large; sha256sum large file")  # two parts on S3
+    first = log_of(fleet.store, session)
+    sums = session.sh("head -c 17M /dev/urandom > large; sha256sum large file")
     hibernate(fleet, session)
-    [key] = checkpoints_of(fleet.store, session)
-    assert len(first) == 1 and key not in first
+    log = log_of(fleet.store, session)
+    assert first < log and any("." in key for key in log)  # a pack beside the entries
 
-    record, data = record_of(fleet.store, session), fleet.store.read(key)
-    described = record["checkpoint"]
-    assert (record["format"], record["session"]) == (1, session.name)
-    assert record["fields"]["workspace"] == "saved" and len(record["ledger"]) == 3
-    assert key == f"{key_on('checkpoints', session)}-{described['token']}.tar.zst"
-    assert described["digest"] == f"sha256:{hashlib.sha256(data).hexdigest()}"
-    tar = zstandard.ZstdDecompressor().stream_reader(data).read()
-    assert (described["bytes"], described["tar_bytes"]) == (len(data), len(tar))
-    with tarfile.open(fileobj=io.BytesIO(tar)) as archive:
-        assert archive.extractfile("file").read() == b"one\n"
+    record = record_of(fleet.store, session)
+    assert (record["format"], record["session"]) == (2, session.name)
+    assert record["log_seq"] >= 2 and not record.get("checkpoint")
+    assert record["fields"]["workspace"] == "saved" and len(record["ledger"]) == 2
+    assert not gc(fleet, session)[0]
 
     forget(fleet, session)
     result = expect_ok(session.exec("sha256sum large file; readlink link; stat -c %a empty"))
     assert (result["sandbox_state"], result["stdout"]) == ("restored", sums + "file\n750\n")
     expect_ok(session.run("session", op="close"))
-    assert not checkpoints_of(fleet.store, session)
+    assert not record_of(fleet.store, session).get("log") and gc(fleet, session)[0] >= log
+    assert not any((fleet.blobs / session.common["tenant"]).glob("logs/*"))
     result = expect_ok(session.exec("ls"))
     assert result["sandbox_state"] == "created" and "large" not in result["stdout"]
 
@@ -110,12 +101,14 @@ def test_a_session_goes_when_it_has_been_unused_for_retain_sec(fleet, session):
         hibernate(fleet, each)
     wait_for(lambda: not fleet.session_record(brief), "Redis to forget the session")
     forget(fleet, session)
-    expected = checkpoints_of(fleet.store, brief) | keys_below(fleet.store, record_key(brief))
-    assert len(expected) == (3 if isinstance(fleet.store, Folder) else 2)
+    log = log_of(fleet.store, brief)
+    expected = log | keys_below(fleet.store, record_key(brief))
+    assert len(expected - log) == (2 if isinstance(fleet.store, Folder) else 1)
 
     removed, done = gc(fleet, session, "--dry-run")
     counts = {row[0]: (row[1], row[3]) for row in map(str.split, done.stdout.splitlines())}
-    assert not removed and counts["sessions"] == counts["checkpoints"] == ("1", "1")
+    assert not removed and counts["sessions"] == ("1", "1")
+    assert counts["snapshots"] == (str(len(log)), str(len(log_of(fleet.store, session))))
     assert gc(fleet, session)[0] == expected
     assert brief.exec("true")["sandbox_state"] == "created"
     assert expect_ok(session.exec("test -e file"))["sandbox_state"] == "restored"
@@ -138,6 +131,18 @@ def test_a_record_keeps_its_skills_and_stays_while_redis_knows_the_session(fleet
     assert gc(fleet, session, "--gc-grace-sec=1")[0] > pinned | {record_key(session)}
 
 
+def test_an_earlier_releases_checkpoint_stays_as_long_as_its_record(fleet, session):
+    session.sh("touch file")
+    hibernate(fleet, session)
+    forget(fleet, session)
+    key = f"{key_on('checkpoints', session)}-{'a' * 16}.tar.zst"
+    fleet.store.write(key, b"data")
+    edit_record(fleet, session, format=1, log=None, checkpoint={"token": "a" * 16, "bytes": 4})
+    assert key not in gc_when_old(fleet, session)[0]
+    edit_record(fleet, session, expires_ms=1)
+    assert gc(fleet, session)[0] >= {key, record_key(session)}
+
+
 def test_checkpoints_that_no_record_names_go_once_they_are_old(fleet, session):
     session.sh("touch file")
     hibernate(fleet, session)
@@ -156,7 +161,8 @@ def test_a_record_that_cannot_be_read_protects_all_that_it_might_name(fleet, ses
     forget(fleet, session)
     expired = record_of(fleet.store, session) | {"expires_ms": 1}
     gc_when_old(fleet, session)
-    flaws = [{"format": 2}, {"session": "other"}, {"expires_ms": None}, {"checkpoint": {}}]
+    flaws = [{"format": 3}, {"session": "other"}, {"expires_ms": None}, {"checkpoint": {}}]
+    flaws += [{"log": "short"}, {"log": 7}, {"log_seq": -1}]
     flaws += [{"fields": {"skills": text}} for text in ("{", '{"pdf": {}}')]
     for text in ["{", *(json.dumps(expired | flaw) for flaw in flaws)]:
         fleet.store.write(record_key(session), text.encode())

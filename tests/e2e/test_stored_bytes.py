@@ -6,7 +6,7 @@ import pytest
 
 from harness.client import expect_error, expect_ok
 from harness.skills import contents
-from harness.stores import checkpoints_of, keys_below
+from harness.stores import keys_below, stored_bytes
 from harness.turns import collected
 from harness.util import unique, wait_for
 
@@ -14,7 +14,7 @@ LIMIT = 500_000
 SETTINGS = {
     "tenant_max_bytes": LIMIT,
     "tenants": {"free": {"max_bytes": 0}},
-    "profiles": {"default": {}, "eager": {"checkpoint_sec": 0.2}},
+    "gc_interval_sec": 0,
 }
 
 
@@ -35,20 +35,38 @@ def write_blob(fleet, session, size):
     fleet.store.write(f"{session.common['tenant']}/blobs/{os.urandom(32).hex()}", bytes(size))
 
 
+def stored_by_jobs(fleet, session):
+    tenant = session.common["tenant"]
+    return [keys_below(fleet.store, f"{tenant}/{d}/") for d in ("blobs", "skills", "snapshots")]
+
+
+def overwrite(session, times, size):
+    """Returns the snapshots, each of which has a file of its own."""
+    command = f"head -c {size} /dev/urandom > file"
+    return [expect_ok(session.exec(command))["snapshot"] for _ in range(times)]
+
+
+def history(session):
+    listed = expect_ok(session.run("snapshot", op="list"))["snapshots"]
+    return [snapshot["id"] for snapshot in reversed(listed)]
+
+
 def fill_outbox(session, *sizes):
     session.sh("mkdir -p outbox/t")
     for n, size in enumerate(sizes):
-        session.sh(f"head -c {size} /dev/urandom > outbox/t/{n}")
+        session.sh(f"yes {n} | head -c {size} > outbox/t/{n}")  # small in a snapshot
 
 
 def test_what_clients_wrote_counts_and_a_refusal_loses_nothing(fleet, session):
     write_blob(fleet, session, LIMIT + 1)
     fill_outbox(session, 10)
-    before = fleet.store.keys()
+    before = stored_by_jobs(fleet, session)
     expect_refusal(session.register(contents()))
     expect_refusal(session.collect("t"))
     expect_refusal(session.run("session", op="checkpoint"))
-    assert fleet.store.keys() == before and counted(fleet, session) == LIMIT + 1
+    expect_refusal(session.run("snapshot", op="save", name="refused"))
+    assert stored_by_jobs(fleet, session) == before
+    assert counted(fleet, session) > LIMIT
     expect_ok(session.register(contents(), dry_run=True))
     expect_ok(session.collect("empty"))
     expect_ok(fleet.session(tenant=unique("t")).register(contents()))
@@ -67,32 +85,63 @@ def test_a_job_is_refused_at_the_file_that_does_not_fit(fleet, session):
     expect_refusal(session.register(contents(data="x" * 300_000)))
     assert session.sh("ls outbox/t; rm outbox/t/1") == "0\n1\n"
     assert len(expect_ok(session.collect("t"))["files"]) == 1  # which is not counted twice
-    assert counted(fleet, session) == 300_000
+    assert 300_000 <= counted(fleet, session) < 350_000
 
 
-def test_automatic_checkpoints_and_hibernation_count_and_are_never_refused(fleet):
-    session = fleet.session(tenant=unique("t"), profile="eager")
+def test_automatic_saves_count_and_are_never_refused_and_close_frees_them(fleet, session):
     expect_ok(session.register(contents()))
-    session.sh("head -c 600000 /dev/urandom > file")
-    wait_for(lambda: counted(fleet, session) > 600_000, "a checkpoint to be counted")
+    assert session.exec("head -c 600000 /dev/urandom > file")["saved"]
     expect_refusal(session.register(contents("other")))
-    session.sh("head -c 100000 /dev/urandom >> file")
-    assert expect_ok(session.run("session", op="hibernate"))["checkpoint_bytes"] > 700_000
-    assert 700_000 < counted(fleet, session) < 800_000
-    expect_ok(session.run("session", op="close"))
-    assert counted(fleet, session) < 100_000
-    expect_ok(session.register(contents("other")))
-
-
-def test_a_checkpoint_that_shrinks_is_taken_past_the_limit(fleet, session):
-    session.sh("head -c 900000 /dev/urandom > file")
+    assert session.exec("head -c 100000 /dev/urandom > more")["saved"]
     expect_ok(session.run("session", op="hibernate"))
-    last = checkpoints_of(fleet.store, session)
-    session.sh("head -c 100000 /dev/urandom >> file")
-    expect_refusal(session.run("session", op="checkpoint"))
-    assert checkpoints_of(fleet.store, session) == last
-    session.sh("truncate -s 600000 file")
-    assert LIMIT < expect_ok(session.run("session", op="checkpoint"))["checkpoint_bytes"] < 700_000
+    assert 700_000 < counted(fleet, session) < 800_000
+    expect_refusal(session.register(contents("other")))
+    expect_ok(session.run("session", op="close"))
+    expect_ok(session.register(contents("other")))
+    assert counted(fleet, session) < 100_000
+
+
+def test_what_forks_and_names_share_counts_once(fleet, session):
+    tenant = session.common["tenant"]
+    overwrite(session, 1, 300_000)
+    for n in range(4):
+        expect_ok(session.run("snapshot", op="save", name=f"name{n}"))
+        session = fleet.session(tenant=tenant)
+        expect_ok(session.run("snapshot", op="restore", snapshot=f"name{n}"))
+    expect_ok(session.register(contents()))
+    assert 300_000 < counted(fleet, session) < 350_000
+
+
+def test_deleting_a_name_makes_room_at_once(fleet, session):
+    overwrite(session, 1, 400_000)
+    expect_ok(session.run("snapshot", op="save", name="large"))
+    expect_ok(session.run("session", op="close"))
+    expect_refusal(session.register(contents(data="x" * 200_000)))
+    expect_ok(session.run("snapshot", op="delete", snapshot="large"))
+    expect_ok(session.register(contents(data="x" * 200_000)))
+
+
+def test_past_the_quota_a_collection_expires_the_oldest_history_of_any_session(fleet, session):
+    tenant = session.common["tenant"]
+    other = fleet.session(tenant=tenant)
+    old, new = overwrite(other, 3, 80_000), overwrite(session, 4, 80_000)
+    assert fleet.cli("gc", "--tenant", tenant, "--dry-run").returncode == 0
+    assert history(other) == old
+    assert fleet.cli("gc", "--tenant", tenant).returncode == 0
+    assert stored_bytes(fleet.store, f"{tenant}/") <= LIMIT
+    assert (history(other), history(session)) == (old[2:], new)
+    gone = other.run("snapshot", op="restore", snapshot=old[1])
+    expect_error(gone, "rejected", "not_found", "quota")
+    assert fleet.cli("snapshot", "verify", "--tenant", tenant).returncode == 0
+
+
+def test_history_gives_way_to_a_job_unless_that_would_not_help(fleet, session):
+    snapshots = overwrite(session, 4, 100_000)
+    expect_refusal(session.register(contents(data="x" * 450_000)))
+    assert history(session) == snapshots
+    fleet.redis.delete(f"bf:_gc-claim:{session.common['tenant']}")  # the pause after a refusal
+    expect_ok(session.register(contents(data="x" * 200_000)))
+    assert history(session) == snapshots[2:]
 
 
 def test_an_old_figure_is_measured_again(fleet, session):

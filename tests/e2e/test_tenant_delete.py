@@ -32,7 +32,11 @@ def populate(fleet, tenant):
     fleet.cli("blob", "put", "--tenant", tenant, "-", input="data")
     hibernated = fleet.session(tenant=tenant)
     expect_ok(hibernated.activate("pdf"))
+    expect_ok(hibernated.run("snapshot", op="save", name="named"))
     expect_ok(hibernated.run("session", op="hibernate"))
+    assert fleet.cli("gc", "--tenant", tenant).returncode == 0
+    expect_ok(fleet.session(tenant=tenant).run("snapshot", op="restore", snapshot="named"))
+    fleet.store.write(f"{tenant}/history.json", b'{"format": 1, "expired_before_ms": 1}')
     return hibernated, *on_each_worker(fleet, tenant, lambda s: expect_ok(s.activate("pdf")))
 
 
@@ -74,7 +78,8 @@ def test_all_of_a_tenant_goes_and_nothing_else(fleet):
     others = traces(fleet, f"{tenant}2"), traces(fleet, "other")
     sandboxes = {fleet.session_record(session)["sandbox"] for session in sessions[1:]}
     assert "no worker has used" in delete(fleet, tenant, "--blobs", fleet.folder / "typo", code=1)
-    assert len(traces(fleet, tenant)) > 20
+    assert len(traces(fleet, tenant)) > 20 and f"bf:_gc-sweep:{tenant}" in traces(fleet, tenant)
+    assert all(keys_below(fleet.store, f"{tenant}/{d}/") for d in ("logs", "pins", "snapshots"))
 
     assert "is deleted" in delete(fleet, tenant)
     assert not traces(fleet, tenant) and not (fleet.blobs / tenant).exists()

@@ -1,7 +1,11 @@
 """A fleet's blob store, seen alike whether it is a directory or a Place on S3."""
 
+import contextlib
 import hashlib
 import json
+import re
+
+import zstandard
 
 
 class Folder:
@@ -41,3 +45,37 @@ def record_of(store, session):
 
 def checkpoints_of(store, session):
     return keys_below(store, key_on("checkpoints", session))
+
+
+def log_of(store, session):
+    """The keys of the entries and packs of the log that the session's record names."""
+    tenant = session.common.get("tenant", "default")
+    return keys_below(store, f"{tenant}/logs/{record_of(store, session)['log']}/")
+
+
+def entry_key(store, tenant, snapshot):
+    """The key of the log entry with this snapshot id, or None if it is gone."""
+    log, seq = snapshot.removeprefix("snap:").split("-")
+    keys = keys_below(store, f"{tenant}/logs/{log}/")
+    return next((key for key in keys if key.rpartition("/")[2].lstrip("0") == seq), None)
+
+
+def stored_bytes(store, prefix):
+    return sum(len(store.read(key) or b"") for key in keys_below(store, prefix))
+
+
+def _unpacked(data):
+    """Yields an object, and the content of each zstd frame in it."""
+    yield data
+    for frame in re.finditer(re.escape(zstandard.FRAME_HEADER), data):
+        with contextlib.suppress(zstandard.ZstdError):
+            yield zstandard.ZstdDecompressor().decompressobj().decompress(data[frame.start() :])
+
+
+def keys_holding(store, prefix, text):
+    """The objects that have this text, compressed or not."""
+    return {
+        key
+        for key in keys_below(store, prefix)
+        if any(text.encode() in part for part in _unpacked(store.read(key) or b""))
+    }

@@ -122,15 +122,16 @@ bool gc_visit_checkpoint(struct gc_pass *pass, const struct store_item *item, st
            gc_remove_if_old(pass, item->key, GC_CHECKPOINTS, item->size, err);
 }
 
-/* A lock file is orphaned if the first write of its session record failed. */
+/* A lock file is orphaned if the first write of its session record or name failed. */
 bool gc_visit_lock(struct gc_pass *pass, const struct store_item *item, struct error *err)
 {
     struct gc *gc = pass->gc;
     AUTO_FREE char *key = mem_strndup(item->key, strlen(item->key) - strlen(STORE_LOCK));
+    enum gc_kind kind = gc_kind_of(key);
     int64_t modified_ms;
     struct error cause;
     if (gc->dry_run || item->modified_ms >= pass->before_ms[GC_SPOOLS] ||
-        gc_kind_of(key) != GC_SESSIONS || store_modified(gc->store, key, &modified_ms, &cause) ||
+        (kind != GC_SESSIONS && kind != GC_SNAPSHOTS) || store_modified(gc->store, key, &modified_ms, &cause) ||
         cause.code != ERROR_NOT_FOUND)
         return true;
     return store_discard(gc->store, key, &(struct store_version){0}, err) ||

@@ -1,0 +1,109 @@
+"""An extra worker is lost with its sandboxes and their disks, as when its machine is."""
+
+import contextlib
+import json
+import os
+import signal
+import time
+from collections.abc import Iterator
+from random import Random
+
+from chaos.faults import SLOW_TICKS, Faults, holds_within
+from harness.disk import delete_tree
+from harness.util import wait_for
+
+GRACE_SEC = 2  # for so long after its lease, its sessions wait for the node
+MAX_NEW_SESSIONS = 30
+WANTED_SESSIONS = 2
+
+
+class Node:
+    def __init__(self, faults: Faults):
+        self.faults = faults
+        self.name = f"w-node{faults.done['lose_node'] + faults.done['lose_node_and_redis']}"
+        self.state_dir = faults.fleet.folder / f"state-{self.name}"
+
+    def start(self, *flags: str) -> None:
+        own = ("--state-dir", str(self.state_dir), "--grace-sec", str(GRACE_SEC))
+        self.faults.start_daemon("worker", self.name, *own, "--drain-sec", "60", *flags)
+
+    def has(self, session: str) -> bool:
+        return self.faults.record(session).get("worker") == self.name
+
+    def destroy(self) -> None:
+        fleet = self.faults.fleet
+        self.faults.daemons.pop(self.name).kill()
+        sandboxes = [folder.name for folder in self.state_dir.glob("*/bf-*")]
+        for guest in filter(None, (fleet.site.guest_pid(fleet, name) for name in sandboxes)):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(guest, signal.SIGKILL)
+        for name in sandboxes:
+            for cgroup in fleet.site.cgroups(fleet, name):
+                wait_for(lambda cgroup=cgroup: remove_cgroup(cgroup), "a cgroup to empty")
+        delete_tree(self.state_dir)
+
+
+def remove_cgroup(path) -> bool:
+    with contextlib.suppress(OSError):
+        path.rmdir()
+    return not path.exists()
+
+
+@contextlib.contextmanager
+def running_node(faults: Faults, *flags: str) -> Iterator[Node]:
+    """Afterwards the machine comes back with an empty disk, and is drained."""
+    node = Node(faults)
+    node.start(*flags)
+    yield node
+    node.start(*flags)
+    faults.daemons.pop(node.name).stop()
+
+
+def lose_node(faults: Faults, random: Random) -> None:
+    load = faults.load
+    with running_node(faults) as node:
+        session = wait_for(lambda: faults.start_command(random, node.has), "a session on the node")
+        lost_at = time.monotonic()
+        faults.daemons[node.name].signal(signal.SIGSTOP)
+        for name in filter(node.has, list(load.history.jobs)):
+            load.history.kills.setdefault(name, []).append(lost_at)
+        node.destroy()
+        read = load.send_reads(session)
+        holds_within(faults.patience, lambda: read.answer)
+
+
+def write_and_wait(faults: Faults, session: str) -> None:
+    jobs = [faults.load.send(session, kind) for kind in ("exec", "append", "exec")]
+    jobs.append(faults.load.send(session, "shared_append", is_parallel=True))
+    holds_within(faults.patience, lambda: all(job.answer for job in jobs))
+
+
+def lose_node_and_redis(faults: Faults, random: Random) -> None:
+    """That is two faults, so a job that has saved nothing may run twice. The node therefore serves
+    only sessions of their own profile, which the checker holds to durability alone."""
+    fleet, load = faults.fleet, faults.load
+    config = fleet.folder / "remote.yaml"
+    profiles = {"remote": fleet.config["profiles"]["remote"]}
+    config.write_text(json.dumps(fleet.config | {"profiles": profiles}))
+    with running_node(faults, "--config", str(config)) as node:
+        sessions = []
+        while sum(map(node.has, sessions)) < WANTED_SESSIONS:
+            assert len(sessions) < MAX_NEW_SESSIONS, f"{node.name} gets no session"
+            sessions.append(load.open_session("r"))
+            write_and_wait(faults, sessions[-1])
+
+        def lose() -> None:
+            for session in sessions:
+                write_and_wait(faults, session)
+            load.send(random.choice(sessions), "exec", ticks=SLOW_TICKS)
+            load.history.blackouts |= dict.fromkeys(sessions, time.monotonic())
+            faults.daemons[node.name].signal(signal.SIGSTOP)
+            fleet.server.client.flushall()
+            node.destroy()
+
+        faults.lose_data(random, lose)
+        for session in sessions:
+            load.send_again(session)
+            load.send_reads(session)
+            last = load.send(session, "close")
+            holds_within(faults.patience, lambda last=last: last.answer)
