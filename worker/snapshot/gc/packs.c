@@ -102,6 +102,13 @@ static bool is_unused(const struct batch_item *pack)
     return !pack->is_whole && !pack->keeps_header && !pack->marked_pieces;
 }
 
+/* False if that is clear without reading it. */
+static bool may_be_partly_used(const struct batch_item *pack)
+{
+    return !pack->is_whole && !is_unused(pack) &&
+           pack->size != pack_size_for(pack->marked_pieces, pack->marked_bytes);
+}
+
 struct marked_pack {
     const struct batch *batch;
     const struct batch_item *pack;
@@ -140,7 +147,7 @@ static bool condemn(struct round *round, bool *has_garbage, struct error *err)
     for (size_t i = 0; i < batch->packs.count; i++) {
         struct batch_item *pack = &batch->packs.items[i];
         struct gc_totals freed = {0};
-        if (!pack->is_whole && !is_unused(pack) && !prune(round, pack, true, &freed, err))
+        if (may_be_partly_used(pack) && !prune(round, pack, true, &freed, err))
             return false;
         pack->is_condemned = is_unused(pack) || freed.bytes > 0;
         if (pack->is_condemned)
@@ -192,7 +199,7 @@ static bool sweep(struct round *round, struct error *err)
             return false;
     for (size_t i = 0; i < batch->packs.count; i++) {
         const struct batch_item *pack = &batch->packs.items[i];
-        if (pack->is_condemned && !pack->is_whole && !is_unused(pack) &&
+        if (pack->is_condemned && may_be_partly_used(pack) &&
             !prune(round, pack, gc->dry_run, &gc->removed[GC_SNAPSHOTS], err))
             return false;
     }

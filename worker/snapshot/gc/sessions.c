@@ -131,8 +131,8 @@ bool gc_visit_lock(struct gc_pass *pass, const struct store_item *item, struct e
     int64_t modified_ms;
     struct error cause;
     if (gc->dry_run || item->modified_ms >= pass->before_ms[GC_SPOOLS] ||
-        (kind != GC_SESSIONS && kind != GC_SNAPSHOTS) || store_modified(gc->store, key, &modified_ms, &cause) ||
-        cause.code != ERROR_NOT_FOUND)
+        (kind != GC_SESSIONS && kind != GC_SNAPSHOTS) ||
+        store_modified(gc->store, key, &modified_ms, &cause) || cause.code != ERROR_NOT_FOUND)
         return true;
     return store_discard(gc->store, key, &(struct store_version){0}, err) ||
            err->code == ERROR_CONFLICT;

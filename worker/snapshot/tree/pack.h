@@ -64,6 +64,9 @@ bool pack_read_header(const struct repo *repo, struct pack_id id, struct buf *he
 bool pack_read_piece(const struct repo *repo, const struct piece_ref *ref, struct buf *out,
                      struct error *err);
 
+/* The size of a pack without a header, whose pieces have these lengths in all. */
+int64_t pack_size_for(size_t pieces, int64_t piece_bytes);
+
 struct pack_pruning {
     bool keeps_header;
     bool (*keeps_piece)(void *arg, uint32_t offset);

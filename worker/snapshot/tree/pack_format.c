@@ -39,6 +39,11 @@ void pack_table_free(struct pack_table *table)
     *table = (struct pack_table){0};
 }
 
+int64_t pack_size_for(size_t pieces, int64_t piece_bytes)
+{
+    return piece_bytes + (int64_t)(pieces * ROW_BYTES + TRAILER_BYTES);
+}
+
 static void describe_section(struct buf *trailer, struct bytes section)
 {
     AUTO_PIECE_CODEC struct piece_codec codec = {0};
