@@ -35,8 +35,8 @@ bool save_open_log(struct save *save, struct error *err)
 bool save_claim_log(struct save *save, struct error *err)
 {
     struct storage *storage = &save->session->storage;
-    for (char digits[17]; !storage->log.id;)
-        storage->log.id = strtoull(token_make(digits, sizeof digits), NULL, 16);
+    while (!storage->log.id)
+        storage->log.id = token_number();
     return storage->record.log == storage->log.id || record_save(save, err);
 }
 
@@ -70,7 +70,6 @@ static bool write_entry(struct save *save, struct commit commit, struct error *e
     storage->checkpoint_ms = commit.header.at_ms;
     if (record_is_behind(save))
         storage->record.is_stale = true;
-    quota_count(save->context, commit.editor ? tree_editor_added_bytes(commit.editor) : 0);
     return true;
 }
 
@@ -200,6 +199,19 @@ static bool differs_from_head(const struct commit *commit, const struct snapshot
            (head->entry.seq && !text_equal(header->profile, head->header.profile));
 }
 
+/* The commit's packs are in the store already. The quota refuses only a workspace that has grown.
+ */
+static bool count_new_bytes(struct save *save, const struct commit *commit, struct error *err)
+{
+    int64_t bytes = tree_editor_added_bytes(commit->editor);
+    bool has_grown = commit->tree.stored_bytes > save->session->storage.log.head.tree.stored_bytes;
+    quota_count(save->context, bytes);
+    if (!save->checks_quota || !has_grown || quota_allows(save->context, 0, err))
+        return true;
+    quota_count(save->context, -bytes);
+    return false;
+}
+
 static bool try_save_changes(struct save *save, struct sandbox *sandbox, struct error *err)
 {
     struct storage *storage = &save->session->storage;
@@ -236,8 +248,7 @@ static bool try_save_changes(struct save *save, struct sandbox *sandbox, struct 
             snprintf(storage->same_as, sizeof storage->same_as, "%s", capture.name);
         return true;
     }
-    int64_t growth = commit.tree.stored_bytes - head->tree.stored_bytes;
-    if (save->checks_quota && growth > 0 && !quota_allows(save->context, growth, err))
+    if (capture.editor && !count_new_bytes(save, &commit, err))
         return false;
     save->may_have_saved_files = sandbox;
     return write_entry_with_jobs(save, commit, err);
