@@ -80,7 +80,8 @@ bool job_must_wait_for_save(struct job_run *job)
     bool is_head_leaving = saver->current && !saver->is_listed;
     if (has_changed_nothing(job) && !is_head_leaving) {
         report_saved(job, &saver->id);
-        if (session->state == SESSION_IDLE && !jobs_may_write(session, job))
+        bool is_fresh = !job->exec->request.join; /* a kept reply may be of any age */
+        if (is_fresh && session->state == SESSION_IDLE && !jobs_may_write(session, job))
             session->unsaved_ms = 0;
     } else if (is_read_only(job) && saver->unsaved_results) {
         report_unsaved(job, saver->failure);
