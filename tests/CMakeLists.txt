@@ -2,7 +2,7 @@ pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 
 # Each unit/test_NAME.c defines add_tests, and is a program of its own.
 add_library(unit_main OBJECT unit/main.c)
-target_link_libraries(unit_main PUBLIC cli PkgConfig::CHECK)
+target_link_libraries(unit_main PUBLIC guest cli PkgConfig::CHECK)
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_tests})
   get_filename_component(name "${source}" NAME_WE)
