@@ -1,6 +1,9 @@
 /* Emptying an outbox takes two operations. `collect` only reads, and lists what it saw. Once the
  * result is stored, `settle` removes what was sent and moves aside what was skipped. A file that
- * was written or changed in between stays for the next collect. */
+ * was written or changed in between stays for the next collect.
+ *
+ * The list is in memory, and in the workspace too if there is room: the snapshot that has the
+ * collect's outcome has the files still, and a sandbox restored from it must settle as well. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,6 +14,8 @@
 
 #define MAX_SKIPPED 10000
 #define SKIPPED_STAMP "skipped"
+#define LIST_FILE "collected" /* in OWN_DIR */
+#define MAX_LIST_BYTES ((size_t)(64 * MIB))
 
 struct collection {
     struct collect_request request;
@@ -94,6 +99,16 @@ static int open_outbox(struct op *op, const char *turn, struct error *err)
     return fs_open_dir(op->workspace, path, FS_EXISTING, err);
 }
 
+static void save_list(const struct op *op, const struct buf *manifest)
+{
+    struct error ignored;
+    if (!manifest_next(manifest, &(struct manifest_entry){0}))
+        return;
+    AUTO_FD int own = fs_open_dir(op->workspace, OWN_DIR, FS_RECLAIM, &ignored);
+    if (own >= 0 && !fs_write_file(own, LIST_FILE, buf_bytes(manifest), 0600, &ignored))
+        unlinkat(own, LIST_FILE, 0);
+}
+
 json_object *op_collect(struct op *op, struct error *err)
 {
     struct collect_request request = collect_request_read(op->request);
@@ -114,6 +129,7 @@ json_object *op_collect(struct op *op, struct error *err)
     if ((outbox >= 0 && !tree_walk(outbox, collect_item, &collection, err)) ||
         !tar_writer_finish(writer, &totals, err) || !op_store_list(op, buf_bytes(&manifest), err))
         return NULL;
+    save_list(op, &manifest);
     return collect_reply_write(&(struct collect_reply){
         .entries = totals.entries, .bytes = totals.bytes, .skipped = skipped});
 }
@@ -150,6 +166,9 @@ static bool is_unreachable(const struct error *err)
 static bool clear_entry(struct op *op, const char *turn, int outbox,
                         const struct manifest_entry *entry, struct error *err)
 {
+    AUTO_FREE char *clean = path_clean_relative(entry->path);
+    if (!*entry->path || !text_equal(clean, entry->path)) /* a job has edited the list */
+        return true;
     const char *name = path_base(entry->path);
     AUTO_FREE char *parent = path_parent(entry->path);
     AUTO_FD int dir = fs_open_dir(outbox, parent, FS_EXISTING, err);
@@ -182,16 +201,31 @@ static bool clear_outbox(struct op *op, const char *turn, const struct buf *mani
     bool ok = true;
     while (count-- > 0)
         ok &= clear_entry(op, turn, outbox, &entries[count], ok ? err : &later);
-    /* The list is kept after a failure, so that a retry can finish the work. */
-    return ok && op_store_list(op, bytes_of(""), err);
+    return ok;
 }
 
+static bool load_saved_list(int own, const char *run, struct buf *manifest)
+{
+    return own >= 0 && fs_is_file(own, LIST_FILE) &&
+           fs_read_file(own, LIST_FILE, manifest, MAX_LIST_BYTES) &&
+           text_equal(manifest_label(manifest), run);
+}
+
+/* The lists are kept after a failure, so that a retry can finish the work. */
 json_object *op_settle(struct op *op, struct error *err)
 {
     struct settle_request request = settle_request_read(op->request);
-    AUTO_BUF struct buf manifest = {0};
-    if (!op_load_list(op, &manifest, err) || (text_equal(manifest_label(&manifest), request.run) &&
-                                              !clear_outbox(op, request.turn, &manifest, err)))
+    AUTO_BUF struct buf in_memory = {0};
+    AUTO_BUF struct buf saved = {0};
+    AUTO_FD int own = fs_open_dir(op->workspace, OWN_DIR, FS_EXISTING, err);
+    if (!op_load_list(op, &in_memory, err))
         return NULL;
-    return json_object_new_object();
+    bool is_in_memory = text_equal(manifest_label(&in_memory), request.run);
+    bool is_saved = load_saved_list(own, request.run, &saved);
+    if ((is_in_memory || is_saved) &&
+        !clear_outbox(op, request.turn, is_in_memory ? &in_memory : &saved, err))
+        return NULL;
+    if (is_saved)
+        unlinkat(own, LIST_FILE, 0);
+    return !is_in_memory || op_store_list(op, bytes_of(""), err) ? json_object_new_object() : NULL;
 }

@@ -87,6 +87,19 @@ def test_nothing_is_removed_if_the_store_fails(fleet, session):
     assert collected(fleet, session, expect_ok(session.collect(1))) == {"a": b"a"}
 
 
+def test_a_collected_outbox_stays_empty_when_its_sandbox_is_lost(new_fleet):
+    """The collect's snapshot still has the files, and no later one is made."""
+    fleet = new_fleet(workers=1, profiles={"default": {"checkpoint_sec": 3600}})
+    session = fleet.session()
+    session.sh("mkdir -p outbox/t/d; echo sent > outbox/t/d/file; ln -s x outbox/t/link")
+    result = session.collect("t")
+    assert collected(fleet, session, result) == {"d/file": b"sent\n"} and result["saved"]
+    fleet.kill_guest(session)
+    again = expect_ok(session.collect("t"))
+    assert again["files"] == [] and again["sandbox_state"] != "reused"
+    assert session.sh("find outbox/t .boxfleet ! -type d") == ".boxfleet/skipped/t/link\n"
+
+
 def test_purge(session):
     assert expect_ok(session.run("attachment", op="purge"))["purged"] == 0
     for turn in (1, 2):
