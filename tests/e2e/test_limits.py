@@ -131,6 +131,13 @@ def test_so_do_empty_files(fleet):
     assert "No space left" in made["stdout"] and 2000 < int(made["stdout"].split()[-1]) < 2048
 
 
+def test_a_full_workspace_is_collected(fleet):
+    session = fleet.session(profile="cramped")
+    session.exec("mkdir -p outbox/t; echo sent > outbox/t/file; cat /dev/zero > all")
+    assert [file["name"] for file in expect_ok(session.collect("t"))["files"]] == ["file"]
+    assert session.sh("ls outbox/t") == ""
+
+
 def test_a_disk_takes_only_the_room_of_its_files(fleet, session):
     def mib():
         session.sh("sync -f .")
@@ -143,11 +150,70 @@ def test_a_disk_takes_only_the_room_of_its_files(fleet, session):
     assert mib() < 1
 
 
-def test_a_workspace_that_outgrows_a_new_profile_is_kept(fleet):
+def test_a_workspace_that_outgrows_a_new_profile_can_only_shrink(fleet):
     session = fleet.session()
-    session.sh("head -c 20M /dev/urandom > file")
-    expect_error(session.exec("true", profile="cramped"), "failed", "disk_full")
-    assert session.sh("stat -c %s file", profile="default") == f"{20 << 20}\n"
+    sums = session.sh("head -c 20M /dev/urandom > file; echo kept > /tmp/small; sha256sum file")
+    for _ in range(2):
+        result = session.exec("sha256sum file; head -c 8k /dev/urandom > more", profile="cramped")
+        assert result["stdout"] == sums and "No space left" in result["stderr"]
+        expect_ok(session.op("hibernate"))
+    filled = session.exec("rm file; head -c 100M /dev/zero > all; stat -c %s all")
+    assert filled["saved"] and 14 << 20 < int(filled["stdout"]) < 16 << 20
+    assert session.sh("cat /tmp/small") == "kept\n"
+
+
+def test_so_can_one_with_more_files_than_a_new_profile_holds(fleet):
+    session = fleet.session()
+    session.sh("seq 20000 | xargs touch")
+    assert session.sh("ls | wc -l; ls | xargs rm; echo room > file", profile="cramped") == "20000\n"
+
+
+def test_hard_links_need_no_room_in_a_restore(fleet):
+    session = fleet.session(profile="cramped")
+    script = "[os.link('file', str(n)) for n in range(5000)]"
+    session.sh(f'head -c 10M /dev/urandom > file; python3 -c "import os; {script}"')
+    expect_ok(session.op("hibernate"))
+    filled = session.exec("head -c 100M /dev/zero > all; stat -c '%h %s' file all")[
+        "stdout"
+    ].split()
+    assert filled[0] == "5001" and 4 << 20 < int(filled[-1]) < 6 << 20
+
+
+@pytest.mark.parametrize("stride", [4096, 16384])
+def test_a_disk_that_is_full_of_a_sparse_file_is_restored(fleet, stride):
+    session = fleet.session(profile="cramped")
+    script = f"f = os.open('f', 66); [os.pwrite(f, b'x', n * {stride}) for n in range(9999)]"
+    assert "No space left" in session.exec(f'python3 -c "import os; {script}"')["stderr"]
+    sums = session.sh("sha256sum f")
+    expect_ok(session.op("hibernate"))
+    assert session.sh("sha256sum f; rm f; head -c 14M /dev/zero > all") == sums
+
+
+def test_an_undo_makes_room_before_it_needs_it(fleet):
+    session = fleet.session(profile="cramped")
+    before = expect_ok(session.exec("head -c 10M /dev/urandom > a; sha256sum a"))
+    session.sh("mv a z")
+    sandbox = sandbox_of(fleet, session)
+    expect_ok(session.run("snapshot", op="restore", snapshot=before["snapshot"]))
+    assert session.sh("sha256sum *") == before["stdout"] and sandbox_of(fleet, session) == sandbox
+
+
+def read_if_there(path):
+    with contextlib.suppress(OSError):
+        return path.read_text()
+    return ""
+
+
+def test_a_guests_watches_leave_the_users_their_inotify_instances(new_fleet):
+    """The job takes every instance of the sandboxes' user, so no other fleet may have that one."""
+    fleet = new_fleet(workers=1, sandbox_uid=0x60000000 + os.getpid())
+    session = fleet.session()
+    session.sh("mkdir watched")
+    watches = Path(f"/proc/{fleet.guests()[sandbox_of(fleet, session)]}/fdinfo").iterdir
+    assert any("inotify wd" in read_if_there(info) for info in watches())
+    script = "print(sum(iter(lambda: ctypes.CDLL(None).inotify_init() >= 0, False)))"
+    limit = int(Path("/proc/sys/fs/inotify/max_user_instances").read_text())
+    assert session.sh(f"ulimit -n hard; python3 -c 'import ctypes; {script}'") == f"{limit}\n"
 
 
 def test_files_in_memory_leave_room_for_commands(fleet):

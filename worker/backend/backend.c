@@ -67,6 +67,24 @@ bool instance_ping(struct backend_instance *instance, struct error *err)
     return exit_info.is_gone || error_set(err, ERROR_UNREACHABLE, "%s", exit_info.why);
 }
 
+/* A sixteenth, and a little more, is left for the file system's own use. */
+/* A file system of that size needs up to a sixteenth, and a little more, for itself. */
+bool sandbox_files_fit(const struct sandbox_files *files, const struct profile *profile)
+{
+    int64_t bytes = MAX(files->disk_bytes, files->entries * WORKSPACE_BYTES_PER_ENTRY);
+    int64_t limit = profile->workspace_mb * MIB;
+    return !limit || bytes <= limit - limit / 16 - 256 * KIB;
+}
+
+/* The estimate counts a file once for each of its names, so hard links could raise it at will. */
+int64_t spec_workspace_mb(const struct sandbox_spec *spec, const struct backend_instance *instance)
+{
+    const struct profile *profile = instance->profile;
+    int64_t max_mb = 2 * (instance->host->config->checkpoint_max_bytes / MIB);
+    int64_t needed_mb = MIN((spec->files.disk_bytes + MIB - 1) / MIB, max_mb);
+    return profile->workspace_mb ? MAX(profile->workspace_mb, needed_mb) : 0;
+}
+
 char *spec_mount_source(const struct sandbox_spec *spec, const struct mount *mount)
 {
     static const char placeholder[] = "{tenant}";

@@ -10,6 +10,10 @@
 
 #include "lib/config/config.h"
 #include "lib/net/transport.h"
+#include "lib/util/digest.h"
+
+/* A workspace has room for one file or directory in so many bytes of workspace_mb. */
+#define WORKSPACE_BYTES_PER_ENTRY 8192
 
 /* Worker resources that all backend instances share. It outlives them. */
 struct backend_host {
@@ -42,10 +46,16 @@ struct backend_instance {
 struct sandbox_files {
     int64_t disk_bytes; /* they must fit, even where that is over workspace_mb */
     int64_t entries;
+    char digest[2 * DIGEST_BYTES + 1]; /* in hex; it identifies them within a tenant */
+    enum {
+        FILES_SENT,       /* through the guest */
+        FILES_FOR_LAYER,  /* likewise, and then published; see layer_ops */
+        FILES_FROM_LAYER, /* it starts with them, from a layer that is LAYER_READY */
+    } mode;
 };
 
 struct sandbox_spec {
-    const char *name;   /* "bf-" and hex digits; never used before */
+    const char *name;   /* "bf-" and hex digits; new, but after layer_ops.publish or a failure */
     const char *tenant; /* NULL for the warm pool, whose profiles do not use {tenant} */
     struct sandbox_files files;
 
@@ -60,6 +70,30 @@ struct exit_info {
     bool has_ended;         /* the guest has exited; its runtime may restart it */
     bool ran_out_of_memory; /* the OOM killer ended the guest */
     char why[1024];         /* "it was evicted: ...", or the guest's stderr; may be empty */
+};
+
+enum layer_state { LAYER_UNAVAILABLE, LAYER_MISSING, LAYER_READY };
+
+/* A *layer* is a tree of files that is unpacked once for a host and a tenant, and that sandboxes
+ * then share copy-on-write. */
+struct layer_ops {
+    /* MISSING means that it could be made. */
+    enum layer_state (*find)(struct backend_instance *instance, const char *tenant,
+                             const struct sandbox_files *files);
+
+    /* Waits while anyone else is making the layer of spec->files. With MISSING it is the caller's
+     * to make, until that closes *claim. Others stop waiting unless the caller touches *claim with
+     * futimens every few seconds. */
+    enum layer_state (*claim)(struct backend_instance *instance, const struct sandbox_spec *spec,
+                              int *claim);
+
+    /* Stops a sandbox, and makes its files the claimed layer. The caller then destroys it. */
+    bool (*publish)(struct backend_instance *instance, const char *name, int claim,
+                    struct error *err);
+
+    /* After a failure: drops that layer, and makes all UNAVAILABLE for a while. */
+    void (*suspend)(struct backend_instance *instance, const char *tenant, const char *digest,
+                    int64_t duration_ms);
 };
 
 struct backend {
@@ -97,6 +131,12 @@ struct backend {
     /* Optional. Called after a file transfer, before anything relies on the files. If the sandbox's
      * storage has silently lost writes, it kills the sandbox and fails. */
     bool (*check_storage)(struct backend_instance *instance, const char *name, struct error *err);
+
+    /* Optional. Called once files that do not fit workspace_mb are restored. The room that they
+     * were given beyond that cannot be used again. */
+    bool (*limit_storage)(struct backend_instance *instance, const char *name, struct error *err);
+
+    const struct layer_ops *layers; /* optional */
 };
 
 extern const struct backend backend_bubblewrap;
@@ -119,6 +159,12 @@ void instance_warn_unenforced(struct backend_instance *instance, const char *for
 
 /* Checks that a backend's server responds, by inspecting a sandbox that cannot exist. */
 bool instance_ping(struct backend_instance *instance, struct error *err);
+
+/* Whether a sandbox of the profile's usual size is certain to hold them. */
+bool sandbox_files_fit(const struct sandbox_files *files, const struct profile *profile);
+
+/* The profile's workspace_mb, or more if the sandbox's files need it. */
+int64_t spec_workspace_mb(const struct sandbox_spec *spec, const struct backend_instance *instance);
 
 /* A mount's source with {tenant} expanded, for the caller to free. */
 char *spec_mount_source(const struct sandbox_spec *spec, const struct mount *mount);

@@ -32,9 +32,14 @@ bool disk_space_admits_sandbox(const struct disk_space *space, struct error *err
                      (long long)((needed + MIB - 1) / MIB), MIN_FREE_INODES);
 }
 
+int64_t disk_space_surplus(const struct disk_space *space)
+{
+    return space->free - (space->reserve + space->reserve / 4);
+}
+
 bool disk_space_is_ample(const struct disk_space *space, struct error *err)
 {
-    if (space->free >= space->reserve + space->reserve / 4)
+    if (disk_space_surplus(space) >= 0)
         return true;
     return error_set(err, ERROR_DISK_FULL,
                      "the disk of state_dir is nearly full: %lld MiB are free, and large "

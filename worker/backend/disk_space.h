@@ -22,5 +22,8 @@ bool disk_space_measure(struct disk_space *space, int dir, struct error *err);
 bool disk_space_admits_sandbox(const struct disk_space *space, struct error *err);
 bool disk_space_is_ample(const struct disk_space *space, struct error *err);
 
+/* The bytes that can be used before the disk is nearly full. Negative if it is. */
+int64_t disk_space_surplus(const struct disk_space *space);
+
 /* How many more bytes a workspace that has `used` may take. */
 int64_t disk_space_allowance(const struct disk_space *space, int64_t used);

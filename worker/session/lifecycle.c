@@ -131,7 +131,7 @@ static bool start_sandbox(struct session *session, struct backend_instance *inst
     const struct snapshot *head = &session->storage.log.head;
     bool restores = head->entry.seq;
     struct sandbox_owner owner = owner_of(session);
-    struct sandbox *warm = restore_suits_warm_sandbox(instance, head)
+    struct sandbox *warm = restore_suits_warm_sandbox(instance, session->tenant, head)
                                ? warm_pool_take(session->all->warm_pool, instance, &owner)
                                : NULL;
     struct sandbox *sandbox = warm ? warm : sandbox_new(session->services, instance);

@@ -7,7 +7,7 @@
 #include "worker/snapshot/snapshot.h"
 
 /* Whether a sandbox from the warm pool will do. If not, the sandbox must start with the files. */
-bool restore_suits_warm_sandbox(const struct backend_instance *instance,
+bool restore_suits_warm_sandbox(struct backend_instance *instance, const char *tenant,
                                 const struct snapshot *snapshot);
 
 /* Starts a sandbox, unless it is from the warm pool, and fills it. */

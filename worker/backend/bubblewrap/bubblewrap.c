@@ -12,6 +12,7 @@
 #include "lib/util/clock.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "worker/backend/bubblewrap/layers.h"
 #include "worker/backend/disk_space.h"
 
 /* Goes through the directory's descriptor, since a socket path is limited to 107 bytes. */
@@ -97,7 +98,7 @@ static int find_guest(const struct bubblewrap *self, const char *name)
     return guest >= 0 && !is_gone(self, name) ? fd_steal(&guest) : -1;
 }
 
-static bool kill_guest(const struct bubblewrap *self, const char *name, struct error *err)
+bool bubblewrap_kill_guest(const struct bubblewrap *self, const char *name, struct error *err)
 {
     for (int64_t until_ms = clock_ms() + BWRAP_TIMEOUT_MS; !is_gone(self, name);) {
         if (clock_ms() > until_ms)
@@ -120,10 +121,21 @@ static bool bubblewrap_check_storage(struct backend_instance *instance, const ch
         return error_reclassify(err, ERROR_SANDBOX_FAILED);
     if (!has_lost_data)
         return true;
-    kill_guest(self, name, err);
+    bubblewrap_kill_guest(self, name, err);
     return error_set(err, ERROR_DISK_FULL,
                      "the sandbox has lost writes, as the disk of state_dir was full or failing, "
-                     "so its workspace goes back to the last checkpoint. Make room on that disk");
+                     "so its workspace goes back to the last snapshot. Make room on that disk");
+}
+
+static bool bubblewrap_limit_storage(struct backend_instance *instance, const char *name,
+                                     struct error *err)
+{
+    const struct bubblewrap *self = (struct bubblewrap *)instance;
+    if (!self->disks ||
+        disk_quota_restrict(self->dir, name, instance->profile->workspace_mb * MIB, 0))
+        return true;
+    error_system(err, "limiting the sandbox's disk");
+    return error_reclassify(err, ERROR_SANDBOX_FAILED);
 }
 
 static bool bubblewrap_destroy(struct backend_instance *instance, const char *name,
@@ -131,7 +143,7 @@ static bool bubblewrap_destroy(struct backend_instance *instance, const char *na
 {
     const struct bubblewrap *self = (struct bubblewrap *)instance;
     AUTO_FREE char *dir = path_join(self->path, name);
-    return kill_guest(self, name, err) && cgroups_remove(&self->cgroups, dir, err) &&
+    return bubblewrap_kill_guest(self, name, err) && cgroups_remove(&self->cgroups, dir, err) &&
            fs_remove(self->dir, name, err);
 }
 
@@ -160,4 +172,6 @@ const struct backend backend_bubblewrap = {
     .list = bubblewrap_list,
     .check = bubblewrap_check,
     .check_storage = bubblewrap_check_storage,
+    .limit_storage = bubblewrap_limit_storage,
+    .layers = &bubblewrap_layer_ops,
 };

@@ -2,6 +2,8 @@
  *
  *     disk                the image of a file system with workspace/ and tmp/; see disk.h
  *     disk-health         a symlink to that file system's counters in sysfs
+ *     disk-limit          a symlink with the bytes that it may fill, if not all; see disk_quota.h
+ *     layer               a symlink to the layer below its disk, if it has one; see overlay.h
  *     workspace/  tmp/    the two directories themselves, if it has no disk
  *     channel             the guest's socket, which is not inside the sandbox
  *     info                where bwrap writes the guest's process id and namespace
@@ -16,9 +18,27 @@
 #include "worker/backend/bubblewrap/cgroup.h"
 #include "worker/backend/bubblewrap/disk.h"
 #include "worker/backend/bubblewrap/disk_quota.h"
+#include "worker/backend/bubblewrap/layer_sweep.h"
 
 #define BWRAP_TIMEOUT_MS 30000
 #define MAX_BWRAP_INFO 4096
+
+/* bwrap's descriptors, after the standard three. */
+enum {
+    BWRAP_FD_LISTENER = 3,
+    BWRAP_FD_GUEST,
+    BWRAP_FD_INFO,
+    BWRAP_FD_PASSWD,
+    BWRAP_FD_GROUP,
+    BWRAP_FD_HOSTS,
+    BWRAP_FD_OOM_COUNTER,
+    BWRAP_FD_SECCOMP,
+    BWRAP_FD_INOTIFY, /* this and the following may be closed */
+    BWRAP_FD_UPPER,
+    BWRAP_FD_LOWER,
+    BWRAP_FD_CHUNKS,
+    BWRAP_FD_COUNT
+};
 
 struct bubblewrap {
     struct backend_instance instance;
@@ -31,8 +51,10 @@ struct bubblewrap {
     uid_t uid;             /* of sandboxes if as_root, else -1 */
     bool needs_bind_mount; /* the sandboxes' user cannot access `path` */
     struct cgroups cgroups;
-    struct disks *disks;      /* NULL if sandboxes get none */
-    struct disk_quota *quota; /* likewise */
+    struct disks *disks;                /* NULL if sandboxes get none */
+    struct disk_quota *quota;           /* likewise */
+    struct layer_sweeper *sweeper;      /* likewise */
+    _Atomic int64_t no_layers_until_ms; /* after a failure */
 };
 
 bool bubblewrap_open(struct backend_instance *instance, struct error *err);
@@ -51,6 +73,9 @@ bool bubblewrap_repair_dir(const struct bubblewrap *self, struct error *err);
 
 /* The pid in the info file, or -1. It may have been reused since. */
 pid_t bubblewrap_guest_pid(int dir, const char *name);
+
+/* Returns once every process of the sandbox has exited. */
+bool bubblewrap_kill_guest(const struct bubblewrap *self, const char *name, struct error *err);
 
 /* The socket listens from the start, so a connection waits there until the guest runs or bwrap
  * has failed. */

@@ -43,14 +43,20 @@ static struct usage usage_of(int mount)
                           .used = (int64_t)(status.f_blocks - status.f_bfree) * IMAGE_BLOCK_BYTES};
 }
 
+static int64_t default_reserve(int64_t size)
+{
+    return MIN(size / 50, 16 * MIB);
+}
+
 /* The caller holds the mount open, so that the loop device cannot be reused meanwhile. */
 static void set_limit(int dir, const char *name, struct usage usage, const struct disk_space *space)
 {
     int64_t available = usage.size - usage.used;
     int64_t withheld = available - MIN(available, disk_space_allowance(space, usage.used));
-    int64_t ext4_default = MIN(usage.size / 50, 16 * MIB);
-    AUTO_FREE char *value =
-        mem_printf("%lld", (long long)(MAX(withheld, ext4_default) / IMAGE_BLOCK_BYTES));
+    AUTO_FREE char *link = path_join(name, DISK_LIMIT_LINK);
+    int64_t excess = usage.size - disk_read_number(dir, link, usage.size);
+    withheld = MAX(withheld, MAX(excess, default_reserve(usage.size)));
+    AUTO_FREE char *value = mem_printf("%lld", (long long)(withheld / IMAGE_BLOCK_BYTES));
     AUTO_FREE char *path = mem_printf("%s/" DISK_SYSFS_LINK "/reserved_clusters", name);
     AUTO_FD int setting = openat(dir, path, O_WRONLY | O_CLOEXEC);
     if (setting >= 0)
@@ -65,7 +71,7 @@ void disk_quota_apply(int dir, const char *name, int mount)
         set_limit(dir, name, usage_of(mount), &space);
 }
 
-/* -1 unless the sandbox runs, and its /workspace is on the loop device that its directory names. */
+/* -1 unless the sandbox runs, and writes to the loop device that its directory names. */
 static int open_mount(int dir, const char *name)
 {
     char expected[PATH_MAX] = "";
@@ -73,7 +79,11 @@ static int open_mount(int dir, const char *name)
     AUTO_FREE char *link = path_join(name, DISK_SYSFS_LINK);
     if (!text_starts(name, "bf-") || readlinkat(dir, link, expected, sizeof expected - 1) < 0)
         return -1;
-    AUTO_FREE char *path = mem_printf("/proc/%d/root" WORKSPACE, bubblewrap_guest_pid(dir, name));
+    AUTO_FREE char *layer = path_join(name, DISK_LAYER_LINK);
+    pid_t guest = bubblewrap_guest_pid(dir, name);
+    AUTO_FREE char *path = fs_exists(dir, layer)
+                               ? mem_printf("/proc/%d/fd/%d", guest, BWRAP_FD_UPPER)
+                               : mem_printf("/proc/%d/root" WORKSPACE, guest);
     AUTO_FD int mount = open(path, O_PATH | O_CLOEXEC);
     struct stat status;
     if (mount < 0 || fstat(mount, &status) != 0)
@@ -84,6 +94,20 @@ static int open_mount(int dir, const char *name)
         !text_equal(path_base(found), path_base(expected)))
         return -1;
     return fd_steal(&mount);
+}
+
+bool disk_quota_restrict(int dir, const char *name, int64_t workspace_bytes, int64_t used_elsewhere)
+{
+    /* As on a disk of that size: its inode tables, and ext4's own reserve. */
+    int64_t overhead = workspace_bytes / WORKSPACE_BYTES_PER_ENTRY * IMAGE_INODE_BYTES +
+                       default_reserve(workspace_bytes);
+    AUTO_FREE char *link = path_join(name, DISK_LIMIT_LINK);
+    if (!disk_write_number(dir, link, workspace_bytes - overhead - used_elsewhere))
+        return false;
+    AUTO_FD int mount = open_mount(dir, name);
+    if (mount >= 0)
+        disk_quota_apply(dir, name, mount);
+    return true;
 }
 
 /* Bytes allocated in the sandbox but not yet on the host: dirty pages and fallocated blocks. */

@@ -5,6 +5,7 @@
 
 #include "lib/fs/fs.h"
 #include "lib/util/spawn.h"
+#include "worker/backend/backend.h"
 #include "worker/backend/subprocess.h"
 
 #define MKE2FS_SEC 60
@@ -15,8 +16,10 @@ struct image_block {
 };
 
 /* A disk does not outlive its sandbox, so it needs no journal and no backup superblock. */
-static bool format(int image, struct error *err)
+static bool format(int image, int64_t inodes, struct error *err)
 {
+    AUTO_FREE char *inode_option = inodes ? mem_printf("-N%lld", (long long)inodes)
+                                          : mem_printf("-i%d", WORKSPACE_BYTES_PER_ENTRY);
     AUTO_FREE char *program = spawn_find("mke2fs", "/usr/sbin:/sbin");
     char *argv[] = {program ? program : "mke2fs",
                     "-qF",
@@ -24,7 +27,7 @@ static bool format(int image, struct error *err)
                     "-Tdefault",
                     "-b4096",
                     "-I256",
-                    "-i8192",
+                    inode_option,
                     "-m0",
                     "-G4096",
                     "-O^has_journal,^resize_inode,sparse_super2",
@@ -36,13 +39,13 @@ static bool format(int image, struct error *err)
            error_prefix(err, "running mke2fs, of the package e2fsprogs");
 }
 
-bool image_template_make(struct image_template *template, int64_t size, struct error *err)
+bool image_template_make(struct image_template *template, struct image_size size, struct error *err)
 {
     static const char zeros[IMAGE_BLOCK_BYTES];
     AUTO_FD int image = fs_memory_file("disk", bytes_of(""));
-    if (image < 0 || ftruncate(image, size) != 0)
+    if (image < 0 || ftruncate(image, size.bytes) != 0)
         return error_system(err, "making a file in memory");
-    if (!format(image, err))
+    if (!format(image, size.inodes, err))
         return false;
     for (struct image_block block = {0};
          (block.offset = lseek(image, block.offset, SEEK_DATA)) >= 0;
@@ -54,7 +57,7 @@ bool image_template_make(struct image_template *template, int64_t size, struct e
         template->blocks = mem_grow(template->blocks, template->count, sizeof block);
         template->blocks[template->count++] = block;
     }
-    template->size = size;
+    template->size = size.bytes;
     return true;
 }
 

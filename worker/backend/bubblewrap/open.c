@@ -64,7 +64,10 @@ static bool try_disk(struct bubblewrap *self, int64_t size, struct error *err)
     if (!self->disks || !try_sandbox(self, err))
         return false;
     self->quota = disk_quota_start(self->dir);
-    return self->quota || error_system(err, "starting a thread");
+    if (self->quota)
+        self->sweeper =
+            layer_sweeper_start(self->dir, self->instance.host->config->gc_interval_sec);
+    return self->sweeper || error_system(err, "starting a thread");
 }
 
 /* A file system no larger than the limit enforces it by itself. Disks are still used there if
@@ -119,6 +122,7 @@ bool bubblewrap_check(struct backend_instance *instance, bool needs_full_check, 
 void bubblewrap_close(struct backend_instance *instance)
 {
     struct bubblewrap *self = (struct bubblewrap *)instance;
+    layer_sweeper_stop(self->sweeper);
     disk_quota_stop(self->quota);
     disks_free(self->disks);
     fd_close(&self->dir);

@@ -2,7 +2,9 @@
 #include <errno.h>
 #include <limits.h>
 #include <sched.h>
+#include <sys/inotify.h>
 #include <sys/mount.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -11,25 +13,15 @@
 #include "lib/util/path.h"
 #include "lib/util/spawn.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
+#include "worker/backend/bubblewrap/volume.h"
 
 /* The mount point of a sandbox's directory if bwrap's user cannot access the real path. The mount
  * is private to bwrap, which does not need the host's /dev/shm. */
 #define BIND_POINT "/dev/shm"
 #define UID "1000"
+#define FIRST_INOTIFY_UID 0x70000000U /* above the ranges that containers are given */
+#define INOTIFY_UIDS 0x1000000U
 #define ADD(args, ...) add_all(args, (const char *[]){__VA_ARGS__, NULL})
-
-/* bwrap's descriptors, after the standard three. */
-enum {
-    BWRAP_FD_LISTENER = 3,
-    BWRAP_FD_GUEST,
-    BWRAP_FD_INFO,
-    BWRAP_FD_PASSWD,
-    BWRAP_FD_GROUP,
-    BWRAP_FD_HOSTS,
-    BWRAP_FD_OOM_COUNTER,
-    BWRAP_FD_SECCOMP,
-    BWRAP_FD_COUNT
-};
 
 /* The contents of BWRAP_FD_PASSWD, BWRAP_FD_GROUP and BWRAP_FD_HOSTS. */
 static const char *const etc_files[] = {
@@ -124,8 +116,8 @@ static json_object *build_args(const char *dir, const struct profile *profile,
 struct launch {
     const struct bubblewrap *self;
     const char *dir;
-    const char *mount_point; /* where bwrap finds workspace/ and tmp/ */
-    int disk;                /* or -1 */
+    const char *mount_point; /* of that directory, or of its disk */
+    const struct volume *volume;
     const struct cgroup_entry *entry;
 };
 
@@ -144,14 +136,16 @@ static int listen_for_worker(const struct bubblewrap *self, const char *name)
  * exit. */
 static bool mount_dir(const struct launch *launch)
 {
-    if (launch->disk < 0 && !launch->self->needs_bind_mount)
+    const struct volume *volume = launch->volume;
+    if (volume->disk.mount < 0 && !launch->self->needs_bind_mount)
         return true;
     if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return false;
-    if (launch->disk < 0)
+    if (volume->disk.mount < 0)
         return mount(launch->dir, launch->mount_point, NULL, MS_BIND, NULL) == 0;
-    return move_mount(launch->disk, "", AT_FDCWD, launch->mount_point, MOVE_MOUNT_F_EMPTY_PATH) ==
-           0;
+    return move_mount(volume->disk.mount, "", AT_FDCWD, launch->mount_point,
+                      MOVE_MOUNT_F_EMPTY_PATH) == 0 &&
+           (volume->overlay.lower < 0 || overlay_mount(&volume->overlay, launch->mount_point));
 }
 
 /* glibc's setuid would apply to every thread of the worker, whose memory this child shares. */
@@ -187,38 +181,53 @@ static bool open_fds(const struct bubblewrap *self, const char *name, int oom_co
     bool opened = fds[BWRAP_FD_INFO] < 0 ||
                   fallocate(fds[BWRAP_FD_INFO], FALLOC_FL_KEEP_SIZE, 0, MAX_BWRAP_INFO) == 0 ||
                   (errno != ENOSPC && errno != EDQUOT);
-    for (size_t i = 0; i < BWRAP_FD_COUNT; i++)
+    for (size_t i = 0; i < BWRAP_FD_INOTIFY; i++)
         opened = opened && fds[i] >= 0;
     return opened;
 }
 
-static bool make_dir(const struct bubblewrap *self, const char *dir, int *disk, struct error *err)
+/* The kernel charges an inotify instance and its watches to the effective user that created it,
+ * and a user often gets only 128. So each guest's is made as a user that nothing else runs as. The
+ * raw system call changes only this thread. -1 if such a user cannot exist, as in a container. */
+static int open_inotify(void)
 {
-    AUTO_FD int made = mkdir(dir, 0711) == 0 ? open(dir, O_PATH | O_CLOEXEC) : -1;
-    if (made < 0)
-        return error_system(err, "making %s", dir);
-    if (!self->disks)
-        return disk_make_dirs(made, self->uid, err);
-    if ((*disk = disks_take(self->disks, path_base(dir), err)) < 0)
-        return false;
-    disk_quota_apply(self->dir, path_base(dir), *disk);
-    return true;
+    uint32_t random = 0;
+    if (getrandom(&random, sizeof random, 0) < 0 ||
+        syscall(SYS_setresuid, -1, FIRST_INOTIFY_UID + random % INOTIFY_UIDS, -1) != 0)
+        return -1;
+    int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (syscall(SYS_setresuid, -1, 0, -1) != 0)
+        abort();
+    return fd;
+}
+
+static void pass_if_open(json_object *args, const char *option, int *fds, int number, int fd)
+{
+    fds[number] = fd;
+    if (fd >= 0)
+        js_pushf(args, "%s=%d", option, number);
 }
 
 bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
                       const struct sandbox_spec *spec, struct error *err)
 {
     AUTO_FREE char *dir = path_join(self->path, spec->name);
-    AUTO_FD int disk = -1;
+    CLEANUP(volume_close) struct volume volume = VOLUME_NONE;
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    if (!make_dir(self, dir, &disk, err) || !cgroups_make(&self->cgroups, dir, &entry, err))
+    if (!volume_create(&volume, self, spec, err) || !cgroups_make(&self->cgroups, dir, &entry, err))
         return false;
-    struct launch launch = {self, dir, self->needs_bind_mount ? BIND_POINT : dir, disk, &entry};
-    AUTO_JS json_object *args = build_args(launch.mount_point, profile, spec);
-    if (disk >= 0)
+    struct launch launch = {self, dir, self->needs_bind_mount ? BIND_POINT : dir, &volume, &entry};
+    AUTO_FREE char *roots =
+        path_join(launch.mount_point, volume.overlay.lower >= 0 ? OVERLAY_DIR : "");
+    AUTO_JS json_object *args = build_args(roots, profile, spec);
+    if (volume.disk.mount >= 0)
         js_push_str(args, "--flush");
-    AUTO_FREE char **argv = js_pointers(args);
     int fds[BWRAP_FD_COUNT];
+    pass_if_open(args, "--inotify-fd", fds, BWRAP_FD_INOTIFY, self->as_root ? open_inotify() : -1);
+    pass_if_open(args, "--upper-fd", fds, BWRAP_FD_UPPER, fd_steal(&volume.overlay.upper_view));
+    pass_if_open(args, "--lower-fd", fds, BWRAP_FD_LOWER, fd_steal(&volume.overlay.lower_view));
+    pass_if_open(args, "--chunks-fd", fds, BWRAP_FD_CHUNKS, fd_steal(&volume.chunk_lists));
+    AUTO_FREE char **argv = js_pointers(args);
     struct spawn spawn = {.path = self->program,
                           .argv = argv,
                           .envp = environment,

@@ -106,7 +106,7 @@ json_object *template_expand(const json_object *template, const struct backend_i
     js_setf(values, "cpus", "%g", profile->cpus);
     js_setf(values, "memory_mb", "%lld", (long long)profile->memory_mb);
     js_setf(values, "pids", "%lld", (long long)profile->pids);
-    js_setf(values, "workspace_mb", "%lld", (long long)profile->workspace_mb);
+    js_setf(values, "workspace_mb", "%lld", (long long)spec_workspace_mb(spec, instance));
     js_set_str(values, "name", spec->name);
     js_set_str(values, "tenant", spec->tenant);
 

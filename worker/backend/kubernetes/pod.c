@@ -62,8 +62,8 @@ static void set_limits(json_object *container, const struct profile *profile, co
 }
 
 /* The template may choose another kind of volume, if each pod still gets its own. */
-static bool add_own_volumes(json_object *volumes, const struct profile *profile,
-                            json_object *template_volumes, struct error *err)
+static bool add_own_volumes(json_object *volumes, int64_t size_mb, json_object *template_volumes,
+                            struct error *err)
 {
     for (const char *const *name = own_volumes; *name; name++) {
         json_object *chosen = merge_find(template_volumes, *name);
@@ -77,8 +77,8 @@ static bool add_own_volumes(json_object *volumes, const struct profile *profile,
         json_object *volume = js_push_object(volumes);
         js_set_str(volume, "name", *name);
         json_object *dir = js_object(volume, "emptyDir");
-        if (profile->workspace_mb)
-            js_setf(dir, "sizeLimit", "%lldMi", (long long)profile->workspace_mb);
+        if (size_mb)
+            js_setf(dir, "sizeLimit", "%lldMi", (long long)size_mb);
     }
     return true;
 }
@@ -132,7 +132,8 @@ static json_object *required_fields(const struct backend_instance *instance,
         if (!add_mount(mounts, &profile->mounts[i], source, template_volumes, err))
             return NULL;
     }
-    return add_own_volumes(js_get(pod_spec, "volumes"), profile, template_volumes, err) ? STEAL(pod)
+    int64_t size_mb = spec_workspace_mb(spec, instance);
+    return add_own_volumes(js_get(pod_spec, "volumes"), size_mb, template_volumes, err) ? STEAL(pod)
                                                                                         : NULL;
 }
 

@@ -1,0 +1,86 @@
+#include "worker/backend/bubblewrap/volume.h"
+
+#include <unistd.h>
+
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
+#include "worker/backend/bubblewrap/layers.h"
+#include "worker/backend/bubblewrap/loopdev.h"
+#include "worker/backend/disk_space.h"
+
+#define CHUNKS_DIR "chunks"
+#define SPARE_INODES 256
+#define SPARE_BYTES (32 * MIB)
+#define GROUP_BYTES (128 * MIB)
+#define INODES_LOST_PER_GROUP 16 /* by rounding */
+
+/* Spare bytes cost nothing, as limit_storage withholds them. Spare inodes cannot be withheld. With
+ * many hard links the files' estimate is far too high, but no more than the host has can fit. */
+static struct image_size size_for(const struct sandbox_files *files, const struct bubblewrap *self)
+{
+    struct error ignored;
+    struct disk_space host = {.total = INT64_MAX};
+    disk_space_measure(&host, self->dir, &ignored);
+    int64_t needed = MIN(files->disk_bytes, host.total);
+    int64_t limit = self->instance.profile->workspace_mb * MIB;
+    int64_t inodes = MAX(files->entries + SPARE_INODES, limit / WORKSPACE_BYTES_PER_ENTRY);
+    int64_t bytes = MAX(needed + needed / 8, limit) + SPARE_BYTES;
+    /* A group has no more inodes than blocks. */
+    bytes = MAX(bytes + inodes * IMAGE_INODE_BYTES, (inodes + inodes / 8) * IMAGE_BLOCK_BYTES);
+    return (struct image_size){bytes / MIB * MIB,
+                               inodes + bytes / GROUP_BYTES * INODES_LOST_PER_GROUP};
+}
+
+/* The guest's descriptor is on a mount that is attached nowhere, like those of an overlay. */
+static bool add_chunk_lists(struct volume *volume, uid_t owner, struct error *err)
+{
+    AUTO_FD int mount = loopdev_mount(volume->disk.number, LOOPDEV_WRITE);
+    if (mount >= 0 && mkdirat(mount, CHUNKS_DIR, 0700) == 0 &&
+        fchownat(mount, CHUNKS_DIR, owner, owner, 0) == 0)
+        volume->chunk_lists = openat(mount, CHUNKS_DIR, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return volume->chunk_lists >= 0 || error_system(err, "making " CHUNKS_DIR "/ on its disk");
+}
+
+static bool add_layer(struct volume *volume, const struct bubblewrap *self,
+                      const struct sandbox_spec *spec, int dir, struct error *err)
+{
+    AUTO_FREE char *name = layer_name(self, spec->tenant, spec->files.digest);
+    AUTO_FREE char *link = path_join("..", name);
+    int number;
+    AUTO_FD int device = layer_open_device(self->dir, name, &number, err);
+    if (device < 0 || !overlay_prepare(&volume->overlay, number, &volume->disk, err))
+        return false;
+    int64_t limit = self->instance.profile->workspace_mb * MIB;
+    return (symlinkat(link, dir, DISK_LAYER_LINK) == 0 &&
+            disk_quota_restrict(self->dir, spec->name, limit, volume->overlay.lower_bytes)) ||
+           error_system(err, "recording its layer");
+}
+
+bool volume_create(struct volume *volume, const struct bubblewrap *self,
+                   const struct sandbox_spec *spec, struct error *err)
+{
+    const struct profile *profile = self->instance.profile;
+    AUTO_FREE char *path = path_join(self->path, spec->name);
+    AUTO_FD int dir = mkdir(path, 0711) == 0 ? open(path, O_PATH | O_CLOEXEC) : -1;
+    if (dir < 0)
+        return error_system(err, "making %s", path);
+    if (!self->disks)
+        return disk_make_dirs(dir, self->uid, err);
+    bool has_disk =
+        sandbox_files_fit(&spec->files, profile)
+            ? disks_take(self->disks, dir, &volume->disk, err)
+            : disks_take_larger(self->disks, dir, size_for(&spec->files, self), &volume->disk, err);
+    if (!has_disk ||
+        (spec->files.mode == FILES_FOR_LAYER && !add_chunk_lists(volume, self->uid, err)) ||
+        (spec->files.mode == FILES_FROM_LAYER && !add_layer(volume, self, spec, dir, err)))
+        return false;
+    disk_quota_apply(self->dir, spec->name, volume->disk.mount);
+    return true;
+}
+
+void volume_close(struct volume *volume)
+{
+    fd_close(&volume->disk.mount);
+    fd_close(&volume->chunk_lists);
+    overlay_close(&volume->overlay);
+}

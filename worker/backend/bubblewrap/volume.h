@@ -1,0 +1,22 @@
+/* Where a new sandbox keeps /workspace and /tmp: in its directory, on a disk, or on an overlay of a
+ * layer and a disk. */
+#pragma once
+
+#include "worker/backend/bubblewrap/bubblewrap.h"
+#include "worker/backend/bubblewrap/overlay.h"
+
+struct volume {
+    struct disk_mount disk; /* its mount is -1 if there is none */
+    struct overlay overlay;
+
+    /* A directory beside the roots of a future layer, or -1. There the guest lists the chunks of
+     * large files, so that a fork can save a change to one without sending all of it. */
+    int chunk_lists;
+};
+
+#define VOLUME_NONE ((struct volume){{-1, -1}, OVERLAY_NONE, -1})
+
+/* Also makes the sandbox's directory. */
+bool volume_create(struct volume *volume, const struct bubblewrap *self,
+                   const struct sandbox_spec *spec, struct error *err);
+void volume_close(struct volume *volume);
