@@ -12,6 +12,7 @@
 #include "guest/base/lock.h"
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
+#include "guest/base/writers.h"
 #include "guest/exec/oom.h"
 #include "guest/exec/orphan_pipes.h"
 #include "guest/exec/process.h"
@@ -40,6 +41,8 @@ static void on_open(const struct frame *frame)
         runs_cancel_commands();
     if (op == GUEST_EXEC)
         runs_open(frame->stream, request, raw);
+    else if (op == GUEST_SAVE || op == GUEST_RESTORE)
+        snapshot_open(frame->stream, request);
     else
         fs_helper_open(frame->stream, request, turn_retain_sec);
 }
@@ -52,9 +55,10 @@ static void on_frame(const struct frame *frame)
         on_open(frame);
     } else if (frame->type == FRAME_ACK) {
         runs_acknowledge(frame->payload);
-    } else { /* a frame can cross the reply that ended its stream, and then both ignore it */
+    } else { /* a frame can cross the reply that ended its stream, and then all ignore it */
         runs_on_frame(frame);
         fs_helper_on_frame(frame);
+        snapshot_on_frame(frame);
     }
 }
 
@@ -63,6 +67,7 @@ static void on_disconnect(void)
     proxy_on_disconnect();
     runs_on_disconnect();
     fs_helper_on_disconnect();
+    snapshot_on_disconnect();
 }
 
 static void reap(int signals)
@@ -92,66 +97,83 @@ static int block_signals(void)
     return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-static struct job_activity job_activity(void)
+static bool set_up(const struct loop_options *options, struct error *err)
 {
-    return (struct job_activity){.has_commands = children_have_commands(),
-                                 .has_starting_process = children_have_starting_process(),
-                                 .starts = children_starts()};
-}
-
-bool loop_forever(int listener, const char *oom_counter, bool flushes, struct error *err)
-{
-    static const struct connection_events events = {
-        .on_hello = on_hello, .on_frame = on_frame, .on_disconnect = on_disconnect};
     AUTO_FD int workspace = workspace_open(err);
     if (workspace < 0)
         return false;
     fd_close(&workspace);
     proctree_init(children_name_of);
-    int kept[1 + OOM_FD_COUNT] = {listener};
-    oom_start(oom_counter, kept + 1);
+    int kept[] = {[OOM_FD_COUNT] = options->listener, options->snapshot.inotify};
+    oom_start(options->oom_counter, kept);
     fds_keep_only(kept, COUNT_OF(kept));
     fds_raise_limit();
-    if (!lock_init(err) || !storage_start(flushes, err) || !fs_helper_init(err))
-        return false;
     prctl(PR_SET_DUMPABLE, 0);
     prctl(PR_SET_NAME, "boxfleet-guest");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     mallopt(M_MMAP_THRESHOLD, 128 * KIB); /* fixed, so that freed buffers are unmapped */
+    mallopt(M_ARENA_MAX, 1);              /* the threads share a heap, which saves memory */
     umask(022);
+    return poller_init(err) && lock_init(err) && storage_start(options->flushes, err) &&
+           fs_helper_init(err);
+}
 
+/* While a save holds the writers, their timeouts and exits wait. */
+static void watch_all(struct poller *poller, int signals)
+{
+    poller->count = 0;
+    poller->wake_ms = connection_deadline_ms();
+    connection_watch(poller);
+    if (!writers_are_held()) {
+        shim_prefork();
+        poller_add(poller, signals, POLLIN);
+        children_watch(poller);
+    }
+    processes_watch(poller);
+    runs_watch(poller);
+    orphan_pipes_watch(poller); /* after runs_watch, which may add some */
+    fs_helper_watch(poller, children_have_jobs());
+    proxy_watch(poller);
+}
+
+static void serve_all(const struct poller *poller, int signals)
+{
+    storage_exit_if_lost();
+    writers_serve();
+    connection_serve(poller);
+    if (clock_ms() >= connection_deadline_ms()) {
+        fputs("boxfleet-guest: no worker has been heard from for grace_sec\n", stderr);
+        proctree_exit_guest();
+    }
+    if (!writers_are_held()) {
+        if (poller_is_ready(poller, signals))
+            reap(signals);
+        children_serve(poller);
+    }
+    processes_serve(poller);
+    runs_serve(poller);
+    orphan_pipes_serve(poller);
+    fs_helper_serve(poller, children_have_jobs());
+    snapshot_serve();
+    proxy_serve(poller);
+    connection_flush();
+}
+
+bool loop_forever(const struct loop_options *options, struct error *err)
+{
+    static const struct connection_events events = {
+        .on_hello = on_hello, .on_frame = on_frame, .on_disconnect = on_disconnect};
+    if (!set_up(options, err))
+        return false;
     int signals = block_signals();
     if (signals < 0)
         return error_system(err, "creating a signalfd");
-    connection_start(listener, &events);
+    if (!snapshot_start(options->snapshot, err))
+        return false;
+    connection_start(options->listener, &events);
     for (struct poller poller;;) {
-        shim_prefork();
-        poller.count = 0;
-        poller.wake_ms = connection_deadline_ms();
-        poller_add(&poller, signals, POLLIN);
-        connection_watch(&poller);
-        children_watch(&poller);
-        processes_watch(&poller);
-        runs_watch(&poller);
-        orphan_pipes_watch(&poller); /* after runs_watch, which may add some */
-        fs_helper_watch(&poller, job_activity());
-        proxy_watch(&poller);
+        watch_all(&poller, signals);
         poller_wait(&poller);
-
-        storage_exit_if_lost();
-        connection_serve(&poller);
-        if (clock_ms() >= connection_deadline_ms()) {
-            fputs("boxfleet-guest: no worker has been heard from for grace_sec\n", stderr);
-            proctree_exit_guest();
-        }
-        if (poller_is_ready(&poller, signals))
-            reap(signals);
-        children_serve(&poller);
-        processes_serve(&poller);
-        runs_serve(&poller);
-        orphan_pipes_serve(&poller);
-        fs_helper_serve(&poller, job_activity());
-        proxy_serve(&poller);
-        connection_flush();
+        serve_all(&poller, signals);
     }
 }

@@ -1,5 +1,6 @@
 /* The guest is PID 1 of its sandbox where possible, so that jobs can neither kill nor stop it. It
- * is one thread around poll(), and leaves whatever may block to two kinds of child:
+ * is an event loop around poll(). It leaves saving and restoring to a second thread
+ * (snapshot/snapshot.h), and whatever else may block to two kinds of child:
  *
  *     worker ══ channel ══ guest ─┬─ shim ── a command or a file job, for each    (exec/command.h)
  *                                 ├─ shim ── a named process, for each            (exec/process.h)
@@ -11,11 +12,17 @@
  * The guest outlives its connection. Runs continue without one, and their replies are kept
  * (exec/run.h).
  *
- * Includes point one way: base < transport < fs < exec < this directory. */
+ * Includes point one way: base < transport < fs < snapshot < exec < this directory. */
 #pragma once
 
-#include "lib/util/error.h"
+#include "guest/snapshot/snapshot.h"
 
-/* Returns only if it cannot start. It exits once no worker has pinged it for the grace time.
- * `flushes` is as for storage_start. */
-bool loop_forever(int listener, const char *oom_counter, bool flushes, struct error *err);
+struct loop_options {
+    int listener;
+    const char *oom_counter; /* or NULL */
+    bool flushes;            /* as for storage_start */
+    struct snapshot_fds snapshot;
+};
+
+/* Returns only if it cannot start. It exits once no worker has pinged it for the grace time. */
+bool loop_forever(const struct loop_options *options, struct error *err);

@@ -13,29 +13,36 @@ extern const char embedded_usage_txt[];
 
 struct options {
     const char *socket;
-    int listener;
-    const char *oom_counter;
-    bool flush;
     bool detach;
+    struct loop_options loop;
 };
+
+static int fd_argument(void)
+{
+    return (int)strtol(optarg, NULL, 10);
+}
 
 static bool parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {{"socket", required_argument, NULL, 's'},
                                           {"socket-fd", required_argument, NULL, 'f'},
                                           {"oom-counter", required_argument, NULL, 'o'},
+                                          {"inotify-fd", required_argument, NULL, 'i'},
                                           {"flush", no_argument, NULL, 'w'},
                                           {"detach", no_argument, NULL, 'd'},
                                           {0}};
+    struct loop_options *loop = &options->loop;
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         if (letter == 's')
             options->socket = optarg;
         else if (letter == 'f')
-            options->listener = (int)strtol(optarg, NULL, 10);
+            loop->listener = fd_argument();
         else if (letter == 'o')
-            options->oom_counter = optarg;
+            loop->oom_counter = optarg;
+        else if (letter == 'i')
+            loop->snapshot.inotify = fd_argument();
         else if (letter == 'w')
-            options->flush = true;
+            loop->flushes = true;
         else if (letter == 'd')
             options->detach = true;
         else
@@ -53,19 +60,21 @@ static bool install(const char *path, struct error *err)
     return fs_write_file(AT_FDCWD, path, buf_bytes(&program), 0555, err);
 }
 
-static bool serve(const struct options *options, struct error *err)
+static bool serve(struct options *options, struct error *err)
 {
-    int listener = options->listener >= 0 ? options->listener : listener_open(options->socket, err);
-    if (listener < 0)
+    if (options->loop.listener < 0)
+        options->loop.listener = listener_open(options->socket, err);
+    if (options->loop.listener < 0)
         return false;
     if (options->detach && daemon(0, 0) != 0)
         return error_system(err, "detaching");
-    return loop_forever(listener, options->oom_counter, options->flush, err);
+    return loop_forever(&options->loop, err);
 }
 
 int main(int argc, char **argv)
 {
-    struct options options = {.socket = LISTENER_DEFAULT_ADDRESS, .listener = -1};
+    struct options options = {.socket = LISTENER_DEFAULT_ADDRESS,
+                              .loop = {.listener = -1, .snapshot = {-1}}};
     int words = parse(&options, argc, argv) ? argc - optind : 0;
     const char *command = words ? argv[optind] : "";
     struct error err;

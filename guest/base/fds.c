@@ -7,7 +7,7 @@
 #include "guest/base/storage.h"
 #include "lib/util/path.h"
 
-#define MAX_GUEST_FDS 2048
+#define MAX_GUEST_FDS 4096
 
 static struct rlimit original_limit;
 

@@ -37,3 +37,9 @@ void lock_release(enum lock lock)
 {
     set_lock(lock, F_SETLK, F_UNLCK);
 }
+
+pid_t lock_holder(enum lock lock)
+{
+    struct flock wanted = {.l_type = F_WRLCK, .l_start = lock, .l_len = 1};
+    return fcntl(file, F_GETLK, &wanted) == 0 && wanted.l_type != F_UNLCK ? wanted.l_pid : 0;
+}

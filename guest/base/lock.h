@@ -14,3 +14,4 @@ int lock_fd(void);
 void lock_acquire(enum lock lock);
 bool lock_try(enum lock lock); /* false if another process holds it */
 void lock_release(enum lock lock);
+pid_t lock_holder(enum lock lock); /* or 0 */

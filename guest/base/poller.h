@@ -5,6 +5,7 @@
 #include <poll.h>
 
 #include "lib/net/frame.h"
+#include "lib/util/error.h"
 
 /* Enough for 3 of each run, 4 of each named process, the orphan pipes and the tunnels. */
 #define MAX_POLLED 1024
@@ -14,6 +15,11 @@ struct poller {
     size_t count;
     int64_t wake_ms; /* on clock_ms */
 };
+
+bool poller_init(struct error *err);
+
+/* For other threads: ends the present or the next poller_wait. */
+void poller_interrupt(void);
 
 void poller_add(struct poller *poller, int fd, short events); /* ignores -1 */
 void poller_wake_at(struct poller *poller, int64_t ms);

@@ -12,6 +12,7 @@
 #define MAX_NAMES 32
 #define MAX_GENERATIONS 4096
 #define KILL_TIMEOUT_MS 5000
+#define PF_EXITING 4 /* among the kernel's flags of a task */
 
 static pid_t guest;
 static session_name_fn *name_of_session;
@@ -27,15 +28,15 @@ enum {
     STAT_PPID = 4,
     STAT_PGRP,
     STAT_SESSION,
+    STAT_FLAGS = 9,
     STAT_UTIME = 14,
     STAT_CSTIME = 17,
     STAT_THREADS = 20
 };
 
 /* Leaves the cause of a failure in errno. */
-static bool task_read(struct task *task, pid_t pid)
+static bool task_read_file(struct task *task, pid_t pid, const char *path)
 {
-    AUTO_FREE char *path = mem_printf("/proc/%d/stat", pid);
     AUTO_BUF struct buf stat = {0};
     errno = ESRCH;
     if (pid <= 0 || !fs_read_file(AT_FDCWD, path, &stat, 4096))
@@ -47,7 +48,7 @@ static bool task_read(struct task *task, pid_t pid)
     if (!name || !at || strlen(at) < 4)
         return false;
     char state = at[2];
-    *task = (struct task){pid, .is_runnable = state == 'R' || state == 'D'};
+    *task = (struct task){pid, .state = state, .is_runnable = state == 'R' || state == 'D'};
     snprintf(task->name, sizeof task->name, "%.*s", (int)(at - name - 1), name + 1);
     int64_t fields[STAT_THREADS + 1];
     at += 4;
@@ -57,11 +58,50 @@ static bool task_read(struct task *task, pid_t pid)
     task->group = (pid_t)fields[STAT_PGRP];
     task->session = (pid_t)fields[STAT_SESSION];
     task->threads = fields[STAT_THREADS];
+    task->is_exiting = fields[STAT_FLAGS] & PF_EXITING;
     for (size_t i = STAT_UTIME; i <= STAT_CSTIME; i++)
         task->cpu_ticks += fields[i];
     /* A process whose main thread has exited shows as a zombie while its other threads run. */
     task->is_zombie = state == 'Z' && task->threads <= 1;
     return true;
+}
+
+static bool task_read(struct task *task, pid_t pid)
+{
+    AUTO_FREE char *path = mem_printf("/proc/%d/stat", pid);
+    return task_read_file(task, pid, path);
+}
+
+/* After a failed read: whether the cause is not that the task has ended. */
+static bool is_out_of_resources(void)
+{
+    return errno == EMFILE || errno == ENFILE || errno == ENOMEM;
+}
+
+bool proctree_is_exiting(pid_t pid)
+{
+    struct task task;
+    return task_read(&task, pid) ? task.is_exiting && task.threads <= 1 : !is_out_of_resources();
+}
+
+bool proctree_each_thread(pid_t pid, task_fn *visit, void *arg)
+{
+    AUTO_FREE char *threads = mem_printf("/proc/%d/task", pid);
+    AUTO_FD int dir = open(threads, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_NAMES struct names names = {0};
+    struct error ignored;
+    if (dir < 0 || !fs_list(dir, &names, &ignored))
+        return !is_out_of_resources();
+    bool is_complete = true;
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *path = mem_printf("%s/%s/stat", threads, names.items[i]);
+        struct task thread;
+        if (task_read_file(&thread, (pid_t)strtol(names.items[i], NULL, 10), path))
+            visit(arg, &thread);
+        else
+            is_complete = false;
+    }
+    return is_complete;
 }
 
 /* Returns 0 unless `pid` descends from the guest. */
@@ -79,37 +119,88 @@ bool proctree_descends_from_guest(pid_t pid)
     return find_root(pid) != 0;
 }
 
-/* Sets `root`. Every job starts a session, so the guest's own helpers are those in its session. */
+/* Every job starts a session, so the guest's own helpers are those in its session. */
+bool proctree_is_helper(const struct task *task)
+{
+    return task->session == getsid(0);
+}
+
+/* Sets `root`. */
 static bool is_job_process(struct task *task)
 {
-    if (!task->is_zombie && task->session != getsid(0))
+    if (!task->is_zombie && !proctree_is_helper(task))
         task->root = find_root(task->pid);
     return task->root != 0;
 }
 
-/* Skips PID 1 and the caller. False if /proc could not be read completely. */
-static bool scan(bool only_jobs, task_fn *visit, void *arg)
+enum scan_result { SCAN_COMPLETE, SCAN_RACED /* with an exit */, SCAN_FAILED };
+
+/* Skips PID 1 and the caller. */
+static enum scan_result scan(bool only_jobs, task_fn *visit, void *arg)
 {
     AUTO_FD int proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_NAMES struct names names = {0};
     struct error ignored;
-    bool is_complete = fs_list(proc, &names, &ignored);
+    enum scan_result result = fs_list(proc, &names, &ignored) ? SCAN_COMPLETE : SCAN_FAILED;
     for (size_t i = 0; i < names.count; i++) {
         pid_t pid = (pid_t)strtol(names.items[i], NULL, 10);
         struct task task;
         if (pid <= 1 || pid == getpid())
             continue;
-        if (!task_read(&task, pid))
-            is_complete = is_complete && errno != EMFILE && errno != ENFILE && errno != ENOMEM;
-        else if (!only_jobs || is_job_process(&task))
-            visit(arg, &task);
+        if (task_read(&task, pid)) {
+            if (!only_jobs || is_job_process(&task))
+                visit(arg, &task);
+        } else if (is_out_of_resources()) {
+            result = SCAN_FAILED;
+        } else if (result == SCAN_COMPLETE && (errno == ENOENT || errno == ESRCH)) {
+            result = SCAN_RACED;
+        }
     }
-    return is_complete;
+    return result;
 }
 
 bool proctree_each(task_fn *visit, void *arg)
 {
-    return scan(true, visit, arg);
+    return scan(true, visit, arg) != SCAN_FAILED;
+}
+
+static void add_task(void *arg, const struct task *task)
+{
+    struct tasks *tasks = arg;
+    tasks->items = mem_grow(tasks->items, tasks->count, sizeof *tasks->items);
+    tasks->items[tasks->count++] = *task;
+}
+
+/* Moves the children of `parent` to the end of the first `count` tasks, and returns the new count.
+ */
+static size_t gather_children(struct tasks *tasks, size_t count, pid_t parent, int generation)
+{
+    for (size_t i = count; i < tasks->count; i++) {
+        if (tasks->items[i].parent != parent)
+            continue;
+        struct task child = tasks->items[i];
+        child.generation = generation;
+        tasks->items[i] = tasks->items[count];
+        tasks->items[count++] = child;
+    }
+    return count;
+}
+
+bool proctree_descendants(struct tasks *tasks)
+{
+    enum scan_result result = scan(false, add_task, tasks);
+    size_t count = gather_children(tasks, 0, guest, 1);
+    for (size_t i = 0; i < count; i++)
+        count = gather_children(tasks, count, tasks->items[i].pid, tasks->items[i].generation + 1);
+    tasks->count = count;
+    tasks->has_failed = result == SCAN_FAILED;
+    return result == SCAN_COMPLETE;
+}
+
+void tasks_free(struct tasks *tasks)
+{
+    free(tasks->items);
+    *tasks = (struct tasks){0};
 }
 
 /* Killing the whole group at once stops a process that keeps forking. */
@@ -150,14 +241,6 @@ static void select_task(void *arg, const struct task *task)
         js_push_str(selection->names, name ? name : task->name);
     if (selection->kills)
         kill_with_group(task);
-}
-
-json_object *proctree_list(void)
-{
-    struct selection selection = {.names = json_object_new_array()};
-    if (!proctree_each(select_task, &selection) && !selection.count)
-        js_push_str(selection.names, "(unknown)");
-    return selection.names;
 }
 
 bool proctree_kill(task_filter *keep, json_object *names)

@@ -6,13 +6,19 @@
 
 #include "lib/util/js.h"
 
+#define SHIM_NAME "boxfleet-shim"
+
+/* A process, or one of its threads. */
 struct task {
     pid_t pid;
     pid_t parent;
     pid_t group;
     pid_t session;
-    pid_t root; /* of a job process: its ancestor that is a child of the guest, or itself */
+    pid_t root;     /* of a job process: its ancestor that is a child of the guest, or itself */
+    int generation; /* from proctree_descendants: 1 for a child of the guest */
     int64_t threads;
+    char state; /* as ps shows it */
+    bool is_exiting;
     bool is_zombie;
     bool is_runnable;  /* or waiting for a disk */
     int64_t cpu_ticks; /* including the children that it has reaped */
@@ -33,9 +39,27 @@ bool proctree_descends_from_guest(pid_t pid);
 /* Visits each job process. False if some may have been missed. */
 bool proctree_each(task_fn *visit, void *arg);
 
-/* Returns a new array with the names of the first few job processes. It is empty only if there are
- * certainly none. A named process appears once, under its own name. */
-json_object *proctree_list(void);
+struct tasks {
+    struct task *items;
+    size_t count;
+    bool has_failed; /* to read /proc */
+};
+
+#define AUTO_TASKS CLEANUP(tasks_free)
+
+/* Lists all the guest's descendants by generation, with zombies and helpers. False if one may have
+ * been missed, also because a process has ended meanwhile. */
+bool proctree_descendants(struct tasks *tasks);
+void tasks_free(struct tasks *tasks);
+
+/* Whether a descendant is a shim or the fs helper. */
+bool proctree_is_helper(const struct task *task);
+
+/* Whether a process is gone, or going with all its threads. */
+bool proctree_is_exiting(pid_t pid);
+
+/* Visits the threads of a process, of which a dead one has none. False if some may be missing. */
+bool proctree_each_thread(pid_t pid, task_fn *visit, void *arg);
 
 /* Kills every job process, except those that `keep` accepts if it is not NULL.
  * Appends their names to `names`, which may be NULL. Returns whether all are gone. */

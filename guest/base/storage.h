@@ -18,7 +18,7 @@ int storage_child_fd(void);
  * child that cannot have written does not wait for the writes of other jobs to be synced. */
 void storage_check_in_child(bool may_have_written);
 
-/* For the guest, when a child has died before its check. It blocks. */
+/* For the guest: after a restore, and when a child has died before its check. It blocks. */
 void storage_check(void);
 
 /* For the guest. Exits if a check has failed. */

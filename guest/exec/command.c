@@ -6,6 +6,7 @@
 #include "guest/exec/capture.h"
 #include "guest/exec/orphan_pipes.h"
 #include "guest/exec/supervised_child.h"
+#include "guest/snapshot/captures.h"
 #include "guest/transport/connection.h"
 #include "lib/util/clock.h"
 #include "lib/util/state.h"
@@ -176,6 +177,7 @@ static json_object *finish(struct command *command, struct buf *raw)
     AUTO_JS json_object *out = capture_finish(&command->outputs[0].capture, raw);
     AUTO_JS json_object *errors = capture_finish(&command->outputs[1].capture, raw);
     const char *cause = command->is_cancelled ? "cancelled" : "timed_out";
+    char capture[CAPTURE_SIZE];
     return exec_reply_write(&(struct exec_reply){
         .kind = exec_kind_name(EXEC_FINISHED),
         EXIT_STATUS_FROM(command->child.exit),
@@ -185,6 +187,7 @@ static json_object *finish(struct command *command, struct buf *raw)
         .stream_is_cut = command->stream_is_truncated,
         .stdout = out,
         .stderr = errors,
+        .unchanged_since = captures_unchanged_since(capture) ? capture : NULL,
     });
 }
 

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <sys/queue.h>
 
+#include "guest/base/writers.h"
 #include "guest/exec/command.h"
 #include "guest/exec/id_ring.h"
 #include "guest/exec/preflight.h"
@@ -16,7 +17,7 @@
 #define MAX_KEPT_BYTES ((size_t)(64 * MIB))
 
 enum run_state {
-    RUN_QUEUED, /* until the stale run of its group has ended */
+    RUN_QUEUED, /* until the stale run of its group has ended, and no save holds it back */
     RUN_ACTIVE,
     RUN_FINISHED, /* its reply is kept */
 };
@@ -273,12 +274,12 @@ static void supersede(const char *group)
     }
 }
 
-static bool has_active_run(const char *group)
+static bool may_start(const struct run *queued)
 {
     RUNS_EACH (run)
-        if (group && run->state == RUN_ACTIVE && text_equal(run->group, group))
-            return true;
-    return false;
+        if (queued->group && run->state == RUN_ACTIVE && text_equal(run->group, queued->group))
+            return false;
+    return !writers_are_held();
 }
 
 void runs_open(uint32_t stream, json_object *message, struct bytes input)
@@ -303,7 +304,7 @@ void runs_open(uint32_t stream, json_object *message, struct bytes input)
                         .stream = stream};
     TAILQ_INSERT_TAIL(&runs, run, link);
     unfinished_count++;
-    if (has_active_run(run->group)) {
+    if (!may_start(run)) {
         run->request = json_object_get(message);
         buf_add(&run->input, input.data, input.len);
     } else {
@@ -359,7 +360,7 @@ void runs_watch(struct poller *poller)
             command_watch(run->command, poller);
         else if (run->pending)
             process_request_watch(run->pending, poller);
-        else if (run->state == RUN_QUEUED && !has_active_run(run->group))
+        else if (run->state == RUN_QUEUED && may_start(run))
             poller_wake_at(poller, 0);
     }
 }
@@ -381,7 +382,7 @@ void runs_serve(const struct poller *poller)
     RUNS_EACH (run) {
         if (run->state == RUN_ACTIVE)
             serve_active(run, poller);
-        else if (run->state == RUN_QUEUED && !has_active_run(run->group))
+        else if (run->state == RUN_QUEUED && may_start(run))
             start(run, run->request, buf_bytes(&run->input));
     }
     evict_oldest();

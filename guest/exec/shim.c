@@ -120,7 +120,7 @@ static _Noreturn void serve(int socket, struct shim_page *page, int file)
 {
     fds_keep_only((int[]){socket, file}, 2);
     fds_restore_limit();
-    prctl(PR_SET_NAME, "boxfleet-shim");
+    prctl(PR_SET_NAME, SHIM_NAME);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     int fds[JOB_FD_COUNT];
     for (char report = SHIM_REUSABLE;

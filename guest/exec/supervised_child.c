@@ -10,7 +10,9 @@
 
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
+#include "guest/base/writers.h"
 #include "guest/exec/oom.h"
+#include "guest/fs/file/file.h"
 #include "lib/util/clock.h"
 #include "lib/util/state.h"
 #include "lib/util/text.h"
@@ -36,7 +38,6 @@ static const struct state states[] = {
 };
 
 static TAILQ_HEAD(, supervised_child) children = TAILQ_HEAD_INITIALIZER(children);
-static uint64_t starts;
 static int64_t pids_retry_ms; /* no waiting child tries again before this time */
 
 /* The body may end the current child. */
@@ -121,8 +122,13 @@ bool child_start(struct supervised_child *child, json_object *request, struct er
         return error_system(err, "preparing the command's input");
     if (child->name) /* it keeps the idle shim for long */
         shim_request_idle();
-    starts++;
-    return attempt_start(child, err);
+    child->is_writer = !fields.file || file_may_write(fields.file);
+    if (child->is_writer)
+        writers_add(fields.file ? WRITER_FILE_JOB : WRITER_PROGRAM);
+    bool has_started = attempt_start(child, err);
+    if (child->is_writer && !has_started)
+        writers_remove(false);
+    return has_started;
 }
 
 void child_release(struct supervised_child *child)
@@ -136,6 +142,8 @@ void child_release(struct supervised_child *child)
 /* An OOM kill beside other commands counts only for a program that SIGKILL seems to have ended. */
 static void set_ended(struct supervised_child *child, int status, bool was_killed)
 {
+    if (child->is_writer)
+        writers_remove(child->has_leftovers);
     child->session = child_pid(child);
     set_state(child, CHILD_ENDED);
     bool got_sigkill = status == W_EXITCODE(0, SIGKILL) || status == W_EXITCODE(128 + SIGKILL, 0);
@@ -153,6 +161,7 @@ static void set_ended(struct supervised_child *child, int status, bool was_kille
 static void set_ended_without_shim(struct supervised_child *child, int status)
 {
     storage_check();
+    child->has_leftovers = true;
     set_ended(child, status, child->kills && !WIFEXITED(status));
 }
 
@@ -270,6 +279,7 @@ static void read_shim_report(struct supervised_child *child)
         set_state(child, CHILD_OUT_OF_PIDS);
         return;
     }
+    child->has_leftovers = report != SHIM_REUSABLE;
     set_ended(child, child->shim.page->status, child->shim.page->stopped);
     if (report == SHIM_REUSABLE)
         shim_recycle(&child->shim);
@@ -343,25 +353,12 @@ const char *children_name_of(pid_t session)
     return NULL;
 }
 
-bool children_have_commands(void)
+bool children_have_jobs(void)
 {
     CHILDREN_EACH (child)
-        if (!child->name)
+        if (!child->name || !child_pid(child))
             return true;
     return false;
-}
-
-bool children_have_starting_process(void)
-{
-    CHILDREN_EACH (child)
-        if (child->name && !child_pid(child))
-            return true;
-    return false;
-}
-
-uint64_t children_starts(void)
-{
-    return starts;
 }
 
 void children_watch(struct poller *poller)

@@ -31,6 +31,7 @@ struct supervised_child {
     int fds[JOB_FD_COUNT];
     json_object *request;
     const char *name; /* of a named process, borrowed from `request`; else NULL */
+    bool is_writer;   /* it is counted in writers.h */
 
     int attempts;      /* to start it */
     bool is_contended; /* another child has changed state since the latest attempt */
@@ -45,6 +46,7 @@ struct supervised_child {
     /* Valid once it has ended. */
     pid_t session; /* that the program led, or 0 */
     bool was_killed;
+    bool has_leftovers; /* or may have */
     struct exit_status exit;
 };
 
@@ -66,9 +68,8 @@ void child_kill_session(struct supervised_child *child);
 /* The name of the named process that leads this session. The fs helper calls it on its copy. */
 const char *children_name_of(pid_t session);
 
-bool children_have_commands(void);         /* or file jobs */
-bool children_have_starting_process(void); /* a named one, whose program is not yet in /proc */
-uint64_t children_starts(void);
+/* Whether a command or a file job is running, or a named process is not yet in /proc. */
+bool children_have_jobs(void);
 
 void children_on_wait(pid_t pid, int status);
 void children_watch(struct poller *poller);

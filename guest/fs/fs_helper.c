@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -11,6 +10,7 @@
 #include "guest/base/fds.h"
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
+#include "guest/base/writers.h"
 #include "guest/fs/op.h"
 #include "guest/transport/connection.h"
 #include "lib/util/clock.h"
@@ -25,7 +25,6 @@ static struct call {
     enum guest_op op;
     int64_t retain_sec;
     bool started;
-    uint64_t job_starts; /* when the child was forked */
     json_object *killed; /* names, once a halt has killed the processes */
 
     int input; /* the child's tar stream in */
@@ -40,15 +39,15 @@ static struct call {
 } call = {.input = -1, .output = -1, .control = -1};
 
 static pid_t child;
+static bool is_writer; /* until the child has replied or exited */
 static int list;
-static atomic_bool *overlaps_job; /* shared with the child */
 
 static op_fn *const ops[GUEST_UNKNOWN_OP + 1] = {
     [GUEST_INSPECT] = op_inspect, [GUEST_STAGE] = op_stage,     [GUEST_UNSTAGE] = op_unstage,
     [GUEST_PACK] = op_pack,       [GUEST_ADOPT] = op_adopt,     [GUEST_INBOX] = op_inbox,
     [GUEST_PUT] = op_put,         [GUEST_COLLECT] = op_collect, [GUEST_SETTLE] = op_settle,
     [GUEST_PURGE] = op_purge,     [GUEST_EXPIRE] = op_expire,   [GUEST_MODIFIED] = op_modified,
-    [GUEST_HALT] = op_halt,       [GUEST_SAVE] = op_save,       [GUEST_RESTORE] = op_restore,
+    [GUEST_HALT] = op_halt,
 };
 
 static void clear_tmp(struct op *op)
@@ -84,9 +83,16 @@ static void perform_op(struct op *op)
 bool fs_helper_init(struct error *err)
 {
     list = fs_memory_file("list", bytes_of(""));
-    overlaps_job =
-        mmap(NULL, sizeof *overlaps_job, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    return (list >= 0 && overlaps_job != MAP_FAILED) || error_system(err, "mapping a page");
+    return list >= 0 || error_system(err, "creating a file in memory");
+}
+
+static void set_writer(bool writes)
+{
+    if (writes && !is_writer)
+        writers_add(WRITER_FS_HELPER);
+    else if (!writes && is_writer)
+        writers_remove(false);
+    is_writer = writes;
 }
 
 static void end_call(void)
@@ -104,6 +110,7 @@ static void end_call(void)
 
 static bool fork_child(int input, int output, int control, struct error *err)
 {
+    set_writer(true);
     pid_t pid = fork();
     if (pid == 0) {
         fds_keep_only((int[]){input, output, control, list}, 4);
@@ -114,11 +121,11 @@ static bool fork_child(int input, int output, int control, struct error *err)
                                 .control = control,
                                 .list = list,
                                 .retain_sec = call.retain_sec,
-                                .processes = call.killed,
-                                .overlaps_job = overlaps_job});
+                                .processes = call.killed});
         _exit(0);
     }
     child = MAX(pid, 0);
+    set_writer(child);
     if (pid < 0 && errno == EAGAIN)
         return error_set(err, ERROR_SANDBOX_FAILED,
                          "the sandbox is at its limit of processes (pids): run any command, which "
@@ -166,22 +173,19 @@ void fs_helper_open(uint32_t stream, json_object *request, int64_t retain_sec)
 
 static bool is_waiting(void)
 {
-    return call.stream && !call.started && !child;
+    return call.stream && !call.started && !child && !writers_are_held();
 }
 
-static bool must_wait(struct job_activity jobs)
+/* A halt has cancelled the commands, and would miss a program that is not yet in /proc. The worker
+ * bounds the wait. */
+static bool must_wait(bool has_jobs)
 {
-    if (call.op == GUEST_HALT) /* it has cancelled the commands */
-        return jobs.has_commands || jobs.has_starting_process;
-    /* With commands, the reply reports possible writers anyway. */
-    return call.op == GUEST_SAVE && jobs.has_starting_process && !jobs.has_commands;
+    return call.op == GUEST_HALT && has_jobs;
 }
 
-static void start_or_kill(struct job_activity jobs)
+static void start_or_kill(void)
 {
     struct error err;
-    call.job_starts = jobs.starts;
-    *overlaps_job = jobs.has_commands;
     if (call.op == GUEST_HALT && !call.killed) {
         /* There may be no room for a child until these are reaped, in the loop's next iteration. */
         call.killed = json_object_new_array();
@@ -234,9 +238,11 @@ void fs_helper_on_wait(pid_t pid, int status)
         kill(pid, SIGCONT);
     else if (pid == child)
         child = 0;
+    if (!child)
+        set_writer(false);
 }
 
-void fs_helper_watch(struct poller *poller, struct job_activity jobs)
+void fs_helper_watch(struct poller *poller, bool has_jobs)
 {
     if (call.unwritten.len)
         poller_add(poller, call.input, POLLOUT);
@@ -244,7 +250,7 @@ void fs_helper_watch(struct poller *poller, struct job_activity jobs)
         poller_add(poller, call.output, POLLIN);
     poller_add(poller, call.control, POLLIN);
     if (is_waiting())
-        poller_wake_at(poller, must_wait(jobs) ? clock_ms() + STARTING_POLL_MS : 0);
+        poller_wake_at(poller, must_wait(has_jobs) ? clock_ms() + STARTING_POLL_MS : 0);
 }
 
 static void feed_input(void)
@@ -279,18 +285,17 @@ static void send_reply(void)
         frame_write(connection_output(), FRAME_REPLY, call.stream, buf_bytes(&call.reply));
     else
         connection_reply_error(call.stream, &err);
+    set_writer(false);
     end_call();
 }
 
-void fs_helper_serve(const struct poller *poller, struct job_activity jobs)
+void fs_helper_serve(const struct poller *poller, bool has_jobs)
 {
-    if (is_waiting() && !must_wait(jobs))
-        start_or_kill(jobs);
+    if (is_waiting() && !must_wait(has_jobs))
+        start_or_kill();
     if (!call.started)
         return;
 
-    if (jobs.starts != call.job_starts)
-        *overlaps_job = true;
     if (call.input >= 0)
         feed_input();
     if (call.credit && poller_is_ready(poller, call.output))

@@ -18,13 +18,6 @@ void fs_helper_on_frame(const struct frame *frame);
 void fs_helper_on_disconnect(void);
 void fs_helper_on_wait(pid_t pid, int status);
 
-/* What the jobs beside the fs helper are doing. A halt or a save would miss a program that is not
- * yet in /proc, and so may wait. The worker bounds that wait. */
-struct job_activity {
-    bool has_commands; /* or file jobs */
-    bool has_starting_process;
-    uint64_t starts; /* of commands, file jobs and named processes, so far */
-};
-
-void fs_helper_watch(struct poller *poller, struct job_activity jobs);
-void fs_helper_serve(const struct poller *poller, struct job_activity jobs);
+/* `has_jobs` says that a command or a file job is running, or that a named process is starting. */
+void fs_helper_watch(struct poller *poller, bool has_jobs);
+void fs_helper_serve(const struct poller *poller, bool has_jobs);

@@ -1,8 +1,6 @@
 /* What the fs helper's operations share. docs/channel.md lists their requests and replies. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "lib/fs/tree.h"
 #include "proto/guest.h"
 #include "proto/paths.h"
@@ -16,9 +14,6 @@ struct op {
     int list;    /* a file in memory, in which one operation leaves a manifest for a later one */
     int64_t retain_sec;     /* of attachments */
     json_object *processes; /* for a halt: the names of those that the guest has killed */
-
-    /* Set by the guest, also later on, if a job runs at any time during the operation. */
-    const atomic_bool *overlaps_job;
 };
 
 /* Returns a new reply, or NULL on failure. */
@@ -27,8 +22,7 @@ typedef json_object *op_fn(struct op *op, struct error *err);
 op_fn op_inspect, op_stage, op_unstage, op_pack, op_adopt; /* op_skill.c */
 op_fn op_inbox, op_put, op_purge;                          /* op_turn.c */
 op_fn op_collect, op_settle;                               /* op_collect.c */
-op_fn op_modified, op_halt, op_save;                       /* op_save.c */
-op_fn op_restore;                                          /* op_restore.c */
+op_fn op_modified, op_halt;                                /* op_idle.c */
 op_fn op_expire;                                           /* attachments.c */
 
 /* Trees are built and removed here, on the workspace's file system, so that a rename publishes or

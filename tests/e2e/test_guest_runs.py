@@ -1,10 +1,8 @@
 """The guest's set of runs, through the channel and without a worker."""
 
 import contextlib
-import io
 import os
 import signal
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -269,28 +267,14 @@ def test_a_run_that_needs_a_skill_can_be_sent_again(guest):
     assert output(guest.run("a", "echo ran")) == "ran\n"
 
 
-def test_a_save_counts_active_runs_and_a_halt_stops_them(guest):
-    assert guest.reply(guest.open("save"))["processes"] == []
+def test_a_halt_stops_active_runs(guest):
     with gate(guest):
         streams = [guest.start(name, hold(name)) for name in "ab"]
         guest.await_files("a", "b")
-        save = guest.open("save")
-        assert len(guest.reply(save)["processes"]) == 2
-        with tarfile.open(fileobj=io.BytesIO(guest.streamed[save])) as tar:
-            assert {"a", "b"} <= set(tar.getnames())
+        assert guest.reply(guest.open("save"))["has_writers"]
         assert "error" not in guest.reply(guest.open("halt"))
         assert [guest.reply(stream)["stopped"] for stream in streams] == ["cancelled"] * 2
-    assert guest.reply(guest.open("save"))["processes"] == []
-
-
-def test_a_save_counts_a_file_job_that_overlaps_it(guest):
-    (guest.workspace / "big").write_bytes(bytes(4 * MIB))
-    save = guest.open("save")
-    while save not in guest.streamed:  # it cannot end without more credit
-        guest.receive()
-    guest.reply(file_job(guest, "write", "write", "new", b"x"))
-    guest.credit(save, 8 * MIB)
-    assert guest.reply(save)["processes"] == ["(job)"]
+    assert "has_writers" not in guest.reply(guest.open("save"))
 
 
 def test_the_spill_file_of_an_active_run_is_not_removed(guest):

@@ -14,6 +14,7 @@ import tarfile
 import time
 
 HELLO, PING, PONG, OPEN, DATA, STDERR, END, CREDIT, CANCEL, REPLY, TUNNEL, SHUT = range(1, 13)
+CHANNEL_VERSION = 3
 MIB = 1 << 20
 DOC = b"---\nname: fake\ndescription: d\n---\n"
 
@@ -110,7 +111,7 @@ FAULTS = {
     "oversized_reply": lambda s: send(frame(REPLY, s, length=(1 << 32) - 1)),
     "intricate_reply": lambda s: send(frame(REPLY, s, b'{"a":[' + b"{}," * MIB + b"{}]}")),
     "unreadable_reply": lambda s: send(frame(REPLY, s, b"[")),
-    "second_hello": lambda _: send(frame(HELLO, 0, {"version": 2, "life": "other"})),
+    "second_hello": lambda _: send(frame(HELLO, 0, {"version": CHANNEL_VERSION, "life": "other"})),
     "request": lambda s: send(frame(OPEN, s, {"op": "exec"})),
     "unopened_stream": lambda s: send(frame(REPLY, s + 1, {})),
     "unoffered_tunnel": lambda _: send(frame(TUNNEL, 1 << 31)),
@@ -144,11 +145,13 @@ def main(fault, log):
     with open(log, "a") as greetings:
         is_first = greetings.tell() == 0
         print(time.monotonic(), file=greetings)
-    send(frame(HELLO, 0, {"version": 2, "life": "fake"}))
+    send(frame(HELLO, 0, {"version": CHANNEL_VERSION, "life": "fake"}))
     while is_first or fault != "hang_up":
         is_first = False
         stream, request = receive(OPEN)
-        if b'"behave"' in request or b'"settle"' in request:
+        if b'"op":"save"' in request:
+            send(frame(REPLY, stream, {"capture": "empty"}))
+        elif b'"behave"' in request or b'"settle"' in request:
             send(frame(REPLY, stream, {"kind": "finished", "exit_code": 0, "stdout": {}}))
         else:
             FAULTS[fault](stream)

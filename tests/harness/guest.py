@@ -10,11 +10,19 @@ import socket
 import struct
 import subprocess
 
-from harness.fake_guest import CANCEL, CREDIT, DATA, HELLO, OPEN, PING, PONG, REPLY, frame
+from harness.fake_guest import CANCEL, CHANNEL_VERSION, CREDIT, DATA, END, HELLO, OPEN, PING, PONG, REPLY, frame
 from harness.util import BUILD, PATIENCE, descendants, process_name, wait_for
 
 ACK = 13
 NOBODY = 65534
+USER = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+WINDOW, MAX_DATA = 1 << 20, 256 << 10
+
+
+def make_root(path):
+    path.mkdir()
+    if USER:
+        os.chown(path, NOBODY, NOBODY)
 
 
 def split_message(payload):
@@ -24,27 +32,34 @@ def split_message(payload):
 
 class Guest:
     """`limits` are options of prlimit. `oom_counter` is the file that the guest takes for its
-    cgroup's. Root's processes are exempt from limits, so root runs it as another user."""
+    cgroup's. Root's processes are exempt from limits, so root runs it as another user.
 
-    def __init__(self, folder, limits=(), program=BUILD / "boxfleet-guest"):
-        self.workspace, self.oom_counter = folder / "workspace", folder / "oom"
+    `fds` maps options of the guest to descriptors, and `mounts` has more options of bubblewrap.
+    `top` is another directory for `workspace` and `tmp`, which may exist."""
+
+    def __init__(self, folder, limits=(), program=BUILD / "boxfleet-guest", fds=None, mounts=(), top=None):
+        self.top, self.oom_counter = top or folder, folder / "oom"
+        self.workspace, self.tmp = self.top / "workspace", self.top / "tmp"
         self.address = str(folder / "socket")
-        self.workspace.mkdir()
-        self.workspace.chmod(0o777)
         self.oom_counter.write_text("\noom_kill 0\n")
         shutil.copy(program, folder / "boxfleet-guest")
         argv = ["bwrap", "--unshare-all", "--as-pid-1", "--die-with-parent"]
         argv += ["--proc", "/proc", "--dev", "/dev", "--ro-bind", folder, "/own"]
         for path in ("/usr", "/bin", "/lib", "/lib64"):
             argv += ["--ro-bind-try", path, path]
-        argv += ["--bind", self.workspace, "/workspace", "prlimit", *limits, "/own/boxfleet-guest"]
-        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+        for root in (self.workspace, self.tmp):
+            if not root.exists():
+                make_root(root)
+            argv += ["--bind", root, f"/{root.name}"]
+        argv += [*mounts, "prlimit", *limits, "/own/boxfleet-guest"]
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self.address)
             listener.listen()
-            argv += ["serve", "--socket-fd", str(listener.fileno()), "--oom-counter", "/own/oom"]
+            fds = {"--socket-fd": listener.fileno()} | (fds or {})
+            argv += ["serve", "--oom-counter", "/own/oom"]
+            argv += [f"{option}={fd}" for option, fd in fds.items()]
             env = {"PATH": "/usr/bin:/bin"}
-            self.process = subprocess.Popen(argv, pass_fds=[listener.fileno()], env=env, **user)
+            self.process = subprocess.Popen(argv, pass_fds=list(fds.values()), env=env, **USER)
         self.streams, self.socket = itertools.count(1), None
         self.cleanups = contextlib.ExitStack()
         self.connect()
@@ -56,7 +71,8 @@ class Guest:
         self.socket.settimeout(PATIENCE)
         self.socket.connect(self.address)
         self.input, self.replies, self.streamed = self.socket.makefile("rb"), {}, {}
-        self.send(HELLO, 0, {"version": 2, "secret": "s", "fence": 1, "grace_ms": 600_000})
+        self.credits = {}
+        self.send(HELLO, 0, {"version": CHANNEL_VERSION, "secret": "s", "fence": 1, "grace_ms": 600_000})
         assert self.receive() == HELLO
 
     def disconnect(self):
@@ -87,6 +103,8 @@ class Guest:
             self.replies[stream] = split_message(payload)
         elif kind == DATA:
             self.streamed.setdefault(stream, bytearray()).extend(payload)
+        elif kind == CREDIT:
+            self.credits[stream] = self.credits.get(stream, 0) + int.from_bytes(payload)
         return kind
 
     def sync(self):
@@ -114,6 +132,25 @@ class Guest:
 
     def join(self, run, **fields):
         return self.run(run, join=True, **fields)
+
+    def download(self, stream):
+        """Gives credit until the reply comes. Returns that, and the stream's data."""
+        credited = 0
+        while stream not in self.replies:
+            if len(self.streamed.get(stream, b"")) > credited:
+                self.credit(stream, len(self.streamed[stream]) - credited)
+                credited = len(self.streamed[stream])
+            self.receive()
+        return self.replies[stream], bytes(self.streamed.pop(stream, b""))
+
+    def upload(self, stream, data, **totals):
+        """Sends the data within its credit, and then END. Returns the reply."""
+        for at in range(0, len(data), MAX_DATA):
+            while stream not in self.replies and at + MAX_DATA > WINDOW + self.credits.get(stream, 0):
+                self.receive()
+            self.send(DATA, stream, data[at : at + MAX_DATA])
+        self.send(END, stream, {"bytes": len(data)} | totals)
+        return self.reply(stream)
 
     def cancel(self, stream):
         self.send(CANCEL, stream)

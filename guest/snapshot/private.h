@@ -1,0 +1,69 @@
+/* What the files of a scan share. */
+#pragma once
+
+#include "guest/snapshot/scan.h"
+#include "guest/snapshot/status.h"
+
+/* One look at one entry. The scan's path is the entry's. */
+struct look {
+    struct entry *entry;
+    struct root *root;
+    unsigned marks; /* those that are left to act on */
+    int *dir;       /* its parent, which a deep directory may close */
+    size_t depth;
+    struct statx status;
+    uint64_t inode;
+    bool is_recent; /* a further change might leave its stamp as it is */
+};
+
+/* --- scan.c --- */
+
+/* Call it often. It is output_continue, and the scan's other periodic work. */
+bool scan_continue(void *scan, struct error *err);
+
+/* Whether another process may have run since the round began. */
+bool scan_may_be_disturbed(const struct scan *scan);
+
+/* Adds a change at the entry's path. It is tentative until scan_apply. */
+void scan_add(struct scan *scan, const struct look *look, struct change change);
+
+/* Keeps the changes, and gives the entry this version. */
+bool scan_apply(struct scan *scan, const struct look *look, struct version version,
+                struct error *err);
+
+/* --- scan_entry.c --- */
+
+/* These handle all that is queued at the entry and below it. */
+bool scan_entry(struct scan *scan, struct look *look, struct error *err);
+bool scan_directory(struct scan *scan, struct look *look, struct error *err); /* scan_directory.c */
+bool scan_file(struct scan *scan, struct look *look, struct error *err);      /* scan_file.c */
+
+/* A version with the look's inode, stamp and birth. */
+struct version look_version(const struct look *look, enum entry_type type);
+
+/* Whether the entry's version has this inode and stamp, and can be trusted for that. */
+bool look_is_unchanged(const struct look *look);
+
+/* Records the stamp of an entry that needs no change. */
+void look_refresh(const struct look *look, const struct version *version);
+
+/* Handles the errno of a call on the entry: it is gone, is left out, or fails the scan. */
+bool look_fail(struct scan *scan, struct look *look, struct error *err);
+
+/* Leaves the entry to the next round. Returns true. */
+bool look_again(struct scan *scan, const struct look *look);
+
+/* --- scan_access.c: reading what its owner may not --- */
+
+enum access {
+    ACCESS_AS_IS,
+    ACCESS_UNLOCKED, /* call access_relock */
+    ACCESS_DEFERRED, /* others would see the chmod, so it needs a pause */
+};
+
+/* Adds the permissions that reading the entry needs, while nothing else runs. */
+enum access access_unlock(struct scan *scan, const struct look *look);
+void access_relock(struct scan *scan, const struct look *look);
+
+/* Lets others run again once the last chmod is in an earlier tick, which `waits` waits for. */
+void access_release(struct scan *scan, bool waits);

@@ -1,0 +1,55 @@
+#include "guest/snapshot/roots.h"
+
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "guest/fs/workspace_scan.h"
+#include "lib/util/path.h"
+
+struct root roots[ROOT_COUNT] = {{.name = &WORKSPACE[1], .mode = 0755},
+                                 {.name = "tmp", .mode = 01777}};
+
+/* Tries it on a file without a name. The read comes first, as tmpfs then maps the page writable. */
+static bool probe_mapping_times(const char *path)
+{
+    static const struct timespec long_ago[] = {{1, 0}, {1, 0}};
+    AUTO_FD int file = open(path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (file < 0 || write(file, "0", 1) != 1 || futimens(file, long_ago) != 0)
+        return false;
+    volatile char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (page == MAP_FAILED)
+        return false;
+    *page = (char)(*page + 1);
+    struct stat status;
+    bool has_new_time = fstat(file, &status) == 0 && status.st_mtime != long_ago->tv_sec;
+    munmap((void *)page, 1);
+    return has_new_time;
+}
+
+static void examine(struct root *root)
+{
+    AUTO_FREE char *path = mem_printf("/%s", root->name);
+    struct stat status;
+    struct statfs system;
+    if (stat(path, &status) != 0 || statfs(path, &system) != 0)
+        return;
+    uint32_t type = (uint32_t)system.f_type;
+    bool is_local_disk =
+        type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
+    AUTO_FD int top = open("/", O_PATH | O_CLOEXEC);
+    root->is_examined = true;
+    root->device = status.st_dev;
+    root->is_mount = is_mount_point(top, root->name);
+    root->has_leases = is_local_disk || type == TMPFS_MAGIC;
+    root->has_mapping_times =
+        is_local_disk || (type == OVERLAYFS_SUPER_MAGIC && probe_mapping_times(path));
+}
+
+void roots_examine(void)
+{
+    ROOTS_EACH (root)
+        if (!root->is_examined)
+            examine(root);
+}

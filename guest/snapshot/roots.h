@@ -1,0 +1,32 @@
+/* The directories that are saved, and what their file systems can be trusted with. */
+#pragma once
+
+#include "lib/util/mem.h"
+
+#define ROOT_COUNT 2
+
+struct root {
+    const char *name; /* in "/" */
+    uint32_t mode;    /* that the worker is told */
+
+    bool is_examined;
+    uint64_t device;
+    bool is_mount;          /* so its files have no names outside it */
+    bool has_mapping_times; /* the first write through a mapping sets a file's times */
+    bool has_leases;        /* a read lease is refused while a file is mapped for writing */
+
+    /* A file may have been written through a name that is gone. No event says which file. */
+    bool may_hide_changes;
+
+    struct entry *entry;
+    size_t entries;
+    size_t directories;
+    size_t walked_directories; /* in this round */
+};
+
+extern struct root roots[ROOT_COUNT];
+
+#define ROOTS_EACH(root) for (struct root *root = roots; root < roots + ROOT_COUNT; root++)
+
+/* Learns about the file system of each root that exists, once. */
+void roots_examine(void);

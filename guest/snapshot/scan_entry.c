@@ -1,0 +1,123 @@
+/* Examines one entry: what all types have in common, and the types that have no content. */
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "guest/fs/op.h"
+#include "guest/snapshot/hash.h"
+#include "guest/snapshot/inodes.h"
+#include "guest/snapshot/private.h"
+#include "lib/util/text.h"
+
+struct version look_version(const struct look *look, enum entry_type type)
+{
+    return (struct version){.type = (uint8_t)type,
+                            .inode = look->inode,
+                            .stamp = status_stamp(&look->status),
+                            .birth = status_birth(&look->status),
+                            .is_unsure = look->is_recent};
+}
+
+bool look_is_unchanged(const struct look *look)
+{
+    const struct version *now = &look->entry->now;
+    return now->inode == look->inode && now->stamp == status_stamp(&look->status) &&
+           !now->is_unsure && !(look->marks & MARK_READ);
+}
+
+void look_refresh(const struct look *look, const struct version *version)
+{
+    look->entry->now.stamp = version->stamp;
+    look->entry->now.birth = version->birth;
+    look->entry->now.is_unsure = version->is_unsure;
+}
+
+bool look_again(struct scan *scan, const struct look *look)
+{
+    scan->round.saw_recent = true;
+    index_mark(look->entry, look->marks);
+    return true;
+}
+
+/* With a `cause`, the entry is reported as left out. */
+static bool remove_entry(struct scan *scan, const struct look *look, int cause, struct error *err)
+{
+    const struct version *now = &look->entry->now;
+    struct version none = {.type = cause ? ENTRY_LEFT_OUT : ENTRY_NONE, .cause = cause};
+    if (now->type >= ENTRY_DIRECTORY)
+        scan_add(scan, look, (struct change){CHANGE_REMOVE});
+    return (now->type == none.type && now->cause == cause) || scan_apply(scan, look, none, err);
+}
+
+/* Other errors are the host's, and may pass. Leaving the file out would discard its saved copy. */
+bool look_fail(struct scan *scan, struct look *look, struct error *err)
+{
+    if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EINVAL ||
+        errno == ENXIO || errno == EWOULDBLOCK) /* it has just been replaced, or has a lease */
+        return look_again(scan, look);
+    if (errno == EACCES || errno == EPERM)
+        return remove_entry(scan, look, errno, err);
+    return error_system(err, "reading %s", scan->path.data);
+}
+
+static bool scan_link_or_fifo(struct scan *scan, struct look *look, struct error *err)
+{
+    if (look_is_unchanged(look))
+        return true;
+    bool is_link = S_ISLNK(look->status.stx_mode);
+    char target[PATH_MAX];
+    ssize_t len = is_link ? readlinkat(*look->dir, look->entry->name, target, PATH_MAX - 1) : 0;
+    if (len < 0)
+        return look_fail(scan, look, err);
+    target[len] = '\0';
+    struct change change = {is_link ? CHANGE_SYMLINK : CHANGE_FIFO, .source = target};
+    status_attributes(&look->status, -1, &scan->xattrs, &change.attributes);
+
+    const struct version *now = &look->entry->now;
+    struct version next = look_version(look, is_link ? ENTRY_SYMLINK : ENTRY_FIFO);
+    next.attributes = status_hash_attributes(&change.attributes);
+    next.content = hash_bytes(0, target, (size_t)len);
+    bool has_changed = now->type != next.type || now->attributes != next.attributes ||
+                       now->content != next.content;
+    if (!has_changed && now->inode == next.inode) {
+        look_refresh(look, &next);
+        return true;
+    }
+    if (has_changed)
+        scan_add(scan, look, change);
+    if (!scan_apply(scan, look, next, err))
+        return false;
+    if (look->entry->next_name !=
+        look->entry) /* each name is saved by itself, and tells the next */
+        index_mark(look->entry->next_name, 0);
+    return true;
+}
+
+static bool is_never_saved(const struct scan *scan, const struct look *look)
+{
+    return S_ISSOCK(look->status.stx_mode) || status_is_mount(look->root, &look->status) ||
+           (look->depth == 2 && text_equal(scan->path.data, WORKSPACE "/" TMP_DIR));
+}
+
+bool scan_entry(struct scan *scan, struct look *look, struct error *err)
+{
+    struct statx *status = &look->status;
+    if (!status_read(*look->dir, look->entry->name, status))
+        return errno == ENOENT ? remove_entry(scan, look, 0, err) : look_fail(scan, look, err);
+    if (is_never_saved(scan, look))
+        return remove_entry(scan, look, 0, err);
+    if (scan->path.len - 1 > MAX_CHANGE_PATH)
+        return remove_entry(scan, look, ENAMETOOLONG, err);
+
+    look->inode = status_inode(look->root, status_device(status), status->stx_ino);
+    look->is_recent = status_changed_ns(status) >= scan->round.settled_ns;
+    scan->round.saw_recent |= look->is_recent;
+    if (S_ISDIR(status->stx_mode))
+        return scan_directory(scan, look, err);
+    if (S_ISREG(status->stx_mode))
+        return scan_file(scan, look, err);
+    if (S_ISLNK(status->stx_mode) || S_ISFIFO(status->stx_mode))
+        return scan_link_or_fifo(scan, look, err);
+    return remove_entry(scan, look, ENOTSUP, err);
+}

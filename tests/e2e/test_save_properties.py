@@ -1,0 +1,122 @@
+"""Whatever a program does to its files, the streams of a real guest add up to the live tree.
+
+BOXFLEET_TEST_SEEDS sets the number of seeds.
+"""
+
+import contextlib
+import os
+import random
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import changes, random_changes
+from harness.saver import new_saver
+from harness.util import public_folder, wait_for
+
+SEEDS = range(int(os.environ.get("BOXFLEET_TEST_SEEDS", "2")))
+STEPS = 25
+PROGRAM = ["python3", "-Sc", Path(random_changes.__file__).read_text()]
+PROGRAM += ["--locks"] * (os.geteuid() == 0)  # only root can compare what its owner may not read
+
+
+class Changer:
+    """Runs random_changes.py, now as a command and now as a process that keeps files open."""
+
+    def __init__(self, saver, rng):
+        self.saver, self.rng, self.process = saver, rng, None
+
+    def request(self, action, raw=b"", **fields):
+        request = {"action": action, "name": self.process} | fields
+        return self.saver.guest.run(None, raw=raw, process_request=request, timeout_ms=60_000)
+
+    def change(self, count):
+        line = f"{self.rng.getrandbits(32)} {count}\n".encode()
+        if not self.process and self.rng.random() < 0.6:
+            self.saver.sh(argv=PROGRAM, raw=line)
+            return
+        if not self.process:
+            self.process = f"p{self.rng.getrandbits(32)}"
+            self.saver.spawn(self.process, argv=PROGRAM)
+        self.request("write", line)
+        wait_for(lambda: line in self.request("read", limit=1 << 20)["raw"], "changes")
+        if self.rng.random() < 0.2:
+            self.stop()
+
+    def stop(self):
+        if self.process:
+            assert not self.request("stop").get("running")
+        self.process = None
+
+
+@contextlib.contextmanager
+def overflowing_queue(saver):
+    """Fills the queue while the guest cannot read it."""
+    [pid] = saver.guest.pids("boxfleet-guest")
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        names = [saver.guest.tmp / "one~", saver.guest.tmp / "other~"]
+        for name in names:
+            name.touch()
+        for n in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 100):
+            os.utime(names[n % 2])
+        yield
+        for name in names:
+            name.unlink()
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def change_unseen(saver, rng):
+    with overflowing_queue(saver):
+        for path in sorted(saver.guest.workspace.rglob("*")):
+            if random_changes.is_file(path) and os.access(path, os.W_OK) and rng.random() < 0.2:
+                path.write_bytes(rng.randbytes(path.stat().st_size))
+
+
+def save_somehow(saver, rng):
+    """Only the last of these ways is confirmed."""
+    way = rng.random()
+    if way < 0.1:
+        saver.guest.cancel(saver.open_save())
+    elif way < 0.15:
+        saver.open_save()
+        saver.guest.connect()
+    else:
+        saver.check(commits=way > 0.3)
+
+
+def exercise(saver, seed):
+    rng = random.Random(seed)
+    changer, history = Changer(saver, rng), [saver.tree]
+    for _ in range(STEPS):
+        changer.change(rng.choice([1, 1, 3, 10, 40]))
+        if rng.random() < 0.05:
+            change_unseen(saver, rng)
+        if rng.random() < 0.15:
+            changer.stop()
+            history.append(saver.check().tree)
+            saver.restore(rng.choice([tree for tree in history if tree] or [{}]))
+            assert saver.live() == changes.describe(saver.tree)
+            if rng.random() < 0.5:
+                assert saver.check().changes == []
+        else:
+            save_somehow(saver, rng)
+    changer.stop()
+    saver.check()
+    assert saver.check().changes == []
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("max_watches", [None, 6, 0], ids=["watched", "some_refused", "refused"])
+def test_random_changes(max_watches, seed):
+    with new_saver(max_watches) as saver:
+        exercise(saver, f"{max_watches} {seed}")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("max_watches", [None, 0], ids=["watched", "refused"])
+def test_random_changes_where_mappings_set_no_times(max_watches, seed):
+    with public_folder("/dev/shm") as top, new_saver(max_watches, top=top) as saver:
+        exercise(saver, f"tmpfs {max_watches} {seed}")
