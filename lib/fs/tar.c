@@ -2,6 +2,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <locale.h>
 
 #include "lib/fs/fs.h"
 
@@ -101,8 +102,6 @@ static struct tar_writer *writer_new(struct sink sink, bool is_exact)
         (is_exact ? archive_write_set_format_pax
                   : archive_write_set_format_gnutar)(writer->archive) ||
         (is_exact &&
-         archive_write_set_format_option(writer->archive, "pax", "hdrcharset", "BINARY")) ||
-        (is_exact &&
          archive_write_set_format_option(writer->archive, "pax", "xattrheader", "SCHILY")) ||
         archive_write_set_bytes_per_block(writer->archive, 0) ||
         archive_write_open(writer->archive, writer, NULL, on_write, NULL))
@@ -118,6 +117,21 @@ struct tar_writer *tar_writer_new(struct sink sink)
 struct tar_writer *tar_writer_new_exact(struct sink sink)
 {
     return writer_new(sink, true);
+}
+
+/* In a UTF-8 locale, libarchive normalises the names of a pax. In the C locale it warns, and writes
+ * a name that is not ASCII as it is. Its option for that marks all entries, and GNU tar then
+ * complains of each. */
+static bool write_header(struct tar_writer *writer)
+{
+    if (!writer->is_exact)
+        return archive_write_header(writer->archive, writer->entry) == ARCHIVE_OK;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    locale_t previous = uselocale(plain);
+    int status = archive_write_header(writer->archive, writer->entry);
+    uselocale(previous);
+    freelocale(plain);
+    return status == ARCHIVE_OK || status == ARCHIVE_WARN;
 }
 
 bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct error *err)
@@ -144,8 +158,7 @@ bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct er
     for (size_t i = 0; i < entry->region_count; i++)
         archive_entry_sparse_add_entry(header, entry->regions[i].offset, entry->regions[i].length);
     writer->totals.entries++;
-    return archive_write_header(writer->archive, header) == ARCHIVE_OK ||
-           archive_failure(writer->archive, &writer->failure, err);
+    return write_header(writer) || archive_failure(writer->archive, &writer->failure, err);
 }
 
 static bool write_content(void *arg, struct bytes data, struct error *err)

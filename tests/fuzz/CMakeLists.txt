@@ -5,22 +5,25 @@ project(boxfleet-fuzz LANGUAGES C)
 set(CMAKE_C_STANDARD 17)
 get_filename_component(root "${PROJECT_SOURCE_DIR}/../.." ABSOLUTE)
 include_directories("${root}")
-add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 BOXFLEET_VERSION="0")
 add_compile_options(-g -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined)
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET json-c libarchive libcrypto yaml-0.1 zlib)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET expat json-c libarchive libcrypto libcurl
+                  libzstd yaml-0.1 zlib)
 
 file(GLOB common CONFIGURE_DEPENDS "${root}/lib/util/*.c" "${root}/proto/job*.c"
-     "${root}/proto/paths.c")
-list(FILTER common EXCLUDE REGEX "/(spawn|xml)\\.c$")
+     "${root}/lib/config/*.c" "${root}/lib/store/*.c"
+     "${root}/worker/snapshot/tree/*.c")
+list(FILTER common EXCLUDE REGEX "/(spawn|fetch)\\.c$")
 set(others lib/fs/fs.c lib/fs/spool.c lib/fs/tar.c lib/fs/tree.c lib/net/frame.c
+    lib/net/hosts.c lib/net/http.c lib/net/url.c lib/obs/log.c lib/obs/metrics.c proto/changes.c proto/paths.c
     worker/sandbox/proxy_request.c worker/skills/alias.c worker/skills/archive.c
     worker/skills/doc.c worker/skills/tree.c worker/skills/tree_build.c worker/skills/name.c
     worker/skills/root.c)
 list(TRANSFORM others PREPEND "${root}/")
-add_library(parsers STATIC ${common} ${others} archives.c)
+add_library(parsers STATIC ${common} ${others} archives.c memory_repo.c)
 target_link_libraries(parsers PUBLIC PkgConfig::LIBRARIES m)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)

@@ -1,6 +1,7 @@
 """Writes each fuzz target's seeds to DIR/TARGET/, and words for it to DIR/TARGET.dict."""
 
 import gzip
+import hashlib
 import io
 import json
 import re
@@ -55,6 +56,31 @@ def zipped(method):
     return out.getvalue()
 
 
+def change(kind, *texts, rest=b""):
+    body = b"".join(text.encode() + b"\0" for text in texts) + rest
+    return struct.pack(">BI", kind, len(body)) + body
+
+
+def attributes(link_id=0, xattrs=b""):
+    return struct.pack(">HqIQ", 0o644, 1, 2, link_id) + xattrs
+
+
+def saved_file(path, source, *extents):
+    return change(8, path, source, rest=attributes()) + b"".join(extents) + change(12)
+
+
+CHANGES = [
+    change(1, "workspace/n", rest=attributes(xattrs=b"user.a\0\0\0\1\0" + b"v" * 256)),
+    change(2, "tmp/l", "target", rest=attributes()) + change(3, "tmp/p", rest=attributes(7)),
+    change(4, "tmp/h", "workspace/d/f") + change(5, "workspace/d/f", rest=attributes(7)),
+    change(7, "tmp/d", "workspace/d") + change(6, "workspace/d"),
+    saved_file("tmp/f", "", change(9, rest=b"\0data"), change(10, rest=struct.pack(">q", 1 << 40))),
+    saved_file(
+        "workspace/d/f",
+        "workspace/d/f",
+        change(11, rest=struct.pack(">qB", 5, 32) + hashlib.sha256(b"first").digest()),
+    ),
+]
 HELLO = frame(1, 0, b'{"version":2,"life":"abc"}')
 NEGATIVE_SIZE = tar(tarfile.GNU_FORMAT)[:483] + b"\xca" * 12 + tar(tarfile.GNU_FORMAT)[495:]
 TARS = [
@@ -80,6 +106,8 @@ SEEDS = {
         HELLO + frame(2, 0) + frame(4, 1, b'{"op":"exec"}') + frame(7, 1, b"{}") + frame(9, 1),
         HELLO + frame(3, 0) + frame(11, 1 << 31) + frame(12, 1 << 31),
     ],
+    "changes": [changes + change(0) for changes in [*CHANGES, b"".join(CHANGES[:3])]],
+    "pack": [bytes([target, 9, 0, 1, 40, 0, 0x80]) for target in range(8)],
     "unpack": TARS,
     "skill_archive": [
         *TARS,
@@ -106,6 +134,7 @@ SEEDS = {
 }
 WORDS = {
     "job": sorted(set(re.findall(r'"\w+"', (ROOT / "schemas/job.json").read_text()))),
+    "changes": ["workspace", "tmp", "/d", "/f", "/long", "user."],
     "unpack": PATH_WORDS,
     "skill_archive": PATH_WORDS,
     "front_matter": ["---\n", "name:", "description:", "\\u", "\\x", "!!", "\u3000", "\ufeff"],

@@ -73,8 +73,8 @@ static bool write_content(struct exporter *exporter, const struct item *file, st
     AUTO_EXTENT_CURSOR struct extent_cursor cursor = {&exporter->reader, file};
     AUTO_BUF struct buf data = {0};
     for (int64_t written = 0; extent_cursor_next(&cursor, err);) {
-        if (!cursor.extent)
-            return true;
+        if (!cursor.extent) /* libarchive writes the map of regions with the first byte */
+            return written || write_zeros(exporter, MIN(file->body.size, 1), err);
         if (cursor.extent->kind == ITEM_HOLE)
             continue;
         buf_truncate(&data, 0);

@@ -1,5 +1,7 @@
 #include "worker/snapshot/tree/pack_reader.h"
 
+#include <string.h>
+
 #include "worker/snapshot/tree/pack_format.h"
 #include "worker/snapshot/tree/piece_cache.h"
 
@@ -14,6 +16,7 @@ struct pack_window {
     struct pack_id pack;
     size_t start;
     size_t ahead; /* how much was asked for */
+    size_t used;  /* by the pieces that were read from it */
     struct buf data;
 };
 
@@ -21,8 +24,8 @@ struct pack_window {
 struct pruned_pack {
     struct pruned_pack *next;
     struct pack_id pack;
-    int64_t size;
     struct pack_table table;
+    unsigned char table_digest[DIGEST_BYTES];
 };
 
 struct read_ahead {
@@ -90,18 +93,17 @@ static bool find_window(struct pack_reader *reader, struct pack_id pack, size_t 
     return false;
 }
 
-/* Reads further ahead each time that a read comes near an earlier one. */
-static size_t choose_ahead(struct pack_reader *reader, struct pack_id pack, size_t start,
-                           enum piece_kind kind)
+/* Reads further ahead each time that a read comes near an earlier one that has paid. */
+static size_t choose_ahead(const struct pack_reader *reader, const struct read_ahead *policy,
+                           struct pack_id pack, size_t start, enum piece_kind kind)
 {
-    const struct read_ahead *policy = policy_of(reader);
     size_t most = kind == PIECE_NODE ? policy->most_of_nodes : policy->most_of_chunks;
     if (kind == PIECE_CHUNK && !start && pack.part && reader->chunk_bytes >= MIB)
         return most;
     for (const struct pack_window *window = reader->windows; window; window = window->next)
         if (pack_id_is_same(window->pack, pack) && start + window->ahead >= window->start &&
             start < window->start + 2 * window->ahead)
-            return MIN(4 * window->ahead, most);
+            return MIN(window->used >= window->ahead / 4 ? 4 * window->ahead : window->ahead, most);
     return pack.part ? policy->least : policy->least_of_entry;
 }
 
@@ -123,16 +125,18 @@ static void drop_used_windows(struct pack_reader *reader)
 static bool load_window(struct pack_reader *reader, struct pack_id pack, size_t start, size_t end,
                         enum piece_kind kind, struct error *err)
 {
-    size_t ahead = choose_ahead(reader, pack, start, kind);
+    AUTO_FREE char *key = pack_key(reader->repo->tenant, pack);
+    bool is_mirrored = pack_mirror_has(&reader->mirror, key);
+    size_t ahead =
+        choose_ahead(reader, is_mirrored ? &local : policy_of(reader), pack, start, kind);
     if (kind == PIECE_NODE || (!pack.part && end <= ahead))
         start -= start % ahead;
     struct pack_window *window = mem_alloc(sizeof *window);
     *window = (struct pack_window){reader->windows, pack, start, ahead};
     reader->windows = window;
-    AUTO_FREE char *key = pack_key(reader->repo->tenant, pack);
     struct store_range range = {(int64_t)start, MAX(ahead, end - start)};
     if (!repo_report_progress(reader->repo, err) ||
-        !store_read_range(reader->repo->store, key, &range, &window->data, err)) {
+        !pack_mirror_read(&reader->mirror, reader->repo->store, key, range, &window->data, err)) {
         drop_window(&reader->windows);
         return false;
     }
@@ -168,15 +172,26 @@ static void trim_pruned(struct pack_reader *reader)
     }
 }
 
-/* After a mismatch: finds where the pack's pieces are now. Each rewrite makes a pack smaller, so
- * the mismatch is damage if its size is the one that is known. */
+static void forget_bytes(struct pack_reader *reader, struct pack_id pack)
+{
+    AUTO_FREE char *key = pack_key(reader->repo->tenant, pack);
+    pack_mirror_forget(&reader->mirror, key);
+    for (struct pack_window **link = &reader->windows; *link;) {
+        if (pack_id_is_same((*link)->pack, pack))
+            drop_window(link);
+        else
+            link = &(*link)->next;
+    }
+}
+
+/* After a mismatch: finds where the pack's pieces are now. If that was known, it is damage. */
 static bool reload_table(struct pack_reader *reader, struct pack_id pack, struct error *err)
 {
     AUTO_PACK_TAIL struct pack_tail tail = {0};
     if (!pack_tail_read(&tail, reader->repo, pack, PACK_TABLE, err))
         return false;
     const struct pruned_pack *known = find_pruned(reader, pack);
-    if (known && known->size == tail.pack_size)
+    if (known && memcmp(known->table_digest, tail.rows_digest, DIGEST_BYTES) == 0)
         return pack_fail_damaged(reader->repo, pack, "has a corrupt piece, or lacks one", err);
     if (known)
         drop_pruned(&reader->pruned);
@@ -184,16 +199,12 @@ static bool reload_table(struct pack_reader *reader, struct pack_id pack, struct
     if (!pack_tail_parse_table(&tail, &table))
         return pack_fail_damaged(reader->repo, pack, "has a corrupt table", err);
     struct pruned_pack *pruned = mem_alloc(sizeof *pruned);
-    *pruned = (struct pruned_pack){reader->pruned, pack, tail.pack_size, table};
+    *pruned = (struct pruned_pack){reader->pruned, pack, table};
+    memcpy(pruned->table_digest, tail.rows_digest, DIGEST_BYTES);
     table = (struct pack_table){0};
     reader->pruned = pruned;
     trim_pruned(reader);
-    for (struct pack_window **link = &reader->windows; *link;) {
-        if (pack_id_is_same((*link)->pack, pack))
-            drop_window(link);
-        else
-            link = &(*link)->next;
-    }
+    forget_bytes(reader, pack);
     return true;
 }
 
@@ -210,7 +221,8 @@ static bool try_read(struct pack_reader *reader, const struct piece_ref *ref, en
     if (!find_window(reader, ref->pack, start, end) &&
         !load_window(reader, ref->pack, start, end, kind, err))
         return false;
-    const struct pack_window *window = reader->windows;
+    struct pack_window *window = reader->windows;
+    window->used += ref->length;
     struct bytes stored = bytes_after(buf_bytes(&window->data), start - window->start);
     stored.len = MIN(stored.len, ref->length);
     size_t before = out->len;
@@ -262,6 +274,7 @@ void pack_reader_free(struct pack_reader *reader)
         drop_window(&reader->windows);
     while (reader->pruned)
         drop_pruned(&reader->pruned);
+    pack_mirror_free(&reader->mirror);
     piece_codec_free(&reader->codec);
 }
 

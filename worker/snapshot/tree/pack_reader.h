@@ -2,6 +2,7 @@
  * latest packs, so that a walk of a tree takes few requests. */
 #pragma once
 
+#include "worker/snapshot/tree/pack_mirror.h"
 #include "worker/snapshot/tree/piece.h"
 #include "worker/snapshot/tree/scratch.h"
 
@@ -10,6 +11,7 @@ struct pack_reader {
     const struct repo *repo;
     struct scratch *scratch; /* for temporary pieces, or NULL */
     struct piece_codec codec;
+    struct pack_mirror mirror;
     struct pack_window *windows; /* the most recently used first */
     struct pruned_pack *pruned;  /* likewise */
     int64_t chunk_bytes;         /* read so far */

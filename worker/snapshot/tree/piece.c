@@ -3,7 +3,7 @@
 #include <string.h>
 #include <zstd.h>
 
-#define ZSTD_LEVEL 1
+#define ZSTD_LEVEL (-3)         /* compressing is most of the time that a first save takes */
 #define MIN_COMPRESSED_BYTES 96 /* a shorter piece hardly ever shrinks */
 
 /* The first byte of a stored piece. */
