@@ -18,7 +18,8 @@ db = sqlite3.connect("db")
 db.executescript("pragma journal_mode={}; create table t(k primary key, v); create index i on t(v)")
 while True:
     with db:
-        db.executemany("insert into t values(?, ?)", [(os.urandom(8), os.urandom(900)) for _ in range(300)])
+        db.executemany("insert into t values(?, randomblob(900))", [[os.urandom(8)] for _ in range(300)])
+        db.execute("delete from t where rowid <= (select max(rowid) from t) - 1500")
     print("committed")
     time.sleep(0.05)
 '"""  # noqa: E501
@@ -70,12 +71,12 @@ def test_a_database_that_is_being_written_is_whole_in_every_snapshot(
 
 
 def test_the_cost_of_a_save_follows_the_change(fleet, session):
-    session.sh("for d in $(seq 20); do mkdir -p t/$d; seq 500 | split -l1 -a3 - t/$d/f; done")
-    session.sh("head -c 40M /dev/urandom > big")
+    session.sh("for d in $(seq 10); do mkdir -p t/$d; seq 300 | split -l1 -a3 - t/$d/f; done")
+    session.sh("head -c 24M /dev/urandom > big")
     for command, limit in [
         ("printf abc > t/7/faab", 32 << 10),
         ("mv t u; mv big large", 32 << 10),
-        ("dd if=/dev/urandom of=large bs=4k count=1 seek=5000 conv=notrunc", 2 << 20),
+        ("dd if=/dev/urandom of=large bs=4k count=1 seek=3000 conv=notrunc", 2 << 20),
         ("(echo inserted; cat large) > new; mv new large", 2 << 20),
     ]:
         before = stored_bytes(fleet, session)

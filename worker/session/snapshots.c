@@ -164,6 +164,13 @@ static bool save_before_restore(struct save *save, struct error *err)
     return lifecycle_discard(session, err);
 }
 
+/* The head has all that the sandbox had before the restore. */
+static bool discard_mixture(struct session *session, struct error *err)
+{
+    session->workspace = WORKSPACE_SAVED;
+    return lifecycle_discard(session, err);
+}
+
 /* While its files are a mixture, Redis does not let another worker adopt the sandbox. If it cannot
  * take the files, the session's next job gets a new one. */
 static bool change_files(struct save *save, const struct snapshot *target, struct error *err)
@@ -176,7 +183,7 @@ static bool change_files(struct save *save, const struct snapshot *target, struc
                          js_array(job->outcome, "warnings"), err))
         return true;
     struct error cause = *err;
-    if (!lifecycle_discard(session, err))
+    if (!discard_mixture(session, err))
         return false;
     *err = cause;
     if (err->code == ERROR_DAMAGED)
@@ -228,6 +235,7 @@ static bool commit_restore(struct save *save, const struct snapshot *target, str
             js_remove(skills, skill.key);
     js_set_str(job->outcome, "previous_snapshot",
                snapshot_id_of(session->storage.log.head.entry).text);
+    job->err.code = ERROR_NONE; /* of a step that it has got past */
     saver_add_task_job(save);
     save->may_replace = false;
     if (!save_snapshot(save, target, skills, COMMIT_APPEND, err)) {
@@ -256,7 +264,8 @@ bool session_restore(struct session *session, const char *id_or_name, struct err
         return false;
     if (!commit_restore(save, &target, err)) {
         struct error ignored;
-        lifecycle_discard(session, &ignored);
+        if (session->sandbox)
+            discard_mixture(session, &ignored);
         return false;
     }
     if (!session->sandbox) {
