@@ -48,7 +48,7 @@ static bool list_history(struct page *page, const struct repo *repo, const char 
     AUTO_JS json_object *object = history_read_record(repo, page->job->spec.common.session, err);
     struct session_record record = session_record_read(object);
     AUTO_SNAPSHOT struct snapshot last = {0};
-    if (!object || !history_load_last(&last, repo, &record, warn_of_gap, page, err))
+    if (!object || !history_load_last(&last, repo, &record, cursor ? NULL : warn_of_gap, page, err))
         return false;
     struct pack_id first = {0};
     if (cursor && (!snapshot_id_parse(cursor, &first) || !first.seq ||
