@@ -115,6 +115,7 @@ static bool seal(struct save *save, struct error *err)
 /* The session's profile and skills, for a header. */
 struct description {
     struct snapshot_header header;
+    char *profile;
     json_object *skills;
     json_object *staged;
     json_object *post_commit;
@@ -122,6 +123,7 @@ struct description {
 
 static void description_free(struct description *description)
 {
+    free(description->profile);
     json_object_put(description->skills);
     json_object_put(description->staged);
     json_object_put(description->post_commit);
@@ -131,11 +133,12 @@ static void describe(struct description *self, struct save *save)
 {
     struct session_fields fields = session_fields_read(save_fields(save));
     AUTO_JS json_object *staged = js_parse(bytes_of(fields.staged));
+    self->profile = *fields.profile ? mem_strdup(fields.profile) : NULL;
     self->skills = js_parse(bytes_of(fields.skills));
     self->staged = js_sorted_keys(staged);
     self->post_commit =
         save->post_commit ? js_copy(save->post_commit) : js_parse(bytes_of(fields.post_commit));
-    self->header = (struct snapshot_header){.profile = *fields.profile ? fields.profile : NULL,
+    self->header = (struct snapshot_header){.profile = self->profile,
                                             .skills = self->skills,
                                             .staged = self->staged,
                                             .post_commit = self->post_commit};
