@@ -104,9 +104,16 @@ static bool set_up(const struct loop_options *options, struct error *err)
         return false;
     fd_close(&workspace);
     proctree_init(children_name_of);
-    int kept[] = {[OOM_FD_COUNT] = options->listener, options->snapshot.inotify};
+    const struct snapshot_fds *passed = &options->snapshot;
+    int kept[] = {[OOM_FD_COUNT] = options->listener,
+                  passed->inotify,
+                  passed->upper,
+                  passed->lower,
+                  passed->chunks};
     oom_start(options->oom_counter, kept);
     fds_keep_only(kept, COUNT_OF(kept));
+    for (size_t i = 0; i < COUNT_OF(kept); i++)
+        fcntl(kept[i], F_SETFD, FD_CLOEXEC);
     fds_raise_limit();
     prctl(PR_SET_DUMPABLE, 0);
     prctl(PR_SET_NAME, "boxfleet-guest");
@@ -114,8 +121,8 @@ static bool set_up(const struct loop_options *options, struct error *err)
     mallopt(M_MMAP_THRESHOLD, 128 * KIB); /* fixed, so that freed buffers are unmapped */
     mallopt(M_ARENA_MAX, 1);              /* the threads share a heap, which saves memory */
     umask(022);
-    return poller_init(err) && lock_init(err) && storage_start(options->flushes, err) &&
-           fs_helper_init(err);
+    return poller_init(err) && lock_init(err) &&
+           storage_start(options->flushes, passed->upper, err) && fs_helper_init(err);
 }
 
 /* While a save holds the writers, their timeouts and exits wait. */

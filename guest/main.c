@@ -28,6 +28,9 @@ static bool parse(struct options *options, int argc, char **argv)
                                           {"socket-fd", required_argument, NULL, 'f'},
                                           {"oom-counter", required_argument, NULL, 'o'},
                                           {"inotify-fd", required_argument, NULL, 'i'},
+                                          {"upper-fd", required_argument, NULL, 'u'},
+                                          {"lower-fd", required_argument, NULL, 'l'},
+                                          {"chunks-fd", required_argument, NULL, 'c'},
                                           {"flush", no_argument, NULL, 'w'},
                                           {"detach", no_argument, NULL, 'd'},
                                           {0}};
@@ -41,6 +44,12 @@ static bool parse(struct options *options, int argc, char **argv)
             loop->oom_counter = optarg;
         else if (letter == 'i')
             loop->snapshot.inotify = fd_argument();
+        else if (letter == 'u')
+            loop->snapshot.upper = fd_argument();
+        else if (letter == 'l')
+            loop->snapshot.lower = fd_argument();
+        else if (letter == 'c')
+            loop->snapshot.chunks = fd_argument();
         else if (letter == 'w')
             loop->flushes = true;
         else if (letter == 'd')
@@ -74,7 +83,7 @@ static bool serve(struct options *options, struct error *err)
 int main(int argc, char **argv)
 {
     struct options options = {.socket = LISTENER_DEFAULT_ADDRESS,
-                              .loop = {.listener = -1, .snapshot = {-1}}};
+                              .loop = {.listener = -1, .snapshot = {-1, -1, -1, -1}}};
     int words = parse(&options, argc, argv) ? argc - optind : 0;
     const char *command = words ? argv[optind] : "";
     struct error err;

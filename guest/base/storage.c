@@ -20,7 +20,7 @@ static int guest_fd = -1;
 static bool counts_links;   /* some file systems give every directory 0 */
 static atomic_int *failure; /* an errno, shared with the children; ENOENT for a deleted workspace */
 
-bool storage_start(bool flushes, struct error *err)
+bool storage_start(bool flushes, int upper, struct error *err)
 {
     struct stat status;
     counts_links = stat(WORKSPACE, &status) == 0 && status.st_nlink > 0;
@@ -29,8 +29,9 @@ bool storage_start(bool flushes, struct error *err)
     if (failure == MAP_FAILED)
         return error_system(err, "mapping a page");
     if (flushes) {
-        child_fd = open(WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        guest_fd = open(WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        const char *disk = upper >= 0 ? "." : WORKSPACE;
+        child_fd = openat(upper, disk, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        guest_fd = openat(upper, disk, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (child_fd < 0 || guest_fd < 0)
             return error_system(err, "opening " WORKSPACE);
     }

@@ -8,8 +8,8 @@
 #include "lib/util/error.h"
 
 /* With `flushes`, each check syncs the workspace's file system, which the sandbox must not share.
- */
-bool storage_start(bool flushes, struct error *err);
+ * An overlay does not report write errors, so pass its upper layer as `upper`; otherwise -1. */
+bool storage_start(bool flushes, int upper, struct error *err);
 
 /* The descriptor that a child must keep open, or -1. */
 int storage_child_fd(void);

@@ -4,6 +4,7 @@
 #include "guest/snapshot/chunks.h"
 
 #include <openssl/sha.h>
+#include <string.h>
 
 #include "guest/snapshot/arena.h"
 
@@ -20,6 +21,16 @@ struct chunks *chunks_new(size_t count)
     struct chunks *chunks = arena_alloc(size_for(count));
     chunks->references = 1;
     chunks->count = count;
+    return chunks;
+}
+
+struct chunks *chunks_of_restored(const struct restore_chunk *restored, size_t count)
+{
+    struct chunks *chunks = chunks_new(MIN(count, MAX_LISTED_CHUNKS));
+    for (size_t i = 0; i < chunks->count; i++) {
+        memcpy(chunks->items[i].digest, restored[i].digest, DIGEST_BYTES);
+        chunks->items[i].length = (size_t)restored[i].length;
+    }
     return chunks;
 }
 

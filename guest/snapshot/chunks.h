@@ -2,7 +2,7 @@
  * the file can refer to them instead of sending them again. */
 #pragma once
 
-#include "lib/util/digest.h"
+#include "guest/snapshot/restore.h"
 
 #define MIN_CUT_BYTES ((size_t)(32 * KIB))
 #define MAX_CUT_BYTES ((size_t)(256 * KIB)) /* a file of up to this size has no list */
@@ -27,6 +27,7 @@ struct chunks {
 };
 
 struct chunks *chunks_new(size_t count);
+struct chunks *chunks_of_restored(const struct restore_chunk *restored, size_t count);
 
 /* These accept NULL. */
 struct chunks *chunks_retain(struct chunks *chunks);

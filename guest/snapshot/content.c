@@ -10,6 +10,7 @@
 
 #define READ_BYTES ((size_t)(512 * KIB))
 #define MIN_EXTENT_BYTES 512
+#define MAX_TENTATIVE_DATA ((size_t)MIB)
 #define MAX_TENTATIVE_BYTES ((size_t)(8 * MIB))
 
 struct extent {
@@ -146,10 +147,11 @@ static bool add_chunk(struct reader *reader, struct error *err)
         reader->listed[reader->count] = chunk;
         remember(reader, &reader->listed[reader->count++]);
     }
-    content->is_kept |= reader->listed && !pause_is_active() &&
-                        (!is_known || output_tentative_bytes(reader->output) > MAX_TENTATIVE_BYTES);
+    size_t max_tentative = is_known ? MAX_TENTATIVE_BYTES : MAX_TENTATIVE_DATA;
+    content->is_kept |=
+        !pause_is_active() && output_tentative_bytes(reader->output) > max_tentative;
     return (!content->is_kept || output_keep(reader->output, err)) &&
-           content->may_continue(content->arg, err);
+           content->progress.may_continue(content->progress.arg, err);
 }
 
 static bool read_extent(struct reader *reader, struct extent extent, struct error *err)

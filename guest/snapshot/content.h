@@ -12,8 +12,7 @@ struct content {
     bool may_have_holes;
     const struct chunks *known; /* or NULL */
     struct buf *window;         /* to read into */
-    bool (*may_continue)(void *arg, struct error *err);
-    void *arg;
+    struct progress progress;
 
     uint64_t hash;
     int64_t bytes;         /* without holes */

@@ -5,7 +5,10 @@
 #include "guest/snapshot/arena.h"
 #include "guest/snapshot/hash.h"
 #include "guest/snapshot/inodes.h"
+#include "guest/snapshot/status.h"
 #include "guest/snapshot/watch.h"
+#include "lib/util/text.h"
+#include "proto/paths.h"
 
 #define MAX_NAMES_TRIED 4
 
@@ -74,7 +77,8 @@ struct entry *index_add_child(struct directory *directory, const char *name)
 
 void index_prune(struct entry *entry)
 {
-    if (entry->now.type == ENTRY_NONE && !entry->base && !entry->marks) {
+    bool hides_lower = entry->was_loaded && entry->parent->is_partial;
+    if (entry->now.type == ENTRY_NONE && !entry->base && !entry->marks && !hides_lower) {
         table_remove(&entry->parent->children, name_key, entry);
         entry_free(entry);
     }
@@ -101,7 +105,7 @@ const struct version *index_base_of(const struct entry *entry)
 {
     const struct version *version = entry->base ? entry->base : &entry->now;
     bool is_new = entry->parent && entry->parent->epoch == epoch;
-    return !is_new && version->type >= ENTRY_DIRECTORY ? version : NULL;
+    return !is_new && version->type >= ENTRY_UNKNOWN ? version : NULL;
 }
 
 static bool had_inode(const struct entry *entry, uint64_t inode, uint32_t birth)
@@ -146,7 +150,7 @@ static void attach(struct entry *entry, struct root *root)
 {
     if (entry->now.type == ENTRY_LEFT_OUT)
         table_add(&left_out, table_key_is_item, entry);
-    if (entry->now.type >= ENTRY_DIRECTORY) {
+    if (entry->now.type >= ENTRY_UNKNOWN) {
         inodes_add(entry);
         root->entries++;
     }
@@ -156,7 +160,7 @@ static void detach(struct entry *entry, struct root *root, bool keeps_inode)
 {
     if (entry->now.type == ENTRY_LEFT_OUT)
         table_remove(&left_out, table_key_is_item, entry);
-    if (entry->now.type < ENTRY_DIRECTORY)
+    if (entry->now.type < ENTRY_UNKNOWN)
         return;
     /* The file may have been written through this name. One other name tells the rest. */
     if (!keeps_inode && entry->next_name != entry)
@@ -249,9 +253,42 @@ struct directory *index_new_directory(struct entry *entry)
     return directory_new(entry, entry->parent->root, epoch);
 }
 
+struct directory *index_new_lower_directory(struct entry *entry)
+{
+    struct directory *directory = directory_new(entry, entry->parent->root, 0);
+    directory->is_lower = directory->is_partial = true;
+    return directory;
+}
+
+void index_load(struct entry *entry, struct version version)
+{
+    entry->was_loaded = true;
+    replace(entry, version);
+}
+
+struct version index_unknown_version(void)
+{
+    return (struct version){.type = ENTRY_UNKNOWN, .inode = hash_random()};
+}
+
+bool index_is_own_dir(const struct entry *entry)
+{
+    return entry->parent && entry->parent->entry == roots->entry &&
+           text_equal(entry->name, OWN_DIR);
+}
+
+/* TMP_DIR comes and goes in OWN_DIR, whose time therefore does not count. */
+uint64_t index_hash_directory(const struct entry *entry, struct attributes attributes)
+{
+    if (index_is_own_dir(entry))
+        attributes.mtime = attributes.mtime_ns = 0;
+    return status_hash_attributes(&attributes);
+}
+
 struct directory *index_clone_directory(struct entry *entry, const struct directory *source)
 {
     struct directory *clone = index_new_directory(entry);
+    clone->is_lower = source->is_lower;
     TABLE_EACH (struct entry, original, &source->children) {
         const struct version *base = index_base_of(original);
         if (!base)

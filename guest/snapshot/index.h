@@ -11,9 +11,11 @@
 #include "guest/snapshot/roots.h"
 #include "guest/snapshot/table.h"
 
+/* The worker has those from ENTRY_UNKNOWN on. */
 enum entry_type {
     ENTRY_NONE, /* removed, or not yet examined */
     ENTRY_LEFT_OUT,
+    ENTRY_UNKNOWN, /* the worker has something there, which must be removed */
     ENTRY_DIRECTORY,
     ENTRY_FILE,
     ENTRY_SYMLINK,
@@ -58,6 +60,7 @@ struct entry {
     struct version now;
     struct version *base; /* NULL unless it has changed in this epoch */
     uint8_t marks;
+    bool was_loaded; /* from the lower layer of overlay.h */
     char name[];
 };
 
@@ -72,6 +75,13 @@ struct directory {
     bool is_attached;      /* it is in the present tree, and not just in the base */
     int watch;             /* an inotify descriptor, or 0 */
     LIST_ENTRY(directory) unwatched;
+
+    /* Of overlay.h. */
+    bool is_lower;   /* it is from the lower layer */
+    bool is_partial; /* that has further names, or further ones below them */
+    bool has_upper;  /* without that, nothing in it has changed through its name there */
+    int upper_watch;
+
     struct directory *next_garbage;
 };
 
@@ -87,8 +97,20 @@ void index_prune(struct entry *entry);
 /* An empty directory for the next version of `entry`. */
 struct directory *index_new_directory(struct entry *entry);
 
-/* The same with the contents that `source` has in the base. */
+/* The same with the contents that `source`, which is not partial, has in the base. */
 struct directory *index_clone_directory(struct entry *entry, const struct directory *source);
+
+/* These add an entry of the lower layer to the base, and so to the present tree. */
+struct directory *index_new_lower_directory(struct entry *entry);
+void index_load(struct entry *entry, struct version version);
+
+struct version index_unknown_version(void);
+
+/* The `attributes` of a directory's version. */
+uint64_t index_hash_directory(const struct entry *entry, struct attributes attributes);
+
+/* Whether the entry is OWN_DIR. */
+bool index_is_own_dir(const struct entry *entry);
 
 /* Gives an entry of the present tree a new version, and takes over its directory or chunks. */
 void index_set(struct entry *entry, struct version version);

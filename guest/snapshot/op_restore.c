@@ -5,7 +5,7 @@
 #include "guest/snapshot/arena.h"
 #include "guest/snapshot/captures.h"
 #include "guest/snapshot/op.h"
-#include "guest/snapshot/restore.h"
+#include "guest/snapshot/overlay.h"
 #include "guest/snapshot/scan.h"
 #include "guest/snapshot/status.h"
 #include "lib/util/clock.h"
@@ -18,6 +18,7 @@ struct restoring {
     struct scan scan;
     struct table files; /* of struct restored_file */
     json_object *covered;
+    bool is_overlay; /* its lower layer has the files */
 };
 
 static void restoring_free(struct restoring *self)
@@ -52,11 +53,8 @@ static void on_chunks(void *arg, const char *path, uint64_t number,
         table_add(&self->files, restored_file_key, file);
     }
     chunks_release(file->chunks);
-    file->chunks = chunks_new(MIN(count, MAX_LISTED_CHUNKS));
-    for (size_t i = 0; i < file->chunks->count; i++) {
-        memcpy(file->chunks->items[i].digest, chunks[i].digest, DIGEST_BYTES);
-        file->chunks->items[i].length = (size_t)chunks[i].length;
-    }
+    file->chunks = chunks_of_restored(chunks, count);
+    overlay_store_chunks(number, chunks, count);
 }
 
 /* The processes that a halt has killed may not have been reaped yet. */
@@ -113,7 +111,7 @@ static struct entry *set_path_unsent(const char *path)
     for (char *rest = names, *name; (name = strsep(&rest, "/"));) {
         if (entry->now.type != ENTRY_DIRECTORY)
             return NULL;
-        entry = index_add_child(entry->now.directory, name);
+        entry = overlay_add_child(entry->now.directory, name);
         entry->now.is_unsent = true;
     }
     return entry;
@@ -123,8 +121,10 @@ static struct entry *set_path_unsent(const char *path)
 static void note_covered(const char *path)
 {
     struct entry *hidden = set_path_unsent(path);
-    if (hidden && hidden->now.type == ENTRY_NONE)
-        index_set(hidden, (struct version){.type = ENTRY_FIFO, .inode = 1, .is_unsent = true});
+    if (hidden && hidden->now.type == ENTRY_NONE) {
+        index_set(hidden, index_unknown_version());
+        index_mark(hidden, 0);
+    }
     AUTO_FREE char *moved = path_set_aside(path);
     struct entry *entry = set_path_unsent(moved);
     if (entry && entry->now.type == ENTRY_DIRECTORY)
@@ -135,6 +135,7 @@ static void note_covered(const char *path)
 static bool prepare_new_sandbox(struct restoring *self, bool is_preloaded, struct error *err)
 {
     captures_forget();
+    self->is_overlay = is_preloaded && overlay_become_base();
     if (is_preloaded)
         return true;
     self->scan.adopts = true;
@@ -185,12 +186,24 @@ static bool adopt_files(struct restoring *self, const char *capture, struct erro
     return true;
 }
 
+/* This sets the first watches. Whatever the upper layer has already is left for a save. */
+static bool watch_upper_layer(struct restoring *self, const char *capture, struct error *err)
+{
+    captures_set_base(capture);
+    bool is_done = scan_round(&self->scan, err);
+    index_roll_back();
+    return is_done;
+}
+
 static bool restore(struct restoring *self, struct call *call, struct error *err)
 {
     struct restore_request request = restore_request_read(call_request(call));
     if (!prepare(self, &request, err))
         return false;
-    if (!apply_changes(self, call, err) || !adopt_files(self, request.capture, err)) {
+    bool is_done = apply_changes(self, call, err) &&
+                   (self->is_overlay ? watch_upper_layer(self, request.capture, err)
+                                     : adopt_files(self, request.capture, err));
+    if (!is_done) {
         captures_forget();
         return false;
     }

@@ -6,6 +6,12 @@
 #include "guest/snapshot/roots.h"
 #include "proto/changes.h"
 
+/* For long work to call often. */
+struct progress {
+    bool (*may_continue)(void *arg, struct error *err);
+    void *arg;
+};
+
 /* Set `call`, and zero the rest. */
 struct output {
     struct call *call;

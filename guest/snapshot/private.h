@@ -44,6 +44,9 @@ struct version look_version(const struct look *look, enum entry_type type);
 /* Whether the entry's version has this inode and stamp, and can be trusted for that. */
 bool look_is_unchanged(const struct look *look);
 
+/* An entry that has the inode in the base, or NULL. */
+const struct entry *look_find_original(const struct scan *scan, const struct look *look);
+
 /* Records the stamp of an entry that needs no change. */
 void look_refresh(const struct look *look, const struct version *version);
 

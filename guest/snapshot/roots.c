@@ -28,28 +28,27 @@ static bool probe_mapping_times(const char *path)
     return has_new_time;
 }
 
-static void examine(struct root *root)
+static void examine(struct root *root, int upper)
 {
     AUTO_FREE char *path = mem_printf("/%s", root->name);
     struct stat status;
     struct statfs system;
-    if (stat(path, &status) != 0 || statfs(path, &system) != 0)
+    if (stat(path, &status) != 0 ||
+        (upper >= 0 ? fstatfs(upper, &system) : statfs(path, &system)) != 0)
         return;
     uint32_t type = (uint32_t)system.f_type;
     bool is_local_disk =
         type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
     AUTO_FD int top = open("/", O_PATH | O_CLOEXEC);
-    root->is_examined = true;
     root->device = status.st_dev;
     root->is_mount = is_mount_point(top, root->name);
-    root->has_leases = is_local_disk || type == TMPFS_MAGIC;
+    root->has_leases = upper < 0 && (is_local_disk || type == TMPFS_MAGIC);
     root->has_mapping_times =
         is_local_disk || (type == OVERLAYFS_SUPER_MAGIC && probe_mapping_times(path));
 }
 
-void roots_examine(void)
+void roots_examine(int upper)
 {
     ROOTS_EACH (root)
-        if (!root->is_examined)
-            examine(root);
+        examine(root, upper);
 }

@@ -9,7 +9,6 @@ struct root {
     const char *name; /* in "/" */
     uint32_t mode;    /* that the worker is told */
 
-    bool is_examined;
     uint64_t device;
     bool is_mount;          /* so its files have no names outside it */
     bool has_mapping_times; /* the first write through a mapping sets a file's times */
@@ -17,6 +16,11 @@ struct root {
 
     /* A file may have been written through a name that is gone. No event says which file. */
     bool may_hide_changes;
+
+    /* Of overlay.h. */
+    uint64_t lower_inode_bits;
+    bool has_unloaded_links;
+    uint64_t hidden_round; /* the latest that has loaded the hidden names */
 
     struct entry *entry;
     size_t entries;
@@ -28,5 +32,6 @@ extern struct root roots[ROOT_COUNT];
 
 #define ROOTS_EACH(root) for (struct root *root = roots; root < roots + ROOT_COUNT; root++)
 
-/* Learns about the file system of each root that exists, once. */
-void roots_examine(void);
+/* Learns about the file system of each root that exists. `upper` is the upper layer if they
+ * are an overlay that the backend has made, and otherwise -1. */
+void roots_examine(int upper);

@@ -86,7 +86,6 @@ static void begin_round(struct scan *scan)
     table_free(&round->relinked);
     *round = (struct round){
         .number = ++round_count, .settled_ns = status_clock_ns(), .writers = writers_now()};
-    roots_examine();
     if (!round->writers.are_idle) {
         open_files_scan(&round->open_files);
         if (!round->open_files.has_processes && !round->writers.are_active) {

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/snapshot/overlay.h"
 #include "guest/snapshot/private.h"
 #include "guest/snapshot/watch.h"
 #include "lib/util/text.h"
-#include "proto/paths.h"
 
 #define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 #define MAX_OPEN_DEPTH 32 /* deeper directories are closed while their children are scanned */
@@ -26,28 +26,47 @@ static size_t longest_path_below(const struct directory *directory)
     return longest;
 }
 
-/* If the base has this directory elsewhere, copies it. Returns the clone, or NULL. */
-static struct directory *copy_if_renamed(struct scan *scan, const struct look *look,
-                                         uint64_t *attributes)
+/* The entry that the base has this directory at, if it has been renamed and can be copied. */
+static bool find_source(struct scan *scan, const struct look *look, const struct entry **source,
+                        struct error *err)
 {
-    const struct entry *source = index_find_in_base(look->inode, status_birth(&look->status));
-    const struct version *base = source ? index_base_of(source) : NULL;
-    if (!base || base->type != ENTRY_DIRECTORY ||
-        scan->path.len - 1 + longest_path_below(base->directory) > MAX_CHANGE_PATH)
-        return NULL;
-    AUTO_BUF struct buf path = {0};
-    index_path(source, &path);
-    scan_add(scan, look, (struct change){CHANGE_COPY, .source = path.data + 1});
-    *attributes = base->attributes;
-    return index_clone_directory(look->entry, base->directory);
+    const struct entry *original = look_find_original(scan, look);
+    const struct version *base = original ? index_base_of(original) : NULL;
+    if (!base || base->type != ENTRY_DIRECTORY)
+        return true;
+    struct progress progress = {scan_continue, scan};
+    if (!overlay_load_tree(base->directory, progress, err) ||
+        !overlay_load_links(look->root, progress, err))
+        return false;
+    if (scan->path.len - 1 + longest_path_below(base->directory) <= MAX_CHANGE_PATH)
+        *source = original;
+    return true;
 }
 
-/* TMP_DIR comes and goes in OWN_DIR, whose time therefore does not count. */
-static uint64_t hash_attributes(const struct scan *scan, struct attributes attributes)
+/* For a directory that is new at its path. Sets `next` to what the worker will have there, but for
+ * its attributes. The contents of an earlier one stay, as a copy of a tree often has the same. */
+static bool replace_directory(struct scan *scan, struct look *look, struct version *next,
+                              struct error *err)
 {
-    if (text_equal(scan->path.data, WORKSPACE "/" OWN_DIR))
-        attributes.mtime = attributes.mtime_ns = 0;
-    return status_hash_attributes(&attributes);
+    const struct version *now = &look->entry->now;
+    const struct entry *source = NULL;
+    if (!find_source(scan, look, &source, err))
+        return false;
+    if (source) {
+        AUTO_BUF struct buf path = {0};
+        index_path(source, &path);
+        scan_add(scan, look, (struct change){CHANGE_COPY, .source = path.data + 1});
+        next->directory = index_clone_directory(look->entry, index_base_of(source)->directory);
+    } else if (now->type == ENTRY_DIRECTORY && !now->directory->is_lower) {
+        next->directory = now->directory;
+        next->directory->listed_stamp = 0;
+    } else {
+        if (now->type == ENTRY_DIRECTORY)
+            scan_add(scan, look, (struct change){CHANGE_REMOVE});
+        next->directory = index_new_directory(look->entry);
+    }
+    look->marks |= MARK_LOST;
+    return true;
 }
 
 static bool update_version(struct scan *scan, struct look *look, int fd, struct error *err)
@@ -59,25 +78,18 @@ static bool update_version(struct scan *scan, struct look *look, int fd, struct 
         return error_system(err, "reading %s", scan->path.data);
     const struct version *now = &look->entry->now;
     struct version next = look_version(look, ENTRY_DIRECTORY);
-    next.attributes = hash_attributes(scan, change.attributes);
+    next.attributes = index_hash_directory(look->entry, change.attributes);
     next.is_unsent = scan->adopts && now->is_unsent;
-    bool was_directory = now->type == ENTRY_DIRECTORY;
-    bool is_same = was_directory && now->inode == next.inode;
-    if (is_same && now->attributes == next.attributes) {
+    if (now->type != ENTRY_DIRECTORY || now->inode != next.inode) {
+        if (!replace_directory(scan, look, &next, err))
+            return false;
+    } else if (now->attributes == next.attributes) {
         look_refresh(look, &next);
         return true;
+    } else {
+        next.directory = now->directory;
     }
-    uint64_t sent_attributes = was_directory ? now->attributes : 0;
-    if (!is_same)
-        look->marks |= MARK_LOST;
-    if (!is_same && !scan->adopts)
-        next.directory = copy_if_renamed(scan, look, &sent_attributes);
-    if (!next.directory)
-        next.directory = was_directory ? now->directory : index_new_directory(look->entry);
-    if (!is_same)
-        next.directory->listed_stamp = 0;
-    if (sent_attributes != next.attributes)
-        scan_add(scan, look, change);
+    scan_add(scan, look, change);
     return scan_apply(scan, look, next, err);
 }
 
@@ -110,7 +122,7 @@ static bool add_names(struct scan *scan, struct directory *directory, int fd, st
         for (struct dirent64 *found; len > 0; len -= found->d_reclen, block += found->d_reclen) {
             found = (struct dirent64 *)block;
             if (!text_equal(found->d_name, ".") && !text_equal(found->d_name, ".."))
-                index_queue(index_add_child(directory, found->d_name), 0);
+                index_queue(overlay_add_child(directory, found->d_name), 0);
         }
         block = scan->window.data;
         if (index_entry_count() > MAX_ENTRIES)
@@ -121,18 +133,24 @@ static bool add_names(struct scan *scan, struct directory *directory, int fd, st
     return true;
 }
 
-/* For a directory whose events are incomplete. */
+/* For a directory whose events are incomplete. Of one from the lower layer, only the names in the
+ * upper one can have changed. */
 static bool list(struct scan *scan, const struct look *look, int fd, struct error *err)
 {
     struct directory *directory = look->entry->now.directory;
     uint64_t stamp = status_stamp(&look->status);
     watch_add_cost(directory->children.count + 1);
-    watch_add(directory, fd);
+    AUTO_FD int upper = directory->is_lower ? overlay_open_upper(scan->path.data) : -1;
+    if (directory->is_lower && upper < 0)
+        return errno == ENOENT || errno == ENOTDIR
+                   ? look_again(scan, look)
+                   : error_system(err, "listing %s", scan->path.data);
+    watch_add(directory, fd, upper);
     if (directory->listed_stamp == stamp)
         return true;
     look->root->may_hide_changes = true;
     bool was_empty = !directory->children.count;
-    if (!add_names(scan, directory, fd, err))
+    if (!add_names(scan, directory, upper >= 0 ? upper : fd, err))
         return false;
     if (was_empty)
         sort_queue(directory);
@@ -207,6 +225,22 @@ static void check_afterwards(struct scan *scan, const struct look *look)
         look_again(scan, look);
 }
 
+/* Nothing can change in a directory of the lower layer until it has been copied up. */
+static void check_upper_layer(const struct scan *scan, struct look *look)
+{
+    struct directory *directory = look->entry->now.directory;
+    if (!directory->is_lower || directory->has_upper)
+        return;
+    AUTO_FD int upper = overlay_open_upper(scan->path.data);
+    if (upper < 0 && errno == ENOENT) {
+        look->marks = 0;
+        return;
+    }
+    directory->has_upper = true;
+    watch_on_attach(directory);
+    look->marks |= MARK_LIST;
+}
+
 static bool scan_open_directory(struct scan *scan, struct look *look, struct error *err)
 {
     AUTO_FD int fd = look->dir ? openat(*look->dir, look->entry->name, DIR_FLAGS | O_NOFOLLOW)
@@ -216,8 +250,10 @@ static bool scan_open_directory(struct scan *scan, struct look *look, struct err
                          : errno == EACCES || error_system(err, "opening %s", scan->path.data);
     if (look->depth > MAX_OPEN_DEPTH)
         fd_close(look->dir);
-    if (!update_version(scan, look, fd, err) ||
-        (look->marks & (MARK_LIST | MARK_LOST) && !list(scan, look, fd, err)))
+    if (!update_version(scan, look, fd, err))
+        return false;
+    check_upper_layer(scan, look);
+    if (look->marks & (MARK_LIST | MARK_LOST) && !list(scan, look, fd, err))
         return false;
     if (look->marks & (MARK_LIST | MARK_WALK | MARK_LOST))
         queue_children(scan, look);

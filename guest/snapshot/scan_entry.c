@@ -7,6 +7,7 @@
 #include "guest/fs/op.h"
 #include "guest/snapshot/hash.h"
 #include "guest/snapshot/inodes.h"
+#include "guest/snapshot/overlay.h"
 #include "guest/snapshot/private.h"
 #include "lib/util/text.h"
 
@@ -24,6 +25,20 @@ bool look_is_unchanged(const struct look *look)
     const struct version *now = &look->entry->now;
     return now->inode == look->inode && now->stamp == status_stamp(&look->status) &&
            !now->is_unsure && !(look->marks & MARK_READ);
+}
+
+const struct entry *look_find_original(const struct scan *scan, const struct look *look)
+{
+    if (scan->adopts)
+        return NULL;
+    uint32_t birth = status_birth(&look->status);
+    const struct entry *original = index_find_in_base(look->inode, birth);
+    bool is_worth_finding = S_ISDIR(look->status.stx_mode) || look->status.stx_size > MAX_CUT_BYTES;
+    if (original || !is_worth_finding || look->root->hidden_round == scan->round.number)
+        return original;
+    look->root->hidden_round = scan->round.number;
+    overlay_load_hidden(look->root);
+    return index_find_in_base(look->inode, birth);
 }
 
 void look_refresh(const struct look *look, const struct version *version)
@@ -45,7 +60,7 @@ static bool remove_entry(struct scan *scan, const struct look *look, int cause, 
 {
     const struct version *now = &look->entry->now;
     struct version none = {.type = cause ? ENTRY_LEFT_OUT : ENTRY_NONE, .cause = cause};
-    if (now->type >= ENTRY_DIRECTORY)
+    if (now->type >= ENTRY_UNKNOWN)
         scan_add(scan, look, (struct change){CHANGE_REMOVE});
     return (now->type == none.type && now->cause == cause) || scan_apply(scan, look, none, err);
 }
@@ -100,17 +115,32 @@ static bool is_never_saved(const struct scan *scan, const struct look *look)
            (look->depth == 2 && text_equal(scan->path.data, WORKSPACE "/" TMP_DIR));
 }
 
+/* What is gone may have had other names, through which it was written. */
+static bool load_replaced(struct scan *scan, const struct look *look, struct error *err)
+{
+    const struct version *now = &look->entry->now;
+    struct progress progress = {scan_continue, scan};
+    return (now->type != ENTRY_DIRECTORY || overlay_load_tree(now->directory, progress, err)) &&
+           overlay_load_links(look->root, progress, err);
+}
+
 bool scan_entry(struct scan *scan, struct look *look, struct error *err)
 {
     struct statx *status = &look->status;
-    if (!status_read(*look->dir, look->entry->name, status))
-        return errno == ENOENT ? remove_entry(scan, look, 0, err) : look_fail(scan, look, err);
+    int cause = status_read(*look->dir, look->entry->name, status) ? 0 : errno;
+    look->inode = cause ? 0 : status_inode(look->root, status_device(status), status->stx_ino);
+    if (look->inode != look->entry->now.inode && !load_replaced(scan, look, err))
+        return false;
+    errno = cause;
+    if (cause)
+        return cause == ENOENT ? remove_entry(scan, look, 0, err) : look_fail(scan, look, err);
+    if (look->entry->now.type == ENTRY_UNKNOWN && !remove_entry(scan, look, 0, err))
+        return false;
     if (is_never_saved(scan, look))
         return remove_entry(scan, look, 0, err);
     if (scan->path.len - 1 > MAX_CHANGE_PATH)
         return remove_entry(scan, look, ENAMETOOLONG, err);
 
-    look->inode = status_inode(look->root, status_device(status), status->stx_ino);
     look->is_recent = status_changed_ns(status) >= scan->round.settled_ns;
     scan->round.saw_recent |= look->is_recent;
     if (S_ISDIR(status->stx_mode))

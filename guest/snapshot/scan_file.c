@@ -5,13 +5,14 @@
 #include "guest/snapshot/content.h"
 #include "guest/snapshot/hash.h"
 #include "guest/snapshot/inodes.h"
+#include "guest/snapshot/overlay.h"
 #include "guest/snapshot/private.h"
 #include "guest/snapshot/watch.h"
 
-#define BLOCK_BYTES 512          /* the unit of stx_blocks */
-#define BYTES_PER_STAT 4096      /* reading so much costs about as much */
-#define MIN_WAIT_BYTES (8 * MIB) /* reading such a file again costs more than waiting for a tick   \
-                                  */
+#define BYTES_PER_STAT 4096 /* reading so much costs about as much */
+#define MIN_WAIT_BYTES                                                                             \
+    (8 * MIB) /* reading such a file again costs more than waiting for a tick                      \
+               */
 
 /* The longest that one write lasts, or that a mapped page stays dirty. */
 #define MAX_SILENT_NS (60 * 1000000000LL)
@@ -33,11 +34,6 @@ static void file_free(struct file *file)
 static bool is_large(const struct look *look)
 {
     return look->status.stx_size > MAX_CUT_BYTES;
-}
-
-static int64_t allocated_bytes(const struct look *look)
-{
-    return (int64_t)MIN(look->status.stx_size, look->status.stx_blocks * BLOCK_BYTES);
 }
 
 /* Whether it could be changing now, with no new time. */
@@ -92,7 +88,7 @@ static void wait_until_settled(const struct scan *scan, struct look *look)
 
 static bool check_size(struct scan *scan, const struct file *file, struct error *err)
 {
-    int64_t bytes = allocated_bytes(file->look);
+    int64_t bytes = status_allocated_bytes(&file->look->status);
     int64_t room = scan->max_bytes - scan->round.bytes;
     if (scan->max_bytes && bytes > room)
         bytes = content_count_bytes(file->fd, (int64_t)file->look->status.stx_size);
@@ -110,8 +106,9 @@ static struct chunks *find_restored_chunks(const struct scan *scan, const struct
         scan->restored ? table_get(scan->restored, restored_file_key, look->inode) : NULL;
     if (restored)
         return restored->chunks;
-    bool was_not_written = now->type == ENTRY_FILE && now->inode == look->inode &&
-                           look->status.stx_size > MAX_CHUNK_BYTES;
+    bool was_not_written =
+        now->type == ENTRY_FILE && now->inode == look->inode &&
+        (look->status.stx_size > MAX_CHUNK_BYTES || now->stamp == status_stamp(&look->status));
     return was_not_written ? now->chunks : NULL;
 }
 
@@ -144,11 +141,11 @@ static bool read_file(struct scan *scan, struct file *file, bool *is_kept, struc
     struct content content = {.fd = file->fd,
                               .path = scan->path.data,
                               .size = size,
-                              .may_have_holes = is_large(look) || allocated_bytes(look) < size,
+                              .may_have_holes =
+                                  is_large(look) || status_allocated_bytes(&look->status) < size,
                               .known = known,
                               .window = &scan->window,
-                              .may_continue = scan_continue,
-                              .arg = scan};
+                              .progress = {scan_continue, scan}};
     if (!check_size(scan, file, err) || !content_read(&content, &scan->output, err))
         return false;
     output_add(&scan->output, NULL, &(struct change){CHANGE_FILE_END});
@@ -279,7 +276,7 @@ static bool adopt_unread(struct scan *scan, const struct look *look, struct erro
 {
     struct version next = look_version(look, ENTRY_FILE);
     next.is_linked = look->status.stx_nlink > 1;
-    next.bytes = allocated_bytes(look);
+    next.bytes = status_allocated_bytes(&look->status);
     next.chunks = chunks_retain(find_restored_chunks(scan, look));
     return scan_apply(scan, look, next, err);
 }
@@ -291,6 +288,10 @@ bool scan_file(struct scan *scan, struct look *look, struct error *err)
                      open_files_uses(&scan->round.open_files, look->inode) & USE_MAPPED;
     if (!must_read && !(is_linked && look->marks & MARK_RELINK))
         return true;
+    if (is_linked)
+        overlay_note_link(look->root, scan->path.data, look->status.stx_ino);
+    if (!overlay_load_links(look->root, (struct progress){scan_continue, scan}, err))
+        return false;
     if (is_linked && can_follow_first_name(scan, look))
         return follow_first_name(scan, look, err);
     if (scan->adopts ? is_large(look) : look->status.stx_size >= MIN_WAIT_BYTES)
@@ -302,8 +303,7 @@ bool scan_file(struct scan *scan, struct look *look, struct error *err)
     open_file(scan, &file);
     if (file.fd < 0)
         return look_fail(scan, look, err);
-    file.original =
-        scan->adopts ? NULL : index_find_in_base(look->inode, status_birth(&look->status));
+    file.original = look_find_original(scan, look);
     file.next = look_version(look, ENTRY_FILE);
     file.next.is_linked = is_linked;
     file.next.attributes = status_hash_attributes(&file.attributes);

@@ -7,6 +7,7 @@
 #include "guest/snapshot/captures.h"
 #include "guest/snapshot/hash.h"
 #include "guest/snapshot/op.h"
+#include "guest/snapshot/overlay.h"
 #include "guest/snapshot/watch.h"
 #include "guest/transport/connection.h"
 #include "lib/util/clock.h"
@@ -58,6 +59,8 @@ bool snapshot_start(struct snapshot_fds fds, struct error *err)
         return false;
     hash_init();
     watch_init(fds.inotify);
+    overlay_init(&fds);
+    roots_examine(fds.upper);
     index_reset();
     pthread_t thread;
     pthread_attr_t attributes;

@@ -13,6 +13,12 @@
 /* Descriptors that the backend has passed, or -1. */
 struct snapshot_fds {
     int inotify; /* an instance that is the guest's alone */
+
+    /* The layers, if the roots are an overlay. Each has a directory for each root. */
+    int upper;
+    int lower;
+
+    int chunks; /* if the files will be a lower layer: the directory that becomes its "chunks" */
 };
 
 /* Call it with all signals blocked. */

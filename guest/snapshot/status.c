@@ -45,6 +45,11 @@ uint64_t status_stamp(const struct statx *status)
     return hash_bytes(status->stx_size, fields, sizeof fields);
 }
 
+int64_t status_allocated_bytes(const struct statx *status)
+{
+    return (int64_t)MIN(status->stx_size, status->stx_blocks * S_BLKSIZE);
+}
+
 bool status_is_mount(const struct root *root, const struct statx *status)
 {
     if (status->stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)

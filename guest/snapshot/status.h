@@ -19,6 +19,9 @@ uint32_t status_birth(const struct statx *status);
 /* A hash of the times, size, mode and link count. */
 uint64_t status_stamp(const struct statx *status);
 
+/* An estimate of its bytes without holes. */
+int64_t status_allocated_bytes(const struct statx *status);
+
 bool status_is_mount(const struct root *root, const struct statx *status);
 
 /* The clock that files get their times from. It moves in ticks of up to 10 ms. */

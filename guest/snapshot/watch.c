@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "guest/fs/op.h"
+#include "guest/snapshot/overlay.h"
 #include "guest/snapshot/watch_budget.h"
 #include "lib/util/text.h"
 
@@ -22,6 +23,7 @@ static bool is_refused; /* in this round */
 static bool ignores_attributes;
 
 static struct table watched;
+static struct table watched_above; /* by upper_watch */
 static LIST_HEAD(, directory) unwatched;
 static size_t unwatched_count;
 
@@ -32,6 +34,16 @@ static size_t new_names;
 static uint64_t watch_key(const void *directory)
 {
     return (uint64_t)((const struct directory *)directory)->watch;
+}
+
+static uint64_t upper_watch_key(const void *directory)
+{
+    return (uint64_t)((const struct directory *)directory)->upper_watch;
+}
+
+static bool lacks_watch(const struct directory *directory)
+{
+    return !directory->watch && (!directory->is_lower || directory->has_upper);
 }
 
 void watch_init(int fd)
@@ -55,7 +67,7 @@ void watch_add_cost(size_t cost)
 
 void watch_on_attach(struct directory *directory)
 {
-    if (!directory->watch) {
+    if (lacks_watch(directory)) {
         LIST_INSERT_HEAD(&unwatched, directory, unwatched);
         unwatched_count++;
     }
@@ -63,55 +75,67 @@ void watch_on_attach(struct directory *directory)
 
 void watch_on_detach(struct directory *directory)
 {
-    if (!directory->watch) {
+    if (lacks_watch(directory)) {
         LIST_REMOVE(directory, unwatched);
         unwatched_count--;
     }
 }
 
-static void set_watch(struct directory *directory, int watch)
+static void set_watches(struct directory *directory, int watch, int upper_watch)
 {
     if (directory->is_attached)
         watch_on_detach(directory);
     if (directory->watch)
         table_remove(&watched, watch_key, directory);
+    if (directory->upper_watch)
+        table_remove(&watched_above, upper_watch_key, directory);
     directory->watch = watch;
+    directory->upper_watch = upper_watch;
     if (directory->watch)
         table_add(&watched, watch_key, directory);
+    if (directory->upper_watch)
+        table_add(&watched_above, upper_watch_key, directory);
     if (directory->is_attached)
         watch_on_attach(directory);
 }
 
 void watch_remove(struct directory *directory)
 {
-    if (directory->watch) {
+    if (directory->watch)
         inotify_rm_watch(instance, directory->watch);
-        set_watch(directory, 0);
-    }
+    if (directory->upper_watch)
+        inotify_rm_watch(instance, directory->upper_watch);
+    set_watches(directory, 0, 0);
 }
 
-static int add_to_instance(int fd)
+static int add_to_instance(int fd, uint32_t events)
 {
     if (instance < 0 || is_refused)
         return 0;
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    bool is_allowed = is_own_instance || watch_budget_allows(watched.count + 1);
-    int watch = is_allowed ? inotify_add_watch(instance, path, EVENTS | IN_ONLYDIR) : 0;
+    bool is_allowed =
+        is_own_instance || watch_budget_allows(watched.count + watched_above.count + 1);
+    int watch = is_allowed ? inotify_add_watch(instance, path, events | IN_ONLYDIR) : 0;
     is_refused = !is_allowed || (watch < 0 && errno == ENOSPC);
     return MAX(watch, 0);
 }
 
-void watch_add(struct directory *directory, int fd)
+/* The kernel gives a directory that was renamed the descriptors that it had. */
+void watch_add(struct directory *directory, int fd, int upper)
 {
-    int watch = add_to_instance(fd);
-    if (watch == directory->watch)
-        return;
+    int watch = add_to_instance(fd, EVENTS);
+    int upper_watch = watch && upper >= 0 ? add_to_instance(upper, IN_CREATE | IN_MOVED_TO) : 0;
+    struct directory *earlier[] = {
+        table_get(&watched, watch_key, (uint64_t)watch),
+        table_get(&watched_above, upper_watch_key, (uint64_t)upper_watch)};
+    for (size_t i = 0; i < COUNT_OF(earlier); i++)
+        if (earlier[i])
+            set_watches(earlier[i], 0, 0);
     watch_remove(directory);
-    struct directory *renamed = table_get(&watched, watch_key, (uint64_t)watch);
-    if (renamed)
-        set_watch(renamed, 0);
-    set_watch(directory, watch);
+    set_watches(directory, watch, upper_watch);
+    if (upper >= 0 && !upper_watch)
+        watch_remove(directory);
 }
 
 /* Takes the first off the list. Its name stays there. */
@@ -144,8 +168,7 @@ void watch_read(void)
 
 static bool is_tmp_dir(const struct directory *directory, const char *name)
 {
-    return directory->entry->parent == roots->entry->now.directory &&
-           text_equal(directory->entry->name, OWN_DIR) && text_equal(name, path_base(TMP_DIR));
+    return index_is_own_dir(directory->entry) && text_equal(name, path_base(TMP_DIR));
 }
 
 static unsigned marks_for(const struct root *root, uint32_t mask)
@@ -160,7 +183,7 @@ static unsigned marks_for(const struct root *root, uint32_t mask)
 static void apply_to_name(struct directory *directory, const char *name, uint32_t mask)
 {
     size_t count_before = index_entry_count();
-    struct entry *entry = index_add_child(directory, name);
+    struct entry *entry = overlay_add_child(directory, name);
     new_names += index_entry_count() - count_before;
     has_lost_events |= new_names > MAX_NEW_NAMES;
     /* What has come and gone may have been a hard link, or a directory that held one. */
@@ -173,15 +196,17 @@ static void apply_to_name(struct directory *directory, const char *name, uint32_
 
 static void apply(const struct inotify_event *event, const char *name)
 {
-    struct directory *directory = table_get(&watched, watch_key, (uint64_t)event->wd);
+    struct directory *above = table_get(&watched_above, upper_watch_key, (uint64_t)event->wd);
+    struct directory *directory =
+        above ? above : table_get(&watched, watch_key, (uint64_t)event->wd);
     if (!directory)
         return;
     if (event->mask & IN_IGNORED)
-        set_watch(directory, 0);
+        watch_remove(directory);
     else if (!directory->is_attached) /* it was renamed, and has not been found yet */
         directory->root->may_hide_changes = true;
     else if (*name && !is_tmp_dir(directory, name))
-        apply_to_name(directory, name, event->mask);
+        apply_to_name(directory, name, above ? 0 : event->mask);
 }
 
 void watch_apply(void)

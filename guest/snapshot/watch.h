@@ -11,8 +11,9 @@ int watch_fd(void); /* or -1 */
 /* Tells it about work that a watch would have saved, in units of one stat. */
 void watch_add_cost(size_t cost);
 
-/* Watches the directory that is open as `fd`, if it can. Call it before listing that. */
-void watch_add(struct directory *directory, int fd);
+/* Watches the directory that is open as `fd`, if it can. Call it before listing that. `upper` is
+ * its counterpart in the upper layer, which shows what is copied up; or -1. */
+void watch_add(struct directory *directory, int fd, int upper);
 
 /* For the index. */
 void watch_on_attach(struct directory *directory);

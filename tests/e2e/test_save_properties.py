@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import changes, random_changes
-from harness.saver import new_saver
+from harness.saver import new_fork, new_saver
 from harness.util import public_folder, wait_for
 
 SEEDS = range(int(os.environ.get("BOXFLEET_TEST_SEEDS", "2")))
@@ -87,10 +87,10 @@ def save_somehow(saver, rng):
         saver.check(commits=way > 0.3)
 
 
-def exercise(saver, seed):
+def exercise(saver, seed, steps=STEPS):
     rng = random.Random(seed)
     changer, history = Changer(saver, rng), [saver.tree]
-    for _ in range(STEPS):
+    for _ in range(steps):
         changer.change(rng.choice([1, 1, 3, 10, 40]))
         if rng.random() < 0.05:
             change_unseen(saver, rng)
@@ -120,3 +120,22 @@ def test_random_changes(max_watches, seed):
 def test_random_changes_where_mappings_set_no_times(max_watches, seed):
     with public_folder("/dev/shm") as top, new_saver(max_watches, top=top) as saver:
         exercise(saver, f"tmpfs {max_watches} {seed}")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to mount an overlay")
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("max_watches", "lower_parent"),
+    [(None, "/var/tmp"), (None, "/dev/shm"), (5, "/var/tmp")],
+    ids=["watched", "two_file_systems", "some_refused"],
+)
+def test_random_changes_on_an_overlay(max_watches, lower_parent, seed):
+    """Several short lives, since a fork soon has loaded all of its lower layer."""
+    seed = f"overlay {max_watches} {lower_parent} {seed}"
+    with new_saver() as saver:
+        saver.sh(argv=PROGRAM, raw=f"{random.Random(seed).getrandbits(32)} 150\n".encode())
+        tree = saver.check().tree
+    for life in range(3):
+        with new_fork(tree, lower_parent, max_watches=max_watches) as fork:
+            assert fork.check().changes == []
+            exercise(fork, f"{seed} {life}", steps=6)

@@ -9,6 +9,7 @@ import signal
 import socket
 import struct
 import subprocess
+from pathlib import Path
 
 from harness.fake_guest import CANCEL, CHANNEL_VERSION, CREDIT, DATA, END, HELLO, OPEN, PING, PONG, REPLY, frame
 from harness.util import BUILD, PATIENCE, descendants, process_name, wait_for
@@ -35,10 +36,12 @@ class Guest:
     cgroup's. Root's processes are exempt from limits, so root runs it as another user.
 
     `fds` maps options of the guest to descriptors, and `mounts` has more options of bubblewrap.
-    `top` is another directory for `workspace` and `tmp`, which may exist."""
+    `top` is another directory for `workspace` and `tmp`, which may exist. With `namespace`, a pid, it is
+    in the mount namespace of that process."""
 
-    def __init__(self, folder, limits=(), program=BUILD / "boxfleet-guest", fds=None, mounts=(), top=None):
-        self.top, self.oom_counter = top or folder, folder / "oom"
+    def __init__(self, folder, limits=(), program=BUILD / "boxfleet-guest", fds=None, mounts=(), top=None, namespace=None):
+        top, self.oom_counter = top or folder, folder / "oom"
+        self.top = Path(f"/proc/{namespace}/root{top}") if namespace else top
         self.workspace, self.tmp = self.top / "workspace", self.top / "tmp"
         self.address = str(folder / "socket")
         self.oom_counter.write_text("\noom_kill 0\n")
@@ -50,7 +53,7 @@ class Guest:
         for root in (self.workspace, self.tmp):
             if not root.exists():
                 make_root(root)
-            argv += ["--bind", root, f"/{root.name}"]
+            argv += ["--bind", top / root.name, f"/{root.name}"]
         argv += [*mounts, "prlimit", *limits, "/own/boxfleet-guest"]
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self.address)
@@ -59,7 +62,10 @@ class Guest:
             argv += ["serve", "--oom-counter", "/own/oom"]
             argv += [f"{option}={fd}" for option, fd in fds.items()]
             env = {"PATH": "/usr/bin:/bin"}
-            self.process = subprocess.Popen(argv, pass_fds=list(fds.values()), env=env, **USER)
+            if namespace:
+                argv = ["nsenter", f"-t{namespace}", "-m", f"-S{NOBODY}", f"-G{NOBODY}", *argv]
+            user = {} if namespace else USER
+            self.process = subprocess.Popen(argv, pass_fds=list(fds.values()), env=env, **user)
         self.streams, self.socket = itertools.count(1), None
         self.cleanups = contextlib.ExitStack()
         self.connect()

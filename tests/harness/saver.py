@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 from harness import changes
-from harness.guest import Guest
+from harness.guest import Guest, make_root
 from harness.util import public_folder, unique
 
 SEND_INSTANCE = """
@@ -108,3 +108,45 @@ def new_saver(max_watches=None, has_instance=True, fds=None, **options):
             fds["--inotify-fd"] = inotify_instance(max_watches)
             stack.callback(os.close, fds["--inotify-fd"])
         yield Saver(stack.enter_context(contextlib.closing(Guest(folder, fds=fds, **options))))
+
+
+MOUNT_OVERLAY = """
+mount -t overlay overlay "$2/merged" -o "lowerdir=$1,upperdir=$2/upper,workdir=$2/work" \\
+    -o redirect_dir=on,index=on,xino=on,metacopy=off
+echo mounted
+read -r _ || true
+"""
+
+
+@contextlib.contextmanager
+def opened(path):
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextlib.contextmanager
+def new_fork(tree, lower_parent="/var/tmp", **options):
+    """A guest on an overlay whose lower layer another guest has restored `tree` to. Needs root."""
+    with contextlib.ExitStack() as stack:
+        lower = stack.enter_context(public_folder(lower_parent))
+        own = stack.enter_context(public_folder())
+        make_root(lower / "chunks")
+        with opened(lower / "chunks") as fd, new_saver(top=lower, fds={"--chunks-fd": fd}) as first:
+            first.restore(tree)
+        for name in ("merged", "work", "upper", "upper/workspace", "upper/tmp"):
+            make_root(own / name)
+        argv = ["unshare", "--mount", "sh", "-ec", MOUNT_OVERLAY, "sh", lower, own]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        holder = stack.enter_context(subprocess.Popen(argv, **pipes))
+        assert holder.stdout.readline() == b"mounted\n"
+        layers = {"--upper-fd": own / "upper", "--lower-fd": lower}
+        fds = {option: stack.enter_context(opened(path)) for option, path in layers.items()}
+        options |= {"fds": fds, "top": own / "merged", "namespace": holder.pid}
+        fork = stack.enter_context(new_saver(**options))
+        fork.tree, fork.base = tree, first.base
+        stream = fork.guest.open("restore", base="empty", capture=fork.base, is_preloaded=True)
+        assert "error" not in fork.guest.upload(stream, b"")
+        yield fork
