@@ -266,7 +266,6 @@ START_TEST(extended_attributes_are_set_and_removed)
 }
 END_TEST
 
-/* The blocks that hold data, or that the content needs. */
 static int64_t allocated_blocks(const char *path)
 {
     AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -287,7 +286,7 @@ static int64_t needed_blocks(struct bytes content)
 
 static size_t random_below(unsigned *seed, size_t limit)
 {
-    return (size_t)rand_r(seed) % limit;
+    return (size_t)rand_r(seed) * limit / ((size_t)RAND_MAX + 1);
 }
 
 START_TEST(random_patches_give_the_content_in_the_fewest_blocks)
