@@ -95,6 +95,7 @@ def test_fifty_attempts_keep_the_best_and_leave_nothing(new_fleet, tmp_path):
     wait_for(lambda: not fleet.guests(), "the sandboxes to end")
     with connect(fleet) as client:
         names = [key.removeprefix("default:") for key in fleet.redis.zrange("bf:sessions", 0, -1)]
+        names.remove("")  # the queue of the jobs without a session
         assert len(names) == 51
         assert not any(client.session(name).history() for name in names)
         assert client.snapshots.all() == []

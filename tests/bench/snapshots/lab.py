@@ -13,7 +13,8 @@ from harness.client import expect_ok
 from harness.util import unique
 
 LONG = 1800
-MOUNT = "/source"
+MOUNT = "/source"  # where sandboxes find the trees, and the programs as bin/
+PROGRAMS = Path(__file__).parent / "programs"
 
 
 class Workspace:
@@ -79,7 +80,7 @@ class Lab:
 
     def __init__(self, rig):
         self.rig, self.source, self.workspaces = rig, rig.room(), {}
-        shutil.copytree(Path(__file__).parent / "guest", self.source / "bin")
+        shutil.copytree(PROGRAMS, self.source / "bin")
 
     @cached_property
     def real(self):

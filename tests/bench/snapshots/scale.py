@@ -8,7 +8,7 @@ from bench.figures import row
 from bench.load import Load
 from bench.rig import CLOSE, memory_kib
 from bench.snapshots.forks import start_fork
-from bench.snapshots.lab import MOUNT, Lab, Workspace
+from bench.snapshots.lab import MOUNT, PROGRAMS, Lab, Workspace
 from bench.snapshots.writes import warm_rows
 from bench.transfers import Peaks
 from harness.util import descendants
@@ -44,7 +44,7 @@ def crowd(rig):
     assert live == count + len(workspaces)
     watched = len(others.each(WATCH).latencies)
     watched += sum(each.timed(WATCH)[1]["ok"] for each in workspaces)
-    subprocess.run([sys.executable, lab.source / "bin/watch.py"], cwd=rig.room(), check=True)
+    subprocess.run([sys.executable, PROGRAMS / "watch.py"], cwd=rig.room(), check=True)
     detail = "and so does one on the host"
     yield row("Sandboxes in which a user's own watcher works", watched, "", detail, at_least=live)
     others.each(CLOSE)

@@ -1,13 +1,13 @@
 """What saving adds to a warm job, and what a background process notices of it."""
 
 import itertools
-import os
-import subprocess
+import sys
 import time
 
 from bench.figures import in_turns, ratio, row, singles
 from bench.rig import CHECKPOINT
-from bench.snapshots.lab import MOUNT, Lab, Restic, Workspace
+from bench.snapshots.lab import MOUNT, PROGRAMS, Lab, Restic, Workspace
+from harness.fleet import Fleet
 
 # Like the guest's walk, it needs the metadata of every file. bash times it, inside the sandbox.
 BARE_WALK = "TIMEFORMAT=%R; time find /workspace /tmp -size +1000G"
@@ -61,24 +61,21 @@ def beside_restic(rig):
     yield row(work, ratio(theirs, ours), "x", figures=[ours, theirs], at_least=100)
 
 
-def refuse_watches(pid):
-    """Sets the limit of the sandbox's own user namespace to 0. Watches that exist stay."""
-    assert os.readlink(f"/proc/{pid}/ns/user") != os.readlink("/proc/self/ns/user")
-    enter = ["nsenter", "--user", "--preserve-credentials", "--target", str(pid)]
-    subprocess.run([*enter, "sh", "-c", "echo 0 > /proc/sys/user/max_inotify_watches"], check=True)
+class FleetWithoutWatches(Fleet):
+    def start(self, role, name, *flags, **env):
+        wrapper = [sys.executable, PROGRAMS / "refuse_watches.py"]
+        return super().start(role, name, *flags, wrapper=wrapper, **env)
 
 
-def walk_row(rig, lab, tree):
-    workspace = Workspace(lab.fleet)
-    workspace.sh("true")
-    refuse_watches(workspace.guest_pid())
+def walk_row(rig, fleet, tree, rounds):
+    workspace = Workspace(fleet)
     assert "No space left" in workspace.session.exec(f"python3 {MOUNT}/bin/watch.py")["stderr"]
     workspace.fill(tree).time_writes(2)
     contenders = {
         "boxfleet": lambda: workspace.time_writes(1),
         "`find`": lambda: [1000 * float(workspace.sh(BARE_WALK)["stderr"])],
     }
-    both = in_turns(rig.size(9 if tree is lab.real else 3, 1), contenders)
+    both = in_turns(rig.size(rounds, 1), contenders)
     workspace.close()
     work = f"A small write in {tree} when watches are refused, relative to a bare walk"
     return row(work, ratio(*both), "x", figures=both, at_most=1.5)
@@ -86,8 +83,9 @@ def walk_row(rig, lab, tree):
 
 def without_watches(rig):
     lab = rig.shared(Lab)
-    for tree in lab.trees:
-        yield walk_row(rig, lab, tree)
+    fleet = lab.new_fleet(rig, FleetWithoutWatches)
+    yield walk_row(rig, fleet, lab.real, rounds=9)
+    yield walk_row(rig, fleet, lab.large, rounds=3)
 
 
 def longest_gaps(ticks, spans):
