@@ -2,6 +2,8 @@
  * restores, which it checks as strictly as a guest could. */
 #pragma once
 
+#include <assert.h>
+
 #include "lib/util/text.h"
 #include "tests/unit/tree_fixture.h"
 
@@ -54,6 +56,7 @@ static inline int compare_paths(const char *a, const char *b)
 
 static inline size_t model_search(const struct model *model, const char *path)
 {
+    assert(model->files || !model->count);
     size_t low = 0;
     for (size_t high = model->count; low < high;) {
         size_t middle = (low + high) / 2;

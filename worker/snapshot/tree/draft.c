@@ -1,5 +1,6 @@
 #include "worker/snapshot/tree/draft.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "lib/util/path.h"
@@ -46,6 +47,7 @@ static struct node *new_node(struct draft *draft, uint8_t height)
 
 static void add_branch(struct draft *draft, struct node *parent, size_t index, struct node *child)
 {
+    assert(child->count);
     struct item *branch = arena_alloc(&draft->arena, sizeof *branch);
     *branch = (struct item){ITEM_BRANCH, child->items[0]->name, .loaded = child};
     node_insert(parent, index, branch, &draft->arena);
@@ -223,8 +225,13 @@ bool draft_remove(struct draft *draft, const char *path, struct error *err)
     struct item *item;
     if (!resolve(draft, path, strlen(path), FOR_READING, &item, err))
         return false;
-    return !item || (resolve(draft, path, parent_len(path), FOR_WRITING, &item, err) &&
-                     set_in_directory(draft, item, path_base(path), NULL, err));
+    if (!item)
+        return true;
+    struct item *parent;
+    if (!resolve(draft, path, parent_len(path), FOR_WRITING, &parent, err))
+        return false;
+    assert(parent);
+    return set_in_directory(draft, parent, path_base(path), NULL, err);
 }
 
 /* Its children have been spilled. */

@@ -160,9 +160,10 @@ void item_decode(struct decoder *decoder, struct item *item)
     item->name = has_name(item->kind) ? decode_text(decoder) : "";
     if (item_is_entry(item))
         decode_attributes(decoder, item, flags);
-    uint64_t max_size = item->kind == ITEM_SYMLINK ? MAX_TARGET_BYTES
-                        : form == BODY_CHUNK       ? MAX_CHUNK_BYTES
-                                                   : INT64_MAX;
+    uint64_t max_size = form == BODY_INLINE          ? MAX_INLINE_BYTES
+                        : item->kind == ITEM_SYMLINK ? MAX_TARGET_BYTES
+                        : form == BODY_CHUNK         ? MAX_CHUNK_BYTES
+                                                     : INT64_MAX;
     if (has_size(item->kind))
         item->body.size = (int64_t)decode_varint(decoder, max_size);
     if (form == BODY_INLINE)

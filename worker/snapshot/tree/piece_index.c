@@ -2,6 +2,7 @@
  * what follows, so nothing is ever rehashed. */
 #include "worker/snapshot/tree/piece_index.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "lib/util/token.h"
@@ -23,6 +24,7 @@ struct index_slot {
 
 static size_t slots_of(size_t tier)
 {
+    assert(tier < INDEX_TIERS);
     return (size_t)1 << bits_of_tier[tier];
 }
 
