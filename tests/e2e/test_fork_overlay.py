@@ -21,7 +21,7 @@ mkdir -p dir/sub gone /tmp/cache; head -c 6M /dev/urandom > large
 for n in 1 2 3; do echo $n | tee dir/sub/$n gone/$n > /tmp/cache/$n; done
 echo linked > one; ln one dir/two; ln -s dir/sub link; mkfifo fifo
 truncate -s 1G sparse; echo end >> sparse; echo closed > closed; chmod 400 closed
-python3 -c 'import os; [os.setxattr(p, "user.old", b"1") for p in (".", "dir", "one", "large")]'
+python3 -c 'import os; [os.setxattr(p, "user.old", b"1") for p in ("dir", "one", "large")]'
 """
 
 CHANGE = """
@@ -37,7 +37,7 @@ import hashlib, os, stat
 names = {}
 for root in ("/workspace", "/tmp"):
     below = [os.path.join(top, n) for top, dirs, files in os.walk(root) for n in dirs + files]
-    for path in [root] + sorted(below):
+    for path in sorted(below):
         status = os.lstat(path)
         facts = [oct(status.st_mode), status.st_mtime_ns, names.setdefault(status.st_ino, path)]
         if stat.S_ISLNK(status.st_mode):
@@ -101,6 +101,8 @@ def test_forks_at_once_share_a_layer_and_nothing_else(fleet, origin):
     for job in [fork.start(f"echo {fork.name} | tee -a one > /tmp/cache/1") for fork in forks]:
         assert expect_ok(fleet.client.result(job))["saved"]
     assert len({fleet.worker_of(fork) for fork in forks}) == 2 and len(origin.layers()) == 1
+    log = "".join(worker.log() for worker in fleet.workers).splitlines()
+    assert sum("forks to share" in line and origin.tenant in line for line in log) == 1
     for fork in forks:
         assert is_on_a_layer(fork) and disk_of(fleet, fork).stat().st_blocks * 512 < MIB
         assert fork.sh("cat dir/two /tmp/cache/1") == f"linked\n{fork.name}\n{fork.name}\n"

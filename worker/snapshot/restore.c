@@ -171,8 +171,10 @@ static bool make_layer(struct restore restore, struct sandbox_owner owner, struc
     bool is_unpacked = sandbox_start(unpacker, &owner, err) && send_files(restore, err);
     sandbox_release(unpacker);
     CRASH_POINT("layer-unpacked");
-    return is_unpacked && instance->backend->layers->publish(instance, name, restore.claim, err) &&
-           instance->backend->destroy(instance, name, err);
+    if (!is_unpacked || !instance->backend->layers->publish(instance, name, restore.claim, err))
+        return false;
+    log_info("unpacked %s for its forks to share", snapshot_id_of(restore.to->entry).text);
+    return instance->backend->destroy(instance, name, err);
 }
 
 /* Sets *is_ready, unless the sandbox must do without. */

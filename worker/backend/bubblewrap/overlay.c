@@ -25,7 +25,7 @@ static bool make_dirs(int disk)
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (mkdirat(disk, names[i], 0700) != 0)
             return false;
-    return fchmodat(disk, "upper", 0711, 0) == 0;
+    return fchmodat(disk, "upper", 0755, 0) == 0; /* the guest opens it */
 }
 
 bool overlay_prepare(struct overlay *overlay, int layer, const struct disk_mount *disk,
