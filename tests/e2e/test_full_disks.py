@@ -12,8 +12,6 @@ from harness.fleet import Fleet
 from harness.skills import contents
 from harness.util import b64, public_folder, wait_for
 
-PAGE = os.sysconf("SC_PAGESIZE")
-
 
 @contextlib.contextmanager
 def fleet_with_small(setting, brokers, folder, **more):
@@ -42,24 +40,34 @@ def small_workspaces(brokers, tmp_path_factory):
         yield both
 
 
+def stored_files(disk):
+    """A save that is being retried has a spool for a moment. A leaked one stays."""
+    wait_for(lambda: not any(".tmp/" in str(path) for path in disk.files()), "the spools to go")
+    return {path for path in disk.files() if ".tmp/" not in str(path)}
+
+
 def test_a_full_store_loses_nothing(small_store):
     fleet, disk = small_store
     session = fleet.session()
     expect_ok(session.exec("mkdir -p outbox/t"))
-    expect_ok(session.run("session", op="checkpoint"))
-    sums = session.sh("head -c 300000 /dev/urandom > outbox/t/file; sha256sum outbox/t/file")
+    disk.fill(but=100_000)
+    wrote = expect_ok(
+        session.exec("head -c 300000 /dev/urandom > outbox/t/file; sha256sum out*/*/*")
+    )
+    assert not wrote["saved"] and "Make room" in wrote["warnings"][0]
+    sums = wrote["stdout"]
     jobs = [
         session.job("register", source=contents(data="x" * 300_000)),
         session.job("session", op="checkpoint"),
         session.job("session", op="hibernate"),
         session.job("attachment", op="collect", turn="t"),
     ]
-    before = disk.files()
+    before = stored_files(disk)
     for room in (100_000, 0):
         disk.fill(but=room)
         for job in jobs:
             expect_error(fleet.client.run(job), "failed", "disk_full", "blob store", "Make room")
-        assert disk.files() == before
+        assert stored_files(disk) == before
         result = expect_ok(session.exec("sha256sum outbox/t/file"))
         assert (result["sandbox_state"], result["stdout"]) == ("reused", sums)
     disk.make_room()
@@ -67,16 +75,23 @@ def test_a_full_store_loses_nothing(small_store):
     assert results[-1]["files"][0]["sha256"].removeprefix("sha256:") == sums.split()[0]
 
 
-def test_a_checkpoint_whose_record_does_not_fit_is_rolled_back(small_store):
+def test_a_session_whose_record_does_not_fit_keeps_its_sandbox(small_store):
     fleet, disk = small_store
     session = fleet.session()
     session.sh("echo one > file")
-    expect_ok(session.run("session", op="checkpoint"))
-    session.sh("echo two > file")
-    before = disk.files()
-    disk.fill(but=PAGE)
+    disk.fill()
     expect_error(session.run("session", op="hibernate"), "failed", "disk_full", "record")
-    assert disk.files() == before and session.sh("cat file") == "two\n"
+    assert expect_ok(session.exec("cat file"))["sandbox_state"] == "reused"
+
+
+def test_a_hibernated_session_resumes_from_a_full_store(small_store):
+    fleet, disk = small_store
+    session = fleet.session()
+    session.sh("echo one > file")
+    expect_ok(session.run("session", op="hibernate"))
+    disk.fill()
+    result = expect_ok(session.exec("cat file"))
+    assert (result["stdout"], result["saved"]) == ("one\n", True)
 
 
 def test_closing_a_session_makes_room_in_a_full_store(small_store):

@@ -40,14 +40,12 @@ def test_a_paused_writer_of_a_record(new_fleet):
     fleet = new_fleet(workers=2, lease_sec=2)
     session, store = fleet.session(), Folder(fleet.blobs)
     session.sh("echo one > file")
-    expect_ok(session.op("checkpoint"))
-    session.sh("echo two > file")
 
-    def checkpoint():
-        return fleet.client.send(session.job("session", op="checkpoint"))
+    def hibernate():
+        return fleet.client.send(session.job("session", op="hibernate"))
 
     paused = fleet.worker_of(session)
-    with paused_before_replacing(fleet, paused, record_key(session), checkpoint) as job:
+    with paused_before_replacing(fleet, paused, record_key(session), hibernate) as job:
         assert expect_ok(fleet.client.result(job))["worker"] != paused.name
         session.sh("echo three > file")
         expect_ok(session.op("hibernate"))

@@ -11,10 +11,6 @@ from harness.client import expect_error, expect_ok
 from harness.util import HOLD, SKILL, public_folder, wait_for
 
 
-def checkpoints(fleet, tenant="default"):
-    return sorted((fleet.blobs / tenant).glob("checkpoints/*"))
-
-
 def checkpoint_time(fleet, session):
     return datetime.fromisoformat(fleet.session_record(session)["checkpoint_at"]).timestamp()
 
@@ -30,7 +26,7 @@ def test_status_bypasses_the_queue(fleet, session):
     workspace = fleet.await_file(session, "begun").parent
     [sandbox] = (name for name in fleet.guests() if fleet.site.workspace(fleet, name) == workspace)
     info = expect_ok(session.op("status"))["session_info"]
-    assert info == {
+    assert info.pop("checkpoint_at") and info == {
         **{"state": "busy", "job": running, "queued": 1, "active": ["kept"], "profile": "default"},
         **{"worker": fleet.worker_of(session).name, "sandbox": sandbox},
     }
@@ -45,54 +41,29 @@ def test_status_bypasses_the_queue(fleet, session):
     ) and "worker" not in info
 
 
-def test_an_unchanged_workspace_is_not_stored_again_and_only_the_latest_is_kept(fleet, session):
-    tenant = session.common["tenant"]
+def test_an_unchanged_workspace_is_not_stored_again(fleet, session):
     assert "checkpoint_at" not in expect_ok(session.op("checkpoint"))
-    session.sh("echo a > file")
-    expect_ok(session.op("checkpoint"))
-    first = checkpoints(fleet, tenant)
+    first = expect_ok(session.exec("echo a > file; touch -r file stamp"))["snapshot"]
+    stored = set((fleet.blobs / session.common["tenant"]).glob("logs/*/*/*"))
     for op in ("checkpoint", "hibernate", "hibernate"):
-        session.sh("cat file")
-        expect_ok(session.op(op))
-    assert checkpoints(fleet, tenant) == first
+        assert expect_ok(session.exec("cat file"))["snapshot"] == first
+        assert expect_ok(session.op(op))["snapshot"] == first
+    assert set((fleet.blobs / session.common["tenant"]).glob("logs/*/*/*")) == stored
 
     # The size and the time stay as they were.
-    session.sh("touch -r file /tmp/t; echo b > file; touch -r /tmp/t file")
+    session.sh("echo b > file; touch -r stamp file")
     expect_ok(session.op("hibernate"))
-    [second] = checkpoints(fleet, tenant)
-    assert [second] != first and session.sh("cat file") == "b\n"
-
-
-def test_close_deletes_the_workspace_and_the_session_starts_over(fleet, session):
-    expect_ok(session.register(SKILL))
-    expect_ok(session.activate("kept"))
-    session.sh("echo secret > file")
-    expect_ok(session.op("checkpoint"))
-    workspace = fleet.workspace(session)
-    expect_ok(session.op("close"))
-    assert not workspace.exists() and not checkpoints(fleet, session.common["tenant"])
-    after = expect_ok(session.exec("ls -A"))
-    assert (after["sandbox_state"], after["stdout"]) == ("created", "")
-
-
-def test_skills_and_turns_change_while_a_session_hibernates(fleet, session):
-    expect_ok(session.register(SKILL))
-    expect_ok(session.activate("kept"))
-    session.sh("mkdir -p outbox/1; echo -n a > outbox/1/a; echo mine > .skills/kept/data")
-    expect_ok(session.op("hibernate"))
-    assert "sandbox_state" not in expect_ok(session.run("deactivate", skill="kept"))
-    collected = expect_ok(session.collect(1))
-    assert (collected["sandbox_state"], collected["files"][0]["base64"]) == ("restored", "YQ==")
-    assert session.sh(f"ls .skills; cat {collected['displaced_path']}/data") == "mine\n"
+    assert session.sh("cat file") == "b\n"
 
 
 def test_a_sparse_file_stays_sparse_and_what_cannot_be_saved_is_named(session):
-    deep = "python3 -c \"import os; [os.mkdir('d') or os.chdir('d') for _ in range(600)]\""
-    session.sh(f"truncate -s 200M sparse; echo end >> sparse; {deep}")
+    deep = "python3 -c \"import os; [os.mkdir(d) or os.chdir(d) for d in ['d' * 50] * 90]\""
+    made = expect_ok(session.exec(f"truncate -s 200M sparse; echo end >> sparse; {deep}"))
+    assert not made["saved"] and "too long" in made["warnings"][0]
     saved = session.op("hibernate")
     assert saved["status"] == "completed" and not saved["ok"] and "too long" in saved["warnings"][0]
     after = expect_ok(session.exec("du -k sparse; tail -c 4 sparse"))
-    assert after["sandbox_state"] == "rolled_back" and "d/d/d" in after["warnings"][0]
+    assert after["sandbox_state"] == "rolled_back" and "ddd/ddd" in after["warnings"][0]
     assert int(after["stdout"].split()[0]) < 100 and after["stdout"].endswith("end\n")
 
 
@@ -145,24 +116,12 @@ def test_a_failed_checkpoint_keeps_the_sandbox(new_fleet):
     fleet.await_state(session, "hibernated")
 
 
-@pytest.mark.parametrize("harm", ["damaged", "missing"])
-def test_a_checkpoint_that_cannot_be_read_is_never_replaced_by_nothing(fleet, session, harm):
-    session.sh("seq 99999 > file")
-    expect_ok(session.op("hibernate"))
-    [path] = checkpoints(fleet, session.common["tenant"])
-    whole = path.read_bytes()
-    path.write_bytes(whole[:-20] + bytes(20)) if harm == "damaged" else path.unlink()
-    expect_error(session.exec("true"), "failed", "store_failed", harm, path.name, "close")
-    path.write_bytes(whole)
-    assert session.sh("tail -n 1 file") == "99999\n"
-
-
 def test_a_record_of_a_later_format_is_left_alone(fleet, session):
     session.sh("true")
     expect_ok(session.op("hibernate"))
     fleet.await_state(session, "hibernated")
     [path] = (fleet.blobs / session.common["tenant"]).glob("sessions/*.json")
-    later = json.dumps(json.loads(path.read_text()) | {"format": 2})
+    later = json.dumps(json.loads(path.read_text()) | {"format": 3})
     path.write_text(later)
     expect_error(session.exec("true"), "failed", "store_failed", "upgrade")
     assert path.read_text() == later

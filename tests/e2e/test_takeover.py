@@ -65,16 +65,18 @@ def test_an_orphans_command_can_be_cancelled(new_fleet):
 
 
 def test_out_of_reach_a_started_command_is_lost_once_its_guest_has_ended(new_fleet):
-    fleet = new_fleet(workers=1, lease_sec=3, grace_sec=8)
+    profiles = {"default": {"checkpoint_sec": 3600}}
+    fleet = new_fleet(workers=1, lease_sec=3, grace_sec=8, profiles=profiles)
     plain, safe, idle = fleet.session(), fleet.session(), fleet.session()
     expect_ok(idle.register(SKILL))
     expect_ok(idle.activate("kept"))
     idle.sh("touch saved")
     saved_at = expect_ok(idle.op("checkpoint"))["checkpoint_at"]
-    idle.sh("touch unsaved")
-    safe.sh("touch first")
+    safe.sh("touch /dev/shm/first")
     lost, queued = plain.start(HOLD), plain.start("ls")
-    retried = safe.start(f"if [ -e first ]; then {HOLD}; fi; echo again", retry=True, stream=True)
+    retried = safe.start(
+        f"if [ -e /dev/shm/first ]; then {HOLD}; fi; echo again", retry=True, stream=True
+    )
     fleet.await_file(plain, "begun")
     fleet.await_file(safe, "begun")
     guests = fleet.guests().values()
@@ -142,7 +144,7 @@ def test_a_worker_that_wakes_after_its_lease_changes_nothing(new_fleet):
 
 @pytest.mark.parametrize("job", ["hibernate", "register"])
 def test_a_worker_that_wakes_in_mid_transfer_stores_and_destroys_nothing(new_fleet, job):
-    fleet = new_fleet(workers=1, lease_sec=3)
+    fleet = new_fleet(workers=1, lease_sec=3, profiles={"default": {"checkpoint_sec": 0}})
     [sleeper], session = fleet.workers, fleet.session()
     session.sh("mkdir s; echo old > s/SKILL.md; head -c 300000 /dev/urandom > s/data")
     fleet.add("worker", "w2")
@@ -258,11 +260,12 @@ def test_a_rolling_restart_under_load_fails_no_job(new_fleet):
 def test_a_worker_without_redis_lets_its_guests_end_after_the_grace_time(new_fleet):
     fleet = new_fleet(workers=1, lease_sec=1, grace_sec=2, redis=["--appendonly", "yes"])
     session = fleet.session()
-    session.sh("true")
+    session.sh("touch kept")
     fleet.server.stop()
     wait_for(lambda: not fleet.guests(), "the guest to give up")
     fleet.server.start()
-    assert expect_ok(session.exec("true"))["sandbox_state"] == "reset"
+    after = expect_ok(session.exec("ls"))
+    assert (after["sandbox_state"], after["stdout"]) == ("restored", "kept\n")
 
 
 def assert_timings_add_up(result, sent_at, at_least_sec):
@@ -287,10 +290,10 @@ def test_the_timings_of_a_command_that_outlives_its_worker_add_up(new_fleet):
     assert result["timings_ms"]["ran"] >= 1000 * ran_sec
 
 
-def test_the_wait_behind_a_checkpoint_counts_as_queued(new_fleet):
-    fleet = new_fleet(workers=1, profiles={"default": {"checkpoint_sec": 0.01}})
+def test_the_wait_for_a_save_counts_as_saved_and_for_the_next_job_as_queued(new_fleet):
+    fleet = new_fleet(workers=1)
     session, clock = fleet.session(), fleet.session()
-    session.start(f"head -c 300000 /dev/urandom > data; sleep 0.1; {HOLD}")
+    first_at, first = time.monotonic(), session.start(f"{HOLD}; head -c 300000 /dev/urandom > data")
     begun, saving, go_on = fleet.await_file(session, "begun"), threading.Event(), threading.Event()
     ChannelProxy(
         fleet,
@@ -301,9 +304,12 @@ def test_the_wait_behind_a_checkpoint_counts_as_queued(new_fleet):
     begun.with_name("go").touch()
     assert saving.wait(PATIENCE)
     sent_at, job = time.monotonic(), session.start("true")
-    wait_for(lambda: fleet.session_record(session).get("job") == job, "the worker to take it")
+    wait_for(lambda: fleet.session_record(session)["queued"] == "1", "it to be queued")
     clock.sh("sleep 0.5")
     go_on.set()
+    saved = expect_ok(fleet.client.result(first))
+    assert_timings_add_up(saved, first_at, 0.5)
+    assert saved["saved"] and saved["timings_ms"]["saved"] >= 500
     result = expect_ok(fleet.client.result(job))
     assert_timings_add_up(result, sent_at, 0.5)
     assert result["timings_ms"]["queued"] >= 500

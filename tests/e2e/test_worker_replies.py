@@ -140,19 +140,23 @@ def test_a_job_is_finished_and_counted_once(fleet):
 def test_stored_bytes_are_counted_once_and_measured_when_due(fleet):
     session, key = fleet.session(tenant="metered"), "bf:_tenant:metered"
 
-    def checkpoint(name):
+    def write(name):
         session.sh(f"head -c 10000 /dev/urandom > {name}")
-        return expect_ok(session.op("checkpoint"))["checkpoint_bytes"]
+        return int(fleet.redis.hget(key, "stored_bytes") or 0)
 
-    size = checkpoint("a")
-    other_bytes = int(fleet.redis.hget(key, "stored_bytes")) - size
+    def measure():
+        expect_ok(session.run("snapshot", op="save", name="n", replace=True))
+
+    write("a")
+    measure()
+    before = write("b")
     with fleet.proxy.losing(packed("op", "add")):
-        size = checkpoint("b")
-    assert int(fleet.redis.hget(key, "stored_bytes")) == other_bytes + size
+        assert 10000 <= write("c") - before < 20000
 
     fleet.redis.hset(key, mapping={"stored_bytes": 2 * QUOTA, "measured_at": 0})
     with fleet.proxy.losing(packed("op", "get")):
-        checkpoint("c")
+        measure()
+    assert int(fleet.redis.hget(key, "stored_bytes")) < QUOTA
 
 
 def test_latencies_are_counted_once(fleet):

@@ -4,6 +4,7 @@
 #include "worker/session/private.h"
 #include "worker/snapshot/capture.h"
 #include "worker/snapshot/checkpoint.h"
+#include "worker/snapshot/gc/gc.h"
 #include "worker/snapshot/history.h"
 #include "worker/snapshot/quota.h"
 #include "worker/snapshot/restore.h"
@@ -279,7 +280,7 @@ bool session_restore(struct session *session, const char *id_or_name, struct err
     return fields_store(session, err);
 }
 
-/* Closing sessions is how users free space, so it must not need any. */
+/* Closing sessions is how users free space, so it must not need any, and frees it at once. */
 static bool remove_record(struct save *save, struct error *err)
 {
     struct storage *storage = &save->session->storage;
@@ -290,8 +291,17 @@ static bool remove_record(struct save *save, struct error *err)
         checkpoint_remove(save->context, storage->record.checkpoint);
     js_cleanup(&storage->record.checkpoint);
     storage->record.log = storage->record.log_seq = 0;
-    struct error ignored;
-    record_save(save, &ignored);
+    struct services *services = save->context->services;
+    struct gc gc = {.config = services->config,
+                    .store = services->store,
+                    .redis = services->redis,
+                    .tenant = save->repo.tenant,
+                    .snapshots_only = true,
+                    .may_continue = save->repo.on_progress,
+                    .arg = save->repo.arg};
+    struct error failure;
+    if (!gc_run(&gc, &failure) || !record_save(save, &failure))
+        log_warning("closing it in a full store: %s", failure.message);
     storage->record.is_stale = false;
     return true;
 }

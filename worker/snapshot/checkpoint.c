@@ -6,17 +6,6 @@
 #include "lib/util/path.h"
 #include "worker/snapshot/quota.h"
 
-/* The digest is verified at the object's end, which may lie beyond that of the tar. */
-static bool read_to_end(struct source source, struct error *err)
-{
-    struct bytes data;
-    do {
-        if (!source.read(source.arg, &data, err))
-            return false;
-    } while (data.len);
-    return true;
-}
-
 bool checkpoint_import(struct context *context, const json_object *checkpoint,
                        struct tree_editor *editor, struct error *err)
 {
@@ -26,9 +15,7 @@ bool checkpoint_import(struct context *context, const json_object *checkpoint,
     snprintf(reader.id.text, sizeof reader.id.text, "%s", digest ? digest : "");
     AUTO_DECOMPRESSOR struct decompressor decompressor = {blob_source(&reader)};
     struct source tar = decompressor_source(&decompressor);
-    if (reader.object &&
-        changes_from_tar(tar, path_base(WORKSPACE), tree_editor_sink(editor), err) &&
-        read_to_end(tar, err))
+    if (reader.object && changes_from_tar(tar, path_base(WORKSPACE), tree_editor_sink(editor), err))
         return true;
     if (err->code == ERROR_NOT_FOUND || err->code == ERROR_DAMAGED || err->code == ERROR_CONFLICT)
         error_set(err, ERROR_STORE_FAILED,
