@@ -227,7 +227,7 @@ def test_verify_finds_damaged_documents_and_a_lost_last_entry(
 
 
 @folder_only
-def test_verify_does_not_miss_what_has_left_a_history(stored_fleet, snapshot, session, tenant):
+def test_verify_ignores_what_has_left_a_history(stored_fleet, snapshot, session, tenant):
     session.common["profile"] = "small"
     made = [step(session, "head -c 400000 /dev/urandom > a") for _ in range(6)]
     key = entry_key(stored_fleet.store, tenant, made[2])
@@ -239,22 +239,26 @@ def test_verify_does_not_miss_what_has_left_a_history(stored_fleet, snapshot, se
 
 @s3_only
 @pytest.mark.parametrize(
-    "job", [{"type": "snapshot", "op": "purge"}, {"type": "session", "op": "close"}]
+    ("kind", "op", "suffix"),
+    [("snapshot", "purge", ""), ("snapshot", "purge", r"\.\w+"), ("session", "close", "")],
+    ids=["purged-entry", "purged-pack", "closed"],
 )
 def test_verify_ignores_what_is_collected_while_it_runs(
-    stored_fleet, snapshot, session, tenant, job
+    stored_fleet, snapshot, session, tenant, kind, op, suffix
 ):
-    made = [step(session, "head -c 100000 /dev/urandom > a") for _ in range(3)]
+    step(session, "touch first")
+    doomed = step(session, "head -c 4000000 /dev/urandom > a")
+    step(session, "rm a")
     store = stored_fleet.store
-    key = entry_key(store, tenant, made[1])
+    key = entry_key(store, tenant, doomed)
 
     def erase():
-        expect_ok(session.run(**job))
+        expect_ok(session.run(kind, op=op))
         collect_garbage(stored_fleet, tenant)
 
-    store.faults.append((f"^GET .*/{key}$", erase))
+    store.faults.append((f"^GET .*/{key}{suffix}$", erase))
     assert lines(snapshot("verify", "--json"))[0]["ok"]
-    assert not store.faults and len(store.read(key) or b"") < 100000
+    assert not store.faults and keys_below(store, key + ".") == set()
 
 
 def test_verify_checks_the_checkpoints_of_every_tenant_without_a_fleet(tmp_path):

@@ -222,6 +222,12 @@ def test_the_history_has_each_job_that_changed_files(tenant, session):
     assert [first, *pages] == [history[:3], history[3:6], history[6:]]
 
 
+def test_a_list_has_the_jobs_that_were_sent_before_it(session):
+    jobs = [session.job("exec", command="seq 500000 > a"), session.job("snapshot", op="list")]
+    written, listed = map(session.client.result, session.client.send_many(jobs))
+    assert ids(listed["snapshots"]) == [written["snapshot"]]
+
+
 @s3_only
 def test_pages_and_ids_cost_the_same_however_long_the_history_is(tenant, session):
     def requests(op, **fields):
