@@ -115,8 +115,12 @@ static bool dir_read_range(struct store *store, const char *key, struct store_ra
 
 static bool dir_create(struct store *store, const char *key, struct bytes data, struct error *err)
 {
-    return dir_check_present(store, err) &&
-           dir_create_file(((struct dir_store *)store)->root, key, data, err);
+    if (dir_check_present(store, err) &&
+        dir_create_file(((struct dir_store *)store)->root, key, data, err))
+        return true;
+    if (err->code == ERROR_DISK_FULL)
+        error_set(err, ERROR_DISK_FULL, "%s. Make room on its disk", err->message);
+    return false;
 }
 
 /* Opens the directory that contains `path`, and creates it if it is missing. */

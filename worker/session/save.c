@@ -67,7 +67,7 @@ static bool write_entry(struct save *save, struct commit commit, struct error *e
     save->has_committed = true;
     save->may_replace = false;
     storage->needs_seal = false;
-    storage->checkpoint_ms = commit.header.at_ms;
+    storage->checkpoint_ms = MAX(storage->checkpoint_ms, commit.header.at_ms);
     if (record_is_behind(save))
         storage->record.is_stale = true;
     return true;
