@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from harness.client import Session, expect_ok
+from harness.client import Session, expect_error, expect_ok
 from harness.stores import keys_below
 from harness.util import clean_env, unique, wait_for
 
@@ -41,7 +41,8 @@ class User:
 
     def run_unless_gone(self, op, snapshot):
         result = self.session.run("snapshot", op=op, snapshot=snapshot)
-        assert result["ok"] or result["error"]["code"] == "not_found", result
+        if not result["ok"]:
+            expect_error(result, "rejected", "not_found", "snapshot")
         return result["ok"]
 
     def delete(self):

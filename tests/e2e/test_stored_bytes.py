@@ -15,6 +15,7 @@ SETTINGS = {
     "tenant_max_bytes": LIMIT,
     "tenants": {"free": {"max_bytes": 0}},
     "gc_interval_sec": 0,
+    "profiles": {"default": {}, "manual": {"checkpoint_sec": 0}},
 }
 
 
@@ -63,7 +64,7 @@ def test_what_clients_wrote_counts_and_a_refusal_loses_nothing(fleet, session):
     before = stored_by_jobs(fleet, session)
     expect_refusal(session.register(contents()))
     expect_refusal(session.collect("t"))
-    expect_refusal(session.run("session", op="checkpoint"))
+    expect_ok(session.run("session", op="checkpoint"))  # all is saved already
     expect_refusal(session.run("snapshot", op="save", name="refused"))
     assert stored_by_jobs(fleet, session) == before
     assert counted(fleet, session) > LIMIT
@@ -99,6 +100,18 @@ def test_automatic_saves_count_and_are_never_refused_and_close_frees_them(fleet,
     expect_ok(session.run("session", op="close"))
     expect_ok(session.register(contents("other")))
     assert counted(fleet, session) < 100_000
+
+
+def test_a_checkpoint_job_is_refused_past_the_limit_unless_it_shrinks(fleet):
+    session = fleet.session(tenant=unique("t"), profile="manual")
+    session.sh("head -c 900000 /dev/urandom > file")
+    expect_ok(session.run("session", op="hibernate"))
+    last = history(session)
+    session.sh("head -c 100000 /dev/urandom >> file")
+    expect_refusal(session.run("session", op="checkpoint"))
+    assert history(session) == last
+    session.sh("truncate -s 600000 file")
+    assert expect_ok(session.run("session", op="checkpoint"))["snapshot"] not in last
 
 
 def test_what_forks_and_names_share_counts_once(fleet, session):
