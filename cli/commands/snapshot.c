@@ -36,7 +36,8 @@ static bool save(struct client *client, const struct invocation *call, struct er
     js_copy_member(job, call->options, "replace");
     AUTO_JS json_object *result = run(client, job, "saving", err);
     if (result && !print_as_json(call, result))
-        print_line("saved %s as %s", js_str_or(result, "snapshot", ""), argument(call, 1));
+        print_line("saved %s as %s", js_str_or(result, "snapshot", "the present state"),
+                   argument(call, 1));
     return result;
 }
 
@@ -57,7 +58,7 @@ static bool purge(struct client *client, const struct invocation *call, struct e
     AUTO_JS json_object *result = run(client, job, "purging", err);
     if (result && !print_as_json(call, result))
         print_line("purged the history of %s but for %s", js_str(call->options, "session"),
-                   js_str_or(result, "snapshot", ""));
+                   js_str_or(result, "snapshot", "the present state"));
     return result;
 }
 
