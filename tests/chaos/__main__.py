@@ -130,7 +130,7 @@ def check_store(fleet):
         yield "not exercised: no collection removed anything"
 
 
-def find_leaks(fleet, load, marks):
+def find_leaks(fleet, load, faults, marks):
     closing = [
         {"type": "session", "op": "close", "session": session, "tenant": tenant_of(session)}
         for session in load.history.jobs
@@ -139,7 +139,7 @@ def find_leaks(fleet, load, marks):
         expect_ok(fleet.client.result(job))
     for name in (name for brancher in load.branchers for name in brancher.names):
         fleet.cli("snapshot", "rm", "--tenant", tenant_of(name), name)
-    found = leaks.once_settled(lambda: leaks.of_live_fleet(fleet), 30)
+    found = leaks.once_settled(lambda: leaks.of_live_fleet(fleet, faults.lost_reaches), 30)
     for daemon in fleet.daemons:
         if daemon.name.startswith("w"):
             daemon.stop()
@@ -229,7 +229,7 @@ def main():
         violations += check_store(fleet)
         if not measure_overlap(load.history)[1]:
             violations.append("not exercised: no parallel command ran beside an ordered one")
-        violations += [] if violations else find_leaks(fleet, load, marks)
+        violations += [] if violations else find_leaks(fleet, load, faults, marks)
         if options.history:
             write_history(load.history, options.history)
         report(load, faults, watch, seconds)

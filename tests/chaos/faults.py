@@ -40,6 +40,7 @@ class Faults:
         self.locks = {name: threading.Lock() for name in self.daemons}
         self.patience = patience
         self.done, self.lost_replies = Counter(), Counter()
+        self.lost_reaches = set()  # of nodes that never come back
         self.violations = []  # those that a fault sees for itself, and no history shows
 
     def ask(self, question):

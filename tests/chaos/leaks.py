@@ -87,14 +87,15 @@ def once_settled(find, patience):
     return found
 
 
-def of_live_fleet(fleet):
-    """After every session has been closed."""
+def of_live_fleet(fleet, lost_reaches):
+    """After every session has been closed. What was retired on a lost node expires by itself."""
     client = fleet.server.client
     warm = {name for key in client.keys("bf:_warm:*") for name in client.hkeys(key)}
     for name in fleet.site.sandboxes(fleet) - warm:
         yield f"leaked sandbox: {name}"
     for key in client.keys("bf:_retired:*"):
-        yield f"leaked key: {key}"
+        if key.removeprefix("bf:_retired:") not in lost_reaches:
+            yield f"leaked key: {key}"
     live = [daemon for daemon in fleet.daemons if daemon.process.poll() is None]
     for pid in (pid for daemon in live for pid in descendants(daemon.pid)):
         if (stat_fields(pid) or "?")[0] == "Z":

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import time
-from collections.abc import Iterator
 from random import Random
 
 from chaos.faults import SLOW_TICKS, Faults, holds_within
@@ -18,17 +17,18 @@ WANTED_SESSIONS = 2
 
 
 class Node:
-    def __init__(self, faults: Faults):
+    def __init__(self, faults: Faults, *flags: str):
         self.faults = faults
         self.name = f"w-node{faults.done['lose_node'] + faults.done['lose_node_and_redis']}"
         self.state_dir = faults.fleet.folder / f"state-{self.name}"
-
-    def start(self, *flags: str) -> None:
         own = ("--state-dir", str(self.state_dir), "--grace-sec", str(GRACE_SEC))
-        self.faults.start_daemon("worker", self.name, *own, "--drain-sec", "60", *flags)
+        faults.start_daemon("worker", self.name, *own, *flags)
 
     def has(self, session: str) -> bool:
         return self.faults.record(session).get("worker") == self.name
+
+    def pause(self) -> None:
+        self.faults.daemons[self.name].signal(signal.SIGSTOP)
 
     def destroy(self) -> None:
         fleet = self.faults.fleet
@@ -49,27 +49,17 @@ def remove_cgroup(path) -> bool:
     return not path.exists()
 
 
-@contextlib.contextmanager
-def running_node(faults: Faults, *flags: str) -> Iterator[Node]:
-    """Afterwards the machine comes back with an empty disk, and is drained."""
-    node = Node(faults)
-    node.start(*flags)
-    yield node
-    node.start(*flags)
-    faults.daemons.pop(node.name).stop()
-
-
 def lose_node(faults: Faults, random: Random) -> None:
-    load = faults.load
-    with running_node(faults) as node:
-        session = wait_for(lambda: faults.start_command(random, node.has), "a session on the node")
-        lost_at = time.monotonic()
-        faults.daemons[node.name].signal(signal.SIGSTOP)
-        for name in filter(node.has, list(load.history.jobs)):
-            load.history.kills.setdefault(name, []).append(lost_at)
-        node.destroy()
-        read = load.send_reads(session)
-        holds_within(faults.patience, lambda: read.answer)
+    load, node = faults.load, Node(faults)
+    session = wait_for(lambda: faults.start_command(random, node.has), "a session on the node")
+    lost_at = time.monotonic()
+    node.pause()
+    for name in filter(node.has, list(load.history.jobs)):
+        load.history.kills.setdefault(name, []).append(lost_at)
+        faults.lost_reaches.add(faults.record(name).get("reach"))
+    node.destroy()
+    read = load.send_reads(session)
+    holds_within(faults.patience, lambda: read.answer)
 
 
 def write_and_wait(faults: Faults, session: str) -> None:
@@ -85,25 +75,25 @@ def lose_node_and_redis(faults: Faults, random: Random) -> None:
     config = fleet.folder / "remote.yaml"
     profiles = {"remote": fleet.config["profiles"]["remote"]}
     config.write_text(json.dumps(fleet.config | {"profiles": profiles}))
-    with running_node(faults, "--config", str(config)) as node:
-        sessions = []
-        while sum(map(node.has, sessions)) < WANTED_SESSIONS:
-            assert len(sessions) < MAX_NEW_SESSIONS, f"{node.name} gets no session"
-            sessions.append(load.open_session("r"))
-            write_and_wait(faults, sessions[-1])
+    node, sessions = Node(faults, "--config", str(config)), []
+    while sum(map(node.has, sessions)) < WANTED_SESSIONS:
+        assert len(sessions) < MAX_NEW_SESSIONS, f"{node.name} gets no session"
+        sessions.append(load.open_session("r"))
+        write_and_wait(faults, sessions[-1])
 
-        def lose() -> None:
-            for session in sessions:
-                write_and_wait(faults, session)
-            load.send(random.choice(sessions), "exec", ticks=SLOW_TICKS)
-            load.history.blackouts |= dict.fromkeys(sessions, time.monotonic())
-            faults.daemons[node.name].signal(signal.SIGSTOP)
-            fleet.server.client.flushall()
-            node.destroy()
-
-        faults.lose_data(random, lose)
+    def lose() -> None:
         for session in sessions:
-            load.send_again(session)
-            load.send_reads(session)
-            last = load.send(session, "close")
-            holds_within(faults.patience, lambda last=last: last.answer)
+            write_and_wait(faults, session)
+        slow = load.send(sessions[-1], "exec", is_streamed=True, ticks=SLOW_TICKS)
+        holds_within(faults.patience, lambda: slow.chunks or slow.answer)
+        load.history.blackouts |= dict.fromkeys(sessions, time.monotonic())
+        node.pause()
+        fleet.server.client.flushall()
+        node.destroy()
+
+    faults.lose_data(random, lose)
+    for session in sessions:
+        load.send_again(session)
+        load.send_reads(session)
+    last = [load.send(session, "hibernate") for session in sessions]
+    holds_within(faults.patience, lambda: all(job.answer for job in last))

@@ -149,7 +149,7 @@ static bool visit_pin(void *arg, const struct store_item *item, struct error *er
 {
     const struct scan *scan = arg;
     struct pack_id destination;
-    if (!pin_destination_of_key(item->key, &destination) || SWITCHED_OFF("gc_pins") ||
+    if (!pin_destination_of_key(item->key, &destination) ||
         (scan->visitor.skips_pin && scan->visitor.skips_pin(scan->visitor.arg, item->key)) ||
         visit_detached(scan, item->key, err))
         return true;
