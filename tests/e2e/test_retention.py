@@ -182,3 +182,14 @@ def test_a_record_that_is_written_during_gc_stays(fleet):
     fleet.store.faults = [("DELETE", lambda: edit_record(fleet, session, revision=1))]
     assert not gc(fleet, session)[0]
     assert not fleet.store.faults
+
+
+@pytest.mark.parametrize("stored_fleet", ["folder"], indirect=True)
+def test_the_record_remembers_a_deletion_in_a_session_without_a_sandbox(fleet, session):
+    """Or its redelivery after the loss of Redis would delete a newer snapshot of that name."""
+    session.sh("touch file")
+    expect_ok(session.run("snapshot", op="save", name="name"))
+    hibernate(fleet, session)
+    job = expect_ok(session.run("snapshot", op="delete", snapshot="name"))["id"]
+    wait_for(lambda: "worker" not in fleet.session_record(session), "the worker to let go")
+    assert job in [row[0] for row in record_of(fleet.store, session)["ledger"]]

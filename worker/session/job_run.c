@@ -212,6 +212,13 @@ json_object *job_row_of(const struct job_run *job, json_object *outcome, size_t 
     return ledger_row_new(row.parts);
 }
 
+/* Run again after the loss of Redis, such a job would remove or replace later snapshots. */
+static bool is_destructive(const struct job_run *job)
+{
+    return text_equal(job->spec.common.type, "snapshot") && job->spec.type &&
+           !(job->spec.type->flags & JOB_READ_ONLY);
+}
+
 static void add_to_ledger(struct job_run *job, const char *summary, const char *outcome)
 {
     struct row row;
@@ -219,6 +226,8 @@ static void add_to_ledger(struct job_run *job, const char *summary, const char *
     ledger_add(&job->session->ledger, row.parts);
     if (job->is_logged)
         ledger_set_last_logged(&job->session->ledger);
+    else if (is_destructive(job) && !job->session->is_pseudo)
+        job->session->storage.record.is_stale = true;
     job->ledger_mark = job->session->ledger.added;
 }
 
