@@ -21,11 +21,15 @@ def start_fork(parent, snapshot):
     return fork, restoring + running
 
 
-def disk_bytes(fleet):
-    """Of the worker's `state_dir`. A disk that is prepared or removed meanwhile may fail `du`."""
+def state_folders(fleet):
+    """Those of the worker's sandboxes and layers."""
+    return {path for path in fleet.site.folders(fleet, "*") if path.is_dir()}
+
+
+def disk_bytes(folders):
     subprocess.run(["sync"], check=True)
-    argv = ["du", "--summarize", "--block-size=1", fleet.config["state_dir"]]
-    return int(subprocess.run(argv, capture_output=True).stdout.split()[0])
+    usage = subprocess.check_output(["du", "--summarize", "--block-size=1", *folders], text=True)
+    return sum(int(line.split()[0]) for line in usage.splitlines())
 
 
 def fork_rows(rig, parent):
@@ -48,9 +52,11 @@ def fork_rows(rig, parent):
     detail = f"the first fork of that snapshot took {number(unpacking)} ms"
     yield row(work, ratio(*both), "x", detail, both, at_most=5)
 
-    disk, stored = disk_bytes(parent.fleet), parent.stored_bytes()
+    folders, stored = state_folders(parent.fleet), parent.stored_bytes()
     started += [start_fork(parent, snapshot)[0] for _ in range(count)]
-    disk, stored = disk_bytes(parent.fleet) - disk, parent.stored_bytes() - stored
+    added, stored = state_folders(parent.fleet) - folders, parent.stored_bytes() - stored
+    assert len(added) >= count
+    disk = disk_bytes(added)
     yield row(f"Disk for {count} live forks of {parent.tree}", disk / MIB, "MiB", at_most=100)
     yield row("Stored for them", stored / 1024, "KiB", at_most=1024)
     for each in started:

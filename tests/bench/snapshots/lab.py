@@ -96,8 +96,9 @@ class Lab:
         return self.real, self.large
 
     def new_fleet(self, rig, *kind, **options):
+        """Forks share a tree only if it takes under half of their disk."""
         mounts = [{"source": str(self.source), "target": MOUNT}]
-        default = {"mounts": mounts, "idle_sec": 0}
+        default = {"mounts": mounts, "workspace_mb": 8192, "idle_sec": 0}
         profiles = {"default": default, "manual": default | {"checkpoint_sec": 0}}
         return rig.fleet(*kind, workers=1, profiles=profiles, **options)
 
