@@ -22,6 +22,7 @@ struct chunks {
     const struct entry *source;
     uint64_t epoch;
 
+    bool is_appended; /* they are all of the file, and its latest change was at its end */
     size_t count;
     struct chunk items[];
 };

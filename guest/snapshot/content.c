@@ -130,23 +130,30 @@ static bool take_chunk(struct reader *reader, struct chunk *chunk)
     return match && memcmp(match->digest, chunk->digest, DIGEST_BYTES) == 0;
 }
 
+/* Its bytes, unless it is known, are at the start of the window. */
+static void list_chunk(struct reader *reader, const struct chunk *chunk, bool is_known)
+{
+    struct content *content = reader->content;
+    output_add(reader->output, NULL,
+               &(struct change){.kind = is_known ? CHANGE_REUSE : CHANGE_DATA,
+                                .data = {content->window->data, chunk->length},
+                                .length = (int64_t)chunk->length,
+                                .digest = is_known ? chunk->digest : NULL});
+    content->hash = hash_number(content->hash, chunk->hash);
+    content->bytes += (int64_t)chunk->length;
+    if (reader->count < reader->capacity) {
+        reader->listed[reader->count] = *chunk;
+        remember(reader, &reader->listed[reader->count++]);
+    }
+}
+
 static bool add_chunk(struct reader *reader, struct error *err)
 {
     struct content *content = reader->content;
     struct chunk chunk;
     bool is_known = take_chunk(reader, &chunk);
-    output_add(reader->output, NULL,
-               &(struct change){.kind = is_known ? CHANGE_REUSE : CHANGE_DATA,
-                                .data = {content->window->data, chunk.length},
-                                .length = (int64_t)chunk.length,
-                                .digest = is_known ? chunk.digest : NULL});
+    list_chunk(reader, &chunk, is_known);
     buf_consume(content->window, chunk.length);
-    content->hash = hash_number(content->hash, chunk.hash);
-    content->bytes += (int64_t)chunk.length;
-    if (reader->count < reader->capacity) {
-        reader->listed[reader->count] = chunk;
-        remember(reader, &reader->listed[reader->count++]);
-    }
     size_t max_tentative = is_known ? MAX_TENTATIVE_BYTES : MAX_TENTATIVE_DATA;
     content->is_kept |=
         !pause_is_active() && output_tentative_bytes(reader->output) > max_tentative;
@@ -178,6 +185,18 @@ static void start_list(struct reader *reader)
     reader->expected = known && known->count ? known->items : NULL;
 }
 
+static struct chunks *finish_list(const struct reader *reader)
+{
+    const struct content *content = reader->content;
+    struct chunks *chunks = chunks_new(reader->count);
+    memcpy(chunks->items, reader->listed, reader->count * sizeof *reader->listed);
+    chunks->is_appended = content->bytes == content->size && reader->count < reader->capacity;
+    for (size_t i = 0; chunks->is_appended && content->known && i + 1 < content->known->count; i++)
+        chunks->is_appended = i < chunks->count && digest_key(&chunks->items[i]) ==
+                                                       digest_key(&content->known->items[i]);
+    return chunks;
+}
+
 bool content_read(struct content *content, struct output *output, struct error *err)
 {
     CLEANUP(reader_free) struct reader reader = {.content = content, .output = output};
@@ -185,7 +204,11 @@ bool content_read(struct content *content, struct output *output, struct error *
         start_list(&reader);
     buf_truncate(content->window, 0);
     content->hash = hash_number(0, (uint64_t)content->size);
-    for (int64_t offset = 0; offset < content->size;) {
+    for (size_t i = 0; i < content->unread; i++) {
+        list_chunk(&reader, &content->known->items[i], true);
+        expect_after(&reader, &content->known->items[i]);
+    }
+    for (int64_t offset = content->bytes; offset < content->size;) {
         struct extent extent = {offset, content->size};
         if (content->may_have_holes)
             extent = next_extent(content->fd, offset, content->size);
@@ -198,9 +221,22 @@ bool content_read(struct content *content, struct output *output, struct error *
             return false;
         offset = extent.end;
     }
-    if (reader.listed) {
-        content->chunks = chunks_new(reader.count);
-        memcpy(content->chunks->items, reader.listed, reader.count * sizeof *reader.listed);
+    if (reader.listed)
+        content->chunks = finish_list(&reader);
+    return true;
+}
+
+bool content_starts_with(int fd, const struct chunk *chunks, size_t count, struct progress progress)
+{
+    AUTO_FREE char *block = mem_resize(NULL, MAX_CHUNK_BYTES);
+    struct error ignored; /* whatever reads the file next meets it again */
+    int64_t offset = 0;
+    for (const struct chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        ssize_t len = pread(fd, block, chunk->length, offset);
+        if (len < 0 || hash_bytes(0, block, (size_t)len) != chunk->hash ||
+            !progress.may_continue(progress.arg, &ignored))
+            return false;
+        offset += len;
     }
     return true;
 }

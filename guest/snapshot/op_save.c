@@ -10,7 +10,7 @@
 #include "guest/snapshot/watch.h"
 #include "lib/util/token.h"
 
-#define MAX_PAUSES 3
+#define MAX_PAUSES 4
 #define MAX_CATCH_UP_ROUNDS 4 /* before each pause */
 #define MIN_CATCH_UP_BYTES (2 * MIB)
 #define MIN_SLOW_WALK 200 /* directories */
@@ -44,6 +44,8 @@ static bool scan_in_pause(struct scan *scan, bool *is_consistent, struct error *
     bool is_done = is_paused && scan_round(scan, err);
     *is_consistent = is_done && scan_is_consistent(scan);
     scan->paused_us += pause_end();
+    if (!scan_check_appended(scan))
+        *is_consistent = false;
     return is_done || !is_paused || err->code == ERROR_TIMED_OUT;
 }
 

@@ -4,7 +4,8 @@
 #include "lib/util/clock.h"
 
 #define FLUSH_BYTES ((size_t)(256 * KIB))
-#define MAX_SET_ASIDE_BYTES ((size_t)(48 * MIB))
+#define SPILL_BYTES ((size_t)(8 * MIB))
+#define MAX_PENDING_BYTES ((size_t)(48 * MIB)) /* where there is no room to spill */
 #define PROGRESS_MS 100
 
 void output_add(struct output *output, const struct root *root, const struct change *change)
@@ -20,7 +21,7 @@ void output_add(struct output *output, const struct root *root, const struct cha
 
 size_t output_tentative_bytes(const struct output *output)
 {
-    return output->pending.len - output->kept;
+    return output->spill.len + output->pending.len - output->kept;
 }
 
 static bool send_bytes(struct output *output, struct bytes data, bool is_urgent, struct error *err)
@@ -31,8 +32,23 @@ static bool send_bytes(struct output *output, struct bytes data, bool is_urgent,
     return is_sent;
 }
 
+static bool flush_spill(struct output *output, struct error *err)
+{
+    AUTO_BUF struct buf block = {0};
+    for (size_t at = 0; at < output->spill.len; at += block.len)
+        if (!spill_read(&output->spill, at, &block, err) ||
+            !send_bytes(output, buf_bytes(&block), true, err))
+            return false;
+    output->kept -= output->spill.len;
+    spill_free(&output->spill);
+    return true;
+}
+
+/* Nothing that is spilled is tentative once its pause is over. */
 static bool flush(struct output *output, bool is_urgent, struct error *err)
 {
+    if (!flush_spill(output, err))
+        return false;
     if (!send_bytes(output, (struct bytes){output->pending.data, output->kept}, is_urgent, err))
         return false;
     buf_consume(&output->pending, output->kept);
@@ -43,15 +59,24 @@ static bool flush(struct output *output, bool is_urgent, struct error *err)
 bool output_keep(struct output *output, struct error *err)
 {
     output->total_bytes += (int64_t)output_tentative_bytes(output);
-    output->kept = output->pending.len;
+    output->kept = output->spill.len + output->pending.len;
     output->kept_roots = output->opened_roots;
     return output->kept < FLUSH_BYTES || pause_is_active() || flush(output, true, err);
 }
 
 void output_drop(struct output *output)
 {
-    buf_truncate(&output->pending, output->kept);
+    output->spill.len = MIN(output->spill.len, output->kept);
+    buf_truncate(&output->pending, output->kept - output->spill.len);
     output->opened_roots = output->kept_roots;
+}
+
+static bool set_aside(struct output *output)
+{
+    if (output->pending.len >= SPILL_BYTES &&
+        spill_add(&output->spill, buf_bytes(&output->pending)))
+        buf_truncate(&output->pending, 0);
+    return output->pending.len <= MAX_PENDING_BYTES && !pause_has_expired();
 }
 
 bool output_continue(struct output *output, struct error *err)
@@ -59,7 +84,7 @@ bool output_continue(struct output *output, struct error *err)
     if (!call_is_open(output->call, err))
         return false;
     if (pause_is_active())
-        return (!pause_has_expired() && output->pending.len <= MAX_SET_ASIDE_BYTES) ||
+        return set_aside(output) ||
                error_set(err, ERROR_TIMED_OUT, "too much has changed for one pause");
     if (!output->progress_ms)
         output->progress_ms = clock_ms() + PROGRESS_MS;
@@ -78,11 +103,12 @@ bool output_finish(struct output *output, struct error *err)
     if (!output->has_written && !output->kept)
         return true;
     change_encode(&output->pending, &(struct change){CHANGE_END});
-    output->kept = output->pending.len;
+    output->kept = output->spill.len + output->pending.len;
     return flush(output, false, err);
 }
 
 void output_free(struct output *output)
 {
+    spill_free(&output->spill);
     buf_free(&output->pending);
 }

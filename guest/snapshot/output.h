@@ -1,9 +1,10 @@
 /* The change stream of a save. Changes are tentative until they are kept, so that a file can be
- * read once and then turn out to be unchanged. During a pause they are set aside in memory. */
+ * read once and then turn out to be unchanged. During a pause they are set aside. */
 #pragma once
 
 #include "guest/snapshot/call.h"
 #include "guest/snapshot/roots.h"
+#include "guest/snapshot/spill.h"
 #include "proto/changes.h"
 
 /* For long work to call often. */
@@ -15,9 +16,10 @@ struct progress {
 /* Set `call`, and zero the rest. */
 struct output {
     struct call *call;
-    bool discards; /* nothing is sent */
+    bool discards;      /* nothing is sent */
+    struct spill spill; /* what comes before `pending` */
     struct buf pending;
-    size_t kept;         /* of `pending` */
+    size_t kept;         /* of those two */
     int64_t total_bytes; /* of the changes that were kept */
     bool has_written;
     int64_t progress_ms;   /* when the worker is next due to hear something */
@@ -33,7 +35,7 @@ bool output_keep(struct output *output, struct error *err);
 void output_drop(struct output *output);
 
 /* Call it often. It sends what is due, and fails if the call is cancelled. In a pause it fails with
- * TIMED_OUT if that has taken too long, or too much memory. */
+ * TIMED_OUT if that has taken too long, or too much space. */
 bool output_continue(struct output *output, struct error *err);
 
 /* Ends the stream, unless it is empty. */

@@ -56,6 +56,11 @@ bool look_fail(struct scan *scan, struct look *look, struct error *err);
 /* Leaves the entry to the next round. Returns true. */
 bool look_again(struct scan *scan, const struct look *look);
 
+/* --- scan_appended.c --- */
+
+/* How many of the known chunks of the file that is open as `fd` need not be read now. */
+size_t appended_skip(struct scan *scan, const struct look *look, int fd, struct chunks *known);
+
 /* --- scan_access.c: reading what its owner may not --- */
 
 enum access {

@@ -36,6 +36,10 @@ struct scan {
     int64_t watch_ms; /* when to read events next */
     int64_t paused_us;
 
+    /* Of scan_appended.c. */
+    struct appended_file *appended;
+    size_t appended_count;
+
     /* Of scan_access.c. */
     size_t unlocked;
     bool is_holding;
@@ -58,6 +62,9 @@ bool scan_round(struct scan *scan, struct error *err);
 /* After a round: whether the index now shows the files at one instant, no earlier than its start.
  */
 bool scan_is_consistent(struct scan *scan);
+
+/* Call it after the pause of a round. False if that was not consistent after all. */
+bool scan_check_appended(struct scan *scan);
 
 /* Whether nothing could have written since the round began. */
 bool scan_is_alone(const struct scan *scan);

@@ -114,7 +114,7 @@ static void sort_queue(struct directory *directory)
 
 static bool add_names(struct scan *scan, struct directory *directory, int fd, struct error *err)
 {
-    buf_truncate(&scan->window, 0);
+    buf_consume(&scan->window, scan->window.len); /* which aligns it */
     char *block = buf_reserve(&scan->window, LIST_BYTES);
     for (ssize_t len; (len = getdents64(fd, block, LIST_BYTES)) != 0;) {
         if (len < 0)

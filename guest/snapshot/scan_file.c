@@ -144,6 +144,7 @@ static bool read_file(struct scan *scan, struct file *file, bool *is_kept, struc
                               .may_have_holes =
                                   is_large(look) || status_allocated_bytes(&look->status) < size,
                               .known = known,
+                              .unread = appended_skip(scan, look, file->fd, known),
                               .window = &scan->window,
                               .progress = {scan_continue, scan}};
     if (!check_size(scan, file, err) || !content_read(&content, &scan->output, err))
