@@ -73,12 +73,12 @@ struct job_run {
     size_t ledger_mark; /* how many entries had been added to the ledger with its own */
 
     /* For job_save.c. */
-    bool changed_state;     /* the session's skills or profile */
-    bool is_logged;         /* an entry of the session's log has its outcome */
     int64_t sandbox_number; /* as the session had it when the job used the sandbox */
     int64_t commits_before; /* the saver's when it began; -1 if another worker began it */
     int64_t save_number;    /* of the latest save that it has joined */
     int interrupted_saves;
+    bool changed_state; /* the session's skills or profile */
+    bool is_logged;     /* an entry of the session's log has its outcome */
 
     /* On clock_us. began_us is 0 until it first leaves JOB_WAITING. */
     int64_t admitted_us;
