@@ -1,6 +1,7 @@
 #include "guest/base/fds.h"
 
 #include <sys/resource.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "guest/base/lock.h"
@@ -43,6 +44,18 @@ void fds_raise_limit(void)
 void fds_restore_limit(void)
 {
     setrlimit(RLIMIT_NOFILE, &original_limit);
+}
+
+bool is_mount_point(int dir, const char *name)
+{
+    struct statx own;
+    struct stat parent;
+    if (statx(dir, name, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &own) != 0)
+        return false;
+    if (own.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)
+        return own.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    return S_ISDIR(own.stx_mode) && fstat(dir, &parent) == 0 &&
+           parent.st_dev != makedev(own.stx_dev_major, own.stx_dev_minor);
 }
 
 bool workspace_reclaim(void)

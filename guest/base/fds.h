@@ -14,6 +14,8 @@ void fds_keep_only(const int *kept, size_t count);
 void fds_raise_limit(void);
 void fds_restore_limit(void);
 
+bool is_mount_point(int dir, const char *name);
+
 /* Restores any of the owner's permissions that a job removed from WORKSPACE. */
 bool workspace_reclaim(void);
 

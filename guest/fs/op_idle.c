@@ -1,7 +1,7 @@
 /* What hibernation needs before it saves: detecting recent changes, and killing processes. */
+#include "guest/base/fds.h"
 #include "guest/base/proctree.h"
 #include "guest/fs/op.h"
-#include "guest/fs/workspace_scan.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
@@ -22,6 +22,9 @@ static enum tree_step find_modified(void *arg, const struct tree_item *item, str
 {
     (void)err;
     struct search *search = arg;
+    if (S_ISSOCK(item->status.st_mode) || text_equal(item->path, TMP_DIR) ||
+        is_mount_point(item->dir, item->name))
+        return TREE_SKIP;
     search->found |=
         !text_equal(item->path, OWN_DIR) && was_modified(&item->status, search->since_ms);
     return search->found ? TREE_STOP : TREE_CONTINUE;
@@ -37,7 +40,7 @@ json_object *op_modified(struct op *op, struct error *err)
         return NULL;
     }
     search.found = was_modified(&root, search.since_ms);
-    if (!search.found && !workspace_scan(op->workspace, find_modified, &search, err))
+    if (!search.found && !tree_walk(op->workspace, find_modified, &search, err))
         return NULL;
     return modified_reply_write(&(struct modified_reply){.modified = search.found});
 }

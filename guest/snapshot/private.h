@@ -38,6 +38,9 @@ bool scan_entry(struct scan *scan, struct look *look, struct error *err);
 bool scan_directory(struct scan *scan, struct look *look, struct error *err); /* scan_directory.c */
 bool scan_file(struct scan *scan, struct look *look, struct error *err);      /* scan_file.c */
 
+/* Opens the entry for reading, with these further flags. */
+int look_open(const struct look *look, int flags);
+
 /* A version with the look's inode, stamp and birth. */
 struct version look_version(const struct look *look, enum entry_type type);
 

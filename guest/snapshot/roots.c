@@ -5,7 +5,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "guest/fs/workspace_scan.h"
+#include "guest/base/fds.h"
 #include "lib/util/path.h"
 
 struct root roots[ROOT_COUNT] = {{.name = &WORKSPACE[1], .mode = 0755},

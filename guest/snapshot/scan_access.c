@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <unistd.h>
 
 #include "guest/snapshot/pause.h"
@@ -46,20 +47,36 @@ static bool exclude_others(struct scan *scan, const struct look *look)
     return false;
 }
 
+/* The entry may have been replaced before the others stopped. One that cannot be changed at all,
+ * as on a read-only mount, is then found to be unreadable. */
+static bool add_permissions(const struct scan *scan, const struct look *look)
+{
+    struct statx now;
+    return status_read(AT_FDCWD, scan->path.data, &now) && now.stx_ino == look->status.stx_ino &&
+           now.stx_mode == look->status.stx_mode &&
+           (chmod(scan->path.data, (now.stx_mode & 07777) | needed_by(look)) == 0 ||
+            errno == EPERM || errno == EROFS);
+}
+
+static void end_unlock(struct scan *scan)
+{
+    if (--scan->unlocked == 0)
+        watch_ignore_attributes(false);
+}
+
 enum access access_unlock(struct scan *scan, const struct look *look)
 {
     if (!is_locked(scan, look))
         return ACCESS_AS_IS;
-    struct statx now;
-    if (!exclude_others(scan, look) || !status_read(AT_FDCWD, scan->path.data, &now) ||
-        now.stx_ino != look->status.stx_ino || now.stx_mode != look->status.stx_mode) {
-        access_release(scan, scan->is_pausing);
+    if (!exclude_others(scan, look))
         return ACCESS_DEFERRED;
-    }
     if (scan->unlocked++ == 0)
         watch_ignore_attributes(true);
-    chmod(scan->path.data, (now.stx_mode & 07777) | needed_by(look));
-    return ACCESS_UNLOCKED;
+    if (add_permissions(scan, look))
+        return ACCESS_UNLOCKED;
+    end_unlock(scan);
+    access_release(scan, scan->is_pausing);
+    return ACCESS_DEFERRED;
 }
 
 void access_relock(struct scan *scan, const struct look *look)
@@ -68,8 +85,7 @@ void access_relock(struct scan *scan, const struct look *look)
     struct statx now;
     if (status_read(AT_FDCWD, scan->path.data, &now))
         scan->chmod_ns = status_changed_ns(&now);
-    if (--scan->unlocked == 0)
-        watch_ignore_attributes(false);
+    end_unlock(scan);
 }
 
 void access_release(struct scan *scan, bool waits)

@@ -243,8 +243,7 @@ static void check_upper_layer(const struct scan *scan, struct look *look)
 
 static bool scan_open_directory(struct scan *scan, struct look *look, struct error *err)
 {
-    AUTO_FD int fd = look->dir ? openat(*look->dir, look->entry->name, DIR_FLAGS | O_NOFOLLOW)
-                               : open(scan->path.data, DIR_FLAGS);
+    AUTO_FD int fd = look->dir ? look_open(look, O_DIRECTORY) : open(scan->path.data, DIR_FLAGS);
     if (fd < 0)
         return look->dir ? look_fail(scan, look, err)
                          : errno == EACCES || error_system(err, "opening %s", scan->path.data);

@@ -11,6 +11,14 @@
 #include "guest/snapshot/private.h"
 #include "lib/util/text.h"
 
+/* Setting the access time would cost a write for each file. Only the owner may prevent it. */
+int look_open(const struct look *look, int flags)
+{
+    flags |= O_RDONLY | O_NOFOLLOW | O_CLOEXEC;
+    int fd = openat(*look->dir, look->entry->name, flags | O_NOATIME);
+    return fd < 0 && errno == EPERM ? openat(*look->dir, look->entry->name, flags) : fd;
+}
+
 struct version look_version(const struct look *look, enum entry_type type)
 {
     return (struct version){.type = (uint8_t)type,

@@ -62,8 +62,7 @@ static void open_file(struct scan *scan, struct file *file)
     errno = EWOULDBLOCK;
     if (access == ACCESS_DEFERRED)
         return;
-    file->fd =
-        openat(*look->dir, look->entry->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    file->fd = look_open(look, O_NONBLOCK);
     if (file->fd >= 0 &&
         !status_attributes(&look->status, file->fd, &scan->xattrs, &file->attributes))
         fd_close(&file->fd);

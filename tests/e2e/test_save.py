@@ -1,7 +1,9 @@
 """What a real guest sends for a change, and what it makes of a restore. No fleet takes part."""
 
+import contextlib
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 WAYS = {"watched": None, "refused": 0}
 
 MAKE_TREE = "for d in $(seq 30); do mkdir -p d$d/sub; seq $d > d$d/sub/f; done"
-MAKE_LARGE = "head -c 24M /dev/urandom > large"
+MAKE_LARGE = "head -c 12M /dev/urandom > large"
 
 
 @pytest.fixture
@@ -191,16 +193,19 @@ def test_a_mount_is_left_out_and_a_restore_sets_aside_what_it_hides(watched):
     assert not {"workspace/in/data", "workspace/other/data"} & paths
 
 
-def test_a_path_that_is_too_long_is_reported_until_it_is_gone(saver):
-    saver.python("import os\nfor _ in range(2100): os.mkdir('d'); os.chdir('d')")
+@pytest.mark.parametrize("length", [39, pytest.param(1, marks=pytest.mark.exhaustive)])
+def test_a_path_that_is_too_long_is_reported_until_it_is_gone(saver, length):
+    name, depth = "d" * length, 4200 // (length + 1)
+    saver.python(f"import os\nfor _ in range({depth}): os.mkdir('{name}'); os.chdir('{name}')")
     save = saver.save()
-    assert max(map(len, save.paths())) == changes.MAX_PATH - 1
+    assert 0 < changes.MAX_PATH - max(map(len, save.paths())) <= length
     for reply in (save.reply, saver.save().reply):
         [path] = reply["left_out"]
-        assert path.startswith("/workspace/d/d/") and path.endswith("... (File name too long)")
-    saver.sh("mv d longer")
+        assert path.startswith(f"/workspace/{name}/") and path.endswith("... (File name too long)")
+    longer = "d" * (length + 1 + changes.MAX_PATH - max(map(len, save.paths())) + length)
+    saver.sh(f"mv {name} {longer}")
     assert max(map(len, saver.save().paths())) == changes.MAX_PATH
-    saver.sh("rm -r longer")
+    saver.sh(f"rm -r {longer}")
     assert "left_out" not in saver.check().reply
 
 
@@ -226,20 +231,43 @@ def test_too_much_content_fails_early(saver):
     assert saver.guest.download(saver.open_save(max_bytes=8 * MIB))[0]["error"] == "too_large"
 
 
-@needs_root
-def test_an_io_error_fails_the_save(watched):
-    watched.sh("echo 1 > file")
-    [pid] = watched.guest.pids("boxfleet-guest")
-    argv = ["strace", "-f", "-p", str(pid), "-o", "/dev/null", "-P", "file"]
-    argv += ["-e", "trace=openat", "-e", "inject=openat:error=EIO"]
+@contextlib.contextmanager
+def tampered(saver, *options):
+    """Has strace inject a fault into the guest."""
+    [pid] = saver.guest.pids("boxfleet-guest")
+    argv = ["strace", "-f", "-p", str(pid), "-o", "/dev/null", *options]
     with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as strace:
         try:
             assert any("attached" in line for line in strace.stderr)
-            reply, _ = watched.guest.download(watched.open_save())
+            yield
         finally:
             strace.terminate()
+
+
+@needs_root
+def test_an_io_error_fails_the_save(watched):
+    watched.sh("echo 1 > file")
+    with tampered(watched, "-P", "file", "-e", "trace=openat", "-e", "inject=openat:error=EIO"):
+        reply, _ = watched.guest.download(watched.open_save())
     assert "/workspace/file: Input/output error" in reply["message"]
     assert watched.check().paths() == ["workspace/file"]
+
+
+@needs_root
+def test_slow_work_that_finds_nothing_sends_progress():
+    with new_saver(max_watches=0) as saver:
+        saver.sh(MAKE_TREE)
+        saver.save()
+        with tampered(saver, "-e", "trace=statx", "-e", "inject=statx:delay_enter=4000"):
+            reply, data = saver.guest.download(saver.open_save())
+    assert {change.kind for change in changes.decode(data)} == {Kind.PROGRESS}
+    assert reply["capture"] == saver.base
+
+
+def test_a_full_workspace_is_saved():
+    with new_saver(mounts=["--size", str(MIB), "--tmpfs", "/workspace"]) as saver:
+        saver.sh("! yes > full; chmod 0 full")
+        assert changes.find(saver.save().tree, "workspace/full").content == b"y\n" * (MIB // 2)
 
 
 def test_a_save_needs_no_process_and_survives_a_kill_of_all():
@@ -294,6 +322,28 @@ def test_a_guest_takes_watches_only_for_a_tree_that_is_worth_them():
             saver.check()
         assert count_watches(saver) == 603
         assert saver.sh("true")["unchanged_since"] == saver.base
+
+
+LIMIT_INOTIFY = """
+import ctypes, os, sys
+assert ctypes.CDLL(None).setns(os.open(f"/proc/{sys.argv[1]}/ns/user", os.O_RDONLY), 0) == 0
+for name, limit in (("instances", b"16"), ("watches", b"400")):
+    os.write(os.open(f"/proc/sys/user/max_inotify_{name}", os.O_WRONLY), limit)
+"""
+
+
+@needs_root
+def test_a_guest_leaves_half_of_inotify_to_its_jobs():
+    with new_saver(has_instance=False) as saver:
+        [pid] = saver.guest.pids("boxfleet-guest")
+        subprocess.run([sys.executable, "-c", LIMIT_INOTIFY, str(pid)], check=True)
+        saver.sh("mkdir $(seq 600)")
+        saver.check()
+        saver.sh("for d in $(seq 600); do echo 1 > $d/f; done")
+        saver.check()
+        assert 100 < count_watches(saver) <= 200
+        count = "import ctypes\nprint(sum(ctypes.CDLL(None).inotify_init() > 0 for _ in range(16)))"
+        assert int(saver.python(count)["raw"]) >= 8
 
 
 @needs_root

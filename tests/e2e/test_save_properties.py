@@ -15,7 +15,8 @@ from harness import changes, random_changes
 from harness.saver import new_fork, new_saver
 from harness.util import public_folder, wait_for
 
-SEEDS = range(int(os.environ.get("BOXFLEET_TEST_SEEDS", "2")))
+SEED_COUNT = int(os.environ.get("BOXFLEET_TEST_SEEDS", "4"))
+SEEDS = [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(1, SEED_COUNT))]
 STEPS = 25
 PROGRAM = ["python3", "-Sc", Path(random_changes.__file__).read_text()]
 PROGRAM += ["--locks"] * (os.geteuid() == 0)  # only root can compare what its owner may not read
@@ -120,6 +121,21 @@ def test_random_changes(max_watches, seed):
 def test_random_changes_where_mappings_set_no_times(max_watches, seed):
     with public_folder("/dev/shm") as top, new_saver(max_watches, top=top) as saver:
         exercise(saver, f"tmpfs {max_watches} {seed}")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("max_watches", [None, 6, 0], ids=["watched", "some_refused", "refused"])
+def test_random_changes_during_saves(max_watches, seed):
+    """A stream that got out of step with the guest's index would leave a difference for good."""
+    rng = random.Random(f"during {max_watches} {seed}")
+    with new_saver(max_watches) as saver:
+        for _ in range(4):
+            line = f"{rng.getrandbits(32)} 150\n".encode()
+            run = saver.guest.start(f"c{rng.random()}", argv=PROGRAM, raw=line)
+            while run not in saver.guest.replies:
+                saver.save(commits=rng.random() < 0.8)
+            assert saver.guest.reply(run)["exit_code"] == 0
+            saver.check()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to mount an overlay")

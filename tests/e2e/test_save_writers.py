@@ -161,7 +161,11 @@ def test_a_directory_that_keeps_moving_is_saved_once(saver):
     start_python(saver, MOVE)
     for save in whole_saves(saver, 25):
         paths = [path for path, _ in changes.walk(save.tree) if "token" in path]
-        assert [path[len("workspace/a/in/") :] for path in paths] == ["token", "token/sub", "token/sub/f"]
+        assert [path[len("workspace/a/in/") :] for path in paths] == [
+            "token",
+            "token/sub",
+            "token/sub/f",
+        ]
 
 
 TRANSFER = """

@@ -11,7 +11,19 @@ import struct
 import subprocess
 from pathlib import Path
 
-from harness.fake_guest import CANCEL, CHANNEL_VERSION, CREDIT, DATA, END, HELLO, OPEN, PING, PONG, REPLY, frame
+from harness.fake_guest import (
+    CANCEL,
+    CHANNEL_VERSION,
+    CREDIT,
+    DATA,
+    END,
+    HELLO,
+    OPEN,
+    PING,
+    PONG,
+    REPLY,
+    frame,
+)
 from harness.util import BUILD, PATIENCE, descendants, process_name, wait_for
 
 ACK = 13
@@ -39,7 +51,16 @@ class Guest:
     `top` is another directory for `workspace` and `tmp`, which may exist. With `namespace`, a pid, it is
     in the mount namespace of that process."""
 
-    def __init__(self, folder, limits=(), program=BUILD / "boxfleet-guest", fds=None, mounts=(), top=None, namespace=None):
+    def __init__(
+        self,
+        folder,
+        limits=(),
+        program=BUILD / "boxfleet-guest",
+        fds=None,
+        mounts=(),
+        top=None,
+        namespace=None,
+    ):
         top, self.oom_counter = top or folder, folder / "oom"
         self.top = Path(f"/proc/{namespace}/root{top}") if namespace else top
         self.workspace, self.tmp = self.top / "workspace", self.top / "tmp"
@@ -78,7 +99,9 @@ class Guest:
         self.socket.connect(self.address)
         self.input, self.replies, self.streamed = self.socket.makefile("rb"), {}, {}
         self.credits = {}
-        self.send(HELLO, 0, {"version": CHANNEL_VERSION, "secret": "s", "fence": 1, "grace_ms": 600_000})
+        self.send(
+            HELLO, 0, {"version": CHANNEL_VERSION, "secret": "s", "fence": 1, "grace_ms": 600_000}
+        )
         assert self.receive() == HELLO
 
     def disconnect(self):
@@ -152,7 +175,9 @@ class Guest:
     def upload(self, stream, data, **totals):
         """Sends the data within its credit, and then END. Returns the reply."""
         for at in range(0, len(data), MAX_DATA):
-            while stream not in self.replies and at + MAX_DATA > WINDOW + self.credits.get(stream, 0):
+            while stream not in self.replies and at + MAX_DATA > WINDOW + self.credits.get(
+                stream, 0
+            ):
                 self.receive()
             self.send(DATA, stream, data[at : at + MAX_DATA])
         self.send(END, stream, {"bytes": len(data)} | totals)
