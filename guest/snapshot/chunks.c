@@ -6,7 +6,7 @@
 #include <openssl/sha.h>
 #include <string.h>
 
-#include "guest/snapshot/arena.h"
+#include "guest/snapshot/slab.h"
 
 #define WINDOW_BYTES 64 /* that the gear hash depends on */
 #define CUT_BITS 15
@@ -18,7 +18,7 @@ static size_t size_for(size_t count)
 
 struct chunks *chunks_new(size_t count)
 {
-    struct chunks *chunks = arena_alloc(size_for(count));
+    struct chunks *chunks = slab_alloc(size_for(count));
     chunks->references = 1;
     chunks->count = count;
     return chunks;
@@ -44,7 +44,7 @@ struct chunks *chunks_retain(struct chunks *chunks)
 void chunks_release(struct chunks *chunks)
 {
     if (chunks && --chunks->references == 0)
-        arena_free(chunks, size_for(chunks->count));
+        slab_free(chunks, size_for(chunks->count));
 }
 
 /* SplitMix64. Every guest must have the same table, to find the cuts that an earlier one made. */

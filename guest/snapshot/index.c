@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "guest/snapshot/arena.h"
 #include "guest/snapshot/hash.h"
 #include "guest/snapshot/inodes.h"
+#include "guest/snapshot/slab.h"
 #include "guest/snapshot/status.h"
 #include "guest/snapshot/watch.h"
 #include "lib/util/text.h"
@@ -41,7 +41,7 @@ static size_t entry_size(const char *name)
 
 static struct entry *entry_new(struct directory *parent, const char *name)
 {
-    struct entry *entry = arena_alloc(entry_size(name));
+    struct entry *entry = slab_alloc(entry_size(name));
     entry->parent = parent;
     memcpy(entry->name, name, strlen(name) + 1);
     entry_count++;
@@ -50,7 +50,7 @@ static struct entry *entry_new(struct directory *parent, const char *name)
 
 static void entry_free(struct entry *entry)
 {
-    arena_free(entry, entry_size(entry->name));
+    slab_free(entry, entry_size(entry->name));
     entry_count--;
 }
 
@@ -232,7 +232,7 @@ void index_set(struct entry *entry, struct version version)
 {
     bool keeps_base = !entry->base && entry->parent->epoch != epoch;
     if (keeps_base) {
-        entry->base = arena_alloc(sizeof *entry->base);
+        entry->base = slab_alloc(sizeof *entry->base);
         *entry->base = entry->now;
         table_add(&changed, table_key_is_item, entry);
     }
@@ -243,7 +243,7 @@ void index_set(struct entry *entry, struct version version)
 
 static struct directory *directory_new(struct entry *entry, struct root *root, uint64_t made_in)
 {
-    struct directory *directory = arena_alloc(sizeof *directory);
+    struct directory *directory = slab_alloc(sizeof *directory);
     *directory = (struct directory){.entry = entry, .root = root, .epoch = made_in};
     return directory;
 }
@@ -314,7 +314,7 @@ static void directory_free(struct directory *directory)
         entry_free(child);
     }
     table_free(&directory->children);
-    arena_free(directory, sizeof *directory);
+    slab_free(directory, sizeof *directory);
 }
 
 void index_collect_garbage(void)
@@ -332,7 +332,7 @@ void index_commit(void)
     TABLE_EACH (struct entry, entry, &changed) {
         struct version *base = STEAL(entry->base);
         release(entry, base);
-        arena_free(base, sizeof *base);
+        slab_free(base, sizeof *base);
         index_prune(entry);
     }
     table_free(&changed);

@@ -2,11 +2,11 @@
 #include <string.h>
 
 #include "guest/base/storage.h"
-#include "guest/snapshot/arena.h"
 #include "guest/snapshot/captures.h"
 #include "guest/snapshot/op.h"
 #include "guest/snapshot/overlay.h"
 #include "guest/snapshot/scan.h"
+#include "guest/snapshot/slab.h"
 #include "guest/snapshot/status.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
@@ -25,7 +25,7 @@ static void restoring_free(struct restoring *self)
 {
     TABLE_EACH (struct restored_file, file, &self->files) {
         chunks_release(file->chunks);
-        arena_free(file, sizeof *file);
+        slab_free(file, sizeof *file);
     }
     table_free(&self->files);
     scan_free(&self->scan);
@@ -48,7 +48,7 @@ static void on_chunks(void *arg, const char *path, uint64_t number,
     uint64_t inode = status_inode(root, root->device, number);
     struct restored_file *file = table_get(&self->files, restored_file_key, inode);
     if (!file) {
-        file = arena_alloc(sizeof *file);
+        file = slab_alloc(sizeof *file);
         file->inode = inode;
         table_add(&self->files, restored_file_key, file);
     }
@@ -160,7 +160,7 @@ static bool prepare(struct restoring *self, const struct restore_request *reques
                      "the sandbox's files are not those of the restore's base");
 }
 
-static bool apply_changes(struct restoring *self, struct call *call, struct error *err)
+static bool apply_changes(struct restoring *self, struct exchange *exchange, struct error *err)
 {
     const char *names[ROOT_COUNT + 1] = {0};
     ROOTS_EACH (root)
@@ -169,7 +169,7 @@ static bool apply_changes(struct restoring *self, struct call *call, struct erro
     struct restore_target target = {
         .top = top, .roots = names, .on_chunks = on_chunks, .arg = self, .covered = self->covered};
     return (top >= 0 || error_system(err, "opening /")) &&
-           restore_apply(&target, call_input(call), err);
+           restore_apply(&target, exchange_input(exchange), err);
 }
 
 static bool adopt_files(struct restoring *self, const char *capture, struct error *err)
@@ -195,12 +195,12 @@ static bool watch_upper_layer(struct restoring *self, const char *capture, struc
     return is_done;
 }
 
-static bool restore(struct restoring *self, struct call *call, struct error *err)
+static bool restore(struct restoring *self, struct exchange *exchange, struct error *err)
 {
-    struct restore_request request = restore_request_read(call_request(call));
+    struct restore_request request = restore_request_read(exchange_request(exchange));
     if (!prepare(self, &request, err))
         return false;
-    bool is_done = apply_changes(self, call, err) &&
+    bool is_done = apply_changes(self, exchange, err) &&
                    (self->is_overlay ? watch_upper_layer(self, request.capture, err)
                                      : adopt_files(self, request.capture, err));
     if (!is_done) {
@@ -214,14 +214,14 @@ static bool restore(struct restoring *self, struct call *call, struct error *err
     return true;
 }
 
-json_object *op_restore(struct call *call, struct error *err)
+json_object *op_restore(struct exchange *exchange, struct error *err)
 {
     if (!hold_when_idle(err))
         return NULL;
     CLEANUP(restoring_free)
-    struct restoring self = {.scan.output = {.call = call, .discards = true},
+    struct restoring self = {.scan.output = {.exchange = exchange, .discards = true},
                              .covered = json_object_new_array()};
-    bool is_done = restore(&self, call, err);
+    bool is_done = restore(&self, exchange, err);
     writers_release();
     return is_done ? restore_reply_write(&(struct restore_reply){.covered = self.covered}) : NULL;
 }

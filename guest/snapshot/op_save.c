@@ -79,11 +79,11 @@ static void remove_roots(struct output *output)
         output_add(output, NULL, &(struct change){CHANGE_REMOVE, .path = root->name});
 }
 
-json_object *op_save(struct call *call, struct error *err)
+json_object *op_save(struct exchange *exchange, struct error *err)
 {
-    struct save_request request = save_request_read(call_request(call));
+    struct save_request request = save_request_read(exchange_request(exchange));
     const char *base = request.base ? request.base : EMPTY_CAPTURE;
-    AUTO_SCAN struct scan scan = {.output.call = call, .max_bytes = request.max_bytes};
+    AUTO_SCAN struct scan scan = {.output.exchange = exchange, .max_bytes = request.max_bytes};
     if (!captures_select(base, request.same_as))
         remove_roots(&scan.output);
     int64_t base_bytes = inodes_bytes();

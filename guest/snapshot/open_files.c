@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "guest/base/proctree.h"
-#include "guest/snapshot/arena.h"
+#include "guest/snapshot/slab.h"
 #include "guest/snapshot/status.h"
 
 #define MAX_MAPS_BYTES ((size_t)(8 * MIB))
@@ -19,7 +19,7 @@ struct open_file *open_files_add(struct open_files *files, uint64_t inode, unsig
 {
     struct open_file *file = table_get(&files->files, inode_key, inode);
     if (!file) {
-        file = arena_alloc(sizeof *file);
+        file = slab_alloc(sizeof *file);
         file->inode = inode;
         table_add(&files->files, inode_key, file);
     }
@@ -149,7 +149,7 @@ void open_files_scan(struct open_files *files)
 void open_files_free(struct open_files *files)
 {
     TABLE_EACH (struct open_file, file, &files->files)
-        arena_free(file, sizeof *file);
+        slab_free(file, sizeof *file);
     table_free(&files->files);
     *files = (struct open_files){0};
 }

@@ -11,7 +11,7 @@
 void output_add(struct output *output, const struct root *root, const struct change *change)
 {
     unsigned bit = root ? 1U << (root - roots) : 0;
-    if (bit & ~output->opened_roots)
+    if (root && !(output->opened_roots & bit))
         change_encode(&output->pending, &(struct change){.kind = CHANGE_DIRECTORY,
                                                          .path = root->name,
                                                          .attributes.mode = root->mode});
@@ -27,7 +27,7 @@ size_t output_tentative_bytes(const struct output *output)
 static bool send_bytes(struct output *output, struct bytes data, bool is_urgent, struct error *err)
 {
     output->has_written = true;
-    bool is_sent = output->discards || call_write(output->call, data, is_urgent, err);
+    bool is_sent = output->discards || exchange_write(output->exchange, data, is_urgent, err);
     output->progress_ms = clock_ms() + PROGRESS_MS;
     return is_sent;
 }
@@ -81,7 +81,7 @@ static bool set_aside(struct output *output)
 
 bool output_continue(struct output *output, struct error *err)
 {
-    if (!call_is_open(output->call, err))
+    if (!exchange_is_open(output->exchange, err))
         return false;
     if (pause_is_active())
         return set_aside(output) ||

@@ -2,7 +2,7 @@
  * read once and then turn out to be unchanged. During a pause they are set aside. */
 #pragma once
 
-#include "guest/snapshot/call.h"
+#include "guest/snapshot/exchange.h"
 #include "guest/snapshot/roots.h"
 #include "guest/snapshot/spill.h"
 #include "proto/changes.h"
@@ -13,9 +13,9 @@ struct progress {
     void *arg;
 };
 
-/* Set `call`, and zero the rest. */
+/* Set `exchange`, and zero the rest. */
 struct output {
-    struct call *call;
+    struct exchange *exchange;
     bool discards;      /* nothing is sent */
     struct spill spill; /* what comes before `pending` */
     struct buf pending;
@@ -34,8 +34,8 @@ size_t output_tentative_bytes(const struct output *output);
 bool output_keep(struct output *output, struct error *err);
 void output_drop(struct output *output);
 
-/* Call it often. It sends what is due, and fails if the call is cancelled. In a pause it fails with
- * TIMED_OUT if that has taken too long, or too much space. */
+/* Call it often. It sends what is due, and fails if the request is cancelled. In a pause it fails
+ * with TIMED_OUT if that has taken too long, or too much space. */
 bool output_continue(struct output *output, struct error *err);
 
 /* Ends the stream, unless it is empty. */

@@ -193,8 +193,7 @@ static bool apply(struct scan *scan, struct file *file, bool is_sent, struct err
     if (!scan_apply(scan, file->look, next, err))
         return false;
     if (is_sent && next.is_linked) {
-        if (!table_get(&scan->round.relinked, table_key_is_item, next.inode))
-            table_add(&scan->round.relinked, table_key_is_item, (void *)(uintptr_t)next.inode);
+        table_add_key(&scan->round.relinked, next.inode);
         inodes_make_first(entry);
         inodes_mark_other_names(entry, MARK_RELINK);
     }
@@ -254,7 +253,7 @@ static bool send_file(struct scan *scan, struct file *file, bool must_read, stru
 /* False unless another name of the file has been sent in this round, as it is now. */
 static bool can_follow_first_name(const struct scan *scan, const struct look *look)
 {
-    if (!table_get(&scan->round.relinked, table_key_is_item, look->inode))
+    if (!table_has_key(&scan->round.relinked, look->inode))
         return false;
     const struct entry *first = inodes_first_name(look->inode);
     return first && first != look->entry && !(first->marks & MARK_RELINK) &&

@@ -19,18 +19,18 @@
 
 /* Accessed only on the event loop thread. */
 static struct {
-    struct call *call; /* or NULL */
+    struct exchange *exchange; /* or NULL */
     uint32_t stream;
     size_t credit;
 } open_request;
 
-static void perform(struct call *call)
+static void perform(struct exchange *exchange)
 {
     struct error err;
     int64_t began_us = clock_us();
-    bool is_save = guest_op_of(call_request(call)) == GUEST_SAVE;
-    json_object *reply = is_save ? op_save(call, &err) : op_restore(call, &err);
-    call_finish(call, reply ? reply : error_reply_of(&err));
+    bool is_save = guest_op_of(exchange_request(exchange)) == GUEST_SAVE;
+    json_object *reply = is_save ? op_save(exchange, &err) : op_restore(exchange, &err);
+    exchange_finish(exchange, reply ? reply : error_reply_of(&err));
     if (clock_us() - began_us >= MIN_TRIM_US)
         malloc_trim(0);
 }
@@ -39,23 +39,23 @@ static _Noreturn void *work(void *arg)
 {
     (void)arg;
     for (bool has_events = false;;) {
-        struct call *call = call_next();
-        if (call || has_events)
+        struct exchange *exchange = exchange_next();
+        if (exchange || has_events)
             captures_set_unchanged(NULL);
-        if (call) {
-            perform(call);
+        if (exchange) {
+            perform(exchange);
         } else if (has_events) {
             watch_apply();
         }
-        has_events = !call && calls_wait(watch_fd(), -1);
+        has_events = !exchange && exchanges_wait(watch_fd(), -1);
         if (has_events)
-            calls_wait(-1, WATCH_DELAY_MS);
+            exchanges_wait(-1, WATCH_DELAY_MS);
     }
 }
 
 bool snapshot_start(struct snapshot_fds fds, struct error *err)
 {
-    if (!calls_init(err))
+    if (!exchanges_init(err))
         return false;
     hash_init();
     watch_init(fds.inotify);
@@ -73,33 +73,34 @@ bool snapshot_start(struct snapshot_fds fds, struct error *err)
 
 static void close_request(void)
 {
-    if (open_request.call)
-        call_close(STEAL(open_request.call));
+    if (open_request.exchange)
+        exchange_close(STEAL(open_request.exchange));
 }
 
 void snapshot_open(uint32_t stream, json_object *request)
 {
-    if (open_request.call) {
+    if (open_request.exchange) {
         struct error err;
         error_set(&err, ERROR_SANDBOX_FAILED, "an earlier request is still open");
         connection_reply_error(stream, &err);
         return;
     }
-    open_request.call = call_open(request);
+    open_request.exchange = exchange_open(request);
     open_request.stream = stream;
     open_request.credit = STREAM_WINDOW;
 }
 
 void snapshot_on_frame(const struct frame *frame)
 {
-    if (!open_request.call || frame->stream != open_request.stream)
+    if (!open_request.exchange || frame->stream != open_request.stream)
         return;
     if (frame->type == FRAME_CREDIT) {
         open_request.credit += frame_credit(frame);
     } else if (frame->type == FRAME_END) {
         AUTO_JS json_object *end = frame_message(frame, NULL);
-        call_end_input(open_request.call, end_totals_read(end));
-    } else if (frame->type != FRAME_DATA || !call_put_input(open_request.call, frame->payload)) {
+        exchange_end_input(open_request.exchange, end_totals_read(end));
+    } else if (frame->type != FRAME_DATA ||
+               !exchange_put_input(open_request.exchange, frame->payload)) {
         close_request();
     }
 }
@@ -111,15 +112,15 @@ void snapshot_on_disconnect(void)
 
 void snapshot_serve(void)
 {
-    struct call *call = open_request.call;
-    if (!call)
+    struct exchange *exchange = open_request.exchange;
+    if (!exchange)
         return;
-    size_t taken = call_take_credit(call);
+    size_t taken = exchange_take_credit(exchange);
     if (taken)
         frame_write_credit(connection_output(), open_request.stream, taken);
-    open_request.credit -=
-        call_take_output(call, connection_output(), open_request.stream, open_request.credit);
-    json_object *reply = call_take_reply(call);
+    open_request.credit -= exchange_take_output(exchange, connection_output(), open_request.stream,
+                                                open_request.credit);
+    json_object *reply = exchange_take_reply(exchange);
     if (reply) {
         connection_reply(open_request.stream, reply, bytes_of(""));
         close_request();

@@ -2,7 +2,7 @@
  * index across a job's `kill -9 -1`, and run when no process can be started. These functions are
  * the event loop's side of it, and relay one request at a time.
  *
- *     watch ── marks ──> index <── scan ──> output ──> call ──> the channel
+ *     watch ── marks ──> index <── scan ──> output ──> exchange ──> the channel
  *
  * docs/channel.md describes how changes are found. */
 #pragma once

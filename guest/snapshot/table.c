@@ -1,8 +1,8 @@
 /* Open addressing with linear probing. */
 #include "guest/snapshot/table.h"
 
-#include "guest/snapshot/arena.h"
 #include "guest/snapshot/hash.h"
+#include "guest/snapshot/slab.h"
 
 #define MIN_SIZE 4
 
@@ -29,7 +29,7 @@ static void place(struct table *table, table_key_fn *key_of, void *item)
 static void resize(struct table *table, table_key_fn *key_of, uint32_t size)
 {
     struct table old = *table;
-    *table = (struct table){.slots = arena_alloc(size * sizeof *table->slots), .size = size};
+    *table = (struct table){.slots = slab_alloc(size * sizeof *table->slots), .size = size};
     TABLE_EACH (void, item, &old)
         place(table, key_of, item);
     table_free(&old);
@@ -79,11 +79,23 @@ void *table_get(const struct table *table, table_key_fn *key_of, uint64_t key)
 
 void table_free(struct table *table)
 {
-    arena_free(table->slots, table->size * sizeof *table->slots);
+    slab_free(table->slots, table->size * sizeof *table->slots);
     *table = (struct table){0};
 }
 
 uint64_t table_key_is_item(const void *item)
 {
     return (uintptr_t)item;
+}
+
+void table_add_key(struct table *set, uint64_t key)
+{
+    if (!table_has_key(set, key))
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        table_add(set, table_key_is_item, (void *)(uintptr_t)key);
+}
+
+bool table_has_key(const struct table *set, uint64_t key)
+{
+    return table_get(set, table_key_is_item, key) != NULL;
 }

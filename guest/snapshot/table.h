@@ -1,5 +1,5 @@
-/* A hash table of pointers, in the arena. Zero-initialise it. It takes one word for each slot, as
- * it asks each item for its key. A key must not change while its item is in the table. */
+/* A hash table of pointers, in the memory of slab.h. Zero-initialise it. It takes one word for each
+ * slot, as it asks each item for its key. A key must not change while its item is in the table. */
 #pragma once
 
 #include "lib/util/mem.h"
@@ -30,3 +30,7 @@ void table_free(struct table *table);
 
 /* The key function of a set, whose items are their own keys. */
 uint64_t table_key_is_item(const void *item);
+
+/* For a set of numbers other than 0. */
+void table_add_key(struct table *set, uint64_t key);
+bool table_has_key(const struct table *set, uint64_t key);

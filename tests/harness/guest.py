@@ -48,8 +48,8 @@ class Guest:
     cgroup's. Root's processes are exempt from limits, so root runs it as another user.
 
     `fds` maps options of the guest to descriptors, and `mounts` has more options of bubblewrap.
-    `top` is another directory for `workspace` and `tmp`, which may exist. With `namespace`, a pid, it is
-    in the mount namespace of that process."""
+    `top` is another directory for `workspace` and `tmp`, which may exist. With `namespace`,
+    a pid, it is in the mount namespace of that process."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-#include "guest/snapshot/arena.h"
+#include "guest/snapshot/slab.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -44,7 +44,7 @@ static void **free_list_for(size_t *size)
     return &free_lists[steps + doublings];
 }
 
-void *arena_alloc(size_t size)
+void *slab_alloc(size_t size)
 {
     if (size > MAX_POOLED)
         return map_pages(size);
@@ -63,7 +63,7 @@ void *arena_alloc(size_t size)
     return block + block_left;
 }
 
-void arena_free(void *memory, size_t size)
+void slab_free(void *memory, size_t size)
 {
     if (memory && size > MAX_POOLED) {
         munmap(memory, size);

@@ -4,7 +4,7 @@
 
 #include "lib/util/mem.h"
 
-void *arena_alloc(size_t size); /* zeroed */
+void *slab_alloc(size_t size); /* zeroed */
 
 /* `size` is the one that it was allocated with. Accepts NULL. */
-void arena_free(void *memory, size_t size);
+void slab_free(void *memory, size_t size);
