@@ -40,12 +40,31 @@ START_TEST(a_template_adds_but_does_not_undo)
     AUTO_CONFIG struct config config = {0};
     struct profile *profile = config_add_profile(&config, "p");
     profile->pod_template = from_yaml(templates[_i][0]);
-    const struct backend_instance instance = {.host = &(struct backend_host){.fleet = "f"},
+    const struct backend_instance instance = {.host = &(struct backend_host){&config, .fleet = "f"},
                                               .profile = profile};
     struct error err;
     AUTO_JS json_object *pod = pod_manifest(&instance, &(struct sandbox_spec){"bf-1"}, &err);
     const char *outcome = pod ? js_text(pod).data : err.message;
     ck_assert_msg(strstr(outcome, templates[_i][1]), "%s", outcome);
+}
+END_TEST
+
+static const struct {
+    int64_t disk_bytes;
+    const char *limit;
+} volume_sizes[] = {{MIB, "\"64Mi\""}, {70 * MIB + 1, "\"71Mi\""}, {GIB, "\"200Mi\""}};
+
+START_TEST(a_pods_volumes_hold_its_saved_files)
+{
+    AUTO_CONFIG struct config config = {.checkpoint_max_bytes = 100 * MIB};
+    struct profile *profile = config_add_profile(&config, "p");
+    profile->workspace_mb = 64;
+    const struct backend_instance instance = {.host = &(struct backend_host){&config, .fleet = "f"},
+                                              .profile = profile};
+    struct sandbox_spec spec = {"bf-1", .files = {volume_sizes[_i].disk_bytes, 1}};
+    struct error err;
+    AUTO_JS json_object *pod = pod_manifest(&instance, &spec, &err);
+    ck_assert_ptr_nonnull(strstr(js_text(pod).data, volume_sizes[_i].limit));
 }
 END_TEST
 
@@ -114,6 +133,7 @@ END_TEST
 void add_tests(TCase *tests)
 {
     ADD_TABLE(tests, a_template_adds_but_does_not_undo, templates);
+    ADD_TABLE(tests, a_pods_volumes_hold_its_saved_files, volume_sizes);
     tcase_add_test(tests, any_word_gives_a_label_of_its_own);
     ADD_TABLE(tests, a_pod_is_gone_only_for_certain, pods);
     ADD_TABLE(tests, an_image_names_its_registry, registries);
