@@ -80,7 +80,6 @@ def test_a_file_that_is_still_open_for_writing_is_flagged_and_loses_nothing(flee
 def test_nothing_is_removed_if_the_store_fails(fleet, session):
     session.sh("mkdir -p outbox/1; echo -n a > outbox/1/a")
     obstacle = fleet.blobs / session.common["tenant"] / "blobs"
-    obstacle.parent.mkdir()
     obstacle.touch()
     expect_error(session.collect(1), "failed", "store_failed", str(obstacle))
     obstacle.unlink()

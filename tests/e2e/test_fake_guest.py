@@ -115,10 +115,11 @@ def test_a_transfer_that_stalls_or_trickles_is_given_up(fleet):
         ("trickle", "register", {"source": {"path": "skill"}}),
     ]:
         session = fleet.session(profile=fault)
-        expect_ok(session.exec("behave"))
-        jobs[session] = fleet.client.send(session.job(type, **fields))
+        first = session.start("behave, and spoil saves" if type == "session" else "behave")
+        jobs[session] = type, first, fleet.client.send(session.job(type, **fields))
     fleet.neighbour.sh("true")
-    for session, job in jobs.items():
+    for session, (type, first, job) in jobs.items():
+        assert expect_ok(fleet.client.result(first))["saved"] == (type != "session")
         expect_error(fleet.client.result(job), "failed", "sandbox_failed", "stall_sec")
         expect_ok(session.op("close"))
 

@@ -137,7 +137,7 @@ def test_the_queue_the_lag_and_sandboxes_are_measured(new_fleet):
     begun.with_name("go").touch()
     expect_ok(fleet.client.result(last))
     with gain(daemons, 1, "boxfleet_checkpoints_total", result="saved"):
-        expect_ok(session.op("checkpoint"))
+        session.sh("touch more")
     for name in ("boxfleet_fleet_jobs_queued", "boxfleet_consumer_lag", age):
         await_metric(daemons, name, 0)
     await_metric(daemons, "boxfleet_sandboxes", 1, state="idle")

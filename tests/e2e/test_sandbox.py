@@ -95,7 +95,7 @@ def test_the_guest_refuses_a_wrong_secret_and_an_older_fence(fleet, session):
 
 
 def test_when_a_sandbox_dies_its_job_is_lost_and_the_next_says_reset(new_fleet):
-    fleet = new_fleet(workers=1)
+    fleet = new_fleet(workers=1, profiles={"default": {"checkpoint_sec": 3600}})
     session = fleet.session()
     job, queued = session.start(HOLD), session.start("ls")
     fleet.await_file(session, "begun")
@@ -105,8 +105,8 @@ def test_when_a_sandbox_dies_its_job_is_lost_and_the_next_says_reset(new_fleet):
     after = expect_ok(fleet.client.result(queued))
     assert (after["sandbox_state"], after["stdout"]) == ("reset", "")
 
-    session.sh("touch first")
-    job = session.start(f"if [ -e first ]; then {HOLD}; fi; echo again", retry=True)
+    session.sh("touch /dev/shm/first")
+    job = session.start(f"if [ -e /dev/shm/first ]; then {HOLD}; fi; echo again", retry=True)
     fleet.await_file(session, "begun")
     fleet.kill_guest(session)
     again = expect_ok(fleet.client.result(job))

@@ -7,7 +7,7 @@ import pytest
 
 from harness.client import expect_error, expect_ok
 from harness.faults import kill_worker, lose_everything
-from harness.stores import Folder, keys_below, record_of
+from harness.stores import Folder, keys_below, keys_holding, record_of
 from harness.util import HOLD, SKILL, suspend, unique, wait_for
 
 ENTRY = r"PUT .*/logs/[^.]*$"
@@ -245,3 +245,72 @@ def test_a_workspace_too_large_to_save_says_so_and_can_be_undone(new_fleet):
     session.sh("head -c 2M /dev/urandom > big")
     undone = expect_ok(session.run("snapshot", op="restore", snapshot=kept["snapshot"]))
     assert "dropped" in undone["warnings"][0] and session.sh("ls") == "f\n"
+
+
+def test_a_restore_that_has_failed_does_not_take_effect_later(on_s3, place):
+    _, session = on_s3()
+    old = expect_ok(session.exec("echo 1 > f"))
+    session.sh("echo 2 > f")
+    place.faults.append((ENTRY, 403))
+    restore = session.job("snapshot", op="restore", snapshot=old["snapshot"])
+    failed, after = session.client.send_many([restore, session.job("exec", command="cat f")])
+    expect_error(session.client.result(failed), "failed", "store_failed", "403")
+    assert session.client.result(after)["stdout"] == "2\n"
+
+
+def test_a_close_that_has_failed_keeps_the_session(on_s3, place):
+    _, session = on_s3()
+    session.sh("echo 1 > f")
+    expect_ok(session.op("hibernate"))
+    place.faults.append((r"PUT .*/sessions/", 403))
+    expect_error(session.op("close"), "failed", "store_failed")
+    after = expect_ok(session.exec("cat f"))
+    assert (after["sandbox_state"], after["stdout"]) == ("restored", "1\n")
+
+
+def test_a_read_after_a_takeover_names_a_state_with_what_was_unsaved(on_s3, place):
+    fleet, session = on_s3({"checkpoint_sec": 3600}, workers=2, lease_sec=1)
+    session.sh("touch first")
+    place.faults += [(ENTRY, 403)] * 1000
+    assert not expect_ok(session.exec("echo 1 > f"))["saved"]
+    kill_worker(fleet, session)
+    place.faults.clear()
+    fork = fleet.session()
+    expect_ok(fork.run("snapshot", op="restore", snapshot=session.file("read", "f")["snapshot"]))
+    assert fork.sh("cat f") == "1\n"
+
+
+@pytest.mark.parametrize(("kind", "op"), [("session", "close"), ("snapshot", "purge")])
+def test_output_from_before_a_close_or_purge_leaves_the_store(new_fleet, kind, op):
+    fleet, session = fleet_and_session(new_fleet)
+    secret = unique("secret")
+    session.sh(f"echo {secret}; touch f")
+    session.sh(f"echo {secret}")
+    expect_ok(session.op("hibernate"))
+    assert keys_holding(Folder(fleet.blobs), "default/", secret)
+    expect_ok(session.run(kind, op=op))
+    for name in "gh":
+        session.sh(f"touch {name}")
+        expect_ok(session.op("hibernate"))
+    assert fleet.cli("gc").returncode == 0
+    assert not keys_holding(Folder(fleet.blobs), "default/", secret)
+
+
+def test_jobs_that_change_nothing_keep_the_record_from_expiring(new_fleet):
+    fleet, session = fleet_and_session(new_fleet, {"retain_sec": 5})
+    session.sh("touch f")
+    first = record_of(Folder(fleet.blobs), session)["expires_ms"]
+
+    def is_extended():
+        session.sh("true")
+        return record_of(Folder(fleet.blobs), session)["expires_ms"] > first
+
+    wait_for(is_extended, "the record to be written again")
+
+
+def test_an_undo_can_be_undone_whatever_history_mb_says(new_fleet):
+    _, session = fleet_and_session(new_fleet, {"history_mb": 1})
+    session.sh("head -c 2M /dev/urandom > big")
+    undone = expect_ok(session.run("snapshot", op="restore", snapshot="snap:empty"))
+    expect_ok(session.run("snapshot", op="restore", snapshot=undone["previous_snapshot"]))
+    assert session.sh("ls") == "big\n"

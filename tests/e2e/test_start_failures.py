@@ -5,6 +5,7 @@ import os
 import pytest
 
 from harness.client import expect_error, expect_ok
+from harness.disk import add_worker_on, small_disk
 from harness.util import SKILL, wait_for
 
 FAILED = "the job goes to another worker"
@@ -56,17 +57,18 @@ def test_a_full_worker_makes_room_for_jobs_that_another_could_not_start(new_flee
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_a_workspace_that_does_not_fit_on_one_worker_is_restored_on_another(new_fleet):
-    fleet = new_fleet(workers=1)
+    fleet = new_fleet(workers=1, profiles={"default": {"workspace_mb": 0}})
     session = fleet.session()
     session.sh("yes | head -c 20000000 > big")
     expect_ok(session.op("hibernate"))
     fleet.await_state(session, "hibernated")
     fleet.session().sh("true")  # so that the next worker is the least loaded
-    fleet.reconfigure(default={"workspace_mb": 12})
-    small = fleet.add("worker", "small")
-    result = expect_ok(session.exec("wc -c < big"))
-    assert (result["worker"], result["stdout"]) == ("w1", "20000000\n")
-    assert small.log().count(FAILED) == 1
+    with small_disk() as disk:
+        small = add_worker_on(fleet, disk, "small")
+        result = expect_ok(session.exec("wc -c < big"))
+        assert (result["worker"], result["stdout"]) == ("w1", "20000000\n")
+        assert small.log().count(FAILED) == 1
+        small.stop()
 
 
 def test_after_three_workers_the_job_fails_with_the_cause(new_fleet):

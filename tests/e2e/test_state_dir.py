@@ -113,14 +113,13 @@ def test_a_worker_goes_on_when_its_disk_is_unmounted(brokers, tmp_path):
         assert workers_of_new_sessions(fleet, 2) == {"small"}
 
 
-def test_a_deleted_workspace_does_not_replace_its_checkpoint(new_fleet):
+@pytest.mark.parametrize("op", ["checkpoint", "hibernate"])
+def test_a_deleted_workspace_does_not_replace_its_snapshot(new_fleet, op):
     fleet = new_fleet(workers=1, profiles={"default": {"workspace_mb": 0}})
     session = fleet.session()
-    session.sh("echo kept > file")
-    expect_ok(session.op("checkpoint"))
-    session.sh("echo later > file")
+    session.sh("echo kept > file; setsid sleep 700 &")
     delete_tree(fleet.folder / "state")
-    expect_error(session.op("hibernate"), "failed", "sandbox_failed", "died")
+    expect_error(session.op(op), "failed", "sandbox_failed", "died")
     result = expect_ok(session.exec("cat file"))
     assert (result["sandbox_state"], result["stdout"]) == ("rolled_back", "kept\n")
 

@@ -139,6 +139,9 @@ FAULTS = {
 }
 
 
+PROGRESS = bytes([13, 0, 0, 0, 0])  # a change that says nothing
+
+
 def main(fault, log):
     signal.alarm(120)
     receive(HELLO)
@@ -146,12 +149,17 @@ def main(fault, log):
         is_first = greetings.tell() == 0
         print(time.monotonic(), file=greetings)
     send(frame(HELLO, 0, {"version": CHANNEL_VERSION, "life": "fake"}))
+    spoils_saves = False
     while is_first or fault != "hang_up":
         is_first = False
         stream, request = receive(OPEN)
-        if b'"op":"save"' in request:
+        is_save = b'"op":"save"' in request
+        spoils_saves |= b"spoil" in request
+        if is_save and not spoils_saves:
             send(frame(REPLY, stream, {"capture": "empty"}))
-        elif b'"behave"' in request or b'"settle"' in request:
+        elif is_save and fault == "trickle":
+            flood(frame(DATA, stream, PROGRESS), 0.05)
+        elif b'"behave' in request or b'"settle"' in request:
             send(frame(REPLY, stream, {"kind": "finished", "exit_code": 0, "stdout": {}}))
         else:
             FAULTS[fault](stream)

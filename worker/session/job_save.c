@@ -58,7 +58,7 @@ static void stop_waiting(struct job_run *job, const char *cause)
     saver->unsaved_results++;
     saver->owes_entry |= may_be_partly_saved(job) || saver->current;
     mem_set(&saver->unsaved_job, job->spec.common.id);
-    if (!saver->due_ms && saver_profile(job->session)->checkpoint_sec > 0)
+    if (!saver->due_ms)
         saver->due_ms = clock_ms() + DEFERRED_SAVE_MS;
 }
 
@@ -77,7 +77,10 @@ bool job_must_wait_for_save(struct job_run *job)
     if (js_get(job->outcome, "saved") || !(job->used_sandbox || job->changed_state))
         return false;
     const struct profile *profile = saver_profile(session);
-    bool is_head_leaving = saver->current && !saver->is_listed;
+    bool is_head_leaving =
+        saver->current && saver->current->kind != SAVE_RECORD && !saver->is_listed;
+    bool has_state =
+        saver->is_known && (!is_head_leaving || saver->previous_expires_ms > clock_wall_ms());
     if (has_changed_nothing(job) && !is_head_leaving) {
         report_saved(job, &saver->id);
         bool is_fresh = !job->exec->request.join; /* a kept reply may be of any age */
@@ -85,7 +88,7 @@ bool job_must_wait_for_save(struct job_run *job)
             session->unsaved_ms = 0;
     } else if (is_read_only(job) && saver->unsaved_results) {
         report_unsaved(job, saver->failure);
-    } else if (is_read_only(job) && saver->is_known) {
+    } else if (is_read_only(job) && has_state) {
         report_saved(job, is_head_leaving ? &saver->previous_id : &saver->id);
     } else if (!profile->durable || profile->checkpoint_sec <= 0) {
         stop_waiting(job, saver->failure);
@@ -133,13 +136,19 @@ static bool has_lost_sandbox(const struct job_run *job)
 
 void jobs_join_save(struct save *save)
 {
-    EACH_JOB (job, save->session) {
+    EACH_JOB (job, save->session)
         if (job_awaits_save(job) && save->kind != SAVE_BY_TASK && !has_lost_sandbox(job))
             join_save(save, job);
-        else if (*job->sent_to && job->state != JOB_FINISHING && !job->is_logged &&
-                 !job_is_request(job) && !job_spec_is_repeatable(&job->spec))
+    jobs_list_running(save);
+}
+
+void jobs_list_running(struct save *save)
+{
+    js_replace(&save->running_rows, json_object_new_array());
+    EACH_JOB (job, save->session)
+        if (*job->sent_to && job->save_number != save->number && job->state != JOB_FINISHING &&
+            !job->is_logged && !job_is_request(job) && !job_spec_is_repeatable(&job->spec))
             json_object_array_add(save->running_rows, running_row(job));
-    }
 }
 
 void jobs_leave_save(const struct save *save)

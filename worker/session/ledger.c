@@ -132,13 +132,13 @@ json_object *ledger_write(const struct ledger *ledger, size_t room)
     return write_from(TAILQ_FIRST(&ledger->entries), false, room);
 }
 
-json_object *ledger_write_unlogged(const struct ledger *ledger, size_t mark, size_t room)
+json_object *ledger_write_unlogged(const struct ledger *ledger, size_t mark)
 {
     const struct ledger_entry *first = NULL;
     for (size_t i = 0; i < MIN(ledger->added - mark, ledger->count); i++)
         first = first ? TAILQ_PREV(first, ledger_entries, link)
                       : TAILQ_LAST(&ledger->entries, ledger_entries);
-    return write_from(first, true, room);
+    return write_from(first, true, 0);
 }
 
 void ledger_set_last_logged(struct ledger *ledger)
@@ -172,6 +172,13 @@ bool ledger_merge(struct ledger *ledger, const json_object *rows, bool *lacked_l
             ledger_add(ledger, parts);
     }
     return ledger->count > count;
+}
+
+void ledger_rows_drop_outcomes(json_object *rows, int64_t until_ms)
+{
+    for (size_t i = 0; i < js_len(rows); i++)
+        if (strtoll(js_str_at(js_at(rows, i), LEDGER_ENDED), NULL, 10) <= until_ms)
+            json_object_array_put_idx(js_at(rows, i), LEDGER_OUTCOME, json_object_new_string(""));
 }
 
 static char *mark_as_saved(const char *text, const char *snapshot)

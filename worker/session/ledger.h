@@ -47,8 +47,9 @@ void ledger_read(struct ledger *ledger, const json_object *json);
 /* A new array, with whole outcomes for the latest entries that fit in `room` bytes. */
 json_object *ledger_write(const struct ledger *ledger, size_t room);
 
-/* The same for the entries after the first `mark` ever added, but for those marked as logged. */
-json_object *ledger_write_unlogged(const struct ledger *ledger, size_t mark, size_t room);
+/* The same for the entries after the first `mark` ever added, but for those marked as logged. It
+ * has only summaries, since a purge may have erased their output from the log. */
+json_object *ledger_write_unlogged(const struct ledger *ledger, size_t mark);
 void ledger_set_last_logged(struct ledger *ledger);
 
 /* Adds the first row of each job that it lacks, and returns whether there were any. Sets
@@ -57,6 +58,9 @@ bool ledger_merge(struct ledger *ledger, const json_object *rows, bool *lacked_l
 
 /* Any thread may call the rest. A *row* is an entry as JSON. */
 json_object *ledger_row_new(const char *const parts[LEDGER_PARTS]);
+
+/* Leaves only the summaries of the jobs that had ended by that time. */
+void ledger_rows_drop_outcomes(json_object *rows, int64_t until_ms);
 
 /* A new row whose outcome names `snapshot`, or with NULL says that it is not saved. */
 json_object *ledger_row_as_saved(const json_object *row, const char *snapshot);

@@ -58,7 +58,7 @@ struct save_plan plan_save(const struct save_facts *facts)
                    : never;
     if (!facts->is_connected || facts->task_is_exclusive)
         return never;
-    int64_t at_ms = facts->due_ms ? facts->due_ms : PLAN_NEVER;
+    int64_t at_ms = facts->due_ms && facts->checkpoint_sec > 0 ? facts->due_ms : PLAN_NEVER;
     at_ms = MIN(at_ms, after(facts->unsaved_ms, facts->checkpoint_sec));
     /* After a failure the files go first. */
     if (facts->record_is_stale && !facts->has_task &&

@@ -192,6 +192,8 @@ static void install(void *arg, struct waiter *waiter)
     ledger_read(&session->ledger, loading->entries);
     json_object_put(session->stored);
     session->stored = fields_of(session);
+    session->saver.may_lack_results = session->unsaved_ms;
+    session->saver.due_ms = session->unsaved_ms;
     waiter_wake(waiter);
 }
 

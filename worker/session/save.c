@@ -49,6 +49,16 @@ static bool check_fence(const struct save *save, struct error *err)
                      "moved, Redis's clock has gone back, or two fleets share this store");
 }
 
+/* A task may have loaded the session, or changed its profile, since the view was copied. */
+static const struct profile *profile_of(const struct save *save)
+{
+    const struct session *session = save->session;
+    const struct profile *latest = save->kind == SAVE_BY_TASK
+                                       ? config_profile(session->services->config, session->profile)
+                                       : NULL;
+    return latest ? latest : save->profile;
+}
+
 /* Adds what every entry has, and writes it. */
 static bool write_entry(struct save *save, struct commit commit, struct error *err)
 {
@@ -58,8 +68,9 @@ static bool write_entry(struct save *save, struct commit commit, struct error *e
         return false;
     commit.header.session = save->context->subject.session;
     commit.header.fence = save->session->fence;
-    commit.history_ms = (int64_t)(save->profile->history_sec * 1000);
-    commit.history_bytes = save->profile->history_mb * MIB;
+    const struct profile *profile = profile_of(save);
+    commit.history_ms = (int64_t)(profile->history_sec * 1000);
+    commit.history_bytes = profile->history_mb * MIB;
     *storage->same_as = '\0';
     if (!snapshot_log_commit(&storage->log, &save->repo, &commit, err))
         return false;
@@ -68,7 +79,7 @@ static bool write_entry(struct save *save, struct commit commit, struct error *e
     save->may_replace = false;
     storage->needs_seal = false;
     storage->checkpoint_ms = MAX(storage->checkpoint_ms, commit.header.at_ms);
-    if (record_is_behind(save))
+    if (record_is_behind(storage))
         storage->record.is_stale = true;
     return true;
 }
@@ -161,6 +172,7 @@ static bool import_checkpoint(struct save *save, struct error *err)
     commit.header.capture = token_make(capture, sizeof capture);
     commit.header.staged = checkpoint.staged;
     commit.header.left_out = checkpoint.left_out;
+    save->names_head = true;
     timestamp_parse(checkpoint.at ? checkpoint.at : "", &commit.header.at_ms);
     return checkpoint_import(save->context, object, editor, err) &&
            tree_editor_finish(editor, &commit.tree, err) && write_entry(save, commit, err);
@@ -254,6 +266,7 @@ static bool try_save_changes(struct save *save, struct sandbox *sandbox, struct 
     if (capture.editor && !count_new_bytes(save, &commit, err))
         return false;
     save->may_have_saved_files = sandbox;
+    saver_update_running(save);
     return write_entry_with_jobs(save, commit, err);
 }
 
@@ -279,14 +292,24 @@ bool save_changes(struct save *save, struct sandbox *sandbox, struct error *err)
 bool save_snapshot(struct save *save, const struct snapshot *source, json_object *skills,
                    enum commit_kind kind, struct error *err)
 {
+    struct storage *storage = &save->session->storage;
+    struct snapshot_log *log = &storage->log;
     struct commit commit = {.header = source->header, .tree = source->tree, .kind = kind};
+    save->names_head = true;
     commit.header.profile = save->session->profile;
     commit.header.skills = skills;
-    if (source->entry.log != save->session->storage.log.id && source->tree.entries)
+    if (source->entry.log != log->id && source->tree.entries)
         commit.header.origin = source->header.id;
     if (write_entry_with_jobs(save, commit, err))
         return true;
     if (err->code == ERROR_CONFLICT)
-        error_set(err, ERROR_STORE_FAILED, "another worker has just written the session's log");
-    return false;
+        return error_set(err, ERROR_STORE_FAILED,
+                         "another worker has just written the session's log");
+    /* Its job fails, so no later save may repeat this commit. */
+    bool is_unclear = log->unconfirmed_entry.len && err->code != ERROR_DISK_FULL;
+    snapshot_log_abandon(log);
+    storage->needs_seal |= is_unclear;
+    return is_unclear &&
+           error_prefix(err, "the store did not confirm the change, which may yet take "
+                             "effect: send the job again under a new id");
 }

@@ -5,7 +5,6 @@
 #include "worker/session/private.h"
 #include "worker/snapshot/repo.h"
 
-#define EARLIER_OUTCOME_ROOM ((size_t)(4 * KIB))
 #define MIN_BACKOFF_MS 500
 #define MAX_BACKOFF_DOUBLINGS 4
 #define SLOW_FAILURE_MS 1000
@@ -33,13 +32,11 @@ static struct save *begin(struct session *session, struct context *task_context)
     save->job = mem_strdup(saver->unsaved_job);
     save->must_commit = saver->owes_entry;
     save->may_replace = saver->is_known && !saver->is_listed;
-    save->earlier_rows =
-        ledger_write_unlogged(&session->ledger, saver->ledger_mark, EARLIER_OUTCOME_ROOM);
+    save->earlier_rows = ledger_write_unlogged(&session->ledger, saver->ledger_mark);
     save->ledger_mark = session->ledger.added;
     save->change_count = session->change_count;
     save->unsaved_results = saver->unsaved_results;
     save->own_rows = json_object_new_array();
-    save->running_rows = json_object_new_array();
     jobs_join_save(save);
     return save;
 }
@@ -52,7 +49,11 @@ static void note_head(struct saver *saver, const struct save *save)
     if (!text_equal(id.text, saver->id.text))
         saver->is_listed = !save->has_committed || head->header.job;
     saver->is_listed |= save->names_head;
-    saver->is_known = storage->is_log_open && !snapshot_log_is_damaged(&storage->log);
+    saver->may_lack_results &= !save->is_complete;
+    saver->is_known =
+        storage->is_log_open && !snapshot_log_is_damaged(&storage->log) && !saver->may_lack_results;
+    saver->previous_expires_ms =
+        head->header.previous ? head->header.previous_expires_ms : INT64_MAX;
     saver->id = id;
     saver->previous_id =
         snapshot_id_of((struct pack_id){head->entry.log, (uint32_t)head->header.previous});
@@ -173,6 +174,14 @@ static void start(struct session *session, const struct session_view *view, bool
     pool_run(session->services->pool, run, on_done, save);
 }
 
+static bool record_expires_early(const struct session *session)
+{
+    int64_t expires_ms = session->storage.record.expires_ms;
+    int64_t used_at_ms = clock_wall_ms() - (clock_ms() - session->used_ms);
+    return session->state == SESSION_IDLE && expires_ms &&
+           expires_ms < used_at_ms + session->retain_ms;
+}
+
 static struct save_facts collect_facts(const struct session *session,
                                        const struct session_view *view)
 {
@@ -181,7 +190,8 @@ static struct save_facts collect_facts(const struct session *session,
                                .has_sandbox = view->sandbox,
                                .has_task = session->state != SESSION_IDLE,
                                .task_is_exclusive = session->task.is_exclusive,
-                               .record_is_stale = session->storage.record.is_stale,
+                               .record_is_stale = session->storage.record.is_stale ||
+                                                  record_expires_early(session),
                                .backoff_until_ms = saver->backoff_until_ms,
                                .due_ms = saver->due_ms,
                                .unsaved_ms = session->unsaved_ms,
@@ -290,6 +300,18 @@ void saver_release(struct save **save)
     struct session *session = (*save)->session;
     loop_await(session->services->loop, release_on_loop, session);
     *save = NULL;
+}
+
+static void update_running_on_loop(void *save, struct waiter *waiter)
+{
+    jobs_list_running(save);
+    waiter_wake(waiter);
+}
+
+void saver_update_running(struct save *save)
+{
+    if (save->session->change_count != save->change_count)
+        loop_await(save->session->services->loop, update_running_on_loop, save);
 }
 
 static void add_task_job_on_loop(void *arg, struct waiter *waiter)

@@ -27,6 +27,7 @@ struct storage {
         uint64_t log;
         uint32_t log_seq;
         json_object *checkpoint; /* of format 1, or NULL */
+        int64_t purged_ms;
 
         _Atomic int64_t revision;
         _Atomic int64_t expires_ms;
@@ -60,7 +61,7 @@ struct save {
     bool may_have_saved_files; /* it has tried to commit a capture */
     bool is_complete;          /* the head has all that the sandbox had */
     bool has_writers;
-    bool names_head; /* in a result */
+    bool names_head; /* so that stays in the history */
     struct error err;
 
     /* Private to saver.c. */
@@ -84,12 +85,14 @@ struct saver {
 
     /* The log's head. */
     bool is_known;
+    bool may_lack_results; /* the sandbox was adopted, and has not been saved since */
     bool is_listed; /* it must stay in the history: a job has made it, or a result names it */
     struct snapshot_id id;
     struct snapshot_id previous_id;
-    char capture[CAPTURE_SIZE]; /* the guest's latest name for its files */
-    char *left_out;             /* the first path that it lacks, or NULL */
-    size_t ledger_mark;         /* the log has the ledger's entries up to this one */
+    int64_t previous_expires_ms; /* since 1970 */
+    char capture[CAPTURE_SIZE];  /* the guest's latest name for its files */
+    char *left_out;              /* the first path that it lacks, or NULL */
+    size_t ledger_mark;          /* the log has the ledger's entries up to this one */
 
     /* Results that were sent before their changes were saved. */
     int64_t unsaved_results;
@@ -119,6 +122,9 @@ void saver_release(struct save **save);
 /* Loop. Cancels the saver's save, and wakes `waiter`, unless that is NULL, once it has ended. */
 void saver_cancel(struct session *session, struct waiter *waiter);
 
+/* For the holder, after a capture: adds the jobs that have started since the save began. */
+void saver_update_running(struct save *save);
+
 /* Task. Makes the outcome of the task's job, as it is now, part of the next commit. */
 void saver_add_task_job(struct save *save);
 
@@ -136,6 +142,7 @@ int64_t jobs_check_progress(struct session *session);
 
 /* Adds the session's jobs to a save that begins, and tells them how it has ended. */
 void jobs_join_save(struct save *save);
+void jobs_list_running(struct save *save); /* anew */
 void jobs_leave_save(const struct save *save);
 json_object *job_ledger_row(struct job_run *job); /* a new array */
 
@@ -162,7 +169,7 @@ json_object *save_fields(struct save *save); /* borrowed */
  */
 json_object *record_refresh(struct save *save, struct error *err); /* a new object */
 bool record_save(struct save *save, struct error *err);
-bool record_is_behind(const struct save *save); /* the log, or the session's expiry */
+bool record_is_behind(const struct storage *storage); /* the log */
 
 /* resume.c: task. For a session without a sandbox: adopts what its record and log have that Redis
  * lacks, and tells Redis of the jobs that they show as done. */

@@ -35,6 +35,7 @@ json_object *record_refresh(struct save *save, struct error *err)
     storage->record.log = record_log(&record);
     storage->record.log_seq = (uint32_t)record.log_seq;
     js_replace(&storage->record.checkpoint, js_copy(record.checkpoint));
+    storage->record.purged_ms = MAX(storage->record.purged_ms, record.purged_ms);
     storage->record.is_cached = true;
     return STEAL(object);
 }
@@ -44,13 +45,10 @@ static int64_t retain_ms_of(const json_object *fields)
     return strtoll(session_fields_read(fields).retain_ms, NULL, 10);
 }
 
-bool record_is_behind(const struct save *save)
+bool record_is_behind(const struct storage *storage)
 {
-    const struct storage *storage = &save->session->storage;
     return storage->record.checkpoint ||
-           storage->log.last_seq >= storage->record.log_seq + MAX_ENTRIES_AHEAD ||
-           (save->kind == SAVE_FILES &&
-            storage->record.expires_ms < clock_wall_ms() + retain_ms_of(save->fields));
+           storage->log.last_seq >= storage->record.log_seq + MAX_ENTRIES_AHEAD;
 }
 
 /* What the loop owns of a record. */
@@ -84,6 +82,8 @@ static bool swap(struct save *save, struct session_record *record, struct error 
         bool has_workspace = *lasting_fields_read(record->fields).workspace;
         record->checkpoint =
             has_workspace && !storage->log.last_seq ? storage->record.checkpoint : NULL;
+        record->purged_ms = storage->record.purged_ms;
+        ledger_rows_drop_outcomes(record->ledger, record->purged_ms);
         AUTO_JS json_object *object = session_record_write(record);
         AUTO_BUF struct buf text = {0};
         utf8_scrub(&text, js_text(object)); /* names of files and processes are any bytes */
@@ -97,7 +97,7 @@ static bool swap(struct save *save, struct session_record *record, struct error 
     return false;
 }
 
-/* A session in use gets a tenth more than retain_sec, so that not every save must extend it. */
+/* A session in use gets a tenth more than retain_sec, so that not every job must extend it. */
 bool record_save(struct save *save, struct error *err)
 {
     struct session *session = save->session;

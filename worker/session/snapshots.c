@@ -142,10 +142,11 @@ bool session_purge(struct session *session, struct error *err)
         return false;
     AUTO_SNAPSHOT struct snapshot present = {0};
     snapshot_copy(&present, &session->storage.log.head);
-    js_replace(&save->earlier_rows, json_object_new_array());
     if (present.entry.seq &&
-        !(save_snapshot(save, &present, present.header.skills, COMMIT_PURGE, err) &&
-          record_save(save, err)))
+        !save_snapshot(save, &present, present.header.skills, COMMIT_PURGE, err))
+        return false;
+    session->storage.record.purged_ms = clock_wall_ms();
+    if ((session->workspace != WORKSPACE_NONE || present.entry.seq) && !record_save(save, err))
         return false;
     quota_note_garbage(save->context);
     report_head(session);
@@ -238,8 +239,7 @@ static bool commit_restore(struct save *save, const struct snapshot *target, str
                snapshot_id_of(session->storage.log.head.entry).text);
     job->err.code = ERROR_NONE; /* of a step that it has got past */
     saver_add_task_job(save);
-    save->may_replace = false;
-    if (!save_snapshot(save, target, skills, COMMIT_APPEND, err)) {
+    if (!save_snapshot(save, target, skills, COMMIT_RESTORE, err)) {
         js_remove(job->outcome, "previous_snapshot");
         return false;
     }
@@ -322,12 +322,17 @@ bool session_close(struct session *session, struct error *err)
     storage->is_log_open = save->is_complete = session->was_closed = true;
     storage->needs_seal = session->task.job->changed_state = false;
     storage->record.is_stale = has_record;
+    storage->record.purged_ms = clock_wall_ms();
     storage->checkpoint_ms = 0;
     *storage->same_as = '\0';
     session->retain_ms = 1000 * MAX(session->services->config->remember_sec, MIN_LEDGER_SEC);
     if (has_record && !record_save(save, err) &&
-        !(err->code == ERROR_DISK_FULL && remove_record(save, err)))
+        !(err->code == ERROR_DISK_FULL && remove_record(save, err))) {
+        /* The session is read again, as Redis and the store still have it. */
+        session->load = LOAD_NONE;
+        storage->is_log_open = storage->record.is_stale = session->was_closed = false;
         return false;
+    }
     quota_note_garbage(save->context);
     return true;
 }

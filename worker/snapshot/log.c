@@ -90,7 +90,7 @@ static void link_history(struct snapshot_log *log, const struct commit *commit,
     if (commit->kind == COMMIT_PURGE) {
         header->previous = 0;
         header->floor = snapshot_log_next(log).seq;
-    } else if (commit->kind == COMMIT_APPEND) {
+    } else if (commit->kind != COMMIT_REPLACE) {
         header->previous = log->head.entry.seq;
         header->previous_ended_ms = MAX(head->previous_ended_ms, clock_wall_ms());
         header->previous_retired_bytes = head->retired_bytes;
@@ -98,8 +98,10 @@ static void link_history(struct snapshot_log *log, const struct commit *commit,
             MAX(head->previous_expires_ms, clock_wall_ms() + commit->history_ms);
     }
     header->retired_bytes = head->retired_bytes + count_retired_bytes(log, commit);
-    header->min_retired_bytes =
-        MAX(head->min_retired_bytes, header->retired_bytes - commit->history_bytes);
+    int64_t min_retired_bytes = header->retired_bytes - commit->history_bytes;
+    if (commit->kind == COMMIT_RESTORE)
+        min_retired_bytes = MIN(min_retired_bytes, head->retired_bytes);
+    header->min_retired_bytes = MAX(head->min_retired_bytes, min_retired_bytes);
 }
 
 bool snapshot_log_commit(struct snapshot_log *log, const struct repo *repo,

@@ -33,6 +33,7 @@ bool snapshot_log_read_ledger(const struct snapshot_log *log, const struct repo 
 
 enum commit_kind {
     COMMIT_APPEND,
+    COMMIT_RESTORE, /* the same, and the head stays in the history whatever its size */
     COMMIT_REPLACE, /* the head leaves the history */
     COMMIT_PURGE,   /* all earlier entries do */
 };

@@ -16,6 +16,7 @@
     F(INTEGER, expires_ms) F(ANY, fields) F(OBJECTS, ledger)                                       \
     F(TEXT, log)        /* 16 hex digits; absent until its first save, and after `close` */        \
     F(INTEGER, log_seq) /* an entry that exists, or 0; `ledger` has the jobs up to it */           \
+    F(INTEGER, purged_ms) /* `ledger` has only summaries of the jobs that had ended by then */ \
     F(ANY, checkpoint)  /* of format 1, until the log has its files */
 MESSAGE(session_record, SESSION_RECORD)
 
