@@ -76,6 +76,12 @@ void storage_check(void)
     storage_exit_if_lost();
 }
 
+void storage_check_exists(void)
+{
+    is_intact(-1);
+    storage_exit_if_lost();
+}
+
 void storage_exit_if_lost(void)
 {
     if (!*failure)

@@ -21,5 +21,8 @@ void storage_check_in_child(bool may_have_written);
 /* For the guest: after a restore, and when a child has died before its check. It blocks. */
 void storage_check(void);
 
+/* For a save, which must not take a deletion from outside for a change. It syncs nothing. */
+void storage_check_exists(void);
+
 /* For the guest. Exits if a check has failed. */
 void storage_exit_if_lost(void);

@@ -1,6 +1,7 @@
 /* Sends what has changed since the base, as it was at one instant. */
 #include <string.h>
 
+#include "guest/base/storage.h"
 #include "guest/snapshot/captures.h"
 #include "guest/snapshot/inodes.h"
 #include "guest/snapshot/op.h"
@@ -94,6 +95,7 @@ json_object *op_save(struct exchange *exchange, struct error *err)
         scan_fail_too_large(&scan, err);
         return NULL;
     }
+    storage_check_exists();
     if (!output_finish(&scan.output, err))
         return NULL;
 

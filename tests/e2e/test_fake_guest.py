@@ -24,6 +24,7 @@ def fleet(brokers, tmp_path_factory):
         fault: idle | {"attach": [*program, fault, f"{folder}/{{name}}"], "checkpoint_sec": 0}
         for fault in fake_guest.FAULTS
     }
+    profiles["durable"] = profiles["stall"] | {"checkpoint_sec": 3600, "save_sec": 0.5}
     env = {"ASAN_OPTIONS": "quarantine_size_mb=1"}
     options = {"workers": 1, "env": env, "profiles": profiles, "stall_sec": 6} | LIMITS
     with contextlib.closing(Fleet(brokers, folder, **options)) as made:
@@ -105,6 +106,14 @@ def test_the_worker_computes_digests_itself(fleet, suffer):
     assert file["sha256"].endswith(hashlib.sha256(fake_guest.DOC).hexdigest())
 
 
+def test_one_that_stalls_a_save_holds_up_no_result_and_is_no_outage_of_the_store(fleet):
+    session = fleet.session(profile="durable")
+    result = expect_ok(session.exec("behave, and spoil saves"))
+    assert not result["saved"] and "sandbox has made no progress" in result["warnings"][0]
+    assert expect_ok(fleet.neighbour.exec("touch other"))["saved"]
+    expect_ok(session.op("close"))
+
+
 def test_a_transfer_that_stalls_or_trickles_is_given_up(fleet):
     put = {"op": "put", "turn": "t", "files": [{"name": "a", "base64": b64(bytes(2 << 20))}]}
     jobs = {}
@@ -115,11 +124,10 @@ def test_a_transfer_that_stalls_or_trickles_is_given_up(fleet):
         ("trickle", "register", {"source": {"path": "skill"}}),
     ]:
         session = fleet.session(profile=fault)
-        first = session.start("behave, and spoil saves" if type == "session" else "behave")
-        jobs[session] = type, first, fleet.client.send(session.job(type, **fields))
+        expect_ok(session.exec("behave, and spoil saves"))
+        jobs[session] = fleet.client.send(session.job(type, **fields))
     fleet.neighbour.sh("true")
-    for session, (type, first, job) in jobs.items():
-        assert expect_ok(fleet.client.result(first))["saved"] == (type != "session")
+    for session, job in jobs.items():
         expect_error(fleet.client.result(job), "failed", "sandbox_failed", "stall_sec")
         expect_ok(session.op("close"))
 
