@@ -1,4 +1,4 @@
-"""Through a whole fleet: after random changes, every way of restoring gives the tree that was live."""
+"""After random changes, every way of restoring gives the tree that was live, through a fleet."""
 
 import json
 import os
