@@ -142,6 +142,9 @@ bool snapshot_command_verify(const struct invocation *call, struct error *err)
     progress_end(&output.progress);
     if (!is_done)
         return false;
+    if (!has_snapshot && !verify.sessions && !verify.snapshots && !verify.findings)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "there is no session or snapshot to verify: check --blobs and --tenant");
     print_summary(&verify, output.as_json);
     return !verify.findings ||
            error_set(err, ERROR_DAMAGED,

@@ -2,7 +2,7 @@
  *
  * A write to a sparse disk image succeeds in memory and fails later if the host's disk is full, and
  * a workspace can be deleted from outside. After either, the guest exits without replying, so that
- * the session returns to its checkpoint instead of saving the damage. */
+ * the session returns to its latest snapshot instead of saving the damage. */
 #pragma once
 
 #include "lib/util/error.h"

@@ -1,5 +1,5 @@
 /* Remembers which files in an inbox came from a put, so that expiry removes those and nothing that
- * a job has written. Each turn has a manifest in the workspace, which checkpoints keep. */
+ * a job has written. Each turn has a manifest in the workspace, which snapshots keep. */
 #pragma once
 
 #include "guest/fs/op.h"

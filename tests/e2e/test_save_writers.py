@@ -188,7 +188,9 @@ while True:
 
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])
-@pytest.mark.parametrize("megabytes", [3, pytest.param(100, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "megabytes", [3, pytest.param(100, marks=[pytest.mark.exhaustive, pytest.mark.quiet])]
+)
 def test_a_busy_database_is_saved_whole(saver, journal, megabytes, tmp_path_factory):
     start_python(saver, TRANSFER, journal, megabytes)
     for save in whole_saves(saver, 4):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.client import expect_ok
+from harness.client import expect_error, expect_ok
 from harness.util import wait_for
 
 GIT = """
@@ -119,3 +119,16 @@ def test_tmp_and_extended_attributes_are_kept_through_idle_hibernation(new_fleet
     look = "cat /tmp/f; python3 -c \"import os; print(os.getxattr('/tmp/f', 'user.a'))\""
     after = expect_ok(session.exec(look))
     assert (after["sandbox_state"], after["stdout"]) == ("restored", "kept\nb'1'\n")
+
+
+def test_a_mistyped_session_or_tenant_is_no_success(fleet, session):
+    session.sh("touch f")
+    named = expect_ok(session.run("snapshot", op="save", name="ready"))
+    typo = fleet.session(tenant=session.common["tenant"])
+    replace = typo.run("snapshot", op="save", name="ready", replace=True)
+    for result in replace, typo.run("snapshot", op="purge"):
+        expect_error(result, "rejected", "not_found", "check its name")
+    listing = {"type": "snapshot", "op": "list", "tenant": session.common["tenant"]}
+    assert fleet.client.run(listing)["snapshots"][0]["id"] == named["snapshot"]
+    verified = fleet.cli("snapshot", "verify", "--tenant", "mistyped")
+    assert verified.returncode and "no session or snapshot" in verified.stderr

@@ -1,11 +1,13 @@
 """A damaged or missing object never reaches a sandbox, and the session goes back only as far as it
 must."""
 
+import contextlib
 import os
 
 import pytest
 
 from harness.client import expect_error, expect_ok
+from harness.fleet import Fleet
 from harness.stores import Folder, keys_below
 from harness.util import b64
 
@@ -20,9 +22,11 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[:10])
 
 
-@pytest.fixture
-def fleet(new_fleet):
-    return new_fleet(workers=1)
+@pytest.fixture(scope="module")
+def fleet(brokers, tmp_path_factory):
+    """One worker, which therefore has the damaged pieces whole in its memory."""
+    with contextlib.closing(Fleet(brokers, tmp_path_factory.mktemp("fleet"), workers=1)) as made:
+        yield made
 
 
 def write(fleet, session, name, size):
@@ -34,11 +38,9 @@ def write(fleet, session, name, size):
     return result, max((fleet.blobs / key for key in new), key=lambda path: path.stat().st_size)
 
 
-def restart(fleet, session):
-    """A worker keeps recent pieces in memory."""
+def hibernate(fleet, session):
     expect_ok(session.op("hibernate"))
-    fleet.workers[-1].stop()
-    fleet.workers.append(fleet.add("worker", f"w{len(fleet.workers) + 1}"))
+    fleet.await_state(session, "hibernated")
 
 
 @pytest.mark.parametrize("damage", [flip_a_byte, truncate, os.unlink])
@@ -49,14 +51,14 @@ def test_the_session_gets_the_newest_whole_state_and_is_told(fleet, session, dam
     _, stored = write(fleet, session, "hit", 100_000)
     for n in range(later_jobs):
         session.sh(f"touch later{n}")
-    restart(fleet, session)
+    hibernate(fleet, session)
     damage(stored)
 
     after = expect_ok(session.exec("ls"))
     assert (after["sandbox_state"], after["stdout"]) == ("rolled_back", "first\nsecond\n")
     assert "damaged" in after["warnings"][0] and "checkpoint_at" in after
     session.sh("touch new")
-    restart(fleet, session)
+    hibernate(fleet, session)
     again = expect_ok(session.exec("ls"))
     assert (again["sandbox_state"], again["stdout"]) == ("restored", "first\nnew\nsecond\n")
     assert "warnings" not in again
@@ -65,7 +67,7 @@ def test_the_session_gets_the_newest_whole_state_and_is_told(fleet, session, dam
 @pytest.mark.parametrize("damage", [flip_a_byte, os.unlink])
 def test_with_no_whole_state_jobs_fail_until_it_is_repaired_or_closed(fleet, session, damage):
     _, stored = write(fleet, session, "only", 100_000)
-    restart(fleet, session)
+    hibernate(fleet, session)
     whole = stored.read_bytes()
     damage(stored)
     expect_error(session.exec("ls"), "failed", "store_failed", "close the session")
@@ -73,7 +75,7 @@ def test_with_no_whole_state_jobs_fail_until_it_is_repaired_or_closed(fleet, ses
     stored.write_bytes(whole)
     assert session.sh("ls") == "only\n"
 
-    restart(fleet, session)
+    hibernate(fleet, session)
     damage(stored)
     expect_ok(session.op("close"))
     assert session.sh("ls") == ""
@@ -82,7 +84,7 @@ def test_with_no_whole_state_jobs_fail_until_it_is_repaired_or_closed(fleet, ses
 def test_an_undo_to_a_damaged_snapshot_fails_and_keeps_the_files(fleet, session):
     old, stored = write(fleet, session, "old", 100_000)
     session.sh("rm old; touch new")
-    restart(fleet, session)
+    hibernate(fleet, session)
     session.sh("touch newer")
     data = bytearray(stored.read_bytes())
     data[50_000] ^= 1

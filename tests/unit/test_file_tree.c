@@ -309,8 +309,9 @@ START_TEST(many_commits_are_restored_from_few_objects)
         if (i == 64 || i == 65 * 64)
             ck_assert_int_eq(count_sent(&earlier, &tree).changes[CHANGE_FILE], 1);
     }
-    ck_assert_int_eq(spy.writes, COMMITS + 1); /* that compaction outgrows its entry */
-    ck_assert_int_le(spy.reads, 64); /* the cache has lost some of what that one copies */
+    /* One compaction outgrows its entry, and the cache has lost some of what it copies. */
+    ck_assert_int_eq(spy.writes, COMMITS + 1);
+    ck_assert_int_le(spy.reads, 64);
     ck_assert_int_eq(tree.loose[2].packs, 1);
 
     reset_counts();

@@ -32,7 +32,7 @@ struct services {
 /* Any thread may call these, and none blocks. */
 bool services_have_lease(const struct services *services);
 
-/* Whether an instance's sandboxes, or its checkpoints on their way to a remote store, use it. */
+/* Whether an instance's sandboxes, or its files on their way to a remote store, use it. */
 bool services_need_state_dir(const struct services *services,
                              const struct backend_instance *instance);
 

@@ -115,12 +115,24 @@ bool session_update_record(struct session *session, struct error *err)
            (save_open_log(save, err) && record_save(save, err));
 }
 
+/* A mistyped name is a new session, which is empty. */
+static bool check_in_use(const struct session *session, const char *action, struct error *err)
+{
+    return session->workspace != WORKSPACE_NONE ||
+           error_set(err, ERROR_NOT_FOUND,
+                     "the session is new or closed, so it has nothing to %s: check its "
+                     "name",
+                     action);
+}
+
 bool session_name_snapshot(struct session *session, const char *name, bool replace,
                            struct error *err)
 {
     AUTO_SAVE struct save *save = saver_hold(session);
     const struct snapshot *head = &session->storage.log.head;
-    if (!save_prepare(save, err) || !quota_allows(save->context, 0, err))
+    if (!save_prepare(save, err) ||
+        (replace && !check_in_use(session, "replace a snapshot with", err)) ||
+        !quota_allows(save->context, 0, err))
         return false;
     save->must_commit |= !head->entry.seq; /* for its profile */
     if (!save_now(save, false, err) ||
@@ -138,7 +150,7 @@ bool session_name_snapshot(struct session *session, const char *name, bool repla
 bool session_purge(struct session *session, struct error *err)
 {
     AUTO_SAVE struct save *save = saver_hold(session);
-    if (!save_now(save, false, err))
+    if (!check_in_use(session, "purge", err) || !save_now(save, false, err))
         return false;
     AUTO_SNAPSHOT struct snapshot present = {0};
     snapshot_copy(&present, &session->storage.log.head);
@@ -146,7 +158,7 @@ bool session_purge(struct session *session, struct error *err)
         !save_snapshot(save, &present, present.header.skills, COMMIT_PURGE, err))
         return false;
     session->storage.record.purged_ms = clock_wall_ms();
-    if ((session->workspace != WORKSPACE_NONE || present.entry.seq) && !record_save(save, err))
+    if (!record_save(save, err))
         return false;
     quota_note_garbage(save->context);
     report_head(session);

@@ -10,6 +10,7 @@
 
 struct search {
     const struct repo *repo;
+    const struct repo *cached; /* the same, for the many walks that only look for known damage */
     struct snapshot *whole;
     bool is_found;
     struct error failure; /* of the latest snapshot that was tried */
@@ -63,7 +64,7 @@ static bool try_snapshot(void *arg, const struct snapshot *snapshot)
     const struct repo *repo = search->repo;
     struct piece_visitor known = {.visit = reject_damaged, .arg = search};
     struct piece_visitor unknown = {.visit = remember_damaged, .arg = search};
-    if (!file_tree_each_piece(repo, &snapshot->tree, known, &search->failure))
+    if (!file_tree_each_piece(search->cached, &snapshot->tree, known, &search->failure))
         return search->failure.code == ERROR_DAMAGED;
     if (file_tree_send(repo, &(struct file_tree){0}, &snapshot->tree,
                        (struct change_sink){ignore_change}, &search->failure)) {
@@ -82,7 +83,10 @@ bool fallback_find(struct snapshot *whole, const struct repo *repo, const struct
                    struct error *err)
 {
     AUTO_FREE struct search *search = mem_alloc(sizeof *search);
-    search->repo = repo;
+    struct repo uncached = *repo;
+    uncached.checks_store = true;
+    search->cached = repo;
+    search->repo = &uncached;
     search->whole = whole;
     error_set(&search->failure, ERROR_DAMAGED, "no snapshot is readable");
     if (!history_each(repo, last, try_snapshot, search, err))

@@ -91,6 +91,7 @@ static bool make_room(const struct restore *self, const struct repo *repo, struc
 static bool send_changes(struct restore *self, struct error *err)
 {
     struct repo repo = context_repo(self->context);
+    repo.checks_store = true;
     struct change_sink sink = {send_change, self};
     return make_room(self, &repo, err) &&
            file_tree_send(&repo, &self->from->tree, &self->to->tree, sink, err) &&

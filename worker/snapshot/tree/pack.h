@@ -20,6 +20,7 @@ struct repo {
     struct store *store;
     const char *tenant;
     struct piece_cache *cache;
+    bool checks_store; /* it only fills the cache, which would hide damage in the store */
 
     /* Called whenever work has advanced, at least once for each request to the store. A failure
      * stops the work. */

@@ -256,7 +256,8 @@ bool pack_reader_read(struct pack_reader *reader, const struct piece_ref *ref, e
     if (reader->scratch && piece_is_temporary(ref))
         return scratch_get(reader->scratch, ref, out, err);
     bool may_be_cached = kind == PIECE_NODE || !ref->pack.part;
-    if (may_be_cached && piece_cache_get(reader->repo, ref->digest, out))
+    if (may_be_cached && !reader->repo->checks_store &&
+        piece_cache_get(reader->repo, ref->digest, out))
         return true;
     size_t before = out->len;
     if (!read_from_store(reader, ref, kind, out, err))
