@@ -183,14 +183,15 @@ static bool is_valid(const struct change *change)
     if ((change->path && !is_clean_path(change->path)) ||
         !attributes_are_valid(&change->attributes))
         return false;
+    const char *source = change->source ? change->source : "";
     switch (change->kind) {
     case CHANGE_SYMLINK:
-        return *change->source && strlen(change->source) <= MAX_TARGET_BYTES;
+        return *source && strlen(source) <= MAX_TARGET_BYTES;
     case CHANGE_HARDLINK:
     case CHANGE_COPY:
-        return is_clean_path(change->source);
+        return is_clean_path(source);
     case CHANGE_FILE:
-        return !*change->source || is_clean_path(change->source);
+        return !*source || is_clean_path(source);
     case CHANGE_DATA:
         return change->data.len && change->data.len <= MAX_CHUNK_BYTES;
     case CHANGE_HOLE:
@@ -206,10 +207,8 @@ static bool decode(struct change *change, struct bytes body)
 {
     unsigned fields = fields_of_kind[change->kind];
     struct cursor cursor = {body};
-    if (fields & HAS_PATH)
-        change->path = take_text(&cursor);
-    if (fields & HAS_SOURCE)
-        change->source = take_text(&cursor);
+    change->path = fields & HAS_PATH ? take_text(&cursor) : NULL;
+    change->source = fields & HAS_SOURCE ? take_text(&cursor) : NULL;
     if (fields & HAS_ATTRIBUTES) {
         change->attributes.mode = (uint32_t)take_number(&cursor, 2);
         change->attributes.mtime = (int64_t)take_number(&cursor, 8);

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from harness.skills import contents, store_blob
 from harness.util import wait_for
 
 SPOOL = ".tmp/spool-" + "0" * 24
+WORKERS_FILE = re.compile(r"\.tmp/spool-(?!0{20})[0-9a-f]{24}$|\.writers/")
 
 
 @pytest.fixture
@@ -32,7 +34,9 @@ def write(fleet, key, text="data"):
 
 
 def keys(fleet):
-    return {str(p.relative_to(fleet.blobs)) for p in fleet.blobs.rglob("*") if p.is_file()}
+    """Without the spools that a worker has for a moment, as it writes a record by itself."""
+    found = {str(p.relative_to(fleet.blobs)) for p in fleet.blobs.rglob("*") if p.is_file()}
+    return {key for key in found if not WORKERS_FILE.match(key)}
 
 
 def age(fleet, hours=48):

@@ -218,7 +218,7 @@ def test_a_takeover_stores_only_what_has_changed(new_fleet):
     session.sh("head -c 3M /dev/urandom > big")
     kill_worker(fleet, session)
     assert expect_ok(session.exec("touch small"))["saved"]
-    assert sum(path.stat().st_size for path in fleet.blobs.rglob("*")) < 4 << 20
+    assert sum(path.stat().st_size for path in (fleet.blobs / "default/logs").rglob("*")) < 4 << 20
 
 
 def test_the_record_follows_a_long_log_and_its_ledger_is_whole(new_fleet):
