@@ -111,8 +111,10 @@ static bool choose_profile(struct job_run *job, struct error *err)
         const char *named = job->spec.common.profile;
         mem_set(&session->profile, named ? named : DEFAULT_PROFILE);
         session->is_dirty = true;
-        if (session->workspace != WORKSPACE_NONE)
-            session->storage.record.is_stale = job->changed_state = true;
+        if (session->workspace != WORKSPACE_NONE) {
+            session->storage.record.is_stale = true;
+            job->changed_state = true;
+        }
     }
     const struct profile *profile = config_profile(job->config, session->profile);
     if (profile)

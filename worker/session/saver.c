@@ -86,7 +86,8 @@ static void note_failure(struct session *session, const struct save *save)
     int64_t took_ms = clock_ms() - save->began_ms;
     LOG_ABOUT(save->context->subject);
     log_warning("%s it: %s", save->kind == SAVE_RECORD ? "recording" : "saving", save->err.message);
-    int64_t backoff_ms = MIN_BACKOFF_MS << MIN(saver->failures++, MAX_BACKOFF_DOUBLINGS);
+    int64_t backoff_ms = MIN_BACKOFF_MS << saver->failures;
+    saver->failures = MIN(saver->failures + 1, MAX_BACKOFF_DOUBLINGS);
     bool is_outage = save->err.code == ERROR_STORE_FAILED;
     saver->backoff_until_ms = clock_ms() + MAX(backoff_ms, is_outage ? 0 : 4 * took_ms);
     if (is_outage && took_ms >= SLOW_FAILURE_MS)

@@ -331,8 +331,11 @@ bool session_close(struct session *session, struct error *err)
     bool has_record = *storage->record.version.text || session->workspace != WORKSPACE_NONE;
     fields_read_lasting(session, NULL);
     snapshot_log_free(&storage->log);
-    storage->is_log_open = save->is_complete = session->was_closed = true;
-    storage->needs_seal = session->task.job->changed_state = false;
+    storage->is_log_open = true;
+    storage->needs_seal = false;
+    session->was_closed = true;
+    session->task.job->changed_state = false;
+    save->is_complete = true;
     storage->record.is_stale = has_record;
     storage->record.purged_ms = clock_wall_ms();
     storage->checkpoint_ms = 0;
@@ -342,7 +345,9 @@ bool session_close(struct session *session, struct error *err)
         !(err->code == ERROR_DISK_FULL && remove_record(save, err))) {
         /* The session is read again, as Redis and the store still have it. */
         session->load = LOAD_NONE;
-        storage->is_log_open = storage->record.is_stale = session->was_closed = false;
+        storage->is_log_open = false;
+        storage->record.is_stale = false;
+        session->was_closed = false;
         return false;
     }
     quota_note_garbage(save->context);
