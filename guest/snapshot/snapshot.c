@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <semaphore.h>
 
 #include "guest/snapshot/captures.h"
 #include "guest/snapshot/hash.h"
@@ -24,6 +25,38 @@ static struct {
     size_t credit;
 } open_request;
 
+static sem_t has_started;
+
+/* glibc locks its allocator around a fork. AddressSanitizer does not, and a child that is forked
+ * while this thread allocates hangs. So in that build a fork waits, briefly, for it to be idle. */
+static pthread_mutex_t working = PTHREAD_MUTEX_INITIALIZER;
+
+#ifdef __SANITIZE_ADDRESS__
+#define MAX_FORK_WAIT_NS 200000000
+static bool is_locked_for_fork;
+
+static void before_fork(void)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += MAX_FORK_WAIT_NS;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    is_locked_for_fork = pthread_mutex_timedlock(&working, &until) == 0;
+}
+
+static void after_fork(void)
+{
+    if (is_locked_for_fork)
+        pthread_mutex_unlock(&working);
+}
+
+__attribute__((constructor)) static void guard_forks(void)
+{
+    pthread_atfork(before_fork, after_fork, after_fork);
+}
+#endif
+
 static void perform(struct exchange *exchange)
 {
     struct error err;
@@ -38,7 +71,9 @@ static void perform(struct exchange *exchange)
 static _Noreturn void *work(void *arg)
 {
     (void)arg;
+    sem_post(&has_started);
     for (bool has_events = false;;) {
+        pthread_mutex_lock(&working);
         struct exchange *exchange = exchange_next();
         if (exchange || has_events)
             captures_set_unchanged(NULL);
@@ -47,6 +82,7 @@ static _Noreturn void *work(void *arg)
         } else if (has_events) {
             watch_apply();
         }
+        pthread_mutex_unlock(&working);
         has_events = !exchange && exchanges_wait(watch_fd(), -1);
         if (has_events)
             exchanges_wait(-1, WATCH_DELAY_MS);
@@ -62,13 +98,15 @@ bool snapshot_start(struct snapshot_fds fds, struct error *err)
     overlay_init(&fds);
     roots_examine(fds.upper);
     index_reset();
+    sem_init(&has_started, 0, 0);
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     errno = pthread_create(&thread, &attributes, work, NULL);
     pthread_attr_destroy(&attributes);
-    return !errno || error_system(err, "starting a thread");
+    return (!errno && TEMP_FAILURE_RETRY(sem_wait(&has_started)) == 0) ||
+           error_system(err, "starting a thread");
 }
 
 static void close_request(void)

@@ -59,6 +59,7 @@ class User:
             self.restores += 1
 
     def purge(self):
+        self.change()
         expect_ok(self.session.run("snapshot", op="purge"))
 
     def run(self, steps):

@@ -60,7 +60,7 @@ def test_a_persistent_denial_fails_in_bounded_time_and_leaves_nothing(new_fleet)
     expect_error(session.activate("pdf"), "failed", "sandbox_failed", "not permitted")
     assert len(injected()) < 30
     assert session.sh("find .skills .boxfleet -mindepth 1") == ".boxfleet/skills\n"
-    assert list((fleet.blobs / ".tmp").iterdir()) == []
+    fleet.await_no_spools()  # the saver keeps retrying
     assert fleet.redis.hkeys("bf:skills:default") == ["pdf"]
 
 

@@ -275,7 +275,7 @@ def test_verify_checks_the_checkpoints_of_every_tenant_without_a_fleet(tmp_path)
     checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
     code, [finding, _] = verify()
     assert code == 1 and finding["problems"][0].endswith(f"{checkpoint.name} is damaged")
-    assert verify("--tenant", "acme")[0] == 0
+    assert verify("--tenant", "acme") == (1, [])  # it has no session, and none of another's damage
     checkpoint.unlink()
     assert verify()[1][0]["problems"][0].endswith("is missing")
 
