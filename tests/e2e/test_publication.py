@@ -46,7 +46,7 @@ def test_a_transient_denial_costs_no_job(new_fleet, error):
     for target in ("default/skills/", "default/catalog.json", '"pdf"', '"1"'):
         assert any(target in line for line in injected())
     assert session.sh("ls .boxfleet") == "attachments\nskills\n"
-    assert list((fleet.blobs / ".tmp").iterdir()) == []
+    fleet.await_no_spools()
 
 
 def test_a_persistent_denial_fails_in_bounded_time_and_leaves_nothing(new_fleet):
