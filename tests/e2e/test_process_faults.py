@@ -78,7 +78,7 @@ def test_a_job_whose_worker_dies_before_its_result_is_done_once(new_fleet, name)
 def test_when_the_sandbox_dies_its_processes_are_not_found(new_fleet):
     fleet = new_fleet(workers=1)
     session = fleet.session()
-    session.spawn("p", HOLD)
+    session.spawn("p", "sleep 700")
     read = fleet.client.send(session.job("process", op="read", name="p", wait_sec=300))
     expect_ok(session.process("list"))
     fleet.kill_guest(session)

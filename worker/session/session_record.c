@@ -109,7 +109,7 @@ bool record_save(struct save *save, struct error *err)
     AUTO_JS json_object *fields = lasting_fields_write(&lasting);
     AUTO_FREE char *log = storage->log.id ? mem_printf("%016" PRIx64, storage->log.id) : NULL;
     int64_t retain_ms = retain_ms_of(save->fields);
-    if (save->kind != SAVE_BY_TASK)
+    if (save->kind != SAVE_BY_TASK || (session->sandbox && session->workspace == WORKSPACE_LIVE))
         retain_ms += retain_ms / 10;
     struct session_record record = {.format = RECORD_FORMAT,
                                     .session = save->context->subject.session,

@@ -31,6 +31,8 @@ static bool save_now(struct save *save, bool ends_processes, struct error *err)
         bool has_sandbox = lifecycle_reattach(session);
         if ((!has_sandbox || !ends_processes || halt(session, err)) &&
             save_changes(save, session->sandbox, err)) {
+            if (ends_processes) /* the guest may still be reaping those that it has killed */
+                save->has_writers = false;
             if (has_sandbox)
                 session->storage.checkpoint_ms = clock_wall_ms();
             session->is_dirty = true;
