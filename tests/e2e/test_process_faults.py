@@ -5,7 +5,7 @@ import pytest
 from harness.channel import cut_channel
 from harness.client import expect_error, expect_ok
 from harness.faults import drain_worker, flush_redis, kill_worker
-from harness.util import HOLD, PATIENCE, wait_for
+from harness.util import PATIENCE, wait_for
 
 
 def send_writes(session, numbers):
