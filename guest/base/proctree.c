@@ -84,6 +84,12 @@ bool proctree_is_exiting(pid_t pid)
     return task_read(&task, pid) ? task.is_exiting && task.threads <= 1 : !is_out_of_resources();
 }
 
+bool proctree_may_run(pid_t thread)
+{
+    struct task task;
+    return task_read(&task, thread) ? task.is_runnable : is_out_of_resources();
+}
+
 bool proctree_each_thread(pid_t pid, task_fn *visit, void *arg)
 {
     AUTO_FREE char *threads = mem_printf("/proc/%d/task", pid);

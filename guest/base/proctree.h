@@ -58,6 +58,9 @@ bool proctree_is_helper(const struct task *task);
 /* Whether a process is gone, or going with all its threads. */
 bool proctree_is_exiting(pid_t pid);
 
+/* False if a thread is gone, stopped or asleep, other than for a disk. */
+bool proctree_may_run(pid_t thread);
+
 /* Visits the threads of a process, of which a dead one has none. False if some may be missing. */
 bool proctree_each_thread(pid_t pid, task_fn *visit, void *arg);
 

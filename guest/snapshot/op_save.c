@@ -30,7 +30,7 @@ static bool catch_up(struct scan *scan, bool *is_consistent, struct error *err)
         if (!scan_round(scan, err))
             return false;
         bool is_base = !scan->output.total_bytes && !scan_has_queue();
-        *is_consistent = is_base || scan_is_consistent(scan);
+        *is_consistent = is_base || scan_confirm(scan);
         int64_t bytes = scan->output.total_bytes - bytes_before;
         if (*is_consistent || bytes < MIN_CATCH_UP_BYTES || bytes > last_bytes / 4 * 3)
             break;
@@ -43,7 +43,7 @@ static bool scan_in_pause(struct scan *scan, bool *is_consistent, struct error *
 {
     bool is_paused = pause_begin();
     bool is_done = is_paused && scan_round(scan, err);
-    *is_consistent = is_done && scan_is_consistent(scan);
+    *is_consistent = is_done && scan_confirm(scan);
     scan->paused_us += pause_end();
     if (!scan_check_appended(scan))
         *is_consistent = false;

@@ -14,8 +14,8 @@ struct root {
     bool has_mapping_times; /* the first write through a mapping sets a file's times */
     bool has_leases;        /* a read lease is refused while a file is mapped for writing */
 
-    /* A file may have been written through a name that is gone. No event says which file. */
-    bool may_hide_changes;
+    bool may_have_missed_link; /* a hard link may have come and gone unseen */
+    bool may_hide_changes;     /* that only a walk can find */
 
     /* Of overlay.h. */
     uint64_t lower_inode_bits;

@@ -1,6 +1,7 @@
 #include <errno.h>
 
 #include "guest/snapshot/inodes.h"
+#include "guest/snapshot/link_calls.h"
 #include "guest/snapshot/pause.h"
 #include "guest/snapshot/private.h"
 #include "guest/snapshot/watch.h"
@@ -95,6 +96,7 @@ static void begin_round(struct scan *scan)
     }
     watch_add_cost(ROUND_COST);
     watch_begin_round();
+    link_calls_begin_round();
     mark_open_files(&last_open_files);
     mark_open_files(&round->open_files);
     ROOTS_EACH (root) {
@@ -103,10 +105,13 @@ static void begin_round(struct scan *scan)
     }
 }
 
-/* Only programs make hard links to write through. A pause is too short to walk a large tree, so
- * such a write during the save waits for the next. */
-static void queue_walk_if_needed(struct root *root)
+/* For the files that may have been written through a hard link that is gone, which only programs
+ * do. A pause is too short to walk a large tree, so that waits for the next save. */
+static void queue_linked_files(struct root *root)
 {
+    root->may_hide_changes |= root->may_have_missed_link && !link_calls_are_known();
+    root->may_have_missed_link = false;
+    link_calls_mark_new();
     if (!root->may_hide_changes)
         return;
     bool is_needed = root->walked_directories < root->directories &&
@@ -142,7 +147,7 @@ static bool scan_passes(struct scan *scan, struct root *root, struct error *err)
     for (int pass = 0; pass < MAX_PASSES; pass++) {
         if (root->entry->marks && !scan_root(scan, root, err))
             return false;
-        queue_walk_if_needed(root);
+        queue_linked_files(root);
     }
     return true;
 }
@@ -188,7 +193,7 @@ static bool has_silent_writer(void)
 }
 
 /* Either all that it saw is older than its start, or inotify shows that nothing has happened. */
-bool scan_is_consistent(struct scan *scan)
+static bool is_consistent(struct scan *scan)
 {
     if (scan_has_queue())
         return false;
@@ -199,11 +204,19 @@ bool scan_is_consistent(struct scan *scan)
             (watch_is_quiet() && !has_silent_writer() && watch_is_quiet()));
 }
 
+bool scan_confirm(struct scan *scan)
+{
+    if (!is_consistent(scan))
+        return false;
+    link_calls_forget();
+    return true;
+}
+
 bool scan_is_clean(const struct scan *scan)
 {
     watch_apply();
     ROOTS_EACH (root)
-        if (!root->is_mount || root->may_hide_changes)
+        if (!root->is_mount || root->may_hide_changes || root->may_have_missed_link)
             return false;
     return scan_is_alone(scan) && !scan_has_queue() && watch_is_quiet();
 }

@@ -59,9 +59,9 @@ uint64_t restored_file_key(const void *file);
 /* What it has not finished when it fails stays queued. */
 bool scan_round(struct scan *scan, struct error *err);
 
-/* After a round: whether the index now shows the files at one instant, no earlier than its start.
+/* After a round: true if the index now shows the files at one instant, no earlier than its start.
  */
-bool scan_is_consistent(struct scan *scan);
+bool scan_confirm(struct scan *scan);
 
 /* Call it after the pause of a round. False if that was not consistent after all. */
 bool scan_check_appended(struct scan *scan);

@@ -148,7 +148,7 @@ static bool list(struct scan *scan, const struct look *look, int fd, struct erro
     watch_add(directory, fd, upper);
     if (directory->listed_stamp == stamp)
         return true;
-    look->root->may_hide_changes = true;
+    look->root->may_have_missed_link = true;
     bool was_empty = !directory->children.count;
     if (!add_names(scan, directory, upper >= 0 ? upper : fd, err))
         return false;

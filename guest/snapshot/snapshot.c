@@ -1,19 +1,19 @@
 #include "guest/snapshot/snapshot.h"
 
-#include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <semaphore.h>
 
+#include "guest/base/thread.h"
 #include "guest/snapshot/captures.h"
 #include "guest/snapshot/hash.h"
+#include "guest/snapshot/link_calls.h"
 #include "guest/snapshot/op.h"
 #include "guest/snapshot/overlay.h"
 #include "guest/snapshot/watch.h"
 #include "guest/transport/connection.h"
 #include "lib/util/clock.h"
 
-/* A scan recurses for each directory of a path. Only the pages that it uses take memory. */
+/* A scan recurses for each directory of a path. */
 #define STACK_BYTES ((size_t)(16 * MIB))
 #define WATCH_DELAY_MS 20 /* so that a busy writer does not wake the thread for each event */
 #define MIN_TRIM_US 5000
@@ -24,8 +24,6 @@ static struct {
     uint32_t stream;
     size_t credit;
 } open_request;
-
-static sem_t has_started;
 
 /* glibc locks its allocator around a fork. AddressSanitizer does not, and a child that is forked
  * while this thread allocates hangs. So in that build a fork waits, briefly, for it to be idle. */
@@ -68,10 +66,8 @@ static void perform(struct exchange *exchange)
         malloc_trim(0);
 }
 
-static _Noreturn void *work(void *arg)
+static _Noreturn void work(void)
 {
-    (void)arg;
-    sem_post(&has_started);
     for (bool has_events = false;;) {
         pthread_mutex_lock(&working);
         struct exchange *exchange = exchange_next();
@@ -98,15 +94,8 @@ bool snapshot_start(struct snapshot_fds fds, struct error *err)
     overlay_init(&fds);
     roots_examine(fds.upper);
     index_reset();
-    sem_init(&has_started, 0, 0);
-    pthread_t thread;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    errno = pthread_create(&thread, &attributes, work, NULL);
-    pthread_attr_destroy(&attributes);
-    return (!errno && TEMP_FAILURE_RETRY(sem_wait(&has_started)) == 0) ||
-           error_system(err, "starting a thread");
+    /* In this order, so that the links of a restore are not observed. */
+    return thread_start(work, STACK_BYTES, err) && link_calls_start(err);
 }
 
 static void close_request(void)

@@ -190,7 +190,7 @@ static void apply_to_name(struct directory *directory, const char *name, uint32_
     bool has_arrived = entry->marks & (MARK_ARRIVED | MARK_LOST);
     if (mask & IN_DELETE ? has_arrived || entry->now.type == ENTRY_NONE
                          : has_arrived && mask & IN_MOVED_TO)
-        directory->root->may_hide_changes = true;
+        directory->root->may_have_missed_link = true;
     index_mark(entry, marks_for(directory->root, mask));
 }
 
@@ -204,7 +204,7 @@ static void apply(const struct inotify_event *event, const char *name)
     if (event->mask & IN_IGNORED)
         watch_remove(directory);
     else if (!directory->is_attached) /* it was renamed, and has not been found yet */
-        directory->root->may_hide_changes = true;
+        directory->root->may_have_missed_link = true;
     else if (*name && !is_tmp_dir(directory, name))
         apply_to_name(directory, name, above ? 0 : event->mask);
 }

@@ -4,6 +4,7 @@ import pytest
 
 from harness.fleet import Fleet
 from harness.s3 import Place
+from harness.saver import new_saver
 from harness.stores import Folder
 
 
@@ -18,3 +19,17 @@ def stored_fleet(request, brokers, tmp_path_factory):
         fleet = Fleet(brokers, tmp_path_factory.mktemp("fleet"), **settings)
         fleet.store = place or Folder(fleet.blobs)
         yield stack.enter_context(contextlib.closing(fleet))
+
+
+@pytest.fixture
+def watched():
+    """A guest without a fleet, which has all the inotify watches that it wants."""
+    with new_saver() as made:
+        yield made
+
+
+@pytest.fixture(params=[None, 0], ids=["watched", "refused"])
+def saver(request):
+    """The same, and one that gets none."""
+    with new_saver(max_watches=request.param) as made:
+        yield made

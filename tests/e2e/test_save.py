@@ -15,22 +15,9 @@ from harness.util import wait_for
 
 MIB = 1 << 20
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-WAYS = {"watched": None, "refused": 0}
 
 MAKE_TREE = "for d in $(seq 30); do mkdir -p d$d/sub; seq $d > d$d/sub/f; done"
 MAKE_LARGE = "head -c 12M /dev/urandom > large"
-
-
-@pytest.fixture
-def watched():
-    with new_saver() as made:
-        yield made
-
-
-@pytest.fixture(params=WAYS)
-def saver(request):
-    with new_saver(WAYS[request.param]) as made:
-        yield made
 
 
 def data_bytes(save):
@@ -169,15 +156,6 @@ def test_what_is_not_saved_is_no_change(saver):
     for _ in range(2):
         save = saver.save()
         assert (save.size, save.reply.get("left_out")) == (0, None)
-
-
-def test_a_write_through_a_name_that_is_gone_is_saved(saver):
-    saver.sh(MAKE_TREE)
-    saver.check()
-    saver.sh("ln d1/sub/f x; echo 1 >> x; rm x")
-    assert saver.check().paths() == ["workspace/d1/sub/f"]
-    saver.sh("cp -al d2 copy; echo 1 >> copy/sub/f; rm -r copy")
-    assert saver.check().paths() == ["workspace/d2/sub/f"]
 
 
 def test_a_mount_is_left_out_and_a_restore_sets_aside_what_it_hides(watched):

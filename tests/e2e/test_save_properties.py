@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import changes, random_changes
-from harness.saver import new_fork, new_saver
+from harness.saver import EVADE_SECCOMP, new_fork, new_saver
 from harness.util import public_folder, wait_for
 
 SEED_COUNT = int(os.environ.get("BOXFLEET_TEST_SEEDS", "4"))
@@ -114,6 +114,12 @@ def exercise(saver, seed, steps=STEPS):
 def test_random_changes(max_watches, seed):
     with new_saver(max_watches) as saver:
         exercise(saver, f"{max_watches} {seed}")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_changes_where_links_are_not_observed(watched, seed):
+    watched.sh(EVADE_SECCOMP)
+    exercise(watched, f"unobserved {seed}")
 
 
 @pytest.mark.parametrize("seed", SEEDS)

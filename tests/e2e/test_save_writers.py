@@ -14,20 +14,6 @@ from harness.changes import Kind
 from harness.saver import new_saver
 from harness.util import descendants, public_folder, wait_for
 
-WAYS = {"watched": None, "refused": 0}
-
-
-@pytest.fixture
-def watched():
-    with new_saver() as made:
-        yield made
-
-
-@pytest.fixture(params=WAYS)
-def saver(request):
-    with new_saver(WAYS[request.param]) as made:
-        yield made
-
 
 def start_python(saver, script, *args):
     """The script makes the file `ready`."""
@@ -241,10 +227,10 @@ MAPPERS = {
 
 
 @pytest.mark.parametrize("mapper", MAPPERS)
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("max_watches", [None, 0], ids=["watched", "refused"])
 @pytest.mark.parametrize("parent", ["/var/tmp", "/dev/shm"], ids=["disk", "tmpfs"])
-def test_a_write_through_a_mapping_is_saved(mapper, way, parent):
-    with public_folder(parent) as top, new_saver(WAYS[way], top=top) as saver:
+def test_a_write_through_a_mapping_is_saved(mapper, max_watches, parent):
+    with public_folder(parent) as top, new_saver(max_watches, top=top) as saver:
         saver.sh("printf v0 > file")
         start_python(saver, MAP_FILE + MAPPERS[mapper])
         for text in ("v1", "v2", "v3"):

@@ -13,6 +13,9 @@ from harness import changes
 from harness.guest import Guest, make_root
 from harness.util import public_folder, unique
 
+# A command after which the guest cannot tell which files are linked: it calls io_uring_setup.
+EVADE_SECCOMP = "python3 -Sc 'import ctypes; ctypes.CDLL(None).syscall(425, 0, 0)'"
+
 SEND_INSTANCE = """
 import ctypes, socket, sys
 open("/proc/sys/user/max_inotify_watches", "w").write(sys.argv[1])

@@ -6,6 +6,7 @@ from bench.snapshots import forks, moving, scale, writes
 SUITES = {
     "snapshots-memory": scale.memory,
     "snapshots-warm": writes.warm,
+    "snapshots-directory": writes.new_directory,
     "snapshots-restic": writes.beside_restic,
     "snapshots-pause": writes.pause,
     "snapshots-undo": forks.undo,

@@ -12,6 +12,9 @@ from harness.fleet import Fleet
 # Like the guest's walk, it needs the metadata of every file. bash times it, inside the sandbox.
 BARE_WALK = "TIMEFORMAT=%R; time find /workspace /tmp -size +1000G"
 
+# As `git add` stores an object.
+NEW_DIRECTORY = "rm -rf new; mkdir new; date +%N > new/tmp; ln new/tmp new/object; rm new/tmp"
+
 
 def warm_rows(rig, workspaces, setting=""):
     """A `true` and a small write in each workspace, in turns with a `true` in an empty one."""
@@ -42,6 +45,21 @@ def warm(rig):
         kib = (each.stored_bytes() - before) / count / 1024
         detail = f"the mean of {count}; the tree has {each.tree.bytes / 1e6:,.0f} MB"
         yield row(f"Stored for a small write in {each.tree}", kib, "KiB", detail, at_most=32)
+
+
+def new_directory(rig):
+    lab = rig.shared(Lab)
+    job = {"type": "exec", "command": NEW_DIRECTORY}
+    workspaces = [Workspace(lab.workspace(lab.real).fleet), *map(lab.workspace, lab.trees)]
+    contenders = {
+        str(each.tree or "empty"): lambda each=each: [each.timed(job)[0] for _ in range(10)]
+        for each in workspaces
+    }
+    base, *figures = in_turns(rig.size(15, 1), contenders)
+    workspaces[0].close()
+    for tree, figure in zip(lab.trees, figures, strict=True):
+        work = f"A new directory and a hard link in {tree}, saved, relative to an empty workspace"
+        yield row(work, ratio(figure, base), "x", figures=[figure, base])
 
 
 def beside_restic(rig):
