@@ -13,7 +13,7 @@ struct request {
     enum script_verdict *verdict;
 };
 
-static void send_request(void *arg);
+static void retry(void *arg);
 
 static void on_reply(void *arg, const redisReply *reply)
 {
@@ -22,7 +22,7 @@ static void on_reply(void *arg, const redisReply *reply)
     enum script_verdict verdict = script_read(request->call, reply);
     if (verdict == SCRIPT_UNANNOUNCED && !session->dropped) {
         if (!request->timer)
-            request->timer = watch_timer(session->services->loop, send_request, request);
+            request->timer = watch_timer(session->services->loop, retry, request);
         watch_after(request->timer, RETRY_MS);
         return;
     }
@@ -35,15 +35,26 @@ static void on_reply(void *arg, const redisReply *reply)
         waiter_wake(request->waiter);
     }
     watch_free(request->timer);
+    json_object_put(request->fields);
     free(request);
 }
 
-static void send_request(void *arg)
+static void send_request(struct request *request)
 {
-    struct request *request = arg;
     struct redis *redis = request->session->services->redis;
     struct command command = script_command(redis, request->call);
     redis_send(redis, &command, on_reply, request);
+}
+
+/* A later request may have got through meanwhile, and its fields must be the last to arrive. */
+static void retry(void *arg)
+{
+    struct request *request = arg;
+    struct session *session = request->session;
+    bool is_outdated = request->fields && request->fields != session->stored;
+    send_request(request);
+    if (is_outdated)
+        fields_resend(session);
 }
 
 static void begin(void *arg, struct waiter *waiter)
@@ -52,10 +63,8 @@ static void begin(void *arg, struct waiter *waiter)
     *request = *(struct request *)arg;
     request->waiter = waiter;
     struct session *session = request->session;
-    if (request->fields) {
-        json_object_put(session->stored);
-        session->stored = request->fields;
-    }
+    if (request->fields)
+        js_replace(&session->stored, json_object_get(request->fields));
     if (request->prepare) {
         size_t count;
         AUTO_FREE struct held_job *jobs = jobs_describe(session, true, &count);

@@ -281,6 +281,9 @@ bool fields_store(struct session *session, struct error *err);
 /* Loop, while there is no task. The same if they have changed, without waiting. */
 void fields_send(struct session *session);
 
+/* Loop. Sends those again that were sent last. */
+void fields_resend(struct session *session);
+
 /* Task. Reads the session once: from Redis, and from its record if that is newer. It attaches to
  * the last owner's sandbox. Sets was_answered of the jobs that the record shows as done. */
 bool fields_load(struct session *session, struct error *err);

@@ -94,16 +94,25 @@ static void on_updated(void *arg, const struct session_update_reply *reply)
     session_wake(session);
 }
 
+static void send_update(struct session *session, json_object *fields)
+{
+    session->unanswered_updates++;
+    struct session_update_args args = {
+        .session = session->key, .fence = session->fence, .fields = fields};
+    fenced_send(session, script_session_update(&args, on_updated, session), fields);
+}
+
 void fields_send(struct session *session)
 {
     if (session->load != LOAD_DONE || !session->is_dirty)
         return;
     session->is_dirty = false;
-    session->unanswered_updates++;
-    json_object *fields = fields_of(session);
-    struct session_update_args args = {
-        .session = session->key, .fence = session->fence, .fields = fields};
-    fenced_send(session, script_session_update(&args, on_updated, session), fields);
+    send_update(session, fields_of(session));
+}
+
+void fields_resend(struct session *session)
+{
+    send_update(session, json_object_get(session->stored));
 }
 
 static json_object *parse_or(const char *text, const char *fallback)
