@@ -47,7 +47,7 @@ static void report_saved(struct job_run *job, const struct snapshot_id *id)
                  saver->left_out);
     else
         js_set_str(job->outcome, "snapshot", id->text);
-    saver->is_listed |= id == &saver->id;
+    saver->must_keep_head |= id == &saver->id;
 }
 
 /* The saver goes on by itself. */
@@ -56,7 +56,7 @@ static void stop_waiting(struct job_run *job, const char *cause)
     struct saver *saver = &job->session->saver;
     report_unsaved(job, cause);
     saver->unsaved_results++;
-    saver->owes_entry |= may_be_partly_saved(job) || saver->current;
+    saver->must_commit |= may_be_partly_saved(job) || saver->current;
     mem_set(&saver->unsaved_job, job->spec.common.id);
     if (!saver->due_ms)
         saver->due_ms = clock_ms() + DEFERRED_SAVE_MS;
@@ -78,7 +78,7 @@ bool job_must_wait_for_save(struct job_run *job)
         return false;
     const struct profile *profile = saver_profile(session);
     bool is_head_leaving =
-        saver->current && saver->current->kind != SAVE_RECORD && !saver->is_listed;
+        saver->current && saver->current->kind != SAVE_RECORD && !saver->must_keep_head;
     bool has_state =
         saver->is_known && (!is_head_leaving || saver->previous_expires_ms > clock_wall_ms());
     if (has_changed_nothing(job) && !is_head_leaving) {

@@ -59,12 +59,12 @@ static const struct profile *profile_of(const struct save *save)
     return latest ? latest : save->profile;
 }
 
-/* Adds what every entry has, and writes it. */
+/* Adds what every entry has, and writes it. The log must have been claimed. */
 static bool write_entry(struct save *save, struct commit commit, struct error *err)
 {
     struct storage *storage = &save->session->storage;
-    if (!check_fence(save, err) || !save_claim_log(save, err) ||
-        !context_await_lease(save->context, err))
+    assert(storage->log.id);
+    if (!check_fence(save, err) || !context_await_lease(save->context, err))
         return false;
     commit.header.session = save->context->subject.session;
     commit.header.fence = save->session->fence;
@@ -111,6 +111,8 @@ static bool seal(struct save *save, struct error *err)
 {
     struct storage *storage = &save->session->storage;
     const struct snapshot *head = &storage->log.head;
+    if (!save_claim_log(save, err))
+        return false;
     for (int conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++) {
         struct commit commit = {.header = head->header, .tree = head->tree};
         commit.header.job = NULL;
@@ -172,7 +174,7 @@ static bool import_checkpoint(struct save *save, struct error *err)
     commit.header.capture = token_make(capture, sizeof capture);
     commit.header.staged = checkpoint.staged;
     commit.header.left_out = checkpoint.left_out;
-    save->names_head = true;
+    save->must_keep_head = true;
     timestamp_parse(checkpoint.at ? checkpoint.at : "", &commit.header.at_ms);
     return checkpoint_import(save->context, object, editor, err) &&
            tree_editor_finish(editor, &commit.tree, err) && write_entry(save, commit, err);
@@ -295,7 +297,7 @@ bool save_snapshot(struct save *save, const struct snapshot *source, json_object
     struct storage *storage = &save->session->storage;
     struct snapshot_log *log = &storage->log;
     struct commit commit = {.header = source->header, .tree = source->tree, .kind = kind};
-    save->names_head = true;
+    save->must_keep_head = true;
     commit.header.profile = save->session->profile;
     commit.header.skills = skills;
     if (source->entry.log != log->id && source->tree.entries)

@@ -30,8 +30,8 @@ static struct save *begin(struct session *session, struct context *task_context)
     save->profile = saver_profile(session);
     save->number = ++saver->saves;
     save->job = mem_strdup(saver->unsaved_job);
-    save->must_commit = saver->owes_entry;
-    save->may_replace = saver->is_known && !saver->is_listed;
+    save->must_commit = saver->must_commit;
+    save->may_replace = saver->is_known && !saver->must_keep_head;
     save->earlier_rows = ledger_write_unlogged(&session->ledger, saver->ledger_mark);
     save->ledger_mark = session->ledger.added;
     save->change_count = session->change_count;
@@ -47,8 +47,8 @@ static void note_head(struct saver *saver, const struct save *save)
     const struct snapshot *head = &storage->log.head;
     struct snapshot_id id = snapshot_id_of(head->entry);
     if (!text_equal(id.text, saver->id.text))
-        saver->is_listed = !save->has_committed || head->header.job;
-    saver->is_listed |= save->names_head;
+        saver->must_keep_head = !save->has_committed || head->header.job;
+    saver->must_keep_head |= save->must_keep_head;
     saver->may_lack_results &= !save->is_complete;
     saver->is_known =
         storage->is_log_open && !snapshot_log_is_damaged(&storage->log) && !saver->may_lack_results;
@@ -69,7 +69,7 @@ static void note_complete(struct session *session, const struct save *save)
     saver->unsaved_results -= save->unsaved_results;
     if (!saver->unsaved_results) {
         mem_set(&saver->unsaved_job, NULL);
-        saver->owes_entry = false;
+        saver->must_commit = false;
         saver->due_ms = 0;
     }
     bool is_alone = save->kind == SAVE_BY_TASK || session->state == SESSION_IDLE;

@@ -1,10 +1,12 @@
 /* How a session's files get into the store. Private to worker/session.
  *
- *     job_save.c   decides whether a result must wait for a save, and what it says
- *     saver.c      runs one save at a time, when a job waits for one or a timer is due
- *     save.c       is the blocking part: it captures the changes, and commits them
- *     snapshots.c  has what jobs and maintenance do with the log: checkpoints, restores, closing
- *     resume.c     reads the record and the log for a session that has no sandbox
+ *     job_save.c     decides whether a result must wait for a save, and what it says
+ *     saver.c        runs one save at a time, when a job waits for one or a timer is due
+ *     save.c         is the blocking part: it captures the changes, and commits them
+ *     snapshots.c    has the saves that a job or maintenance asks for
+ *     restore_job.c  gives the session a snapshot's files
+ *     close.c        deletes the session
+ *     resume.c       reads the record and the log for a session that has no sandbox
  *
  * The *saver* runs on a pool thread beside the session's task, so that neither a long command nor a
  * transfer delays a save. A `struct save` gives its holder the session's log and record. The saver
@@ -61,7 +63,7 @@ struct save {
     bool may_have_saved_files; /* it has tried to commit a capture */
     bool is_complete;          /* the head has all that the sandbox had */
     bool has_writers;
-    bool names_head; /* so that stays in the history */
+    bool must_keep_head; /* in the history, as a result names it */
     struct error err;
 
     /* Private to saver.c. */
@@ -86,7 +88,7 @@ struct saver {
     /* The log's head. */
     bool is_known;
     bool may_lack_results; /* the sandbox was adopted, and has not been saved since */
-    bool is_listed; /* it must stay in the history: a job has made it, or a result names it */
+    bool must_keep_head;   /* in the history: a job has made it, or a result names it */
     struct snapshot_id id;
     struct snapshot_id previous_id;
     int64_t previous_expires_ms; /* since 1970 */
@@ -97,7 +99,7 @@ struct saver {
     /* Results that were sent before their changes were saved. */
     int64_t unsaved_results;
     char *unsaved_job;
-    bool owes_entry; /* an entry has a part of the changes of one, but not its outcome */
+    bool must_commit; /* an entry has a part of the changes of one, but not its outcome */
     int64_t due_ms;
 
     char *failure; /* why the latest save failed or stalled, or NULL */
@@ -175,5 +177,12 @@ bool record_is_behind(const struct storage *storage); /* the log */
  * lacks, and tells Redis of the jobs that they show as done. */
 bool session_resume(struct session *session, struct error *err);
 
-/* snapshots.c: task. Writes the record if it is stale. */
-bool session_update_record(struct session *session, struct error *err);
+/* snapshots.c: task */
+
+/* Saves the session as it is, or as its sandbox left it if that has died. */
+bool save_now(struct save *save, bool ends_processes, struct error *err);
+
+/* Names the log's head in the outcome of the task's job. */
+void session_report_head(const struct session *session);
+
+bool session_update_record(struct session *session, struct error *err); /* if it is stale */

@@ -7,11 +7,6 @@
 #define MAX_TRIES 4
 #define KEEP_BY_NAME "Give a snapshot a name to keep it."
 
-static bool is_unreadable(const struct error *err)
-{
-    return err->code == ERROR_NOT_FOUND || err->code == ERROR_DAMAGED;
-}
-
 static struct pack_id entry_at(uint64_t log, int64_t seq)
 {
     return (struct pack_id){.log = log, .seq = (uint32_t)seq};
@@ -64,7 +59,7 @@ static bool load_nearest(struct snapshot *found, const struct repo *repo, struct
         }
         if (snapshot_load(found, repo, entry, err))
             return true;
-        if (!is_unreadable(err))
+        if (!snapshot_is_unreadable(err))
             return false;
     }
     return true;
@@ -76,7 +71,7 @@ static bool load_or_earlier(struct snapshot *found, const struct repo *repo, str
 {
     if (snapshot_load(found, repo, entry, err))
         return true;
-    if (!is_unreadable(err))
+    if (!snapshot_is_unreadable(err))
         return false;
     if (walk->on_gap)
         walk->on_gap(walk->arg, entry, err);

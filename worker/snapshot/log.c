@@ -8,11 +8,6 @@
 #define MAX_LEDGER_ENTRIES 4096     /* a record is rewritten long before it lags by this many */
 #define ENTRY_OVERHEAD_BYTES 1024
 
-static bool is_unreadable(const struct error *err)
-{
-    return err->code == ERROR_NOT_FOUND || err->code == ERROR_DAMAGED;
-}
-
 bool snapshot_log_open(struct snapshot_log *log, const struct repo *repo, uint64_t id,
                        uint32_t from, struct error *err)
 {
@@ -24,7 +19,7 @@ bool snapshot_log_open(struct snapshot_log *log, const struct repo *repo, uint64
     for (uint32_t seq = log->last_seq; seq && log->last_seq - seq < MAX_UNREADABLE_ENTRIES; seq--) {
         if (snapshot_load(&log->head, repo, (struct pack_id){id, seq}, err))
             return true;
-        if (!is_unreadable(err))
+        if (!snapshot_is_unreadable(err))
             return false;
         if (seq == log->last_seq)
             log_error("the latest snapshot is unreadable: %s", err->message);
@@ -58,7 +53,7 @@ bool snapshot_log_read_ledger(const struct snapshot_log *log, const struct repo 
         AUTO_SNAPSHOT struct snapshot snapshot = {0};
         if (snapshot_load(&snapshot, repo, (struct pack_id){log->id, seq}, err))
             js_extend(rows, snapshot.header.ledger);
-        else if (!is_unreadable(err))
+        else if (!snapshot_is_unreadable(err))
             return false;
     }
     if (from <= last)
@@ -145,7 +140,7 @@ bool snapshot_log_confirm(struct snapshot_log *log, const struct repo *repo, str
         return false;
     struct error cause;
     bool is_readable = is_stored || snapshot_load(&log->unconfirmed, repo, entry, &cause);
-    if (!is_readable && !is_unreadable(&cause)) {
+    if (!is_readable && !snapshot_is_unreadable(&cause)) {
         *err = cause;
         return false;
     }

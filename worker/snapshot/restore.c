@@ -7,9 +7,9 @@
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
 #include "proto/paths.h"
+#include "worker/snapshot/capture.h"
 #include "worker/snapshot/repo.h"
 
-#define MAX_LISTED_NAMES 32
 #define RENEW_CLAIM_MS 1000
 #define SUSPEND_LAYERS_MS 60000
 
@@ -26,8 +26,10 @@ static void warn_of_left_out(json_object *warnings, const struct snapshot *snaps
 
 static void warn_of_covered(json_object *warnings, const json_object *covered)
 {
-    for (size_t i = 0; i < MIN(js_len(covered), MAX_LISTED_NAMES); i++) {
-        AUTO_FREE char *path = mem_printf("%.300s", js_str_at(covered, i));
+    AUTO_JS json_object *paths = json_object_new_array();
+    capture_copy_names(paths, covered);
+    for (size_t i = 0; i < js_len(paths); i++) {
+        const char *path = js_str_at(paths, i);
         AUTO_FREE char *aside = path_set_aside(path);
         js_pushf(warnings, "a mount now covers /%s, so what was there is in /%s", path, aside);
     }

@@ -65,6 +65,12 @@ bool snapshot_parse(struct snapshot *snapshot, json_object *object, const char *
 bool snapshot_load(struct snapshot *snapshot, const struct repo *repo, struct pack_id entry,
                    struct error *err);
 
+/* Whether a load failed because of the entry, rather than the way to the store. */
+static inline bool snapshot_is_unreadable(const struct error *err)
+{
+    return err->code == ERROR_NOT_FOUND || err->code == ERROR_DAMAGED;
+}
+
 /* Blocks. Sets *last to the seq of the log's last entry, or to 0 if it has none at or after `from`,
  * which is the `log_seq` of the session's record. */
 bool snapshot_find_last(const struct repo *repo, uint64_t log, uint32_t from, uint32_t *last,

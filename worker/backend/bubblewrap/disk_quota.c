@@ -2,15 +2,13 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <pthread.h>
-#include <semaphore.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "lib/fs/fs.h"
-#include "lib/util/clock.h"
 #include "lib/util/path.h"
+#include "lib/util/stoppable.h"
 #include "lib/util/text.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/image.h"
@@ -25,8 +23,7 @@
 
 struct disk_quota {
     int dir;
-    pthread_t thread;
-    sem_t stop;
+    struct stoppable thread;
 };
 
 struct usage {
@@ -156,13 +153,6 @@ static int64_t headroom_of(int dir)
     return disk_space_measure(&space, dir, &ignored) ? space.free - space.reserve : 0;
 }
 
-static bool is_stopped_within(struct disk_quota *quota, int64_t wait_ms)
-{
-    int64_t until_ms = clock_ms() + wait_ms;
-    struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
-    return sem_clockwait(&quota->stop, CLOCK_MONOTONIC, &until) == 0;
-}
-
 /* update_limits visits every sandbox, which would be most of an idle worker's CPU time. So up to
  * MAX_SKIPS updates are skipped while free space is ample and steady. */
 static void *run(void *arg)
@@ -177,7 +167,7 @@ static void *run(void *arg)
         wait_ms = MAX(wait_ms, IDLE_FACTOR * (thread_cpu_us() - began_us) / 1000);
         int skips = 0;
         do {
-            if (is_stopped_within(quota, wait_ms))
+            if (!stoppable_sleep(&quota->thread, wait_ms))
                 return NULL;
         } while (skips++ < max_skips && llabs(headroom_of(quota->dir) - headroom) < headroom / 256);
     }
@@ -187,17 +177,13 @@ struct disk_quota *disk_quota_start(int dir)
 {
     AUTO_FREE struct disk_quota *quota = mem_alloc(sizeof *quota);
     quota->dir = dir;
-    sem_init(&quota->stop, 0, 0);
-    errno = pthread_create(&quota->thread, NULL, run, quota);
-    return errno ? NULL : STEAL(quota);
+    return stoppable_start(&quota->thread, run, quota) ? STEAL(quota) : NULL;
 }
 
 void disk_quota_stop(struct disk_quota *quota)
 {
     if (!quota)
         return;
-    sem_post(&quota->stop);
-    pthread_join(quota->thread, NULL);
-    sem_destroy(&quota->stop);
+    stoppable_stop(&quota->thread);
     free(quota);
 }

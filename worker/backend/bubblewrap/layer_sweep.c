@@ -1,14 +1,12 @@
 #include "worker/backend/bubblewrap/layer_sweep.h"
 
-#include <errno.h>
-#include <pthread.h>
-#include <semaphore.h>
 #include <sys/file.h>
 
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/path.h"
+#include "lib/util/stoppable.h"
 #include "lib/util/text.h"
 #include "worker/backend/bubblewrap/disk.h"
 #include "worker/backend/disk_space.h"
@@ -22,8 +20,7 @@
 struct layer_sweeper {
     int dir;
     int64_t max_idle_ms;
-    pthread_t thread;
-    sem_t stop;
+    struct stoppable thread;
 };
 
 struct unused_layer {
@@ -115,13 +112,9 @@ static void *run(void *arg)
 {
     struct layer_sweeper *sweeper = arg;
     int64_t interval_ms = MAX(MIN(sweeper->max_idle_ms / 4, MAX_INTERVAL_MS), MIN_INTERVAL_MS);
-    for (;;) {
-        int64_t until_ms = clock_ms() + interval_ms;
-        struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
-        if (sem_clockwait(&sweeper->stop, CLOCK_MONOTONIC, &until) == 0)
-            return NULL;
+    while (stoppable_sleep(&sweeper->thread, interval_ms))
         layer_sweep(sweeper->dir, sweeper->max_idle_ms);
-    }
+    return NULL;
 }
 
 struct layer_sweeper *layer_sweeper_start(int dir, double gc_interval_sec)
@@ -130,18 +123,14 @@ struct layer_sweeper *layer_sweeper_start(int dir, double gc_interval_sec)
     int64_t gc_interval_ms = (int64_t)(gc_interval_sec * 1000);
     sweeper->dir = dir;
     sweeper->max_idle_ms = gc_interval_ms ? MIN(gc_interval_ms, MAX_IDLE_MS) : MAX_IDLE_MS;
-    sem_init(&sweeper->stop, 0, 0);
-    errno = pthread_create(&sweeper->thread, NULL, run, sweeper);
-    return errno ? NULL : STEAL(sweeper);
+    return stoppable_start(&sweeper->thread, run, sweeper) ? STEAL(sweeper) : NULL;
 }
 
 void layer_sweeper_stop(struct layer_sweeper *sweeper)
 {
     if (!sweeper)
         return;
-    sem_post(&sweeper->stop);
-    pthread_join(sweeper->thread, NULL);
-    sem_destroy(&sweeper->stop);
+    stoppable_stop(&sweeper->thread);
     layer_sweep(sweeper->dir, 0);
     free(sweeper);
 }

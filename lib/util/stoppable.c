@@ -1,0 +1,26 @@
+#include "lib/util/stoppable.h"
+
+#include <errno.h>
+
+#include "lib/util/clock.h"
+
+bool stoppable_start(struct stoppable *self, void *(*fn)(void *arg), void *arg)
+{
+    sem_init(&self->stop, 0, 0);
+    errno = pthread_create(&self->thread, NULL, fn, arg);
+    return !errno;
+}
+
+bool stoppable_sleep(struct stoppable *self, int64_t ms)
+{
+    int64_t until_ms = clock_ms() + ms;
+    struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
+    return sem_clockwait(&self->stop, CLOCK_MONOTONIC, &until) != 0;
+}
+
+void stoppable_stop(struct stoppable *self)
+{
+    sem_post(&self->stop);
+    pthread_join(self->thread, NULL);
+    sem_destroy(&self->stop);
+}

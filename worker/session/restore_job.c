@@ -1,0 +1,131 @@
+/* Gives a session the files and skills of a snapshot: an undo, or a fork if the session is new. */
+#include "worker/session/private.h"
+#include "worker/snapshot/history.h"
+#include "worker/snapshot/restore.h"
+
+/* A workspace that cannot be saved may be just what the user wants to be rid of. */
+static bool save_before_restore(struct save *save, struct error *err)
+{
+    struct session *session = save->session;
+    if (!session->sandbox || save_now(save, true, err))
+        return true;
+    if (err->code != ERROR_TOO_LARGE && err->code != ERROR_SANDBOX_FAILED)
+        return false;
+    job_warn(session->task.job, "the latest changes were dropped without a snapshot: %s",
+             err->message);
+    return lifecycle_discard(session, err);
+}
+
+/* The head has all that the sandbox had before the restore. */
+static bool discard_mixture(struct session *session, struct error *err)
+{
+    session->workspace = WORKSPACE_SAVED;
+    return lifecycle_discard(session, err);
+}
+
+/* While its files are a mixture, Redis does not let another worker adopt the sandbox. If it cannot
+ * take the files, the session's next job gets a new one. */
+static bool change_files(struct save *save, const struct snapshot *target, struct error *err)
+{
+    struct session *session = save->session;
+    struct job_run *job = session->task.job;
+    sandbox_set_state(session->sandbox, SANDBOX_EMPTY);
+    if (fields_store(session, err) &&
+        restore_in_place(save->context, session->sandbox, &session->storage.log.head, target,
+                         js_array(job->outcome, "warnings"), err))
+        return true;
+    struct error cause = *err;
+    if (!discard_mixture(session, err))
+        return false;
+    *err = cause;
+    if (err->code == ERROR_DAMAGED)
+        return error_set(err, ERROR_STORE_FAILED,
+                         "the snapshot is damaged, so the session keeps its files: %s",
+                         cause.message);
+    return err->code != ERROR_STORE_FAILED && err->code != ERROR_CANCELLED;
+}
+
+/* A new session is a fork, and gets the snapshot's profile unless its job names one. */
+static void adopt_profile(struct session *session, const struct snapshot *target)
+{
+    if (session->workspace != WORKSPACE_NONE || session->task.job->spec.common.profile ||
+        !target->header.profile)
+        return;
+    mem_set(&session->profile, target->header.profile);
+    const struct profile *profile = config_profile(session->services->config, session->profile);
+    if (profile)
+        session->retain_ms = (int64_t)(profile->retain_sec * 1000);
+}
+
+/* A session whose own snapshots are damaged can still be given another. */
+static bool find_target(struct save *save, const char *id_or_name, struct snapshot *target,
+                        struct error *err)
+{
+    struct session *session = save->session;
+    const struct snapshot_log *log = &session->storage.log;
+    if (!session->retain_ms)
+        session->retain_ms = (int64_t)(save->profile->retain_sec * 1000);
+    if (!save_prepare(save, err) || !snapshot_resolve(target, &save->repo, id_or_name, err))
+        return false;
+    adopt_profile(session, target);
+    if (target->entry.log == log->id && target->entry.seq == log->head.entry.seq)
+        save->may_replace = false;
+    return save_before_restore(save, err) && save_claim_log(save, err) &&
+           snapshot_resolve_pinned(target, &save->repo, id_or_name, &log->head,
+                                   snapshot_log_next(log), err);
+}
+
+static bool commit_restore(struct save *save, const struct snapshot *target, struct error *err)
+{
+    struct session *session = save->session;
+    struct job_run *job = session->task.job;
+    AUTO_JS json_object *skills =
+        target->header.skills ? js_copy(target->header.skills) : json_object_new_object();
+    js_remove(job->outcome, "deactivated");
+    JS_EACH (skill, skills)
+        if (!reconcile_keeps_skill(job, skill.key, skill.value))
+            js_remove(skills, skill.key);
+    js_set_str(job->outcome, "previous_snapshot",
+               snapshot_id_of(session->storage.log.head.entry).text);
+    job->err.code = ERROR_NONE; /* of a step that it has got past */
+    saver_add_task_job(save);
+    if (!save_snapshot(save, target, skills, COMMIT_RESTORE, err)) {
+        js_remove(job->outcome, "previous_snapshot");
+        return false;
+    }
+    mounts_reset_active(&session->skills, STEAL(skills));
+    js_remove(session->pending, "sandbox_state");
+    js_remove(session->pending, "checkpoint_at");
+    job->is_logged = save->is_complete = true;
+    session->is_dirty = true;
+    session_report_head(session);
+    return true;
+}
+
+bool session_restore(struct session *session, const char *id_or_name, struct error *err)
+{
+    AUTO_SAVE struct save *save = saver_hold(session);
+    AUTO_SNAPSHOT struct snapshot target = {0};
+    struct job_run *job = session->task.job;
+    bool is_changed = find_target(save, id_or_name, &target, err) &&
+                      (!session->sandbox || change_files(save, &target, err));
+    if (!js_len(js_get(job->outcome, "warnings")))
+        js_remove(job->outcome, "warnings");
+    if (!is_changed)
+        return false;
+    if (!commit_restore(save, &target, err)) {
+        struct error ignored;
+        if (session->sandbox)
+            discard_mixture(session, &ignored);
+        return false;
+    }
+    if (!session->sandbox) {
+        session->workspace = WORKSPACE_SAVED;
+        session->storage.record.is_stale = true;
+        js_copy_member(job->outcome, session->pending, "processes_lost");
+        return true;
+    }
+    lifecycle_adopt_files(session);
+    job->used_sandbox = true;
+    return fields_store(session, err);
+}
