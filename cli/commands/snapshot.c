@@ -96,7 +96,10 @@ static bool list(struct client *client, const struct invocation *call, struct er
     js_set_bool(all, "more", cursor);
     if (print_as_json(call, all))
         return true;
-    if (js_get(call->options, "session"))
+    const char *session = js_str(call->options, "session");
+    if (session && !js_len(rows))
+        print_line("%s has no snapshots: it is new or closed, or has changed no file.", session);
+    else if (session)
         print_table(rows, COLUMNS({"ID", "id"}, {"SAVED", "at"}, {"ENTRIES", "entries"},
                                   {"BYTES", "bytes"}, {"JOB", "job"}));
     else

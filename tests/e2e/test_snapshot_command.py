@@ -84,6 +84,7 @@ def test_save_list_restore_purge_and_rm(stored_fleet, snapshot, session, tenant)
     second = step(session, "echo 22 > a")
     assert "--replace" in snapshot("save", "-s", session.name, "one", code=1).stderr
     assert snapshot("list").stdout.splitlines()[1].split()[:2] == ["one", first]
+    assert snapshot("list", "-s", "mistyped").stdout.startswith("mistyped has no snapshots")
     history = snapshot("list", "-s", session.name).stdout.splitlines()
     assert [row.split()[0] for row in history] == ["ID", second, first]
     assert snapshot("diff", "one", second).stdout.split() == ["changed", "3", "/workspace/a"]
