@@ -128,6 +128,22 @@ def test_it_stays_whole_when_it_is_collected_and_written_again(fleet, release):
     assert_session_goes_on(fleet, session)
 
 
+@pytest.mark.parametrize("cause", ["missing", "damaged"])
+def test_a_checkpoint_that_is_not_whole_fails_jobs_until_it_is_put_back(
+    brokers, tmp_path, release, cause
+):
+    with upgraded_fleet(brokers, tmp_path, release, with_redis=False) as fleet:
+        [path] = fleet.blobs.glob("default/checkpoints/*.tar.zst")
+        whole = path.read_bytes()
+        path.unlink()
+        if cause == "damaged":
+            path.write_bytes(whole[: len(whole) // 2])
+        session = fleet.session(release.recorded["session"], tenant="default")
+        expect_error(session.exec("true"), "failed", "store_failed", f"{path.name} is {cause}")
+        path.write_bytes(whole)
+        assert_workspace_is_whole(session, release)
+
+
 def test_what_only_redis_holds_is_kept(brokers, tmp_path, release):
     with upgraded_fleet(brokers, tmp_path, release, with_redis=True) as fleet:
         assert release.recorded["session"] in fleet.cli("session", "list").stdout

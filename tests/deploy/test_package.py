@@ -92,4 +92,4 @@ def test_a_purge_ends_every_process_and_keeps_the_store(machine, client):
     machine.sh("apt-get purge -y boxfleet")
     assert "boxfleet" not in machine.sh("cat /proc/[0-9]*/comm 2>/dev/null || true")
     assert machine.sh("find /etc /usr -name 'boxfleet*'") == ""
-    assert machine.sh("find /var/lib/boxfleet/blobs -name '*.tar.zst'") != ""
+    assert machine.sh("find /var/lib/boxfleet/blobs/default/logs -type f") != ""

@@ -79,6 +79,7 @@ def fleet(brokers, site, tmp_path_factory):
             "reach": "counted",
         },
     }
+    profiles["cramped"] = profiles["recording"] | {"workspace_mb": 5}
     listless = {"attach": script(blocked, *EXAMPLE["attach"]), "list": None, "reach": "listless"}
     profiles |= {f"listless-{sec}": listless | {"start_sec": sec} for sec in START_LIMITS}
     made = Fleet(brokers, tmp_path_factory.mktemp("fleet"), site=site, workers=1, profiles=profiles)
@@ -95,6 +96,15 @@ def test_create_gets_its_placeholders_and_the_guest_and_no_shell(site, fleet):
     assert rest == ["{name} $HOME *", "", *mounts, "i", "0.5 64 7 0"]
     with open(fleet.config["guest"], "rb") as guest:
         assert (site.folder / "input").read_bytes() == guest.read()
+
+
+def test_create_is_asked_for_the_room_that_the_saved_files_need(site, fleet):
+    session = fleet.session(tenant="acme")
+    saved = expect_ok(session.exec("head -c 21000000 /dev/urandom > big"))["snapshot"]
+    fork = fleet.session(tenant="acme", profile="cramped")
+    expect_ok(fork.run("snapshot", op="restore", snapshot=saved))
+    expect_error(fork.exec("true"), "failed", "sandbox_failed", "the door is locked")
+    assert 20 < int((site.folder / "words").read_text().split()[-1]) < 200
 
 
 def test_the_example_confines_a_sandbox_and_gives_it_its_mounts(site, fleet):

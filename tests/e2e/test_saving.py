@@ -156,6 +156,25 @@ def test_a_parallel_job_whose_changes_another_jobs_save_took_does_not_run_again(
     assert session.sh("cat log") == "once\n"
 
 
+def test_a_job_that_starts_during_a_save_that_takes_its_changes_does_not_run_again(on_s3, place):
+    fleet, session = on_s3(lease_sec=1)
+    session.sh("touch first")
+    release = threading.Event()
+    place.faults.append((r"PUT .*/logs/.*\.", release.wait))  # the guest has more to send then
+    try:
+        saving = session.start("head -c 90M /dev/urandom > big", parallel=True)
+        wait_for(lambda: not place.faults, "the save to be under way")
+        job = session.job("exec", command=f"echo once >> log; {HOLD}", parallel=True, id=unique())
+        fleet.client.send(job)
+        fleet.await_file(session, "begun")
+    finally:
+        release.set()
+    assert expect_ok(fleet.client.result(saving))["saved"]
+    lose_everything(fleet, session)
+    assert fleet.client.result(job["id"])["status"] == "lost"
+    assert session.sh("cat log") == "once\n"
+
+
 def test_a_sandbox_that_dies_with_all_saved_comes_back_as_restored(new_fleet):
     fleet, session = fleet_and_session(new_fleet)
     session.sh("echo 1 > f; echo 2 > /tmp/t")
