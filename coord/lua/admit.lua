@@ -96,8 +96,22 @@ local function exceeded_limit(record, tenant, target)
   end
 end
 
+-- After a recovery, the outcome of a request that is sent again may be only in the store. A worker
+-- must then read the session's ledger, as it does for any other parallel job.
+local function may_be_in_stored_ledger(record, target)
+  if record.class ~= 'request' or record.retry or target.worker or target.state == 'orphaned' then
+    return false
+  end
+  local recovery_at = call('HGET', keys.meta, 'recovery_at')
+  return recovery_at and now_ms() - recovery_at < require('retention').seconds() * 1000
+end
+
 local function enqueue(record, tenant)
   local target = queue.read(record.session)
+  if may_be_in_stored_ledger(record, target) then
+    record.class = 'run'
+    call('HSET', keys.job .. record.job, 'class', record.class)
+  end
   -- A job that was admitted before Redis lost its data is not rejected now.
   local exceeded = not record.was_admitted and exceeded_limit(record, tenant, target)
   if exceeded then

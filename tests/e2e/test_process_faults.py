@@ -84,3 +84,19 @@ def test_when_the_sandbox_dies_its_processes_are_not_found(new_fleet):
     fleet.kill_guest(session)
     expect_error(fleet.client.result(read), "rejected", "not_found")
     assert session.process("start", "p", command="true")["sandbox_state"] == "reset"
+
+
+def test_a_write_to_a_hibernated_session_keeps_its_result_when_redis_is_flushed(new_fleet):
+    fleet = new_fleet(workers=1, lease_sec=1)
+    session = fleet.session()
+    session.spawn("p", "cat > log")
+    for job in send_writes(session, range(3)):
+        expect_ok(fleet.client.result(job))
+    expect_ok(session.op("hibernate"))
+    fleet.await_state(session, "hibernated")
+    flush_redis(fleet, session)
+    *again, new = send_writes(session, range(4))
+    expect_error(fleet.client.result(new), "rejected", "not_found")
+    for job in again:
+        assert expect_ok(fleet.client.result(job, nth=1))["replayed"]
+    fleet.await_state(session, "hibernated")
