@@ -225,13 +225,13 @@ def main():
         load.close()
 
         load.history.read_marks(marks)
+        if options.history:
+            write_history(load.history, options.history)
         violations += [*checker.check(load.history), *watch.check(seconds >= LONG_RUN_SEC)]
         violations += check_store(fleet)
         if not measure_overlap(load.history)[1]:
             violations.append("not exercised: no parallel command ran beside an ordered one")
         violations += [] if violations else find_leaks(fleet, load, faults, marks)
-        if options.history:
-            write_history(load.history, options.history)
         report(load, faults, watch, seconds)
 
     kinds = Counter(violation.partition(":")[0] for violation in violations)

@@ -31,6 +31,8 @@ class Model:
             return
         if job.get("status") != "completed" or job.get("exit_code") == WRITE_FAILED:
             self.present[job.session] = before | after
+            if job.get("snapshot"):
+                self.snapshots[job.get("snapshot")] = before | after
             return
         if job.kind == "step" and not job.get("output_dropped"):
             found = tuple(job.get("stdout").split())

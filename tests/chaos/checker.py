@@ -56,7 +56,7 @@ def check_answer(job, begun, ended, history):
     first = answer["status"], answer.get("exit_code")
     may_differ = job.kind == "output" or job.session in history.blackouts
     if not may_differ and any(other != first for other in job.later):
-        yield f"answers differ: {job.id} was {answer['status']}, and then {job.later}"
+        yield f"answers differ: {job.id} ({job.kind}) was {answer['status']}, and then {job.later}"
     if answer["status"] not in ("completed", "lost") and not may_fail(job, history):
         yield f"not done: {job.id} ({job.kind}) is {answer['status']}: {answer['error']['message']}"
     elif job.kind in ("exec", "parallel") and answer["status"] == "completed":

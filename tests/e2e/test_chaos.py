@@ -19,8 +19,9 @@ def chaos(*arguments):
     )
 
 
-def expect_no_violation(*arguments):
-    done = chaos("--seed", 1, "--jobs", 1, "--rate", 30, *arguments)
+def expect_no_violation(folder, *arguments):
+    kept = ["--logs", folder / "logs", "--history", folder / "history"]
+    done = chaos("--seed", 1, "--jobs", 1, "--rate", 30, *kept, *arguments)
     assert done.stdout.endswith("\nno violation\n"), done.stdout[-20000:] + done.stderr[-3000:]
     assert done.returncode == 0
     assert re.search(r"\noverlap: [1-9]\d* parallel commands", done.stdout)
@@ -31,12 +32,12 @@ def test_a_short_round(tmp_path):
     faults = ["kill_worker_and_sandbox", "pause_worker", "kill_scheduler", "refuse_results"]
     faults += ["lose_replies", "fill_disk"]  # the first has a flood, and flushes Redis
     faults += ["lose_node"]
-    expect_no_violation("--only", *faults, "--logs", tmp_path / "logs")
+    expect_no_violation(tmp_path, "--only", *faults)
 
 
 @pytest.mark.exhaustive
 def test_every_kind_of_fault_once(tmp_path):
-    expect_no_violation("--logs", tmp_path / "logs")
+    expect_no_violation(tmp_path)
 
 
 @pytest.mark.exhaustive

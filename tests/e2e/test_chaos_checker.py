@@ -383,6 +383,15 @@ def test_a_fork_has_the_state_that_was_named(second, restore, last, violations):
     assert [violation.partition(":")[0] for violation in check(history)] == violations
 
 
+@pytest.mark.parametrize(("found", "violations"), [("b1-1", 0), ("b0-0 b1-1", 0), ("x b1-1", 1)])
+def test_the_snapshot_of_a_step_that_could_not_write_may_or_may_not_have_it(found, violations):
+    saved = {"status": "completed", "saved": True, "snapshot": "snap:0"}
+    step = Job("b0", 0, "step", 0, answer=saved | {"exit_code": WRITE_FAILED})
+    fork = Job("b1", 0, "restore", 1, answer=saved, snapshot="snap:0")
+    last = Job("b1", 1, "step", 2, answer=saved | {"stdout": found})
+    assert len([*check(History({"b0": [step], "b1": [fork, last]}))]) == violations
+
+
 def test_the_proxy_can_tell_every_script_from_the_others():
     scripts = scripts_of_build()
     assert scripts.keys() == {path.stem for path in (ROOT / "coord/lua").glob("*.lua")}
