@@ -84,10 +84,28 @@ bool look_fail(struct scan *scan, struct look *look, struct error *err)
     return error_system(err, "reading %s", scan->path.data);
 }
 
+/* Each name of one that has several is sent by itself, with a link_id that comes from its inode.
+ * After a restore the worker has another, so all names are sent if one is. */
+static void mark_other_names(struct scan *scan, const struct look *look, bool is_linked)
+{
+    if (look->entry->next_name != look->entry)
+        index_mark(look->entry->next_name, 0);
+    if (is_linked && !scan->adopts && !table_has_key(&scan->round.relinked, look->inode)) {
+        table_add_key(&scan->round.relinked, look->inode);
+        inodes_mark_other_names(look->entry, MARK_RELINK);
+    }
+}
+
 static bool scan_link_or_fifo(struct scan *scan, struct look *look, struct error *err)
 {
-    if (look_is_unchanged(look))
+    bool is_linked = look->status.stx_nlink > 1;
+    bool must_send = is_linked && look->marks & MARK_RELINK;
+    if (look_is_unchanged(look) && !must_send)
         return true;
+    if (is_linked)
+        overlay_note_link(look->root, scan->path.data, look->status.stx_ino);
+    if (!overlay_load_links(look->root, (struct progress){scan_continue, scan}, err))
+        return false;
     bool is_link = S_ISLNK(look->status.stx_mode);
     char target[PATH_MAX];
     ssize_t len = is_link ? readlinkat(*look->dir, look->entry->name, target, PATH_MAX - 1) : 0;
@@ -99,9 +117,11 @@ static bool scan_link_or_fifo(struct scan *scan, struct look *look, struct error
 
     const struct version *now = &look->entry->now;
     struct version next = look_version(look, is_link ? ENTRY_SYMLINK : ENTRY_FIFO);
-    next.attributes = status_hash_attributes(&change.attributes);
+    change.attributes.link_id = is_linked ? hash_number(look->inode, next.birth) : 0;
+    next.attributes =
+        hash_number(status_hash_attributes(&change.attributes), change.attributes.link_id);
     next.content = hash_bytes(0, target, (size_t)len);
-    bool has_changed = now->type != next.type || now->attributes != next.attributes ||
+    bool has_changed = must_send || now->type != next.type || now->attributes != next.attributes ||
                        now->content != next.content;
     if (!has_changed && now->inode == next.inode) {
         look_refresh(look, &next);
@@ -111,9 +131,7 @@ static bool scan_link_or_fifo(struct scan *scan, struct look *look, struct error
         scan_add(scan, look, change);
     if (!scan_apply(scan, look, next, err))
         return false;
-    if (look->entry->next_name !=
-        look->entry) /* each name is saved by itself, and tells the next */
-        index_mark(look->entry->next_name, 0);
+    mark_other_names(scan, look, is_linked);
     return true;
 }
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness.saver import EVADE_SECCOMP
+from harness.saver import EVADE_SECCOMP, new_saver
 
 MAKE_TREE = "for d in $(seq 30); do mkdir -p d$d/sub; seq $d > d$d/sub/f; done"
 WRITTEN = "workspace/d1/sub/f"
@@ -85,6 +85,17 @@ def test_a_link_that_has_been_saved_is_followed_into_a_new_directory(watched):
     watched.check()
     watched.sh("mkdir new; mv x new; echo 1 >> new/x; rm -r new")
     assert set(watched.check().paths()) == {"workspace/x", WRITTEN}
+
+
+def test_symbolic_links_and_pipes_keep_their_other_names(saver):
+    saver.sh("ln -s target s; mkfifo p; mkdir d; ln s p d")
+    with new_saver() as other:
+        other.restore(saver.check().tree)
+        assert other.sh("stat -c %h s p")["raw"] == b"2\n2\n"
+        assert other.check().changes == []
+        for change in "ln s third", "touch -h -d @5 d/s; chmod 600 p", "rm d/p third":
+            other.sh(change)
+            other.check()
 
 
 def test_a_link_fails_as_it_would_without_the_filter(watched):

@@ -248,6 +248,8 @@ def read_file_parts(fd, size):
 def read_node(parent, name):
     status = os.stat(name, dir_fd=parent, follow_symlinks=False)
     attributes = Attributes(stat.S_IMODE(status.st_mode), status.st_mtime_ns)
+    if not stat.S_ISDIR(status.st_mode):
+        attributes = dataclasses.replace(attributes, link_id=status.st_ino)
     if stat.S_ISLNK(status.st_mode):
         return Node(Kind.SYMLINK, attributes, os.readlink(name, dir_fd=parent))
     if stat.S_ISFIFO(status.st_mode):
@@ -258,11 +260,10 @@ def read_node(parent, name):
     try:
         names = sorted(name for name in os.listxattr(fd) if name.startswith("user."))
         xattrs = tuple((name, os.getxattr(fd, name)) for name in names)
+        attributes = dataclasses.replace(attributes, xattrs=xattrs)
         if stat.S_ISREG(status.st_mode):
-            attributes = dataclasses.replace(attributes, xattrs=xattrs, link_id=status.st_ino)
             return Node(Kind.FILE, attributes, parts=tuple(read_file_parts(fd, status.st_size)))
         children = {name: node for name in os.listdir(fd) if (node := read_node(fd, name))}
-        attributes = dataclasses.replace(attributes, xattrs=xattrs)
         return Node(Kind.DIRECTORY, attributes, children=children)
     finally:
         os.close(fd)

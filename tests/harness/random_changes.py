@@ -119,7 +119,8 @@ def swap(root):
 
 
 def link(root):
-    os.link(pick(root, is_file), place(root))
+    source = pick(root, lambda path: os.path.islink(path) or not os.path.isdir(path))
+    os.link(source, place(root), follow_symlinks=False)
 
 
 def write_through_a_passing_link(root):
