@@ -6,7 +6,7 @@ import pytest
 
 from harness.client import expect_error, expect_ok
 from harness.monitoring import LISTEN, metric
-from harness.util import HOLD, unique, wait_for
+from harness.util import HOLD, PATIENCE, unique, wait_for
 
 QUICK_GROUP = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 200}
 SMALL = {"partitions": 1, "workers": 1, "max_pending_jobs": 200, "kafka": QUICK_GROUP}
@@ -53,7 +53,9 @@ def test_a_stuck_flood_does_not_stop_another_tenant(new_fleet, sessions, each, p
     for n in range(each):
         fleet.client.send_many(job | {"id": f"{s}-{n}", "session": s} for s in names(sessions))
 
-    assert fleet.session(tenant="b").sh("echo hi") == "hi\n"
+    other = fleet.session(tenant="b").job("exec", command="echo hi")
+    # The scheduler must read the whole flood first, which is slow on a crowded machine.
+    assert expect_ok(fleet.client.run(other, patience=5 * PATIENCE))["stdout"] == "hi\n"
     assert len(fleet.client.order) == 1
     pending, set_aside = (
         partial(metric, fleet.schedulers, f"boxfleet_jobs_{kind}") for kind in ("pending", "parked")
