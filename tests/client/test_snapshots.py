@@ -118,6 +118,33 @@ def test_undo_skips_what_changed_nothing_and_can_be_undone(session):
     assert read(session) == "2"
 
 
+def test_undo_takes_back_the_last_job_and_not_just_a_background_writer(session):
+    count_to(session, 1)
+    session.start("writer", "while :; do date +%N >> log; sleep 0.01; done")
+    session.exec("rm n; touch log")
+    log = session.files.read_bytes("log")
+    wait_for(lambda: session.files.read_bytes("log") != log, "the writer")
+    session.undo()
+    assert read(session) == "1"
+
+
+def test_undo_takes_back_a_first_job_and_a_change_to_links_alone(session):
+    session.exec("touch first")
+    session.undo()
+    for command in "echo 1 > a; cp a b; touch -d @5 b", "touch kept", "ln -f a b":
+        session.exec(command)
+    session.undo()
+    assert session.exec("stat -c '%n %h' *").stdout == "a 1\nb 1\nkept 1\n"
+
+
+def test_a_fork_that_has_changed_nothing_has_nothing_to_undo(session):
+    count_to(session, 0)
+    with pytest.raises(errors.NotFound, match="nothing to undo"):
+        session.fork().undo()
+    with pytest.raises(TypeError, match="not a Session"):
+        session.restore(session)
+
+
 def test_the_history_lists_the_jobs_until_it_is_purged(session):
     assert session.history() == []
     steps = count_to(session, 3)

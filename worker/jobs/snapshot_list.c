@@ -11,16 +11,19 @@
 
 static json_object *describe(const struct snapshot *snapshot, const char *name)
 {
+    const struct snapshot_header *header = &snapshot->header;
     char at[TIMESTAMP_SIZE];
     json_object *item = json_object_new_object();
     js_set_str(item, "id", snapshot_id_of(snapshot->entry).text);
     if (name)
         js_set_str(item, "name", name);
-    js_set_str(item, "at", timestamp_format(at, snapshot->header.at_ms));
-    if (snapshot->header.session)
-        js_set_str(item, "session", snapshot->header.session);
-    if (snapshot->header.job)
-        js_set_str(item, "job", snapshot->header.job);
+    js_set_str(item, "at", timestamp_format(at, header->at_ms));
+    if (header->session)
+        js_set_str(item, "session", header->session);
+    if (header->job)
+        js_set_str(item, "job", header->job);
+    if (!name && header->job && !header->previous && !header->floor && !header->origin)
+        js_set_bool(item, "first", true);
     js_set_int(item, "entries", snapshot->tree.entries);
     js_set_int(item, "bytes", snapshot->tree.bytes);
     return item;

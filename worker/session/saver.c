@@ -129,13 +129,6 @@ static void end(struct session *session)
     session_wake(session);
 }
 
-static void give_to_task(struct session *session, struct save **wanted)
-{
-    *wanted = begin(session, session->task.context);
-    if (session->task.job)
-        mem_set(&(*wanted)->job, session->task.job->spec.common.id);
-}
-
 static void run(void *arg)
 {
     struct save *save = arg;
@@ -159,7 +152,7 @@ static void on_done(void *arg)
         return;
     session->task.context->interrupt = NULL;
     if (saver->wanted)
-        give_to_task(session, STEAL(saver->wanted));
+        *STEAL(saver->wanted) = begin(session, session->task.context);
     waiter_wake(STEAL(saver->waiter));
 }
 
@@ -270,7 +263,7 @@ static void hold_on_loop(void *arg, struct waiter *waiter)
     struct session *session = hold->session;
     struct saver *saver = &session->saver;
     if (!saver->current) {
-        give_to_task(session, &hold->save);
+        hold->save = begin(session, session->task.context);
         waiter_wake(waiter);
         return;
     }

@@ -15,7 +15,7 @@
     F(TEXT, session) /* its name, without the tenant */                                            \
     F(INTEGER, fence)                                                                              \
     F(INTEGER, at_ms)                                                                              \
-    F(TEXT, job) /* the id of the job that made it, if one did */                                  \
+    F(TEXT, job) /* the id of the job whose changes it has, if any */                                  \
     F(ANY, tree)                                                                                   \
     F(TEXT, capture)    /* the guest's name for these files; see proto/guest.h */                  \
     F(TEXTS, left_out)  /* paths that could not be saved, each with the cause */                   \

@@ -78,10 +78,17 @@ bool file_tree_is_same(const struct file_tree *a, const struct file_tree *b)
     return piece_ref_is_same(&a->root, &b->root);
 }
 
+/* The time tells a path that has been replaced from the file that it was linked to. */
+static bool was_relinked(const struct item *from, const struct item *to)
+{
+    return !from->link_id != !to->link_id &&
+           (from->mtime != to->mtime || from->mtime_ns != to->mtime_ns);
+}
+
 static bool differs_for_users(const struct item *from, const struct item *to)
 {
     return !from || !to || from->kind != to->kind || from->mode != to->mode ||
-           !value_is_equal(&from->xattrs, &to->xattrs) ||
+           was_relinked(from, to) || !value_is_equal(&from->xattrs, &to->xattrs) ||
            (!item_is_directory(to) && !item_has_same_content(from, to));
 }
 

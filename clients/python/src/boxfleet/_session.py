@@ -165,7 +165,7 @@ class Session(Scoped[M]):
 
     @operation
     async def undo(self) -> Restoration:
-        """Restores the state before the last change to the files, which may be an earlier undo."""
+        """Restores the state before the last job that changed files, which may be an undo."""
         with self._scope.ordered(Access.RESTORE) as slot:
             await slot.wait(self._mode)
             target = await find_previous(self._scope)

@@ -10,6 +10,8 @@ from ._modes import M, operation
 from .errors import JobError
 from .results import Checkpoint, Difference, Result, Snapshot
 
+EMPTY = "snap:empty"
+
 SnapshotRef = str | Snapshot | Result
 """An id, a name, an item of a list of snapshots, or the result of a job that was saved."""
 
@@ -17,8 +19,11 @@ SnapshotRef = str | Snapshot | Result
 def id_or_name(snapshot: SnapshotRef) -> str:
     if isinstance(snapshot, Snapshot):
         return snapshot.id
-    if not isinstance(snapshot, Result):
+    if isinstance(snapshot, str):
         return snapshot
+    if not isinstance(snapshot, Result):
+        kind = type(snapshot).__name__
+        raise TypeError(f"a snapshot is an id, a name, a Snapshot or a job's result, not a {kind}")
     if not snapshot.snapshot:
         cause = "was not saved" if "saved" in snapshot.raw else "used no sandbox"
         raise local_rejection("not_found", f"the job {snapshot.id} has no snapshot: it {cause}")
@@ -55,16 +60,21 @@ async def save_present(scope: Scope[Any]) -> str:
 
 
 async def find_previous(scope: Scope[Any]) -> str:
-    """The newest snapshot of the history whose files differ from the present ones.
+    """The snapshot from before the last job that changed files.
 
-    That need not be the second: a restore or a takeover can add one with the same files.
+    What background processes have written since is passed over, and so are entries with the same
+    files, which a restore or a takeover can add.
     """
-    present, is_older = await save_present(scope), False
+    present, is_past, after, oldest = await save_present(scope), False, None, None
     async with contextlib.aclosing(each_snapshot(scope, limit=16)) as history:
-        async for snapshot in history:
-            if is_older and await _differ(scope, snapshot.id, present):
-                return snapshot.id
-            is_older = is_older or snapshot.id == present
+        async for oldest in history:
+            is_past = is_past or oldest.id == present
+            if after and await _differ(scope, oldest.id, after):
+                return oldest.id
+            if is_past and not after and oldest.job:
+                after = oldest.id
+    if after and oldest and oldest.first and await _differ(scope, EMPTY, after):
+        return EMPTY
     raise local_rejection("not_found", "nothing to undo: the history has no earlier state")
 
 

@@ -237,6 +237,7 @@ class Snapshot(Record):
     session: str = ""
     job: str | None = None
     name: str | None = None
+    first: bool = False
     entries: int = 0
     bytes: int = 0
 
