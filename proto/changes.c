@@ -6,8 +6,6 @@
 #include "lib/util/text.h"
 
 #define FLUSH_BYTES ((size_t)(256 * KIB))
-#define MAX_TARGET_BYTES 4095
-#define MAX_NAME_BYTES 255
 #define HEADER_BYTES 5 /* the kind, and the length of the rest */
 #define MAX_BODY_BYTES (MAX_CHUNK_BYTES + 64)
 

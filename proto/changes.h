@@ -10,6 +10,8 @@
 #include "lib/util/digest.h"
 
 #define MAX_CHANGE_PATH 4000
+#define MAX_NAME_BYTES 255
+#define MAX_TARGET_BYTES 4095 /* of a symbolic link */
 #define MAX_CHUNK_BYTES ((size_t)MIB)
 #define MAX_XATTR_BYTES ((size_t)(64 * KIB)) /* of one entry */
 

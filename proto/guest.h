@@ -15,7 +15,7 @@
 #define GUEST_OPS(X)                                                                               \
     X(EXEC, exec)                                                                                  \
     X(INSPECT, inspect) X(STAGE, stage) X(UNSTAGE, unstage) X(PACK, pack) X(ADOPT, adopt)          \
-    X(INBOX, inbox) X(PUT, put) X(COLLECT, collect) X(SETTLE, settle) X(PURGE, purge)              \
+    X(INBOX, inbox) X(PUT, put) X(COLLECT, collect) X(SETTLE, settle) X(PURGE, purge) X(CLEAR_OUTPUT, clear_output)              \
     X(EXPIRE, expire)                                                                              \
     X(MODIFIED, modified) X(HALT, halt) X(SAVE, save) X(RESTORE, restore)
 
@@ -233,6 +233,10 @@ MESSAGE(purge_request, PURGE_REQUEST)
 #define PURGE_REPLY(F) F(INTEGER, purged)
 MESSAGE(purge_reply, PURGE_REPLY)
 
+/* Removes the files of `stdout_path` and `stderr_path`. */
+MESSAGE(clear_output_request, NO_FIELDS)
+MESSAGE(clear_output_reply, NO_FIELDS)
+
 /* Without remove_before, a time in seconds, nothing is removed. */
 #define EXPIRE_REQUEST(F) F(INTEGER, remove_before)
 MESSAGE(expire_request, EXPIRE_REQUEST)
@@ -282,6 +286,8 @@ MESSAGE(save_reply, SAVE_REPLY)
     F(TEXT, capture)  /* the name of the result */                                                 \
     F(BOOL, is_preloaded) /* the backend has put the files there, and the stream is empty */
 MESSAGE(restore_request, RESTORE_REQUEST)
-#define RESTORE_REPLY(F) F(TEXTS, covered) /* paths that a mount hides, and that were set aside */
+#define RESTORE_REPLY(F)                                                                           \
+    F(TEXTS, covered)      /* paths that a mount hides, and that were set aside */                 \
+    F(INTEGER, dropped_xattrs) /* how many the file system cannot hold */
 MESSAGE(restore_reply, RESTORE_REPLY)
 /* clang-format on */

@@ -1,5 +1,6 @@
 #include "proto/paths.h"
 
+#include <string.h>
 #include <strings.h>
 
 #include "lib/util/text.h"
@@ -23,8 +24,6 @@ bool path_is_skill_doc(const char *name)
 
 char *path_set_aside(const char *path)
 {
-    const char *workspace = &WORKSPACE[1];
-    const char *rest = path_below(path, workspace);
-    return mem_printf("%s/" DISPLACED_DIR "/covered%c%s", workspace, rest ? '/' : '-',
-                      rest ? rest : path);
+    int root_len = (int)strcspn(path, "/");
+    return mem_printf("%.*s/" DISPLACED_DIR "/covered%s", root_len, path, path + root_len);
 }

@@ -16,10 +16,14 @@
 /* Relative to a skill's directory. It is installed like the skill's top-level requirements.txt. */
 #define SCRIPT_REQUIREMENTS "scripts/requirements.txt"
 
+/* In a fork's lower layer, beside the roots: arrays of the guest's struct restore_chunk, by st_ino.
+ */
+#define CHUNKS_DIR "chunks"
+
 #define SKILLS_ROOT WORKSPACE "/" SKILLS_DIR
 
-/* Where a restore puts what a mount hides: "workspace/a" below DISPLACED_DIR "/covered", and
- * "tmp/a" below DISPLACED_DIR "/covered-tmp". Both paths are relative to the sandbox's "/". */
+/* Where a restore puts what a mount hides: "tmp/a" at "tmp/" DISPLACED_DIR "/covered/a". It stays
+ * in its root, and so on the file system of its hard links. */
 char *path_set_aside(const char *path);
 
 /* Names that tools and archivers generate, which are excluded from skills. Caches are safe to

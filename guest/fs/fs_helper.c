@@ -43,11 +43,13 @@ static bool is_writer; /* until the child has replied or exited */
 static int list;
 
 static op_fn *const ops[GUEST_UNKNOWN_OP + 1] = {
-    [GUEST_INSPECT] = op_inspect, [GUEST_STAGE] = op_stage,     [GUEST_UNSTAGE] = op_unstage,
-    [GUEST_PACK] = op_pack,       [GUEST_ADOPT] = op_adopt,     [GUEST_INBOX] = op_inbox,
-    [GUEST_PUT] = op_put,         [GUEST_COLLECT] = op_collect, [GUEST_SETTLE] = op_settle,
-    [GUEST_PURGE] = op_purge,     [GUEST_EXPIRE] = op_expire,   [GUEST_MODIFIED] = op_modified,
-    [GUEST_HALT] = op_halt,
+    [GUEST_INSPECT] = op_inspect, [GUEST_STAGE] = op_stage,
+    [GUEST_UNSTAGE] = op_unstage, [GUEST_PACK] = op_pack,
+    [GUEST_ADOPT] = op_adopt,     [GUEST_INBOX] = op_inbox,
+    [GUEST_PUT] = op_put,         [GUEST_COLLECT] = op_collect,
+    [GUEST_SETTLE] = op_settle,   [GUEST_PURGE] = op_purge,
+    [GUEST_EXPIRE] = op_expire,   [GUEST_MODIFIED] = op_modified,
+    [GUEST_HALT] = op_halt,       [GUEST_CLEAR_OUTPUT] = op_clear_output,
 };
 
 static void clear_tmp(struct op *op)

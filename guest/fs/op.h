@@ -23,6 +23,7 @@ op_fn op_inspect, op_stage, op_unstage, op_pack, op_adopt; /* op_skill.c */
 op_fn op_inbox, op_put, op_purge;                          /* op_turn.c */
 op_fn op_collect, op_settle;                               /* op_collect.c */
 op_fn op_modified, op_halt;                                /* op_idle.c */
+op_fn op_clear_output;                                     /* op_output.c */
 op_fn op_expire;                                           /* attachments.c */
 
 /* Trees are built and removed here, on the workspace's file system, so that a rename publishes or

@@ -18,6 +18,7 @@ struct restoring {
     struct scan scan;
     struct table files; /* of struct restored_file */
     json_object *covered;
+    int64_t dropped_xattrs;
     bool is_overlay; /* its lower layer has the files */
 };
 
@@ -101,7 +102,7 @@ static void queue_unsent(struct directory *directory)
     }
 }
 
-/* Sets the entry at `path` and its ancestors as unsent, and returns it. Its parent must be there.
+/* Sets the entry at `path` and its ancestors as unsent, and returns it, or NULL without a parent.
  */
 static struct entry *set_path_unsent(const char *path)
 {
@@ -166,8 +167,12 @@ static bool apply_changes(struct restoring *self, struct exchange *exchange, str
     ROOTS_EACH (root)
         names[root - roots] = root->name;
     AUTO_FD int top = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct restore_target target = {
-        .top = top, .roots = names, .on_chunks = on_chunks, .arg = self, .covered = self->covered};
+    struct restore_target target = {.top = top,
+                                    .roots = names,
+                                    .on_chunks = on_chunks,
+                                    .arg = self,
+                                    .covered = self->covered,
+                                    .dropped_xattrs = &self->dropped_xattrs};
     return (top >= 0 || error_system(err, "opening /")) &&
            restore_apply(&target, exchange_input(exchange), err);
 }
@@ -223,5 +228,6 @@ json_object *op_restore(struct exchange *exchange, struct error *err)
                              .covered = json_object_new_array()};
     bool is_done = restore(&self, exchange, err);
     writers_release();
-    return is_done ? restore_reply_write(&(struct restore_reply){.covered = self.covered}) : NULL;
+    struct restore_reply reply = {.covered = self.covered, .dropped_xattrs = self.dropped_xattrs};
+    return is_done ? restore_reply_write(&reply) : NULL;
 }

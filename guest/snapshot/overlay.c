@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "guest/snapshot/status.h"
+#include "proto/paths.h"
 
 #define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-#define CHUNKS_DIR "chunks" /* in the lower layer: arrays of struct restore_chunk, by st_ino */
 
 static struct snapshot_fds layers;
 
@@ -101,8 +101,8 @@ static void load_entry(struct entry *entry, int dir, const char *name)
         version.bytes = status_allocated_bytes(&status);
         version.is_linked = status.stx_nlink > 1;
         version.chunks = status.stx_size > MAX_CUT_BYTES ? load_chunks(status.stx_ino) : NULL;
-        root->has_unloaded_links |= version.is_linked;
     }
+    root->has_unloaded_links |= is_known && !S_ISDIR(status.stx_mode) && status.stx_nlink > 1;
     index_load(entry, version);
 }
 
@@ -122,22 +122,23 @@ int overlay_open_upper(const char *path)
     return openat(layers.upper, path + 1, DIR_FLAGS);
 }
 
-static bool list_layer(int layer, const struct directory *directory, int *fd, struct names *names,
-                       struct error *err)
+static int open_in_layer(int layer, const struct directory *directory, struct error *err)
 {
     AUTO_BUF struct buf path = {0};
     index_path(directory->entry, &path);
-    *fd = openat(layer, path.data + 1, DIR_FLAGS);
-    return *fd >= 0 ? fs_list(*fd, names, err) : error_system(err, "listing %s", path.data);
+    int fd = openat(layer, path.data + 1, DIR_FLAGS);
+    if (fd < 0)
+        error_system(err, "listing %s", path.data);
+    return fd;
 }
 
 static void load_hidden_below(struct directory *directory)
 {
     AUTO_NAMES struct names names = {0};
     struct error ignored;
-    int fd = -1;
-    if (directory->is_partial)
-        list_layer(layers.upper, directory, &fd, &names, &ignored);
+    int fd = directory->is_partial ? open_in_layer(layers.upper, directory, &ignored) : -1;
+    if (fd >= 0)
+        fs_list(fd, &names, &ignored);
     fd_close(&fd);
     for (size_t i = 0; i < names.count; i++) {
         struct entry *child = overlay_add_child(directory, names.items[i]);
@@ -153,19 +154,24 @@ void overlay_load_hidden(struct root *root)
     load_hidden_below(root->entry->now.directory);
 }
 
+struct loading {
+    struct directory *directory;
+    int fd;
+    struct progress progress;
+};
+
+static bool load_child(void *arg, const char *name, struct error *err)
+{
+    const struct loading *self = arg;
+    if (!index_child(self->directory, name))
+        load_entry(index_add_child(self->directory, name), self->fd, name);
+    return self->progress.may_continue(self->progress.arg, err);
+}
+
 static bool load_children(struct directory *directory, struct progress progress, struct error *err)
 {
-    AUTO_FD int fd = -1;
-    AUTO_NAMES struct names names = {0};
-    if (!list_layer(layers.lower, directory, &fd, &names, err))
-        return false;
-    for (size_t i = 0; i < names.count; i++) {
-        if (!progress.may_continue(progress.arg, err))
-            return false;
-        if (!index_child(directory, names.items[i]))
-            load_entry(index_add_child(directory, names.items[i]), fd, names.items[i]);
-    }
-    return true;
+    AUTO_FD int fd = open_in_layer(layers.lower, directory, err);
+    return fd >= 0 && fs_each_name(fd, load_child, &(struct loading){directory, fd, progress}, err);
 }
 
 /* Only a partial directory has partial ones below it. */

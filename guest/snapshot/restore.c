@@ -105,6 +105,7 @@ static enum outcome make_entry(struct restore *self, const char *name, const str
 {
     const struct attributes *attributes = &change->attributes;
     int dir = self->cursor.dir;
+    int64_t *dropped = self->target->dropped_xattrs;
     switch (change->kind) {
     case CHANGE_DIRECTORY:
         return make_directory(self, name, attributes, err);
@@ -114,10 +115,12 @@ static enum outcome make_entry(struct restore *self, const char *name, const str
         return outcome_of_creating(
             symlinkat(change->source, dir, name) == 0 && restore_time(dir, name, attributes), err);
     case CHANGE_FIFO:
-        return outcome_of_creating(
-            mkfifoat(dir, name, 0600) == 0 && restore_attributes(dir, name, attributes), err);
+        return outcome_of_creating(mkfifoat(dir, name, 0600) == 0 &&
+                                       restore_attributes(dir, name, attributes, dropped),
+                                   err);
     default:
-        return outcome_of_creating(restore_file_create(&self->file, dir, name, attributes), err);
+        return outcome_of_creating(restore_file_create(&self->file, dir, name, attributes, dropped),
+                                   err);
     }
 }
 
@@ -139,7 +142,7 @@ static bool set_attributes(struct restore *self, const char *name,
     if (restore_stat(self->cursor.dir, name, &status) && S_ISDIR(status.mode))
         return restore_cursor_move(&self->cursor, self->path, CURSOR_WRITE, err) &&
                restore_cursor_set(&self->cursor, attributes, false, err);
-    return restore_attributes(self->cursor.dir, name, attributes) ||
+    return restore_attributes(self->cursor.dir, name, attributes, self->target->dropped_xattrs) ||
            error_system(err, "setting its attributes");
 }
 
@@ -182,7 +185,8 @@ static enum outcome change_entry(struct restore *self, const struct change *chan
         return set_attributes(self, name, &change->attributes, err) ? DONE : FAILED;
     if (change->kind != CHANGE_FILE || !*change->source)
         return replace_entry(self, name, change, err);
-    if (restore_file_open(&self->file, self->cursor.dir, name, &change->attributes))
+    if (restore_file_open(&self->file, self->cursor.dir, name, &change->attributes,
+                          self->target->dropped_xattrs))
         return DONE;
     error_system(err, "opening it");
     return FAILED;
@@ -199,10 +203,22 @@ static bool is_for_a_restore(const struct restore *self, const struct change *ch
            text_equal(change->source, change->path);
 }
 
+static bool removes_set_aside(const struct restore *self, const struct change *change)
+{
+    for (size_t i = 0; change->kind == CHANGE_REMOVE && i < js_len(self->target->covered); i++) {
+        AUTO_FREE char *aside = path_set_aside(js_str_at(self->target->covered, i));
+        if (path_below(aside, change->path) || path_below(change->path, aside))
+            return true;
+    }
+    return false;
+}
+
 static bool begin_entry(struct restore *self, const struct change *change, struct error *err)
 {
     if (!is_for_a_restore(self, change))
         return error_set(err, ERROR_DAMAGED, "no restore has such a change");
+    if (removes_set_aside(self, change))
+        return error_set(err, ERROR_CONFLICT, "it now has files that a mount hides");
     if (!strchr(change->path, '/'))
         return change_root(self, change, err);
     enum outcome outcome = change_entry(self, change, err);
@@ -247,7 +263,7 @@ bool restore_apply(const struct restore_target *target, struct source changes, s
     CLEANUP(restore_free)
     struct restore self = {
         .target = target,
-        .cursor = {.top = target->top, .dir = -1},
+        .cursor = {.top = target->top, .dir = -1, .dropped_xattrs = target->dropped_xattrs},
         .file = {.fd = -1},
     };
     return changes_read(changes, (struct change_sink){apply_change, &self}, err) &&

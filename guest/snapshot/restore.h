@@ -23,6 +23,8 @@ struct restore_target {
     /* An array that gets the stream's paths that a mount hides. What the stream has there is put at
      * path_set_aside, so the files then differ from those that the worker has sent. */
     json_object *covered;
+
+    int64_t *dropped_xattrs; /* counts those that the file system cannot hold */
 };
 
 bool restore_apply(const struct restore_target *target, struct source changes, struct error *err);

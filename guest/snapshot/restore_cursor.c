@@ -109,8 +109,8 @@ bool restore_cursor_set(struct restore_cursor *cursor, const struct attributes *
         level->mode = attributes->mode;
         level->needs_chmod = true;
     }
-    return restore_xattrs(cursor->dir, attributes->xattrs, is_new) || is_foreign() ||
-           error_system(err, "setting its extended attributes");
+    return restore_xattrs(cursor->dir, attributes->xattrs, is_new, cursor->dropped_xattrs) ||
+           is_foreign() || error_system(err, "setting its extended attributes");
 }
 
 void restore_cursor_free(struct restore_cursor *cursor)

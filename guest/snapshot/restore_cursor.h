@@ -13,13 +13,14 @@ struct cursor_level {
     bool needs_time;
 };
 
-/* Set `top`, and `dir` to -1, and zero the rest. */
+/* Set `top` and `dropped_xattrs`, and `dir` to -1, and zero the rest. */
 struct restore_cursor {
     int top;
     int dir;
     struct buf path; /* of `dir`, relative to `top` */
     struct cursor_level *levels;
     size_t depth;
+    int64_t *dropped_xattrs; /* for restore_cursor_set */
 };
 
 #define AUTO_RESTORE_CURSOR CLEANUP(restore_cursor_free)

@@ -42,13 +42,27 @@ static bool remove_xattrs(int fd)
     return len >= 0;
 }
 
-bool restore_xattrs(int fd, struct bytes xattrs, bool is_new)
+/* ext4 keeps an entry's attributes in one block, and says ENOSPC if they need more. */
+static bool cannot_hold(struct bytes xattrs)
 {
-    bool is_set = is_new || remove_xattrs(fd);
+    return errno == ENOTSUP || errno == E2BIG || errno == ERANGE ||
+           (errno == ENOSPC && xattrs.len > BLOCK_BYTES / 4);
+}
+
+bool restore_xattrs(int fd, struct bytes xattrs, bool is_new, int64_t *dropped)
+{
+    if (!is_new && !remove_xattrs(fd) && errno != ENOTSUP)
+        return false;
+    struct bytes rest = xattrs;
     struct bytes value;
-    for (const char *name; is_set && xattrs_next(&xattrs, &name, &value);)
-        is_set = fsetxattr(fd, name, value.data, value.len, 0) == 0;
-    return is_set || errno == ENOTSUP;
+    for (const char *name; xattrs_next(&rest, &name, &value);) {
+        if (fsetxattr(fd, name, value.data, value.len, 0) == 0)
+            continue;
+        if (!cannot_hold(xattrs))
+            return false;
+        ++*dropped;
+    }
+    return true;
 }
 
 /* Opens a regular file whatever its mode, which it leaves with u+rw. */
@@ -72,14 +86,15 @@ bool restore_time(int dir, const char *name, const struct attributes *attributes
     return utimensat(dir, name, times, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-bool restore_attributes(int dir, const char *name, const struct attributes *attributes)
+bool restore_attributes(int dir, const char *name, const struct attributes *attributes,
+                        int64_t *dropped)
 {
     struct entry_status status;
     if (!restore_stat(dir, name, &status))
         return false;
     if (S_ISREG(status.mode) || status.is_mount) {
         AUTO_FD int fd = open_regular(dir, name, O_RDONLY);
-        if (fd < 0 || !restore_xattrs(fd, attributes->xattrs, false))
+        if (fd < 0 || !restore_xattrs(fd, attributes->xattrs, false, dropped))
             return false;
     }
     return (S_ISLNK(status.mode) || fchmodat(dir, name, attributes->mode, 0) == 0) &&
@@ -97,16 +112,16 @@ static void begin_file(struct restore_file *file, int fd, const struct attribute
 }
 
 bool restore_file_create(struct restore_file *file, int dir, const char *name,
-                         const struct attributes *attributes)
+                         const struct attributes *attributes, int64_t *dropped)
 {
     mode_t mode = (attributes->mode & UMASK_PROOF_BITS) | (attributes->xattrs.len ? S_IWUSR : 0);
     begin_file(file, openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), attributes);
     file->needs_chmod = mode != attributes->mode;
-    return file->fd >= 0 && restore_xattrs(file->fd, attributes->xattrs, true);
+    return file->fd >= 0 && restore_xattrs(file->fd, attributes->xattrs, true, dropped);
 }
 
 bool restore_file_open(struct restore_file *file, int dir, const char *name,
-                       const struct attributes *attributes)
+                       const struct attributes *attributes, int64_t *dropped)
 {
     struct stat status;
     begin_file(file, open_regular(dir, name, O_WRONLY), attributes);
@@ -114,7 +129,7 @@ bool restore_file_open(struct restore_file *file, int dir, const char *name,
         return false;
     file->size = status.st_size;
     file->old_size = status.st_size;
-    return restore_xattrs(file->fd, attributes->xattrs, false);
+    return restore_xattrs(file->fd, attributes->xattrs, false, dropped);
 }
 
 static bool write_at(int fd, struct bytes data, int64_t offset)

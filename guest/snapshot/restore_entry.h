@@ -13,12 +13,13 @@ struct entry_status {
 /* It does not follow a link. */
 bool restore_stat(int dir, const char *name, struct entry_status *status);
 
-/* Leaves an entry that its owner may write with exactly these user attributes. A file system that
- * has none is no error. */
-bool restore_xattrs(int fd, struct bytes xattrs, bool is_new);
+/* Leaves an entry that its owner may write with exactly these user attributes. Here and below,
+ * *dropped counts those that the file system cannot hold. */
+bool restore_xattrs(int fd, struct bytes xattrs, bool is_new, int64_t *dropped);
 
 /* Gives an entry, which is neither a directory nor a mount, the attributes. */
-bool restore_attributes(int dir, const char *name, const struct attributes *attributes);
+bool restore_attributes(int dir, const char *name, const struct attributes *attributes,
+                        int64_t *dropped);
 
 /* The same for the time alone. */
 bool restore_time(int dir, const char *name, const struct attributes *attributes);
@@ -39,11 +40,11 @@ struct restore_file {
 
 /* Fails with EEXIST if the name is taken. */
 bool restore_file_create(struct restore_file *file, int dir, const char *name,
-                         const struct attributes *attributes);
+                         const struct attributes *attributes, int64_t *dropped);
 
 /* Opens an existing file, to patch it. */
 bool restore_file_open(struct restore_file *file, int dir, const char *name,
-                       const struct attributes *attributes);
+                       const struct attributes *attributes, int64_t *dropped);
 
 /* Takes CHANGE_DATA, CHANGE_HOLE or CHANGE_REUSE. */
 bool restore_file_add(struct restore_file *file, const struct change *chunk, struct error *err);

@@ -10,9 +10,9 @@
 #include "guest/snapshot/watch.h"
 
 #define BYTES_PER_STAT 4096 /* reading so much costs about as much */
-#define MIN_WAIT_BYTES                                                                             \
-    (8 * MIB) /* reading such a file again costs more than waiting for a tick                      \
-               */
+
+/* Reading such a file again costs more than waiting for a tick. */
+#define MIN_WAIT_BYTES (8 * MIB)
 
 /* The longest that one write lasts, or that a mapped page stays dirty. */
 #define MAX_SILENT_NS (60 * 1000000000LL)

@@ -240,23 +240,34 @@ bool fs_rename(int from_dir, const char *from, int to_dir, const char *to, struc
     return true;
 }
 
-bool fs_list(int dir, struct names *names, struct error *err)
+bool fs_each_name(int dir, fs_name_fn *visit, void *arg, struct error *err)
 {
     DIR *listing = open_listing(dir);
     if (!listing)
         return error_system(err, "listing a directory");
     const char *name;
-    while ((name = next_name(listing)) && names->count < MAX_NAMES) {
-        names->items = mem_grow(names->items, names->count, sizeof *names->items);
-        names->items[names->count++] = mem_strdup(name);
-    }
+    while ((name = next_name(listing)) && visit(arg, name, err))
+        continue;
     int cause = errno;
     closedir(listing);
     errno = cause;
-    if (!name && cause)
-        return error_system(err, "listing a directory");
-    if (name)
+    return !name && (!cause || error_system(err, "listing a directory"));
+}
+
+static bool add_name(void *arg, const char *name, struct error *err)
+{
+    struct names *names = arg;
+    if (names->count == MAX_NAMES)
         return error_set(err, ERROR_TOO_LARGE, "a directory has over %d entries", MAX_NAMES);
+    names->items = mem_grow(names->items, names->count, sizeof *names->items);
+    names->items[names->count++] = mem_strdup(name);
+    return true;
+}
+
+bool fs_list(int dir, struct names *names, struct error *err)
+{
+    if (!fs_each_name(dir, add_name, names, err))
+        return false;
     if (names->count)
         qsort(names->items, names->count, sizeof *names->items, text_compare);
     return true;

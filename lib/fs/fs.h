@@ -58,3 +58,7 @@ struct names {
 /* Lists a directory, sorted bytewise. */
 bool fs_list(int dir, struct names *names, struct error *err);
 void names_free(struct names *names);
+
+/* Visits its names in any order and of any number, until `visit` fails. */
+typedef bool fs_name_fn(void *arg, const char *name, struct error *err);
+bool fs_each_name(int dir, fs_name_fn *visit, void *arg, struct error *err);

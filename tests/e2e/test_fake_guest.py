@@ -3,16 +3,18 @@
 import contextlib
 import hashlib
 import itertools
+import os
 import sys
 
 import pytest
 
-from harness import fake_guest
+from harness import changes, fake_guest
+from harness.changes import Attributes, Change, Kind
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
 from harness.util import b64, peak_mib, unique, wait_for
 
-LIMITS = {"attachment_max_files": 100, "skill_max_files": 1000}
+LIMITS = {"attachment_max_files": 100, "skill_max_files": 1000, "checkpoint_max_bytes": 1 << 20}
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +114,40 @@ def test_one_that_stalls_a_save_holds_up_no_result_and_is_no_outage_of_the_store
     assert not result["saved"] and "sandbox has made no progress" in result["warnings"][0]
     assert expect_ok(fleet.neighbour.exec("touch other"))["saved"]
     expect_ok(session.op("close"))
+
+
+def fork_of(fleet, *sent):
+    """A real sandbox's session, forked from a save that has these changes."""
+    root = Change(Kind.DIRECTORY, "workspace", attributes=Attributes(0o755))
+    (fleet.folder / "changes").write_bytes(changes.encode([root, *sent]))
+    session, fork = fleet.session(profile="prepared_save"), fleet.session(profile="default")
+    expect_ok(session.exec("behave, and spoil saves"))
+    snapshot = expect_ok(session.op("checkpoint"))["snapshot"]
+    expect_ok(fork.run("snapshot", op="restore", snapshot=snapshot))
+    expect_ok(session.op("close"))
+    return fork
+
+
+def test_links_that_hide_bytes_from_a_snapshots_size_cannot_fill_the_host(fleet):
+    data, end = b"x" * 200_000, Change(Kind.FILE_END)
+    reuse = Change(Kind.REUSE, length=len(data), digest=hashlib.sha256(data).digest())
+    sent = [Change(Kind.FILE, "workspace/data"), Change(Kind.DATA, data=data), end]
+    for n in range(1, 10):
+        sent += [Change(Kind.FILE, "workspace/first", attributes=Attributes(link_id=n)), reuse, end]
+        sent += [Change(Kind.HARDLINK, f"workspace/{n}", "workspace/first")]
+        sent += [Change(Kind.REMOVE, "workspace/first")]
+    result = fork_of(fleet, *sent).exec("true")
+    assert not result["ok"] and "more data than it says" in result["error"]["message"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a workspace on ext4")
+def test_attributes_that_only_another_file_system_can_hold_are_dropped_with_a_warning(fleet):
+    attributes = Attributes(xattrs=(("user.large", b"x" * 8000), ("user.small", b"y")))
+    file = Change(Kind.FILE, "workspace/f", attributes=attributes)
+    fork = fork_of(fleet, file, Change(Kind.FILE_END))
+    result = expect_ok(fork.exec("python3 -c 'import os; print(os.listxattr(\"f\"))'"))
+    assert result["stdout"] == "['user.small']\n"
+    assert "could not hold 1 extended" in result["warnings"][0]
 
 
 def test_a_transfer_that_stalls_or_trickles_is_given_up(fleet):

@@ -171,6 +171,14 @@ def test_a_mount_is_left_out_and_a_restore_sets_aside_what_it_hides(watched):
     assert not {"workspace/in/data", "workspace/other/data"} & paths
 
 
+def test_a_hard_link_that_a_mount_in_tmp_hides_is_set_aside(watched):
+    watched.sh("mkdir /tmp/m; echo 1 > /tmp/a; ln /tmp/a /tmp/m/b")
+    with new_saver(mounts=["--tmpfs", "/tmp/m"]) as other:
+        other.restore(watched.save().tree)
+        other.sh("[ /tmp/a -ef /tmp/.boxfleet/displaced/covered/m/b ]")
+        assert "tmp/.boxfleet/displaced/covered/m/b" in changes.describe(other.save().tree)
+
+
 @pytest.mark.parametrize("length", [39, pytest.param(1, marks=pytest.mark.exhaustive)])
 def test_a_path_that_is_too_long_is_reported_until_it_is_gone(saver, length):
     name, depth = "d" * length, 4200 // (length + 1)

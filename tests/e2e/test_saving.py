@@ -315,6 +315,20 @@ def test_output_from_before_a_close_or_purge_leaves_the_store(new_fleet, kind, o
     assert not keys_holding(Folder(fleet.blobs), "default/", secret)
 
 
+@pytest.mark.parametrize("is_hibernated", [False, True], ids=["live", "hibernated"])
+def test_a_purge_removes_the_files_that_hold_long_output(new_fleet, is_hibernated):
+    fleet, session = fleet_and_session(new_fleet)
+    path = expect_ok(session.exec("touch kept; seq 100000"))["stdout_path"]
+    session.sh(f"test -s {path}")
+    if is_hibernated:
+        expect_ok(session.op("hibernate"))
+    fork = fleet.session()
+    purged = expect_ok(session.run("snapshot", op="purge"))
+    expect_ok(fork.run("snapshot", op="restore", snapshot=purged["snapshot"]))
+    for each in session, fork:
+        assert each.sh("find . -type f") == "./kept\n"
+
+
 def test_jobs_that_change_nothing_keep_the_record_from_expiring(new_fleet):
     fleet, session = fleet_and_session(new_fleet, {"retain_sec": 5})
     session.sh("touch f")

@@ -128,6 +128,7 @@ def test_a_mistyped_session_or_tenant_is_no_success(fleet, session):
     replace = typo.run("snapshot", op="save", name="ready", replace=True)
     for result in replace, typo.run("snapshot", op="purge"):
         expect_error(result, "rejected", "not_found", "check its name")
+    assert "no files" in expect_ok(typo.run("snapshot", op="save", name="void"))["warnings"][0]
     listing = {"type": "snapshot", "op": "list", "tenant": session.common["tenant"]}
     assert fleet.client.run(listing)["snapshots"][0]["id"] == named["snapshot"]
     verified = fleet.cli("snapshot", "verify", "--tenant", "mistyped")

@@ -12,6 +12,7 @@ import struct
 import sys
 import tarfile
 import time
+from pathlib import Path
 
 HELLO, PING, PONG, OPEN, DATA, STDERR, END, CREDIT, CANCEL, REPLY, TUNNEL, SHUT = range(1, 13)
 CHANNEL_VERSION = 3
@@ -106,6 +107,12 @@ def lie(stream):
     send(frame(REPLY, stream, json.dumps(reply).encode() + b"\0" + b"\xff" * 8 * MIB))
 
 
+def send_prepared_save(stream):
+    """The test has put the change stream beside LOG."""
+    send_stream(stream, [Path(sys.argv[2]).with_name("changes").read_bytes()])
+    send(frame(REPLY, stream, {"capture": "prepared"}))
+
+
 FAULTS = {
     "oversized_data": lambda s: send(frame(DATA, s, length=MIB)),
     "oversized_reply": lambda s: send(frame(REPLY, s, length=(1 << 32) - 1)),
@@ -135,6 +142,7 @@ FAULTS = {
     "stall": lambda _: None,
     "trickle": trickle,
     "hang_up_slowly": hang_up_slowly,
+    "prepared_save": send_prepared_save,
     "hang_up": None,  # as soon as it has behaved once
 }
 

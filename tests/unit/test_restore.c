@@ -33,6 +33,7 @@ static const unsigned char digest[DIGEST_BYTES] = {7};
 static struct error err;
 static json_object *covered;
 static struct buf reported; /* "PATH:LENGTH,LENGTH," for each call of on_chunks */
+static int64_t dropped_xattrs;
 static bool is_root;
 
 static void set_up(void)
@@ -88,7 +89,8 @@ static bool apply(const struct change *changes)
         change_encode(&stream, changes);
     while (changes++->kind != CHANGE_END);
     struct bytes rest = buf_bytes(&stream);
-    struct restore_target target = {AT_FDCWD, roots, on_chunks, &reported, covered};
+    struct restore_target target = {AT_FDCWD,  roots,   on_chunks,
+                                    &reported, covered, &dropped_xattrs};
     return restore_apply(&target, (struct source){read_once, &rest}, &err);
 }
 
@@ -362,10 +364,13 @@ START_TEST(a_mount_is_never_changed_and_what_it_hides_is_set_aside)
     expect_text("workspace/.boxfleet/displaced/covered/a", "a");
     expect_entry("workspace/.boxfleet/displaced/covered/data", S_IFDIR | 0500, 2);
     expect_text("workspace/.boxfleet/displaced/covered/data/f", "data");
-    expect_text("workspace/.boxfleet/displaced/covered-tmp/file", "tmp");
+    expect_text("tmp/.boxfleet/displaced/covered/file", "tmp");
     expect_text("tmp/link", "data");
     expect_text("host/f", "host");
     ck_assert_uint_eq(status_of("host").st_mode, S_IFDIR | 0755);
+
+    ck_assert(!APPLY({CHANGE_REMOVE, "tmp/.boxfleet"}) && err.code == ERROR_CONFLICT);
+    expect_text("tmp/.boxfleet/displaced/covered/file", "tmp");
 
     ck_assert(seteuid(0) == 0);
     for (size_t i = 0; i < COUNT_OF(mounts); i++)

@@ -67,7 +67,6 @@ bool instance_ping(struct backend_instance *instance, struct error *err)
     return exit_info.is_gone || error_set(err, ERROR_UNREACHABLE, "%s", exit_info.why);
 }
 
-/* A sixteenth, and a little more, is left for the file system's own use. */
 /* A file system of that size needs up to a sixteenth, and a little more, for itself. */
 bool sandbox_files_fit(const struct sandbox_files *files, const struct profile *profile)
 {

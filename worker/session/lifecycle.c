@@ -189,7 +189,7 @@ static bool fall_back(struct save *save, struct error *err)
     if (!snapshot_resolve_pinned(&whole, &save->repo, snapshot_id_of(whole.entry).text, &log->head,
                                  snapshot_log_next(log), err))
         return err->code == ERROR_NOT_FOUND && fail_damaged(err);
-    if (!save_snapshot(save, &whole, session->skills.active, COMMIT_RESTORE, err))
+    if (!save_snapshot(save, &whole, session->skills.active, err))
         return false;
     session->storage.checkpoint_ms = whole.header.at_ms;
     pending_add_damage(session, damage.message);

@@ -89,7 +89,7 @@ static bool commit_restore(struct save *save, const struct snapshot *target, str
                snapshot_id_of(session->storage.log.head.entry).text);
     job->err.code = ERROR_NONE; /* of a step that it has got past */
     saver_add_task_job(save);
-    if (!save_snapshot(save, target, skills, COMMIT_RESTORE, err)) {
+    if (!save_snapshot(save, target, skills, err)) {
         js_remove(job->outcome, "previous_snapshot");
         return false;
     }

@@ -5,6 +5,7 @@
 #include "lib/util/fault.h"
 #include "lib/util/timestamp.h"
 #include "lib/util/token.h"
+#include "proto/paths.h"
 #include "proto/signature.h"
 #include "worker/session/private.h"
 #include "worker/snapshot/capture.h"
@@ -291,27 +292,57 @@ bool save_changes(struct save *save, struct sandbox *sandbox, struct error *err)
     return false;
 }
 
-bool save_snapshot(struct save *save, const struct snapshot *source, json_object *skills,
-                   enum commit_kind kind, struct error *err)
+/* For a commit that a job asks for, and that must not take effect if the job fails. */
+static bool commit_or_abandon(struct save *save, struct commit commit, struct error *err)
 {
     struct storage *storage = &save->session->storage;
     struct snapshot_log *log = &storage->log;
-    struct commit commit = {.header = source->header, .tree = source->tree, .kind = kind};
     save->must_keep_head = true;
     commit.header.profile = save->session->profile;
-    commit.header.skills = skills;
-    if (source->entry.log != log->id && source->tree.entries)
-        commit.header.origin = source->header.id;
     if (write_entry_with_jobs(save, commit, err))
         return true;
     if (err->code == ERROR_CONFLICT)
         return error_set(err, ERROR_STORE_FAILED,
                          "another worker has just written the session's log");
-    /* Its job fails, so no later save may repeat this commit. */
     bool is_unclear = log->unconfirmed_entry.len && err->code != ERROR_DISK_FULL;
     snapshot_log_abandon(log);
     storage->needs_seal |= is_unclear;
     return is_unclear &&
            error_prefix(err, "the store did not confirm the change, which may yet take "
                              "effect: send the job again under a new id");
+}
+
+bool save_snapshot(struct save *save, const struct snapshot *source, json_object *skills,
+                   struct error *err)
+{
+    struct commit commit = {.header = source->header, .tree = source->tree, .kind = COMMIT_RESTORE};
+    commit.header.skills = skills;
+    if (source->entry.log != save->session->storage.log.id && source->tree.entries)
+        commit.header.origin = source->header.id;
+    return commit_or_abandon(save, commit, err);
+}
+
+bool save_purge(struct save *save, struct error *err)
+{
+    const struct snapshot_log *log = &save->session->storage.log;
+    AUTO_SNAPSHOT struct snapshot head = {0};
+    snapshot_copy(&head, &log->head);
+    struct commit commit = {.header = head.header, .tree = head.tree, .kind = COMMIT_PURGE};
+    if (save->session->sandbox)
+        return commit_or_abandon(save, commit, err);
+
+    AUTO_TREE_EDITOR struct tree_editor *editor =
+        tree_editor_new(&save->repo, &head.tree, snapshot_log_next(log),
+                        (struct tree_limits){INT64_MAX, INT64_MAX});
+    struct change_sink sink = tree_editor_sink(editor);
+    const char *output = WORKSPACE "/" OUTPUT_DIR;
+    if (!sink.take(sink.arg, &(struct change){CHANGE_REMOVE, output + 1}, err) ||
+        !tree_editor_finish(editor, &commit.tree, err))
+        return false;
+    char capture[CAPTURE_SIZE];
+    commit.header.capture = token_make(capture, sizeof capture);
+    commit.editor = editor;
+    if (!file_tree_is_same(&commit.tree, &head.tree))
+        commit.header.origin = NULL;
+    return commit_or_abandon(save, commit, err);
 }

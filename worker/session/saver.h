@@ -162,7 +162,11 @@ bool save_changes(struct save *save, struct sandbox *sandbox, struct error *err)
 
 /* Commits the files of `source`, with these skills. */
 bool save_snapshot(struct save *save, const struct snapshot *source, json_object *skills,
-                   enum commit_kind kind, struct error *err);
+                   struct error *err);
+
+/* Commits the head again, with no history. Without a sandbox, it leaves out the files that hold
+ * commands' output. */
+bool save_purge(struct save *save, struct error *err);
 
 json_object *save_fields(struct save *save); /* borrowed */
 

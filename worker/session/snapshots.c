@@ -131,6 +131,8 @@ bool session_name_snapshot(struct session *session, const char *name, bool repla
         (replace && !check_in_use(session, "replace a snapshot with", err)) ||
         !quota_allows(save->context, 0, err))
         return false;
+    if (session->workspace == WORKSPACE_NONE)
+        job_warn(session->task.job, "the snapshot has no files, as the session is new or closed");
     save->must_commit |= !head->entry.seq; /* for its profile */
     if (!save_now(save, false, err) ||
         !snapshot_name(&save->repo, head, name, replace, session->task.job->name, err))
@@ -143,16 +145,22 @@ bool session_name_snapshot(struct session *session, const char *name, bool repla
     return true;
 }
 
+static bool clear_output(struct session *session, struct error *err)
+{
+    if (!lifecycle_reattach(session))
+        return true;
+    AUTO_JS json_object *reply =
+        guest_call(session->task.context, session->sandbox, GUEST_REQUEST(clear_output), err);
+    return reply;
+}
+
 /* The record follows, since the collector keeps the entries from its `log_seq` on. */
 bool session_purge(struct session *session, struct error *err)
 {
     AUTO_SAVE struct save *save = saver_hold(session);
-    if (!check_in_use(session, "purge", err) || !save_now(save, false, err))
-        return false;
-    AUTO_SNAPSHOT struct snapshot present = {0};
-    snapshot_copy(&present, &session->storage.log.head);
-    if (present.entry.seq &&
-        !save_snapshot(save, &present, present.header.skills, COMMIT_PURGE, err))
+    if (!check_in_use(session, "purge", err) || !clear_output(session, err) ||
+        !save_now(save, false, err) ||
+        (session->storage.log.head.entry.seq && !save_purge(save, err)))
         return false;
     session->storage.record.purged_ms = clock_wall_ms();
     if (!record_save(save, err))

@@ -6,6 +6,7 @@
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
+#include "lib/util/text.h"
 #include "proto/paths.h"
 #include "worker/snapshot/capture.h"
 #include "worker/snapshot/repo.h"
@@ -24,10 +25,13 @@ static void warn_of_left_out(json_object *warnings, const struct snapshot *snaps
         js_pushf(warnings, "the snapshot could not hold %s", js_str_at(left_out, i));
 }
 
-static void warn_of_covered(json_object *warnings, const json_object *covered)
+static void warn_of_differences(json_object *warnings, struct restore_reply reply)
 {
+    if (reply.dropped_xattrs)
+        js_pushf(warnings, "the sandbox's file system could not hold %lld extended attributes",
+                 (long long)reply.dropped_xattrs);
     AUTO_JS json_object *paths = json_object_new_array();
-    capture_copy_names(paths, covered);
+    capture_copy_names(paths, reply.covered);
     for (size_t i = 0; i < js_len(paths); i++) {
         const char *path = js_str_at(paths, i);
         AUTO_FREE char *aside = path_set_aside(path);
@@ -44,12 +48,25 @@ struct restore {
     bool is_preloaded;
     int claim; /* on the layer that it makes, or -1 */
     int64_t renewed_ms;
+    int64_t data_bytes;
     struct change_writer *writer;
 };
+
+/* A tree counts a file's bytes under one of its names, and relies on the guest to say which. */
+static bool count_data(struct restore *self, const struct change *change, struct error *err)
+{
+    int64_t max_bytes = self->context->services->config->checkpoint_max_bytes;
+    self->data_bytes += (int64_t)change->data.len;
+    return self->data_bytes <= MAX(self->to->tree.bytes, max_bytes) ||
+           error_set(err, ERROR_TOO_LARGE,
+                     "the snapshot has more data than it says, and than checkpoint_max_bytes");
+}
 
 static bool send_change(void *arg, const struct change *change, struct error *err)
 {
     struct restore *self = arg;
+    if (change->kind == CHANGE_DATA && !count_data(self, change, err))
+        return false;
     if (self->claim >= 0 && clock_ms() - self->renewed_ms >= RENEW_CLAIM_MS) {
         self->renewed_ms = clock_ms();
         futimens(self->claim, NULL);
@@ -114,7 +131,7 @@ static bool send_files(struct restore self, struct error *err)
         return error_prefix(err, "restoring the workspace");
     if (self.warnings) {
         warn_of_left_out(self.warnings, self.to);
-        warn_of_covered(self.warnings, restore_reply_read(transfer.reply).covered);
+        warn_of_differences(self.warnings, restore_reply_read(transfer.reply));
     }
     return true;
 }
@@ -128,8 +145,7 @@ bool restore_in_place(struct context *context, struct sandbox *sandbox, const st
 static struct sandbox_files files_of(const struct snapshot *snapshot)
 {
     struct sandbox_files files = {snapshot->tree.disk_bytes, snapshot->tree.entries};
-    for (size_t i = 0; i < DIGEST_BYTES; i++)
-        snprintf(files.digest + 2 * i, 3, "%02x", snapshot->tree.root.digest[i]);
+    text_hex(files.digest, snapshot->tree.root.digest, DIGEST_BYTES);
     return files;
 }
 
@@ -202,7 +218,8 @@ static bool await_layer(struct restore restore, const struct sandbox_owner *owne
 static bool is_final(const struct error *err)
 {
     return err->code == ERROR_CANCELLED || err->code == ERROR_DAMAGED ||
-           err->code == ERROR_STORE_FAILED || err->code == ERROR_UNREACHABLE;
+           err->code == ERROR_STORE_FAILED || err->code == ERROR_TOO_LARGE ||
+           err->code == ERROR_UNREACHABLE;
 }
 
 /* Leaves the sandbox as it was if it cannot have a layer. */

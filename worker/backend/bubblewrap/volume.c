@@ -4,11 +4,11 @@
 
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
+#include "proto/paths.h"
 #include "worker/backend/bubblewrap/layers.h"
 #include "worker/backend/bubblewrap/loopdev.h"
 #include "worker/backend/disk_space.h"
 
-#define CHUNKS_DIR "chunks"
 #define SPARE_INODES 256
 #define SPARE_BYTES (32 * MIB)
 #define GROUP_BYTES (128 * MIB)

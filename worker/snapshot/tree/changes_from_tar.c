@@ -6,8 +6,6 @@
 
 #define BLOCK_BYTES 4096 /* one that is all zeros becomes a hole */
 #define CHUNK_BYTES ((size_t)(256 * KIB))
-#define MAX_NAME_BYTES 255
-#define MAX_TARGET_BYTES 4095
 
 struct converter {
     struct tar_reader *reader;

@@ -3,8 +3,8 @@
  *     top        a node of roots
  *     root       a B-tree of entries: nodes of branches, and at height 0 of entries
  *     directory  likewise
- *     file       one chunk, or a list of extents: nodes of pages, and at height 0 of chunks and
- * holes
+ *     file       one chunk, or a list of extents: nodes of pages, and at height 0 of
+ *                chunks and holes
  */
 #pragma once
 

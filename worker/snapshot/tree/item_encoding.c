@@ -4,9 +4,6 @@
 #include "worker/snapshot/tree/item.h"
 #include "worker/snapshot/tree/piece.h"
 
-#define MAX_NAME_BYTES 255
-#define MAX_TARGET_BYTES 4095
-
 enum {
     BODY_INLINE = 1,
     BODY_CHUNK = 2,

@@ -6,9 +6,8 @@
 #include "lib/util/map.h"
 #include "lib/util/text.h"
 
-#define OVERHEAD_BYTES                                                                             \
-    256 /* of a cached piece: its key, its slots in the map and malloc's share                     \
-         */
+/* Of a cached piece: its key, its slots in the map and malloc's share. */
+#define OVERHEAD_BYTES 256
 
 struct piece_cache {
     pthread_mutex_t lock;
