@@ -34,6 +34,7 @@ RECORD(admit_record,
     OPT(BOOL, was_admitted)) /* by this scheduler, before Redis lost it or its lease ended */
 SCRIPT(admit, DENY_OOM,
     F(DECIMAL, batch) F(INT, session_max_jobs) F(INT, session_max_bytes)
+    F(DECIMAL, dropped_ticket) /* it has given up all tickets up to this one, with their partitions */
     F(LIST, records, admit_record), )
 
 RECORD(hold_record, F(TEXT, partition) F(DECIMAL, offset) F(TEXT, job))

@@ -142,6 +142,7 @@ static void send_batch(void *arg)
     struct admit_args args = {.batch = ++scheduler->admission.batch_number,
                               .session_max_jobs = config->session_max_jobs,
                               .session_max_bytes = config->session_max_bytes,
+                              .dropped_ticket = scheduler->dropped_pending_id,
                               .records.items = records};
     struct pending_record *pending = TAILQ_FIRST(&scheduler->admission.queue);
     for (size_t bytes = 0; pending && args.records.count < BATCH_JOBS && bytes < BATCH_BYTES;) {

@@ -102,6 +102,7 @@ struct scheduler {
     int64_t assignment; /* incremented whenever the partitions are dropped */
     struct map pending;
     int64_t last_pending_id;
+    int64_t dropped_pending_id; /* the last before the present assignment */
     struct budget budget;
 
     struct {

@@ -40,6 +40,7 @@ struct partition *partition_find(const struct scheduler *scheduler, const char *
 void partition_drop_all(struct scheduler *scheduler)
 {
     scheduler->assignment++;
+    scheduler->dropped_pending_id = scheduler->last_pending_id;
     MAP_EACH (item, &scheduler->pending)
         pending_free(scheduler, item.value);
     MAP_EACH (item, &scheduler->partitions) {

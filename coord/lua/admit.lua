@@ -36,6 +36,26 @@ local function store(record, ...)
   if record.process then call('HSET', key, 'process', record.process) end
 end
 
+-- For digits that are too many for Lua's numbers.
+local function is_greater(a, b)
+  return #a > #b or (#a == #b and a > b)
+end
+
+-- Whether Kafka has lost the first record of an unfinished job, as it would have come before this one
+-- in their partition. No scheduler then takes the job's output, and a full stream holds it for ever.
+local function has_lost_first(record, first)
+  if first:match('^(.*):') ~= record.partition then
+    return false
+  end
+  for _, waiter in ipairs(outcomes.waiters(record.job, call('HGET', keys.job .. record.job, 'waiter'))) do
+    local ticket, scheduler = waiter:match('^result (%d+) (.*)$')
+    if scheduler == ME and is_greater(ticket, args.dropped_ticket) then
+      return false
+    end
+  end
+  return true
+end
+
 -- A record of a known job: Kafka delivered the first one again, or the client sent another.
 local function join(record, source, state, first)
   local key = keys.job .. record.job
@@ -48,7 +68,7 @@ local function join(record, source, state, first)
     notify.wake_owner('all', record.session)
   end
   local kind = 'replay'
-  if source == first or first == 'lost' then
+  if source == first or first == 'lost' or (state ~= 'done' and has_lost_first(record, first or '')) then
     kind = 'result'
     call('HSET', key, 'first', source)
     local chunks = call('LRANGE', keys.output .. record.job, 0, -1)

@@ -205,7 +205,7 @@ class Coord:
     def admit(self, *records, **more):
         """A string stands for a plain job of that id."""
         records = [self.record(r) if isinstance(r, str) else r for r in records]
-        limits = {"session_max_jobs": 10_000, "session_max_bytes": 1 << 30}
+        limits = {"session_max_jobs": 10_000, "session_max_bytes": 1 << 30, "dropped_ticket": 0}
         return self.run("admit", "s1", batch=next(self.numbers), records=records, **limits | more)
 
     def scan(self, **more):

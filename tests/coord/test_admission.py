@@ -41,6 +41,21 @@ def test_admit_answers_a_redelivery_with_the_result_and_a_resend_with_a_replay(c
     assert coord.queue() == []
 
 
+@pytest.mark.parametrize(
+    ("dropped_ticket", "partition", "kind"),
+    [(100, PARTITION, "result"), (99, PARTITION, "replay"), (100, "other:0", "replay")],
+)
+def test_admit_gives_the_stream_to_a_resend_if_the_first_record_did_not_come_again(
+    coord, dropped_ticket, partition, kind
+):
+    claim = coord.start(offset=100)
+    coord.admit(coord.record("a", offset=120, partition=partition), dropped_ticket=dropped_ticket)
+    coord.run("output", "w1", **claim, number=0, chunk="{}")
+    coord.finish(claim)
+    heard = [entry[0] for entry in coord.inbox() if entry[1] == "120"]
+    assert heard == (["output", "result"] if kind == "result" else ["replay"])
+
+
 def test_admit_rejects_conflicts_invalid_records_and_unknown_profiles(coord):
     coord.admit(
         "a",
