@@ -8,9 +8,11 @@
 #include <sys/queue.h>
 
 #include "lib/obs/log.h"
+#include "lib/util/clock.h"
 
 #define IDLE_SEC 5
-#define BASELINE_THREADS 2 /* periodic tasks may keep this many alive */
+#define BASELINE_THREADS 2     /* periodic tasks may keep this many alive */
+#define TRIM_INTERVAL_MS 10000 /* for a pool that is never idle */
 #define STACK_SIZE MIB
 
 struct task {
@@ -30,6 +32,7 @@ struct pool {
     size_t threads;
     size_t max_threads;
     pthread_t last_exited; /* joined by the next thread to exit */
+    int64_t trimmed_ms;
     bool has_exited;
     bool closing;
 };
@@ -71,6 +74,17 @@ static void trim_heap(void)
 #endif
 }
 
+/* The caller holds the lock. */
+static void trim_if_due(struct pool *pool)
+{
+    if (clock_ms() - pool->trimmed_ms < TRIM_INTERVAL_MS)
+        return;
+    pool->trimmed_ms = clock_ms();
+    pthread_mutex_unlock(&pool->lock);
+    trim_heap();
+    pthread_mutex_lock(&pool->lock);
+}
+
 static void *thread_main(void *arg)
 {
     struct pool *pool = arg;
@@ -81,6 +95,7 @@ static void *thread_main(void *arg)
         pthread_mutex_lock(&pool->lock);
         pool->unfinished--;
         loop_post(pool->loop, task->done, task->arg);
+        trim_if_due(pool);
     }
     if (pool->has_exited)
         pthread_join(pool->last_exited, NULL);
