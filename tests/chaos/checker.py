@@ -114,7 +114,7 @@ def check_losses(jobs, kills, history):
     on_bad_disk = [j for j in jobs if j.is_parallel and j.get("worker") in history.bad_disks]
     previous = None  # the last ordered job that used the sandbox
     for job in (job for job in jobs if not job.is_parallel):
-        is_excused = history.met_bad_disk(job)
+        is_excused = history.met_bad_disk(job) or history.met_blackout(job)
         if job.kind in BYPASSING_KINDS:
             is_excused |= any(kill <= job.answered_at for kill in kills)
         if not is_excused and (job.get("status") == "lost" or job.get("attempt")):

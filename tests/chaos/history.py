@@ -11,6 +11,7 @@ UNNAMED = "unnamed"  # the sandbox in its marks if it cannot write to /dev/shm
 FILE_KINDS = ("write", "append", "edit", "read")
 BYPASSING_KINDS = ("input", "eof", "output")  # process jobs that bypass the session's queue
 SHARED_KINDS = ("shared_append", "shared_read")  # parallel `file` jobs
+MAX_BLACKOUT_SEC = 1  # from the time that `blackouts` has until Redis is flushed
 JOBS_PER_SHARED_FILE = 500  # and for each journal
 
 # The line that `write` starts a file with. Each `edit` inserts its number after it.
@@ -122,6 +123,13 @@ class History:
 
     def met_bad_disk(self, job: Job) -> bool:
         return job.answered_at >= self.bad_disks.get(job.get("worker"), float("inf"))
+
+    def met_blackout(self, job: Job) -> bool:
+        """A worker that is missing from a recovery may have had any session without an owner."""
+        return job.error_code == "state_lost" and any(
+            job.sent_at <= at + MAX_BLACKOUT_SEC and at <= job.answered_at
+            for at in self.blackouts.values()
+        )
 
     def read_marks(self, folder: Path) -> None:
         for session in self.jobs:

@@ -392,6 +392,13 @@ def test_the_snapshot_of_a_step_that_could_not_write_may_or_may_not_have_it(foun
     assert len([*check(History({"b0": [step], "b1": [fork, last]}))]) == violations
 
 
+@pytest.mark.parametrize(("lost_at", "violations"), [(15, 0), (5, 1), (25, 1)])
+def test_only_a_job_that_waited_during_a_blackout_may_lose_its_state(lost_at, violations):
+    answer = {"status": "lost", "error": {"code": "state_lost", "message": ""}}
+    history = History({"s": [Job("s", 0, "exec", 10, 20, answer)]}, blackouts={"r": lost_at})
+    assert len([*check(history)]) == violations
+
+
 def test_the_proxy_can_tell_every_script_from_the_others():
     scripts = scripts_of_build()
     assert scripts.keys() == {path.stem for path in (ROOT / "coord/lua").glob("*.lua")}
