@@ -48,7 +48,7 @@ class Watch:
         """In one transaction, as a fault may empty Redis at any moment."""
         queued = self.queued_bytes()
         memory, keys = self.fleet.server.client.pipeline().info("memory").dbsize().execute()
-        used = memory["used_memory"]
+        used = memory["used_memory"] - memory["mem_not_counted_for_evict"]  # as for maxmemory
         budget = BASE_BYTES + JOB_BYTES * keys + SESSION_BYTES * len(self.sessions)
         budget += max(queued, self.queued_bytes())
         self.redis_peak = max(self.redis_peak, used)
