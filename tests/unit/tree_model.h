@@ -137,17 +137,23 @@ static inline int64_t size_of(const struct file *file)
     return size;
 }
 
+static inline bool has_same_time(const struct file *a, const struct file *b)
+{
+    return a->attributes.mtime == b->attributes.mtime &&
+           a->attributes.mtime_ns == b->attributes.mtime_ns;
+}
+
 static inline bool looks_same(const struct file *a, const struct file *b)
 {
     return a->kind == b->kind && a->attributes.mode == b->attributes.mode &&
            bytes_equal(a->attributes.xattrs, b->attributes.xattrs) &&
-           bytes_equal(a->content, b->content);
+           bytes_equal(a->content, b->content) &&
+           (!a->attributes.link_id == !b->attributes.link_id || has_same_time(a, b));
 }
 
 static inline bool is_same_file(const struct file *a, const struct file *b)
 {
-    return looks_same(a, b) && a->attributes.mtime == b->attributes.mtime &&
-           a->attributes.mtime_ns == b->attributes.mtime_ns &&
+    return looks_same(a, b) && has_same_time(a, b) &&
            a->attributes.link_id == b->attributes.link_id;
 }
 

@@ -49,8 +49,9 @@ typedef bool tree_difference_fn(void *arg, const struct tree_difference *differe
 
 /* Visits what a user would call a difference, in the order of a depth-first walk by name: each path
  * that was added or removed, and each whose type, content, target, mode or extended attributes have
- * changed. Times do not count, and nor do the roots themselves. Unless `after` is NULL, it starts
- * after that path, without reading what comes before. */
+ * changed. Times count only for a path that has become or ceased to be a hard link. The roots
+ * themselves do not. Unless `after` is NULL, it starts after that path, without reading what comes
+ * before. */
 bool file_tree_diff(const struct repo *repo, const struct file_tree *from,
                     const struct file_tree *to, const char *after, tree_difference_fn *fn,
                     void *arg, struct error *err);
