@@ -109,7 +109,9 @@ static bool set_up(const struct loop_options *options, struct error *err)
                   passed->inotify,
                   passed->upper,
                   passed->lower,
-                  passed->chunks};
+                  passed->chunks,
+                  passed->image,
+                  passed->image_upper};
     oom_start(options->oom_counter, kept);
     fds_keep_only(kept, COUNT_OF(kept));
     for (size_t i = 0; i < COUNT_OF(kept); i++)

@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "guest/base/identity.h"
 #include "guest/loop.h"
 #include "guest/transport/listener.h"
 #include "lib/fs/fs.h"
@@ -31,6 +32,9 @@ static bool parse(struct options *options, int argc, char **argv)
                                           {"upper-fd", required_argument, NULL, 'u'},
                                           {"lower-fd", required_argument, NULL, 'l'},
                                           {"chunks-fd", required_argument, NULL, 'c'},
+                                          {"image-fd", required_argument, NULL, 'm'},
+                                          {"image-upper-fd", required_argument, NULL, 'p'},
+                                          {"root", required_argument, NULL, 'r'},
                                           {"flush", no_argument, NULL, 'w'},
                                           {"detach", no_argument, NULL, 'd'},
                                           {0}};
@@ -50,6 +54,12 @@ static bool parse(struct options *options, int argc, char **argv)
             loop->snapshot.lower = fd_argument();
         else if (letter == 'c')
             loop->snapshot.chunks = fd_argument();
+        else if (letter == 'm')
+            loop->snapshot.image = fd_argument();
+        else if (letter == 'p')
+            loop->snapshot.image_upper = fd_argument();
+        else if (letter == 'r')
+            identity_enable_root((uid_t)strtoul(optarg, NULL, 10));
         else if (letter == 'w')
             loop->flushes = true;
         else if (letter == 'd')
@@ -83,7 +93,7 @@ static bool serve(struct options *options, struct error *err)
 int main(int argc, char **argv)
 {
     struct options options = {.socket = LISTENER_DEFAULT_ADDRESS,
-                              .loop = {.listener = -1, .snapshot = {-1, -1, -1, -1}}};
+                              .loop = {.listener = -1, .snapshot = {-1, -1, -1, -1, -1, -1}}};
     int words = parse(&options, argc, argv) ? argc - optind : 0;
     const char *command = words ? argv[optind] : "";
     struct error err;

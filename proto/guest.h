@@ -101,6 +101,7 @@ MESSAGE(process_request, PROCESS_REQUEST)
     F(TEXT, run)                                                                                   \
     F(TEXT, group) /* it supersedes the earlier runs of this group */                              \
     F(TEXT, command) F(TEXT, shell) F(TEXTS, argv) F(TEXT, workdir) F(ENV, env)                    \
+    F(TEXT, user) /* a name or an id in the image */                                               \
     F(INTEGER, timeout_ms)                                                                         \
     F(INTEGER, limit)   /* the bytes to keep of each output stream */                              \
     F(CONTENTS, skills) /* each active skill, to the name of its main file */                      \

@@ -19,6 +19,8 @@ struct snapshot_fds {
     int lower;
 
     int chunks; /* if the files will be a lower layer: the directory that becomes its "chunks" */
+    int image;  /* the layers of "/", if the backend has made it an overlay */
+    int image_upper;
 };
 
 /* Call it with all signals blocked. */

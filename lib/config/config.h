@@ -81,6 +81,8 @@
     X(TEXT, cgroup, NULL, 0, 0, "the cgroup for bubblewrap sandboxes, if not the worker's own")    \
     X(BOOL, require_limits, "false", 0, 0, "refuse to start if a limit cannot be enforced")        \
     X(INT, sandbox_uid, "65525", 1, 4294967294.0, "the user of sandboxes if the worker is root")   \
+    X(INT, image_uid_base, "1878982656", 65536, 4294901758.0, "the first host id for images")      \
+    X(INT, image_cache_bytes, "21474836480", 0, NO_LIMIT, "a host's cache of unpacked images")     \
     X(SECONDS, stall_sec, "120", 0.1, 86400, "how long a sandbox may stall while files move")      \
     X(SECONDS, grace_sec, "300", 2, 86400, "how long a sandbox survives without its worker")
 
@@ -88,7 +90,8 @@
  * fixed when a sandbox is created. Never change their defaults: signatures omit them. */
 #define PROFILE_SPEC_SETTINGS(X)                                                                   \
     X(TEXT, backend, "bubblewrap", 0, 0, "")                                                       \
-    X(TEXT, image, NULL, 0, 0, "docker, kubernetes, command")                                      \
+    X(TEXT, image, NULL, 0, 0, "")                                                                 \
+    X(BOOL, root, "false", 0, 0, "")                                                               \
     X(TEXT, runtime, NULL, 0, 0, "docker, kubernetes")                                             \
     X(INT, user, "1000", 1, 2147483647, "docker, kubernetes")                                      \
     X(NUMBER, cpus, "1", 0, 4096, "")                                                              \
@@ -103,6 +106,8 @@
 #define PROFILE_SETTINGS(X)                                                                        \
     PROFILE_SPEC_SETTINGS(X)                                                                       \
     X(TEXT, shell, "auto", 0, 0, "")                                                               \
+    X(OBJECT, env, NULL, 0, 0, "")                                                                 \
+    X(OBJECT, choices, NULL, 0, 0, "")                                                             \
     X(SECONDS, max_timeout_sec, "3600", 0.001, 2592000, "")                                        \
     X(SECONDS, start_sec, "120", 0.1, 86400, "")                                                   \
     X(INT, warm, "0", 0, 10000, "")                                                                \
@@ -114,7 +119,7 @@
     X(SECONDS, history_sec, "86400", 0, 3153600000, "")                                            \
     X(INT, history_mb, "4096", 0, 1e9, "")                                                         \
     X(SECONDS, retain_sec, "604800", 1, 3153600000, "")                                            \
-    X(TEXT, pull, "missing", 0, 0, "docker, kubernetes")                                           \
+    X(TEXT, pull, "missing", 0, 0, "bubblewrap, docker, kubernetes")                               \
     X(TEXT, docker_host, NULL, 0, 0, "docker")                                                     \
     X(TEXT, docker_cert_path, NULL, 0, 0, "docker")                                                \
     X(TEXT, kubeconfig, NULL, 0, 0, "kubernetes")                                                  \

@@ -8,7 +8,7 @@
 
 #include "lib/util/js.h"
 
-#define CHANNEL_VERSION 3
+#define CHANNEL_VERSION 4
 
 #define FRAME_HEADER_SIZE 12
 #define FRAME_DATA_MAX ((size_t)(256 * KIB))

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 HELLO, PING, PONG, OPEN, DATA, STDERR, END, CREDIT, CANCEL, REPLY, TUNNEL, SHUT = range(1, 13)
-CHANNEL_VERSION = 3
+CHANNEL_VERSION = 4
 MIB = 1 << 20
 DOC = b"---\nname: fake\ndescription: d\n---\n"
 

@@ -54,10 +54,19 @@ struct sandbox_files {
     } mode;
 };
 
+/* Identifies the content of an image. A backend may know only one of the two. */
+struct image_pin {
+    char id[80];         /* "sha256:" and the digest of its configuration */
+    char reference[512]; /* "NAME@sha256:" and the digest of its manifest in a registry */
+};
+
 struct sandbox_spec {
     const char *name;   /* "bf-" and hex digits; new, but after layer_ops.publish or a failure */
     const char *tenant; /* NULL for the warm pool, whose profiles do not use {tenant} */
     struct sandbox_files files;
+
+    /* Unless it is NULL, the sandbox must run this image, whatever its profile names by now. */
+    const struct image_pin *pin;
 
     /* Polled during long waits. Fails once the creation has been cancelled. May be NULL. */
     bool (*may_continue)(const void *arg, struct error *err);
@@ -135,6 +144,10 @@ struct backend {
     /* Optional. Called once files that do not fit workspace_mb are restored. The room that they
      * were given beyond that cannot be used again. */
     bool (*limit_storage)(struct backend_instance *instance, const char *name, struct error *err);
+
+    /* For a profile with `root`: finds which image a running sandbox has. */
+    bool (*identify_image)(struct backend_instance *instance, const char *name,
+                           struct image_pin *pin, struct error *err);
 
     const struct layer_ops *layers; /* optional */
 };
