@@ -6,40 +6,16 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "guest/exec/environment.h"
 #include "lib/fs/fs.h"
 #include "lib/util/spawn.h"
 #include "lib/util/text.h"
-
-#define FALLBACK_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* Linux takes at most 128 KiB in one argument. The shell reads a longer script from a descriptor
  * that scripts are unlikely to use, yet low enough for every shell. */
 #define MAX_ARGUMENT (120 * KIB)
 #define SCRIPT_FD 9
 #define READ_SCRIPT ". /proc/self/fd/9"
-
-/* The guest's own variables, then the job's, as one object. */
-static json_object *variables_of(const struct exec_request *request)
-{
-    json_object *variables = json_object_new_object();
-    js_set_str(variables, "PATH", FALLBACK_PATH);
-    for (char **entry = environ; *entry; entry++) {
-        const char *equals = strchrnul(*entry, '=');
-        AUTO_FREE char *name = mem_strndup(*entry, (size_t)(equals - *entry));
-        js_set_str(variables, name, equals + (*equals == '='));
-    }
-    js_set_str(variables, "PWD", request->workdir);
-    if (request->pty)
-        js_set_str(variables, "TERM", "xterm");
-    JS_EACH (member, request->env)
-        js_set(variables, member.key, json_object_get(member.value));
-
-    if (request->venv) {
-        js_set_str(variables, "VIRTUAL_ENV", request->venv);
-        js_setf(variables, "PATH", "%s/bin:%s", request->venv, js_str(variables, "PATH"));
-    }
-    return variables;
-}
 
 /* Looked up on the sandbox's PATH, so that a job's own PATH cannot lose the shell. */
 static char *find_shell(const char *shell)
@@ -71,7 +47,7 @@ int program_start(const struct exec_request *request, const int fds[JOB_FD_COUNT
         return 126;
     }
 
-    AUTO_JS json_object *variables = variables_of(request);
+    AUTO_JS json_object *variables = environment_of(request);
     AUTO_JS json_object *environment = json_object_new_array();
     JS_EACH (member, variables)
         js_pushf(environment, "%s=%s", member.key, js_bytes(member.value).data);

@@ -12,7 +12,9 @@
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
 #include "lib/util/spawn.h"
+#include "worker/backend/bubblewrap/args.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
+#include "worker/backend/bubblewrap/system.h"
 #include "worker/backend/bubblewrap/volume.h"
 
 /* The mount point of a sandbox's directory if bwrap's user cannot access the real path. The mount
@@ -21,7 +23,6 @@
 #define UID "1000"
 #define FIRST_INOTIFY_UID 0x70000000U /* above the ranges that containers are given */
 #define INOTIFY_UIDS 0x1000000U
-#define ADD(args, ...) add_all(args, (const char *[]){__VA_ARGS__, NULL})
 
 /* The contents of BWRAP_FD_PASSWD, BWRAP_FD_GROUP and BWRAP_FD_HOSTS. */
 static const char *const etc_files[] = {
@@ -30,43 +31,9 @@ static const char *const etc_files[] = {
     "127.0.0.1 localhost sandbox\n::1 localhost\n",
 };
 
-static char *const environment[] = {
-    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-    ("HOME=" WORKSPACE),
-    "USER=sandbox",
-    "LANG=C.UTF-8",
-    NULL,
-};
-
-static void add_all(json_object *args, const char *const *words)
+static void add_own_etc(json_object *args)
 {
-    for (; *words; words++)
-        js_push_str(args, *words);
-}
-
-/* /bin and /lib are symlinks into /usr on most hosts, and directories on others. */
-static void add_system(json_object *args)
-{
-    static const char *const roots[] = {"/bin", "/sbin", "/lib", "/lib32", "/lib64"};
-    ADD(args, "--ro-bind", "/usr", "/usr");
-    for (size_t i = 0; i < COUNT_OF(roots); i++) {
-        char target[PATH_MAX] = "";
-        if (readlink(roots[i], target, sizeof target - 1) > 0)
-            ADD(args, "--symlink", target, roots[i]);
-        else
-            ADD(args, "--ro-bind-try", roots[i], roots[i]);
-    }
-}
-
-/* Shares only those parts of the host's /etc that /usr needs and that reveal nothing of the
- * host. */
-static void add_etc(json_object *args)
-{
-    static const char *const shared[] = {"/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
-                                         "/etc/fonts"};
     static const char *const own[] = {"/etc/passwd", "/etc/group", "/etc/hosts"};
-    for (size_t i = 0; i < COUNT_OF(shared); i++)
-        ADD(args, "--ro-bind-try", shared[i], shared[i]);
     for (int i = 0; i < (int)COUNT_OF(own); i++) {
         js_push_str(args, "--file");
         js_pushf(args, "%d", BWRAP_FD_PASSWD + i);
@@ -95,8 +62,8 @@ static json_object *build_args(const char *dir, const struct profile *profile,
         "--gid", UID, "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev", "--bind",
         workspace, WORKSPACE, "--bind", tmp, "/tmp");
     add_shared_memory(args, profile);
-    add_system(args);
-    add_etc(args);
+    system_add_mounts(args);
+    add_own_etc(args);
     for (size_t i = 0; i < profile->mount_count; i++) {
         const struct mount *mount = &profile->mounts[i];
         AUTO_FREE char *source = spec_mount_source(spec, mount);
@@ -230,7 +197,7 @@ bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profi
     AUTO_FREE char **argv = js_pointers(args);
     struct spawn spawn = {.path = self->program,
                           .argv = argv,
-                          .envp = environment,
+                          .envp = system_environment,
                           .fds = fds,
                           .fd_count = BWRAP_FD_COUNT,
                           .prepare = confine,
