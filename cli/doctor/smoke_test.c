@@ -125,8 +125,10 @@ static void run_steps(void *arg)
 {
     struct run *run = arg;
     struct backend_instance *instance = run->test->instance;
-    struct sandbox_spec order = {
-        .name = run->name, .tenant = DEFAULT_TENANT, .may_continue = run->test->may_continue};
+    struct sandbox_spec order = {.name = run->name,
+                                 .tenant = DEFAULT_TENANT,
+                                 .profile = instance->profile,
+                                 .may_continue = run->test->may_continue};
     int64_t started_ms = clock_ms();
     bool started = (instance->backend->create(instance, &order, run->err) ||
                     error_prefix(run->err, "creating a sandbox")) &&

@@ -43,7 +43,8 @@ START_TEST(a_template_adds_but_does_not_undo)
     const struct backend_instance instance = {.host = &(struct backend_host){&config, .fleet = "f"},
                                               .profile = profile};
     struct error err;
-    AUTO_JS json_object *pod = pod_manifest(&instance, &(struct sandbox_spec){"bf-1"}, &err);
+    AUTO_JS json_object *pod =
+        pod_manifest(&instance, &(struct sandbox_spec){"bf-1", .profile = profile}, &err);
     const char *outcome = pod ? js_text(pod).data : err.message;
     ck_assert_msg(strstr(outcome, templates[_i][1]), "%s", outcome);
 }
@@ -61,7 +62,8 @@ START_TEST(a_pods_volumes_hold_its_saved_files)
     profile->workspace_mb = 64;
     const struct backend_instance instance = {.host = &(struct backend_host){&config, .fleet = "f"},
                                               .profile = profile};
-    struct sandbox_spec spec = {"bf-1", .files = {volume_sizes[_i].disk_bytes, 1}};
+    struct sandbox_spec spec = {"bf-1", .files = {volume_sizes[_i].disk_bytes, 1},
+                                .profile = profile};
     struct error err;
     AUTO_JS json_object *pod = pod_manifest(&instance, &spec, &err);
     ck_assert_ptr_nonnull(strstr(js_text(pod).data, volume_sizes[_i].limit));

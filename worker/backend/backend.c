@@ -78,7 +78,7 @@ bool sandbox_files_fit(const struct sandbox_files *files, const struct profile *
 /* The estimate counts a file once for each of its names, so hard links could raise it at will. */
 int64_t spec_workspace_mb(const struct sandbox_spec *spec, const struct backend_instance *instance)
 {
-    const struct profile *profile = instance->profile;
+    const struct profile *profile = spec->profile;
     int64_t max_mb = 2 * (instance->host->config->checkpoint_max_bytes / MIB);
     int64_t needed_mb = MIN((spec->files.disk_bytes + MIB - 1) / MIB, max_mb);
     return profile->workspace_mb ? MAX(profile->workspace_mb, needed_mb) : 0;

@@ -65,6 +65,10 @@ struct sandbox_spec {
     const char *tenant; /* NULL for the warm pool, whose profiles do not use {tenant} */
     struct sandbox_files files;
 
+    /* The instance's profile, or one that a session's choices derive from it. That differs only in
+     * image, cpus, memory_mb, pids, workspace_mb and network. */
+    const struct profile *profile;
+
     /* Unless it is NULL, the sandbox must run this image, whatever its profile names by now. */
     const struct image_pin *pin;
 
@@ -87,8 +91,7 @@ enum layer_state { LAYER_UNAVAILABLE, LAYER_MISSING, LAYER_READY };
  * then share copy-on-write. */
 struct layer_ops {
     /* MISSING means that it could be made. */
-    enum layer_state (*find)(struct backend_instance *instance, const char *tenant,
-                             const struct sandbox_files *files);
+    enum layer_state (*find)(struct backend_instance *instance, const struct sandbox_spec *spec);
 
     /* Waits while anyone else is making the layer of spec->files. With MISSING it is the caller's
      * to make, until that closes *claim. Others stop waiting unless the caller touches *claim with
@@ -143,7 +146,8 @@ struct backend {
 
     /* Optional. Called once files that do not fit workspace_mb are restored. The room that they
      * were given beyond that cannot be used again. */
-    bool (*limit_storage)(struct backend_instance *instance, const char *name, struct error *err);
+    bool (*limit_storage)(struct backend_instance *instance, const char *name, int64_t workspace_mb,
+                          struct error *err);
 
     /* For a profile with `root`: finds which image a running sandbox has. */
     bool (*identify_image)(struct backend_instance *instance, const char *name,

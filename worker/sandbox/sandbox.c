@@ -56,6 +56,7 @@ struct sandbox *sandbox_new(struct services *services, struct backend_instance *
     char token[21];
     sandbox->services = services;
     sandbox->instance = instance;
+    sandbox->spec = instance->profile;
     snprintf(sandbox->name, sizeof sandbox->name, "bf-%s", token_make(token, sizeof token));
     token_make(sandbox->secret, sizeof sandbox->secret);
     snprintf(sandbox->profile, sizeof sandbox->profile, "%s", instance->profile->name);
@@ -164,6 +165,7 @@ bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, s
     struct sandbox_spec order = {.name = sandbox->name,
                                  .tenant = owner->tenant,
                                  .files = sandbox->files,
+                                 .profile = sandbox->spec,
                                  .may_continue = owner->may_continue,
                                  .arg = owner->arg};
     struct exit_info exit_info = {0};

@@ -24,6 +24,7 @@ struct sandbox {
     struct channel *channel;
 
     /* The spec that it was created from. */
+    const struct profile *spec; /* its instance's profile, with its session's choices */
     char profile[WORD_MAX + 1];
     struct digest signature;
     int64_t revision;

@@ -99,7 +99,7 @@ static bool make_room(const struct restore *self, const struct repo *repo, struc
     const struct file_tree *from = &self->from->tree;
     const struct file_tree *to = &self->to->tree;
     struct sandbox_files both = {from->disk_bytes + to->disk_bytes, from->entries + to->entries};
-    if (!from->entries || sandbox_files_fit(&both, self->sandbox->instance->profile))
+    if (!from->entries || sandbox_files_fit(&both, self->sandbox->spec))
         return true;
     struct removals removals = {self->writer, .err = err};
     bool is_compared = file_tree_diff(repo, from, to, NULL, send_removal, &removals, err);
@@ -150,14 +150,15 @@ static struct sandbox_files files_of(const struct snapshot *snapshot)
 }
 
 /* Only a fork makes a layer, as others of its tree are likely to follow. */
-static enum layer_state find_layer(struct backend_instance *instance, const char *tenant,
-                                   const struct snapshot *snapshot)
+static enum layer_state find_layer(struct backend_instance *instance, const struct profile *profile,
+                                   const char *tenant, const struct snapshot *snapshot)
 {
     const struct layer_ops *layers = instance->backend->layers;
     struct sandbox_files files = files_of(snapshot);
     if (!layers || (files.disk_bytes < MIN_LAYER_BYTES && files.entries < MIN_LAYER_ENTRIES))
         return LAYER_UNAVAILABLE;
-    enum layer_state state = layers->find(instance, tenant, &files);
+    enum layer_state state = layers->find(
+        instance, &(struct sandbox_spec){.tenant = tenant, .files = files, .profile = profile});
     return state == LAYER_MISSING && !snapshot->header.origin ? LAYER_UNAVAILABLE : state;
 }
 
@@ -166,7 +167,7 @@ bool restore_suits_warm_sandbox(struct backend_instance *instance, const char *t
 {
     struct sandbox_files files = files_of(snapshot);
     return sandbox_files_fit(&files, instance->profile) &&
-           find_layer(instance, tenant, snapshot) == LAYER_UNAVAILABLE;
+           find_layer(instance, instance->profile, tenant, snapshot) == LAYER_UNAVAILABLE;
 }
 
 static void ignore_disconnect(void *arg)
@@ -182,6 +183,7 @@ static bool make_layer(struct restore restore, struct sandbox_owner owner, struc
     struct backend_instance *instance = restore.sandbox->instance;
     struct sandbox *unpacker = sandbox_new(restore.sandbox->services, instance);
     snprintf(unpacker->name, sizeof unpacker->name, "%s", name);
+    unpacker->spec = restore.sandbox->spec;
     unpacker->files = restore.sandbox->files;
     unpacker->files.mode = FILES_FOR_LAYER;
     owner.on_disconnect = ignore_disconnect;
@@ -203,10 +205,11 @@ static bool await_layer(struct restore restore, const struct sandbox_owner *owne
     struct backend_instance *instance = restore.sandbox->instance;
     struct sandbox_spec spec = {.tenant = owner->tenant,
                                 .files = restore.sandbox->files,
+                                .profile = restore.sandbox->spec,
                                 .may_continue = owner->may_continue,
                                 .arg = owner->arg};
     AUTO_FD int claim = -1;
-    enum layer_state state = find_layer(instance, owner->tenant, restore.to);
+    enum layer_state state = find_layer(instance, spec.profile, owner->tenant, restore.to);
     if (state == LAYER_MISSING)
         state = instance->backend->layers->claim(instance, &spec, &claim);
     restore.claim = claim;
@@ -260,6 +263,7 @@ bool restore_new_sandbox(struct context *context, struct sandbox *sandbox,
     restore.is_preloaded = sandbox->files.mode == FILES_FROM_LAYER;
     if (snapshot->entry.seq && !send_files(restore, err))
         return false;
-    return sandbox_files_fit(&sandbox->files, sandbox->instance->profile) ||
-           !backend->limit_storage || backend->limit_storage(sandbox->instance, sandbox->name, err);
+    return sandbox_files_fit(&sandbox->files, sandbox->spec) || !backend->limit_storage ||
+           backend->limit_storage(sandbox->instance, sandbox->name, sandbox->spec->workspace_mb,
+                                  err);
 }

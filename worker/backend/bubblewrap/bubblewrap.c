@@ -45,8 +45,7 @@ static bool bubblewrap_create(struct backend_instance *instance, const struct sa
     const struct bubblewrap *self = (struct bubblewrap *)instance;
     struct disk_space space;
     return bubblewrap_repair_dir(self, err) && disk_space_measure(&space, self->dir, err) &&
-           disk_space_admits_sandbox(&space, err) &&
-           bubblewrap_start(self, instance->profile, spec, err);
+           disk_space_admits_sandbox(&space, err) && bubblewrap_start(self, spec, err);
 }
 
 static bool bubblewrap_attach(struct backend_instance *instance, const char *name,
@@ -128,11 +127,10 @@ static bool bubblewrap_check_storage(struct backend_instance *instance, const ch
 }
 
 static bool bubblewrap_limit_storage(struct backend_instance *instance, const char *name,
-                                     struct error *err)
+                                     int64_t workspace_mb, struct error *err)
 {
     const struct bubblewrap *self = (struct bubblewrap *)instance;
-    if (!self->disks ||
-        disk_quota_restrict(self->dir, name, instance->profile->workspace_mb * MIB, 0))
+    if (!self->disks || disk_quota_restrict(self->dir, name, workspace_mb * MIB, 0))
         return true;
     error_system(err, "limiting the sandbox's disk");
     return error_reclassify(err, ERROR_SANDBOX_FAILED);

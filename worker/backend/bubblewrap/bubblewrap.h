@@ -79,8 +79,8 @@ bool bubblewrap_kill_guest(const struct bubblewrap *self, const char *name, stru
 
 /* The socket listens from the start, so a connection waits there until the guest runs or bwrap
  * has failed. */
-bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
-                      const struct sandbox_spec *spec, struct error *err);
+bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *spec,
+                      struct error *err);
 
 /* The address of a sandbox's socket, and a descriptor for one of its files. */
 struct sockaddr_un bubblewrap_address(const struct bubblewrap *self, const char *name);

@@ -39,11 +39,11 @@ static long long limit_of(const struct profile *profile, enum controller control
 static const char *const swap_file[] = {"memory.memsw.limit_in_bytes", "memory.swap.max"};
 static const char *const oom_file[] = {"memory.oom_control", "memory.events"};
 
-static bool set_limit(const struct cgroups *cgroups, enum controller controller, const char *cgroup,
-                      struct error *err)
+static bool set_limit(const struct cgroups *cgroups, enum controller controller, long long limit,
+                      const char *cgroup, struct error *err)
 {
     bool is_v2 = cgroups->parents[controller].is_v2;
-    AUTO_FREE char *value = mem_printf("%lld", limit_of(cgroups->profile, controller));
+    AUTO_FREE char *value = mem_printf("%lld", limit);
     if (controller == CONTROLLER_CPU)
         return cgroup_write(cgroup, is_v2 ? "cpu.max" : "cpu.cfs_quota_us", value, err);
     if (controller == CONTROLLER_PIDS)
@@ -62,31 +62,33 @@ static bool open_in(const char *cgroup, const char *file, int flags, int *fd, st
 }
 
 static bool create_cgroup(const struct cgroups *cgroups, enum controller controller,
-                          const char *cgroup, struct cgroup_entry *entry, struct error *err)
+                          long long limit, const char *cgroup, struct cgroup_entry *entry,
+                          struct error *err)
 {
     bool is_v2 = cgroups->parents[controller].is_v2;
     bool is_new = mkdir(cgroup, 0755) == 0;
     if (!is_new && errno != EEXIST) /* controllers may share a hierarchy */
         return error_system(err, "making %s", cgroup);
     /* A thread that moves itself through `tasks` avoids waiting for an RCU grace period. */
-    return set_limit(cgroups, controller, cgroup, err) &&
+    return set_limit(cgroups, controller, limit, cgroup, err) &&
            (!is_new || open_in(cgroup, is_v2 ? "cgroup.procs" : "tasks", O_WRONLY,
                                &entry->members[controller], err)) &&
            (controller != CONTROLLER_MEMORY ||
             open_in(cgroup, oom_file[is_v2], O_RDONLY, &entry->oom_counter, err));
 }
 
-bool cgroups_make(const struct cgroups *cgroups, const char *dir, struct cgroup_entry *entry,
-                  struct error *err)
+bool cgroups_make(const struct cgroups *cgroups, const struct profile *profile, const char *dir,
+                  struct cgroup_entry *entry, struct error *err)
 {
     for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
-        if (!cgroups->parents[each].path)
+        long long limit = limit_of(profile, each);
+        if (!cgroups->parents[each].path || !limit)
             continue;
         AUTO_FREE char *cgroup = path_join(cgroups->parents[each].path, path_base(dir));
         AUTO_FREE char *link = path_join(dir, controllers[each].link);
         if (symlink(cgroup, link) != 0)
             return error_system(err, "making %s", link);
-        if (!create_cgroup(cgroups, each, cgroup, entry, err))
+        if (!create_cgroup(cgroups, each, limit, cgroup, entry, err))
             return false;
     }
     return true;
@@ -175,7 +177,8 @@ static bool try_limit(const struct cgroups *cgroups, enum controller controller,
     AUTO_FREE char *cgroup =
         mem_printf("%s/probe-%s", parent->path, token_make(token, sizeof token));
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    bool works = create_cgroup(cgroups, controller, cgroup, &entry, err) &&
+    bool works = create_cgroup(cgroups, controller, limit_of(instance->profile, controller), cgroup,
+                               &entry, err) &&
                  try_entering(&entry, cgroup, err);
 
     struct sysinfo host;
@@ -192,7 +195,6 @@ static bool try_limit(const struct cgroups *cgroups, enum controller controller,
 
 void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance)
 {
-    cgroups->profile = instance->profile;
     for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
         struct cgroup_parent *parent = &cgroups->parents[each];
         struct error err;

@@ -9,8 +9,7 @@ enum controller { CONTROLLER_CPU, CONTROLLER_MEMORY, CONTROLLER_PIDS, CONTROLLER
 
 /* Zero-initialise it. */
 struct cgroups {
-    const struct profile *profile;
-    struct cgroup_parent parents[CONTROLLER_COUNT]; /* of the limits that are enforced */
+    struct cgroup_parent parents[CONTROLLER_COUNT]; /* of the limits that can be enforced */
 };
 
 /* Descriptors for joining one sandbox's cgroups; -1 for those that it does not have. */
@@ -27,8 +26,8 @@ void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance);
 void cgroups_close(struct cgroups *cgroups);
 
 /* `dir` is the sandbox's. After a failure, cgroups_remove cleans up. */
-bool cgroups_make(const struct cgroups *cgroups, const char *dir, struct cgroup_entry *entry,
-                  struct error *err);
+bool cgroups_make(const struct cgroups *cgroups, const struct profile *profile, const char *dir,
+                  struct cgroup_entry *entry, struct error *err);
 
 /* Moves the calling single-threaded process. Async-signal-safe. Fails with errno. */
 bool cgroup_enter(const struct cgroup_entry *entry);

@@ -117,8 +117,8 @@ bool disks_take(struct disks *disks, int dir, struct disk_mount *taken, struct e
     return disk_create(disks, &disks->template, &disk, err) && hand_over(&disk, dir, taken, err);
 }
 
-bool disks_take_larger(const struct disks *disks, int dir, struct image_size size,
-                       struct disk_mount *taken, struct error *err)
+bool disks_take_sized(const struct disks *disks, int dir, struct image_size size,
+                      struct disk_mount *taken, struct error *err)
 {
     CLEANUP(disk_close) struct disk disk = DISK_NONE;
     struct image_template template = {0};

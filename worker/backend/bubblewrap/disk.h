@@ -32,8 +32,8 @@ struct disk_mount {
 bool disks_take(struct disks *disks, int dir, struct disk_mount *taken, struct error *err);
 
 /* The same with a size of its own, which takes a run of mke2fs. */
-bool disks_take_larger(const struct disks *disks, int dir, struct image_size size,
-                       struct disk_mount *taken, struct error *err);
+bool disks_take_sized(const struct disks *disks, int dir, struct image_size size,
+                      struct disk_mount *taken, struct error *err);
 
 /* A number that is kept as a symlink's target, which needs no free block. */
 bool disk_write_number(int dir, const char *name, int64_t number);

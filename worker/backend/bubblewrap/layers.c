@@ -82,14 +82,15 @@ static bool is_complete(int dir, const char *name)
     return fs_exists(dir, image);
 }
 
-static enum layer_state find_layer(struct backend_instance *instance, const char *tenant,
-                                   const struct sandbox_files *files)
+static enum layer_state find_layer(struct backend_instance *instance,
+                                   const struct sandbox_spec *spec)
 {
+    const struct sandbox_files *files = &spec->files;
     const struct bubblewrap *self = (struct bubblewrap *)instance;
     if (!self->sweeper || clock_ms() < self->no_layers_until_ms ||
-        !suits_profile(instance->profile, files))
+        !suits_profile(spec->profile, files))
         return LAYER_UNAVAILABLE;
-    AUTO_FREE char *name = layer_name(self, tenant, files->digest);
+    AUTO_FREE char *name = layer_name(self, spec->tenant, files->digest);
     if (is_complete(self->dir, name) && utimensat(self->dir, name, NULL, 0) == 0)
         return LAYER_READY;
     struct disk_space space;

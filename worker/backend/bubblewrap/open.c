@@ -21,7 +21,13 @@ static bool try_sandbox(struct bubblewrap *self, struct error *err)
     AUTO_BUF struct buf hello = {0};
     frame_write(&hello, FRAME_HELLO, 0,
                 bytes_of("{\"secret\":\"probe\",\"fence\":0,\"grace_ms\":30000}"));
-    bool started = bubblewrap_start(self, &(struct profile){0}, &(struct sandbox_spec){name}, err);
+    const struct profile *profile = instance->profile;
+    struct profile limits_only = {.cpus = profile->cpus,
+                                  .memory_mb = profile->memory_mb,
+                                  .pids = profile->pids,
+                                  .workspace_mb = profile->workspace_mb};
+    bool started =
+        bubblewrap_start(self, &(struct sandbox_spec){name, .profile = &limits_only}, err);
     CLEANUP(transport_close) struct transport transport = {.fd = -1};
     char answer;
     bool works = started && instance->backend->attach(instance, name, &transport, err) &&

@@ -175,18 +175,19 @@ static void pass_if_open(json_object *args, const char *option, int *fds, int nu
         js_pushf(args, "%s=%d", option, number);
 }
 
-bool bubblewrap_start(const struct bubblewrap *self, const struct profile *profile,
-                      const struct sandbox_spec *spec, struct error *err)
+bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *spec,
+                      struct error *err)
 {
     AUTO_FREE char *dir = path_join(self->path, spec->name);
     CLEANUP(volume_close) struct volume volume = VOLUME_NONE;
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    if (!volume_create(&volume, self, spec, err) || !cgroups_make(&self->cgroups, dir, &entry, err))
+    if (!volume_create(&volume, self, spec, err) ||
+        !cgroups_make(&self->cgroups, spec->profile, dir, &entry, err))
         return false;
     struct launch launch = {self, dir, self->needs_bind_mount ? BIND_POINT : dir, &volume, &entry};
     AUTO_FREE char *roots =
         path_join(launch.mount_point, volume.overlay.lower >= 0 ? OVERLAY_DIR : "");
-    AUTO_JS json_object *args = build_args(roots, profile, spec);
+    AUTO_JS json_object *args = build_args(roots, spec->profile, spec);
     if (volume.disk.mount >= 0)
         js_push_str(args, "--flush");
     int fds[BWRAP_FD_COUNT];

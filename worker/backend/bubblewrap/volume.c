@@ -16,13 +16,14 @@
 
 /* Spare bytes cost nothing, as limit_storage withholds them. Spare inodes cannot be withheld. With
  * many hard links the files' estimate is far too high, but no more than the host has can fit. */
-static struct image_size size_for(const struct sandbox_files *files, const struct bubblewrap *self)
+static struct image_size size_for(const struct sandbox_spec *spec, const struct bubblewrap *self)
 {
+    const struct sandbox_files *files = &spec->files;
     struct error ignored;
     struct disk_space host = {.total = INT64_MAX};
     disk_space_measure(&host, self->dir, &ignored);
     int64_t needed = MIN(files->disk_bytes, host.total);
-    int64_t limit = self->instance.profile->workspace_mb * MIB;
+    int64_t limit = spec->profile->workspace_mb * MIB;
     int64_t inodes = MAX(files->entries + SPARE_INODES, limit / WORKSPACE_BYTES_PER_ENTRY);
     int64_t bytes = MAX(needed + needed / 8, limit) + SPARE_BYTES;
     /* A group has no more inodes than blocks. */
@@ -50,27 +51,34 @@ static bool add_layer(struct volume *volume, const struct bubblewrap *self,
     AUTO_FD int device = layer_open_device(self->dir, name, &number, err);
     if (device < 0 || !overlay_prepare(&volume->overlay, number, &volume->disk, err))
         return false;
-    int64_t limit = self->instance.profile->workspace_mb * MIB;
+    int64_t limit = spec->profile->workspace_mb * MIB;
     return (symlinkat(link, dir, DISK_LAYER_LINK) == 0 &&
             disk_quota_restrict(self->dir, spec->name, limit, volume->overlay.lower_bytes)) ||
            error_system(err, "recording its layer");
 }
 
+static bool take_disk(struct volume *volume, const struct bubblewrap *self,
+                      const struct sandbox_spec *spec, int dir, struct error *err)
+{
+    int64_t size_mb = spec->profile->workspace_mb;
+    if (!sandbox_files_fit(&spec->files, spec->profile))
+        return disks_take_sized(self->disks, dir, size_for(spec, self), &volume->disk, err);
+    if (size_mb != self->instance.profile->workspace_mb)
+        return disks_take_sized(self->disks, dir, (struct image_size){size_mb * MIB}, &volume->disk,
+                                err);
+    return disks_take(self->disks, dir, &volume->disk, err);
+}
+
 bool volume_create(struct volume *volume, const struct bubblewrap *self,
                    const struct sandbox_spec *spec, struct error *err)
 {
-    const struct profile *profile = self->instance.profile;
     AUTO_FREE char *path = path_join(self->path, spec->name);
     AUTO_FD int dir = mkdir(path, 0711) == 0 ? open(path, O_PATH | O_CLOEXEC) : -1;
     if (dir < 0)
         return error_system(err, "making %s", path);
     if (!self->disks)
         return disk_make_dirs(dir, self->uid, err);
-    bool has_disk =
-        sandbox_files_fit(&spec->files, profile)
-            ? disks_take(self->disks, dir, &volume->disk, err)
-            : disks_take_larger(self->disks, dir, size_for(&spec->files, self), &volume->disk, err);
-    if (!has_disk ||
+    if (!take_disk(volume, self, spec, dir, err) ||
         (spec->files.mode == FILES_FOR_LAYER && !add_chunk_lists(volume, self->uid, err)) ||
         (spec->files.mode == FILES_FROM_LAYER && !add_layer(volume, self, spec, dir, err)))
         return false;

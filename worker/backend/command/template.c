@@ -99,14 +99,16 @@ static void push_expanded(json_object *expanded, const char *argument, const jso
 json_object *template_expand(const json_object *template, const struct backend_instance *instance,
                              const struct sandbox_spec *spec)
 {
-    const struct profile *profile = instance->profile;
+    /* Only `create` is told of a session's choices. */
+    const struct profile *profile = spec->profile ? spec->profile : instance->profile;
     AUTO_JS json_object *values = json_object_new_object();
     js_set_str(values, "fleet", instance->host->fleet);
     js_set_str(values, "image", profile->image);
     js_setf(values, "cpus", "%g", profile->cpus);
     js_setf(values, "memory_mb", "%lld", (long long)profile->memory_mb);
     js_setf(values, "pids", "%lld", (long long)profile->pids);
-    js_setf(values, "workspace_mb", "%lld", (long long)spec_workspace_mb(spec, instance));
+    js_setf(values, "workspace_mb", "%lld",
+            (long long)(spec->profile ? spec_workspace_mb(spec, instance) : profile->workspace_mb));
     js_set_str(values, "name", spec->name);
     js_set_str(values, "tenant", spec->tenant);
 

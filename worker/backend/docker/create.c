@@ -76,7 +76,7 @@ static void add_mounts(const struct backend_instance *instance, const struct san
 
 static json_object *container_config(const struct engine *engine, const struct sandbox_spec *spec)
 {
-    const struct profile *profile = engine->instance.profile;
+    const struct profile *profile = spec->profile;
     json_object *body = js_parse(bytes_of(embedded_container_json));
     js_set_str(body, "Image", profile->image);
     js_push_str(js_array(body, "Entrypoint"), CONTAINER_GUEST);
@@ -148,7 +148,7 @@ static bool post_container(struct engine *engine, struct rest_call *call, struct
 /* Pulls the image if the profile says so. Leaves its description in `call`. */
 static bool find_image(struct engine *engine, struct rest_call *call, struct error *err)
 {
-    const struct profile *profile = engine->instance.profile;
+    const struct profile *profile = call->deadline->spec->profile;
     AUTO_BUF struct buf name = {0};
     url_escape(&name, profile->image, "/:@");
     if (!text_equal(profile->pull, "always")) {

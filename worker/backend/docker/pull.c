@@ -74,7 +74,7 @@ static bool on_progress(void *arg, json_object *line)
 
 bool docker_pull(struct engine *engine, const struct deadline *deadline, struct error *err)
 {
-    const char *image = engine->instance.profile->image;
+    const char *image = deadline->spec->profile->image;
     AUTO_BUF struct buf query = {0};
     url_escape(&query, image, "");
     if (!strchr(path_base(image), ':')) /* or the engine would pull every tag */

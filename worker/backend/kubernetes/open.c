@@ -75,8 +75,9 @@ static bool find_reach(struct cluster *cluster, struct error *err)
 
 static bool dry_run(struct cluster *cluster, struct error *err)
 {
-    AUTO_JS json_object *pod =
-        pod_manifest(&cluster->instance, &(struct sandbox_spec){"bf-0", "default"}, err);
+    AUTO_JS json_object *pod = pod_manifest(
+        &cluster->instance,
+        &(struct sandbox_spec){"bf-0", "default", .profile = cluster->instance.profile}, err);
     if (!pod)
         return false;
     AUTO_REST_CALL struct rest_call call = {"POST", pod};

@@ -109,7 +109,7 @@ static bool add_mount(json_object *mounts, const struct mount *configured, const
 static json_object *required_fields(const struct backend_instance *instance,
                                     const struct sandbox_spec *spec, struct error *err)
 {
-    const struct profile *profile = instance->profile;
+    const struct profile *profile = spec->profile;
     AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_required_json));
     AUTO_FREE char *fleet = pod_label(instance->host->fleet);
     AUTO_FREE char *kind = pod_label(profile->name);
@@ -140,7 +140,7 @@ static json_object *required_fields(const struct backend_instance *instance,
 json_object *pod_manifest(const struct backend_instance *instance, const struct sandbox_spec *spec,
                           struct error *err)
 {
-    const struct profile *profile = instance->profile;
+    const struct profile *profile = spec->profile;
     AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_defaults_json));
     set_cpu(first_of(pod, "initContainers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
     set_cpu(first_of(pod, "containers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
