@@ -36,7 +36,18 @@ def test_it_sees_nothing_private_and_writes_only_its_own(new_fleet):
     neighbour.sh("touch /workspace/theirs /tmp/theirs")
 
     top = set(session.sh("ls /").split()) - {"lib32", "lib64"}
-    assert top == {"bin", "dev", "etc", "lib", "proc", "sbin", "tmp", "usr", "workspace"}
+    assert top == {
+        "bin",
+        "boxfleet",
+        "dev",
+        "etc",
+        "lib",
+        "proc",
+        "sbin",
+        "tmp",
+        "usr",
+        "workspace",
+    }
     etc = {"alternatives", "fonts", "group", "hosts", "ld.so.cache", "passwd", "ssl"}
     assert set(session.sh("ls /etc").split()) <= etc
     assert session.sh("ls -A /workspace/ /tmp/ | grep -v :; true").strip() == ""
@@ -47,6 +58,15 @@ def test_it_sees_nothing_private_and_writes_only_its_own(new_fleet):
         assert "Read-only" in session.exec(f"touch {path}")["stderr"]
     for command in ("ls /proc/1/fd", "cat /proc/1/environ", "ls /proc/$PPID/fd"):
         assert "denied" in session.exec(command)["stderr"]
+
+
+def test_sandboxes_share_one_read_only_guest_program(new_fleet):
+    fleet = new_fleet(workers=1)
+    one, other, guest = fleet.session(), fleet.session(), "/boxfleet/boxfleet-guest"
+    assert one.sh(f"stat -c %d:%i {guest}") == other.sh(f"stat -c %d:%i {guest}")
+    assert "boxfleet-guest serve" in one.exec(guest)["stderr"]
+    for command in (f"chmod 777 {guest}", "touch /boxfleet/new"):
+        assert "Read-only" in one.exec(command)["stderr"]
 
 
 def test_a_profile_chooses_shell_and_mounts(new_fleet, tmp_path_factory):

@@ -4,7 +4,9 @@
  *     disk-health         a symlink to that file system's counters in sysfs
  *     disk-limit          a symlink with the bytes that it may fill, if not all; see disk_quota.h
  *     layer               a symlink to the layer below its disk, if it has one; see overlay.h
+ *     volume/             where the disk is mounted, for bwrap alone
  *     workspace/  tmp/    the two directories themselves, if it has no disk
+ *     guest               the guest program; see guest_file.h
  *     channel             the guest's socket, which is not inside the sandbox
  *     info                where bwrap writes the guest's process id and namespace
  *     log                 the standard error of bwrap and the guest
@@ -50,6 +52,7 @@ struct bubblewrap {
     bool as_root;
     uid_t uid;             /* of sandboxes if as_root, else -1 */
     bool needs_bind_mount; /* the sandboxes' user cannot access `path` */
+    char guest_file[32];   /* in `dir` */
     struct cgroups cgroups;
     struct disks *disks;                /* NULL if sandboxes get none */
     struct disk_quota *quota;           /* likewise */

@@ -8,6 +8,7 @@
 #include "lib/util/spawn.h"
 #include "lib/util/token.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
+#include "worker/backend/bubblewrap/guest_file.h"
 #include "worker/backend/disk_space.h"
 
 #define MIN_HOST_BYTES (64 * MIB) /* below this, the images' own metadata would take too much */
@@ -106,6 +107,7 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
     self->uid = self->as_root ? (uid_t)instance->host->config->sandbox_uid : (uid_t)-1;
     if (!bubblewrap_open_dir(self, err))
         return false;
+    guest_file_open(self);
     if (!self->program)
         return error_set(err, ERROR_SYSTEM,
                          "bwrap is not on the PATH: install the package bubblewrap");
@@ -131,6 +133,7 @@ void bubblewrap_close(struct backend_instance *instance)
     layer_sweeper_stop(self->sweeper);
     disk_quota_stop(self->quota);
     disks_free(self->disks);
+    guest_file_close(self);
     fd_close(&self->dir);
     cgroups_close(&self->cgroups);
     buf_free(&self->filter);

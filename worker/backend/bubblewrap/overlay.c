@@ -52,7 +52,7 @@ bool overlay_mount(const struct overlay *overlay, const char *mount_point)
            move_mount(overlay->lower, "", AT_FDCWD, "lower", MOVE_MOUNT_F_EMPTY_PATH) == 0 &&
            mount("overlay", OVERLAY_DIR, "overlay", MS_NOSUID | MS_NODEV, OPTIONS) == 0 &&
            chmod(OVERLAY_DIR "/workspace", DISK_ROOT_MODE) == 0 &&
-           chmod(OVERLAY_DIR "/tmp", DISK_ROOT_MODE) == 0 && chdir("/") == 0;
+           chmod(OVERLAY_DIR "/tmp", DISK_ROOT_MODE) == 0;
 }
 
 void overlay_close(struct overlay *overlay)

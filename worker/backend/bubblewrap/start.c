@@ -14,8 +14,10 @@
 #include "lib/util/spawn.h"
 #include "worker/backend/bubblewrap/args.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
+#include "worker/backend/bubblewrap/guest_file.h"
 #include "worker/backend/bubblewrap/system.h"
 #include "worker/backend/bubblewrap/volume.h"
+#include "worker/backend/container.h"
 
 /* The mount point of a sandbox's directory if bwrap's user cannot access the real path. The mount
  * is private to bwrap, which does not need the host's /dev/shm. */
@@ -29,6 +31,14 @@ static const char *const etc_files[] = {
     "sandbox:x:" UID ":" UID "::" WORKSPACE ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "sandbox:x:" UID ":\nnogroup:x:65534:\n",
     "127.0.0.1 localhost sandbox\n::1 localhost\n",
+};
+
+struct launch {
+    const struct bubblewrap *self;
+    const char *dir;
+    const char *base; /* that directory as bwrap sees it */
+    const struct volume *volume;
+    const struct cgroup_entry *entry;
 };
 
 static void add_own_etc(json_object *args)
@@ -51,12 +61,14 @@ static void add_shared_memory(json_object *args, const struct profile *profile)
     ADD(args, "--tmpfs", "/dev/shm", "--remount-ro", "/dev");
 }
 
-static json_object *build_args(const char *dir, const struct profile *profile,
-                               const struct sandbox_spec *spec)
+static json_object *build_args(const struct launch *launch, const struct sandbox_spec *spec)
 {
+    const struct profile *profile = spec->profile;
     json_object *args = json_object_new_array();
-    AUTO_FREE char *workspace = path_join(dir, "workspace");
-    AUTO_FREE char *tmp = path_join(dir, "tmp");
+    AUTO_FREE char *roots = path_join(launch->base, volume_roots_dir(launch->volume));
+    AUTO_FREE char *workspace = path_join(roots, "workspace");
+    AUTO_FREE char *tmp = path_join(roots, "tmp");
+    AUTO_FREE char *guest = path_join(launch->base, GUEST_FILE);
     ADD(args, "bwrap", "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
         "--unshare-uts", "--unshare-cgroup-try", "--as-pid-1", "--cap-drop", "ALL", "--uid", UID,
         "--gid", UID, "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev", "--bind",
@@ -64,6 +76,7 @@ static json_object *build_args(const char *dir, const struct profile *profile,
     add_shared_memory(args, profile);
     system_add_mounts(args);
     add_own_etc(args);
+    ADD(args, "--ro-bind", guest, CONTAINER_GUEST);
     for (size_t i = 0; i < profile->mount_count; i++) {
         const struct mount *mount = &profile->mounts[i];
         AUTO_FREE char *source = spec_mount_source(spec, mount);
@@ -79,14 +92,6 @@ static json_object *build_args(const char *dir, const struct profile *profile,
     js_pushf(args, "--oom-counter=/proc/self/fd/%d", BWRAP_FD_OOM_COUNTER);
     return args;
 }
-
-struct launch {
-    const struct bubblewrap *self;
-    const char *dir;
-    const char *mount_point; /* of that directory, or of its disk */
-    const struct volume *volume;
-    const struct cgroup_entry *entry;
-};
 
 static int listen_for_worker(const struct bubblewrap *self, const char *name)
 {
@@ -108,11 +113,9 @@ static bool mount_dir(const struct launch *launch)
         return true;
     if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return false;
-    if (volume->disk.mount < 0)
-        return mount(launch->dir, launch->mount_point, NULL, MS_BIND, NULL) == 0;
-    return move_mount(volume->disk.mount, "", AT_FDCWD, launch->mount_point,
-                      MOVE_MOUNT_F_EMPTY_PATH) == 0 &&
-           (volume->overlay.lower < 0 || overlay_mount(&volume->overlay, launch->mount_point));
+    if (launch->self->needs_bind_mount && mount(launch->dir, BIND_POINT, NULL, MS_BIND, NULL) != 0)
+        return false;
+    return chdir(launch->base) == 0 && volume_mount(volume) && chdir("/") == 0;
 }
 
 /* glibc's setuid would apply to every thread of the worker, whose memory this child shares. */
@@ -181,13 +184,11 @@ bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *
     AUTO_FREE char *dir = path_join(self->path, spec->name);
     CLEANUP(volume_close) struct volume volume = VOLUME_NONE;
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    if (!volume_create(&volume, self, spec, err) ||
+    if (!volume_create(&volume, self, spec, err) || !guest_file_link(self, spec->name, err) ||
         !cgroups_make(&self->cgroups, spec->profile, dir, &entry, err))
         return false;
     struct launch launch = {self, dir, self->needs_bind_mount ? BIND_POINT : dir, &volume, &entry};
-    AUTO_FREE char *roots =
-        path_join(launch.mount_point, volume.overlay.lower >= 0 ? OVERLAY_DIR : "");
-    AUTO_JS json_object *args = build_args(roots, spec->profile, spec);
+    AUTO_JS json_object *args = build_args(&launch, spec);
     if (volume.disk.mount >= 0)
         js_push_str(args, "--flush");
     int fds[BWRAP_FD_COUNT];

@@ -1,5 +1,6 @@
 #include "worker/backend/bubblewrap/volume.h"
 
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include "lib/fs/fs.h"
@@ -78,12 +79,29 @@ bool volume_create(struct volume *volume, const struct bubblewrap *self,
         return error_system(err, "making %s", path);
     if (!self->disks)
         return disk_make_dirs(dir, self->uid, err);
+    if (fchmodat(dir, ".", 0711, 0) != 0 || mkdirat(dir, VOLUME_DIR, 0700) != 0)
+        return error_system(err, "making the mount point of its disk");
     if (!take_disk(volume, self, spec, dir, err) ||
         (spec->files.mode == FILES_FOR_LAYER && !add_chunk_lists(volume, self->uid, err)) ||
         (spec->files.mode == FILES_FROM_LAYER && !add_layer(volume, self, spec, dir, err)))
         return false;
     disk_quota_apply(self->dir, spec->name, volume->disk.mount);
     return true;
+}
+
+bool volume_mount(const struct volume *volume)
+{
+    if (volume->disk.mount < 0)
+        return true;
+    return move_mount(volume->disk.mount, "", AT_FDCWD, VOLUME_DIR, MOVE_MOUNT_F_EMPTY_PATH) == 0 &&
+           (volume->overlay.lower < 0 || overlay_mount(&volume->overlay, VOLUME_DIR));
+}
+
+const char *volume_roots_dir(const struct volume *volume)
+{
+    if (volume->overlay.lower >= 0)
+        return VOLUME_DIR "/" OVERLAY_DIR;
+    return volume->disk.mount >= 0 ? VOLUME_DIR : "";
 }
 
 void volume_close(struct volume *volume)

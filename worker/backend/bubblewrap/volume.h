@@ -5,6 +5,8 @@
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/overlay.h"
 
+#define VOLUME_DIR "volume" /* in the sandbox's directory */
+
 struct volume {
     struct disk_mount disk; /* its mount is -1 if there is none */
     struct overlay overlay;
@@ -20,3 +22,10 @@ struct volume {
 bool volume_create(struct volume *volume, const struct bubblewrap *self,
                    const struct sandbox_spec *spec, struct error *err);
 void volume_close(struct volume *volume);
+
+/* In the sandbox's mount namespace, from the sandbox's directory. It may change the working
+ * directory. Async-signal-safe. Fails with errno. */
+bool volume_mount(const struct volume *volume);
+
+/* The parent of workspace/ and tmp/ once it is mounted, relative to the sandbox's directory. */
+const char *volume_roots_dir(const struct volume *volume);
