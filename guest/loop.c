@@ -123,7 +123,7 @@ static bool set_up(const struct loop_options *options, struct error *err)
     mallopt(M_MMAP_THRESHOLD, 128 * KIB); /* fixed, so that freed buffers are unmapped */
     mallopt(M_ARENA_MAX, 1);              /* the threads share a heap, which saves memory */
     umask(022);
-    return poller_init(err) && lock_init(err) &&
+    return poller_init(err) && lock_init(err) && fds_init(err) &&
            storage_start(options->flushes, passed->upper, err) && fs_helper_init(err);
 }
 

@@ -6,8 +6,9 @@
  *                                 ├─ shim ── a named process, for each            (exec/process.h)
  *                                 └─ fs helper: one operation on files            (fs/fs_helper.h)
  *
- * All of them run as the job's user. The guest and its children are not dumpable, so a job cannot
- * read their memory or descriptors. It can kill a shim or the fs helper, and the guest recovers.
+ * Without root, all of them run as the jobs' user; base/identity.h has the rest. The guest and its
+ * children are not dumpable, so a job cannot read their memory or descriptors. It can kill a shim
+ * or the fs helper, and the guest recovers.
  *
  * The guest outlives its connection. Runs continue without one, and their replies are kept
  * (exec/run.h).

@@ -4,8 +4,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "guest/base/identity.h"
 #include "guest/loop.h"
+#include "guest/root.h"
 #include "guest/transport/listener.h"
 #include "lib/fs/fs.h"
 #include "lib/util/text.h"
@@ -14,6 +14,7 @@ extern const char embedded_usage_txt[];
 
 struct options {
     const char *socket;
+    const char *default_user; /* or NULL, without root */
     bool detach;
     struct loop_options loop;
 };
@@ -59,7 +60,7 @@ static bool parse(struct options *options, int argc, char **argv)
         else if (letter == 'p')
             loop->snapshot.image_upper = fd_argument();
         else if (letter == 'r')
-            identity_enable_root((uid_t)strtoul(optarg, NULL, 10));
+            options->default_user = optarg;
         else if (letter == 'w')
             loop->flushes = true;
         else if (letter == 'd')
@@ -87,6 +88,8 @@ static bool serve(struct options *options, struct error *err)
         return false;
     if (options->detach && daemon(0, 0) != 0)
         return error_system(err, "detaching");
+    if (options->default_user && !root_start(options->default_user, err))
+        return false;
     return loop_forever(&options->loop, err);
 }
 

@@ -89,9 +89,9 @@ MESSAGE(file_match, FILE_MATCH)
 MESSAGE(file_answer, FILE_ANSWER)
 
 #define PROCESS_REQUEST(F)                                                                         \
-    F(TEXT, action) /* write, read, stop or list */                                                \
+    F(TEXT, action) /* write, read, signal, stop or list */                                        \
     F(TEXT, name)                                                                                  \
-    F(BOOL, eof) F(INTEGER, rows) F(INTEGER, columns)                                              \
+    F(BOOL, eof) F(INTEGER, rows) F(INTEGER, columns) F(INTEGER, signal)                           \
     F(TEXT, cursor) F(INTEGER, wait_ms) F(INTEGER, limit) F(BOOL, raw)                             \
     F(INTEGER, window_ms) /* of a list: also report the activity in this time */
 MESSAGE(process_request, PROCESS_REQUEST)
@@ -111,6 +111,7 @@ MESSAGE(process_request, PROCESS_REQUEST)
     F(OBJECT, process_request, .fields = process_request_fields)                                   \
     F(TEXT, process) /* start it as a named process */                                             \
     F(INTEGER, rows) F(INTEGER, columns)                                                           \
+    F(BOOL, lossless) F(BOOL, merge_output)                                                        \
     F(BOOL, join)      /* never start it */                                                        \
     F(BOOL, transient) /* its reply is not kept, and a disconnect ends it */                       \
     F(BOOL, stream) F(BOOL, skip_env_check) F(BOOL, pty)
@@ -164,7 +165,7 @@ MESSAGE(exit_status, EXIT_STATUS)
 MESSAGE(exec_reply, EXEC_REPLY)
 
 #define PROCESS_STATE(F)                                                                           \
-    F(TEXT, name) F(BOOL, running) F(BOOL, pty) EXIT_STATUS(F) F(BOOL, timed_out)
+    F(TEXT, name) F(INTEGER, pid) F(BOOL, running) F(BOOL, pty) EXIT_STATUS(F) F(BOOL, timed_out)
 MESSAGE(process_state, PROCESS_STATE)
 
 #define PROCESS_REPLY(F)                                                                           \

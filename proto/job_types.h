@@ -33,6 +33,7 @@ extern const char *const job_write_modes[];
     F(ANY, meta, .max = 64 * KIB)
 
 #define F_OP(F) F(TEXT, op, .flags = FIELD_REQUIRED)
+#define F_USER(F) F(TEXT, user, .flags = FIELD_OR_DIGITS, .min = 1, .max = 256)
 #define F_SKILL(F, name, needs) F(TEXT, name, .flags = (needs), .min = 1, .max = 256)
 #define F_PATH(F, name, needs) F(TEXT, name, .flags = (needs), .min = 1, .max = 4000)
 #define F_ENCODING(F, name) F(CHOICE, name, .choices = job_encodings)
@@ -40,7 +41,7 @@ extern const char *const job_write_modes[];
 #define F_TURN(F) F(WORD, turn, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS)
 #define F_PAGE(F) F(TEXT, cursor, .max = 4000) F(INTEGER, limit, .min = 1)
 #define F_SNAPSHOT(F, name) F(TEXT, name, .flags = FIELD_REQUIRED, .min = 1, .max = 256)
-#define F_FILE(F, path_needs) F_OP(F) F_PATH(F, path, path_needs) F(SECONDS, timeout_sec)
+#define F_FILE(F, path_needs) F_OP(F) F_PATH(F, path, path_needs) F(SECONDS, timeout_sec) F_USER(F)
 #define F_SEARCH(F) F_FILE(F, 0) F_PATH(F, pattern, FIELD_REQUIRED) F(INTEGER, offset, .min = 1)
 #define F_PROCESS(F) F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED)
 #define F_TERMINAL(F) F(INTEGER, rows, .min = 1) F(INTEGER, columns, .min = 1)
@@ -52,7 +53,7 @@ extern const char *const job_write_modes[];
     F(TEXTS, argv, .flags = FIELD_ONE_OF, .min = 1)                                                \
     F_PATH(F, workdir, 0) F_SKILL(F, skill, 0) F(ENV, env)                                         \
     F(DATA, stdin, .flags = FIELD_EXCLUSIVE) F(BASE64, stdin_base64, .flags = FIELD_EXCLUSIVE)     \
-    F(SECONDS, timeout_sec)
+    F(SECONDS, timeout_sec) F_USER(F) F(BOOL, merge_output)
 #define F_SKILL_SOURCE(F)                                                                          \
     F_PATH(F, path, FIELD_ONE_OF) F(CONTENTS, contents, .flags = FIELD_ONE_OF) F_BYTES(F)
 #define F_ATTACHMENT(F) F(DATA, name) F(TEXT, mime, .min = 1, .max = 255) F_BYTES(F)
@@ -103,12 +104,15 @@ extern const char *const job_write_modes[];
     JOB(file_grep, "file", "grep", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                     \
         F_SEARCH(F) F_PATH(F, include, 0) F(BOOL, parallel))                                       \
     JOB(process_start, "process", "start", JOB_RUN, JOB_NEEDS_SESSION,                             \
-        F_PROCESS(F) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F) F(BOOL, parallel))                    \
+        F_PROCESS(F) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F) F(BOOL, parallel) F(BOOL, lossless))  \
     JOB(process_write, "process", "write", JOB_REQUEST, JOB_NEEDS_SESSION,                         \
         F_PROCESS(F) F(DATA, data, .max = MIB) F_ENCODING(F, encoding) F(BOOL, eof) F_TERMINAL(F)) \
     JOB(process_read, "process", "read", JOB_REQUEST, JOB_NEEDS_SESSION | JOB_READ_ONLY,           \
         F_PROCESS(F) F(TEXT, cursor, .max = 4000) F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO)     \
         F(INTEGER, output_limit, .min = 1) F_ENCODING(F, output_encoding))                         \
+    JOB(process_signal, "process", "signal", JOB_REQUEST, JOB_NEEDS_SESSION,                       \
+        F_PROCESS(F)                                                                               \
+        F(TEXT, signal, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS, .min = 1, .max = 64))           \
     JOB(process_stop, "process", "stop", JOB_REQUEST, JOB_NEEDS_SESSION, F_PROCESS(F))             \
     JOB(process_list, "process", "list", JOB_REQUEST, JOB_NEEDS_SESSION | JOB_READ_ONLY, F_OP(F))  \
     JOB(session_status, "session", "status", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))                 \

@@ -3,6 +3,10 @@
 
 #include "lib/util/path.h"
 
+/* The guest program, in a container or a sandbox with root. Jobs cannot write to its directory. */
+#define GUEST_DIR "/boxfleet"
+#define GUEST_PATH GUEST_DIR "/boxfleet-guest"
+
 /* These are relative to WORKSPACE. */
 #define SKILLS_DIR ".skills"
 #define SKILL_ENVS_DIR ".skill-envs"

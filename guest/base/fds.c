@@ -4,6 +4,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "guest/base/identity.h"
 #include "guest/base/lock.h"
 #include "guest/base/storage.h"
 #include "lib/util/path.h"
@@ -11,11 +12,26 @@
 #define MAX_GUEST_FDS 4096
 
 static struct rlimit original_limit;
+static int null_fd = -1;
+
+bool fds_init(struct error *err)
+{
+    null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return null_fd >= 0 || error_system(err, "opening /dev/null");
+}
+
+int fds_open_null(void)
+{
+    return fcntl(null_fd, F_DUPFD_CLOEXEC, 0);
+}
 
 bool pipe_open(int ends[2], int own_end, struct error *err)
 {
-    return (pipe2(ends, O_CLOEXEC) == 0 && fcntl(ends[own_end], F_SETFL, O_NONBLOCK) == 0) ||
-           error_system(err, "making a pipe");
+    if (pipe2(ends, O_CLOEXEC) != 0 || fcntl(ends[own_end], F_SETFL, O_NONBLOCK) != 0)
+        return error_system(err, "making a pipe");
+    if (identity_has_root())
+        fchmod(ends[0], 0666);
+    return true;
 }
 
 void fds_keep_only(const int *kept, size_t count)

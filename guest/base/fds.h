@@ -3,7 +3,15 @@
 
 #include "lib/fs/fs.h"
 
-/* Makes a pipe whose end number `own_end` is non-blocking. */
+/* Call it before any job runs. */
+bool fds_init(struct error *err);
+
+/* For the guest: a new descriptor of the real /dev/null, which root may have replaced with a FIFO
+ * or with a link to the guest's memory. -1 with errno on failure. */
+int fds_open_null(void);
+
+/* Makes a pipe whose end number `own_end` is non-blocking. Any user can open it again through
+ * /dev/fd, as `> /dev/stdout` does. */
 bool pipe_open(int ends[2], int own_end, struct error *err);
 
 /* Closes every descriptor above standard error except `kept`, storage_child_fd and lock_fd. */

@@ -110,8 +110,7 @@ bool proctree_each_thread(pid_t pid, task_fn *visit, void *arg)
     return is_complete;
 }
 
-/* Returns 0 unless `pid` descends from the guest. */
-static pid_t find_root(pid_t pid)
+pid_t proctree_root_of(pid_t pid)
 {
     struct task task = {.parent = pid};
     for (int i = 0; i < MAX_GENERATIONS && task_read(&task, task.parent); i++)
@@ -120,9 +119,17 @@ static pid_t find_root(pid_t pid)
     return 0;
 }
 
-bool proctree_descends_from_guest(pid_t pid)
+/* Unless the guest is PID 1, /proc may hide the ancestors of an outsider. */
+bool proctree_is_outsider(pid_t pid)
 {
-    return find_root(pid) != 0;
+    struct task task = {.parent = pid};
+    for (int i = 0; i < MAX_GENERATIONS && task.parent != guest; i++) {
+        if (task.parent == 0)
+            return true;
+        if (!task_read(&task, task.parent))
+            return i > 0 && guest != 1;
+    }
+    return false;
 }
 
 /* Every job starts a session, so the guest's own helpers are those in its session. */
@@ -135,7 +142,7 @@ bool proctree_is_helper(const struct task *task)
 static bool is_job_process(struct task *task)
 {
     if (!task->is_zombie && !proctree_is_helper(task))
-        task->root = find_root(task->pid);
+        task->root = proctree_root_of(task->pid);
     return task->root != 0;
 }
 

@@ -34,7 +34,12 @@ typedef const char *session_name_fn(pid_t session);
 /* Records that the caller is the guest. */
 void proctree_init(session_name_fn *session_name);
 
-bool proctree_descends_from_guest(pid_t pid);
+/* The ancestor of `pid` that is a child of the guest, or itself. 0 if none was found. */
+pid_t proctree_root_of(pid_t pid);
+
+/* Whether a process is known not to descend from the guest. 0 stands for one in an outer PID
+ * namespace. One that has ended may have been a job's. */
+bool proctree_is_outsider(pid_t pid);
 
 /* Visits each job process. False if some may have been missed. */
 bool proctree_each(task_fn *visit, void *arg);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/base/identity.h"
 #include "guest/base/proctree.h"
 #include "guest/exec/process.h"
 #include "lib/util/clock.h"
@@ -23,6 +24,7 @@ struct usage {
 static int64_t bytes_written_by(pid_t pid)
 {
     static const char label[] = "wchar:";
+    AUTO_IDENTITY bool is_borrowed = identity_borrow_from(pid);
     AUTO_FREE char *path = mem_printf("/proc/%d/io", pid);
     AUTO_BUF struct buf text = {0};
     const char *line =

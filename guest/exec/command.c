@@ -61,17 +61,19 @@ void command_free(struct command *command)
     free(command);
 }
 
-static bool make_fds(struct command *command, struct bytes input, struct error *err)
+static bool make_fds(struct command *command, struct bytes input, bool merges, struct error *err)
 {
-    for (int i = 0; i < 2; i++) {
+    int *fds = command->child.fds;
+    for (int i = 0; i < (merges ? 1 : 2); i++) {
         int ends[2];
         if (!pipe_open(ends, 0, err))
             return false;
         command->outputs[i].pipe = ends[0];
-        command->child.fds[JOB_STDOUT + i] = ends[1];
+        fds[JOB_STDOUT + i] = ends[1];
     }
-    command->child.fds[JOB_STDIN] =
-        input.len ? fs_memory_file("stdin", input) : open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (merges && (fds[JOB_STDERR] = dup(fds[JOB_STDOUT])) < 0)
+        return error_system(err, "making a pipe");
+    fds[JOB_STDIN] = input.len ? fs_memory_file("stdin", input) : fds_open_null();
     return true;
 }
 
@@ -90,7 +92,8 @@ struct command *command_start(json_object *message, struct bytes input, uint32_t
     };
     capture_init(&command->outputs[0].capture, "stdout", (size_t)request.limit, !request.file);
     capture_init(&command->outputs[1].capture, "stderr", (size_t)request.limit, true);
-    if (make_fds(command, input, err) && child_start(&command->child, message, err))
+    if (make_fds(command, input, request.merge_output, err) &&
+        child_start(&command->child, message, err))
         return command;
     command_free(command);
     return NULL;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "guest/base/fds.h"
+#include "guest/base/user.h"
 #include "lib/util/text.h"
 #include "proto/paths.h"
 
@@ -72,6 +73,9 @@ static json_object *find_missing(int workspace, const json_object *skills)
 bool preflight(json_object *message, struct exec_reply *reply, struct error *err)
 {
     struct exec_request request = exec_request_read(message);
+    struct user user;
+    if (request.user && !user_of_job(&user, request.user, err))
+        return false;
     if (!workspace_reclaim() || request.skills) {
         AUTO_FD int workspace = workspace_open(err);
         if (workspace < 0)
@@ -84,6 +88,7 @@ bool preflight(json_object *message, struct exec_reply *reply, struct error *err
         text_equal(request.workdir, WORKSPACE))
         return true;
     reply->made_workdir = !fs_exists(AT_FDCWD, request.workdir);
+    AUTO_IDENTITY bool is_borrowed = request.user && identity_borrow(user.ids.uid, user.ids.gid);
     if (fs_make_dirs(request.workdir, 0755, err))
         return true;
     error_prefix(err, "field \"workdir\" must be a directory that exists or can be made");

@@ -87,17 +87,19 @@ static void free_ended(bool needs_room)
     }
 }
 
-static bool open_pipes(struct process *process, struct error *err)
+static bool open_pipes(struct process *process, bool merges, struct error *err)
 {
-    for (int i = JOB_STDIN; i <= JOB_STDERR; i++) {
+    int *fds = process->child.fds;
+    for (int i = JOB_STDIN; i <= (merges ? JOB_STDOUT : JOB_STDERR); i++) {
         int own = i == JOB_STDIN;
         int ends[2];
         if (!pipe_open(ends, own, err))
             return false;
         *(i == JOB_STDIN ? &process->input : &process->outputs[i - JOB_STDOUT].fd) = ends[own];
-        process->child.fds[i] = ends[!own];
+        fds[i] = ends[!own];
     }
-    return true;
+    return !merges || (fds[JOB_STDERR] = dup(fds[JOB_STDOUT])) >= 0 ||
+           error_system(err, "making a pipe");
 }
 
 static bool open_terminal(struct process *process, struct error *err)
@@ -148,11 +150,13 @@ struct process *process_start(json_object *message, struct bytes input, struct e
     *process = (struct process){.name = mem_strdup(request.process),
                                 .run = mem_strdup(request.run),
                                 .has_terminal = request.pty,
+                                .is_lossless = request.lossless,
                                 .child = NO_CHILD,
                                 .outputs = {{.fd = -1}, {.fd = -1}},
                                 .input = -1};
     token_make(process->serial, sizeof process->serial);
-    bool is_open = process->has_terminal ? open_terminal(process, err) : open_pipes(process, err);
+    bool is_open = process->has_terminal ? open_terminal(process, err)
+                                         : open_pipes(process, request.merge_output, err);
     process_resize(process, request.rows, request.columns);
     if (!is_open || !child_start(&process->child, message, err)) {
         process_free(process);
@@ -205,6 +209,18 @@ void process_stop(struct process *process)
     set_state(process, PROCESS_STOPPING);
 }
 
+bool process_signal(struct process *process, int signal, struct error *err)
+{
+    if (process->child.state == CHILD_ENDED)
+        return error_set(err, ERROR_PROCESS_CLOSED, "process \"%s\" has ended", process->name);
+    if (!child_pid(&process->child))
+        return error_set(err, ERROR_PROCESS_BUSY,
+                         "process \"%s\" has yet to start: send this again when it has a pid",
+                         process->name);
+    child_signal(&process->child, signal);
+    return true;
+}
+
 struct process_reply process_describe(const struct process *process)
 {
     struct process_reply reply = process_reply_read(NULL);
@@ -214,14 +230,33 @@ struct process_reply process_describe(const struct process *process)
     if (process) {
         reply.name = process->name;
         reply.running = process->state != PROCESS_ENDED;
+        reply.pid = process->pid;
         reply.pty = process->has_terminal;
     }
     reply.kind = exec_kind_name(EXEC_PROCESS);
     return reply;
 }
 
+/* A first reply has the state of the start, even if a short program has ended since. */
+json_object *process_start_reply(const struct process *process, bool is_join)
+{
+    struct process_reply reply = process_describe(process);
+    if (!is_join) {
+        reply.running = true;
+        reply.exit_code = reply.signal = -1;
+        reply.oom_killed = reply.timed_out = false;
+    }
+    reply.made_workdir = process->made_workdir;
+    return process_reply_write(&reply);
+}
+
+static size_t unacknowledged_bytes(const struct process *process, const struct backlog *backlog)
+{
+    return process->is_lossless ? (size_t)(backlog->total - backlog->acknowledged) : 0;
+}
+
 /* Returns whether it read anything. */
-static bool read_output(struct backlog *backlog)
+static bool read_output(const struct process *process, struct backlog *backlog)
 {
     char block[65536];
     ssize_t len = read(backlog->fd, block, sizeof block);
@@ -229,8 +264,9 @@ static bool read_output(struct backlog *backlog)
         return false;
     buf_add(&backlog->kept, block, (size_t)len);
     backlog->total += len;
-    if (backlog->kept.len > MAX_BACKLOG)
-        buf_consume(&backlog->kept, backlog->kept.len - MAX_BACKLOG);
+    size_t keep = MAX(MAX_BACKLOG, unacknowledged_bytes(process, backlog));
+    if (backlog->kept.len > keep)
+        buf_consume(&backlog->kept, backlog->kept.len - keep);
     return true;
 }
 
@@ -239,7 +275,7 @@ static void on_end(struct process *process)
 {
     enum { MAX_READS = 32 };
     for (size_t i = 0; i < 2; i++)
-        for (int reads = 0; reads < MAX_READS && read_output(&process->outputs[i]);)
+        for (int reads = 0; reads < MAX_READS && read_output(process, &process->outputs[i]);)
             reads++;
     process->ended_ms = clock_ms();
     process->timed_out = process->child.was_killed && process->state == PROCESS_RUNNING;
@@ -254,8 +290,9 @@ void processes_watch(struct poller *poller)
 {
     for (size_t i = 0; i < count; i++) {
         const struct process *process = processes[i];
-        poller_add(poller, process->outputs[0].fd, POLLIN);
-        poller_add(poller, process->outputs[1].fd, POLLIN);
+        for (size_t stream = 0; stream < 2; stream++)
+            if (unacknowledged_bytes(process, &process->outputs[stream]) < MAX_BACKLOG)
+                poller_add(poller, process->outputs[stream].fd, POLLIN);
         if (process->unwritten.len)
             poller_add(poller, process->input, POLLOUT);
     }
@@ -265,9 +302,11 @@ void processes_serve(const struct poller *poller)
 {
     for (size_t i = 0; i < count; i++) {
         struct process *process = processes[i];
+        if (!process->pid)
+            process->pid = MAX(child_pid(&process->child), process->child.session);
         for (size_t stream = 0; stream < 2; stream++)
             if (poller_is_ready(poller, process->outputs[stream].fd))
-                read_output(&process->outputs[stream]);
+                read_output(process, &process->outputs[stream]);
         if (poller_is_ready(poller, process->input))
             write_input(process);
         if (process->child.state == CHILD_ENDED && process->state != PROCESS_ENDED)

@@ -9,6 +9,7 @@ struct backlog {
     int fd;
     struct buf kept;
     int64_t total;
+    int64_t acknowledged; /* by the cursor of a read */
 };
 
 enum process_phase {
@@ -23,6 +24,8 @@ struct process {
     char *run;         /* of the request that started it */
     char serial[9];    /* distinguishes it from earlier processes of the same name */
     bool has_terminal; /* which is both `input` and the first output */
+    bool is_lossless;  /* its output is kept until it is acknowledged */
+    pid_t pid;         /* 0 until the program has started */
     bool made_workdir;
     bool is_superseded; /* a newer process has its name */
     int references;     /* open requests, which keep it from being freed */
@@ -49,9 +52,13 @@ struct process *process_at(size_t index);
 bool process_write(struct process *process, struct bytes data, bool is_last, struct error *err);
 void process_resize(struct process *process, int64_t rows, int64_t columns); /* 0 keeps a size */
 void process_stop(struct process *process);
+bool process_signal(struct process *process, int signal, struct error *err);
 
 /* A reply with the state of `process`, which may be NULL. */
 struct process_reply process_describe(const struct process *process);
+
+/* A new reply to the request that started it. */
+json_object *process_start_reply(const struct process *process, bool is_join);
 
 void processes_watch(struct poller *poller);
 void processes_serve(const struct poller *poller);

@@ -3,15 +3,17 @@
 #include <string.h>
 
 #include "guest/exec/activity.h"
-#include "guest/exec/process.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
+
+#define PID_TIMEOUT_MS 2000 /* a program may wait far longer for a free pid */
 
 struct pending_request {
     struct process *process; /* NULL for a list */
     int64_t until_ms;
     int64_t window_ms; /* of a list */
 
+    bool is_start;
     bool is_read;
     bool is_text;
     size_t limit;
@@ -121,9 +123,17 @@ static bool apply(struct pending_request *pending, const struct process_request 
         pending->until_ms = INT64_MAX;
         return true;
     }
+    if (text_equal(request->action, "signal"))
+        return process_signal(pending->process, (int)request->signal, err);
     pending->is_read = true;
     pending->until_ms = clock_ms() + request->wait_ms;
-    return parse_cursor(pending, request->cursor, err);
+    if (!parse_cursor(pending, request->cursor, err))
+        return false;
+    for (size_t i = 0; i < 2; i++) {
+        struct backlog *backlog = &pending->process->outputs[i];
+        backlog->acknowledged = MAX(backlog->acknowledged, pending->cursor[i]);
+    }
+    return true;
 }
 
 struct pending_request *process_request_start(const struct exec_request *exec, struct bytes data,
@@ -142,6 +152,15 @@ struct pending_request *process_request_start(const struct exec_request *exec, s
     return STEAL(pending);
 }
 
+struct pending_request *process_request_await_pid(struct process *process)
+{
+    struct pending_request *pending = mem_alloc(sizeof *pending);
+    *pending = (struct pending_request){
+        .process = process, .until_ms = clock_ms() + PID_TIMEOUT_MS, .is_start = true};
+    process->references++;
+    return pending;
+}
+
 void process_request_cancel(struct pending_request *pending)
 {
     pending->until_ms = 0;
@@ -151,6 +170,7 @@ static bool is_due(const struct pending_request *pending)
 {
     int64_t dropped;
     return clock_ms() >= pending->until_ms || pending->process->state == PROCESS_ENDED ||
+           (pending->is_start && pending->process->pid) ||
            (pending->is_read &&
             (unread(pending, 0, &dropped).len || unread(pending, 1, &dropped).len));
 }
@@ -166,6 +186,8 @@ json_object *process_request_serve(struct pending_request *pending, struct buf *
         return list_reply(pending->window_ms);
     if (!is_due(pending))
         return NULL;
+    if (pending->is_start)
+        return process_start_reply(pending->process, false);
     return pending->is_read ? read_reply(pending, raw) : state_reply(pending->process);
 }
 

@@ -1,15 +1,17 @@
-/* Requests about named processes: write, read, stop and list. A read waits for output, and a stop
- * for the end. run.h tracks them like any other run. */
+/* Requests about named processes: write, read, signal, stop and list. A read waits for output, a
+ * stop for the end, and a start for the pid. run.h tracks them like any other run. */
 #pragma once
 
-#include "guest/base/poller.h"
-#include "proto/guest.h"
+#include "guest/exec/process.h"
 
 struct pending_request;
 
-/* Applies a write or a stop at once. Returns NULL on failure. */
+/* Applies a write, a signal or a stop at once. Returns NULL on failure. */
 struct pending_request *process_request_start(const struct exec_request *exec, struct bytes data,
                                               struct error *err);
+
+/* For the request that has just started `process`. */
+struct pending_request *process_request_await_pid(struct process *process);
 
 /* Ends the wait: the reply will have the state and output of that moment. */
 void process_request_cancel(struct pending_request *pending);

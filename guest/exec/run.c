@@ -89,13 +89,6 @@ static json_object *reply_of_kind(enum exec_kind kind)
     return exec_reply_write(&reply);
 }
 
-static json_object *process_start_reply(const struct process *process)
-{
-    struct process_reply reply = process_describe(process);
-    reply.made_workdir = process->made_workdir;
-    return process_reply_write(&reply);
-}
-
 /* Frees a finished run. Its id goes to `ring`, unless that is NULL. */
 static void forget(struct run *run, struct id_ring *ring)
 {
@@ -152,7 +145,7 @@ static void finish(struct run *run, json_object *reply)
         forget(run, &acknowledged);
 }
 
-/* Returns the reply, or NULL if a command is now running. */
+/* Returns the reply, or NULL if the run is now active. */
 static json_object *start_program(struct run *run, json_object *message, struct bytes input)
 {
     struct exec_request request = exec_request_read(message);
@@ -170,7 +163,8 @@ static json_object *start_program(struct run *run, json_object *message, struct 
         if (!process)
             return error_reply_of(&err);
         process->made_workdir = checks.made_workdir;
-        return process_start_reply(process);
+        run->pending = process_request_await_pid(process);
+        return NULL;
     }
     uint32_t stream = request.stream && !run->was_joined ? run->stream : 0;
     run->command = command_start(message, input, stream, checks.made_workdir, &err);
@@ -239,8 +233,8 @@ static bool join_if_known(uint32_t stream, const struct exec_request *request)
     const char *id = request->run;
     const struct process *process = process_of_run(id);
     struct run *run = find(id);
-    if (process)
-        connection_reply(stream, process_start_reply(process), bytes_of(""));
+    if (process && !(run && run->state == RUN_ACTIVE))
+        connection_reply(stream, process_start_reply(process, true), bytes_of(""));
     else if (run)
         join(run, stream, request->stream);
     else if (id && (id_ring_has(&acknowledged, id) || id_ring_has(&evicted, id)))

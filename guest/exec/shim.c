@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -103,9 +104,9 @@ static bool claim(void *arg)
 
 /* False if the sandbox is at its limit of processes. */
 static bool start_job(const int fds[JOB_FD_COUNT], struct shim_page *page,
-                      const struct exec_request *request)
+                      const struct exec_request *request, const struct user *user)
 {
-    int failure = request->file ? 0 : program_start(request, fds, claim, page);
+    int failure = request->file ? 0 : program_start(request, user, fds, claim, page);
     if (failure == PROGRAM_OUT_OF_PIDS)
         return false;
     if (failure)
@@ -114,6 +115,33 @@ static bool start_job(const int fds[JOB_FD_COUNT], struct shim_page *page,
              file_perform(request->file, fds[JOB_STDIN], fds[JOB_STDOUT], &page->stop))
         record_end(page, 0);
     return true;
+}
+
+static bool assume_user(struct user *user, const struct exec_request *request, int input,
+                        struct error *err)
+{
+    if (!user_of_job(user, request->user, err))
+        return false;
+    if (request->pty && fchown(input, user->ids.uid, (gid_t)-1) != 0)
+        return error_system(err, "giving the terminal to user %s", user->name);
+    return identity_assume(&user->ids) || error_system(err, "becoming user %s", user->name);
+}
+
+static bool start_job_as_user(const int fds[JOB_FD_COUNT], struct shim_page *page,
+                              const struct exec_request *request)
+{
+    if (!identity_has_root())
+        return start_job(fds, page, request, NULL);
+    struct user user;
+    struct error err;
+    if (!assume_user(&user, request, fds[JOB_STDIN], &err)) {
+        dprintf(fds[JOB_STDERR], "boxfleet: %s\n", err.message);
+        record_end(page, W_EXITCODE(126, 0));
+        return true;
+    }
+    bool has_started = start_job(fds, page, request, &user);
+    identity_resume();
+    return has_started;
 }
 
 static _Noreturn void serve(int socket, struct shim_page *page, int file)
@@ -128,7 +156,9 @@ static _Noreturn void serve(int socket, struct shim_page *page, int file)
         json_object *message = take_request(page, file);
         struct exec_request request = exec_request_read(message);
         bool may_write = !request.file || file_may_write(request.file);
-        bool has_started = start_job(fds, page, &request);
+        bool has_started = start_job_as_user(fds, page, &request);
+        if (request.process)
+            kill(getppid(), SIGCHLD); /* wakes the guest, which waits for the pid */
         json_object_put(message);
         for (size_t i = 0; i < JOB_FD_COUNT; i++)
             close(fds[i]);

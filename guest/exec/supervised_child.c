@@ -45,8 +45,7 @@ static int64_t pids_retry_ms; /* no waiting child tries again before this time *
     for (struct supervised_child *child = TAILQ_FIRST(&children), *next;                           \
          child && (next = TAILQ_NEXT(child, link), true); child = next)
 
-/* 0 unless the program is running. */
-static pid_t child_pid(const struct supervised_child *child)
+pid_t child_pid(const struct supervised_child *child)
 {
     if (child->state == CHILD_ENDED)
         return 0;
@@ -327,13 +326,19 @@ void child_kill(struct supervised_child *child)
     child->kills++;
 }
 
+void child_signal(const struct supervised_child *child, int signal)
+{
+    pid_t pid = child_pid(child);
+    if (pid)
+        kill(-pid, signal);
+}
+
 void child_terminate(struct supervised_child *child, int signal, int64_t timeout_ms)
 {
     pid_t pid = child_pid(child);
     if (child->shim.pid)
         child->shim.page->kill_leftovers = true;
-    if (pid)
-        kill(-pid, signal);
+    child_signal(child, signal);
     child->kill_at_ms = MIN(child->kill_at_ms, clock_ms() + (pid ? timeout_ms : 0));
 }
 

@@ -56,6 +56,12 @@ struct supervised_child {
 bool child_start(struct supervised_child *child, json_object *request, struct error *err);
 void child_release(struct supervised_child *child);
 
+/* 0 unless the program is running. */
+pid_t child_pid(const struct supervised_child *child);
+
+/* Signals the program's process group, if it is running. */
+void child_signal(const struct supervised_child *child, int signal);
+
 /* Kills the program and all its descendants at once. */
 void child_kill(struct supervised_child *child);
 

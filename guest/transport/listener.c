@@ -58,7 +58,7 @@ int listener_accept(int listener)
     /* An abstract socket has no permissions of its own. */
     bool is_open_to_all = !own.sun_path[0];
     if ((is_open_to_all && peer.uid != geteuid() && peer.uid != 0) ||
-        proctree_descends_from_guest(peer.pid))
+        !proctree_is_outsider(peer.pid))
         return -1;
     return fd_steal(&fd);
 }

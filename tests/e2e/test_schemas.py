@@ -43,6 +43,9 @@ WHOLE_JOBS = [
     PROCESS | {"op": "write", "data": "d", "encoding": "text", "eof": True, "columns": 1},
     PROCESS
     | {"op": "read", "cursor": "c", "wait_sec": 0, "output_limit": 1, "output_encoding": "text"},
+    PROCESS | {"op": "start", "argv": ["true"], "user": 0, "lossless": True, "merge_output": True},
+    PROCESS | {"op": "signal", "signal": "TERM"},
+    FILE | {"op": "read", "user": "root"},
     PROCESS | {"op": "stop"},
     S | {"type": "process", "op": "list"},
     S | {"type": "session", "op": "status"},

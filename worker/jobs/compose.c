@@ -112,6 +112,8 @@ bool compose_program(struct composer *composer, struct error *err)
 {
     struct program_spec program = program_spec_read(composer->job->body);
     AUTO_REWRITER struct rewriter rewriter = rewriter_new(composer);
+    composer->exec->request.user = program.user;
+    composer->exec->request.merge_output = program.merge_output;
     composer->exec->request.shell = composer->profile->shell;
     composer->exec->request.env = program.env;
     return add_workdir(&rewriter, &program, err) && add_command(&rewriter, &program, err) &&

@@ -14,6 +14,7 @@ static bool compose_file(struct composer *composer, struct file_request file, do
     struct job_run *job = composer->job;
     struct exec *exec = composer->exec;
     exec->request.limit = (int64_t)FRAME_REPLY_MAX - MIB;
+    exec->request.user = js_str(job->body, "user");
     compose_timeout(composer, timeout_sec);
 
     AUTO_REWRITER struct rewriter rewriter = rewriter_new(composer);

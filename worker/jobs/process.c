@@ -1,5 +1,7 @@
 /* The process job. */
 #include <math.h>
+#include <signal.h>
+#include <string.h>
 
 #include "worker/jobs/compose.h"
 #include "worker/jobs/guest_reply.h"
@@ -12,6 +14,7 @@ static bool compose_start(struct composer *composer, struct error *err)
     struct exec_request *request = &composer->exec->request;
     request->process = spec->name;
     request->pty = spec->pty;
+    request->lossless = spec->lossless;
     request->rows = spec->rows;
     request->columns = spec->columns;
     if (spec->timeout_sec > 0)
@@ -56,6 +59,32 @@ static bool compose_read(struct composer *composer, struct error *err)
     return compose_request(composer, request);
 }
 
+/* 0 if there is no such signal. */
+static int signal_number(const char *text)
+{
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (!*end)
+        return number > 0 && number < NSIG ? (int)number : 0;
+    const char *name = text_starts(text, "SIG") ? text + strlen("SIG") : text;
+    for (int known = 1; known < NSIG; known++)
+        if (text_equal(sigabbrev_np(known), name))
+            return known;
+    return 0;
+}
+
+static bool compose_signal(struct composer *composer, struct error *err)
+{
+    const struct process_signal_job *spec = &composer->job->spec.as.process_signal;
+    struct process_request request = {.name = spec->name, .signal = signal_number(spec->signal)};
+    if (!request.signal)
+        return error_set(err, ERROR_INVALID_JOB,
+                         "field \"signal\" must be a number from 1 to %d, or a name such as "
+                         "\"TERM\", not \"%s\"",
+                         NSIG - 1, spec->signal);
+    return compose_request(composer, request);
+}
+
 static bool compose_stop(struct composer *composer, struct error *err)
 {
     (void)err;
@@ -75,6 +104,7 @@ static void copy_state(json_object *to, const json_object *reply)
         {"name", FIELD_WORD}, {"oom_killed", FIELD_BOOL}, {"timed_out", FIELD_BOOL}, {0}};
     struct process_state state = process_state_read(reply);
     reply_copy(to, reply, fields);
+    js_set(to, "pid", state.pid > 0 ? json_object_new_int64(state.pid) : NULL);
     js_set_bool(to, "pty", state.pty);
     js_set_bool(to, "running", state.running);
     reply_copy_exit(to, reply);
@@ -117,5 +147,7 @@ static void report_list(struct job_run *job, const json_object *reply, struct by
 const struct job_handler process_start_handler = {.compose = compose_start, .report = report_state};
 const struct job_handler process_write_handler = {.compose = compose_write, .report = report_state};
 const struct job_handler process_read_handler = {.compose = compose_read, .report = report_read};
+const struct job_handler process_signal_handler = {.compose = compose_signal,
+                                                   .report = report_state};
 const struct job_handler process_stop_handler = {.compose = compose_stop, .report = report_state};
 const struct job_handler process_list_handler = {.compose = compose_list, .report = report_list};
