@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <string.h>
 
+#include "lib/util/path.h"
 #include "lib/util/text.h"
 
 #define FLUSH_BYTES ((size_t)(256 * KIB))
@@ -19,7 +20,10 @@ enum {
     HAS_DATA = 32,
 };
 
-static const unsigned fields_of_kind[CHANGE_PROGRESS + 1] = {
+/* The flags among the attributes. */
+enum { HAS_OWNER = 1, IS_IN_IMAGE = 2 };
+
+static const unsigned fields_of_kind[CHANGE_WHITEOUT + 1] = {
     [CHANGE_DIRECTORY] = HAS_PATH | HAS_ATTRIBUTES,
     [CHANGE_SYMLINK] = HAS_PATH | HAS_SOURCE | HAS_ATTRIBUTES,
     [CHANGE_FIFO] = HAS_PATH | HAS_ATTRIBUTES,
@@ -31,7 +35,21 @@ static const unsigned fields_of_kind[CHANGE_PROGRESS + 1] = {
     [CHANGE_DATA] = HAS_DIGEST | HAS_DATA,
     [CHANGE_HOLE] = HAS_LENGTH,
     [CHANGE_REUSE] = HAS_LENGTH | HAS_DIGEST,
+    [CHANGE_WHITEOUT] = HAS_PATH,
 };
+
+char *change_path_to_absolute(const char *path)
+{
+    const char *in_rootfs = path_below(path, ROOTFS);
+    return mem_printf("/%s", in_rootfs ? in_rootfs : path);
+}
+
+char *change_path_of_absolute(const char *path)
+{
+    if (path_below(path, WORKSPACE) || path_below(path, "/tmp"))
+        return mem_strdup(path + 1);
+    return mem_printf(ROOTFS "%s", path);
+}
 
 static void put_number(struct buf *out, uint64_t value, size_t size)
 {
@@ -60,6 +78,14 @@ void change_encode(struct buf *out, const struct change *change)
         put_number(out, (uint64_t)attributes->mtime, 8);
         put_number(out, attributes->mtime_ns, 4);
         put_number(out, attributes->link_id, 8);
+        put_number(out,
+                   (attributes->owner.is_set ? HAS_OWNER : 0) |
+                       (attributes->is_in_image ? IS_IN_IMAGE : 0),
+                   1);
+        if (attributes->owner.is_set) {
+            put_number(out, attributes->owner.user, 4);
+            put_number(out, attributes->owner.group, 4);
+        }
         buf_add(out, attributes->xattrs.len ? attributes->xattrs.data : "", attributes->xattrs.len);
     }
     if (fields & HAS_LENGTH)
@@ -192,6 +218,8 @@ static bool is_valid(const struct change *change)
         return !*source || is_clean_path(source);
     case CHANGE_DATA:
         return change->data.len && change->data.len <= MAX_CHUNK_BYTES;
+    case CHANGE_WHITEOUT:
+        return text_starts(change->path, ROOTFS "/");
     case CHANGE_HOLE:
         return change->length > 0;
     case CHANGE_REUSE:
@@ -201,19 +229,33 @@ static bool is_valid(const struct change *change)
     }
 }
 
+/* It leaves the extended attributes, which are the rest, at the cursor. */
+static struct attributes take_attributes(struct cursor *cursor)
+{
+    struct attributes attributes = {0};
+    attributes.mode = (uint32_t)take_number(cursor, 2);
+    attributes.mtime = (int64_t)take_number(cursor, 8);
+    attributes.mtime_ns = (uint32_t)take_number(cursor, 4);
+    attributes.link_id = take_number(cursor, 8);
+    uint64_t flags = take_number(cursor, 1);
+    attributes.is_in_image = flags & IS_IN_IMAGE;
+    attributes.owner.is_set = flags & HAS_OWNER;
+    if (attributes.owner.is_set) {
+        attributes.owner.user = (uint32_t)take_number(cursor, 4);
+        attributes.owner.group = (uint32_t)take_number(cursor, 4);
+    }
+    attributes.xattrs = cursor->rest;
+    return attributes;
+}
+
 static bool decode(struct change *change, struct bytes body)
 {
     unsigned fields = fields_of_kind[change->kind];
     struct cursor cursor = {body};
     change->path = fields & HAS_PATH ? take_text(&cursor) : NULL;
     change->source = fields & HAS_SOURCE ? take_text(&cursor) : NULL;
-    if (fields & HAS_ATTRIBUTES) {
-        change->attributes.mode = (uint32_t)take_number(&cursor, 2);
-        change->attributes.mtime = (int64_t)take_number(&cursor, 8);
-        change->attributes.mtime_ns = (uint32_t)take_number(&cursor, 4);
-        change->attributes.link_id = take_number(&cursor, 8);
-        change->attributes.xattrs = cursor.rest;
-    }
+    if (fields & HAS_ATTRIBUTES)
+        change->attributes = take_attributes(&cursor);
     if (fields & HAS_LENGTH)
         change->length = (int64_t)take_number(&cursor, 8);
     size_t digest_bytes = fields & HAS_DIGEST ? take_number(&cursor, 1) : 0;
@@ -238,12 +280,13 @@ static bool fail_malformed(struct error *err)
 static bool take_change(struct reader *reader, uint64_t kind, struct bytes body, struct error *err)
 {
     struct change change = {(enum change_kind)kind};
-    if (kind > CHANGE_PROGRESS || reader->state == AFTER_END || !decode(&change, body))
+    if (kind > CHANGE_WHITEOUT || reader->state == AFTER_END || !decode(&change, body))
         return fail_malformed(err);
     if (kind != CHANGE_PROGRESS) {
-        if ((kind >= CHANGE_DATA) != (reader->state == IN_FILE))
+        bool belongs_to_file = kind >= CHANGE_DATA && kind <= CHANGE_FILE_END;
+        if (belongs_to_file != (reader->state == IN_FILE))
             return fail_malformed(err);
-        bool is_in_file = kind >= CHANGE_FILE && kind != CHANGE_FILE_END;
+        bool is_in_file = kind >= CHANGE_FILE && kind < CHANGE_FILE_END;
         reader->state = is_in_file ? IN_FILE : kind == CHANGE_END ? AFTER_END : BETWEEN_ENTRIES;
     } else if (reader->state == BEFORE_START) {
         reader->state = BETWEEN_ENTRIES;

@@ -3,11 +3,16 @@
  *
  * Changes apply in order. A path is relative to the sandbox's "/", as in "workspace/a/b", and its
  * parent must be a directory by then. A change that makes an entry replaces whatever had that path,
- * except that CHANGE_DIRECTORY keeps the contents of a directory. */
+ * except that CHANGE_DIRECTORY keeps the contents of a directory.
+ *
+ * The exception is ROOTFS, which holds how the rest of "/" differs from the sandbox's image:
+ * "rootfs/etc/passwd" is /etc/passwd. A directory there is merged with the image's. */
 #pragma once
 
 #include "lib/fs/tar.h"
 #include "lib/util/digest.h"
+
+#define ROOTFS "rootfs"
 
 #define MAX_CHANGE_PATH 4000
 #define MAX_NAME_BYTES 255
@@ -38,6 +43,14 @@ enum change_kind {
     CHANGE_FILE_END,
 
     CHANGE_PROGRESS, /* nothing: the sender is still at work */
+    CHANGE_WHITEOUT, /* path, in ROOTFS: an entry that stands for the removal of the image's */
+};
+
+/* Unless it is set, the entry belongs to the default user and group of whichever sandbox has it. */
+struct owner {
+    bool is_set;
+    uint32_t user;
+    uint32_t group;
 };
 
 struct attributes {
@@ -46,6 +59,8 @@ struct attributes {
     uint32_t mtime_ns;
     uint64_t link_id;    /* shared by the names of a file that has several; else 0 */
     struct bytes xattrs; /* sorted by name; see xattrs_add */
+    struct owner owner;
+    bool is_in_image; /* the image has this path too */
 };
 
 struct change {
@@ -63,6 +78,10 @@ struct change_sink {
     bool (*take)(void *arg, const struct change *change, struct error *err);
     void *arg;
 };
+
+/* These turn a change's path into an absolute one, and back. The caller frees the result. */
+char *change_path_to_absolute(const char *path);
+char *change_path_of_absolute(const char *path);
 
 /* Appends the change's encoding. */
 void change_encode(struct buf *out, const struct change *change);

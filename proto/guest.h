@@ -277,6 +277,7 @@ MESSAGE(save_request, SAVE_REQUEST)
     F(TEXT, capture)   /* `base` if nothing has changed */                                         \
     F(BOOL, is_torn)   /* writers never held still, so the stream is void */                       \
     F(BOOL, has_writers) /* a process is alive, or a job is running */                             \
+    F(BOOL, has_root)    /* it saves ROOTFS too */ \
     F(INTEGER, paused_us)                                                                          \
     F(TEXTS, left_out) /* all that the capture lacks, up to ten */
 MESSAGE(save_reply, SAVE_REPLY)

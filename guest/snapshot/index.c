@@ -359,7 +359,7 @@ void index_reset(void)
     index_commit();
     ROOTS_EACH (root) {
         if (!root->entry)
-            root->entry = entry_new(NULL, root->name);
+            root->entry = entry_new(NULL, root->path + 1);
         struct version old = root->entry->now;
         if (directory_of(&old))
             detach_directory(old.directory);
@@ -380,6 +380,18 @@ void index_path(const struct entry *entry, struct buf *path)
 {
     if (entry->parent)
         index_path(entry->parent->entry, path);
+    if (!entry->parent || *entry->parent->entry->name)
+        buf_add_char(path, '/');
+    buf_add_text(path, entry->name);
+}
+
+void index_change_path(const struct entry *entry, struct buf *path)
+{
+    if (!entry->parent) {
+        buf_add_text(path, entry->now.directory->root->name);
+        return;
+    }
+    index_change_path(entry->parent->entry, path);
     buf_add_char(path, '/');
     buf_add_text(path, entry->name);
 }

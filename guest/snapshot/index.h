@@ -11,7 +11,7 @@
 #include "guest/snapshot/roots.h"
 #include "guest/snapshot/table.h"
 
-/* The worker has those from ENTRY_UNKNOWN on. */
+/* The worker has those from ENTRY_UNKNOWN on, unless they are pristine. */
 enum entry_type {
     ENTRY_NONE, /* removed, or not yet examined */
     ENTRY_LEFT_OUT,
@@ -20,6 +20,8 @@ enum entry_type {
     ENTRY_FILE,
     ENTRY_SYMLINK,
     ENTRY_FIFO,
+    ENTRY_WHITEOUT,
+    ENTRY_IMAGE, /* pristine, and not a directory that is looked into */
 };
 
 /* The three hashes are 0 while they are unknown. */
@@ -36,9 +38,10 @@ struct version {
     };
     uint32_t birth; /* of status_birth */
     uint8_t type;
-    bool is_linked; /* a file with several names */
-    bool is_unsure; /* it could change without a new stamp */
-    bool is_unsent; /* a restore found it there, and the worker lacks it */
+    bool is_linked;   /* a file with several names */
+    bool is_unsure;   /* it could change without a new stamp */
+    bool is_unsent;   /* a restore found it there, and the worker lacks it */
+    bool is_pristine; /* as the image has it, with all below it, so the worker lacks it */
 };
 
 /* Why an entry is in its directory's queue. Without a reason, its stamp is checked. */
@@ -75,6 +78,7 @@ struct directory {
     bool is_attached;      /* it is in the present tree, and not just in the base */
     int watch;             /* an inotify descriptor, or 0 */
     LIST_ENTRY(directory) unwatched;
+    bool is_in_image; /* so the worker has only a part of it */
 
     /* Of overlay.h. */
     bool is_lower;   /* it is from the lower layer */
@@ -130,8 +134,9 @@ struct chunks *index_chunks_of(const struct entry *entry, const struct version *
 
 uint64_t index_epoch(void);
 
-/* Appends the absolute path. */
+/* These append the absolute path, and the one that a change has. */
 void index_path(const struct entry *entry, struct buf *path);
+void index_change_path(const struct entry *entry, struct buf *path);
 
 /* The entries of the present tree that are ENTRY_LEFT_OUT. */
 const struct table *index_left_out(void);

@@ -122,7 +122,7 @@ static struct entry *set_path_unsent(const char *path)
 static void note_covered(const char *path)
 {
     struct entry *hidden = set_path_unsent(path);
-    if (hidden && hidden->now.type == ENTRY_NONE) {
+    if (hidden && (hidden->now.type == ENTRY_NONE || hidden->now.type == ENTRY_IMAGE)) {
         index_set(hidden, index_unknown_version());
         index_mark(hidden, 0);
     }
@@ -143,7 +143,8 @@ static bool prepare_new_sandbox(struct restoring *self, bool is_preloaded, struc
     if (!scan_round(&self->scan, err))
         return false;
     ROOTS_EACH (root)
-        set_all_unsent(root->entry->now.directory);
+        if (!root->has_image)
+            set_all_unsent(root->entry->now.directory);
     return true;
 }
 
@@ -163,7 +164,7 @@ static bool prepare(struct restoring *self, const struct restore_request *reques
 
 static bool apply_changes(struct restoring *self, struct exchange *exchange, struct error *err)
 {
-    const char *names[ROOT_COUNT + 1] = {0};
+    const char *names[MAX_ROOTS + 1] = {0};
     ROOTS_EACH (root)
         names[root - roots] = root->name;
     AUTO_FD int top = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -1,6 +1,7 @@
 /* Sends what has changed since the base, as it was at one instant. */
 #include <string.h>
 
+#include "guest/base/identity.h"
 #include "guest/base/storage.h"
 #include "guest/snapshot/captures.h"
 #include "guest/snapshot/inodes.h"
@@ -110,6 +111,7 @@ json_object *op_save(struct exchange *exchange, struct error *err)
     }
     if (is_consistent && scan_is_clean(&scan))
         captures_set_unchanged(reply.capture);
+    reply.has_root = identity_has_root();
     reply.has_writers = !scan_is_alone(&scan);
     AUTO_JS json_object *left_out = list_left_out();
     reply.left_out = js_len(left_out) ? left_out : NULL;

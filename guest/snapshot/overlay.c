@@ -20,9 +20,8 @@ void overlay_init(const struct snapshot_fds *fds)
  * the high bits. With the wrong ones every entry would seem replaced, which is only slow. */
 static uint64_t find_inode_bits(const struct root *root, const struct stat *lower)
 {
-    AUTO_FREE char *path = mem_printf("/%s", root->name);
     struct stat merged;
-    uint64_t bits = stat(path, &merged) == 0 ? merged.st_ino ^ lower->st_ino : 0;
+    uint64_t bits = stat(root->path, &merged) == 0 ? merged.st_ino ^ lower->st_ino : 0;
     return (uint32_t)bits ? 0 : bits;
 }
 

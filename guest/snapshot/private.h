@@ -1,6 +1,7 @@
 /* What the files of a scan share. */
 #pragma once
 
+#include "guest/snapshot/image.h"
 #include "guest/snapshot/scan.h"
 #include "guest/snapshot/status.h"
 
@@ -8,12 +9,15 @@
 struct look {
     struct entry *entry;
     struct root *root;
+    const struct look *parent;
     unsigned marks; /* those that are left to act on */
     int *dir;       /* its parent, which a deep directory may close */
     size_t depth;
     struct statx status;
     uint64_t inode;
-    bool is_recent; /* a further change might leave its stamp as it is */
+    bool is_recent;           /* a further change might leave its stamp as it is */
+    struct image_entry image; /* what the image has there, if the root has one */
+    bool is_pristine;
 };
 
 /* --- scan.c --- */
@@ -23,6 +27,9 @@ bool scan_continue(void *scan, struct error *err);
 
 /* Whether another process may have run since the round began. */
 bool scan_may_be_disturbed(const struct scan *scan);
+
+/* The length of the path that a change of the entry has. */
+size_t scan_change_path_len(const struct scan *scan, const struct look *look);
 
 /* Adds a change at the entry's path. It is tentative until scan_apply. */
 void scan_add(struct scan *scan, const struct look *look, struct change change);
@@ -41,6 +48,10 @@ bool scan_file(struct scan *scan, struct look *look, struct error *err);      /*
 /* Opens the entry for reading, with these further flags. */
 int look_open(const struct look *look, int flags);
 
+/* status_attributes for the entry, which is open as `fd`, or is a link or a pipe with -1. */
+bool look_attributes(struct scan *scan, const struct look *look, int fd,
+                     struct attributes *attributes);
+
 /* A version with the look's inode, stamp and birth. */
 struct version look_version(const struct look *look, enum entry_type type);
 
@@ -58,6 +69,17 @@ bool look_fail(struct scan *scan, struct look *look, struct error *err);
 
 /* Leaves the entry to the next round. Returns true. */
 bool look_again(struct scan *scan, const struct look *look);
+
+/* --- scan_image.c: the root that is saved as a difference from the image --- */
+
+/* Sets *is_handled if the entry is pristine, or needs a whiteout. Otherwise the worker has its
+ * parent afterwards. `exists` says whether the look has a status. */
+bool scan_against_image(struct scan *scan, struct look *look, bool exists, bool *is_handled,
+                        struct error *err);
+
+/* Queues the names of the image that the directory, which is open as `fd`, may have lost. */
+bool scan_queue_image_names(const struct scan *scan, const struct look *look, int fd,
+                            struct error *err);
 
 /* --- scan_appended.c --- */
 

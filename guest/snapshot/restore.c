@@ -112,8 +112,10 @@ static enum outcome make_entry(struct restore *self, const char *name, const str
     case CHANGE_HARDLINK:
         return make_hardlink(self, name, change->source, err);
     case CHANGE_SYMLINK:
-        return outcome_of_creating(
-            symlinkat(change->source, dir, name) == 0 && restore_time(dir, name, attributes), err);
+        return outcome_of_creating(symlinkat(change->source, dir, name) == 0 &&
+                                       restore_owner(dir, name, attributes) &&
+                                       restore_time(dir, name, attributes),
+                                   err);
     case CHANGE_FIFO:
         return outcome_of_creating(mkfifoat(dir, name, 0600) == 0 &&
                                        restore_attributes(dir, name, attributes, dropped),
@@ -161,7 +163,7 @@ static bool change_root(struct restore *self, const struct change *change, struc
 {
     if (!restore_cursor_move(&self->cursor, change->path, CURSOR_WRITE, err))
         return false;
-    if (change->kind == CHANGE_REMOVE)
+    if (change->kind == CHANGE_REMOVE && !text_equal(change->path, ROOTFS))
         return empty_directory(self->cursor.dir, err);
     if (change->kind == CHANGE_DIRECTORY || change->kind == CHANGE_ATTRIBUTES)
         return restore_cursor_set(&self->cursor, &change->attributes, false, err);
@@ -179,7 +181,7 @@ static enum outcome change_entry(struct restore *self, const struct change *chan
     if (!restore_cursor_move(&self->cursor, parent, is_set_aside ? CURSOR_CREATE : CURSOR_WRITE,
                              err))
         return FAILED;
-    if (change->kind == CHANGE_REMOVE)
+    if (change->kind == CHANGE_REMOVE || change->kind == CHANGE_WHITEOUT)
         return remove_entry(self->cursor.dir, name, err) == FAILED ? FAILED : DONE;
     if (change->kind == CHANGE_ATTRIBUTES)
         return set_attributes(self, name, &change->attributes, err) ? DONE : FAILED;

@@ -12,7 +12,7 @@ struct restore_chunk {
 
 struct restore_target {
     int top;                  /* the directory that paths are relative to */
-    const char *const *roots; /* "workspace", "tmp" and NULL. They exist, and keep their modes. */
+    const char *const *roots; /* and NULL. They exist, and keep their modes. ROOTFS is `top`. */
 
     /* Called for each file that was written in more than one chunk, with those that are not holes,
      * so that the next save can reuse them. `inode` is the file's st_ino. May be NULL. */

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "lib/util/text.h"
+
 #define DIR_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
 /* A root, or a directory that the runtime made for a mount, may be another user's. */
@@ -45,6 +47,8 @@ static int open_child(struct restore_cursor *cursor, const char *name, bool crea
                       struct cursor_level *level)
 {
     int dir = cursor->depth ? cursor->dir : cursor->top;
+    if (!cursor->depth && text_equal(name, ROOTFS))
+        name = ".";
     struct entry_status status;
     bool exists = restore_stat(dir, name, &status);
     if (creates && cursor->depth && !(exists && S_ISDIR(status.mode)))
@@ -105,6 +109,8 @@ bool restore_cursor_set(struct restore_cursor *cursor, const struct attributes *
     struct cursor_level *level = &cursor->levels[cursor->depth - 1];
     level->mtime = (struct timespec){attributes->mtime, attributes->mtime_ns};
     level->needs_time = true;
+    if (cursor->depth > 1 && !restore_owner(cursor->dir, "", attributes) && !is_foreign())
+        return error_system(err, "setting its owner");
     if (cursor->depth > 1 && level->mode != attributes->mode) {
         level->mode = attributes->mode;
         level->needs_chmod = true;

@@ -35,7 +35,7 @@ enum cursor_purpose {
 bool restore_cursor_move(struct restore_cursor *cursor, const char *path,
                          enum cursor_purpose purpose, struct error *err);
 
-/* Gives the current directory these attributes. A root keeps its mode. */
+/* Gives the current directory these attributes. A root keeps its mode and owner. */
 bool restore_cursor_set(struct restore_cursor *cursor, const struct attributes *attributes,
                         bool is_new, struct error *err);
 

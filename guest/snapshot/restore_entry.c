@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "guest/base/identity.h"
 #include "lib/util/text.h"
 
 #define BLOCK_BYTES (4 * KIB)
@@ -80,6 +81,17 @@ static int open_regular(int dir, const char *name, int flags)
     return openat(dir, name, flags | OPEN_FLAGS);
 }
 
+/* An id that this sandbox's user namespace lacks leaves the entry to the default user. */
+bool restore_owner(int dir, const char *name, const struct attributes *attributes)
+{
+    struct owner owner = attributes->owner;
+    if (!owner.is_set)
+        owner = (struct owner){.user = identity_default_user(), .group = identity_default_group()};
+    return !identity_has_root() ||
+           fchownat(dir, name, owner.user, owner.group, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0 ||
+           errno == EINVAL;
+}
+
 bool restore_time(int dir, const char *name, const struct attributes *attributes)
 {
     struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {attributes->mtime, attributes->mtime_ns}};
@@ -97,7 +109,8 @@ bool restore_attributes(int dir, const char *name, const struct attributes *attr
         if (fd < 0 || !restore_xattrs(fd, attributes->xattrs, false, dropped))
             return false;
     }
-    return (S_ISLNK(status.mode) || fchmodat(dir, name, attributes->mode, 0) == 0) &&
+    return restore_owner(dir, name, attributes) &&
+           (S_ISLNK(status.mode) || fchmodat(dir, name, attributes->mode, 0) == 0) &&
            restore_time(dir, name, attributes);
 }
 
@@ -117,7 +130,8 @@ bool restore_file_create(struct restore_file *file, int dir, const char *name,
     mode_t mode = (attributes->mode & UMASK_PROOF_BITS) | (attributes->xattrs.len ? S_IWUSR : 0);
     begin_file(file, openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), attributes);
     file->needs_chmod = mode != attributes->mode;
-    return file->fd >= 0 && restore_xattrs(file->fd, attributes->xattrs, true, dropped);
+    return file->fd >= 0 && restore_owner(file->fd, "", attributes) &&
+           restore_xattrs(file->fd, attributes->xattrs, true, dropped);
 }
 
 bool restore_file_open(struct restore_file *file, int dir, const char *name,
@@ -129,7 +143,8 @@ bool restore_file_open(struct restore_file *file, int dir, const char *name,
         return false;
     file->size = status.st_size;
     file->old_size = status.st_size;
-    return restore_xattrs(file->fd, attributes->xattrs, false, dropped);
+    return restore_owner(file->fd, "", attributes) &&
+           restore_xattrs(file->fd, attributes->xattrs, false, dropped);
 }
 
 static bool write_at(int fd, struct bytes data, int64_t offset)

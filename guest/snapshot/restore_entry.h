@@ -21,7 +21,9 @@ bool restore_xattrs(int fd, struct bytes xattrs, bool is_new, int64_t *dropped);
 bool restore_attributes(int dir, const char *name, const struct attributes *attributes,
                         int64_t *dropped);
 
-/* The same for the time alone. */
+/* The same for the owner alone, which only a sandbox with root sets, and for the time alone. With
+ * the name "", the owner is that of `dir`. Setting it clears a file's set-id bits. */
+bool restore_owner(int dir, const char *name, const struct attributes *attributes);
 bool restore_time(int dir, const char *name, const struct attributes *attributes);
 
 /* A regular file that is being written. */

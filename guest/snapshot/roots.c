@@ -6,10 +6,18 @@
 #include <unistd.h>
 
 #include "guest/base/fds.h"
+#include "guest/base/identity.h"
+#include "guest/snapshot/status.h"
 #include "lib/util/path.h"
+#include "lib/util/text.h"
+#include "proto/changes.h"
 
-struct root roots[ROOT_COUNT] = {{.name = &WORKSPACE[1], .mode = 0755},
-                                 {.name = "tmp", .mode = 01777}};
+struct root roots[MAX_ROOTS] = {
+    {.name = &WORKSPACE[1], .path = WORKSPACE, .mode = 0755},
+    {.name = "tmp", .path = "/tmp", .mode = 01777},
+    {.name = ROOTFS, .path = "/", .mode = 0755, .has_image = true},
+};
+size_t root_count;
 
 /* Tries it on a file without a name. The read comes first, as tmpfs then maps the page writable. */
 static bool probe_mapping_times(const char *path)
@@ -28,9 +36,10 @@ static bool probe_mapping_times(const char *path)
     return has_new_time;
 }
 
+/* `upper` is -1 unless the root is an overlay that the backend has made. */
 static void examine(struct root *root, int upper)
 {
-    AUTO_FREE char *path = mem_printf("/%s", root->name);
+    const char *path = root->path;
     struct stat status;
     struct statfs system;
     if (stat(path, &status) != 0 ||
@@ -41,14 +50,23 @@ static void examine(struct root *root, int upper)
         type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
     AUTO_FD int top = open("/", O_PATH | O_CLOEXEC);
     root->device = status.st_dev;
-    root->is_mount = is_mount_point(top, root->name);
+    root->is_mount = root->has_image || is_mount_point(top, root->name);
     root->has_leases = upper < 0 && (is_local_disk || type == TMPFS_MAGIC);
     root->has_mapping_times =
         is_local_disk || (type == OVERLAYFS_SUPER_MAGIC && probe_mapping_times(path));
 }
 
-void roots_examine(int upper)
+void roots_examine(const struct snapshot_fds *fds)
+{
+    root_count = identity_has_root() ? MAX_ROOTS : MAX_ROOTS - 1;
+    ROOTS_EACH (root)
+        examine(root, root->has_image ? fds->image_upper : fds->upper);
+}
+
+bool roots_exclude_from_image(const char *path, const struct statx *status)
 {
     ROOTS_EACH (root)
-        examine(root, upper);
+        if (root->has_image ? status_is_mount(root, status) : text_equal(path, root->path))
+            return true;
+    return false;
 }

@@ -1,13 +1,17 @@
 /* The directories that are saved, and what their file systems can be trusted with. */
 #pragma once
 
-#include "lib/util/mem.h"
+#include <sys/stat.h>
 
-#define ROOT_COUNT 2
+#include "guest/snapshot/snapshot.h"
+
+#define MAX_ROOTS 3
 
 struct root {
-    const char *name; /* in "/" */
-    uint32_t mode;    /* that the worker is told */
+    const char *name; /* in a change's path */
+    const char *path;
+    uint32_t mode;  /* that the worker is told */
+    bool has_image; /* only how it differs from the image of image.h is saved */
 
     uint64_t device;
     bool is_mount;          /* so its files have no names outside it */
@@ -28,10 +32,13 @@ struct root {
     size_t walked_directories; /* in this round */
 };
 
-extern struct root roots[ROOT_COUNT];
+extern struct root roots[MAX_ROOTS];
+extern size_t root_count; /* "/" comes last, and only with root */
 
-#define ROOTS_EACH(root) for (struct root *root = roots; root < roots + ROOT_COUNT; root++)
+#define ROOTS_EACH(root) for (struct root *root = roots; root < roots + root_count; root++)
 
-/* Learns about the file system of each root that exists. `upper` is the upper layer if they
- * are an overlay that the backend has made, and otherwise -1. */
-void roots_examine(int upper);
+/* Learns about the file system of each root that exists. */
+void roots_examine(const struct snapshot_fds *fds);
+
+/* Whether an entry of "/" is no part of that root, as it is a mount or another root. */
+bool roots_exclude_from_image(const char *path, const struct statx *status);

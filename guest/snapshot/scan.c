@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <string.h>
 
 #include "guest/snapshot/inodes.h"
 #include "guest/snapshot/link_calls.h"
@@ -37,9 +38,16 @@ bool scan_continue(void *arg, struct error *err)
     return output_continue(&scan->output, err);
 }
 
+size_t scan_change_path_len(const struct scan *scan, const struct look *look)
+{
+    return look->root->has_image ? strlen(ROOTFS) + scan->path.len : scan->path.len - 1;
+}
+
 void scan_add(struct scan *scan, const struct look *look, struct change change)
 {
-    change.path = scan->path.data + 1;
+    AUTO_BUF struct buf path = {0};
+    index_change_path(look->entry, &path);
+    change.path = path.data;
     output_add(&scan->output, look->root, &change);
 }
 
@@ -127,6 +135,8 @@ static bool scan_root(struct scan *scan, struct root *root, struct error *err)
 {
     struct look look = {.entry = root->entry, .root = root, .marks = root->entry->marks};
     root->entry->marks = 0;
+    if (root->has_image)
+        look.image = image_top();
     buf_truncate(&scan->path, 0);
     index_path(root->entry, &scan->path);
     bool is_done;

@@ -32,13 +32,13 @@ static bool find_source(struct scan *scan, const struct look *look, const struct
 {
     const struct entry *original = look_find_original(scan, look);
     const struct version *base = original ? index_base_of(original) : NULL;
-    if (!base || base->type != ENTRY_DIRECTORY)
+    if (!base || base->type != ENTRY_DIRECTORY || base->directory->is_in_image)
         return true;
     struct progress progress = {scan_continue, scan};
     if (!overlay_load_tree(base->directory, progress, err) ||
         !overlay_load_links(look->root, progress, err))
         return false;
-    if (scan->path.len - 1 + longest_path_below(base->directory) <= MAX_CHANGE_PATH)
+    if (scan_change_path_len(scan, look) + longest_path_below(base->directory) <= MAX_CHANGE_PATH)
         *source = original;
     return true;
 }
@@ -54,8 +54,8 @@ static bool replace_directory(struct scan *scan, struct look *look, struct versi
         return false;
     if (source) {
         AUTO_BUF struct buf path = {0};
-        index_path(source, &path);
-        scan_add(scan, look, (struct change){CHANGE_COPY, .source = path.data + 1});
+        index_change_path(source, &path);
+        scan_add(scan, look, (struct change){CHANGE_COPY, .source = path.data});
         next->directory = index_clone_directory(look->entry, index_base_of(source)->directory);
     } else if (now->type == ENTRY_DIRECTORY && !now->directory->is_lower) {
         next->directory = now->directory;
@@ -65,16 +65,17 @@ static bool replace_directory(struct scan *scan, struct look *look, struct versi
             scan_add(scan, look, (struct change){CHANGE_REMOVE});
         next->directory = index_new_directory(look->entry);
     }
+    next->directory->is_in_image = look->image.exists;
     look->marks |= MARK_LOST;
     return true;
 }
 
 static bool update_version(struct scan *scan, struct look *look, int fd, struct error *err)
 {
-    if (!look->entry->parent || look_is_unchanged(look))
+    if (!look->entry->parent || look->is_pristine || look_is_unchanged(look))
         return true;
     struct change change = {CHANGE_DIRECTORY};
-    if (!status_attributes(&look->status, fd, &scan->xattrs, &change.attributes))
+    if (!look_attributes(scan, look, fd, &change.attributes))
         return error_system(err, "reading %s", scan->path.data);
     const struct version *now = &look->entry->now;
     struct version next = look_version(look, ENTRY_DIRECTORY);
@@ -140,8 +141,11 @@ static bool list(struct scan *scan, const struct look *look, int fd, struct erro
     struct directory *directory = look->entry->now.directory;
     uint64_t stamp = status_stamp(&look->status);
     watch_add_cost(directory->children.count + 1);
-    AUTO_FD int upper = directory->is_lower ? overlay_open_upper(scan->path.data) : -1;
-    if (directory->is_lower && upper < 0)
+    bool is_overlay = directory->is_lower || look->image.has_lower_directory;
+    AUTO_FD int upper = !is_overlay           ? -1
+                        : directory->is_lower ? overlay_open_upper(scan->path.data)
+                                              : image_open_upper(scan->path.data);
+    if (is_overlay && upper < 0)
         return errno == ENOENT || errno == ENOTDIR
                    ? look_again(scan, look)
                    : error_system(err, "listing %s", scan->path.data);
@@ -150,7 +154,8 @@ static bool list(struct scan *scan, const struct look *look, int fd, struct erro
         return true;
     look->root->may_have_missed_link = true;
     bool was_empty = !directory->children.count;
-    if (!add_names(scan, directory, upper >= 0 ? upper : fd, err))
+    if (!add_names(scan, directory, upper >= 0 ? upper : fd, err) ||
+        !scan_queue_image_names(scan, look, fd, err))
         return false;
     if (was_empty)
         sort_queue(directory);
@@ -179,6 +184,7 @@ static bool scan_child(struct scan *scan, const struct look *parent, struct entr
 {
     struct look look = {.entry = entry,
                         .root = parent->root,
+                        .parent = parent,
                         .marks = entry->marks,
                         .dir = fd,
                         .depth = parent->depth + 1};
@@ -186,7 +192,8 @@ static bool scan_child(struct scan *scan, const struct look *parent, struct entr
     if (*fd < 0 && (*fd = open(scan->path.data, DIR_FLAGS)) < 0)
         return look_again(scan, &look);
     size_t parent_len = scan->path.len;
-    buf_add_char(&scan->path, '/');
+    if (parent_len > 1)
+        buf_add_char(&scan->path, '/');
     buf_add_text(&scan->path, entry->name);
     bool is_done = scan_continue(scan, err) && scan_entry(scan, &look, err);
     buf_truncate(&scan->path, parent_len);

@@ -19,6 +19,15 @@ int look_open(const struct look *look, int flags)
     return fd < 0 && errno == EPERM ? openat(*look->dir, look->entry->name, flags) : fd;
 }
 
+bool look_attributes(struct scan *scan, const struct look *look, int fd,
+                     struct attributes *attributes)
+{
+    if (!status_attributes(&look->status, fd, &scan->xattrs, attributes))
+        return false;
+    attributes->is_in_image = look->image.exists;
+    return true;
+}
+
 struct version look_version(const struct look *look, enum entry_type type)
 {
     return (struct version){.type = (uint8_t)type,
@@ -113,7 +122,7 @@ static bool scan_link_or_fifo(struct scan *scan, struct look *look, struct error
         return look_fail(scan, look, err);
     target[len] = '\0';
     struct change change = {is_link ? CHANGE_SYMLINK : CHANGE_FIFO, .source = target};
-    status_attributes(&look->status, -1, &scan->xattrs, &change.attributes);
+    look_attributes(scan, look, -1, &change.attributes);
 
     const struct version *now = &look->entry->now;
     struct version next = look_version(look, is_link ? ENTRY_SYMLINK : ENTRY_FIFO);
@@ -157,6 +166,12 @@ bool scan_entry(struct scan *scan, struct look *look, struct error *err)
     look->inode = cause ? 0 : status_inode(look->root, status_device(status), status->stx_ino);
     if (look->inode != look->entry->now.inode && !load_replaced(scan, look, err))
         return false;
+    bool is_handled = false;
+    if (look->root->has_image && (!cause || cause == ENOENT) &&
+        !scan_against_image(scan, look, !cause, &is_handled, err))
+        return false;
+    if (is_handled)
+        return true;
     errno = cause;
     if (cause)
         return cause == ENOENT ? remove_entry(scan, look, 0, err) : look_fail(scan, look, err);
@@ -164,7 +179,7 @@ bool scan_entry(struct scan *scan, struct look *look, struct error *err)
         return false;
     if (is_never_saved(scan, look))
         return remove_entry(scan, look, 0, err);
-    if (scan->path.len - 1 > MAX_CHANGE_PATH)
+    if (scan_change_path_len(scan, look) > MAX_CHANGE_PATH)
         return remove_entry(scan, look, ENAMETOOLONG, err);
 
     look->is_recent = status_changed_ns(status) >= scan->round.settled_ns;

@@ -63,8 +63,7 @@ static void open_file(struct scan *scan, struct file *file)
     if (access == ACCESS_DEFERRED)
         return;
     file->fd = look_open(look, O_NONBLOCK);
-    if (file->fd >= 0 &&
-        !status_attributes(&look->status, file->fd, &scan->xattrs, &file->attributes))
+    if (file->fd >= 0 && !look_attributes(scan, look, file->fd, &file->attributes))
         fd_close(&file->fd);
     if (access == ACCESS_AS_IS)
         return;
@@ -132,9 +131,9 @@ static bool read_file(struct scan *scan, struct file *file, bool *is_kept, struc
         known = scan->adopts ? find_restored_chunks(scan, look) : find_known_chunks(file);
     AUTO_BUF struct buf source = {0};
     if (known && known->source && !scan->adopts)
-        index_path(known->source, &source);
+        index_change_path(known->source, &source);
     scan_add(scan, look,
-             (struct change){CHANGE_FILE, .source = source.len ? source.data + 1 : "",
+             (struct change){CHANGE_FILE, .source = source.len ? source.data : "",
                              .attributes = file->attributes});
     int64_t size = (int64_t)look->status.stx_size;
     struct content content = {.fd = file->fd,
@@ -217,8 +216,8 @@ static bool send_without_content(struct scan *scan, struct file *file, const str
     take_content(file, is_copy ? file->original : look->entry, same);
     if (is_copy) {
         AUTO_BUF struct buf source = {0};
-        index_path(file->original, &source);
-        scan_add(scan, look, (struct change){CHANGE_COPY, .source = source.data + 1});
+        index_change_path(file->original, &source);
+        scan_add(scan, look, (struct change){CHANGE_COPY, .source = source.data});
     }
     if (needs_attributes)
         scan_add(scan, look, (struct change){CHANGE_ATTRIBUTES, .attributes = file->attributes});
@@ -264,8 +263,8 @@ static bool follow_first_name(struct scan *scan, const struct look *look, struct
 {
     const struct entry *first = inodes_first_name(look->inode);
     AUTO_BUF struct buf source = {0};
-    index_path(first, &source);
-    scan_add(scan, look, (struct change){CHANGE_HARDLINK, .source = source.data + 1});
+    index_change_path(first, &source);
+    scan_add(scan, look, (struct change){CHANGE_HARDLINK, .source = source.data});
     chunks_retain(index_chunks_of(first, &first->now));
     return scan_apply(scan, look, first->now, err);
 }

@@ -3,9 +3,11 @@
 #include <malloc.h>
 #include <pthread.h>
 
+#include "guest/base/identity.h"
 #include "guest/base/thread.h"
 #include "guest/snapshot/captures.h"
 #include "guest/snapshot/hash.h"
+#include "guest/snapshot/image.h"
 #include "guest/snapshot/link_calls.h"
 #include "guest/snapshot/op.h"
 #include "guest/snapshot/overlay.h"
@@ -92,7 +94,9 @@ bool snapshot_start(struct snapshot_fds fds, struct error *err)
     hash_init();
     watch_init(fds.inotify);
     overlay_init(&fds);
-    roots_examine(fds.upper);
+    roots_examine(&fds);
+    if (identity_has_root() && !image_record(&fds, err))
+        return false;
     index_reset();
     /* In this order, so that the links of a restore are not observed. */
     return thread_start(work, STACK_BYTES, err) && link_calls_start(err);

@@ -13,12 +13,11 @@
 static void spill_open(struct spill *spill)
 {
     ROOTS_EACH (root) {
-        AUTO_FREE char *path = mem_printf("/%s", root->name);
         struct statvfs disk;
-        if (spill->is_open || !root->has_mapping_times || statvfs(path, &disk) != 0)
+        if (spill->is_open || !root->has_mapping_times || statvfs(root->path, &disk) != 0)
             continue;
         spill->room = disk.f_bavail * disk.f_frsize / 2;
-        spill->fd = spill->room ? open(path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
+        spill->fd = spill->room ? open(root->path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
         spill->is_open = spill->fd >= 0;
     }
 }

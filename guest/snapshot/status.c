@@ -7,6 +7,7 @@
 #include <sys/xattr.h>
 #include <time.h>
 
+#include "guest/base/identity.h"
 #include "guest/snapshot/hash.h"
 #include "lib/util/text.h"
 
@@ -28,7 +29,7 @@ uint64_t status_device(const struct statx *status)
 
 uint64_t status_inode(const struct root *root, uint64_t device, uint64_t number)
 {
-    return hash_number(device * ROOT_COUNT + (uint64_t)(root - roots), number);
+    return hash_number(device * MAX_ROOTS + (uint64_t)(root - roots), number);
 }
 
 uint32_t status_birth(const struct statx *status)
@@ -41,7 +42,8 @@ uint64_t status_stamp(const struct statx *status)
 {
     uint64_t fields[] = {(uint64_t)status->stx_ctime.tv_sec, (uint64_t)status->stx_mtime.tv_sec,
                          (uint64_t)status->stx_ctime.tv_nsec << 32 | status->stx_mtime.tv_nsec,
-                         (uint64_t)status->stx_nlink << 32 | status->stx_mode};
+                         (uint64_t)status->stx_nlink << 32 | status->stx_mode,
+                         (uint64_t)status->stx_uid << 32 | status->stx_gid};
     return hash_bytes(status->stx_size, fields, sizeof fields);
 }
 
@@ -115,6 +117,14 @@ static bool read_xattrs(int fd, struct buf *xattrs)
     return true;
 }
 
+static struct owner owner_of(const struct statx *status)
+{
+    if (!identity_has_root() ||
+        (status->stx_uid == identity_default_user() && status->stx_gid == identity_default_group()))
+        return (struct owner){0};
+    return (struct owner){true, status->stx_uid, status->stx_gid};
+}
+
 bool status_attributes(const struct statx *status, int fd, struct buf *storage,
                        struct attributes *attributes)
 {
@@ -124,7 +134,8 @@ bool status_attributes(const struct statx *status, int fd, struct buf *storage,
     *attributes = (struct attributes){.mode = status->stx_mode & 07777,
                                       .mtime = status->stx_mtime.tv_sec,
                                       .mtime_ns = status->stx_mtime.tv_nsec,
-                                      .xattrs = buf_bytes(storage)};
+                                      .xattrs = buf_bytes(storage),
+                                      .owner = owner_of(status)};
     return true;
 }
 
@@ -132,5 +143,8 @@ uint64_t status_hash_attributes(const struct attributes *attributes)
 {
     uint64_t seed = hash_number((uint64_t)attributes->mtime,
                                 (uint64_t)attributes->mode << 32 | attributes->mtime_ns);
-    return hash_bytes(seed, attributes->xattrs.data, attributes->xattrs.len);
+    if (attributes->owner.is_set)
+        seed = hash_number(seed, (uint64_t)attributes->owner.user << 32 | attributes->owner.group);
+    return hash_bytes(seed + attributes->is_in_image, attributes->xattrs.data,
+                      attributes->xattrs.len);
 }

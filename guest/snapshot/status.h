@@ -16,7 +16,7 @@ uint64_t status_inode(const struct root *root, uint64_t device, uint64_t number)
 /* Tells a file from an earlier one that had its inode number. 0 if it is unknown. */
 uint32_t status_birth(const struct statx *status);
 
-/* A hash of the times, size, mode and link count. */
+/* A hash of the times, size, mode, owner and link count. */
 uint64_t status_stamp(const struct statx *status);
 
 /* An estimate of its bytes without holes. */
@@ -33,8 +33,9 @@ void status_wait_past(int64_t time_ns);
 /* The latest reading of that clock at which the inode's last change may have happened. */
 int64_t status_changed_ns(const struct statx *status);
 
-/* Fills in all but link_id. The user's extended attributes are read from `fd`, unless that is -1,
- * and kept in `storage`. Those beyond MAX_XATTR_BYTES are left out. Sets errno on failure. */
+/* Fills in all but link_id and is_in_image. The user's extended attributes are read from `fd`,
+ * unless that is -1, and kept in `storage`. Those beyond MAX_XATTR_BYTES are left out. Sets errno
+ * on failure. */
 bool status_attributes(const struct statx *status, int fd, struct buf *storage,
                        struct attributes *attributes);
 

@@ -145,7 +145,7 @@ bool tar_add(struct tar_writer *writer, const struct tar_entry *entry, struct er
     archive_entry_set_perm(header, entry->mode & (writer->is_exact ? 07777 : 0777));
     archive_entry_set_size(header, entry->type == TAR_FILE ? entry->size : 0);
     archive_entry_set_uid(header, entry->owner);
-    archive_entry_set_gid(header, entry->owner);
+    archive_entry_set_gid(header, entry->group);
     archive_entry_set_mtime(header, writer->is_exact ? entry->mtime : MAX(entry->mtime, 0),
                             entry->mtime_ns);
     if (entry->type == TAR_HARDLINK)

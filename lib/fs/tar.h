@@ -41,7 +41,8 @@ struct tar_entry {
     unsigned mode;
     int64_t size; /* -1 if the archive does not declare it */
     int64_t mtime;
-    int64_t owner; /* user and group; only written */
+    int64_t owner; /* this and the next are only written */
+    int64_t group;
     long mtime_ns;
     bool is_pipe; /* of TAR_SPECIAL */
 

@@ -62,7 +62,7 @@ def change(kind, *texts, rest=b""):
 
 
 def attributes(link_id=0, xattrs=b""):
-    return struct.pack(">HqIQ", 0o644, 1, 2, link_id) + xattrs
+    return struct.pack(">HqIQBII", 0o644, 1, 2, link_id, 1, 0, 0) + xattrs
 
 
 def saved_file(path, source, *extents):

@@ -15,13 +15,15 @@ import struct
 Kind = enum.IntEnum(
     "Kind",
     "END DIRECTORY SYMLINK FIFO HARDLINK ATTRIBUTES REMOVE COPY FILE DATA HOLE REUSE FILE_END"
-    " PROGRESS",
+    " PROGRESS WHITEOUT",
     start=0,
 )
-HAS_PATH = set(Kind) - {Kind.END} - {kind for kind in Kind if kind > Kind.FILE}
+HAS_PATH = {kind for kind in Kind if Kind.END < kind <= Kind.FILE} | {Kind.WHITEOUT}
 HAS_SOURCE = {Kind.SYMLINK, Kind.HARDLINK, Kind.COPY, Kind.FILE}
 HAS_ATTRIBUTES = {Kind.DIRECTORY, Kind.SYMLINK, Kind.FIFO, Kind.ATTRIBUTES, Kind.FILE}
-ATTRIBUTES = struct.Struct(">HqIQ")
+ATTRIBUTES = struct.Struct(">HqIQB")
+OWNER = struct.Struct(">II")
+HAS_OWNER = 1
 MAX_PATH = 4000
 
 
@@ -31,6 +33,7 @@ class Attributes:
     mtime_ns: int = 0
     link_id: int = 0
     xattrs: tuple = ()  # of names and values
+    owner: tuple = ()  # a user and a group, unless they are the default ones
 
 
 @dataclasses.dataclass
@@ -50,14 +53,16 @@ def take_text(body):
 
 
 def decode_attributes(body):
-    mode, seconds, nanoseconds, link_id = ATTRIBUTES.unpack_from(body)
-    body, xattrs = body[ATTRIBUTES.size :], []
+    mode, seconds, nanoseconds, link_id, flags = ATTRIBUTES.unpack_from(body)
+    body, xattrs, owner = body[ATTRIBUTES.size :], [], ()
+    if flags & HAS_OWNER:
+        owner, body = OWNER.unpack_from(body), body[OWNER.size :]
     while body:
         name, body = take_text(body)
         end = 4 + int.from_bytes(body[:4])
         xattrs.append((name, body[4:end]))
         body = body[end:]
-    return Attributes(mode, seconds * 10**9 + nanoseconds, link_id, tuple(xattrs))
+    return Attributes(mode, seconds * 10**9 + nanoseconds, link_id, tuple(xattrs), owner)
 
 
 def decode_change(kind, body):
@@ -96,7 +101,8 @@ def encode_change(change):
         body += os.fsencode(change.source) + b"\0"
     if kind in HAS_ATTRIBUTES:
         time = divmod(attributes.mtime_ns, 10**9)
-        body += ATTRIBUTES.pack(attributes.mode, *time, attributes.link_id)
+        body += ATTRIBUTES.pack(attributes.mode, *time, attributes.link_id, bool(attributes.owner))
+        body += OWNER.pack(*attributes.owner) if attributes.owner else b""
         for name, value in attributes.xattrs:
             body += name.encode() + b"\0" + len(value).to_bytes(4) + value
     if kind in (Kind.HOLE, Kind.REUSE):

@@ -165,6 +165,7 @@ bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, s
     struct sandbox_spec order = {.name = sandbox->name,
                                  .tenant = owner->tenant,
                                  .files = sandbox->files,
+                                 .pin = sandbox->pin,
                                  .profile = sandbox->spec,
                                  .may_continue = owner->may_continue,
                                  .arg = owner->arg};

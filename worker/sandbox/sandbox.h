@@ -29,8 +29,13 @@ struct sandbox {
     struct digest signature;
     int64_t revision;
 
-    struct sandbox_files files; /* for sandbox_start */
-    bool is_pristine;           /* it holds only what the worker put there */
+    struct sandbox_files files;  /* for sandbox_start */
+    const struct image_pin *pin; /* likewise; or NULL */
+
+    struct image_pin image; /* that it runs, once a save or a restore has needed to know */
+    bool knows_image;
+
+    bool is_pristine;         /* it holds only what the worker put there */
     atomic_bool had_oom_kill; /* of a command; the runtime then reports it for the whole sandbox */
 };
 

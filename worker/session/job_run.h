@@ -139,6 +139,10 @@ void session_schedule_expiry(struct session *session);
 bool session_checkpoint(struct session *session, struct error *err);
 bool session_hibernate(struct session *session, struct error *err);
 
+/* Blocks. For a session that chooses an image: its next sandbox runs that one, and lacks the
+ * changes to the root file system if they were made on another. It ends a sandbox that has root. */
+bool session_unpin_image(struct session *session, struct error *err);
+
 /* Blocks. After either, describes the saved state in the job's outcome. It fails if the sandbox has
  * died with more. */
 bool session_report_checkpoint(struct session *session, struct error *err);

@@ -29,6 +29,12 @@ static bool change_files(struct save *save, const struct snapshot *target, struc
 {
     struct session *session = save->session;
     struct job_run *job = session->task.job;
+    bool has_same_rootfs;
+    struct error ignored;
+    if (!file_tree_compare_rootfs(&save->repo, &session->storage.log.head.tree, &target->tree,
+                                  &has_same_rootfs, &ignored) ||
+        !has_same_rootfs)
+        return discard_mixture(session, err);
     sandbox_set_state(session->sandbox, SANDBOX_EMPTY);
     if (fields_store(session, err) &&
         restore_in_place(save->context, session->sandbox, &session->storage.log.head, target,

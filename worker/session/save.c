@@ -8,6 +8,7 @@
 #include "proto/paths.h"
 #include "proto/signature.h"
 #include "worker/session/private.h"
+#include "worker/snapshot/base_image.h"
 #include "worker/snapshot/capture.h"
 #include "worker/snapshot/checkpoint.h"
 #include "worker/snapshot/quota.h"
@@ -214,6 +215,7 @@ static bool differs_from_head(const struct commit *commit, const struct snapshot
            !text_equal(mount_signature(header->skills).text,
                        mount_signature(head->header.skills).text) ||
            !has_same_names(header->left_out, head->header.left_out) ||
+           !json_object_equal(header->base_image, head->header.base_image) ||
            (head->entry.seq && !text_equal(header->profile, head->header.profile));
 }
 
@@ -259,6 +261,12 @@ static bool try_save_changes(struct save *save, struct sandbox *sandbox, struct 
     }
     if (file_tree_is_same(&commit.tree, &head->tree))
         commit.header.origin = head->header.origin;
+    AUTO_JS json_object *image = NULL;
+    if (commit.tree.has_rootfs && capture.has_root &&
+        !(image = base_image_describe(sandbox, head, err)))
+        return false;
+    if (commit.tree.has_rootfs)
+        commit.header.base_image = image ? image : head->header.base_image;
     if (!save->must_commit && !snapshot_log_is_damaged(&storage->log) &&
         !differs_from_head(&commit, head)) {
         bool is_new = sandbox && !text_equal(capture.name, snapshot_capture(head));
@@ -319,6 +327,16 @@ bool save_snapshot(struct save *save, const struct snapshot *source, json_object
     commit.header.skills = skills;
     if (source->entry.log != save->session->storage.log.id && source->tree.entries)
         commit.header.origin = source->header.id;
+    return commit_or_abandon(save, commit, err);
+}
+
+bool save_unpin_image(struct save *save, struct error *err)
+{
+    AUTO_SNAPSHOT struct snapshot head = {0};
+    snapshot_copy(&head, &save->session->storage.log.head);
+    AUTO_JS json_object *image = base_image_unpinned(&head);
+    struct commit commit = {.header = head.header, .tree = head.tree};
+    commit.header.base_image = image;
     return commit_or_abandon(save, commit, err);
 }
 

@@ -164,6 +164,9 @@ bool save_changes(struct save *save, struct sandbox *sandbox, struct error *err)
 bool save_snapshot(struct save *save, const struct snapshot *source, json_object *skills,
                    struct error *err);
 
+/* Commits the head again, without the pin on its image. */
+bool save_unpin_image(struct save *save, struct error *err);
+
 /* Commits the head again, with no history. Without a sandbox, it leaves out the files that hold
  * commands' output. */
 bool save_purge(struct save *save, struct error *err);

@@ -105,6 +105,18 @@ bool session_hibernate(struct session *session, struct error *err)
            (save_for_hibernation(session, err) && lifecycle_discard(session, err));
 }
 
+/* Hibernating first keeps the sandbox from pinning its image again. */
+bool session_unpin_image(struct session *session, struct error *err)
+{
+    bool has_root = session->sandbox && session->sandbox->spec->root;
+    if (has_root && !session_hibernate(session, err))
+        return false;
+    AUTO_SAVE struct save *save = saver_hold(session);
+    return save_prepare(save, err) &&
+           (!base_image_read(session->storage.log.head.header.base_image).profile ||
+            save_unpin_image(save, err));
+}
+
 bool session_update_record(struct session *session, struct error *err)
 {
     AUTO_SAVE struct save *save = saver_hold(session);

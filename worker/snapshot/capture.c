@@ -56,6 +56,7 @@ static bool read_reply(struct capture *capture, const json_object *message, stru
         return error_set(err, ERROR_SANDBOX_FAILED, "the guest did not name its files");
     snprintf(capture->name, sizeof capture->name, "%s", reply.capture);
     capture->has_writers = reply.has_writers;
+    capture->has_root = reply.has_root;
     if (js_len(reply.left_out))
         capture_copy_names(capture->left_out = json_object_new_array(), reply.left_out);
     return true;

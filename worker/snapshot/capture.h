@@ -21,6 +21,7 @@ struct capture {
     struct tree_editor *editor; /* NULL if the guest has sent no change */
     char name[CAPTURE_SIZE];
     bool has_writers;
+    bool has_root;
     json_object *left_out; /* or NULL */
 
     /* Private. */

@@ -7,7 +7,9 @@
 #include "lib/util/clock.h"
 #include "lib/util/fault.h"
 #include "lib/util/text.h"
+#include "lib/util/token.h"
 #include "proto/paths.h"
+#include "worker/snapshot/base_image.h"
 #include "worker/snapshot/capture.h"
 #include "worker/snapshot/repo.h"
 
@@ -35,7 +37,9 @@ static void warn_of_differences(json_object *warnings, struct restore_reply repl
     for (size_t i = 0; i < js_len(paths); i++) {
         const char *path = js_str_at(paths, i);
         AUTO_FREE char *aside = path_set_aside(path);
-        js_pushf(warnings, "a mount now covers /%s, so what was there is in /%s", path, aside);
+        AUTO_FREE char *from = change_path_to_absolute(path);
+        AUTO_FREE char *to = change_path_to_absolute(aside);
+        js_pushf(warnings, "a mount now covers %s, so what was there is in %s", from, to);
     }
 }
 
@@ -46,6 +50,11 @@ struct restore {
     const struct snapshot *to;
     json_object *warnings; /* may be NULL */
     bool is_preloaded;
+    enum {
+        ROOTFS_UNTOUCHED, /* the sandbox has it already, or cannot have one */
+        ROOTFS_SENT,
+        ROOTFS_DROPPED, /* the sandbox's next save removes it */
+    } rootfs;
     int claim; /* on the layer that it makes, or -1 */
     int64_t renewed_ms;
     int64_t data_bytes;
@@ -113,7 +122,8 @@ static bool send_changes(struct restore *self, struct error *err)
     repo.checks_store = true;
     struct change_sink sink = {send_change, self};
     return make_room(self, &repo, err) &&
-           file_tree_send(&repo, &self->from->tree, &self->to->tree, sink, err) &&
+           (self->rootfs == ROOTFS_SENT ? file_tree_send : file_tree_send_without_rootfs)(
+               &repo, &self->from->tree, &self->to->tree, sink, err) &&
            change_write(self->writer, &(struct change){CHANGE_END}, err);
 }
 
@@ -122,9 +132,11 @@ static bool send_files(struct restore self, struct error *err)
     AUTO_TRANSFER struct transfer transfer = {self.context, self.sandbox};
     AUTO_CHANGE_WRITER struct change_writer writer = {transfer_sink(&transfer)};
     self.writer = &writer;
-    json_object *request =
-        GUEST_REQUEST(restore, .base = snapshot_capture(self.from),
-                      .capture = snapshot_capture(self.to), .is_preloaded = self.is_preloaded);
+    char new_name[CAPTURE_SIZE]; /* which no save has as its base, so the guest sends all */
+    const char *capture = self.rootfs == ROOTFS_DROPPED ? token_make(new_name, sizeof new_name)
+                                                        : snapshot_capture(self.to);
+    json_object *request = GUEST_REQUEST(restore, .base = snapshot_capture(self.from),
+                                         .capture = capture, .is_preloaded = self.is_preloaded);
     if (!transfer_open(&transfer, request, err) ||
         (!self.is_preloaded && !send_changes(&self, err)) ||
         !transfer_finish(&transfer, &writer.totals, err))
@@ -155,7 +167,8 @@ static enum layer_state find_layer(struct backend_instance *instance, const stru
 {
     const struct layer_ops *layers = instance->backend->layers;
     struct sandbox_files files = files_of(snapshot);
-    if (!layers || (files.disk_bytes < MIN_LAYER_BYTES && files.entries < MIN_LAYER_ENTRIES))
+    if (!layers || profile->root ||
+        (files.disk_bytes < MIN_LAYER_BYTES && files.entries < MIN_LAYER_ENTRIES))
         return LAYER_UNAVAILABLE;
     enum layer_state state = layers->find(
         instance, &(struct sandbox_spec){.tenant = tenant, .files = files, .profile = profile});
@@ -166,7 +179,7 @@ bool restore_suits_warm_sandbox(struct backend_instance *instance, const char *t
                                 const struct snapshot *snapshot)
 {
     struct sandbox_files files = files_of(snapshot);
-    return sandbox_files_fit(&files, instance->profile) &&
+    return !snapshot->tree.has_rootfs && sandbox_files_fit(&files, instance->profile) &&
            find_layer(instance, instance->profile, tenant, snapshot) == LAYER_UNAVAILABLE;
 }
 
@@ -248,6 +261,48 @@ static bool try_start_on_layer(struct restore restore, const struct sandbox_owne
            error_reclassify(err, ERROR_SANDBOX_FAILED);
 }
 
+static bool start_on_pinned_image(const struct restore *restore, const struct sandbox_owner *owner,
+                                  struct error *err)
+{
+    struct sandbox *sandbox = restore->sandbox;
+    struct image_pin pin;
+    sandbox->pin = base_image_find_pin(restore->to, sandbox->spec, &pin) ? &pin : NULL;
+    bool is_started = sandbox_start(sandbox, owner, err);
+    sandbox->pin = NULL;
+    return is_started;
+}
+
+/* Decides what becomes of the snapshot's changes to the root file system. */
+static bool plan_rootfs(struct restore *restore, struct error *err)
+{
+    const struct profile *profile = restore->sandbox->spec;
+    const char *name = base_image_read(restore->to->header.base_image).name;
+    struct image_pin pin;
+    if (!profile->root) {
+        js_pushf(restore->warnings,
+                 "profile %s has no root, so the sandbox lacks the session's changes outside "
+                 "/workspace and /tmp. They are kept for when it has root again",
+                 profile->name);
+        return true;
+    }
+    bool is_pinned = base_image_find_pin(restore->to, profile, &pin);
+    bool matches = is_pinned;
+    if (!is_pinned && !base_image_compare(restore->to, restore->sandbox, &matches, err))
+        return false;
+    restore->rootfs = matches ? ROOTFS_SENT : ROOTFS_DROPPED;
+    if (!matches)
+        js_pushf(restore->warnings,
+                 "the session has another image now, so its changes outside /workspace and /tmp "
+                 "were dropped. The snapshot %s has them",
+                 snapshot_id_of(restore->to->entry).text);
+    else if (is_pinned && name && !text_equal(name, profile->image))
+        js_pushf(restore->warnings,
+                 "the session stays on the image %s, as it has changed files of that. To move it "
+                 "to %s without those changes, configure it with that \"image\"",
+                 name, profile->image);
+    return true;
+}
+
 bool restore_new_sandbox(struct context *context, struct sandbox *sandbox,
                          const struct sandbox_owner *owner, const struct snapshot *snapshot,
                          json_object *warnings, struct error *err)
@@ -258,7 +313,9 @@ bool restore_new_sandbox(struct context *context, struct sandbox *sandbox,
     sandbox->files = files_of(snapshot);
     if (sandbox->state == SANDBOX_NAMED && !try_start_on_layer(restore, owner, err))
         return false;
-    if (sandbox->state == SANDBOX_NAMED && !sandbox_start(sandbox, owner, err))
+    if (sandbox->state == SANDBOX_NAMED && !start_on_pinned_image(&restore, owner, err))
+        return false;
+    if (snapshot->tree.has_rootfs && !plan_rootfs(&restore, err))
         return false;
     restore.is_preloaded = sandbox->files.mode == FILES_FROM_LAYER;
     if (snapshot->entry.seq && !send_files(restore, err))

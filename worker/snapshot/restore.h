@@ -15,6 +15,7 @@ bool restore_new_sandbox(struct context *context, struct sandbox *sandbox,
                          const struct sandbox_owner *owner, const struct snapshot *snapshot,
                          json_object *warnings, struct error *err);
 
-/* Sends only what differs to a sandbox whose files are `from`, and which has no process. */
+/* Sends only what differs to a sandbox whose files are `from`, and which has no process. The
+ * two must have the same changes to the root file system, as no guest can undo those. */
 bool restore_in_place(struct context *context, struct sandbox *sandbox, const struct snapshot *from,
                       const struct snapshot *to, json_object *warnings, struct error *err);

@@ -9,6 +9,11 @@
 #define SNAPSHOT_ID_PREFIX "snap:" /* no name has a colon */
 
 /* clang-format off */
+/* The image that a tree's ROOTFS is a difference from. The first two are as in struct image_pin. The
+ * others say where it was configured, and are absent once the session has chosen an image anew. */
+#define BASE_IMAGE(F) F(TEXT, id) F(TEXT, reference) F(TEXT, name) F(TEXT, profile)
+MESSAGE(base_image, BASE_IMAGE)
+
 #define SNAPSHOT_HEADER(F)                                                                         \
     F(INTEGER, format)                                                                             \
     F(TEXT, id)                                                                                    \
@@ -17,6 +22,7 @@
     F(INTEGER, at_ms)                                                                              \
     F(TEXT, job) /* the id of the job whose changes it has, if any */                                  \
     F(ANY, tree)                                                                                   \
+    F(OBJECT, base_image, .fields = base_image_fields) /* if the tree has a ROOTFS */ \
     F(TEXT, capture)    /* the guest's name for these files; see proto/guest.h */                  \
     F(TEXTS, left_out)  /* paths that could not be saved, each with the cause */                   \
     F(TEXT, origin)     /* the id of another log's snapshot, while it has that one's files */      \

@@ -120,6 +120,7 @@ bool docker_pack(const struct backend_instance *instance, struct buf *tar, struc
     for (const char *const *dir = docker_volumes; *dir; dir++) {
         AUTO_FREE char *path = path_join(CHOWN_DIR, *dir);
         struct tar_entry entry = {TAR_DIR, path, .owner = instance->profile->user,
+                                  .group = instance->profile->user,
                                   .mode = text_equal(*dir, "tmp") ? 01777 : 0755};
         if (!tar_add(writer, &entry, err))
             return false;

@@ -10,7 +10,7 @@
 #define TREE_JSON(F)                                                                               \
     F(TEXT, root) /* in hex, the encoded reference to the top node */                \
     F(INTEGER, entries) F(INTEGER, bytes) F(INTEGER, disk_bytes) F(INTEGER, stored_bytes)          \
-    F(OBJECTS, loose)
+    F(OBJECTS, loose) F(BOOL, has_rootfs)
 MESSAGE(tree_json, TREE_JSON)
 
 #define LOOSE_JSON(F) F(INTEGER, packs) F(INTEGER, bytes)
@@ -35,7 +35,8 @@ json_object *file_tree_write(const struct file_tree *tree)
                                                .bytes = tree->bytes,
                                                .disk_bytes = tree->disk_bytes,
                                                .stored_bytes = tree->stored_bytes,
-                                               .loose = loose});
+                                               .loose = loose,
+                                               .has_rootfs = tree->has_rootfs});
 }
 
 static bool parse_root(struct piece_ref *ref, const char *hex)
@@ -59,7 +60,8 @@ bool file_tree_read(struct file_tree *tree, const json_object *object)
     *tree = (struct file_tree){.entries = json.entries,
                                .bytes = json.bytes,
                                .disk_bytes = json.disk_bytes,
-                               .stored_bytes = json.stored_bytes};
+                               .stored_bytes = json.stored_bytes,
+                               .has_rootfs = json.has_rootfs};
     if (!json.root)
         return json_object_is_type(object, json_type_object) && !js_len(object);
     for (size_t level = 0; level < COMPACTION_LEVELS; level++) {
@@ -76,56 +78,6 @@ bool file_tree_read(struct file_tree *tree, const json_object *object)
 bool file_tree_is_same(const struct file_tree *a, const struct file_tree *b)
 {
     return piece_ref_is_same(&a->root, &b->root);
-}
-
-/* The time tells a path that has been replaced from the file that it was linked to. */
-static bool was_relinked(const struct item *from, const struct item *to)
-{
-    return !from->link_id != !to->link_id &&
-           (from->mtime != to->mtime || from->mtime_ns != to->mtime_ns);
-}
-
-static bool differs_for_users(const struct item *from, const struct item *to)
-{
-    return !from || !to || from->kind != to->kind || from->mode != to->mode ||
-           was_relinked(from, to) || !value_is_equal(&from->xattrs, &to->xattrs) ||
-           (!item_is_directory(to) && !item_has_same_content(from, to));
-}
-
-static bool report_difference(const struct pair_walk *walk, tree_difference_fn *fn, void *arg)
-{
-    const struct item *item = walk->to ? walk->to : walk->from;
-    if (walk->is_before_start || item->kind == ITEM_ROOT ||
-        !differs_for_users(walk->from, walk->to))
-        return true;
-    AUTO_FREE char *path = mem_printf("/%s", walk->path.data);
-    struct tree_difference difference = {
-        .path = path,
-        .change = !walk->from ? PATH_ADDED
-                  : !walk->to ? PATH_REMOVED
-                              : PATH_CHANGED,
-        .is_directory = item_is_directory(item),
-        .size = item->body.size,
-    };
-    return fn(arg, &difference);
-}
-
-bool file_tree_diff(const struct repo *repo, const struct file_tree *from,
-                    const struct file_tree *to, const char *after, tree_difference_fn *fn,
-                    void *arg, struct error *err)
-{
-    AUTO_PACK_READER struct pack_reader reader = {repo};
-    AUTO_PAIR_WALK struct pair_walk walk = {&reader,
-                                            .after = after ? after + (*after == '/') : NULL};
-    if (!pair_walk_start(&walk, item_of_tree(from), item_of_tree(to), err))
-        return false;
-    while (pair_walk_next(&walk, err)) {
-        if ((!walk.from && !walk.to) || !report_difference(&walk, fn, arg))
-            return true;
-        if (!pair_walk_enter(&walk, err))
-            return false;
-    }
-    return false;
 }
 
 static bool visit_pieces(struct pack_reader *reader, struct node_stack *stack,

@@ -23,6 +23,8 @@ struct file_tree {
         int64_t packs;
         int64_t bytes;
     } loose[COMPACTION_LEVELS];
+
+    bool has_rootfs; /* its ROOTFS is not empty */
 };
 
 /* A new object. */
@@ -37,6 +39,14 @@ bool file_tree_is_same(const struct file_tree *a, const struct file_tree *b); /*
 bool file_tree_send(const struct repo *repo, const struct file_tree *from,
                     const struct file_tree *to, struct change_sink sink, struct error *err);
 
+/* The same for a receiver that leaves its image as it is. */
+bool file_tree_send_without_rootfs(const struct repo *repo, const struct file_tree *from,
+                                   const struct file_tree *to, struct change_sink sink,
+                                   struct error *err);
+
+bool file_tree_compare_rootfs(const struct repo *repo, const struct file_tree *a,
+                              const struct file_tree *b, bool *is_equal, struct error *err);
+
 struct tree_difference {
     const char *path; /* absolute, as in the sandbox */
     enum { PATH_ADDED, PATH_CHANGED, PATH_REMOVED } change;
@@ -48,10 +58,11 @@ struct tree_difference {
 typedef bool tree_difference_fn(void *arg, const struct tree_difference *difference);
 
 /* Visits what a user would call a difference, in the order of a depth-first walk by name: each path
- * that was added or removed, and each whose type, content, target, mode or extended attributes have
- * changed. Times count only for a path that has become or ceased to be a hard link. The roots
- * themselves do not. Unless `after` is NULL, it starts after that path, without reading what comes
- * before. */
+ * that was added or removed, and each whose type, content, target, mode, owner or extended
+ * attributes have changed. Times count only for a path that has become or ceased to be a hard link.
+ * The roots themselves do not. A tree does not have its image's files, so it takes an entry that
+ * replaces one of those for changed, and a directory for unchanged. Unless `after` is NULL, it
+ * starts after that path, without reading what comes before. */
 bool file_tree_diff(const struct repo *repo, const struct file_tree *from,
                     const struct file_tree *to, const char *after, tree_difference_fn *fn,
                     void *arg, struct error *err);
@@ -79,6 +90,6 @@ struct piece_visitor {
 bool file_tree_each_piece(const struct repo *repo, const struct file_tree *tree,
                           struct piece_visitor visitor, struct error *err);
 
-/* Writes it as a pax tar, with paths such as "workspace/a". */
+/* Writes it as a pax tar, with paths such as "workspace/a", and whiteouts as in an OCI layer. */
 bool file_tree_export(const struct repo *repo, const struct file_tree *tree, struct sink sink,
                       struct error *err);

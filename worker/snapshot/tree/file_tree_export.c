@@ -1,12 +1,14 @@
 /* Writes a tree as a pax tar. */
 #include <string.h>
 
+#include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "worker/snapshot/tree/extents.h"
 #include "worker/snapshot/tree/links.h"
 #include "worker/snapshot/tree/pair_walk.h"
 
 #define MAX_REGIONS 100000 /* of a sparse file; its later holes are written as zeros */
+#define USUAL_DEFAULT_USER 1000
 
 struct exporter {
     struct pack_reader reader;
@@ -100,6 +102,7 @@ static struct tar_xattr *list_xattrs(struct bytes encoded, size_t *count)
 static struct tar_entry header_of(const char *path, const struct item *item)
 {
     unsigned root_mode = text_equal(path, "tmp") ? 01777 : 0755;
+    int64_t default_owner = item->kind == ITEM_ROOT ? 0 : USUAL_DEFAULT_USER;
     return (struct tar_entry){
         .type = item_is_directory(item)      ? TAR_DIR
                 : item->kind == ITEM_FILE    ? TAR_FILE
@@ -111,12 +114,23 @@ static struct tar_entry header_of(const char *path, const struct item *item)
         .mtime = item->mtime,
         .mtime_ns = item->mtime_ns,
         .is_pipe = item->kind == ITEM_FIFO,
+        .owner = item->owner.is_set ? item->owner.user : default_owner,
+        .group = item->owner.is_set ? item->owner.group : default_owner,
     };
+}
+
+static bool export_whiteout(struct exporter *exporter, const char *path, struct error *err)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_FREE char *marker = mem_printf("%s/.wh.%s", parent, path_base(path));
+    return tar_add(exporter->writer, &(struct tar_entry){TAR_FILE, marker, .mode = 0644}, err);
 }
 
 static bool export_item(struct exporter *exporter, const char *path, const struct item *item,
                         struct error *err)
 {
+    if (item->kind == ITEM_WHITEOUT)
+        return export_whiteout(exporter, path, err);
     struct tar_entry header = header_of(path, item);
     AUTO_BUF struct buf target = {0};
     if (item->link_id && !links_find_or_add(&exporter->link_names, item, path, &target, err))

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "worker/snapshot/tree/extents.h"
 #include "worker/snapshot/tree/links.h"
 #include "worker/snapshot/tree/pair_walk.h"
@@ -13,6 +14,7 @@ struct sender {
     struct item from;
     struct item to;
     struct change_sink sink;
+    bool skips_rootfs;
     int64_t progress_ms;
     struct memo link_names; /* those that the receiver has by now */
     bool has_unchanged_names;
@@ -51,7 +53,9 @@ static bool emit_entry(struct sender *sender, enum change_kind kind, const char 
                                     .mtime = entry->mtime,
                                     .mtime_ns = entry->mtime_ns,
                                     .link_id = entry->link_id,
-                                    .xattrs = buf_bytes(&xattrs)};
+                                    .xattrs = buf_bytes(&xattrs),
+                                    .owner = entry->owner,
+                                    .is_in_image = entry->is_in_image};
     return emit(sender, (struct change){kind, path, source, attributes}, err);
 }
 
@@ -129,6 +133,8 @@ static bool send_leaf(struct sender *sender, const char *path, const struct item
         return false;
     if (source.len)
         return emit(sender, (struct change){CHANGE_HARDLINK, path, source.data}, err);
+    if (entry->kind == ITEM_WHITEOUT)
+        return emit(sender, (struct change){CHANGE_WHITEOUT, path}, err);
     if (entry->kind == ITEM_FIFO)
         return emit_entry(sender, CHANGE_FIFO, path, NULL, entry, err);
     if (entry->kind == ITEM_SYMLINK)
@@ -147,7 +153,7 @@ static bool send_pair(struct sender *sender, struct pair_walk *walk, struct erro
     const struct item *old = walk->from;
     const struct item *entry = walk->to;
     if ((entry ? entry : old)->kind == ITEM_ROOT)
-        return pair_walk_enter(walk, err);
+        return (sender->skips_rootfs && text_equal(path, ROOTFS)) || pair_walk_enter(walk, err);
     if (old && (!entry || old->kind != entry->kind)) {
         if (!emit(sender, (struct change){CHANGE_REMOVE, path}, err))
             return false;
@@ -163,8 +169,9 @@ static bool send_pair(struct sender *sender, struct pair_walk *walk, struct erro
             pair_walk_enter(walk, err));
 }
 
-bool file_tree_send(const struct repo *repo, const struct file_tree *from,
-                    const struct file_tree *to, struct change_sink sink, struct error *err)
+static bool send_tree(const struct repo *repo, const struct file_tree *from,
+                      const struct file_tree *to, struct change_sink sink, bool skips_rootfs,
+                      struct error *err)
 {
     CLEANUP(sender_free)
     struct sender sender = {
@@ -172,6 +179,7 @@ bool file_tree_send(const struct repo *repo, const struct file_tree *from,
         .from = item_of_tree(from),
         .to = item_of_tree(to),
         .sink = sink,
+        .skips_rootfs = skips_rootfs,
         .progress_ms = clock_ms(),
         .link_names = memo_make(repo->store),
     };
@@ -185,4 +193,17 @@ bool file_tree_send(const struct repo *repo, const struct file_tree *from,
             return false;
     }
     return false;
+}
+
+bool file_tree_send(const struct repo *repo, const struct file_tree *from,
+                    const struct file_tree *to, struct change_sink sink, struct error *err)
+{
+    return send_tree(repo, from, to, sink, false, err);
+}
+
+bool file_tree_send_without_rootfs(const struct repo *repo, const struct file_tree *from,
+                                   const struct file_tree *to, struct change_sink sink,
+                                   struct error *err)
+{
+    return send_tree(repo, from, to, sink, true, err);
 }

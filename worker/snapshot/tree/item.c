@@ -10,7 +10,7 @@
 
 bool item_is_entry(const struct item *item)
 {
-    return item->kind >= ITEM_DIRECTORY && item->kind <= ITEM_FIFO;
+    return (item->kind >= ITEM_DIRECTORY && item->kind <= ITEM_FIFO) || item->kind == ITEM_WHITEOUT;
 }
 
 bool item_is_directory(const struct item *item)
@@ -71,10 +71,17 @@ bool item_has_same_content(const struct item *a, const struct item *b)
                        : value_is_equal(&a->body, &b->body);
 }
 
+bool item_has_same_owner(const struct item *a, const struct item *b)
+{
+    return a->owner.is_set == b->owner.is_set && a->owner.user == b->owner.user &&
+           a->owner.group == b->owner.group;
+}
+
 bool item_has_same_attributes(const struct item *a, const struct item *b)
 {
     return a->mode == b->mode && a->mtime == b->mtime && a->mtime_ns == b->mtime_ns &&
-           a->link_id == b->link_id && value_is_equal(&a->xattrs, &b->xattrs);
+           a->link_id == b->link_id && item_has_same_owner(a, b) &&
+           value_is_equal(&a->xattrs, &b->xattrs);
 }
 
 bool item_is_equal(const struct item *a, const struct item *b)

@@ -20,13 +20,14 @@ enum item_kind {
     ITEM_TOP, /* stands for a file_tree, and is in no node */
     ITEM_ROOT,
     ITEM_BRANCH,
-    ITEM_DIRECTORY, /* the four kinds of entries */
+    ITEM_DIRECTORY, /* this, the next three and the last are entries */
     ITEM_FILE,
     ITEM_SYMLINK,
     ITEM_FIFO,
     ITEM_PAGE,
     ITEM_CHUNK,
     ITEM_HOLE,
+    ITEM_WHITEOUT,
 };
 
 /* The first four are as in struct file_tree. */
@@ -56,6 +57,8 @@ struct item {
     uint64_t link_id;
     bool is_alias; /* made by CHANGE_HARDLINK, so that another name counts its bytes */
     struct value xattrs;
+    struct owner owner;
+    bool is_in_image;
 
     struct value body; /* a file's content or a part of it, a link's target, or a node */
     bool has_node;     /* body.ref is a node, and the next two describe it */
@@ -75,6 +78,7 @@ void totals_add_item(struct totals *totals, const struct item *item);
 /* These do not depend on where the pieces lie. */
 bool value_is_equal(const struct value *a, const struct value *b);
 bool item_has_same_content(const struct item *a, const struct item *b); /* not for directories */
+bool item_has_same_owner(const struct item *a, const struct item *b);
 bool item_has_same_attributes(const struct item *a, const struct item *b);
 
 /* Of the same kind, with equal attributes and content. A directory's entries do not count. */

@@ -12,13 +12,15 @@ enum {
     HAS_XATTRS = 4,
     HAS_LINK_ID = 8,
     IS_ALIAS = 16,
-    KNOWN_FLAGS = 31,
+    HAS_OWNER = 32,
+    IS_IN_IMAGE = 64,
+    KNOWN_FLAGS = 127,
 };
 
 #define FORM(body) (1U << (body))
 
 /* The forms that the body of each kind may have. */
-static const unsigned bodies_of_kind[ITEM_HOLE + 1] = {
+static const unsigned bodies_of_kind[ITEM_WHITEOUT + 1] = {
     [ITEM_ROOT] = FORM(0) | FORM(BODY_NODE),
     [ITEM_BRANCH] = FORM(BODY_NODE),
     [ITEM_DIRECTORY] = FORM(0) | FORM(BODY_NODE),
@@ -28,16 +30,17 @@ static const unsigned bodies_of_kind[ITEM_HOLE + 1] = {
     [ITEM_PAGE] = FORM(BODY_NODE),
     [ITEM_CHUNK] = FORM(BODY_CHUNK),
     [ITEM_HOLE] = FORM(0),
+    [ITEM_WHITEOUT] = FORM(0),
 };
 
 static bool has_name(enum item_kind kind)
 {
-    return kind <= ITEM_FIFO;
+    return kind <= ITEM_FIFO || kind == ITEM_WHITEOUT;
 }
 
 static bool has_size(enum item_kind kind)
 {
-    return kind == ITEM_FILE || kind == ITEM_SYMLINK || kind >= ITEM_PAGE;
+    return kind == ITEM_FILE || kind == ITEM_SYMLINK || (kind >= ITEM_PAGE && kind <= ITEM_HOLE);
 }
 
 void piece_ref_encode(struct buf *out, const struct piece_ref *ref)
@@ -70,6 +73,10 @@ static void encode_attributes(struct buf *out, const struct item *item)
     encode_varint(out, item->mtime_ns);
     if (item->link_id)
         encode_fixed(out, item->link_id, 8);
+    if (item->owner.is_set) {
+        encode_varint(out, item->owner.user);
+        encode_varint(out, item->owner.group);
+    }
     if (!item->xattrs.size)
         return;
     encode_varint(out, (uint64_t)item->xattrs.size);
@@ -86,6 +93,12 @@ static void decode_attributes(struct decoder *decoder, struct item *item, uint64
     item->mtime_ns = (uint32_t)decode_varint(decoder, 999999999);
     item->link_id = flags & HAS_LINK_ID ? decode_fixed(decoder, 8) : 0;
     item->is_alias = flags & IS_ALIAS;
+    item->is_in_image = flags & IS_IN_IMAGE;
+    item->owner.is_set = flags & HAS_OWNER;
+    if (item->owner.is_set) {
+        item->owner.user = (uint32_t)decode_varint(decoder, UINT32_MAX);
+        item->owner.group = (uint32_t)decode_varint(decoder, UINT32_MAX);
+    }
     item->xattrs.size = flags & HAS_XATTRS ? (int64_t)decode_varint(decoder, MAX_XATTR_BYTES) : 0;
     if (item->xattrs.size > MAX_INLINE_BYTES)
         piece_ref_decode(decoder, &item->xattrs.ref);
@@ -128,7 +141,9 @@ void item_encode(struct buf *out, const struct item *item)
                                        : 0;
     encode_varint(out, item->kind);
     encode_varint(out, form | (item->xattrs.size ? HAS_XATTRS : 0) |
-                           (item->link_id ? HAS_LINK_ID : 0) | (item->is_alias ? IS_ALIAS : 0));
+                           (item->link_id ? HAS_LINK_ID : 0) | (item->is_alias ? IS_ALIAS : 0) |
+                           (item->owner.is_set ? HAS_OWNER : 0) |
+                           (item->is_in_image ? IS_IN_IMAGE : 0));
     if (has_name(item->kind))
         buf_add(out, item->name, strlen(item->name) + 1);
     if (item_is_entry(item))
@@ -151,7 +166,7 @@ static bool is_valid_name(const char *name)
 
 void item_decode(struct decoder *decoder, struct item *item)
 {
-    item->kind = (enum item_kind)decode_varint(decoder, ITEM_HOLE);
+    item->kind = (enum item_kind)decode_varint(decoder, ITEM_WHITEOUT);
     uint64_t flags = decode_varint(decoder, KNOWN_FLAGS);
     uint64_t form = flags & BODY_MASK;
     item->name = has_name(item->kind) ? decode_text(decoder) : "";

@@ -58,7 +58,8 @@ static bool may_be_below(const struct item *item, const struct item *parent)
     if (parent->height)
         return item->kind == (holds_extents(parent) ? ITEM_PAGE : ITEM_BRANCH) &&
                item->height == parent->height - 1;
-    return holds_extents(parent) ? item->kind >= ITEM_CHUNK : item_is_entry(item);
+    return holds_extents(parent) ? item->kind == ITEM_CHUNK || item->kind == ITEM_HOLE
+                                 : item_is_entry(item);
 }
 
 static bool matches_parent(const struct node *node, const struct item *parent)

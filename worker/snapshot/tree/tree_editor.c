@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 #include "worker/snapshot/tree/draft.h"
@@ -17,7 +18,7 @@
 #define MIN_METADATA_BYTES (64 * MIB)
 #define MAX_LIMIT (1LL << 48)
 
-static const char *const roots[] = {"workspace", "tmp", NULL};
+static const char *const roots[] = {"workspace", "tmp", ROOTFS, NULL};
 
 struct tree_editor {
     struct file_tree base;
@@ -120,6 +121,8 @@ static bool set_attributes(struct tree_editor *editor, struct item *entry,
     entry->mode = attributes->mode;
     entry->mtime = attributes->mtime;
     entry->mtime_ns = attributes->mtime_ns;
+    entry->owner = attributes->owner;
+    entry->is_in_image = attributes->is_in_image;
     uint64_t link_id = entry->kind == ITEM_DIRECTORY ? 0 : attributes->link_id;
     entry->is_alias = entry->is_alias && link_id == entry->link_id;
     entry->link_id = link_id;
@@ -143,7 +146,8 @@ static bool change_attributes(struct tree_editor *editor, const struct change *c
     const struct item *present;
     if (!draft_find(&editor->new, change->path, &present, err))
         return false;
-    bool is_kept = present && (change->kind == CHANGE_ATTRIBUTES || item_is_directory(present));
+    bool is_kept = present && present->kind != ITEM_WHITEOUT &&
+                   (change->kind == CHANGE_ATTRIBUTES || item_is_directory(present));
     if (!is_kept && change->kind == CHANGE_ATTRIBUTES)
         return fail_missing(change->path, err);
     struct item entry = is_kept ? *present : (struct item){ITEM_DIRECTORY};
@@ -168,7 +172,7 @@ static bool make_hardlink(struct tree_editor *editor, const struct change *chang
     const struct item *source;
     if (!draft_find(&editor->new, change->source, &source, err))
         return false;
-    if (!source || item_is_directory(source))
+    if (!source || item_is_directory(source) || source->kind == ITEM_WHITEOUT)
         return fail_missing(change->source, err);
     struct item entry = *source;
     if (!entry.link_id) {
@@ -188,6 +192,8 @@ static bool copy_from_base(struct tree_editor *editor, const struct change *chan
         return false;
     if (!source || !item_is_entry(source))
         return fail_missing(change->source, err);
+    if (path_below(change->source, ROOTFS) && !path_below(change->path, ROOTFS))
+        return error_set(err, ERROR_CONFLICT, "a copy would take whiteouts out of " ROOTFS);
     if ((int64_t)strlen(change->path) + source->below.path_bytes > MAX_CHANGE_PATH)
         return error_set(err, ERROR_TOO_LARGE, "a path below /%.200s is over %d bytes long",
                          change->path, MAX_CHANGE_PATH);
@@ -262,6 +268,9 @@ static bool change_entry(struct tree_editor *editor, const struct change *change
         return make_hardlink(editor, change, err);
     case CHANGE_REMOVE:
         return draft_remove(&editor->new, change->path, err);
+    case CHANGE_WHITEOUT:
+        return put_entry(editor, change->path, &(struct item){ITEM_WHITEOUT, .is_in_image = true},
+                         err);
     case CHANGE_COPY:
         return copy_from_base(editor, change, err);
     case CHANGE_FILE:
@@ -318,6 +327,7 @@ static bool check_limits(const struct tree_editor *editor, struct error *err)
 bool tree_editor_finish(struct tree_editor *editor, struct file_tree *tree, struct error *err)
 {
     const struct item *top = &editor->new.top;
+    const struct item *rootfs;
     bool is_base;
     draft_free(&editor->old);
     piece_index_free(&editor->index);
@@ -329,9 +339,13 @@ bool tree_editor_finish(struct tree_editor *editor, struct file_tree *tree, stru
         *tree = is_base ? editor->base : (struct file_tree){0};
         return true;
     }
-    return check_limits(editor, err) &&
-           persist_tree(&editor->reader, &editor->writer, &editor->base, *top, tree, err) &&
-           pack_writer_flush(&editor->writer, err);
+    if (!check_limits(editor, err) || !draft_find(&editor->new, ROOTFS, &rootfs, err))
+        return false;
+    bool has_rootfs = rootfs;
+    if (!persist_tree(&editor->reader, &editor->writer, &editor->base, *top, tree, err))
+        return false;
+    tree->has_rootfs = has_rootfs;
+    return pack_writer_flush(&editor->writer, err);
 }
 
 int64_t tree_editor_added_bytes(const struct tree_editor *editor)
