@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "guest/base/identity.h"
 #include "guest/snapshot/status.h"
 
 #ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
@@ -88,6 +89,7 @@ bool link_filter_find_source(const struct seccomp_notif *call, struct statx *sta
 {
     const __u64 *args = call->data.args;
     bool has_dir = call->data.nr == SYS_linkat;
+    AUTO_IDENTITY bool is_borrowed = identity_borrow_from((pid_t)call->pid);
     char path[PATH_MAX];
     if (call->data.arch != NATIVE_ARCH || call->data.nr & X32_BIT ||
         !read_path(call, args[has_dir ? 1 : 0], path))

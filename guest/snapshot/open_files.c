@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "guest/base/identity.h"
 #include "guest/base/proctree.h"
 #include "guest/snapshot/slab.h"
 #include "guest/snapshot/status.h"
@@ -126,6 +127,7 @@ static bool scan_descriptors(struct open_files *files, const struct task *task)
 
 static bool scan_process(struct open_files *files, const struct task *task)
 {
+    AUTO_IDENTITY bool is_borrowed = identity_borrow_from(task->pid);
     return files->files.count < MAX_FILES &&
            ((scan_mappings(files, task) && scan_descriptors(files, task)) ||
             proctree_is_exiting(task->pid));

@@ -7,11 +7,13 @@ import contextlib
 import os
 import random
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import changes, random_changes
+from harness.root_saver import KINDS, new_image, new_root_saver
 from harness.saver import EVADE_SECCOMP, new_fork, new_saver
 from harness.util import public_folder, wait_for
 
@@ -25,8 +27,8 @@ PROGRAM += ["--locks"] * (os.geteuid() == 0)  # only root can compare what its o
 class Changer:
     """Runs random_changes.py, now as a command and now as a process that keeps files open."""
 
-    def __init__(self, saver, rng):
-        self.saver, self.rng, self.process = saver, rng, None
+    def __init__(self, saver, rng, program=PROGRAM):
+        self.saver, self.rng, self.program, self.process = saver, rng, program, None
 
     def request(self, action, raw=b"", **fields):
         request = {"action": action, "name": self.process} | fields
@@ -35,11 +37,11 @@ class Changer:
     def change(self, count):
         line = f"{self.rng.getrandbits(32)} {count}\n".encode()
         if not self.process and self.rng.random() < 0.6:
-            self.saver.sh(argv=PROGRAM, raw=line)
+            self.saver.sh(argv=self.program, raw=line)
             return
         if not self.process:
             self.process = f"p{self.rng.getrandbits(32)}"
-            self.saver.spawn(self.process, argv=PROGRAM)
+            self.saver.spawn(self.process, argv=self.program)
         self.request("write", line)
         wait_for(lambda: line in self.request("read", limit=1 << 20)["raw"], "changes")
         if self.rng.random() < 0.2:
@@ -161,3 +163,28 @@ def test_random_changes_on_an_overlay(max_watches, lower_parent, seed):
         with new_fork(tree, lower_parent, max_watches=max_watches) as fork:
             assert fork.check().changes == []
             exercise(fork, f"{seed} {life}", steps=6)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("max_watches", [None, pytest.param(8, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_changes_to_an_image(kind, max_watches, seed):
+    """Each sandbox gets the last one's changes, whatever kind of root file system that had."""
+    rng, tree, files = random.Random(f"image {kind} {max_watches} {seed}"), {}, None
+    with new_image() as image:
+        fill = [*PROGRAM, "--as-root", image / "opt"]
+        line = f"{rng.getrandbits(32)} 200\n".encode()
+        subprocess.run(fill, input=line, capture_output=True, check=True)
+        for life in (kind, rng.choice(list(KINDS)), kind):
+            with new_root_saver(image, life, max_watches) as saver:
+                saver.restore(tree)
+                assert files in (None, saver.live())
+                assert saver.check().changes == []
+                changer = Changer(saver, rng, [*PROGRAM, "--as-root", "/opt"])
+                for _ in range(6):
+                    changer.change(rng.choice([1, 1, 3, 10]))
+                    save_somehow(saver, rng)
+                changer.stop()
+                tree = saver.check(base=rng.choice([saver.base, "unknown"])).tree
+                files = saver.live()

@@ -251,9 +251,13 @@ def read_file_parts(fd, size):
         yield os.pread(fd, at - start, start)
 
 
-def read_node(parent, name):
+def read_node(parent, name, default_user=None):
+    """Owners are read only with a `default_user`."""
     status = os.stat(name, dir_fd=parent, follow_symlinks=False)
     attributes = Attributes(stat.S_IMODE(status.st_mode), status.st_mtime_ns)
+    owner = (status.st_uid, status.st_gid)
+    if default_user and owner != (default_user, default_user):
+        attributes = dataclasses.replace(attributes, owner=owner)
     if not stat.S_ISDIR(status.st_mode):
         attributes = dataclasses.replace(attributes, link_id=status.st_ino)
     if stat.S_ISLNK(status.st_mode):
@@ -269,7 +273,8 @@ def read_node(parent, name):
         attributes = dataclasses.replace(attributes, xattrs=xattrs)
         if stat.S_ISREG(status.st_mode):
             return Node(Kind.FILE, attributes, parts=tuple(read_file_parts(fd, status.st_size)))
-        children = {name: node for name in os.listdir(fd) if (node := read_node(fd, name))}
+        nodes = {name: read_node(fd, name, default_user) for name in os.listdir(fd)}
+        children = {name: node for name, node in nodes.items() if node}
         return Node(Kind.DIRECTORY, attributes, children=children)
     finally:
         os.close(fd)
@@ -278,6 +283,18 @@ def read_node(parent, name):
 def read_tree(top):
     """The tree that `workspace` and `tmp` in that directory are now."""
     return {name: read_node(None, top / name) for name in ("workspace", "tmp")}
+
+
+def merge(image, changed):
+    """The tree that a difference from `image` stands for."""
+    tree = dict(image)
+    for name, node in changed.items():
+        if node.kind == Kind.WHITEOUT:
+            del tree[name]
+        else:
+            below = image[name].children if name in image and node.kind == Kind.DIRECTORY else {}
+            tree[name] = dataclasses.replace(node, children=merge(below, node.children))
+    return tree
 
 
 def describe(tree):
@@ -292,6 +309,7 @@ def describe(tree):
             "mode": oct(node.attributes.mode),
             "mtime": path != "workspace/.boxfleet" and node.attributes.mtime_ns,
             "xattrs": node.attributes.xattrs,
+            "owner": node.attributes.owner,
             "names": names[node.attributes.link_id or path],
             "content": node.target or hashlib.sha256(node.content).hexdigest(),
         }

@@ -64,7 +64,6 @@ class Guest:
         top, self.oom_counter = top or folder, folder / "oom"
         self.top = Path(f"/proc/{namespace}/root{top}") if namespace else top
         self.workspace, self.tmp = self.top / "workspace", self.top / "tmp"
-        self.address = str(folder / "socket")
         self.oom_counter.write_text("\noom_kill 0\n")
         shutil.copy(program, folder / "boxfleet-guest")
         argv = ["bwrap", "--unshare-all", "--as-pid-1", "--die-with-parent"]
@@ -76,16 +75,19 @@ class Guest:
                 make_root(root)
             argv += ["--bind", top / root.name, f"/{root.name}"]
         argv += [*mounts, "prlimit", *limits, "/own/boxfleet-guest"]
+        argv += ["serve", "--oom-counter", "/own/oom"]
+        if namespace:
+            argv = ["nsenter", f"-t{namespace}", "-m", f"-S{NOBODY}", f"-G{NOBODY}", *argv]
+        self.launch(folder, argv, fds, **({} if namespace else USER))
+
+    def launch(self, folder, argv, fds, **user):
+        self.address = str(folder / "socket")
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(self.address)
             listener.listen()
             fds = {"--socket-fd": listener.fileno()} | (fds or {})
-            argv += ["serve", "--oom-counter", "/own/oom"]
             argv += [f"{option}={fd}" for option, fd in fds.items()]
             env = {"PATH": "/usr/bin:/bin"}
-            if namespace:
-                argv = ["nsenter", f"-t{namespace}", "-m", f"-S{NOBODY}", f"-G{NOBODY}", *argv]
-            user = {} if namespace else USER
             self.process = subprocess.Popen(argv, pass_fds=list(fds.values()), env=env, **user)
         self.streams, self.socket = itertools.count(1), None
         self.cleanups = contextlib.ExitStack()

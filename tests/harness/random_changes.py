@@ -1,4 +1,4 @@
-"""Changes /workspace and /tmp at random, inside a sandbox.
+"""Changes /workspace and /tmp at random, inside a sandbox; or as root, the folder after --as-root.
 
 Each line of its input is a seed and a number of changes, which it echoes once they are made. It
 keeps some files open or mapped from one line to the next.
@@ -138,6 +138,10 @@ def set_mode(root):
     os.chmod(path, rng.choice([0o700, 0o755, 0o1777, 0o750, 0o711, *locked]))
 
 
+def set_owner(root):
+    os.lchown(pick(root), *(rng.choice([0, 33, 1000]) for _ in "ug"))
+
+
 def set_time(root):
     os.utime(pick(root), ns=(0, rng.randrange(10**18)), follow_symlinks=False)
 
@@ -202,12 +206,16 @@ CHANGES = [
 ]
 
 if __name__ == "__main__":
+    roots = [*["/workspace"] * 4, "/tmp"]
+    if "--as-root" in sys.argv:
+        roots = sys.argv[-1:]
+        CHANGES += [set_owner, remove]
     for line in sys.stdin:
         seed, count = line.split()
         rng.seed(seed)
         for _ in range(int(count)):
             with contextlib.suppress(OSError, IndexError):  # it does not apply to this tree
                 change = rng.choice(CHANGES)
-                change("/workspace" if rng.random() < 0.8 else "/tmp")
+                change(rng.choice(roots))
                 print(change.__name__, file=sys.stderr)
         print(line, end="", flush=True)

@@ -82,8 +82,11 @@ class Saver:
         """Saves, and compares the result with the files, which must be at rest."""
         save = self.save(**fields)
         assert not save.reply.get("is_torn")
-        assert changes.describe(save.tree) == self.live()
+        assert self.describe(save.tree) == self.live()
         return save
+
+    def describe(self, tree):
+        return changes.describe(tree)
 
     def live(self):
         return changes.describe(changes.read_tree(self.guest.top))
@@ -115,7 +118,7 @@ def new_saver(max_watches=None, has_instance=True, fds=None, **options):
 
 MOUNT_OVERLAY = """
 mount -t overlay overlay "$2/merged" -o "lowerdir=$1,upperdir=$2/upper,workdir=$2/work" \\
-    -o redirect_dir=on,index=on,xino=on,metacopy=off
+    -o "$3"
 echo mounted
 read -r _ || true
 """
@@ -131,6 +134,15 @@ def opened(path):
 
 
 @contextlib.contextmanager
+def mounted_overlay(lower, folder, options):
+    """Gives a process in whose mount namespace `merged` in the folder is an overlay."""
+    argv = ["unshare", "--mount", "sh", "-ec", MOUNT_OVERLAY, "sh", lower, folder, options]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"mounted\n"
+        yield holder
+
+
+@contextlib.contextmanager
 def new_fork(tree, lower_parent="/var/tmp", **options):
     """A guest on an overlay whose lower layer another guest has restored `tree` to. Needs root."""
     with contextlib.ExitStack() as stack:
@@ -141,10 +153,8 @@ def new_fork(tree, lower_parent="/var/tmp", **options):
             first.restore(tree)
         for name in ("merged", "work", "upper", "upper/workspace", "upper/tmp"):
             make_root(own / name)
-        argv = ["unshare", "--mount", "sh", "-ec", MOUNT_OVERLAY, "sh", lower, own]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        holder = stack.enter_context(subprocess.Popen(argv, **pipes))
-        assert holder.stdout.readline() == b"mounted\n"
+        features = "redirect_dir=on,index=on,xino=on,metacopy=off"
+        holder = stack.enter_context(mounted_overlay(lower, own, features))
         layers = {"--upper-fd": own / "upper", "--lower-fd": lower}
         fds = {option: stack.enter_context(opened(path)) for option, path in layers.items()}
         options |= {"fds": fds, "top": own / "merged", "namespace": holder.pid}
