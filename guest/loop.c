@@ -17,6 +17,7 @@
 #include "guest/exec/orphan_pipes.h"
 #include "guest/exec/process.h"
 #include "guest/exec/run.h"
+#include "guest/exec/sudo_listener.h"
 #include "guest/fs/fs_helper.h"
 #include "guest/transport/connection.h"
 #include "guest/transport/proxy.h"
@@ -124,7 +125,8 @@ static bool set_up(const struct loop_options *options, struct error *err)
     mallopt(M_ARENA_MAX, 1);              /* the threads share a heap, which saves memory */
     umask(022);
     return poller_init(err) && lock_init(err) && fds_init(err) &&
-           storage_start(options->flushes, passed->upper, err) && fs_helper_init(err);
+           storage_start(options->flushes, passed->upper, err) && fs_helper_init(err) &&
+           sudo_listener_start(err);
 }
 
 /* While a save holds the writers, their timeouts and exits wait. */
@@ -137,6 +139,7 @@ static void watch_all(struct poller *poller, int signals)
         shim_prefork();
         poller_add(poller, signals, POLLIN);
         children_watch(poller);
+        sudo_listener_watch(poller);
     }
     processes_watch(poller);
     runs_watch(poller);
@@ -158,6 +161,7 @@ static void serve_all(const struct poller *poller, int signals)
         if (poller_is_ready(poller, signals))
             reap(signals);
         children_serve(poller);
+        sudo_listener_serve(poller);
     }
     processes_serve(poller);
     runs_serve(poller);

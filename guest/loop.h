@@ -13,7 +13,7 @@
  * The guest outlives its connection. Runs continue without one, and their replies are kept
  * (exec/run.h).
  *
- * Includes point one way: base < transport < fs < snapshot < exec < this directory. */
+ * Includes point one way: base < transport < fs < snapshot < sudo < exec < this directory. */
 #pragma once
 
 #include "guest/snapshot/snapshot.h"

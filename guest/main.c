@@ -6,8 +6,10 @@
 
 #include "guest/loop.h"
 #include "guest/root.h"
+#include "guest/sudo/sudo.h"
 #include "guest/transport/listener.h"
 #include "lib/fs/fs.h"
+#include "lib/util/path.h"
 #include "lib/util/text.h"
 
 extern const char embedded_usage_txt[];
@@ -95,6 +97,10 @@ static bool serve(struct options *options, struct error *err)
 
 int main(int argc, char **argv)
 {
+    if (argc > 0 && text_equal(path_base(argv[0]), "sudo"))
+        return sudo_client_main(argc, argv);
+    if (argc == 2 && text_equal(argv[1], SUDO_MONITOR_COMMAND))
+        return sudo_monitor_main();
     struct options options = {.socket = LISTENER_DEFAULT_ADDRESS,
                               .loop = {.listener = -1, .snapshot = {-1, -1, -1, -1, -1, -1}}};
     int words = parse(&options, argc, argv) ? argc - optind : 0;

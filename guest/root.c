@@ -1,11 +1,11 @@
 #include "guest/root.h"
 
-#include <string.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "guest/base/fds.h"
 #include "guest/base/user.h"
+#include "lib/util/spawn.h"
 #include "proto/paths.h"
 
 #define SUDO_DIR "/usr/local/bin"
@@ -61,8 +61,7 @@ static bool check_sandbox(struct error *err)
 static bool install_sudo(struct error *err)
 {
     const char *search = getenv("PATH");
-    AUTO_FREE char *padded = mem_printf(":%s:", search ? search : SUDO_DIR);
-    if (!strstr(padded, ":" SUDO_DIR ":")) {
+    if (search && !spawn_search_has(search, SUDO_DIR)) {
         AUTO_FREE char *longer = mem_printf(SUDO_DIR ":%s", search);
         setenv("PATH", longer, true);
     }

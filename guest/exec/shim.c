@@ -16,6 +16,7 @@
 #include "guest/base/storage.h"
 #include "guest/exec/oom.h"
 #include "guest/fs/file/file.h"
+#include "guest/sudo/sudo.h"
 #include "lib/net/frame.h"
 
 #define PAGE_BYTES ((size_t)4096)
@@ -71,10 +72,19 @@ static bool reap(struct shim_page *page)
     }
 }
 
+static void start_sudo_monitors(int socket, struct shim_page *page)
+{
+    for (; page->sudo_clients > 0; page->sudo_clients--) {
+        AUTO_FD int client = -1;
+        if (fdpass_receive(socket, &client, 1) && fork() == 0)
+            sudo_monitor_exec(client);
+    }
+}
+
 /* Waits until the program has ended, or all of the job has been killed. Returns whether any
  * child is left. The orphans of a killed process become children, and are killed in the next round.
  */
-static bool supervise(struct shim_page *page)
+static bool supervise(int socket, struct shim_page *page)
 {
     sigset_t sigchld;
     sigemptyset(&sigchld);
@@ -88,6 +98,8 @@ static bool supervise(struct shim_page *page)
             return has_children;
         if (kills)
             proctree_kill_children(getpid());
+        else
+            start_sudo_monitors(socket, page);
         /* No signal announces a child that was adopted just after the scan. */
         sigtimedwait(&sigchld, NULL, kills ? &(struct timespec){0, 20000000} : NULL);
     }
@@ -162,7 +174,9 @@ static _Noreturn void serve(int socket, struct shim_page *page, int file)
         json_object_put(message);
         for (size_t i = 0; i < JOB_FD_COUNT; i++)
             close(fds[i]);
-        report = !has_started ? SHIM_OUT_OF_PIDS : supervise(page) ? SHIM_EXITING : SHIM_REUSABLE;
+        report = !has_started              ? SHIM_OUT_OF_PIDS
+                 : supervise(socket, page) ? SHIM_EXITING
+                                           : SHIM_REUSABLE;
         if (has_started) {
             page->is_flushing = true;
             storage_check_in_child(may_write);
@@ -210,6 +224,14 @@ bool shim_send_job(struct shim *shim, struct bytes request, const int fds[JOB_FD
 void shim_stop_job(struct shim *shim)
 {
     shim->page->stop = true;
+    kill(shim->pid, SIGCHLD);
+}
+
+void shim_send_sudo_client(struct shim *shim, int client)
+{
+    if (!fdpass_send(shim->socket, &client, 1))
+        return;
+    shim->page->sudo_clients++;
     kill(shim->pid, SIGCHLD);
 }
 

@@ -22,6 +22,7 @@ struct shim_page {
     atomic_bool kill_leftovers; /* set by the guest: kill the descendants once the program ends */
     atomic_bool stopped;        /* `stop` came before the program had ended */
     atomic_bool ended;
+    atomic_int sudo_clients; /* connections that wait in the socket */
     atomic_int status;       /* as from wait(), once `ended` */
     atomic_bool is_flushing; /* the job is over, and the shim waits for the storage check */
 
@@ -46,6 +47,9 @@ bool shim_acquire(struct shim *shim, struct error *err);
 /* False if the shim is dead, or there is no memory for the request. */
 bool shim_send_job(struct shim *shim, struct bytes request, const int fds[JOB_FD_COUNT]);
 void shim_stop_job(struct shim *shim);
+
+/* Has the shim start a monitor for a client of sudo. One whose job is ending drops it. */
+void shim_send_sudo_client(struct shim *shim, int client);
 
 /* Closes the guest's end, which makes the shim exit. */
 void shim_release(struct shim *shim);

@@ -358,6 +358,14 @@ const char *children_name_of(pid_t session)
     return NULL;
 }
 
+struct shim *children_find_shim(pid_t pid)
+{
+    CHILDREN_EACH (child)
+        if (child->shim.pid == pid)
+            return &child->shim;
+    return NULL;
+}
+
 bool children_have_jobs(void)
 {
     CHILDREN_EACH (child)

@@ -116,6 +116,13 @@ char *spawn_find_on_path(const char *name)
     return spawn_find(name, search ? search : "/usr/local/bin:/usr/bin:/bin");
 }
 
+bool spawn_search_has(const char *search, const char *dir)
+{
+    AUTO_FREE char *padded_search = mem_printf(":%s:", search);
+    AUTO_FREE char *padded_dir = mem_printf(":%s:", dir);
+    return strstr(padded_search, padded_dir) != NULL;
+}
+
 char *spawn_own_path(void)
 {
     char *path = realpath("/proc/self/exe", NULL);

@@ -35,5 +35,8 @@ char *spawn_find(const char *name, const char *search);
 /* The same for the PATH of this process. */
 char *spawn_find_on_path(const char *name);
 
+/* Whether `dir` is among the colon-separated directories of `search`. */
+bool spawn_search_has(const char *search, const char *dir);
+
 /* The path of the running program, for the caller to free. */
 char *spawn_own_path(void);

@@ -21,7 +21,8 @@ CLI = "cli/common < cli/client < cli/view < cli/dashboard < cli/commands cli/dev
 ORDERS = [
     f"{DAEMON} < scheduler < {CLI}",
     f"{DAEMON} < {WORKER} < {CLI}",
-    f"{LIB} < guest/base < guest/transport < guest/fs < guest/snapshot < guest/exec < guest",
+    f"{LIB} < guest/base < guest/transport < guest/fs < guest/snapshot < guest/sudo"
+    " < guest/exec < guest",
 ]
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 
