@@ -115,6 +115,19 @@ def new_fleet(brokers, tmp_path_factory):
 
 
 @pytest.fixture
+def new_root_fleet(brokers, open_site):
+    """Makes fleets whose profiles have `root`, for one test: (backend, Image, Fleet's arguments)."""
+    with contextlib.ExitStack() as stack:
+
+        def make(backend="bubblewrap", image=None, **options):
+            site = stack.enter_context(open_site(backend)).with_root(image)
+            made = Fleet(brokers, site.folder, site=site, **{"workers": 1} | options)
+            return stack.enter_context(contextlib.closing(made))
+
+        yield make
+
+
+@pytest.fixture
 def session(fleet):
     """A new session in a tenant of its own."""
     return fleet.session(tenant=unique("t"))

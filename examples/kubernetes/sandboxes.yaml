@@ -4,6 +4,7 @@ kind: Namespace
 metadata:
   name: boxfleet-sandboxes
   labels:
+    # A profile with `root: true` needs baseline.
     pod-security.kubernetes.io/enforce: restricted
 ---
 apiVersion: v1

@@ -10,7 +10,7 @@ profiles:
     pids: 0
     workspace_mb: 0
     create: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "create", "{fleet}", "{name}",
-             "image={image}", "memory_mb={memory_mb}", "mount={mount}"]
+             "image={image}", "root={root}", "memory_mb={memory_mb}", "mount={mount}"]
     attach: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "attach", "{fleet}", "{name}"]
     destroy: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "destroy", "{fleet}", "{name}"]
     list: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "list", "{fleet}"]

@@ -73,7 +73,9 @@ sandboxes:
   # The default is the release's namespace with "-sandboxes" added. Keep nothing else in it.
   namespace: ""
   createNamespace: true
-  # The Pod Security level of a namespace that the chart creates.
+  # The Pod Security level of a namespace that the chart creates. A profile with "root: true" needs
+  # baseline: its pods run as user 0, with the capabilities CHOWN, DAC_OVERRIDE, FOWNER, FSETID,
+  # KILL, NET_BIND_SERVICE, SETGID, SETPCAP and SETUID.
   podSecurity: restricted
   # The "hard" of a ResourceQuota, such as {pods: 500}.
   quota: {}

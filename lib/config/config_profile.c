@@ -103,9 +103,11 @@ const char *profile_find_invalid_key(const struct profile *profile, struct error
         error_prefix(err, "network.allow");
         return "network";
     }
-    if (!profile->read_only_root && text_equal(profile->backend, "bubblewrap"))
+    if (profile->root && !(profile->image && *profile->image))
+        return INVALID_KEY("root", "root needs an image, against which its changes are saved");
+    if (!profile->read_only_root && !profile->root && text_equal(profile->backend, "bubblewrap"))
         return INVALID_KEY("read_only_root",
-                           "read_only_root must be true: the root is the host's /usr");
+                           "read_only_root must be true: for a writable root, set root and image");
     if (!*profile->shell)
         return INVALID_KEY("shell", "shell must be auto or a program");
     if (profile->warm && profile_is_per_tenant(profile))

@@ -5,7 +5,7 @@
 
 #include "lib/util/error.h"
 
-#define SPAWN_MAX_FDS 16
+#define SPAWN_MAX_FDS 20
 
 struct spawn {
     const char *path;

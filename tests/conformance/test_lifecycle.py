@@ -103,7 +103,7 @@ def test_a_command_outlives_its_worker(new_fleet):
     assert (after["stdout"], after["sandbox_state"]) == ("once\n", "reused")
 
 
-def test_a_command_whose_guest_is_killed_is_lost_and_the_next_job_is_told(fleet, session):
+def test_a_command_whose_guest_is_killed_is_lost_and_the_next_job_is_told(site, fleet, session):
     session.sh("echo saved > file")
     saved_at = expect_ok(session.op("checkpoint"))["checkpoint_at"]
     job = session.start(f"echo later > file; {HOLD}")
@@ -113,8 +113,8 @@ def test_a_command_whose_guest_is_killed_is_lost_and_the_next_job_is_told(fleet,
 
     after = expect_ok(session.exec("cat file"))
     told = (after["sandbox_state"], after.get("checkpoint_at"), after["stdout"])
-    # A container is started again, on the same volume.
-    restarts = fleet.config["profiles"]["default"].get("backend") in ("docker", "kubernetes")
+    # A container is started again, on the same volume, unless it has root.
+    restarts = site.profile.get("backend") in ("docker", "kubernetes") and not site.has_root
     assert told == (
         ("restored", None, "later\n") if restarts else ("rolled_back", saved_at, "saved\n")
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from deploy import base
+from harness import debian
 from harness.enclosure import run_tool
 from harness.images import STATIC_GUEST
 from harness.util import ROOT
@@ -24,7 +24,7 @@ def package():
 @pytest.fixture(scope="package")
 def base_image(engine, package):
     """It has only the libraries that the package asks for, so one that it forgets is missing."""
-    tar = base.bootstrap([*base.wants_of(package), "curl", "systemd"])
+    tar = debian.bootstrap([*debian.wants_of(package), "curl", "systemd"])
     path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
     engine.cli("import", "--change", path, tar, "localhost/base:1")
     return "localhost/base:1"

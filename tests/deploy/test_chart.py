@@ -117,6 +117,7 @@ def test_just_the_missing_values_are_named(refusal, missing):
         ({"config.redis": "redis://:secret@redis"}, "config.redis has a login"),
         ({"s3.bucket": "s3://bucket"}, "/s3/bucket"),
         ({"profiles.big.cpus": 4}, "profiles.big.image is required"),
+        ({"profiles.default.root": True}, "set sandboxes.podSecurity to baseline"),
         ({"profiles.default": None}, "at least one profile"),
         ({"config.profiles": {}}, "write them under profiles"),
         ({"sandboxes.namespace": "prod"}, "cannot be the release's"),

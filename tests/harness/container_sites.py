@@ -41,6 +41,9 @@ class ContainerSite(Site):
             self.profile = self.prepare()
             self.close = stack.pop_all().close
 
+    def root_profile(self, image):
+        return {"root": True, "image": self.server.load(image)}
+
     def empty_profile(self):
         return {"image": self.server.load(images.empty())}
 
@@ -111,6 +114,10 @@ class Kubernetes(ContainerSite):
         way = {"server": self.gateway.url} if self.gateway else {}
         kubeconfig = self.space.write_kubeconfig(**way)
         return self.space.profile(kubeconfig=kubeconfig, cpus=1, pod_template=self._template())
+
+    def root_profile(self, image):
+        self.space.enforce("baseline")
+        return super().root_profile(image)
 
     def direct_way(self):
         return {"kubeconfig": self.space.kubeconfig}

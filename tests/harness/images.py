@@ -41,10 +41,11 @@ def pack(files):
 
 
 class Image:
-    """One layer. `settings` are those of an image's config, such as Env."""
+    """One layer: `files` as for `pack`, or a tar. `settings` are those of an image's config, such as Env."""
 
     def __init__(self, name, files, **settings):
-        self.name, self.layer = f"localhost/{name}:1", pack(files)
+        self.name = f"localhost/{name}:1"
+        self.layer = files if isinstance(files, bytes) else pack(files)
         rootfs = {"type": "layers", "diff_ids": [digest(self.layer)]}
         config = {"architecture": ARCHITECTURE, "os": "linux", "config": settings, "rootfs": rootfs}
         self.config = json.dumps(config).encode()

@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import subprocess
 
 from harness import images
 from harness.enclosure import Enclosure, run_tool
@@ -55,6 +56,17 @@ class Namespace:
 
     def cli(self, *args, **options):
         return self.cluster.cli("-n", self.name, *args, **options)
+
+    def enforce(self, level):
+        """Sets its Pod Security level, and returns once the API server goes by it."""
+        label = f"pod-security.kubernetes.io/enforce={level}"
+        self.cli("label", "--overwrite", "namespace", self.name, label)
+        argv = self.cluster.argv("-n", self.name, "run", "x", "--image=x", "--dry-run=server")
+
+        def is_restricted():
+            return subprocess.run(argv, capture_output=True).returncode != 0
+
+        wait_for(lambda: is_restricted() == (level == "restricted"), f"the level {level}")
 
     def names(self, kind="pods", *options):
         return set(self.cli("get", kind, *options, "-o=jsonpath={.items[*].metadata.name}").split())

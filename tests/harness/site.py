@@ -1,11 +1,13 @@
 """A `Site` is the test environment of one backend. harness.sites lists them."""
 
+import copy
 import os
 import subprocess
 import sys
 
 import pytest
 
+from harness import images
 from harness.util import wait_for
 
 MOUNT_TMPFS = """
@@ -34,6 +36,23 @@ class Site:
 
     def close(self):
         """Stops the servers."""
+
+    @property
+    def has_root(self):
+        return self.profile.get("root", False)
+
+    def with_root(self, image=None):
+        """This site, but its fleets' profiles have `root` and an Image, by default busybox."""
+        if os.geteuid() != 0:
+            pytest.skip("sandboxes with root need root")
+        site = copy.copy(self)
+        site.profile = self.profile | self.root_profile(image or images.busybox())
+        site.settings = self.settings | {"guest": str(images.STATIC_GUEST)}
+        return site
+
+    def root_profile(self, image):
+        """Keys for a profile with `root` and an Image."""
+        raise NotImplementedError
 
     def empty_profile(self):
         """Keys for a profile whose image holds nothing at all. It needs the static guest."""

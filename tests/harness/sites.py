@@ -28,6 +28,17 @@ class FolderSite(Site):
     def folders(self, fleet, pattern="bf-*"):
         raise NotImplementedError
 
+    def unpack(self, image):
+        """The path of a directory with the files of an Image."""
+        path = self.folder / f"image-{images.digest(image.config)[-12:]}"
+        if not path.exists():
+            path.mkdir()
+            subprocess.run(["tar", "--numeric-owner", "-xC", path], input=image.layer, check=True)
+        return str(path)
+
+    def root_profile(self, image):
+        return {"root": True, "image": self.unpack(image)}
+
     def sandboxes(self, fleet):
         return {folder.name for folder in self.folders(fleet)}
 
@@ -88,7 +99,7 @@ class Bubblewrap(FolderSite):
 
     def workspace(self, fleet, sandbox):
         """A workspace on its own disk is mounted only in the sandbox."""
-        if not any(self.folders(fleet, f"{sandbox}/disk")):
+        if not any(self.folders(fleet, f"{sandbox}/volume")):
             return super().workspace(fleet, sandbox)
         pid = self.guest_pid(fleet, sandbox)
         return pid and Path(f"/proc/{pid}/root/workspace")
@@ -118,13 +129,11 @@ class Ssh(FolderSite):
     def __init__(self, folder):
         super().__init__(folder)
         self.settings = {"guest": str(images.STATIC_GUEST)}
-        self.home, image = folder / "sandboxes", folder / "busybox"
+        self.home = folder / "sandboxes"
         self.sshd = Sshd(folder, PATH=f"{EXAMPLE}:/usr/bin:/bin", BOXFLEET_HOST_DIR=self.home)
         self.env = {"PATH": f"{self.sshd.bin}:{os.environ['PATH']}"}
-        self.profile = example_profile() | {"image": str(image)}
+        self.profile = example_profile() | {"image": self.unpack(images.busybox())}
         (folder / "empty").mkdir()
-        image.mkdir()
-        subprocess.run(["tar", "-xC", image], input=images.busybox().layer, check=True)
 
     def close(self):
         self.sshd.stop()

@@ -5,6 +5,11 @@
 
 #define POLL_MS 100
 
+const char *const container_root_capabilities[] = {
+    "CHOWN",  "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE",
+    "SETGID", "SETPCAP",      "SETUID", NULL,
+};
+
 bool container_check_profile(const struct profile *profile, struct error *err)
 {
     if (!profile->image || !*profile->image)

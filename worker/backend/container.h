@@ -7,6 +7,10 @@
 #define CONTAINER_GUEST_DIR "/boxfleet"
 #define CONTAINER_GUEST CONTAINER_GUEST_DIR "/boxfleet-guest"
 
+/* Those of the guest in a profile with root, without "CAP_". NULL-terminated. Root jobs lack
+ * SETPCAP, and the kernel lets no process inspect one that has more capabilities. */
+extern const char *const container_root_capabilities[];
+
 bool container_check_profile(const struct profile *profile, struct error *err);
 
 /* One time limit for an operation of several steps. */

@@ -39,6 +39,8 @@
 {{- range $name, $profile := $v.profiles -}}
   {{- $text := printf "profiles.%s.image is required: the image of its sandboxes" $name -}}
   {{- $_ := set $faults $text (and (kindIs "map" $profile) (not $profile.image)) -}}
+  {{- $text = printf "profiles.%s.root needs pods that run as user 0, with a few capabilities: set sandboxes.podSecurity to baseline" $name -}}
+  {{- $_ = set $faults $text (and (kindIs "map" $profile) $profile.root $v.sandboxes.createNamespace (eq $v.sandboxes.podSecurity "restricted")) -}}
   {{- $ours := include "boxfleet.sandboxNamespace" $ -}}
   {{- $text = printf "profiles.%s.namespace is outside the chart's Role and policies: use sandboxes.namespace" $name -}}
   {{- $_ = set $faults $text (and (kindIs "map" $profile) (hasKey $profile "namespace") (ne (toString $profile.namespace) $ours)) -}}

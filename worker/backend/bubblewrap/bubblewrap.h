@@ -4,7 +4,7 @@
  *     disk-health         a symlink to that file system's counters in sysfs
  *     disk-limit          a symlink with the bytes that it may fill, if not all; see disk_quota.h
  *     layer               a symlink to the layer below its disk, if it has one; see overlay.h
- *     volume/             where the disk is mounted, for bwrap alone
+ *     volume/             where the disk is mounted, for bwrap alone; with root, also its stand-in
  *     workspace/  tmp/    the two directories themselves, if it has no disk
  *     guest               the guest program; see guest_file.h
  *     channel             the guest's socket, which is not inside the sandbox
@@ -24,6 +24,8 @@
 
 #define BWRAP_TIMEOUT_MS 30000
 #define MAX_BWRAP_INFO 4096
+#define BWRAP_DEFAULT_USER 1000
+#define BWRAP_HOSTS "127.0.0.1 localhost sandbox\n::1 localhost\n"
 
 /* bwrap's descriptors, after the standard three. */
 enum {
@@ -39,6 +41,9 @@ enum {
     BWRAP_FD_UPPER,
     BWRAP_FD_LOWER,
     BWRAP_FD_CHUNKS,
+    BWRAP_FD_IMAGE,
+    BWRAP_FD_IMAGE_UPPER,
+    BWRAP_FD_USERNS,
     BWRAP_FD_COUNT
 };
 

@@ -1,6 +1,7 @@
 #include "worker/backend/bubblewrap/guest_file.h"
 
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "lib/fs/fs.h"
@@ -10,6 +11,7 @@
 
 #define PREFIX "guest-"
 #define MODE 0555
+#define MAX_UNUSED_SEC 3600
 
 void guest_file_open(struct bubblewrap *self)
 {
@@ -21,9 +23,12 @@ void guest_file_open(struct bubblewrap *self)
     AUTO_NAMES struct names names = {0};
     if (dir < 0 || !fs_list(dir, &names, &ignored))
         return;
-    for (size_t i = 0; i < names.count; i++)
-        if (text_starts(names.items[i], PREFIX))
+    for (size_t i = 0; i < names.count; i++) {
+        struct stat status;
+        if (text_starts(names.items[i], PREFIX) && fstatat(dir, names.items[i], &status, 0) == 0 &&
+            time(NULL) - status.st_ctime > MAX_UNUSED_SEC)
             unlinkat(dir, names.items[i], 0);
+    }
 }
 
 void guest_file_close(const struct bubblewrap *self)

@@ -6,7 +6,8 @@
 
 #define GUEST_FILE "guest" /* in a sandbox's directory */
 
-/* Names this instance's copy, and unlinks all others: a live instance writes its copy again. */
+/* Names this instance's copy, and unlinks others that are long unused. If one was not a dead
+ * worker's, its instance writes it again. */
 void guest_file_open(struct bubblewrap *self);
 void guest_file_close(const struct bubblewrap *self);
 

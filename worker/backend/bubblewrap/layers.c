@@ -87,7 +87,7 @@ static enum layer_state find_layer(struct backend_instance *instance,
 {
     const struct sandbox_files *files = &spec->files;
     const struct bubblewrap *self = (struct bubblewrap *)instance;
-    if (!self->sweeper || clock_ms() < self->no_layers_until_ms ||
+    if (!self->sweeper || spec->profile->root || clock_ms() < self->no_layers_until_ms ||
         !suits_profile(spec->profile, files))
         return LAYER_UNAVAILABLE;
     AUTO_FREE char *name = layer_name(self, spec->tenant, files->digest);

@@ -9,6 +9,7 @@
 #include "lib/util/token.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/guest_file.h"
+#include "worker/backend/container.h"
 #include "worker/backend/disk_space.h"
 
 #define MIN_HOST_BYTES (64 * MIB) /* below this, the images' own metadata would take too much */
@@ -26,7 +27,8 @@ static bool try_sandbox(struct bubblewrap *self, struct error *err)
     struct profile limits_only = {.cpus = profile->cpus,
                                   .memory_mb = profile->memory_mb,
                                   .pids = profile->pids,
-                                  .workspace_mb = profile->workspace_mb};
+                                  .workspace_mb = profile->workspace_mb,
+                                  .root = profile->root};
     bool started =
         bubblewrap_start(self, &(struct sandbox_spec){name, .profile = &limits_only}, err);
     CLEANUP(transport_close) struct transport transport = {.fd = -1};
@@ -53,6 +55,12 @@ static bool probe(struct bubblewrap *self, struct error *err)
     self->needs_bind_mount = true;
     if (self->as_root && try_sandbox(self, &second))
         return true;
+    if (self->instance.profile->root)
+        return error_set(err, ERROR_SYSTEM,
+                         "bubblewrap cannot start a sandbox with root (%s). It needs Linux 5.12, "
+                         "overlayfs, user namespaces, the ids from image_uid_base on, a static "
+                         "guest, and a state_dir that is neither noexec nor on an overlay",
+                         second.message);
     return error_set(
         err, ERROR_SYSTEM,
         "bubblewrap cannot start a sandbox, and boxfleet runs nothing outside one (%s). It needs "
@@ -98,6 +106,21 @@ static void limit_workspaces(struct bubblewrap *self)
         err.message, self->as_root ? "enough pids to start a command, " : "root, ");
 }
 
+static bool check_root(const struct bubblewrap *self, struct error *err)
+{
+    const struct config *config = self->instance.host->config;
+    int64_t offset = config->sandbox_uid - config->image_uid_base;
+    if (!self->as_root)
+        return error_set(err, ERROR_SYSTEM,
+                         "root on bubblewrap needs a worker that runs as root, to give each "
+                         "sandbox a range of user ids: run it so, or use another backend");
+    if (offset >= 0 && offset < 65536)
+        return error_set(err, ERROR_SYSTEM,
+                         "sandbox_uid is among the 65536 ids from image_uid_base on, which root "
+                         "in a sandbox can take: change one of the two");
+    return container_check_profile(self->instance.profile, err);
+}
+
 bool bubblewrap_open(struct backend_instance *instance, struct error *err)
 {
     struct bubblewrap *self = (struct bubblewrap *)instance;
@@ -108,6 +131,8 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
     if (!bubblewrap_open_dir(self, err))
         return false;
     guest_file_open(self);
+    if (instance->profile->root && !check_root(self, err))
+        return false;
     if (!self->program)
         return error_set(err, ERROR_SYSTEM,
                          "bwrap is not on the PATH: install the package bubblewrap");

@@ -30,4 +30,10 @@ bool overlay_prepare(struct overlay *overlay, int layer, const struct disk_mount
  * errno. */
 bool overlay_mount(const struct overlay *overlay, const char *mount_point);
 
+/* The parts of those two that rootfs.h shares. They fail with errno. */
+bool overlay_make_dirs(int dir);
+int overlay_open_upper(int disk_number);
+bool overlay_mount_with(const struct overlay *overlay, const char *mount_point,
+                        const char *options);
+
 void overlay_close(struct overlay *overlay);

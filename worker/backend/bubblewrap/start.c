@@ -16,13 +16,14 @@
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/guest_file.h"
 #include "worker/backend/bubblewrap/system.h"
+#include "worker/backend/bubblewrap/userns.h"
 #include "worker/backend/bubblewrap/volume.h"
 #include "worker/backend/container.h"
 
 /* The mount point of a sandbox's directory if bwrap's user cannot access the real path. The mount
  * is private to bwrap, which does not need the host's /dev/shm. */
 #define BIND_POINT "/dev/shm"
-#define UID "1000"
+#define UID "1000"                    /* BWRAP_DEFAULT_USER */
 #define FIRST_INOTIFY_UID 0x70000000U /* above the ranges that containers are given */
 #define INOTIFY_UIDS 0x1000000U
 
@@ -30,7 +31,7 @@
 static const char *const etc_files[] = {
     "sandbox:x:" UID ":" UID "::" WORKSPACE ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "sandbox:x:" UID ":\nnogroup:x:65534:\n",
-    "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    BWRAP_HOSTS,
 };
 
 struct launch {
@@ -58,25 +59,67 @@ static void add_shared_memory(json_object *args, const struct profile *profile)
         js_push_str(args, "--size");
         js_pushf(args, "%lld", profile->memory_mb * MIB / 2);
     }
-    ADD(args, "--tmpfs", "/dev/shm", "--remount-ro", "/dev");
+    ADD(args, "--perms", "01777", "--tmpfs", "/dev/shm", "--remount-ro", "/dev");
+}
+
+static void add_unprivileged(json_object *args)
+{
+    ADD(args, "--unshare-user", "--uid", UID, "--gid", UID);
+    system_add_mounts(args);
+    add_own_etc(args);
+}
+
+/* Root could rename CONTAINER_GUEST_DIR if that were not a mount point. */
+static void add_root(json_object *args, const struct launch *launch)
+{
+    AUTO_FREE char *rootfs = path_join(launch->base, VOLUME_DIR "/" OVERLAY_DIR);
+    js_push_str(args, "--userns");
+    js_pushf(args, "%d", BWRAP_FD_USERNS);
+    ADD(args, "--uid", "0", "--gid", "0", "--bind", rootfs, "/", "--tmpfs", CONTAINER_GUEST_DIR);
+    for (const char *const *name = container_root_capabilities; *name; name++) {
+        js_push_str(args, "--cap-add");
+        js_pushf(args, "CAP_%s", *name);
+    }
+}
+
+static void add_own_mounts(json_object *args, const struct launch *launch,
+                           const struct profile *profile)
+{
+    AUTO_FREE char *roots = path_join(launch->base, volume_roots_dir(launch->volume));
+    AUTO_FREE char *workspace = path_join(roots, "workspace");
+    AUTO_FREE char *tmp = path_join(roots, "tmp");
+    AUTO_FREE char *guest = path_join(launch->base, GUEST_FILE);
+    ADD(args, "--proc", "/proc", "--dev", "/dev", "--bind", workspace, WORKSPACE, "--bind", tmp,
+        "/tmp", "--ro-bind", guest, CONTAINER_GUEST);
+    add_shared_memory(args, profile);
+    /* A namespace's root owns some sysctls, such as the limits of IPC. Their values are those of
+     * the reader's namespaces, whichever /proc they are in. */
+    if (profile->root)
+        ADD(args, "--ro-bind", "/proc/sys", "/proc/sys");
+}
+
+static void add_guest_command(json_object *args, const struct profile *profile)
+{
+    if (profile->root)
+        ADD(args, CONTAINER_GUEST, "--root", UID);
+    else /* the file cannot run if state_dir is noexec */
+        js_pushf(args, "/proc/self/fd/%d", BWRAP_FD_GUEST);
+    ADD(args, "serve", "--socket-fd");
+    js_pushf(args, "%d", BWRAP_FD_LISTENER);
+    js_pushf(args, "--oom-counter=/proc/self/fd/%d", BWRAP_FD_OOM_COUNTER);
 }
 
 static json_object *build_args(const struct launch *launch, const struct sandbox_spec *spec)
 {
     const struct profile *profile = spec->profile;
     json_object *args = json_object_new_array();
-    AUTO_FREE char *roots = path_join(launch->base, volume_roots_dir(launch->volume));
-    AUTO_FREE char *workspace = path_join(roots, "workspace");
-    AUTO_FREE char *tmp = path_join(roots, "tmp");
-    AUTO_FREE char *guest = path_join(launch->base, GUEST_FILE);
-    ADD(args, "bwrap", "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
-        "--unshare-uts", "--unshare-cgroup-try", "--as-pid-1", "--cap-drop", "ALL", "--uid", UID,
-        "--gid", UID, "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev", "--bind",
-        workspace, WORKSPACE, "--bind", tmp, "/tmp");
-    add_shared_memory(args, profile);
-    system_add_mounts(args);
-    add_own_etc(args);
-    ADD(args, "--ro-bind", guest, CONTAINER_GUEST);
+    ADD(args, "bwrap", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts",
+        "--unshare-cgroup-try", "--as-pid-1", "--cap-drop", "ALL", "--hostname", "sandbox");
+    if (profile->root)
+        add_root(args, launch);
+    else
+        add_unprivileged(args);
+    add_own_mounts(args, launch, profile);
     for (size_t i = 0; i < profile->mount_count; i++) {
         const struct mount *mount = &profile->mounts[i];
         AUTO_FREE char *source = spec_mount_source(spec, mount);
@@ -84,12 +127,10 @@ static json_object *build_args(const struct launch *launch, const struct sandbox
     }
     js_push_str(args, "--seccomp");
     js_pushf(args, "%d", BWRAP_FD_SECCOMP);
-    ADD(args, "--remount-ro", "/", "--chdir", "/", "--info-fd");
+    ADD(args, "--remount-ro", profile->root ? CONTAINER_GUEST_DIR : "/", "--chdir", "/",
+        "--info-fd");
     js_pushf(args, "%d", BWRAP_FD_INFO);
-    js_pushf(args, "/proc/self/fd/%d", BWRAP_FD_GUEST);
-    ADD(args, "serve", "--socket-fd");
-    js_pushf(args, "%d", BWRAP_FD_LISTENER);
-    js_pushf(args, "--oom-counter=/proc/self/fd/%d", BWRAP_FD_OOM_COUNTER);
+    add_guest_command(args, profile);
     return args;
 }
 
@@ -109,7 +150,7 @@ static int listen_for_worker(const struct bubblewrap *self, const char *name)
 static bool mount_dir(const struct launch *launch)
 {
     const struct volume *volume = launch->volume;
-    if (volume->disk.mount < 0 && !launch->self->needs_bind_mount)
+    if (!volume_needs_mount(volume) && !launch->self->needs_bind_mount)
         return true;
     if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return false;
@@ -178,24 +219,42 @@ static void pass_if_open(json_object *args, const char *option, int *fds, int nu
         js_pushf(args, "%s=%d", option, number);
 }
 
+static void pass_volume(json_object *args, int *fds, struct volume *volume)
+{
+    if (volume->disk.mount >= 0)
+        js_push_str(args, "--flush");
+    pass_if_open(args, "--upper-fd", fds, BWRAP_FD_UPPER, fd_steal(&volume->overlay.upper_view));
+    pass_if_open(args, "--lower-fd", fds, BWRAP_FD_LOWER, fd_steal(&volume->overlay.lower_view));
+    pass_if_open(args, "--chunks-fd", fds, BWRAP_FD_CHUNKS, fd_steal(&volume->chunk_lists));
+    pass_if_open(args, "--image-fd", fds, BWRAP_FD_IMAGE, fd_steal(&volume->rootfs.lower_view));
+    pass_if_open(args, "--image-upper-fd", fds, BWRAP_FD_IMAGE_UPPER,
+                 fd_steal(&volume->rootfs.upper_view));
+}
+
+/* bwrap may join it as its owner, and then becomes its root. */
+static int open_userns(const struct bubblewrap *self, struct error *err)
+{
+    return userns_create(self->uid, (uid_t)self->instance.host->config->image_uid_base, 65536, err);
+}
+
 bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *spec,
                       struct error *err)
 {
     AUTO_FREE char *dir = path_join(self->path, spec->name);
     CLEANUP(volume_close) struct volume volume = VOLUME_NONE;
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    if (!volume_create(&volume, self, spec, err) || !guest_file_link(self, spec->name, err) ||
+    if (!volume_create(&volume, self, spec, -1, err) || !guest_file_link(self, spec->name, err) ||
         !cgroups_make(&self->cgroups, spec->profile, dir, &entry, err))
+        return false;
+    AUTO_FD int userns = spec->profile->root ? open_userns(self, err) : -1;
+    if (spec->profile->root && userns < 0)
         return false;
     struct launch launch = {self, dir, self->needs_bind_mount ? BIND_POINT : dir, &volume, &entry};
     AUTO_JS json_object *args = build_args(&launch, spec);
-    if (volume.disk.mount >= 0)
-        js_push_str(args, "--flush");
     int fds[BWRAP_FD_COUNT];
+    pass_volume(args, fds, &volume);
     pass_if_open(args, "--inotify-fd", fds, BWRAP_FD_INOTIFY, self->as_root ? open_inotify() : -1);
-    pass_if_open(args, "--upper-fd", fds, BWRAP_FD_UPPER, fd_steal(&volume.overlay.upper_view));
-    pass_if_open(args, "--lower-fd", fds, BWRAP_FD_LOWER, fd_steal(&volume.overlay.lower_view));
-    pass_if_open(args, "--chunks-fd", fds, BWRAP_FD_CHUNKS, fd_steal(&volume.chunk_lists));
+    fds[BWRAP_FD_USERNS] = fd_steal(&userns);
     AUTO_FREE char **argv = js_pointers(args);
     struct spawn spawn = {.path = self->program,
                           .argv = argv,

@@ -8,6 +8,7 @@
 #include "proto/paths.h"
 #include "worker/backend/bubblewrap/layers.h"
 #include "worker/backend/bubblewrap/loopdev.h"
+#include "worker/backend/bubblewrap/rootfs.h"
 #include "worker/backend/disk_space.h"
 
 #define SPARE_INODES 256
@@ -70,17 +71,9 @@ static bool take_disk(struct volume *volume, const struct bubblewrap *self,
     return disks_take(self->disks, dir, &volume->disk, err);
 }
 
-bool volume_create(struct volume *volume, const struct bubblewrap *self,
-                   const struct sandbox_spec *spec, struct error *err)
+static bool add_disk(struct volume *volume, const struct bubblewrap *self,
+                     const struct sandbox_spec *spec, int dir, struct error *err)
 {
-    AUTO_FREE char *path = path_join(self->path, spec->name);
-    AUTO_FD int dir = mkdir(path, 0711) == 0 ? open(path, O_PATH | O_CLOEXEC) : -1;
-    if (dir < 0)
-        return error_system(err, "making %s", path);
-    if (!self->disks)
-        return disk_make_dirs(dir, self->uid, err);
-    if (fchmodat(dir, ".", 0711, 0) != 0 || mkdirat(dir, VOLUME_DIR, 0700) != 0)
-        return error_system(err, "making the mount point of its disk");
     if (!take_disk(volume, self, spec, dir, err) ||
         (spec->files.mode == FILES_FOR_LAYER && !add_chunk_lists(volume, self->uid, err)) ||
         (spec->files.mode == FILES_FROM_LAYER && !add_layer(volume, self, spec, dir, err)))
@@ -89,19 +82,58 @@ bool volume_create(struct volume *volume, const struct bubblewrap *self,
     return true;
 }
 
+static int open_dir(int dir, const char *name)
+{
+    return openat(dir, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+static bool add_rootfs(struct volume *volume, const struct bubblewrap *self, int dir, int image,
+                       struct error *err)
+{
+    AUTO_FD int plain = self->disks ? -1 : open_dir(dir, VOLUME_DIR);
+    if (!self->disks && !disk_make_dirs(plain, self->uid, err))
+        return false;
+    AUTO_FD int empty = image < 0 && mkdirat(dir, "empty", 0755) == 0 ? open_dir(dir, "empty") : -1;
+    return rootfs_prepare(&volume->rootfs, self->disks ? volume->disk.mount : plain,
+                          volume->disk.number, image < 0 ? empty : image,
+                          (uid_t)self->instance.host->config->image_uid_base, err);
+}
+
+bool volume_create(struct volume *volume, const struct bubblewrap *self,
+                   const struct sandbox_spec *spec, int image, struct error *err)
+{
+    AUTO_FREE char *path = path_join(self->path, spec->name);
+    AUTO_FD int dir = mkdir(path, 0711) == 0 ? open(path, O_PATH | O_CLOEXEC) : -1;
+    if (dir < 0)
+        return error_system(err, "making %s", path);
+    if (!self->disks && !spec->profile->root)
+        return disk_make_dirs(dir, self->uid, err);
+    if (fchmodat(dir, ".", 0711, 0) != 0 || mkdirat(dir, VOLUME_DIR, 0700) != 0)
+        return error_system(err, "making %s/" VOLUME_DIR, path);
+    return (!self->disks || add_disk(volume, self, spec, dir, err)) &&
+           (!spec->profile->root || add_rootfs(volume, self, dir, image, err));
+}
+
+bool volume_needs_mount(const struct volume *volume)
+{
+    return volume->disk.mount >= 0 || volume->rootfs.lower >= 0;
+}
+
 bool volume_mount(const struct volume *volume)
 {
-    if (volume->disk.mount < 0)
-        return true;
-    return move_mount(volume->disk.mount, "", AT_FDCWD, VOLUME_DIR, MOVE_MOUNT_F_EMPTY_PATH) == 0 &&
-           (volume->overlay.lower < 0 || overlay_mount(&volume->overlay, VOLUME_DIR));
+    if (volume->disk.mount >= 0 &&
+        move_mount(volume->disk.mount, "", AT_FDCWD, VOLUME_DIR, MOVE_MOUNT_F_EMPTY_PATH) != 0)
+        return false;
+    if (volume->rootfs.lower >= 0)
+        return rootfs_mount(&volume->rootfs, VOLUME_DIR);
+    return volume->overlay.lower < 0 || overlay_mount(&volume->overlay, VOLUME_DIR);
 }
 
 const char *volume_roots_dir(const struct volume *volume)
 {
     if (volume->overlay.lower >= 0)
         return VOLUME_DIR "/" OVERLAY_DIR;
-    return volume->disk.mount >= 0 ? VOLUME_DIR : "";
+    return volume_needs_mount(volume) ? VOLUME_DIR : "";
 }
 
 void volume_close(struct volume *volume)
@@ -109,4 +141,5 @@ void volume_close(struct volume *volume)
     fd_close(&volume->disk.mount);
     fd_close(&volume->chunk_lists);
     overlay_close(&volume->overlay);
+    overlay_close(&volume->rootfs);
 }

@@ -174,6 +174,10 @@ static bool command_open(struct backend_instance *instance, struct error *err)
                          "the sandboxes of others");
     if (profile->mount_count && !template_uses(profile->create, "mount"))
         return error_set(err, ERROR_SYSTEM, "there are mounts, so create must use {mount}");
+    if (profile->root && !template_uses(profile->create, "root"))
+        return error_set(err, ERROR_SYSTEM,
+                         "root is set, so create must use {root}, and start the guest for it as "
+                         "docs/command.md says");
     add_warnings(instance);
     set_reach(instance);
     return true;

@@ -9,7 +9,8 @@ static const struct {
 } placeholders[] = {
     {"fleet", SCOPE_INSTANCE},     {"image", SCOPE_INSTANCE}, {"cpus", SCOPE_INSTANCE},
     {"memory_mb", SCOPE_INSTANCE}, {"pids", SCOPE_INSTANCE},  {"workspace_mb", SCOPE_INSTANCE},
-    {"name", SCOPE_SANDBOX},       {"tenant", SCOPE_CREATE},  {"mount", SCOPE_CREATE},
+    {"root", SCOPE_INSTANCE},      {"name", SCOPE_SANDBOX},   {"tenant", SCOPE_CREATE},
+    {"mount", SCOPE_CREATE},
 };
 
 /* A token of an argument: one literal character, or the name between a pair of braces. */
@@ -109,6 +110,7 @@ json_object *template_expand(const json_object *template, const struct backend_i
     js_setf(values, "pids", "%lld", (long long)profile->pids);
     js_setf(values, "workspace_mb", "%lld",
             (long long)(spec->profile ? spec_workspace_mb(spec, instance) : profile->workspace_mb));
+    js_set_str(values, "root", profile->root ? "true" : "false");
     js_set_str(values, "name", spec->name);
     js_set_str(values, "tenant", spec->tenant);
 

@@ -2,7 +2,11 @@
  *
  * A new volume belongs to root, and with a read-only root the engine unpacks archives only inside a
  * volume, never onto its top directory. So the user's volumes are mounted a second time, inside the
- * guest's volume, where the archive with the guest can set their owner. */
+ * guest's volume, where the archive with the guest can set their owner.
+ *
+ * Root could change that volume, so a sandbox with root gets it read-only, which the engine does
+ * not unpack into either. A setup container, which is never started, mounts the volumes for that.
+ */
 #include <math.h>
 
 #include "lib/fs/fs.h"
@@ -28,8 +32,8 @@ static json_object *labels_of(const struct backend_instance *instance)
 }
 
 /* An empty `source` makes it anonymous. */
-static void add_volume(const struct backend_instance *instance, json_object *mounts,
-                       const char *source, const char *target)
+static json_object *add_volume(const struct backend_instance *instance, json_object *mounts,
+                               const char *source, const char *target)
 {
     json_object *mount = js_push_object(mounts);
     js_set_str(mount, "Type", "volume");
@@ -38,6 +42,7 @@ static void add_volume(const struct backend_instance *instance, json_object *mou
     json_object *options = js_object(mount, "VolumeOptions");
     js_set_bool(options, "NoCopy", true);
     js_set(options, "Labels", labels_of(instance));
+    return mount;
 }
 
 static bool is_mounted_over(const struct profile *profile, const char *dir)
@@ -48,19 +53,35 @@ static bool is_mounted_over(const struct profile *profile, const char *dir)
     return false;
 }
 
+/* Mounts the user's volumes in the directory `parent`. */
+static void add_user_volumes(const struct backend_instance *instance, const char *name,
+                             json_object *mounts, const char *parent)
+{
+    for (const char *const *dir = docker_volumes; *dir; dir++) {
+        AUTO_FREE char *volume = mem_printf("%s-%s", name, *dir);
+        AUTO_FREE char *usual = mem_printf("/%s", *dir);
+        AUTO_FREE char *target = mem_printf("%s/%s", parent, *dir);
+        if (!is_mounted_over(instance->profile, usual))
+            add_volume(instance, mounts, volume, target);
+    }
+}
+
+static void add_guest_volume(const struct backend_instance *instance, const char *name,
+                             json_object *mounts, bool takes_archive)
+{
+    AUTO_FREE char *volume = mem_printf("%s" GUEST_VOLUME_SUFFIX, name);
+    json_object *mount =
+        add_volume(instance, mounts, instance->profile->root ? volume : "", CONTAINER_GUEST_DIR);
+    js_set_bool(mount, "ReadOnly", !takes_archive);
+    if (takes_archive)
+        add_user_volumes(instance, name, mounts, CONTAINER_GUEST_DIR "/" CHOWN_DIR);
+}
+
 static void add_mounts(const struct backend_instance *instance, const struct sandbox_spec *spec,
                        json_object *mounts)
 {
-    add_volume(instance, mounts, "", CONTAINER_GUEST_DIR);
-    for (const char *const *dir = docker_volumes; *dir; dir++) {
-        AUTO_FREE char *volume = mem_printf("%s-%s", spec->name, *dir);
-        AUTO_FREE char *target = mem_printf("/%s", *dir);
-        AUTO_FREE char *chown_path = path_join(CONTAINER_GUEST_DIR "/" CHOWN_DIR, *dir);
-        if (is_mounted_over(instance->profile, target))
-            continue;
-        add_volume(instance, mounts, volume, target);
-        add_volume(instance, mounts, volume, chown_path);
-    }
+    add_guest_volume(instance, spec->name, mounts, !instance->profile->root);
+    add_user_volumes(instance, spec->name, mounts, "");
     for (size_t i = 0; i < instance->profile->mount_count; i++) {
         const struct mount *configured = &instance->profile->mounts[i];
         AUTO_FREE char *source = spec_mount_source(spec, configured);
@@ -72,6 +93,18 @@ static void add_mounts(const struct backend_instance *instance, const struct san
         if (!configured->writable) /* submounts would stay writable */
             js_set_bool(js_object(mount, "BindOptions"), "NonRecursive", true);
     }
+}
+
+/* A restarted guest would take the changed root for its image. */
+static void grant_root(json_object *body, const struct profile *profile)
+{
+    json_object *host = js_get(body, "HostConfig");
+    js_set_str(body, "User", "0:0");
+    js_pushf(js_array(body, "Cmd"), "--root=%lld", (long long)profile->user);
+    js_set_bool(host, "ReadonlyRootfs", false);
+    js_remove(host, "RestartPolicy");
+    for (const char *const *name = container_root_capabilities; *name; name++)
+        js_push_str(js_array(host, "CapAdd"), *name);
 }
 
 static json_object *container_config(const struct engine *engine, const struct sandbox_spec *spec)
@@ -95,6 +128,8 @@ static json_object *container_config(const struct engine *engine, const struct s
         js_set_int(host, "PidsLimit", profile->pids);
     if (profile->runtime)
         js_set_str(host, "Runtime", profile->runtime);
+    if (profile->root)
+        grant_root(body, profile);
     add_mounts(&engine->instance, spec, js_array(host, "Mounts"));
     return body;
 }
@@ -131,16 +166,17 @@ bool docker_pack(const struct backend_instance *instance, struct buf *tar, struc
 
 /* Names are unique, so a 409 comes from an earlier attempt whose response was lost. That attempt
  * may still be in progress, and may yet fail. */
-static bool post_container(struct engine *engine, struct rest_call *call, struct error *err)
+static bool post_container(struct engine *engine, const char *name, json_object *body,
+                           const struct deadline *deadline, struct error *err)
 {
-    const char *name = call->deadline->spec->name;
-    while (!rest_call(&engine->rest, call, err, "/containers/create?name=%s", name)) {
-        if (call->status != 409)
+    AUTO_REST_CALL struct rest_call call = {"POST", body, .deadline = deadline};
+    while (!rest_call(&engine->rest, &call, err, "/containers/create?name=%s", name)) {
+        if (call.status != 409)
             return false;
-        AUTO_REST_CALL struct rest_call get = {.deadline = call->deadline};
+        AUTO_REST_CALL struct rest_call get = {.deadline = deadline};
         if (rest_call(&engine->rest, &get, err, "/containers/%s/json", name))
             return true;
-        if (get.status != 404 || !deadline_sleep(call->deadline, 100, err))
+        if (get.status != 404 || !deadline_sleep(deadline, 100, err))
             return false;
     }
     return true;
@@ -165,13 +201,10 @@ static bool find_image(struct engine *engine, struct rest_call *call, struct err
            rest_call(&engine->rest, call, err, "/images/%s/json", name.data);
 }
 
-static bool make_container(struct engine *engine, const struct deadline *deadline,
-                           struct error *err)
+static bool make_container(struct engine *engine, json_object *image,
+                           const struct deadline *deadline, struct error *err)
 {
-    AUTO_REST_CALL struct rest_call image = {.deadline = deadline};
-    if (!find_image(engine, &image, err))
-        return false;
-    json_object *variables = js_get(js_get(image.reply, "Config"), "Env");
+    json_object *variables = js_get(js_get(image, "Config"), "Env");
     bool has_locale = false;
     for (size_t i = 0; !has_locale && i < js_len(variables); i++)
         has_locale = text_starts(js_str_at(variables, i), "LANG=");
@@ -179,8 +212,31 @@ static bool make_container(struct engine *engine, const struct deadline *deadlin
     AUTO_JS json_object *body = container_config(engine, deadline->spec);
     if (!has_locale)
         js_push_str(js_array(body, "Env"), "LANG=C.UTF-8");
-    AUTO_REST_CALL struct rest_call call = {"POST", body, .deadline = deadline};
-    return post_container(engine, &call, err) || error_prefix(err, "making the container");
+    return post_container(engine, deadline->spec->name, body, deadline, err) ||
+           error_prefix(err, "making the container");
+}
+
+static bool put_archive(struct engine *engine, const char *name, const struct deadline *deadline,
+                        struct error *err)
+{
+    AUTO_REST_CALL struct rest_call put = {"PUT", .tar = buf_bytes(&engine->archive),
+                                           .deadline = deadline};
+    return rest_call(&engine->rest, &put, err, "/containers/%s/archive?path=" CONTAINER_GUEST_DIR,
+                     name);
+}
+
+static bool put_through_setup(struct engine *engine, const char *image,
+                              const struct deadline *deadline, struct error *err)
+{
+    AUTO_FREE char *name = mem_printf("%s" SETUP_SUFFIX, deadline->spec->name);
+    AUTO_JS json_object *body = js_parse(bytes_of(embedded_container_json));
+    js_set_str(body, "Image", image);
+    js_set(body, "Labels", labels_of(&engine->instance));
+    add_guest_volume(&engine->instance, deadline->spec->name,
+                     js_array(js_get(body, "HostConfig"), "Mounts"), true);
+    return post_container(engine, name, body, deadline, err) &&
+           put_archive(engine, name, deadline, err) &&
+           docker_remove_container(engine, name, deadline, err);
 }
 
 bool docker_create(struct backend_instance *instance, const struct sandbox_spec *spec,
@@ -188,13 +244,12 @@ bool docker_create(struct backend_instance *instance, const struct sandbox_spec 
 {
     struct engine *engine = (struct engine *)instance;
     struct deadline deadline = deadline_for_start(instance, spec);
-    if (!make_container(engine, &deadline, err))
+    AUTO_REST_CALL struct rest_call image = {.deadline = &deadline};
+    if (!find_image(engine, &image, err) || !make_container(engine, image.reply, &deadline, err))
         return false;
-
-    AUTO_REST_CALL struct rest_call put = {"PUT", .tar = buf_bytes(&engine->archive),
-                                           .deadline = &deadline};
-    if (!rest_call(&engine->rest, &put, err, "/containers/%s/archive?path=" CONTAINER_GUEST_DIR,
-                   spec->name))
+    if (spec->profile->root
+            ? !put_through_setup(engine, js_str_or(image.reply, "Id", ""), &deadline, err)
+            : !put_archive(engine, spec->name, &deadline, err))
         return error_prefix(err, "copying the guest in");
     AUTO_REST_CALL struct rest_call start = {"POST", .deadline = &deadline};
     return rest_call(&engine->rest, &start, err, "/containers/%s/start", spec->name) ||

@@ -107,12 +107,23 @@ static bool delete_object(struct engine *engine, const struct deadline *deadline
     return true;
 }
 
+bool docker_remove_container(struct engine *engine, const char *name,
+                             const struct deadline *deadline, struct error *err)
+{
+    AUTO_FREE char *path = mem_printf("containers/%s?force=1&v=1", name);
+    return delete_object(engine, deadline, path, err);
+}
+
+/* The sandbox may be of another profile, and so have root even if this one has not. */
 static bool docker_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
     const struct deadline deadline = {clock_ms() + DESTROY_MS};
-    AUTO_FREE char *container = mem_printf("containers/%s?force=1&v=1", name);
-    bool deleted = delete_object(engine, &deadline, container, err);
+    AUTO_FREE char *setup = mem_printf("%s" SETUP_SUFFIX, name);
+    AUTO_FREE char *guest = mem_printf("volumes/%s" GUEST_VOLUME_SUFFIX, name);
+    bool deleted = docker_remove_container(engine, name, &deadline, err) &&
+                   docker_remove_container(engine, setup, &deadline, err) &&
+                   delete_object(engine, &deadline, guest, err);
     for (const char *const *dir = docker_volumes; deleted && *dir; dir++) {
         AUTO_FREE char *volume = mem_printf("volumes/%s-%s", name, *dir);
         deleted = delete_object(engine, &deadline, volume, err);

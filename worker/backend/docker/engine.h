@@ -1,12 +1,15 @@
 /* Sandboxes as containers of a Docker engine, through its API. docs/docker.md describes them.
  *
  * A sandbox NAME is the container NAME, with the guest on an anonymous volume, and the volumes
- * NAME-workspace and NAME-tmp. All three carry the fleet's label. */
+ * NAME-workspace and NAME-tmp. With root, the guest's volume is NAME-guest, and there is briefly a
+ * container NAME-setup. All carry the fleet's label. */
 #pragma once
 
 #include "worker/backend/rest.h"
 
 #define FLEET_LABEL "boxfleet.fleet"
+#define GUEST_VOLUME_SUFFIX "-guest"
+#define SETUP_SUFFIX "-setup"
 
 struct engine {
     struct backend_instance instance;
@@ -22,6 +25,8 @@ bool docker_open(struct backend_instance *instance, struct error *err);
 bool docker_pack(const struct backend_instance *instance, struct buf *tar, struct error *err);
 bool docker_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                    struct error *err);
+bool docker_remove_container(struct engine *engine, const char *name,
+                             const struct deadline *deadline, struct error *err);
 bool docker_pull(struct engine *engine, const struct deadline *deadline, struct error *err);
 
 /* Where Docker's own client keeps its files. The caller frees it. */

@@ -139,6 +139,28 @@ static void add_warnings(struct backend_instance *instance, json_object *info)
             instance, "workspace_mb is not enforced, as a Docker volume has no size: set it to 0");
 }
 
+static bool has_user_namespaces(json_object *info)
+{
+    json_object *options = js_get(info, "SecurityOptions");
+    return js_contains(options, "name=userns") || js_contains(options, "name=rootless");
+}
+
+static bool check_root(struct backend_instance *instance, json_object *info, struct error *err)
+{
+    const struct profile *profile = instance->profile;
+    if (!profile->root || has_user_namespaces(info))
+        return true;
+    for (size_t i = 0; i < profile->mount_count; i++)
+        if (profile->mounts[i].writable)
+            return error_set(err, ERROR_SYSTEM,
+                             "root in a sandbox could leave a set-user-id program of the host's "
+                             "root in the mount %s: make it ro, or give the engine userns-remap",
+                             profile->mounts[i].source);
+    buf_add_text(&instance->warnings, "root in a sandbox is user 0 of the engine's host, with few "
+                                      "capabilities: give the engine userns-remap\n");
+    return true;
+}
+
 bool docker_open(struct backend_instance *instance, struct error *err)
 {
     struct engine *engine = (struct engine *)instance;
@@ -151,5 +173,5 @@ bool docker_open(struct backend_instance *instance, struct error *err)
     engine->cpus = js_int(info.reply, "NCPU", 1);
     instance_set_reach(instance, js_str(info.reply, "ID"));
     add_warnings(instance, info.reply);
-    return docker_pack(instance, &engine->archive, err);
+    return check_root(instance, info.reply, err) && docker_pack(instance, &engine->archive, err);
 }

@@ -14,12 +14,15 @@ struct credentials {
     int64_t expires_ms;   /* since 1970 */
 };
 
+enum userns_support { USERNS_UNKNOWN, USERNS_AVAILABLE, USERNS_MISSING };
+
 struct cluster {
     struct backend_instance instance;
     struct rest rest;
     struct credentials credentials;
     char *namespace;
     char *path; /* of the namespace in the API */
+    _Atomic enum userns_support user_namespaces;
 };
 
 bool cluster_open(struct backend_instance *instance, struct error *err);
@@ -30,6 +33,19 @@ bool cluster_find(struct cluster *cluster, struct error *err);
 
 bool cluster_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                     struct error *err);
+
+bool cluster_destroy(struct backend_instance *instance, const char *name, struct error *err);
+
+/* Sets `hostUsers: false` in a pod with root, unless the template decides or the cluster has
+ * refused it. True if no pod has shown yet whether that works. */
+bool host_users_request(const struct cluster *cluster, json_object *pod);
+
+/* Notices that the API server has dropped that field. Fails if the template demands it. */
+bool host_users_check_reply(struct cluster *cluster, json_object *sent, json_object *accepted,
+                            struct error *err);
+
+/* Whether a pod's warning event says that its node has no user namespaces, which is remembered. */
+bool host_users_note_event(struct cluster *cluster, const char *message);
 
 /* Whether the rejection of a new pod is transient, such as a quota that other pods fill. */
 bool rejection_is_transient(const struct rest_call *call);

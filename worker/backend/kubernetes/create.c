@@ -9,10 +9,12 @@
 #define REJECTION_TIMEOUT_MS 5000
 #define REJECTION_PAUSE_MS 500
 #define WATCH_SEC 20
+#define TRIAL_WATCH_SEC 1
 #define WATCH_PAUSE_MS 200
 #define EVENTS_MS 3000
 
 struct progress {
+    bool tries_userns; /* the pod may be waiting for a user namespace that it cannot get */
     enum pod_state state;
     struct exit_info exit_info;
 };
@@ -38,6 +40,8 @@ bool rejection_explain(const struct rest_call *call, struct error *err)
         hint = "raise the namespace's quota, or fit the profile's cpus, memory_mb and warm to it";
     else if (mentions(call, "RuntimeClass"))
         hint = "create that RuntimeClass, or change the profile's runtime";
+    else if (mentions(call, "PodSecurity \"restricted") && mentions(call, "runAsUser=0"))
+        hint = "root needs a namespace whose Pod Security level is baseline";
     else if (call->status == 400 || call->status == 422 || mentions(call, "PodSecurity"))
         hint = "correct the profile or its pod_template";
     if (hint)
@@ -100,7 +104,8 @@ static bool watch(struct cluster *cluster, const struct deadline *deadline,
     return rest_call(&cluster->rest, &changes, err,
                      "%s/pods?watch=1&timeoutSeconds=%d&fieldSelector=metadata.name%%3D%s"
                      "&resourceVersion=%s",
-                     cluster->path, WATCH_SEC, name, buf_text(&version)) ||
+                     cluster->path, progress->tries_userns ? TRIAL_WATCH_SEC : WATCH_SEC, name,
+                     buf_text(&version)) ||
            changes.status == 410;
 }
 
@@ -121,27 +126,61 @@ static void describe_warning_event(struct cluster *cluster, const char *name,
         exit_info_set_why(exit_info, "if its image is large, raise start_sec");
 }
 
+static bool is_refused_userns(struct cluster *cluster, const char *name)
+{
+    struct exit_info event;
+    describe_warning_event(cluster, name, &event);
+    return host_users_note_event(cluster, event.why);
+}
+
+enum start_outcome { START_DONE, START_FAILED, START_LACKS_USERNS };
+
+static enum start_outcome await_start(struct cluster *cluster, const struct deadline *deadline,
+                                      bool tries_userns, struct error *err)
+{
+    const char *name = deadline->spec->name;
+    struct progress progress = {.tries_userns = tries_userns, .state = POD_STARTING};
+    while (watch(cluster, deadline, &progress, err)) {
+        if (progress.state == POD_RUNNING)
+            return START_DONE;
+        if (progress.state != POD_STARTING) {
+            error_set(err, ERROR_SYSTEM, "%s", progress.exit_info.why);
+            return START_FAILED;
+        }
+        if (tries_userns && is_refused_userns(cluster, name))
+            return START_LACKS_USERNS;
+        if (!deadline_sleep(deadline, WATCH_PAUSE_MS, err))
+            break;
+    }
+    if (clock_ms() < deadline->at_ms)
+        return START_FAILED;
+    if (!*progress.exit_info.why)
+        describe_warning_event(cluster, name, &progress.exit_info);
+    error_set(err, ERROR_SYSTEM, "its pod did not start within start_sec: %s",
+              progress.exit_info.why);
+    return START_FAILED;
+}
+
+static enum start_outcome start_pod(struct cluster *cluster, const struct deadline *deadline,
+                                    struct error *err)
+{
+    AUTO_JS json_object *pod = pod_manifest(&cluster->instance, deadline->spec, err);
+    bool tries_userns = pod && host_users_request(cluster, pod);
+    if (!pod || !post_pod(cluster, pod, deadline, err))
+        return START_FAILED;
+    enum start_outcome outcome = await_start(cluster, deadline, tries_userns, err);
+    if (outcome == START_DONE && tries_userns)
+        cluster->user_namespaces = USERNS_AVAILABLE;
+    return outcome;
+}
+
 bool cluster_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                     struct error *err)
 {
     struct cluster *cluster = (struct cluster *)instance;
     struct deadline deadline = deadline_for_start(instance, spec);
-    AUTO_JS json_object *pod = pod_manifest(instance, spec, err);
-    if (!pod || !post_pod(cluster, pod, &deadline, err))
-        return false;
-
-    struct progress progress = {POD_STARTING};
-    while (watch(cluster, &deadline, &progress, err)) {
-        if (progress.state != POD_STARTING)
-            return progress.state == POD_RUNNING ||
-                   error_set(err, ERROR_SYSTEM, "%s", progress.exit_info.why);
-        if (!deadline_sleep(&deadline, WATCH_PAUSE_MS, err))
-            break;
-    }
-    if (clock_ms() < deadline.at_ms)
-        return false;
-    if (!*progress.exit_info.why)
-        describe_warning_event(cluster, spec->name, &progress.exit_info);
-    return error_set(err, ERROR_SYSTEM, "its pod did not start within start_sec: %s",
-                     progress.exit_info.why);
+    enum start_outcome outcome = start_pod(cluster, &deadline, err);
+    if (outcome == START_LACKS_USERNS && cluster_destroy(instance, spec->name, err))
+        outcome = start_pod(cluster, &deadline, err);
+    return outcome == START_DONE;
 }

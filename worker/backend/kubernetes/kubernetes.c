@@ -60,7 +60,7 @@ static void cluster_inspect(struct backend_instance *instance, const char *name,
 }
 
 /* With no grace period the pod leaves the API and the quota at once; the kubelet then kills it. */
-static bool cluster_destroy(struct backend_instance *instance, const char *name, struct error *err)
+bool cluster_destroy(struct backend_instance *instance, const char *name, struct error *err)
 {
     struct cluster *cluster = (struct cluster *)instance;
     AUTO_REST_CALL struct rest_call call = {"DELETE"};

@@ -80,10 +80,12 @@ static bool dry_run(struct cluster *cluster, struct error *err)
         &(struct sandbox_spec){"bf-0", "default", .profile = cluster->instance.profile}, err);
     if (!pod)
         return false;
+    host_users_request(cluster, pod);
     AUTO_REST_CALL struct rest_call call = {"POST", pod};
-    return rest_call(&cluster->rest, &call, err, "%s/pods?dryRun=All&fieldValidation=Strict",
-                     cluster->path) ||
-           rejection_is_transient(&call) || rejection_explain(&call, err);
+    if (rest_call(&cluster->rest, &call, err, "%s/pods?dryRun=All&fieldValidation=Strict",
+                  cluster->path))
+        return host_users_check_reply(cluster, pod, call.reply, err);
+    return rejection_is_transient(&call) || rejection_explain(&call, err);
 }
 
 bool cluster_check(struct backend_instance *instance, bool needs_full_check, struct error *err)

@@ -124,6 +124,8 @@ static json_object *required_fields(const struct backend_instance *instance,
         js_set_str(pod_spec, "runtimeClassName", profile->runtime);
     set_limits(first_of(pod, "initContainers"), profile, profile->guest_image);
     set_limits(first_of(pod, "containers"), profile, profile->image);
+    if (profile->root)
+        pod_grant_root(pod, profile);
 
     json_object *template_volumes = js_get(js_get(profile->pod_template, "spec"), "volumes");
     json_object *mounts = js_get(first_of(pod, "containers"), "volumeMounts");
@@ -144,7 +146,11 @@ json_object *pod_manifest(const struct backend_instance *instance, const struct 
     AUTO_JS json_object *pod = js_parse(bytes_of(embedded_pod_defaults_json));
     set_cpu(first_of(pod, "initContainers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
     set_cpu(first_of(pod, "containers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
+    if (profile->root)
+        pod_set_root_defaults(pod, spec_workspace_mb(spec, instance));
     merge_override(pod, profile->pod_template);
     AUTO_JS json_object *required = required_fields(instance, spec, err);
-    return required && merge_required(pod, required, "pod_template", err) ? STEAL(pod) : NULL;
+    bool is_valid = required && merge_required(pod, required, "pod_template", err) &&
+                    (!profile->root || pod_check_root(pod, err));
+    return is_valid ? STEAL(pod) : NULL;
 }

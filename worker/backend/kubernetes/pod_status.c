@@ -40,6 +40,18 @@ static void describe_exit(json_object *container, struct exit_info *exit_info)
     }
 }
 
+/* With the restart policy Never, an init container that fails ends the pod. */
+static json_object *find_ended_container(json_object *status)
+{
+    json_object *init_containers = js_get(status, "initContainerStatuses");
+    for (size_t i = 0; i < js_len(init_containers); i++) {
+        json_object *state = js_get(js_at(init_containers, i), "state");
+        if (js_int(js_get(state, "terminated"), "exitCode", 0))
+            return js_at(init_containers, i);
+    }
+    return merge_find(js_get(status, "containerStatuses"), POD_CONTAINER);
+}
+
 static bool is_gone(json_object *pod, struct exit_info *exit_info)
 {
     json_object *status = js_get(pod, "status");
@@ -58,7 +70,7 @@ static bool is_gone(json_object *pod, struct exit_info *exit_info)
     else if (js_str(status, "message"))
         exit_info_set_why(exit_info, "its pod failed: %s", js_str(status, "message"));
     else
-        describe_exit(merge_find(js_get(status, "containerStatuses"), POD_CONTAINER), exit_info);
+        describe_exit(find_ended_container(status), exit_info);
     return true;
 }
 

@@ -1,5 +1,6 @@
 """A base image of this machine's distribution, made by debootstrap, so no registry is needed."""
 
+import functools
 import hashlib
 import os
 import platform
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from harness.enclosure import run_tool
+from harness.images import Image
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boxfleet"
 
@@ -41,3 +43,10 @@ def bootstrap(packages):
         run_tool(["tar", "-C", "root", *excluded, "-cf", "base.tar", "."], cwd=scratch)
         Path(scratch, "base.tar").rename(tar)
     return tar
+
+
+@functools.cache
+def image():
+    """The least system, with apt, dpkg and useradd, as an Image. Only for exhaustive tests."""
+    path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    return Image("debian", bootstrap(["apt"]).read_bytes(), Env=[path])
