@@ -272,6 +272,8 @@ bool tar_next(struct tar_reader *reader, struct tar_entry *entry, struct error *
     entry->mtime = archive_entry_mtime(header);
     entry->mtime_ns = archive_entry_mtime_nsec(header);
     entry->is_pipe = archive_entry_filetype(header) == AE_IFIFO;
+    entry->uid = archive_entry_uid(header);
+    entry->gid = archive_entry_gid(header);
     reader->size = entry->size;
     reader->totals.entries++;
     if (!entry->path || (entry->type == TAR_SYMLINK && !entry->target))

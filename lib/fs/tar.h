@@ -51,6 +51,8 @@ struct tar_entry {
     size_t xattr_count;
     const struct tar_region *regions;
     size_t region_count;
+
+    int64_t uid, gid; /* only read */
 };
 
 /* A tar truncated between entries reads as complete, so both sides count and compare. */

@@ -136,6 +136,13 @@ static bool bubblewrap_limit_storage(struct backend_instance *instance, const ch
     return error_reclassify(err, ERROR_SANDBOX_FAILED);
 }
 
+static bool bubblewrap_identify_image(struct backend_instance *instance, const char *name,
+                                      struct image_pin *pin, struct error *err)
+{
+    AUTO_FREE char *dir = path_join(((struct bubblewrap *)instance)->path, name);
+    return image_identify(dir, pin, err);
+}
+
 static bool bubblewrap_destroy(struct backend_instance *instance, const char *name,
                                struct error *err)
 {
@@ -171,5 +178,6 @@ const struct backend backend_bubblewrap = {
     .check = bubblewrap_check,
     .check_storage = bubblewrap_check_storage,
     .limit_storage = bubblewrap_limit_storage,
+    .identify_image = bubblewrap_identify_image,
     .layers = &bubblewrap_layer_ops,
 };

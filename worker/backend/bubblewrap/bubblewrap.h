@@ -7,6 +7,7 @@
  *     volume/             where the disk is mounted, for bwrap alone; with root, also its stand-in
  *     workspace/  tmp/    the two directories themselves, if it has no disk
  *     guest               the guest program; see guest_file.h
+ *     image-*             what holds and names its image, if it has one; see image/cache.h
  *     channel             the guest's socket, which is not inside the sandbox
  *     info                where bwrap writes the guest's process id and namespace
  *     log                 the standard error of bwrap and the guest
@@ -21,6 +22,7 @@
 #include "worker/backend/bubblewrap/disk.h"
 #include "worker/backend/bubblewrap/disk_quota.h"
 #include "worker/backend/bubblewrap/layer_sweep.h"
+#include "worker/backend/image/cache.h"
 
 #define BWRAP_TIMEOUT_MS 30000
 #define MAX_BWRAP_INFO 4096
@@ -59,6 +61,7 @@ struct bubblewrap {
     bool needs_bind_mount; /* the sandboxes' user cannot access `path` */
     char guest_file[32];   /* in `dir` */
     struct cgroups cgroups;
+    struct image_cache *images;
     struct disks *disks;                /* NULL if sandboxes get none */
     struct disk_quota *quota;           /* likewise */
     struct layer_sweeper *sweeper;      /* likewise */

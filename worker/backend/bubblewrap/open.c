@@ -128,7 +128,8 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
     self->path = path_join(instance->host->state_dir, instance->host->fleet);
     self->as_root = geteuid() == 0;
     self->uid = self->as_root ? (uid_t)instance->host->config->sandbox_uid : (uid_t)-1;
-    if (!bubblewrap_open_dir(self, err))
+    self->images = image_cache_new(instance->host, instance->profile);
+    if (!bubblewrap_open_dir(self, err) || !image_cache_check_profile(self->images, err))
         return false;
     guest_file_open(self);
     if (instance->profile->root && !check_root(self, err))
@@ -155,6 +156,7 @@ bool bubblewrap_check(struct backend_instance *instance, bool needs_full_check, 
 void bubblewrap_close(struct backend_instance *instance)
 {
     struct bubblewrap *self = (struct bubblewrap *)instance;
+    image_cache_free(self->images);
     layer_sweeper_stop(self->sweeper);
     disk_quota_stop(self->quota);
     disks_free(self->disks);
