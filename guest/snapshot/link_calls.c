@@ -85,6 +85,9 @@ static void mark(struct call *call)
         struct entry *entry = inodes_first_name(status_inode(root, call->device, call->inode));
         if (entry)
             index_mark(entry, root->has_mapping_times ? 0 : MARK_READ);
+        if (entry &&
+            entry->now.is_pristine) /* an overlay copies up only the name that was linked */
+            inodes_mark_other_names(entry, 0);
     }
 }
 

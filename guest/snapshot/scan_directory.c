@@ -65,7 +65,6 @@ static bool replace_directory(struct scan *scan, struct look *look, struct versi
             scan_add(scan, look, (struct change){CHANGE_REMOVE});
         next->directory = index_new_directory(look->entry);
     }
-    next->directory->is_in_image = look->image.exists;
     look->marks |= MARK_LOST;
     return true;
 }
@@ -258,6 +257,7 @@ static bool scan_open_directory(struct scan *scan, struct look *look, struct err
         fd_close(look->dir);
     if (!update_version(scan, look, fd, err))
         return false;
+    look->entry->now.directory->is_in_image = look->image.exists;
     check_upper_layer(scan, look);
     if (look->marks & (MARK_LIST | MARK_LOST) && !list(scan, look, fd, err))
         return false;

@@ -63,7 +63,6 @@ static bool scan_pristine_directory(struct scan *scan, struct look *look, struct
     const struct version *now = &look->entry->now;
     if (now->type != ENTRY_DIRECTORY || now->inode != look->inode) {
         struct directory *directory = index_new_directory(look->entry);
-        directory->is_in_image = true;
         look->marks |= MARK_LOST;
         if (!become_pristine(scan, look, ENTRY_DIRECTORY, directory, err))
             return false;
@@ -71,6 +70,16 @@ static bool scan_pristine_directory(struct scan *scan, struct look *look, struct
     look->is_pristine = true;
     look->is_recent = status_changed_ns(&look->status) >= scan->round.settled_ns;
     return scan_directory(scan, look, err);
+}
+
+/* A file is saved under all its names or none. Renaming a directory gives it a name that the image
+ * lacks, and leaves its stamp as it is. */
+static bool has_saved_name(const struct scan *scan, const struct look *look)
+{
+    if (S_ISDIR(look->status.stx_mode) || look->status.stx_nlink < 2)
+        return false;
+    return look->marks & MARK_RELINK || table_has_key(&scan->round.relinked, look->inode) ||
+           (worker_has(look->entry) && look->entry->now.inode == look->inode);
 }
 
 bool scan_against_image(struct scan *scan, struct look *look, bool exists, bool *is_handled,
@@ -81,7 +90,7 @@ bool scan_against_image(struct scan *scan, struct look *look, bool exists, bool 
     *is_handled = true;
     if (exists && roots_exclude_from_image(path, &look->status))
         return scan_pristine_leaf(scan, look, err);
-    if (exists && image_matches(&look->image, path, &look->status))
+    if (exists && image_matches(&look->image, path, &look->status) && !has_saved_name(scan, look))
         return image_has_recorded_directory(&look->image) ? scan_pristine_directory(scan, look, err)
                                                           : scan_pristine_leaf(scan, look, err);
     bool is_saved = exists && !S_ISSOCK(look->status.stx_mode);
