@@ -1,5 +1,7 @@
 #include "worker/backend/bubblewrap/image_mounts.h"
 
+#include <sys/stat.h>
+
 #include "lib/util/path.h"
 #include "worker/backend/bubblewrap/args.h"
 #include "worker/backend/image/resolve.h"
@@ -18,7 +20,10 @@ void image_mounts_add_profile(struct image_mounts *mounts, const struct sandbox_
     for (size_t i = 0; i < spec->profile->mount_count; i++) {
         const struct mount *mount = &spec->profile->mounts[i];
         AUTO_FREE char *source = spec_mount_source(spec, mount);
-        image_mounts_add(mounts, source, mount->target)->is_writable = mount->writable;
+        struct stat status;
+        struct image_mount *added = image_mounts_add(mounts, source, mount->target);
+        added->is_file = stat(source, &status) == 0 && !S_ISDIR(status.st_mode);
+        added->is_writable = mount->writable;
     }
 }
 

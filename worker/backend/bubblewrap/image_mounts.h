@@ -7,6 +7,7 @@
 struct image_mount {
     char *source;
     char *target; /* as it was asked for */
+    bool is_file;
     bool is_writable;
     bool is_optional; /* it is left out if the image's symlinks misdirect it */
 

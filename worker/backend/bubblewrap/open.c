@@ -114,7 +114,7 @@ static bool check_root(const struct bubblewrap *self, struct error *err)
         return error_set(err, ERROR_SYSTEM,
                          "root on bubblewrap needs a worker that runs as root, to give each "
                          "sandbox a range of user ids: run it so, or use another backend");
-    if (offset >= 0 && offset < 65536)
+    if (offset >= 0 && offset < IMAGE_ID_COUNT)
         return error_set(err, ERROR_SYSTEM,
                          "sandbox_uid is among the 65536 ids from image_uid_base on, which root "
                          "in a sandbox can take: change one of the two");

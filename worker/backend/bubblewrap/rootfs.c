@@ -36,8 +36,7 @@ static bool set_owners(int volume, uid_t base)
     return true;
 }
 
-/* A detached read-only mount of a directory. */
-static int clone_tree(int dir, const char *path)
+int rootfs_clone_tree(int dir, const char *path)
 {
     struct mount_attr attributes = {MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
                                     .propagation = MS_PRIVATE};
@@ -49,7 +48,7 @@ static int clone_tree(int dir, const char *path)
 
 static int open_view(int dir, const char *path)
 {
-    AUTO_FD int view = clone_tree(dir, path);
+    AUTO_FD int view = rootfs_clone_tree(dir, path);
     return view < 0 ? -1 : openat(view, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
@@ -58,7 +57,7 @@ bool rootfs_prepare(struct overlay *overlay, int volume, int disk, int image, ui
 {
     if (!overlay_make_dirs(volume) || !set_owners(volume, base))
         return error_system(err, "making the directories of its root file system");
-    overlay->lower = clone_tree(image, ".");
+    overlay->lower = rootfs_clone_tree(image, ".");
     if (overlay->lower < 0)
         return error_system(err, "mounting its image");
     overlay->lower_view = open_view(image, ".");

@@ -12,3 +12,6 @@ bool rootfs_prepare(struct overlay *overlay, int volume, int disk, int image, ui
 /* In the sandbox's mount namespace, with the volume at `mount_point`. Async-signal-safe. Fails with
  * errno. */
 bool rootfs_mount(const struct overlay *overlay, const char *mount_point);
+
+/* A detached read-only mount of a directory, or -1 with errno. */
+int rootfs_clone_tree(int dir, const char *path);

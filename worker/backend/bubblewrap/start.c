@@ -15,6 +15,7 @@
 #include "worker/backend/bubblewrap/args.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/guest_file.h"
+#include "worker/backend/bubblewrap/image_root.h"
 #include "worker/backend/bubblewrap/system.h"
 #include "worker/backend/bubblewrap/userns.h"
 #include "worker/backend/bubblewrap/volume.h"
@@ -40,6 +41,7 @@ struct launch {
     const char *base; /* that directory as bwrap sees it */
     const struct volume *volume;
     const struct cgroup_entry *entry;
+    const struct image_root *image;
 };
 
 static void add_own_etc(json_object *args)
@@ -62,9 +64,16 @@ static void add_shared_memory(json_object *args, const struct profile *profile)
     ADD(args, "--perms", "01777", "--tmpfs", "/dev/shm", "--remount-ro", "/dev");
 }
 
-static void add_unprivileged(json_object *args)
+static bool has_image(const struct launch *launch)
+{
+    return launch->image->image.root >= 0;
+}
+
+static void add_unprivileged(json_object *args, const struct launch *launch)
 {
     ADD(args, "--unshare-user", "--uid", UID, "--gid", UID);
+    if (has_image(launch))
+        return;
     system_add_mounts(args);
     add_own_etc(args);
 }
@@ -118,9 +127,11 @@ static json_object *build_args(const struct launch *launch, const struct sandbox
     if (profile->root)
         add_root(args, launch);
     else
-        add_unprivileged(args);
+        add_unprivileged(args, launch);
+    js_extend(args, launch->image->first_args);
     add_own_mounts(args, launch, profile);
-    for (size_t i = 0; i < profile->mount_count; i++) {
+    js_extend(args, launch->image->last_args);
+    for (size_t i = 0; !has_image(launch) && i < profile->mount_count; i++) {
         const struct mount *mount = &profile->mounts[i];
         AUTO_FREE char *source = spec_mount_source(spec, mount);
         ADD(args, mount->writable ? "--bind" : "--ro-bind", source, mount->target);
@@ -150,13 +161,14 @@ static int listen_for_worker(const struct bubblewrap *self, const char *name)
 static bool mount_dir(const struct launch *launch)
 {
     const struct volume *volume = launch->volume;
-    if (!volume_needs_mount(volume) && !launch->self->needs_bind_mount)
+    if (!volume_needs_mount(volume) && !has_image(launch) && !launch->self->needs_bind_mount)
         return true;
     if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return false;
     if (launch->self->needs_bind_mount && mount(launch->dir, BIND_POINT, NULL, MS_BIND, NULL) != 0)
         return false;
-    return chdir(launch->base) == 0 && volume_mount(volume) && chdir("/") == 0;
+    return chdir(launch->base) == 0 && image_root_mount(launch->image) && volume_mount(volume) &&
+           chdir("/") == 0;
 }
 
 /* glibc's setuid would apply to every thread of the worker, whose memory this child shares. */
@@ -234,7 +246,8 @@ static void pass_volume(json_object *args, int *fds, struct volume *volume)
 /* bwrap may join it as its owner, and then becomes its root. */
 static int open_userns(const struct bubblewrap *self, struct error *err)
 {
-    return userns_create(self->uid, (uid_t)self->instance.host->config->image_uid_base, 65536, err);
+    uid_t base = (uid_t)self->instance.host->config->image_uid_base;
+    return userns_create(self->uid, (struct id_map){0, base, IMAGE_ID_COUNT}, err);
 }
 
 bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *spec,
@@ -243,13 +256,20 @@ bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *
     AUTO_FREE char *dir = path_join(self->path, spec->name);
     CLEANUP(volume_close) struct volume volume = VOLUME_NONE;
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    if (!volume_create(&volume, self, spec, -1, err) || !guest_file_link(self, spec->name, err) ||
+    AUTO_IMAGE_ROOT struct image_root image = IMAGE_ROOT_NONE;
+    if (!image_root_acquire(&image, self, spec, err) ||
+        !volume_create(&volume, self, spec, image.image.root, err) ||
+        !guest_file_link(self, spec->name, err) ||
         !cgroups_make(&self->cgroups, spec->profile, dir, &entry, err))
         return false;
     AUTO_FD int userns = spec->profile->root ? open_userns(self, err) : -1;
     if (spec->profile->root && userns < 0)
         return false;
-    struct launch launch = {self, dir, self->needs_bind_mount ? BIND_POINT : dir, &volume, &entry};
+    struct launch launch = {self,    dir,    self->needs_bind_mount ? BIND_POINT : dir,
+                            &volume, &entry, &image};
+    AUTO_FREE char *tmp = mem_printf("%s/%s/tmp", launch.base, volume_roots_dir(&volume));
+    if (!image_root_prepare(&image, self, spec, (struct sandbox_paths){dir, launch.base, tmp}, err))
+        return false;
     AUTO_JS json_object *args = build_args(&launch, spec);
     int fds[BWRAP_FD_COUNT];
     pass_volume(args, fds, &volume);

@@ -41,14 +41,14 @@ static int open_in_proc(pid_t pid, const char *name, int flags)
     return open(path, flags | O_CLOEXEC);
 }
 
-static int map_and_open(pid_t pid, uid_t base, unsigned count, struct error *err)
+static int map_and_open(pid_t pid, struct id_map ids, struct error *err)
 {
     static const char *const maps[] = {"uid_map", "gid_map"};
-    AUTO_FREE char *line = mem_printf("0 %u %u\n", base, count);
+    AUTO_FREE char *line = mem_printf("%u %u %u\n", ids.inside, ids.outside, ids.count);
     for (size_t i = 0; i < COUNT_OF(maps); i++) {
         AUTO_FD int map = open_in_proc(pid, maps[i], O_WRONLY);
         if (map < 0 || !fs_write_all(map, bytes_of(line))) {
-            error_system(err, "mapping %u ids from image_uid_base (%u)", count, base);
+            error_system(err, "mapping %u ids from image_uid_base (%u)", ids.count, ids.outside);
             return -1;
         }
     }
@@ -58,7 +58,7 @@ static int map_and_open(pid_t pid, uid_t base, unsigned count, struct error *err
     return fd;
 }
 
-int userns_create(uid_t owner, uid_t base, unsigned count, struct error *err)
+int userns_create(uid_t owner, struct id_map ids, struct error *err)
 {
     int failure;
     pid_t pid = start_child(owner, &failure);
@@ -67,7 +67,7 @@ int userns_create(uid_t owner, uid_t base, unsigned count, struct error *err)
         errno = failure;
         error_system(err, "creating a user namespace");
     } else {
-        fd = map_and_open(pid, base, count, err);
+        fd = map_and_open(pid, ids, err);
     }
     if (pid > 0)
         TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));

@@ -5,7 +5,13 @@
 
 #include "lib/util/error.h"
 
-/* A descriptor of a new namespace whose user and group ids 0 to count - 1 are the host's from
- * `base` on, or -1. The user `owner` may join it, and is charged for what it uses. Requires root.
- */
-int userns_create(uid_t owner, uid_t base, unsigned count, struct error *err);
+/* For both user and group ids. */
+struct id_map {
+    uid_t inside;
+    uid_t outside;
+    unsigned count;
+};
+
+/* A descriptor of a new namespace, or -1. The user `owner` may join it, and is charged for what it
+ * uses. Requires root. */
+int userns_create(uid_t owner, struct id_map ids, struct error *err);
