@@ -9,10 +9,13 @@
 #include <unistd.h>
 
 #include "guest/base/fds.h"
+#include "guest/base/identity.h"
 #include "guest/base/lock.h"
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
 #include "guest/base/writers.h"
+#include "guest/exec/defaults.h"
+#include "guest/exec/limit_hits.h"
 #include "guest/exec/oom.h"
 #include "guest/exec/orphan_pipes.h"
 #include "guest/exec/process.h"
@@ -118,6 +121,7 @@ static bool set_up(const struct loop_options *options, struct error *err)
     for (size_t i = 0; i < COUNT_OF(kept); i++)
         fcntl(kept[i], F_SETFD, FD_CLOEXEC);
     fds_raise_limit();
+    limit_hits_start();
     prctl(PR_SET_DUMPABLE, 0);
     prctl(PR_SET_NAME, "boxfleet-guest");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -181,6 +185,8 @@ bool loop_forever(const struct loop_options *options, struct error *err)
     int signals = block_signals();
     if (signals < 0)
         return error_system(err, "creating a signalfd");
+    if (identity_has_root())
+        defaults_include_in_root();
     if (!snapshot_start(options->snapshot, err))
         return false;
     connection_start(options->listener, &events);

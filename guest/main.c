@@ -8,6 +8,7 @@
 #include "guest/root.h"
 #include "guest/sudo/sudo.h"
 #include "guest/transport/listener.h"
+#include "guest/transport/proxy_ssh.h"
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
@@ -101,6 +102,8 @@ int main(int argc, char **argv)
         return sudo_client_main(argc, argv);
     if (argc == 2 && text_equal(argv[1], SUDO_MONITOR_COMMAND))
         return sudo_monitor_main();
+    if (argc > 0 && proxy_ssh_is_called(argv[0]))
+        return proxy_ssh_main(argv);
     struct options options = {.socket = LISTENER_DEFAULT_ADDRESS,
                               .loop = {.listener = -1, .snapshot = {-1, -1, -1, -1, -1, -1}}};
     int words = parse(&options, argc, argv) ? argc - optind : 0;

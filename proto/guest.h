@@ -9,6 +9,7 @@
 #include "lib/util/message.h"
 
 #define MAX_PROCESSES 16         /* named processes in a sandbox */
+#define MAX_TERMINAL_LINE 4095   /* the bytes that Linux keeps of a line in canonical mode */
 #define MAX_ACTIVE_RUNS (64 + 8) /* exec requests that have not been answered */
 
 /* clang-format off */
@@ -102,6 +103,7 @@ MESSAGE(process_request, PROCESS_REQUEST)
     F(TEXT, group) /* it supersedes the earlier runs of this group */                              \
     F(TEXT, command) F(TEXT, shell) F(TEXTS, argv) F(TEXT, workdir) F(ENV, env)                    \
     F(TEXT, user) /* a name or an id in the image */                                               \
+    F(INTEGER, cpus) F(INTEGER, memory_mb) /* the sandbox's limits, rounded up, for runtimes */    \
     F(INTEGER, timeout_ms)                                                                         \
     F(INTEGER, limit)   /* the bytes to keep of each output stream */                              \
     F(CONTENTS, skills) /* each active skill, to the name of its main file */                      \
@@ -142,6 +144,7 @@ enum exec_kind exec_kind_of(const json_object *reply);
 #define EXIT_STATUS(F)                                                                             \
     F(INTEGER, exit_code, .fallback = -1)                                                          \
     F(INTEGER, signal, .fallback = -1)                                                             \
+    F(BOOL, hit_pids) F(BOOL, hit_memory) F(BOOL, hit_disk) /* the limits, while it ran */         \
     F(BOOL, oom_killed)                                                                            \
     F(BOOL, oom_seen) /* it exited with 0, but the kernel killed a process meanwhile */
 MESSAGE(exit_status, EXIT_STATUS)
@@ -149,7 +152,8 @@ MESSAGE(exit_status, EXIT_STATUS)
 /* Designated initialisers that copy those fields into a message that includes them. */
 #define EXIT_STATUS_FROM(from)                                                                     \
     .exit_code = (from).exit_code, .signal = (from).signal, .oom_killed = (from).oom_killed,       \
-    .oom_seen = (from).oom_seen
+    .oom_seen = (from).oom_seen, .hit_pids = (from).hit_pids, .hit_memory = (from).hit_memory,     \
+    .hit_disk = (from).hit_disk
 
 #define EXEC_REPLY(F)                                                                              \
     F(TEXT, kind)                                                                                  \
@@ -170,6 +174,7 @@ MESSAGE(process_state, PROCESS_STATE)
 
 #define PROCESS_REPLY(F)                                                                           \
     F(TEXT, kind) PROCESS_STATE(F) F(BOOL, made_workdir)                                           \
+    F(INTEGER, dropped_input) /* of a start or a write: what the terminal cuts from long lines */  \
     /* Of a read. Standard output and then standard error follow as raw bytes. */                  \
     F(INTEGER, stdout) F(TEXT, cursor)                                                             \
     F(INTEGER, dropped_bytes, .fallback = -1) F(BOOL, truncated)                                   \

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "guest/exec/orphan_pipes.h"
+#include "guest/exec/terminal.h"
 #include "lib/util/clock.h"
 #include "lib/util/state.h"
 #include "lib/util/text.h"
@@ -110,6 +111,7 @@ static bool open_terminal(struct process *process, struct error *err)
         ioctl(master, TIOCSWINSZ, &(struct winsize){24, 80}) != 0 ||
         (process->outputs[0].fd = dup(master)) < 0)
         return error_system(err, "opening a terminal");
+    terminal_use_utf8(master);
     for (int i = JOB_STDIN; i <= JOB_STDERR; i++)
         if ((process->child.fds[i] = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
             return error_system(err, "opening the terminal %s", path);
@@ -141,6 +143,14 @@ static bool check_can_start(const char *name, struct error *err)
                      MAX_PROCESSES);
 }
 
+/* Returns how many of the bytes a terminal is going to drop. */
+static size_t queue_input(struct process *process, struct bytes data)
+{
+    buf_add(&process->unwritten, data.data, data.len);
+    return process->has_terminal ? terminal_count_dropped(process->input, data, &process->line_len)
+                                 : 0;
+}
+
 struct process *process_start(json_object *message, struct bytes input, struct error *err)
 {
     struct exec_request request = exec_request_read(message);
@@ -162,7 +172,7 @@ struct process *process_start(json_object *message, struct bytes input, struct e
         process_free(process);
         return NULL;
     }
-    buf_add(&process->unwritten, input.data, input.len);
+    process->dropped_input = queue_input(process, input);
     processes[count++] = process;
     return process;
 }
@@ -190,9 +200,9 @@ bool process_write(struct process *process, struct bytes data, bool is_last, str
         return error_set(err, ERROR_PROCESS_BUSY,
                          "process \"%s\" has yet to read %zu bytes: send this again when it has",
                          process->name, process->unwritten.len);
-    buf_add(&process->unwritten, data.data, data.len);
+    process->dropped_input = queue_input(process, data);
     if (is_last && process->has_terminal) /* a terminal stays open, as after a user's Ctrl-D */
-        buf_add_char(&process->unwritten, CEOF);
+        queue_input(process, (struct bytes){&(char){CEOF}, 1});
     process->input_is_closing = is_last && !process->has_terminal;
     write_input(process);
     return true;
@@ -247,6 +257,7 @@ json_object *process_start_reply(const struct process *process, bool is_join)
         reply.oom_killed = reply.timed_out = false;
     }
     reply.made_workdir = process->made_workdir;
+    reply.dropped_input = (int64_t)process->dropped_input;
     return process_reply_write(&reply);
 }
 

@@ -39,6 +39,8 @@ struct process {
     int input;
     struct buf unwritten;
     bool input_is_closing;
+    size_t line_len;      /* of terminal.h */
+    size_t dropped_input; /* what the terminal has cut from the latest input */
 };
 
 /* Starts the process that an exec_request names. NULL on failure. */

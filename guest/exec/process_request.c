@@ -13,6 +13,8 @@ struct pending_request {
     int64_t until_ms;
     int64_t window_ms; /* of a list */
 
+    size_t dropped_input; /* of a write */
+
     bool is_start;
     bool is_read;
     bool is_text;
@@ -20,9 +22,10 @@ struct pending_request {
     int64_t cursor[2];
 };
 
-static json_object *state_reply(const struct process *process)
+static json_object *state_reply(const struct process *process, size_t dropped_input)
 {
     struct process_reply reply = process_describe(process);
+    reply.dropped_input = (int64_t)dropped_input;
     return process_reply_write(&reply);
 }
 
@@ -31,7 +34,7 @@ static json_object *list_reply(int64_t window_ms)
     AUTO_JS json_object *all = json_object_new_array();
     for (size_t i = 0; process_at(i); i++)
         if (!process_at(i)->is_superseded)
-            json_object_array_add(all, state_reply(process_at(i)));
+            json_object_array_add(all, state_reply(process_at(i), 0));
     struct process_reply reply = process_describe(NULL);
     reply.processes = all;
     if (window_ms)
@@ -115,6 +118,7 @@ static bool apply(struct pending_request *pending, const struct process_request 
     if (text_equal(request->action, "write")) {
         if (!process_write(pending->process, data, request->eof, err))
             return false;
+        pending->dropped_input = pending->process->dropped_input;
         process_resize(pending->process, request->rows, request->columns);
         return true;
     }
@@ -188,7 +192,8 @@ json_object *process_request_serve(struct pending_request *pending, struct buf *
         return NULL;
     if (pending->is_start)
         return process_start_reply(pending->process, false);
-    return pending->is_read ? read_reply(pending, raw) : state_reply(pending->process);
+    return pending->is_read ? read_reply(pending, raw)
+                            : state_reply(pending->process, pending->dropped_input);
 }
 
 void process_request_free(struct pending_request *pending)

@@ -25,16 +25,6 @@ static char *find_shell(const char *shell)
     return bash ? bash : spawn_find(text_equal(shell, "auto") ? "sh" : shell, search);
 }
 
-static void add_user_variables(json_object *variables, const struct exec_request *request,
-                               const struct user *user)
-{
-    const char *const pairs[][2] = {
-        {"HOME", user->home}, {"USER", user->name}, {"LOGNAME", user->name}};
-    for (size_t i = 0; i < COUNT_OF(pairs); i++)
-        if (!js_get(request->env, pairs[i][0]))
-            js_set_str(variables, pairs[i][0], pairs[i][1]);
-}
-
 struct preparation {
     bool (*prepare)(void *arg);
     void *arg;
@@ -57,9 +47,7 @@ int program_start(const struct exec_request *request, const struct user *user,
         return 126;
     }
 
-    AUTO_JS json_object *variables = environment_of(request);
-    if (user)
-        add_user_variables(variables, request, user);
+    AUTO_JS json_object *variables = environment_of(request, user);
     AUTO_JS json_object *environment = json_object_new_array();
     JS_EACH (member, variables)
         js_pushf(environment, "%s=%s", member.key, js_bytes(member.value).data);

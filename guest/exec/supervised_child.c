@@ -11,6 +11,8 @@
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
 #include "guest/base/writers.h"
+#include "guest/exec/defaults.h"
+#include "guest/exec/limit_hits.h"
 #include "guest/exec/oom.h"
 #include "guest/fs/file/file.h"
 #include "lib/util/clock.h"
@@ -121,6 +123,9 @@ bool child_start(struct supervised_child *child, json_object *request, struct er
         return error_system(err, "preparing the command's input");
     if (child->name) /* it keeps the idle shim for long */
         shim_request_idle();
+    if (!fields.file)
+        defaults_refresh();
+    child->refused_pids = limit_hits_pids();
     child->is_writer = !fields.file || file_may_write(fields.file);
     if (child->is_writer)
         writers_add(fields.file ? WRITER_FILE_JOB : WRITER_PROGRAM);
@@ -153,6 +158,9 @@ static void set_ended(struct supervised_child *child, int status, bool was_kille
         .signal = WIFEXITED(status) ? -1 : WTERMSIG(status),
         .oom_killed = saw_oom && status != 0,
         .oom_seen = saw_oom && status == 0,
+        .hit_pids = limit_hits_pids() > child->refused_pids,
+        .hit_memory = saw_oom || child->saw_own_oom,
+        .hit_disk = child->is_writer && limit_hits_disk(),
     };
     shim_request_idle();
 }

@@ -10,19 +10,35 @@
 #include "lib/fs/fs.h"
 #include "lib/net/tunnel.h"
 
+/* The same in each sandbox, so that an address that a program has saved stays right. It is above
+ * the kernel's ephemeral ports. */
+#define USUAL_PORT 61080
+
 static int listener = -1;
+static uint16_t port;
 static struct tunnel tunnels[MAX_TUNNELS];
 static size_t count;
 static uint32_t last_number;
+
+static bool bind_to(int fd, uint16_t wanted)
+{
+    struct sockaddr_in at = {AF_INET, htons(wanted), {htonl(INADDR_LOOPBACK)}};
+    return bind(fd, (struct sockaddr *)&at, sizeof at) == 0;
+}
+
+unsigned proxy_port(void)
+{
+    return port;
+}
 
 void proxy_start(void)
 {
     static const char *const proxies[] = {"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"};
     if (listener >= 0)
         return;
-    struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in at = {0};
     AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&at, sizeof at) != 0 || listen(fd, 256) != 0 ||
+    if (fd < 0 || !(bind_to(fd, USUAL_PORT) || bind_to(fd, 0)) || listen(fd, 256) != 0 ||
         getsockname(fd, (struct sockaddr *)&at, &(socklen_t){sizeof at}) != 0) {
         fprintf(stderr, "boxfleet-guest: the proxy needs a loopback interface: %s\n",
                 strerror(errno));
@@ -30,7 +46,8 @@ void proxy_start(void)
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     listener = fd_steal(&fd);
-    AUTO_FREE char *url = mem_printf("http://127.0.0.1:%u", ntohs(at.sin_port));
+    port = ntohs(at.sin_port);
+    AUTO_FREE char *url = mem_printf("http://127.0.0.1:%u", port);
     for (size_t i = 0; i < COUNT_OF(proxies); i++)
         setenv(proxies[i], url, 1);
     setenv("no_proxy", "localhost,127.0.0.1,::1", 1);

@@ -6,6 +6,7 @@
 
 /* Sets the proxy variables in the environment, so call it before the first shim. Idempotent. */
 void proxy_start(void);
+unsigned proxy_port(void); /* 0 without a proxy */
 void proxy_on_frame(const struct frame *frame);
 void proxy_on_disconnect(void);
 void proxy_watch(struct poller *poller);

@@ -8,6 +8,8 @@
 #include "lib/util/text.h"
 #include "lib/util/yaml.h"
 
+#define MAX_ENV_BYTES (64 * KIB)
+
 struct reader {
     const char *path;
     yaml_document_t document;
@@ -201,9 +203,31 @@ static bool read_network_member(struct reader *reader, yaml_node_t *key, yaml_no
     return read_hosts(reader, value, &((struct profile *)owner)->network_allow);
 }
 
+/* Values stay as they are written, so that 1.10 or 0755 reaches a command unchanged. No error shows
+ * one, as it may be a secret. */
+static bool read_variable(struct reader *reader, yaml_node_t *key, yaml_node_t *value, void *env)
+{
+    const char *name = yaml_text(key);
+    if (!*name || strchr(name, '='))
+        return REFUSE(reader, key, "env: a variable needs a name without \"=\"");
+    if (value->type != YAML_SCALAR_NODE || yaml_is_null(value))
+        return REFUSE(reader, key, "env: %s takes a single value, or \"\" for an empty one", name);
+    js_set_str(env, name, yaml_text(value));
+    return js_size(env) <= MAX_ENV_BYTES ||
+           REFUSE(reader, key, "env takes at most %lld KiB in all", MAX_ENV_BYTES / KIB);
+}
+
+static bool read_env(struct reader *reader, yaml_node_t *node, struct profile *profile)
+{
+    js_replace(&profile->env, json_object_new_object());
+    return read_mapping(reader, node, read_variable, profile->env);
+}
+
 static bool read_profile_member(struct reader *reader, yaml_node_t *key, yaml_node_t *value,
                                 void *owner)
 {
+    if (text_equal(yaml_text(key), "env"))
+        return read_env(reader, value, owner);
     if (text_equal(yaml_text(key), "mounts"))
         return read_mounts(reader, value, owner);
     if (text_equal(yaml_text(key), "network") && value->type == YAML_MAPPING_NODE)

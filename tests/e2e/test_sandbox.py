@@ -35,7 +35,7 @@ def test_it_sees_nothing_private_and_writes_only_its_own(new_fleet):
     neighbour, session = fleet.session(), fleet.session()
     neighbour.sh("touch /workspace/theirs /tmp/theirs")
 
-    top = set(session.sh("ls /").split()) - {"lib32", "lib64"}
+    top = set(session.sh("ls /").split()) - {"lib32", "lib64", "sys"}
     assert top == {
         "bin",
         "boxfleet",
@@ -46,16 +46,24 @@ def test_it_sees_nothing_private_and_writes_only_its_own(new_fleet):
         "sbin",
         "tmp",
         "usr",
+        "var",
         "workspace",
     }
-    etc = {"alternatives", "fonts", "group", "hosts", "ld.so.cache", "passwd", "ssl"}
-    assert set(session.sh("ls /etc").split()) <= etc
     assert session.sh("ls -A /workspace/ /tmp/ | grep -v :; true").strip() == ""
     variables = {line.split("=")[0] for line in session.sh("env").splitlines()}
-    assert variables == {"HOME", "LANG", "PATH", "PWD", "SHLVL", "USER", "_"}
+    defaults = {"GEM_HOME", "GIT_CONFIG_SYSTEM", "NPM_CONFIG_GLOBALCONFIG", "XDG_CONFIG_DIRS"}
+    limits = {
+        "GOMAXPROCS",
+        "GOMEMLIMIT",
+        "JAVA_TOOL_OPTIONS",
+        "OMP_NUM_THREADS",
+        "PYTHON_CPU_COUNT",
+    }
+    assert variables == {"HOME", "LANG", "PATH", "PWD", "SHLVL", "USER", "_"} | defaults | limits
     assert session.run("exec", argv=["ls", "/proc/self/fd"])["stdout"] == "0\n1\n2\n3\n"
-    for path in ("/usr/x", "/x", "/etc/passwd"):
+    for path in ("/usr/x", "/x", "/etc/x", "/var/x"):
         assert "Read-only" in session.exec(f"touch {path}")["stderr"]
+    assert "Read-only" in session.exec("chmod 666 /etc/passwd")["stderr"]
     for command in ("ls /proc/1/fd", "cat /proc/1/environ", "ls /proc/$PPID/fd"):
         assert "denied" in session.exec(command)["stderr"]
 

@@ -108,6 +108,22 @@ static bool add_workdir(struct rewriter *rewriter, const struct program_spec *pr
     return !exec->request.env_of || require_active(rewriter->composer, exec->request.env_of, err);
 }
 
+void compose_environment(struct composer *composer, json_object *env)
+{
+    const struct profile *profile = composer->profile;
+    struct exec_request *request = &composer->exec->request;
+    request->cpus = (int64_t)ceil(profile->cpus);
+    request->memory_mb = profile->memory_mb;
+    request->env = env;
+    composer->exec->profile_env = NULL;
+    if (!js_len(profile->env))
+        return;
+    composer->exec->profile_env = exec_keep(composer->exec, js_copy(profile->env));
+    request->env = exec_keep(composer->exec, js_copy(profile->env));
+    JS_EACH (variable, env)
+        js_copy_member(request->env, env, variable.key);
+}
+
 bool compose_program(struct composer *composer, struct error *err)
 {
     struct program_spec program = program_spec_read(composer->job->body);
@@ -115,7 +131,7 @@ bool compose_program(struct composer *composer, struct error *err)
     composer->exec->request.user = program.user;
     composer->exec->request.merge_output = program.merge_output;
     composer->exec->request.shell = composer->profile->shell;
-    composer->exec->request.env = program.env;
+    compose_environment(composer, program.env);
     return add_workdir(&rewriter, &program, err) && add_command(&rewriter, &program, err) &&
            compose_input(composer, "stdin", program.stdin, "text", err) &&
            compose_input(composer, "stdin_base64", program.stdin_base64, "base64", err);

@@ -9,6 +9,10 @@
 /* Adds the job's program, with its working directory, variables and input. */
 bool compose_program(struct composer *composer, struct error *err);
 
+/* The part of that which gives the program its variables: `env`, which may be NULL, over the
+ * profile's, and the limits from which the guest derives defaults. */
+void compose_environment(struct composer *composer, json_object *env);
+
 /* `timeout_sec` is 0 for the default. */
 void compose_timeout(struct composer *composer, double timeout_sec);
 

@@ -1,4 +1,6 @@
 /* The exec job. */
+#include <string.h>
+
 #include "worker/jobs/compose.h"
 #include "worker/jobs/guest_reply.h"
 
@@ -52,6 +54,14 @@ static bool report_output(struct job_run *job, const char *name, struct output_s
     return is_lossy;
 }
 
+/* Installers and compilers remove what they wrote when they fail, which leaves only their word. */
+static void warn_of_earlier_full_disk(struct job_run *job, struct bytes output)
+{
+    static const char message[] = "No space left on device";
+    if (output.len && memmem(output.data, output.len, message, strlen(message)))
+        job_warn(job, "the output reports a full disk: workspace_mb limits /workspace and /tmp");
+}
+
 static void report(struct job_run *job, const json_object *message, struct bytes raw)
 {
     const struct exec *exec = job->exec;
@@ -60,8 +70,9 @@ static void report(struct job_run *job, const json_object *message, struct bytes
     js_set_bool(outcome, "ok", reply_copy_exit(outcome, message));
     js_set_bool(outcome, "oom_killed", reply.oom_killed);
     reply_warn_of_workdir(job, message);
-    if (reply.oom_seen)
-        job_warn(job, "the kernel killed a process in the sandbox for going beyond memory_mb");
+    reply_report_limits(job, message);
+    if (reply.exit_code != 0 && !reply.hit_disk)
+        warn_of_earlier_full_disk(job, raw);
 
     bool is_lossy = report_output(job, "stdout", output_sizes_read(reply.stdout), &raw);
     is_lossy |= report_output(job, "stderr", output_sizes_read(reply.stderr), &raw);

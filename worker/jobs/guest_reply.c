@@ -26,3 +26,23 @@ void reply_warn_of_workdir(struct job_run *job, const json_object *reply)
     if (workdir && exec_reply_read(reply).made_workdir)
         job_warn(job, "the workdir %.1000s did not exist, and was made", workdir);
 }
+
+void reply_report_limits(struct job_run *job, const json_object *reply)
+{
+    struct exit_status status = exit_status_read(reply);
+    if (status.hit_memory || status.oom_killed) {
+        js_push_str(js_array(job->outcome, "limits_hit"), "memory_mb");
+        if (!status.oom_killed)
+            job_warn(job, "the kernel killed a process in the sandbox for going beyond memory_mb");
+    }
+    if (status.hit_pids) {
+        js_push_str(js_array(job->outcome, "limits_hit"), "pids");
+        job_warn(job, "the sandbox reached its limit of processes and threads (pids), so some "
+                      "could not start: run fewer at once, or raise pids");
+    }
+    if (status.hit_disk) {
+        js_push_str(js_array(job->outcome, "limits_hit"), "workspace_mb");
+        job_warn(job, "the sandbox's disk is full (workspace_mb), so writes fail: remove files "
+                      "from /workspace or /tmp");
+    }
+}

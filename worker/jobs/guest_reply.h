@@ -11,3 +11,6 @@ bool reply_copy_exit(json_object *to, const json_object *reply);
 
 /* Warns if the guest had to create the job's `workdir`, whose name may be a mistake. */
 void reply_warn_of_workdir(struct job_run *job, const json_object *reply);
+
+/* Sets `limits_hit` if the sandbox ran into a limit while the program ran, and warns of each. */
+void reply_report_limits(struct job_run *job, const json_object *reply);

@@ -115,6 +115,14 @@ static void report_state(struct job_run *job, const json_object *reply, struct b
     (void)raw;
     copy_state(job->outcome, reply);
     reply_warn_of_workdir(job, reply);
+    reply_report_limits(job, reply);
+    int64_t dropped = process_reply_read(reply).dropped_input;
+    if (dropped > 0)
+        job_warn(
+            job,
+            "the terminal takes %d bytes in a line, and dropped %lld beyond that: send shorter "
+            "lines, run \"stty -icanon\" first, or start the process without \"pty\"",
+            MAX_TERMINAL_LINE, (long long)dropped);
 }
 
 static void report_read(struct job_run *job, const json_object *message, struct bytes raw)
@@ -125,6 +133,7 @@ static void report_read(struct job_run *job, const json_object *message, struct 
     bool base64 = job->exec->base64;
     copy_state(job->outcome, message);
     reply_copy(job->outcome, message, fields);
+    reply_report_limits(job, message);
     js_set_bool(job->outcome, "truncated", reply.truncated);
     struct bytes first = {raw.data, MIN(raw.len, (size_t)reply.stdout)};
     bool is_lossy = output_set(job->outcome, "stdout", first, base64);

@@ -146,8 +146,8 @@ static bool build_env(struct job_run *job, struct error *err)
     struct exec *exec = job->exec;
     const char *skill = exec->request.env_of;
     int64_t began_us = clock_us();
-    bool is_built = skill_env_build(&job->context, job->session->sandbox, skill, job->outcome,
-                                    &exec->request.skip_env_check, err);
+    bool is_built = skill_env_build(&job->context, job->session->sandbox, skill, exec->profile_env,
+                                    job->outcome, &exec->request.skip_env_check, err);
     job->staged_us += clock_us() - began_us;
     if (exec->request.skip_env_check)
         exec->request.venv = exec_keep_text(exec, path_join(WORKSPACE "/" SKILL_ENVS_DIR, skill));

@@ -23,7 +23,8 @@ struct exec_stream {
 
 struct exec {
     struct exec_request request;
-    json_object *storage; /* an array that owns what the requests point to */
+    json_object *profile_env; /* for building a skill's environment; lives as long as `request` */
+    json_object *storage;     /* an array that owns what the requests point to */
     struct buf input;
     bool base64; /* the encoding of its output */
     struct exec_stream stream;

@@ -11,7 +11,8 @@
 
 extern const char embedded_build_env_py[];
 
-static json_object *build_request(const char *python, const char *skill, int64_t timeout_ms)
+static json_object *build_request(const char *python, const char *skill, json_object *env,
+                                  int64_t timeout_ms)
 {
     char run[17];
     AUTO_JS json_object *argv = json_object_new_array();
@@ -21,18 +22,19 @@ static json_object *build_request(const char *python, const char *skill, int64_t
     js_pushf(argv, WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);
     AUTO_FREE char *workdir = path_join(SKILLS_ROOT, skill);
     return GUEST_REQUEST(exec, .run = token_make(run, sizeof run), .group = "env", .argv = argv,
-                         .workdir = workdir, .timeout_ms = timeout_ms, .limit = QUOTED_BYTES);
+                         .workdir = workdir, .env = env, .timeout_ms = timeout_ms,
+                         .limit = QUOTED_BYTES);
 }
 
 bool skill_env_build(struct context *context, struct sandbox *sandbox, const char *skill,
-                     json_object *outcome, bool *is_partial, struct error *err)
+                     json_object *env, json_object *outcome, bool *is_partial, struct error *err)
 {
     static const char *const pythons[] = {"python3", "python"};
     int64_t timeout_ms = (int64_t)(context->services->config->skill_env_sec * 1000);
     for (size_t i = 0; i < COUNT_OF(pythons); i++) {
         AUTO_TRANSFER struct transfer transfer = {context, sandbox, timeout_ms + KILL_MS,
                                                   bytes_of(embedded_build_env_py)};
-        if (!transfer_open(&transfer, build_request(pythons[i], skill, timeout_ms), err) ||
+        if (!transfer_open(&transfer, build_request(pythons[i], skill, env, timeout_ms), err) ||
             !transfer_finish(&transfer, NULL, err))
             return false;
         struct exec_reply reply = exec_reply_read(transfer.reply);

@@ -5,8 +5,8 @@
 
 #define ADD(args, ...) args_add(args, (const char *[]){__VA_ARGS__, NULL})
 
-static inline void args_add(json_object *args, const char *const *words)
-{
-    for (; *words; words++)
-        js_push_str(args, *words);
-}
+void args_add(json_object *args, const char *const *words);
+
+/* Whether the absolute path exists, and bwrap's user may enter the directories above it. Even its
+ * options that end in "-try" fail otherwise. */
+bool args_can_reach(const char *path);

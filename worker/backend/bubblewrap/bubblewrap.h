@@ -11,6 +11,7 @@
  *     channel             the guest's socket, which is not inside the sandbox
  *     info                where bwrap writes the guest's process id and namespace
  *     log                 the standard error of bwrap and the guest
+ *     meminfo  online     its limits as programs read them; see limits_view.h
  *     cgroup-*            symlinks to its cgroups
  *
  * bwrap never runs as root: a sandbox's user is mapped to bwrap's, and root would own /proc/sys. */
@@ -27,6 +28,7 @@
 #define BWRAP_TIMEOUT_MS 30000
 #define MAX_BWRAP_INFO 4096
 #define BWRAP_DEFAULT_USER 1000
+#define BWRAP_UID "1000" /* the same, as text */
 #define BWRAP_HOSTS "127.0.0.1 localhost sandbox\n::1 localhost\n"
 
 /* bwrap's descriptors, after the standard three. */
@@ -34,9 +36,6 @@ enum {
     BWRAP_FD_LISTENER = 3,
     BWRAP_FD_GUEST,
     BWRAP_FD_INFO,
-    BWRAP_FD_PASSWD,
-    BWRAP_FD_GROUP,
-    BWRAP_FD_HOSTS,
     BWRAP_FD_OOM_COUNTER,
     BWRAP_FD_SECCOMP,
     BWRAP_FD_INOTIFY, /* this and the following may be closed */

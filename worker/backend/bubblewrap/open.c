@@ -9,6 +9,7 @@
 #include "lib/util/token.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/guest_file.h"
+#include "worker/backend/bubblewrap/system.h"
 #include "worker/backend/container.h"
 #include "worker/backend/disk_space.h"
 
@@ -148,6 +149,8 @@ bool bubblewrap_check(struct backend_instance *instance, bool needs_full_check, 
 {
     struct bubblewrap *self = (struct bubblewrap *)instance;
     if (!bubblewrap_repair_dir(self, err))
+        return false;
+    if (!instance->profile->image && !system_refresh(self->path, instance->profile, err))
         return false;
     return !needs_full_check || try_sandbox(self, err) ||
            error_prefix(err, "starting a test sandbox");

@@ -16,7 +16,9 @@
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/guest_file.h"
 #include "worker/backend/bubblewrap/image_root.h"
+#include "worker/backend/bubblewrap/limits_view.h"
 #include "worker/backend/bubblewrap/system.h"
+#include "worker/backend/bubblewrap/system_view.h"
 #include "worker/backend/bubblewrap/userns.h"
 #include "worker/backend/bubblewrap/volume.h"
 #include "worker/backend/container.h"
@@ -24,16 +26,9 @@
 /* The mount point of a sandbox's directory if bwrap's user cannot access the real path. The mount
  * is private to bwrap, which does not need the host's /dev/shm. */
 #define BIND_POINT "/dev/shm"
-#define UID "1000"                    /* BWRAP_DEFAULT_USER */
+#define VIEW_POINT "system" /* in that directory: likewise for the view of system_view.h */
 #define FIRST_INOTIFY_UID 0x70000000U /* above the ranges that containers are given */
 #define INOTIFY_UIDS 0x1000000U
-
-/* The contents of BWRAP_FD_PASSWD, BWRAP_FD_GROUP and BWRAP_FD_HOSTS. */
-static const char *const etc_files[] = {
-    "sandbox:x:" UID ":" UID "::" WORKSPACE ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-    "sandbox:x:" UID ":\nnogroup:x:65534:\n",
-    BWRAP_HOSTS,
-};
 
 struct launch {
     const struct bubblewrap *self;
@@ -42,17 +37,8 @@ struct launch {
     const struct volume *volume;
     const struct cgroup_entry *entry;
     const struct image_root *image;
+    const char *view; /* NULL with an image */
 };
-
-static void add_own_etc(json_object *args)
-{
-    static const char *const own[] = {"/etc/passwd", "/etc/group", "/etc/hosts"};
-    for (int i = 0; i < (int)COUNT_OF(own); i++) {
-        js_push_str(args, "--file");
-        js_pushf(args, "%d", BWRAP_FD_PASSWD + i);
-        js_push_str(args, own[i]);
-    }
-}
 
 /* The OOM killer cannot free tmpfs files, so /dev/shm must leave memory for an `rm` to run. */
 static void add_shared_memory(json_object *args, const struct profile *profile)
@@ -69,13 +55,14 @@ static bool has_image(const struct launch *launch)
     return launch->image->image.root >= 0;
 }
 
-static void add_unprivileged(json_object *args, const struct launch *launch)
+static void add_unprivileged(json_object *args, const struct launch *launch,
+                             const struct profile *profile)
 {
-    ADD(args, "--unshare-user", "--uid", UID, "--gid", UID);
+    ADD(args, "--unshare-user", "--uid", BWRAP_UID, "--gid", BWRAP_UID);
     if (has_image(launch))
         return;
-    system_add_mounts(args);
-    add_own_etc(args);
+    const char *view = launch->self->needs_bind_mount ? BIND_POINT "/" VIEW_POINT : launch->view;
+    system_add_mounts(args, view, profile);
 }
 
 /* Root could rename CONTAINER_GUEST_DIR if that were not a mount point. */
@@ -101,6 +88,7 @@ static void add_own_mounts(json_object *args, const struct launch *launch,
     ADD(args, "--proc", "/proc", "--dev", "/dev", "--bind", workspace, WORKSPACE, "--bind", tmp,
         "/tmp", "--ro-bind", guest, CONTAINER_GUEST);
     add_shared_memory(args, profile);
+    limits_view_add(args, &launch->self->cgroups, profile, launch->dir, launch->base);
     /* A namespace's root owns some sysctls, such as the limits of IPC. Their values are those of
      * the reader's namespaces, whichever /proc they are in. */
     if (profile->root)
@@ -110,7 +98,7 @@ static void add_own_mounts(json_object *args, const struct launch *launch,
 static void add_guest_command(json_object *args, const struct profile *profile)
 {
     if (profile->root)
-        ADD(args, CONTAINER_GUEST, "--root", UID);
+        ADD(args, CONTAINER_GUEST, "--root", BWRAP_UID);
     else /* the file cannot run if state_dir is noexec */
         js_pushf(args, "/proc/self/fd/%d", BWRAP_FD_GUEST);
     ADD(args, "serve", "--socket-fd");
@@ -127,7 +115,7 @@ static json_object *build_args(const struct launch *launch, const struct sandbox
     if (profile->root)
         add_root(args, launch);
     else
-        add_unprivileged(args, launch);
+        add_unprivileged(args, launch, profile);
     js_extend(args, launch->image->first_args);
     add_own_mounts(args, launch, profile);
     js_extend(args, launch->image->last_args);
@@ -156,6 +144,14 @@ static int listen_for_worker(const struct bubblewrap *self, const char *name)
     return listening ? fd_steal(&fd) : -1;
 }
 
+static bool bind_dir(const struct launch *launch)
+{
+    if (launch->view && (chdir(launch->dir) != 0 || mkdir(VIEW_POINT, 0755) != 0 ||
+                         mount(launch->view, VIEW_POINT, NULL, MS_BIND, NULL) != 0))
+        return false;
+    return mount(launch->dir, BIND_POINT, NULL, MS_BIND | MS_REC, NULL) == 0;
+}
+
 /* Mounts in a namespace private to the sandbox, so its disk is unmounted when its processes
  * exit. */
 static bool mount_dir(const struct launch *launch)
@@ -165,7 +161,7 @@ static bool mount_dir(const struct launch *launch)
         return true;
     if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return false;
-    if (launch->self->needs_bind_mount && mount(launch->dir, BIND_POINT, NULL, MS_BIND, NULL) != 0)
+    if (launch->self->needs_bind_mount && !bind_dir(launch))
         return false;
     return chdir(launch->base) == 0 && image_root_mount(launch->image) && volume_mount(volume) &&
            chdir("/") == 0;
@@ -193,8 +189,6 @@ static bool open_fds(const struct bubblewrap *self, const char *name, int oom_co
     fds[BWRAP_FD_LISTENER] = listen_for_worker(self, name);
     fds[BWRAP_FD_GUEST] = fcntl(self->instance.host->guest, F_DUPFD_CLOEXEC, 0);
     fds[BWRAP_FD_INFO] = bubblewrap_open_file(self, name, "info", O_WRONLY | O_CREAT);
-    for (size_t i = 0; i < COUNT_OF(etc_files); i++)
-        fds[BWRAP_FD_PASSWD + i] = fs_memory_file("etc", bytes_of(etc_files[i]));
     fds[BWRAP_FD_SECCOMP] = fs_memory_file("seccomp", buf_bytes(&self->filter));
     fds[BWRAP_FD_OOM_COUNTER] =
         fcntl(oom_counter < 0 ? fds[STDIN_FILENO] : oom_counter, F_DUPFD_CLOEXEC, 0);
@@ -257,6 +251,9 @@ bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *
     CLEANUP(volume_close) struct volume volume = VOLUME_NONE;
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
     AUTO_IMAGE_ROOT struct image_root image = IMAGE_ROOT_NONE;
+    AUTO_FREE char *view = spec->profile->image ? NULL : system_prepare(self->path, spec, err);
+    if (!view && !spec->profile->image)
+        return false;
     if (!image_root_acquire(&image, self, spec, err) ||
         !volume_create(&volume, self, spec, image.image.root, err) ||
         !guest_file_link(self, spec->name, err) ||
@@ -265,8 +262,8 @@ bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *
     AUTO_FD int userns = spec->profile->root ? open_userns(self, err) : -1;
     if (spec->profile->root && userns < 0)
         return false;
-    struct launch launch = {self,    dir,    self->needs_bind_mount ? BIND_POINT : dir,
-                            &volume, &entry, &image};
+    struct launch launch = {self,   dir, self->needs_bind_mount ? BIND_POINT : dir, &volume, &entry,
+                            &image, view};
     AUTO_FREE char *tmp = mem_printf("%s/%s/tmp", launch.base, volume_roots_dir(&volume));
     if (!image_root_prepare(&image, self, spec, (struct sandbox_paths){dir, launch.base, tmp}, err))
         return false;

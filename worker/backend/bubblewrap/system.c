@@ -1,10 +1,14 @@
 #include "worker/backend/bubblewrap/system.h"
 
+#include <glob.h>
 #include <limits.h>
 #include <unistd.h>
 
+#include "lib/fs/fs.h"
 #include "lib/util/path.h"
+#include "lib/util/text.h"
 #include "worker/backend/bubblewrap/args.h"
+#include "worker/backend/bubblewrap/system_view.h"
 
 char *const system_environment[] = {
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -14,8 +18,50 @@ char *const system_environment[] = {
     NULL,
 };
 
+/* What packages generate or keep in /var. None of it comes from a user or an operator. */
+static const char *const shared_dirs[] = {
+    "/var/cache/fontconfig",
+    "/var/lib/aspell",
+    "/var/lib/dictionaries-common",
+    "/var/lib/gems",
+    "/var/lib/ghc",
+    "/var/lib/ghostscript",
+    "/var/lib/ispell",
+    "/var/lib/libreoffice",
+    "/var/lib/sgml-base",
+    "/var/lib/texmf",
+    "/var/lib/ca-certificates",
+};
+
+/* System-wide settings in /usr that are meant to hold logins. */
+static const char *const hidden_files[] = {
+    "/usr/{,local/}{etc/npmrc,etc/gitconfig,etc/pip.conf,pip.conf}",
+    "/usr/{share/maven,local/*maven*,local/*maven*/*}/conf/settings.xml",
+    "/usr/local/{node*,lib/nodejs/*}/etc/npmrc",
+};
+
+bool system_refresh(const char *fleet_dir, const struct profile *profile, struct error *err)
+{
+    AUTO_FREE char *view = system_view_path(fleet_dir, profile);
+    return system_view_update(view, profile, err);
+}
+
+char *system_prepare(const char *fleet_dir, const struct sandbox_spec *spec, struct error *err)
+{
+    const struct profile *profile = spec->profile;
+    AUTO_FREE char *view = system_view_path(fleet_dir, profile);
+    if (!system_view_update(view, profile, err))
+        return NULL;
+    for (size_t i = 0; i < profile->mount_count; i++) {
+        AUTO_FREE char *source = spec_mount_source(spec, &profile->mounts[i]);
+        if (!system_view_add_mount_point(view, source, profile->mounts[i].target, err))
+            return NULL;
+    }
+    return STEAL(view);
+}
+
 /* /bin and /lib are symlinks into /usr on most hosts, and directories on others. */
-static void add_system(json_object *args)
+static void add_programs(json_object *args)
 {
     static const char *const roots[] = {"/bin", "/sbin", "/lib", "/lib32", "/lib64"};
     ADD(args, "--ro-bind", "/usr", "/usr");
@@ -28,11 +74,40 @@ static void add_system(json_object *args)
     }
 }
 
-void system_add_mounts(json_object *args)
+/* bwrap fails on a file in a directory that its user cannot enter, and nor could a job read it. */
+static void hide_files(json_object *args, const char *view, const char *pattern)
 {
-    static const char *const shared[] = {"/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
-                                         "/etc/fonts"};
-    add_system(args);
-    for (size_t i = 0; i < COUNT_OF(shared); i++)
-        ADD(args, "--ro-bind-try", shared[i], shared[i]);
+    glob_t found = {0};
+    glob(pattern, GLOB_BRACE, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        AUTO_FREE char *real = realpath(found.gl_pathv[i], NULL);
+        if (!real || !path_below(real, "/usr") || !args_can_reach(real))
+            continue;
+        AUTO_FREE char *empty =
+            path_join(view, text_ends(real, ".xml") ? VIEW_EMPTY_MAVEN_SETTINGS : VIEW_EMPTY_FILE);
+        ADD(args, "--ro-bind", empty, real);
+    }
+    globfree(&found);
+}
+
+static bool has_mount_in(const struct profile *profile, const char *dir)
+{
+    for (size_t i = 0; i < profile->mount_count; i++)
+        if (path_below(profile->mounts[i].target, dir))
+            return true;
+    return false;
+}
+
+void system_add_mounts(json_object *args, const char *view, const struct profile *profile)
+{
+    add_programs(args);
+    for (size_t i = 0; i < COUNT_OF(hidden_files); i++)
+        hide_files(args, view, hidden_files[i]);
+    AUTO_FREE char *etc = path_join(view, VIEW_ETC);
+    ADD(args, "--ro-bind", etc, "/etc", "--ro-bind-try", "/etc/alternatives", "/etc/alternatives");
+    for (size_t i = 0; i < COUNT_OF(shared_dirs); i++)
+        if (args_can_reach(shared_dirs[i]) && !has_mount_in(profile, shared_dirs[i]))
+            ADD(args, "--ro-bind-try", shared_dirs[i], shared_dirs[i]);
+    if (!has_mount_in(profile, "/var/tmp"))
+        ADD(args, "--symlink", "../tmp", "/var/tmp");
 }

@@ -1,10 +1,18 @@
 /* What a sandbox without an image sees of the host. */
 #pragma once
 
-#include "lib/util/js.h"
+#include "worker/backend/backend.h"
 
 /* The environment of bwrap, and so of the guest. */
 extern char *const system_environment[];
 
-/* Adds the host's programs, and the parts of its /etc that they need, to bwrap's arguments. */
-void system_add_mounts(json_object *args);
+/* Lets running sandboxes follow the host's packages, and spares the next start that work. */
+bool system_refresh(const char *fleet_dir, const struct profile *profile, struct error *err);
+
+/* Returns the path of the sandbox's view (system_view.h), ready to be mounted, or NULL. The caller
+ * frees it. */
+char *system_prepare(const char *fleet_dir, const struct sandbox_spec *spec, struct error *err);
+
+/* Adds the host's programs, and what they need of /etc and /var, to bwrap's arguments. `view` is
+ * the path under which bwrap finds the view. */
+void system_add_mounts(json_object *args, const char *view, const struct profile *profile);
