@@ -116,7 +116,7 @@ def new_fleet(brokers, tmp_path_factory):
 
 @pytest.fixture
 def new_root_fleet(brokers, open_site):
-    """Makes fleets whose profiles have `root`, for one test: (backend, Image, Fleet's arguments)."""
+    """Makes fleets with `root` for one test, from a backend, an Image and Fleet's arguments."""
     with contextlib.ExitStack() as stack:
 
         def make(backend="bubblewrap", image=None, **options):

@@ -9,7 +9,6 @@ from harness.fleet import Fleet
 from harness.sites import SITES
 from harness.util import unique
 
-
 WITH_ROOT = "-root"
 
 

@@ -62,10 +62,10 @@ def test_roots_changes_survive_hibernation_and_reach_only_forks(fleet, session):
     assert session.sh(DESCRIBE, user="root") == before
 
     snapshot = expect_ok(session.exec("true"))["snapshot"]
-    fork = fleet.session(**session.common)
+    fork = fleet.session(tenant=session.common["tenant"])
     expect_ok(fork.snapshot("restore", snapshot=snapshot))
     assert fork.sh(DESCRIBE, user="root") == before
-    fleet.session(**session.common).sh("test -L /bin/vi && test ! -e /opt/tool")
+    fleet.session(tenant=session.common["tenant"]).sh("test -L /bin/vi && test ! -e /opt/tool")
 
 
 def test_a_killed_guest_is_not_restarted(fleet, session):

@@ -38,11 +38,11 @@ def test_root_is_no_user_of_the_host_and_cannot_leave_one_a_program(new_root_fle
 
 def test_workspace_mb_covers_the_roots_changes(new_root_fleet):
     session = new_root_fleet(profiles={"default": {"workspace_mb": 32}}).session()
-    session.sh("head -c 20000000 /dev/zero > /big", user="root")
+    session.sh("dd if=/dev/zero of=/big bs=1M count=20", user="root")
     for path in ("/workspace/more", "/more"):
-        full = session.exec(f"head -c 20000000 /dev/zero > {path}; rm {path}", user="root")
+        full = session.exec(f"dd if=/dev/zero of={path} bs=1M count=20; rm {path}", user="root")
         assert "No space left" in full["stderr"]
-    session.sh("rm /big; head -c 20000000 /dev/zero > /workspace/more", user="root")
+    session.sh("rm /big; dd if=/dev/zero of=/workspace/more bs=1M count=20", user="root")
 
 
 def test_without_a_disk_its_files_are_closed_to_the_hosts_users(new_root_fleet):

@@ -58,6 +58,13 @@ class Engine(Enclosure):
         return self.get(f"/containers/{container}/json").get("Name", "").lstrip("/")
 
 
+class RemappedEngine(Engine):
+    """With userns-remap."""
+
+    first_id = 700_000
+    variable, env = "BOXFLEET_TEST_REMAPPED_DOCKER", {"FIRST_REMAPPED_ID": str(first_id)}
+
+
 class Registry:
     """Serves one image under every name, on the engine's loopback. With `login`, USER:PASSWORD,
     it serves only that user. `layer` may be replaced."""

@@ -23,6 +23,7 @@ class Enclosure:
 
     script: str
     variable: str
+    env = {}  # for the script
 
     def __init__(self, folder):
         running = os.environ.get(self.variable)
@@ -35,7 +36,9 @@ class Enclosure:
         with log.open("w") as output:
             # It also ends if this process is killed.
             argv = ["setpriv", "--pdeathsig", "TERM", ROOT / "scripts" / self.script, self.folder]
-            self.process = subprocess.Popen(argv, stdout=output, stderr=output)
+            self.process = subprocess.Popen(
+                argv, stdout=output, stderr=output, env=os.environ | self.env
+            )
         try:
             wait_for(lambda: ready.exists() or self.process.poll() is not None, self.script, 280)
             if self.process.returncode == CANNOT_RUN_HERE:

@@ -41,7 +41,7 @@ def pack(files):
 
 
 class Image:
-    """One layer: `files` as for `pack`, or a tar. `settings` are those of an image's config, such as Env."""
+    """One layer, from a tar or the argument of `pack`. `settings` are its config's, such as Env."""
 
     def __init__(self, name, files, **settings):
         self.name = f"localhost/{name}:1"

@@ -92,6 +92,13 @@ class Bubblewrap(FolderSite):
             "mounts": [{"source": source, "target": str(p)} for p in hidden if not p.is_symlink()]
         }
 
+    def root_profile(self, image):
+        """An archive has the id that the image has on the container backends."""
+        path = self.folder / f"image-{images.digest(image.config)[-12:]}.tar"
+        if not path.exists():
+            path.write_bytes(image.archive())
+        return {"root": True, "image": str(path)}
+
     def folders(self, fleet, pattern="bf-*"):
         shared = Path(fleet.config["state_dir"])
         mark = fleet.config.get("fleet", "*")
