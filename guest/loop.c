@@ -15,6 +15,7 @@
 #include "guest/base/storage.h"
 #include "guest/base/writers.h"
 #include "guest/exec/defaults.h"
+#include "guest/exec/interpreter.h"
 #include "guest/exec/limit_hits.h"
 #include "guest/exec/oom.h"
 #include "guest/exec/orphan_pipes.h"
@@ -146,6 +147,7 @@ static void watch_all(struct poller *poller, int signals)
         sudo_listener_watch(poller);
     }
     processes_watch(poller);
+    interpreters_watch(poller);
     runs_watch(poller);
     orphan_pipes_watch(poller); /* after runs_watch, which may add some */
     fs_helper_watch(poller, children_have_jobs());
@@ -168,6 +170,7 @@ static void serve_all(const struct poller *poller, int signals)
         sudo_listener_serve(poller);
     }
     processes_serve(poller);
+    interpreters_serve(poller);
     runs_serve(poller);
     orphan_pipes_serve(poller);
     fs_helper_serve(poller, children_have_jobs());

@@ -4,6 +4,7 @@
  *
  *     worker ══ channel ══ guest ─┬─ shim ── a command or a file job, for each    (exec/command.h)
  *                                 ├─ shim ── a named process, for each            (exec/process.h)
+ *                                 ├─ shim ── a Python interpreter, for each   (exec/interpreter.h)
  *                                 └─ fs helper: one operation on files            (fs/fs_helper.h)
  *
  * Without root, all of them run as the jobs' user; base/identity.h has the rest. The guest and its

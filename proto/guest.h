@@ -10,6 +10,7 @@
 
 #define MAX_PROCESSES 16         /* named processes in a sandbox */
 #define MAX_TERMINAL_LINE 4095   /* the bytes that Linux keeps of a line in canonical mode */
+#define MAX_INTERPRETERS 16      /* for the cells of that many contexts */
 #define MAX_ACTIVE_RUNS (64 + 8) /* exec requests that have not been answered */
 
 /* clang-format off */
@@ -97,7 +98,35 @@ MESSAGE(file_answer, FILE_ANSWER)
     F(INTEGER, window_ms) /* of a list: also report the activity in this time */
 MESSAGE(process_request, PROCESS_REQUEST)
 
-/* Standard input, or the data of a write to a file or process, follows as raw bytes. */
+/* What the commands of a context have changed, or what one of them has. */
+#define SHELL_CONTEXT(F) F(TEXT, workdir) F(CONTENTS, set) F(TEXTS, unset)
+MESSAGE(shell_context, SHELL_CONTEXT)
+
+#define CELL_REQUEST(F)                                                                            \
+    F(TEXT, name)                /* of its interpreter */                                          \
+    F(BOOL, has_variables)       /* as far as the worker knows */                                  \
+    F(BOOL, reset)               /* start a new interpreter */                                     \
+    F(TEXT, workdir) F(ENV, env) /* for this cell only */                                          \
+    F(INTEGER, room)             /* the most bytes of its cell_answer */
+MESSAGE(cell_request, CELL_REQUEST)
+
+#define CELL_REPLY(F)                                                                              \
+    F(BOOL, had_turn) F(BOOL, has_run)                                                             \
+    F(BOOL, has_died)  /* its interpreter, whose exit status the exec_reply has */                 \
+    F(BOOL, was_reset) /* variables were lost before the cell, or with it */                       \
+    F(TEXT, evicted)   /* the interpreter that was ended to make room */
+MESSAGE(cell_reply, CELL_REPLY)
+
+#define CELL_EXCEPTION(F) F(TEXT, name) F(TEXT, message) F(TEXT, traceback)
+MESSAGE(cell_exception, CELL_EXCEPTION)
+
+/* The interpreter writes this. It follows the cell's output as raw bytes. */
+#define CELL_ANSWER(F)                                                                             \
+    F(OBJECTS, outputs) F(INTEGER, value_index, .fallback = -1) F(INTEGER, execution_count)        \
+    F(OBJECT, exception, .fields = cell_exception_fields) F(TEXTS, warnings)
+MESSAGE(cell_answer, CELL_ANSWER)
+
+/* Standard input, a cell's code, or the data of a write, follows as raw bytes. */
 #define EXEC_REQUEST(F)                                                                            \
     F(TEXT, run)                                                                                   \
     F(TEXT, group) /* it supersedes the earlier runs of this group */                              \
@@ -109,6 +138,8 @@ MESSAGE(process_request, PROCESS_REQUEST)
     F(CONTENTS, skills) /* each active skill, to the name of its main file */                      \
     F(TEXT, env_of)     /* the skill whose Python environment applies */                           \
     F(TEXT, venv)       /* the environment to use with skip_env_check */                           \
+    F(OBJECT, context, .fields = shell_context_fields)                                             \
+    F(OBJECT, cell, .fields = cell_request_fields)                                                 \
     F(OBJECT, file, .fields = file_request_fields)                                                 \
     F(OBJECT, process_request, .fields = process_request_fields)                                   \
     F(TEXT, process) /* start it as a named process */                                             \
@@ -162,6 +193,9 @@ MESSAGE(exit_status, EXIT_STATUS)
     F(INTEGER, ran_us) F(BOOL, made_workdir) F(BOOL, stream_is_cut)                                \
     F(OBJECT, stdout, .fields = output_sizes_fields)                                               \
     F(OBJECT, stderr, .fields = output_sizes_fields)                                               \
+    F(OBJECT, context, .fields = shell_context_fields) /* its changes, if the shell told them */   \
+    F(BOOL, lost_workdir)                              /* the context's no longer exists */        \
+    F(OBJECT, cell, .fields = cell_reply_fields)                                                   \
     F(TEXTS, missing) /* skills whose main file is gone */                                         \
     F(BOOL, stale_env)                                                                             \
     /* The latest capture, if no saved file has changed since and no process could change one. */  \

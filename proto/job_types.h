@@ -62,7 +62,11 @@ extern const char *const job_write_modes[];
 #define WORKER_JOB_TYPES(JOB, F)                                                                   \
     JOB(exec, "exec", NULL, JOB_RUN, JOB_NEEDS_SESSION,                                            \
         F_PROGRAM(F) F_OPTIONAL(F, output_limit) F_ENCODING(F, output_encoding) F(BOOL, stream)    \
-        F(BOOL, retry) F(BOOL, parallel))                                                          \
+        F(BOOL, retry) F(BOOL, parallel) F(WORD, context))                                         \
+    JOB(code, "code", NULL, JOB_RUN, JOB_NEEDS_SESSION,                                            \
+        F(TEXT, code, .flags = FIELD_REQUIRED) F(WORD, context) F(BOOL, reset)                     \
+        F_PATH(F, workdir, 0) F(ENV, env) F_USER(F) F(SECONDS, timeout_sec)                        \
+        F_OPTIONAL(F, output_limit) F(BOOL, stream) F(BOOL, parallel))                             \
     JOB(register_skill, "register", NULL, JOB_TASK, 0,                                             \
         F(OBJECT, source, .flags = FIELD_REQUIRED, .fields = skill_source_fields)                  \
         F_SKILL(F, name, 0) F(TEXT, description, .max = 8192) F_PATH(F, subdir, 0)                 \

@@ -28,8 +28,11 @@ void outcome_set_error(json_object *outcome, const char *type, const struct erro
     js_set_bool(outcome, "ok", false);
     js_set(outcome, "error", error);
 
-    if (text_equal(type, "exec") && !js_get(outcome, "stdout")) {
-        js_set(outcome, "exit_code", NULL);
+    bool is_cell = text_equal(type, "code");
+    if ((is_cell || text_equal(type, "exec")) && !js_get(outcome, "stdout")) {
+        js_set(outcome, is_cell ? "exception" : "exit_code", NULL);
+        if (is_cell)
+            js_set(outcome, "outputs", json_object_new_array());
         js_set_str(outcome, "stdout", "");
         js_set_str(outcome, "stderr", "");
         js_set_bool(outcome, "stdout_truncated", false);

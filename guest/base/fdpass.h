@@ -3,7 +3,7 @@
 
 #include "lib/util/mem.h"
 
-#define FDPASS_MAX_FDS 3
+#define FDPASS_MAX_FDS 4
 #define FDPASS_MARK "d" /* the byte; no frame starts with it */
 
 bool fdpass_send(int socket, const int *fds, size_t count);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "guest/base/poller.h"
+#include "proto/guest.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t granted = PTHREAD_COND_INITIALIZER;
@@ -11,6 +12,7 @@ static pthread_cond_t granted = PTHREAD_COND_INITIALIZER;
 static struct writers counts;
 static size_t active;
 static uint64_t cleared_leftovers;
+static pid_t dormant[MAX_INTERPRETERS]; /* 0 where there is none */
 static size_t holds;
 static bool is_held; /* only the loop writes it, and so reads it without the lock */
 
@@ -30,6 +32,31 @@ void writers_remove(bool has_leftovers)
     active--;
     counts.leftovers += has_leftovers;
     pthread_mutex_unlock(&lock);
+}
+
+static pid_t *find_dormant(pid_t pid)
+{
+    for (size_t i = 0; i < COUNT_OF(dormant); i++)
+        if (dormant[i] == pid)
+            return &dormant[i];
+    return NULL;
+}
+
+void writers_set_dormant(pid_t pid, bool is_dormant)
+{
+    pthread_mutex_lock(&lock);
+    pid_t *slot = find_dormant(is_dormant ? 0 : pid);
+    if (slot)
+        *slot = is_dormant ? pid : 0;
+    pthread_mutex_unlock(&lock);
+}
+
+bool writers_is_dormant(pid_t pid)
+{
+    pthread_mutex_lock(&lock);
+    bool is_dormant = find_dormant(pid);
+    pthread_mutex_unlock(&lock);
+    return is_dormant;
 }
 
 void writers_serve(void)

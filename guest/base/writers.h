@@ -2,6 +2,8 @@
  * The event loop keeps count, and the snapshot thread reads it and can hold new ones back. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "lib/util/mem.h"
 
 /* --- For the event loop --- */
@@ -13,6 +15,10 @@ void writers_add(enum writer writer);
 
 /* `has_leftovers` says that processes may have outlived it. */
 void writers_remove(bool has_leftovers);
+
+/* A *dormant* process is an interpreter that cannot run before the loop sends it a cell, and so is
+ * no leftover. A `pid` of 0 is ignored. */
+void writers_set_dormant(pid_t pid, bool is_dormant);
 
 /* Grants a hold, or ends it. The loop calls it once in each iteration. */
 void writers_serve(void);
@@ -32,6 +38,7 @@ struct writers {
 };
 
 struct writers writers_now(void);
+bool writers_is_dormant(pid_t pid);
 
 /* --- For the snapshot thread --- */
 

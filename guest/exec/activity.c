@@ -5,6 +5,7 @@
 
 #include "guest/base/identity.h"
 #include "guest/base/proctree.h"
+#include "guest/base/writers.h"
 #include "guest/exec/process.h"
 #include "lib/util/clock.h"
 
@@ -35,6 +36,8 @@ static int64_t bytes_written_by(pid_t pid)
 static void add_usage(void *arg, const struct task *task)
 {
     struct usage *usage = arg;
+    if (writers_is_dormant(task->pid))
+        return;
     usage->processes++;
     usage->runnable += task->is_runnable;
     usage->cpu_ms += task->cpu_ticks * 1000 / sysconf(_SC_CLK_TCK);

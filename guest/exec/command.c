@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "guest/exec/capture.h"
+#include "guest/exec/cell.h"
+#include "guest/exec/context.h"
 #include "guest/exec/orphan_pipes.h"
 #include "guest/exec/supervised_child.h"
 #include "guest/snapshot/captures.h"
@@ -34,10 +36,12 @@ struct output {
 struct command {
     enum command_state state;
     struct supervised_child child;
+    struct cell *cell; /* instead of the child, or NULL */
     struct output outputs[2];
     int64_t started_us;
     bool is_cancelled;
     bool made_workdir;
+    bool lost_workdir; /* of its context */
 
     uint32_t stream; /* 0 unless output is being streamed */
     bool stream_is_truncated;
@@ -77,6 +81,15 @@ static bool make_fds(struct command *command, struct bytes input, bool merges, s
     return true;
 }
 
+static bool prepare_context(struct command *command, json_object *message, struct error *err)
+{
+    struct exec_request request = exec_request_read(message);
+    command->lost_workdir = request.context && context_drop_missing_workdir(message);
+    return !request.context || !request.command ||
+           (command->child.fds[JOB_REPORT] = context_open_report()) >= 0 ||
+           error_system(err, "preparing the command's context");
+}
+
 struct command *command_start(json_object *message, struct bytes input, uint32_t stream,
                               bool made_workdir, struct error *err)
 {
@@ -92,8 +105,12 @@ struct command *command_start(json_object *message, struct bytes input, uint32_t
     };
     capture_init(&command->outputs[0].capture, "stdout", (size_t)request.limit, !request.file);
     capture_init(&command->outputs[1].capture, "stderr", (size_t)request.limit, true);
+    if (request.cell) {
+        command->cell = cell_new(message, input);
+        return command;
+    }
     if (make_fds(command, input, request.merge_output, err) &&
-        child_start(&command->child, message, err))
+        prepare_context(command, message, err) && child_start(&command->child, message, err))
         return command;
     command_free(command);
     return NULL;
@@ -101,6 +118,8 @@ struct command *command_start(json_object *message, struct bytes input, uint32_t
 
 void command_cancel(struct command *command)
 {
+    if (command->cell)
+        cell_cancel(command->cell);
     if (command->child.state == CHILD_ENDED || command->child.kills)
         return;
     command->is_cancelled = true;
@@ -154,6 +173,8 @@ static void read_output(struct command *command, struct output *output, enum fra
 
 void command_watch(const struct command *command, struct poller *poller)
 {
+    if (command->cell)
+        cell_watch(command->cell, poller);
     for (size_t i = 0; i < 2; i++) {
         const struct output *output = &command->outputs[i];
         if (room_for(command, output) && command->state == DRAINING)
@@ -180,6 +201,9 @@ static json_object *finish(struct command *command, struct buf *raw)
     AUTO_JS json_object *out = capture_finish(&command->outputs[0].capture, raw);
     AUTO_JS json_object *errors = capture_finish(&command->outputs[1].capture, raw);
     const char *cause = command->is_cancelled ? "cancelled" : "timed_out";
+    int report = command->child.fds[JOB_REPORT];
+    AUTO_JS json_object *context =
+        report >= 0 && !command->child.was_killed ? context_read_changes(report) : NULL;
     char capture[CAPTURE_SIZE];
     return exec_reply_write(&(struct exec_reply){
         .kind = exec_kind_name(EXEC_FINISHED),
@@ -188,15 +212,34 @@ static json_object *finish(struct command *command, struct buf *raw)
         .ran_us = clock_us() - command->started_us,
         .made_workdir = command->made_workdir,
         .stream_is_cut = command->stream_is_truncated,
+        .context = context,
+        .lost_workdir = command->lost_workdir,
         .stdout = out,
         .stderr = errors,
         .unchanged_since = captures_unchanged_since(capture) ? capture : NULL,
     });
 }
 
+/* A cell only borrows its interpreter's pipes. */
+static bool serve_cell(struct command *command)
+{
+    bool has_ended = cell_serve(command->cell);
+    for (size_t i = 0; i < 2; i++)
+        command->outputs[i].pipe = cell_pipe(command->cell, i);
+    return has_ended;
+}
+
+static json_object *finish_cell(struct command *command, struct buf *raw)
+{
+    command->outputs[0].pipe = command->outputs[1].pipe = -1;
+    json_object *output = finish(command, raw);
+    return cell_finish(STEAL(command->cell), output, raw);
+}
+
 json_object *command_serve(struct command *command, const struct poller *poller, struct buf *raw)
 {
-    if (command->state == RUNNING && command->child.state == CHILD_ENDED)
+    if (command->state == RUNNING &&
+        (command->cell ? serve_cell(command) : command->child.state == CHILD_ENDED))
         on_program_end(command);
     bool is_draining = command->state == DRAINING;
     for (size_t i = 0; i < 2; i++) {
@@ -205,5 +248,7 @@ json_object *command_serve(struct command *command, const struct poller *poller,
             read_output(command, output, i == 0 ? FRAME_DATA : FRAME_STDERR);
     }
     bool is_drained = is_draining && !command->outputs[0].left && !command->outputs[1].left;
-    return is_drained ? finish(command, raw) : NULL;
+    if (!is_drained)
+        return NULL;
+    return command->cell ? finish_cell(command, raw) : finish(command, raw);
 }

@@ -1,5 +1,5 @@
-/* A running command or file job: its supervised child, and the capture and streaming of its output.
- * run.h tracks it, and keeps its reply. */
+/* A running command, file job or cell: its supervised child or its cell.h, and the capture and
+ * streaming of its output. run.h tracks it, and keeps its reply. */
 #pragma once
 
 #include "guest/base/poller.h"

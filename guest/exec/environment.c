@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/exec/context.h"
 #include "guest/exec/defaults.h"
 #include "guest/transport/proxy.h"
 #include "lib/util/path.h"
@@ -137,9 +138,11 @@ json_object *environment_of(const struct exec_request *request, const struct use
         add_settings_files(variables, is_root);
     add_limits(variables, request);
     add_java_options(variables, request);
+    context_set_variables(request->context, variables);
     if (request->venv) {
         js_set_str(variables, "VIRTUAL_ENV", request->venv);
-        js_setf(variables, "PATH", "%s/bin:%s", request->venv, js_str(variables, "PATH"));
+        js_setf(variables, "PATH", "%s/bin:%s", request->venv,
+                js_str_or(variables, "PATH", FALLBACK_PATH));
     }
     return variables;
 }

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "guest/exec/context.h"
 #include "guest/exec/environment.h"
 #include "lib/fs/fs.h"
 #include "lib/util/spawn.h"
@@ -48,6 +49,7 @@ int program_start(const struct exec_request *request, const struct user *user,
     }
 
     AUTO_JS json_object *variables = environment_of(request, user);
+    context_enter(request->context, variables, fds[JOB_STDERR]);
     AUTO_JS json_object *environment = json_object_new_array();
     JS_EACH (member, variables)
         js_pushf(environment, "%s=%s", member.key, js_bytes(member.value).data);
@@ -57,8 +59,9 @@ int program_start(const struct exec_request *request, const struct user *user,
     struct bytes command = bytes_of(request->command ? request->command : "");
     const char *shell = request->shell ? request->shell : "auto";
     const char *name = command.len ? shell : js_str_at(words, 0);
-    AUTO_FREE char *path =
-        command.len ? find_shell(name) : spawn_find(name, js_str(variables, "PATH"));
+    AUTO_FREE char *path = command.len
+                               ? find_shell(name)
+                               : spawn_find(name, js_str_or(variables, "PATH", FALLBACK_PATH));
     if (!path) {
         dprintf(fds[JOB_STDERR], "boxfleet: %.1000s: command not found%s\n",
                 command.len && text_equal(name, "auto") ? "sh" : name,
@@ -69,12 +72,19 @@ int program_start(const struct exec_request *request, const struct user *user,
     if (command.len) {
         js_push_str(words, strrchr(path, '/') + 1);
         js_push_str(words, "-c");
+        if (request->context)
+            context_add_wrapper(words);
         js_push_str(words, script >= 0 ? READ_SCRIPT : command.data);
     }
 
-    int child_fds[SCRIPT_FD + 1];
-    for (int i = 0; i <= SCRIPT_FD; i++)
+    int child_fds[CONTEXT_REPORT_FD + 1];
+    for (int i = 0; i <= CONTEXT_REPORT_FD; i++)
         child_fds[i] = i <= JOB_STDERR ? fds[i] : i == SCRIPT_FD ? script : -1;
+    int last_fd = script >= 0 ? SCRIPT_FD : JOB_STDERR;
+    if (request->context && command.len) {
+        child_fds[CONTEXT_REPORT_FD] = fds[JOB_REPORT];
+        last_fd = CONTEXT_REPORT_FD;
+    }
     AUTO_FREE char **argv = js_pointers(words);
     AUTO_FREE char **envp = js_pointers(environment);
     struct preparation steps = {prepare, arg, request->pty ? fds[JOB_STDIN] : -1};
@@ -82,7 +92,7 @@ int program_start(const struct exec_request *request, const struct user *user,
                           .argv = argv,
                           .envp = envp,
                           .fds = child_fds,
-                          .fd_count = script >= 0 ? SCRIPT_FD + 1 : JOB_STDERR + 1,
+                          .fd_count = last_fd + 1,
                           .prepare = prepare_child,
                           .arg = &steps};
     struct error err;

@@ -4,7 +4,8 @@
 #include "guest/base/user.h"
 #include "proto/guest.h"
 
-enum { JOB_STDIN, JOB_STDOUT, JOB_STDERR, JOB_FD_COUNT };
+/* Only the shell of a command with a context gets JOB_REPORT; see context.h. */
+enum { JOB_STDIN, JOB_STDOUT, JOB_STDERR, JOB_REPORT, JOB_FD_COUNT };
 
 #define PROGRAM_OUT_OF_PIDS (-1)
 

@@ -90,6 +90,10 @@ static bool supervise(int socket, struct shim_page *page)
     sigemptyset(&sigchld);
     sigaddset(&sigchld, SIGCHLD);
     for (;;) {
+        if (atomic_exchange(&page->wants_check, false)) {
+            storage_check_in_child(true);
+            send(socket, &(char){SHIM_CHECKED}, 1, MSG_NOSIGNAL);
+        }
         bool has_children = reap(page);
         if (page->stop && !page->ended)
             page->stopped = true;
@@ -218,7 +222,11 @@ bool shim_send_job(struct shim *shim, struct bytes request, const int fds[JOB_FD
     struct shim_page *page = shim->page;
     page->pid = 0;
     page->stop = page->stopped = page->kill_leftovers = page->ended = page->is_flushing = false;
-    return put_request(shim, request) && fdpass_send(shim->socket, fds, JOB_FD_COUNT);
+    page->wants_check = false;
+    int sent[JOB_FD_COUNT];
+    for (size_t i = 0; i < JOB_FD_COUNT; i++) /* a message cannot leave one out */
+        sent[i] = fds[i] >= 0 ? fds[i] : fds[JOB_STDIN];
+    return put_request(shim, request) && fdpass_send(shim->socket, sent, JOB_FD_COUNT);
 }
 
 void shim_stop_job(struct shim *shim)
@@ -232,6 +240,12 @@ void shim_send_sudo_client(struct shim *shim, int client)
     if (!fdpass_send(shim->socket, &client, 1))
         return;
     shim->page->sudo_clients++;
+    kill(shim->pid, SIGCHLD);
+}
+
+void shim_request_check(struct shim *shim)
+{
+    shim->page->wants_check = true;
     kill(shim->pid, SIGCHLD);
 }
 

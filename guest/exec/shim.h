@@ -20,6 +20,7 @@ struct shim_page {
     atomic_int pid;             /* of the program; 0 before it starts; -1 once it must not start */
     atomic_bool stop;           /* set by the guest: kill the job */
     atomic_bool kill_leftovers; /* set by the guest: kill the descendants once the program ends */
+    atomic_bool wants_check;    /* set by the guest: check the storage now, and report that */
     atomic_bool stopped;        /* `stop` came before the program had ended */
     atomic_bool ended;
     atomic_int sudo_clients; /* connections that wait in the socket */
@@ -38,8 +39,8 @@ struct shim {
     struct shim_page *page;
 };
 
-/* The byte that a shim sends when its job is over, or could not be started. */
-enum { SHIM_REUSABLE = 'r', SHIM_EXITING = 'e', SHIM_OUT_OF_PIDS = 'p' };
+/* The byte that a shim sends when its job is over or could not be started, or after a check. */
+enum { SHIM_REUSABLE = 'r', SHIM_EXITING = 'e', SHIM_OUT_OF_PIDS = 'p', SHIM_CHECKED = 'c' };
 
 /* Takes the idle shim, or forks one. */
 bool shim_acquire(struct shim *shim, struct error *err);
@@ -47,6 +48,7 @@ bool shim_acquire(struct shim *shim, struct error *err);
 /* False if the shim is dead, or there is no memory for the request. */
 bool shim_send_job(struct shim *shim, struct bytes request, const int fds[JOB_FD_COUNT]);
 void shim_stop_job(struct shim *shim);
+void shim_request_check(struct shim *shim);
 
 /* Has the shim start a monitor for a client of sudo. One whose job is ending drops it. */
 void shim_send_sudo_client(struct shim *shim, int client);

@@ -143,11 +143,35 @@ void child_release(struct supervised_child *child)
     js_cleanup(&child->request);
 }
 
+void child_begin_writing(struct supervised_child *child)
+{
+    if (!child->is_writer)
+        writers_add(WRITER_PROGRAM);
+    child->is_writer = true;
+}
+
+void child_end_writing(struct supervised_child *child, bool has_leftovers)
+{
+    if (child->is_writer && child->state != CHILD_ENDED)
+        writers_remove(has_leftovers);
+    child->is_writer = false;
+}
+
+void child_check_storage(struct supervised_child *child)
+{
+    child->is_checking_storage = child->state == CHILD_IN_SHIM;
+    if (child->is_checking_storage)
+        shim_request_check(&child->shim);
+    else
+        storage_check();
+}
+
 /* An OOM kill beside other commands counts only for a program that SIGKILL seems to have ended. */
 static void set_ended(struct supervised_child *child, int status, bool was_killed)
 {
     if (child->is_writer)
         writers_remove(child->has_leftovers);
+    child->is_checking_storage = false;
     child->session = child_pid(child);
     set_state(child, CHILD_ENDED);
     bool got_sigkill = status == W_EXITCODE(0, SIGKILL) || status == W_EXITCODE(128 + SIGKILL, 0);
@@ -269,6 +293,8 @@ static void on_shim_death(struct supervised_child *child)
     } else {
         child->orphan = pid;
         set_state(child, CHILD_ORPHANED);
+        if (child->is_checking_storage)
+            child_check_storage(child);
     }
 }
 
@@ -280,6 +306,10 @@ static void read_shim_report(struct supervised_child *child)
         return;
     if (len <= 0) {
         on_shim_death(child);
+        return;
+    }
+    if (report == SHIM_CHECKED) {
+        child->is_checking_storage = false;
         return;
     }
     if (report == SHIM_OUT_OF_PIDS) {

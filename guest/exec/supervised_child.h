@@ -31,7 +31,8 @@ struct supervised_child {
     int fds[JOB_FD_COUNT];
     json_object *request;
     const char *name; /* of a named process, borrowed from `request`; else NULL */
-    bool is_writer;   /* it is counted in writers.h */
+    bool is_checking_storage;
+    bool is_writer; /* it is counted in writers.h */
 
     int attempts;      /* to start it */
     bool is_contended; /* another child has changed state since the latest attempt */
@@ -51,7 +52,7 @@ struct supervised_child {
     struct exit_status exit;
 };
 
-#define NO_CHILD ((struct supervised_child){.shim.socket = -1, .fds = {-1, -1, -1}})
+#define NO_CHILD ((struct supervised_child){.shim.socket = -1, .fds = {-1, -1, -1, -1}})
 
 /* The caller has set `fds`. After a failure, or the end, it calls child_release. */
 bool child_start(struct supervised_child *child, json_object *request, struct error *err);
@@ -62,6 +63,14 @@ pid_t child_pid(const struct supervised_child *child);
 
 /* Signals the program's process group, if it is running. */
 void child_signal(const struct supervised_child *child, int signal);
+
+/* For a program that can write only at times. It is a writer from its start. */
+void child_begin_writing(struct supervised_child *child);
+void child_end_writing(struct supervised_child *child, bool has_leftovers);
+
+/* Makes the check of storage.h while the program lives on. `is_checking_storage` until it passes.
+ */
+void child_check_storage(struct supervised_child *child);
 
 /* Kills the program and all its descendants at once. */
 void child_kill(struct supervised_child *child);

@@ -5,6 +5,7 @@
 
 #include "guest/base/identity.h"
 #include "guest/base/proctree.h"
+#include "guest/base/writers.h"
 #include "guest/snapshot/slab.h"
 #include "guest/snapshot/status.h"
 
@@ -142,7 +143,8 @@ void open_files_scan(struct open_files *files)
         const struct task *task = &tasks.items[i];
         if (proctree_is_helper(task))
             continue;
-        files->has_processes = true; /* even a zombie, whose child the listing may have missed */
+        /* Even a zombie counts, whose child the listing may have missed. */
+        files->has_processes |= !writers_is_dormant(task->pid);
         if (!task->is_zombie && !scan_process(files, task))
             files->is_incomplete = true;
     }

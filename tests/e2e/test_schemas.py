@@ -20,6 +20,10 @@ WHOLE_JOBS = [
     | {"stdin": "", "timeout_sec": 1, "output_limit": 1, "output_encoding": "text"}
     | {"stream": True, "retry": True, "v": 1, "tenant": "t", "visible": ["k"], "meta": {}},
     S | {"type": "exec", "argv": ["true"], "stdin_base64": "YQ==", "parallel": True},
+    S | {"type": "exec", "command": "true", "context": "c"},
+    S
+    | {"type": "code", "code": "1", "context": "c", "reset": True, "workdir": "w", "user": "u"}
+    | {"env": {"A": "b"}, "timeout_sec": 1, "output_limit": 1, "stream": True, "parallel": True},
     {"type": "cancel", "target": "t"},
     S | {"type": "cancel", "all": True},
     {"type": "register", "source": {"contents": {"a": "b"}}, "name": "n", "description": "d"}

@@ -132,7 +132,7 @@ class Session:
 
     def job(self, type, **fields):
         # The default of 30 s would be a deadline for every test that holds a command.
-        patient = {"timeout_sec": 4 * PATIENCE} if type == "exec" else {}
+        patient = {"timeout_sec": 4 * PATIENCE} if type in ("exec", "code") else {}
         return self.common | {"type": type} | patient | fields
 
     def run(self, type, **fields):
@@ -147,6 +147,17 @@ class Session:
     def sh(self, command, **fields):
         """The output of a command that must succeed."""
         return expect_ok(self.exec(command, **fields))["stdout"]
+
+    def code(self, code, **fields):
+        return self.run("code", code=code, **fields)
+
+    def start_code(self, code, **fields):
+        return self.client.send(self.job("code", code=code, **fields))
+
+    def value(self, code, **fields):
+        """The text of the last expression of a cell that must succeed."""
+        result = expect_ok(self.code(code, **fields))
+        return result["outputs"][result["value_index"]]["text/plain"]
 
     def sleepers(self, seconds):
         """How many `sleep SECONDS` run in the sandbox."""

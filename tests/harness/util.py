@@ -15,6 +15,11 @@ PATIENCE = 120  # how long a test waits before it fails
 
 # A command that shows that it has begun, and runs until the test makes the file `go`.
 HOLD = "touch begun; until [ -e go ]; do sleep 0.1; done"
+HOLD_CELL = """import os, time
+open("begun", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.02)
+"""
 
 SKILL = {"contents": {"SKILL.md": "---\nname: kept\ndescription: d\n---\n", "data": "1"}}
 

@@ -3,55 +3,20 @@
 
 #include "worker/jobs/compose.h"
 #include "worker/jobs/guest_reply.h"
+#include "worker/jobs/program_output.h"
+#include "worker/jobs/shell_context.h"
 
 static bool compose(struct composer *composer, struct error *err)
 {
     struct job_run *job = composer->job;
     const struct exec_job *spec = &job->spec.as.exec;
     struct exec *exec = composer->exec;
-    int64_t max = MIN(job->config->max_result_bytes, (int64_t)FRAME_REPLY_MAX / 3);
     compose_timeout(composer, spec->timeout_sec);
-    exec->request.limit =
-        compose_limit(job, "output_limit", spec->output_limit, DEFAULT_OUTPUT_LIMIT, max);
-    exec->request.stream = spec->stream;
+    program_output_compose(composer, spec->output_limit, spec->stream);
     exec->base64 = text_equal(spec->output_encoding, "base64");
+    if (spec->context)
+        shell_context_compose(composer);
     return compose_program(composer, err);
-}
-
-/* Takes one stream's bytes from the front of `raw`. Returns whether any were replaced. */
-static bool report_output(struct job_run *job, const char *name, struct output_sizes sizes,
-                          struct bytes *raw)
-{
-    const struct exec *exec = job->exec;
-    struct bytes kept = {raw->data,
-                         MIN(MIN((size_t)sizes.kept, raw->len), (size_t)exec->request.limit)};
-    *raw = bytes_after(*raw, kept.len);
-    int64_t total = MAX(sizes.total, (int64_t)kept.len);
-    bool is_truncated = total > (int64_t)kept.len;
-
-    AUTO_BUF struct buf ends = {0};
-    if (is_truncated && !exec->base64) {
-        size_t half = kept.len / 2;
-        utf8_join_ends(&ends, (struct bytes){kept.data, half}, bytes_after(kept, half), kept.len);
-        kept = buf_bytes(&ends);
-    }
-    bool is_lossy = output_set(job->outcome, name, kept, exec->base64);
-    AUTO_FREE char *flag = mem_printf("%s_truncated", name);
-    js_set_bool(job->outcome, flag, is_truncated);
-    if (is_truncated || sizes.path) {
-        AUTO_FREE char *size = mem_printf("%s_bytes", name);
-        js_set_int(job->outcome, size, total);
-    }
-    if (sizes.path) {
-        AUTO_FREE char *path = mem_printf("%s_path", name);
-        js_setf(job->outcome, path, "%.200s", sizes.path);
-        if (sizes.path_is_cut)
-            job_warn(job,
-                     "%s holds only the start of the output: it stops at 64 MiB, or sooner in "
-                     "a workspace that is small or nearly full",
-                     path);
-    }
-    return is_lossy;
 }
 
 /* Installers and compilers remove what they wrote when they fail, which leaves only their word. */
@@ -69,19 +34,11 @@ static void report(struct job_run *job, const json_object *message, struct bytes
     struct exec_reply reply = exec_reply_read(message);
     js_set_bool(outcome, "ok", reply_copy_exit(outcome, message));
     js_set_bool(outcome, "oom_killed", reply.oom_killed);
-    reply_warn_of_workdir(job, message);
-    reply_report_limits(job, message);
     if (reply.exit_code != 0 && !reply.hit_disk)
         warn_of_earlier_full_disk(job, raw);
-
-    bool is_lossy = report_output(job, "stdout", output_sizes_read(reply.stdout), &raw);
-    is_lossy |= report_output(job, "stderr", output_sizes_read(reply.stderr), &raw);
-    if (is_lossy || exec->stream.is_lossy)
-        js_set_bool(outcome, "output_lossy", true);
-    if (exec->base64)
-        js_set_str(outcome, "output_encoding", "base64");
-    if (exec->request.stream)
-        js_set_bool(outcome, "stream_truncated", exec->stream.is_truncated || reply.stream_is_cut);
+    program_output_report(job, message, &raw);
+    if (job->spec.as.exec.context)
+        shell_context_report(job, &reply);
     if (job->lost_runs)
         js_set_int(outcome, "attempt", job->lost_runs + 1);
 

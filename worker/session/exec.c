@@ -232,7 +232,7 @@ static void on_end(void *arg, json_object *reply, struct bytes raw)
     struct job_run *job = arg;
     struct exec *exec = job->exec;
     struct exit_status status = exit_status_read(reply);
-    if ((status.oom_killed || status.oom_seen) && job->spec.type->kind == JOB_exec)
+    if ((status.oom_killed || status.oom_seen) && !job_is_request(job) && !exec->request.file)
         exec->sandbox->had_oom_kill = true;
     exec->sandbox = NULL;
     exec->reply = reply;

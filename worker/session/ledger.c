@@ -205,8 +205,9 @@ json_object *ledger_row_as_saved(const json_object *row, const char *snapshot)
 
 json_object *outcome_summary(json_object *outcome)
 {
-    static const char *const kept[] = {"status",      "ok",    "exit_code", "signal", "error",
-                                       "result_blob", "saved", "snapshot",  NULL};
+    static const char *const kept[] = {"status",        "ok",          "exit_code", "signal",
+                                       "error",         "result_blob", "saved",     "snapshot",
+                                       "context_reset", NULL};
     json_object *summary = json_object_new_object();
     JS_EACH (member, outcome)
         if (text_in(member.key, kept))

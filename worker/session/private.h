@@ -17,6 +17,7 @@
 #pragma once
 
 #include "lib/util/map.h"
+#include "worker/session/contexts.h"
 #include "worker/session/ledger.h"
 #include "worker/session/plan.h"
 #include "worker/session/saver.h"
@@ -87,6 +88,8 @@ struct session {
     _Atomic int64_t change_count;   /* how often something has begun that may change it */
     _Atomic int64_t sandbox_number; /* how many sandboxes it has discarded */
 
+    struct contexts *contexts; /* has its own lock */
+
     /* Accessed only on the event loop thread. */
     enum session_state state;
     bool has_history;           /* it had been handed a job before the present batch */
@@ -133,7 +136,7 @@ struct session {
 /* clang-format off */
 #define LASTING_FIELDS(F)                                                                          \
     F(TEXT, profile) F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news)               \
-    F(TEXT, retain_ms)
+    F(TEXT, retain_ms) F(TEXT, contexts)
 #define SESSION_FIELDS(F)                                                                          \
     LASTING_FIELDS(F) F(TEXT, sandbox) F(TEXT, secret) F(TEXT, guest_instance) F(TEXT, reach)      \
     F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)  \
@@ -280,6 +283,10 @@ bool fields_store(struct session *session, struct error *err);
 
 /* Loop, while there is no task. The same if they have changed, without waiting. */
 void fields_send(struct session *session);
+
+/* Loop, also during a task. Sends the changed contexts at once, ahead of the job's save and its
+ * outcome, and has the record follow. */
+void fields_send_contexts(struct session *session);
 
 /* Loop. Sends those again that were sent last. */
 void fields_resend(struct session *session);

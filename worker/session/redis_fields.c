@@ -32,6 +32,7 @@ static struct digits digits_of(int64_t value)
 json_object *fields_of(const struct session *session)
 {
     const struct sandbox *sandbox = session->sandbox ? session->sandbox : &(struct sandbox){0};
+    AUTO_FREE char *contexts = contexts_field(session->contexts);
     return session_fields_write(&(struct session_fields){
         .profile = or_empty(session->profile),
         .workspace = workspaces[session->workspace],
@@ -39,6 +40,7 @@ json_object *fields_of(const struct session *session)
         .turns = json_text(session->turns),
         .news = json_text(session->pending),
         .retain_ms = digits_of(session->retain_ms).text,
+        .contexts = contexts,
         .sandbox = sandbox->name,
         .secret = sandbox->secret,
         .guest_instance = sandbox_has_workspace(sandbox) ? sandbox->guest_id : "",
@@ -115,6 +117,19 @@ void fields_resend(struct session *session)
     send_update(session, json_object_get(session->stored));
 }
 
+void fields_send_contexts(struct session *session)
+{
+    AUTO_FREE char *contexts = contexts_field(session->contexts);
+    json_object *fields = js_copy(session->stored);
+    js_set_str(fields, "contexts", contexts);
+    send_update(session, fields);
+    if (session->view.fields)
+        js_set_str(session->view.fields, "contexts", contexts);
+    /* A task may be about to send fields that it had put together before. */
+    session->saver.has_new_fields |= session->state != SESSION_IDLE;
+    session->storage.record.is_stale = true;
+}
+
 static json_object *parse_or(const char *text, const char *fallback)
 {
     json_object *value = js_parse(bytes_of(or_empty(text)));
@@ -140,6 +155,8 @@ void fields_read_lasting(struct session *session, const json_object *object)
     json_object_put(session->pending);
     session->pending = parse_or(fields.news, "{}");
     session->retain_ms = number_of(fields.retain_ms);
+    contexts_read_field(session->contexts,
+                        session->workspace == WORKSPACE_NONE ? NULL : or_empty(fields.contexts));
     session->is_dirty = true;
 }
 

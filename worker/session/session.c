@@ -186,6 +186,7 @@ static void session_free(void *arg)
     for (size_t i = 0; i < COUNT_OF(objects); i++)
         json_object_put(objects[i]);
     saver_free(session);
+    contexts_free(session->contexts);
     free(session->last_exit);
     free(session->key);
     free(session->tenant);
@@ -226,6 +227,7 @@ struct session *sessions_add(struct sessions *sessions, const char *key, int64_t
     session->tenant = mem_strndup(key, strcspn(key, ":"));
     session->is_pseudo = strlen(key) == strlen(session->tenant) + 1;
     session->fence = fence;
+    session->contexts = contexts_new();
     session->driver = watch_timer(sessions->services->loop, drive, session);
     session->saver.timer = watch_timer(sessions->services->loop, session_wake, session);
     session->attended_ms = session->used_ms = clock_ms();

@@ -55,9 +55,15 @@ end
 -- An outcome with one of the errors of lib/util/error.h.
 function M.encode_error(job, status, code, retryable, message)
   local outcome = { status = status, ok = false, error = { code = code, message = message, retryable = retryable } }
-  if call('HGET', keys.job .. job, 'type') == 'exec' then
-    outcome.exit_code, outcome.stdout, outcome.stderr = cjson.null, '', ''
+  local job_type = call('HGET', keys.job .. job, 'type')
+  if job_type == 'exec' or job_type == 'code' then
+    outcome.stdout, outcome.stderr = '', ''
     outcome.stdout_truncated, outcome.stderr_truncated = false, false
+  end
+  if job_type == 'exec' then
+    outcome.exit_code = cjson.null
+  elseif job_type == 'code' then -- cjson writes an empty table as an object
+    return '{"outputs":[],"exception":null,' .. cjson.encode(outcome):sub(2)
   end
   return cjson.encode(outcome)
 end

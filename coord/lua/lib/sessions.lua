@@ -15,7 +15,7 @@ function M.retire_sandbox(name, reach)
 end
 
 -- The fields that are secret or have users' content. They are in the session's private hash.
-local IS_PRIVATE = { news = true, post_commit = true, secret = true, staged = true, turns = true }
+local IS_PRIVATE = { contexts = true, news = true, post_commit = true, secret = true, staged = true, turns = true }
 
 local function replace_sandbox(session, new)
   local tenant = keys.tenant .. tenant_of(session)

@@ -1,0 +1,129 @@
+"""Cells with saving, hibernation, limits and faults."""
+
+import pytest
+
+from harness.client import expect_error, expect_ok
+from harness.util import HOLD_CELL, wait_for
+
+IDLE_POOL = """from concurrent.futures import ThreadPoolExecutor
+pool = ThreadPoolExecutor()
+pool.submit(int).result()
+"""
+
+
+def content_in(fleet, session, result, path):
+    """Of the snapshot that a result names."""
+    fork = fleet.session(tenant=session.common["tenant"])
+    expect_ok(fork.snapshot("restore", snapshot=result["snapshot"]))
+    return fork.sh(f"cat {path}")
+
+
+def test_what_a_cell_writes_is_saved_before_its_result(fleet, session):
+    session.sh("printf 0000 > data")
+    steps = [
+        ("f = open('data', 'r+b', buffering=0); f.write(b'1')", "1000"),
+        ("import mmap\nwith mmap.mmap(f.fileno(), 0) as m: m[1] = ord('2')", "1200"),
+        ("m = mmap.mmap(f.fileno(), 0); f.close(); m[2] = ord('3')", "1230"),
+        ("m[3] = ord('4')", "1234"),
+        ("m[0] = ord('5'); m.close()", "5234"),
+    ]
+    for code, content in steps:
+        session.sh("date +%N > other")
+        result = expect_ok(session.code(code))
+        assert content_in(fleet, session, result, "data") == content
+    assert session.code("1 + 1")["snapshot"] == result["snapshot"]
+
+
+def test_lost_variables_are_reported_once_for_each_context(fleet, session):
+    def resets(context=None):
+        return [expect_ok(session.code("x = 1", context=context))["context_reset"] for _ in "12"]
+
+    assert resets() == resets("b") == [False, False]
+    expect_ok(session.op("hibernate"))
+    assert sorted(session.exec("true")["processes_lost"]) == ["code:b", "code:default"]
+    assert resets() == resets("b") == [True, False]
+    assert resets("new") == [False, False]
+
+    snapshot = session.exec("touch a")["snapshot"]
+    expect_ok(session.snapshot("restore", snapshot=snapshot))
+    assert resets() == [True, False]
+
+    job = session.start_code(HOLD_CELL)
+    fleet.await_file(session, "begun")
+    fleet.kill_guest(session)
+    expect_error(fleet.client.result(job), "lost", "sandbox_lost")
+    assert resets() == [True, False]
+
+    expect_ok(session.op("close"))
+    assert resets() == [False, False]
+
+
+def test_an_idle_interpreter_is_no_writer(fleet, session):
+    """A sandbox that dies with one has lost nothing. With a thread that still runs, it may have."""
+    session.code(IDLE_POOL + "log = open('log', 'w+')")
+    wait_for(lambda: session.exec("date +%N > a")["saved"] and is_clean(fleet, session), "a rest")
+    session.code("import threading, time; threading.Thread(target=time.sleep, args=[700]).start()")
+    assert not is_clean(fleet, session)
+
+
+def is_clean(fleet, session):
+    fleet.kill_guest(session)
+    wait_for(lambda: "sandbox" not in fleet.session_record(session), "the worker to notice")
+    state = session.code(IDLE_POOL + "log = open('log', 'w+')")["sandbox_state"]
+    return state == "restored"
+
+
+def test_a_thread_is_saved_and_keeps_the_session_awake_until_it_ends(new_fleet):
+    fleet = new_fleet(workers=1, profiles={"default": {"idle_sec": 1, "checkpoint_sec": 0.2}})
+    session, idle = fleet.session(tenant="t"), fleet.session()
+    session.code(
+        "import os, threading, time\n"
+        "def work():\n"
+        "    while not os.path.exists('go'):\n"
+        "        with open('log', 'a') as log: log.write('.')\n"
+        "        time.sleep(0.05)\n"
+        "    with open('over', 'w') as over: over.write('done')\n"
+        "threading.Thread(target=work).start()"
+    )
+    saved_at = fleet.session_record(session).get("checkpoint_at")
+    idle.code(IDLE_POOL + "sum(range(10**7))")
+    fleet.await_state(idle, "hibernated")
+    record = fleet.session_record(session)
+    assert record["state"] == "ready" and record["checkpoint_at"] != saved_at
+    (fleet.workspace(session) / "go").touch()
+    fleet.await_state(session, "hibernated")
+    assert session.sh("cat over") == "done"
+
+
+def test_a_cell_runs_once_through_a_takeover(new_fleet):
+    fleet = new_fleet(workers=1, lease_sec=1)
+    session = fleet.session()
+    session.code("runs = 0")
+    job = session.start_code(f"runs += 1\nprint('once')\n{HOLD_CELL}\nruns")
+    workspace = fleet.await_file(session, "begun").parent
+    fleet.workers[0].kill()
+    fleet.add("worker", "w2")
+    (workspace / "go").touch()
+    result = expect_ok(fleet.client.result(job))
+    assert (result["stdout"], result["outputs"]) == ("once\n", [{"text/plain": "1"}])
+    assert not result["context_reset"] and session.value("runs") == "1"
+
+
+@pytest.mark.exhaustive
+def test_the_limits_of_memory_and_pids_end_an_interpreter_with_a_word(new_fleet):
+    session = new_fleet(workers=1, profiles={"default": {"memory_mb": 96, "pids": 24}}).session()
+    killed = session.code("hoard = [bytearray(b'x') * 10**7 for _ in range(100)]")
+    assert killed["oom_killed"] and killed["context_reset"]
+    assert "memory_mb" in killed["exception"]["message"]
+
+    session.code("x = 1")
+    flood = "import os\nwhile True: os.posix_spawn('/bin/sleep', ['sleep', '700'], {}, setsid=True)"
+    session.exec(None, argv=["python3", "-c", flood])
+    for _ in range(3):
+        session.exec("sleep 700 & sleep 700 & :")
+    assert session.value("x") == "1"
+
+
+def test_a_sandbox_without_python_says_so(new_fleet):
+    session = new_fleet(workers=1, profiles={"default": {"env": {"PATH": "/none"}}}).session()
+    expect_error(session.code("1"), "rejected", "not_found", "needs Python", "/none")
