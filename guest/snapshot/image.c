@@ -103,11 +103,10 @@ struct image_entry image_top(void)
     return (struct image_entry){.exists = true, .has_lower_directory = lower >= 0, .record = top};
 }
 
-static const struct image_record *find_record(const struct image_record *directory,
-                                              const char *name)
+static struct image_record *find_record(const struct image_record *directory, const char *name)
 {
     uint32_t probes = 0;
-    const struct image_record *record;
+    struct image_record *record;
     while ((record = table_probe(&directory->children, key_of_name(name), &probes)) &&
            strcmp(record->name, name) != 0)
         continue;
@@ -132,6 +131,12 @@ bool image_matches(const struct image_entry *entry, const char *path, const stru
         return entry->record->stamp == stamp_of(status);
     struct statx copy;
     return entry->exists && !status_read(upper, in_layer(path), &copy) && errno == ENOENT;
+}
+
+void image_refresh(const struct image_entry *entry, const struct statx *status)
+{
+    if (entry->record)
+        entry->record->stamp = stamp_of(status);
 }
 
 bool image_has_recorded_directory(const struct image_entry *entry)

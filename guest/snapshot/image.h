@@ -12,7 +12,7 @@
 struct image_entry {
     bool exists;
     bool has_lower_directory;
-    const struct image_record *record; /* or NULL */
+    struct image_record *record; /* or NULL */
 };
 
 /* Call it once, before any job starts. */
@@ -26,6 +26,9 @@ struct image_entry image_find(const struct image_entry *parent, const char *path
 /* Whether the file that is at the path now is pristine. Of a directory that has a record, this says
  * nothing about its contents. */
 bool image_matches(const struct image_entry *entry, const char *path, const struct statx *status);
+
+/* Takes this for the pristine status of an entry that has a record. */
+void image_refresh(const struct image_entry *entry, const struct statx *status);
 
 /* Whether a directory's contents can change without a sign in its parent. */
 bool image_has_recorded_directory(const struct image_entry *entry);

@@ -75,6 +75,16 @@ struct entry *index_add_child(struct directory *directory, const char *name)
     return entry;
 }
 
+struct entry *index_find_pristine(const char *absolute_path)
+{
+    const struct root *root = &roots[root_count - 1];
+    struct entry *entry = root->has_image ? root->entry : NULL;
+    AUTO_FREE char *names = mem_strdup(absolute_path + 1);
+    for (char *rest = names, *name; entry && (name = strsep(&rest, "/"));)
+        entry = entry->now.type == ENTRY_DIRECTORY ? index_child(entry->now.directory, name) : NULL;
+    return entry && entry->now.is_pristine ? entry : NULL;
+}
+
 void index_prune(struct entry *entry)
 {
     bool hides_lower = entry->was_loaded && entry->parent->is_partial;

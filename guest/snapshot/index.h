@@ -95,6 +95,8 @@ void index_reset(void);
 struct entry *index_child(const struct directory *directory, const char *name); /* or NULL */
 struct entry *index_add_child(struct directory *directory, const char *name);   /* if it is new */
 
+struct entry *index_find_pristine(const char *absolute_path); /* or NULL */
+
 /* Frees the entry if nothing is known of it, and it is not queued. */
 void index_prune(struct entry *entry);
 

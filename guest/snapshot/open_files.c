@@ -6,6 +6,7 @@
 #include "guest/base/identity.h"
 #include "guest/base/proctree.h"
 #include "guest/base/writers.h"
+#include "guest/snapshot/index.h"
 #include "guest/snapshot/slab.h"
 #include "guest/snapshot/status.h"
 
@@ -64,8 +65,14 @@ static void add_mapping(struct open_files *files, const char *inode, const char 
     ROOTS_EACH (root)
         open_files_add(files, status_inode(root, root->device, strtoull(inode, NULL, 10)),
                        USE_MAPPED);
-    if (path && status_read(AT_FDCWD, path + strspn(path, " "), &status))
-        add_file(files, &status, USE_MAPPED);
+    path = path ? path + strspn(path, " ") : "";
+    if (*path != '/' || !status_read(AT_FDCWD, path, &status))
+        return;
+    add_file(files, &status, USE_MAPPED);
+    /* An overlay gives an image's file with several names a new inode as it is opened. */
+    struct entry *entry = index_find_pristine(path);
+    if (entry)
+        index_mark(entry, 0);
 }
 
 /* Each line is "RANGE MODE OFFSET DEVICE INODE PATH". */

@@ -46,8 +46,11 @@ static bool become_pristine(struct scan *scan, const struct look *look, enum ent
 {
     if (worker_has(look->entry))
         scan_add(scan, look, (struct change){CHANGE_REMOVE});
-    struct version next = {
-        .type = (uint8_t)type, .inode = look->inode, .directory = directory, .is_pristine = true};
+    struct version next = {.type = (uint8_t)type,
+                           .inode = look->inode,
+                           .birth = status_birth(&look->status),
+                           .directory = directory,
+                           .is_pristine = true};
     return scan_apply(scan, look, next, err);
 }
 
@@ -82,12 +85,22 @@ static bool has_saved_name(const struct scan *scan, const struct look *look)
            (worker_has(look->entry) && look->entry->now.inode == look->inode);
 }
 
+/* A restore writes to no file of the image, but may remove one of its other names. */
+static bool was_left_by_restore(const struct scan *scan, const struct look *look)
+{
+    const struct version *now = &look->entry->now;
+    return scan->adopts && now->type == ENTRY_IMAGE && now->inode == look->inode && now->birth &&
+           now->birth == status_birth(&look->status);
+}
+
 bool scan_against_image(struct scan *scan, struct look *look, bool exists, bool *is_handled,
                         struct error *err)
 {
     const char *path = scan->path.data;
     look->image = image_find(&look->parent->image, path);
     *is_handled = true;
+    if (exists && was_left_by_restore(scan, look))
+        image_refresh(&look->image, &look->status);
     if (exists && roots_exclude_from_image(path, &look->status))
         return scan_pristine_leaf(scan, look, err);
     if (exists && image_matches(&look->image, path, &look->status) && !has_saved_name(scan, look))

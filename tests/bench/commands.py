@@ -143,3 +143,18 @@ def first(rig):
     yield row(work, ours["median"] / floor, "x", figures=[ours, bare, warm], at_most=1.5)
     yield row("The same in a profile without limits", plain["median"] / floor, "x", figures=[plain])
     yield first_from_pool(rig, fleet)
+
+
+def code(rig):
+    """The interpreter stays idle beside the commands of its own session."""
+    client = rig.fleet().client
+    contenders = {
+        "a cell": partial(trips, client, session="cells", fields={"type": "code", "code": "1+1"}),
+        "`true`": partial(trips, client),
+        "`true` beside an interpreter": partial(trips, client, session="cells"),
+    }
+    cell, true, beside = warm_turns(rig, contenders, rounds=10)
+    work = "A warm `code` cell of `1+1`, relative to a warm `true`"
+    yield row(work, ratio(cell, true), "x", figures=[cell, true], at_most=1)
+    work = "Warm `true` in a session with an idle interpreter, relative to one without"
+    yield row(work, ratio(beside, true), "x", figures=[beside, true])

@@ -16,6 +16,7 @@ def image():
         for name in ("a/b/deep", "a/b/other", "a/sibling", "doc/one", "doc/two"):
             (folder / "opt" / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / "opt" / name).write_text(name)
+        os.link(folder / "opt/a/sibling", folder / "opt/linked")
         yield folder
 
 
@@ -45,6 +46,20 @@ def test_removals_are_whiteouts_only_where_the_image_has_something(saver):
     save = saver.check()
     assert save.paths(Kind.REMOVE) == ["rootfs/opt/new"]
     assert save.paths(Kind.WHITEOUT) == ["rootfs/opt/doc/two"]
+
+
+def test_a_write_through_a_mapping_is_saved_while_the_file_is_mapped(saver):
+    script = """
+import mmap, signal
+with open("/opt/linked", "r+b") as file:
+    mapping = mmap.mmap(file.fileno(), 0)
+mapping[:1] = b"X"
+open("/workspace/written", "w")
+signal.pause()
+"""
+    saver.spawn("mapper", argv=["python3", "-Sc", script])
+    saver.guest.await_files("written")
+    assert find(saver.check().tree, "rootfs/opt/linked").content == b"X/sibling"
 
 
 def test_owners_and_set_id_bits_are_restored(image, saver):

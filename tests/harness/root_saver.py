@@ -76,13 +76,20 @@ class RootSaver(Saver):
         return {"opt": changes.read_node(None, self.guest.top / "opt", DEFAULT_USER)}
 
     def live(self):
-        return changes.describe(self.read_opt())
+        return self.without_links_of_image(changes.describe(self.read_opt()))
 
     def describe(self, tree):
         changed = tree["rootfs"].children if "rootfs" in tree else {}
-        return changes.describe(
-            changes.merge(self.image, {k: changed[k] for k in {"opt"} & {*changed}})
-        )
+        merged = changes.merge(self.image, {name: changed[name] for name in {"opt"} & {*changed}})
+        return self.without_links_of_image(changes.describe(merged))
+
+    def without_links_of_image(self, files):
+        """An overlay splits those even for a call that changes nothing."""
+        linked = {path for path, file in changes.describe(self.image).items() if file["names"][1:]}
+        return {
+            path: file | {"names": set() if path in linked else set(file["names"]) - linked}
+            for path, file in files.items()
+        }
 
 
 @contextlib.contextmanager
