@@ -12,5 +12,6 @@ profiles:
     create: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "create", "{fleet}", "{name}",
              "image={image}", "root={root}", "memory_mb={memory_mb}", "mount={mount}"]
     attach: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "attach", "{fleet}", "{name}"]
+    identify: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "identify", "{fleet}", "{name}"]
     destroy: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "destroy", "{fleet}", "{name}"]
     list: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "list", "{fleet}"]

@@ -129,6 +129,7 @@
     X(WORDS, attach, NULL, 0, 0, "command")                                                        \
     X(WORDS, destroy, NULL, 0, 0, "command")                                                       \
     X(WORDS, list, NULL, 0, 0, "command")                                                          \
+    X(WORDS, identify, NULL, 0, 0, "command")                                                      \
     X(TEXT, reach, NULL, 0, 0, "command")
 
 struct mount {

@@ -36,9 +36,6 @@ class FolderSite(Site):
             subprocess.run(["tar", "--numeric-owner", "-xC", path], input=image.layer, check=True)
         return str(path)
 
-    def root_profile(self, image):
-        return {"root": True, "image": self.unpack(image)}
-
     def sandboxes(self, fleet):
         return {folder.name for folder in self.folders(fleet)}
 
@@ -83,6 +80,12 @@ class Bubblewrap(FolderSite):
     # On cgroup v2, the cgroup that the tests run in can have no children with limits.
     if enforces_memory and os.path.exists("/sys/fs/cgroup/cgroup.controllers"):
         settings = {"cgroup": "/boxfleet-tests"}
+
+    def root_profile(self, image):
+        path = self.folder / f"image-{images.digest(image.config)[-12:]}.tar"
+        if not path.exists():
+            path.write_bytes(image.archive())
+        return {"root": True, "image": str(path)}
 
     def empty_profile(self):
         (self.folder / "empty").mkdir(exist_ok=True)
@@ -144,6 +147,11 @@ class Ssh(FolderSite):
 
     def close(self):
         self.sshd.stop()
+
+    def root_profile(self, image):
+        path = self.unpack(image)
+        Path(f"{path}.id").write_text(images.digest(image.config))
+        return {"root": True, "image": path}
 
     def empty_profile(self):
         return {"image": str(self.folder / "empty")}

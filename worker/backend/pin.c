@@ -6,6 +6,8 @@
 #include "lib/config/reference.h"
 #include "lib/util/text.h"
 
+#define MAX_CAUSE_BYTES 450 /* so that two, and the cure, fit in a message */
+
 const char *image_reference_digest(const char *reference)
 {
     const char *at = strchr(reference, '@');
@@ -16,11 +18,6 @@ static bool is_reference_with_digest(const char *text)
 {
     AUTO_FREE char *full = reference_expand(text);
     return full && image_reference_digest(full);
-}
-
-const char *image_pin_reference(const struct image_pin *pin)
-{
-    return is_reference_with_digest(pin->reference) ? pin->reference : NULL;
 }
 
 bool image_pin_add(struct image_pin *pin, const char *text)
@@ -34,28 +31,60 @@ bool image_pin_add(struct image_pin *pin, const char *text)
     return true;
 }
 
-bool image_pin_matches(const struct image_pin *wanted, const struct image_pin *found)
+bool image_pin_matches(const struct image_pin *a, const struct image_pin *b)
 {
-    if (*wanted->id && *found->id)
-        return text_equal(wanted->id, found->id);
-    const char *digest = image_reference_digest(wanted->reference);
-    return digest && text_equal(digest, image_reference_digest(found->reference));
+    if (*a->id && *b->id)
+        return text_equal(a->id, b->id);
+    const char *digest = image_reference_digest(a->reference);
+    return digest && text_equal(digest, image_reference_digest(b->reference));
 }
 
-bool image_pin_check(const struct image_pin *wanted, const struct image_pin *found,
-                     const char *name, struct error *err)
+bool image_pin_check(const struct sandbox_spec *attempt, const struct image_pin *found,
+                     struct error *err)
 {
-    return image_pin_matches(wanted, found) ||
+    const char *name = attempt->profile->image;
+    return image_pin_matches(attempt->pin, found) ||
            error_set(err, ERROR_SYSTEM, "the image %s is %s", name,
                      *found->id ? found->id : found->reference);
 }
 
-bool image_pin_unavailable(const struct image_pin *pin, const char *cause, struct error *err)
+/* A pin comes from the store, so it is checked before it can reach a program. */
+static const char *name_of(const struct sandbox_spec *spec, enum pin_name kind)
 {
+    const struct image_pin *pin = spec->pin;
+    if (kind == PIN_BY_ID)
+        return digest_valid(pin->id) ? pin->id : NULL;
+    if (kind == PIN_BY_REFERENCE)
+        return is_reference_with_digest(pin->reference) ? pin->reference : NULL;
+    return spec->profile->image;
+}
+
+bool image_pin_search(const struct sandbox_spec *spec, const enum pin_name *order,
+                      pin_attempt_fn *try_name, void *arg, struct error *err)
+{
+    AUTO_BUF struct buf causes = {0};
+    for (; *order != PIN_END; order++) {
+        struct profile profile = *spec->profile;
+        struct sandbox_spec attempt = *spec;
+        attempt.profile = &profile;
+        profile.image = (char *)name_of(spec, *order);
+        if (!profile.image)
+            continue;
+        if (*order == PIN_BY_ID)
+            profile.pull = "never";
+        enum pin_outcome outcome = try_name(arg, &attempt, err);
+        if (outcome != PIN_MISSING)
+            return outcome == PIN_FOUND;
+        if (*order == PIN_BY_ID) /* it can only be absent */
+            continue;
+        buf_add_text(&causes, causes.len ? "; " : "");
+        backend_quote(&causes, bytes_of(err->message), MAX_CAUSE_BYTES);
+    }
+    const struct image_pin *pin = spec->pin;
     return error_set(err, ERROR_SYSTEM,
                      "the session's root file system is based on the image %s%s%s, which is not "
-                     "available (%.1000s). Make it available again, or use `session configure` "
-                     "with an `image`, which drops the session's changes to the root file system",
+                     "available (%s). Make it available again, or use `session configure` with an "
+                     "`image`, which drops the session's changes to the root file system",
                      pin->reference, *pin->reference && *pin->id ? " with the id " : "", pin->id,
-                     *cause ? cause : "the profile has no image");
+                     buf_text(&causes));
 }

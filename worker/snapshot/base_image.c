@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "worker/backend/pin.h"
+
 static struct image_pin pin_of(const struct snapshot *snapshot)
 {
     struct base_image image = base_image_read(snapshot->header.base_image);
@@ -32,19 +34,13 @@ static bool identify(struct sandbox *sandbox, struct error *err)
     return true;
 }
 
-static bool is_same_digest(const char *a, const char *b)
-{
-    return *a && text_equal(a, b);
-}
-
 bool base_image_compare(const struct snapshot *snapshot, struct sandbox *sandbox, bool *matches,
                         struct error *err)
 {
     struct image_pin pin = pin_of(snapshot);
     if (!identify(sandbox, err))
         return false;
-    *matches = is_same_digest(pin.id, sandbox->image.id) ||
-               is_same_digest(pin.reference, sandbox->image.reference);
+    *matches = image_pin_matches(&pin, &sandbox->image);
     return true;
 }
 

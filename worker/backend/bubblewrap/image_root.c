@@ -19,8 +19,7 @@
 bool image_root_acquire(struct image_root *root, const struct bubblewrap *self,
                         const struct sandbox_spec *spec, struct error *err)
 {
-    const char *name = spec->profile->image;
-    return (!name && !spec->pin) || image_acquire(self->images, name, spec, &root->image, err);
+    return !spec->profile->image || image_acquire(self->images, spec, &root->image, err);
 }
 
 /* The variables of a Docker sandbox. They are arguments, as bwrap itself must not run with an

@@ -7,6 +7,7 @@
 #include "lib/util/spawn.h"
 #include "lib/util/text.h"
 #include "worker/backend/command/command.h"
+#include "worker/backend/pin.h"
 #include "worker/backend/subprocess.h"
 
 #define MAX_UNANSWERED 3
@@ -30,8 +31,8 @@ static bool run_command(struct backend_instance *instance, const char *key,
     return true;
 }
 
-static bool command_create(struct backend_instance *instance, const struct sandbox_spec *spec,
-                           struct error *err)
+static bool run_create(struct backend_instance *instance, const struct sandbox_spec *spec,
+                       struct error *err)
 {
     /* Reopen it: a dup would share the file offset with every other command. */
     AUTO_FREE char *path = mem_printf("/proc/self/fd/%d", instance->host->guest);
@@ -47,6 +48,45 @@ static bool command_destroy(struct backend_instance *instance, const char *name,
     attach_clear_failures((struct command_instance *)instance, name);
     return run_command(instance, "destroy", instance->profile->destroy,
                        &(struct sandbox_spec){name}, (struct subprocess){.input = -1}, err);
+}
+
+static bool command_identify_image(struct backend_instance *instance, const char *name,
+                                   struct image_pin *pin, struct error *err)
+{
+    AUTO_BUF struct buf output = {0};
+    if (!run_command(instance, "identify", instance->profile->identify,
+                     &(struct sandbox_spec){name},
+                     (struct subprocess){.input = -1, .output = &output}, err))
+        return false;
+    *pin = (struct image_pin){0};
+    for (char *rest = output.data, *word; (word = strsep(&rest, " \t\r\n"));)
+        image_pin_add(pin, word);
+    return *pin->id || *pin->reference ||
+           error_set(err, ERROR_SYSTEM,
+                     "the identify command printed neither sha256:HEX nor NAME@sha256:HEX");
+}
+
+static enum pin_outcome try_image(void *arg, const struct sandbox_spec *attempt, struct error *err)
+{
+    struct backend_instance *instance = arg;
+    struct image_pin found;
+    if (run_create(instance, attempt, err)) {
+        if (!command_identify_image(instance, attempt->name, &found, err))
+            return PIN_FAILED;
+        if (image_pin_check(attempt, &found, err))
+            return PIN_FOUND;
+    }
+    bool may_go_on = err->code == ERROR_SYSTEM && command_destroy(instance, attempt->name, err);
+    return may_go_on ? PIN_MISSING : PIN_FAILED;
+}
+
+/* `create` is not given an id, which it could take for a name in a registry. */
+static bool command_create(struct backend_instance *instance, const struct sandbox_spec *spec,
+                           struct error *err)
+{
+    static const enum pin_name order[] = {PIN_BY_REFERENCE, PIN_BY_PROFILE, PIN_END};
+    return spec->pin ? image_pin_search(spec, order, try_image, instance, err)
+                     : run_create(instance, spec, err);
 }
 
 /* Listed names become arguments of `destroy`, and may reach a shell, so they are validated. */
@@ -178,6 +218,8 @@ static bool command_open(struct backend_instance *instance, struct error *err)
         return error_set(err, ERROR_SYSTEM,
                          "root is set, so create must use {root}, and start the guest for it as "
                          "docs/command.md says");
+    if (profile->root && !check_command("identify", profile->identify, SCOPE_SANDBOX, err))
+        return error_prefix(err, "root is set");
     add_warnings(instance);
     set_reach(instance);
     return true;
@@ -194,4 +236,5 @@ const struct backend backend_command = {
     .destroy = command_destroy,
     .list = command_list,
     .check = command_check,
+    .identify_image = command_identify_image,
 };

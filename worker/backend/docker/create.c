@@ -182,25 +182,6 @@ static bool post_container(struct engine *engine, const char *name, json_object 
     return true;
 }
 
-/* Pulls the image if the profile says so. Leaves its description in `call`. */
-static bool find_image(struct engine *engine, struct rest_call *call, struct error *err)
-{
-    const struct profile *profile = call->deadline->spec->profile;
-    AUTO_BUF struct buf name = {0};
-    url_escape(&name, profile->image, "/:@");
-    if (!text_equal(profile->pull, "always")) {
-        bool found = rest_call(&engine->rest, call, err, "/images/%s/json", name.data);
-        if (found || call->status != 404)
-            return found || error_prefix(err, "looking for the image %s", profile->image);
-    }
-    if (text_equal(profile->pull, "never"))
-        return error_set(err, ERROR_SYSTEM,
-                         "%s lacks the image %s: load it there, or set \"pull\" to missing",
-                         engine->rest.shown, profile->image);
-    return docker_pull(engine, call->deadline, err) &&
-           rest_call(&engine->rest, call, err, "/images/%s/json", name.data);
-}
-
 static bool make_container(struct engine *engine, json_object *image,
                            const struct deadline *deadline, struct error *err)
 {
@@ -210,6 +191,8 @@ static bool make_container(struct engine *engine, json_object *image,
         has_locale = text_starts(js_str_at(variables, i), "LANG=");
 
     AUTO_JS json_object *body = container_config(engine, deadline->spec);
+    if (deadline->spec->pin)
+        js_set_str(body, "Image", docker_pinned_name(image, deadline->spec->pin));
     if (!has_locale)
         js_push_str(js_array(body, "Env"), "LANG=C.UTF-8");
     return post_container(engine, deadline->spec->name, body, deadline, err) ||
@@ -244,12 +227,11 @@ bool docker_create(struct backend_instance *instance, const struct sandbox_spec 
 {
     struct engine *engine = (struct engine *)instance;
     struct deadline deadline = deadline_for_start(instance, spec);
-    AUTO_REST_CALL struct rest_call image = {.deadline = &deadline};
-    if (!find_image(engine, &image, err) || !make_container(engine, image.reply, &deadline, err))
+    AUTO_JS json_object *image = docker_find_image(engine, &deadline, err);
+    if (!image || !make_container(engine, image, &deadline, err))
         return false;
-    if (spec->profile->root
-            ? !put_through_setup(engine, js_str_or(image.reply, "Id", ""), &deadline, err)
-            : !put_archive(engine, spec->name, &deadline, err))
+    if (spec->profile->root ? !put_through_setup(engine, js_str_or(image, "Id", ""), &deadline, err)
+                            : !put_archive(engine, spec->name, &deadline, err))
         return error_prefix(err, "copying the guest in");
     AUTO_REST_CALL struct rest_call start = {"POST", .deadline = &deadline};
     return rest_call(&engine->rest, &start, err, "/containers/%s/start", spec->name) ||

@@ -199,4 +199,5 @@ const struct backend backend_docker = {
     .destroy = docker_destroy,
     .list = docker_list,
     .check = docker_check,
+    .identify_image = docker_identify_image,
 };

@@ -27,6 +27,16 @@ bool docker_create(struct backend_instance *instance, const struct sandbox_spec 
                    struct error *err);
 bool docker_remove_container(struct engine *engine, const char *name,
                              const struct deadline *deadline, struct error *err);
+bool docker_identify_image(struct backend_instance *instance, const char *name,
+                           struct image_pin *pin, struct error *err);
+
+/* The description of the image for the deadline's spec, which the caller releases. Pulls it if the
+ * profile says so. */
+json_object *docker_find_image(struct engine *engine, const struct deadline *deadline,
+                               struct error *err);
+
+/* A name of that image that cannot move, and by which docker_identify_image finds the pin again. */
+const char *docker_pinned_name(const json_object *image, const struct image_pin *pin);
 bool docker_pull(struct engine *engine, const struct deadline *deadline, struct error *err);
 
 /* Where Docker's own client keeps its files. The caller frees it. */

@@ -152,46 +152,37 @@ static bool acquire_named(struct image_cache *cache, const char *name,
            error_prefix(err, "the image %s", name);
 }
 
-static bool acquire_if_pinned(struct image_cache *cache, const char *name,
-                              const struct deadline *deadline, struct image *image,
-                              struct error *err)
+struct search {
+    struct image_cache *cache;
+    const struct deadline *deadline;
+    struct image *image;
+};
+
+static enum pin_outcome try_name(void *arg, const struct sandbox_spec *attempt, struct error *err)
 {
-    if (!acquire_named(cache, name, deadline, image, err))
-        return false;
-    if (image_pin_check(deadline->spec->pin, &image->pin, name, err))
-        return true;
-    image_close(image);
-    return false;
+    const struct search *search = arg;
+    struct error ignored;
+    if (!acquire_named(search->cache, attempt->profile->image, search->deadline, search->image,
+                       err))
+        return err->code != ERROR_DISK_FULL && deadline_check(search->deadline, &ignored)
+                   ? PIN_MISSING
+                   : PIN_FAILED;
+    if (image_pin_check(attempt, &search->image->pin, err))
+        return PIN_FOUND;
+    image_close(search->image);
+    return PIN_MISSING;
 }
 
-static bool acquire_pinned(struct image_cache *cache, const char *name,
-                           const struct deadline *deadline, struct image *image, struct error *err)
+bool image_acquire(struct image_cache *cache, const struct sandbox_spec *spec, struct image *image,
+                   struct error *err)
 {
-    const struct image_pin *pin = deadline->spec->pin;
-    const char *candidates[] = {image_pin_reference(pin), name};
-    AUTO_BUF struct buf causes = {0};
-    if (image_store_open(&cache->store, pin, image))
-        return true;
-    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
-        if (!candidates[i])
-            continue;
-        if (acquire_if_pinned(cache, candidates[i], deadline, image, err))
-            return true;
-        struct error ignored;
-        if (err->code == ERROR_DISK_FULL || !deadline_check(deadline, &ignored))
-            return false;
-        buf_printf(&causes, "%s%s", causes.len ? "; " : "", err->message);
-    }
-    return image_pin_unavailable(pin, buf_text(&causes), err);
-}
-
-bool image_acquire(struct image_cache *cache, const char *name, const struct sandbox_spec *spec,
-                   struct image *image, struct error *err)
-{
+    static const enum pin_name order[] = {PIN_BY_REFERENCE, PIN_BY_PROFILE, PIN_END};
     const struct deadline deadline = {clock_ms() + (int64_t)(cache->profile->start_sec * 1000),
                                       spec};
     if (!start_maintenance(cache, err))
         return false;
-    return spec->pin ? acquire_pinned(cache, name, &deadline, image, err)
-                     : acquire_named(cache, name, &deadline, image, err);
+    if (!spec->pin)
+        return acquire_named(cache, spec->profile->image, &deadline, image, err);
+    return image_store_open(&cache->store, spec->pin, image) ||
+           image_pin_search(spec, order, try_name, &(struct search){cache, &deadline, image}, err);
 }

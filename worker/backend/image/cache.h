@@ -33,10 +33,10 @@ void image_cache_free(struct image_cache *cache);
 /* Checks what can be known of the configured image without loading it. */
 bool image_cache_check_profile(const struct image_cache *cache, struct error *err);
 
-/* Opens the image of spec->pin, or else the image `name`. Waits up to start_sec for it to be
+/* Opens the image of spec->pin, or else that of spec->profile. Waits up to start_sec for it to be
  * loaded, which goes on in the background after a timeout or cancellation. */
-bool image_acquire(struct image_cache *cache, const char *name, const struct sandbox_spec *spec,
-                   struct image *image, struct error *err);
+bool image_acquire(struct image_cache *cache, const struct sandbox_spec *spec, struct image *image,
+                   struct error *err);
 
 /* Keeps the image in the cache for as long as a sandbox's directory exists, whatever becomes of the
  * worker. It adds the files image-hold and image-pin there. */

@@ -10,10 +10,6 @@
 
 #define BLOCK_BYTES ((size_t)(256 * KIB))
 
-/* Starts the digest's input, which therefore is never an OCI configuration. Snapshots pin these
- * digests, so what goes into one must not change. */
-#define ID_PREFIX "boxfleet folder 1\n"
-
 struct walk {
     bool (*visit)(struct walk *walk, const struct tree_item *item, struct error *err);
     dev_t device;
@@ -22,7 +18,8 @@ struct walk {
 
     /* For a copy. */
     struct image_tree *tree;
-    json_object *linked; /* the first path of each inode that has several */
+    json_object *linked;  /* the first path and the digest of each inode that has several names */
+    json_object *listing; /* the set of lines that the id is a digest of */
     char *block;
     const struct tree_item *item;
 };
@@ -31,6 +28,7 @@ static void walk_free(struct walk *walk)
 {
     hasher_free(&walk->hasher);
     js_cleanup(&walk->linked);
+    js_cleanup(&walk->listing);
     free(walk->block);
 }
 
@@ -47,19 +45,14 @@ static enum tree_step on_item(void *arg, const struct tree_item *item, struct er
     return item->status.st_dev == walk->device ? TREE_CONTINUE : TREE_SKIP;
 }
 
-static bool walk_folder(struct walk *walk, const char *path, struct digest *digest,
-                        struct error *err)
+static bool walk_folder(struct walk *walk, const char *path, struct error *err)
 {
     struct stat status;
     AUTO_FD int root = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root < 0 || fstat(root, &status) != 0)
         return error_system(err, "opening it");
     walk->device = status.st_dev;
-    hasher_add(&walk->hasher, ID_PREFIX, strlen(ID_PREFIX));
-    if (!tree_walk(root, on_item, walk, err))
-        return false;
-    *digest = hasher_finish(&walk->hasher);
-    return true;
+    return tree_walk(root, on_item, walk, err);
 }
 
 static void hash_text(struct walk *walk, const char *text)
@@ -82,7 +75,10 @@ bool image_folder_fingerprint(const char *path, const atomic_bool *is_cancelled,
                               struct digest *fingerprint, struct error *err)
 {
     CLEANUP(walk_free) struct walk walk = {.visit = hash_status, .is_cancelled = is_cancelled};
-    return walk_folder(&walk, path, fingerprint, err);
+    if (!walk_folder(&walk, path, err))
+        return false;
+    *fingerprint = hasher_finish(&walk.hasher);
+    return true;
 }
 
 static bool copy_content(void *arg, struct sink sink, struct error *err)
@@ -104,55 +100,80 @@ static bool copy_content(void *arg, struct sink sink, struct error *err)
     return true;
 }
 
-/* The path under which this inode was copied before, or NULL. */
-static const char *find_first_name(struct walk *walk, const struct tree_item *item)
-{
-    if (item->status.st_nlink < 2)
-        return NULL;
-    AUTO_FREE char *key = mem_printf("%llu %llu", (unsigned long long)item->status.st_dev,
-                                     (unsigned long long)item->status.st_ino);
-    const char *first = js_str(walk->linked, key);
-    if (!first)
-        js_set_str(walk->linked, key, item->path);
-    return first;
-}
-
-static bool copy_item(struct walk *walk, const struct tree_item *item, struct error *err)
+static bool add_entry(struct walk *walk, const struct tree_item *item, enum tar_type type,
+                      const char *target, struct error *err)
 {
     const struct stat *status = &item->status;
-    char target[PATH_MAX] = "";
-    struct tar_entry entry = {.path = item->path,
-                              .target = target,
-                              .mode = status->st_mode & 07777,
-                              .mtime = status->st_mtime,
-                              .uid = status->st_uid,
-                              .gid = status->st_gid};
-    const char *first_name = S_ISREG(status->st_mode) ? find_first_name(walk, item) : NULL;
-    if (first_name) {
-        entry.type = TAR_HARDLINK;
-        entry.target = first_name;
-    } else if (S_ISREG(status->st_mode)) {
-        entry.type = TAR_FILE;
-        entry.size = status->st_size;
-    } else if (S_ISDIR(status->st_mode)) {
-        entry.type = TAR_DIR;
-    } else if (S_ISLNK(status->st_mode)) {
-        entry.type = TAR_SYMLINK;
-        if (readlinkat(item->dir, item->name, target, sizeof target - 1) < 0)
-            return error_system(err, "reading %s", item->path);
-    } else {
-        return true;
-    }
-    AUTO_FREE char *facts = mem_printf("%o %u %u %lld", status->st_mode, status->st_uid,
-                                       status->st_gid, (long long)entry.size);
-    hash_text(walk, entry.path);
-    hash_text(walk, facts);
-    hash_text(walk, entry.target);
+    const struct tar_entry entry = {.type = type,
+                                    .path = item->path,
+                                    .target = target,
+                                    .mode = status->st_mode & 07777,
+                                    .mtime = status->st_mtime,
+                                    .uid = status->st_uid,
+                                    .gid = status->st_gid};
     walk->item = item;
     return image_tree_add(walk->tree, &entry, (struct image_content){copy_content, walk}, err) ||
            error_prefix(err, "copying %s", item->path);
 }
 
+/* The lines are those of the command in docs/images.md. Snapshots pin their digest, so they must
+ * never change. */
+static void list_status(struct walk *walk, const struct tree_item *item, char type,
+                        const char *target)
+{
+    const struct stat *status = &item->status;
+    AUTO_FREE char *line = mem_printf("%c %o %u %u ./%s %s", type, status->st_mode & 07777,
+                                      status->st_uid, status->st_gid, item->path, target);
+    js_set(walk->listing, line, NULL);
+}
+
+static void list_content(struct walk *walk, const struct tree_item *item, const char *digest)
+{
+    AUTO_FREE char *line = mem_printf("%s  ./%s", digest_hex(digest), item->path);
+    js_set(walk->listing, line, NULL);
+}
+
+static bool copy_file(struct walk *walk, const struct tree_item *item, struct error *err)
+{
+    AUTO_FREE char *inode = mem_printf("%llu %llu", (unsigned long long)item->status.st_dev,
+                                       (unsigned long long)item->status.st_ino);
+    json_object *first = js_get(walk->linked, inode);
+    list_status(walk, item, 'f', "");
+    if (first) {
+        list_content(walk, item, js_str(first, "digest"));
+        return add_entry(walk, item, TAR_HARDLINK, js_str(first, "path"), err);
+    }
+    if (!add_entry(walk, item, TAR_FILE, NULL, err))
+        return false;
+    struct digest digest = hasher_finish(&walk->hasher);
+    list_content(walk, item, digest.text);
+    if (item->status.st_nlink > 1) {
+        js_set_str(js_object(walk->linked, inode), "path", item->path);
+        js_set_str(js_object(walk->linked, inode), "digest", digest.text);
+    }
+    return true;
+}
+
+static bool copy_item(struct walk *walk, const struct tree_item *item, struct error *err)
+{
+    char target[PATH_MAX] = "";
+    switch (item->status.st_mode & S_IFMT) {
+    case S_IFREG:
+        return copy_file(walk, item, err);
+    case S_IFDIR:
+        list_status(walk, item, 'd', "");
+        return add_entry(walk, item, TAR_DIR, NULL, err);
+    case S_IFLNK:
+        if (readlinkat(item->dir, item->name, target, sizeof target - 1) < 0)
+            return error_system(err, "reading %s", item->path);
+        list_status(walk, item, 'l', target);
+        return add_entry(walk, item, TAR_SYMLINK, target, err);
+    default:
+        return true;
+    }
+}
+
+/* The listing is not JSON, so no OCI configuration can have the same digest. */
 bool image_folder_copy(const char *path, struct image_tree *tree, struct digest *id,
                        struct error *err)
 {
@@ -160,6 +181,13 @@ bool image_folder_copy(const char *path, struct image_tree *tree, struct digest 
     struct walk walk = {.visit = copy_item,
                         .tree = tree,
                         .linked = json_object_new_object(),
+                        .listing = json_object_new_object(),
                         .block = mem_resize(NULL, BLOCK_BYTES)};
-    return walk_folder(&walk, path, id, err);
+    if (!walk_folder(&walk, path, err))
+        return false;
+    AUTO_JS json_object *lines = js_sorted_keys(walk.listing);
+    for (size_t i = 0; i < js_len(lines); i++)
+        hash_text(&walk, js_str_at(lines, i));
+    *id = hasher_finish(&walk.hasher);
+    return true;
 }

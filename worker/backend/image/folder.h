@@ -11,7 +11,7 @@
 bool image_folder_fingerprint(const char *path, const atomic_bool *is_cancelled,
                               struct digest *fingerprint, struct error *err);
 
-/* Sets `id` to a digest of the names, types, modes, owners, links and content. Times are copied,
+/* Sets `id` to a digest of the names, types, modes, owners, symlinks and content. Times are copied,
  * but are no part of it, so that equal copies on two hosts are the same image. */
 bool image_folder_copy(const char *path, struct image_tree *tree, struct digest *id,
                        struct error *err);

@@ -7,7 +7,6 @@
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
-#include "lib/util/fault.h"
 #include "worker/backend/image/store_files.h"
 
 #define POLL_MS 20
@@ -86,7 +85,6 @@ bool image_work_publish(struct image_work *work, const char *id, json_object *en
         return true;
     if (!write_about(work, env, bytes, err))
         return false;
-    CRASH_POINT("image_unpacked");
 
     /* One at a time, or two could count on the same room. */
     AUTO_IMAGE_WORK struct image_work turn = IMAGE_WORK_NONE;

@@ -34,6 +34,13 @@ bool cluster_find(struct cluster *cluster, struct error *err);
 bool cluster_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                     struct error *err);
 
+/* The two ways of cluster_create: with the profile's image, and with the spec's pin. */
+bool cluster_start_pod(struct cluster *cluster, const struct deadline *deadline, struct error *err);
+bool cluster_start_pinned(struct cluster *cluster, const struct deadline *deadline,
+                          struct error *err);
+
+bool cluster_identify_image(struct backend_instance *instance, const char *name,
+                            struct image_pin *pin, struct error *err);
 bool cluster_destroy(struct backend_instance *instance, const char *name, struct error *err);
 
 /* Sets `hostUsers: false` in a pod with root, unless the template decides or the cluster has

@@ -174,13 +174,20 @@ static enum start_outcome start_pod(struct cluster *cluster, const struct deadli
     return outcome;
 }
 
+bool cluster_start_pod(struct cluster *cluster, const struct deadline *deadline, struct error *err)
+{
+    enum start_outcome outcome = start_pod(cluster, deadline, err);
+    if (outcome == START_LACKS_USERNS &&
+        cluster_destroy(&cluster->instance, deadline->spec->name, err))
+        outcome = start_pod(cluster, deadline, err);
+    return outcome == START_DONE;
+}
+
 bool cluster_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                     struct error *err)
 {
     struct cluster *cluster = (struct cluster *)instance;
     struct deadline deadline = deadline_for_start(instance, spec);
-    enum start_outcome outcome = start_pod(cluster, &deadline, err);
-    if (outcome == START_LACKS_USERNS && cluster_destroy(instance, spec->name, err))
-        outcome = start_pod(cluster, &deadline, err);
-    return outcome == START_DONE;
+    return spec->pin ? cluster_start_pinned(cluster, &deadline, err)
+                     : cluster_start_pod(cluster, &deadline, err);
 }

@@ -103,4 +103,5 @@ const struct backend backend_kubernetes = {
     .destroy = cluster_destroy,
     .list = cluster_list,
     .check = cluster_check,
+    .identify_image = cluster_identify_image,
 };

@@ -37,14 +37,18 @@ static void set_cpu(json_object *container, const char *kind, double cpus)
                 MAX(llround(cpus * 1000), 1));
 }
 
-/* The init container gets the same limits, which costs the pod nothing and satisfies a quota. */
-static void set_limits(json_object *container, const struct profile *profile, const char *image)
+static void set_image(json_object *container, const char *image, const char *pull)
 {
     js_set_str(container, "image", image);
     js_set_str(container, "imagePullPolicy",
-               text_equal(profile->pull, "never")    ? "Never"
-               : text_equal(profile->pull, "always") ? "Always"
-                                                     : "IfNotPresent");
+               text_equal(pull, "never")    ? "Never"
+               : text_equal(pull, "always") ? "Always"
+                                            : "IfNotPresent");
+}
+
+/* The init container gets the same limits, which costs the pod nothing and satisfies a quota. */
+static void set_limits(json_object *container, const struct profile *profile)
+{
     js_set_str(container, "terminationMessagePolicy", "FallbackToLogsOnError");
     set_cpu(container, "limits", profile->cpus);
     if (profile->memory_mb)
@@ -122,8 +126,10 @@ static json_object *required_fields(const struct backend_instance *instance,
     json_object *pod_spec = js_get(pod, "spec");
     if (profile->runtime)
         js_set_str(pod_spec, "runtimeClassName", profile->runtime);
-    set_limits(first_of(pod, "initContainers"), profile, profile->guest_image);
-    set_limits(first_of(pod, "containers"), profile, profile->image);
+    set_image(first_of(pod, "initContainers"), profile->guest_image, instance->profile->pull);
+    set_image(first_of(pod, "containers"), profile->image, profile->pull);
+    set_limits(first_of(pod, "initContainers"), profile);
+    set_limits(first_of(pod, "containers"), profile);
     if (profile->root)
         pod_grant_root(pod, profile);
 

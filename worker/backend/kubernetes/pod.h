@@ -30,6 +30,9 @@ enum pod_state {
 /* Fills in a zeroed `exit_info` too. */
 enum pod_state pod_get_state(json_object *pod, struct exit_info *exit_info);
 
+/* Whether a container's status says that the node cannot get its image. */
+bool pod_container_lacks_image(json_object *container);
+
 /* Merges `from` into `into`. On a conflict `from` wins, and a null in it removes the member. */
 void merge_override(json_object *into, json_object *from);
 

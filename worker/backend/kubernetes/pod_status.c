@@ -74,14 +74,20 @@ static bool is_gone(json_object *pod, struct exit_info *exit_info)
     return true;
 }
 
-static enum pod_state container_state(json_object *container, struct exit_info *exit_info)
+bool pod_container_lacks_image(json_object *container)
 {
     static const char *const image_errors[] = {"ErrImagePull", "ImagePullBackOff",
                                                "ErrImageNeverPull", "InvalidImageName", NULL};
+    json_object *waiting = js_get(js_get(container, "state"), "waiting");
+    return text_in(js_str_or(waiting, "reason", ""), image_errors);
+}
+
+static enum pod_state container_state(json_object *container, struct exit_info *exit_info)
+{
     json_object *state = js_get(container, "state");
     const char *reason = js_str_or(js_get(state, "waiting"), "reason", "");
     const char *message = js_str_or(js_get(state, "waiting"), "message", "");
-    if (text_in(reason, image_errors)) {
+    if (pod_container_lacks_image(container)) {
         exit_info_set_why(
             exit_info,
             "the node cannot get the image %.200s (%s: %.600s): check its name, \"pull\", "
