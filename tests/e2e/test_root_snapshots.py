@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import tarfile
 
@@ -106,11 +107,12 @@ def test_a_profile_without_root_keeps_them_for_later(session, history):
 
 def test_another_image_drops_them_and_says_where_they_are(session, history):
     moved = expect_ok(session.exec(SHOW, profile="two"))
-    assert moved["stdout"] == "2\n" + UNCHANGED and history[1] in moved["warnings"][0]
+    assert moved["stdout"] == "2\n" + UNCHANGED
+    [with_changes] = re.findall(r"snap:\S+", moved["warnings"][0])
     expect_ok(session.op("hibernate"))
     resumed = expect_ok(session.exec(SHOW))
     assert (resumed["stdout"], resumed.get("warnings")) == ("2\n" + UNCHANGED, None)
-    expect_ok(session.snapshot("restore", snapshot=history[1], profile="default"))
+    expect_ok(session.snapshot("restore", snapshot=with_changes, profile="default"))
     assert session.sh(SHOW) == "1\n" + CHANGED
 
 

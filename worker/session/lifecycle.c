@@ -229,6 +229,8 @@ static bool create(struct session *session, struct backend_instance *instance, s
     session->workspace = WORKSPACE_LIVE;
     job_use_sandbox(session->task.job);
     save->is_complete = true;
+    /* It may be the last with those changes to the root file system. */
+    save->must_keep_head |= session->storage.log.head.tree.has_rootfs;
     if (!fields_store(session, err))
         return false;
     CRASH_POINT("ready");
