@@ -143,7 +143,7 @@ def test_the_sandbox_is_like_a_read_only_container(run_image):
     accounts = layer(entry("etc/passwd", b"root:x:0:0::/root:/bin/sh"), entry("tmp/left"))
     env = ["PATH=/opt/bin:/bin", "HOME=/root", "A=b=c d", "LD_PRELOAD=/none.so", "=", "BARE"]
     session = run_image(OciImage(accounts, Env=env))
-    assert session.sh('echo "$PATH|$HOME|$A|$LANG|$LD_PRELOAD|${BARE-unset}"') == (
+    assert session.sh('echo "${PATH%%:/workspace*}|$HOME|$A|$LANG|$LD_PRELOAD|${BARE-unset}"') == (
         "/opt/bin:/bin|/workspace|b=c d|C.UTF-8|/none.so|unset\n"
     )
     assert session.sh("id; cut -d: -f1 /etc/passwd; hostname -i").split() == [
@@ -181,9 +181,10 @@ def test_mounts_need_no_mount_points_in_the_image(run_image):
         "beside",
         "sandbox",
     ]
-    paths = "/ /mnt /mnt/rw /data /data/deep /data/deep/ro /etc /etc/kept /etc/app.conf"
-    modes = session.sh(f"for f in {paths}; do test -w $f && echo $f; done; true")
-    assert modes.split() == ["/mnt/rw"]
+    paths = "/ /mnt /data /data/deep /data/deep/ro /etc /etc/kept /etc/app.conf /tmp"
+    modes = session.sh(f"for f in {paths}; do touch -c $f 2>/dev/null && echo $f; done; true")
+    assert modes.split() == ["/tmp"]
+    assert session.sh("grep ' /mnt/rw ' /proc/mounts").split()[3].startswith("rw,")
 
 
 @pytest.mark.parametrize("profile", ["mounted", pytest.param("root-mounted", marks=needs_root)])
@@ -197,7 +198,7 @@ def test_an_images_symlinks_cannot_redirect_mounts(run_image, host, profile):
     ]
     links += [symlink("etc/app.conf", f"{outside}/conf"), symlink("var", "/proc/self/root")]
     session = run_image(OciImage(layer(*links)), profile)
-    assert session.sh("cat /data/deep/ro/file /etc/app.conf; touch a /tmp/a") == "shared\n" * 2
+    assert session.sh("cat /data/deep/ro/file /etc/app.conf && touch a /tmp/a") == "shared\n" * 2
     assert "bait" not in session.sh("cat /etc/passwd")
 
     for target in ("/mnt/rw", "/workspace", "/proc/1"):

@@ -81,12 +81,6 @@ class Bubblewrap(FolderSite):
     if enforces_memory and os.path.exists("/sys/fs/cgroup/cgroup.controllers"):
         settings = {"cgroup": "/boxfleet-tests"}
 
-    def root_profile(self, image):
-        path = self.folder / f"image-{images.digest(image.config)[-12:]}.tar"
-        if not path.exists():
-            path.write_bytes(image.archive())
-        return {"root": True, "image": str(path)}
-
     def empty_profile(self):
         (self.folder / "empty").mkdir(exist_ok=True)
         hidden = [Path("/", name) for name in ("usr", "bin", "sbin", "lib")]

@@ -94,6 +94,10 @@ void image_mounts_push(const struct image_mounts *mounts, json_object *args)
         const struct image_mount *mount = &mounts->items[i];
         if (!mount->resolved)
             continue;
+        /* The parents that bwrap makes by itself would be closed to other users. */
+        AUTO_FREE char *parent = path_parent(mount->resolved);
+        js_push_str(args, "--dir");
+        js_pushf(args, "/%s", parent);
         ADD(args, mount->is_writable ? "--bind" : "--ro-bind", mount->source);
         js_pushf(args, "/%s", mount->resolved);
     }
