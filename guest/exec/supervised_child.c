@@ -183,7 +183,7 @@ static void set_ended(struct supervised_child *child, int status, bool was_kille
         .oom_killed = saw_oom && status != 0,
         .oom_seen = saw_oom && status == 0,
         .hit_pids = limit_hits_pids() > child->refused_pids,
-        .hit_memory = saw_oom || child->saw_own_oom,
+        .hit_memory = saw_oom || child->saw_own_oom || (was_killed && child->was_short_of_memory),
         .hit_disk = child->is_writer && limit_hits_disk(),
     };
     shim_request_idle();
@@ -351,6 +351,8 @@ void children_on_wait(pid_t pid, int status)
 
 void child_kill(struct supervised_child *child)
 {
+    if (!child->kills && clock_ms() >= child->kill_at_ms)
+        child->was_short_of_memory = limit_hits_memory();
     child->kill_at_ms = clock_ms() + SHIM_TIMEOUT_MS;
     if (child->shim.pid && child->shim.page->is_flushing)
         return;

@@ -43,7 +43,8 @@ struct supervised_child {
     /* Whether the OOM killer struck while no other command ran, or while one did. */
     bool saw_own_oom;
     bool saw_shared_oom;
-    int64_t refused_pids; /* limit_hits_pids at the start */
+    bool was_short_of_memory; /* when its time ran out */
+    int64_t refused_pids;     /* limit_hits_pids at the start */
 
     /* Valid once it has ended. */
     pid_t session; /* that the program led, or 0 */

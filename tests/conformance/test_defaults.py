@@ -3,6 +3,7 @@
 import pytest
 
 from harness.client import expect_ok
+from harness.util import given_time
 
 
 def test_a_profiles_variables_are_below_the_jobs_and_above_the_defaults(new_fleet):
@@ -23,7 +24,7 @@ def test_what_the_user_installs_is_on_the_path(session):
 
 def test_the_default_settings_come_back_after_a_removal(session):
     session.sh("rm -r /dev/shm/.boxfleet")
-    assert "git-defaults" in session.sh("cat $GIT_CONFIG_SYSTEM")
+    assert "git-defaults" in session.sh("cat /dev/shm/.boxfleet/git-system")
 
 
 def test_var_tmp_is_writable_and_saved(session):
@@ -37,10 +38,16 @@ def test_a_result_names_the_memory_limit(fleet, site):
         pytest.skip("memory_mb is not enforced here")
     session = fleet.session(profile="small")
     assert session.exec("tail /dev/zero")["limits_hit"] == ["memory_mb"]
-    slow = session.exec("tail /dev/zero; echo killed; sleep 60", timeout_sec=3)
+    command = "tail /dev/zero; echo killed; sleep 600"
+    slow = given_time(lambda sec: session.exec(command, timeout_sec=sec), lambda r: r["stdout"])
     assert (slow["status"], slow["stdout"]) == ("timed_out", "killed\n")
     assert slow["limits_hit"] == ["memory_mb"] and "memory_mb" in slow["warnings"][0]
-    assert "limits_hit" not in session.exec("true")
+    assert "limits_hit" not in session.exec("sleep 60", timeout_sec=0.1)
+
+
+def test_a_result_names_the_limit_of_pids(site, session):
+    forks = "sh -c 'for n in $(seq 600); do sleep 600 & done'; kill -9 -1"
+    assert session.exec(forks).get("limits_hit") == (["pids"] if "pids" in site.limits else None)
 
 
 def test_a_terminal_reports_what_it_cuts(session):

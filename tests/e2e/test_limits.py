@@ -10,7 +10,7 @@ import pytest
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
 from harness.sites import Bubblewrap
-from harness.util import HOLD, b64, public_folder, unique, wait_for
+from harness.util import HOLD, b64, given_time, public_folder, unique, wait_for
 
 pytestmark = [
     pytest.mark.both_builds,
@@ -68,7 +68,16 @@ def test_processes_are_limited_and_the_next_job_works(fleet, session):
     forks = "sh -c 'for n in $(seq 60); do sleep 600 & echo $n; done'; kill -9 -1"
     result = session.exec(forks)
     assert 15 < len(result["stdout"].split()) < 30 and "fork" in result["stderr"]
-    expect_ok(session.exec("true"))
+    assert result["limits_hit"] == ["pids"] and "pids" in result["warnings"][0]
+    assert "limits_hit" not in expect_ok(session.exec("true"))
+    assert session.spawn("forks", forks).finish()["limits_hit"] == ["pids"]
+
+
+def test_a_timeout_names_memory_that_is_short_without_a_kill(session):
+    hold = "import time; held = b'x' * (105 << 20); open('a', 'wb', 0).write(held); print(1)"
+    command = f'python3 -u -c "{hold}; time.sleep(600)"'
+    result = given_time(lambda sec: session.exec(command, timeout_sec=sec), lambda r: r["stdout"])
+    assert (result["status"], result["limits_hit"]) == ("timed_out", ["memory_mb"])
 
 
 def test_there_is_no_swap_beyond_the_memory(fleet, session):
@@ -114,6 +123,9 @@ def test_workspace_and_tmp_share_a_quota(fleet):
     session.sh("echo kept > file; head -c 6M /dev/zero > /tmp/some")
     filled = session.exec("head -c 100M /dev/zero > all; stat -c %s all")
     assert "No space left" in filled["stderr"] and 8 << 20 < int(filled["stdout"]) < 10 << 20
+    assert filled["limits_hit"] == ["workspace_mb"] and "workspace_mb" in filled["warnings"][0]
+    tidy = neighbour.exec("head -c 100M /dev/zero > all || { rm all; false; }")
+    assert "limits_hit" not in tidy and "workspace_mb" in tidy["warnings"][0]
     files = [{"name": "large", "base64": b64(os.urandom(300_000))}]
     expect_error(session.put("t", files), "failed", "disk_full", "workspace is full")
     expect_ok(neighbour.put("t", files))
@@ -129,6 +141,7 @@ def test_so_do_empty_files(fleet):
         "seq 5000 | xargs touch 2>&1 | tail -1; ls | wc -l"
     )
     assert "No space left" in made["stdout"] and 2000 < int(made["stdout"].split()[-1]) < 2048
+    assert made["limits_hit"] == ["workspace_mb"]
 
 
 def test_a_full_workspace_is_collected(fleet):

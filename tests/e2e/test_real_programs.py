@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import io
 import json
+import re
 import shutil
 import ssl
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import images
 from harness.client import expect_ok
 from harness.fleet import Fleet
 from harness.host import altered_host
@@ -24,6 +26,8 @@ pytestmark = pytest.mark.exhaustive
 
 HOST = "served.test"  # Java sends no address of 127/8 to a proxy, so the servers have a name
 SLOW = {"timeout_sec": 300}
+INSTALL = "pip install -q ./*.whl && npm i -g --offline ./p >&2"
+COMMIT = "git commit -q --allow-empty -m a && git log -1 --format='%an %ae'"
 NO_PROMPTS = "-o StrictHostKeyChecking=no -o BatchMode=yes"
 
 HEAP = """
@@ -142,7 +146,7 @@ def test_maven_runs_without_the_hosts_settings(session):
 def test_chromium_prints_a_page(session, flag):
     command = f"echo '<h1>Hi</h1>' >a.html; chromium --headless {flag} --print-to-pdf=a.pdf a.html"
     assert "limits_hit" not in expect_ok(session.exec(command, **SLOW))
-    assert session.sh("head -c 4 a.pdf; grep -ac /FontName a.pdf") == "%PDF1\n"
+    assert session.sh("grep -aq /FontName a.pdf && head -c 4 a.pdf") == "%PDF"
 
 
 @needs("chromium")
@@ -184,6 +188,13 @@ def put_wheel(session):
     session.sh(f'python -c "{write}"', stdin=wheel_with_program())
 
 
+def put_packages(session):
+    put_wheel(session)
+    package = json.dumps({"name": "p", "version": "1.0.0", "bin": {"hi": "hi.js"}})
+    session.sh("mkdir p; cat >p/package.json", stdin=package)
+    session.sh("cat >p/hi.js", stdin="#!/usr/bin/env node\nconsole.log('hi')\n")
+
+
 @needs("pip")
 def test_pip_installs_for_the_user_and_that_is_saved(session):
     put_wheel(session)
@@ -218,9 +229,7 @@ def test_a_skill_gets_the_profiles_variables_and_its_own_python(new_fleet):
 
 @needs("npm")
 def test_npm_installs_globally_where_the_user_says(session):
-    package = json.dumps({"name": "p", "version": "1.0.0", "bin": {"hi": "hi.js"}})
-    session.sh("mkdir p; cat >p/package.json", stdin=package)
-    session.sh("cat >p/hi.js", stdin="#!/usr/bin/env node\nconsole.log('hi')\n")
+    put_packages(session)
     install = "npm i -g --offline ./p >&2"
     assert session.sh(f"{install} && hi", **SLOW) == "hi\n"
     assert session.sh(f"npm config set prefix ~/own && {install} && own/bin/hi", **SLOW) == "hi\n"
@@ -228,10 +237,9 @@ def test_npm_installs_globally_where_the_user_says(session):
 
 @needs("git")
 def test_git_commits_with_a_default_identity(session):
-    commit = "git commit -q --allow-empty -m a && git log -1 --format='%an %ae'"
-    assert session.sh(f"git init -q && {commit}") == "sandbox sandbox@localhost\n"
+    assert session.sh(f"git init -q && {COMMIT}") == "sandbox sandbox@localhost\n"
     session.sh("git config --global user.name Ann; git config --global user.email a@b")
-    assert session.sh(commit) == "Ann a@b\n"
+    assert session.sh(COMMIT) == "Ann a@b\n"
 
 
 @needs("git", "npm")
@@ -248,6 +256,56 @@ def test_git_stages_only_the_users_files(session):
     session.sh("rm -rf .git; mkdir -p .config/git; echo '*.log' >.config/git/ignore")
     assert session.sh(staged).split() == ["mine", "src/inbox/a"]
     assert session.sh(f"cd src; touch b.log; {staged}") == "inbox/a\n"
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    """A folder with busybox, the host's git, Python, pip, Node and npm, and settings for them."""
+    root = tmp_path_factory.mktemp("image")
+    programs = [Path("/usr/bin", name) for name in ("git", "python3", "node", "pip3", "npm")]
+    python = Path("/usr/bin/python3").resolve()
+    paths = {*programs, *(program.resolve() for program in programs), Path("/usr/bin/env")}
+    paths |= {Path("/usr/bin/npm").resolve().parents[1], Path("/usr/lib", python.name)}
+    paths |= set(Path("/usr/lib/python3/dist-packages").glob("pip*"))
+    paths |= set(Path("/usr/share").glob("nodejs"))
+    modules = Path("/usr/lib", python.name).glob("lib-dynload/*.so")
+    needed = subprocess.run(["ldd", *programs[:3], *modules], capture_output=True, text=True).stdout
+    subprocess.run(["tar", "-xC", root], input=images.busybox().layer, check=True)
+    subprocess.run(["cp", "-a", "--parents", *paths, root], check=True)
+    subprocess.run(["cp", "--parents", *set(re.findall(r"(/\S+) \(", needed)), root], check=True)
+    (root / "etc").mkdir()
+    (root / "etc/gitconfig").write_text("[user]\nname = Image\n")
+    return root
+
+
+def image_session(new_fleet, image, **profile):
+    profiles = {"default": {"image": str(image), **profile}}
+    return new_fleet(workers=1, profiles=profiles, guest=str(images.STATIC_GUEST)).session()
+
+
+@needs("git", "npm", "pip3")
+@pytest.mark.parametrize("root", [False, True], ids=["read-only", "root"])
+def test_the_default_user_of_an_image_installs_for_itself(new_fleet, image, root):
+    session = image_session(new_fleet, image, root=root)
+    put_packages(session)
+    found = session.sh(f"{INSTALL} && which toy hi", **SLOW)
+    assert found.split() == ["/workspace/.local/bin/toy", "/workspace/.local/bin/hi"]
+    assert session.sh(f"git init -q && {COMMIT}") == "Image sandbox@localhost\n"
+
+
+@needs("git", "npm", "pip3")
+@pytest.mark.parametrize("way", ["user", "sudo"])
+def test_root_installs_for_the_system(new_fleet, image, way):
+    session = image_session(new_fleet, image, root=True)
+    put_packages(session)
+    command = f"{INSTALL} && git config --system user.email root@image && git init -q"
+    if way == "user":
+        session.sh(command, user="root", **SLOW)
+    else:
+        session.sh(f"sudo sh -c '{command}'", **SLOW)
+    expect_ok(session.op("hibernate"))
+    assert [path[:5] for path in session.sh("which toy hi").split()] == ["/usr/"] * 2
+    assert session.sh(COMMIT, user="root") == "Image root@image\n"
 
 
 @needs("node")

@@ -1,5 +1,7 @@
 #include "worker/backend/container.h"
 
+#include "lib/util/text.h"
+
 #include "lib/util/clock.h"
 #include "lib/util/path.h"
 
@@ -47,4 +49,15 @@ bool deadline_sleep(const struct deadline *deadline, int64_t ms, struct error *e
             return false;
     }
     return true;
+}
+
+bool container_needs_var_tmp(const struct profile *profile)
+{
+    for (size_t i = 0; i < profile->mount_count; i++) {
+        const char *target = profile->mounts[i].target;
+        if (path_below(target, CONTAINER_VAR_TMP) || path_below(CONTAINER_VAR_TMP, target) ||
+            text_equal(target, "/tmp"))
+            return false;
+    }
+    return profile->read_only_root && !profile->root;
 }

@@ -25,3 +25,8 @@ struct deadline deadline_for_start(const struct backend_instance *instance,
 /* These fail if the sandbox's creation was cancelled, or with UNREACHABLE after the deadline. */
 bool deadline_check(const struct deadline *deadline, struct error *err);
 bool deadline_sleep(const struct deadline *deadline, int64_t ms, struct error *err);
+
+/* Whether /tmp must be mounted at CONTAINER_VAR_TMP too: the root is read-only, and none of the
+ * profile's mounts is in the way. */
+#define CONTAINER_VAR_TMP "/var/tmp"
+bool container_needs_var_tmp(const struct profile *profile);

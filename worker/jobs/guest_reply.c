@@ -32,8 +32,11 @@ void reply_report_limits(struct job_run *job, const json_object *reply)
     struct exit_status status = exit_status_read(reply);
     if (status.hit_memory || status.oom_killed) {
         js_push_str(js_array(job->outcome, "limits_hit"), "memory_mb");
-        if (!status.oom_killed)
+        if (status.oom_seen)
             job_warn(job, "the kernel killed a process in the sandbox for going beyond memory_mb");
+        else if (!status.oom_killed)
+            job_warn(job, "the sandbox ran out of memory (memory_mb), which slows or kills its "
+                          "processes: run fewer at once, or raise memory_mb");
     }
     if (status.hit_pids) {
         js_push_str(js_array(job->outcome, "limits_hit"), "pids");

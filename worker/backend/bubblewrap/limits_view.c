@@ -8,6 +8,8 @@
 #include "lib/util/path.h"
 #include "worker/backend/bubblewrap/args.h"
 
+#define CPU_DIR "/sys/devices/system/cpu"
+
 /* In the sandbox's cgroup namespace each is the root of its hierarchy, as in a container. */
 static void add_cgroups(json_object *args, const struct cgroups *cgroups, const char *name)
 {
@@ -50,6 +52,18 @@ static char *meminfo_of(int64_t memory_mb)
     return buf_steal(&text);
 }
 
+/* The rest of the directory stays the host's, as programs index arrays by a processor's number. */
+static void add_processors(json_object *args, const struct cgroups *cgroups,
+                           const struct profile *profile, const char *dir, const char *base)
+{
+    ADD(args, "--ro-bind", CPU_DIR, CPU_DIR);
+    int cpus = (int)ceil(profile->cpus);
+    if (cgroups->parents[CONTROLLER_CPU].path && cpus && cpus < get_nprocs()) {
+        AUTO_FREE char *online = cpus > 1 ? mem_printf("0-%d\n", cpus - 1) : mem_strdup("0\n");
+        add_file(args, dir, base, CPU_DIR "/online", online);
+    }
+}
+
 void limits_view_add(json_object *args, const struct cgroups *cgroups,
                      const struct profile *profile, const char *dir, const char *base)
 {
@@ -62,11 +76,8 @@ void limits_view_add(json_object *args, const struct cgroups *cgroups,
         AUTO_FREE char *meminfo = meminfo_of(profile->memory_mb);
         add_file(args, dir, base, "/proc/meminfo", meminfo);
     }
-    int cpus = (int)ceil(profile->cpus);
-    if (cgroups->parents[CONTROLLER_CPU].path && cpus && cpus < get_nprocs()) {
-        AUTO_FREE char *online = cpus > 1 ? mem_printf("0-%d\n", cpus - 1) : mem_strdup("0\n");
-        add_file(args, dir, base, "/sys/devices/system/cpu/online", online);
-    }
+    if (args_can_reach(CPU_DIR "/online"))
+        add_processors(args, cgroups, profile, dir, base);
     if (profile->image)
         ADD(args, "--remount-ro", "/sys");
 }

@@ -19,18 +19,11 @@ char *const system_environment[] = {
 };
 
 /* What packages generate or keep in /var. None of it comes from a user or an operator. */
-static const char *const shared_dirs[] = {
-    "/var/cache/fontconfig",
-    "/var/lib/aspell",
-    "/var/lib/dictionaries-common",
-    "/var/lib/gems",
-    "/var/lib/ghc",
-    "/var/lib/ghostscript",
-    "/var/lib/ispell",
-    "/var/lib/libreoffice",
-    "/var/lib/sgml-base",
-    "/var/lib/texmf",
-    "/var/lib/ca-certificates",
+static const char *const shared_paths[] = {
+    "/var/cache/fontconfig", "/var/lib/aspell", "/var/lib/dictionaries-common",
+    "/var/lib/dpkg/status",  "/var/lib/gems",   "/var/lib/ghc",
+    "/var/lib/ghostscript",  "/var/lib/ispell", "/var/lib/libreoffice",
+    "/var/lib/sgml-base",    "/var/lib/texmf",  "/var/lib/ca-certificates",
 };
 
 /* System-wide settings in /usr that are meant to hold logins. */
@@ -105,9 +98,9 @@ void system_add_mounts(json_object *args, const char *view, const struct profile
         hide_files(args, view, hidden_files[i]);
     AUTO_FREE char *etc = path_join(view, VIEW_ETC);
     ADD(args, "--ro-bind", etc, "/etc", "--ro-bind-try", "/etc/alternatives", "/etc/alternatives");
-    for (size_t i = 0; i < COUNT_OF(shared_dirs); i++)
-        if (args_can_reach(shared_dirs[i]) && !has_mount_in(profile, shared_dirs[i]))
-            ADD(args, "--ro-bind-try", shared_dirs[i], shared_dirs[i]);
+    for (size_t i = 0; i < COUNT_OF(shared_paths); i++)
+        if (args_can_reach(shared_paths[i]) && !has_mount_in(profile, shared_paths[i]))
+            ADD(args, "--ro-bind-try", shared_paths[i], shared_paths[i]);
     if (!has_mount_in(profile, "/var/tmp"))
         ADD(args, "--symlink", "../tmp", "/var/tmp");
 }

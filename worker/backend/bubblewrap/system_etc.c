@@ -1,6 +1,5 @@
 #include "worker/backend/bubblewrap/system_etc.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
@@ -52,7 +51,14 @@ static enum rule rule_of(const struct walk *walk, const char *path)
     return RULE_NONE;
 }
 
-/* `rest` follows a word such as "password". A variable or a placeholder is no value. */
+static bool is_placeholder(const char *value)
+{
+    AUTO_FREE char *word = mem_strndup(value, strcspn(value, "\"',; \t\r<"));
+    return *value == '<' || text_starts(value, "${") || text_starts(value, "$(") ||
+           text_in(word, (const char *[]){"true", "false", "yes", "no", NULL});
+}
+
+/* `rest` follows a word such as "password". */
 static bool assigns_value(const char *rest)
 {
     rest += strspn(rest, NAME_CHARACTERS);
@@ -63,8 +69,7 @@ static bool assigns_value(const char *rest)
         return false;
     bool is_element = *rest == '>'; /* whose text may be on the next line */
     rest += 1 + strspn(rest + 1, "=>\"' \t\r");
-    return *rest ? *rest != '<' && !text_starts(rest, "${") && !text_starts(rest, "$(")
-                 : is_element;
+    return *rest ? !is_placeholder(rest) : is_element;
 }
 
 static bool has_url_login(const char *line)
@@ -77,7 +82,8 @@ static bool has_url_login(const char *line)
     return false;
 }
 
-bool system_etc_is_credential(const char *line)
+/* Whether it gives a value to a name such as "password", or has a URL with a login. */
+static bool is_credential(const char *line)
 {
     static const char *const words[] = {"passw",         "passphrase", "_pass",      "_pwd",
                                         "secret",        "token",      "credential", "_auth",
@@ -99,7 +105,7 @@ static bool redact(struct buf *out, struct bytes text)
         const char *end = memchr(text.data, '\n', text.len);
         size_t len = end ? (size_t)(end - text.data) : text.len;
         AUTO_FREE char *line = mem_strndup(text.data, len);
-        bool is_dropped = is_continued || system_etc_is_credential(line);
+        bool is_dropped = is_continued || is_credential(line);
         if (!is_dropped)
             buf_add(out, text.data, len + (end != NULL));
         has_credential |= is_dropped && !strchr("#;", line[strspn(line, " \t")]);

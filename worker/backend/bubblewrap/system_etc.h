@@ -25,6 +25,3 @@ typedef bool etc_entry_fn(void *arg, const struct etc_entry *entry, struct error
 
 /* Visits each entry that may be shown, until `visit` fails. */
 bool system_etc_each(etc_entry_fn *visit, void *arg, struct error *err);
-
-/* Whether a line of settings gives a value to a name such as "password", or has a URL's login. */
-bool system_etc_is_credential(const char *line);

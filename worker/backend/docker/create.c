@@ -82,6 +82,9 @@ static void add_mounts(const struct backend_instance *instance, const struct san
 {
     add_guest_volume(instance, spec->name, mounts, !instance->profile->root);
     add_user_volumes(instance, spec->name, mounts, "");
+    AUTO_FREE char *tmp = mem_printf("%s-tmp", spec->name);
+    if (container_needs_var_tmp(instance->profile))
+        add_volume(instance, mounts, tmp, CONTAINER_VAR_TMP);
     for (size_t i = 0; i < instance->profile->mount_count; i++) {
         const struct mount *configured = &instance->profile->mounts[i];
         AUTO_FREE char *source = spec_mount_source(spec, configured);

@@ -145,6 +145,13 @@ static json_object *required_fields(const struct backend_instance *instance,
                                                                                         : NULL;
 }
 
+static void add_var_tmp(json_object *container)
+{
+    json_object *mount = js_push_object(js_array(container, "volumeMounts"));
+    js_set_str(mount, "mountPath", CONTAINER_VAR_TMP);
+    js_set_str(mount, "name", "tmp");
+}
+
 json_object *pod_manifest(const struct backend_instance *instance, const struct sandbox_spec *spec,
                           struct error *err)
 {
@@ -154,6 +161,8 @@ json_object *pod_manifest(const struct backend_instance *instance, const struct 
     set_cpu(first_of(pod, "containers"), "requests", CPU_REQUEST_SHARE * profile->cpus);
     if (profile->root)
         pod_set_root_defaults(pod, spec_workspace_mb(spec, instance));
+    if (container_needs_var_tmp(profile))
+        add_var_tmp(first_of(pod, "containers"));
     merge_override(pod, profile->pod_template);
     AUTO_JS json_object *required = required_fields(instance, spec, err);
     bool is_valid = required && merge_required(pod, required, "pod_template", err) &&
