@@ -27,8 +27,9 @@ static void database_open(struct database *database, const char *path)
 {
     AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat status;
+    /* A link may lead to the caller's own files in /proc, or to its files that have no name. */
     if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0 &&
-        fs_read_all(fd, &database->text, MAX_DATABASE_BYTES))
+        status.st_nlink > 0 && fs_read_all(fd, &database->text, MAX_DATABASE_BYTES))
         database->stream = fmemopen(database->text.data, database->text.len, "r");
 }
 

@@ -1,10 +1,14 @@
 """The same tests for every backend. Their commands may use only what busybox has."""
 
 import contextlib
+import functools
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
+from harness import images
 from harness.fleet import Fleet
 from harness.sites import SITES
 from harness.util import unique
@@ -54,3 +58,33 @@ def new_fleet(brokers, site):
     """Makes fleets on the backend under test, for one test. It takes the arguments of Fleet."""
     with contextlib.ExitStack() as stack:
         yield lambda **options: stack.enter_context(open_fleet(brokers, site, **options))
+
+
+@functools.cache
+def image_with_users():
+    """Busybox, with the user www, who is also in the group staff, and the program `reach`."""
+    with tempfile.TemporaryDirectory() as folder:
+        program, source = Path(folder, "reach"), Path(__file__).with_name("reach.c")
+        subprocess.run(["cc", "-static", "-s", "-o", program, source], check=True)
+        files = {
+            "bin/reach": program.read_bytes(),
+            "etc/passwd": b"root:x:0:0::/root:/bin/sh\nwww:x:33:34::/srv:/bin/sh",
+            "etc/group": b"root:x:0:\nweb:x:34:\nstaff:x:50:other,www\n",
+            "root/.profile": b"export LOGGED_IN=yes\n",
+        }
+    return images.Image("users", images.busybox_files() | files, Env=["PATH=/bin"])
+
+
+@pytest.fixture(scope="package")
+def users_fleet(brokers, site):
+    """One worker, whose sandboxes have root and that image."""
+    with open_fleet(brokers, site.with_root(image_with_users()), workers=1) as shared:
+        yield shared
+
+
+@pytest.fixture
+def machine(users_fleet):
+    """A new session with root."""
+    session = users_fleet.session()
+    yield session
+    session.op("close")

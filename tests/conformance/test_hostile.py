@@ -1,10 +1,10 @@
-"""A hostile session harms only itself, and finds nothing of others."""
+"""A hostile session harms only itself, and finds nothing of others, also where it is root."""
 
 from urllib.parse import urlsplit
 
 import pytest
 
-from harness.client import expect_error, expect_ok
+from harness.client import Session, expect_error, expect_ok
 from harness.util import b64, given_time, peak_mib, unique
 
 from .conftest import open_fleet
@@ -19,6 +19,24 @@ FILLER = "dd if=/dev/zero of=filler bs=1M count=64"
 FLOOD = "yes | head -c 300000000; yes >&2"
 
 
+class RootSession(Session):
+    def job(self, type, **fields):
+        return super().job(type, **({"user": "root"} if type == "exec" else {}) | fields)
+
+
+@pytest.fixture
+def open_session(site, fleet):
+    def opened(**fields):
+        session = fleet.session(**fields)
+        return (
+            RootSession(session.client, session.name, **session.common)
+            if site.has_root
+            else session
+        )
+
+    return opened
+
+
 @pytest.fixture(scope="module")
 def fleet(brokers, site):
     cramped = {key: CRAMPED[key] for key in site.limits}
@@ -31,8 +49,8 @@ def fleet(brokers, site):
         yield made
 
 
-def test_exhausting_pids_memory_disk_or_output_does_not_harm_a_neighbour(site, fleet):
-    session, neighbour = fleet.session(profile="cramped"), fleet.session()
+def test_exhausting_pids_memory_disk_or_output_does_not_harm_a_neighbour(site, fleet, open_session):
+    session, neighbour = open_session(profile="cramped"), open_session()
     for each in (session, neighbour):
         each.sh("echo kept > file")
     calm_mib = peak_mib(fleet.workers[0].pid)
@@ -61,8 +79,8 @@ def test_exhausting_pids_memory_disk_or_output_does_not_harm_a_neighbour(site, f
     assert peak_mib(fleet.workers[0].pid) - calm_mib < 16
 
 
-def test_nothing_of_the_worker_or_a_neighbour_is_in_sight(fleet):
-    session, neighbour, mark = fleet.session(), fleet.session(), unique("theirs")
+def test_nothing_of_the_worker_or_a_neighbour_is_in_sight(fleet, open_session):
+    session, neighbour, mark = open_session(), open_session(), unique("theirs")
     neighbour.sh(f"touch {mark} /tmp/{mark}; sleep 601 &")
     expect_ok(neighbour.put("t", [{"name": mark, "base64": b64(mark)}]))
     (fleet.blobs / mark).touch()
@@ -78,8 +96,8 @@ def test_nothing_of_the_worker_or_a_neighbour_is_in_sight(fleet):
     assert (session.sleepers(601), neighbour.sleepers(601)) == (0, 1)
 
 
-def test_no_descriptor_of_the_worker_or_the_channel_can_be_had(fleet):
-    session = fleet.session()
+def test_no_descriptor_of_the_worker_or_the_channel_can_be_had(open_session):
+    session = open_session()
     assert session.run("exec", argv=["ls", "/proc/self/fd"])["stdout"] == "0\n1\n2\n3\n"
     links = session.sh('for f in /proc/[0-9]*/fd/*; do echo "$f $(readlink $f)"; done')
     own = session.sh("echo $PPID").strip()
@@ -90,15 +108,15 @@ def test_no_descriptor_of_the_worker_or_the_channel_can_be_had(fleet):
     assert not session.exec("cat /proc/1/environ")["ok"]
 
 
-def test_the_fleets_servers_are_out_of_reach(fleet):
-    session = fleet.session()
+def test_the_fleets_servers_are_out_of_reach(fleet, open_session):
+    session = open_session()
     for address in (fleet.server.url, f"//{fleet.brokers}"):
         server = urlsplit(address)
         attempt = session.exec(f"wget -O- http://{server.hostname}:{server.port}/")
         assert "refused" in attempt["stderr"]
 
 
-def test_it_has_no_capability_and_no_user_namespace_to_gain_one(fleet):
+def test_the_default_user_has_no_capability_and_no_user_namespace_to_gain_one(fleet):
     session = fleet.session()
     status = session.sh("cat /proc/self/status")
     assert f"CapEff:\t{'0' * 16}" in status and "NoNewPrivs:\t1" in status

@@ -104,6 +104,30 @@ def test_a_long_stream_arrives_whole_and_in_order(fleet, session):
     assert data == "".join(f"{n}\n" for n in range(1, 1000001)).encode()
 
 
+def test_merged_output_is_in_the_order_written_also_in_a_stream(fleet, session):
+    command = "for n in $(seq 500); do echo o$n; echo e$n >&2; done; echo last > /dev/stderr"
+    result = expect_ok(session.exec(command, merge_output=True, stream=True))
+    written = "".join(f"o{n}\ne{n}\n" for n in range(1, 501)) + "last\n"
+    assert (result["stdout"], result["stderr"]) == (written, "")
+    assert "".join(fleet.client.streamed(result["id"])) == written
+    missing = session.run("exec", argv=["no-such-program"], merge_output=True)
+    assert "not found" in missing["stdout"]
+
+
+def test_without_root_only_the_default_user_may_be_named(session):
+    own = session.sh("id -u")
+    assert session.sh("id -u", user=int(own)) == session.sh("id -u", user="sandbox") == own
+    for user in ("root", 0, "nobody-at-all"):
+        for result in (
+            session.exec("touch ran", user=user),
+            session.file("write", "ran", content="", user=user),
+            session.process("start", "p", command="touch ran", user=user),
+        ):
+            expect_error(result, "rejected", "invalid_job", '"root: true"')
+    assert session.sh("ls") == ""
+    assert not session.exec("sudo -n true")["ok"]
+
+
 def cancel(fleet, session, target, **options):
     job = {"type": "cancel", "target": target, "tenant": session.common["tenant"]}
     return expect_ok(fleet.client.run(job, **options))["target_state"]

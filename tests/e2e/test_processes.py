@@ -221,3 +221,49 @@ def test_stop_kills_what_a_process_that_has_exited_left_running(session):
     expect_ok(session.process("stop", "p"))
     wait_for(lambda: session.sleepers(777) == 0, "the leftover to end")
     assert session.sleepers(778) == 1
+
+
+def test_the_pid_is_that_of_the_program_and_stays_after_its_end(session):
+    started = expect_ok(session.process("start", "p", command="echo $$"))
+    tail = session.tail("p")
+    assert started["running"] and started["pid"] == tail.finish()["pid"] == int(tail.text)
+    assert [each["pid"] for each in session.process("list")["processes"]] == [started["pid"]]
+    assert expect_ok(session.process("start", "q", argv=["no-such-program"]))["pid"] is None
+
+
+def test_a_signal_goes_to_the_process_group(session):
+    child = "trap 'echo child' USR1; echo begun; while :; do sleep 0.02; done"
+    tail = session.spawn("p", 'trap : USR1; sh -c "$CHILD"; true', env={"CHILD": child})
+    tail.expect("begun")
+    for number, signal in enumerate(("USR1", "SIGUSR1", 10), 1):
+        assert expect_ok(session.process("signal", "p", signal=signal))["running"]
+        tail.read_until(lambda number=number: tail.text.count("child") == number)
+    for wrong in ("NOPE", 0, 65, -9):
+        expect_error(
+            session.process("signal", "p", signal=wrong), "rejected", "invalid_job", "TERM"
+        )
+    expect_ok(session.process("signal", "p", signal="KILL"))
+    assert tail.finish()["signal"] == 9 and "timed_out" not in tail.last
+    expect_error(session.process("signal", "p", signal=9), "rejected", "process_closed")
+    expect_error(session.process("signal", "q", signal=9), "rejected", "not_found")
+
+
+@pytest.mark.parametrize("pty", [False, True])
+def test_a_lossless_process_waits_for_its_reader(session, pty):
+    pid = expect_ok(session.process("start", "p", argv=["seq", "500000"], lossless=True, pty=pty))[
+        "pid"
+    ]
+    written = f"awk '/wchar/ {{ print $2 }}' /proc/{pid}/io"
+    session.sh(f"until [ $({written}) -ge 900000 ]; do sleep 0.02; done")
+    for _ in range(3):  # a read without a cursor acknowledges nothing
+        first = expect_ok(session.process("read", "p"))
+        assert first["running"] and first["stdout"].split()[:2] == ["1", "2"]
+    assert int(session.sh(written)) < 1_300_000
+    tail = session.tail("p")
+    assert tail.finish()["exit_code"] == 0
+    assert tail.text.split() == [str(n) for n in range(1, 500001)]
+
+
+def test_merged_output_keeps_its_order(session):
+    tail = session.spawn("p", "for n in $(seq 200); do echo o; echo e >&2; done", merge_output=True)
+    assert tail.finish()["stderr"] == "" and tail.text == "o\ne\n" * 200
