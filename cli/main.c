@@ -12,7 +12,7 @@
 #include "scheduler/scheduler.h"
 #include "worker/daemon/worker.h"
 
-#define MAX_OPTIONS 12 /* of one command, with the terminating NULL */
+#define MAX_OPTIONS 18 /* of one command, with the terminating NULL */
 
 extern const char embedded_boxfleet_txt[], embedded_dev_txt[], embedded_scheduler_txt[],
     embedded_worker_txt[], embedded_submit_txt[], embedded_exec_txt[], embedded_shell_txt[],
@@ -61,7 +61,8 @@ static const struct subcommand {
      .options = {"allow_host"}},
     {"drain", command_drain, embedded_drain_txt, .options = {"wait", "no_wait"}},
     {"session", command_session, embedded_session_txt,
-     .options = {"tenant", "wait", "limit", "json", "delete"}},
+     .options = {"tenant", "wait", "limit", "json", "delete", "label", "profile", "image", "cpus",
+                 "memory_mb", "pids", "workspace_mb", "network", "env", "ttl_sec", "reset"}},
     {"job", command_job, embedded_job_txt, .options = {"tenant", "wait", "json"}},
     {"dead", command_dead, embedded_dead_txt, .options = {"limit", "json"}},
     {"tenant", command_tenant, embedded_tenant_txt, .options = {"wait", "yes"}},

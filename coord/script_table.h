@@ -49,8 +49,16 @@ SCRIPT(rewind, ALLOW_OOM, F(TEXT, partition) F(DECIMAL, offset), F(BOOL, has_mor
 
 /* Placement. Lists within a text have commas between their items. */
 
-RECORD(worker_load, F(TEXT, id) F(TEXT, profiles) F(INT, capacity) F(INT, sessions))
-RECORD(placement, F(TEXT, session) F(TEXT, profile) OPT(TEXT, worker))
+RECORD(worker_load,
+    F(TEXT, id) F(TEXT, profiles) F(INT, capacity) F(INT, sessions)
+    /* See lib/resources.lua. */
+    F(TEXT, weights) F(INT, millicpus) F(INT, memory_mb) F(INT, max_millicpus) F(INT, max_memory_mb)
+    F(INT, used_millicpus) F(INT, used_memory_mb)
+    OPT(TEXT, reserved_for)) /* the session for which others are being made to leave it */
+RECORD(placement,
+    F(TEXT, session) F(TEXT, profile) OPT(TEXT, worker)
+    OPT(INT, millicpus) OPT(INT, memory_mb) /* if it has chosen them */
+    OPT(BOOL, is_weightless))
 SCRIPT(placement_scan, ALLOW_OOM,
     F(INT, no_worker_ms) F(INT, turn_ms),
     F(LIST, workers, worker_load) F(LIST, sessions, placement))
@@ -68,7 +76,8 @@ RECORD(scheduler_status,
 RECORD(worker_status,
     F(DECIMAL, beat_number) F(TEXT, state) F(TEXT, profiles) F(TEXT, unavailable) F(TEXT, reaches)
     F(DECIMAL, capacity) F(DECIMAL, running) F(DECIMAL, warm) F(DECIMAL, unsaved_ms)
-    F(DECIMAL, grace_ms))
+    F(DECIMAL, grace_ms) F(TEXT, weights) F(DECIMAL, millicpus) F(DECIMAL, memory_mb)
+    F(DECIMAL, max_millicpus) F(DECIMAL, max_memory_mb))
 
 RECORD(recent_incident, F(TEXT, kind) F(INT, ttl_ms) F(TEXT, message))
 SCRIPT(scheduler_heartbeat, ALLOW_OOM,
@@ -84,6 +93,7 @@ RECORD(profile_spec, F(TEXT, profile) F(TEXT, signature) OPT(DECIMAL, revision))
 SCRIPT(worker_heartbeat, ALLOW_OOM,
     F(TEXT, boot) F(BOOL, is_joining) OPT(TEXT, epoch) F(INT, lease_ms) F(LIST, specs, profile_spec)
     F(STRUCT, daemon, daemon_status) F(STRUCT, status, worker_status)
+    OPT(JSON, descriptions) /* by profile; see lib/session_info.lua */
     F(JSON, latencies), /* counts by bucket, for gauges.lua */
     F(TEXT, epoch) F(LIST, specs, profile_spec))
 SCRIPT(worker_leave, ALLOW_OOM, F(TEXT, boot), )
@@ -143,7 +153,8 @@ RECORD(held_job,
     OPT(DECIMAL, size))
 SCRIPT(session_update, ALLOW_OOM,
     F(TEXT, session) F(DECIMAL, fence) F(JSON, fields) OPT(INT, max_sandboxes)
-    F(LIST, jobs, held_job), )
+    OPT(BOOL, needs_room) F(LIST, jobs, held_job),
+    F(INT, max_millicpus) F(INT, max_memory_mb))
 
 ENUM(leave_intent, V(LEAVE_RELEASE, release)
     V(LEAVE_POSTPONE, postpone) /* it cannot yield just now */
@@ -165,6 +176,11 @@ SCRIPT(session_announce, ALLOW_OOM,
     F(LIST, ledger, ledger_row) F(LIST, jobs, held_job)
     OPT(TEXT, epoch), /* the one being recovered; absent if Redis knows the caller as owner */
     F(JSON, running) F(INT, seq))
+
+RECORD(found_session, F(TEXT, name) F(TEXT, info) F(INT, used_ms))
+SCRIPT(session_find, NO_WRITES,
+    F(TEXT, tenant) OPT(TEXT, after) F(INT, limit) OPT(JSON, labels),
+    F(LIST, sessions, found_session) OPT(TEXT, last))
 
 /* Sandboxes and the blob store. */
 

@@ -7,6 +7,10 @@
 const char *job_type_names[MAX_JOB_TYPES];
 const char *const job_encodings[] = {"text", "base64", NULL};
 const char *const job_write_modes[] = {"overwrite", "append", NULL};
+const char *const job_networks[] = {"none", "open", NULL};
+const char *const job_configure_fields[] = {"image",        "cpus",    "memory_mb", "pids",
+                                            "workspace_mb", "network", "env",       "labels",
+                                            "ttl_sec",      NULL};
 static size_t type_count;
 
 #define JOB_FIELDS(name, type, op, class, flags, ...) MESSAGE_FIELDS(name##_job, __VA_ARGS__)

@@ -22,6 +22,8 @@ enum job_flag {
 extern const char *job_type_names[]; /* each `type` once, then NULL */
 extern const char *const job_encodings[];
 extern const char *const job_write_modes[];
+extern const char *const job_networks[];
+extern const char *const job_configure_fields[];
 
 /* clang-format off */
 #define JOB_COMMON_FIELDS(F)                                                                       \
@@ -56,6 +58,7 @@ extern const char *const job_write_modes[];
     F(SECONDS, timeout_sec) F_USER(F) F(BOOL, merge_output)
 #define F_SKILL_SOURCE(F)                                                                          \
     F_PATH(F, path, FIELD_ONE_OF) F(CONTENTS, contents, .flags = FIELD_ONE_OF) F_BYTES(F)
+#define F_ALLOWLIST(F) F(TEXTS, allow, .flags = FIELD_REQUIRED, .max = 100)
 #define F_ATTACHMENT(F) F(DATA, name) F(TEXT, mime, .min = 1, .max = 255) F_BYTES(F)
 
 /* JOB(name, type, op or NULL, class, flags, fields) */
@@ -123,6 +126,16 @@ extern const char *const job_write_modes[];
     JOB(session_checkpoint, "session", "checkpoint", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))         \
     JOB(session_hibernate, "session", "hibernate", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))      \
     JOB(session_close, "session", "close", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))      \
+    JOB(session_configure, "session", "configure", JOB_TASK, JOB_NEEDS_SESSION,                    \
+        F_OP(F) F(TEXT, image, .min = 1, .max = 400) F(NUMBER, cpus)                               \
+        F(INTEGER, memory_mb, .min = 1) F(INTEGER, pids, .min = 1)                                 \
+        F(INTEGER, workspace_mb, .min = 1)                                                         \
+        F(OBJECT, network, .flags = FIELD_OR_CHOICE, .choices = job_networks,                      \
+          .fields = allowlist_fields)                                                              \
+        F(ENV, env) F(CONTENTS, labels) F(SECONDS, ttl_sec)                                        \
+        F(TEXTS, reset, .choices = job_configure_fields))                                          \
+    JOB(session_list, "session", "list", JOB_TASK, JOB_READ_ONLY,                                  \
+        F_OP(F) F(CONTENTS, labels) F_PAGE(F))                                                     \
     JOB(snapshot_save, "snapshot", "save", JOB_TASK, JOB_NEEDS_SESSION,                            \
         F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED) F(BOOL, replace))                           \
     JOB(snapshot_restore, "snapshot", "restore", JOB_EXCLUSIVE, JOB_NEEDS_SESSION,                 \
@@ -147,6 +160,7 @@ MESSAGE(job_common, JOB_COMMON_FIELDS)
 /* Objects inside jobs, and groups of fields that several types share. */
 MESSAGE(skill_source, F_SKILL_SOURCE)
 MESSAGE(attachment_spec, F_ATTACHMENT)
+MESSAGE(allowlist, F_ALLOWLIST)
 MESSAGE(byte_source, F_BYTES)
 MESSAGE(program_spec, F_PROGRAM)
 

@@ -6,5 +6,7 @@
 /* The profile of a pseudo-session, which any worker serves and which uses no capacity slot. */
 #define ANY_PROFILE "*"
 
-/* The least loaded worker that serves `profile` and has a free slot, or NULL. Takes the slot. */
-struct worker_load *placement_pick(struct worker_load *workers, size_t count, const char *profile);
+/* The least loaded worker that serves the session's profile and has a free slot, CPU and memory for
+ * it, or NULL. Takes those from the worker. */
+struct worker_load *placement_pick(struct worker_load *workers, size_t count,
+                                   const struct placement *placement);

@@ -29,7 +29,7 @@ static void on_scanned(void *arg, const struct placement_scan_reply *reply)
     for (size_t i = 0; i < reply->sessions.count; i++) {
         chosen[count] = reply->sessions.items[i];
         const struct worker_load *worker =
-            placement_pick(reply->workers.items, reply->workers.count, chosen[count].profile);
+            placement_pick(reply->workers.items, reply->workers.count, &chosen[count]);
         if (worker)
             chosen[count++].worker = worker->id;
     }

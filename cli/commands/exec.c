@@ -17,21 +17,6 @@ static void on_signal(int number)
     stop_signal = number;
 }
 
-static bool add_env(json_object *job, const json_object *pairs, struct error *err)
-{
-    json_object *env = js_object(job, "env");
-    for (size_t i = 0; i < js_len(pairs); i++) {
-        const char *pair = js_str_at(pairs, i);
-        AUTO_FREE char *name = mem_strndup(pair, strcspn(pair, "="));
-        const char *value = strchr(pair, '=') ? strchr(pair, '=') + 1 : getenv(name);
-        if (!value)
-            return error_set(err, ERROR_SYSTEM, "--env %s has no value, here or in the environment",
-                             name);
-        js_set_str(env, name, value);
-    }
-    return true;
-}
-
 static bool add_stdin(json_object *job, const struct config *config, struct error *err)
 {
     AUTO_BUF struct buf input = {0};
@@ -58,7 +43,7 @@ static json_object *build_job(const struct invocation *call, struct error *err)
     js_set_str(job, "timeout_sec", js_str(call->options, "timeout"));
     js_set_bool(job, "stream", true);
     js_set_str(job, "output_encoding", "base64");
-    bool ok = add_env(job, js_get(call->options, "env"), err) &&
+    bool ok = option_pairs(call, "env", js_object(job, "env"), err) &&
               (!js_bool(call->options, "stdin") || add_stdin(job, &call->config, err));
     return ok ? STEAL(job) : NULL;
 }

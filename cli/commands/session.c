@@ -1,5 +1,9 @@
 /* boxfleet session */
+#include <stdio.h>
+#include <string.h>
+
 #include "cli/client/admin.h"
+#include "cli/client/job_client.h"
 #include "cli/common/output.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
@@ -7,18 +11,30 @@
 
 struct listing {
     json_object *rows;
+    json_object *labels; /* that each must have */
     size_t limit;
     bool has_more;
 };
 
+static bool has_labels(const json_object *labels, const json_object *wanted)
+{
+    JS_EACH (label, wanted)
+        if (!json_object_equal(js_get(labels, label.key), label.value))
+            return false;
+    return true;
+}
+
 static bool add_row(void *arg, json_object *found, struct error *err)
 {
-    static const char *const shown[] = {"tenant",        "session",      "state", "profile",
-                                        "worker",        "sandbox",      "job",   "queued",
-                                        "checkpoint_at", "parallel_jobs"};
+    static const char *const shown[] = {"tenant",        "session",       "state",  "profile",
+                                        "worker",        "sandbox",       "job",    "queued",
+                                        "checkpoint_at", "parallel_jobs", "ends_at"};
     (void)err;
     struct listing *listing = arg;
     if (!*js_str_or(found, "session", "")) /* a tenant's jobs without a session */
+        return true;
+    AUTO_JS json_object *labels = js_parse(js_bytes(js_get(found, "labels")));
+    if (!has_labels(labels, listing->labels))
         return true;
     listing->has_more = js_len(listing->rows) == listing->limit;
     if (listing->has_more)
@@ -27,6 +43,8 @@ static bool add_row(void *arg, json_object *found, struct error *err)
     json_object *row = js_push_object(listing->rows);
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         js_copy_member(row, found, shown[i]);
+    if (labels)
+        js_set(row, "labels", STEAL(labels));
     js_set_str(row, "used_at", timestamp_format(time, js_int(found, "used_ms", 0)));
     return true;
 }
@@ -35,8 +53,10 @@ static bool list_sessions(struct admin *admin, const struct invocation *call, st
 {
     const char *tenant = js_get(call->options, "tenant") ? option_tenant(call, err) : "";
     AUTO_JS json_object *all = json_object_new_object();
-    struct listing listing = {js_array(all, "sessions")};
-    if (!tenant || !option_limit(call, &listing.limit, err) ||
+    AUTO_JS json_object *labels = json_object_new_object();
+    struct listing listing = {js_array(all, "sessions"), labels};
+    if (!tenant || !option_pairs(call, "label", labels, err) ||
+        !option_limit(call, &listing.limit, err) ||
         !admin_each_session(admin, tenant, add_row, &listing, err))
         return false;
     js_set_bool(all, "more", listing.has_more);
@@ -91,15 +111,68 @@ static bool kill_session(struct admin *admin, const struct invocation *call, str
     return true;
 }
 
+/* Anything but the two words is a list of hosts. */
+static void add_network(json_object *job, const char *network)
+{
+    if (text_in(network, (const char *[]){"none", "open", NULL})) {
+        js_set_str(job, "network", network);
+        return;
+    }
+    json_object *hosts = js_array(js_object(job, "network"), "allow");
+    AUTO_FREE char *list = mem_strdup(network);
+    for (char *rest = list, *host; (host = strsep(&rest, ","));)
+        js_push_str(hosts, host);
+}
+
+static bool add_choices(json_object *job, const struct invocation *call, struct error *err)
+{
+    static const char *const copied[] = {"image",        "cpus",    "memory_mb", "pids",
+                                         "workspace_mb", "ttl_sec", "reset"};
+    for (size_t i = 0; i < COUNT_OF(copied); i++)
+        js_copy_member(job, call->options, copied[i]);
+    if (js_get(call->options, "network"))
+        add_network(job, js_str(call->options, "network"));
+    return (!js_get(call->options, "env") ||
+            option_pairs(call, "env", js_object(job, "env"), err)) &&
+           (!js_get(call->options, "label") ||
+            option_pairs(call, "label", js_object(job, "labels"), err));
+}
+
+static bool configure_session(const struct invocation *call, struct error *err)
+{
+    AUTO_CLIENT struct client *client = client_open(call, err);
+    if (!client)
+        return false;
+    AUTO_JS json_object *job = client_new_job(client, "session", "configure");
+    js_set_str(job, "session", js_str_at(call->words, 1));
+    AUTO_JS json_object *result =
+        add_choices(job, call, err) ? client_run_job(client, job, "configuring", err) : NULL;
+    if (!result)
+        return false;
+    result_log_warnings(result);
+    if (js_bool(call->options, "json")) {
+        print_json(result);
+        return true;
+    }
+    AUTO_BUF struct buf text = {0};
+    format_fields(&text, js_str_at(call->words, 1), js_get(result, "session_info"));
+    fputs(buf_text(&text), stdout);
+    return true;
+}
+
 int command_session(struct invocation *call, struct error *err)
 {
     const char *verb = js_str_at(call->words, 0);
     struct bytes name = bytes_of(js_str_at(call->words, 1));
     bool lists = text_equal(verb, "list") && js_len(call->words) == 1;
-    if (!lists && !(text_equal(verb, "kill") && js_len(call->words) == 2))
-        return usage_error(err, "session takes \"list\", or \"kill\" and one session");
+    bool configures = text_equal(verb, "configure");
+    if (!lists && !((configures || text_equal(verb, "kill")) && js_len(call->words) == 2))
+        return usage_error(err,
+                           "session takes \"list\", or \"kill\" or \"configure\" and one session");
     if (!lists && (!name.len || !utf8_valid(name)))
         return usage_error(err, "a session's name is UTF-8, and not empty");
+    if (configures)
+        return configure_session(call, err) ? EXIT_SUCCESS : EXIT_FAILURE;
     AUTO_ADMIN struct admin admin = {0};
     bool done = admin_open(&admin, call, ADMIN_TIMEOUT_SEC, err) &&
                 (lists ? list_sessions(&admin, call, err) : kill_session(&admin, call, err));

@@ -39,6 +39,11 @@ bool option_number(const struct invocation *call, const char *name, double fallb
 /* --limit, the maximum number of rows in a listing. */
 bool option_limit(const struct invocation *call, size_t *limit, struct error *err);
 
+/* Adds each NAME=VALUE of a repeated option to `object`. A name alone in --env takes its value from
+ * the environment. */
+bool option_pairs(const struct invocation *call, const char *option, json_object *object,
+                  struct error *err);
+
 /* --tenant, or the default tenant. NULL if the name is invalid. */
 const char *option_tenant(const struct invocation *call, struct error *err);
 

@@ -27,7 +27,7 @@ static const char *const common[] = {"help", "version", "config", "kafka", NULL}
 static const char *const flags[] = {"help",    "version", "pretty", "stdin", "retry",
                                     "replace", "dry_run", "json",   "watch", "no_wait",
                                     "delete",  "yes",     NULL};
-static const char *const lists[] = {"kafka", "env", "alias", "allow_host", NULL};
+static const char *const lists[] = {"kafka", "env", "alias", "allow_host", "label", "reset", NULL};
 
 static const char *const short_options[UCHAR_MAX + 1] = {
     ['h'] = "help",    ['V'] = "version", ['X'] = "kafka",   ['s'] = "session",
@@ -144,6 +144,24 @@ bool option_limit(const struct invocation *call, size_t *limit, struct error *er
     bool is_valid = setting_apply(&setting, &number, js_str_or(call->options, "limit", "100"), err);
     *limit = (size_t)number;
     return is_valid;
+}
+
+bool option_pairs(const struct invocation *call, const char *option, json_object *object,
+                  struct error *err)
+{
+    const json_object *pairs = js_get(call->options, option);
+    bool is_env = text_equal(option, "env");
+    for (size_t i = 0; i < js_len(pairs); i++) {
+        const char *pair = js_str_at(pairs, i);
+        const char *equals = strchr(pair, '=');
+        AUTO_FREE char *name = mem_strndup(pair, strcspn(pair, "="));
+        const char *value = equals ? equals + 1 : is_env ? getenv(name) : NULL;
+        if (!value)
+            return error_set(err, ERROR_SYSTEM, "--%s %s has no value%s", option, name,
+                             is_env ? ", here or in the environment" : ": write NAME=VALUE");
+        js_set_str(object, name, value);
+    }
+    return true;
 }
 
 const char *option_tenant(const struct invocation *call, struct error *err)

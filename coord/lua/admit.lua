@@ -92,16 +92,18 @@ local function complete(record, member, json)
   outcomes.store(record.job, 'completed', '{"status":"completed","ok":true,"' .. member .. '":' .. json .. '}')
 end
 
--- The `session_info` of results, as JSON. cjson would write an empty list as an object.
-local function session_info(session)
-  local info, active = require('sessions').public_fields(session), {}
-  local skills, workspace = hmget(keys.session .. session, 'skills', 'workspace')
-  info.state = info.state == 'idle' and not workspace and 'new' or info.state
-  for name in pairs(cjson.decode(skills or '{}')) do
-    active[#active + 1] = name
+-- A worker that knows better answers instead, unless that could mean waiting for the session's queue.
+local function answer_status(record)
+  local state = call('HGET', keys.session .. record.session, 'state')
+  if not state then
+    return false
   end
-  table.sort(active)
-  return cjson.encode(info):sub(1, -2) .. ',"active":' .. (#active > 0 and cjson.encode(active) or '[]') .. '}'
+  local info, is_outdated = require('session_info').encode(record.session, record.profile)
+  if is_outdated and (state == 'idle' or state == 'hibernated') then
+    return false
+  end
+  complete(record, 'session_info', info)
+  return true
 end
 
 -- The limit of its session or tenant that the job would exceed, if any.
@@ -182,9 +184,7 @@ local function admit(record, source)
   elseif suspended[tenant] == 1 then
     outcomes.fail(job, 'rejected', 'tenant_suspended', true,
       'an operator has suspended tenant "' .. tenant .. '": once it is resumed, send the job under a new id')
-  elseif record.op == 'status' and call('EXISTS', keys.session .. record.session) == 1 then
-    complete(record, 'session_info', session_info(record.session))
-  else
+  elseif record.op ~= 'status' or not answer_status(record) then
     enqueue(record, tenant)
   end
 end

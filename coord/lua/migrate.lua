@@ -146,6 +146,7 @@ local function convert_session(session)
     move_field(key, name, private, name)
   end
   convert_queues(session)
+  sessions.add_name(session)
 end
 
 local function convert_key(key)

@@ -1,19 +1,22 @@
 -- Gives waiting sessions to workers, where both are still as placement_scan.lua saw them.
 local notify = require('notify')
+local resources = require('resources')
 
-local function has_room(worker, profile)
+-- A placement is also a demand, as in resources.lua.
+local function has_room(worker, placement)
   local lease = call('ZSCORE', keys.workers, worker)
   local state, capacity, count, held_back = hmget(keys.worker .. worker, 'state', 'capacity', 'sessions', 'held_back')
   return lease and tonumber(lease) > now_ms() and state == 'ready' and held_back ~= '1'
-    and (profile == '*' or tonumber(count) < tonumber(capacity))
+    and (placement.profile == '*'
+      or tonumber(count) < tonumber(capacity) and resources.fits(resources.read_offer({ id = worker }), placement))
 end
 
 for _, placement in ipairs(args.placements) do
   local session, worker = placement.session, placement.worker
   local list = placement.profile .. ':' .. tenant_of(session)
-  if call('HGET', keys.session .. session, 'state') == 'waiting' and has_room(worker, placement.profile)
+  if call('HGET', keys.session .. session, 'state') == 'waiting' and has_room(worker, placement)
     and call('ZREM', keys.waiting .. list, session) == 1 then
-    require('sessions').set_owner(session, worker)
+    require('sessions').set_owner(session, worker, nil, placement)
     notify.wake(worker, 'job', session)
     notify.event('placed', 'session', session, 'worker', worker)
   end

@@ -2,22 +2,23 @@
 -- holds the fewest capacity slots comes first. Where every worker is full, it asks sessions to yield
 -- their slots. It fails the jobs whose profile no worker has served for args.no_worker_ms.
 local queue = require('queue')
+local resources = require('resources')
 local util = require('util')
 local workers = require('workers')
 
-local BATCH, MAX_LISTS, MAX_YIELDING, YIELD_MS = 256, 1000, 8, 2000
+local BATCH, MAX_LISTS, MAX_YIELDING, YIELD_MS, RESERVE_MS = 256, 1000, 8, 2000, 5000
 local now = now_ms()
 if meta.recovery == 'on' then
   return { verdict = 'recovering' }
 end
 
-local ready, servers, has_room = workers.ready(), {}, {} -- the last two by profile
+local ready, servers, has_slot = workers.ready(), {}, {} -- the last two by profile
 for _, worker in ipairs(ready) do
-  has_room['*'], servers['*'] = true, {}
+  has_slot['*'], servers['*'] = true, {}
   for profile in worker.profiles:gmatch('[^,]+') do
     servers[profile] = servers[profile] or {}
     table.insert(servers[profile], worker)
-    has_room[profile] = has_room[profile] or workers.has_room(worker)
+    has_slot[profile] = has_slot[profile] or worker.sessions < worker.capacity
   end
 end
 
@@ -35,13 +36,22 @@ local function fail_queued_jobs(session, profile)
   end
 end
 
+-- A `session` job starts no sandbox. A session that is too large for every worker gets one all the same,
+-- so that its job fails with the cause from session_update.lua, or changes its choices.
+local function demand_of(session, profile, job_type)
+  local demand = resources.demand(session, profile)
+  demand.is_weightless = job_type == 'session'
+    or (demand.millicpus or demand.memory_mb) and #workers.large_enough(servers[profile], demand) == 0
+  return demand
+end
+
 local waiting = {}
 
 local function read_waiting_list(list, limit)
   local profile, tenant = list:match('^(.*):(.*)$')
   local key = keys.waiting .. list
   local last_served = tonumber(call('HGET', keys.profiles, profile) or 0)
-  local is_blocked = servers[profile] and not has_room[profile]
+  local is_blocked = servers[profile] and not has_slot[profile]
   local entries = call('ZRANGE', key, 0, (is_blocked and MAX_YIELDING or limit) - 1, 'WITHSCORES')
   for i = 1, #entries, 2 do
     local session, since = entries[i], tonumber(entries[i + 1])
@@ -57,8 +67,9 @@ local function read_waiting_list(list, limit)
       call('ZREM', key, session)
       require('sessions').deactivate(session)
     elseif servers[profile] then
+      local failed_on, job_type = hmget(keys.job .. head, 'failed_on', 'type')
       waiting[#waiting + 1] = { session = session, profile = profile, tenant = tenant, since = since, key = key,
-        rank = slots[tenant] + (i - 1) / 2, failed_on = call('HGET', keys.job .. head, 'failed_on') }
+        rank = slots[tenant] + (i - 1) / 2, failed_on = failed_on, demand = demand_of(session, profile, job_type) }
     end
   end
   if call('EXISTS', key) == 0 then
@@ -72,8 +83,8 @@ end
 local function yield_candidates(among)
   local found = {}
   for i = 1, math.min(#among, 4) do
-    local worker = among[(now + i) % #among + 1].id
-    for _, session in ipairs(call('SRANDMEMBER', keys.owned .. worker, 512)) do
+    local worker = among[(now + i) % #among + 1]
+    for _, session in ipairs(call('SRANDMEMBER', keys.owned .. worker.id, 512)) do
       local state, yield, stays_until, placed_at, has_declined =
         hmget(keys.session .. session, 'state', 'yield', 'stays_until', 'placed_at', 'declined')
       if not is_pseudo(session) and not yield and tonumber(stays_until or 0) < now
@@ -91,18 +102,51 @@ local function yield_candidates(among)
 end
 
 -- A busy session yields, after its running jobs, only to a tenant that holds fewer slots.
-local function make_room(waiter, candidates)
-  for i, holder in ipairs(candidates) do
-    local tenant = tenant_of(holder.session)
-    if holder.is_idle or (tenant ~= waiter.tenant and slots[tenant] > slots[waiter.tenant]) then
-      table.remove(candidates, i)
-      slots[tenant], slots[waiter.tenant] = slots[tenant] - 1, slots[waiter.tenant] + 1
-      call('HSET', keys.session .. holder.session, 'yield', 1)
-      call('ZADD', keys.yielding, now, holder.session)
-      require('notify').wake(holder.worker, 'job', holder.session)
-      return
+local function may_displace(holder, waiter)
+  local tenant = tenant_of(holder.session)
+  return not holder.is_asked and (holder.is_idle or (tenant ~= waiter.tenant and slots[tenant] > slots[waiter.tenant]))
+end
+
+-- The first worker on which these sessions, taken in order, would free enough for the demand.
+local function first_to_fit(holders, demand)
+  local freed = util.memo(function() return { millicpus = 0, memory_mb = 0 } end)
+  for _, holder in ipairs(holders) do
+    local sum, held = freed[holder.worker], resources.held(holder.session)
+    sum.millicpus, sum.memory_mb = sum.millicpus + held.millicpus, sum.memory_mb + held.memory_mb
+    if resources.fits(holder.worker, demand, sum) then
+      return holder.worker
     end
   end
+end
+
+local function is_on(holder, worker)
+  return holder.worker == worker
+end
+
+local function is_reserved_for(worker, session)
+  return worker.reserved_for == session
+end
+
+-- A large session may need several others to leave one worker. That takes no smaller ones meanwhile.
+local function make_room(waiter, candidates)
+  local holders = util.filter(candidates, may_displace, waiter)
+  local reserved = util.filter(servers[waiter.profile], is_reserved_for, waiter.session)[1]
+  local worker = reserved and first_to_fit(util.filter(holders, is_on, reserved), waiter.demand)
+    or first_to_fit(holders, waiter.demand)
+  local holder = util.filter(holders, is_on, worker)[1]
+  if not holder then
+    return
+  end
+  if worker == reserved or not worker.reserved_for and not first_to_fit({ holder }, waiter.demand) then
+    worker.reserved_for = waiter.session
+    call('HSET', keys.worker .. worker.id, 'reserved_for', waiter.session, 'reserved_until', now + RESERVE_MS)
+  end
+  local tenant = tenant_of(holder.session)
+  holder.is_asked = true
+  slots[tenant], slots[waiter.tenant] = slots[tenant] - 1, slots[waiter.tenant] + 1
+  call('HSET', keys.session .. holder.session, 'yield', 1)
+  call('ZADD', keys.yielding, now, holder.session)
+  require('notify').wake(worker.id, 'job', holder.session)
 end
 
 local lists = call('SRANDMEMBER', keys.waiting_lists, MAX_LISTS)
@@ -119,20 +163,34 @@ local function may_make_room()
   return blocked > yielding and blocked <= MAX_YIELDING
 end
 
+local function has_room(among, demand)
+  for _, worker in ipairs(among) do
+    if workers.has_room(worker, demand) then
+      return true
+    end
+  end
+  return false
+end
+
+local function has_not_failed(worker, waiter)
+  return not util.has_item(waiter.failed_on, worker.id) and resources.is_large_enough(worker, waiter.demand)
+end
+
 local placeable = {}
 local candidates = util.memo(function(profile) return yield_candidates(servers[profile]) end)
 for _, waiter in ipairs(waiting) do
   -- If some workers could not start a sandbox for its job, the session is assigned here, to one of
   -- the others. The scheduler would choose the failed ones again, as they are the least loaded.
-  local others = waiter.failed_on and workers.ready('profiles', waiter.profile, waiter.failed_on) or {}
-  local other = #others > 0 and workers.least_loaded(others, waiter.session)
-  if other and workers.has_room(other) then
+  local demand, among = waiter.demand, servers[waiter.profile]
+  local others = waiter.failed_on and util.filter(among, has_not_failed, waiter) or {}
+  local other = #others > 0 and workers.least_loaded(workers.with_room(others, demand), waiter.session)
+  if other then
     call('ZREM', waiter.key, waiter.session)
     workers.assign(waiter.session, other, 'placed')
-  elseif not other and has_room[waiter.profile] then
-    placeable[#placeable + 1] = { session = waiter.session, profile = waiter.profile }
+  elseif #others == 0 and (waiter.profile == '*' or has_room(among, demand)) then
+    placeable[#placeable + 1] = demand
   elseif may_make_room() then
-    make_room(waiter, other and yield_candidates(others) or candidates[waiter.profile])
+    make_room(waiter, #others > 0 and yield_candidates(others) or candidates[waiter.profile])
   end
 end
 return { workers = ready, sessions = placeable }

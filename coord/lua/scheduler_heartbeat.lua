@@ -83,10 +83,9 @@ local function expire_sessions()
     if due > now or call('EXISTS', keys.queue .. session, keys.parallel .. session) > 0 then
       call('ZADD', keys.retention, math.max(due, now + 1000), session)
     else
-      call('ZREM', keys.retention, session)
-      call('ZREM', keys.sessions, session)
       mark_expired(session)
-      call('DEL', keys.session .. session, keys.session_private .. session, keys.ledger .. session)
+      sessions.delete(session)
+      call('DEL', keys.ledger .. session)
       local tenant = keys.tenant .. tenant_of(session)
       local queued, slots, sandboxes = hmget(tenant, 'queued', 'slots', 'sandboxes')
       if (queued or '0') == '0' and (slots or '0') == '0' and (sandboxes or '0') == '0' then
@@ -134,6 +133,7 @@ else
   end
   expire_jobs()
   expire_sessions()
+  require('ending').close_overdue()
 end
 
 return { epoch = meta.epoch, created = call('HGET', key, 'created'), backup = backup,

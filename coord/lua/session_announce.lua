@@ -117,6 +117,7 @@ if args.epoch then
   call('HSET', key, 'seq', args.seq, 'announced', args.epoch)
   call('HSETNX', key, 'queued', 0)
   call('ZADD', keys.sessions, 'NX', now_ms(), session)
+  sessions.add_name(session)
   sessions.set_owner(session, ME, args.fence)
 elseif not running.all(session, true)[1] then
   call('HSET', key, 'state', 'ready')

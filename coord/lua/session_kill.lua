@@ -30,12 +30,6 @@ if args.op == 'hibernate' and not worker and not sandbox then
   return { known = known, cancelled = cancelled, outcome = '{"status":"completed"}' }
 end
 
-call('HSET', keys.job .. job, 'type', 'session', 'op', args.op, 'class', 'exclusive', 'state', 'queued',
-  'session', session, 'body', body, 'size', #body, 'fingerprint', redis.sha1hex(body), 'first', 'operator',
-  'holds', 0, 'sent', now_ms(), 'admitted', now_us_text(), 'known', known and 1 or 0, 'cancelled', cancelled)
-call('HINCRBY', keys.stats, 'admitted', 1)
-if queue.push(queue.read(session), job, #body, { class = 'exclusive' }) then
-  notify.request_placement()
-end
+require('ending').enqueue(session, job, args.op, body, 'known', known and 1 or 0, 'cancelled', cancelled)
 queue.flush()
 return { known = known, cancelled = cancelled }

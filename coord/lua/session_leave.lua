@@ -42,21 +42,21 @@ local is_about_to_run = state == 'ready' and not yield and call('HGET', keys.wor
 if (not job and running.all(session, true)[1]) or is_about_to_run then
   return { verdict = 'busy' }
 end
+local demand = require('resources').demand(session, fields.profile, args.fields)
 if (fields.sandbox or '') ~= '' then
-  successor = workers.least_loaded(workers.ready('reaches', fields.reach, ME), session)
-  if not successor or not workers.has_room(successor) then
+  successor = workers.least_loaded(workers.with_room(workers.ready('reaches', fields.reach, ME), demand), session)
+  if not successor then
     return { verdict = 'no_worker' }
   end
 elseif args.start_failed and job then
   local earlier = call('HGET', keys.job .. job, 'failed_on')
   local failed_on = (earlier and earlier .. ',' or '') .. ME
   local _, starts = failed_on:gsub('[^,]+', '')
-  successor = starts < MAX_STARTS
-    and workers.least_loaded(workers.ready('profiles', fields.profile, failed_on), session)
-  if not successor then
+  local others = workers.large_enough(workers.ready('profiles', fields.profile, failed_on), demand)
+  if starts >= MAX_STARTS or #others == 0 then
     return { verdict = earlier and 'exhausted' or 'no_worker' }
   end
-  successor = workers.has_room(successor) and successor -- else placement_scan.lua makes room
+  successor = workers.least_loaded(workers.with_room(others, demand), session) -- else placement_scan.lua makes room
   call('HSET', keys.job .. job, 'failed_on', failed_on)
 end
 

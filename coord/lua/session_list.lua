@@ -18,6 +18,7 @@ for i = 1, #page, 2 do
   if (args.tenant or tenant) == tenant then
     local row = require('sessions').public_fields(page[i])
     row.tenant, row.session, row.used_ms = tenant, page[i]:sub(#tenant + 2), tonumber(score)
+    row.labels = call('HGET', keys.session_private .. page[i], 'labels') or nil
     rows[#rows + 1] = row
   end
 end

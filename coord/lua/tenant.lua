@@ -27,9 +27,7 @@ local function erase_key(key)
   if kind == keys.job then
     erase_job(key, name)
   elseif kind == keys.session then
-    call('DEL', key)
-    call('ZREM', keys.sessions, name)
-    call('ZREM', keys.retention, name)
+    require('sessions').delete(name)
   elseif kind == keys.cancel or kind == keys.cancel_all then
     require('cancels').delete_marker(key)
   elseif kind == keys.session_private or kind == keys.ledger or kind == keys.output then

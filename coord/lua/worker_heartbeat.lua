@@ -76,6 +76,7 @@ end
 status.profiles, status.capacity = table.concat(offered, ','), #offered > 0 and status.capacity or 0
 util.write_hash(key, status)
 util.write_hash(key, args.daemon)
+util.write_hash(keys.descriptions, args.descriptions or {})
 call('ZADD', keys.workers, now_ms() + args.lease_ms, ME)
 
 if status.beat_number ~= last_number then -- else this is a repeat

@@ -76,6 +76,10 @@
     X(SECONDS, gc_interval_sec, "3600", 0, 604800, "how often workers clean the store; 0: never")  \
     X(INT, gc_grace_sec, "3600", 1, 2592000, "the minimum age of objects that gc removes")         \
     X(INT, capacity, "256", 1, 100000, "the most sandboxes on this worker")                        \
+    X(NUMBER, worker_cpus, "0", 0, 1e6, "the cores for its sandboxes; 0: detect")                  \
+    X(INT, worker_memory_mb, "0", 0, 1e9, "the memory for its sandboxes; 0: detect")               \
+    X(NUMBER, cpu_overcommit, "0", 0, 1e4, "how many times it gives out its cores; 0: auto")       \
+    X(NUMBER, memory_overcommit, "0", 0, 1e4, "how many times it gives out its memory; 0: auto")   \
     X(TEXT, state_dir, NULL, 0, 0, "where a worker keeps its sandboxes")                           \
     X(TEXT, guest, NULL, 0, 0, "the guest program, if it is not beside boxfleet")                  \
     X(TEXT, cgroup, NULL, 0, 0, "the cgroup for bubblewrap sandboxes, if not the worker's own")    \

@@ -108,6 +108,8 @@ const char *profile_find_invalid_key(const struct profile *profile, struct error
     if (!profile->read_only_root && !profile->root && text_equal(profile->backend, "bubblewrap"))
         return INVALID_KEY("read_only_root",
                            "read_only_root must be true: for a writable root, set root and image");
+    if (!profile_check_choices(profile, err))
+        return "choices";
     if (!*profile->shell)
         return INVALID_KEY("shell", "shell must be auto or a program");
     if (profile->warm && profile_is_per_tenant(profile))

@@ -55,7 +55,7 @@ static struct reference split(const char *text)
     return reference;
 }
 
-/* Whether `text` is words of `letters`, with `joints` between them and one `divider` at most. */
+/* Whether `text` is words of `letters`, with either `joints` or one `divider` between two. */
 static bool is_joined(const char *text, const char *letters, const char *joints, char divider)
 {
     for (;;) {
@@ -149,8 +149,8 @@ bool reference_matches(const char *pattern, const char *reference)
 {
     AUTO_REFERENCE struct reference wanted = split(pattern);
     AUTO_REFERENCE struct reference given = split(reference);
-    return is_valid(&given, false) &&
-           (text_equal(pattern, "*") ||
-            (text_equal(wanted.host, given.host) && fnmatch(wanted.path, given.path, 0) == 0 &&
-             has_version(&wanted, &given)));
+    AUTO_FREE char *full = reference_expand(reference);
+    return full && (text_equal(pattern, "*") ||
+                    (text_equal(wanted.host, given.host) &&
+                     fnmatch(wanted.path, given.path, 0) == 0 && has_version(&wanted, &given)));
 }

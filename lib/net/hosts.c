@@ -5,7 +5,6 @@
 
 #include "lib/util/text.h"
 
-#define SEPARATORS ", \t\n"
 #define NAME_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 #define IPV4_AT 12 /* the offset of an IPv4 address in its IPv6 form */
 
@@ -67,8 +66,8 @@ static bool is_public(struct in6_addr address)
 /* Replaces *rule with the next item of the list. At the end it returns false. */
 static bool next_rule(const char **rules, char **rule)
 {
-    const char *start = *rules ? *rules + strspn(*rules, SEPARATORS) : "";
-    size_t len = strcspn(start, SEPARATORS);
+    const char *start = *rules ? *rules + strspn(*rules, HOSTS_SEPARATORS) : "";
+    size_t len = strcspn(start, HOSTS_SEPARATORS);
     *rules = start + len;
     free(*rule);
     *rule = mem_strndup(start, len);
@@ -80,16 +79,22 @@ static bool is_name(const char *text)
     return *text && *text != '.' && !text[strspn(text, NAME_CHARS)] && !strstr(text, "..");
 }
 
-bool hosts_check(const char *rules, struct error *err)
+bool hosts_check_rule(const char *rule, struct error *err)
 {
     struct in6_addr address;
+    return parse_address(rule, &address) || is_name(text_starts(rule, "*.") ? rule + 2 : rule) ||
+           error_set(
+               err, ERROR_SYSTEM,
+               "\"%s\" is not a host name, *.DOMAIN or IP address: give no scheme, port or path",
+               rule);
+}
+
+bool hosts_check(const char *rules, struct error *err)
+{
     AUTO_FREE char *rule = NULL;
     while (next_rule(&rules, &rule))
-        if (!parse_address(rule, &address) && !is_name(text_starts(rule, "*.") ? rule + 2 : rule))
-            return error_set(err, ERROR_SYSTEM,
-                             "\"%s\" is not a host name, *.DOMAIN or IP address: give no scheme, "
-                             "port or path",
-                             rule);
+        if (!hosts_check_rule(rule, err))
+            return false;
     return true;
 }
 
@@ -125,6 +130,24 @@ bool hosts_allow_name(const char *rules, const char *host)
         if (matches(rule, host))
             return true;
     return false;
+}
+
+/* Taken as a name, *.DOMAIN matches itself and the wildcards of the domains above it. */
+bool hosts_cover_rule(const char *rules, const char *rule)
+{
+    if (!text_starts(rule, "*."))
+        return hosts_allow_name(rules, rule);
+    AUTO_FREE char *own = NULL;
+    while (next_rule(&rules, &own))
+        if (matches(own, rule))
+            return true;
+    return false;
+}
+
+bool hosts_rule_is_public(const char *rule)
+{
+    struct in6_addr address;
+    return !parse_address(rule, &address) || is_public(address);
 }
 
 bool hosts_allow_address(const char *rules, const struct sockaddr *address)

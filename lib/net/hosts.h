@@ -9,8 +9,17 @@
 
 #include "lib/util/error.h"
 
-/* Fails if a rule has none of the three forms. The error names the rule. */
+#define HOSTS_SEPARATORS ", \t\n"
+
+/* These fail if a rule has none of the three forms. The error names the rule. */
 bool hosts_check(const char *rules, struct error *err);
+bool hosts_check_rule(const char *rule, struct error *err);
+
+/* Whether `rules` allow every host that one valid rule does. */
+bool hosts_cover_rule(const char *rules, const char *rule);
+
+/* False if a valid rule is an address that hosts_allow_address refuses unless it is listed. */
+bool hosts_rule_is_public(const char *rule);
 
 /* Case, a final dot, and brackets around an IPv6 address make no difference. */
 bool hosts_allow_name(const char *rules, const char *host);

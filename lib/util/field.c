@@ -61,8 +61,10 @@ static json_object *read_number(const struct field *field, json_object *value, c
     const double huge = 0x1p53; /* beyond every limit, so that larger numbers need no care */
     double number = number_of(value);
     bool or_zero = field->flags & FIELD_OR_ZERO;
-    if (field->kind == FIELD_SECONDS && (number > 0 || (or_zero && number == 0)))
+    if (field->kind != FIELD_INTEGER && (number > 0 || (or_zero && number == 0)))
         return json_object_new_double(fmin(number, huge));
+    if (field->kind == FIELD_NUMBER)
+        return refuse(path, value, "a number above 0, such as 2 or 0.5", err);
     if (field->kind == FIELD_SECONDS)
         return refuse(path, value,
                       or_zero ? "a number of seconds, 0 or more"
@@ -161,7 +163,10 @@ static json_object *read_array(const struct field *field, json_object *value, co
                   js_len(value), (long long)field->max);
         return NULL;
     }
-    const struct field each = {.kind = texts ? FIELD_TEXT : FIELD_OBJECT, .fields = field->fields};
+    enum field_kind text_kind = field->choices ? FIELD_CHOICE : FIELD_TEXT;
+    const struct field each = {.kind = texts ? text_kind : FIELD_OBJECT,
+                               .choices = field->choices,
+                               .fields = field->fields};
     AUTO_JS json_object *array = json_object_new_array();
     for (size_t i = 0; i < js_len(value); i++) {
         AUTO_FREE char *item_path = mem_printf("%s[%zu]", path, i);
@@ -216,6 +221,9 @@ static json_object *read_map(const struct field *field, json_object *value, cons
 static json_object *read_object(const struct field *field, json_object *value, const char *path,
                                 struct error *err)
 {
+    if (field->flags & FIELD_OR_CHOICE && json_object_is_type(value, json_type_string))
+        return read_string(&(struct field){.kind = FIELD_CHOICE, .choices = field->choices}, value,
+                           path, err);
     if (!json_object_is_type(value, json_type_object)) {
         if (field->kind != FIELD_ENV)
             return refuse(path, value, "an object", err);
@@ -249,6 +257,7 @@ json_object *field_read(const struct field *field, json_object *value, const cha
                    : refuse(path, value, "true or false, without quotes", err);
     case FIELD_INTEGER:
     case FIELD_SECONDS:
+    case FIELD_NUMBER:
         return read_number(field, value, path, err);
     case FIELD_TEXTS:
     case FIELD_OBJECTS:

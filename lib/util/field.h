@@ -16,7 +16,8 @@ enum field_kind {
     FIELD_BOOL,     /* true or false */
     FIELD_INTEGER,  /* from min to max; may be written as a string */
     FIELD_SECONDS,  /* above zero; may be written as a string */
-    FIELD_TEXTS,    /* an array of FIELD_TEXT; min and max count items */
+    FIELD_NUMBER,   /* likewise */
+    FIELD_TEXTS,    /* an array of FIELD_TEXT, or of `choices`; min and max count items */
     FIELD_ENV,      /* an object of variables */
     FIELD_CONTENTS, /* an object of strings */
     FIELD_ANY,      /* any object; max counts the bytes of its JSON */
@@ -26,10 +27,11 @@ enum field_kind {
 
 enum field_flag {
     FIELD_REQUIRED = 1,
-    FIELD_ONE_OF = 2,    /* exactly one of the table's fields with this flag is given */
-    FIELD_EXCLUSIVE = 4, /* at most one of those with this flag */
-    FIELD_OR_DIGITS = 8, /* an integer stands for its digits */
-    FIELD_OR_ZERO = 16,  /* for FIELD_SECONDS */
+    FIELD_ONE_OF = 2,     /* exactly one of the table's fields with this flag is given */
+    FIELD_EXCLUSIVE = 4,  /* at most one of those with this flag */
+    FIELD_OR_DIGITS = 8,  /* an integer stands for its digits */
+    FIELD_OR_ZERO = 16,   /* for FIELD_SECONDS */
+    FIELD_OR_CHOICE = 32, /* a FIELD_OBJECT may be one of `choices` instead */
 };
 
 /* A table ends with a row without a name. A max of 0 means none. */

@@ -9,7 +9,7 @@ static const enum storage storage_of[] = {
     [FIELD_DIGEST] = AS_TEXT,     [FIELD_TIME] = AS_TEXT,       [FIELD_BOOL] = AS_BOOL,
     [FIELD_INTEGER] = AS_INTEGER, [FIELD_SECONDS] = AS_NUMBER,  [FIELD_TEXTS] = AS_ARRAY,
     [FIELD_ENV] = AS_OBJECT,      [FIELD_CONTENTS] = AS_OBJECT, [FIELD_ANY] = AS_OBJECT,
-    [FIELD_OBJECT] = AS_OBJECT,   [FIELD_OBJECTS] = AS_ARRAY,
+    [FIELD_OBJECT] = AS_OBJECT,   [FIELD_OBJECTS] = AS_ARRAY,   [FIELD_NUMBER] = AS_NUMBER,
 };
 
 static json_object *get_if(const json_object *object, const char *key, json_type type)

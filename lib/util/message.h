@@ -27,6 +27,7 @@
 #define MESSAGE_TYPE_BOOL bool
 #define MESSAGE_TYPE_INTEGER int64_t
 #define MESSAGE_TYPE_SECONDS double
+#define MESSAGE_TYPE_NUMBER double
 #define MESSAGE_TYPE_TEXTS json_object *
 #define MESSAGE_TYPE_ENV json_object *
 #define MESSAGE_TYPE_CONTENTS json_object *

@@ -17,6 +17,7 @@ MAX_TRIES = 10
 REWIND_SEC = 15
 UNBLOCKED_TICKS = 13  # a stream of more chunks would wait for its scheduler
 GC = ("gc", "--dry-run", "--attachment-retain-sec", "1")
+LIST = {"type": "session", "op": "list", "limit": 1}
 
 # No ordinary job makes a daemon run these. Each has a step of its own below.
 RARE_SCRIPTS = {"hold", "rewind", "session_announce", "drain", "worker_leave", "scheduler_leave"}
@@ -51,9 +52,16 @@ def leave_expired_record(faults: Faults) -> None:
 
 
 def close_new_session(faults: Faults) -> None:
-    """A worker with a quota tells Redis of the garbage. The session is not in the history."""
+    """A worker with a quota tells Redis of the garbage, and the list is a script of its own.
+
+    The session is not in the history.
+    """
     common = {"session": unique("e")}
-    for job in ({"type": "exec", "command": "touch file"}, {"type": "session", "op": "close"}):
+    for job in (
+        {"type": "exec", "command": "touch file"},
+        LIST,
+        {"type": "session", "op": "close"},
+    ):
         faults.load.produce("e0", json.dumps({"id": unique("j")} | common | job))
 
 

@@ -16,7 +16,8 @@ def test_placement_scan_puts_the_tenant_with_the_fewest_slots_first(coord):
     coord.admit(coord.record("b", "t:other"), coord.record("c", "u:s"))
     reply = coord.scan()
     assert names(reply) == ["u:s", "t:other"]
-    assert reply.workers == [{"id": "w1", "profiles": "default", "capacity": 4, "sessions": 1}]
+    [worker] = reply.workers
+    assert (worker.id, worker.profiles, worker.capacity, worker.sessions) == ("w1", "default", 4, 1)
 
 
 def test_placement_scan_fails_jobs_whose_profile_has_had_no_worker_for_too_long(coord):

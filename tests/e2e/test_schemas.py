@@ -53,6 +53,11 @@ WHOLE_JOBS = [
     PROCESS | {"op": "stop"},
     S | {"type": "process", "op": "list"},
     S | {"type": "session", "op": "status"},
+    S
+    | {"type": "session", "op": "configure", "image": "i", "cpus": 1, "memory_mb": 64, "pids": 8}
+    | {"workspace_mb": 8, "network": "none", "env": {"A": "b"}, "labels": {"a": "b"}}
+    | {"ttl_sec": 1, "reset": ["env"]},
+    {"type": "session", "op": "list", "labels": {"a": "b"}, "cursor": "c", "limit": 1},
     {"type": "skill", "op": "list", "cursor": "c", "limit": 1},
     {"type": "skill", "op": "get", "skill": "k"},
     {"type": "skill", "op": "files", "skill": "k", "cursor": "1", "limit": 1},
@@ -75,6 +80,7 @@ VALUES += [{"a": None}, {"a": []}, {"": "a"}, {"a=": "a"}, {"a": "\0"}, {"a": "b
 for place in ({"base64": ""}, {"blob": DIGEST}, {"blob": "x"}, {"url": "u"}, {"url": ""}):
     VALUES += [place, [place], place | {"base64": "YQ"}, [place | {"name": "", "mime": "a/b"}]]
 VALUES += [{"path": ""}, {"path": "p"}, {"contents": {"a": 1}}, [{"base64": "", "nam": "a"}]]
+VALUES += [{"allow": ["a"]}, {"allow": "a"}, {"allow": [], "deny": []}]
 
 # All in the past, so that a valid job is answered as expired without being run.
 TIMES = ["2001-02-28T00:00:00Z", "2001-02-28t23:59:60.123456z", "2001-02-28 00:00:00-07:30"]

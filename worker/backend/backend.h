@@ -29,6 +29,11 @@ struct health {
     _Atomic int64_t checking_since_ms; /* 0 between checks */
 };
 
+struct resources {
+    int64_t millicpus;
+    int64_t memory_mb;
+};
+
 /* A backend configured for one profile. It is the first member of the backend's own struct. */
 struct backend_instance {
     const struct backend *backend;
@@ -37,6 +42,12 @@ struct backend_instance {
     char reach[48];        /* see instance_set_reach */
     struct buf warnings;   /* profile settings that cannot be enforced, one per line */
     struct buf unenforced; /* the subset that require_limits makes fatal */
+
+    /* `open` sets these. */
+    struct resources host_size; /* of the one machine that runs its sandboxes, or zeros */
+    struct {
+        bool cpus, memory_mb, pids, workspace_mb;
+    } ignores; /* the limits that it could not enforce, whether or not the profile has them */
 
     struct health health;
     atomic_bool needs_full_check; /* a create or a list has failed since the last check */

@@ -7,6 +7,7 @@
 #include "lib/util/fault.h"
 #include "lib/util/token.h"
 #include "service/monitor.h"
+#include "worker/sandbox/resources.h"
 
 struct membership {
     struct daemon *daemon;
@@ -19,6 +20,8 @@ struct membership {
     struct buf profiles;
     struct buf reaches;
     struct digest *signatures; /* of the spec of each backend instance */
+    json_object *descriptions; /* of the same, by name */
+    struct offer offer;
     char epoch[32];
 
     struct watch *timer;
@@ -124,6 +127,7 @@ static void send_heartbeat(void *arg)
         .epoch = self->epoch,
         .lease_ms = (int64_t)(config->lease_sec * 1000),
         .specs = {specs, count},
+        .descriptions = self->descriptions,
         .latencies = latencies,
         .daemon = monitor_status(self->daemon->monitor),
         .status = {.beat_number = ++self->beat_number,
@@ -135,11 +139,28 @@ static void send_heartbeat(void *arg)
                    .running = (int64_t)sessions_count(self->sessions).running_jobs,
                    .warm = (int64_t)warm_pool_ready_count(self->warm_pool),
                    .unsaved_ms = sessions_unsaved_ms(self->sessions),
-                   .grace_ms = (int64_t)(config->grace_sec * 1000)},
+                   .grace_ms = (int64_t)(config->grace_sec * 1000),
+                   .weights = buf_text(&self->offer.weights),
+                   .millicpus = self->offer.budget.millicpus,
+                   .memory_mb = self->offer.budget.memory_mb,
+                   .max_millicpus = self->offer.size.millicpus,
+                   .max_memory_mb = self->offer.size.memory_mb},
     };
     self->is_heartbeat_pending = true;
     self->heartbeat_ms = clock_ms();
     script_send(services->redis, script_worker_heartbeat(&args, on_heartbeat_reply, self));
+}
+
+static void log_offer(const struct offer *offer)
+{
+    if (offer->size.millicpus)
+        log_info("offering %g cpus, with an overcommit of %.3g",
+                 (double)offer->size.millicpus / 1000,
+                 (double)offer->budget.millicpus / (double)offer->size.millicpus);
+    if (offer->size.memory_mb)
+        log_info("offering %lld MiB of memory, with an overcommit of %.3g",
+                 (long long)offer->size.memory_mb,
+                 (double)offer->budget.memory_mb / (double)offer->size.memory_mb);
 }
 
 struct membership *membership_new(struct daemon *daemon, struct intake *intake,
@@ -147,22 +168,27 @@ struct membership *membership_new(struct daemon *daemon, struct intake *intake,
 {
     struct services *services = intake->services;
     struct membership *self = mem_alloc(sizeof *self);
-    *self = (struct membership){
-        daemon,
-        services,
-        intake->sessions,
-        intake,
-        warm_pool,
-        on_drain,
-        arg,
-        .signatures = mem_alloc(services->instances.count * sizeof *self->signatures)};
+    *self = (struct membership){daemon,
+                                services,
+                                intake->sessions,
+                                intake,
+                                warm_pool,
+                                on_drain,
+                                arg,
+                                .signatures =
+                                    mem_alloc(services->instances.count * sizeof *self->signatures),
+                                .descriptions = json_object_new_object(),
+                                .offer = offer_make(&services->instances)};
     for (size_t i = 0; i < services->instances.count; i++) {
         const struct backend_instance *instance = services->instances.items[i];
         buf_printf(&self->profiles, "%s%s", i ? "," : "", instance->profile->name);
         if (instances_in_reach(&services->instances, instance->reach) == instance)
             buf_printf(&self->reaches, "%s%s", i ? "," : "", instance->reach);
-        self->signatures[i] = spec_signature(instance->profile);
+        self->signatures[i] = profile_signature(instance->profile);
+        AUTO_FREE char *description = description_format(instance->profile, NULL);
+        js_set_str(self->descriptions, instance->profile->name, description);
     }
+    log_offer(&self->offer);
     token_make(services->boot, sizeof services->boot);
     self->timer = watch_timer(self->daemon->loop, send_heartbeat, self);
     watch_soon(self->timer);
@@ -194,6 +220,8 @@ void membership_free(struct membership *membership)
         return;
     watch_free(membership->timer);
     free(membership->signatures);
+    json_object_put(membership->descriptions);
+    buf_free(&membership->offer.weights);
     buf_free(&membership->profiles);
     buf_free(&membership->reaches);
     free(membership);

@@ -183,7 +183,8 @@ static void raise_file_limit(const struct config *config)
     struct rlimit limit;
     rlim_t each = 8;
     for (size_t i = 0; i < config->profile_count; i++)
-        each = config->profiles[i].network_allow ? 8 + 2 * MAX_TUNNELS : each;
+        if (config->profiles[i].network_allow || text_equal(config->profiles[i].network, "open"))
+            each = 8 + 2 * MAX_TUNNELS;
     rlim_t wanted = (rlim_t)config->capacity * each + 256;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
         return;

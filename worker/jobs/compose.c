@@ -115,13 +115,14 @@ void compose_environment(struct composer *composer, json_object *env)
     request->cpus = (int64_t)ceil(profile->cpus);
     request->memory_mb = profile->memory_mb;
     request->env = env;
-    composer->exec->profile_env = NULL;
-    if (!js_len(profile->env))
-        return;
     composer->exec->profile_env = exec_keep(composer->exec, js_copy(profile->env));
-    request->env = exec_keep(composer->exec, js_copy(profile->env));
-    JS_EACH (variable, env)
-        js_copy_member(request->env, env, variable.key);
+    if (!js_len(profile->env) && !js_len(composer->env))
+        return;
+    request->env = exec_keep(composer->exec, json_object_new_object());
+    const json_object *layers[] = {profile->env, composer->env, env};
+    for (size_t i = 0; i < COUNT_OF(layers); i++)
+        JS_EACH (variable, layers[i])
+            js_copy_member(request->env, layers[i], variable.key);
 }
 
 bool compose_program(struct composer *composer, struct error *err)

@@ -10,7 +10,7 @@
 bool compose_program(struct composer *composer, struct error *err);
 
 /* The part of that which gives the program its variables: `env`, which may be NULL, over the
- * profile's, and the limits from which the guest derives defaults. */
+ * session's and the profile's, and the limits from which the guest derives defaults. */
 void compose_environment(struct composer *composer, json_object *env);
 
 /* `timeout_sec` is 0 for the default. */

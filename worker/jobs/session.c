@@ -1,7 +1,25 @@
 /* The session job. */
 #include "worker/session/job_run.h"
 
-/* Redis answers by itself for a session that it knows. This one has at most a record. */
+#define MAX_LABELS_BYTES (8 * KIB)
+#define MAX_ENV_BYTES (32 * KIB)
+
+static void describe_choices(struct job_run *job, json_object *info)
+{
+    struct session_info session = session_info(job->session);
+    const char *named = job->spec.common.profile;
+    const struct profile *profile = config_profile(job->config, named ? named : session.profile);
+    AUTO_JS json_object *spec = profile ? session_describe_spec(job->session, profile) : NULL;
+    JS_EACH (member, spec)
+        js_copy_member(info, spec, member.key);
+    char ends_at[TIMESTAMP_SIZE];
+    if (js_len(session.choices->labels))
+        js_set(info, "labels", js_copy(session.choices->labels));
+    if (session.choices->ends_ms)
+        js_set_str(info, "ends_at", timestamp_format(ends_at, session.choices->ends_ms));
+}
+
+/* Redis answers by itself for a session that it can describe. */
 static bool status(struct job_run *job, struct error *err)
 {
     (void)err;
@@ -16,6 +34,7 @@ static bool status(struct job_run *job, struct error *err)
         js_set_str(info, "checkpoint_at", session.checkpoint_at);
     js_set_int(info, "queued", 0);
     js_set(info, "active", js_sorted_keys(session.skills->active));
+    describe_choices(job, info);
     js_set(job->outcome, "session_info", info);
     return true;
 }
@@ -25,14 +44,39 @@ static bool take_checkpoint(struct job_run *job, struct error *err)
     return session_checkpoint(job->session, err) && session_report_checkpoint(job->session, err);
 }
 
+static void report_lost_processes(struct job_run *job)
+{
+    json_object *lost = session_info(job->session).processes_lost;
+    if (lost)
+        js_set(job->outcome, "processes_lost", js_copy(lost));
+}
+
 static bool hibernate(struct job_run *job, struct error *err)
 {
     if (!session_hibernate(job->session, err))
         return false;
-    json_object *lost = session_info(job->session).processes_lost;
-    if (lost)
-        js_set(job->outcome, "processes_lost", js_copy(lost));
+    report_lost_processes(job);
     return session_report_checkpoint(job->session, err);
+}
+
+static bool check_size(const char *name, json_object *map, int64_t max_bytes, struct error *err)
+{
+    return !map || (int64_t)js_size(map) <= max_bytes ||
+           error_set(err, ERROR_TOO_LARGE,
+                     "field \"%s\" is %zu bytes of JSON, and the limit is %lld", name, js_size(map),
+                     (long long)max_bytes);
+}
+
+static bool configure(struct job_run *job, struct error *err)
+{
+    const struct session_configure_job *spec = &job->spec.as.session_configure;
+    if (!check_size("env", spec->env, MAX_ENV_BYTES, err) ||
+        !check_size("labels", spec->labels, MAX_LABELS_BYTES, err) ||
+        !session_configure(job->session, err))
+        return false;
+    if (!session_info(job->session).sandbox)
+        report_lost_processes(job);
+    return status(job, err);
 }
 
 static bool close_session(struct job_run *job, struct error *err)
@@ -41,6 +85,7 @@ static bool close_session(struct job_run *job, struct error *err)
 }
 
 const struct job_handler session_status_handler = {.perform = status, .needs_no_profile = true};
+const struct job_handler session_configure_handler = {.perform = configure};
 const struct job_handler session_checkpoint_handler = {.perform = take_checkpoint,
                                                        .needs_no_profile = true};
 const struct job_handler session_hibernate_handler = {.perform = hibernate,

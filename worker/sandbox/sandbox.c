@@ -37,17 +37,45 @@ struct digest spec_signature(const struct profile *profile)
     return digest_of(js_text(spec));
 }
 
+struct digest profile_signature(const struct profile *profile)
+{
+    AUTO_JS json_object *spec = profile_spec(profile);
+    if (js_len(profile->choices))
+        js_set(spec, "choices", js_copy(profile->choices));
+    return digest_of(js_text(spec));
+}
+
+char *description_format(const struct profile *profile, const json_object *choices)
+{
+    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
+    AUTO_JS json_object *object = profile_describe(choices_apply(&derived, profile, choices, NULL));
+    return mem_printf("%.16s-%g %s", digest_hex(profile_signature(profile).text),
+                      profile->max_timeout_sec, js_text(object).data);
+}
+
 static int64_t spec_revision(const struct services *services, const struct profile *profile)
 {
     return services->spec_revisions[profile - services->config->profiles];
 }
 
-bool sandbox_is_outdated(const struct sandbox *sandbox, const struct profile *profile)
+bool sandbox_is_outdated(const struct sandbox *sandbox, const struct profile *profile,
+                         const json_object *choices)
 {
     if (!text_equal(sandbox->profile, profile->name))
         return true;
-    return spec_revision(sandbox->services, profile) > sandbox->revision &&
-           !text_equal(sandbox->signature.text, spec_signature(profile).text);
+    if (spec_revision(sandbox->services, profile) <= sandbox->revision)
+        return false;
+    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
+    return !text_equal(sandbox->signature.text,
+                       spec_signature(choices_apply(&derived, profile, choices, NULL)).text);
+}
+
+void sandbox_choose_spec(struct sandbox *sandbox, const struct profile *profile,
+                         const json_object *choices, json_object *warnings)
+{
+    assert(sandbox->state == SANDBOX_NAMED && !sandbox->derived.profile.name);
+    sandbox->spec = choices_apply(&sandbox->derived, profile, choices, warnings);
+    sandbox->signature = spec_signature(sandbox->spec);
 }
 
 struct sandbox *sandbox_new(struct services *services, struct backend_instance *instance)
@@ -89,7 +117,7 @@ static void start_handshake(void *arg, struct waiter *waiter)
     struct services *services = sandbox->services;
     int64_t grace_ms = (int64_t)(services->config->grace_sec * 1000);
     const struct profile *profile = config_profile(services->config, sandbox->profile);
-    const char *allowed = profile ? profile->network_allow : NULL;
+    const char *allowed = profile ? sandbox->spec->network_allow : NULL;
     if (!sandbox->channel) {
         sandbox->channel =
             channel_new(services->loop, grace_ms / 10, owner->on_disconnect, owner->disconnect_arg);
@@ -195,8 +223,11 @@ static void free_channel(void *channel, struct waiter *waiter)
 
 void sandbox_release(struct sandbox *sandbox)
 {
-    if (sandbox)
+    if (!sandbox)
+        return;
+    if (sandbox->channel)
         loop_await(sandbox->services->loop, free_channel, sandbox->channel);
+    derived_profile_free(&sandbox->derived);
     free(sandbox);
 }
 

@@ -2,6 +2,7 @@
  * belong on a pool thread, unless they say otherwise. */
 #pragma once
 
+#include "lib/config/choices.h"
 #include "lib/util/digest.h"
 #include "lib/util/text.h"
 #include "worker/sandbox/channel.h"
@@ -24,7 +25,8 @@ struct sandbox {
     struct channel *channel;
 
     /* The spec that it was created from. */
-    const struct profile *spec; /* its instance's profile, with its session's choices */
+    const struct profile *spec;     /* its instance's profile, with its session's choices */
+    struct derived_profile derived; /* where that lives if they change anything */
     char profile[WORD_MAX + 1];
     struct digest signature;
     int64_t revision;
@@ -55,9 +57,22 @@ void sandbox_set_state(struct sandbox *sandbox, enum sandbox_state state);
 bool sandbox_has_workspace(const struct sandbox *sandbox);
 bool sandbox_is_connected(const struct sandbox *sandbox); /* takes NULL */
 
-/* Whether it must be replaced before it runs a job of this profile. Under the same name only a
- * newer spec counts, so that workers with different configs do not replace it at each handover. */
-bool sandbox_is_outdated(const struct sandbox *sandbox, const struct profile *profile);
+/* Gives a new sandbox the spec of `profile` with a session's choices. See choices_apply. */
+void sandbox_choose_spec(struct sandbox *sandbox, const struct profile *profile,
+                         const json_object *choices, json_object *warnings);
+
+/* Identifies a profile's spec together with the bounds on its sessions' choices. */
+struct digest profile_signature(const struct profile *profile);
+
+/* What `session_info` shows of a profile with these choices, as coord/lua/lib/session_info.lua
+ * keeps it. The caller frees it. */
+char *description_format(const struct profile *profile, const json_object *choices);
+
+/* Whether it must be replaced before it runs a job of this profile, with these choices. Under the
+ * same name only a newer spec counts, so that workers with different configs do not replace it at
+ * each handover. */
+bool sandbox_is_outdated(const struct sandbox *sandbox, const struct profile *profile,
+                         const json_object *choices);
 
 /* Creates it, and attaches. After a failure the caller destroys it. */
 bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, struct error *err);

@@ -5,8 +5,6 @@
 #include "worker/snapshot/gc/gc.h"
 #include "worker/snapshot/quota.h"
 
-#define MIN_LEDGER_SEC 86400 /* for Kafka to be done with a closed session's jobs */
-
 /* Closing sessions is how users free space, so it must not need any, and frees it at once. */
 static bool remove_record(struct save *save, struct error *err)
 {
@@ -44,7 +42,12 @@ bool session_close(struct session *session, struct error *err)
     if (!record)
         return false;
     bool has_record = *storage->record.version.text || session->workspace != WORKSPACE_NONE;
+    bool is_overdue = session_is_past_deadline(session);
     fields_read_lasting(session, NULL);
+    if (is_overdue)
+        pending_add_notice(session,
+                           "the session was closed at the end of its ttl_sec: it starts over with "
+                           "an empty workspace, and with no choices or active skills");
     snapshot_log_free(&storage->log);
     storage->is_log_open = true;
     storage->needs_seal = false;

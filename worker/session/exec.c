@@ -62,8 +62,13 @@ bool exec_compose(struct job_run *job, const struct session_view *view, struct e
     js_remove(job->outcome, "rewritten");
 
     /* A run that is only joined has its limits already, so any profile will do. */
-    struct composer composer = {job, exec, view->profile ? view->profile : job->config->profiles,
-                                view->active};
+    const struct profile *profile = view->profile ? view->profile : job->config->profiles;
+    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
+    struct composer composer = {.job = job,
+                                .exec = exec,
+                                .profile = choices_apply(&derived, profile, view->choices, NULL),
+                                .active = view->active,
+                                .env = view->env};
     bool is_composed = job->handler->compose(&composer, err);
     if (!is_composed)
         js_remove(job->outcome, "rewritten");

@@ -46,8 +46,9 @@ struct exec {
 struct composer {
     struct job_run *job;
     struct exec *exec;
-    const struct profile *profile;
-    json_object *active; /* the session's skills */
+    const struct profile *profile; /* with the session's choices; it lasts only as long as this */
+    json_object *active;           /* the session's skills */
+    json_object *env;              /* the session's variables, or NULL */
 };
 
 /* Make a string or a value last as long as the request. They take it over, and pass NULL on. */

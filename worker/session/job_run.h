@@ -77,7 +77,7 @@ struct job_run {
     int64_t commits_before; /* the saver's when it began; -1 if another worker began it */
     int64_t save_number;    /* of the latest save that it has joined */
     int interrupted_saves;
-    bool changed_state; /* the session's skills or profile */
+    bool changed_state; /* the session's skills, profile or spec */
     bool is_logged;     /* an entry of the session's log has its outcome */
 
     /* On clock_us. began_us is 0 until it first leaves JOB_WAITING. */
@@ -103,8 +103,17 @@ size_t job_result_room(const struct job_run *job);
 /* Blocks. Edits the tenant's catalog, and replaces job->catalog with the result. */
 bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, struct error *err);
 
+/* What `configure` has set. Each object may be NULL. */
+struct session_choices {
+    json_object *spec; /* see lib/config/choices.h */
+    json_object *env;  /* may hold secrets */
+    json_object *labels;
+    int64_t ends_ms; /* when it is closed, since 1970; or 0 */
+};
+
 struct session_info {
     const char *profile;
+    const struct session_choices *choices;
     bool has_workspace;      /* it has had a sandbox */
     bool has_lost_changes;   /* its sandbox died with changes that may not have been saved */
     struct sandbox *sandbox; /* or NULL */
@@ -115,6 +124,12 @@ struct session_info {
 
 /* Valid until the next call that changes the session. */
 struct session_info session_info(const struct session *session);
+
+/* A new object with what `session_info` shows of that profile, with the session's choices. */
+json_object *session_describe_spec(const struct session *session, const struct profile *profile);
+
+/* Blocks. Applies the task's `configure` job, all of it or nothing, and records it in the store. */
+bool session_configure(struct session *session, struct error *err);
 
 /* Blocks. Gives the session a sandbox with its workspace and its active skills, and returns it. */
 struct sandbox *session_prepare_sandbox(struct session *session, struct error *err);

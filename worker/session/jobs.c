@@ -91,6 +91,7 @@ static void on_job_prepared(void *arg)
 {
     struct session *session = arg;
     struct job_run *job = session->task.job;
+    session->had_job = true;
     session_end_task(session);
     send_or_finish(job, session->sandbox);
 }

@@ -123,6 +123,21 @@ void lifecycle_adopt_files(struct session *session)
     sandbox_set_state(session->sandbox, SANDBOX_READY);
 }
 
+/* One from the warm pool if that will do, and otherwise one that has yet to start. */
+static struct sandbox *find_sandbox(struct session *session, struct backend_instance *instance,
+                                    const struct sandbox_owner *owner, json_object *warnings)
+{
+    struct sandbox *sandbox = sandbox_new(session->services, instance);
+    sandbox_choose_spec(sandbox, instance->profile, session->choices.spec, warnings);
+    bool suits = sandbox->spec == instance->profile &&
+                 restore_suits_warm_sandbox(instance, session->tenant, &session->storage.log.head);
+    struct sandbox *warm = suits ? warm_pool_take(session->all->warm_pool, instance, owner) : NULL;
+    if (!warm)
+        return sandbox;
+    sandbox_release(sandbox);
+    return warm;
+}
+
 /* A sandbox is recorded before it exists, so that the reaper does not take it for an orphan, and
  * again once it holds the workspace, from when another worker may adopt it. */
 static bool start_sandbox(struct session *session, struct backend_instance *instance,
@@ -131,33 +146,36 @@ static bool start_sandbox(struct session *session, struct backend_instance *inst
     const struct snapshot *head = &session->storage.log.head;
     bool restores = head->entry.seq;
     struct sandbox_owner owner = owner_of(session);
-    struct sandbox *warm = restore_suits_warm_sandbox(instance, session->tenant, head)
-                               ? warm_pool_take(session->all->warm_pool, instance, &owner)
-                               : NULL;
-    struct sandbox *sandbox = warm ? warm : sandbox_new(session->services, instance);
+    AUTO_JS json_object *warnings = json_object_new_array();
+    struct sandbox *sandbox = find_sandbox(session, instance, &owner, warnings);
+    bool warm = sandbox->state != SANDBOX_NAMED;
     session->sandbox = sandbox;
     sandbox->is_pristine = !restores;
 
     bool has_quota = config_quota(session->services->config, session->tenant).max_sandboxes;
-    if ((!warm || restores || has_quota) && !fields_store(session, err)) {
+    if ((!warm || restores || has_quota || session->had_job) &&
+        !fields_store_new_sandbox(session, err)) {
         session->sandbox = NULL;
-        if (warm && err->code == ERROR_QUOTA_EXCEEDED)
+        if (warm && (err->code == ERROR_QUOTA_EXCEEDED || err->code == ERROR_ELSEWHERE))
             warm_pool_give_back(session->all->warm_pool, sandbox);
         else
             sandbox_release(sandbox);
         return false;
     }
     CRASH_POINT("recorded");
-    AUTO_JS json_object *warnings = json_object_new_array();
     if (restore_new_sandbox(session->task.context, sandbox, &owner, head, warnings, err)) {
         if (js_len(warnings))
             js_extend(js_array(session->pending, "warnings"), warnings);
         return true;
     }
     struct error ignored;
+    bool has_choices = sandbox->spec != instance->profile;
     session->task.start_failed = err->code == ERROR_SANDBOX_FAILED || err->code == ERROR_DISK_FULL;
     lifecycle_discard(session, &ignored);
-    if (session->workspace != WORKSPACE_NONE && err->code == ERROR_SANDBOX_FAILED)
+    if (has_choices && err->code == ERROR_SANDBOX_FAILED)
+        error_prefix(
+            err, "the session keeps its workspace, and its choices until `configure` changes them");
+    else if (session->workspace != WORKSPACE_NONE && err->code == ERROR_SANDBOX_FAILED)
         error_prefix(err,
                      "the session keeps its workspace, and its profile until a job names another");
     return false;
@@ -241,7 +259,8 @@ bool lifecycle_ensure(struct session *session, struct error *err)
 {
     struct backend_instance *instance =
         instances_of_profile(&session->services->instances, session->profile);
-    if (lifecycle_reattach(session) && sandbox_is_outdated(session->sandbox, instance->profile) &&
+    if (lifecycle_reattach(session) &&
+        sandbox_is_outdated(session->sandbox, instance->profile, session->choices.spec) &&
         !session_hibernate(session, err))
         return error_prefix(err, "the sandbox must be replaced, as its profile has changed");
     if (!context_may_continue(session->task.context, err))

@@ -5,6 +5,7 @@
  *     reconcile.c     brings the session and its sandbox to the state that a job needs
  *     exec.c          sees a job's run through the guest
  *     job_run.c       stores a job's outcome
+ *     choices.c       changes what it has chosen with `configure`
  *     maintenance.c   does what is due between jobs
  *     saver.h         lists the files that save it
  *     redis_fields.c, session_record.c and ledger.c let it outlast this worker, or Redis's data
@@ -17,13 +18,15 @@
 #pragma once
 
 #include "lib/util/map.h"
+#include "worker/sandbox/resources.h"
 #include "worker/session/contexts.h"
 #include "worker/session/ledger.h"
 #include "worker/session/plan.h"
 #include "worker/session/saver.h"
 #include "worker/session/session.h"
 
-#define PACKING_SLOTS 8 /* how many sessions' maintenance may save a workspace at once */
+#define MIN_LEDGER_SEC 86400 /* for Kafka to be done with a closed session's jobs */
+#define PACKING_SLOTS 8      /* how many sessions' maintenance may save a workspace at once */
 
 struct sessions {
     struct services *services;
@@ -48,8 +51,10 @@ enum workspace {
 
 /* What the loop needs of the session's state to send a job to the guest, and to finish it. */
 struct session_view {
-    struct sandbox *sandbox; /* NULL unless it holds the workspace */
-    const struct profile *profile;
+    struct sandbox *sandbox;       /* NULL unless it holds the workspace */
+    const struct profile *profile; /* as it is configured */
+    json_object *choices;
+    json_object *env;
     json_object *active;
     json_object *pending;
     json_object *fields; /* only in the copy */
@@ -117,8 +122,10 @@ struct session {
     enum workspace workspace;
     bool is_dirty; /* Redis has older fields */
     bool was_closed;
+    bool had_job;     /* an earlier one had the task, so placement may have weighed it otherwise */
     bool had_expired; /* Redis knew of an earlier session of this name that was deleted */
     char *profile;
+    struct session_choices choices;
     struct skill_mounts skills;
     json_object *turns;       /* begun before the first sandbox, which must get their directories */
     json_object *pending;     /* see pending.c */
@@ -136,12 +143,13 @@ struct session {
 /* clang-format off */
 #define LASTING_FIELDS(F)                                                                          \
     F(TEXT, profile) F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news)               \
-    F(TEXT, retain_ms) F(TEXT, contexts)
+    F(TEXT, retain_ms) F(TEXT, contexts) F(TEXT, choices) F(TEXT, env) F(TEXT, labels)             \
+    F(TEXT, ends_ms)
 #define SESSION_FIELDS(F)                                                                          \
     LASTING_FIELDS(F) F(TEXT, sandbox) F(TEXT, secret) F(TEXT, guest_instance) F(TEXT, reach)      \
     F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)  \
     F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, post_commit)          \
-    F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired)
+    F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired) F(TEXT, ends_at)
 /* clang-format on */
 MESSAGE(lasting_fields, LASTING_FIELDS)
 MESSAGE(session_fields, SESSION_FIELDS)
@@ -245,6 +253,17 @@ bool lifecycle_discard(struct session *session, struct error *err);
 /* Sends session->post_commit, which stays pending if the task is cancelled. */
 void lifecycle_post_commit(struct session *session);
 
+/* choices.c: for the state's owner, but the last is for any thread */
+void session_choices_free(struct session_choices *choices);
+bool session_is_past_deadline(const struct session *session);
+
+/* Its effective cpus and memory under that profile. Each is 0 unless it has chosen it. */
+struct resources session_chosen_resources(const struct session *session,
+                                          const struct profile *profile);
+
+/* Whether it is a `configure` that may need another sandbox. */
+bool job_chooses_spec(const struct job_run *job);
+
 /* attachment_expiry.c */
 bool expiry_is_due(const struct session *session);
 void expiry_run(struct session *session); /* task; a failure is logged and retried later */
@@ -280,6 +299,10 @@ void fields_read_lasting(struct session *session, const json_object *object);
 
 /* Task. It is QUOTA_EXCEEDED if they name a sandbox for which the tenant has no room. */
 bool fields_store(struct session *session, struct error *err);
+
+/* Task. The same for a sandbox that is about to start. It is ELSEWHERE if this worker has no room
+ * for it, and NO_WORKER if none could have. */
+bool fields_store_new_sandbox(struct session *session, struct error *err);
 
 /* Loop, while there is no task. The same if they have changed, without waiting. */
 void fields_send(struct session *session);

@@ -14,6 +14,7 @@ struct session_info session_info(const struct session *session)
 {
     struct session_info info = {
         .profile = session->profile,
+        .choices = &session->choices,
         .has_workspace = session->workspace != WORKSPACE_NONE,
         .has_lost_changes = !session->sandbox && session->workspace == WORKSPACE_LIVE,
         .sandbox = session->sandbox,
@@ -66,6 +67,11 @@ bool reconcile_keeps_skill(struct job_run *job, const char *skill, const json_ob
     return stays;
 }
 
+static bool is_kind(const struct job_run *job, enum job_kind kind)
+{
+    return job->spec.type && job->spec.type->kind == kind;
+}
+
 static bool names_other_profile(const struct job_run *job, const char *profile)
 {
     return job->spec.common.profile && !text_equal(job->spec.common.profile, profile);
@@ -100,14 +106,16 @@ bool reconcile_may_end_sandbox(const struct job_run *job, const struct session_v
     if (job_is_request(job))
         return false;
     return !view->is_loaded || (job->spec.type && job->spec.type->class == JOB_EXCLUSIVE) ||
-           view->is_outdated || !view->profile || names_other_profile(job, view->profile->name);
+           job_chooses_spec(job) || view->is_outdated || !view->profile ||
+           names_other_profile(job, view->profile->name);
 }
 
 /* It is ELSEWHERE if this worker does not serve the profile. */
 static bool choose_profile(struct job_run *job, struct error *err)
 {
     struct session *session = job->session;
-    if (!session->profile || names_other_profile(job, session->profile)) {
+    bool only_asks = is_kind(job, JOB_session_status);
+    if (!session->profile || (names_other_profile(job, session->profile) && !only_asks)) {
         const char *named = job->spec.common.profile;
         mem_set(&session->profile, named ? named : DEFAULT_PROFILE);
         session->is_dirty = true;
@@ -188,6 +196,14 @@ bool session_sync_sandbox(struct session *session, struct error *err)
     return !lifecycle_reattach(session) || session_prepare_sandbox(session, err);
 }
 
+/* Redis queues a `close` at a session's deadline, but it may have lost one that was hibernated. */
+static bool close_if_overdue(struct job_run *job, struct error *err)
+{
+    struct session *session = job->session;
+    return session->sandbox || !session_is_past_deadline(session) ||
+           is_kind(job, JOB_session_close) || session_close(session, err);
+}
+
 /* A run that a guest may have started is seen to its end before anything else is looked at. */
 static bool try_job(struct job_run *job, struct error *err)
 {
@@ -208,8 +224,10 @@ static bool try_job(struct job_run *job, struct error *err)
         return false;
     if (job_is_request(job))
         return exec_prepare_request(job, err);
+    if (!close_if_overdue(job, err))
+        return false;
     if (!session->is_pseudo && !choose_profile(job, err))
-        return handover_leave(session, err);
+        return false;
     bool is_done =
         reconcile_skills(job, err) &&
         (job->handler->perform ? job->handler->perform(job, err) : exec_prepare(job, err));
@@ -219,8 +237,14 @@ static bool try_job(struct job_run *job, struct error *err)
 /* A disconnect leaves the sandbox as it was or one step further, so every step can be retried. */
 bool reconcile_job(struct job_run *job, struct error *err)
 {
-    for (int tries = 1; !try_job(job, err); tries++)
+    for (int tries = 1; !try_job(job, err); tries++) {
+        if (err->code == ERROR_ELSEWHERE) {
+            /* The next worker's result must report the skills that this one has deactivated. */
+            js_copy_member(job->session->pending, job->outcome, "deactivated");
+            return handover_leave(job->session, err);
+        }
         if (err->code != ERROR_CHANNEL_LOST || tries == MAX_DISCONNECTS)
             return false;
+    }
     return true;
 }

@@ -29,11 +29,29 @@ static struct digits digits_of(int64_t value)
     return digits;
 }
 
+/* For `status` and placement. A worker that does not serve the profile leaves them as they are. */
+static void add_effective_spec(json_object *fields, const struct session *session)
+{
+    const json_object *choices = session->choices.spec;
+    const struct profile *profile =
+        js_len(choices) ? config_profile(session->services->config, session->profile) : NULL;
+    if (js_len(choices) && !profile)
+        return;
+    AUTO_FREE char *description = profile ? description_format(profile, choices) : NULL;
+    struct resources chosen =
+        profile ? session_chosen_resources(session, profile) : (struct resources){0};
+    js_set_str(fields, "description", or_empty(description));
+    js_set_str(fields, "chosen_millicpus", digits_of(chosen.millicpus).text);
+    js_set_str(fields, "chosen_memory_mb", digits_of(chosen.memory_mb).text);
+}
+
 json_object *fields_of(const struct session *session)
 {
     const struct sandbox *sandbox = session->sandbox ? session->sandbox : &(struct sandbox){0};
     AUTO_FREE char *contexts = contexts_field(session->contexts);
-    return session_fields_write(&(struct session_fields){
+    const struct session_choices *choices = &session->choices;
+    char ends_at[TIMESTAMP_SIZE];
+    json_object *fields = session_fields_write(&(struct session_fields){
         .profile = or_empty(session->profile),
         .workspace = workspaces[session->workspace],
         .skills = json_text(session->skills.active),
@@ -41,6 +59,11 @@ json_object *fields_of(const struct session *session)
         .news = json_text(session->pending),
         .retain_ms = digits_of(session->retain_ms).text,
         .contexts = contexts,
+        .choices = json_text(choices->spec),
+        .env = json_text(choices->env),
+        .labels = json_text(choices->labels),
+        .ends_ms = digits_of(choices->ends_ms).text,
+        .ends_at = choices->ends_ms ? timestamp_format(ends_at, choices->ends_ms) : "",
         .sandbox = sandbox->name,
         .secret = sandbox->secret,
         .guest_instance = sandbox_has_workspace(sandbox) ? sandbox->guest_id : "",
@@ -57,27 +80,56 @@ json_object *fields_of(const struct session *session)
         .record_expires_ms = digits_of(session->storage.record.expires_ms).text,
         .expired = digits_of(session->had_expired).text,
     });
+    add_effective_spec(fields, session);
+    return fields;
 }
+
+struct update {
+    struct session_update_args args;
+    struct session_update_reply *reply;
+};
 
 static struct script_call *prepare_update(void *arg, struct held_job *jobs, size_t count)
 {
-    struct session_update_args *args = arg;
-    args->jobs.items = jobs;
-    args->jobs.count = count;
-    return script_session_update(args, NULL, NULL);
+    struct update *update = arg;
+    update->args.jobs.items = jobs;
+    update->args.jobs.count = count;
+    return script_session_update_into(&update->args, update->reply);
 }
 
-bool fields_store(struct session *session, struct error *err)
+static bool fail_too_large(const struct session *session, const struct session_update_reply *reply,
+                           struct error *err)
+{
+    const struct profile *spec = session->sandbox->spec;
+    return error_set(
+        err, ERROR_NO_WORKER,
+        "no worker is large enough for the session's cpus of %g and memory_mb of %lld: "
+        "those of profile %s have at most %g and %lld (worker_cpus, worker_memory_mb). "
+        "Configure the session with less, or start a larger worker",
+        spec->cpus, (long long)spec->memory_mb, spec->name, (double)reply->max_millicpus / 1000,
+        (long long)reply->max_memory_mb);
+}
+
+static bool store(struct session *session, bool needs_room, struct error *err)
 {
     int64_t quota = config_quota(session->services->config, session->tenant).max_sandboxes;
     json_object *fields = fields_of(session);
-    struct session_update_args args = {
-        .session = session->key, .fence = session->fence, .max_sandboxes = quota, .fields = fields};
+    AUTO_REPLY struct session_update_reply reply = {0};
+    struct update update = {{.session = session->key,
+                             .fence = session->fence,
+                             .max_sandboxes = quota,
+                             .needs_room = needs_room,
+                             .fields = fields},
+                            &reply};
     session->is_dirty = true;
     enum script_verdict verdict =
-        fenced_wait_with_jobs(session, prepare_update, &args, fields, err);
+        fenced_wait_with_jobs(session, prepare_update, &update, fields, err);
     if (verdict == SCRIPT_ERROR)
         return false;
+    if (verdict == SCRIPT_FULL)
+        return error_set(err, ERROR_ELSEWHERE, "this worker has no room for the sandbox");
+    if (verdict == SCRIPT_NO_WORKER)
+        return fail_too_large(session, &reply, err);
     if (verdict == SCRIPT_QUOTA)
         return error_set(
             err, ERROR_QUOTA_EXCEEDED,
@@ -86,6 +138,16 @@ bool fields_store(struct session *session, struct error *err)
             (long long)quota);
     session->is_dirty = false;
     return true;
+}
+
+bool fields_store(struct session *session, struct error *err)
+{
+    return store(session, false, err);
+}
+
+bool fields_store_new_sandbox(struct session *session, struct error *err)
+{
+    return store(session, true, err);
 }
 
 static void on_updated(void *arg, const struct session_update_reply *reply)
@@ -157,6 +219,11 @@ void fields_read_lasting(struct session *session, const json_object *object)
     session->retain_ms = number_of(fields.retain_ms);
     contexts_read_field(session->contexts,
                         session->workspace == WORKSPACE_NONE ? NULL : or_empty(fields.contexts));
+    session_choices_free(&session->choices);
+    session->choices = (struct session_choices){.spec = parse_or(fields.choices, "{}"),
+                                                .env = parse_or(fields.env, "{}"),
+                                                .labels = parse_or(fields.labels, "{}"),
+                                                .ends_ms = number_of(fields.ends_ms)};
     session->is_dirty = true;
 }
 
@@ -170,6 +237,9 @@ static void read_sandbox(struct session *session, const struct session_fields *f
         return;
 
     struct sandbox *sandbox = session->sandbox = sandbox_new(session->services, instance);
+    const struct profile *profile = config_profile(session->services->config, fields->spec_profile);
+    sandbox_choose_spec(sandbox, profile ? profile : instance->profile, session->choices.spec,
+                        NULL);
     snprintf(sandbox->name, sizeof sandbox->name, "%s", or_empty(fields->sandbox));
     snprintf(sandbox->secret, sizeof sandbox->secret, "%s", or_empty(fields->secret));
     snprintf(sandbox->guest_id, sizeof sandbox->guest_id, "%s", fields->guest_instance);

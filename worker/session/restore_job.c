@@ -1,5 +1,6 @@
 /* Gives a session the files and skills of a snapshot: an undo, or a fork if the session is new. */
 #include "worker/session/private.h"
+#include "worker/snapshot/base_image.h"
 #include "worker/snapshot/history.h"
 #include "worker/snapshot/restore.h"
 
@@ -63,6 +64,45 @@ static void adopt_profile(struct session *session, const struct snapshot *target
         session->retain_ms = (int64_t)(profile->retain_sec * 1000);
 }
 
+/* A new object with the session's choices after a restore. A fork gets those of the snapshot that
+ * it has not made itself. Changes to the root file system bring their image along in any case. */
+static json_object *choices_after(const struct session *session, const struct snapshot *target)
+{
+    const json_object *saved = target->header.choices;
+    json_object *choices =
+        choices_merge(session->workspace == WORKSPACE_NONE ? saved : NULL, session->choices.spec);
+    if (target->tree.has_rootfs) {
+        js_remove(choices, "image");
+        js_copy_member(choices, saved, "image");
+    }
+    return choices;
+}
+
+/* A pin must not give a session an image that it could not choose. */
+static bool may_keep_pin(const struct session *session)
+{
+    const struct profile *profile = config_profile(session->services->config, session->profile);
+    const char *image = js_str(session->choices.spec, "image");
+    return session->sandbox || !profile || !image || choices_allow_image(profile, image);
+}
+
+static bool commit_files(struct save *save, const struct snapshot *target, json_object *skills,
+                         struct error *err)
+{
+    struct session *session = save->session;
+    AUTO_JS json_object *earlier = js_copy(session->choices.spec);
+    js_replace(&session->choices.spec, choices_after(session, target));
+    struct snapshot source = *target;
+    AUTO_JS json_object *unpinned =
+        target->tree.has_rootfs && !may_keep_pin(session) ? base_image_unpinned(target) : NULL;
+    if (unpinned)
+        source.header.base_image = unpinned;
+    if (save_snapshot(save, &source, skills, err))
+        return true;
+    js_replace(&session->choices.spec, STEAL(earlier));
+    return false;
+}
+
 /* A session whose own snapshots are damaged can still be given another. */
 static bool find_target(struct save *save, const char *id_or_name, struct snapshot *target,
                         struct error *err)
@@ -95,7 +135,7 @@ static bool commit_restore(struct save *save, const struct snapshot *target, str
                snapshot_id_of(session->storage.log.head.entry).text);
     job->err.code = ERROR_NONE; /* of a step that it has got past */
     saver_add_task_job(save);
-    if (!save_snapshot(save, target, skills, err)) {
+    if (!commit_files(save, target, skills, err)) {
         js_remove(job->outcome, "previous_snapshot");
         return false;
     }

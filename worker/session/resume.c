@@ -54,6 +54,9 @@ static void adopt_head(struct session *session)
     const struct snapshot *head = &session->storage.log.head;
     if (head->header.profile)
         mem_set(&session->profile, head->header.profile);
+    if (session->workspace == WORKSPACE_NONE) /* a fork; `configure` writes the record first */
+        js_replace(&session->choices.spec,
+                   choices_merge(head->header.choices, session->choices.spec));
     mounts_reset_active(&session->skills, js_copy(head->header.skills));
     if (session->workspace != WORKSPACE_NONE || head->tree.entries)
         session->workspace = WORKSPACE_LIVE;

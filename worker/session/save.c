@@ -127,10 +127,11 @@ static bool seal(struct save *save, struct error *err)
     return error_set(err, ERROR_STORE_FAILED, "an earlier owner keeps writing the session's log");
 }
 
-/* The session's profile and skills, for a header. */
+/* The session's profile, choices and skills, for a header. */
 struct description {
     struct snapshot_header header;
     char *profile;
+    json_object *choices;
     json_object *skills;
     json_object *staged;
     json_object *post_commit;
@@ -139,6 +140,7 @@ struct description {
 static void description_free(struct description *description)
 {
     free(description->profile);
+    json_object_put(description->choices);
     json_object_put(description->skills);
     json_object_put(description->staged);
     json_object_put(description->post_commit);
@@ -149,11 +151,13 @@ static void describe(struct description *self, struct save *save)
     struct session_fields fields = session_fields_read(save_fields(save));
     AUTO_JS json_object *staged = js_parse(bytes_of(fields.staged));
     self->profile = *fields.profile ? mem_strdup(fields.profile) : NULL;
+    self->choices = js_parse(bytes_of(fields.choices));
     self->skills = js_parse(bytes_of(fields.skills));
     self->staged = js_sorted_keys(staged);
     self->post_commit =
         save->post_commit ? js_copy(save->post_commit) : js_parse(bytes_of(fields.post_commit));
     self->header = (struct snapshot_header){.profile = self->profile,
+                                            .choices = self->choices,
                                             .skills = self->skills,
                                             .staged = self->staged,
                                             .post_commit = self->post_commit};
@@ -203,7 +207,7 @@ static bool claim_log(void *save, struct error *err)
     return save_claim_log(save, err);
 }
 
-static bool has_same_names(json_object *a, json_object *b)
+static bool has_same_items(json_object *a, json_object *b)
 {
     return (!js_len(a) && !js_len(b)) || json_object_equal(a, b);
 }
@@ -214,9 +218,10 @@ static bool differs_from_head(const struct commit *commit, const struct snapshot
     return !file_tree_is_same(&commit->tree, &head->tree) ||
            !text_equal(mount_signature(header->skills).text,
                        mount_signature(head->header.skills).text) ||
-           !has_same_names(header->left_out, head->header.left_out) ||
+           !has_same_items(header->left_out, head->header.left_out) ||
            !json_object_equal(header->base_image, head->header.base_image) ||
-           (head->entry.seq && !text_equal(header->profile, head->header.profile));
+           (head->entry.seq && (!text_equal(header->profile, head->header.profile) ||
+                                !has_same_items(header->choices, head->header.choices)));
 }
 
 /* The commit's packs are in the store already. The quota refuses only a workspace that has grown.
@@ -307,6 +312,8 @@ static bool commit_or_abandon(struct save *save, struct commit commit, struct er
     struct snapshot_log *log = &storage->log;
     save->must_keep_head = true;
     commit.header.profile = save->session->profile;
+    commit.header.choices =
+        js_len(save->session->choices.spec) ? save->session->choices.spec : NULL;
     if (write_entry_with_jobs(save, commit, err))
         return true;
     if (err->code == ERROR_CONFLICT)

@@ -179,6 +179,7 @@ json_object *save_fields(struct save *save); /* borrowed */
 json_object *record_refresh(struct save *save, struct error *err); /* a new object */
 bool record_save(struct save *save, struct error *err);
 bool record_is_behind(const struct storage *storage); /* the log */
+int64_t record_limit_expiry(const struct config *config, int64_t ends_ms, int64_t expires_ms);
 
 /* resume.c: task. For a session without a sandbox: adopts what its record and log have that Redis
  * lacks, and tells Redis of the jobs that they show as done. */

@@ -187,6 +187,7 @@ static void session_free(void *arg)
         json_object_put(objects[i]);
     saver_free(session);
     contexts_free(session->contexts);
+    session_choices_free(&session->choices);
     free(session->last_exit);
     free(session->key);
     free(session->tenant);

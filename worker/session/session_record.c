@@ -45,6 +45,13 @@ static int64_t retain_ms_of(const json_object *fields)
     return strtoll(session_fields_read(fields).retain_ms, NULL, 10);
 }
 
+/* Past its deadline, a session that Redis has lost is kept only as long as a closed one. */
+int64_t record_limit_expiry(const struct config *config, int64_t ends_ms, int64_t expires_ms)
+{
+    int64_t latest_ms = ends_ms + 1000 * MAX(config->remember_sec, MIN_LEDGER_SEC);
+    return ends_ms ? MIN(expires_ms, latest_ms) : expires_ms;
+}
+
 bool record_is_behind(const struct storage *storage)
 {
     return storage->record.checkpoint ||
@@ -111,11 +118,14 @@ bool record_save(struct save *save, struct error *err)
     int64_t retain_ms = retain_ms_of(save->fields);
     if (save->kind != SAVE_BY_TASK || (session->sandbox && session->workspace == WORKSPACE_LIVE))
         retain_ms += retain_ms / 10;
+    int64_t expires_ms =
+        record_limit_expiry(session->services->config, strtoll(lasting.ends_ms, NULL, 10),
+                            clock_wall_ms() - state.idle_ms + retain_ms);
     struct session_record record = {.format = RECORD_FORMAT,
                                     .session = save->context->subject.session,
                                     .fence = session->fence,
                                     .revision = MAX(storage->record.revision, session->fence) + 1,
-                                    .expires_ms = clock_wall_ms() - state.idle_ms + retain_ms,
+                                    .expires_ms = expires_ms,
                                     .fields = fields,
                                     .ledger = ledger,
                                     .log = log,

@@ -6,12 +6,15 @@ struct session_view session_live_view(const struct session *session)
 {
     struct sandbox *sandbox = session->load == LOAD_DONE ? session->sandbox : NULL;
     const struct profile *profile = config_profile(session->services->config, session->profile);
-    bool is_outdated = sandbox && (!profile || sandbox_is_outdated(sandbox, profile));
+    bool is_outdated =
+        sandbox && (!profile || sandbox_is_outdated(sandbox, profile, session->choices.spec));
     return (struct session_view){
         .is_loaded = session->load == LOAD_DONE,
         .is_outdated = is_outdated,
         .sandbox = sandbox,
         .profile = profile,
+        .choices = session->choices.spec,
+        .env = session->choices.env,
         .active = session->skills.active,
         .pending = session->pending,
         .is_reconciled = sandbox && !is_outdated && !js_len(session->turns) &&
@@ -28,6 +31,8 @@ struct session_view session_view(const struct session *session)
 void session_copy_view(struct session *session)
 {
     session->view = session_live_view(session);
+    session->view.choices = js_copy(session->view.choices);
+    session->view.env = js_copy(session->view.env);
     session->view.active = js_copy(session->view.active);
     session->view.pending = js_copy(session->view.pending);
     session->view.fields = session->view.sandbox ? fields_of(session) : NULL;
@@ -35,6 +40,8 @@ void session_copy_view(struct session *session)
 
 void session_free_view(struct session *session)
 {
+    json_object_put(session->view.choices);
+    json_object_put(session->view.env);
     json_object_put(session->view.active);
     json_object_put(session->view.pending);
     json_object_put(session->view.fields);

@@ -27,6 +27,7 @@ MESSAGE(base_image, BASE_IMAGE)
     F(TEXTS, left_out)  /* paths that could not be saved, each with the cause */                   \
     F(TEXT, origin)     /* the id of another log's snapshot, while it has that one's files */      \
     F(TEXT, profile)                                                                               \
+    F(ANY, choices)     /* the session's, as in lib/config/choices.h */                            \
     F(ANY, skills)      /* the catalog entries of the active skills, by name */                    \
     F(TEXTS, staged)    /* the skills that may be among its files */                               \
     F(ANY, post_commit) /* a request that the guest has yet to get */                              \

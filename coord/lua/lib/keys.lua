@@ -17,7 +17,7 @@ do
       gc_lock = P .. '_gc-lock', gc_sweep = P .. '_gc-sweep:', gc_claim = P .. '_gc-claim:',
       -- Daemons
       workers = P .. 'workers', schedulers = P .. 'schedulers', owned = P .. 'owned:',
-      profiles = P .. '_profiles', unannounced = P .. '_unannounced',
+      profiles = P .. '_profiles', descriptions = P .. '_descriptions', unannounced = P .. '_unannounced',
       -- Jobs
       parallel = P .. '_parallel:', waiters = P .. '_waiters:', output = P .. '_output:',
       expiries = P .. '_expiries', large_outcomes = P .. '_large-outcomes',
@@ -27,6 +27,7 @@ do
       retention = P .. '_retention', waiting = P .. 'waiting:', yielding = P .. '_yielding',
       orphan_reaches = P .. 'orphan-reaches', orphans = P .. 'orphans:', expired = P .. '_expired:',
       session_private = P .. '_session:', skills = P .. 'skills:',
+      names = P .. '_names:', deadlines = P .. '_deadlines',
       -- Sandboxes
       sandboxes = P .. '_sandboxes', warm = P .. '_warm:', retired = P .. '_retired:',
       reaper_lock = P .. '_reaper-lock:',

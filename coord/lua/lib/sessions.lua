@@ -1,6 +1,7 @@
 -- A session's two hashes, its owner and its sandbox.
 local parallel = require('parallel')
 local queue = require('queue')
+local resources = require('resources')
 local running = require('running')
 local util = require('util')
 local M = {}
@@ -15,11 +16,11 @@ function M.retire_sandbox(name, reach)
 end
 
 -- The fields that are secret or have users' content. They are in the session's private hash.
-local IS_PRIVATE = { contexts = true, news = true, post_commit = true, secret = true, staged = true, turns = true }
+local IS_PRIVATE = { contexts = true, news = true, post_commit = true, secret = true, staged = true, turns = true,
+  choices = true, description = true, env = true, labels = true }
 
-local function replace_sandbox(session, new)
+local function replace_sandbox(session, old, reach, new)
   local tenant = keys.tenant .. tenant_of(session)
-  local old, reach = hmget(keys.session .. session, 'sandbox', 'reach')
   if old and new ~= old then
     M.retire_sandbox(old, reach)
     call('HINCRBY', tenant, 'sandboxes', -1)
@@ -31,11 +32,23 @@ local function replace_sandbox(session, new)
   end
 end
 
+local function set_deadline(session, ends_ms)
+  if ends_ms == '' then
+    call('ZREM', keys.deadlines, session)
+  else
+    call('ZADD', keys.deadlines, ends_ms, session)
+  end
+end
+
 -- Sets fields of a session, and removes those that are empty. A sandbox that it no longer names is
--- retired.
+-- retired, and its worker counts the weight of a new one.
 function M.write_fields(session, fields)
+  local sandbox, reach, ends_ms, worker = hmget(keys.session .. session, 'sandbox', 'reach', 'ends_ms', 'worker')
   if fields.sandbox then
-    replace_sandbox(session, fields.sandbox)
+    replace_sandbox(session, sandbox, reach, fields.sandbox)
+  end
+  if fields.ends_ms and fields.ends_ms ~= (ends_ms or '') then
+    set_deadline(session, fields.ends_ms)
   end
   local set, unset = {}, {} -- the arguments of HSET and HDEL, by key
   for name, value in pairs(fields) do
@@ -54,11 +67,30 @@ function M.write_fields(session, fields)
   for key, names in pairs(unset) do
     call('HDEL', key, unpack(names))
   end
+  if worker and (fields.sandbox or '') ~= '' and fields.sandbox ~= sandbox then
+    resources.hold(worker, resources.demand(session))
+  end
+end
+
+-- Makes session_find.lua find it.
+function M.add_name(session)
+  if not is_pseudo(session) then
+    call('ZADD', keys.names .. tenant_of(session), 0, session:match(':(.*)'))
+  end
+end
+
+-- Removes a session that has no worker and no job from every key but its ledger.
+function M.delete(session)
+  call('DEL', keys.session .. session, keys.session_private .. session)
+  call('ZREM', keys.names .. tenant_of(session), session:match(':(.*)'))
+  for _, key in ipairs({ keys.sessions, keys.retention, keys.deadlines }) do
+    call('ZREM', key, session)
+  end
 end
 
 -- The fields that users see.
 function M.public_fields(session)
-  local names, info = { 'state', 'profile', 'worker', 'sandbox', 'job', 'checkpoint_at', 'queued' }, {}
+  local names, info = { 'state', 'profile', 'worker', 'sandbox', 'job', 'checkpoint_at', 'ends_at', 'queued' }, {}
   for i, value in ipairs(call('HMGET', keys.session .. session, unpack(names))) do
     info[names[i]] = value or nil
   end
@@ -87,11 +119,13 @@ function M.clear_owner(session)
     call('SREM', keys.owned .. worker, session)
     call('ZREM', keys.yielding, session)
     count_slot(session, worker, -1)
+    resources.release(worker, session)
   end
 end
 
 -- Without a `fence` it gets a new one. The time keeps that rising even if Redis has lost the last.
-function M.set_owner(session, worker, fence)
+-- Without a `demand` its fields say what it weighs.
+function M.set_owner(session, worker, fence, demand)
   local key = keys.session .. session
   local last, reach = hmget(key, 'fence', 'reach')
   M.clear_owner(session)
@@ -103,6 +137,7 @@ function M.set_owner(session, worker, fence)
     call('ZREM', keys.orphans .. reach, session)
   end
   count_slot(session, worker, 1)
+  resources.hold(worker, demand or resources.demand(session))
 end
 
 -- In a fleet with no default profile, the one that was served last. That worker will read in the
@@ -128,6 +163,7 @@ function M.await_worker(session)
   local list = profile .. ':' .. tenant_of(session)
   call('HSET', key, 'state', 'waiting', 'awaits', list)
   call('SADD', keys.waiting_lists, list)
+  M.add_name(session)
   call('ZADD', keys.waiting .. list, 'NX', now_ms(), session)
   call('ZADD', keys.retention, 'NX', now_ms() + 60000, session)
 end

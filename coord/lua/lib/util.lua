@@ -8,6 +8,15 @@ function M.memo(fetch)
   end })
 end
 
+-- The items for which test(item, arg) holds.
+function M.filter(items, test, arg)
+  local kept = {}
+  for _, item in ipairs(items) do
+    kept[#kept + 1] = test(item, arg) and item or nil
+  end
+  return kept
+end
+
 -- Whether a comma-separated list, which may be nil, has this item.
 function M.has_item(list, item)
   return (',' .. (list or '') .. ','):find(',' .. item .. ',', 1, true) ~= nil

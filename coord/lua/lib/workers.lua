@@ -1,9 +1,17 @@
 -- Choosing among workers, and reassigning the sessions of one that is gone.
 local notify = require('notify')
+local resources = require('resources')
 local running = require('running')
 local sessions = require('sessions')
 local util = require('util')
 local M = {}
+
+-- The session that placement_scan.lua is making room for on a worker, if any.
+local function reservation(id)
+  local session, until_ms = hmget(keys.worker .. id, 'reserved_for', 'reserved_until')
+  return session and tonumber(until_ms) > now_ms() and call('HGET', keys.session .. session, 'state') == 'waiting'
+    and session or nil
+end
 
 -- The live workers that take sessions. With a `field`, only those that list `item` in it. `except`
 -- is a comma-separated list of ids.
@@ -13,14 +21,25 @@ function M.ready(field, item, except)
     local state, items, profiles, count, capacity =
       hmget(keys.worker .. id, 'state', field or '', 'profiles', 'sessions', 'capacity')
     if state == 'ready' and not util.has_item(except, id) and (not field or util.has_item(items, item)) then
-      found[#found + 1] = { id = id, profiles = profiles, sessions = tonumber(count), capacity = tonumber(capacity) }
+      found[#found + 1] = resources.read_offer({ id = id, profiles = profiles, sessions = tonumber(count),
+        capacity = tonumber(capacity), reserved_for = reservation(id) })
     end
   end
   return found
 end
 
-function M.has_room(worker)
-  return worker.sessions < worker.capacity
+-- For a demand as in resources.lua.
+function M.has_room(worker, demand)
+  return worker.sessions < worker.capacity and (worker.reserved_for or demand.session) == demand.session
+    and resources.fits(worker, demand)
+end
+
+function M.with_room(workers, demand)
+  return util.filter(workers, M.has_room, demand)
+end
+
+function M.large_enough(workers, demand)
+  return util.filter(workers, resources.is_large_enough, demand)
 end
 
 -- The least loaded of them, and if possible one that serves the session's profile.
@@ -29,7 +48,7 @@ function M.least_loaded(workers, session)
   local best, lowest
   for _, worker in ipairs(workers) do
     -- A worker that cannot start sandboxes reports a capacity of 0.
-    local load = (worker.capacity > 0 and worker.sessions / worker.capacity or 1e5)
+    local load = (worker.capacity > 0 and math.max(worker.sessions / worker.capacity, resources.load(worker)) or 1e5)
       + (util.has_item(worker.profiles, profile) and 0 or 1e6)
     if not best or load < lowest then
       best, lowest = worker, load
@@ -41,6 +60,7 @@ end
 function M.assign(session, worker, event)
   sessions.set_owner(session, worker.id)
   worker.sessions = worker.sessions + 1
+  resources.read_offer(worker)
   notify.wake(worker.id, 'all', session)
   notify.event(event, 'session', session, 'worker', worker.id)
 end

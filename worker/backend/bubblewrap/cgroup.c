@@ -177,13 +177,15 @@ static bool try_limit(const struct cgroups *cgroups, enum controller controller,
     AUTO_FREE char *cgroup =
         mem_printf("%s/probe-%s", parent->path, token_make(token, sizeof token));
     AUTO_CGROUP_ENTRY struct cgroup_entry entry = CGROUP_ENTRY_NONE;
-    bool works = create_cgroup(cgroups, controller, limit_of(instance->profile, controller), cgroup,
-                               &entry, err) &&
+    bool is_set = limit_of(instance->profile, controller);
+    const struct profile any = {.cpus = 0.01, .memory_mb = 512, .pids = 512};
+    long long limit = limit_of(is_set ? instance->profile : &any, controller);
+    bool works = create_cgroup(cgroups, controller, limit, cgroup, &entry, err) &&
                  try_entering(&entry, cgroup, err);
 
     struct sysinfo host;
     AUTO_FREE char *swap = path_join(cgroup, swap_file[parent->is_v2]);
-    if (works && controller == CONTROLLER_MEMORY && !fs_exists(AT_FDCWD, swap) &&
+    if (works && is_set && controller == CONTROLLER_MEMORY && !fs_exists(AT_FDCWD, swap) &&
         sysinfo(&host) == 0 && host.totalswap)
         instance_warn_unenforced(instance,
                                  "memory_mb does not cover swap, which this kernel does not count: "
@@ -198,17 +200,21 @@ void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance)
     for (enum controller each = 0; each < CONTROLLER_COUNT; each++) {
         struct cgroup_parent *parent = &cgroups->parents[each];
         struct error err;
-        if (!limit_of(instance->profile, each) ||
-            (cgroup_find(parent, controllers[each].name, instance->host->config->cgroup, &err) &&
-             try_limit(cgroups, each, instance, &err)))
+        if (cgroup_find(parent, controllers[each].name, instance->host->config->cgroup, &err) &&
+            try_limit(cgroups, each, instance, &err))
             continue;
         mem_set(&parent->path, NULL);
+        if (!limit_of(instance->profile, each))
+            continue;
         instance_warn_unenforced(
             instance,
             "%s is not enforced (%s): give the worker a cgroup of its own, as systemd's "
             "Delegate=yes does, or name one that it may write in the setting \"cgroup\"",
             controllers[each].key, err.message);
     }
+    instance->ignores.cpus = !cgroups->parents[CONTROLLER_CPU].path;
+    instance->ignores.memory_mb = !cgroups->parents[CONTROLLER_MEMORY].path;
+    instance->ignores.pids = !cgroups->parents[CONTROLLER_PIDS].path;
 }
 
 void cgroups_close(struct cgroups *cgroups)

@@ -21,7 +21,8 @@ struct cgroup_entry {
 #define CGROUP_ENTRY_NONE ((struct cgroup_entry){{-1, -1, -1}, -1})
 #define AUTO_CGROUP_ENTRY CLEANUP(cgroup_entry_close)
 
-/* Probes each of the profile's limits, and reports those that fail as not enforced. */
+/* Probes every limit, as a session may choose one that its profile lacks. Reports those of the
+ * profile that fail as not enforced. */
 void cgroups_open(struct cgroups *cgroups, struct backend_instance *instance);
 void cgroups_close(struct cgroups *cgroups);
 

@@ -9,6 +9,7 @@
 #include "lib/util/token.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/guest_file.h"
+#include "worker/backend/bubblewrap/host_size.h"
 #include "worker/backend/bubblewrap/system.h"
 #include "worker/backend/container.h"
 #include "worker/backend/disk_space.h"
@@ -142,6 +143,8 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
         return false;
     cgroups_open(&self->cgroups, instance);
     limit_workspaces(self);
+    instance->ignores.workspace_mb = !self->disks;
+    instance->host_size = host_size_detect(instance->host->config->cgroup);
     return true;
 }
 

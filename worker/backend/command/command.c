@@ -171,17 +171,20 @@ static void add_warnings(struct backend_instance *instance)
     const struct {
         const char *key;
         bool is_set;
-    } limits[] = {{"cpus", profile->cpus > 0},
-                  {"memory_mb", profile->memory_mb},
-                  {"pids", profile->pids},
-                  {"workspace_mb", profile->workspace_mb}};
+        bool *is_ignored;
+    } limits[] = {{"cpus", profile->cpus > 0, &instance->ignores.cpus},
+                  {"memory_mb", profile->memory_mb, &instance->ignores.memory_mb},
+                  {"pids", profile->pids, &instance->ignores.pids},
+                  {"workspace_mb", profile->workspace_mb, &instance->ignores.workspace_mb}};
     if (profile->image && !template_uses(profile->create, "image"))
         buf_add_text(&instance->warnings,
                      "image has no effect, since create does not use {image}\n");
-    for (size_t i = 0; i < COUNT_OF(limits); i++)
-        if (limits[i].is_set && !template_uses(profile->create, limits[i].key))
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        *limits[i].is_ignored = !template_uses(profile->create, limits[i].key);
+        if (limits[i].is_set && *limits[i].is_ignored)
             instance_warn_unenforced(instance, "%s has no effect, since create does not use {%s}",
                                      limits[i].key, limits[i].key);
+    }
     if (!js_len(profile->list))
         buf_add_text(&instance->warnings,
                      "sandboxes leaked by a crash stay, since there is no list command\n");

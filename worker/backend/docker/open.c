@@ -134,6 +134,10 @@ static void add_warnings(struct backend_instance *instance, json_object *info)
         if (limits[i].is_set && !js_bool(info, limits[i].feature))
             instance_warn_unenforced(instance, "%s: the engine's cgroups lack that control",
                                      limits[i].warning);
+    instance->ignores.cpus = !js_bool(info, "CpuCfsQuota");
+    instance->ignores.memory_mb = !js_bool(info, "MemoryLimit");
+    instance->ignores.pids = !js_bool(info, "PidsLimit");
+    instance->ignores.workspace_mb = true;
     if (profile->workspace_mb)
         instance_warn_unenforced(
             instance, "workspace_mb is not enforced, as a Docker volume has no size: set it to 0");
@@ -172,6 +176,8 @@ bool docker_open(struct backend_instance *instance, struct error *err)
         return false;
     engine->cpus = js_int(info.reply, "NCPU", 1);
     instance_set_reach(instance, js_str(info.reply, "ID"));
+    instance->host_size = (struct resources){.millicpus = 1000 * js_int(info.reply, "NCPU", 0),
+                                             .memory_mb = js_int(info.reply, "MemTotal", 0) / MIB};
     add_warnings(instance, info.reply);
     return check_root(instance, info.reply, err) && docker_pack(instance, &engine->archive, err);
 }

@@ -110,6 +110,7 @@ bool cluster_open(struct backend_instance *instance, struct error *err)
     url_escape(&path, cluster->namespace, "");
     cluster->path = buf_steal(&path);
 
+    instance->ignores.pids = true;
     if (profile->pids)
         instance_warn_unenforced(
             instance, "pids is not enforced: set the kubelets' podPidsLimit, and pids to 0");

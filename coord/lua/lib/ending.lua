@@ -1,0 +1,49 @@
+-- Hibernating or closing a session without a client's job: for an operator, or at its deadline.
+local cancels = require('cancels')
+local notify = require('notify')
+local queue = require('queue')
+local util = require('util')
+local M = {}
+
+local RETRY_MS, MAX_CLOSED = 30000, 100
+
+-- Queues a `session` job that no Kafka record holds and no scheduler waits for. The arguments after
+-- `body` are more fields of its hash. The script then calls queue.flush.
+function M.enqueue(session, job, op, body, ...)
+  call('HSET', keys.job .. job, 'type', 'session', 'op', op, 'class', 'exclusive', 'state', 'queued',
+    'session', session, 'body', body, 'size', #body, 'fingerprint', redis.sha1hex(body), 'first', 'operator',
+    'holds', 0, 'sent', now_ms(), 'admitted', now_us_text(), ...)
+  call('HINCRBY', keys.stats, 'admitted', 1)
+  if queue.push(queue.read(session), job, #body, { class = 'exclusive' }) then
+    notify.request_placement()
+  end
+end
+
+-- The profile "*" lets any worker close it, even a full one.
+local function close(session)
+  local earlier = call('HGET', keys.session .. session, 'closing_job')
+  local state = earlier and call('HGET', keys.job .. earlier, 'state')
+  if state and state ~= 'done' then
+    return
+  end
+  local id = 'ttl-' .. redis.sha1hex(session .. ' ' .. now_us_text()):sub(1, 24)
+  local job = tenant_of(session) .. ':' .. id
+  cancels.cancel_all(session)
+  call('HSET', keys.session .. session, 'closing_job', job)
+  M.enqueue(session, job, 'close', '{"id":"' .. id .. '","type":"session","session":'
+    .. cjson.encode(session:match(':(.*)')) .. ',"op":"close"}', 'profile', '*')
+end
+
+-- A session stays among the deadlines until a worker has closed it, so a job that fails is retried.
+function M.close_overdue()
+  for i, session in ipairs(util.due(keys.deadlines, now_ms())) do
+    if i > MAX_CLOSED then
+      break
+    end
+    call('ZADD', keys.deadlines, now_ms() + RETRY_MS, session)
+    close(session)
+  end
+  queue.flush()
+end
+
+return M

@@ -1,0 +1,142 @@
+/* What a session has chosen with `configure`: changing it, and showing it. */
+#include <math.h>
+
+#include "lib/util/clock.h"
+#include "worker/session/private.h"
+
+#define MAX_TTL_SEC 3153600000.0
+
+void session_choices_free(struct session_choices *choices)
+{
+    json_object_put(choices->spec);
+    json_object_put(choices->env);
+    json_object_put(choices->labels);
+    *choices = (struct session_choices){0};
+}
+
+json_object *session_describe_spec(const struct session *session, const struct profile *profile)
+{
+    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
+    return profile_describe(choices_apply(&derived, profile, session->choices.spec, NULL));
+}
+
+struct resources session_chosen_resources(const struct session *session,
+                                          const struct profile *profile)
+{
+    const json_object *spec = session->choices.spec;
+    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
+    struct resources all = resources_of(choices_apply(&derived, profile, spec, NULL));
+    return (struct resources){.millicpus = js_get(spec, "cpus") ? all.millicpus : 0,
+                              .memory_mb = js_get(spec, "memory_mb") ? all.memory_mb : 0};
+}
+
+bool session_is_past_deadline(const struct session *session)
+{
+    return session->choices.ends_ms && session->choices.ends_ms <= clock_wall_ms();
+}
+
+bool job_chooses_spec(const struct job_run *job)
+{
+    if (!job->spec.type || job->spec.type->kind != JOB_session_configure)
+        return false;
+    for (const char *const *name = choice_names; *name; name++)
+        if (js_get(job->body, *name) || js_contains(job->spec.as.session_configure.reset, *name))
+            return true;
+    return false;
+}
+
+static bool check_enforcement(struct job_run *job, const struct backend_instance *instance,
+                              struct error *err)
+{
+    const struct {
+        const char *name;
+        bool is_ignored;
+    } limits[] = {{"cpus", instance->ignores.cpus},
+                  {"memory_mb", instance->ignores.memory_mb},
+                  {"pids", instance->ignores.pids},
+                  {"workspace_mb", instance->ignores.workspace_mb}};
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        if (!limits[i].is_ignored || !js_get(job->body, limits[i].name))
+            continue;
+        if (job->config->require_limits)
+            return error_set(err, ERROR_INVALID_JOB,
+                             "profile %s cannot enforce \"%s\", and require_limits is set",
+                             instance->profile->name, limits[i].name);
+        job_warn(job, "profile %s does not enforce %s", instance->profile->name, limits[i].name);
+    }
+    return true;
+}
+
+/* A new copy of the value that the job leaves the map `name` with, or NULL. */
+static json_object *next_map(const struct job_run *job, const char *name, json_object *present)
+{
+    json_object *given = js_get(job->body, name);
+    bool is_reset = js_contains(job->spec.as.session_configure.reset, name);
+    return js_copy(given || is_reset ? given : present);
+}
+
+static struct session_choices next_choices(const struct job_run *job)
+{
+    const struct session_configure_job *given = &job->spec.as.session_configure;
+    const struct session_choices *present = &job->session->choices;
+    struct session_choices next = {
+        .spec = present->spec ? js_copy(present->spec) : json_object_new_object(),
+        .env = next_map(job, "env", present->env),
+        .labels = next_map(job, "labels", present->labels),
+        .ends_ms = js_contains(given->reset, "ttl_sec") ? 0 : present->ends_ms};
+    choices_update(next.spec, job->body, given->reset);
+    if (given->ttl_sec > 0)
+        next.ends_ms = clock_wall_ms() + (int64_t)ceil(fmin(given->ttl_sec, MAX_TTL_SEC) * 1000);
+    return next;
+}
+
+/* It ends now rather than at the next job, so that no process keeps a wider network or limit. */
+static bool end_outdated_sandbox(struct session *session, const struct profile *profile,
+                                 const json_object *spec, struct error *err)
+{
+    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
+    struct digest signature = spec_signature(choices_apply(&derived, profile, spec, NULL));
+    return !session->sandbox || text_equal(signature.text, session->sandbox->signature.text) ||
+           session_hibernate(session, err);
+}
+
+static bool prepare_for_spec(struct job_run *job, const struct profile *profile,
+                             const json_object *spec, struct error *err)
+{
+    const struct session_configure_job *given = &job->spec.as.session_configure;
+    bool chooses_image = given->image || js_contains(given->reset, "image");
+    return end_outdated_sandbox(job->session, profile, spec, err) &&
+           (!chooses_image || session_unpin_image(job->session, err));
+}
+
+static void swap_choices(struct session *session, struct session_choices *other)
+{
+    struct session_choices present = session->choices;
+    session->choices = *other;
+    *other = present;
+    session->storage.record.is_stale = true;
+    session->is_dirty = true;
+    session_refresh_view(session, false); /* for a save that begins meanwhile */
+}
+
+bool session_configure(struct session *session, struct error *err)
+{
+    struct job_run *job = session->task.job;
+    const struct backend_instance *instance =
+        instances_of_profile(&session->services->instances, session->profile);
+    if (!choices_check(instance->profile, job->body, err) || !check_enforcement(job, instance, err))
+        return false;
+    CLEANUP(session_choices_free) struct session_choices other = next_choices(job);
+    bool chooses_spec = job_chooses_spec(job);
+    if (chooses_spec && !prepare_for_spec(job, instance->profile, other.spec, err))
+        return error_prefix(err,
+                            "the session keeps its choices, as its sandbox cannot be replaced");
+    swap_choices(session, &other);
+    if (!session_update_record(session, err)) {
+        swap_choices(session, &other);
+        return false;
+    }
+    /* Its latest snapshot must have the spec, for its forks. */
+    job->changed_state |= chooses_spec && session->workspace != WORKSPACE_NONE;
+    return true;
+}
