@@ -233,7 +233,7 @@ def test_files_in_memory_leave_room_for_commands(fleet):
     session = fleet.session(profile="cramped")
     filled = session.exec("head -c 1G /dev/zero > /dev/shm/all; touch /dev/other")
     assert "No space left" in filled["stderr"] and "Read-only" in filled["stderr"]
-    assert session.sh("stat -c %s /dev/shm/all; rm /dev/shm/all") == f"{128 << 20}\n"
+    assert session.sh("df --output=used -B1 /dev/shm; rm /dev/shm/all").split()[1] == str(128 << 20)
 
 
 def test_a_disk_outlives_its_worker_and_needs_none_to_go(new_fleet):

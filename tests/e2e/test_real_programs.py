@@ -264,14 +264,15 @@ def image(tmp_path_factory):
     root = tmp_path_factory.mktemp("image")
     programs = [Path("/usr/bin", name) for name in ("git", "python3", "node", "pip3", "npm")]
     python = Path("/usr/bin/python3").resolve()
-    paths = {*programs, *(program.resolve() for program in programs), Path("/usr/bin/env")}
+    paths = {*programs, python, Path("/usr/bin/env")}
     paths |= {Path("/usr/bin/npm").resolve().parents[1], Path("/usr/lib", python.name)}
     paths |= set(Path("/usr/lib/python3/dist-packages").glob("pip*"))
     paths |= set(Path("/usr/share").glob("nodejs"))
     modules = Path("/usr/lib", python.name).glob("lib-dynload/*.so")
     needed = subprocess.run(["ldd", *programs[:3], *modules], capture_output=True, text=True).stdout
     subprocess.run(["tar", "-xC", root], input=images.busybox().layer, check=True)
-    subprocess.run(["cp", "-a", "--parents", *paths, root], check=True)
+    relative = [path.relative_to("/") for path in paths]
+    subprocess.run(["cp", "-a", "--parents", *relative, root], cwd="/", check=True)
     subprocess.run(["cp", "--parents", *set(re.findall(r"(/\S+) \(", needed)), root], check=True)
     (root / "etc").mkdir()
     (root / "etc/gitconfig").write_text("[user]\nname = Image\n")
