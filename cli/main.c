@@ -51,7 +51,7 @@ static const struct subcommand {
      .options = {"tenant", "wait", "session", "profile", "skill", "workdir"}},
     {"skill", command_skill, embedded_skill_txt,
      .options = {"tenant", "wait", "name", "subdir", "alias", "replace", "dry_run", "json"}},
-    {"cp", command_cp, embedded_cp_txt, .options = {"tenant", "wait", "profile"}},
+    {"cp", command_cp, embedded_cp_txt, .options = {"tenant", "wait", "profile", "user"}},
     {"snapshot", command_snapshot, embedded_snapshot_txt,
      .options = {"tenant", "wait", "session", "profile", "replace", "limit", "json"}},
     {"blob", command_blob, embedded_blob_txt, .options = {"tenant"}},

@@ -63,18 +63,29 @@ json_object *error_reply_of(const struct error *err);
 /* --- Commands, file jobs and named processes --- */
 
 #define FILE_REQUEST(F)                                                                            \
-    F(TEXT, op)        /* read, write, edit, glob or grep */                                       \
+    F(TEXT, op)                                                                                    \
     F(TEXT, path)                                                                                  \
     F(INTEGER, room)   /* the most bytes of content, or of a list's text */                        \
     F(INTEGER, limit)  /* the most lines or entries */                                             \
     F(INTEGER, offset) /* counts from 1 */                                                         \
     F(INTEGER, byte_offset) F(BOOL, raw) F(BOOL, append)                                           \
     F(DATA, old) F(DATA, new) F(BOOL, all)                                                         \
-    F(TEXT, pattern) F(TEXT, include)
+    F(TEXT, pattern) F(TEXT, include) F(INTEGER, permissions, .fallback = -1)                      \
+    F(BOOL, as_blob)   /* the content is standard output, and the answer standard error */         \
+    F(BOOL, details) F(BOOL, follow) F(TEXT, to) F(BOOL, replace) F(BOOL, recursive)               \
+    F(TEXT, watcher)   /* the two parts of a watch's cursor */                                     \
+    F(INTEGER, position) F(INTEGER, wait_ms) F(BOOL, close)
 MESSAGE(file_request, FILE_REQUEST)
 
-#define FILE_ENTRY(F) F(TEXT, name) F(TEXT, type) F(INTEGER, size, .fallback = -1)
+#define FILE_ENTRY(F)                                                                              \
+    F(TEXT, name) F(TEXT, type) F(INTEGER, size, .fallback = -1)                                   \
+    F(INTEGER, mode, .fallback = -1) F(INTEGER, uid, .fallback = -1)                               \
+    F(INTEGER, gid, .fallback = -1) F(TEXT, owner) F(TEXT, group) F(TEXT, modified_at)             \
+    F(TEXT, target) F(TEXT, target_type)
 MESSAGE(file_entry, FILE_ENTRY)
+
+#define FILE_EVENT(F) F(TEXT, event) F(TEXT, path) F(BOOL, is_folder)
+MESSAGE(file_event, FILE_EVENT)
 
 #define FILE_MATCH(F) F(TEXT, file) F(INTEGER, line) F(DATA, content) F(BOOL, cut)
 MESSAGE(file_match, FILE_MATCH)
@@ -87,6 +98,8 @@ MESSAGE(file_match, FILE_MATCH)
     F(OBJECTS, matches, .fields = file_match_fields) /* a glob's are strings */                    \
     F(INTEGER, total, .fallback = -1) F(TEXT, truncated_by)                                        \
     F(INTEGER, next_offset, .fallback = -1) F(INTEGER, next_byte_offset, .fallback = -1)           \
+    F(OBJECT, entry, .fields = file_entry_fields)                                                  \
+    F(OBJECTS, events, .fields = file_event_fields) F(TEXT, cursor)                                \
     F(TEXTS, warnings)
 MESSAGE(file_answer, FILE_ANSWER)
 
@@ -145,6 +158,7 @@ MESSAGE(cell_answer, CELL_ANSWER)
     F(TEXT, process) /* start it as a named process */                                             \
     F(INTEGER, rows) F(INTEGER, columns)                                                           \
     F(BOOL, lossless) F(BOOL, merge_output)                                                        \
+    F(BOOL, uploads)   /* its input follows as DATA frames, and it starts after END */             \
     F(BOOL, join)      /* never start it */                                                        \
     F(BOOL, transient) /* its reply is not kept, and a disconnect ends it */                       \
     F(BOOL, stream) F(BOOL, skip_env_check) F(BOOL, pty)

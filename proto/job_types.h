@@ -44,6 +44,7 @@ extern const char *const job_configure_fields[];
 #define F_PAGE(F) F(TEXT, cursor, .max = 4000) F(INTEGER, limit, .min = 1)
 #define F_SNAPSHOT(F, name) F(TEXT, name, .flags = FIELD_REQUIRED, .min = 1, .max = 256)
 #define F_FILE(F, path_needs) F_OP(F) F_PATH(F, path, path_needs) F(SECONDS, timeout_sec) F_USER(F)
+#define F_PERMISSIONS(F) F(TEXT, permissions, .min = 1, .max = 5) /* in octal */
 #define F_SEARCH(F) F_FILE(F, 0) F_PATH(F, pattern, FIELD_REQUIRED) F(INTEGER, offset, .min = 1)
 #define F_PROCESS(F) F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED)
 #define F_TERMINAL(F) F(INTEGER, rows, .min = 1) F(INTEGER, columns, .min = 1)
@@ -65,7 +66,8 @@ extern const char *const job_configure_fields[];
 #define WORKER_JOB_TYPES(JOB, F)                                                                   \
     JOB(exec, "exec", NULL, JOB_RUN, JOB_NEEDS_SESSION,                                            \
         F_PROGRAM(F) F_OPTIONAL(F, output_limit) F_ENCODING(F, output_encoding) F(BOOL, stream)    \
-        F(BOOL, retry) F(BOOL, parallel) F(WORD, context))                                         \
+        F(BOOL, retry) F(BOOL, parallel) F(WORD, context)                                          \
+        F(DIGEST, stdin_blob, .flags = FIELD_EXCLUSIVE))                                           \
     JOB(code, "code", NULL, JOB_RUN, JOB_NEEDS_SESSION,                                            \
         F(TEXT, code, .flags = FIELD_REQUIRED) F(WORD, context) F(BOOL, reset)                     \
         F_PATH(F, workdir, 0) F(ENV, env) F_USER(F) F(SECONDS, timeout_sec)                        \
@@ -99,10 +101,11 @@ extern const char *const job_configure_fields[];
         F_FILE(F, FIELD_REQUIRED) F(INTEGER, offset, .flags = FIELD_EXCLUSIVE, .min = 1)           \
         F(INTEGER, limit, .min = 1) F_ENCODING(F, encoding)                                        \
         F(INTEGER, byte_offset, .flags = FIELD_EXCLUSIVE) F(INTEGER, max_bytes, .min = 1)          \
-        F(BOOL, parallel))                                                                         \
+        F(BOOL, parallel) F(BOOL, as_blob) F(BOOL, details))                                       \
     JOB(file_write, "file", "write", JOB_RUN, JOB_NEEDS_SESSION,                                   \
-        F_FILE(F, FIELD_REQUIRED) F(DATA, content, .flags = FIELD_REQUIRED)                        \
-        F_ENCODING(F, encoding) F(CHOICE, mode, .choices = job_write_modes) F(BOOL, parallel))     \
+        F_FILE(F, FIELD_REQUIRED) F(DATA, content, .flags = FIELD_ONE_OF)                          \
+        F_ENCODING(F, encoding) F(CHOICE, mode, .choices = job_write_modes) F(BOOL, parallel)      \
+        F(DIGEST, blob, .flags = FIELD_ONE_OF) F_PERMISSIONS(F))                                   \
     JOB(file_edit, "file", "edit", JOB_RUN, JOB_NEEDS_SESSION,                                     \
         F_FILE(F, FIELD_REQUIRED) F(DATA, old, .flags = FIELD_REQUIRED, .min = 1)                  \
         F(DATA, new, .flags = FIELD_REQUIRED) F(BOOL, all) F(BOOL, parallel))                      \
@@ -110,6 +113,18 @@ extern const char *const job_configure_fields[];
         F_SEARCH(F) F(BOOL, parallel))                                                             \
     JOB(file_grep, "file", "grep", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                     \
         F_SEARCH(F) F_PATH(F, include, 0) F(BOOL, parallel))                                       \
+    JOB(file_stat, "file", "stat", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                     \
+        F_FILE(F, FIELD_REQUIRED) F(BOOL, follow) F(BOOL, parallel))                               \
+    JOB(file_mkdir, "file", "mkdir", JOB_RUN, JOB_NEEDS_SESSION,                                   \
+        F_FILE(F, FIELD_REQUIRED) F_PERMISSIONS(F) F(BOOL, parallel))                              \
+    JOB(file_move, "file", "move", JOB_RUN, JOB_NEEDS_SESSION,                                     \
+        F_FILE(F, FIELD_REQUIRED) F_PATH(F, to, FIELD_REQUIRED) F(BOOL, replace)                   \
+        F(BOOL, parallel))                                                                         \
+    JOB(file_remove, "file", "remove", JOB_RUN, JOB_NEEDS_SESSION,                                 \
+        F_FILE(F, FIELD_REQUIRED) F(BOOL, recursive) F(BOOL, parallel))                            \
+    JOB(file_watch, "file", "watch", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                   \
+        F_FILE(F, FIELD_REQUIRED) F(BOOL, recursive) F(TEXT, cursor, .max = 4000)                  \
+        F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO) F(BOOL, close) F(BOOL, parallel))             \
     JOB(process_start, "process", "start", JOB_RUN, JOB_NEEDS_SESSION,                             \
         F_PROCESS(F) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F) F(BOOL, parallel) F(BOOL, lossless))  \
     JOB(process_write, "process", "write", JOB_REQUEST, JOB_NEEDS_SESSION,                         \

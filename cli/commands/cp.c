@@ -1,8 +1,6 @@
-/* boxfleet cp. A copy is one attachment in a turn of its own: a file, or a directory as a tar.
- * A fixed script moves it between that turn and the target path. Names reach the script only as
- * arguments. */
+/* boxfleet cp. A file passes as a blob, by a file job. A directory passes as a tar, which a fixed
+ * script packs or unpacks in the sandbox. Names reach the script only as arguments. */
 #include <archive.h>
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,7 +13,6 @@
 #include "lib/util/token.h"
 #include "proto/paths.h"
 
-#define KIND_SIZE 8
 #define SCRIPT_TIMEOUT_SEC 3600
 
 extern const char embedded_cp_in_sh[], embedded_cp_out_sh[];
@@ -24,7 +21,7 @@ struct copy {
     const struct config *config;
     struct client *client;
     struct blob_dir blob_dir;
-    char turn[24];
+    const char *user; /* or NULL */
     char *session;
     char *remote; /* absolute */
     const char *local;
@@ -62,28 +59,55 @@ static json_object *new_job(const struct copy *copy, const char *type, const cha
 {
     json_object *job = client_new_job(copy->client, type, op);
     js_set_str(job, "session", copy->session);
-    if (op)
-        js_set_str(job, "turn", copy->turn);
+    if (copy->user)
+        js_set_str(job, "user", copy->user);
     return job;
 }
 
-/* Runs an attachment job and returns its result. Fails if the file was skipped. */
-static json_object *transfer(struct copy *copy, json_object *job, struct error *err)
+static json_object *new_file_job(const struct copy *copy, const char *op, const char *path)
 {
-    AUTO_JS json_object *result = client_run_job(copy->client, job, "copying", err);
-    json_object *skipped = js_at(js_get(result, "skipped"), 0);
-    if (!skipped)
-        return STEAL(result);
-    error_set(err, ERROR_SYSTEM, "nothing was copied: %s", js_str_or(skipped, "reason", ""));
-    return NULL;
+    json_object *job = new_job(copy, "file", op);
+    js_set_str(job, "path", path);
+    return job;
 }
 
-/* Runs a program in the sandbox. Each line of its stderr is logged and counted as skipped. */
-static bool run_program(struct copy *copy, const char *const *argv, struct error *err)
+static bool remove_remote(struct copy *copy, const char *path, struct error *err)
+{
+    AUTO_JS json_object *job = new_file_job(copy, "remove", path);
+    AUTO_JS json_object *result = client_run_job(copy->client, job, "copying", err);
+    return result;
+}
+
+struct remote {
+    bool exists;
+    bool is_directory;
+    mode_t mode;
+};
+
+/* Follows links. A missing path is no failure. */
+static bool stat_remote(struct copy *copy, const char *path, struct remote *remote,
+                        struct error *err)
+{
+    AUTO_JS json_object *job = new_file_job(copy, "stat", path);
+    js_set_bool(job, "follow", true);
+    AUTO_JS json_object *result = client_run_job(copy->client, job, "copying", err);
+    const json_object *entry = js_get(result, "entry");
+    *remote = (struct remote){.exists = result,
+                              .is_directory = text_equal(js_str(entry, "type"), "folder"),
+                              .mode = (mode_t)js_int(entry, "mode", 0) & 0777};
+    return result || err->code == ERROR_NOT_FOUND;
+}
+
+/* Runs a program in the sandbox, with the blob `input` unless that is NULL. Each line of its stderr
+ * is logged and counted as skipped. */
+static bool run_program(struct copy *copy, const char *const *argv, const char *input,
+                        struct error *err)
 {
     AUTO_JS json_object *job = new_job(copy, "exec", NULL);
     for (; *argv; argv++)
         js_push_str(js_array(job, "argv"), *argv);
+    if (input)
+        js_set_str(job, "stdin_blob", input);
     js_set_int(job, "timeout_sec", SCRIPT_TIMEOUT_SEC);
     AUTO_JS json_object *result = client_run_job(copy->client, job, "working in the sandbox", err);
     if (!result)
@@ -97,55 +121,58 @@ static bool run_program(struct copy *copy, const char *const *argv, struct error
     return js_bool(result, "ok") || error_set(err, ERROR_SYSTEM, "the copy failed in the sandbox");
 }
 
-static bool upload(struct copy *copy, char kind[KIND_SIZE], struct digest *id, struct error *err)
+static bool upload(struct copy *copy, struct stat *status, struct digest *id, struct error *err)
 {
     struct pack_options options = {"", NULL, copy->config->attachment_max_bytes,
                                    "attachment_max_bytes"};
-    struct stat status;
     AUTO_FD int fd = open(copy->local, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 || fstat(fd, &status) != 0)
+    if (fd < 0 || fstat(fd, status) != 0)
         return error_system(err, "opening it");
-    if (S_ISDIR(status.st_mode)) {
-        snprintf(kind, KIND_SIZE, "folder");
+    if (S_ISDIR(status->st_mode)) {
         bool stored = directory_upload(copy->blob_dir, fd, &options, id, err);
         copy->skipped += options.skipped;
         return stored;
     }
-    if (!S_ISREG(status.st_mode))
+    if (!S_ISREG(status->st_mode))
         return error_set(err, ERROR_SYSTEM, "it is not a file or directory");
-    if (status.st_size > options.max_bytes)
+    if (status->st_size > options.max_bytes)
         return error_set(err, ERROR_TOO_LARGE, "it is larger than %s allows", options.max_setting);
-    snprintf(kind, KIND_SIZE, "%o", status.st_mode & 0777);
     return blob_upload(copy->blob_dir, fd, id, err);
+}
+
+/* A read-only file is replaced too, as by `cp -f`. */
+static bool write_remote(struct copy *copy, const char *path, const char *blob, mode_t mode,
+                         struct error *err)
+{
+    AUTO_JS json_object *job = new_file_job(copy, "write", path);
+    js_set_str(job, "blob", blob);
+    js_setf(job, "permissions", "%o", mode & 0777);
+    AUTO_JS json_object *result = client_run_job(copy->client, job, "copying", err);
+    struct error ignored;
+    if (result || err->code != ERROR_PERMISSION_DENIED || !remove_remote(copy, path, &ignored))
+        return result;
+    js_remove(job, "id");
+    return (result = client_run_job(copy->client, job, "copying", err));
 }
 
 static bool copy_in(struct copy *copy, struct error *err)
 {
-    char kind[KIND_SIZE] = "";
+    struct stat status = {0};
     struct digest id;
+    struct remote remote;
     AUTO_FREE char *name = copy_name(copy->local);
     if (!utf8_valid(bytes_of(name)) || !utf8_valid(bytes_of(copy->remote)))
         return error_set(err, ERROR_SYSTEM,
                          "a job can name only paths in UTF-8: copy the parent directory");
-    if (!upload(copy, kind, &id, err))
+    if (!upload(copy, &status, &id, err))
         return error_prefix(err, "%s", copy->local);
-    AUTO_JS json_object *job = new_job(copy, "attachment", "put");
-    json_object *file = js_push_object(js_array(job, "files"));
-    js_set_str(file, "name", "data");
-    js_set_str(file, "blob", id.text);
-    AUTO_JS json_object *result = transfer(copy, job, err);
-    const char *argv[] = {"sh", "-c", embedded_cp_in_sh, "cp", copy->turn,
-                          kind, name, copy->remote,      NULL};
-    return result && run_program(copy, argv, err);
-}
-
-/* Writes a collected file, whose contents are inline or in a blob. */
-static bool download(const struct copy *copy, const json_object *file, int fd, struct error *err)
-{
-    if (js_get(file, "blob"))
-        return blob_download(copy->blob_dir, js_str_or(file, "blob", ""), fd, err);
-    errno = result_write_output(file, "base64", fd);
-    return errno == 0 || error_system(err, "writing it");
+    if (!stat_remote(copy, copy->remote, &remote, err))
+        return false;
+    bool inside = remote.is_directory || text_ends(copy->remote, "/");
+    AUTO_FREE char *path = path_resolve(copy->remote, inside ? name : "");
+    const char *argv[] = {"sh", "-c", embedded_cp_in_sh, "cp", path, NULL};
+    return S_ISDIR(status.st_mode) ? run_program(copy, argv, id.text, err)
+                                   : write_remote(copy, path, id.text, status.st_mode, err);
 }
 
 static int open_directory(const char *path, struct error *err)
@@ -158,7 +185,7 @@ static int open_directory(const char *path, struct error *err)
     return dir;
 }
 
-static bool save_file(const struct copy *copy, const json_object *file, const char *path,
+static bool save_file(const struct copy *copy, const char *blob, mode_t mode, const char *path,
                       struct error *err)
 {
     struct stat status;
@@ -167,18 +194,18 @@ static bool save_file(const struct copy *copy, const json_object *file, const ch
     AUTO_FREE char *parent = mem_strndup(path, (size_t)(path_base(path) - path));
     AUTO_FD int dir = open_directory(*parent ? parent : ".", err);
     AUTO_TEMP_FILE struct temp_file temp = {0};
-    mode_t mode = (mode_t)strtoul(js_str_or(file, "name", ""), NULL, 8);
     return dir >= 0 && temp_file_open(&temp, dir, mode, err) &&
-           download(copy, file, temp.fd, err) && temp_file_commit(&temp, path_base(path), err);
+           blob_download(copy->blob_dir, blob, temp.fd, err) &&
+           temp_file_commit(&temp, path_base(path), err);
 }
 
 /* A blob's digest is verified at its end, so download the whole tar before extracting it. */
-static bool save_directory(struct copy *copy, const json_object *file, const char *path,
-                           struct error *err)
+static bool save_directory(struct copy *copy, const char *blob, const char *path, struct error *err)
 {
     AUTO_FD int root = open_directory(path, err);
     AUTO_SPOOL struct spool tar = {0};
-    if (root < 0 || !spool_open(&tar, path, err) || !download(copy, file, tar.fd, err))
+    if (root < 0 || !spool_open(&tar, path, err) ||
+        !blob_download(copy->blob_dir, blob, tar.fd, err))
         return false;
     struct archive *archive = archive_read_new();
     AUTO_TAR_READER struct tar_reader *reader = tar_reader_adopt(archive);
@@ -189,39 +216,47 @@ static bool save_directory(struct copy *copy, const json_object *file, const cha
     return directory_extract(reader, root, &copy->skipped, err);
 }
 
-static bool save(struct copy *copy, const json_object *files, struct error *err)
+static bool save(struct copy *copy, const char *blob, struct remote remote, struct error *err)
 {
-    if (js_len(files) != 1)
-        return error_set(err, ERROR_SYSTEM, "the sandbox sent %zu files instead of one",
-                         js_len(files));
     struct stat status;
     bool inside =
         text_ends(copy->local, "/") || (stat(copy->local, &status) == 0 && S_ISDIR(status.st_mode));
     AUTO_FREE char *name = copy_name(copy->remote);
     AUTO_FREE char *path = inside ? path_join(copy->local, name) : mem_strdup(copy->local);
-    const json_object *file = js_at(files, 0);
-    bool is_directory = text_equal(js_str(file, "name"), "folder");
-    if (inside && is_directory && lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
+    if (inside && remote.is_directory && lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
         return error_set(err, ERROR_SYSTEM, "%s is a link: remove it, or give another destination",
                          path);
-    return (is_directory ? save_directory(copy, file, path, err)
-                         : save_file(copy, file, path, err)) ||
+    return (remote.is_directory ? save_directory(copy, blob, path, err)
+                                : save_file(copy, blob, remote.mode, path, err)) ||
            error_prefix(err, "%s", path);
+}
+
+static bool fetch(struct copy *copy, const char *path, struct remote remote, struct error *err)
+{
+    AUTO_JS json_object *job = new_file_job(copy, "read", path);
+    js_set_bool(job, "as_blob", true);
+    AUTO_JS json_object *result = client_run_job(copy->client, job, "copying", err);
+    return result && save(copy, js_str_or(result, "blob", ""), remote, err);
 }
 
 static bool copy_out(struct copy *copy, struct error *err)
 {
-    const char *argv[] = {"sh", "-c", embedded_cp_out_sh, "cp", copy->turn, copy->remote, NULL};
-    AUTO_JS json_object *job = new_job(copy, "attachment", "collect");
-    AUTO_JS json_object *result = run_program(copy, argv, err) ? transfer(copy, job, err) : NULL;
-    bool saved = result && save(copy, js_get(result, "files"), err);
+    struct remote remote;
+    if (!stat_remote(copy, copy->remote, &remote, err))
+        return false;
+    if (!remote.exists)
+        return error_set(err, ERROR_NOT_FOUND, "the sandbox has no file or directory %s",
+                         copy->remote);
+    if (!remote.is_directory)
+        return fetch(copy, copy->remote, remote, err);
 
-    /* Skip the cleanup if the fleet has stopped answering. Old turns are purged anyway. */
+    char token[17];
+    AUTO_FREE char *tar = mem_printf("/tmp/" OWN_DIR "-cp-%s", token_make(token, sizeof token));
+    const char *argv[] = {"sh", "-c", embedded_cp_out_sh, "cp", copy->remote, tar, NULL};
+    bool saved = run_program(copy, argv, NULL, err) && fetch(copy, tar, remote, err);
     struct error ignored;
-    AUTO_FREE char *outbox = mem_printf(WORKSPACE "/" OUTBOX_DIR "/%s", copy->turn);
-    AUTO_FREE char *skipped_dir = mem_printf(WORKSPACE "/" SKIPPED_DIR "/%s", copy->turn);
-    if (saved || (err->code == ERROR_SYSTEM && !client_pending(copy->client)))
-        run_program(copy, (const char *[]){"rm", "-rf", outbox, skipped_dir, NULL}, &ignored);
+    if (!client_pending(copy->client)) /* else the fleet has stopped answering */
+        remove_remote(copy, tar, &ignored);
     return saved;
 }
 
@@ -238,10 +273,9 @@ int command_cp(struct invocation *call, struct error *err)
     if (text_equal(is_upload ? from : to, "-"))
         return usage_error(err, "cp takes no standard input or output: name a file, or use `exec`");
 
-    char token[17];
     const char *in_home = path_below(colon + 1, "~");
     CLEANUP(copy_free) struct copy copy = {&call->config, .local = is_upload ? from : to};
-    snprintf(copy.turn, sizeof copy.turn, "cp-%s", token_make(token, sizeof token));
+    copy.user = js_str(call->options, "user");
     copy.session = mem_strndup(remote, (size_t)(colon - remote));
     copy.remote =
         mem_printf("%s%s", colon[1] == '/' ? "" : WORKSPACE "/", in_home ? in_home : colon + 1);

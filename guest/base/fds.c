@@ -1,5 +1,6 @@
 #include "guest/base/fds.h"
 
+#include <errno.h>
 #include <sys/resource.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -7,7 +8,8 @@
 #include "guest/base/identity.h"
 #include "guest/base/lock.h"
 #include "guest/base/storage.h"
-#include "lib/util/path.h"
+#include "lib/util/token.h"
+#include "proto/paths.h"
 
 #define MAX_GUEST_FDS 4096
 
@@ -60,6 +62,30 @@ void fds_raise_limit(void)
 void fds_restore_limit(void)
 {
     setrlimit(RLIMIT_NOFILE, &original_limit);
+}
+
+int unnamed_file_open(const char *path)
+{
+    int fd = open(path, O_RDWR | O_TMPFILE | O_CLOEXEC, 0644);
+    if (fd >= 0 || errno != EOPNOTSUPP) /* NFS and gVisor have no O_TMPFILE */
+        return fd;
+    char token[13];
+    AUTO_FREE char *name = mem_printf("%s/" OWN_DIR "-%s", path, token_make(token, sizeof token));
+    fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (fd >= 0)
+        unlink(name);
+    return fd;
+}
+
+bool regular_file_read(int dir, const char *name, struct buf *out, size_t max_len)
+{
+    AUTO_FD int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat status;
+    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+        return fs_read_all(fd, out, max_len);
+    if (fd >= 0 || errno == ELOOP || errno == ENXIO)
+        errno = EINVAL;
+    return false;
 }
 
 bool is_mount_point(int dir, const char *name)

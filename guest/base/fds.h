@@ -22,6 +22,12 @@ void fds_keep_only(const int *kept, size_t count);
 void fds_raise_limit(void);
 void fds_restore_limit(void);
 
+/* A new file without a name, on the file system of the directory `path`. -1 with errno. */
+int unnamed_file_open(const char *path);
+
+/* Reads a regular file that is not behind a link. Sets errno, to EINVAL for any other file. */
+bool regular_file_read(int dir, const char *name, struct buf *out, size_t max_len);
+
 bool is_mount_point(int dir, const char *name);
 
 /* Restores any of the owner's permissions that a job removed from WORKSPACE. */

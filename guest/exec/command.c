@@ -8,6 +8,7 @@
 #include "guest/exec/context.h"
 #include "guest/exec/orphan_pipes.h"
 #include "guest/exec/supervised_child.h"
+#include "guest/exec/watchers.h"
 #include "guest/snapshot/captures.h"
 #include "guest/transport/connection.h"
 #include "lib/util/clock.h"
@@ -46,7 +47,7 @@ struct command {
     uint32_t stream; /* 0 unless output is being streamed */
     bool stream_is_truncated;
     size_t credit;
-    int64_t streamed;
+    int64_t stream_room; /* how much more it may stream */
 };
 
 static void set_state(struct command *command, enum command_state state)
@@ -65,7 +66,7 @@ void command_free(struct command *command)
     free(command);
 }
 
-static bool make_fds(struct command *command, struct bytes input, bool merges, struct error *err)
+static bool make_pipes(struct command *command, bool merges, struct error *err)
 {
     int *fds = command->child.fds;
     for (int i = 0; i < (merges ? 1 : 2); i++) {
@@ -77,7 +78,6 @@ static bool make_fds(struct command *command, struct bytes input, bool merges, s
     }
     if (merges && (fds[JOB_STDERR] = dup(fds[JOB_STDOUT])) < 0)
         return error_system(err, "making a pipe");
-    fds[JOB_STDIN] = input.len ? fs_memory_file("stdin", input) : fds_open_null();
     return true;
 }
 
@@ -90,7 +90,19 @@ static bool prepare_context(struct command *command, json_object *message, struc
            error_system(err, "preparing the command's context");
 }
 
-struct command *command_start(json_object *message, struct bytes input, uint32_t stream,
+static bool open_input(struct command *command, json_object *file, struct bytes input, int upload,
+                       struct error *err)
+{
+    int *fd = &command->child.fds[JOB_STDIN];
+    if (watchers_are_needed(file))
+        return (*fd = watchers_lend(file, err)) >= 0;
+    *fd = upload >= 0 ? fcntl(upload, F_DUPFD_CLOEXEC, 0)
+          : input.len ? fs_memory_file("stdin", input)
+                      : fds_open_null();
+    return true;
+}
+
+struct command *command_start(json_object *message, struct bytes input, int upload, uint32_t stream,
                               bool made_workdir, struct error *err)
 {
     struct exec_request request = exec_request_read(message);
@@ -102,6 +114,7 @@ struct command *command_start(json_object *message, struct bytes input, uint32_t
         .made_workdir = made_workdir,
         .stream = stream,
         .credit = STREAM_WINDOW,
+        .stream_room = request.file ? INT64_MAX : MAX_STREAM,
     };
     capture_init(&command->outputs[0].capture, "stdout", (size_t)request.limit, !request.file);
     capture_init(&command->outputs[1].capture, "stderr", (size_t)request.limit, true);
@@ -109,7 +122,8 @@ struct command *command_start(json_object *message, struct bytes input, uint32_t
         command->cell = cell_new(message, input);
         return command;
     }
-    if (make_fds(command, input, request.merge_output, err) &&
+    if (make_pipes(command, request.merge_output, err) &&
+        open_input(command, request.file, input, upload, err) &&
         prepare_context(command, message, err) && child_start(&command->child, message, err))
         return command;
     command_free(command);
@@ -145,12 +159,12 @@ static size_t room_for(const struct command *command, const struct output *outpu
 
 static void stream_output(struct command *command, enum frame_type type, struct bytes data)
 {
-    command->stream_is_truncated = (int64_t)data.len > MAX_STREAM - command->streamed;
+    command->stream_is_truncated = (int64_t)data.len > command->stream_room;
     if (command->stream_is_truncated)
-        data.len = (size_t)(MAX_STREAM - command->streamed);
+        data.len = (size_t)command->stream_room;
     frame_write(connection_output(), type, command->stream, data);
     command->credit -= data.len;
-    command->streamed += (int64_t)data.len;
+    command->stream_room -= (int64_t)data.len;
     if (command->stream_is_truncated)
         command->stream = 0;
 }

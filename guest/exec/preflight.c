@@ -4,28 +4,28 @@
 
 #include "guest/base/fds.h"
 #include "guest/base/user.h"
+#include "guest/fs/file/resolved_path.h"
 #include "lib/util/text.h"
 #include "proto/paths.h"
 
 #define MAX_INCLUDED 32 /* as in build_env.py */
 
-static bool add_file(struct buf *out, int workspace, const char *dir, const char *skill,
-                     const char *name)
+static bool add_file(struct buf *out, const char *dir, const char *skill, const char *name)
 {
-    AUTO_FREE char *path = mem_printf("%s/%s/%s", dir, skill, name);
-    return fs_is_file(workspace, path) && fs_read_file(workspace, path, out, 4 * MIB);
+    AUTO_FREE char *path = mem_printf(WORKSPACE "/%s/%s/%s", dir, skill, name);
+    return resolved_path_read(path, out, 4 * MIB);
 }
 
 /* The files that the requirements named with -r or -c, which the build listed in `.included`. */
-static void add_included(struct buf *out, int workspace, const char *skill)
+static void add_included(struct buf *out, const char *skill)
 {
     AUTO_BUF struct buf list = {0};
-    if (!add_file(&list, workspace, SKILL_ENVS_DIR, skill, ".included") || !list.len)
+    if (!add_file(&list, SKILL_ENVS_DIR, skill, ".included") || !list.len)
         return;
     char *rest = list.data;
     for (int i = 0; rest && i < MAX_INCLUDED; i++) {
         buf_add_char(out, '\0');
-        add_file(out, workspace, SKILLS_DIR, skill, strsep(&rest, "\n"));
+        add_file(out, SKILLS_DIR, skill, strsep(&rest, "\n"));
     }
 }
 
@@ -34,23 +34,22 @@ static void add_included(struct buf *out, int workspace, const char *skill)
 static bool check_env(int workspace, const char *skill, json_object *message)
 {
     AUTO_BUF struct buf inputs = {0};
-    bool has_requirements = add_file(&inputs, workspace, SKILLS_DIR, skill, "requirements.txt");
+    bool has_requirements = add_file(&inputs, SKILLS_DIR, skill, "requirements.txt");
     buf_add_char(&inputs, '\0');
-    has_requirements |= add_file(&inputs, workspace, SKILLS_DIR, skill, "pyproject.toml");
+    has_requirements |= add_file(&inputs, SKILLS_DIR, skill, "pyproject.toml");
     AUTO_BUF struct buf of_scripts = {0};
-    add_file(&of_scripts, workspace, SKILLS_DIR, skill, SCRIPT_REQUIREMENTS);
+    add_file(&of_scripts, SKILLS_DIR, skill, SCRIPT_REQUIREMENTS);
     if (of_scripts.len) {
         buf_add_char(&inputs, '\0');
         buf_add(&inputs, of_scripts.data, of_scripts.len);
     } else if (!has_requirements) {
         return true;
     }
-    add_included(&inputs, workspace, skill);
+    add_included(&inputs, skill);
 
     AUTO_BUF struct buf built = {0};
     AUTO_FREE char *python = mem_printf(SKILL_ENVS_DIR "/%s/bin/python", skill);
-    if (!fs_is_file(workspace, python) ||
-        !add_file(&built, workspace, SKILL_ENVS_DIR, skill, ".built-from") ||
+    if (!fs_is_file(workspace, python) || !add_file(&built, SKILL_ENVS_DIR, skill, ".built-from") ||
         built.len != inputs.len || memcmp(built.data, inputs.data, built.len) != 0)
         return false;
     js_setf(message, "venv", WORKSPACE "/" SKILL_ENVS_DIR "/%s", skill);

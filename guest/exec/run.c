@@ -9,6 +9,8 @@
 #include "guest/exec/preflight.h"
 #include "guest/exec/process.h"
 #include "guest/exec/process_request.h"
+#include "guest/exec/upload.h"
+#include "guest/exec/watchers.h"
 #include "guest/transport/connection.h"
 #include "lib/util/state.h"
 #include "lib/util/text.h"
@@ -17,12 +19,14 @@
 #define MAX_KEPT_BYTES ((size_t)(64 * MIB))
 
 enum run_state {
-    RUN_QUEUED, /* until the stale run of its group has ended, and no save holds it back */
+    RUN_UPLOADING, /* its input is arriving */
+    RUN_QUEUED,    /* until the stale run of its group has ended, and no save holds it back */
     RUN_ACTIVE,
     RUN_FINISHED, /* its reply is kept */
 };
 
 static const struct state states[] = {
+    [RUN_UPLOADING] = {"uploading", STATE_BIT(RUN_QUEUED) | STATE_BIT(RUN_FINISHED)},
     [RUN_QUEUED] = {"queued", STATE_BIT(RUN_ACTIVE) | STATE_BIT(RUN_FINISHED)},
     [RUN_ACTIVE] = {"active", STATE_BIT(RUN_FINISHED)},
     [RUN_FINISHED] = {"finished", 0},
@@ -40,9 +44,10 @@ struct run {
     bool was_joined;  /* and so streams no more output */
     bool lost_frames; /* the worker that joined had asked for a stream */
 
-    /* RUN_QUEUED */
+    /* RUN_UPLOADING and RUN_QUEUED */
     json_object *request;
     struct buf input;
+    int upload; /* a file that stands for `input`, or -1 */
 
     /* RUN_ACTIVE has one of these. */
     struct command *command;
@@ -78,8 +83,11 @@ static void set_state(struct run *run, enum run_state state)
     run->state = state;
     assert((run->command || run->pending) == (state == RUN_ACTIVE));
     assert((run->reply != NULL) == (state == RUN_FINISHED));
+    if (state == RUN_QUEUED)
+        return;
     js_cleanup(&run->request);
     buf_free(&run->input);
+    fd_close(&run->upload);
 }
 
 static json_object *reply_of_kind(enum exec_kind kind)
@@ -167,7 +175,7 @@ static json_object *start_program(struct run *run, json_object *message, struct 
         return NULL;
     }
     uint32_t stream = request.stream && !run->was_joined ? run->stream : 0;
-    run->command = command_start(message, input, stream, checks.made_workdir, &err);
+    run->command = command_start(message, input, run->upload, stream, checks.made_workdir, &err);
     return run->command ? NULL : error_reply_of(&err);
 }
 
@@ -189,11 +197,13 @@ static void start(struct run *run, json_object *message, struct bytes input)
 /* May free the run. */
 static void cancel(struct run *run)
 {
+    if (run->command && run->is_transient) /* its worker may give no more credit */
+        command_stop_streaming(run->command);
     if (run->command)
         command_cancel(run->command);
     else if (run->pending)
         process_request_cancel(run->pending);
-    else if (run->state == RUN_QUEUED)
+    else if (run->state == RUN_QUEUED || run->state == RUN_UPLOADING)
         finish(run, reply_of_kind(EXEC_UNSTARTED));
 }
 
@@ -291,14 +301,15 @@ void runs_open(uint32_t stream, json_object *message, struct bytes input)
         return;
     }
     struct run *run = mem_alloc(sizeof *run);
-    *run = (struct run){.state = RUN_QUEUED,
+    *run = (struct run){.state = request.uploads ? RUN_UPLOADING : RUN_QUEUED,
+                        .upload = -1,
                         .id = mem_strdup(request.run),
                         .group = mem_strdup(request.group),
                         .is_transient = request.transient,
                         .stream = stream};
     TAILQ_INSERT_TAIL(&runs, run, link);
     unfinished_count++;
-    if (!may_start(run)) {
+    if (request.uploads || !may_start(run)) {
         run->request = json_object_get(message);
         buf_add(&run->input, input.data, input.len);
     } else {
@@ -322,6 +333,16 @@ void runs_cancel_commands(void)
             cancel(run);
 }
 
+/* May free the run. */
+static void on_upload_frame(struct run *run, const struct frame *frame)
+{
+    struct error err;
+    if (!upload_on_frame(&run->upload, frame, &err))
+        finish(run, error_reply_of(&err));
+    else if (frame->type == FRAME_END)
+        set_state(run, RUN_QUEUED);
+}
+
 void runs_on_frame(const struct frame *frame)
 {
     RUNS_EACH (run) {
@@ -331,6 +352,8 @@ void runs_on_frame(const struct frame *frame)
             command_add_credit(run->command, frame_credit(frame));
         else if (frame->type == FRAME_CANCEL)
             cancel(run);
+        else if (run->state == RUN_UPLOADING)
+            on_upload_frame(run, frame);
         return;
     }
 }
@@ -339,7 +362,7 @@ void runs_on_disconnect(void)
 {
     RUNS_EACH (run) {
         detach(run);
-        if (run->is_transient) {
+        if (run->is_transient || run->state == RUN_UPLOADING) {
             mem_set(&run->id, NULL); /* so that a retry is a new run */
             cancel(run);
         }
@@ -380,4 +403,5 @@ void runs_serve(const struct poller *poller)
             start(run, run->request, buf_bytes(&run->input));
     }
     evict_oldest();
+    watchers_sweep();
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "guest/base/fds.h"
 #include "guest/fs/manifest.h"
 #include "lib/util/clock.h"
 #include "proto/paths.h"
@@ -29,10 +30,10 @@ static int open_inbox(struct op *op, const char *turn, struct error *err)
 /* A manifest that a job has removed or damaged reads as empty, so its files never expire. */
 static bool read_manifest(int manifests, const char *turn, struct buf *manifest, struct error *err)
 {
-    if (!fs_is_file(manifests, turn) || fs_read_file(manifests, turn, manifest, MAX_MANIFEST_BYTES))
+    if (regular_file_read(manifests, turn, manifest, MAX_MANIFEST_BYTES))
         return true;
     buf_truncate(manifest, 0);
-    return errno == EACCES || errno == EFBIG ||
+    return errno == ENOENT || errno == EINVAL || errno == EACCES || errno == EFBIG ||
            error_system(err, "reading " MANIFESTS_DIR "/%s", turn);
 }
 
@@ -110,7 +111,7 @@ static bool expire_turn(struct expiry *expiry, const char *turn, struct error *e
         !read_manifest(expiry->manifests, turn, &manifest, err))
         return false;
     /* An inbox that a job has made read-only is left as it is. */
-    bool is_writable = inbox >= 0 && faccessat(inbox, ".", W_OK, 0) == 0;
+    bool is_writable = inbox >= 0 && faccessat(inbox, ".", W_OK, AT_EACCESS) == 0;
     for (struct manifest_entry entry = {0}; is_writable && manifest_next(&manifest, &entry);) {
         if (!is_unchanged(inbox, &entry) || !has_expired(expiry, inbox, entry.path))
             continue;

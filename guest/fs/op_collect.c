@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/base/fds.h"
 #include "guest/fs/manifest.h"
 #include "guest/fs/op.h"
 #include "lib/util/text.h"
@@ -206,8 +207,7 @@ static bool clear_outbox(struct op *op, const char *turn, const struct buf *mani
 
 static bool load_saved_list(int own, const char *run, struct buf *manifest)
 {
-    return own >= 0 && fs_is_file(own, LIST_FILE) &&
-           fs_read_file(own, LIST_FILE, manifest, MAX_LIST_BYTES) &&
+    return own >= 0 && regular_file_read(own, LIST_FILE, manifest, MAX_LIST_BYTES) &&
            text_equal(manifest_label(manifest), run);
 }
 

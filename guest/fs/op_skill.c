@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/base/fds.h"
 #include "guest/fs/manifest.h"
 #include "guest/fs/op.h"
 #include "lib/util/clock.h"
@@ -49,7 +50,7 @@ static bool copy_open(struct copy *copy, struct op *op, const char *skill, struc
     if (fstatat(copy->skills, copy->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
         S_ISDIR(status.st_mode))
         copy->tree = fs_open_dir(copy->skills, copy->name, FS_RECLAIM, err);
-    if (fs_read_file(copy->manifests, copy->name, &copy->manifest, 256 * MIB))
+    if (regular_file_read(copy->manifests, copy->name, &copy->manifest, 256 * MIB))
         manifest_index(&copy->manifest, &copy->stamps);
     return true;
 }
@@ -245,7 +246,11 @@ static const char *mark_script(int tree, const struct manifest_entry *entry, cha
 {
     if (entry->stamp[0] != 'f' || !stamp_matches(tree, entry->path, entry->stamp))
         return entry->stamp;
-    AUTO_FD int fd = openat(tree, entry->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    struct error ignored;
+    AUTO_FREE char *parent = path_parent(entry->path);
+    AUTO_FD int dir = fs_open_dir(tree, parent, FS_EXISTING, &ignored);
+    AUTO_FD int fd =
+        openat(dir, path_base(entry->path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     char start[2];
     struct stat status;
     if (fd < 0 || read(fd, start, 2) != 2 || memcmp(start, "#!", 2) != 0 || fstat(fd, &status) != 0)

@@ -13,7 +13,7 @@
 static int open_child(int dir, const char *name, int *child)
 {
     struct error cause;
-    if (faccessat(dir, name, R_OK | X_OK, 0) != 0)
+    if (faccessat(dir, name, R_OK | X_OK, AT_EACCESS) != 0)
         return errno;
     *child = fs_open_dir(dir, name, FS_EXISTING, &cause);
     return *child < 0 ? cause.number : 0;

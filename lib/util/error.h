@@ -16,6 +16,7 @@
     X(NOT_FOUND, "not_found", "rejected", false)                                                   \
     X(INVALID_PATH, "invalid_path", "rejected", false)                                             \
     X(PERMISSION_DENIED, "permission_denied", "rejected", false)                                   \
+    X(FILE_EXISTS, "file_exists", "rejected", false)                                               \
     X(NO_MATCH, "no_match", "rejected", false)                                                     \
     X(AMBIGUOUS_MATCH, "ambiguous_match", "rejected", false)                                       \
     X(PROCESS_EXISTS, "process_exists", "rejected", false)                                         \

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from harness.client import expect_error, expect_ok
+from harness.client import expect_ok
 from harness.util import HOLD, b64
 
 pytestmark = pytest.mark.both_builds
@@ -23,7 +23,8 @@ def test_files_are_written_found_edited_and_read(session):
     image = session.file("read", "logo.png", encoding="base64")
     assert base64.b64decode(image["content"]) == b"\x89\0\xff"
     session.sh("ln -s /tmp out")
-    expect_error(session.file("write", "out/x", content=""), "rejected", "invalid_path", "link")
+    expect_ok(session.file("write", "out/x", content="through"))
+    assert session.sh("cat /tmp/x") == "through"
 
 
 def test_an_edit_that_cannot_finish_leaves_nothing(session):

@@ -53,7 +53,7 @@ def test_a_directory_goes_in_and_comes_out_the_same(cp, fleet, session, tmp_path
     assert tree(fleet.workspace(session) / "source") == tree(source)
     cp("@source", "back")
     assert tree(tmp_path / "back") == tree(fleet.workspace(session) / "source") == tree(source)
-    assert session.sh("find inbox outbox -mindepth 1") == ""
+    assert session.sh("ls -A /tmp") == ""
 
 
 @pytest.mark.parametrize("name", ODD[:5])
@@ -89,7 +89,19 @@ def test_where_a_directory_lands(cp, session, tmp_path):
     cp("@x/b/a/", "a")
     cp("@", "all")
     assert {"f", "a/a/f", "all/x/f"} <= tree(tmp_path).keys()
-    assert not list((tmp_path / "all/outbox").iterdir())
+
+
+def test_any_path_can_be_copied_to_and_from(cp, session, tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/f").write_text("first")
+    (tmp_path / "a/f").chmod(0o444)
+    cp("a", "@/tmp")
+    (tmp_path / "second").write_text("second")
+    cp("second", "@/tmp/a/f")
+    cp("@/tmp", "back")
+    assert tree(tmp_path / "back") == {"a": True, "a/f": (b"second", False)}
+    cp("@/proc/version", ".")
+    assert (tmp_path / "version").read_text() == session.sh("cat /proc/version")
 
 
 def test_what_is_skipped_is_named(cp, session, tmp_path):
@@ -131,17 +143,19 @@ def test_no_tar_from_a_sandbox_writes_outside(new_fleet, tmp_path):
     fleet = new_fleet(workers=1)
     session = fleet.session()
     session.sh("mkdir d")
-    # A job that queues between the command's two replaces the tar before it is collected.
+    # Jobs that queue between the command's replace the tar after it is packed.
     (fleet.workspace(session) / "bad.tar").write_bytes(tar_of(entries))
     argv = fleet.cli_argv("cp", f"{session.name}:d", tmp_path / "out")
-    hold = "touch held; until [ -e go ]; do sleep 0.02; done; rm held go"
-    session.start(hold)
-    held = fleet.await_file(session, "held")
+    hold = "touch held{0}; until [ -e go{0} ]; do sleep 0.02; done"
+    session.start(hold.format(0))
+    held = fleet.await_file(session, "held0")
     with subprocess.Popen(argv, env=clean_env(), stderr=subprocess.PIPE, text=True) as process:
-        wait_for(lambda: fleet.session_record(session)["queued"] == "1", "the command's job")
-        session.start("cp bad.tar outbox/cp-*/folder")
-        wait_for(lambda: fleet.session_record(session)["queued"] == "2", "the swap to queue")
-        held.with_name("go").touch()
+        for step, job in enumerate([hold.format(1), "cp bad.tar /tmp/.boxfleet-cp-*"]):
+            fleet.await_file(session, f"held{step}")
+            wait_for(lambda: fleet.session_record(session)["queued"] == "1", "the command's job")
+            session.start(job)
+            wait_for(lambda: fleet.session_record(session)["queued"] == "2", "the next to queue")
+            held.with_name(f"go{step}").touch()
         said = process.communicate()[1]
     assert process.returncode == 1 and said.count("skipped") == 7, said
     assert tree(tmp_path).keys() == {"mine", "out", "out/a", "out/a/root", "out/good"}
@@ -155,7 +169,7 @@ def test_mistakes_are_named(cp, session, tmp_path):
     assert "SESSION:PATH" in cp("file", "other", code=2)
     assert "SESSION:PATH" in cp("@a", "@b", code=2)
     assert tree(tmp_path).keys() == {"file"}
-    assert session.sh("find inbox outbox -mindepth 1") == ""
+    assert session.sh("ls -A /tmp") == ""
 
 
 def test_a_terminal_shows_progress(fleet, tmp_path):

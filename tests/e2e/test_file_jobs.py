@@ -91,46 +91,6 @@ def test_a_directory_gives_its_entries(session):
     assert "d" in [entry["name"] for entry in session.file("read", "/workspace")["entries"]]
 
 
-OPS = [
-    ("read", {}),
-    ("write", {"content": "x"}),
-    ("write", {"content": "x", "mode": "append"}),
-    ("edit", {"old": "secret", "new": "x"}),
-    ("grep", {"pattern": "secret"}),
-    ("glob", {"pattern": "*"}),
-]
-
-
-def test_nothing_leaves_the_workspace(session):
-    session.sh(
-        "echo secret >/tmp/s; ln -s /tmp/s file; ln -s /tmp dir; ln -s ../tmp/s up; "
-        "ln -s /tmp/new dangling; ln -s file chain; ln -s loop loop; mkfifo pipe"
-    )
-    paths = ["/tmp/s", "../tmp/s", "/workspace2", "file", "dir/s", "up", "dangling", "chain"]
-    jobs = [
-        session.job("file", op=op, path=path, **fields)
-        for path in [*paths, "loop", "pipe"]
-        for op, fields in OPS
-    ]
-    jobs += [session.job("file", op="glob", pattern=p) for p in ("/tmp/*", "../*", "dir/*")]
-    for job in session.client.send_many(jobs):
-        expect_error(session.client.result(job), "rejected", "invalid_path")
-    assert session.file("grep", pattern="secret")["matches"] == []
-    assert session.sh("cat /tmp/*") == "secret\n"
-
-
-def test_a_link_that_is_swapped_during_the_jobs_leads_nowhere_else(session):
-    session.sh("echo secret >/tmp/f; mkdir real; echo plain >real/f; ln -s /tmp link")
-    swap = "import ctypes\nwhile 1: ctypes.CDLL(None).renameat2(-100, b'real', -100, b'link', 2)"
-    session.spawn("swap", argv=["python3", "-c", swap], timeout_sec=60)
-    seen = set()
-    while seen != {"plain\n", None}:
-        jobs = session.client.send_many([session.job("file", op="read", path="real/f")] * 200)
-        seen |= {session.client.result(job).get("content") for job in jobs}
-        assert "secret\n" not in seen
-    assert expect_ok(session.process("stop", "swap"))["signal"] == 15
-
-
 def test_links_inside_the_workspace_and_aliases_are_followed(session):
     session.sh("mkdir -p a/b; ln -s /workspace/a abs; ln -s ../new a/b/rel")
     assert expect_ok(session.file("write", "abs/b/rel", content="1"))["created"]

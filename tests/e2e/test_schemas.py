@@ -24,6 +24,7 @@ WHOLE_JOBS = [
     S
     | {"type": "code", "code": "1", "context": "c", "reset": True, "workdir": "w", "user": "u"}
     | {"env": {"A": "b"}, "timeout_sec": 1, "output_limit": 1, "stream": True, "parallel": True},
+    S | {"type": "exec", "command": "true", "stdin_blob": DIGEST},
     {"type": "cancel", "target": "t"},
     S | {"type": "cancel", "all": True},
     {"type": "register", "source": {"contents": {"a": "b"}}, "name": "n", "description": "d"}
@@ -40,6 +41,13 @@ WHOLE_JOBS = [
     FILE | {"op": "read", "offset": 1, "limit": 1, "encoding": "text", "timeout_sec": 1},
     FILE | {"op": "read", "byte_offset": 0, "max_bytes": 1},
     FILE | {"op": "write", "content": "c", "encoding": "text", "mode": "append"},
+    FILE | {"op": "read", "as_blob": True, "details": True},
+    FILE | {"op": "write", "blob": DIGEST, "permissions": "644"},
+    FILE | {"op": "stat", "follow": True},
+    FILE | {"op": "mkdir", "permissions": "755"},
+    FILE | {"op": "move", "to": "q", "replace": True},
+    FILE | {"op": "remove", "recursive": True},
+    FILE | {"op": "watch", "recursive": True, "cursor": "c", "wait_sec": 0, "close": True},
     FILE | {"op": "edit", "old": "a", "new": "", "all": True},
     FILE | {"op": "glob", "pattern": "*", "offset": 1},
     FILE | {"op": "grep", "pattern": "a", "include": "*", "offset": 1},

@@ -79,3 +79,14 @@ def keys_holding(store, prefix, text):
         for key in keys_below(store, prefix)
         if any(text.encode() in part for part in _unpacked(store.read(key) or b""))
     }
+
+
+def put_blob(store, session, data):
+    """Stores a blob as a client does, and returns its id."""
+    digest = hashlib.sha256(data).hexdigest()
+    store.write(blob_key(session, digest), data)
+    return f"sha256:{digest}"
+
+
+def blob_key(session, blob):
+    return f"{session.common.get('tenant', 'default')}/blobs/{blob.removeprefix('sha256:')}"

@@ -160,6 +160,19 @@ bool compose_input(struct composer *composer, const char *name, struct bytes dat
     return true;
 }
 
+void compose_input_blob(struct composer *composer, const char *id)
+{
+    composer->exec->input_blob = id;
+    composer->exec->request.uploads = id;
+}
+
+void compose_output_blob(struct composer *composer)
+{
+    struct exec *exec = composer->exec;
+    exec->stores_output = exec->request.stream = true;
+    exec->request.transient = true; /* a join would miss some output, so it runs again instead */
+}
+
 int64_t compose_limit(struct job_run *job, const char *name, int64_t asked, int64_t fallback,
                       int64_t max)
 {

@@ -20,6 +20,12 @@ void compose_timeout(struct composer *composer, double timeout_sec);
 bool compose_input(struct composer *composer, const char *name, struct bytes data,
                    const char *encoding, struct error *err);
 
+/* Makes a blob the run's input, unless `id` is NULL. */
+void compose_input_blob(struct composer *composer, const char *id);
+
+/* Has the run's standard output stored as a blob, if the job succeeds. It must be repeatable. */
+void compose_output_blob(struct composer *composer);
+
 /* The value of the job's field `name`, but at most `max`, with a warning if the job asked for more.
  * A negative `asked` stands for `fallback`. */
 int64_t compose_limit(struct job_run *job, const char *name, int64_t asked, int64_t fallback,

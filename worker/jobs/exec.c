@@ -16,6 +16,7 @@ static bool compose(struct composer *composer, struct error *err)
     exec->base64 = text_equal(spec->output_encoding, "base64");
     if (spec->context)
         shell_context_compose(composer);
+    compose_input_blob(composer, spec->stdin_blob);
     return compose_program(composer, err);
 }
 

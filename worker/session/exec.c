@@ -14,11 +14,14 @@
 #define MAX_DISCONNECTS 5
 #define MAX_RUNS 3
 #define MAX_REPAIRS 8
+#define MAX_TRANSFERS 8
 
 void exec_free(struct exec *exec)
 {
     if (!exec)
         return;
+    assert(!exec->upload);
+    exec_download_free(exec->download);
     watch_free(exec->deadline);
     json_object_put(exec->storage);
     json_object_put(exec->reply);
@@ -201,12 +204,15 @@ void exec_on_drained(struct job_run *job)
     struct exec *exec = job->exec;
     enum exec_kind kind = exec_kind_of(exec->reply);
     watch_stop(exec->deadline);
-    if (!guest_reply_is_ok(exec->reply, &job->err)) {
+    if (job->err.code || !guest_reply_is_ok(exec->reply, &job->err)) {
         session_finish_job(job);
     } else if (kind == EXEC_FINISHED || kind == EXEC_PROCESS) {
         job->ran_us = exec_reply_read(exec->reply).ran_us;
         job->handler->report(job, exec->reply, buf_bytes(&exec->output));
-        session_finish_job(job);
+        if (exec->stores_output)
+            exec_download_finish(job);
+        else
+            session_finish_job(job);
     } else if (kind == EXEC_FORGOTTEN) {
         error_set(
             &job->err, ERROR_SANDBOX_LOST,
@@ -215,6 +221,10 @@ void exec_on_drained(struct job_run *job)
     } else if (job_is_request(job) &&
                (exec->disconnects > MAX_DISCONNECTS || exec->repairs > MAX_REPAIRS)) {
         fail_request(job, "the connection to the sandbox keeps dropping", &job->err);
+        session_finish_job(job);
+    } else if (exec->reply && exec->transfers >= MAX_TRANSFERS) {
+        error_set(&job->err, ERROR_SANDBOX_FAILED,
+                  "the connection to the sandbox keeps dropping before the blob has passed");
         session_finish_job(job);
     } else {
         if (exec->reply) /* the guest has not started it, and says what it needs first */
@@ -227,9 +237,38 @@ void exec_on_drained(struct job_run *job)
     }
 }
 
-static void on_data(void *job, enum frame_type type, struct bytes data)
+static void on_data(void *arg, enum frame_type type, struct bytes data)
 {
-    exec_stream_add(job, type, data);
+    struct job_run *job = arg;
+    if (job->exec->download)
+        exec_download_add(job, type, data);
+    else
+        exec_stream_add(job, type, data);
+}
+
+static void on_credit(void *arg)
+{
+    struct job_run *job = arg;
+    if (job->exec->upload)
+        exec_upload_pump(job);
+}
+
+void exec_pump(struct job_run *job)
+{
+    if (job->exec->upload)
+        exec_upload_pump(job);
+    else if (job->exec->download)
+        exec_download_pump(job);
+    else
+        exec_stream_pump(job);
+}
+
+void exec_abort(struct job_run *job, const struct error *err)
+{
+    job->err = *err;
+    call_abandon(&job->exec->call);
+    job->exec->sandbox = NULL;
+    exec_pump(job);
 }
 
 static void on_end(void *arg, json_object *reply, struct bytes raw)
@@ -247,7 +286,7 @@ static void on_end(void *arg, json_object *reply, struct bytes raw)
     exec->disconnects += !reply;
     buf_truncate(&exec->output, 0);
     buf_add(&exec->output, raw.data, raw.len);
-    exec_stream_pump(job);
+    exec_pump(job);
 }
 
 /* The guest enforces the timeout. This is for a guest that does not. */
@@ -261,7 +300,15 @@ static void on_deadline(void *arg)
         session_finish_job(job);
         return;
     }
-    bool is_held_up = exec->stream.state != STREAM_READY || !exec->sandbox;
+    if (exec->upload && !exec_upload_is_reading(exec->upload)) {
+        struct error err;
+        error_set(&err, ERROR_SANDBOX_FAILED,
+                  "the sandbox took the blob too slowly, for longer than stall_sec");
+        exec_abort(job, &err);
+        return;
+    }
+    bool is_held_up = exec->stream.state != STREAM_READY || !exec->sandbox || exec->upload ||
+                      (exec->download && exec_download_is_writing(exec->download));
     if (is_held_up || !exec->is_overdue) {
         /* It may be the worker that was paused, or whose backpressure holds the guest up. */
         exec->is_overdue = !is_held_up;
@@ -272,11 +319,40 @@ static void on_deadline(void *arg)
     channel_disconnect(exec->sandbox->channel, "the guest did not stop a command that timed out");
 }
 
+static void set_deadline(struct job_run *job)
+{
+    struct exec *exec = job->exec;
+    int64_t wait_ms = exec->request.process ? 0 : exec->request.timeout_ms;
+    if (job_is_request(job))
+        wait_ms = process_request_read(exec->request.process_request).wait_ms + REQUEST_TIMEOUT_MS;
+    watch_after(exec->deadline, wait_ms);
+    exec->is_overdue = false;
+    if (!exec->due_ms || !exec->request.join)
+        exec->due_ms = clock_ms() + wait_ms + DEADLINE_SLACK_MS;
+}
+
+void exec_on_input_sent(struct job_run *job)
+{
+    set_deadline(job);
+}
+
+static void start_transfer(struct job_run *job)
+{
+    struct exec *exec = job->exec;
+    exec->transfers++;
+    if (exec->input_blob)
+        exec_upload_start(job);
+    else
+        exec_download_start(job);
+}
+
 void exec_send(struct job_run *job, struct sandbox *sandbox)
 {
-    static const struct call_events events = {.on_data = on_data, .on_end = on_end};
+    static const struct call_events events = {
+        .on_data = on_data, .on_credit = on_credit, .on_end = on_end};
     ASSERT_ON_LOOP();
     struct exec *exec = job->exec;
+    exec_download_free(STEAL(exec->download));
     if (!exec->deadline)
         exec->deadline = watch_timer(job->context.services->loop, on_deadline, job);
     exec->stream.state = STREAM_READY; /* Redis may have made room while the task ran */
@@ -287,21 +363,19 @@ void exec_send(struct job_run *job, struct sandbox *sandbox)
     /* A run that was never sent can go to whichever guest comes next. */
     if (sandbox_is_connected(sandbox) && !job_is_poll(job))
         snprintf(job->sent_to, sizeof job->sent_to, "%s", sandbox->guest_id);
-    int64_t wait_ms = exec->request.process ? 0 : exec->request.timeout_ms;
-    if (job_is_request(job))
-        wait_ms = process_request_read(exec->request.process_request).wait_ms + REQUEST_TIMEOUT_MS;
-    watch_after(exec->deadline, wait_ms);
-    exec->is_overdue = false;
+    set_deadline(job);
     exec->sent_ms = clock_ms();
-    if (!exec->due_ms || !exec->request.join)
-        exec->due_ms = exec->sent_ms + wait_ms + DEADLINE_SLACK_MS;
     exec->call = (struct call){&events, job};
     exec->sandbox = sandbox;
     AUTO_JS json_object *request = GUEST_REQUEST_FROM(exec, &exec->request);
     struct bytes input = exec->request.join ? bytes_of("") : buf_bytes(&exec->input);
-    if (!call_open(&exec->call, sandbox->channel, request, input))
+    if (!call_open(&exec->call, sandbox->channel, request, input)) {
         on_end(job, NULL, bytes_of(""));
-    else if (job->context.cancelled)
+        return;
+    }
+    if (!exec->request.join && (exec->input_blob || exec->stores_output))
+        start_transfer(job);
+    if (job->context.cancelled)
         exec_interrupt(job);
 }
 

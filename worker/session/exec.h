@@ -28,6 +28,8 @@ struct exec {
     struct buf input;
     bool base64; /* the encoding of its output */
     struct exec_stream stream;
+    const char *input_blob; /* the id of a blob to send instead of `input`, or NULL */
+    bool stores_output;     /* its standard output becomes the outcome's `blob` */
 
     /* The rest is private to worker/session. */
     struct call call;
@@ -38,8 +40,11 @@ struct exec {
     bool is_overdue;
     json_object *reply; /* NULL after a disconnect */
     struct buf output;
-    int disconnects; /* in quick succession */
-    int repairs;     /* how often it has been prepared again */
+    int disconnects;                /* in quick succession */
+    struct exec_upload *upload;     /* while `input_blob` is being sent */
+    struct exec_download *download; /* from the call's start until its output is stored */
+    int transfers;                  /* how many of those two there have been */
+    int repairs;                    /* how often it has been prepared again */
 };
 
 /* What a handler's `compose` works with. */
@@ -81,9 +86,33 @@ bool exec_recover(struct job_run *job, struct error *err);
 void exec_send(struct job_run *job, struct sandbox *sandbox);
 void exec_interrupt(struct job_run *job);
 
+/* Moves what can move. Once the call has ended and nothing is under way, calls exec_on_drained. */
+void exec_pump(struct job_run *job);
+
 /* Once the outcome is stored: lets the guest forget the run. `sandbox` may be NULL. */
 void exec_acknowledge(const struct job_run *job, const struct sandbox *sandbox);
 void exec_free(struct exec *exec);
+
+/* exec_upload.c sends `input_blob` on the open call, and ends with exec_on_input_sent or
+ * exec_abort. The guest starts the run only once it has all of it, so until then the run can be
+ * sent again. */
+void exec_upload_start(struct job_run *job);
+void exec_upload_pump(struct job_run *job); /* after credit, and after the end of the call */
+bool exec_upload_is_reading(const struct exec_upload *upload);
+
+/* exec_download.c spools the open call's output, and passes the call's end to exec_on_drained. */
+void exec_download_start(struct job_run *job);
+void exec_download_add(struct job_run *job, enum frame_type type, struct bytes data);
+void exec_download_pump(struct job_run *job);
+bool exec_download_is_writing(const struct exec_download *download);
+
+/* Stores the spool as the outcome's `blob` if the job has succeeded, and finishes the job. */
+void exec_download_finish(struct job_run *job);
+void exec_download_free(struct exec_download *download); /* takes NULL */
+
+/* For those two. exec_abort fails the job with `err` and closes its call. */
+void exec_on_input_sent(struct job_run *job);
+void exec_abort(struct job_run *job, const struct error *err);
 
 /* exec_stream.c */
 void exec_stream_add(struct job_run *job, enum frame_type type, struct bytes data);

@@ -29,7 +29,7 @@ void exec_stream_add(struct job_run *job, enum frame_type type, struct bytes dat
     if (!stream->pending[!index].len)
         stream->first = index;
     buf_add(&stream->pending[index], data.data, data.len);
-    exec_stream_pump(job);
+    exec_pump(job);
 }
 
 static void on_stored(void *arg, const struct output_reply *reply)
@@ -40,7 +40,7 @@ static void on_stored(void *arg, const struct output_reply *reply)
     stream->state = is_full && stream->state == STREAM_SENDING ? STREAM_BLOCKED : STREAM_READY;
     stream->is_truncated |= !is_full && reply->verdict != SCRIPT_OK;
     call_grant(&job->exec->call, stream->unacknowledged);
-    exec_stream_pump(job);
+    exec_pump(job);
 }
 
 /* How much of one stream can go now. Text waits for the rest of a character. */
@@ -107,11 +107,11 @@ void exec_stream_resume(struct job_run *job)
         stream->state = STREAM_SENDING_RESUMED;
     else if (stream->state == STREAM_BLOCKED)
         stream->state = STREAM_READY;
-    exec_stream_pump(job);
+    exec_pump(job);
 }
 
 void exec_stream_truncate(struct job_run *job)
 {
     job->exec->stream.is_truncated = true;
-    exec_stream_pump(job);
+    exec_pump(job);
 }

@@ -266,7 +266,7 @@ void session_drop(struct session *session)
         if (job->state == JOB_RUNNING && job->exec->call.channel)
             channel_disconnect(job->exec->call.channel, "the session has moved");
         else if (job->state == JOB_RUNNING)
-            exec_stream_pump(job);
+            exec_pump(job);
     }
     session_wake(session);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "guest/fs/file/encoding.h"
-#include "guest/fs/file/resolved_path.h"
+#include "guest/fs/file/replace.h"
 #include "guest/fs/file/window.h"
 #include "lib/util/text.h"
 
@@ -321,7 +321,7 @@ static bool check_matches(const struct edit *edit, struct error *err)
 bool file_edit(struct file_job *job, struct error *err)
 {
     AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
-    if (!resolved_path_find(&target, job, job->request.path, false, err))
+    if (!resolved_path_find(&target, job, job->request.path, RESOLVE_EXISTING, err))
         return false;
     CLEANUP(edit_free)
     struct edit edit = {
@@ -331,7 +331,7 @@ bool file_edit(struct file_job *job, struct error *err)
         !find_old(&edit, &ends, err))
         return false;
     convert_line_ends(&edit.new, job->request.new, ends);
-    if (!check_matches(&edit, err) || !resolved_path_replace(&target, job, scan_file, &edit, err))
+    if (!check_matches(&edit, err) || !replace_file(&target, job, scan_file, &edit, err))
         return false;
     job->answer.replaced = edit.count;
     return true;

@@ -5,8 +5,10 @@
 
 #include "lib/util/js.h"
 
-/* Writes the answer to `output` as a message of frame.h. A write's content is in `input`. False,
- * with nothing changed or written, if it ended early because `stop` was set. */
-bool file_perform(const json_object *request, int input, int output, const atomic_bool *stop);
+/* Writes the answer to `output` as a message of frame.h. With `as_blob`, only the content goes
+ * there, and a NUL and the answer to `errors`. `input` has a write's content, or a watch's watcher.
+ * False, with no answer, if it ended early because `stop` was set. */
+bool file_perform(const json_object *request, int input, int output, int errors,
+                  const atomic_bool *stop);
 
 bool file_may_write(const json_object *request);

@@ -25,7 +25,13 @@ bool file_fail(struct error *err, const char *path)
     case EPERM:
     case EROFS:
     case EBUSY:
+    case ETXTBSY:
         return error_set(err, ERROR_PERMISSION_DENIED, "%.1000s: %s", path, strerror(errno));
+    case EEXIST:
+        return error_set(err, ERROR_FILE_EXISTS, "%.1000s already exists", path);
+    case EINVAL:
+    case ENXIO:
+    case ESPIPE:
     case ENOTDIR:
     case EISDIR:
     case ELOOP:

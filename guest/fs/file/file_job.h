@@ -10,20 +10,24 @@
 
 struct file_job {
     struct file_request request;
-    struct file_answer answer; /* owns its arrays */
+    struct file_answer answer; /* owns its arrays and objects */
     struct buf content;        /* follows the answer */
     size_t room;               /* for the content, or the text of a list */
-    int workspace;
+    char cursor[64];           /* what answer.cursor points to */
+    struct buf users;          /* /etc/passwd, once it is needed */
+    struct buf groups;         /* likewise /etc/group */
     int input;
+    int output;
     const atomic_bool *stop;
 };
 
 typedef bool file_fn(struct file_job *job, struct error *err);
 
 file_fn file_read, file_write, file_edit, file_glob, file_grep;
+file_fn file_stat, file_mkdir, file_move, file_remove, file_watch;
 
-/* file_read, for a directory. */
-bool file_list(struct file_job *job, int dir, struct error *err);
+/* file_read, for the directory `dir` at `path`. */
+bool file_list(struct file_job *job, int dir, const char *path, struct error *err);
 
 /* False, with CANCELLED, once the job should stop. */
 bool file_may_continue(const struct file_job *job, struct error *err);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "guest/fs/file/pattern.h"
+#include "guest/fs/file/procfs.h"
 #include "guest/fs/file/resolved_path.h"
 #include "lib/util/text.h"
 #include "proto/paths.h"
@@ -33,7 +34,7 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
     if (++probe->entries > MAX_ENTRIES || !file_may_continue(job, err))
         return TREE_STOP;
     bool is_dir = S_ISDIR(item->status.st_mode);
-    if (text_equal(item->name, OWN_DIR))
+    if (text_equal(item->name, OWN_DIR) || (is_dir && procfs_is_left_out(item->dir, item->name)))
         return TREE_SKIP;
     if (!pattern_matches_path(probe->any_case, item->path))
         return is_dir && search_excludes(item) ? TREE_SKIP : TREE_CONTINUE;
@@ -85,7 +86,7 @@ void glob_hint(const struct search *search, const char *field)
                           .any_case = pattern_of_glob(deep, true, field, &ignored)};
     AUTO_RESOLVED_PATH struct resolved_path root = NO_RESOLVED_PATH;
     if (!probe.exact || !probe.any_depth || !probe.any_case ||
-        !resolved_path_find(&root, search->job, search->root, false, &ignored))
+        !resolved_path_find(&root, search->job, search->root, RESOLVE_EXISTING, &ignored))
         return;
     AUTO_FD int dir = resolved_path_open_dir(&root, &ignored);
     if (dir >= 0)

@@ -150,11 +150,18 @@ static enum tree_step search_text(struct grep *grep, bool is_end, struct error *
     return step;
 }
 
+/* Many files of /proc and /sys can be opened, but not read. */
+static enum tree_step on_read_failure(struct grep *grep, const struct error *err)
+{
+    grep->search->unreadable++;
+    return err->code == ERROR_CANCELLED || grep->search->root_is_file ? TREE_FAIL : TREE_CONTINUE;
+}
+
 static enum tree_step search_file(struct grep *grep, struct error *err)
 {
     struct window *window = &grep->window;
     if (!window_fill(window, 1, err))
-        return TREE_FAIL;
+        return on_read_failure(grep, err);
     if (window_is_binary(window)) {
         add_example(grep, &grep->binary);
         return TREE_CONTINUE;
@@ -172,7 +179,7 @@ static enum tree_step search_file(struct grep *grep, struct error *err)
             return step;
         }
         if (!window_fill(window, window->data.len + 1, err))
-            return TREE_FAIL;
+            return on_read_failure(grep, err);
     }
 }
 
@@ -188,8 +195,8 @@ static bool selects(struct search *search, const struct tree_item *item)
     if (!grep->include_has_path)
         return false;
     AUTO_FREE char *path = search_path(search, item);
-    return pattern_matches_path(grep->include,
-                                *search->glob == '/' ? path : path_below(path, WORKSPACE));
+    const char *compared = *search->glob == '/' ? path : path_below(path, WORKSPACE);
+    return compared && pattern_matches_path(grep->include, compared);
 }
 
 static enum tree_step visit(struct search *search, const struct tree_item *item, enum rank rank,

@@ -1,15 +1,10 @@
 /* A page of a directory's entries. */
 #include <string.h>
 
-#include "guest/fs/file/file_job.h"
-#include "lib/fs/fs.h"
+#include "guest/fs/file/entry.h"
+#include "lib/util/path.h"
 
-static const char *type_of(mode_t mode)
-{
-    return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "folder" : S_ISLNK(mode) ? "link" : "other";
-}
-
-bool file_list(struct file_job *job, int dir, struct error *err)
+bool file_list(struct file_job *job, int dir, const char *path, struct error *err)
 {
     AUTO_NAMES struct names names = {0};
     if (!fs_list(dir, &names, err))
@@ -19,18 +14,19 @@ bool file_list(struct file_job *job, int dir, struct error *err)
     size_t limit = (size_t)job->request.limit;
     size_t used = 0;
     for (size_t i = (size_t)job->request.offset - 1; i < names.count; i++) {
-        used += strlen(names.items[i]) + FILE_ITEM_BYTES;
+        if (!file_may_continue(job, err))
+            return false;
+        const char *name = names.items[i];
+        AUTO_FREE char *entry_path = job->request.details ? path_resolve(path, name) : NULL;
+        AUTO_JS json_object *entry =
+            entry_path ? entry_describe(job, dir, name, entry_path) : entry_summarize(dir, name);
+        used += entry_path ? js_size(entry) : strlen(name) + FILE_ITEM_BYTES;
         if (js_len(entries) && (js_len(entries) == limit || used > job->room)) {
             job->answer.truncated_by = js_len(entries) == limit ? "entries" : "bytes";
             job->answer.next_offset = (int64_t)i + 1;
             break;
         }
-        struct stat status = {0};
-        fstatat(dir, names.items[i], &status, AT_SYMLINK_NOFOLLOW);
-        struct file_entry entry = {.name = names.items[i],
-                                   .type = type_of(status.st_mode),
-                                   .size = S_ISREG(status.st_mode) ? status.st_size : 0};
-        json_object_array_add(entries, file_entry_write(&entry));
+        json_object_array_add(entries, STEAL(entry));
     }
     return true;
 }

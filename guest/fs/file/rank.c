@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "guest/base/fds.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
@@ -25,11 +26,8 @@ static bool is_tool_cache(const char *path)
 
 static void load_rules(struct ranker *ranker, int dir, const char *name)
 {
-    AUTO_FD int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     AUTO_BUF struct buf text = {0};
-    struct stat status;
-    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-        fs_read_all(fd, &text, MAX_IGNORE_FILE))
+    if (regular_file_read(dir, name, &text, MAX_IGNORE_FILE))
         gitignore_push(&ranker->ignores, buf_bytes(&text), ranker->path.len);
 }
 
@@ -50,18 +48,21 @@ static void push_level(struct ranker *ranker, int dir, enum rank rank)
         (struct rank_level){ranker->path.len, rank, first_rule, ranker->ignores.count};
 }
 
-void ranker_start(struct ranker *ranker, int workspace, const char *root)
+void ranker_start(struct ranker *ranker, const char *root)
 {
+    const char *base = path_below(root, WORKSPACE) ? WORKSPACE : "";
+    AUTO_FD int top = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     *ranker = (struct ranker){0};
-    buf_add_text(&ranker->path, WORKSPACE);
-    push_level(ranker, workspace, RANK_OWN);
-    while (root[ranker->path.len]) {
-        const char *part = root + ranker->path.len;
-        buf_add(&ranker->path, part, 1 + strcspn(part + 1, "/"));
+    buf_add_text(&ranker->path, base);
+    for (;;) {
         struct error ignored;
-        AUTO_FD int dir = fs_open_dir(workspace, path_below(buf_text(&ranker->path), WORKSPACE),
-                                      FS_EXISTING, &ignored);
+        const char *relative = buf_text(&ranker->path) + (ranker->path.len > 0);
+        AUTO_FD int dir = fs_open_dir(top, relative, FS_EXISTING, &ignored);
         push_level(ranker, dir, RANK_OWN);
+        const char *part = root + ranker->path.len;
+        if (!*part || !part[1])
+            break;
+        buf_add(&ranker->path, part, 1 + strcspn(part + 1, "/"));
     }
     ranker->root_count = ranker->count;
 }

@@ -22,7 +22,7 @@ struct ranker {
 
 /* Starts a walk of `root`, an absolute path without links in the workspace. The root has RANK_OWN,
  * wherever it is. */
-void ranker_start(struct ranker *ranker, int workspace, const char *root);
+void ranker_start(struct ranker *ranker, const char *root);
 
 /* Items must come in the order of tree_walk, and each directory whose contents follow must have
  * been entered. Both return the item's rank. */

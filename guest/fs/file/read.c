@@ -1,6 +1,7 @@
 /* A page of a file: whole lines as UTF-8, or bytes. */
 #include <string.h>
 
+#include "guest/fs/file/copy.h"
 #include "guest/fs/file/encoding.h"
 #include "guest/fs/file/resolved_path.h"
 #include "guest/fs/file/window.h"
@@ -106,6 +107,13 @@ static void describe_text(struct page *page, int64_t count, const char *by)
                   job->room, (long long)page->window.at);
 }
 
+/* The files of /proc and /sys have no true size until they have been read. */
+static void correct_size(struct file_job *job, const struct window *window)
+{
+    if (window->is_at_end && !job->request.byte_offset)
+        job->answer.size = window->at + (int64_t)window->data.len;
+}
+
 static bool read_text(struct file_job *job, int fd, struct error *err)
 {
     CLEANUP(page_free) struct page page = {job, {job, fd}, .line = 1};
@@ -125,6 +133,7 @@ static bool read_text(struct file_job *job, int fd, struct error *err)
     if (!skip_to_line(&page, job->request.offset, err) ||
         !window_fill(window, (job->room + 4) * page.charset.width, err))
         return false;
+    correct_size(job, window);
     const char *by;
     int64_t count = take_lines(&page, job->request.limit, &by);
     describe_text(&page, count, by);
@@ -136,6 +145,7 @@ static bool read_bytes(struct file_job *job, int fd, struct error *err)
     AUTO_WINDOW struct window window = {job, fd, job->request.byte_offset};
     if (!window_fill(&window, job->room + 1, err))
         return false;
+    correct_size(job, &window);
     buf_add(&job->content, window.data.data, MIN(window.data.len, job->room));
     if (window.data.len > job->room) {
         job->answer.truncated_by = "bytes";
@@ -144,18 +154,58 @@ static bool read_bytes(struct file_job *job, int fd, struct error *err)
     return true;
 }
 
+/* Sends no more than the file had at first, so a file that keeps growing has an end. Here `limit`
+ * is the most bytes that a blob may have. */
+static bool read_as_blob(struct file_job *job, int fd, const char *path, struct error *err)
+{
+    const struct file_request *request = &job->request;
+    int64_t size = job->answer.size;
+    int64_t left = size ? MAX(size - request->byte_offset, 0) : INT64_MAX;
+    int64_t wanted = request->room ? MIN(request->room, left) : left;
+    if (size && wanted > request->limit)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "%.1000s is %lld bytes, and attachment_max_bytes allows %lld: read it in "
+                         "parts, with \"byte_offset\" and \"max_bytes\"",
+                         path, (long long)size, (long long)request->limit);
+    struct copy copy = {.job = job, .from = fd, .to = job->output, .path = path};
+    if (!copy_range(&copy, request->byte_offset, wanted, err))
+        return false;
+    if (copy.copied == wanted && wanted < left) {
+        job->answer.truncated_by = "bytes";
+        job->answer.next_byte_offset = request->byte_offset + wanted;
+    } else if (!request->byte_offset) {
+        job->answer.size = copy.copied;
+    }
+    return true;
+}
+
+static bool read_directory(struct file_job *job, const struct resolved_path *target,
+                           struct error *err)
+{
+    AUTO_FD int dir = resolved_path_open_dir(target, err);
+    return dir >= 0 && file_list(job, dir, target->path, err);
+}
+
 bool file_read(struct file_job *job, struct error *err)
 {
+    const struct file_request *request = &job->request;
     AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
-    if (!resolved_path_find(&target, job, job->request.path, false, err))
+    if (!resolved_path_find(&target, job, request->path, RESOLVE_EXISTING, err))
         return false;
-    bool is_dir = S_ISDIR(target.status.st_mode);
-    AUTO_FD int fd =
-        is_dir ? resolved_path_open_dir(&target, err) : resolved_path_open(&target, O_RDONLY, err);
+    if (S_ISDIR(target.status.st_mode) && !request->as_blob)
+        return read_directory(job, &target, err);
+    AUTO_FD int fd = resolved_path_open_data(&target, O_RDONLY, err);
     if (fd < 0)
         return false;
-    if (is_dir)
-        return file_list(job, fd, err);
+    if (fstat(fd, &target.status) != 0)
+        return file_fail(err, target.path);
+    bool is_endless = S_ISCHR(target.status.st_mode) && target.status.st_rdev != DEVICE_NULL;
+    if (is_endless && (request->as_blob ? !request->room : request->offset > 1))
+        return error_set(err, ERROR_INVALID_PATH,
+                         "%.1000s is a device with no end: give \"max_bytes\" and no \"offset\"",
+                         target.path);
     job->answer.size = target.status.st_size;
-    return job->request.raw ? read_bytes(job, fd, err) : read_text(job, fd, err);
+    return request->as_blob ? read_as_blob(job, fd, target.path, err)
+           : request->raw   ? read_bytes(job, fd, err)
+                            : read_text(job, fd, err);
 }

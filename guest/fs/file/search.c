@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "guest/fs/file/procfs.h"
 #include "guest/fs/file/resolved_path.h"
 #include "lib/util/text.h"
 #include "proto/paths.h"
@@ -46,6 +47,11 @@ static enum tree_step visit_dir(struct walk *walk, const struct tree_item *item)
     struct search *search = walk->search;
     if (path_depth(item->path) >= search->depth)
         return TREE_SKIP;
+    if (procfs_is_left_out(item->dir, item->name)) {
+        if (!strstr(buf_text(&search->kernel_dirs), item->path))
+            add_example(&search->kernel_dirs, item->path);
+        return TREE_SKIP;
+    }
     if (search_excludes(item) && !glob_names(search->glob, item->name)) {
         if (!text_equal(item->name, OWN_DIR) && !strstr(buf_text(&search->left_out), item->path))
             add_example(&search->left_out, item->path);
@@ -60,11 +66,15 @@ static enum tree_step visit_dir(struct walk *walk, const struct tree_item *item)
     return TREE_CONTINUE;
 }
 
-static bool is_link_to_dir(const struct tree_item *item)
+static bool is_link_to_dir(const struct search *search, const struct tree_item *item)
 {
-    struct stat target;
-    return S_ISLNK(item->status.st_mode) && fstatat(item->dir, item->name, &target, 0) == 0 &&
-           S_ISDIR(target.st_mode);
+    if (!S_ISLNK(item->status.st_mode) || text_ends(buf_text(&search->links), "..."))
+        return false;
+    struct error ignored;
+    AUTO_FREE char *path = search_path(search, item);
+    AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
+    return resolved_path_resolve(&target, path, RESOLVE_EXISTING, &ignored) &&
+           S_ISDIR(target.status.st_mode);
 }
 
 static enum tree_step visit(void *arg, const struct tree_item *item, struct error *err)
@@ -75,7 +85,7 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
         return TREE_FAIL;
     if (S_ISDIR(item->status.st_mode))
         return visit_dir(walk, item);
-    if (is_link_to_dir(item) && !strstr(buf_text(&search->links), item->path))
+    if (is_link_to_dir(search, item) && !strstr(buf_text(&search->links), item->path))
         add_example(&search->links, item->path);
     if (!item->fault && !search->selects(search, item))
         return TREE_CONTINUE;
@@ -95,7 +105,7 @@ static bool walk_dir(struct search *search, const struct resolved_path *root, st
 {
     for (enum rank rank = RANK_OWN; rank < RANK_COUNT; rank++) {
         struct walk walk = {.search = search, .rank = rank};
-        ranker_start(&walk.ranker, search->job->workspace, root->path);
+        ranker_start(&walk.ranker, root->path);
         AUTO_FD int dir = resolved_path_open_dir(root, err);
         bool walked = dir >= 0 && tree_walk(dir, visit, &walk, err);
         ranker_free(&walk.ranker);
@@ -113,7 +123,7 @@ static bool walk_dir(struct search *search, const struct resolved_path *root, st
 bool search_walk(struct search *search, struct error *err)
 {
     AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
-    if (!resolved_path_find(&target, search->job, search->root, false, err))
+    if (!resolved_path_find(&target, search->job, search->root, RESOLVE_EXISTING, err))
         return false;
     search->root_is_file = !S_ISDIR(target.status.st_mode);
     if (!search->root_is_file)
@@ -132,6 +142,10 @@ void search_warn_of_skipped(const struct search *search)
         file_warn(search->job,
                   "these directories are searched only if \"path\" or a glob names them: %s",
                   buf_text(&search->left_out));
+    if (search->kernel_dirs.len)
+        file_warn(search->job,
+                  "these directories of the kernel are searched only if \"path\" names them: %s",
+                  buf_text(&search->kernel_dirs));
     if (search->links.len)
         file_warn(search->job,
                   "these links to directories are followed only if \"path\" names them: %s",
@@ -140,18 +154,18 @@ void search_warn_of_skipped(const struct search *search)
 
 char *search_path(const struct search *search, const struct tree_item *item)
 {
-    return search->root_is_file ? mem_strdup(search->root) : path_join(search->root, item->path);
+    return search->root_is_file ? mem_strdup(search->root) : path_resolve(search->root, item->path);
 }
 
 int search_open(const struct tree_item *item)
 {
-    return S_ISREG(item->status.st_mode)
-               ? openat(item->dir, item->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
-               : -1;
+    int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    return S_ISREG(item->status.st_mode) ? openat(item->dir, item->name, flags) : -1;
 }
 
 void search_free(struct search *search)
 {
     buf_free(&search->left_out);
     buf_free(&search->links);
+    buf_free(&search->kernel_dirs);
 }

@@ -22,9 +22,10 @@ struct search {
     void *arg;
 
     bool root_is_file;
-    int64_t unreadable;  /* the visitor counts its own */
-    struct buf left_out; /* the paths of the first few directories that were left out */
-    struct buf links;    /* likewise, of links to directories */
+    int64_t unreadable;     /* the visitor counts its own */
+    struct buf left_out;    /* the paths of the first few directories that were left out */
+    struct buf links;       /* likewise, of links to directories */
+    struct buf kernel_dirs; /* and of those that procfs_is_left_out names */
 };
 
 #define AUTO_SEARCH CLEANUP(search_free)

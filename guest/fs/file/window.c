@@ -8,19 +8,27 @@
 #define BLOCK ((size_t)(48 * KIB)) /* two stay below malloc's mmap threshold */
 #define SNIFFED ((size_t)(8 * KIB))
 
-bool window_fill(struct window *window, size_t len, struct error *err)
+/* A short read is not the end: /proc gives a page at a time. */
+static bool read_block(struct window *window, struct error *err)
 {
     struct buf *data = &window->data;
-    while (data->len < len && !window->is_at_end) {
-        if (!file_may_continue(window->job, err))
-            return false;
+    for (size_t left = BLOCK; left && !window->is_at_end;) {
         ssize_t got =
-            pread(window->fd, buf_reserve(data, BLOCK), BLOCK, window->at + (int64_t)data->len);
+            pread(window->fd, buf_reserve(data, left), left, window->at + (int64_t)data->len);
         if (got < 0)
-            return error_system(err, "reading the file");
+            return file_fail(err, "reading the file");
         buf_commit(data, (size_t)got);
-        window->is_at_end = (size_t)got < BLOCK; /* it is a regular file */
+        left -= (size_t)got;
+        window->is_at_end = !got;
     }
+    return true;
+}
+
+bool window_fill(struct window *window, size_t len, struct error *err)
+{
+    while (window->data.len < len && !window->is_at_end)
+        if (!file_may_continue(window->job, err) || !read_block(window, err))
+            return false;
     return true;
 }
 

@@ -2,8 +2,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/fs/file/copy.h"
 #include "guest/fs/file/encoding.h"
-#include "guest/fs/file/resolved_path.h"
+#include "guest/fs/file/replace.h"
 #include "guest/fs/file/window.h"
 #include "lib/net/frame.h"
 #include "lib/util/text.h"
@@ -13,7 +14,7 @@
 struct write {
     struct file_job *job;
     struct resolved_path target;
-    struct buf content;
+    struct buf content; /* of text; bytes may be of any size, and stay in the job's input */
     bool is_text;
 };
 
@@ -26,6 +27,13 @@ static void write_free(struct write *self)
 static bool write_content(void *arg, int fd, struct error *err)
 {
     const struct write *self = arg;
+    struct copy copy = {.job = self->job,
+                        .from = self->job->input,
+                        .to = fd,
+                        .path = self->target.path,
+                        .frees_source = true};
+    if (!self->is_text)
+        return copy_range(&copy, 0, INT64_MAX, err);
     return fs_write_all(fd, buf_bytes(&self->content)) || file_fail(err, self->target.path);
 }
 
@@ -66,12 +74,13 @@ static bool encode_addition(struct write *self, struct error *err)
 
 static bool append(struct write *self, struct error *err)
 {
-    AUTO_FD int fd = resolved_path_open(&self->target, O_WRONLY | O_APPEND, err);
-    if (fd < 0 || (self->is_text && !encode_addition(self, err)))
+    AUTO_FD int fd = resolved_path_open_data(&self->target, O_WRONLY | O_APPEND, err);
+    if (fd < 0 || (self->is_text && !encode_addition(self, err)) ||
+        !replace_set_permissions(&self->target, self->job, fd, err))
         return false;
     off_t size = lseek(fd, 0, SEEK_END);
     if (!write_content(self, fd, err)) {
-        if (ftruncate(fd, size) != 0)
+        if (S_ISREG(self->target.status.st_mode) && ftruncate(fd, size) != 0)
             error_prefix(err, "a part was appended");
         return false;
     }
@@ -106,7 +115,7 @@ static bool overwrite(struct write *self, struct error *err)
     bool was_unknown_text = before.is_unknown && !before.is_binary;
     if (was_unknown_text && !refuse_garbled(self, err))
         return false;
-    if (!resolved_path_replace(&self->target, self->job, write_content, self, err))
+    if (!replace_file(&self->target, self->job, write_content, self, err))
         return false;
     if (before.charset.width > 1 || was_unknown_text)
         file_warn(self->job, "the file was %s, and is now UTF-8",
@@ -120,12 +129,12 @@ bool file_write(struct file_job *job, struct error *err)
 {
     CLEANUP(write_free)
     struct write self = {.job = job, .target = NO_RESOLVED_PATH, .is_text = !job->request.raw};
-    if (!fs_read_all(job->input, &self.content, FRAME_OPEN_MAX))
+    if (self.is_text && !fs_read_all(job->input, &self.content, FRAME_OPEN_MAX))
         return error_system(err, "reading the content");
     bool appends = job->request.append;
-    if (!resolved_path_find(&self.target, job, job->request.path, true, err) ||
+    if (!resolved_path_find(&self.target, job, job->request.path, RESOLVE_NEW, err) ||
         !(appends && self.target.exists ? append(&self, err) : overwrite(&self, err))) {
-        resolved_path_remove_new_dirs(&self.target, job);
+        resolved_path_remove_new_dirs(&self.target);
         return false;
     }
     job->answer.created = !self.target.exists;
