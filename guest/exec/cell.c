@@ -146,6 +146,8 @@ void cell_cancel(struct cell *cell)
 /* Syncing takes longer than a small cell, and one that has changed no file needs none. */
 static void on_answer(struct cell *cell)
 {
+    if (!cell->interrupts) /* it has outrun its cancel */
+        cell->stopped = NULL;
     char capture[CAPTURE_SIZE];
     if (captures_unchanged_since(capture))
         storage_check_exists();

@@ -22,6 +22,7 @@ extern const char embedded_bootstrap_py[];
 extern const char embedded_boxfleet_driver_py[];
 extern const char embedded_boxfleet_executor_py[];
 extern const char embedded_boxfleet_idle_py[];
+extern const char embedded_boxfleet_imports_py[];
 extern const char embedded_boxfleet_ipython_py[];
 extern const char embedded_boxfleet_matplotlib_py[];
 extern const char embedded_boxfleet_outputs_py[];
@@ -134,13 +135,17 @@ static bool open_fds(struct interpreter *self, struct error *err)
     return true;
 }
 
-/* On the command line, the modules would match many a job's `pkill -f`. */
+/* For bootstrap.py. On the command line, they would match many a job's `pkill -f`. */
 static void add_modules(struct buf *out)
 {
-    buf_printf(out, "driver\n%s\fexecutor\n%s\fidle\n%s\fipython\n%s\fmatplotlib\n%s\foutputs\n%s",
-               embedded_boxfleet_driver_py, embedded_boxfleet_executor_py,
-               embedded_boxfleet_idle_py, embedded_boxfleet_ipython_py,
-               embedded_boxfleet_matplotlib_py, embedded_boxfleet_outputs_py);
+    static const char *const modules[][2] = {
+        {"driver", embedded_boxfleet_driver_py},   {"executor", embedded_boxfleet_executor_py},
+        {"idle", embedded_boxfleet_idle_py},       {"imports", embedded_boxfleet_imports_py},
+        {"ipython", embedded_boxfleet_ipython_py}, {"matplotlib", embedded_boxfleet_matplotlib_py},
+        {"outputs", embedded_boxfleet_outputs_py},
+    };
+    for (size_t i = 0; i < COUNT_OF(modules); i++)
+        buf_printf(out, "%s%s\n%s", i ? "\f" : "", modules[i][0], modules[i][1]);
 }
 
 /* -u also makes the standard output of C code unbuffered. */

@@ -103,3 +103,13 @@ def test_allocating_twice_the_memory_limit(site, fleet):
     assert (killed["signal"], killed["oom_killed"]) == (9, False)
     assert (slow["status"], slow["oom_killed"]) == ("timed_out", False)
     assert session.sh("ls") == "kept\n"
+
+
+def test_a_context_and_a_cell(session):
+    session.sh("cd /tmp; export A='a b'; exit", context="c")
+    assert session.sh('echo "$PWD $A"', context="c") == "/tmp a b\n"
+    if session.exec("command -v python3")["ok"]:
+        expect_ok(session.code("x = 6"))
+        assert session.value("x * 7") == "42"
+    else:
+        expect_error(session.code("1"), "rejected", "not_found", "needs Python")

@@ -83,12 +83,29 @@ def test_ordinary_programs_work_in_a_cell(session):
     assert session.value("import sys; sys.stdout.close(); 1") == "1"
 
 
+def test_a_cell_can_import_what_was_installed_after_its_interpreter_started(session):
+    assert session.code("import late")["exception"]["name"] == "ModuleNotFoundError"
+    session.sh("d=$(python3 -m site --user-site); mkdir -p $d; echo 'v = 7' > $d/late.py")
+    assert session.value("import late; late.v") == "7"
+
+
 def test_env_and_workdir_hold_for_one_cell(session):
     where = "import os; os.getcwd(), os.environ.get('A')"
     assert session.value(where, env={"A": "é"}, workdir="sub") == "('/workspace/sub', 'é')"
     assert session.value(where) == "('/workspace', None)"
     session.code("os.chdir('/tmp'); os.environ['A'] = 'own'", env={"A": "1"}, workdir="sub")
     assert session.value(where) == "('/tmp', 'own')"
+
+
+def test_a_live_interpreter_and_a_context_follow_the_sessions_env(session):
+    variables = "import os; [os.environ.get(name) for name in 'AB']"
+    expect_ok(session.op("configure", env={"A": "1", "B": "1"}))
+    session.sh("export A=own", context="c")
+    assert session.value(variables) == "['1', '1']"
+    expect_ok(session.op("configure", env={"A": None, "B": "2"}))
+    result = session.code(variables)
+    assert (result["outputs"], result["context_reset"]) == ([{"text/plain": "[None, '2']"}], False)
+    assert session.sh("echo $A $B", context="c") == "own 2\n"
 
 
 def test_rich_outputs_are_bounded_with_a_word_on_what_was_dropped(session):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import images
 from harness.client import expect_error, expect_ok
 from harness.util import HOLD_CELL, wait_for
 
@@ -16,6 +17,12 @@ def content_in(fleet, session, result, path):
     fork = fleet.session(tenant=session.common["tenant"])
     expect_ok(fork.snapshot("restore", snapshot=result["snapshot"]))
     return fork.sh(f"cat {path}")
+
+
+def state_after_a_crash(fleet, session):
+    fleet.kill_guest(session)
+    wait_for(lambda: "sandbox" not in fleet.session_record(session), "the worker to notice")
+    return session.exec("true")["sandbox_state"]
 
 
 def test_what_a_cell_writes_is_saved_before_its_result(fleet, session):
@@ -61,16 +68,11 @@ def test_lost_variables_are_reported_once_for_each_context(fleet, session):
 def test_an_idle_interpreter_is_no_writer(fleet, session):
     """A sandbox that dies with one has lost nothing. With a thread that still runs, it may have."""
     session.code(IDLE_POOL + "log = open('log', 'w+')")
-    wait_for(lambda: session.exec("date +%N > a")["saved"] and is_clean(fleet, session), "a rest")
+    session.sh("touch a")
+    wait_for(lambda: not session.exec("true")["timings_ms"]["saved"], "a job that needs no save")
+    assert state_after_a_crash(fleet, session) == "restored"
     session.code("import threading, time; threading.Thread(target=time.sleep, args=[700]).start()")
-    assert not is_clean(fleet, session)
-
-
-def is_clean(fleet, session):
-    fleet.kill_guest(session)
-    wait_for(lambda: "sandbox" not in fleet.session_record(session), "the worker to notice")
-    state = session.code(IDLE_POOL + "log = open('log', 'w+')")["sandbox_state"]
-    return state == "restored"
+    assert state_after_a_crash(fleet, session) == "rolled_back"
 
 
 def test_a_thread_is_saved_and_keeps_the_session_awake_until_it_ends(new_fleet):
@@ -89,7 +91,7 @@ def test_a_thread_is_saved_and_keeps_the_session_awake_until_it_ends(new_fleet):
     idle.code(IDLE_POOL + "sum(range(10**7))")
     fleet.await_state(idle, "hibernated")
     record = fleet.session_record(session)
-    assert record["state"] == "ready" and record["checkpoint_at"] != saved_at
+    assert record["state"] == "idle" and record["checkpoint_at"] != saved_at
     (fleet.workspace(session) / "go").touch()
     fleet.await_state(session, "hibernated")
     assert session.sh("cat over") == "done"
@@ -116,14 +118,41 @@ def test_the_limits_of_memory_and_pids_end_an_interpreter_with_a_word(new_fleet)
     assert killed["oom_killed"] and killed["context_reset"]
     assert "memory_mb" in killed["exception"]["message"]
 
-    session.code("x = 1")
-    flood = "import os\nwhile True: os.posix_spawn('/bin/sleep', ['sleep', '700'], {}, setsid=True)"
-    session.exec(None, argv=["python3", "-c", flood])
-    for _ in range(3):
-        session.exec("sleep 700 & sleep 700 & :")
-    assert session.value("x") == "1"
+    fill = "import os\nwhile True: os.posix_spawn('/bin/sleep', ['sleep', '700'], {})"
+    filled = session.code(f"x = 1\n{fill}")
+    assert (filled["exception"]["name"], filled["limits_hit"]) == ("BlockingIOError", ["pids"])
+    assert "code:default" in expect_ok(session.exec("true"))["stderr"]
+    assert expect_ok(session.code("x = 2"))["context_reset"]
+
+    # What commands have left goes first.
+    session.exec(None, argv=["python3", "-c", fill])
+    for n in range(2):
+        session.spawn(f"p{n}", argv=["cat"])
+    assert session.sleepers(700) == 0 and session.value("x") == "2"
 
 
 def test_a_sandbox_without_python_says_so(new_fleet):
     session = new_fleet(workers=1, profiles={"default": {"env": {"PATH": "/none"}}}).session()
     expect_error(session.code("1"), "rejected", "not_found", "needs Python", "/none")
+
+
+@pytest.mark.exhaustive
+def test_with_root_each_user_has_an_interpreter_and_commands_share_a_context(new_root_fleet):
+    fleet = new_root_fleet(image=images.python())
+    session = fleet.session()
+    who = "import os; os.getuid(), os.environ['HOME']"
+    assert session.value(who) == "(1000, '/workspace')"
+    assert session.value(who, user="root") == "(0, '/root')"
+    expect_error(session.code("1", user="nobody-known"), "rejected", "invalid_job")
+    endless = "open('/etc/mine', 'w').write('kept')\nos.system('sleep 700')"
+    expect_error(
+        session.code(endless, user="root", timeout_sec=1), "timed_out", "timed_out", "kept"
+    )
+    assert session.value("os.system('sudo cat /etc/mine')") == "0"
+    wait_for(lambda: not session.exec("true")["timings_ms"]["saved"], "a job that needs no save")
+
+    session.sh("mkdir -m 700 /private; cd /private; export A=1", user="root", context="c")
+    denied = session.exec("echo $A $PWD", context="c")
+    assert denied["stdout"] == "1 /workspace\n" and "cannot be entered" in denied["stderr"]
+    assert state_after_a_crash(fleet, session) == "restored"
+    assert session.sh("cat /etc/mine; pwd", user="root", context="c") == "kept/private\n"

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 import tarfile
@@ -66,6 +67,27 @@ def busybox_files():
 @functools.cache
 def busybox():
     return Image("busybox", busybox_files(), Env=["PATH=/bin"])
+
+
+@functools.cache
+def python():
+    """busybox, and as much of this machine's Python as starts and runs a cell."""
+    program = Path("/usr/bin/python3").resolve()
+    library = Path("/usr/lib") / program.name
+    paths = re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True))
+    for pattern in (
+        "*.py",
+        "collections/*.py",
+        "encodings/*.py",
+        "importlib/*.py",
+        "json/*.py",
+        "re/*.py",
+        "lib-dynload/resource.*",
+    ):
+        paths += library.glob(pattern)
+    files = {str(path)[1:]: Path(path).read_bytes() for path in paths}
+    files["usr/bin/python3"] = program.read_bytes()
+    return Image("python", busybox_files() | files, Env=["PATH=/usr/bin:/bin"])
 
 
 @functools.cache

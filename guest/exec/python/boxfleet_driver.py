@@ -73,20 +73,11 @@ def open_output(fd):
     )
 
 
-def flush_output():
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        try:  # noqa: SIM105
-            stream.flush()
-        except Exception:  # a cell has closed or replaced it
-            pass
-
-
 def report_when_dormant(channel, idle):
     """Returns early if a request comes."""
     delay_sec = FIRST_IDLE_CHECK_SEC
     while not channel.has_request(delay_sec):
         if idle.check().is_dormant:
-            flush_output()
             channel.send(b"", True)
             return
         delay_sec = min(2 * delay_sec, MAX_IDLE_CHECK_SEC)
@@ -106,7 +97,6 @@ def main(sources):
     sys.path[:] = SEARCH_PATH
     while True:
         answer = executor.run(*channel.receive())
-        flush_output()
         if os.getpid() != pid:  # the cell has forked
             os._exit(0)
         state = idle.check()

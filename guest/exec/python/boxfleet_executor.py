@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import builtins
+import contextlib
 import importlib.util
 import linecache
 import os
@@ -13,6 +14,7 @@ import signal
 import sys
 import traceback
 
+from boxfleet_imports import AfterImport, NewSitePackages
 from boxfleet_outputs import Outputs
 
 MAX_KEPT_SOURCES = 1000  # for tracebacks
@@ -22,11 +24,17 @@ FUTURE_FLAGS = getattr(getattr(__future__, "annotations", None), "compiler_flag"
 SILENCED = re.compile(r";\s*(#[^\n'\"]*)?\s*\Z")
 
 
+def flush_output():
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):  # a cell may have closed or replaced it
+            stream.flush()
+
+
 def system(command):
     """The C library's ignores SIGINT, so that a cell would go on after its timeout."""
     import subprocess
 
-    sys.stdout.flush()
+    flush_output()
     code = subprocess.call(os.fspath(command) if hasattr(os, "fspath") else command, shell=True)
     return code << 8 if code >= 0 else -code
 
@@ -78,32 +86,6 @@ class Overrides:
             os.chdir(self.workdir_before)
 
 
-class AfterImport:
-    """Calls a function with a module once that has been imported."""
-
-    def __init__(self, name, function):
-        self.name, self.function, self.is_searching = name, function, False
-
-    def find_spec(self, name, path=None, target=None):
-        if name != self.name or self.is_searching:
-            return None
-        self.is_searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.is_searching = False
-        if spec and spec.origin and hasattr(spec.loader, "path"):  # it loads only this module
-            spec.loader.exec_module = self.followed(spec.loader.exec_module)
-        return spec
-
-    def followed(self, exec_module):
-        def run(module):
-            exec_module(module)
-            self.function(module)
-
-        return run
-
-
 def use_own_backend(matplotlib):
     matplotlib.rcParams["backend"] = "module://boxfleet_matplotlib"
 
@@ -139,7 +121,9 @@ class Executor:
         builtins.display = self.display
         module.__builtins__ = builtins
         os.system = system
+        signal.signal(signal.SIGINT, self.on_interrupt)
         sys.meta_path[:0] = [
+            NewSitePackages(),
             AfterImport("matplotlib", use_own_backend),
             AfterImport("IPython", self.start_shell),
         ]
@@ -249,7 +233,8 @@ class Executor:
         """Returns the answer for the worker."""
         self.count += 1
         self.outputs, self.exception = Outputs(request["room"]), None
-        signal.signal(signal.SIGINT, self.on_interrupt)
+        signal.signal(signal.SIGINT, self.on_interrupt)  # the last cell may have replaced it
         self.attempt(self.run_with_overrides, request, cell)
         self.attempt(self.show_figures)
+        flush_output()
         return self.outputs.answer(self.count, self.exception)
