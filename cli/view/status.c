@@ -43,11 +43,27 @@ static int compare_ids(const void *a, const void *b)
 static bool read_daemons(struct reader *reader, const char *key, const json_object *leases,
                          int64_t now_ms, json_object *daemons, struct error *err)
 {
-    static const char *const numbers[] = {"pid",    "capacity",         "sessions", "running",
-                                          "warm",   "unsaved_ms",       "lag",      "paused",
-                                          "queued", "oldest_queued_ms", "parked",   NULL};
-    static const char *const internal[] = {"boot",    "connection", "beat",  "steady_since",
-                                           "created", "batch",      "behind"};
+    static const char *const numbers[] = {"pid",
+                                          "capacity",
+                                          "sessions",
+                                          "running",
+                                          "warm",
+                                          "unsaved_ms",
+                                          "lag",
+                                          "paused",
+                                          "queued",
+                                          "oldest_queued_ms",
+                                          "parked",
+                                          "millicpus",
+                                          "memory_mb",
+                                          "max_millicpus",
+                                          "max_memory_mb",
+                                          "used_millicpus",
+                                          "used_memory_mb",
+                                          NULL};
+    static const char *const internal[] = {
+        "boot",  "connection", "beat",    "steady_since", "created",
+        "batch", "behind",     "weights", "reserved_for", "reserved_until"};
     for (size_t i = 0; i < js_len(leases); i += 2)
         reader_add(reader, "HGETALL", key, js_str_at(leases, i), NULL);
     AUTO_JS json_object *hashes = reader_run(reader, err);

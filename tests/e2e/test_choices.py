@@ -9,6 +9,7 @@ import pytest
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
 from harness.sites import Bubblewrap
+from harness.stores import Folder, keys_holding
 from harness.util import BOXFLEET, HOLD, clean_env, unique, wait_for
 from harness.web import Web
 
@@ -176,17 +177,8 @@ def test_variables_are_only_in_private_keys_and_the_record(fleet, session):
     hashes = [key for key in fleet.redis.keys("bf:[^_]*") if fleet.redis.type(key) == "hash"]
     public = str([fleet.redis.hgetall(key) for key in hashes])
     assert session.name in str(hashes) and SECRET not in public and "label-value" not in public
-
-    def holds_it(path):
-        data = path.read_bytes()
-        frames = [data[at:] for at in range(len(data)) if data.startswith(b"\x28\xb5\x2f\xfd", at)]
-        unpack = [subprocess.run(["zstd", "-dc"], input=f, capture_output=True) for f in frames]
-        return any(SECRET.encode() in text for text in [data, *(done.stdout for done in unpack)])
-
-    stored = (fleet.blobs / session.common["tenant"]).rglob("*")
-    assert {path.parent.name for path in stored if path.is_file() and holds_it(path)} == {
-        "sessions"
-    }
+    holders = keys_holding(Folder(fleet.blobs), session.common["tenant"], SECRET)
+    assert {key.split("/")[1] for key in holders} == {"sessions"}
 
 
 def test_a_fork_gets_the_spec_within_its_profile_and_nothing_else(fleet, session):

@@ -62,6 +62,7 @@ class Tour:
         expect_ok(session.register(contents()))
         expect_ok(session.activate("pdf"))
         expect_ok(session.op("checkpoint"))
+        expect_ok(session.op("configure", ttl_sec=3600))
         session.exec("sleep 60", timeout_sec=0.01)
         session.exec("true", profile="unheard-of")
         expect_ok(session.run("cancel", target="still-in-kafka"))

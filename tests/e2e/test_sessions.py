@@ -29,6 +29,8 @@ def test_status_bypasses_the_queue(fleet, session):
     assert info.pop("checkpoint_at") and info == {
         **{"state": "busy", "job": running, "queued": 1, "active": ["kept"], "profile": "default"},
         **{"worker": fleet.worker_of(session).name, "sandbox": sandbox},
+        **{"cpus": 1, "memory_mb": 512, "pids": 512, "workspace_mb": 4096, "network": "none"},
+        **{"root": False, "max_timeout_sec": 3600},
     }
     (workspace / "go").touch()
     expect_ok(fleet.client.result(queued))

@@ -1,0 +1,82 @@
+"""A session's choices reach every backend."""
+
+import contextlib
+
+import pytest
+
+from harness import images
+from harness.client import expect_error, expect_ok
+from harness.container_sites import ContainerSite
+from harness.oci import DistributionRegistry, OciImage, entry, layer
+from harness.sites import Bubblewrap
+
+HOLD_100_MB = "head -c 100000000 /dev/zero | tail | wc -c"
+
+
+def test_a_chosen_memory_limit_is_enforced(site, session):
+    if "memory_mb" not in site.limits:
+        pytest.skip("memory_mb is not enforced here")
+    assert session.sh(f"echo kept > file; {HOLD_100_MB}") == "100000000\n"
+    expect_ok(session.op("configure", memory_mb=64))
+    assert session.sh("cat file") == "kept\n"
+    assert session.exec(HOLD_100_MB)["limits_hit"] == ["memory_mb"]
+
+
+@pytest.fixture
+def publish(site, tmp_path):
+    """Makes an image with a /version available. It has the `pattern` and the workers' `env`."""
+    with contextlib.ExitStack() as stack:
+        if isinstance(site, ContainerSite):
+
+            def make(version):
+                files = images.busybox_files() | {"version": version.encode()}
+                return site.server.load(images.Image(f"task-{version}", files, Env=["PATH=/bin"]))
+
+            make.pattern, make.env = "localhost/task-*", {}
+        elif isinstance(site, Bubblewrap):
+            registry = stack.enter_context(contextlib.closing(DistributionRegistry(tmp_path)))
+
+            def make(version):
+                image = OciImage(layer(entry("version", version.encode())))
+                return registry.push(image, f"task-{version}:1")
+
+            make.pattern, make.env = f"{registry.host}/task-*", registry.env
+        else:
+            pytest.skip("the example's images are directories")
+        yield make
+
+
+@pytest.mark.exhaustive
+def test_a_session_and_its_fork_run_the_image_that_it_chose(site, new_fleet, publish):
+    first, second = publish("a"), publish("b")
+    profiles = {"default": {"choices": {"images": [publish.pattern]}}}
+    guest = str(images.STATIC_GUEST)
+    fleet = new_fleet(workers=1, env=publish.env, guest=guest, profiles=profiles)
+    session, fork = fleet.session(), fleet.session()
+    session.sh("echo kept > file; test ! -e /version")
+
+    expect_ok(session.op("configure", image=first))
+    assert session.sh("cat /version file") == "akept\n"
+    if site.has_root:
+        session.sh("touch /changed", user="root")
+        expect_ok(session.op("configure", image=first))
+        session.sh("test -e /changed")
+    expect_ok(fork.snapshot("restore", snapshot=session.exec("true")["snapshot"]))
+    assert fork.sh("cat /version file") == "akept\n"
+    assert fork.exec("test -e /changed")["ok"] == site.has_root
+
+    expect_ok(session.op("configure", image=second))
+    assert session.sh("cat /version file; test ! -e /changed") == "bkept\n"
+    expect_ok(session.op("configure", image=second.replace("task-b", "task-missing")))
+    expect_error(session.exec("true"), "failed", "sandbox_failed", "task-missing")
+    expect_ok(session.op("configure", reset=["image"]))
+    assert session.sh("cat file; test ! -e /version") == "kept\n"
+
+    snapshot = fork.exec("true")["snapshot"]
+    fleet.workers[0].stop()
+    fleet.reconfigure(default={})
+    fleet.add("worker", "w2")
+    late = fleet.session()
+    expect_ok(late.snapshot("restore", snapshot=snapshot))
+    result = expect_ok(late.exec("cat file; test ! -e /version"))
+    assert result["stdout"] == "kept\n" and "choices.images" in str(result["warnings"])
