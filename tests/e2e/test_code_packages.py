@@ -80,7 +80,7 @@ def test_ipython_gives_magics_and_shell_commands(fleet):
     assert expect_ok(session.code("!echo {name} $name"))["stdout"] == "x x\n"
     assert session.value("lines = !echo a; echo b\nlines, In") == "(['a', 'b'], 'x')"
     assert "Wall time" in expect_ok(session.code("%%time\ny = 2"))["stdout"]
-    assert session.value("%time y + 1") == "3"
+    assert session.value("%time y + 1") == session.value("_") == "3"
     assert expect_ok(session.code("%%bash\necho hi"))["stdout"] == "hi\n"
     expect_ok(session.code("%%capture caught\nprint(1)"))
     assert session.value("caught.stdout") == "'1\\n'"

@@ -153,6 +153,7 @@ def test_a_context_is_in_no_snapshot_and_ends_with_its_session(fleet, session):
     assert session.sh(STATE, context="c") == "/workspace unset profile\n"
 
 
+@pytest.mark.exhaustive
 def test_a_context_outlasts_its_worker_its_sandbox_and_redis(new_fleet):
     fleet = new_fleet(workers=1, lease_sec=1)
     session = fleet.session()

@@ -81,6 +81,7 @@ def start_shell(module):
         display_pub_class=Publisher,
         displayhook_class=ValueHook,
     )
+    vars(module).pop("_", None)  # it would hide the last value
     vars(module).update(variables)
     formatter = shell.display_formatter
     formatter.active_types = formatter.format_types
