@@ -48,17 +48,17 @@ struct interpreter *interpreter_oldest_idle(void); /* or NULL */
 struct interpreter *interpreter_start(json_object *message, struct error *err);
 
 /* Sends an idle one a cell. Writers must not be held. */
-void interpreter_run(struct interpreter *interpreter, const struct exec_request *request,
+void interpreter_run(struct interpreter *self, const struct exec_request *request,
                      struct bytes code);
 
 /* Whether it has read all of the latest cell, and so may have run it. */
-bool interpreter_has_read_cell(const struct interpreter *interpreter);
+bool interpreter_has_read_cell(const struct interpreter *self);
 
 /* For the cell that has it. It becomes idle, unless it has ended. */
-void interpreter_release(struct interpreter *interpreter);
+void interpreter_release(struct interpreter *self);
 
 /* Kills an idle one with all its descendants. */
-void interpreter_retire(struct interpreter *interpreter);
+void interpreter_retire(struct interpreter *self);
 
 void interpreters_watch(struct poller *poller);
 void interpreters_serve(const struct poller *poller);

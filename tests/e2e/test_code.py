@@ -210,3 +210,20 @@ def test_the_least_recently_used_interpreter_makes_room(session):
     assert "code:c1 was ended" in expect_ok(session.code("1", context="new"))["warnings"][0]
     assert session.value("x", context="c0") == "0"
     assert session.code("x", context="c1")["context_reset"]
+
+
+def test_an_answer_of_the_wrong_form_gives_a_valid_result(session):
+    """A cell can write to its interpreter's socket. The client checks each result's schema."""
+    wrong = {
+        "outputs": [1, {"a": [2]}],
+        "value_index": 9,
+        "exception": {"name": 3},
+        "warnings": [4],
+    }
+    for answer, outputs in [(json.dumps(wrong), [{}, {"a": ""}]), ("[" * 1000, []), ("7 ", [])]:
+        message = json.dumps({"size": len(answer)}) + "\n" + answer
+        code = f"import os, time; os.write(3, {message.encode()}); time.sleep(700)"
+        result = session.code(code, reset=True)
+        assert (result["status"], result["outputs"]) == ("completed", outputs)
+        assert "value_index" not in result
+    assert session.value("1", reset=True) == "1"

@@ -23,9 +23,9 @@ void contexts_put(struct job_run *job, const char *name, json_object *state);
 
 /* The rest is private to worker/session, and for any thread. */
 struct contexts *contexts_new(void);
-void contexts_free(struct contexts *contexts);
+void contexts_free(struct contexts *self);
 
-char *contexts_field(struct contexts *contexts); /* a new string */
+char *contexts_field(struct contexts *self); /* a new string */
 
 /* Adopts a field, unless the present state is later. NULL removes every context. */
-void contexts_read_field(struct contexts *contexts, const char *field);
+void contexts_read_field(struct contexts *self, const char *field);
