@@ -121,6 +121,15 @@ static bool check_listed(struct run *run, struct error *err)
            error_set(err, ERROR_SYSTEM, "listing sandboxes: one that is running is left out");
 }
 
+static bool check_identified(struct run *run, struct error *err)
+{
+    struct backend_instance *instance = run->test->instance;
+    struct image_pin pin;
+    return !instance->profile->root ||
+           instance->backend->identify_image(instance, run->name, &pin, err) ||
+           error_prefix(err, "finding which image the sandbox runs");
+}
+
 static void run_steps(void *arg)
 {
     struct run *run = arg;
@@ -134,7 +143,8 @@ static void run_steps(void *arg)
                     error_prefix(run->err, "creating a sandbox")) &&
                    attach(run, run->err);
     run->test->start_ms = clock_ms() - started_ms;
-    bool works = started && run_command(run, run->err) && check_listed(run, run->err);
+    bool works = started && run_command(run, run->err) && check_listed(run, run->err) &&
+                 check_identified(run, run->err);
     loop_await(run->loop, disconnect, run);
 
     struct error ignored;

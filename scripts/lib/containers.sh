@@ -32,7 +32,7 @@ install_without_service() {
     command -v "$program" >/dev/null && return
     if [[ -d /run/systemd/system ]] && command -v dpkg-query >/dev/null; then
         say "Masking $*, which the tests do not use. To undo it: systemctl unmask $*"
-        systemctl --quiet mask "$@"
+        if ((EUID == 0)); then systemctl --quiet mask "$@"; else sudo systemctl --quiet mask "$@"; fi
     fi
     install_packages "$package"
 }
@@ -40,6 +40,12 @@ install_without_service() {
 install_container_runtime() {
     install_packages busybox-static iproute2 iptables openssl procps python3 tini
     install_without_service containerd containerd containerd.service
+}
+
+# For the tests of images on bubblewrap.
+install_image_tools() {
+    install_packages skopeo zstd
+    install_without_service docker-registry docker-registry docker-registry.service
 }
 
 install_docker() {

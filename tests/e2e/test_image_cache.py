@@ -21,7 +21,18 @@ from harness.oci import (
     replace_file,
     skopeo_env,
 )
-from harness.util import BOXFLEET, PATIENCE, ROOT, public_folder, suspend, unique, wait_for
+from harness.util import (
+    BOXFLEET,
+    PATIENCE,
+    ROOT,
+    children,
+    is_running,
+    process_name,
+    public_folder,
+    suspend,
+    unique,
+    wait_for,
+)
 from harness.web import Web
 
 GUEST = str(images.STATIC_GUEST)
@@ -111,6 +122,7 @@ def test_a_host_pulls_an_image_once_with_the_users_login(new_fleet, registry):
     expect_error(typo, "failed", "sandbox_failed", reference + "0", "manifest unknown")
 
 
+@pytest.mark.exhaustive
 def test_a_pull_without_a_login_says_so(new_fleet, registry, tmp_path):
     profiles = {"default": {"image": registry.push(versioned("private"), "private")}}
     env = skopeo_env(tmp_path / "home", registry.host)
@@ -135,6 +147,42 @@ def test_a_pull_outlasts_a_cancel_and_start_sec(new_fleet, slow):
     wait_for(lambda: cached_images(fleet), "the pull to end without a job")
     assert session.sh("cat /version") == "slow"
     assert sum(slow.held in line for line in slow.web.seen) == 1
+
+
+def test_a_manifest_cannot_make_the_worker_fetch_a_url(new_fleet, slow):
+    profiles = {"default": {"image": slow.reference}}
+    fleet = new_fleet(workers=1, guest=GUEST, env=slow.env, profiles=profiles)
+    for key in ("urls", "URLs", "url\u017f"):
+        slow.image = versioned("foreign")
+        slow.image.manifest["layers"][1][key] = [f"{slow.web.url}/elsewhere"]
+        slow.image.seal()
+        expect_error(fleet.session().exec("true"), "failed", "sandbox_failed", "refers to URLs")
+    assert not any("elsewhere" in line for line in slow.web.seen)
+
+
+def test_a_session_chooses_an_image_but_never_a_path(new_fleet, registry, tmp_path):
+    reference = registry.push(versioned("chosen"), "tasks/one:1")
+    archive = replace_file(tmp_path / "own.tar", versioned("own").archive())
+    profiles = {"default": {"image": archive, "choices": {"images": ["*"]}}}
+    fleet = new_fleet(workers=1, guest=GUEST, env=registry.env, profiles=profiles)
+    session = fleet.session()
+    other = replace_file(tmp_path / "other.tar", versioned("other").archive())
+    for path in (other, "./other.tar", f"oci-archive:{other}", f"dir:{tmp_path}", "docker://a"):
+        assert session.op("configure", image=path)["status"] == "rejected"
+    assert session.sh("cat /version") == "own"
+    expect_ok(session.op("configure", image=reference))
+    assert session.sh("cat /version") == "chosen"
+
+
+@pytest.mark.exhaustive
+def test_skopeo_dies_with_its_worker(new_fleet, slow):
+    profiles = {"default": {"image": slow.reference}}
+    fleet = new_fleet(workers=1, guest=GUEST, env=slow.env, profiles=profiles)
+    fleet.session().start("true")
+    assert slow.asked.wait(PATIENCE)
+    (skopeo,) = [pid for pid in children(fleet.workers[0].pid) if process_name(pid) == "skopeo"]
+    fleet.workers[0].kill()
+    wait_for(lambda: not is_running(skopeo), "skopeo to end", PATIENCE / 2)
 
 
 @pytest.mark.exhaustive
@@ -165,6 +213,7 @@ def test_a_crash_leaves_no_half_image(new_fleet, tmp_path):
     wait_for(lambda: not work_dirs(fleet, "."), "the work directories to go")
 
 
+@pytest.mark.exhaustive
 def test_the_least_recently_used_image_is_evicted_but_none_in_use(new_fleet, tmp_path):
     made = {name: versioned(name, 20 << 20, compression="tar+zstd") for name in "abc"}
     profiles = {name: {"image": made[name].write_layout(tmp_path / name)} for name in made}
@@ -303,3 +352,22 @@ def test_a_worker_refuses_an_image_that_cannot_work(fleet, tmp_path):
     for other_transport in (f"oci:{tmp_path}", f"dir:{tmp_path}", "docker://a/b", "--help"):
         assert "not a reference" in refusal(other_transport)
     assert "install the package skopeo" in refusal(f"127.0.0.1:1/{unique()}", PATH=str(tmp_path))
+
+
+@needs_root
+@pytest.mark.exhaustive
+def test_dockers_own_formats_keep_the_images_id(new_fleet, engine, registry, tmp_path):
+    made = {
+        name: images.Image(unique(), images.busybox_files(), Env=[f"A={name}"]) for name in "ab"
+    }
+    for name, image in made.items():
+        (tmp_path / name).write_bytes(
+            subprocess.check_output(engine.argv("save", engine.load(image)))
+        )
+    reference = f"{registry.host}/saved:1"
+    push = ["skopeo", "copy", "-q", f"docker-archive:{tmp_path}/b", f"docker://{reference}"]
+    subprocess.run(push, env=os.environ | registry.env, check=True)
+    profiles = {"a": {"image": str(tmp_path / "a")}, "b": {"image": reference}}
+    fleet = new_fleet(workers=1, guest=GUEST, env=registry.env, profiles=profiles)
+    assert [fleet.session(profile=name).sh("printf $A") for name in made] == [*made]
+    assert cached_images(fleet) == {images.digest(image.config) for image in made.values()}

@@ -109,6 +109,11 @@ SEEDS = {
     "changes": [changes + change(0) for changes in [*CHANGES, b"".join(CHANGES[:3])]],
     "pack": [bytes([target, 9, 0, 1, 40, 0, 0x80]) for target in range(8)],
     "unpack": TARS,
+    "image_layer": [
+        *TARS,
+        "#\nl a ..\nd b \nf b/c x\nl etc /dev/shm/boxfleet-fuzz\n|#\nf a/.wh.bait \nh h a/b/c\n",
+        "#\nf d/a x\nl up ../..\n|#\nf d/b y\nf d/.wh..wh..opq \nf up/.wh..wh..opq \np d \n",
+    ],
     "skill_archive": [
         *TARS,
         gzip.compress(TARS[0], mtime=0),
@@ -136,6 +141,7 @@ WORDS = {
     "job": sorted(set(re.findall(r'"\w+"', (ROOT / "schemas/job.json").read_text()))),
     "changes": ["workspace", "tmp", "/d", "/f", "/long", "user."],
     "unpack": PATH_WORDS,
+    "image_layer": [*PATH_WORDS, "|#\n", ".wh.", ".wh..wh..opq", "etc", "var", "tmp"],
     "skill_archive": PATH_WORDS,
     "front_matter": ["---\n", "name:", "description:", "\\u", "\\x", "!!", "\u3000", "\ufeff"],
 }

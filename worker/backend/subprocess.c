@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <sysexits.h>
@@ -54,6 +55,13 @@ static int open_pipe(int *ours)
     return ends[1];
 }
 
+/* The signal comes when the spawning thread ends, which waits for the child. */
+static bool die_with_parent(void *arg)
+{
+    (void)arg;
+    return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
+}
+
 static bool start(const struct subprocess *run, struct child *child, struct error *err)
 {
     AUTO_FD int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -62,7 +70,13 @@ static bool start(const struct subprocess *run, struct child *child, struct erro
     const int fds[] = {run->input < 0 ? null : run->input, run->output ? output : null, errors};
     if (null < 0 || fds[1] < 0 || errors < 0)
         return error_system(err, "preparing its descriptors");
-    child->pid = spawn_start(&(struct spawn){run->argv[0], run->argv, environ, fds, 3}, err);
+    const struct spawn spawn = {.path = run->argv[0],
+                                .argv = run->argv,
+                                .envp = environ,
+                                .fds = fds,
+                                .fd_count = COUNT_OF(fds),
+                                .prepare = run->dies_with_worker ? die_with_parent : NULL};
+    child->pid = spawn_start(&spawn, err);
     if (child->pid < 0)
         return false;
     child->exit = (int)syscall(SYS_pidfd_open, child->pid, 0);

@@ -12,6 +12,7 @@ struct subprocess {
     const struct sandbox_spec *spec; /* or NULL; polled for cancellation */
     struct buf *output;              /* or NULL to discard it */
     struct buf *stderr_text;         /* or NULL; gets its stderr on one line */
+    bool dies_with_worker;
 };
 
 /* Waits for the program to exit with 0. On a timeout or cancellation its process group is killed.

@@ -131,7 +131,8 @@ bool bubblewrap_open(struct backend_instance *instance, struct error *err)
     self->as_root = geteuid() == 0;
     self->uid = self->as_root ? (uid_t)instance->host->config->sandbox_uid : (uid_t)-1;
     self->images = image_cache_new(instance->host, instance->profile);
-    if (!bubblewrap_open_dir(self, err) || !image_cache_check_profile(self->images, err))
+    if (!bubblewrap_open_dir(self, err) ||
+        !image_cache_check_profile(self->images, &instance->warnings, err))
         return false;
     guest_file_open(self);
     if (instance->profile->root && !check_root(self, err))

@@ -51,23 +51,31 @@ void image_cache_free(struct image_cache *cache)
     free(cache);
 }
 
+static bool has_skopeo_if_needed(const struct profile *profile, struct error *err)
+{
+    AUTO_FREE char *program = image_registry_find_skopeo(err);
+    return program || text_equal(profile->pull, "never");
+}
+
 static bool check_source(const struct image_cache *cache, struct error *err)
 {
     const struct profile *profile = cache->profile;
     struct image_source source;
     if (!image_source_examine(&source, profile->image, true, err))
         return false;
-    if (source.kind == IMAGE_REGISTRY && !text_equal(profile->pull, "never")) {
-        AUTO_FREE char *program = image_registry_find_skopeo(err);
-        return program != NULL;
-    }
+    if (source.kind == IMAGE_REGISTRY)
+        return has_skopeo_if_needed(profile, err);
     AUTO_FREE char *folder = source.kind == IMAGE_FOLDER ? realpath(source.name, NULL) : NULL;
     return !folder || !path_below(cache->state_dir, folder) ||
            error_set(err, ERROR_SYSTEM, "it contains state_dir, where its copy would go");
 }
 
-bool image_cache_check_profile(const struct image_cache *cache, struct error *err)
+bool image_cache_check_profile(const struct image_cache *cache, struct buf *warnings,
+                               struct error *err)
 {
+    if (js_len(js_get(cache->profile->choices, "images")) &&
+        !has_skopeo_if_needed(cache->profile, err))
+        buf_printf(warnings, "choices.images: %s\n", err->message);
     const char *name = cache->profile->image;
     return !name || check_source(cache, err) || error_prefix(err, "the image %s", name);
 }

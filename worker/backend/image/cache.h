@@ -30,8 +30,10 @@ struct image_cache *image_cache_new(const struct backend_host *host, const struc
 /* Cancels the loads in progress, and waits for them. Accepts NULL. */
 void image_cache_free(struct image_cache *cache);
 
-/* Checks what can be known of the configured image without loading it. */
-bool image_cache_check_profile(const struct image_cache *cache, struct error *err);
+/* Checks what can be known of the configured image without loading it. Adds a line to
+ * `warnings` if sessions may choose images that cannot be pulled. */
+bool image_cache_check_profile(const struct image_cache *cache, struct buf *warnings,
+                               struct error *err);
 
 /* Opens the image of spec->pin, or else that of spec->profile. Waits up to start_sec for it to be
  * loaded, which goes on in the background after a timeout or cancellation. */

@@ -57,16 +57,21 @@ static json_object *read_object(int dir, const char *file, const char *digest,
     return object;
 }
 
-/* The file that a descriptor names, for the caller to free. */
-static char *blob_file(const char *blob_dir, const json_object *descriptor, struct error *err)
+static const char *digest_in(const json_object *descriptor, struct error *err)
 {
     const char *digest = js_str_or(descriptor, "digest", "");
     if (digest_valid(digest))
-        return mem_printf("%s%s", blob_dir, digest_hex(digest));
+        return digest;
     error_set(err, ERROR_DAMAGED,
               "its manifest has a part without a SHA-256 digest. If it is of Docker's schema 1, "
               "push the image again with a current tool");
     return NULL;
+}
+
+/* For the caller to free. NULL gives NULL. */
+static char *blob_file(const char *blob_dir, const char *digest)
+{
+    return digest ? mem_printf("%s%s", blob_dir, digest_hex(digest)) : NULL;
 }
 
 static bool read_parts(struct image_manifest *manifest, int dir, const char *blob_dir,
@@ -74,7 +79,7 @@ static bool read_parts(struct image_manifest *manifest, int dir, const char *blo
 {
     json_object *layers = js_get(document, "layers");
     for (size_t i = 0; i < js_len(layers); i++) {
-        AUTO_FREE char *file = blob_file(blob_dir, js_at(layers, i), err);
+        AUTO_FREE char *file = blob_file(blob_dir, digest_in(js_at(layers, i), err));
         if (!file)
             return false;
         json_object *layer = js_push_object(manifest->layers);
@@ -82,7 +87,7 @@ static bool read_parts(struct image_manifest *manifest, int dir, const char *blo
         js_copy_member(layer, js_at(layers, i), "digest");
     }
     json_object *config = js_get(document, "config");
-    AUTO_FREE char *file = blob_file(blob_dir, config, err);
+    AUTO_FREE char *file = blob_file(blob_dir, digest_in(config, err));
     if (file)
         manifest->config = read_object(dir, file, js_str(config, "digest"), &manifest->id, err);
     return manifest->config != NULL;
@@ -94,7 +99,7 @@ static bool refuse_ambiguity(struct error *err)
 }
 
 /* Of several variants for one architecture, the first is the most widely usable. */
-static json_object *choose_from_index(const json_object *index, struct error *err)
+const char *image_index_choose(const json_object *index, struct error *err)
 {
     json_object *chosen = NULL;
     json_object *choices = js_get(index, "manifests");
@@ -113,7 +118,7 @@ static json_object *choose_from_index(const json_object *index, struct error *er
     struct utsname host;
     if (!chosen)
         error_set(err, ERROR_DAMAGED, "it has no image for linux/%s", host_architecture(&host));
-    return chosen;
+    return chosen ? digest_in(chosen, err) : NULL;
 }
 
 static bool read_oci_layout(struct image_manifest *manifest, int dir, struct error *err)
@@ -122,11 +127,11 @@ static bool read_oci_layout(struct image_manifest *manifest, int dir, struct err
     for (int depth = 0; js_get(document, "manifests"); depth++) {
         if (depth == MAX_NESTED_INDEXES)
             return error_set(err, ERROR_DAMAGED, "its indexes are nested too deeply");
-        json_object *chosen = choose_from_index(document, err);
-        AUTO_FREE char *file = chosen ? blob_file(OCI_BLOB_DIR, chosen, err) : NULL;
+        const char *digest = image_index_choose(document, err);
+        AUTO_FREE char *file = blob_file(OCI_BLOB_DIR, digest);
         if (!file)
             return false;
-        js_replace(&document, read_object(dir, file, js_str(chosen, "digest"), NULL, err));
+        js_replace(&document, read_object(dir, file, digest, NULL, err));
     }
     return document && read_parts(manifest, dir, OCI_BLOB_DIR, document, err);
 }

@@ -17,6 +17,9 @@ struct image_manifest {
 /* Chooses the image for this host's architecture, and verifies all that it reads. */
 bool image_manifest_read(struct image_manifest *manifest, int dir, struct error *err);
 
+/* The valid digest of an index's entry for this host, borrowed. NULL if there is none. */
+const char *image_index_choose(const json_object *index, struct error *err);
+
 /* The configuration's Env, borrowed. May be NULL. */
 json_object *image_manifest_env(const struct image_manifest *manifest);
 

@@ -5,22 +5,15 @@
 
 #include "lib/fs/tree.h"
 #include "lib/util/clock.h"
+#include "lib/util/js_strict.h"
 #include "lib/util/spawn.h"
+#include "lib/util/text.h"
+#include "worker/backend/image/blob.h"
+#include "worker/backend/image/manifest.h"
 #include "worker/backend/pin.h"
 #include "worker/backend/subprocess.h"
 
 #define MAX_PULL_SEC (6 * 3600)
-
-/* With this prefix, skopeo takes nothing in a name for a path or another transport. */
-#define REGISTRY_TRANSPORT "docker://"
-
-struct download {
-    struct image_work *work;
-    double stall_sec;
-    int64_t bytes;
-    int64_t grew_at_ms;
-    bool is_refused; /* by on_poll, not by the registry */
-};
 
 char *image_registry_find_skopeo(struct error *err)
 {
@@ -38,40 +31,45 @@ static enum tree_step add_size(void *arg, const struct tree_item *item, struct e
     return TREE_CONTINUE;
 }
 
-static bool may_download_more(struct download *download, struct error *err)
+static bool may_go_on(struct image_pull *pull, struct error *err)
 {
     int64_t bytes = 0;
-    if (!tree_walk(download->work->dir, add_size, &bytes, err) ||
-        !image_work_may_grow(download->work, bytes, err))
+    if (!tree_walk(pull->work->dir, add_size, &bytes, err) ||
+        !image_work_may_grow(pull->work, bytes, err))
         return false;
-    if (bytes != download->bytes)
-        download->grew_at_ms = clock_ms();
-    download->bytes = bytes;
-    return (double)(clock_ms() - download->grew_at_ms) < 1000 * download->stall_sec ||
+    if (bytes != pull->bytes)
+        pull->grew_at_ms = clock_ms();
+    pull->bytes = bytes;
+    return (double)(clock_ms() - pull->grew_at_ms) < 1000 * pull->stall_sec ||
            error_set(err, ERROR_UNREACHABLE, "the registry sent nothing for stall_sec (%g s)",
-                     download->stall_sec);
+                     pull->stall_sec);
 }
 
 static bool on_poll(const void *arg, struct error *err)
 {
-    struct download *download = (struct download *)arg;
-    download->is_refused = !may_download_more(download, err);
-    return !download->is_refused;
+    struct image_pull *pull = (struct image_pull *)arg;
+    pull->is_stopped = !may_go_on(pull, err);
+    return !pull->is_stopped;
 }
 
 /* argv[0] is set here. */
-static bool run_skopeo(struct image_work *work, char **argv, struct buf *output, double stall_sec,
-                       struct error *err)
+static bool run_skopeo(struct image_pull *pull, char **argv, struct buf *output, struct error *err)
 {
     AUTO_FREE char *program = image_registry_find_skopeo(err);
     if (!program)
         return false;
     argv[0] = program;
-    struct download download = {work, stall_sec, .grew_at_ms = clock_ms()};
-    const struct sandbox_spec watch = {.may_continue = on_poll, .arg = &download};
-    if (subprocess_run(&(struct subprocess){argv, -1, MAX_PULL_SEC, &watch, output}, err))
+    pull->grew_at_ms = clock_ms();
+    const struct sandbox_spec watch = {.may_continue = on_poll, .arg = pull};
+    const struct subprocess run = {.argv = argv,
+                                   .input = -1,
+                                   .seconds = MAX_PULL_SEC,
+                                   .spec = &watch,
+                                   .output = output,
+                                   .dies_with_worker = true};
+    if (subprocess_run(&run, err))
         return true;
-    if (download.is_refused)
+    if (pull->is_stopped)
         return false;
     return error_set(err, ERROR_SYSTEM,
                      "skopeo: %s. Check the image's name, and that the worker's user has run "
@@ -79,34 +77,100 @@ static bool run_skopeo(struct image_work *work, char **argv, struct buf *output,
                      err->message);
 }
 
-/* Drops the tag, as skopeo refuses a name with both. */
-static void set_reference(struct image_pin *pin, const char *reference, const char *digest)
+/* The length of HOST/PATH. */
+static int repository_len(const char *reference)
 {
     const char *path = strchr(reference, '/');
-    int len = (int)(path + strcspn(path, ":@") - reference);
-    snprintf(pin->reference, sizeof pin->reference, "%.*s@%s", len, reference, digest);
+    return (int)(path + strcspn(path, ":@") - reference);
 }
 
-bool image_registry_resolve(struct image_work *work, const char *reference, double stall_sec,
-                            struct image_pin *pin, struct error *err)
+/* With this transport, skopeo takes nothing in the name for a path. It refuses a tag beside a
+ * digest. `digest` may be NULL. */
+static char *url_of(const struct image_pull *pull, const char *digest)
 {
-    const char *digest = image_reference_digest(reference);
-    AUTO_FREE char *url = mem_printf(REGISTRY_TRANSPORT "%s", reference);
-    AUTO_BUF struct buf manifest = {0};
+    if (!digest)
+        return mem_printf("docker://%s", pull->reference);
+    return mem_printf("docker://%.*s@%s", repository_len(pull->reference), pull->reference, digest);
+}
+
+static bool fetch_manifest(struct image_pull *pull, const char *digest, struct error *err)
+{
+    AUTO_FREE char *url = url_of(pull, digest);
     char *argv[] = {NULL, "inspect", "--raw", url, NULL};
-    if (!digest && !run_skopeo(work, argv, &manifest, stall_sec, err))
+    buf_truncate(&pull->manifest, 0);
+    return run_skopeo(pull, argv, &pull->manifest, err) &&
+           (image_digest_check(digest_of(buf_bytes(&pull->manifest)), digest, err) ||
+            error_prefix(err, "its manifest"));
+}
+
+bool image_pull_resolve(struct image_pull *pull, struct image_pin *pin, struct error *err)
+{
+    const char *digest = image_reference_digest(pull->reference);
+    if (!digest && !fetch_manifest(pull, NULL, err))
         return false;
-    set_reference(pin, reference, digest ? digest : digest_of(buf_bytes(&manifest)).text);
+    snprintf(pin->reference, sizeof pin->reference, "%.*s@%s", repository_len(pull->reference),
+             pull->reference, digest ? digest : digest_of(buf_bytes(&pull->manifest)).text);
     return true;
 }
 
-/* skopeo verifies the manifests against the reference. Its other transports would convert the
- * configuration, and so change the image's id. */
-bool image_registry_download(struct image_work *work, const char *reference, const char *path,
-                             double stall_sec, struct error *err)
+static json_object *parse_manifest(const struct image_pull *pull, struct error *err)
 {
-    AUTO_FREE char *url = mem_printf(REGISTRY_TRANSPORT "%s", reference);
+    json_object *manifest = js_parse_strict(buf_bytes(&pull->manifest), err);
+    if (!manifest)
+        error_set(err, ERROR_DAMAGED, "its manifest: %s", err->message);
+    return manifest;
+}
+
+/* Replaces an index with the manifest that it has for this host. */
+static bool follow_index(struct image_pull *pull, struct error *err)
+{
+    AUTO_JS json_object *document = parse_manifest(pull, err);
+    if (!js_get(document, "manifests"))
+        return document != NULL;
+    const char *digest = image_index_choose(document, err);
+    if (!digest || !fetch_manifest(pull, digest, err))
+        return false;
+    js_replace(&document, parse_manifest(pull, err));
+    return document != NULL;
+}
+
+/* skopeo would fetch a layer's `urls`, and so let an image's author send requests from the worker.
+ * The text is searched because Go's parser merges repeated keys and ignores case, also that of the
+ * long s. No honest manifest escapes letters. */
+static bool may_name_urls(const char *manifest)
+{
+    static const char *const disguises[] = {"\"manifests\"", "\xc5\xbf", "\\u017f", "\\u004",
+                                            "\\u005",        "\\u006",   "\\u007"};
+    for (size_t i = 0; i < COUNT_OF(disguises); i++)
+        if (strcasestr(manifest, disguises[i]))
+            return true;
+    for (const char *rest = manifest; (rest = strcasestr(rest, "\"urls\""));) {
+        rest += strlen("\"urls\"");
+        rest += strspn(rest, ": \t\r\n");
+        if (!text_starts(rest, "null") && !text_starts(rest, "[]"))
+            return true;
+    }
+    return false;
+}
+
+/* skopeo's other transports would convert the configuration, and so change the image's id. */
+bool image_pull_download(struct image_pull *pull, const struct image_pin *pin, const char *path,
+                         struct error *err)
+{
+    if ((!pull->manifest.len &&
+         !fetch_manifest(pull, image_reference_digest(pin->reference), err)) ||
+        !follow_index(pull, err))
+        return false;
+    if (may_name_urls(buf_text(&pull->manifest)))
+        return error_set(err, ERROR_DAMAGED,
+                         "its manifest refers to URLs or further manifests, which are not fetched");
+    AUTO_FREE char *url = url_of(pull, digest_of(buf_bytes(&pull->manifest)).text);
     AUTO_FREE char *destination = mem_printf("dir:%s", path);
     char *argv[] = {NULL, "copy", "--quiet", "--retry-times=2", url, destination, NULL};
-    return run_skopeo(work, argv, NULL, stall_sec, err);
+    return run_skopeo(pull, argv, NULL, err);
+}
+
+void image_pull_free(struct image_pull *pull)
+{
+    buf_free(&pull->manifest);
 }

@@ -6,7 +6,6 @@
 #include "lib/obs/log.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
-#include "lib/util/token.h"
 #include "worker/backend/image/blob.h"
 #include "worker/backend/image/folder.h"
 #include "worker/backend/image/layer.h"
@@ -136,18 +135,16 @@ static bool load_from_registry(struct load *load, double stall_sec, struct error
 {
     struct image_pin *pin = &load->record.pin;
     struct image_record known;
-    if (!image_registry_resolve(&load->work, load->source->name, stall_sec, pin, err))
+    AUTO_IMAGE_PULL struct image_pull pull = {&load->work, load->source->name, stall_sec};
+    if (!image_pull_resolve(&pull, pin, err))
         return false;
     if (image_record_read(load->store, pin->reference, &known)) {
         *pin = known.pin;
         return true;
     }
-    /* The name is new, as the skopeo of a killed worker may still be writing. */
-    char token[17];
-    AUTO_FREE char *path = path_join(load->work.path, token_make(token, sizeof token));
+    AUTO_FREE char *path = path_join(load->work.path, "download");
     log_info("pulling the image %s", load->source->name);
-    return image_registry_download(&load->work, pin->reference, path, stall_sec, err) &&
-           load_directory(load, path, err) &&
+    return image_pull_download(&pull, pin, path, err) && load_directory(load, path, err) &&
            image_record_write(load->store, pin->reference, &load->record, err);
 }
 

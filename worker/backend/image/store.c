@@ -53,7 +53,8 @@ json_object *image_read_json(int dir, const char *path)
 bool image_store_has(const struct image_store *store, const char *id)
 {
     AUTO_FREE char *path = digest_valid(id) ? image_store_path(store, id) : NULL;
-    return path && fs_exists(AT_FDCWD, path);
+    AUTO_FD int dir = path ? open(path, O_PATH | O_CLOEXEC) : -1;
+    return dir >= 0 && fs_exists(dir, IMAGE_ABOUT) && fs_exists(dir, IMAGE_ROOTFS);
 }
 
 /* An exclusive lock on an image lasts only for the rename that publishes or evicts it. */

@@ -93,7 +93,8 @@ bool image_work_publish(struct image_work *work, const char *id, json_object *en
     if (image_store_has(store, id))
         return true;
     AUTO_FREE char *path = image_store_path(store, id);
-    if (!image_evict_for_cache(store, bytes, err) ||
+    /* The directory exists if someone has deleted a part of it. */
+    if (!fs_remove(AT_FDCWD, path, err) || !image_evict_for_cache(store, bytes, err) ||
         !fs_rename(AT_FDCWD, work->path, AT_FDCWD, path, err))
         return false;
     fd_close(&work->dir);
