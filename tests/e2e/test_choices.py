@@ -239,6 +239,18 @@ def test_a_session_ends_at_its_deadline_whatever_it_is_doing(fleet):
         assert "ttl_sec" in result["warnings"][0]
 
 
+def test_a_close_for_a_deadline_that_has_moved_does_nothing(fleet, session):
+    """As if Redis had reached the deadline while the `configure` was on its way back."""
+    session.sh("touch file")
+    configure(session, ttl_sec=600)
+    key = f"{session.common['tenant']}:{session.name}"
+    fleet.redis.hset(f"bf:session:{key}", "ends_ms", 1)
+    fleet.redis.zadd("bf:_deadlines", {key: 1})
+    job = wait_for(lambda: fleet.session_record(session).get("closing_job"), "the close")
+    wait_for(lambda: fleet.redis.hget(f"bf:_job:{job}", "state") == "done", "its end")
+    assert expect_ok(session.exec("ls file"))["sandbox_state"] == "reused"
+
+
 def test_list_pages_through_a_tenants_sessions_by_label(fleet):
     tenant = unique("t")
     for name, team in (("c", "x"), ("a", "x"), ("b", "y"), ("closed", "x")):

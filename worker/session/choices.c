@@ -1,10 +1,12 @@
 /* What a session has chosen with `configure`: changing it, and showing it. */
 #include <math.h>
+#include <string.h>
 
 #include "lib/util/clock.h"
 #include "worker/session/private.h"
 
 #define MAX_TTL_SEC 3153600000.0
+#define DEADLINE_MARK "deadline-" /* see coord/lua/lib/ending.lua */
 
 void session_choices_free(struct session_choices *choices)
 {
@@ -33,6 +35,13 @@ struct resources session_chosen_resources(const struct session *session,
 bool session_is_past_deadline(const struct session *session)
 {
     return session->choices.ends_ms && session->choices.ends_ms <= clock_wall_ms();
+}
+
+bool job_is_for_old_deadline(const struct job_run *job)
+{
+    if (!text_starts(job->first, DEADLINE_MARK) || strchr(job->first, ':')) /* a Kafka record's */
+        return false;
+    return strtoll(job->first + strlen(DEADLINE_MARK), NULL, 10) != job->session->choices.ends_ms;
 }
 
 bool job_chooses_spec(const struct job_run *job)

@@ -257,6 +257,9 @@ void lifecycle_post_commit(struct session *session);
 void session_choices_free(struct session_choices *choices);
 bool session_is_past_deadline(const struct session *session);
 
+/* Whether it is Redis's `close` for a deadline that the session no longer has. */
+bool job_is_for_old_deadline(const struct job_run *job);
+
 /* Its effective cpus and memory under that profile. Each is 0 unless it has chosen it. */
 struct resources session_chosen_resources(const struct session *session,
                                           const struct profile *profile);

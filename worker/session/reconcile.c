@@ -224,6 +224,8 @@ static bool try_job(struct job_run *job, struct error *err)
         return false;
     if (job_is_request(job))
         return exec_prepare_request(job, err);
+    if (job_is_for_old_deadline(job))
+        return true;
     if (!close_if_overdue(job, err))
         return false;
     if (!session->is_pseudo && !choose_profile(job, err))

@@ -19,11 +19,14 @@ function M.enqueue(session, job, op, body, ...)
   end
 end
 
--- The profile "*" lets any worker close it, even a full one.
+-- The profile "*" lets any worker close it, even a full one. `first` tells the worker which deadline
+-- the job is for, since a job that is running may yet move it.
 local function close(session)
-  local earlier = call('HGET', keys.session .. session, 'closing_job')
+  local earlier, ends_ms = hmget(keys.session .. session, 'closing_job', 'ends_ms')
   local state = earlier and call('HGET', keys.job .. earlier, 'state')
-  if state and state ~= 'done' then
+  if not ends_ms then
+    return call('ZREM', keys.deadlines, session)
+  elseif state and state ~= 'done' then
     return
   end
   local id = 'ttl-' .. redis.sha1hex(session .. ' ' .. now_us_text()):sub(1, 24)
@@ -31,7 +34,7 @@ local function close(session)
   cancels.cancel_all(session)
   call('HSET', keys.session .. session, 'closing_job', job)
   M.enqueue(session, job, 'close', '{"id":"' .. id .. '","type":"session","session":'
-    .. cjson.encode(session:match(':(.*)')) .. ',"op":"close"}', 'profile', '*')
+    .. cjson.encode(session:match(':(.*)')) .. ',"op":"close"}', 'profile', '*', 'first', 'deadline-' .. ends_ms)
 end
 
 -- A session stays among the deadlines until a worker has closed it, so a job that fails is retried.
