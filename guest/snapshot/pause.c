@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "guest/base/identity.h"
 #include "guest/base/lock.h"
 #include "guest/base/proctree.h"
 #include "guest/base/writers.h"
@@ -47,6 +48,7 @@ static bool is_in_harmless_call(pid_t pid, pid_t thread)
         SYS_vfork,
 #endif
         SYS_clone, SYS_clone3, SYS_fsync, SYS_fdatasync, SYS_msync, SYS_sync, SYS_syncfs};
+    AUTO_IDENTITY bool is_borrowed = identity_borrow_from(pid);
     AUTO_BUF struct buf text = {0};
     long number = read_proc(&text, pid, thread, "syscall") ? strtol(buf_text(&text), NULL, 10) : -1;
     for (size_t i = 0; i < COUNT_OF(harmless); i++)

@@ -10,6 +10,8 @@
 #include "lib/util/path.h"
 #include "lib/util/spawn.h"
 
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /* With only a group, the user stays the same. */
 static bool find_target(struct user *target, const struct sudo_options *options, uid_t caller,
                         struct error *err)
@@ -28,15 +30,25 @@ static bool become(const struct credentials *ids)
            setresuid(ids->uid, ids->uid, ids->uid) == 0;
 }
 
-static void add_system_dirs_to_path(void)
+static void add_dir(struct buf *search, const char *dir)
 {
-    static const char *const dirs[] = {"/usr/local/sbin", "/usr/local/bin", "/usr/sbin",
-                                       "/usr/bin",        "/sbin",          "/bin"};
+    if (*dir && !spawn_search_has(buf_text(search), dir))
+        buf_printf(search, "%s%s", search->len ? ":" : "", dir);
+}
+
+/* Adds the system's directories. Those below `home`, unless that is NULL, come last: a pip that the
+ * caller has installed there would not find its modules. */
+static void set_path(const char *home)
+{
+    const char *given = getenv("PATH") ? getenv("PATH") : "";
+    AUTO_FREE char *first = mem_printf("%s:" SYSTEM_PATH, given);
+    AUTO_FREE char *last = mem_strdup(given);
     AUTO_BUF struct buf search = {0};
-    buf_add_text(&search, getenv("PATH") ? getenv("PATH") : "");
-    for (size_t i = 0; i < COUNT_OF(dirs); i++)
-        if (!spawn_search_has(buf_text(&search), dirs[i]))
-            buf_printf(&search, "%s%s", search.len ? ":" : "", dirs[i]);
+    for (char *rest = first, *dir; (dir = strsep(&rest, ":"));)
+        if (!home || !path_below(dir, home))
+            add_dir(&search, dir);
+    for (char *rest = last, *dir; (dir = strsep(&rest, ":"));)
+        add_dir(&search, dir);
     setenv("PATH", buf_text(&search), true);
 }
 
@@ -60,6 +72,7 @@ static void describe_caller(const struct sudo_options *options, struct ucred cal
 static void set_variables(const struct sudo_options *options, const struct user *target)
 {
     bool keeps_own = options->preserves_env && !options->is_login;
+    set_path(keeps_own ? NULL : getenv("HOME"));
     if (!keeps_own) { /* these would install packages into the caller's home */
         unsetenv("NPM_CONFIG_GLOBALCONFIG");
         unsetenv("GEM_HOME");
@@ -69,7 +82,6 @@ static void set_variables(const struct sudo_options *options, const struct user 
     setenv("SHELL", target->shell, !keeps_own && !options->is_shell);
     setenv("USER", target->name, true);
     setenv("LOGNAME", target->name, true);
-    add_system_dirs_to_path();
     for (size_t i = 0; i < options->assignment_count; i++)
         putenv(options->assignments[i]);
 }

@@ -31,7 +31,7 @@ def test_the_guest_and_its_helpers_are_out_of_reach(machine, as_root):
         assert ways_to(relay.split("/")[2]) <= {"limits"}
 
 
-def test_the_channel_cannot_be_opened(site, as_root):
+def test_the_channel_cannot_be_opened(as_root):
     has_address = "@boxfleet\n" in as_root("cat /proc/net/unix")["stdout"]
     assert as_root("reach")["stdout"] == ("refused\n" if has_address else "absent\n")
 
@@ -65,9 +65,8 @@ def test_it_cannot_mount_make_devices_or_configure_the_kernel(as_root):
         "ip link set lo mtu 1400",
     ):
         result = as_root(attempt)
-        assert not result["ok"] and (
-            "not permitted" in result["stderr"] or "denied" in result["stderr"]
-        ), result
+        causes = ("not permitted", "denied", "No space left")  # the last is a limit of 0 namespaces
+        assert not result["ok"] and any(cause in result["stderr"] for cause in causes), result
     assert as_root("find /dev -type b")["stdout"] == ""
     # Opening for an append writes nothing.
     files = "/proc/sysrq-trigger /proc/sys/kernel/core_pattern /proc/sys/vm/swappiness"

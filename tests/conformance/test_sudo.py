@@ -21,6 +21,8 @@ USES = {
     "sudo -EH sh -c 'echo $HOME'": "/root",
     "A=1 sudo B='2 3' -u www C=4 sh -c 'echo $A $B $C'": "1 2 3 4",
     "GEM_HOME=/x sudo sh -c 'echo ${GEM_HOME-unset}'": "unset",
+    "PATH=~/bin:/opt/bin:$PATH sudo sh -c 'echo ${PATH%%:*}'": "/opt/bin",
+    "PATH=~/bin:$PATH sudo -E sh -c 'echo ${PATH%%:*}'": "/workspace/bin",
     "sudo -i pwd; sudo -i echo '$LOGGED_IN'": "/root yes",
     "sudo -s printf '[%s]' 'a b' '' ';' '$USER'": "[a b][][;][root]",
     "echo 'id -u' | sudo -s; echo pwd | sudo -i": "0 /root",
