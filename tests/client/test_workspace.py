@@ -33,7 +33,7 @@ def test_files_are_written_edited_read_and_found(session):
     found = files.grep("^T", include="*.py").matches
     assert [(match.line, match.content) for match in found] == [(2, "To"), (3, "Tö")]
     with pytest.raises(errors.InvalidPath):
-        files.read("/etc/passwd")
+        files.read("src/a.py/below")
 
 
 def test_the_bytes_of_a_folder_are_a_typed_error(session):

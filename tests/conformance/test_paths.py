@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from harness.client import expect_error, expect_ok
+from harness.client import Session, expect_error, expect_ok
 from harness.stores import Folder, blob_key, put_blob
 
 pytestmark = pytest.mark.both_builds
@@ -25,11 +25,16 @@ OPS = [
 ]
 
 
+class RootSession(Session):
+    def job(self, type, **fields):
+        takes_user = type != "process" or fields["op"] == "start"
+        return super().job(type, **fields) | ({"user": "root"} if takes_user else {})
+
+
 @pytest.fixture(params=["default", pytest.param("root", marks=pytest.mark.root)])
-def any_user(request, session):
-    """Root owns the files of /proc that file modes keep from others."""
-    if request.param == "root":
-        session.common["user"] = "root"
+def anyone(request, fleet):
+    """A session of one user. Root owns the files of /proc that others cannot open."""
+    return RootSession(fleet.client) if request.param == "root" else fleet.session()
 
 
 def run_all(session, requests):
@@ -75,10 +80,9 @@ def test_the_kernels_files_read_as_with_cat(session):
     assert session.file("read", f"/proc/{pid}/cwd/file")["content"] == "here\n"
 
 
-@pytest.mark.usefixtures("any_user")
-def test_its_own_directory_of_proc_is_refused_by_every_name(session):
-    session.sh("ln -s /proc/self me; ln -s /proc/self/net/.. back; ln -s /proc/thread-self thread")
-    shim = shim_of(session)
+def test_its_own_directory_of_proc_is_refused_by_every_name(anyone):
+    anyone.sh("ln -s /proc/self me; ln -s /proc/self/net/.. back; ln -s /proc/thread-self thread")
+    shim = shim_of(anyone)
     tops = ["/proc/self", "/proc/thread-self", f"/proc/{shim}", f"/proc/{shim}/task/{shim}"]
     tops += ["me", "back", "thread"]
     requests = [("read", f"{top}/{name}", {}) for top in tops for name in PRIVATE]
@@ -86,21 +90,20 @@ def test_its_own_directory_of_proc_is_refused_by_every_name(session):
     requests += [(op, path, fields) for path in paths for op, fields in OPS]
     requests += [("stat", "me/fd/3", {}), ("stat", "me", {"follow": True}), ("watch", "me/fd", {})]
     requests += [("move", f"/proc/{shim}", {"to": "got"}), ("move", "me/maps", {"to": "got"})]
-    for result in run_all(session, requests):
+    for result in run_all(anyone, requests):
         expect_error(result, "rejected", "permission_denied", "private")
-    expect_error(session.file("move", "/proc", to="got"), "rejected", "permission_denied")
-    assert shim_of(session) == shim
-    assert session.sh("ls -A") == "back\nme\nthread\n"
+    expect_error(anyone.file("move", "/proc", to="got"), "rejected", "permission_denied")
+    assert shim_of(anyone) == shim
+    assert anyone.sh("ls -A") == "back\nme\nthread\n"
 
 
-@pytest.mark.usefixtures("any_user")
-def test_the_guest_and_other_shims_are_as_closed_as_to_a_command(session):
-    other = session.spawn("other", "echo $PPID; sleep 600")
+def test_the_guest_and_other_shims_are_as_closed_as_to_a_command(anyone):
+    other = anyone.spawn("other", "echo $PPID; sleep 600")
     other.expect("\n")
-    guest = session.sh("cut -d' ' -f4 /proc/$PPID/stat").strip()
-    names = ["mem", "maps", "environ", "auxv", "exe", "fd/3", "root/tmp", "cwd"]
+    guest = anyone.sh("cut -d' ' -f4 /proc/$PPID/stat").strip()
+    names = ["mem", "maps", "environ", "auxv", "exe", "fd/2", "root/tmp", "cwd"]
     paths = [f"/proc/{pid}/{name}" for pid in (guest, other.text.strip()) for name in names]
-    for result in run_all(session, [("read", path, {}) for path in paths]):
+    for result in run_all(anyone, [("read", path, {}) for path in paths]):
         expect_error(result, "rejected", "permission_denied")
 
 
@@ -112,27 +115,44 @@ def test_a_descriptor_that_a_command_holds_leads_nowhere_else(session):
     expect_error(result, "rejected", "permission_denied", "private")
 
 
-@pytest.mark.usefixtures("any_user")
-def test_links_and_pipes_that_are_swapped_in_give_nothing_away(session):
-    session.sh(
+def test_links_and_pipes_that_are_swapped_in_give_nothing_away(anyone):
+    anyone.sh(
         "mkdir real; echo plain | tee real/maps file; ln -s /proc/self link; "
         "ln -s /proc/self/maps file_link; mkfifo pipe"
     )
     swap = "for each in real link; do mv $each d; mv d $each; done"
     rename = "for each in file file_link pipe; do ln $each next; mv next f; done"
-    session.spawn("swap", f"while :; do {swap}; done & while :; do {rename}; done", timeout_sec=120)
+    anyone.spawn("swap", f"while :; do {swap}; done & while :; do {rename}; done", timeout_sec=120)
     requests = [("read", "d/maps", {}), ("read", "f", {}), ("grep", ".", {"pattern": "."})] * 50
     seen = set()
     while (
         not {("d/maps", "plain\n"), ("d/maps", "denied"), ("f", "plain\n"), ("f", "denied")} <= seen
     ):
-        for (_, path, _), result in zip(requests, run_all(session, requests), strict=True):
+        for (_, path, _), result in zip(requests, run_all(anyone, requests), strict=True):
             assert result["status"] in ("completed", "rejected"), result
             assert result.get("content", "plain\n") == "plain\n"
             assert {match["content"] for match in result.get("matches", [])} <= {"plain"}
             is_denied = result.get("error", {}).get("code") == "permission_denied"
             seen.add((path, "denied" if is_denied else result.get("content")))
-    expect_ok(session.process("stop", "swap"))
+    expect_ok(anyone.process("stop", "swap"))
+
+
+def test_skills_and_attachments_do_not_follow_links_into_proc(session):
+    expect_ok(session.put("t"))
+    session.sh(
+        "mkdir skill; printf -- '---\\nname: s\\ndescription: d\\n---\\n' > skill/SKILL.md; "
+        "ln -s /proc/self me; ln -s /proc/self/maps /proc/self outbox/t; "
+        "ln -s /proc/self outbox/u; ln -s /proc/self/cwd/skill inbox/v; "
+        "ln -s /proc/self/cwd/skill .skills"
+    )
+    collected = session.collect("t")
+    assert collected["files"] == [] and {each["code"] for each in collected["skipped"]} == {"link"}
+    assert not session.collect("u").get("files")
+    expect_error(session.register({"path": "me/cwd/skill"}), "rejected", "invalid_skill", "link")
+    expect_ok(session.put("v", [{"name": "put", "base64": ""}]))
+    expect_ok(session.register({"path": "skill"}))
+    expect_ok(session.activate("s"))
+    assert session.sh("ls -A skill; ls inbox/v; ls .skills") == "SKILL.md\nput\ns\n"
 
 
 def test_pipes_terminals_and_endless_files_do_not_hang_it(session):
@@ -170,11 +190,11 @@ def test_searches_leave_out_the_kernels_trees_unless_they_are_named(session):
 
 @pytest.mark.exhaustive
 def test_grep_from_the_root_ends_with_what_is_there(session):
-    session.sh("echo needle > /tmp/status")
+    session.sh("echo needle > status")
     found = session.file(
         "grep", "/", pattern="^(needle|Pid:.*)$", include="status", timeout_sec=300
     )
-    assert [match["file"] for match in expect_ok(found)["matches"]] == ["/tmp/status"]
+    assert [match["file"] for match in expect_ok(found)["matches"]] == ["/workspace/status"]
 
 
 def test_a_write_is_atomic_where_its_directory_allows_and_else_in_place(session):

@@ -1,7 +1,6 @@
 """The file job's stat, mkdir, move and remove."""
 
 from harness.client import expect_error, expect_ok
-from harness.util import SKILL
 
 
 def test_stat_describes_an_entry_as_the_stat_command_does(session):
@@ -101,12 +100,3 @@ def test_their_changes_are_saved(session):
         ("/workspace/gone", "removed"),
         ("/tmp/d/f", "removed"),
     } <= {(change["path"], change["change"]) for change in changes}
-
-
-def test_the_guests_own_lists_are_not_read_through_links(session):
-    expect_ok(session.register(SKILL))
-    expect_ok(session.activate("kept"))
-    [manifest] = session.sh("find .boxfleet -name kept").split()
-    session.sh(f"rm {manifest}; mkfifo pipe; ln -s /workspace/pipe {manifest}")
-    session.spawn("writer", "exec 3<>pipe; sleep 600")
-    expect_ok(session.run("deactivate", skill="kept"))

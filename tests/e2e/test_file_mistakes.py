@@ -172,7 +172,7 @@ def test_a_workdir_that_had_to_be_made_is_reported(session):
     assert "/workspace/other did not exist" in started["warnings"][0]
 
 
-@pytest.mark.parametrize("field", ["memory_mb", "cpu", "image", "network", "user"])
+@pytest.mark.parametrize("field", ["memory_mb", "cpu", "image", "network", "owner"])
 def test_a_field_that_is_like_no_other_gets_no_suggestion(session, field):
     result = session.exec("true", **{field: 1})
     expect_error(result, "rejected", "invalid_job", field, "timeout_sec", "workdir")

@@ -333,3 +333,23 @@ def test_making_room_kills_leftovers_but_no_active_run(new_guest):
         assert any("(pids)" in output(guest.reply(stream)) for stream in streams)
         assert guest.pids("sleep") and not guest.pids("tail")
     assert output(guest.reply(active)) == ""
+
+
+def test_a_run_starts_only_when_its_upload_is_complete(guest):
+    data, command = bytes(3 << 20), "wc -c | tee -a runs"
+    guest.start("a", command, uploads=True)
+    guest.sync()
+    guest.connect()
+    assert guest.join("a")["kind"] == "unstarted"
+    short = guest.upload(guest.start("b", command, uploads=True), data, bytes=len(data) + 1)
+    assert short["error"] == "sandbox_failed"
+    assert guest.upload(guest.start("a", command, uploads=True), data)["exit_code"] == 0
+    assert (guest.workspace / "runs").read_text() == f"{len(data)}\n"
+
+
+@pytest.mark.parametrize("target", ["/proc/self/maps", "/workspace/pipe"])
+def test_the_fs_helper_reads_no_manifest_through_a_link(guest, target):
+    guest.run("a", f"mkfifo pipe; mkdir -p .boxfleet/skills; ln -s {target} .boxfleet/skills/s")
+    guest.start("writer", "exec 3<>pipe; touch begun; sleep 600")
+    guest.await_files("begun")
+    assert guest.reply(guest.open("inspect", skill="s", doc="SKILL.md"))["digest"] == ""

@@ -68,7 +68,7 @@ def files(tenant, session):
     raised(errors.NotFound, session.files.read, "nothing")
     raised(errors.NoMatch, session.files.edit, "app/main.py", "absent", "")
     raised(errors.AmbiguousMatch, session.files.edit, "app/main.py", "print", "")
-    raised(errors.InvalidPath, session.files.read, "../etc/passwd")
+    raised(errors.InvalidPath, session.files.read, "app/main.py/below")
 
 
 def processes(tenant, session):
