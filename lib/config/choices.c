@@ -184,9 +184,7 @@ static bool apply_image(struct derived_profile *derived, const struct profile *p
     if (!image || is_own_image(profile, image))
         return false;
     if (!check_image(profile, image, &cause)) {
-        warn(warnings, &cause,
-             profile->root ? "the profile's image, unless a snapshot pins its own"
-                           : "the profile's image");
+        warn(warnings, &cause, "the profile's image");
         return false;
     }
     derived->profile.image = derived->image = reference_expand(image);

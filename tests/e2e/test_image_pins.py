@@ -152,3 +152,22 @@ def test_a_moved_tag_is_pulled_by_digest_on_another_backend(fleet, tmp_path, bac
         assert fleet.session().sh("cat /version") == "new"
         move(sites[0], push("newer"))
         assert resume(session) == "old changed"
+
+
+@exhaustive
+def test_a_pin_does_not_bring_back_an_image_that_sessions_may_no_longer_choose(fleet, tmp_path):
+    site = fleet.site_of("bubblewrap")
+    with contextlib.closing(DistributionRegistry(tmp_path)) as registry:
+        own, chosen = (
+            registry.push(OciImage(layer(entry("version", name.encode()))), f"{name}:1")
+            for name in ("own", "chosen")
+        )
+        fleet.move(site, env=registry.env, root=True, image=own, choices={"images": [chosen]})
+        session = fleet.session()
+        expect_ok(session.op("configure", image=chosen))
+        snapshot = expect_ok(session.exec("touch /changed", user="root"))["snapshot"]
+        fleet.move(site, env=registry.env, root=True, image=own)
+        fork = fleet.session()
+        expect_ok(fork.snapshot("restore", snapshot=snapshot))
+        result = fork.exec(SHOW)
+        assert result["stdout"] == "own" and "were dropped" in str(result["warnings"])

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "lib/config/choices.h"
 #include "worker/backend/pin.h"
 
 static struct image_pin pin_of(const struct snapshot *snapshot)
@@ -18,6 +19,8 @@ bool base_image_find_pin(const struct snapshot *snapshot, const struct profile *
 {
     struct base_image image = base_image_read(snapshot->header.base_image);
     *pin = pin_of(snapshot);
+    if (image.is_chosen && (!image.name || !choices_allow_image(profile, image.name)))
+        return false;
     return profile->root && image.profile &&
            (text_equal(image.profile, profile->name) || text_equal(image.name, profile->image));
 }
@@ -59,11 +62,13 @@ json_object *base_image_describe(struct sandbox *sandbox, const struct snapshot 
         return NULL;
     struct base_image earlier = base_image_read(matches ? previous->header.base_image : NULL);
     bool keeps_name = text_equal(earlier.profile, sandbox->profile);
+    bool is_chosen = !text_equal(sandbox->spec->image, sandbox->instance->profile->image);
     return base_image_write(&(struct base_image){
         .id = first_known(sandbox->image.id, earlier.id),
         .reference = first_known(sandbox->image.reference, earlier.reference),
         .name = keeps_name ? earlier.name : sandbox->spec->image,
         .profile = sandbox->profile,
+        .is_chosen = keeps_name ? earlier.is_chosen : is_chosen,
     });
 }
 

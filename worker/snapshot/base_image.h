@@ -6,7 +6,8 @@
 #include "worker/snapshot/snapshot.h"
 
 /* Whether a new sandbox of this profile must run the snapshot's image, which *pin then names. That
- * is so unless the session has chosen an image since, or has moved to a profile with another. */
+ * is so unless the session has chosen an image since, has moved to a profile with another, or had
+ * chosen one that the profile no longer allows. */
 bool base_image_find_pin(const struct snapshot *snapshot, const struct profile *profile,
                          struct image_pin *pin);
 

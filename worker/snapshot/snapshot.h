@@ -11,7 +11,7 @@
 /* clang-format off */
 /* The image that a tree's ROOTFS is a difference from. The first two are as in struct image_pin. The
  * others say where it was configured, and are absent once the session has chosen an image anew. */
-#define BASE_IMAGE(F) F(TEXT, id) F(TEXT, reference) F(TEXT, name) F(TEXT, profile)
+#define BASE_IMAGE(F) F(TEXT, id) F(TEXT, reference) F(TEXT, name) F(TEXT, profile) F(BOOL, is_chosen)
 MESSAGE(base_image, BASE_IMAGE)
 
 #define SNAPSHOT_HEADER(F)                                                                         \
