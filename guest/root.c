@@ -70,11 +70,20 @@ static bool install_sudo(struct error *err)
                                                  error_system(err, "linking " SUDO_DIR "/sudo"));
 }
 
+/* Programs take it for granted, and a sandbox without root always has one. */
+static void add_var_tmp(void)
+{
+    mkdir("/var", 0755);
+    if (mkdir("/var/tmp", 0700) == 0)
+        chmod("/var/tmp", 01777);
+}
+
 /* What is added to the image belongs to root. */
 static bool complete_image(uid_t default_user, struct error *err)
 {
     AUTO_IDENTITY bool is_borrowed = identity_borrow(0, 0);
     umask(022);
+    add_var_tmp();
     return user_add_entries(default_user, err) && install_sudo(err);
 }
 

@@ -128,18 +128,20 @@ def test_a_reused_turn_never_returns_an_earlier_file(fleet, session):
     assert collected(fleet, session, expect_ok(session.collect(1))) == {"new": b"new"}
 
 
-def test_what_is_not_collected_is_listed_and_moved_aside(fleet, session):
+def test_what_is_not_collected_is_listed_and_moved_aside(site, fleet, session):
     session.sh(
-        "mkdir -p outbox/1/shut; cd outbox/1; "
+        "mkdir -p outbox/1; cd outbox/1; "
         "ln -s /etc/passwd link; ln -s /usr dirlink; mkfifo pipe;"
-        "echo -n 1 > a; echo -n 123456 > big; echo -n 12345 > c; echo -n 1 > d; echo -n 1 > e;"
-        "touch 0secret; chmod 000 0secret shut"
+        "echo -n 1 > a; echo -n 123456 > big; echo -n 12345 > c; echo -n 1 > d; echo -n 1 > e"
     )
+    unreadable = [] if site.has_root else ["0secret", "shut"]  # with root, any file is collected
+    if unreadable:
+        session.sh("cd outbox/1; mkdir shut; touch 0secret; chmod 000 0secret shut")
     result = session.collect(1, max_files=2, max_file_bytes=5, max_total_bytes=5)
     assert collected(fleet, session, result) == {"a": b"1", "d": b"1"}
     assert skipped(result) == {
         **{"link": "link", "dirlink": "link", "pipe": "special_file"},
-        **{"0secret": "unreadable", "shut": "unreadable"},
+        **dict.fromkeys(unreadable, "unreadable"),
         **{"big": "max_file_bytes", "c": "max_total_bytes", "e": "max_files"},
     }
     assert session.sh("ls -A outbox/1") == ""

@@ -3,6 +3,7 @@
 import pytest
 
 from harness.client import expect_error, expect_ok
+from harness.turns import collected
 from harness.util import HOLD
 
 pytestmark = pytest.mark.root
@@ -52,6 +53,13 @@ def test_other_users_can_work(session):
     session.sh("echo shared > file; chmod 644 file")
     work = "cat /workspace/file; touch /tmp/own /dev/shm/own; stat -c %u /tmp/own /dev/shm/own"
     assert session.sh(work, user="4321") == "shared\n4321\n4321\n"
+
+
+def test_the_files_of_any_user_are_collected(fleet, session):
+    expect_ok(session.put(1))
+    session.sh("cd outbox/1; mkdir own; echo -n 1 > own/file; chmod -R go= own", user="root")
+    assert collected(fleet, session, expect_ok(session.collect(1))) == {"own/file": b"1"}
+    assert session.sh("ls -A outbox/1") == ""
 
 
 def test_roots_changes_survive_hibernation_and_reach_only_forks(fleet, session):

@@ -24,6 +24,7 @@ def test_a_pod_that_would_let_root_out_is_refused(new_root_fleet):
         (template({"securityContext": {"procMount": "Unmasked"}}), "procMount must be"),
         (template({"livenessProbe": {"exec": {"command": ["true"]}}}), "no livenessProbe"),
         (template(restartPolicy="OnFailure"), 'restartPolicy must be "Never"'),
+        ({"user": 70000}, "at most 65535"),
         (mounting("guest", "/again"), "could replace the guest"),
         (mounting("extra", "/boxfleet/boxfleet-guest", volumes=scratch), "could replace the guest"),
         (mounting("extra", "/node", volumes=of_node), "set-user-id program"),

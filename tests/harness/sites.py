@@ -82,6 +82,8 @@ class Bubblewrap(FolderSite):
         settings = {"cgroup": "/boxfleet-tests"}
 
     def empty_profile(self):
+        if self.has_root:
+            return self.root_profile(images.empty())
         (self.folder / "empty").mkdir(exist_ok=True)
         hidden = [Path("/", name) for name in ("usr", "bin", "sbin", "lib")]
         source = str(self.folder / "empty")

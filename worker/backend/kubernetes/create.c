@@ -109,28 +109,38 @@ static bool watch(struct cluster *cluster, const struct deadline *deadline,
            changes.status == 410;
 }
 
+/* The message of the pod's latest warning event, or NULL. It belongs to `call`. `selector` is
+ * empty, or a comma and another field. */
+static const char *find_warning(struct cluster *cluster, const char *name, const char *selector,
+                                struct rest_call *call)
+{
+    struct error ignored;
+    const struct deadline deadline = {clock_ms() + EVENTS_MS};
+    call->deadline = &deadline;
+    rest_call(&cluster->rest, call, &ignored,
+              "%s/events?fieldSelector=type%%3DWarning,involvedObject.name%%3D%s%s", cluster->path,
+              name, selector);
+    call->deadline = NULL;
+    json_object *events = js_get(call->reply, "items");
+    return js_len(events) ? js_str_or(js_at(events, js_len(events) - 1), "message", "") : NULL;
+}
+
 /* Volume mount failures and runtime failures appear only in events, not in the pod's status. */
 static void describe_warning_event(struct cluster *cluster, const char *name,
                                    struct exit_info *exit_info)
 {
-    struct error ignored;
-    AUTO_REST_CALL struct rest_call call = {.deadline = &(struct deadline){clock_ms() + EVENTS_MS}};
-    rest_call(&cluster->rest, &call, &ignored,
-              "%s/events?fieldSelector=type%%3DWarning,involvedObject.name%%3D%s", cluster->path,
-              name);
-    json_object *events = js_get(call.reply, "items");
-    if (js_len(events))
-        exit_info_set_why(exit_info, "%s",
-                          js_str_or(js_at(events, js_len(events) - 1), "message", ""));
-    else
-        exit_info_set_why(exit_info, "if its image is large, raise start_sec");
+    AUTO_REST_CALL struct rest_call call = {0};
+    const char *message = find_warning(cluster, name, "", &call);
+    exit_info_set_why(exit_info, "%s",
+                      message ? message : "if its image is large, raise start_sec");
 }
 
+/* Other events may quote a registry that a session has chosen. */
 static bool is_refused_userns(struct cluster *cluster, const char *name)
 {
-    struct exit_info event;
-    describe_warning_event(cluster, name, &event);
-    return host_users_note_event(cluster, event.why);
+    AUTO_REST_CALL struct rest_call call = {0};
+    const char *message = find_warning(cluster, name, ",reason%3DFailedCreatePodSandBox", &call);
+    return message && host_users_note_event(cluster, message);
 }
 
 enum start_outcome { START_DONE, START_FAILED, START_LACKS_USERNS };

@@ -5,12 +5,9 @@
 #include "lib/obs/log.h"
 #include "worker/backend/kubernetes/cluster.h"
 
-#define MAX_MAPPED_ID 65535
-
 static bool is_left_to_worker(const struct profile *profile)
 {
-    return profile->root && profile->user <= MAX_MAPPED_ID &&
-           !js_get(js_get(profile->pod_template, "spec"), "hostUsers");
+    return profile->root && !js_get(js_get(profile->pod_template, "spec"), "hostUsers");
 }
 
 static bool has_user_namespace(json_object *pod)

@@ -166,6 +166,6 @@ json_object *pod_manifest(const struct backend_instance *instance, const struct 
     merge_override(pod, profile->pod_template);
     AUTO_JS json_object *required = required_fields(instance, spec, err);
     bool is_valid = required && merge_required(pod, required, "pod_template", err) &&
-                    (!profile->root || pod_check_root(pod, err));
+                    (!profile->root || pod_check_root(pod, profile, err));
     return is_valid ? STEAL(pod) : NULL;
 }

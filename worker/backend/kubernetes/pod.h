@@ -15,7 +15,7 @@ json_object *pod_manifest(const struct backend_instance *instance, const struct 
  * finished pod gives root no way to the guest or the node. */
 void pod_set_root_defaults(json_object *pod, int64_t workspace_mb);
 void pod_grant_root(json_object *pod, const struct profile *profile);
-bool pod_check_root(json_object *pod, struct error *err);
+bool pod_check_root(json_object *pod, const struct profile *profile, struct error *err);
 
 /* A valid label value for `word`, which is hashed if necessary. The caller frees it. */
 char *pod_label(const char *word);

@@ -4,6 +4,8 @@
 #include "worker/backend/container.h"
 #include "worker/backend/kubernetes/pod.h"
 
+#define MAX_MAPPED_ID 65535
+
 static json_object *container_of(json_object *pod)
 {
     return merge_find(js_get(js_get(pod, "spec"), "containers"), POD_CONTAINER);
@@ -54,8 +56,12 @@ static bool check_mount(json_object *mount, json_object *volumes, struct error *
     return true;
 }
 
-bool pod_check_root(json_object *pod, struct error *err)
+bool pod_check_root(json_object *pod, const struct profile *profile, struct error *err)
 {
+    if (profile->user > MAX_MAPPED_ID && !js_bool(js_get(pod, "spec"), "hostUsers"))
+        return error_set(err, ERROR_SYSTEM,
+                         "with root, user must be at most %d, to fit a pod's user namespace",
+                         MAX_MAPPED_ID);
     /* Hooks and probes would run programs of root's choice with the guest's capabilities. */
     static const char *const refused[] = {"lifecycle", "livenessProbe", "readinessProbe",
                                           "startupProbe", "restartPolicy"};
