@@ -68,7 +68,9 @@ def test_a_file_job_has_exactly_the_access_of_its_user(machine):
         owner = machine.sh(f"stat -c '%u %g' /data/of-{user}")
         assert owner == machine.sh("echo $(id -u) $(id -g)", user=user)
         assert machine.file("write", "/etc/motd", content="", user=user)["ok"] == (user == "root")
-    assert machine.file("write", "mine", content="", user="www")["ok"] is False
+    machine.sh("mkdir -m 755 mine")
+    refused = machine.file("write", "mine/new", content="", user="www")
+    expect_error(refused, "rejected", "permission_denied")
 
 
 def test_timeouts_cancels_and_stops_reach_every_user(users_fleet, machine):
