@@ -8,13 +8,13 @@ import pytest
 from harness.channel import ChannelProxy
 from harness.client import expect_error, expect_ok
 from harness.stores import Folder, blob_key, put_blob
-from harness.util import HOLD, PATIENCE, descendants, peak_mib, unique
+from harness.util import HOLD, PATIENCE, descendants, is_sanitized, peak_mib, unique
 
 SETTINGS = {"workers": 1, "attachment_max_bytes": 20 << 20}
 DATA = os.urandom(6 << 20)
 
 
-@pytest.mark.parametrize("size", [0, 1, 17 << 20])
+@pytest.mark.parametrize("size", [0, 1 << 20, pytest.param(17 << 20, marks=pytest.mark.exhaustive)])
 def test_bytes_go_in_and_come_out_the_same(stored_fleet, size):
     session, data = stored_fleet.session(tenant=unique("t")), os.urandom(size)
     blob = put_blob(stored_fleet.store, session, data)
@@ -94,6 +94,7 @@ def test_a_transfer_that_is_interrupted_is_done_once(fleet, new_fleet, kind, fau
     assert (fleet.workspace(session) / "f").read_bytes() == DATA
 
 
+@pytest.mark.exhaustive
 def test_a_command_keeps_its_input_through_a_takeover(new_fleet):
     fleet = new_fleet(lease_sec=2)
     session = fleet.session()
@@ -128,6 +129,7 @@ def test_parallel_transfers_do_not_mix(fleet, session):
     assert ["sha256:" + fleet.client.result(job)["stdout"].split()[0] for job in jobs] == blobs
 
 
+@pytest.mark.exhaustive
 def test_a_read_counts_against_the_tenants_quota(new_fleet):
     session = new_fleet(workers=1, tenant_max_bytes=1 << 20).session()
     result = session.file("read", "/dev/urandom", as_blob=True, max_bytes=2 << 20)
@@ -135,6 +137,7 @@ def test_a_read_counts_against_the_tenants_quota(new_fleet):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.both_builds
 @pytest.mark.skipif(os.geteuid() != 0, reason="limits need root")
 def test_a_blob_needs_little_memory_and_room_for_one_copy(new_fleet):
     profile = {"memory_mb": 64, "workspace_mb": 400, "checkpoint_sec": 0}
@@ -143,7 +146,9 @@ def test_a_blob_needs_little_memory_and_room_for_one_copy(new_fleet):
     session = fleet.session()
     blob = put_blob(Folder(fleet.blobs), session, DATA * 50)
     session.sh("true")
-    pids = [fleet.workers[0].pid, *descendants(fleet.workers[0].pid)]
+    # The variable does not reach a guest, whose sanitizer would hold on to freed memory.
+    worker = fleet.workers[0].pid
+    pids = [worker, *(pid for pid in descendants(worker) if not is_sanitized(pid))]
     calm_mib = sum(map(peak_mib, pids))
     expect_ok(session.file("write", "f", blob=blob))
     assert session.file("read", "f", as_blob=True)["blob"] == blob
