@@ -102,7 +102,7 @@ def test_a_session_keeps_its_image_when_the_profile_gets_another(fleet, backend)
 
 
 @exhaustive
-def test_an_image_from_an_archive_is_recognised_on_every_backend(fleet):
+def test_an_archives_image_is_recognised_from_bubblewrap_to_kubernetes_and_back(fleet):
     image, session = new_image("same"), None
     for backend in [*SITES, "bubblewrap"]:
         site = fleet.site_of(backend)

@@ -1,5 +1,6 @@
 #include "worker/backend/pin.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -62,6 +63,8 @@ static const char *name_of(const struct sandbox_spec *spec, enum pin_name kind)
 bool image_pin_search(const struct sandbox_spec *spec, const enum pin_name *order,
                       pin_attempt_fn *try_name, void *arg, struct error *err)
 {
+    const struct image_pin *pin = spec->pin;
+    assert(pin);
     AUTO_BUF struct buf causes = {0};
     for (; *order != PIN_END; order++) {
         struct profile profile = *spec->profile;
@@ -80,7 +83,6 @@ bool image_pin_search(const struct sandbox_spec *spec, const enum pin_name *orde
         buf_add_text(&causes, causes.len ? "; " : "");
         backend_quote(&causes, bytes_of(err->message), MAX_CAUSE_BYTES);
     }
-    const struct image_pin *pin = spec->pin;
     return error_set(err, ERROR_SYSTEM,
                      "the session's root file system is based on the image %s%s%s, which is not "
                      "available (%s). Make it available again, or use `session configure` with an "

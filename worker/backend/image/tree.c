@@ -193,15 +193,12 @@ static bool add_if_missing(struct image_tree *tree, struct tar_entry entry, stru
 
 bool image_tree_finish(struct image_tree *tree, struct error *err)
 {
-    static const struct tar_entry wanted[] = {
-        {TAR_FILE, "etc/passwd", .mode = 0644},
-        {TAR_FILE, "etc/group", .mode = 0644},
-        {TAR_FILE, "etc/hosts", .mode = 0644},
-        {TAR_DIR, "var/tmp", .mode = 01777},
-    };
-    for (size_t i = 0; i < COUNT_OF(wanted); i++)
-        if (!add_if_missing(tree, wanted[i], err))
-            return error_prefix(err, "adding /%s", wanted[i].path);
+    static const char *const files[] = {"etc/passwd", "etc/group", "etc/hosts"};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        if (!add_if_missing(tree, (struct tar_entry){TAR_FILE, files[i], .mode = 0644}, err))
+            return error_prefix(err, "adding /%s", files[i]);
+    if (!add_if_missing(tree, (struct tar_entry){TAR_DIR, "var/tmp", .mode = 01777}, err))
+        return error_prefix(err, "adding /var/tmp");
     for (const char *const *name = image_empty_dirs; *name; name++)
         if (!image_tree_remove(tree, *name, err) || !make_implied_dir(tree, tree->root, *name, err))
             return false;
