@@ -8,10 +8,10 @@ from harness.util import given_time
 
 def test_a_profiles_variables_are_below_the_jobs_and_above_the_defaults(new_fleet):
     env = {"A": "profile", "B": "profile", "GOMAXPROCS": "7", "JAVA_TOOL_OPTIONS": "-Xmx9m"}
-    session = new_fleet(workers=1, profiles={"default": {"env": env}}).session()
+    session = new_fleet(workers=1, profiles={"default": {"env": env, "memory_mb": 300}}).session()
     assert session.sh("echo $A $B $GOMAXPROCS", env={"B": "job"}) == "profile job 7\n"
     java = session.sh("echo $JAVA_TOOL_OPTIONS").split()
-    assert "-XX:MaxRAM=512m" in java and java[-1] == "-Xmx9m"
+    assert "-XX:MaxRAM=300m" in java and java[-1] == "-Xmx9m"
     assert session.sh("echo $JAVA_TOOL_OPTIONS", env={"JAVA_TOOL_OPTIONS": ""}) == "\n"
     assert session.sh("echo $PATH", env={"PATH": "/bin"}) == "/bin\n"
     session.spawn("p", "echo $A; cat").expect("profile\n")

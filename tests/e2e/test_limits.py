@@ -74,8 +74,9 @@ def test_processes_are_limited_and_the_next_job_works(fleet, session):
 
 
 def test_a_timeout_names_memory_that_is_short_without_a_kill(session):
-    hold = "import time; held = b'x' * (105 << 20); open('a', 'wb', 0).write(held); print(1)"
-    command = f'python3 -u -c "{hold}; time.sleep(600)"'
+    reread = "os.system('echo ready; while :; do cat a; done >/dev/null')"
+    hold = f"import os; held = b'x' * (100 << 20); {reread}"
+    command = f'truncate -s 1G a; python3 -c "{hold}"'
     result = given_time(lambda sec: session.exec(command, timeout_sec=sec), lambda r: r["stdout"])
     assert (result["status"], result["limits_hit"]) == ("timed_out", ["memory_mb"])
 
