@@ -150,7 +150,7 @@ static bool put_all(void)
 /* Changes whenever the directory does, or a file that its content depends on. */
 static uint64_t fingerprint(void)
 {
-    const char *paths[] = {DEFAULTS_DIR, USER_GIT_IGNORE, SYSTEM_NPMRC, prefix_npmrc(),
+    const char *paths[] = {DEFAULTS_DIR, (USER_GIT_IGNORE), SYSTEM_NPMRC, prefix_npmrc(),
                            "/usr/bin/ssh"};
     uint64_t sum = 1;
     for (size_t i = 0; i < COUNT_OF(paths); i++) {

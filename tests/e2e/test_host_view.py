@@ -30,6 +30,8 @@ UNPACKAGED = {
 PACKAGED = {
     "/etc/tool/plain.conf": "colour = blue\n",
     "/etc/tool/login.yaml": f"db:\n  password: {CANARY}\n",
+    "/etc/tool/spaced.conf": f"user me\npassword {CANARY}\n",
+    "/etc/tool/login.xml": f"<password>\n{CANARY}\n</password>\n",
     "/etc/tool/url.conf": f"server https://me:{CANARY}@example.invalid/\n",
     "/etc/tool/tls.conf": KEY,
     "/etc/tool/root-only.conf": (CANARY, 0o600),

@@ -58,10 +58,13 @@ static bool is_placeholder(const char *value)
            text_in(word, (const char *[]){"true", "false", "yes", "no", NULL});
 }
 
-/* `rest` follows a word such as "password". */
-static bool assigns_value(const char *rest)
+/* `rest` follows a word such as "password". After a line's first word, a space assigns too. */
+static bool assigns_value(const char *rest, bool is_first_word)
 {
     rest += strspn(rest, NAME_CHARACTERS);
+    const char *next = rest + strspn(rest, " \t");
+    if (is_first_word && next > rest && !strchr("=:(", *next))
+        return !is_placeholder(next);
     rest += strspn(rest, "\"' \t");
     if (text_starts(rest, "value"))
         rest += strlen("value");
@@ -88,9 +91,11 @@ static bool is_credential(const char *line)
     static const char *const words[] = {"passw",         "passphrase", "_pass",      "_pwd",
                                         "secret",        "token",      "credential", "_auth",
                                         "authorization", "apikey",     "api-key",    "_key"};
+    const char *first = line + strspn(line, "# \t");
+    const char *first_end = first + strspn(first, NAME_CHARACTERS ".-");
     for (size_t i = 0; i < COUNT_OF(words); i++)
         for (const char *at = line; (at = strcasestr(at, words[i])); at++)
-            if (assigns_value(at + strlen(words[i])))
+            if (assigns_value(at + strlen(words[i]), at < first_end))
                 return true;
     return has_url_login(line);
 }
