@@ -19,7 +19,7 @@ extern const char embedded_boxfleet_txt[], embedded_dev_txt[], embedded_schedule
     embedded_blob_txt[], embedded_status_txt[], embedded_skill_txt[], embedded_cp_txt[],
     embedded_gc_txt[], embedded_drain_txt[], embedded_session_txt[], embedded_job_txt[],
     embedded_dead_txt[], embedded_tenant_txt[], embedded_doctor_txt[], embedded_dashboard_txt[],
-    embedded_snapshot_txt[];
+    embedded_snapshot_txt[], embedded_code_txt[];
 
 static int command_scheduler(struct invocation *call, struct error *err)
 {
@@ -46,9 +46,12 @@ static const struct subcommand {
     {"submit", command_submit, embedded_submit_txt, .options = {"tenant", "wait", "pretty"}},
     {"exec", command_exec, embedded_exec_txt, .args = ARGS_PROGRAM,
      .options = {"tenant", "wait", "session", "profile", "skill", "workdir", "env", "timeout",
-                 "stdin", "retry"}},
+                 "stdin", "retry", "user", "context", "merge_output"}},
+    {"code", command_code, embedded_code_txt, .args = ARGS_PROGRAM,
+     .options = {"tenant", "wait", "session", "profile", "workdir", "env", "timeout", "user",
+                 "context", "restart", "output"}},
     {"shell", command_shell, embedded_shell_txt, .args = ARGS_PROGRAM,
-     .options = {"tenant", "wait", "session", "profile", "skill", "workdir"}},
+     .options = {"tenant", "wait", "session", "profile", "skill", "workdir", "user"}},
     {"skill", command_skill, embedded_skill_txt,
      .options = {"tenant", "wait", "name", "subdir", "alias", "replace", "dry_run", "json"}},
     {"cp", command_cp, embedded_cp_txt, .options = {"tenant", "wait", "profile", "user"}},

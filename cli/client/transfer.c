@@ -41,12 +41,18 @@ static bool upload_spool(struct blob_dir blob_dir, struct spool *spool, struct d
 
 bool blob_upload(struct blob_dir blob_dir, int fd, struct digest *id, struct error *err)
 {
+    return blob_upload_rest(blob_dir, bytes_of(""), fd, id, err);
+}
+
+bool blob_upload_rest(struct blob_dir blob_dir, struct bytes head, int fd, struct digest *id,
+                      struct error *err)
+{
     struct stat status;
     AUTO_SPOOL struct spool spool = {0};
     AUTO_PROGRESS struct progress progress = {"storing",
                                               fstat(fd, &status) == 0 ? status.st_size : 0};
     AUTO_FREE char *block = mem_resize(NULL, READ_SIZE);
-    if (!blob_begin(blob_dir, &spool, err))
+    if (!blob_begin(blob_dir, &spool, err) || !spool_write(&spool, head, err))
         return false;
     for (ssize_t len; (len = TEMP_FAILURE_RETRY(read(fd, block, READ_SIZE))) != 0;) {
         if (len < 0)

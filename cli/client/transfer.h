@@ -10,6 +10,9 @@ struct store *blobs_open(const struct invocation *call, struct blob_dir *blob_di
                          struct error *err);
 
 bool blob_upload(struct blob_dir blob_dir, int fd, struct digest *id, struct error *err);
+/* For input of which `head` has already been read. */
+bool blob_upload_rest(struct blob_dir blob_dir, struct bytes head, int fd, struct digest *id,
+                      struct error *err);
 bool blob_download(struct blob_dir blob_dir, const char *id, int fd, struct error *err);
 
 struct pack_options {

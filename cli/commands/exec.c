@@ -1,28 +1,39 @@
 /* boxfleet exec */
 #include <errno.h>
-#include <signal.h>
-#include <string.h>
 #include <unistd.h>
 
+#include "cli/client/foreground.h"
 #include "cli/client/job_client.h"
+#include "cli/client/transfer.h"
 #include "lib/fs/fs.h"
-#include "lib/obs/log.h"
 #include "lib/util/base64.h"
-#include "lib/util/text.h"
 
-static volatile sig_atomic_t stop_signal;
+/* As base64, this stays well below Kafka's usual limit of 1 MB a record. */
+#define MAX_INLINE_STDIN ((size_t)(512 * KIB))
 
-static void on_signal(int number)
+static bool add_stdin_blob(json_object *job, const struct invocation *call, struct bytes head,
+                           struct error *err)
 {
-    stop_signal = number;
+    struct blob_dir blob_dir;
+    struct digest id;
+    AUTO_STORE struct store *store = blobs_open(call, &blob_dir, err);
+    if (!store || !blob_upload_rest(blob_dir, head, STDIN_FILENO, &id, err))
+        return false;
+    js_set_str(job, "stdin_blob", id.text);
+    return true;
 }
 
-static bool add_stdin(json_object *job, const struct config *config, struct error *err)
+static bool add_stdin(json_object *job, const struct invocation *call, struct error *err)
 {
+    const struct config *config = &call->config;
+    size_t max_len = config->blobs ? MAX_INLINE_STDIN : (size_t)config->max_job_bytes;
     AUTO_BUF struct buf input = {0};
     AUTO_BUF struct buf text = {0};
-    if (!fs_read_all(STDIN_FILENO, &input, (size_t)config->max_job_bytes))
-        return error_system(err, "reading standard input, which must fit in a job");
+    if (!fs_read_all(STDIN_FILENO, &input, max_len)) {
+        if (errno == EFBIG && config->blobs)
+            return add_stdin_blob(job, call, buf_bytes(&input), err);
+        return error_system(err, "reading standard input, which without --blobs must fit in a job");
+    }
     base64_encode(&text, buf_bytes(&input));
     js_set_bytes(job, "stdin_base64", buf_bytes(&text));
     return true;
@@ -30,84 +41,20 @@ static bool add_stdin(json_object *job, const struct config *config, struct erro
 
 static json_object *build_job(const struct invocation *call, struct error *err)
 {
-    static const char *const copied[] = {"session", "tenant",  "profile",
-                                         "skill",   "workdir", "retry"};
-    AUTO_JS json_object *job = json_object_new_object();
-    js_set_str(job, "type", "exec");
+    static const char *const copied[] = {"skill", "retry", "merge_output"};
+    AUTO_JS json_object *job = foreground_new_job(call, "exec", err);
+    if (!job)
+        return NULL;
     for (size_t i = 0; i < COUNT_OF(copied); i++)
         js_copy_member(job, call->options, copied[i]);
     if (js_len(call->words) == 1)
         js_set_str(job, "command", js_str_at(call->words, 0));
     else
         js_set(job, "argv", js_copy(call->words));
-    js_set_str(job, "timeout_sec", js_str(call->options, "timeout"));
-    js_set_bool(job, "stream", true);
     js_set_str(job, "output_encoding", "base64");
-    bool ok = option_pairs(call, "env", js_object(job, "env"), err) &&
-              (!js_bool(call->options, "stdin") || add_stdin(job, &call->config, err));
-    return ok ? STEAL(job) : NULL;
-}
-
-static void send_cancel(struct client *client, const json_object *job)
-{
-    AUTO_JS json_object *cancel = json_object_new_object();
-    js_set_str(cancel, "type", "cancel");
-    js_set_str(cancel, "target", js_str(job, "id"));
-    js_copy_member(cancel, job, "tenant");
-    client_send_job(client, cancel, true);
-}
-
-/* The exit code is never 0 if output was lost. */
-static int exit_code_of(json_object *result, int write_errno, bool has_gap, struct error *err)
-{
-    const char *status = js_str(result, "status");
-    int code = text_equal(status, "timed_out") ? EXIT_TIMED_OUT : result_exit_code(result);
-    result_log_warnings(result);
-    if (text_equal(js_str(result, "sandbox_state"), "reset"))
-        log_warning(
-            "the session's earlier sandbox is gone, and this command ran in an empty workspace");
-    if (text_equal(status, "cancelled") && stop_signal)
-        code = EXIT_SIGNALLED + stop_signal;
-    else
-        result_check(result, err);
-
-    if (write_errno) {
-        errno = write_errno;
-        error_system(err, "writing the command's output");
-        if (write_errno == EPIPE)
-            err->code = ERROR_NONE;
-        return write_errno == EPIPE ? EXIT_SIGNALLED + SIGPIPE : EXIT_NOT_RUN;
-    }
-    if (!has_gap && !js_bool(result, "stream_truncated"))
-        return code;
-    log_error(
-        "the output is incomplete: a stream stops at 64 MiB, or when its connection drops. Write "
-        "large output to a file, and fetch that with `boxfleet cp`");
-    return code ? code : EXIT_NOT_RUN;
-}
-
-static int follow(struct client *client, const json_object *job, struct error *err)
-{
-    bool cancelled = false;
-    bool has_gap = false;
-    int write_errno = 0;
-    for (int64_t expected = 0; client_check_wait(client, err);) {
-        if ((stop_signal || write_errno) && !cancelled) {
-            send_cancel(client, job);
-            cancelled = true;
-        }
-        AUTO_JS json_object *record = client_next(client, -1, 200);
-        if (!record || text_equal(js_str(record, "type"), "cancel"))
-            continue;
-        if (text_equal(js_str(record, "kind"), "result"))
-            return exit_code_of(record, write_errno, has_gap, err);
-        has_gap |= js_int(record, "seq", 0) != expected;
-        expected = js_int(record, "seq", 0) + 1;
-        int fd = text_equal(js_str(record, "channel"), "stderr") ? STDERR_FILENO : STDOUT_FILENO;
-        if (!write_errno)
-            write_errno = result_write_output(record, "data", fd);
-    }
-    return EXIT_NOT_RUN;
+    if (js_bool(call->options, "stdin") && !add_stdin(job, call, err))
+        return NULL;
+    return STEAL(job);
 }
 
 int command_exec(struct invocation *call, struct error *err)
@@ -117,15 +64,8 @@ int command_exec(struct invocation *call, struct error *err)
         return EXIT_NOT_RUN;
     }
     AUTO_JS json_object *job = build_job(call, err);
-    AUTO_CLIENT struct client *client = job ? client_open(call, err) : NULL;
-    if (!client)
+    AUTO_FOREGROUND struct foreground run = {0};
+    if (!job || !foreground_run(&run, call, job, err))
         return EXIT_NOT_RUN;
-
-    /* The first signal cancels the job, and a second ends this process. */
-    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGHUP, &action, NULL);
-    client_send_job(client, job, false);
-    return follow(client, job, err);
+    return foreground_exit_code(&run, result_exit_code(run.result), err);
 }

@@ -6,7 +6,6 @@
 
 #include "cli/client/job_client.h"
 #include "cli/common/terminal.h"
-#include "lib/obs/log.h"
 #include "lib/util/base64.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
@@ -26,7 +25,6 @@ struct shell {
     struct buf unsent; /* its first `sending` bytes are in flight */
     size_t sending;
     bool is_writing;
-    bool has_gap;
     int64_t write_at_ms;
     enum { INPUT_OPEN, INPUT_ENDED, INPUT_EOF_SENT } input;
 };
@@ -68,6 +66,8 @@ static bool start(struct shell *shell, struct error *err)
         js_set_str(job, "command", "exec \"$0\"");
     js_copy_member(job, call->options, "workdir");
     js_copy_member(job, call->options, "skill");
+    js_copy_member(job, call->options, "user");
+    js_set_bool(job, "lossless", true);
     js_set_int(job, "timeout_sec", MAX_SEC);
     js_set_bool(job, "pty", isatty(STDIN_FILENO));
     terminal_add_size(job);
@@ -141,20 +141,12 @@ static int on_read(struct shell *shell, const json_object *result, struct error 
 {
     if (!result_check(result, err))
         return EXIT_NOT_RUN;
-    shell->has_gap |= js_int(result, "dropped_bytes", 0) && !isatty(STDOUT_FILENO);
-    if (js_int(result, "dropped_bytes", 0))
-        log_warning("%lld bytes of output were missed",
-                    (long long)js_int(result, "dropped_bytes", 0));
     if (result_write_output(result, "stdout", STDOUT_FILENO) != 0 ||
         result_write_output(result, "stderr", STDERR_FILENO) != 0)
         stop_signal = SIGPIPE;
     if (js_bool(result, "running") || js_bool(result, "truncated")) {
         send_read(shell, js_str(result, "cursor"));
         return -1;
-    }
-    if (shell->has_gap && !result_exit_code(result)) {
-        error_set(err, ERROR_SYSTEM, "the output is incomplete: `boxfleet exec` loses none");
-        return EXIT_NOT_RUN;
     }
     if (!js_bool(result, "timed_out"))
         return result_exit_code(result);

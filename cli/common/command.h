@@ -5,7 +5,8 @@
 
 #define EXIT_USAGE 2
 #define EXIT_TIMED_OUT 124
-#define EXIT_NOT_RUN 125   /* for `exec` and `shell`, which pass on the program's exit code */
+#define EXIT_NOT_RUN 125 /* for `exec`, `code` and `shell`, which pass on the program's exit code  \
+                          */
 #define EXIT_SIGNALLED 128 /* plus the signal's number */
 
 #define DEV_DIR ".boxfleet" /* the default data directory of `boxfleet dev` */
@@ -22,7 +23,7 @@ typedef int command_fn(struct invocation *call, struct error *err);
 command_fn command_dev, command_submit, command_exec, command_blob, command_status;
 command_fn command_dashboard, command_shell, command_skill, command_cp, command_gc, command_doctor;
 command_fn command_drain, command_session, command_job, command_dead, command_tenant;
-command_fn command_snapshot;
+command_fn command_code, command_snapshot;
 
 /* `own` is the NULL-terminated list of the command's own options. With `stop_at_word`, the first
  * positional argument ends the options, as `--` always does. */

@@ -24,14 +24,14 @@ static char *replace_char(const char *text, size_t len, char from, char to)
 static const char *const common[] = {"help", "version", "config", "kafka", NULL};
 
 /* An option takes one value, unless it is a flag, or a list that may be repeated. */
-static const char *const flags[] = {"help",    "version", "pretty", "stdin", "retry",
-                                    "replace", "dry_run", "json",   "watch", "no_wait",
-                                    "delete",  "yes",     NULL};
+static const char *const flags[] = {"help",    "version", "pretty",  "stdin",        "retry",
+                                    "replace", "dry_run", "json",    "watch",        "no_wait",
+                                    "delete",  "yes",     "restart", "merge_output", NULL};
 static const char *const lists[] = {"kafka", "env", "alias", "allow_host", "label", "reset", NULL};
 
 static const char *const short_options[UCHAR_MAX + 1] = {
-    ['h'] = "help",    ['V'] = "version", ['X'] = "kafka",   ['s'] = "session",
-    ['w'] = "workdir", ['e'] = "env",     ['t'] = "timeout", ['i'] = "stdin"};
+    ['h'] = "help", ['V'] = "version", ['X'] = "kafka", ['s'] = "session", ['w'] = "workdir",
+    ['e'] = "env",  ['t'] = "timeout", ['i'] = "stdin", ['u'] = "user"};
 
 static bool fail_unknown_option(const char *const *own, const char *given, const char *name,
                                 struct error *err)

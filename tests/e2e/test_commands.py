@@ -166,6 +166,43 @@ def test_exec_carries_bytes_both_ways(fleet):
     assert (done.stdout, done.stderr) == (data, b"b\n")
 
 
+def test_exec_sends_large_input_through_the_blob_store(fleet):
+    data = os.urandom(9_000_000)
+    done = fleet.cli("exec", "-s", "bytes", "-i", "sha256sum", input=data, text=False)
+    assert done.stdout.decode().split()[0] == hashlib.sha256(data).hexdigest()
+
+
+def test_exec_takes_a_context_and_merges_output(fleet):
+    fleet.cli("exec", "-s", "flags", "--context", "c", "cd /tmp")
+    done = fleet.cli("exec", "-s", "flags", "--context", "c", "--merge-output", "pwd >&2; echo 2")
+    assert (done.stdout, done.stderr) == ("/tmp\n2\n", "")
+
+
+@pytest.mark.parametrize("command", ["exec", "code", "shell"])
+def test_another_user_needs_a_profile_with_root(fleet, command):
+    done = fleet.cli(command, "-s", "flags", "-u", "root", "id")
+    assert done.returncode == 125 and "invalid_job" in done.stderr and "root" in done.stderr
+
+
+def test_code_keeps_variables_and_saves_figures(fleet, tmp_path):
+    def code(*args, **options):
+        done = fleet.cli("code", "-s", "cells", *args, **options)
+        return done.stdout, done.stderr, done.returncode
+
+    assert code(input="x = 6\nprint('é')\n") == ("é\n", "", 0)
+    assert code("x * 7") == ("42\n", "", 0)
+    for other in (["--context", "other"], ["--restart"]):
+        output, complaint, status = code(*other, "x")
+        assert (output, "NameError" in complaint, status) == ("", True, 1)
+    assert code("-t", "0.2", "while True: pass")[2] == 124
+
+    figure = "type('Figure', (), {'_repr_png_': lambda self: b'\\x89PNG'})()"
+    assert "--output DIR saves it" in code(figure)[1]
+    _, said, status = code("--output", tmp_path / "new", figure)
+    [saved] = (tmp_path / "new").glob("*.png")
+    assert (saved.read_bytes(), str(saved) in said, status) == (b"\x89PNG", True, 0)
+
+
 def test_exec_does_not_exit_0_if_output_went_missing(fleet):
     argv = fleet.cli_argv("exec", "-s", "full", "-t", "200")
     options = {"stderr": subprocess.PIPE, "text": True, "env": clean_env()}

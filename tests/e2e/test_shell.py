@@ -80,11 +80,7 @@ def test_without_a_terminal_it_passes_all_its_input_on(fleet):
     assert (refused.returncode, "skill_not_active" in refused.stderr) == (125, True)
 
 
-def test_output_that_was_dropped_does_not_pass_for_success(fleet):
-    argv = fleet.cli_argv("shell", "-s", "flood", "--", "sh", "-c", "seq 900000; touch over")
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(argv, env=clean_env(), text=True, **pipes) as process:
-        fleet.await_file(fleet.session("flood"), "over")
-        output, complaint = process.communicate(timeout=PATIENCE)
-    assert output.endswith("\n900000\n") and "incomplete" in complaint
-    assert process.returncode == 125
+def test_a_flood_of_output_arrives_whole(fleet):
+    done = fleet.cli("shell", "-s", "flood", "--", "seq", "900000")
+    assert done.stdout == "".join(f"{n}\n" for n in range(1, 900001))
+    assert (done.stderr, done.returncode) == ("", 0)
