@@ -31,6 +31,13 @@ def client(fleet):
 
 
 @pytest.fixture
+def session_without_blobs(fleet):
+    """Of a client that cannot reach the blob store."""
+    with connect(fleet, blobs=None) as connected:
+        yield connected.tenant(unique("t")).session(unique("s"))
+
+
+@pytest.fixture
 def tenant(client):
     return client.tenant(unique("t"))
 

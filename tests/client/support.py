@@ -79,3 +79,8 @@ def png(width, height):
     header = b"IHDR" + struct.pack(">IIB4x", width, height, 8)
     pixels = b"IDAT" + zlib.compress(b"".join(b"\0" + os.urandom(width) for _ in range(height)))
     return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixels, b"IEND")))
+
+
+def show_png(data):
+    """A line of Python that displays these bytes as a PNG, with or without IPython."""
+    return f"display(type('Figure', (), {{'_repr_png_': lambda self: {data!r}}})())"

@@ -44,6 +44,12 @@ def test_each_read_has_only_the_new_output(session):
     assert output(session.tools()).startswith("one\ntwo\n")
 
 
+def test_output_keeps_its_order(session):
+    tools = session.tools()
+    tools.call("start", {"name": "p", "command": "echo 1; echo 2 >&2; echo 3"})
+    assert output(tools, wait_sec=PATIENCE) == "1\n2\n3\n[exit code 0]"
+
+
 def test_a_name_that_is_used_again_is_read_from_its_start(session):
     tools = session.tools()
     for text in ("first", "second"):

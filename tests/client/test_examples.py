@@ -65,10 +65,10 @@ def test_the_guides_agent_loop_runs_as_written(session, tmp_path):
     assert saved.read_text().strip() == messages[1]["content"][0]["content"] == "Apr,210"
 
 
-def test_the_references_repl_runs_as_written(session, capsys):
-    [example] = re.findall(r"```python\n(repl = .*?)```", REFERENCE, re.S)
+def test_the_references_cells_run_as_written(session, capsys):
+    [example] = re.findall(r"```python\n(session\.code.*?)```", REFERENCE, re.S)
     exec(example, {"session": session})
-    assert capsys.readouterr().out == "42\n"
+    assert capsys.readouterr().out == "42\nZeroDivisionError\n"
 
 
 def test_the_readmes_fork_and_undo_run_as_written(session, capsys):
@@ -104,9 +104,10 @@ def test_fifty_attempts_keep_the_best_and_leave_nothing(new_fleet, tmp_path):
 def test_the_built_in_broker_needs_no_reply_topic_and_takes_only_small_jobs(home, monkeypatch):
     monkeypatch.chdir(home[0])
     with boxfleet.Fleet(reply_to="boxfleet.results.web") as client:
-        assert client.session("s").exec("wc -c", stdin="x" * 900_000).stdout == "900000\n"
+        assert client.session("s").exec("#" * 900_000).ok
+        assert client.session("s").exec("wc -c", stdin="x" * 2_000_000).stdout == "2000000\n"
         with pytest.raises(errors.TooLarge):
-            client.session("s").exec("wc -c", stdin="x" * 1_000_000)
+            client.session("s").exec("#" * 1_000_000)
 
 
 def test_while_the_broker_hangs_new_calls_fail_and_older_ones_wait(home, monkeypatch):

@@ -73,7 +73,8 @@ def test_every_code_has_a_class(code):
         ({"timeout_sec": float("inf")}, errors.InvalidJob, "JSON"),
         ({"stdin": "\udcff"}, errors.InvalidJob, "surrogates"),
         ({"id": "x" * 200}, errors.InvalidJob, "id"),
-        ({"stdin": "x" * (9 << 20)}, errors.TooLarge, "as a file"),
+        ({"stdin": "\udcff" * (1 << 20)}, errors.InvalidJob, "surrogates"),
+        ({"env": {"A": "x" * (9 << 20)}}, errors.TooLarge, "as a file"),
     ],
     ids=lambda value: str(value)[:20],
 )

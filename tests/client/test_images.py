@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from boxfleet._images import image_type
+from boxfleet._images import SIGNATURE_BYTES, has_signature, parse
 
 from client.support import png
 
@@ -25,10 +25,10 @@ SAMPLES = [
 
 @pytest.mark.parametrize(("mime", "data"), SAMPLES, ids=[mime for mime, _ in SAMPLES])
 def test_an_image_counts_only_when_it_is_whole(mime, data):
-    assert image_type(data) == mime
-    assert not any(image_type(data[:length]) for length in range(len(data)))
+    assert parse(data).mime == mime and has_signature(data[:SIGNATURE_BYTES])
+    assert not any(parse(data[:length]) for length in range(len(data)))
 
 
 @pytest.mark.parametrize("sides", [(0, 1), (8001, 1), (1, 8001)])
 def test_its_sides_must_be_ones_that_models_take(sides):
-    assert image_type(png(*sides)) is None
+    assert parse(png(*sides)) is None

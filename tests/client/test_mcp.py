@@ -8,7 +8,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from client.support import env_of, is_sleeping, png, rendezvous, wait_script
+from client.support import env_of, is_sleeping, png, rendezvous, show_png, wait_script
 from harness.skills import skill_md
 from harness.util import PATIENCE, b64, unique, wait_for
 
@@ -47,6 +47,12 @@ def test_tools_images_and_cancelling(fleet, client, tmp_path, protocol):
             assert str(tmp_path / "note.txt") in text.text and "fake.png is not shown" in text.text
             assert (image.mime_type, image.data) == ("image/png", b64(PNG))
             assert not delivered.is_error
+
+            text, image = (await mcp.call_tool("read", {"path": "plot.png"})).content
+            assert (text.text, image.data) == ("[image/png, 700 x 700 pixels]", b64(PNG))
+            figure = png(3, 2)
+            _, image = (await mcp.call_tool("code", {"code": show_png(figure)})).content
+            assert image.data == b64(figure)
 
             wrong = await mcp.call_tool("activate", {"skill": "nothing"})
             assert wrong.is_error and "Visible are: pdf" in wrong.content[0].text

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from harness.skills import skill_md
 
 NAMES = ["exec", "read", "write", "edit", "glob", "grep", "activate", "register"]
-NAMES += ["start", "output", "stop"]
+NAMES += ["start", "output", "stop", "code"]
 
 
 def said(tools, name, **arguments):
@@ -75,8 +75,8 @@ def test_the_model_hears_what_it_does_not_see(session):
     assert len(cut) < 31_000 and "all of it is in /" in cut
     assert "goes on at byte_offset 51200]" in said(tools, "read", path="line")
     assert said(tools, "read", path="line", byte_offset=488889) == "100000"
-    failed = tools.call("exec", {"command": "echo a; echo b >&2; exit 3"})
-    assert (failed.text, failed.is_error) == ("a\n[stderr]\nb\n[exit code 3]", True)
+    failed = tools.call("exec", {"command": "echo a; echo b >&2; echo c; exit 3"})
+    assert (failed.text, failed.is_error) == ("a\nb\nc\n[exit code 3]", True)
     assert "timeout_sec" in tools.call("exec", {"command": "sleep 9", "timeout_sec": 0.1}).text
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import signal
 
 import pytest
 from boxfleet import errors
@@ -34,6 +35,9 @@ def test_files_are_written_edited_read_and_found(session):
     assert [(match.line, match.content) for match in found] == [(2, "To"), (3, "Tö")]
     with pytest.raises(errors.InvalidPath):
         files.read("src/a.py/below")
+    assert "root:" in files.read("/etc/passwd").content
+    with pytest.raises(errors.PermissionDenied):
+        files.write("/etc/passwd", "")
 
 
 def test_the_bytes_of_a_folder_are_a_typed_error(session):
@@ -113,8 +117,8 @@ def test_a_write_waits_for_room_and_an_error_says_how_far_it_got(session):
     assert read_until(process, "\n").split()[0] == hashlib.sha256(data).hexdigest()
 
 
-def test_a_file_that_fails_midway_says_how_far_it_got(session, monkeypatch):
-    run = Scope.run
+def test_a_file_that_fails_midway_says_how_far_it_got(session_without_blobs, monkeypatch):
+    session, run = session_without_blobs, Scope.run
 
     async def refuse_appends(scope, *args, **fields):
         if fields.get("mode") == "append":
@@ -133,3 +137,25 @@ def test_a_terminal_is_resized_and_stopped(session):
     process.write("\n")
     read_until(process, "33 111\r\n")
     assert not process.stop().running
+
+
+def test_a_process_has_a_pid_and_takes_signals(session):
+    process = session.start("p", "trap 'echo hup' HUP; echo $$; while :; do sleep 0.05; done")
+    assert read_until(process, "\n") == f"{process.pid}\n"
+    assert process.signal(signal.SIGHUP).pid == process.pid
+    while "hup" not in process.read(wait_sec=PATIENCE).stdout:
+        assert session.processes()[0].running
+    process.signal(9)
+    while (output := process.read(wait_sec=PATIENCE)).running:
+        pass
+    assert output.signal == 9
+
+
+def test_a_lossless_process_waits_for_its_reader(session):
+    process, total = session.start("p", "head -c 1500000 /dev/zero", lossless=True), 0
+    while True:
+        output = process.read(wait_sec=PATIENCE, binary=True)
+        total += len(output.stdout_data)
+        if not (output.running or output.truncated):
+            break
+    assert total == 1_500_000

@@ -3,8 +3,17 @@
 from pathlib import Path
 from typing import assert_type
 
-from boxfleet import AsyncFleet, Asyncio, Fleet, Session, ToolResult, Turn
-from boxfleet.results import Chunk, Difference, ExecResult, Restoration, Snapshot
+from boxfleet import AsyncFleet, Asyncio, Fleet, Session, ToolResult, Turn, Watch
+from boxfleet.results import (
+    Chunk,
+    CodeResult,
+    Difference,
+    Entry,
+    ExecResult,
+    Restoration,
+    SessionInfo,
+    Snapshot,
+)
 
 
 def blocking(fleet: Fleet) -> None:
@@ -22,6 +31,13 @@ def blocking(fleet: Fleet) -> None:
     assert_type(session.fork(snapshot=step), Session)
     assert_type(session.restore(session.history(limit=2)[1]), Restoration)
     assert_type(fleet.snapshots.diff("base", step), list[Difference])
+    assert_type(session.code("1", context="c", user="root"), CodeResult)
+    assert_type(session.stream_code("1").result, CodeResult)
+    assert_type(session.files.stat("a", user=0), Entry)
+    assert_type(session.configure(network={"allow": ["a"]}).session_info.root, bool)
+    assert_type(fleet.sessions(labels={"a": "b"}), list[SessionInfo])
+    session.code("1", stdin="")  # type: ignore[call-arg]
+    session.configure(memory_mb="1")  # type: ignore[arg-type]
     session.restore(step.snapshot)  # type: ignore[arg-type]
     session.exec("true", parallel="yes")  # type: ignore[arg-type]
     session.exec("true", timeout=5)  # type: ignore[call-arg]
@@ -38,6 +54,10 @@ async def awaited(fleet: AsyncFleet) -> None:
     assert_type(await fleet.snapshots.all(), list[Snapshot])
     turn = assert_type(await session.turn(), Turn[Asyncio])
     assert_type(await (await turn.collect()).save("out"), list[Path])
+    assert_type(await session.code("1"), CodeResult)
+    assert_type(await session.files.watch("."), Watch[Asyncio])
+    async for chunk in session.stream_code("1"):
+        assert_type(chunk, Chunk)
     async for chunk in session.stream("true"):
         assert_type(chunk, Chunk)
     session.exec("true")  # type: ignore[unused-coroutine]

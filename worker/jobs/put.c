@@ -150,7 +150,10 @@ static void add_note(struct put *put, const char *outbox)
     if (js_len(put->skipped))
         buf_printf(&note, "%zu of the user's attachments could not be delivered.\n",
                    js_len(put->skipped));
-    buf_printf(&note, "To give the user a file, write it to %s/.", outbox);
+    buf_printf(&note,
+               "Files are moved out of the sandbox when they are given to the user, so keep a copy "
+               "of any that you need later. To give the user a file, write it to %s/.",
+               outbox);
     js_set_bytes(put->job->outcome, "note", buf_bytes(&note));
 }
 

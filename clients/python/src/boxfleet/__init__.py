@@ -1,17 +1,20 @@
 """Run AI agents' commands in the sandboxes of a boxfleet. Start at `Fleet` or `AsyncFleet`."""
 
 from . import errors, results
-from ._exec import Stream
 from ._files import Files
 from ._fleet import AsyncFleet, Fleet, Tenant
+from ._images import Image
+from ._messages import ToolResult
 from ._modes import Asyncio
 from ._process import Process
 from ._session import Session
 from ._skills import Catalog
 from ._snapshots import Snapshots
 from ._sources import Attachment, Blob, Url
-from ._tools import ToolResult, Tools
+from ._stream import CodeStream, Stream
+from ._tools import Tools
 from ._turn import Collected, Turn
+from ._watch import Watch
 from .errors import BoxfleetError
 
 __version__ = "0.1.0"
@@ -23,9 +26,11 @@ __all__ = [
     "Blob",
     "BoxfleetError",
     "Catalog",
+    "CodeStream",
     "Collected",
     "Files",
     "Fleet",
+    "Image",
     "Process",
     "Session",
     "Snapshots",
@@ -35,6 +40,7 @@ __all__ = [
     "Tools",
     "Turn",
     "Url",
+    "Watch",
     "errors",
     "results",
 ]

@@ -6,6 +6,7 @@ from typing import Any
 
 from ._connection import Scope
 from ._records import Json
+from ._tool_text import Excerpt
 from .errors import InvalidJob, JobError
 from .results import Result
 
@@ -14,27 +15,6 @@ MAX_CURSORS = 64  # a session has at most 16 processes
 # Reads of 64 KiB after the wait is over: enough for the 1 MiB that the sandbox keeps of a stream.
 MAX_CATCH_UP_READS = 20
 POLL_SEC = 0.25  # or a program that prints steadily would cost a job for each line
-CUT_MARK = b"\n[... cut ...]\n"
-
-
-class Excerpt:
-    """The start and the end of a stream, within `limit` bytes."""
-
-    def __init__(self, limit: int) -> None:
-        self._half = limit // 2
-        self._head = self._tail = b""
-        self._is_truncated = False
-
-    def add(self, text: str) -> None:
-        data, room = text.encode(), self._half - len(self._head)
-        self._head += data[:room]
-        tail = self._tail + data[room:]
-        self._is_truncated = self._is_truncated or len(tail) > self._half
-        self._tail = tail[-self._half :]
-
-    def __str__(self) -> str:
-        mark = CUT_MARK if self._is_truncated else b""
-        return (self._head + mark + self._tail).decode(errors="ignore")
 
 
 class OutputReader:

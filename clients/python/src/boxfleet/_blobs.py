@@ -90,6 +90,14 @@ class Blobs:
     def disconnect(self) -> None:
         self._store = None
 
+    def is_available(self) -> bool:
+        """Whether the client has a store, and the package that it takes. It may block."""
+        try:
+            self._open()
+        except (ConfigError, OSError):
+            return False
+        return True
+
     def _open(self) -> Store:
         if not self._location:
             raise ConfigError(

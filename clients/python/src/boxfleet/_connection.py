@@ -23,6 +23,7 @@ from .results import Result
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Result)
+OtherMode = TypeVar("OtherMode", bound=Mode)
 
 CLOCK_SKEW_SEC = 60
 MAX_WAIT_SEC = 365 * 86400
@@ -128,6 +129,9 @@ class Scope(Generic[M]):
 
     def narrowed(self, **fields: Any) -> "Scope[M]":
         return Scope(self.mode, self.connection, {**self.common, **fields})
+
+    def with_mode(self, mode: OtherMode) -> "Scope[OtherMode]":
+        return Scope(mode, self.connection, self.common)
 
     def ordered(
         self, access: Access, process: str | None = None

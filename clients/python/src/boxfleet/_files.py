@@ -1,35 +1,84 @@
-"""The files of a session's workspace."""
+"""The files of a session's sandbox."""
 
 import base64
 import contextlib
-from typing import Any
+import io
+from typing import Any, TypedDict, Unpack
 
-from ._connection import Scope, Scoped, rejection
+from ._connection import R, Scope, Scoped, rejection
 from ._modes import M, operation
 from ._ordering import Access
-from ._sources import INLINE_BYTES, Piece, send_in_pieces
-from .results import Change, Matches, Page, Paths, Result
+from ._records import Json
+from ._sources import INLINE_BYTES, Piece, fits_inline, send_in_pieces, upload_if_large
+from ._watch import Watch
+from .errors import QuotaExceeded
+from .results import Change, Entry, Events, Matches, Page, Paths, Result
 
 
-async def read_whole(scope: Scope[Any], type: str, **fields: Any) -> bytes:
-    """Reads every page of a file of a skill or a workspace."""
-    fields |= {"op": "read", "encoding": "base64", "max_bytes": INLINE_BYTES}
-    pieces = []
+class FileOptions(TypedDict, total=False):
+    user: str | int | None
+    timeout_sec: float | None
+    parallel: bool
+
+
+async def read_whole(
+    scope: Scope[Any], type: str, max_bytes: int | None = None, **fields: Any
+) -> bytes:
+    """Reads a file of a skill or a sandbox, page by page unless the blob store can carry it."""
+    page_fields = {"op": "read", "encoding": "base64", "max_bytes": INLINE_BYTES, **fields}
+    content = io.BytesIO()
     offset: int | None = 0
     while offset is not None:
-        page = (await scope.run(Result, type, byte_offset=offset, **fields)).raw
+        page = (await scope.run(Result, type, byte_offset=offset, **page_fields)).raw
         if "entries" in page:
             raise rejection(page, "invalid_path", f"{page['path']} is a directory, not a file")
-        pieces.append(base64.b64decode(page["content"]))
-        offset = page.get("next_byte_offset")
-    return b"".join(pieces)
+        content.write(base64.b64decode(page["content"]))
+        _check_size(page, max(page.get("size", 0), content.tell()), max_bytes)
+        is_first, offset = offset == 0, page.get("next_byte_offset")
+        if type == "file" and is_first and offset is not None:
+            whole = await _read_as_blob(scope, max_bytes, fields)
+            if whole is not None:
+                return whole
+    return content.getvalue()
+
+
+async def _read_as_blob(scope: Scope[Any], max_bytes: int | None, fields: Json) -> bytes | None:
+    """None without a blob store, or at the tenant's quota, which must not lock its files in."""
+    blobs, content = scope.connection.blobs, io.BytesIO()
+    if not await scope.mode.offload(blobs.is_available):
+        return None
+    try:
+        limit = None if max_bytes is None else max_bytes + 1
+        result = await scope.run(Result, "file", op="read", as_blob=True, max_bytes=limit, **fields)
+    except QuotaExceeded:
+        return None
+    await scope.mode.offload(lambda: blobs.get(result.tenant, result.raw["blob"], content))
+    _check_size(result.raw, content.tell(), max_bytes)
+    return content.getvalue()
+
+
+def _check_size(result: Json, size: int, max_bytes: int | None) -> None:
+    if max_bytes is not None and size > max_bytes:
+        raise rejection(result, "too_large", f"{result['path']} has over {max_bytes} bytes")
+
+
+def _octal(permissions: int | None) -> str | None:
+    return None if permissions is None else f"{permissions:03o}"
 
 
 class Files(Scoped[M]):
-    """Paths are below /workspace, and relative ones start there.
+    """A call can do what a command of its `user` can. Relative paths start at /workspace.
 
     With `parallel`, a call neither waits for the session's queue nor holds it up.
     """
+
+    async def _run(self, kind: type[R], op: str, path: str | None, **fields: Any) -> R:
+        return await self._scope.run(kind, "file", op=op, path=path, **fields)
+
+    async def _change(self, op: str, path: str, **fields: Any) -> Change:
+        with contextlib.ExitStack() as held:
+            await self._scope.lock_file(held, path, Access.CHANGE)
+            return await self._run(Change, op, path, **fields)
 
     @operation
     async def read(
@@ -39,58 +88,67 @@ class Files(Scoped[M]):
         offset: int | None = None,
         limit: int | None = None,
         byte_offset: int | None = None,
-        parallel: bool = False,
+        details: bool = False,
+        **options: Unpack[FileOptions],
     ) -> Page:
         """A page of a text file, from the line `offset`, or of a directory's entries."""
         fields = {"offset": offset, "limit": limit, "byte_offset": byte_offset}
-        return await self._scope.run(
-            Page, "file", op="read", path=path, parallel=parallel, **fields
-        )
+        return await self._run(Page, "read", path, details=details or None, **fields, **options)
 
     @operation
-    async def read_bytes(self, path: str, *, parallel: bool = False) -> bytes:
-        """A whole file."""
-        return await read_whole(self._scope, "file", path=path, parallel=parallel)
+    async def read_bytes(
+        self, path: str, *, max_bytes: int | None = None, **options: Unpack[FileOptions]
+    ) -> bytes:
+        """A whole file. One of over `max_bytes` raises `TooLarge`."""
+        return await read_whole(self._scope, "file", max_bytes, path=path, **options)
 
     @operation
     async def write(
-        self, path: str, content: str | bytes, *, append: bool = False, parallel: bool = False
+        self,
+        path: str,
+        content: str | bytes,
+        *,
+        append: bool = False,
+        permissions: int | None = None,
+        **options: Unpack[FileOptions],
     ) -> Change:
-        """Up to 512 KiB, replacing a file is atomic. More is appended in pieces.
+        """Replaces a file atomically, but for over 512 KiB from a client with no blob store.
 
-        Text is appended in the file's own encoding, and bytes as they are. This client's other
-        changes to the path do not come between the pieces.
+        Text is appended in the file's own encoding, and bytes as they are. Where a write takes
+        several jobs, this client's other changes to the path do not come between them.
         """
         as_text = append and isinstance(content, str)
-        held = contextlib.ExitStack()
+        data = content.encode() if isinstance(content, str) else content
 
-        async def send(piece: Piece) -> Change:
-            if piece.is_first:
-                access = Access.CHANGE if piece.is_last else Access.CHANGE_IN_PIECES
-                await self._scope.lock_file(held, path, access)
-            mode = "overwrite" if piece.is_first and not append else "append"
+        async def send(is_first: bool, **fields: Any) -> Change:
+            mode = "overwrite" if is_first and not append else "append"
+            return await self._run(Change, "write", path, mode=mode, **fields, **options)
+
+        async def send_piece(piece: Piece) -> Change:
             fields = (
                 {"content": piece.text}
                 if as_text
                 else {"content": piece.base64, "encoding": "base64"}
             )
-            return await self._scope.run(
-                Change, "file", op="write", path=path, mode=mode, parallel=parallel, **fields
-            )
+            # Only the last, as they may forbid the appends that follow.
+            octal = _octal(permissions) if piece.is_last else None
+            return await send(piece.is_first, permissions=octal, **fields)
 
-        with held:
-            return await send_in_pieces(content, send, as_text=as_text)
+        # An upload holds later changes back too, or they would overtake it.
+        is_one_job = fits_inline(content if as_text else data)
+        access = Access.CHANGE if is_one_job else Access.CHANGE_IN_PIECES
+        with contextlib.ExitStack() as held:
+            await self._scope.lock_file(held, path, access)
+            if not as_text and (blob := await upload_if_large(self._scope, data)):
+                return await send(True, blob=blob, permissions=_octal(permissions))
+            return await send_in_pieces(data, send_piece, as_text=as_text)
 
     @operation
     async def edit(
-        self, path: str, old: str, new: str, *, all: bool = False, parallel: bool = False
+        self, path: str, old: str, new: str, *, all: bool = False, **options: Unpack[FileOptions]
     ) -> Change:
         """Replaces the one occurrence of `old`, or `all` of them."""
-        with contextlib.ExitStack() as held:
-            await self._scope.lock_file(held, path, Access.CHANGE)
-            return await self._scope.run(
-                Change, "file", op="edit", path=path, old=old, new=new, all=all, parallel=parallel
-            )
+        return await self._change("edit", path, old=old, new=new, all=all, **options)
 
     @operation
     async def glob(
@@ -99,12 +157,10 @@ class Files(Scoped[M]):
         *,
         path: str | None = None,
         offset: int | None = None,
-        parallel: bool = False,
+        **options: Unpack[FileOptions],
     ) -> Paths:
         """A page of the paths that match: the user's own files first, and of those the newest."""
-        return await self._scope.run(
-            Paths, "file", op="glob", pattern=pattern, path=path, offset=offset, parallel=parallel
-        )
+        return await self._run(Paths, "glob", path, pattern=pattern, offset=offset, **options)
 
     @operation
     async def grep(
@@ -114,8 +170,46 @@ class Files(Scoped[M]):
         path: str | None = None,
         include: str | None = None,
         offset: int | None = None,
-        parallel: bool = False,
+        **options: Unpack[FileOptions],
     ) -> Matches:
         """A page of the lines that match a Perl-compatible regular expression."""
-        fields = {"path": path, "include": include, "offset": offset, "parallel": parallel}
-        return await self._scope.run(Matches, "file", op="grep", pattern=pattern, **fields)
+        fields = {"pattern": pattern, "include": include, "offset": offset}
+        return await self._run(Matches, "grep", path, **fields, **options)
+
+    @operation
+    async def stat(
+        self, path: str, *, follow: bool = False, **options: Unpack[FileOptions]
+    ) -> Entry:
+        """Describes a path: a link itself, unless `follow`."""
+        result = await self._run(Result, "stat", path, follow=follow, **options)
+        return Entry.from_json(result.raw["entry"])
+
+    @operation
+    async def mkdir(
+        self, path: str, *, permissions: int | None = None, **options: Unpack[FileOptions]
+    ) -> Change:
+        """Makes a directory and its parents. `created` is false if it was there."""
+        return await self._run(Change, "mkdir", path, permissions=_octal(permissions), **options)
+
+    @operation
+    async def move(
+        self, path: str, to: str, *, replace: bool = False, **options: Unpack[FileOptions]
+    ) -> Change:
+        """Gives a file or a directory the path `to`, which must be free unless `replace`."""
+        return await self._change("move", path, to=to, replace=replace, **options)
+
+    @operation
+    async def remove(
+        self, path: str, *, recursive: bool = False, **options: Unpack[FileOptions]
+    ) -> Change:
+        """Removes a file, a link or an empty directory, and with `recursive` any directory."""
+        return await self._change("remove", path, recursive=recursive, **options)
+
+    @operation
+    async def watch(
+        self, path: str, *, recursive: bool = False, **options: Unpack[FileOptions]
+    ) -> Watch[M]:
+        """Begins to record the changes below a path."""
+        started = await self._run(Events, "watch", path, recursive=recursive, **options)
+        fields = {"path": path, "recursive": recursive, "user": options.get("user")}
+        return Watch(self._scope, fields, started.cursor)

@@ -1,5 +1,6 @@
 """The entry points: a client, and its view of a tenant."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
@@ -12,7 +13,7 @@ from ._settings import Settings, kafka_properties, variables
 from ._skills import Catalog, RegisterOptions
 from ._snapshots import Snapshots
 from ._sources import LocalPath, Source, Uploader
-from .results import Registration, Result
+from .results import Registration, Result, SessionInfo
 
 
 class Tenant(Scoped[M]):
@@ -29,6 +30,20 @@ class Tenant(Scoped[M]):
         """The session of this name. Nothing is sent until it has a job."""
         names = None if visible is None else as_list(visible, "visible")
         return Session(self._scope.narrowed(session=name, profile=profile, visible=names))
+
+    @operation
+    async def sessions(
+        self, *, labels: Mapping[str, str] | None = None, limit: int | None = None
+    ) -> list[SessionInfo]:
+        """The tenant's sessions that have all of these labels, sorted by name."""
+        found: list[SessionInfo] = []
+        fields = {"labels": dict(labels) if labels else None, "limit": limit}
+        async with contextlib.aclosing(self._scope.pages("session", op="list", **fields)) as pages:
+            async for page in pages:
+                found += map(SessionInfo.from_json, page["sessions"])
+                if limit and len(found) >= limit:
+                    break
+        return found[:limit]
 
     @operation
     async def register(

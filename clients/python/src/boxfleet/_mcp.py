@@ -14,7 +14,7 @@ from mcp.server.stdio import stdio_server
 from . import __version__
 from ._fleet import AsyncFleet
 from ._kafka import log
-from ._mcp_outbox import Outbox
+from ._mcp_outbox import Outbox, image_content
 from ._modes import Asyncio
 from ._session import Session
 from ._tool_text import remarks
@@ -112,7 +112,9 @@ class Service:
             answer = await self._tools.call(params.name, params.arguments)
         except (BoxfleetError, OSError) as error:
             return _answer(f"Error: {error}", True)
-        return _answer(answer.text, answer.is_error)
+        result = _answer(answer.text, answer.is_error)
+        result.content += map(image_content, answer.images)
+        return result
 
 
 async def serve(

@@ -16,8 +16,6 @@ from .errors import BoxfleetError
 from .results import FileInfo
 
 MAX_NAMED = 100
-MAX_IMAGES = 20
-MAX_SHOWN_BYTES = 15_000_000  # as base64, 20 of the 32 MB that a request to a model may have
 
 
 class Outbox:
@@ -87,23 +85,22 @@ class Outbox:
         return (await collected.save(self._fallback_dir, [file]))[0]
 
 
+def image_content(image: _images.Image) -> types.ImageContent:
+    return types.ImageContent(data=encode(image.data), mime_type=image.mime)
+
+
 async def _show(saved: dict[FileInfo, Path]) -> tuple[list[types.ImageContent], list[str]]:
     """The images for the model, and a remark on each that it does not get."""
-    images: list[types.ImageContent] = []
-    unseen, room = [], MAX_SHOWN_BYTES
+    images, unseen, budget = [], [], _images.Budget()
     for file, path in saved.items():
         if file.media != "image":
             continue
-        if file.size > min(_images.MAX_BYTES, room) or len(images) == MAX_IMAGES:
+        if not budget.has_room(file.size):
             unseen.append(f"[{file.name} is not shown: it is too large, or one of too many]")
             continue
-        data = await asyncio.to_thread(path.read_bytes)
-        if mime := _images.image_type(data):
-            images.append(types.ImageContent(data=encode(data), mime_type=mime))
-            room -= len(data)
+        image = _images.parse(await asyncio.to_thread(path.read_bytes))
+        if image and budget.take(image):
+            images.append(image_content(image))
         else:
-            unseen.append(
-                f"[{file.name} is not shown: it is not a complete PNG, JPEG, GIF or WebP "
-                f"of up to {_images.MAX_SIDE} pixels a side]"
-            )
+            unseen.append(f"[{file.name} is not shown: it is not {_images.REQUIREMENTS}]")
     return images, unseen

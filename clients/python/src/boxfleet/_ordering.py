@@ -22,6 +22,7 @@ class Access(enum.Enum):
     READ = enum.auto()
     WRITE = enum.auto()  # a short change, which later calls must see
     RUN = enum.auto()  # a command, which may take long
+    CELL = enum.auto()  # a command that also sees the variables of earlier cells
     START = enum.auto()
     OUTPUT = enum.auto()
     OUTPUT_UNTIL = enum.auto()  # waits for a process to be ready, which later commands rely on
@@ -41,10 +42,11 @@ WAITS_FOR = {
     Access.READ: {Access.WRITE},
     Access.WRITE: {Access.READ, Access.WRITE, Access.EXPORT},
     Access.RUN: _BEFORE_COMMAND | {Access.START},
+    Access.CELL: _BEFORE_COMMAND | {Access.START, Access.CELL},
     Access.START: _BEFORE_COMMAND,
     Access.OUTPUT: set(),
     Access.OUTPUT_UNTIL: set(),
-    Access.STOP: {Access.RUN},
+    Access.STOP: {Access.RUN, Access.CELL},
     Access.EXPORT: set(Access) - {Access.OUTPUT},
     Access.CHANGE: {Access.CHANGE_IN_PIECES},
     Access.CHANGE_IN_PIECES: {Access.CHANGE, Access.CHANGE_IN_PIECES},

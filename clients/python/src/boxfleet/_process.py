@@ -1,6 +1,7 @@
 """Named programs that last across jobs."""
 
 import time
+from signal import Signals
 from typing import Any
 
 from ._connection import R, Scope, Scoped
@@ -16,6 +17,7 @@ MAX_BACKOFF_SEC = 1.0
 
 class StartOptions(LaunchOptions, total=False):
     pty: bool
+    lossless: bool
     rows: int | None
     columns: int | None
 
@@ -30,6 +32,11 @@ class Process(Scoped[M]):
         self.name, self.cursor = name, cursor
         self.result = result
         """That of the job that started it, if this object came from `Session.start`."""
+
+    @property
+    def pid(self) -> int | None:
+        """Its id in the sandbox, if this object came from `Session.start` and the program ran."""
+        return self.result.raw.get("pid") if self.result else None
 
     def __repr__(self) -> str:
         return f"Process({self.name!r})"
@@ -78,6 +85,13 @@ class Process(Scoped[M]):
     async def resize(self, rows: int, columns: int) -> None:
         """Sets the size of its terminal."""
         await self._run(Result, "write", rows=rows, columns=columns)
+
+    @operation
+    async def signal(self, signal: int | str) -> ProcessInfo:
+        """Sends a signal, given as a number or as a name such as "INT", to its process group."""
+        # A member of `signal.Signals` has this machine's number, which may not be Linux's.
+        sent = signal.name if isinstance(signal, Signals) else signal
+        return ProcessInfo.from_json((await self._run(Result, "signal", signal=sent)).raw)
 
     @operation
     async def stop(self) -> ProcessInfo:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any, Self, dataclass_transform
@@ -41,6 +42,8 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
     if typing.get_origin(hint) is tuple:
         read_item = _reader(typing.get_args(hint)[0])
         return lambda items: tuple(map(read_item, items))
+    if typing.get_origin(hint) is types.UnionType:
+        return _reader(typing.get_args(hint)[0])  # of `X | None`, and None is never read
     if isinstance(hint, type) and issubclass(hint, Record):
         return hint.from_json
     return lambda value: value

@@ -1,12 +1,21 @@
 """A session: one sandbox, and a queue of jobs."""
 
 import os
-from collections.abc import Iterable
-from typing import Any, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict, Unpack
 
 from ._call import local_rejection
 from ._connection import Scope, Scoped, as_list
-from ._exec import Command, ExecOptions, Stream, exec_job, exec_result, launch_fields
+from ._exec import (
+    CodeOptions,
+    Command,
+    ExecOptions,
+    code_job,
+    code_result,
+    exec_job,
+    exec_result,
+    launch_fields,
+)
 from ._files import Files
 from ._modes import M, operation
 from ._ordering import Access
@@ -14,13 +23,17 @@ from ._process import Process, StartOptions
 from ._skills import Catalog, RegisterOptions
 from ._snapshots import SnapshotRef, find_previous, id_or_name, list_snapshots, save_present
 from ._sources import Attachment, LocalPath, Url
+from ._stream import CodeStream, Stream
 from ._tools import Tools
 from ._turn import Turn, begin_turn
 from .results import (
     Activation,
     Checkpoint,
+    CodeResult,
+    Configuration,
     Deactivation,
     ExecResult,
+    Network,
     ProcessInfo,
     Registration,
     Restoration,
@@ -29,6 +42,18 @@ from .results import (
     Skill,
     Snapshot,
 )
+
+
+class Choices(TypedDict, total=False):
+    image: str | None
+    cpus: float | None
+    memory_mb: int | None
+    pids: int | None
+    workspace_mb: int | None
+    network: Network | None
+    env: Mapping[str, str] | None
+    labels: Mapping[str, str] | None
+    ttl_sec: int | None
 
 
 class Session(Scoped[M]):
@@ -50,12 +75,25 @@ class Session(Scoped[M]):
         An exit code other than 0 is raised only with `check`. With `parallel`, the command neither
         waits for the session's queue nor holds it up.
         """
-        with await self._scope.calling(exec_job(command, options)) as call:
+        with await self._scope.calling(await exec_job(self._scope, command, options)) as call:
             return exec_result(await self._mode.wait(call.result), options)
 
     def stream(self, command: Command, **options: Unpack[ExecOptions]) -> Stream[M]:
         """As `exec`, but to be iterated for the output as it comes."""
         return Stream(self._scope, command, options)
+
+    @operation
+    async def code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
+        """Runs a cell in the Python interpreter of its `context`, which keeps its variables.
+
+        The cell's exception is in the result, and is raised only with `check`.
+        """
+        with await self._scope.calling(code_job(code, options)) as call:
+            return code_result(await self._mode.wait(call.result), options)
+
+    def stream_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeStream[M]:
+        """As `code`, but to be iterated for what the cell prints as it comes."""
+        return CodeStream(self._scope, code, options)
 
     @operation
     async def start(
@@ -127,6 +165,23 @@ class Session(Scoped[M]):
         `register` replaces only skills that a model registered, unless `replace_any_skill`.
         """
         return Tools(self._scope, names, replace_any_skill)
+
+    @operation
+    async def configure(
+        self, *, reset: Iterable[str] = (), **choices: Unpack[Choices]
+    ) -> Configuration:
+        """Chooses the session's sandbox, within its profile's `choices`.
+
+        What is left out or None keeps its value, and what `reset` names returns to the profile's.
+        """
+        fields = {
+            name: dict(value) if isinstance(value, Mapping) else value
+            for name, value in choices.items()
+        }
+        fields["reset"] = as_list(reset, "reset") or None
+        with self._scope.ordered(Access.RESTORE) as slot:
+            await slot.wait(self._mode)
+            return await self._scope.run(Configuration, "session", op="configure", **fields)
 
     @operation
     async def status(self) -> SessionStatus:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from ._call import local_rejection
 from ._connection import Scope
 from ._kafka import log
 from ._records import Json
@@ -108,6 +109,33 @@ def _add_progress(error: BoxfleetError, delivered: int, total: int) -> None:
         error.message = message
     else:
         error.args = (message,)
+
+
+def fits_inline(data: str | bytes) -> bool:
+    """Whether it is one piece."""
+    if not isinstance(data, str):
+        return memoryview(data).nbytes <= INLINE_BYTES
+    if len(data) > INLINE_BYTES:
+        return False
+    whole = memoryview(data.encode(errors="replace"))
+    return _text_piece_end(whole, 0) == len(whole)
+
+
+async def upload_if_large(scope: Scope[Any], data: str | bytes) -> str | None:
+    """Returns a blob's id, or None if the data fits in a job or the client has no blob store."""
+    blobs = scope.connection.blobs
+    if fits_inline(data) or not await scope.mode.offload(blobs.is_available):
+        return None
+    tenant = await scope.tenant()
+
+    def upload() -> str:
+        return blobs.put(tenant, io.BytesIO(data.encode() if isinstance(data, str) else data))
+
+    try:
+        blob: str = await scope.mode.offload(upload)
+    except UnicodeEncodeError as error:
+        raise local_rejection("invalid_job", f"the text is not valid Unicode: {error}") from None
+    return blob
 
 
 class Uploader:

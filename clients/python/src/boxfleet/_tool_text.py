@@ -4,6 +4,10 @@ from collections.abc import Callable, Iterator
 
 from ._records import Json
 
+# Less than a job's default, as every byte of it is paid for in each later request to the model.
+OUTPUT_LIMIT = 30_000
+CUT_MARK = b"\n[... cut ...]\n"
+TOOLS_WITH_PARTIAL_OUTPUT = ("exec", "output", "code")
 WORKSPACE_LOSSES = {
     "rolled_back": (
         "the sandbox was lost, and its files are back as they were last saved: the latest changes "
@@ -13,11 +17,31 @@ WORKSPACE_LOSSES = {
 }
 
 
+class Excerpt:
+    """The start and the end of a stream, within `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self._half = limit // 2
+        self._head = self._tail = b""
+        self._is_truncated = False
+
+    def add(self, text: str) -> None:
+        data, room = text.encode(), self._half - len(self._head)
+        self._head += data[:room]
+        tail = self._tail + data[room:]
+        self._is_truncated = self._is_truncated or len(tail) > self._half
+        self._tail = tail[-self._half :]
+
+    def __str__(self) -> str:
+        mark = CUT_MARK if self._is_truncated else b""
+        return (self._head + mark + self._tail).decode(errors="ignore")
+
+
 def describe(tool: str, result: Json) -> str:
     """Remarks are in brackets, which sets them apart from the contents of files."""
     is_complete = result["status"] == "completed"
     formatter = _dropped if result.get("output_dropped") else _FORMATTERS[tool]
-    lines = [*formatter(result)] if is_complete or tool in ("exec", "output") else []
+    lines = [*formatter(result)] if is_complete or tool in TOOLS_WITH_PARTIAL_OUTPUT else []
     if not is_complete:
         lines.append(f"Error: {result.get('error', {}).get('message', result['status'])}")
     return "\n".join([*lines, *remarks(result)])
@@ -28,11 +52,15 @@ def remarks(result: Json) -> list[str]:
     return [f"[{remark}]" for remark in _remarks(result)]
 
 
-def _remarks(result: Json) -> Iterator[str]:
+def losses(result: Json) -> Iterator[str]:
     if loss := WORKSPACE_LOSSES.get(result.get("sandbox_state", "")):
         yield loss
     if lost := result.get("processes_lost"):
         yield f"the sandbox was restarted, which ended: {', '.join(lost)}"
+
+
+def _remarks(result: Json) -> Iterator[str]:
+    yield from losses(result)
     if deactivated := result.get("deactivated"):
         yield f"these skills are no longer active: {', '.join(deactivated)}"
     if displaced := result.get("displaced_path"):
@@ -71,6 +99,27 @@ def _exec(result: Json) -> Iterator[str]:
         yield f"[exit code {result['exit_code']}]"
     elif result["ok"] and not (result["stdout"] or result["stderr"]):
         yield "[no output]"
+
+
+def _code(result: Json) -> Iterator[str]:
+    if result.get("context_reset"):
+        yield "[the interpreter was restarted: the variables and imports of earlier cells are gone]"
+    lines = [*_streams(result), *map(_cell_output, result.get("outputs", ()))]
+    if exception := result.get("exception"):
+        lines.append(exception["traceback"].removesuffix("\n"))
+    excerpt = Excerpt(OUTPUT_LIMIT)
+    excerpt.add("\n".join(lines))
+    if text := str(excerpt):
+        yield text
+    elif result["ok"]:
+        yield "[no output]"
+
+
+def _cell_output(output: Json) -> str:
+    for mime in ("text/markdown", "text/plain"):
+        if mime in output:
+            return str(output[mime])
+    return f"[an output of the type {', '.join(output)}, which cannot be shown]"
 
 
 def _start(result: Json) -> Iterator[str]:
@@ -174,4 +223,5 @@ _FORMATTERS: dict[str, Callable[[Json], Iterator[str]]] = {
     "start": _start,
     "output": _output,
     "stop": _stop,
+    "code": _code,
 }

@@ -6,20 +6,21 @@ import copy
 import json
 import reprlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from importlib import resources
-from typing import Any, Literal
+from typing import Any
 
-from . import _tool_text
+from . import _messages, _prompt, _tool_images, _tool_text
 from ._background import OutputReader
 from ._connection import Scope, Scoped, as_list
+from ._messages import Style, ToolResult
 from ._modes import Asyncio, M, operation, run_on_new_loop
 from ._ordering import Access
 from ._records import Json
 from ._skills import Catalog
+from ._tool_text import OUTPUT_LIMIT
 from ._turn import Turn
 from .errors import JobError, OutputDropped
-from .results import Result
+from .results import Result, SessionStatus
 
 DEFINITIONS: dict[str, Json] = {
     tool["name"]: tool
@@ -40,31 +41,18 @@ ACCESS = {
     "start": Access.START,
     "output": Access.OUTPUT,
     "stop": Access.STOP,
+    "code": Access.CELL,
 }
 
-# Less than a job's default, as every byte of it is paid for in each later request to the model.
-OUTPUT_LIMIT = 30_000
 DEFAULT_UNTIL_WAIT_SEC = 30
 
 FILE_TEXT_ARGUMENTS = {"content", "old", "new"}
 NUMBER_ARGUMENTS = {"offset", "limit", "byte_offset", "timeout_sec", "wait_sec"}
 
-SANDBOX_PROMPT = (
-    "You have a Linux sandbox. Files in /workspace and /tmp last for the whole conversation."
-)
 NOT_RUN = "Error: this call was not run, as an earlier call that it waited for was cancelled"
 
 Arguments = Mapping[str, Any] | str | None
 ToolCall = tuple[str, Arguments] | tuple[str, Arguments, str | None]
-
-
-@dataclass(frozen=True)
-class ToolResult:
-    """What to tell the model. `result` is the job's, or None if no job was sent."""
-
-    text: str
-    is_error: bool
-    result: Result | None = None
 
 
 class Tools(Scoped[M]):
@@ -79,22 +67,28 @@ class Tools(Scoped[M]):
             if name not in DEFINITIONS:
                 raise ValueError(_no_such_tool(name, DEFINITIONS))
 
-    def definitions(self, style: Literal["anthropic", "openai"] = "anthropic") -> list[Any]:
+    def definitions(self, style: Style = "anthropic") -> list[Any]:
         """The tools with their JSON Schemas, as the Messages or Chat Completions API takes them."""
+        _messages.check_style(style)
         tools = [dict(copy.deepcopy(DEFINITIONS[name])) for name in self.names]
         if style == "anthropic":
             return tools
-        if style != "openai":
-            raise ValueError(f'style must be "anthropic" or "openai", not {style!r}')
         for tool in tools:
             tool["parameters"] = tool.pop("input_schema")
         return [{"type": "function", "function": tool} for tool in tools]
+
+    def messages(
+        self, ids: Iterable[str], results: Iterable[ToolResult], style: Style = "anthropic"
+    ) -> list[Any]:
+        """The messages that answer a reply's tool calls, given the provider's ids of those."""
+        return _messages.build(zip(as_list(ids, "ids"), results, strict=True), style)
 
     @operation
     async def prompt(self, turn: Turn[M] | None = None) -> str:
         """Text for the system prompt: the sandbox, the skills, and the turn's inbox and outbox."""
         skills = await Catalog.prompt(Catalog(self._scope)) if "activate" in self.names else ""
-        parts = [SANDBOX_PROMPT, skills.strip()]
+        status = (await self._scope.run(Result, "session", op="status")).raw["session_info"]
+        parts = [_prompt.describe_sandbox(SessionStatus.from_json(status)), skills.strip()]
         if turn:
             parts += [turn.note, "\n".join(_tool_text.remarks(turn.result.raw))]
         return "\n\n".join(part for part in parts if part)
@@ -116,7 +110,7 @@ class Tools(Scoped[M]):
         Each is `(name, arguments)` or `(name, arguments, id)`. An exception cancels the others.
         """
         batch = [_checked_call(call) for call in calls]
-        scope = Scope(Asyncio(), self._scope.connection, self._scope.common)
+        scope = self._scope.with_mode(Asyncio())
 
         async def run_batch() -> list[ToolResult]:
             tasks = [asyncio.create_task(self._call(scope, *call)) for call in batch]
@@ -146,9 +140,9 @@ class Tools(Scoped[M]):
             if not await slot.wait(scope.mode):
                 slot.was_cancelled = True
                 return ToolResult(NOT_RUN, is_error=True)
-            result = await self._run(scope, name, fields, id)
-            slot.was_cancelled = result.status == "cancelled"
-        return ToolResult(_tool_text.describe(name, result.raw), not result.ok, result)
+            answer = await _present(scope, name, await self._run(scope, name, fields, id))
+            slot.was_cancelled = answer.result is not None and answer.result.status == "cancelled"
+        return answer
 
     async def _run(
         self, scope: Scope[Any], name: str, fields: dict[str, Any], id: str | None
@@ -168,9 +162,12 @@ class Tools(Scoped[M]):
 
     def _job(self, name: str, fields: dict[str, Any]) -> tuple[str, Json]:
         if name == "exec":
-            return "exec", {**fields, "output_limit": OUTPUT_LIMIT, "parallel": True}
+            options = {"output_limit": OUTPUT_LIMIT, "merge_output": True, "parallel": True}
+            return "exec", {**fields, **options}
+        if name == "code":
+            return "code", {**fields, "parallel": True}
         if name == "start":
-            return "process", {"op": "start", **fields, "parallel": True}
+            return "process", {"op": "start", **fields, "merge_output": True, "parallel": True}
         if name == "stop":
             return "process", {"op": "stop", **fields}
         if name == "activate":
@@ -181,6 +178,16 @@ class Tools(Scoped[M]):
         if name == "read" and "byte_offset" in fields and fields.get("offset") == 1:
             del fields["offset"]  # the default, which the job would take for a conflict
         return "file", {"op": name, **fields, "parallel": True}
+
+
+async def _present(scope: Scope[Any], name: str, result: Result) -> ToolResult:
+    if name == "code":
+        return _tool_images.cell_result(result)
+    if name == "read" and _tool_images.may_be_image(result):
+        answer = await _tool_images.read_image(scope, result)
+        if answer:
+            return answer
+    return ToolResult(_tool_text.describe(name, result.raw), not result.ok, result)
 
 
 def _checked_call(call: ToolCall) -> ToolCall:

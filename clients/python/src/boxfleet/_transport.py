@@ -126,7 +126,7 @@ class Transport:
             cure = (
                 "write the text in smaller parts, as files that a command then joins"
                 if call.is_file_job
-                else "pass large data as a file"
+                else "set BOXFLEET_BLOBS for large stdin, or pass large data as a file"
             )
             self._complete(call, local_rejection("too_large", f"{cause}: {cure}"))
         else:

@@ -1,6 +1,6 @@
 """What the client raises: a class for each status of a job, and below it one for each code."""
 
-from .results import ExecResult, Result
+from .results import CodeResult, ExecResult, Result
 
 
 class BoxfleetError(Exception):
@@ -41,6 +41,18 @@ class CommandFailed(BoxfleetError):
         result = self.result
         end = f"signal {result.signal}" if result.signal else f"exit code {result.exit_code}"
         return f"the command ended with {end}: {result.stderr[-2000:]}".rstrip(": \n")
+
+
+class CodeFailed(BoxfleetError):
+    """A cell that was run with `check` raised an exception."""
+
+    def __init__(self, result: CodeResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        exception = self.result.exception
+        return f"the cell raised {exception.name}: {exception.message}" if exception else "failed"
 
 
 class OutputDropped(BoxfleetError):

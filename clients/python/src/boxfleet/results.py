@@ -1,9 +1,14 @@
 """What jobs return. The fields are named as in the fleet's results."""
 
 import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import field
 from typing import Literal
 
 from ._records import Json, Record
+
+Network = str | Mapping[str, Sequence[str]]
+"""`"none"`, `"open"`, or `{"allow": [HOST, ...]}`."""
 
 
 class Result(Record):
@@ -20,8 +25,8 @@ class Result(Record):
     deactivated: tuple[str, ...] = ()
 
 
-def _as_bytes(raw: Json, field: str) -> bytes:
-    text: str = raw.get(field) or ""
+def _as_bytes(raw: Json, name: str) -> bytes:
+    text: str = raw.get(name) or ""
     return base64.b64decode(text) if raw.get("output_encoding") == "base64" else text.encode()
 
 
@@ -33,6 +38,7 @@ class Output(Result):
     oom_killed: bool = False
     stdout: str = ""
     stderr: str = ""
+    limits_hit: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.raw.get("output_encoding") == "base64":
@@ -54,11 +60,49 @@ class ExecResult(Output):
     stderr_truncated: bool = False
     stdout_path: str | None = None
     stderr_path: str | None = None
+    context_reset: bool = False
+
+
+class CellOutput(Record):
+    """A value, a figure or a `display`. `raw` maps each of its MIME types to its data as text."""
+
+    @property
+    def text(self) -> str | None:
+        return self.raw.get("text/plain")
+
+    @property
+    def html(self) -> str | None:
+        return self.raw.get("text/html")
+
+    @property
+    def png(self) -> bytes | None:
+        return base64.b64decode(self.raw["image/png"]) if "image/png" in self.raw else None
+
+
+class CellException(Record):
+    name: str = ""
+    message: str = ""
+    traceback: str = ""
+
+
+class CodeResult(ExecResult):
+    """`exit_code` and `signal` are set only if the interpreter has died."""
+
+    outputs: tuple[CellOutput, ...] = ()
+    value_index: int | None = None
+    exception: CellException | None = None
+    execution_count: int = 0
+
+    @property
+    def value(self) -> CellOutput | None:
+        """That of the cell's last expression."""
+        return None if self.value_index is None else self.outputs[self.value_index]
 
 
 class ProcessOutput(Output):
     """With `truncated`, more output is waiting, even if the process has ended."""
 
+    pid: int | None = None
     running: bool = False
     timed_out: bool = False
     truncated: bool = False
@@ -68,6 +112,7 @@ class ProcessOutput(Output):
 
 class ProcessInfo(Record):
     name: str = ""
+    pid: int | None = None
     running: bool = False
     pty: bool = False
     exit_code: int | None = None
@@ -159,9 +204,33 @@ class Transfer(Result):
 
 
 class Entry(Record):
+    """In a directory's listing without `details`, it has only `name`, `type` and `size`."""
+
     name: str = ""
     type: str = ""
     size: int = 0
+    mode: int | None = None
+    uid: int | None = None
+    gid: int | None = None
+    owner: str | None = None
+    group: str | None = None
+    modified_at: str | None = None
+    target: str | None = None
+    target_type: str | None = None
+
+
+class Event(Record):
+    event: Literal["create", "write", "remove", "rename", "chmod", "overflow"] = "write"
+    path: str = ""
+    is_folder: bool = False
+
+
+class Events(Result):
+    """With `truncated`, more events are waiting."""
+
+    events: tuple[Event, ...] = ()
+    cursor: str = ""
+    truncated: bool = False
 
 
 class Paged(Result):
@@ -199,15 +268,18 @@ class Matches(Paged):
 
 
 class Change(Result):
-    """The result of writing or editing a file."""
+    """The result of changing a file or a directory."""
 
     path: str = ""
     size: int = 0
     created: bool = False
     replaced: int = 0
+    entry: Entry | None = None
 
 
 class SessionStatus(Record):
+    """A limit of 0 means none. The limits and `network` are None if no worker has the profile."""
+
     state: str = ""
     queued: int = 0
     active: tuple[str, ...] = ()
@@ -216,6 +288,27 @@ class SessionStatus(Record):
     job: str | None = None
     parallel_jobs: tuple[str, ...] = ()
     checkpoint_at: str | None = None
+    image: str | None = None
+    root: bool = False
+    cpus: float | None = None
+    memory_mb: int | None = None
+    pids: int | None = None
+    workspace_mb: int | None = None
+    max_timeout_sec: float | None = None
+    network: Network | None = field(default=None, hash=False)
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    ends_at: str | None = None
+
+
+class SessionInfo(SessionStatus):
+    """An item of a list of sessions."""
+
+    session: str = ""
+    used_at: str | None = None
+
+
+class Configuration(Result):
+    session_info: SessionStatus = SessionStatus()
 
 
 class Checkpoint(Result):

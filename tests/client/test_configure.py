@@ -1,0 +1,50 @@
+"""A session's choices, and what the prompt says of them."""
+
+import pytest
+from boxfleet import errors
+from boxfleet._prompt import describe_sandbox
+from boxfleet.results import SessionStatus
+
+
+def test_choices_are_kept_reset_and_bounded(session):
+    chosen = session.configure(memory_mb=256, env={"A": "b"}).session_info
+    assert (chosen.memory_mb, chosen.network, chosen.root) == (256, "none", False)
+    assert session.configure(cpus=0.5, memory_mb=None).session_info.memory_mb == 256
+    assert session.exec("echo $A").stdout == "b\n"
+    assert "0.5 CPU cores, 256 MiB of memory" in session.tools().prompt()
+    assert session.configure(reset=["memory_mb"]).session_info.memory_mb == 512
+    with pytest.raises(errors.InvalidJob, match="512"):
+        session.configure(memory_mb=513)
+
+
+def test_sessions_are_listed_by_their_labels(tenant):
+    for name, team in zip("dcba", "xyxx", strict=True):
+        tenant.session(name).configure(labels={"team": team})
+    assert [each.session for each in tenant.sessions()] == list("abcd")
+    assert [each.session for each in tenant.sessions(labels={"team": "x"}, limit=2)] == list("ab")
+    assert [each.labels for each in tenant.sessions(labels={"team": "y"})] == [{"team": "y"}]
+
+
+def test_the_prompt_is_true_of_the_default_sandbox(session):
+    prompt = session.tools().prompt()
+    assert session.status().state == "new"
+    assert "You are not root" in prompt and not session.exec("sudo -n true").ok
+    assert "no network" in prompt and "1 CPU core, 512 MiB of memory" in prompt
+    turn = session.turn()
+    assert "moved out of the sandbox" in session.tools().prompt(turn)
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "unsaid"),
+    [
+        ({"root": True, "image": "debian:12"}, ["sudo needs no", "debian:12"], ["not root"]),
+        ({"network": "open"}, ["You have network"], ["no network"]),
+        ({"network": {"allow": ["a.org", "*.b.org"]}}, ["a.org, *.b.org."], ["no network"]),
+        ({"network": {"allow": [f"h{n}" for n in range(60)]}}, ["h49, and 10 more"], ["h50"]),
+        ({"memory_mb": 0, "workspace_mb": 2_000_000}, ["2000000 MiB of files"], ["memory"]),
+        ({}, ["/workspace"], ["root", "network", "limits"]),
+    ],
+)
+def test_the_prompt_says_only_what_the_fleet_reports(status, said, unsaid):
+    text = describe_sandbox(SessionStatus.from_json(status))
+    assert all(part in text for part in said) and not any(part in text for part in unsaid), text

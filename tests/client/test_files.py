@@ -1,0 +1,121 @@
+"""Operations on paths, and data that is too large for a job."""
+
+import asyncio
+import hashlib
+import os
+
+import boxfleet
+import pytest
+from boxfleet import errors
+from boxfleet._connection import Scope
+
+from client.support import connect
+from harness.util import PATIENCE, unique
+
+LARGE = os.urandom(9 << 20)  # more than any job holds
+
+
+@pytest.fixture
+def file_jobs(monkeypatch):
+    """The fields of each file job that is sent."""
+    sent, calling = [], Scope.calling
+
+    def record(scope, fields):
+        sent.extend([fields] * (fields["type"] == "file"))
+        return calling(scope, fields)
+
+    monkeypatch.setattr(Scope, "calling", record)
+    return sent
+
+
+def test_paths_are_made_described_moved_and_removed(session):
+    files = session.files
+    assert files.mkdir("/tmp/a/b", permissions=0o750).created and not files.mkdir("/tmp/a").created
+    files.write("/tmp/a/b/run", "#!/bin/sh\necho ran", permissions=0o755)
+    session.exec("ln -s /tmp/a/b link", check=True)
+    link, target = files.stat("link"), files.stat("link", follow=True)
+    assert (link.type, link.target, link.target_type) == ("link", "/tmp/a/b", "folder")
+    assert (target.type, target.mode) == ("folder", 0o750)
+    assert [entry.mode for entry in files.read("link", details=True).entries] == [0o755]
+
+    files.write("run", "")
+    with pytest.raises(errors.FileExists):
+        files.move("/tmp/a/b/run", "run")
+    assert files.move("/tmp/a/b/run", "run", replace=True).entry.size == 18
+    assert session.exec("./run").stdout == "ran\n"
+    with pytest.raises(errors.InvalidPath):
+        files.remove("/tmp/a")
+    files.remove("/tmp/a", recursive=True)
+    with pytest.raises(errors.NotFound):
+        files.stat("/tmp/a")
+
+
+def test_a_watch_gives_each_event_once(session):
+    session.files.mkdir("src/sub")
+    watch = session.files.watch("src", recursive=True)
+    session.exec("mkdir src/sub/new", check=True)
+    [event] = watch.read(wait_sec=PATIENCE).events
+    assert (event.event, event.path, event.is_folder) == ("create", "/workspace/src/sub/new", True)
+    assert watch.read().events == ()
+    watch.close()
+    assert [event.event for event in watch.read().events] == ["overflow"]
+
+
+def test_every_call_passes_its_user_on(session):
+    files, other = session.files, {"user": "root"}
+    for call, *args in [
+        (session.exec, "true"),
+        (session.code, "1"),
+        (session.start, "p", "true"),
+        (files.write, "f", ""),
+        (files.edit, "f", "a", "b"),
+        (files.move, "f", "g"),
+        *((call, "f") for call in (files.read, files.read_bytes, files.glob, files.grep)),
+        *((call, "f") for call in (files.stat, files.mkdir, files.remove, files.watch)),
+    ]:
+        with pytest.raises(errors.InvalidJob, match="root"):
+            call(*args, **other)
+
+
+def test_large_data_takes_few_jobs(fleet, file_jobs):
+    async def main():
+        async with connect(fleet, boxfleet.AsyncFleet) as client:
+            session = client.session(unique())
+            await session.files.write("data", LARGE)
+            assert await session.files.read_bytes("data") == LARGE
+            return await session.exec("sha256sum", stdin=LARGE)
+
+    assert asyncio.run(main()).stdout.split()[0] == hashlib.sha256(LARGE).hexdigest()
+    assert [job["op"] for job in file_jobs] == ["write", "read", "read"]
+
+
+def test_text_that_grows_as_json_is_uploaded_too(session):
+    stream = session.stream("wc -c", stdin="\x01é" * 1_500_000)
+    assert "".join(chunk.text for chunk in stream) == "4500000\n"
+
+
+def test_without_a_blob_store_files_go_in_pieces(session_without_blobs):
+    files, data = session_without_blobs.files, LARGE[:1_200_000]
+    assert files.write("data", data, permissions=0o400).size == len(data)
+    assert (files.read_bytes("data"), files.stat("data").mode) == (data, 0o400)
+    with pytest.raises(errors.TooLarge, match="BOXFLEET_BLOBS"):
+        session_without_blobs.exec("cat", stdin=LARGE)
+
+
+@pytest.mark.exhaustive
+def test_a_tenant_at_its_quota_still_reads_large_files(new_fleet):
+    fleet = new_fleet(workers=1, tenant_max_bytes=1_000_000)
+    with connect(fleet) as client:
+        session = client.session("s")
+        session.exec("head -c 2000000 /dev/zero > zeros", check=True)
+        with pytest.raises(errors.QuotaExceeded):
+            session.run("file", op="read", path="zeros", as_blob=True)
+        assert session.files.read_bytes("zeros") == bytes(2_000_000)
+
+
+@pytest.mark.parametrize("size", [10, 600_000])
+def test_a_read_is_bounded_on_request(session, size):
+    session.files.write("data", LARGE[:size])
+    assert session.files.read_bytes("data", max_bytes=size) == LARGE[:size]
+    with pytest.raises(errors.TooLarge, match=f"/workspace/data has over {size - 1} bytes"):
+        session.files.read_bytes("data", max_bytes=size - 1)
