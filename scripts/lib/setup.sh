@@ -61,18 +61,32 @@ build() {
     cmake --build "$root/$1" >&2
 }
 
+# make_venv REQUIREMENTS: sets $venv to a virtual environment that has this file's packages.
+make_venv() {
+    local stamp
+    install_packages python3 python3-venv
+    stamp=$(sha256sum <"$root/$1")
+    venv=$cache/venv-${stamp:0:12}
+    [[ -e $venv/complete ]] && return
+    say "Installing $1 in $venv"
+    /usr/bin/python3 -m venv --clear "$venv"
+    "$venv/bin/python" -m pip install -q -r "$root/$1" >&2
+    touch "$venv/complete"
+}
+
 # Sets $python to an interpreter that has tests/requirements.txt.
 make_test_python() {
-    local stamp venv
-    install_packages python3 python3-venv
-    stamp=$(sha256sum <"$root/tests/requirements.txt")
-    venv=$cache/venv-${stamp:0:12}
+    local venv
+    make_venv tests/requirements.txt
+    # shellcheck disable=SC2034 # for the scripts that source this
     python=$venv/bin/python
-    [[ -e $venv/complete ]] && return
-    say "Installing the tests' Python packages in $venv"
-    /usr/bin/python3 -m venv --clear "$venv"
-    "$python" -m pip install -q -r "$root/tests/requirements.txt" >&2
-    touch "$venv/complete"
+}
+
+# Exports BOXFLEET_TEST_FRAMEWORKS, an interpreter that has Inspect AI and deepagents.
+make_frameworks_python() {
+    local venv
+    make_venv tests/adapters/requirements.txt
+    export BOXFLEET_TEST_FRAMEWORKS=$venv/bin/python
 }
 
 # Sets $kafka_jars to a directory with the broker's jars, fetched from Maven Central on first use.
