@@ -23,7 +23,7 @@ def site(request, open_site):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """With root, only the main job and bubblewrap's tests of root itself run by default."""
     for item in list(items):
         if item.path.parent != Path(__file__).parent or "site" not in item.fixturenames:
@@ -34,6 +34,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.exhaustive)
         elif is_about_root and not name.endswith(WITH_ROOT):
             items.remove(item)
+            config.hook.pytest_deselected(items=[item])
 
 
 def open_fleet(brokers, site, **options):
