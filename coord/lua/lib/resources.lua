@@ -24,7 +24,8 @@ end
 function M.demand(session, profile, fields)
   local own, millicpus, memory_mb = hmget(keys.session .. session, 'profile', 'chosen_millicpus', 'chosen_memory_mb')
   fields = fields or {}
-  return { session = session, profile = profile or own or '', millicpus = tonumber(fields.chosen_millicpus or millicpus),
+  return { session = session, profile = profile or own or '',
+    millicpus = tonumber(fields.chosen_millicpus or millicpus),
     memory_mb = tonumber(fields.chosen_memory_mb or memory_mb) }
 end
 
