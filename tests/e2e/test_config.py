@@ -95,9 +95,9 @@ OTHER_MISTAKES = [
     ('id: "a\\0b"', 2, "cannot hold"),
     ("url_allow: [a/b]", 2, "url_allow"),
     (
-        "profiles:\n  p:\n    pids: 1\n    image: i",
+        "profiles:\n  p:\n    pids: 1\n    runtime: i",
         5,
-        "image is not a key of the backend bubblewrap",
+        "runtime is not a key of the backend bubblewrap",
     ),
     ("control_topic: boxfleet.jobs", 2, 'are both "boxfleet.jobs"'),
     ("results_topic: boxfleet", 2, "could have its result sent there"),
