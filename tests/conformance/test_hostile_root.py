@@ -10,7 +10,7 @@ GUEST = "/boxfleet/boxfleet-guest"
 WAYS = {"mem", "environ", "maps", "exe", "cwd", "root", "fd/0", "limits", "priority", "affinity"}
 
 
-@pytest.fixture(params=["user", "sudo"])
+@pytest.fixture(params=["user", pytest.param("sudo", marks=pytest.mark.exhaustive)])
 def as_root(request, machine):
     """Runs a script as root, and returns its result."""
     if request.param == "user":

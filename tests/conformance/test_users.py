@@ -73,6 +73,7 @@ def test_a_file_job_has_exactly_the_access_of_its_user(machine):
     expect_error(refused, "rejected", "permission_denied")
 
 
+@pytest.mark.exhaustive
 def test_timeouts_cancels_and_stops_reach_every_user(users_fleet, machine):
     both = "su www -c 'setsid sleep 611 & echo begun; touch /tmp/begun; sleep 611' & sleep 611"
     result = given_time(

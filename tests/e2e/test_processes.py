@@ -248,7 +248,7 @@ def test_a_signal_goes_to_the_process_group(session):
     expect_error(session.process("signal", "q", signal=9), "rejected", "not_found")
 
 
-@pytest.mark.parametrize("pty", [False, True])
+@pytest.mark.parametrize("pty", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_a_lossless_process_waits_for_its_reader(session, pty):
     pid = expect_ok(session.process("start", "p", argv=["seq", "500000"], lossless=True, pty=pty))[
         "pid"
