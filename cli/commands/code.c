@@ -39,9 +39,8 @@ static json_object *build_job(const struct invocation *call, struct error *err)
     return STEAL(job);
 }
 
-static void print_line(struct foreground *run, int fd, json_object *text)
+static void print_line(struct foreground *run, int fd, struct bytes line)
 {
-    struct bytes line = js_bytes(text);
     if (run->write_errno || !line.len)
         return;
     bool has_newline = line.data[line.len - 1] == '\n';
@@ -50,8 +49,8 @@ static void print_line(struct foreground *run, int fd, json_object *text)
 }
 
 /* Under a new name, so that it replaces no earlier cell's. */
-static bool save_figure(const struct figure_type *type, const json_object *output, const char *dir,
-                        struct error *err)
+static bool save_figure(struct foreground *run, const struct figure_type *type,
+                        const json_object *output, const char *dir, struct error *err)
 {
     char token[9];
     AUTO_FREE char *path =
@@ -62,19 +61,19 @@ static bool save_figure(const struct figure_type *type, const json_object *outpu
         return false;
     if (!fs_write_file(AT_FDCWD, path, type->is_base64 ? buf_bytes(&decoded) : data, 0666, err))
         return false;
-    log_info("saved %s", path);
+    print_line(run, STDOUT_FILENO, bytes_of(path));
     return true;
 }
 
 static bool show_output(struct foreground *run, const json_object *output, const char *dir,
                         struct error *err)
 {
-    print_line(run, STDOUT_FILENO, js_get(output, "text/plain"));
+    print_line(run, STDOUT_FILENO, js_bytes(js_get(output, "text/plain")));
     for (size_t i = 0; i < COUNT_OF(figure_types); i++) {
         if (!js_get(output, figure_types[i].mime))
             continue;
         if (dir)
-            return save_figure(&figure_types[i], output, dir, err);
+            return save_figure(run, &figure_types[i], output, dir, err);
         log_warning("the cell has an output of the type %s: --output DIR saves it",
                     figure_types[i].mime);
         break;
@@ -88,7 +87,7 @@ static bool show_result(struct foreground *run, const char *dir, struct error *e
     bool is_saved = true;
     for (size_t i = 0; i < js_len(outputs); i++)
         is_saved &= show_output(run, js_at(outputs, i), dir, err);
-    print_line(run, STDERR_FILENO, js_get(js_get(run->result, "exception"), "traceback"));
+    print_line(run, STDERR_FILENO, js_bytes(js_get(js_get(run->result, "exception"), "traceback")));
     if (js_bool(run->result, "context_reset"))
         log_warning("the variables of earlier cells are gone");
     return is_saved;

@@ -34,7 +34,8 @@ def assert_charted(folder):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_the_turn_on_real_kafka(fleet, tmp_path, name):
+def test_the_turn_on_real_kafka(new_fleet, tmp_path, name):
+    fleet = new_fleet(workers=1)  # turn.sh reads every earlier result, and slowly
     printed = run(*PROGRAMS[name], cwd=tmp_path, env=env_of(fleet))
     assert printed == "total: 570\nsaved out/chart.svg\n"
     assert_charted(tmp_path)

@@ -198,7 +198,7 @@ def test_code_keeps_variables_and_saves_figures(fleet, tmp_path):
 
     figure = "type('Figure', (), {'_repr_png_': lambda self: b'\\x89PNG'})()"
     assert "--output DIR saves it" in code(figure)[1]
-    _, said, status = code("--output", tmp_path / "new", figure)
+    said, _, status = code("--output", tmp_path / "new", figure)
     [saved] = (tmp_path / "new").glob("*.png")
     assert (saved.read_bytes(), str(saved) in said, status) == (b"\x89PNG", True, 0)
 

@@ -32,7 +32,6 @@ async def whole_output(
     result: ExecResult,
     channel: Literal["stdout", "stderr"],
     max_bytes: int,
-    user: str | None,
 ) -> str | None:
     """All of a command's stream, or None if it is over `max_bytes` or was not kept."""
     if not result.raw.get(f"{channel}_truncated"):
@@ -40,9 +39,7 @@ async def whole_output(
     path, size = result.raw.get(f"{channel}_path"), result.raw.get(f"{channel}_bytes", 0)
     if path and size <= max_bytes:
         with contextlib.suppress(NotFound, TooLarge):
-            data = await Files.read_bytes(
-                session.files, path, max_bytes=size, user=user, parallel=True
-            )
+            data = await Files.read_bytes(session.files, path, max_bytes=size, parallel=True)
             if len(data) == size:
                 return data.decode(errors="replace")
     return None

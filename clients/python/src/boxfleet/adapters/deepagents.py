@@ -94,7 +94,7 @@ class BoxfleetSandbox(BaseSandbox):
         except (errors.InvalidJob, errors.TooLarge) as error:  # the model's to correct
             return ExecuteResponse(f"Error: {error}", exit_code=1)
         log_losses(session, result)
-        whole = await whole_output(session, result, "stdout", self._max_output_bytes, self._user)
+        whole = await whole_output(session, result, "stdout", self._max_output_bytes)
         output = result.stdout if whole is None else whole
         return ExecuteResponse(output, exit_status(result), truncated=whole is None)
 

@@ -223,17 +223,17 @@ class BoxfleetSandboxEnvironment(SandboxEnvironment):
                 parallel=True,
             )
             log_losses(self.session, result)
-            stdout = await self._output(result, "stdout", user)
-            stderr = await self._output(result, "stderr", user)
+            stdout = await self._output(result, "stdout")
+            stderr = await self._output(result, "stderr")
         if _was_not_allowed_to_start(result):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), program)
         return ExecResult(result.exit_code == 0, exit_status(result), stdout, stderr)
 
     async def _output(
-        self, result: results.ExecResult, channel: Literal["stdout", "stderr"], user: str | None
+        self, result: results.ExecResult, channel: Literal["stdout", "stderr"]
     ) -> str:
         limits = SandboxEnvironmentLimits
-        text = await whole_output(self.session, result, channel, limits.MAX_EXEC_OUTPUT_SIZE, user)
+        text = await whole_output(self.session, result, channel, limits.MAX_EXEC_OUTPUT_SIZE)
         if text is None:
             excerpt = result.stdout + result.stderr
             raise OutputLimitExceededError(limits.MAX_EXEC_OUTPUT_SIZE_STR, excerpt)
