@@ -5,6 +5,8 @@ from boxfleet import errors
 from boxfleet._prompt import describe_sandbox
 from boxfleet.results import SessionStatus
 
+from client.support import connect
+
 
 def test_choices_are_kept_reset_and_bounded(session):
     chosen = session.configure(memory_mb=256, env={"A": "b"}).session_info
@@ -32,6 +34,19 @@ def test_the_prompt_is_true_of_the_default_sandbox(session):
     assert "no network" in prompt and "1 CPU core, 512 MiB of memory" in prompt
     turn = session.turn()
     assert "moved out of the sandbox" in session.tools().prompt(turn)
+
+
+@pytest.mark.exhaustive
+def test_the_prompt_is_true_of_a_sandbox_with_root(new_root_fleet):
+    fleet = new_root_fleet(profiles={"default": {"network": {"allow": ["pkg.invalid"]}}})
+    with connect(fleet) as client:
+        session = client.session("s")
+        prompt = session.tools().prompt()
+        assert "sudo needs no password" in prompt and "https_proxy name: pkg.invalid." in prompt
+        session.exec("sudo sh -c 'echo $0 > /kept' \"$https_proxy\"", check=True)
+        session.hibernate()
+        assert session.files.stat("/kept").uid == 0
+        assert session.files.read("/kept").content.startswith("http://127.0.0.1:")
 
 
 @pytest.mark.parametrize(

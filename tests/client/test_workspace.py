@@ -35,7 +35,7 @@ def test_files_are_written_edited_read_and_found(session):
     assert [(match.line, match.content) for match in found] == [(2, "To"), (3, "Tö")]
     with pytest.raises(errors.InvalidPath):
         files.read("src/a.py/below")
-    assert "root:" in files.read("/etc/passwd").content
+    assert files.read("/etc/passwd").content == session.exec("cat /etc/passwd").stdout
     with pytest.raises(errors.PermissionDenied):
         files.write("/etc/passwd", "")
 

@@ -181,7 +181,8 @@ class BoxfleetSandboxEnvironment(SandboxEnvironment):
         """Creates the sandbox at once, so that a wrong image fails the sample and not a tool."""
         config = self.config
         choices = config.model_dump(exclude={"profile", "tenant", "user", "workdir"})
-        await self.session.configure(**choices | {"labels": config.labels | LABELS})
+        choices["labels"] |= LABELS
+        await self.session.configure(**choices)
         await self.session.files.mkdir(config.workdir, user=config.user)
 
     async def _delete(self) -> None:
