@@ -16,7 +16,7 @@ BASE_BYTES, JOB_BYTES, SESSION_BYTES = 8 << 20, 2048, 16384
 
 LASTING = {"meta", "stats", "events", "workers", "schedulers", "scheduler", "_inbox", "_profiles"}
 LASTING |= {"catalogs", "skills", "sessions", "_retention", "suspended", "failures"}
-LASTING |= {"_commits", "_large-outcomes"}
+LASTING |= {"_commits", "_large-outcomes", "_descriptions"}
 
 
 class Watch:
@@ -116,6 +116,10 @@ def of_keys(client):
         elif kind in ("session", "_session", "_ledger"):
             if rest[0] not in retained:
                 yield f"leaked key: {key} has no retention"
+        elif kind == "_names":
+            for name in client.zrange(key, 0, -1):
+                if f"{rest[0]}:{name}" not in retained:
+                    yield f"leaked name: {name} of {key} has no retention"
         elif kind not in LASTING and client.ttl(key) == -1:
             yield f"leaked key: {key}"
 
