@@ -239,6 +239,13 @@ def test_a_write_or_move_keeps_the_owner(session):
     assert (entry["uid"], entry["gid"], entry["mode"]) == (1234, 56, 0o666)
 
 
+def test_a_move_between_two_mounts_of_one_directory_loses_nothing(session):
+    session.sh("mkdir /tmp/d; echo kept > /tmp/d/f")
+    session.file("move", "/var/tmp/d/f", to="/tmp/d/f", replace=True)
+    assert not session.file("move", "/var/tmp/d", to="/tmp/d/sub")["ok"]
+    assert session.sh("ls -A /tmp/d; cat /tmp/d/f") == "f\nkept\n"
+
+
 def test_a_tree_moves_between_mounts_as_it_is(session):
     session.sh(
         "cd /tmp; mkdir -p t/sub/shut; echo a > t/sub/f; chmod 751 t/sub/f; ln -s sub/f t/link; "

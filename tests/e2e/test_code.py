@@ -16,7 +16,8 @@ def test_cells_keep_variables_and_give_their_last_expression(session):
     assert (second["value_index"], second["execution_count"]) == (2, 2)
     assert not first["context_reset"] and not second["context_reset"]
     assert session.value("_, __name__") == "(42, '__main__')"
-    for silent in ("", "# nothing", "None", "f(1);", "if True:\n    1"):
+    assert session.value("7  # note;\n# plt.show();") == "7"
+    for silent in ("", "# nothing", "None", "f(1);", "f(1);  # it's quiet", "if True:\n    1"):
         assert expect_ok(session.code(silent))["outputs"] == []
     assert session.code("x", context="other")["exception"]["name"] == "NameError"
     fresh = session.code("x", reset=True)

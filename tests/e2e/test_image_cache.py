@@ -294,6 +294,18 @@ def documented_id(folder):
     return "sha256:" + subprocess.check_output(["sh", "-c", command], cwd=folder, text=True)[:64]
 
 
+@needs_root
+def test_a_folder_with_a_bind_mount_is_refused(new_fleet, tmp_path):
+    folder, home = write_folder(tmp_path / "root"), tmp_path / "home"
+    home.mkdir()
+    (folder / "home").mkdir()
+    fleet = new_fleet(workers=0, guest=GUEST, profiles={"default": {"image": str(folder)}})
+    script = f'mount --bind {home} {folder}/home && exec "$@"'
+    wrapper = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    fleet.await_ready(fleet.start("worker", "w1", wrapper=wrapper))
+    expect_error(fleet.session().exec("true"), "failed", "sandbox_failed", "home is a bind mount")
+
+
 def test_a_folder_is_copied_and_its_changes_are_noticed(new_fleet, tmp_path):
     folder = write_folder(tmp_path / "root")
     (folder / "bin/version").write_text("1")

@@ -12,6 +12,7 @@ import pytest
 from harness import images
 from harness.client import expect_ok
 from harness.fleet import Fleet
+from harness.oci import replace_file
 from harness.sites import Bubblewrap
 from harness.util import BOXFLEET, public_folder
 
@@ -137,3 +138,19 @@ def test_a_session_stays_on_its_image_until_it_chooses_the_new_one(new_root_flee
     assert pinned["stdout"] == "1\n" + CHANGED and str(old) in pinned["warnings"][0]
     expect_ok(changed.op("configure", image=str(new)))
     assert changed.sh(SHOW) == "2\n" + UNCHANGED
+
+
+def test_choosing_the_same_name_again_keeps_the_pin_and_a_reset_gives_it_up(
+    new_root_fleet, tmp_path
+):
+    path = tmp_path / "image.tar"
+    path.write_bytes(archive(1))
+    session = new_root_fleet(profiles={"default": {"image": str(path)}}).session()
+    session.sh("echo own > own")
+    session.sh(CHANGE, user="root")
+    expect_ok(session.op("hibernate"))
+    replace_file(path, archive(2))
+    expect_ok(session.op("configure", image=str(path)))
+    assert session.sh(SHOW) == "1\n" + CHANGED
+    expect_ok(session.op("configure", reset=["image"]))
+    assert session.sh(SHOW) == "2\n" + UNCHANGED

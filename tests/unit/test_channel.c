@@ -52,7 +52,7 @@ static void open_channel(void)
     zeros = mem_alloc(8 * MIB);
     loop = loop_new();
     channel = channel_new(loop, 60000, stop, NULL);
-    say(FRAME_HELLO, 0, bytes_of("{\"version\":3,\"life\":\"a\"}"));
+    say(FRAME_HELLO, 0, bytes_of("{\"version\":4,\"life\":\"a\"}"));
     struct transport transport = {.fd = ends[0]};
     struct pool *pool = pool_new(loop, 1);
     pool_run(pool, greet, stop, &transport);

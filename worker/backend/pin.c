@@ -85,8 +85,9 @@ bool image_pin_search(const struct sandbox_spec *spec, const enum pin_name *orde
     }
     return error_set(err, ERROR_SYSTEM,
                      "the session's root file system is based on the image %s%s%s, which is not "
-                     "available (%s). Make it available again, or use `session configure` with an "
-                     "`image`, which drops the session's changes to the root file system",
+                     "available (%s). Make it available again, or use `session configure` with "
+                     "another `image` or a `reset` of it, which drops the session's changes to the "
+                     "root file system",
                      pin->reference, *pin->reference && *pin->id ? " with the id " : "", pin->id,
                      buf_text(&causes));
 }

@@ -113,9 +113,13 @@ static bool prepare_for_spec(struct job_run *job, const struct profile *profile,
                              const json_object *spec, struct error *err)
 {
     const struct session_configure_job *given = &job->spec.as.session_configure;
-    bool chooses_image = given->image || js_contains(given->reset, "image");
-    return end_outdated_sandbox(job->session, profile, spec, err) &&
-           (!chooses_image || session_unpin_image(job->session, err));
+    if (!end_outdated_sandbox(job->session, profile, spec, err))
+        return false;
+    if (js_contains(given->reset, "image"))
+        return session_unpin_image(job->session, NULL, err);
+    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
+    const char *image = choices_apply(&derived, profile, spec, NULL)->image;
+    return !given->image || session_unpin_image(job->session, image, err);
 }
 
 static void swap_choices(struct session *session, struct session_choices *other)

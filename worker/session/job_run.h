@@ -155,8 +155,10 @@ bool session_checkpoint(struct session *session, struct error *err);
 bool session_hibernate(struct session *session, struct error *err);
 
 /* Blocks. For a session that chooses an image: its next sandbox runs that one, and lacks the
- * changes to the root file system if they were made on another. It ends a sandbox that has root. */
-bool session_unpin_image(struct session *session, struct error *err);
+ * changes to the root file system if they were made on another. It does nothing if the session has
+ * no pin, or got it under the name `unless_named`, which may be NULL. Otherwise it ends the
+ * sandbox. */
+bool session_unpin_image(struct session *session, const char *unless_named, struct error *err);
 
 /* Blocks. After either, describes the saved state in the job's outcome. It fails if the sandbox has
  * died with more. */

@@ -105,16 +105,27 @@ bool session_hibernate(struct session *session, struct error *err)
            (save_for_hibernation(session, err) && lifecycle_discard(session, err));
 }
 
-/* Hibernating first keeps the sandbox from pinning its image again. */
-bool session_unpin_image(struct session *session, struct error *err)
+static bool read_pinned_name(struct session *session, char **name, struct error *err)
 {
-    bool has_root = session->sandbox && session->sandbox->spec->root;
-    if (has_root && !session_hibernate(session, err))
+    AUTO_SAVE struct save *save = saver_hold(session);
+    if (!save_prepare(save, err))
+        return false;
+    mem_set(name, base_image_read(session->storage.log.head.header.base_image).name);
+    return true;
+}
+
+/* Hibernating first keeps the sandbox from pinning its image again. */
+bool session_unpin_image(struct session *session, const char *unless_named, struct error *err)
+{
+    AUTO_FREE char *name = NULL;
+    if (!read_pinned_name(session, &name, err))
+        return false;
+    if (!name || text_equal(name, unless_named))
+        return true;
+    if (!session_hibernate(session, err))
         return false;
     AUTO_SAVE struct save *save = saver_hold(session);
-    return save_prepare(save, err) &&
-           (!base_image_read(session->storage.log.head.header.base_image).profile ||
-            save_unpin_image(save, err));
+    return save_prepare(save, err) && save_unpin_image(save, err);
 }
 
 bool session_update_record(struct session *session, struct error *err)

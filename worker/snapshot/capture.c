@@ -91,7 +91,8 @@ bool capture_take(struct capture *capture, struct error *err)
     bool is_taken = try_capture(capture, changes, err);
     if (!is_taken && (err->code == ERROR_CONFLICT || capture->has_damaged_base)) {
         log_warning("saving all files anew: %s", err->message);
-        capture->tree = (struct file_tree){0};
+        /* The guest removes its own roots, which without root are not all. */
+        capture->tree = capture->has_damaged_base ? (struct file_tree){0} : head->tree;
         is_taken = try_capture(capture, (struct save_request){.base = NO_CAPTURE}, err);
     }
     if (!is_taken && (err->code == ERROR_CONFLICT || err->code == ERROR_DAMAGED))

@@ -7,11 +7,12 @@ import ast
 import builtins
 import contextlib
 import importlib.util
+import io
 import linecache
 import os
-import re
 import signal
 import sys
+import tokenize
 import traceback
 
 from boxfleet_imports import AfterImport, NewSitePackages
@@ -21,7 +22,13 @@ MAX_KEPT_SOURCES = 1000  # for tracebacks
 TOP_LEVEL_AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
 CO_COROUTINE = 0x80
 FUTURE_FLAGS = getattr(getattr(__future__, "annotations", None), "compiler_flag", 0)
-SILENCED = re.compile(r";\s*(#[^\n'\"]*)?\s*\Z")
+
+
+def ends_with_semicolon(code):
+    if ";" not in code:
+        return False
+    tokens = tokenize.generate_tokens(io.StringIO(code).readline)
+    return [t.string for t in tokens if t.type != tokenize.COMMENT and t.string.strip()][-1] == ";"
 
 
 def flush_output():
@@ -197,7 +204,7 @@ class Executor:
         if statements:
             self.evaluate(statements)
         value = self.evaluate(expression) if expression else None
-        if value is not None and not SILENCED.search(cell[-200:]):
+        if value is not None and not ends_with_semicolon(code):
             builtins._ = value
             self.outputs.add(value, is_value=True)
 

@@ -23,6 +23,7 @@ struct item {
     int to_dir;
     const char *to_name;
     struct stat status;
+    struct stat *top; /* of the whole copy, once that is a directory */
 };
 
 static bool copy_item(struct item *item, struct error *err);
@@ -86,10 +87,13 @@ static bool copy_directory(const struct item *item, int from, struct error *err)
     if (item->depth == MAX_DEPTH)
         return error_set(err, ERROR_TOO_LARGE, "%.1000s is over %d directories deep: use a command",
                          item->path, MAX_DEPTH);
+    if (item->depth && item->status.st_dev == item->top->st_dev &&
+        item->status.st_ino == item->top->st_ino)
+        return error_set(err, ERROR_INVALID_PATH, "a directory cannot be moved into itself");
     AUTO_FD int to = mkdirat(item->to_dir, item->to_name, 0700) == 0
                          ? openat(item->to_dir, item->to_name, O_RDONLY | O_DIRECTORY | OPEN_FLAGS)
                          : -1;
-    if (to < 0)
+    if (to < 0 || (!item->depth && fstat(to, item->top) != 0))
         return file_fail(err, item->path);
     AUTO_NAMES struct names names = {0};
     if (!fs_list(from, &names, err))
@@ -102,7 +106,8 @@ static bool copy_directory(const struct item *item, int from, struct error *err)
                              .from_dir = from,
                              .from_name = names.items[i],
                              .to_dir = to,
-                             .to_name = names.items[i]};
+                             .to_name = names.items[i],
+                             .top = item->top};
         if (!copy_item(&child, err))
             return false;
     }
@@ -156,6 +161,7 @@ bool copy_tree(const struct file_job *job, const struct resolved_path *source, i
                        .from_dir = source->dir,
                        .from_name = source->name,
                        .to_dir = dir,
-                       .to_name = name};
+                       .to_name = name,
+                       .top = &(struct stat){0}};
     return copy_item(&top, err);
 }

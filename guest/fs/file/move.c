@@ -30,10 +30,15 @@ static bool fail_rename(const struct resolved_path *from, const struct resolved_
     return file_fail(err, both);
 }
 
-/* The copy appears atomically, and the source is removed only after that. */
+/* The copy appears atomically, and the source is removed only after that. Two mounts may show the
+ * same directory, as /tmp and /var/tmp do. */
 static bool move_by_copying(const struct file_job *job, const struct resolved_path *from,
                             const struct resolved_path *to, struct error *err)
 {
+    if (to->exists && to->status.st_dev == from->status.st_dev &&
+        to->status.st_ino == from->status.st_ino)
+        return error_set(err, ERROR_INVALID_PATH, "%.450s and %.450s are the same file", from->path,
+                         to->path);
     if (faccessat(from->dir, ".", W_OK, AT_EACCESS) != 0)
         return file_fail(err, from->path);
     struct error ignored;

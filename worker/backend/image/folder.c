@@ -32,12 +32,27 @@ static void walk_free(struct walk *walk)
     free(walk->block);
 }
 
+/* A directory of another file system is left empty, as `find -xdev` leaves it. */
+static bool is_other_mount(const struct walk *walk, const struct tree_item *item)
+{
+    struct statx status;
+    return !(S_ISDIR(item->status.st_mode) && item->status.st_dev != walk->device) &&
+           statx(item->dir, item->name, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+           status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
 static enum tree_step on_item(void *arg, const struct tree_item *item, struct error *err)
 {
     struct walk *walk = arg;
     if (item->fault) {
         errno = item->fault;
         error_system(err, "reading %s", item->path);
+        return TREE_FAIL;
+    }
+    if (is_other_mount(walk, item)) {
+        error_set(err, ERROR_SYSTEM,
+                  "%s is a bind mount, whose files every sandbox would get: unmount it",
+                  item->path);
         return TREE_FAIL;
     }
     if (!walk->visit(walk, item, err))
