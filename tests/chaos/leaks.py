@@ -128,7 +128,8 @@ def of_stopped_workers(fleet, marks):
     """After the workers have drained, with the schedulers still running."""
     yield from of_keys(fleet.server.client)
     for path in (fleet.folder / "state").glob("*/*"):
-        yield f"leaked folder: {path}"
+        if path.name != "system":  # the host's /etc for sandboxes, which the next worker uses
+            yield f"leaked folder: {path}"
     for device in fleet.site.loop_devices(fleet):
         yield f"leaked loop device: {device}"
     for mounts in Path("/proc").glob("[0-9]*/mountinfo"):

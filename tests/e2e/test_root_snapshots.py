@@ -109,7 +109,7 @@ def test_a_profile_without_root_keeps_them_for_later(session, history):
 def test_another_image_drops_them_and_says_where_they_are(session, history):
     moved = expect_ok(session.exec(SHOW, profile="two"))
     assert moved["stdout"] == "2\n" + UNCHANGED
-    [with_changes] = re.findall(r"snap:\S+", moved["warnings"][0])
+    [with_changes] = re.findall(r"snap:[-\w]+", moved["warnings"][0])
     expect_ok(session.op("hibernate"))
     resumed = expect_ok(session.exec(SHOW))
     assert (resumed["stdout"], resumed.get("warnings")) == ("2\n" + UNCHANGED, None)
@@ -153,4 +153,8 @@ def test_choosing_the_same_name_again_keeps_the_pin_and_a_reset_gives_it_up(
     expect_ok(session.op("configure", image=str(path)))
     assert session.sh(SHOW) == "1\n" + CHANGED
     expect_ok(session.op("configure", reset=["image"]))
-    assert session.sh(SHOW) == "2\n" + UNCHANGED
+    moved = expect_ok(session.exec(SHOW))
+    assert moved["stdout"] == "2\n" + UNCHANGED
+    [with_changes] = re.findall(r"snap:[-\w]+", moved["warnings"][0])
+    expect_ok(session.snapshot("restore", snapshot=with_changes))
+    assert session.sh(SHOW) == "1\n" + CHANGED

@@ -109,16 +109,14 @@ static bool end_outdated_sandbox(struct session *session, const struct profile *
            session_hibernate(session, err);
 }
 
-static bool prepare_for_spec(struct job_run *job, const struct profile *profile,
-                             const json_object *spec, struct error *err)
+/* For a session that has its new choices. */
+static bool unpin_if_asked(struct job_run *job, const struct profile *profile, struct error *err)
 {
     const struct session_configure_job *given = &job->spec.as.session_configure;
-    if (!end_outdated_sandbox(job->session, profile, spec, err))
-        return false;
     if (js_contains(given->reset, "image"))
         return session_unpin_image(job->session, NULL, err);
     AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
-    const char *image = choices_apply(&derived, profile, spec, NULL)->image;
+    const char *image = choices_apply(&derived, profile, job->session->choices.spec, NULL)->image;
     return !given->image || session_unpin_image(job->session, image, err);
 }
 
@@ -141,11 +139,11 @@ bool session_configure(struct session *session, struct error *err)
         return false;
     CLEANUP(session_choices_free) struct session_choices other = next_choices(job);
     bool chooses_spec = job_chooses_spec(job);
-    if (chooses_spec && !prepare_for_spec(job, instance->profile, other.spec, err))
+    if (chooses_spec && !end_outdated_sandbox(session, instance->profile, other.spec, err))
         return error_prefix(err,
                             "the session keeps its choices, as its sandbox cannot be replaced");
     swap_choices(session, &other);
-    if (!session_update_record(session, err)) {
+    if (!session_update_record(session, err) || !unpin_if_asked(job, instance->profile, err)) {
         swap_choices(session, &other);
         return false;
     }

@@ -1,4 +1,5 @@
 /* Gives a session the files and skills of a snapshot: an undo, or a fork if the session is new. */
+#include "lib/config/reference.h"
 #include "worker/session/private.h"
 #include "worker/snapshot/base_image.h"
 #include "worker/snapshot/history.h"
@@ -71,19 +72,19 @@ static json_object *choices_after(const struct session *session, const struct sn
     const json_object *saved = target->header.choices;
     json_object *choices =
         choices_merge(session->workspace == WORKSPACE_NONE ? saved : NULL, session->choices.spec);
-    if (target->tree.has_rootfs) {
-        js_remove(choices, "image");
-        js_copy_member(choices, saved, "image");
-    }
+    if (!target->tree.has_rootfs)
+        return choices;
+    struct base_image image = base_image_read(target->header.base_image);
+    const char *own = js_str(session->choices.spec, "image");
+    AUTO_FREE char *full = own ? reference_expand(own) : NULL;
+    if (own && image.name && !text_equal(full, image.name) && !text_equal(own, image.name))
+        job_warn(session->task.job,
+                 "the session's image is now %s, since the snapshot has changed files of that",
+                 image.name);
+    js_remove(choices, "image");
+    if (image.is_chosen)
+        js_set_str(choices, "image", image.name);
     return choices;
-}
-
-/* A pin must not give a session an image that it could not choose. */
-static bool may_keep_pin(const struct session *session)
-{
-    const struct profile *profile = config_profile(session->services->config, session->profile);
-    const char *image = js_str(session->choices.spec, "image");
-    return session->sandbox || !profile || !image || choices_allow_image(profile, image);
 }
 
 static bool commit_files(struct save *save, const struct snapshot *target, json_object *skills,
@@ -93,10 +94,8 @@ static bool commit_files(struct save *save, const struct snapshot *target, json_
     AUTO_JS json_object *earlier = js_copy(session->choices.spec);
     js_replace(&session->choices.spec, choices_after(session, target));
     struct snapshot source = *target;
-    AUTO_JS json_object *unpinned =
-        target->tree.has_rootfs && !may_keep_pin(session) ? base_image_unpinned(target) : NULL;
-    if (unpinned)
-        source.header.base_image = unpinned;
+    AUTO_JS json_object *pinned = base_image_with_pin(target, true);
+    source.header.base_image = pinned;
     if (save_snapshot(save, &source, skills, err))
         return true;
     js_replace(&session->choices.spec, STEAL(earlier));

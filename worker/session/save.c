@@ -268,7 +268,7 @@ static bool try_save_changes(struct save *save, struct sandbox *sandbox, struct 
         commit.header.origin = head->header.origin;
     AUTO_JS json_object *image = NULL;
     if (commit.tree.has_rootfs && capture.has_root &&
-        !(image = base_image_describe(sandbox, head, err)))
+        !(image = base_image_describe(sandbox, head, commit.header.choices, err)))
         return false;
     if (commit.tree.has_rootfs)
         commit.header.base_image = image ? image : head->header.base_image;
@@ -341,7 +341,7 @@ bool save_unpin_image(struct save *save, struct error *err)
 {
     AUTO_SNAPSHOT struct snapshot head = {0};
     snapshot_copy(&head, &save->session->storage.log.head);
-    AUTO_JS json_object *image = base_image_unpinned(&head);
+    AUTO_JS json_object *image = base_image_with_pin(&head, false);
     struct commit commit = {.header = head.header, .tree = head.tree};
     commit.header.base_image = image;
     return commit_or_abandon(save, commit, err);

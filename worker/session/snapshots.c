@@ -110,7 +110,8 @@ static bool read_pinned_name(struct session *session, char **name, struct error 
     AUTO_SAVE struct save *save = saver_hold(session);
     if (!save_prepare(save, err))
         return false;
-    mem_set(name, base_image_read(session->storage.log.head.header.base_image).name);
+    struct base_image image = base_image_read(session->storage.log.head.header.base_image);
+    mem_set(name, image.is_unpinned ? NULL : image.name);
     return true;
 }
 

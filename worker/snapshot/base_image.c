@@ -19,9 +19,9 @@ bool base_image_find_pin(const struct snapshot *snapshot, const struct profile *
 {
     struct base_image image = base_image_read(snapshot->header.base_image);
     *pin = pin_of(snapshot);
-    if (image.is_chosen && (!image.name || !choices_allow_image(profile, image.name)))
+    if (image.is_chosen && image.name && !choices_allow_image(profile, image.name))
         return false;
-    return profile->root && image.profile &&
+    return profile->root && image.name && !image.is_unpinned &&
            (text_equal(image.profile, profile->name) || text_equal(image.name, profile->image));
 }
 
@@ -52,28 +52,40 @@ static const char *first_known(const char *digest, const char *other)
     return *digest ? digest : other;
 }
 
+/* A sandbox that was adopted from a worker with another config may run the image that its session
+ * had chosen, although its spec no longer has that. */
+static const char *configured_name(const struct sandbox *sandbox, const json_object *choices)
+{
+    const char *chosen = js_str(choices, "image");
+    bool has_other_spec = !text_equal(sandbox->signature.text, spec_signature(sandbox->spec).text);
+    return chosen && has_other_spec && !choices_allow_image(sandbox->spec, chosen)
+               ? chosen
+               : sandbox->spec->image;
+}
+
 /* One backend may know a digest of the image that the next does not. The name stays too, for as
  * long as the pin is what keeps the sandbox on an image that its profile no longer names. */
 json_object *base_image_describe(struct sandbox *sandbox, const struct snapshot *previous,
-                                 struct error *err)
+                                 const json_object *choices, struct error *err)
 {
     bool matches;
     if (!base_image_compare(previous, sandbox, &matches, err))
         return NULL;
-    struct base_image earlier = base_image_read(matches ? previous->header.base_image : NULL);
-    bool keeps_name = text_equal(earlier.profile, sandbox->profile);
-    bool is_chosen = !text_equal(sandbox->spec->image, sandbox->instance->profile->image);
-    return base_image_write(&(struct base_image){
-        .id = first_known(sandbox->image.id, earlier.id),
-        .reference = first_known(sandbox->image.reference, earlier.reference),
-        .name = keeps_name ? earlier.name : sandbox->spec->image,
-        .profile = sandbox->profile,
-        .is_chosen = keeps_name ? earlier.is_chosen : is_chosen,
-    });
+    struct base_image image = base_image_read(matches ? previous->header.base_image : NULL);
+    image.id = first_known(sandbox->image.id, image.id);
+    image.reference = first_known(sandbox->image.reference, image.reference);
+    if (image.is_unpinned || !text_equal(image.profile, sandbox->profile)) {
+        image.name = configured_name(sandbox, choices);
+        image.profile = sandbox->profile;
+        image.is_chosen = !text_equal(image.name, sandbox->instance->profile->image);
+        image.is_unpinned = false;
+    }
+    return base_image_write(&image);
 }
 
-json_object *base_image_unpinned(const struct snapshot *snapshot)
+json_object *base_image_with_pin(const struct snapshot *snapshot, bool is_pinned)
 {
     struct base_image image = base_image_read(snapshot->header.base_image);
-    return base_image_write(&(struct base_image){.id = image.id, .reference = image.reference});
+    image.is_unpinned = !is_pinned;
+    return snapshot->header.base_image ? base_image_write(&image) : NULL;
 }

@@ -15,9 +15,10 @@ bool base_image_find_pin(const struct snapshot *snapshot, const struct profile *
 bool base_image_compare(const struct snapshot *snapshot, struct sandbox *sandbox, bool *matches,
                         struct error *err);
 
-/* Blocks. A new `base_image` for the snapshot after `previous`, of a sandbox that has root. */
+/* Blocks. A new `base_image` for the snapshot after `previous`, of a sandbox that has root.
+ * `choices` are its session's. */
 json_object *base_image_describe(struct sandbox *sandbox, const struct snapshot *previous,
-                                 struct error *err);
+                                 const json_object *choices, struct error *err);
 
-/* A new `base_image` with which the snapshot no longer pins its image. */
-json_object *base_image_unpinned(const struct snapshot *snapshot);
+/* A new copy of the snapshot's `base_image`, with or without the pin. NULL if it has none. */
+json_object *base_image_with_pin(const struct snapshot *snapshot, bool is_pinned);

@@ -276,7 +276,7 @@ static bool start_on_pinned_image(const struct restore *restore, const struct sa
 static bool plan_rootfs(struct restore *restore, struct error *err)
 {
     const struct profile *profile = restore->sandbox->spec;
-    const char *name = base_image_read(restore->to->header.base_image).name;
+    struct base_image base = base_image_read(restore->to->header.base_image);
     struct image_pin pin;
     if (!profile->root) {
         js_pushf(restore->warnings,
@@ -293,13 +293,14 @@ static bool plan_rootfs(struct restore *restore, struct error *err)
     if (!matches)
         js_pushf(restore->warnings,
                  "the session has another image now, so its changes outside /workspace and /tmp "
-                 "were dropped. The snapshot %s has them",
-                 snapshot_id_of(restore->to->entry).text);
-    else if (is_pinned && name && !text_equal(name, profile->image))
+                 "were dropped. The snapshot %s has them, for profile %s",
+                 snapshot_id_of(restore->to->entry).text,
+                 base.profile ? base.profile : profile->name);
+    else if (is_pinned && !text_equal(base.name, profile->image))
         js_pushf(restore->warnings,
                  "the session stays on the image %s, as it has changed files of that. To move it "
                  "to %s without those changes, configure it with that \"image\"",
-                 name, profile->image);
+                 base.name, profile->image);
     return true;
 }
 

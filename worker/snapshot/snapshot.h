@@ -9,9 +9,12 @@
 #define SNAPSHOT_ID_PREFIX "snap:" /* no name has a colon */
 
 /* clang-format off */
-/* The image that a tree's ROOTFS is a difference from. The first two are as in struct image_pin. The
- * others say where it was configured, and are absent once the session has chosen an image anew. */
-#define BASE_IMAGE(F) F(TEXT, id) F(TEXT, reference) F(TEXT, name) F(TEXT, profile) F(BOOL, is_chosen)
+/* The image that a tree's ROOTFS is a difference from. */
+#define BASE_IMAGE(F)                                                                              \
+    F(TEXT, id) F(TEXT, reference) /* as in struct image_pin */                                    \
+    F(TEXT, name) F(TEXT, profile) /* under which it was configured */                             \
+    F(BOOL, is_chosen)             /* by the session */                                            \
+    F(BOOL, is_unpinned)           /* the session has asked for another since */
 MESSAGE(base_image, BASE_IMAGE)
 
 #define SNAPSHOT_HEADER(F)                                                                         \
