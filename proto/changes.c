@@ -21,7 +21,7 @@ enum {
 };
 
 /* The flags among the attributes. */
-enum { HAS_OWNER = 1, IS_IN_IMAGE = 2 };
+enum { HAS_OWNER = 1, IS_IN_IMAGE = 2, HAS_IMAGE_ACCESS = 4 };
 
 static const unsigned fields_of_kind[CHANGE_WHITEOUT + 1] = {
     [CHANGE_DIRECTORY] = HAS_PATH | HAS_ATTRIBUTES,
@@ -46,7 +46,7 @@ char *change_path_to_absolute(const char *path)
 
 char *change_path_of_absolute(const char *path)
 {
-    if (path_below(path, WORKSPACE) || path_below(path, "/tmp"))
+    if (text_starts(path, WORKSPACE "/") || text_starts(path, "/tmp/"))
         return mem_strdup(path + 1);
     return mem_printf(ROOTFS "%s", path);
 }
@@ -80,7 +80,8 @@ void change_encode(struct buf *out, const struct change *change)
         put_number(out, attributes->link_id, 8);
         put_number(out,
                    (attributes->owner.is_set ? HAS_OWNER : 0) |
-                       (attributes->is_in_image ? IS_IN_IMAGE : 0),
+                       (attributes->is_in_image ? IS_IN_IMAGE : 0) |
+                       (attributes->has_image_access ? HAS_IMAGE_ACCESS : 0),
                    1);
         if (attributes->owner.is_set) {
             put_number(out, attributes->owner.user, 4);
@@ -239,6 +240,7 @@ static struct attributes take_attributes(struct cursor *cursor)
     attributes.link_id = take_number(cursor, 8);
     uint64_t flags = take_number(cursor, 1);
     attributes.is_in_image = flags & IS_IN_IMAGE;
+    attributes.has_image_access = flags & HAS_IMAGE_ACCESS;
     attributes.owner.is_set = flags & HAS_OWNER;
     if (attributes.owner.is_set) {
         attributes.owner.user = (uint32_t)take_number(cursor, 4);

@@ -6,7 +6,8 @@
  * except that CHANGE_DIRECTORY keeps the contents of a directory.
  *
  * The exception is ROOTFS, which holds how the rest of "/" differs from the sandbox's image:
- * "rootfs/etc/passwd" is /etc/passwd. A directory there is merged with the image's. */
+ * "rootfs/etc/passwd" is /etc/passwd. A directory there is merged with the image's, and
+ * "rootfs/workspace" and "rootfs/tmp" have only the mode and owner of those roots. */
 #pragma once
 
 #include "lib/fs/tar.h"
@@ -60,7 +61,8 @@ struct attributes {
     uint64_t link_id;    /* shared by the names of a file that has several; else 0 */
     struct bytes xattrs; /* sorted by name; see xattrs_add */
     struct owner owner;
-    bool is_in_image; /* the image has this path too */
+    bool is_in_image;      /* the image has this path too */
+    bool has_image_access; /* and the same type, mode and owner there */
 };
 
 struct change {

@@ -13,6 +13,7 @@
 
 struct image_record {
     uint64_t stamp;
+    uint64_t access;
     struct table children;
     bool is_directory;
     char name[];
@@ -47,6 +48,7 @@ static struct image_record *record_new(const char *name, const struct statx *sta
 {
     struct image_record *record = slab_alloc(sizeof *record + strlen(name) + 1);
     record->stamp = stamp_of(status);
+    record->access = status_access(status);
     record->is_directory = S_ISDIR(status->stx_mode);
     memcpy(record->name, name, strlen(name) + 1);
     return record;
@@ -122,6 +124,8 @@ struct image_entry image_find(const struct image_entry *parent, const char *path
     bool is_lower = parent->has_lower_directory && status_read(lower, in_layer(path), &status);
     entry.has_lower_directory = is_lower && S_ISDIR(status.stx_mode);
     entry.exists = is_lower || entry.record;
+    if (entry.exists)
+        entry.access = entry.record ? entry.record->access : status_access(&status);
     return entry;
 }
 

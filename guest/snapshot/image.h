@@ -12,6 +12,7 @@
 struct image_entry {
     bool exists;
     bool has_lower_directory;
+    uint64_t access;             /* of status_access */
     struct image_record *record; /* or NULL */
 };
 

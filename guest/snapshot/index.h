@@ -21,7 +21,8 @@ enum entry_type {
     ENTRY_SYMLINK,
     ENTRY_FIFO,
     ENTRY_WHITEOUT,
-    ENTRY_IMAGE, /* pristine, and not a directory that is looked into */
+    ENTRY_OTHER_ROOT, /* the mode and owner of /workspace or /tmp, as an entry of "/" */
+    ENTRY_IMAGE,      /* pristine, and not a directory that is looked into */
 };
 
 /* The three hashes are 0 while they are unknown. */

@@ -77,6 +77,9 @@ bool look_again(struct scan *scan, const struct look *look);
 bool scan_against_image(struct scan *scan, struct look *look, bool exists, bool *is_handled,
                         struct error *err);
 
+/* Queues /workspace and /tmp if their mode or owner has changed, of which "/" gets no event. */
+void scan_queue_other_roots(const struct root *image_root);
+
 /* Queues the names of the image that the directory, which is open as `fd`, may have lost. */
 bool scan_queue_image_names(const struct scan *scan, const struct look *look, int fd,
                             struct error *err);

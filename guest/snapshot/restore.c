@@ -170,6 +170,14 @@ static bool change_root(struct restore *self, const struct change *change, struc
     return error_set(err, ERROR_DAMAGED, "it must be a directory");
 }
 
+static bool set_access(int top, const char *root, const struct attributes *attributes,
+                       struct error *err)
+{
+    return (restore_owner(top, root, attributes) &&
+            fchmodat(top, root, attributes->mode, 0) == 0) ||
+           errno == EROFS || error_system(err, "setting its mode and owner");
+}
+
 static enum outcome change_entry(struct restore *self, const struct change *change,
                                  struct error *err)
 {
@@ -223,6 +231,10 @@ static bool begin_entry(struct restore *self, const struct change *change, struc
         return error_set(err, ERROR_CONFLICT, "it now has files that a mount hides");
     if (!strchr(change->path, '/'))
         return change_root(self, change, err);
+    const char *name = path_below(change->path, ROOTFS);
+    if (name && change->kind == CHANGE_DIRECTORY && text_in(name, self->target->roots) &&
+        !text_equal(name, ROOTFS))
+        return set_access(self->target->top, name, &change->attributes, err);
     enum outcome outcome = change_entry(self, change, err);
     if (outcome == COVERED && !is_covered(self, change->path) &&
         js_len(self->target->covered) < MAX_COVERED) {

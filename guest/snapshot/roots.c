@@ -40,16 +40,17 @@ static bool probe_mapping_times(const char *path)
 static void examine(struct root *root, int upper)
 {
     const char *path = root->path;
-    struct stat status;
+    struct statx status;
     struct statfs system;
-    if (stat(path, &status) != 0 ||
+    if (statx(AT_FDCWD, path, 0, STATX_BASIC_STATS, &status) != 0 ||
         (upper >= 0 ? fstatfs(upper, &system) : statfs(path, &system)) != 0)
         return;
     uint32_t type = (uint32_t)system.f_type;
     bool is_local_disk =
         type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
     AUTO_FD int top = open("/", O_PATH | O_CLOEXEC);
-    root->device = status.st_dev;
+    root->device = status_device(&status);
+    root->first_access = status_access(&status);
     root->is_mount = root->has_image || is_mount_point(top, root->name);
     root->has_leases = upper < 0 && (is_local_disk || type == TMPFS_MAGIC);
     root->has_mapping_times =
@@ -63,10 +64,15 @@ void roots_examine(const struct snapshot_fds *fds)
         examine(root, root->has_image ? fds->image_upper : fds->upper);
 }
 
-bool roots_exclude_from_image(const char *path, const struct statx *status)
+const struct root *roots_find(const char *path)
 {
     ROOTS_EACH (root)
-        if (root->has_image ? status_is_mount(root, status) : text_equal(path, root->path))
-            return true;
-    return false;
+        if (!root->has_image && text_equal(path, root->path))
+            return root;
+    return NULL;
+}
+
+bool roots_exclude_from_image(const char *path, const struct statx *status)
+{
+    return roots_find(path) || status_is_mount(&roots[MAX_ROOTS - 1], status);
 }

@@ -26,6 +26,8 @@ struct root {
     bool has_unloaded_links;
     uint64_t hidden_round; /* the latest that has loaded the hidden names */
 
+    uint64_t first_access; /* of status_access, when the guest started */
+
     struct entry *entry;
     size_t entries;
     size_t directories;
@@ -39,6 +41,9 @@ extern size_t root_count; /* "/" comes last, and only with root */
 
 /* Learns about the file system of each root that exists. */
 void roots_examine(const struct snapshot_fds *fds);
+
+/* The root without an image that has this path, or NULL. */
+const struct root *roots_find(const char *path);
 
 /* Whether an entry of "/" is no part of that root, as it is a mount or another root. */
 bool roots_exclude_from_image(const char *path, const struct statx *status);

@@ -108,6 +108,8 @@ static void begin_round(struct scan *scan)
     mark_open_files(&last_open_files);
     mark_open_files(&round->open_files);
     ROOTS_EACH (root) {
+        if (root->has_image)
+            scan_queue_other_roots(root);
         root->walked_directories = 0;
         root->may_hide_changes |= !root->is_mount || round->open_files.is_incomplete;
     }

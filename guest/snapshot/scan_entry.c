@@ -25,6 +25,7 @@ bool look_attributes(struct scan *scan, const struct look *look, int fd,
     if (!status_attributes(&look->status, fd, &scan->xattrs, attributes))
         return false;
     attributes->is_in_image = look->image.exists;
+    attributes->has_image_access = look->image.access == status_access(&look->status);
     return true;
 }
 

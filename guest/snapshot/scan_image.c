@@ -61,6 +61,19 @@ static bool scan_pristine_leaf(struct scan *scan, const struct look *look, struc
            become_pristine(scan, look, ENTRY_IMAGE, NULL, err);
 }
 
+static bool scan_other_root(struct scan *scan, const struct look *look, struct error *err)
+{
+    struct version next = {
+        .type = ENTRY_OTHER_ROOT, .inode = look->inode, .attributes = status_access(&look->status)};
+    if (look->entry->now.type == next.type && look->entry->now.attributes == next.attributes)
+        return true;
+    struct change change = {CHANGE_DIRECTORY};
+    status_attributes(&look->status, -1, &scan->xattrs, &change.attributes);
+    change.attributes.is_in_image = true;
+    scan_add(scan, look, change);
+    return scan_apply(scan, look, next, err);
+}
+
 static bool scan_pristine_directory(struct scan *scan, struct look *look, struct error *err)
 {
     const struct version *now = &look->entry->now;
@@ -101,6 +114,9 @@ bool scan_against_image(struct scan *scan, struct look *look, bool exists, bool 
     *is_handled = true;
     if (exists && was_left_by_restore(scan, look))
         image_refresh(&look->image, &look->status);
+    const struct root *other = roots_find(path);
+    if (exists && other && other->first_access != status_access(&look->status))
+        return scan_other_root(scan, look, err);
     if (exists && roots_exclude_from_image(path, &look->status))
         return scan_pristine_leaf(scan, look, err);
     if (exists && image_matches(&look->image, path, &look->status) && !has_saved_name(scan, look))
@@ -111,6 +127,19 @@ bool scan_against_image(struct scan *scan, struct look *look, bool exists, bool 
         return add_whiteout(scan, look, err);
     *is_handled = false;
     return !is_saved || send_ancestors(scan, look, err);
+}
+
+void scan_queue_other_roots(const struct root *image_root)
+{
+    struct directory *top = image_root->entry->now.directory;
+    ROOTS_EACH (root) {
+        const struct entry *entry = index_child(top, root->name);
+        bool is_saved = entry && entry->now.type == ENTRY_OTHER_ROOT;
+        struct statx status;
+        if (!root->has_image && status_read(AT_FDCWD, root->path, &status) &&
+            status_access(&status) != (is_saved ? entry->now.attributes : root->first_access))
+            index_mark(index_add_child(top, root->name), 0);
+    }
 }
 
 struct listing {

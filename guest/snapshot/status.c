@@ -47,6 +47,11 @@ uint64_t status_stamp(const struct statx *status)
     return hash_bytes(status->stx_size, fields, sizeof fields);
 }
 
+uint64_t status_access(const struct statx *status)
+{
+    return hash_number(status->stx_mode, (uint64_t)status->stx_uid << 32 | status->stx_gid);
+}
+
 int64_t status_allocated_bytes(const struct statx *status)
 {
     return (int64_t)MIN(status->stx_size, status->stx_blocks * S_BLKSIZE);

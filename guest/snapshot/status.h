@@ -19,6 +19,9 @@ uint32_t status_birth(const struct statx *status);
 /* A hash of the times, size, mode, owner and link count. */
 uint64_t status_stamp(const struct statx *status);
 
+/* A hash of the type, mode and owner. */
+uint64_t status_access(const struct statx *status);
+
 /* An estimate of its bytes without holes. */
 int64_t status_allocated_bytes(const struct statx *status);
 
@@ -33,9 +36,9 @@ void status_wait_past(int64_t time_ns);
 /* The latest reading of that clock at which the inode's last change may have happened. */
 int64_t status_changed_ns(const struct statx *status);
 
-/* Fills in all but link_id and is_in_image. The user's extended attributes are read from `fd`,
- * unless that is -1, and kept in `storage`. Those beyond MAX_XATTR_BYTES are left out. Sets errno
- * on failure. */
+/* Fills in all but link_id and what concerns the image. The user's extended attributes are read
+ * from `fd`, unless that is -1, and kept in `storage`. Those beyond MAX_XATTR_BYTES are left out.
+ * Sets errno on failure. */
 bool status_attributes(const struct statx *status, int fd, struct buf *storage,
                        struct attributes *attributes);
 

@@ -68,6 +68,16 @@ def test_a_diff_has_the_paths_of_the_sandbox(session, history):
     assert diff(after, before) == list(zip(paths, ["changed", "removed", "added"], strict=True))
 
 
+def test_the_modes_of_the_images_directories_and_of_the_workspace_are_changes(session, history):
+    session.sh("chmod 700 /opt; chown 33 /workspace", user="root")
+    latest = expect_ok(session.exec("chmod 1777 /workspace", user="root"))
+    diff = session.snapshot("diff", **{"from": history[0]}, to=latest["snapshot"])
+    changed = {each["path"] for each in diff["changes"] if each["change"] == "changed"}
+    assert changed == {"/opt", "/opt/edited", "/workspace"}
+    expect_ok(session.op("hibernate"))
+    assert session.sh("stat -c %a:%u /opt /workspace").split() == ["700:0", "1777:33"]
+
+
 def test_an_export_has_only_the_difference(fleet, session, history):
     argv = [BOXFLEET, "snapshot", "export", history[1], "--config", fleet.config_path]
     packed = subprocess.check_output([*argv, "--tenant", session.common["tenant"]])

@@ -62,6 +62,14 @@ signal.pause()
     assert find(saver.check().tree, "rootfs/opt/linked").content == b"X/sibling"
 
 
+def test_the_workspaces_own_mode_is_saved_while_it_differs(saver):
+    saver.sh("chmod 700 /workspace")
+    for base in (saver.base, "unknown"):
+        assert find(saver.check(base=base).tree, "rootfs/workspace").attributes.mode == 0o700
+    saver.sh("chmod 755 /workspace")
+    assert saver.check().paths(Kind.REMOVE) == ["rootfs/workspace"]
+
+
 def test_owners_and_set_id_bits_are_restored(image, saver):
     saver.sh("chown 33:44 /opt/doc/one /opt/a; chmod 6755 /opt/doc/one; touch /workspace/roots")
     saver.sh("touch /workspace/own", user="1000")

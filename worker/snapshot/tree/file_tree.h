@@ -61,8 +61,8 @@ typedef bool tree_difference_fn(void *arg, const struct tree_difference *differe
  * that was added or removed, and each whose type, content, target, mode, owner or extended
  * attributes have changed. Times count only for a path that has become or ceased to be a hard link.
  * The roots themselves do not. A tree does not have its image's files, so it takes an entry that
- * replaces one of those for changed, and a directory for unchanged. Unless `after` is NULL, it
- * starts after that path, without reading what comes before. */
+ * replaces one of those for changed, unless it is a directory with the same mode and owner. Unless
+ * `after` is NULL, it starts after that path, without reading what comes before. */
 bool file_tree_diff(const struct repo *repo, const struct file_tree *from,
                     const struct file_tree *to, const char *after, tree_difference_fn *fn,
                     void *arg, struct error *err);

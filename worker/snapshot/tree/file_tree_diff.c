@@ -24,7 +24,7 @@ static bool differs_for_users(const struct item *from, const struct item *to)
 {
     const struct item *item = to ? to : from;
     if (!from || !to)
-        return !item->is_in_image || !item_is_directory(item);
+        return !item->has_image_access || !item_is_directory(item);
     return from->kind != to->kind || from->mode != to->mode || !item_has_same_owner(from, to) ||
            was_relinked(from, to) || !value_is_equal(&from->xattrs, &to->xattrs) ||
            (!item_is_directory(to) && !item_has_same_content(from, to));

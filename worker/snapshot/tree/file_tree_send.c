@@ -55,7 +55,8 @@ static bool emit_entry(struct sender *sender, enum change_kind kind, const char 
                                     .link_id = entry->link_id,
                                     .xattrs = buf_bytes(&xattrs),
                                     .owner = entry->owner,
-                                    .is_in_image = entry->is_in_image};
+                                    .is_in_image = entry->is_in_image,
+                                    .has_image_access = entry->has_image_access};
     return emit(sender, (struct change){kind, path, source, attributes}, err);
 }
 

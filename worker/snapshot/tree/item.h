@@ -59,6 +59,7 @@ struct item {
     struct value xattrs;
     struct owner owner;
     bool is_in_image;
+    bool has_image_access;
 
     struct value body; /* a file's content or a part of it, a link's target, or a node */
     bool has_node;     /* body.ref is a node, and the next two describe it */

@@ -14,7 +14,8 @@ enum {
     IS_ALIAS = 16,
     HAS_OWNER = 32,
     IS_IN_IMAGE = 64,
-    KNOWN_FLAGS = 127,
+    HAS_IMAGE_ACCESS = 128,
+    KNOWN_FLAGS = 255,
 };
 
 #define FORM(body) (1U << (body))
@@ -94,6 +95,7 @@ static void decode_attributes(struct decoder *decoder, struct item *item, uint64
     item->link_id = flags & HAS_LINK_ID ? decode_fixed(decoder, 8) : 0;
     item->is_alias = flags & IS_ALIAS;
     item->is_in_image = flags & IS_IN_IMAGE;
+    item->has_image_access = flags & HAS_IMAGE_ACCESS;
     item->owner.is_set = flags & HAS_OWNER;
     if (item->owner.is_set) {
         item->owner.user = (uint32_t)decode_varint(decoder, UINT32_MAX);
@@ -143,7 +145,8 @@ void item_encode(struct buf *out, const struct item *item)
     encode_varint(out, form | (item->xattrs.size ? HAS_XATTRS : 0) |
                            (item->link_id ? HAS_LINK_ID : 0) | (item->is_alias ? IS_ALIAS : 0) |
                            (item->owner.is_set ? HAS_OWNER : 0) |
-                           (item->is_in_image ? IS_IN_IMAGE : 0));
+                           (item->is_in_image ? IS_IN_IMAGE : 0) |
+                           (item->has_image_access ? HAS_IMAGE_ACCESS : 0));
     if (has_name(item->kind))
         buf_add(out, item->name, strlen(item->name) + 1);
     if (item_is_entry(item))

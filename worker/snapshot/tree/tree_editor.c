@@ -123,6 +123,7 @@ static bool set_attributes(struct tree_editor *editor, struct item *entry,
     entry->mtime_ns = attributes->mtime_ns;
     entry->owner = attributes->owner;
     entry->is_in_image = attributes->is_in_image;
+    entry->has_image_access = attributes->has_image_access;
     uint64_t link_id = entry->kind == ITEM_DIRECTORY ? 0 : attributes->link_id;
     entry->is_alias = entry->is_alias && link_id == entry->link_id;
     entry->link_id = link_id;
