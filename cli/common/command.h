@@ -5,8 +5,7 @@
 
 #define EXIT_USAGE 2
 #define EXIT_TIMED_OUT 124
-#define EXIT_NOT_RUN 125 /* for `exec`, `code` and `shell`, which pass on the program's exit code  \
-                          */
+#define EXIT_NOT_RUN 125   /* for commands that pass on a program's exit code */
 #define EXIT_SIGNALLED 128 /* plus the signal's number */
 
 #define DEV_DIR ".boxfleet" /* the default data directory of `boxfleet dev` */
