@@ -85,14 +85,12 @@ static bool check_image(const struct profile *profile, const char *image, struct
                      profile->name, list.len ? "only " : "no other than its own", buf_text(&list));
 }
 
-/* The proxy connects from the worker, so it must not lead an open sandbox to private addresses. */
+/* An open profile has no list. It must not give a session one, since the proxy connects from the
+ * worker, past whatever the operator has put around the network of sandboxes. */
 static bool allows_rule(const struct profile *profile, const char *rule)
 {
     struct error ignored;
-    if (!hosts_check_rule(rule, &ignored))
-        return false;
-    return text_equal(profile->network, "open") ? hosts_rule_is_public(rule)
-                                                : hosts_cover_rule(profile->network_allow, rule);
+    return hosts_check_rule(rule, &ignored) && hosts_cover_rule(profile->network_allow, rule);
 }
 
 static bool check_network(const struct profile *profile, json_object *network, struct error *err)
@@ -103,6 +101,12 @@ static bool check_network(const struct profile *profile, json_object *network, s
                          "\"network\" is open, which is wider than the network of profile %s",
                          profile->name);
     const json_object *rules = js_get(network, "allow");
+    if (js_len(rules) && is_open)
+        return error_set(err, ERROR_INVALID_JOB,
+                         "\"network\" is a list, and the open profile %s allows only none or open: "
+                         "listed hosts are reached from the worker, past the egress rules for "
+                         "sandboxes. A list needs a profile with network.allow",
+                         profile->name);
     for (size_t i = 0; i < js_len(rules); i++) {
         const char *rule = js_str_at(rules, i);
         if (!hosts_check_rule(rule, err)) {
@@ -114,11 +118,7 @@ static bool check_network(const struct profile *profile, json_object *network, s
         const char *bound = profile->network_allow ? profile->network_allow : "";
         return error_set(err, ERROR_INVALID_JOB,
                          "\"network\" has %s, and the network of profile %s allows %s%.1000s", rule,
-                         profile->name,
-                         is_open  ? "only public addresses in a list"
-                         : *bound ? "only "
-                                  : "no host",
-                         bound);
+                         profile->name, *bound ? "only " : "no host", bound);
     }
     return true;
 }
@@ -197,7 +197,7 @@ static bool apply_network(struct derived_profile *derived, const struct profile 
     static char none[] = "none";
     struct error cause;
     if (!check_network(profile, network, &cause))
-        warn(warnings, &cause, "only what both allow");
+        warn(warnings, &cause, profile->network_allow ? "only what both allow" : "no network");
     if (!network || text_equal(js_bytes(network).data, "open"))
         return false;
     AUTO_BUF struct buf list = {0};

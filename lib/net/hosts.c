@@ -144,12 +144,6 @@ bool hosts_cover_rule(const char *rules, const char *rule)
     return false;
 }
 
-bool hosts_rule_is_public(const char *rule)
-{
-    struct in6_addr address;
-    return !parse_address(rule, &address) || is_public(address);
-}
-
 bool hosts_allow_address(const char *rules, const struct sockaddr *address)
 {
     if (address->sa_family != AF_INET && address->sa_family != AF_INET6)

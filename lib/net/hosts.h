@@ -18,9 +18,6 @@ bool hosts_check_rule(const char *rule, struct error *err);
 /* Whether `rules` allow every host that one valid rule does. */
 bool hosts_cover_rule(const char *rules, const char *rule);
 
-/* False if a valid rule is an address that hosts_allow_address refuses unless it is listed. */
-bool hosts_rule_is_public(const char *rule);
-
 /* Case, a final dot, and brackets around an IPv6 address make no difference. */
 bool hosts_allow_name(const char *rules, const char *host);
 

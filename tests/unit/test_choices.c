@@ -100,10 +100,12 @@ static const struct {
      false},
     {"none", LIST, "{\"allow\":[\"*.a.example\"]}", "\"none\"", false},
     {"none", LIST, "{\"allow\":[\"*.evil.example,x.cdn.example\"]}", "\"none\"", false},
+    {"none", LIST, "{\"allow\":[\"a.example,127.0.0.1\"]}", "\"none\"", false},
     {"open", NULL, "\"open\"", "\"open\"", true},
-    {"open", NULL, "{\"allow\":[\"a.example\"]}", NULL, true},
+    {"open", NULL, "\"none\"", "\"none\"", true},
+    {"open", NULL, "{\"allow\":[]}", "\"none\"", true},
+    {"open", NULL, "{\"allow\":[\"a.example\"]}", "\"none\"", false},
     {"open", NULL, "{\"allow\":[\"127.0.0.1\"]}", "\"none\"", false},
-    {"open", NULL, "{\"allow\":[\"a.example,127.0.0.1\"]}", "\"none\"", false},
 };
 
 START_TEST(a_network_only_gets_narrower)
