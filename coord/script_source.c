@@ -10,8 +10,9 @@
 
 // clang-format off
 #define MODULES(X) \
-    X(cancels) X(ending) X(epoch) X(fence) X(notify) X(outcomes) X(parallel) X(queue) X(resources) \
-    X(retention) X(running) X(schedulers) X(session_info) X(sessions) X(util) X(workers)
+    X(cancels) X(ending) X(epoch) X(fence) X(notify) X(outcomes) X(parallel) X(preemption) \
+    X(queue) X(resources) X(retention) X(running) X(schedulers) X(session_info) X(sessions) \
+    X(util) X(workers)
 #define DECLARE(name) extern const char embedded_##name##_lua[];
 #define ROW(name) {#name, "lib/" #name, "require('" #name "')", embedded_##name##_lua},
 DECLARE(keys) DECLARE(prelude) MODULES(DECLARE)

@@ -29,7 +29,7 @@ end
 if args.intent == 'postpone' then
   return stay('stays_until', now_ms() + STAY_MS)
 elseif args.intent == 'decline' then
-  -- Until its next job, placement_scan.lua asks this session only after those that are really idle.
+  -- Until its next job, preemption.lua asks this session only after those that are really idle.
   if yield and (state ~= 'idle' or has_declined) then
     return { verdict = 'must_leave' }
   end

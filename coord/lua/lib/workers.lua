@@ -6,7 +6,7 @@ local sessions = require('sessions')
 local util = require('util')
 local M = {}
 
--- The session that placement_scan.lua is making room for on a worker, if any.
+-- The session that preemption.lua is making room for on a worker, if any.
 local function reservation(id)
   local session, until_ms = hmget(keys.worker .. id, 'reserved_for', 'reserved_until')
   return session and tonumber(until_ms) > now_ms() and call('HGET', keys.session .. session, 'state') == 'waiting'
@@ -28,10 +28,13 @@ function M.ready(field, item, except)
   return found
 end
 
--- For a demand as in resources.lua.
+-- For a demand as in resources.lua. It ignores a reservation.
+function M.fits(worker, demand)
+  return worker.sessions < worker.capacity and resources.fits(worker, demand)
+end
+
 function M.has_room(worker, demand)
-  return worker.sessions < worker.capacity and (worker.reserved_for or demand.session) == demand.session
-    and resources.fits(worker, demand)
+  return (worker.reserved_for or demand.session) == demand.session and M.fits(worker, demand)
 end
 
 function M.with_room(workers, demand)
@@ -57,8 +60,9 @@ function M.least_loaded(workers, session)
   return best
 end
 
-function M.assign(session, worker, event)
-  sessions.set_owner(session, worker.id)
+-- Without a `demand` the session's fields say what it weighs.
+function M.assign(session, worker, event, demand)
+  sessions.set_owner(session, worker.id, nil, demand)
   worker.sessions = worker.sessions + 1
   resources.read_offer(worker)
   notify.wake(worker.id, 'all', session)
