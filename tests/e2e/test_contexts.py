@@ -120,6 +120,18 @@ def test_parallel_commands_each_add_their_changes(fleet, session):
     assert session.sh(STATE, context="c") == "/tmp slow quick\n"
 
 
+def test_a_rerun_starts_from_the_context_of_the_first_run(fleet, session):
+    session.sh("export A=first", context="c")
+    command = f"{STATE}; test -e /tmp/again || {{ {HOLD}; }}"
+    held = session.start(command, context="c", parallel=True, retry=True)
+    fleet.await_file(session, "begun")
+    session.sh("cd /tmp; export A=later; touch again", context="c")
+    fleet.kill_guest(session)
+    result = expect_ok(fleet.client.result(held))
+    assert (result["attempt"], result["stdout"]) == (2, "/workspace first profile\n")
+    assert session.sh(STATE, context="c") == "/tmp later profile\n"
+
+
 def test_contexts_are_bounded(session):
     large = "export A=$(head -c {} /dev/zero | tr '\\0' x)"
     assert "64 KiB" in session.exec(large.format(70_000), context="c")["warnings"][0]

@@ -117,6 +117,22 @@ def test_a_job_whose_sandbox_dies_before_its_changes_are_read_is_lost(on_s3, pla
     assert retried["saved"] and not place.faults and session.sh("cat f") == "1\n2\n"
 
 
+def test_a_context_keeps_nothing_of_a_run_whose_changes_were_lost(on_s3, place):
+    fleet, session = on_s3()
+    session.sh("mkdir src; export A=1", context="c")
+    command = "cd src && export A=$A+ && head -c 90M /dev/urandom > big"
+    fault = (r"PUT .*/logs/.*\.", lambda: fleet.kill_guest(session))
+
+    place.faults.append(fault)
+    expect_error(session.exec(command, context="c"), "lost", "sandbox_lost")
+    assert session.sh("echo $PWD $A", context="c") == "/workspace 1\n"
+
+    place.faults.append(fault)
+    retried = expect_ok(session.exec(command, context="c", retry=True))
+    assert retried["attempt"] == 2
+    assert session.sh("echo $PWD $A", context="c") == "/workspace/src 1+\n"
+
+
 def test_a_job_that_was_committed_and_not_answered_gets_its_result_from_the_log(new_fleet):
     fleet, session = fleet_and_session(new_fleet, workers=0, lease_sec=1)
     doomed = fleet.add("worker", "w1", BOXFLEET_FAULT_CRASH="committed")

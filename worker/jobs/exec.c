@@ -53,4 +53,11 @@ static void report(struct job_run *job, const json_object *message, struct bytes
                   "the command was cancelled, and killed with all that it started");
 }
 
-const struct job_handler exec_handler = {.compose = compose, .report = report};
+static void commit(struct job_run *job, const json_object *message)
+{
+    struct exec_reply reply = exec_reply_read(message);
+    if (job->spec.as.exec.context)
+        shell_context_commit(job, &reply);
+}
+
+const struct job_handler exec_handler = {.compose = compose, .report = report, .commit = commit};

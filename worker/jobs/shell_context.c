@@ -1,23 +1,23 @@
 #include "worker/jobs/shell_context.h"
 
+#include "lib/util/text.h"
 #include "worker/session/contexts.h"
 
 #define MAX_WORKDIR_BYTES 4095
 
 /* A context is stored as a shell_context without `unset`, whose `set` has null for those. */
-static json_object *load(struct job_run *job, bool *was_dropped)
+static json_object *load(struct job_run *job)
 {
-    AUTO_JS json_object *state = contexts_get(job->session, job->spec.as.exec.context);
-    *was_dropped = context_is_dropped(state);
-    return state && !*was_dropped ? STEAL(state) : json_object_new_object();
+    json_object *state = contexts_get(job->session, job->spec.as.exec.context);
+    return state ? state : json_object_new_object();
 }
 
 void shell_context_compose(struct composer *composer)
 {
     const struct exec_job *spec = &composer->job->spec.as.exec;
-    bool was_dropped;
-    AUTO_JS json_object *state = load(composer->job, &was_dropped);
-    struct shell_context stored = shell_context_read(state);
+    if (!composer->exec->context || !composer->job->lost_runs)
+        js_replace(&composer->exec->context, load(composer->job));
+    struct shell_context stored = shell_context_read(composer->exec->context);
     AUTO_JS json_object *set = json_object_new_object();
     AUTO_JS json_object *unset = json_object_new_array();
     JS_EACH (variable, stored.set) {
@@ -55,27 +55,39 @@ static void apply_variables(struct job_run *job, json_object *state,
                  MAX_CONTEXT_BYTES / (size_t)KIB);
 }
 
+static bool is_too_long(const char *workdir)
+{
+    return workdir && bytes_of(workdir).len > MAX_WORKDIR_BYTES;
+}
+
 void shell_context_report(struct job_run *job, const struct exec_reply *reply)
 {
-    bool was_dropped;
-    json_object *state = load(job, &was_dropped);
-    if (was_dropped)
+    if (context_is_dropped(job->exec->context))
         js_set_bool(job->outcome, "context_reset", true);
-    if (reply->lost_workdir) {
+    if (reply->lost_workdir)
         job_warn(job,
                  "the context's working directory %.1000s is gone, so the command started in %s",
-                 js_str_or(state, "workdir", ""), job->exec->request.workdir);
-        js_remove(state, "workdir");
-    }
+                 js_str_or(job->exec->context, "workdir", ""), job->exec->request.workdir);
     if (job->spec.as.exec.command && !reply->context && !reply->stopped)
         job_warn(job, "the context did not keep what the command changed, as its shell was killed, "
                       "was replaced by exec, or left by exit with an EXIT trap of its own");
-
-    struct shell_context changes = shell_context_read(reply->context);
-    if (changes.workdir && bytes_of(changes.workdir).len <= MAX_WORKDIR_BYTES)
-        js_set_str(state, "workdir", changes.workdir);
-    else if (changes.workdir)
+    if (is_too_long(shell_context_read(reply->context).workdir))
         job_warn(job, "the context did not keep the working directory, whose path is too long");
+}
+
+void shell_context_commit(struct job_run *job, const struct exec_reply *reply)
+{
+    json_object *state = load(job);
+    if (context_is_dropped(state)) {
+        js_set_bool(job->outcome, "context_reset", true);
+        js_replace(&state, json_object_new_object());
+    }
+    const char *started_in = js_str(job->exec->context, "workdir");
+    if (reply->lost_workdir && text_equal(js_str(state, "workdir"), started_in))
+        js_remove(state, "workdir");
+    struct shell_context changes = shell_context_read(reply->context);
+    if (changes.workdir && !is_too_long(changes.workdir))
+        js_set_str(state, "workdir", changes.workdir);
     apply_variables(job, state, &changes);
     if (!js_len(state))
         js_cleanup(&state);

@@ -24,6 +24,7 @@ void exec_free(struct exec *exec)
     exec_download_free(exec->download);
     watch_free(exec->deadline);
     json_object_put(exec->storage);
+    json_object_put(exec->context);
     json_object_put(exec->reply);
     buf_free(&exec->input);
     buf_free(&exec->output);
@@ -209,6 +210,7 @@ void exec_on_drained(struct job_run *job)
     } else if (kind == EXEC_FINISHED || kind == EXEC_PROCESS) {
         job->ran_us = exec_reply_read(exec->reply).ran_us;
         job->handler->report(job, exec->reply, buf_bytes(&exec->output));
+        exec->is_reported = true;
         if (exec->stores_output)
             exec_download_finish(job);
         else

@@ -30,6 +30,7 @@ struct exec {
     struct exec_stream stream;
     const char *input_blob; /* the id of a blob to send instead of `input`, or NULL */
     bool stores_output;     /* its standard output becomes the outcome's `blob` */
+    json_object *context;   /* the state of the shell context that it starts from, or NULL */
 
     /* The rest is private to worker/session. */
     struct call call;
@@ -38,6 +39,7 @@ struct exec {
     int64_t sent_ms;
     int64_t due_ms; /* after which every disconnect counts as a quick one */
     bool is_overdue;
+    bool is_reported;   /* the outcome is from `reply` */
     json_object *reply; /* NULL after a disconnect */
     struct buf output;
     int disconnects;                /* in quick succession */

@@ -24,6 +24,10 @@ struct job_handler {
     bool (*compose)(struct composer *composer, struct error *err);
     void (*report)(struct job_run *job, const json_object *reply, struct bytes raw);
 
+    /* Optional, on the loop. Follows `report` when the result is final: not if the sandbox dies
+     * before the run's changes are saved, so that the job runs again or is lost. */
+    void (*commit)(struct job_run *job, const json_object *reply);
+
     bool needs_no_profile; /* a worker that does not serve the session's profile can do it */
 };
 

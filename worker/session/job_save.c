@@ -182,8 +182,10 @@ static void start_over(struct job_run *job)
     js_copy_member(outcome, job->outcome, "deactivated");
     js_replace(&job->outcome, outcome);
     js_cleanup(&job->post_commit);
-    if (job->exec)
+    if (job->exec) {
         js_cleanup(&job->exec->reply);
+        job->exec->is_reported = false;
+    }
     job->was_interrupted = true;
     job->used_sandbox = false;
     job->saving_since_us = 0;

@@ -48,6 +48,8 @@ void session_finish_job(struct job_run *job)
 
 void session_answer_job(struct job_run *job)
 {
+    if (job->exec && job->exec->is_reported && job->handler->commit)
+        job->handler->commit(job, job->exec->reply);
     job_set_state(job, JOB_FINISHING);
     job_store_outcome(job, on_outcome_stored);
 }
