@@ -110,8 +110,9 @@ static void add_java_options(json_object *variables, const struct exec_request *
     if (proxy_port()) /* the last property is for Maven 3.9 */
         buf_printf(&options,
                    " -Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort=%u -Dhttps.proxyHost=127.0.0.1"
-                   " -Dhttps.proxyPort=%u -Daether.connector.http.useSystemProperties=true",
-                   proxy_port(), proxy_port());
+                   " -Dhttps.proxyPort=%u -Dhttp.nonProxyHosts=localhost|127.*|[::1]|0.0.0.0|%s"
+                   " -Daether.connector.http.useSystemProperties=true",
+                   proxy_port(), proxy_port(), proxy_host_name());
     if (options.len)
         prepend_default(variables, "JAVA_TOOL_OPTIONS", options.data + 1, " ");
 }

@@ -2,9 +2,11 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <limits.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "guest/transport/connection.h"
 #include "lib/fs/fs.h"
@@ -16,6 +18,7 @@
 
 static int listener = -1;
 static uint16_t port;
+static char host_name[HOST_NAME_MAX + 2];
 static struct tunnel tunnels[MAX_TUNNELS];
 static size_t count;
 static uint32_t last_number;
@@ -29,6 +32,11 @@ static bool bind_to(int fd, uint16_t wanted)
 unsigned proxy_port(void)
 {
     return port;
+}
+
+const char *proxy_host_name(void)
+{
+    return *host_name ? host_name : "localhost";
 }
 
 void proxy_start(void)
@@ -50,8 +58,10 @@ void proxy_start(void)
     AUTO_FREE char *url = mem_printf("http://127.0.0.1:%u", port);
     for (size_t i = 0; i < COUNT_OF(proxies); i++)
         setenv(proxies[i], url, 1);
-    setenv("no_proxy", "localhost,127.0.0.1,::1", 1);
-    setenv("NO_PROXY", "localhost,127.0.0.1,::1", 1);
+    gethostname(host_name, sizeof host_name - 1);
+    AUTO_FREE char *direct = mem_printf("localhost,127.0.0.1,::1,0.0.0.0,%s", proxy_host_name());
+    setenv("no_proxy", direct, 1);
+    setenv("NO_PROXY", direct, 1);
 }
 
 static void close_tunnel(size_t index, struct buf *out)

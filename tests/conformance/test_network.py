@@ -30,3 +30,9 @@ def test_only_allowed_hosts_are_reached_and_only_through_the_proxy(site, new_fle
             assert "denied the host denied.invalid" in denied["stderr"]
         finally:
             server.terminate()
+
+
+def test_a_sandboxs_own_names_bypass_the_proxy(new_fleet):
+    fleet = new_fleet(workers=1, profiles={"default": {"network": {"allow": ["127.0.0.2"]}}})
+    host, *lists = fleet.session().sh("uname -n; echo $no_proxy $NO_PROXY").split()
+    assert len(lists) == 2 and all({host, "0.0.0.0"} <= set(each.split(",")) for each in lists)

@@ -347,3 +347,20 @@ def test_ssh_goes_through_the_proxy(online, tmp_path):
 
     assert "denied the host denied.invalid" in online.exec("ssh denied.invalid")["stderr"]
     online.sh("echo 'ProxyCommand touch own' >.ssh/config; ssh denied.invalid; ls own")
+
+
+@pytest.mark.parametrize(
+    "client",
+    [
+        "python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read())'",
+        pytest.param("curl -sSf", marks=needs("curl")),
+        pytest.param("java Get.java", marks=needs("javac")),
+    ],
+    ids=["python", "curl", "java"],
+)
+def test_a_server_in_the_sandbox_is_reached_by_its_own_names(online, client):
+    online.sh("echo hello > page; cat > Get.java", stdin=GET)
+    online.spawn("web", "python3 -m http.server 8000")
+    online.sh("until grep -q ':1F40 ' /proc/net/tcp*; do sleep 0.1; done", **SLOW)
+    for host in ("0.0.0.0", "$(uname -n)"):
+        assert "hello" in online.sh(f"{client} http://{host}:8000/page", **SLOW)
