@@ -131,6 +131,23 @@ def test_a_pull_without_a_login_says_so(new_fleet, registry, tmp_path):
     expect_error(result, "failed", "sandbox_failed", "authentication required", "skopeo login")
 
 
+@pytest.mark.exhaustive
+def test_a_failed_pull_starts_with_its_cause(new_fleet, registry, tmp_path):
+    def error_of(image, env):
+        profiles = {"default": {"choices": {"images": [f"{registry.host}/*"]}}}
+        session = new_fleet(guest=GUEST, env=env, profiles=profiles).session()
+        expect_ok(session.op("configure", image=image))
+        message = expect_error(session.exec("true"), "failed", "sandbox_failed")["error"]["message"]
+        assert "level=" not in message and "login" not in message
+        return message
+
+    typo = registry.push(versioned("1"), "app:1") + "0"
+    assert error_of(typo, registry.env).startswith(f"the image {typo}: the registry has no such")
+    plain = error_of(typo, skopeo_env(tmp_path / "home", "other.invalid"))
+    assert plain.startswith(f"the image {typo}: the registry has no TLS")
+    assert "registries.conf" in plain
+
+
 def test_a_pull_outlasts_a_cancel_and_start_sec(new_fleet, slow):
     patient = {"image": slow.reference}
     profiles = {"default": patient, "hasty": patient | {"start_sec": 0.3}}

@@ -209,7 +209,8 @@ bool sandbox_start(struct sandbox *sandbox, const struct sandbox_owner *owner, s
         instance->needs_full_check = true;
     if (err->code == ERROR_DISK_FULL)
         error_prefix(err, "the disk for workspaces is full, so make room on it");
-    error_prefix(err, "starting a sandbox of profile %s", instance->profile->name);
+    error_set(err, err->code, "%s (starting a sandbox of profile %s)", err->message,
+              instance->profile->name);
     if (err->code != ERROR_CANCELLED && err->code != ERROR_DISK_FULL)
         err->code = ERROR_SANDBOX_FAILED;
     return false;

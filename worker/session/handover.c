@@ -59,7 +59,8 @@ bool handover_retry_elsewhere(struct session *session, struct error *err)
     if (session->dropped)
         log_warning("the job goes to another worker: %s", err->message);
     else if (verdict == SCRIPT_EXHAUSTED)
-        error_prefix(err, "other workers could not start a sandbox either (see their logs)");
+        error_set(err, err->code, "%s; other workers could not start a sandbox either",
+                  err->message);
     return session->dropped;
 }
 

@@ -173,11 +173,14 @@ static bool start_sandbox(struct session *session, struct backend_instance *inst
     session->task.start_failed = err->code == ERROR_SANDBOX_FAILED || err->code == ERROR_DISK_FULL;
     lifecycle_discard(session, &ignored);
     if (has_choices && err->code == ERROR_SANDBOX_FAILED)
-        error_prefix(
-            err, "the session keeps its workspace, and its choices until `configure` changes them");
+        error_set(
+            err, err->code,
+            "%s; the session keeps its workspace, and its choices until `configure` changes them",
+            err->message);
     else if (session->workspace != WORKSPACE_NONE && err->code == ERROR_SANDBOX_FAILED)
-        error_prefix(err,
-                     "the session keeps its workspace, and its profile until a job names another");
+        error_set(err, err->code,
+                  "%s; the session keeps its workspace, and its profile until a job names another",
+                  err->message);
     return false;
 }
 

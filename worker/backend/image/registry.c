@@ -52,6 +52,51 @@ static bool on_poll(const void *arg, struct error *err)
     return !pull->is_stopped;
 }
 
+#define CHECK_NAME "check the image's name and tag"
+#define LOG_IN                                                                                     \
+    "check the image's name, and run `skopeo login` as the worker's user if it is private"
+
+static const struct {
+    const char *phrase; /* of skopeo's */
+    const char *cause;
+    const char *advice;
+} known_failures[] = {
+    {"manifest unknown", "the registry has no such image", CHECK_NAME},
+    {"name unknown", "the registry has no such image", CHECK_NAME},
+    {"server gave HTTP response to HTTPS client", "the registry has no TLS",
+     "list it with `insecure = true` in the worker's /etc/containers/registries.conf"},
+    {"certificate signed by unknown authority", "the registry's certificate is not trusted",
+     "put its CA in the worker's /etc/containers/certs.d"},
+    {"invalid username/password", "the registry refused the login", LOG_IN},
+    {"authentication required", "the registry refused access", LOG_IN},
+    {"access to the resource is denied", "the registry refused access", LOG_IN},
+};
+
+/* skopeo's last line is: time="..." level=fatal msg="TEXT". Appends TEXT, if there is one. */
+static void add_fatal_message(struct buf *out, const char *log)
+{
+    static const char start[] = "level=fatal msg=\"";
+    const char *at = strstr(log, start);
+    for (at = at ? at + strlen(start) : ""; *at && *at != '"'; at++) {
+        bool is_escape = *at == '\\' && at[1];
+        at += is_escape;
+        buf_add_char(out, is_escape && *at == 'n' ? ' ' : *at);
+    }
+}
+
+/* Rewrites the error of subprocess_run, which quotes skopeo's log. */
+static bool explain_failure(struct error *err)
+{
+    AUTO_BUF struct buf fatal = {0};
+    add_fatal_message(&fatal, err->message);
+    const char *text = fatal.len ? fatal.data : err->message;
+    for (size_t i = 0; i < COUNT_OF(known_failures); i++)
+        if (strstr(text, known_failures[i].phrase))
+            return error_set(err, ERROR_SYSTEM, "%s (%s): %s", known_failures[i].cause,
+                             known_failures[i].phrase, known_failures[i].advice);
+    return error_set(err, ERROR_SYSTEM, "skopeo: %s", text);
+}
+
 /* argv[0] is set here. */
 static bool run_skopeo(struct image_pull *pull, char **argv, struct buf *output, struct error *err)
 {
@@ -71,10 +116,7 @@ static bool run_skopeo(struct image_pull *pull, char **argv, struct buf *output,
         return true;
     if (pull->is_stopped)
         return false;
-    return error_set(err, ERROR_SYSTEM,
-                     "skopeo: %s. Check the image's name, and that the worker's user has run "
-                     "`skopeo login` if it is private",
-                     err->message);
+    return explain_failure(err);
 }
 
 /* The length of HOST/PATH. */
