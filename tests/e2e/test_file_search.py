@@ -123,3 +123,21 @@ def test_a_tree_of_100000_files_takes_no_memory(new_fleet):
     assert found["matches"][0]["file"] == "/workspace/d99500/f"
     assert session.file("glob", pattern="**/f*[0-9]", timeout_sec=200)["total"] == 99800
     assert is_sanitized(child) or peak_mib(child) - before < 2
+
+
+def test_grep_names_the_links_that_it_skipped(session):
+    session.sh(
+        "mkdir etc lib; echo needle > lib/release; echo hay > etc/hosts; cd etc; "
+        "ln -s ../lib/release os-release; ln -s ../lib/release release; ln -s ../lib other"
+    )
+
+    def warnings(**fields):
+        return expect_ok(session.file("grep", "etc", pattern="needle", **fields))["warnings"]
+
+    skipped = 'these links are searched only if "path" names them: '
+    assert warnings(include="os-release") == [skipped + "os-release"]
+    files, directories = warnings()
+    assert sorted(files.removeprefix(skipped).split(", ")) == ["os-release", "release"]
+    assert directories.endswith(": other")
+    assert "selects none" in warnings(include="absent")[0]
+    assert grepped(session, "needle", "etc/os-release") == [("etc/os-release", 1, "needle")]

@@ -187,7 +187,7 @@ static enum tree_step search_file(struct grep *grep, struct error *err)
 static bool selects(struct search *search, const struct tree_item *item)
 {
     const struct grep *grep = search->arg;
-    if (!S_ISREG(item->status.st_mode))
+    if (!S_ISREG(item->status.st_mode) && !S_ISLNK(item->status.st_mode))
         return false;
     if (!grep->include ||
         pattern_matches_path(grep->include, grep->include_has_path ? item->path : item->name))
@@ -236,7 +236,12 @@ static bool explain_no_match(const struct grep *grep, struct error *err)
 {
     const struct search *search = grep->search;
     struct file_job *job = search->job;
+    if (search->file_links.len)
+        file_warn(job, "these links are searched only if \"path\" names them: %s",
+                  buf_text(&search->file_links));
     if (grep->include && !grep->files) {
+        if (search->file_links.len)
+            return true;
         if (!pattern_check_ranges(grep->include, "include", err))
             return false;
         file_warn(job, "no file was searched, as \"include\" selects none in %.1000s",
@@ -279,6 +284,7 @@ bool file_grep(struct file_job *job, struct error *err)
         .depth = SIZE_MAX,
         .glob = include && text_starts(include, "./") ? include + 2 : include,
         .by_rank = true,
+        .skips_links = true,
         .selects = selects,
         .visit = visit,
         .arg = &grep,

@@ -34,8 +34,13 @@ bool search_excludes(const struct tree_item *item)
     return text_in(item->name, names) || fs_exists(item->dir, mark);
 }
 
+/* A search by rank passes a path more than once. */
 static void add_example(struct buf *list, const char *path)
 {
+    AUTO_FREE char *items = mem_printf(", %s, ", buf_text(list));
+    AUTO_FREE char *item = mem_printf(", %s, ", path);
+    if (strstr(items, item))
+        return;
     if (list->len < MAX_EXAMPLES_LEN)
         buf_add_item(list, path);
     else if (!text_ends(buf_text(list), "..."))
@@ -48,12 +53,11 @@ static enum tree_step visit_dir(struct walk *walk, const struct tree_item *item)
     if (path_depth(item->path) >= search->depth)
         return TREE_SKIP;
     if (procfs_is_left_out(item->dir, item->name)) {
-        if (!strstr(buf_text(&search->kernel_dirs), item->path))
-            add_example(&search->kernel_dirs, item->path);
+        add_example(&search->kernel_dirs, item->path);
         return TREE_SKIP;
     }
     if (search_excludes(item) && !glob_names(search->glob, item->name)) {
-        if (!text_equal(item->name, OWN_DIR) && !strstr(buf_text(&search->left_out), item->path))
+        if (!text_equal(item->name, OWN_DIR))
             add_example(&search->left_out, item->path);
         return TREE_SKIP;
     }
@@ -66,15 +70,30 @@ static enum tree_step visit_dir(struct walk *walk, const struct tree_item *item)
     return TREE_CONTINUE;
 }
 
-static bool is_link_to_dir(const struct search *search, const struct tree_item *item)
+static bool leads_to_dir(const struct search *search, const struct tree_item *item)
 {
-    if (!S_ISLNK(item->status.st_mode) || text_ends(buf_text(&search->links), "..."))
-        return false;
     struct error ignored;
     AUTO_FREE char *path = search_path(search, item);
     AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
     return resolved_path_resolve(&target, path, RESOLVE_EXISTING, &ignored) &&
            S_ISDIR(target.status.st_mode);
+}
+
+static bool is_full(const struct buf *examples)
+{
+    return text_ends(buf_text(examples), "...");
+}
+
+static void note_link(struct search *search, const struct tree_item *item)
+{
+    bool is_wanted =
+        search->skips_links && !is_full(&search->file_links) && search->selects(search, item);
+    if (!is_wanted && is_full(&search->links))
+        return;
+    if (leads_to_dir(search, item))
+        add_example(&search->links, item->path);
+    else if (is_wanted)
+        add_example(&search->file_links, item->path);
 }
 
 static enum tree_step visit(void *arg, const struct tree_item *item, struct error *err)
@@ -85,8 +104,11 @@ static enum tree_step visit(void *arg, const struct tree_item *item, struct erro
         return TREE_FAIL;
     if (S_ISDIR(item->status.st_mode))
         return visit_dir(walk, item);
-    if (is_link_to_dir(search, item) && !strstr(buf_text(&search->links), item->path))
-        add_example(&search->links, item->path);
+    if (S_ISLNK(item->status.st_mode)) {
+        note_link(search, item);
+        if (search->skips_links)
+            return TREE_CONTINUE;
+    }
     if (!item->fault && !search->selects(search, item))
         return TREE_CONTINUE;
 
@@ -167,5 +189,6 @@ void search_free(struct search *search)
 {
     buf_free(&search->left_out);
     buf_free(&search->links);
+    buf_free(&search->file_links);
     buf_free(&search->kernel_dirs);
 }

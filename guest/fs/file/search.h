@@ -13,6 +13,9 @@ struct search {
     /* Visit all files of one rank before those of the next, which takes a walk for each. */
     bool by_rank;
 
+    /* Links that it selects are not visited, but listed in `file_links`. */
+    bool skips_links;
+
     /* Whether a file is wanted at all. */
     bool (*selects)(struct search *search, const struct tree_item *item);
 
@@ -25,6 +28,7 @@ struct search {
     int64_t unreadable;     /* the visitor counts its own */
     struct buf left_out;    /* the paths of the first few directories that were left out */
     struct buf links;       /* likewise, of links to directories */
+    struct buf file_links;  /* of other links */
     struct buf kernel_dirs; /* and of those that procfs_is_left_out names */
 };
 
