@@ -72,6 +72,26 @@ def test_an_exception_is_structured_and_keeps_the_variables(session):
     assert session.value("kept") == "1"
 
 
+def test_without_ipython_matplotlibs_magic_is_accepted_and_the_rest_explained(session):
+    assert session.value("import importlib.util as u; u.find_spec('IPython') is None") == "True"
+    cell = "%matplotlib inline\nif 1:\n  %matplotlib inline  # plots\n'''\n%matplotlib inline\n'''"
+    assert session.value(cell) == repr("\n%matplotlib inline\n")
+    assert "line 2" in session.code("%matplotlib inline\n1 / 0")["exception"]["traceback"]
+    for code in (
+        "!pip list",
+        "a = 1\n%pip install b",
+        "%%time\n1",
+        "a = !ls",
+        "len?",
+        "!echo it's",
+    ):
+        exception = session.code(code)["exception"]
+        assert exception["name"] == "SyntaxError"
+        assert all("pip install ipython" in exception[key] for key in ("message", "traceback"))
+    for code in ("x = (", "a = 5 % ", "%matplotlib inline\nif x"):
+        assert "IPython" not in session.code(code)["exception"]["traceback"]
+
+
 def test_ordinary_programs_work_in_a_cell(session):
     session.sh("echo 'raise SystemExit' | tee json.py > select.py; echo 'v = 5' > mine.py")
     assert session.value("import mine; mine.v") == "5"

@@ -10,6 +10,7 @@ import importlib.util
 import io
 import linecache
 import os
+import re
 import signal
 import sys
 import tokenize
@@ -22,6 +23,31 @@ MAX_KEPT_SOURCES = 1000  # for tracebacks
 TOP_LEVEL_AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
 CO_COROUTINE = 0x80
 FUTURE_FLAGS = getattr(getattr(__future__, "annotations", None), "compiler_flag", 0)
+MATPLOTLIB_MAGIC = r"(\s*)%matplotlib\b[\w \t-]*(#.*)?\s*$"
+IPYTHON_SYNTAX = r"\s*(([\w, ]+=\s*)?(%%?[A-Za-z]|![^=])|\?*[\w.]+\?+\s*$|\?+\w|pip3? install )"
+NEEDS_IPYTHON = (
+    "%magics, !commands and name? need IPython, which this sandbox lacks. Use subprocess.run() or "
+    "an exec job for a command, or install it with `pip install ipython`"
+)
+
+
+def parse_plain(code, name, flags):
+    """Without IPython. Figures are inline anyway, so %matplotlib has nothing to do. Only a line
+    that Python refuses is looked at, since one in a string must stay as it is."""
+    lines = code.split("\n")
+    while True:
+        code = "\n".join(lines)
+        try:
+            return code, compile(code, name, "exec", flags, dont_inherit=True)
+        except SyntaxError as error:
+            index = (error.lineno or 0) - 1
+            line = lines[index] if 0 <= index < len(lines) else ""
+            magic = re.match(MATPLOTLIB_MAGIC, line)
+            if not magic:
+                if re.match(IPYTHON_SYNTAX, line):
+                    error.msg = NEEDS_IPYTHON
+                raise
+            lines[index] = magic.group(1) + "pass"
 
 
 def ends_with_semicolon(code):
@@ -163,8 +189,9 @@ class Executor:
         try:
             return code, compile(code, name, "exec", flags, dont_inherit=True)
         except SyntaxError:
-            if not self.shell and not importlib.util.find_spec("IPython"):
-                raise
+            has_ipython = self.shell or importlib.util.find_spec("IPython")
+        if not has_ipython:
+            return parse_plain(code, name, flags)
         code = self.get_ipython().transform_cell(code)
         return code, compile(code, name, "exec", flags, dont_inherit=True)
 
