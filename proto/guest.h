@@ -140,6 +140,12 @@ MESSAGE(cell_exception, CELL_EXCEPTION)
 MESSAGE(cell_answer, CELL_ANSWER)
 
 /* Standard input, a cell's code, or the data of a write, follows as raw bytes. */
+/* Each user has its own contexts, and only the guest knows whether a name is the default user's. */
+#define USER_CONTEXT(F)                                                                            \
+    F(OBJECT, context, .fields = shell_context_fields)                                             \
+    F(OBJECT, cell, .fields = cell_request_fields)
+MESSAGE(user_context, USER_CONTEXT)
+
 #define EXEC_REQUEST(F)                                                                            \
     F(TEXT, run)                                                                                   \
     F(TEXT, group) /* it supersedes the earlier runs of this group */                              \
@@ -151,8 +157,8 @@ MESSAGE(cell_answer, CELL_ANSWER)
     F(CONTENTS, skills) /* each active skill, to the name of its main file */                      \
     F(TEXT, env_of)     /* the skill whose Python environment applies */                           \
     F(TEXT, venv)       /* the environment to use with skip_env_check */                           \
-    F(OBJECT, context, .fields = shell_context_fields)                                             \
-    F(OBJECT, cell, .fields = cell_request_fields)                                                 \
+    USER_CONTEXT(F)                                                                                \
+    F(OBJECT, if_default_user, .fields = user_context_fields) /* replaces those two */             \
     F(OBJECT, file, .fields = file_request_fields)                                                 \
     F(OBJECT, process_request, .fields = process_request_fields)                                   \
     F(TEXT, process) /* start it as a named process */                                             \
@@ -204,7 +210,7 @@ MESSAGE(exit_status, EXIT_STATUS)
     F(TEXT, kind)                                                                                  \
     EXIT_STATUS(F)                                                                                 \
     F(TEXT, stopped) /* "cancelled" or "timed_out" */                                              \
-    F(INTEGER, ran_us) F(BOOL, made_workdir) F(BOOL, stream_is_cut)                                \
+    F(INTEGER, ran_us) F(BOOL, made_workdir) F(BOOL, stream_is_cut) F(BOOL, is_default_user)       \
     F(OBJECT, stdout, .fields = output_sizes_fields)                                               \
     F(OBJECT, stderr, .fields = output_sizes_fields)                                               \
     F(OBJECT, context, .fields = shell_context_fields) /* its changes, if the shell told them */   \

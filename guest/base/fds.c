@@ -66,12 +66,12 @@ void fds_restore_limit(void)
 
 int unnamed_file_open(const char *path)
 {
-    int fd = open(path, O_RDWR | O_TMPFILE | O_CLOEXEC, 0644);
+    int fd = open(path, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
     if (fd >= 0 || errno != EOPNOTSUPP) /* NFS and gVisor have no O_TMPFILE */
         return fd;
     char token[13];
     AUTO_FREE char *name = mem_printf("%s/" OWN_DIR "-%s", path, token_make(token, sizeof token));
-    fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0)
         unlink(name);
     return fd;

@@ -22,7 +22,8 @@ void fds_keep_only(const int *kept, size_t count);
 void fds_raise_limit(void);
 void fds_restore_limit(void);
 
-/* A new file without a name, on the file system of the directory `path`. -1 with errno. */
+/* A new file with mode 0600 and no name, on the file system of the directory `path`. -1 with errno.
+ */
 int unnamed_file_open(const char *path);
 
 /* Reads a regular file that is not behind a link. Sets errno, to EINVAL for any other file. */

@@ -80,6 +80,12 @@ gid_t identity_default_group(void)
     return has_root ? default_id : getegid();
 }
 
+bool identity_share_file(int fd, uid_t uid)
+{
+    return !has_root || uid == 0 || uid == default_id ||
+           (fchown(fd, uid, default_id) == 0 && fchmod(fd, 0640) == 0);
+}
+
 static void set_file_system_ids(uid_t uid, gid_t gid)
 {
     int cause = errno;

@@ -36,6 +36,10 @@ gid_t identity_default_group(void);
 
 /* --- For any thread of the guest --- */
 
+/* Lets that user read a file that the guest has made with mode 0600. The default user still can,
+ * through its group, and no other but root. False with errno. */
+bool identity_share_file(int fd, uid_t uid);
+
 /* Takes these file system ids, and keeps the capabilities: what the thread creates is then that
  * user's. Returns whether identity_restore is needed. Calls do not nest. */
 bool identity_borrow(uid_t uid, gid_t gid);

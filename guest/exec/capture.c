@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "guest/base/fds.h"
+#include "guest/base/identity.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 #include "proto/paths.h"
@@ -19,10 +20,11 @@
 static LIST_HEAD(, capture) spilling;
 static int64_t open_bytes;
 
-void capture_init(struct capture *capture, const char *name, size_t limit, bool may_spill)
+void capture_init(struct capture *capture, const char *name, uid_t user, size_t limit,
+                  bool may_spill)
 {
-    *capture =
-        (struct capture){.name = name, .limit = limit, .file = -1, .file_is_truncated = !may_spill};
+    *capture = (struct capture){
+        .name = name, .user = user, .limit = limit, .file = -1, .file_is_truncated = !may_spill};
 }
 
 static bool is_open(const char *name)
@@ -84,10 +86,11 @@ static void open_file(struct capture *capture)
     make_room(capture, dir);
     AUTO_FREE char *name =
         mem_printf("%lld-%u.%s", (long long)clock_wall_ms(), ++count, capture->name);
-    capture->file = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    capture->file = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     capture->file_is_truncated = capture->file < 0;
     if (capture->file < 0)
         return;
+    identity_share_file(capture->file, capture->user); /* else it is only more private */
     capture->path = mem_printf(WORKSPACE "/" OUTPUT_DIR "/%s", name);
     LIST_INSERT_HEAD(&spilling, capture, link);
     write_within_limits(capture, buf_bytes(&capture->kept));

@@ -9,6 +9,7 @@
 /* It must not move between capture_init and capture_finish. */
 struct capture {
     const char *name; /* "stdout" or "stderr" */
+    uid_t user;       /* of the job, who may read the spill file */
     size_t limit;
     struct buf kept; /* everything, or the first limit/2 bytes and at least the last limit/2 */
     int64_t total;
@@ -21,7 +22,8 @@ struct capture {
     bool file_is_truncated;
 };
 
-void capture_init(struct capture *capture, const char *name, size_t limit, bool may_spill);
+void capture_init(struct capture *capture, const char *name, uid_t user, size_t limit,
+                  bool may_spill);
 void capture_add(struct capture *capture, struct bytes data);
 
 /* Appends at most `limit` bytes to `raw`, releases the capture and returns new output_sizes. */

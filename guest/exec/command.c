@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "guest/base/identity.h"
 #include "guest/exec/capture.h"
 #include "guest/exec/cell.h"
 #include "guest/exec/context.h"
@@ -41,6 +42,7 @@ struct command {
     struct output outputs[2];
     int64_t started_us;
     bool is_cancelled;
+    uid_t user;
     bool made_workdir;
     bool lost_workdir; /* of its context */
 
@@ -96,6 +98,8 @@ static bool open_input(struct command *command, json_object *file, struct bytes 
     int *fd = &command->child.fds[JOB_STDIN];
     if (watchers_are_needed(file))
         return (*fd = watchers_lend(file, err)) >= 0;
+    if (upload >= 0 && !identity_share_file(upload, command->user)) /* for /dev/stdin */
+        return error_system(err, "giving the blob to the job's user");
     *fd = upload >= 0 ? fcntl(upload, F_DUPFD_CLOEXEC, 0)
           : input.len ? fs_memory_file("stdin", input)
                       : fds_open_null();
@@ -103,7 +107,7 @@ static bool open_input(struct command *command, json_object *file, struct bytes 
 }
 
 struct command *command_start(json_object *message, struct bytes input, int upload, uint32_t stream,
-                              bool made_workdir, struct error *err)
+                              uid_t user, bool made_workdir, struct error *err)
 {
     struct exec_request request = exec_request_read(message);
     struct command *command = mem_alloc(sizeof *command);
@@ -111,13 +115,15 @@ struct command *command_start(json_object *message, struct bytes input, int uplo
         .child = NO_CHILD,
         .outputs = {{.pipe = -1}, {.pipe = -1}},
         .started_us = clock_us(),
+        .user = user,
         .made_workdir = made_workdir,
         .stream = stream,
         .credit = STREAM_WINDOW,
         .stream_room = request.file ? INT64_MAX : MAX_STREAM,
     };
-    capture_init(&command->outputs[0].capture, "stdout", (size_t)request.limit, !request.file);
-    capture_init(&command->outputs[1].capture, "stderr", (size_t)request.limit, true);
+    capture_init(&command->outputs[0].capture, "stdout", user, (size_t)request.limit,
+                 !request.file);
+    capture_init(&command->outputs[1].capture, "stderr", user, (size_t)request.limit, true);
     if (request.cell) {
         command->cell = cell_new(message, input);
         return command;
@@ -224,6 +230,7 @@ static json_object *finish(struct command *command, struct buf *raw)
         EXIT_STATUS_FROM(command->child.exit),
         .stopped = command->child.was_killed ? cause : NULL,
         .ran_us = clock_us() - command->started_us,
+        .is_default_user = command->user == identity_default_user(),
         .made_workdir = command->made_workdir,
         .stream_is_cut = command->stream_is_truncated,
         .context = context,

@@ -10,7 +10,7 @@ struct command;
 /* Starts an exec_request. Its output is streamed on `stream` unless that is 0. NULL on failure.
  * Its input is a duplicate of the file `upload`, or if that is -1, `input`. */
 struct command *command_start(json_object *message, struct bytes input, int upload, uint32_t stream,
-                              bool made_workdir, struct error *err);
+                              uid_t user, bool made_workdir, struct error *err);
 void command_cancel(struct command *command);
 void command_add_credit(struct command *command, size_t bytes);
 void command_stop_streaming(struct command *command);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "guest/exec/exports.h"
+#include "guest/fs/file/resolved_path.h"
 #include "lib/fs/fs.h"
 #include "lib/util/text.h"
 
@@ -18,8 +19,10 @@ bool context_drop_missing_workdir(json_object *message)
     json_object *context = exec_request_read(message).context;
     const char *workdir = shell_context_read(context).workdir;
     AUTO_FREE char *inside = workdir ? mem_printf("%s/.", workdir) : NULL;
-    struct stat status;
-    if (!workdir || stat(inside, &status) == 0)
+    struct error ignored;
+    AUTO_RESOLVED_PATH struct resolved_path dir = NO_RESOLVED_PATH;
+    if (!workdir || (resolved_path_resolve(&dir, inside, RESOLVE_EXISTING, &ignored) &&
+                     S_ISDIR(dir.status.st_mode)))
         return false;
     js_remove(context, "workdir");
     return true;

@@ -1,9 +1,9 @@
 #include "guest/exec/preflight.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "guest/base/fds.h"
-#include "guest/base/user.h"
 #include "guest/fs/file/resolved_path.h"
 #include "lib/util/text.h"
 #include "proto/paths.h"
@@ -69,12 +69,42 @@ static json_object *find_missing(int workspace, const json_object *skills)
     return js_len(missing) ? STEAL(missing) : NULL;
 }
 
-bool preflight(json_object *message, struct exec_reply *reply, struct error *err)
+/* The kernel must not follow its links here, as they may lead to the guest's descriptors. With "/."
+ * the rule for links in /tmp is left to the job's own chdir, which has the job's user. */
+static bool make_workdir(const char *path, bool *was_made, struct error *err)
+{
+    AUTO_FREE char *inside = mem_printf("%s/.", path);
+    AUTO_RESOLVED_PATH struct resolved_path dir = NO_RESOLVED_PATH;
+    if (!resolved_path_resolve(&dir, inside, RESOLVE_NEW, err))
+        return false;
+    *was_made = !dir.exists;
+    if (dir.exists)
+        return S_ISDIR(dir.status.st_mode) ||
+               error_set(err, ERROR_INVALID_JOB, "%.1000s is not a directory", path);
+    return mkdirat(dir.dir, dir.name, 0755) == 0 || errno == EEXIST ||
+           error_system(err, "creating the directory %.1000s", path);
+}
+
+static bool find_user(json_object *message, struct user *user, struct error *err)
 {
     struct exec_request request = exec_request_read(message);
-    struct user user;
-    if (request.user && !user_of_job(&user, request.user, err))
+    user->ids.uid = identity_default_user();
+    user->ids.gid = identity_default_group();
+    if (request.user && !user_of_job(user, request.user, err))
         return false;
+    if (user->ids.uid == identity_default_user()) {
+        js_copy_member(message, request.if_default_user, "context");
+        js_copy_member(message, request.if_default_user, "cell");
+    }
+    js_remove(message, "if_default_user");
+    return true;
+}
+
+bool preflight(json_object *message, struct user *user, struct exec_reply *reply, struct error *err)
+{
+    if (!find_user(message, user, err))
+        return false;
+    struct exec_request request = exec_request_read(message);
     if (!workspace_reclaim() || request.skills) {
         AUTO_FD int workspace = workspace_open(err);
         if (workspace < 0)
@@ -86,10 +116,11 @@ bool preflight(json_object *message, struct exec_reply *reply, struct error *err
     if (reply->missing || reply->stale_env || !request.workdir ||
         text_equal(request.workdir, WORKSPACE))
         return true;
-    reply->made_workdir = !fs_exists(AT_FDCWD, request.workdir);
-    AUTO_IDENTITY bool is_borrowed = request.user && identity_borrow(user.ids.uid, user.ids.gid);
-    if (fs_make_dirs(request.workdir, 0755, err))
+    AUTO_IDENTITY bool is_borrowed = identity_borrow(user->ids.uid, user->ids.gid);
+    if (make_workdir(request.workdir, &reply->made_workdir, err))
         return true;
     error_prefix(err, "field \"workdir\" must be a directory that exists or can be made");
-    return error_reclassify(err, ERROR_INVALID_JOB);
+    if (err->code != ERROR_DISK_FULL)
+        err->code = ERROR_INVALID_JOB;
+    return false;
 }

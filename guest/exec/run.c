@@ -159,7 +159,8 @@ static json_object *start_program(struct run *run, json_object *message, struct 
     struct exec_request request = exec_request_read(message);
     struct exec_reply checks = exec_reply_read(NULL);
     struct error err;
-    if (!preflight(message, &checks, &err))
+    struct user user;
+    if (!preflight(message, &user, &checks, &err))
         return error_reply_of(&err);
     if (checks.missing || checks.stale_env) {
         AUTO_JS json_object *missing = checks.missing;
@@ -175,7 +176,8 @@ static json_object *start_program(struct run *run, json_object *message, struct 
         return NULL;
     }
     uint32_t stream = request.stream && !run->was_joined ? run->stream : 0;
-    run->command = command_start(message, input, run->upload, stream, checks.made_workdir, &err);
+    run->command =
+        command_start(message, input, run->upload, stream, user.ids.uid, checks.made_workdir, &err);
     return run->command ? NULL : error_reply_of(&err);
 }
 

@@ -3,6 +3,7 @@
 import pytest
 
 from harness.client import expect_error, expect_ok
+from harness.stores import Folder, put_blob
 from harness.util import given_time
 
 pytestmark = pytest.mark.root
@@ -116,3 +117,44 @@ def test_jobs_run_whatever_root_does_to_the_user_database(machine, replace):
     machine.sh(f"for f in /etc/passwd /etc/group; do rm $f; {replace}; done", user="root")
     assert (uid(), uid(user="root"), uid("sudo")) == (own, 0, 0)
     expect_error(machine.exec("true", user="www"), "rejected", "invalid_job", "/etc/passwd")
+
+
+@pytest.mark.parametrize("user", USERS)
+def test_long_output_is_for_its_user_the_default_user_and_root(machine, user):
+    result = machine.exec("seq 999; seq 999 >&2", user=user, output_limit=1000)
+    both = f"cat {result['stdout_path']} {result['stderr_path']}"
+    for reader in USERS:
+        assert machine.exec(both, user=reader)["ok"] == (reader in (user, None, "root")), reader
+
+
+def test_an_uploaded_input_is_for_its_user(users_fleet, machine):
+    blob = put_blob(Folder(users_fleet.blobs), machine, b"secret")
+    for user in USERS:
+        seen = machine.sh("cat /dev/stdin; stat -Lc ' %A' /dev/stdin", user=user, stdin_blob=blob)
+        assert seen.startswith("secret ") and seen.endswith("---\n")
+
+
+def test_each_user_has_its_own_contexts(machine):
+    def seen_by(user):
+        return machine.sh("echo $WHO $PWD", user=user, context="main")
+
+    machine.sh("export WHO=www; cd /tmp", user="www", context="main")
+    assert seen_by("root") == seen_by(None) == "/workspace\n"
+    machine.sh("export WHO=root; cd /etc", user="root", context="main")
+    machine.sh("export WHO=default", user="sandbox", context="main")
+    assert seen_by("www") == "www /tmp\n" and seen_by(4242) == "/workspace\n"
+    assert seen_by("root") == seen_by(0) == "root /etc\n"
+    for default in (None, "sandbox", machine.sh("id -u").strip()):
+        assert seen_by(default) == "default /workspace\n"
+
+
+def test_no_link_or_workdir_leads_to_the_guests_descriptors(users_fleet, machine):
+    blob = put_blob(Folder(users_fleet.blobs), machine, b"intruder:x:5:5::/:/bin/sh\n")
+    refusals = set()
+    for fd in range(24):
+        machine.sh(f"ln -sf /proc/self/fd/{fd} /etc/passwd", user="root")
+        unknown = machine.exec("true", user="intruder", stdin_blob=blob)
+        expect_error(unknown, "rejected", "invalid_job", "unknown user")
+        refused = machine.exec("true", user="root", workdir="/etc/passwd/made")
+        refusals.add(expect_error(refused, "rejected", "invalid_job")["error"]["message"])
+    assert len(refusals) == 1, refusals

@@ -137,12 +137,16 @@ def test_a_sandbox_without_python_says_so(new_fleet):
 
 
 @pytest.mark.exhaustive
-def test_with_root_each_user_has_an_interpreter_and_commands_share_a_context(new_root_fleet):
+def test_with_root_each_user_has_its_own_interpreter_and_context(new_root_fleet):
     fleet = new_root_fleet(image=images.python())
     session = fleet.session()
     who = "import os; os.getuid(), os.environ['HOME']"
     assert session.value(who) == "(1000, '/workspace')"
     assert session.value(who, user="root") == "(0, '/root')"
+    assert session.value("os.getuid()", user=0) == "0"
+    assert session.value("os.getuid()", user="sandbox") == "1000"
+    long = session.code("print('x' * 5000)", user="root", output_limit=1000)["stdout_path"]
+    assert [session.exec(f"cat {long}", user=user)["ok"] for user in (None, 77)] == [True, False]
     expect_error(session.code("1", user="nobody-known"), "rejected", "invalid_job")
     endless = "open('/etc/mine', 'w').write('kept')\nos.system('sleep 700')"
     expect_error(
@@ -152,7 +156,9 @@ def test_with_root_each_user_has_an_interpreter_and_commands_share_a_context(new
     wait_for(lambda: not session.exec("true")["timings_ms"]["saved"], "a job that needs no save")
 
     session.sh("mkdir -m 700 /private; cd /private; export A=1", user="root", context="c")
+    session.sh("mkdir /tmp/mine; cd /tmp/mine; export A=2", context="c")
+    session.sh("chmod 0 /tmp/mine")
     denied = session.exec("echo $A $PWD", context="c")
-    assert denied["stdout"] == "1 /workspace\n" and "cannot be entered" in denied["stderr"]
+    assert denied["stdout"] == "2 /workspace\n" and "cannot be entered" in denied["stderr"]
     assert state_after_a_crash(fleet, session) == "restored"
     assert session.sh("cat /etc/mine; pwd", user="root", context="c") == "kept/private\n"

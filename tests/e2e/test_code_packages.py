@@ -104,6 +104,13 @@ def test_ipython_gives_magics_and_shell_commands(fleet):
     assert fleet.session().code("!ls")["exception"]["name"] == "SyntaxError"
 
 
+def test_ipython_uses_only_a_directory_of_its_users(fleet):
+    session = fleet.session(profile="ipython")
+    session.sh("mkdir planted; ln -s /workspace/planted /tmp/ipython-$(id -u)")
+    expect_ok(session.code("!true"))
+    assert session.sh("ls -A planted") == ""
+
+
 def test_the_oldest_python_runs_cells(fleet):
     if "old" not in fleet.config["profiles"]:
         pytest.skip("needs micromamba")

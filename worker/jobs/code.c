@@ -10,10 +10,10 @@
 #define MAX_ANSWER_ROOM (4 * MIB) /* the loop parses it */
 
 /* No word has a colon, so this is neither the name of a process nor that of a shell context. */
-static char *interpreter_name(const struct code_job *spec)
+static char *interpreter_name(const struct code_job *spec, const char *user)
 {
-    return mem_printf("code:%s%s%s", spec->context ? spec->context : "default",
-                      spec->user ? ":" : "", spec->user ? spec->user : "");
+    AUTO_FREE char *name = context_name_for(spec->context ? spec->context : "default", user);
+    return mem_printf("code:%s", name);
 }
 
 static int64_t answer_room(const struct job_run *job)
@@ -21,6 +21,21 @@ static int64_t answer_room(const struct job_run *job)
     int64_t room = (int64_t)job_result_room(job) - OTHER_FIELDS_ROOM;
     int64_t left = MAX(room - 2 * job->exec->request.limit, room / 2);
     return MIN(MAX(left, MIN_ANSWER_ROOM), MAX_ANSWER_ROOM);
+}
+
+/* A cell_request that lasts as long as the request. */
+static json_object *cell_for(struct job_run *job, const char *user)
+{
+    const struct code_job *spec = &job->spec.as.code;
+    AUTO_FREE char *name = interpreter_name(spec, user);
+    AUTO_JS json_object *state = contexts_get(job->session, name);
+    struct cell_request cell = {.name = name,
+                                .has_variables = state,
+                                .reset = spec->reset,
+                                .workdir = spec->workdir ? job->exec->request.workdir : NULL,
+                                .env = spec->env,
+                                .room = answer_room(job)};
+    return exec_keep(job->exec, cell_request_write(&cell));
 }
 
 static bool compose(struct composer *composer, struct error *err)
@@ -38,15 +53,10 @@ static bool compose(struct composer *composer, struct error *err)
         exec->request.workdir = rewrite_path(&rewriter, WORKSPACE, spec->workdir, err);
     }
 
-    AUTO_FREE char *name = interpreter_name(spec);
-    AUTO_JS json_object *state = contexts_get(job->session, name);
-    struct cell_request cell = {.name = name,
-                                .has_variables = state,
-                                .reset = spec->reset,
-                                .workdir = spec->workdir ? exec->request.workdir : NULL,
-                                .env = spec->env,
-                                .room = answer_room(job)};
-    exec->request.cell = exec_keep(exec, cell_request_write(&cell));
+    exec->request.cell = cell_for(job, spec->user);
+    if (spec->user)
+        exec->request.if_default_user = exec_keep(
+            exec, user_context_write(&(struct user_context){.cell = cell_for(job, NULL)}));
     buf_add_text(&exec->input, spec->code);
     return exec->request.workdir;
 }
@@ -117,7 +127,7 @@ static void report_stop(struct job_run *job, const char *stopped, const struct c
         error_set(&job->err, ERROR_CANCELLED, "the cell was cancelled, %s", effect);
 }
 
-static void report_context(struct job_run *job, const struct cell_reply *cell)
+static void report_context(struct job_run *job, const struct cell_reply *cell, bool is_default_user)
 {
     js_set_bool(job->outcome, "context_reset", cell->was_reset);
     if (cell->evicted)
@@ -125,7 +135,8 @@ static void report_context(struct job_run *job, const struct cell_reply *cell)
                  "the interpreter %.400s was ended to make room, and its variables are lost: a "
                  "session has at most %d",
                  cell->evicted, MAX_INTERPRETERS);
-    AUTO_FREE char *name = interpreter_name(&job->spec.as.code);
+    const struct code_job *spec = &job->spec.as.code;
+    AUTO_FREE char *name = interpreter_name(spec, is_default_user ? NULL : spec->user);
     if (cell->had_turn)
         contexts_put(job, name, cell->has_died ? NULL : json_object_new_object());
 }
@@ -142,7 +153,7 @@ static void report(struct job_run *job, const json_object *message, struct bytes
         report_death(job, message, cell.has_run);
     if (reply.stopped)
         report_stop(job, reply.stopped, &cell);
-    report_context(job, &cell);
+    report_context(job, &cell, reply.is_default_user);
 }
 
 const struct job_handler code_handler = {.compose = compose, .report = report};

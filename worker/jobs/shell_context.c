@@ -6,18 +6,20 @@
 #define MAX_WORKDIR_BYTES 4095
 
 /* A context is stored as a shell_context without `unset`, whose `set` has null for those. */
-static json_object *load(struct job_run *job)
+static json_object *load(struct job_run *job, const char *name)
 {
-    json_object *state = contexts_get(job->session, job->spec.as.exec.context);
+    json_object *state = contexts_get(job->session, name);
     return state ? state : json_object_new_object();
 }
 
-void shell_context_compose(struct composer *composer)
+/* A shell_context that lasts as long as the request. */
+static json_object *context_for(struct composer *composer, const char *user)
 {
     const struct exec_job *spec = &composer->job->spec.as.exec;
-    if (!composer->exec->context || !composer->job->lost_runs)
-        js_replace(&composer->exec->context, load(composer->job));
-    struct shell_context stored = shell_context_read(composer->exec->context);
+    AUTO_FREE char *name = context_name_for(spec->context, user);
+    if (!js_get(composer->exec->contexts, name))
+        js_set(composer->exec->contexts, name, load(composer->job, name));
+    struct shell_context stored = shell_context_read(js_get(composer->exec->contexts, name));
     AUTO_JS json_object *set = json_object_new_object();
     AUTO_JS json_object *unset = json_object_new_array();
     JS_EACH (variable, stored.set) {
@@ -31,7 +33,27 @@ void shell_context_compose(struct composer *composer)
     struct shell_context context = {.workdir = spec->workdir || spec->skill ? NULL : stored.workdir,
                                     .set = set,
                                     .unset = unset};
-    composer->exec->request.context = exec_keep(composer->exec, shell_context_write(&context));
+    return exec_keep(composer->exec, shell_context_write(&context));
+}
+
+void shell_context_compose(struct composer *composer)
+{
+    struct exec *exec = composer->exec;
+    const char *user = composer->job->spec.as.exec.user;
+    if (!exec->contexts || !composer->job->lost_runs)
+        js_replace(&exec->contexts, json_object_new_object());
+    exec->request.context = context_for(composer, user);
+    if (user)
+        exec->request.if_default_user = exec_keep(
+            exec,
+            user_context_write(&(struct user_context){.context = context_for(composer, NULL)}));
+}
+
+/* A new string: the name of the context that the guest has used. */
+static char *used_name(const struct job_run *job, const struct exec_reply *reply)
+{
+    const struct exec_job *spec = &job->spec.as.exec;
+    return context_name_for(spec->context, reply->is_default_user ? NULL : spec->user);
 }
 
 static void apply_variables(struct job_run *job, json_object *state,
@@ -62,12 +84,14 @@ static bool is_too_long(const char *workdir)
 
 void shell_context_report(struct job_run *job, const struct exec_reply *reply)
 {
-    if (context_is_dropped(job->exec->context))
+    AUTO_FREE char *name = used_name(job, reply);
+    const json_object *start = js_get(job->exec->contexts, name);
+    if (context_is_dropped(start))
         js_set_bool(job->outcome, "context_reset", true);
     if (reply->lost_workdir)
         job_warn(job,
                  "the context's working directory %.1000s is gone, so the command started in %s",
-                 js_str_or(job->exec->context, "workdir", ""), job->exec->request.workdir);
+                 js_str_or(start, "workdir", ""), job->exec->request.workdir);
     if (job->spec.as.exec.command && !reply->context && !reply->stopped)
         job_warn(job, "the context did not keep what the command changed, as its shell was killed, "
                       "was replaced by exec, or left by exit with an EXIT trap of its own");
@@ -77,12 +101,13 @@ void shell_context_report(struct job_run *job, const struct exec_reply *reply)
 
 void shell_context_commit(struct job_run *job, const struct exec_reply *reply)
 {
-    json_object *state = load(job);
+    AUTO_FREE char *name = used_name(job, reply);
+    json_object *state = load(job, name);
     if (context_is_dropped(state)) {
         js_set_bool(job->outcome, "context_reset", true);
         js_replace(&state, json_object_new_object());
     }
-    const char *started_in = js_str(job->exec->context, "workdir");
+    const char *started_in = js_str(js_get(job->exec->contexts, name), "workdir");
     if (reply->lost_workdir && text_equal(js_str(state, "workdir"), started_in))
         js_remove(state, "workdir");
     struct shell_context changes = shell_context_read(reply->context);
@@ -91,5 +116,5 @@ void shell_context_commit(struct job_run *job, const struct exec_reply *reply)
     apply_variables(job, state, &changes);
     if (!js_len(state))
         js_cleanup(&state);
-    contexts_put(job, job->spec.as.exec.context, state);
+    contexts_put(job, name, state);
 }

@@ -4,6 +4,7 @@
 
 #include "lib/util/base64.h"
 #include "lib/util/clock.h"
+#include "lib/util/text.h"
 #include "worker/session/private.h"
 
 #define MAX_STATES 64
@@ -60,6 +61,14 @@ void contexts_read_field(struct contexts *self, const char *field)
         mem_set(&self->field, field);
     }
     pthread_mutex_unlock(&self->lock);
+}
+
+/* A context is a word, which has no @. */
+char *context_name_for(const char *context, const char *user)
+{
+    if (!user)
+        return mem_strdup(context);
+    return mem_printf("%s@%s", context, text_equal(user, "0") ? "root" : user);
 }
 
 bool context_is_dropped(const json_object *state)

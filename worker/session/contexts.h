@@ -11,6 +11,10 @@
 
 struct contexts;
 
+/* A new string: the name under which a user has that context. `user` is as the job gives it, or
+ * NULL for the default user. */
+char *context_name_for(const char *context, const char *user);
+
 /* Any thread. Returns a copy of a context's state, or NULL, and counts as a use of it. */
 json_object *contexts_get(struct session *session, const char *name);
 

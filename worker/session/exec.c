@@ -24,7 +24,7 @@ void exec_free(struct exec *exec)
     exec_download_free(exec->download);
     watch_free(exec->deadline);
     json_object_put(exec->storage);
-    json_object_put(exec->context);
+    json_object_put(exec->contexts);
     json_object_put(exec->reply);
     buf_free(&exec->input);
     buf_free(&exec->output);

@@ -30,7 +30,7 @@ struct exec {
     struct exec_stream stream;
     const char *input_blob; /* the id of a blob to send instead of `input`, or NULL */
     bool stores_output;     /* its standard output becomes the outcome's `blob` */
-    json_object *context;   /* the state of the shell context that it starts from, or NULL */
+    json_object *contexts;  /* by name, the states of the shell contexts it may start from */
 
     /* The rest is private to worker/session. */
     struct call call;

@@ -1,6 +1,8 @@
 """An IPython shell for the cells that need one: it translates its syntax, and has the magics."""
 
+import contextlib
 import os
+import stat
 import tempfile
 import types
 
@@ -66,17 +68,25 @@ def render_figure(figure):
     return Executor.instance.outputs.bundle_of_figure(figure)["image/png"]
 
 
+def private_directory():
+    """IPython unpickles what it finds there, so it must not be one that another user has made."""
+    path = os.path.join(tempfile.gettempdir(), "ipython-{}".format(os.getuid()))
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    status = os.lstat(path)
+    is_own = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+    return path if is_own else tempfile.mkdtemp(prefix="ipython-")
+
+
 def start_shell(module):
     """It keeps no history, writes nothing to the workspace, and replaces no variable."""
     config = Config()
     config.HistoryManager.enabled = False
     config.InteractiveShell.colors = "nocolor"
-    directory = os.path.join(tempfile.gettempdir(), "ipython-{}".format(os.getuid()))
-    os.makedirs(directory, exist_ok=True)
     variables = dict(vars(module))
     shell = Shell.instance(
         config=config,
-        ipython_dir=directory,
+        ipython_dir=private_directory(),
         user_module=module,
         display_pub_class=Publisher,
         displayhook_class=ValueHook,
