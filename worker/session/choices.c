@@ -147,7 +147,8 @@ bool session_configure(struct session *session, struct error *err)
         swap_choices(session, &other);
         return false;
     }
-    /* Its latest snapshot must have the spec, for its forks. */
-    job->changed_state |= chooses_spec && session->workspace != WORKSPACE_NONE;
+    /* Its latest snapshot must have the spec, for its forks. A new session's first save adds it. */
+    job->changed_state |=
+        chooses_spec && (session->workspace != WORKSPACE_NONE || session->storage.checkpoint_ms);
     return true;
 }

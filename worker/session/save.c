@@ -212,6 +212,21 @@ static bool has_same_items(json_object *a, json_object *b)
     return (!js_len(a) && !js_len(b)) || json_object_equal(a, b);
 }
 
+/* A fork of snap:empty gets the default profile, and no choices. */
+static bool has_same_spec(const struct snapshot *head, const char *profile, json_object *choices)
+{
+    return has_same_items(choices, head->header.choices) &&
+           text_equal(profile && *profile ? profile : DEFAULT_PROFILE,
+                      head->header.profile ? head->header.profile : DEFAULT_PROFILE);
+}
+
+bool save_head_has_spec(struct save *save)
+{
+    struct session_fields fields = session_fields_read(save_fields(save));
+    AUTO_JS json_object *choices = js_parse(bytes_of(fields.choices));
+    return has_same_spec(&save->session->storage.log.head, fields.profile, choices);
+}
+
 static bool differs_from_head(const struct commit *commit, const struct snapshot *head)
 {
     const struct snapshot_header *header = &commit->header;
@@ -220,8 +235,7 @@ static bool differs_from_head(const struct commit *commit, const struct snapshot
                        mount_signature(head->header.skills).text) ||
            !has_same_items(header->left_out, head->header.left_out) ||
            !json_object_equal(header->base_image, head->header.base_image) ||
-           (head->entry.seq && (!text_equal(header->profile, head->header.profile) ||
-                                !has_same_items(header->choices, head->header.choices)));
+           !has_same_spec(head, header->profile, header->choices);
 }
 
 /* The commit's packs are in the store already. The quota refuses only a workspace that has grown.

@@ -41,7 +41,7 @@ static struct save *begin(struct session *session, struct context *task_context)
     return save;
 }
 
-static void note_head(struct saver *saver, const struct save *save)
+static void note_head(struct saver *saver, struct save *save)
 {
     const struct storage *storage = &save->session->storage;
     const struct snapshot *head = &storage->log.head;
@@ -50,8 +50,8 @@ static void note_head(struct saver *saver, const struct save *save)
         saver->must_keep_head = !save->has_committed || head->header.job;
     saver->must_keep_head |= save->must_keep_head;
     saver->may_lack_results &= !save->is_complete;
-    saver->is_known =
-        storage->is_log_open && !snapshot_log_is_damaged(&storage->log) && !saver->may_lack_results;
+    saver->is_known = storage->is_log_open && !snapshot_log_is_damaged(&storage->log) &&
+                      !saver->may_lack_results && save_head_has_spec(save);
     saver->previous_expires_ms =
         head->header.previous ? head->header.previous_expires_ms : INT64_MAX;
     saver->id = id;

@@ -86,7 +86,7 @@ struct saver {
     int64_t commits; /* and those that may have saved files */
 
     /* The log's head. */
-    bool is_known;
+    bool is_known;         /* and it has the session's profile and choices */
     bool may_lack_results; /* the sandbox was adopted, and has not been saved since */
     bool must_keep_head;   /* in the history: a job has made it, or a result names it */
     struct snapshot_id id;
@@ -172,6 +172,9 @@ bool save_unpin_image(struct save *save, struct error *err);
 bool save_purge(struct save *save, struct error *err);
 
 json_object *save_fields(struct save *save); /* borrowed */
+
+/* Whether a fork of the log's head would get the session's profile and choices. */
+bool save_head_has_spec(struct save *save);
 
 /* session_record.c: likewise. The record is changed by compare-and-swap, never under an older
  * fence.
