@@ -44,10 +44,17 @@ static double max_of(const struct profile *profile, const char *name)
 static bool check_limit(const struct profile *profile, const char *name, double value,
                         struct error *err)
 {
-    return value <= max_of(profile, name) ||
-           error_set(err, ERROR_INVALID_JOB,
-                     "\"%s\" is %.15g, and profile %s allows at most %.15g (choices.max_%s)", name,
-                     value, profile->name, max_of(profile, name), name);
+    if (value <= max_of(profile, name))
+        return true;
+    AUTO_FREE char *key = mem_printf("max_%s", name);
+    AUTO_FREE char *source =
+        js_get(profile->choices, key) ? mem_printf("choices.%s", key)
+        : get_limit(profile, name) > 0
+            ? mem_printf("the profile's own %s: setting choices.%s raises the bound", name, key)
+            : mem_strdup("the most that any profile can have");
+    return error_set(err, ERROR_INVALID_JOB,
+                     "\"%s\" is %.15g, and profile %s allows at most %.15g (%s)", name, value,
+                     profile->name, max_of(profile, name), source);
 }
 
 static bool is_own_image(const struct profile *profile, const char *reference)
@@ -77,12 +84,17 @@ static bool check_image(const struct profile *profile, const char *image, struct
                          "ghcr.io/acme/task:7, but is \"%s\"",
                          image);
     const json_object *patterns = js_get(profile->choices, "images");
+    if (!js_len(patterns))
+        return error_set(err, ERROR_INVALID_JOB,
+                         "\"image\" is %s, and profile %s allows no other than its own (setting "
+                         "choices.images allows more)",
+                         full, profile->name);
     AUTO_BUF struct buf list = {0};
     for (size_t i = 0; i < js_len(patterns); i++)
         buf_add_item(&list, js_str_at(patterns, i));
     return error_set(err, ERROR_INVALID_JOB,
-                     "\"image\" is %s, and profile %s allows %s%.1000s (choices.images)", full,
-                     profile->name, list.len ? "only " : "no other than its own", buf_text(&list));
+                     "\"image\" is %s, and profile %s allows only %.1000s (choices.images)", full,
+                     profile->name, buf_text(&list));
 }
 
 /* An open profile has no list. It must not give a session one, since the proxy connects from the

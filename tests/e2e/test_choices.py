@@ -110,8 +110,8 @@ def test_variables_labels_a_lifetime_and_the_same_spec_keep_the_sandbox(session)
 def test_a_choice_beyond_a_bound_is_rejected_whole(session):
     before = configure(session, pids=100)
     for choice, *words in [
-        ({"memory_mb": 1025}, "1024", "choices.max_memory_mb"),
-        ({"cpus": 1.5}, "at most 1 ", "choices.max_cpus"),
+        ({"memory_mb": 1025}, "at most 1024 (choices.max_memory_mb)"),
+        ({"cpus": 1.5}, "at most 1 ", "the profile's own cpus", "setting choices.max_cpus"),
         ({"workspace_mb": 4097}, "choices.max_workspace_mb"),
         ({"memory_mb": 0}, "1 or more"),
         ({"cpus": 0}, "above 0"),
@@ -128,6 +128,11 @@ def test_a_choice_beyond_a_bound_is_rejected_whole(session):
         result = session.op("configure", **{name: {"A": "x" * 40_000}})
         expect_error(result, "rejected", "too_large", name)
     assert before.items() <= status(session).items() and "labels" not in status(session)
+
+
+def test_a_profile_without_choices_allows_only_its_own_image(fleet):
+    result = fleet.session(profile="small").op("configure", image="127.0.0.1:1/team/a")
+    expect_error(result, "rejected", "invalid_job", "its own", "setting choices.images")
 
 
 def test_a_session_whose_image_does_not_start_can_choose_again(session):
@@ -197,11 +202,51 @@ def test_a_fork_gets_the_spec_within_its_profile_and_nothing_else(fleet, session
     small = fleet.session(tenant=tenant, profile="small")
     expect_ok(small.snapshot("restore", snapshot=snapshot))
     [warning] = expect_ok(small.exec("cat file"))["warnings"]
-    assert "at most 128 (choices.max_memory_mb)" in warning and status(small)["memory_mb"] == 128
+    assert "at most 128 (the profile's own" in warning and status(small)["memory_mb"] == 128
 
     configure(session, pids=77)
     expect_ok(session.snapshot("restore", snapshot=snapshot))
     assert status(session)["pids"] == 77
+
+
+WRITES_NOTHING = {
+    "checkpoint": lambda session: session.op("checkpoint"),
+    "hibernate": lambda session: session.op("hibernate"),
+    "exec": lambda session: session.exec("true"),
+    "read": lambda session: session.file("read", "."),
+}
+
+
+def status_of_fork(fleet, session, result):
+    fork = fleet.session(tenant=session.common["tenant"])
+    expect_ok(fork.snapshot("restore", snapshot=expect_ok(result)["snapshot"]))
+    return status(fork)
+
+
+@pytest.mark.parametrize("job", WRITES_NOTHING.values(), ids=WRITES_NOTHING)
+def test_a_fork_of_a_session_without_files_gets_its_choices_and_profile(fleet, session, job):
+    for chosen in ({"memory_mb": 128, "network": "none"}, {"memory_mb": 64, "network": "none"}):
+        configure(session, **chosen)
+        result = job(session)
+        assert chosen.items() <= status_of_fork(fleet, session, result).items()
+    assert session.exec("true")["snapshot"] == session.exec("true")["snapshot"]
+
+    small = fleet.session(tenant=unique("t"), profile="small")
+    assert status_of_fork(fleet, small, job(small))["profile"] == "small"
+
+
+def test_a_snapshot_without_files_follows_later_choices(fleet, session):
+    assert session.exec("true")["snapshot"] == "snap:empty"
+    assert not list((fleet.blobs / session.common["tenant"]).rglob("*"))
+    assert status_of_fork(fleet, session, session.op("configure", pids=50))["pids"] == 50
+
+    named = fleet.session(tenant=unique("t"))
+    expect_ok(named.snapshot("save", name="blank"))
+    assert status_of_fork(fleet, named, named.op("configure", pids=70))["pids"] == 70
+    configure(named, pids=60)
+    jobs = [named.start("true", parallel=True) for _ in range(4)]
+    for job in jobs:
+        assert status_of_fork(fleet, named, fleet.client.result(job))["pids"] == 60
 
 
 def test_only_a_session_with_the_profiles_spec_takes_a_warm_sandbox(fleet):
@@ -225,9 +270,11 @@ def test_a_session_ends_at_its_deadline_whatever_it_is_doing(fleet):
     job = busy.start(HOLD, parallel=True)
     fleet.await_file(busy, "begun")
     expect_ok(asleep.op("hibernate"))
-    for session in (asleep, busy):
-        configure(session, ttl_sec=0.5)
-    expect_error(fleet.client.result(job), "cancelled", "cancelled")
+    configure(asleep, ttl_sec=0.5)
+    last = [busy.job("session", op="configure", ttl_sec=1)]
+    last += [busy.job("exec", command=command) for command in (HOLD, "true")]
+    for each in (job, *fleet.client.send_many(last)[1:]):  # running, and queued
+        expect_error(fleet.client.result(each), "cancelled", "cancelled", "ttl_sec", "is closed")
 
     def names():
         return [row["session"] for row in listed(fleet, tenant)["sessions"]]

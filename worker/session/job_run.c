@@ -169,8 +169,21 @@ static void report_timings(struct job_run *job)
     js_set(job->outcome, "timings_ms", timings);
 }
 
+/* Redis cancels a session's jobs at its deadline, with the same message for those that are queued.
+ */
+static void explain_cancel(struct job_run *job)
+{
+    int64_t ends_ms = session_view(job->session).ends_ms;
+    if (ends_ms && ends_ms <= clock_wall_ms())
+        error_set(&job->err, ERROR_CANCELLED,
+                  "the job was cancelled, as the session's lifetime (ttl_sec) has ended: the "
+                  "session is closed, and its files are deleted");
+}
+
 void job_describe_end(struct job_run *job)
 {
+    if (job->err.code == ERROR_CANCELLED)
+        explain_cancel(job);
     if (job->err.code)
         outcome_set_error(job->outcome, job->spec.common.type, &job->err);
     js_set_str(job->outcome, "worker", job->context.services->worker_id);

@@ -58,6 +58,7 @@ struct session_view {
     json_object *active;
     json_object *pending;
     json_object *fields; /* only in the copy */
+    int64_t ends_ms;
     bool is_loaded;
     bool is_outdated;   /* its next job must replace the sandbox */
     bool is_reconciled; /* the sandbox is as the session's state says that it should be */

@@ -15,6 +15,7 @@ struct session_view session_live_view(const struct session *session)
         .profile = profile,
         .choices = session->choices.spec,
         .env = session->choices.env,
+        .ends_ms = session->choices.ends_ms,
         .active = session->skills.active,
         .pending = session->pending,
         .is_reconciled = sandbox && !is_outdated && !js_len(session->turns) &&

@@ -33,16 +33,16 @@ function M.expire_markers()
   end
 end
 
-function M.fail(job)
-  outcomes.fail(job, 'cancelled', 'cancelled', false, 'the job was cancelled before it started')
+function M.fail(job, message)
+  outcomes.fail(job, 'cancelled', 'cancelled', false, message or 'the job was cancelled before it started')
 end
 
--- Returns the job's `target_state`.
-function M.cancel(job)
+-- Returns the job's `target_state`. A queued job fails with `message`, if that is given.
+function M.cancel(job, message)
   local state, session = hmget(keys.job .. job, 'state', 'session')
   if state == 'queued' then
     queue.remove(job)
-    M.fail(job)
+    M.fail(job, message)
   elseif state == 'running' then
     call('HSET', keys.job .. job, 'cancel', 1)
     notify.wake_owner('cancel', session, job)
@@ -53,7 +53,7 @@ function M.cancel(job)
 end
 
 -- Cancels a session's running and queued jobs, and returns their ids.
-function M.cancel_all(session)
+function M.cancel_all(session, message)
   local lists = { { running.ordered(session) or nil }, call('LRANGE', keys.queue .. session, 0, -1),
     call('LRANGE', keys.parallel .. session, 0, -1) }
   local seen, ids = {}, {}
@@ -62,7 +62,7 @@ function M.cancel_all(session)
       for _, job in ipairs(jobs) do
         if not seen[job] then -- an ordered job may be in the parallel list too
           seen[job] = true
-          M.cancel(job)
+          M.cancel(job, message)
           ids[#ids + 1] = job:match(':(.*)')
         end
       end

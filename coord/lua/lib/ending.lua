@@ -6,6 +6,8 @@ local util = require('util')
 local M = {}
 
 local RETRY_MS, MAX_CLOSED = 30000, 100
+local LIFETIME_ENDED = "the job was cancelled, as the session's lifetime (ttl_sec) has ended: "
+  .. 'the session is closed, and its files are deleted'
 
 -- Queues a `session` job that no Kafka record holds and no scheduler waits for. The arguments after
 -- `body` are more fields of its hash. The script then calls queue.flush.
@@ -31,7 +33,7 @@ local function close(session)
   end
   local id = 'ttl-' .. redis.sha1hex(session .. ' ' .. now_us_text()):sub(1, 24)
   local job = tenant_of(session) .. ':' .. id
-  cancels.cancel_all(session)
+  cancels.cancel_all(session, LIFETIME_ENDED)
   call('HSET', keys.session .. session, 'closing_job', job)
   M.enqueue(session, job, 'close', '{"id":"' .. id .. '","type":"session","session":'
     .. cjson.encode(session:match(':(.*)')) .. ',"op":"close"}', 'profile', '*', 'first', 'deadline-' .. ends_ms)
