@@ -1,11 +1,14 @@
 """A session's choices, and what the prompt says of them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from boxfleet import errors
 from boxfleet._prompt import describe_sandbox
 from boxfleet.results import SessionStatus
 
-from client.support import connect
+from client.support import connect, is_sleeping
+from harness.util import PATIENCE, wait_for
 
 
 def test_choices_are_kept_reset_and_bounded(session):
@@ -17,6 +20,23 @@ def test_choices_are_kept_reset_and_bounded(session):
     assert session.configure(reset=["memory_mb"]).session_info.memory_mb == 512
     with pytest.raises(errors.InvalidJob, match="512"):
         session.configure(memory_mb=513)
+
+
+def test_a_keep_alive_does_not_wait_for_a_tool_call(session):
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(session.tools().call, "exec", {"command": "sleep 1000"})
+        try:
+            wait_for(lambda: is_sleeping(session), "the command")
+            for fields in ({"ttl_sec": 600, "pids": None}, {"labels": {}, "reset": ["ttl_sec"]}):
+                assert pool.submit(session.configure, **fields).result(PATIENCE / 2).ok
+            assert not call.done()
+        finally:
+            session.cancel()
+
+
+def test_a_fork_of_a_new_session_has_its_choices(session):
+    session.configure(memory_mb=128)
+    assert session.fork().status().memory_mb == 128
 
 
 def test_sessions_are_listed_by_their_labels(tenant):

@@ -7,6 +7,7 @@ import os
 import boxfleet
 import pytest
 from boxfleet import errors
+from boxfleet._call import local_rejection
 from boxfleet._connection import Scope
 
 from client.support import connect
@@ -100,6 +101,82 @@ def test_without_a_blob_store_files_go_in_pieces(session_without_blobs):
     assert (files.read_bytes("data"), files.stat("data").mode) == (data, 0o400)
     with pytest.raises(errors.TooLarge, match="BOXFLEET_BLOBS"):
         session_without_blobs.exec("cat", stdin=LARGE)
+
+
+def test_a_command_whose_stdin_fits_in_a_job_keeps_its_place(fleet):
+    async def main():
+        async with connect(fleet, boxfleet.AsyncFleet) as client:
+            session = client.session(unique())
+            for size in (600_000, 3_000_000):
+                first = session.exec("cat > f", stdin=LARGE[:size])
+                _, counted = await asyncio.gather(first, session.exec("wc -c < f"))
+                assert counted.stdout == f"{size}\n"
+
+    asyncio.run(main())
+
+
+def test_stdin_is_uploaded_if_the_fleet_refuses_the_job(new_fleet):
+    with connect(new_fleet(workers=1, max_job_bytes=1_000_000)) as client:
+        session = client.session("s")
+        for size in (1_000_000, 2_000_000):  # refused by the scheduler, and by Kafka
+            assert session.exec("wc -c", stdin="x" * size, id=unique()).stdout == f"{size}\n"
+            stream = session.stream("wc -c", stdin="x" * size)
+            assert "".join(chunk.text for chunk in stream) == f"{size}\n"
+
+
+def assert_moves_a_large_file(session):
+    data = LARGE[:1_200_000]
+    session.files.write("data", data)
+    assert session.files.write("data", data, append=True).size == 2 * len(data)
+    assert session.files.read_bytes("data") == data * 2
+
+
+@pytest.mark.parametrize("directory", [".", "missing"])
+def test_files_go_in_pieces_if_the_blob_store_is_not_the_fleets(fleet, tmp_path, directory):
+    with connect(fleet, blobs=tmp_path / directory) as client:
+        assert_moves_a_large_file(client.session(unique()))
+
+
+@pytest.mark.parametrize(
+    ("code", "ops"),
+    [("too_large", "read write"), ("store_failed", "read write"), ("disk_full", "read")],
+)
+def test_files_go_in_pieces_if_the_blob_store_fails(session, monkeypatch, code, ops):
+    run = Scope.run
+
+    def fail(scope, *args, **fields):
+        if fields.keys() & {"blob", "as_blob"} and fields["op"] in ops:
+            raise local_rejection(code, "injected")
+        return run(scope, *args, **fields)
+
+    monkeypatch.setattr(Scope, "run", fail)
+    assert_moves_a_large_file(session)
+
+
+@pytest.mark.exhaustive
+def test_a_file_over_the_limit_for_blobs_goes_in_pieces(new_fleet):
+    with connect(new_fleet(workers=1, attachment_max_bytes=1_000_000)) as client:
+        assert_moves_a_large_file(client.session("s"))
+
+
+def test_permissions_are_octal_text_or_a_number(session):
+    for given in ("644", "0755", "2750", 0o644, 0o777, 0o764, 0o400, 0o1777, 0o2755, 0o4755):
+        mode = int(given, 8) if isinstance(given, str) else given
+        session.files.write(name := unique(), "", permissions=given)
+        assert session.files.stat(name).mode == mode
+    assert session.files.mkdir("directory", permissions="700").entry.mode == 0o700
+
+
+def test_permissions_that_are_a_mistake_change_nothing(session):
+    decimal = (644, 755, 600, 700, 777, 664, 555, 400, 444, 1777, 2755, 4755)
+    cures = [(given, f'0o{given} or "{given}"') for given in decimal]
+    cures += [(given, '0o644 or "644"') for given in ("rwx", "", "888", -1, 0o10000, True, 1.5)]
+    for given, cure in cures:
+        with pytest.raises(errors.InvalidJob, match=cure):
+            session.files.write("a", "", permissions=given)
+        with pytest.raises(errors.InvalidJob, match=cure):
+            session.files.mkdir("a", permissions=given)
+    assert session.status().state == "new"
 
 
 @pytest.mark.exhaustive

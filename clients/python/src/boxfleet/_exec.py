@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from ._connection import Scope, checked
+from ._kafka import MAX_RECORD_BYTES
 from ._records import Json
 from ._sources import encode, upload_if_large
-from .errors import CodeFailed, CommandFailed
+from .errors import CodeFailed, CommandFailed, TooLarge
 from .results import CodeResult, ExecResult
 
 Command = str | Sequence[str]
@@ -59,10 +60,30 @@ def launch_fields(command: Command, options: Json) -> dict[str, Any]:
     return fields
 
 
-async def exec_job(scope: Scope[Any], command: Command, options: Json) -> Json:
+async def upload_stdin(scope: Scope[Any], options: Json, over: int = 0) -> Json | None:
+    """The options with a blob for a large `stdin` whose length is above `over`, or else None.
+
+    Later calls overtake an upload, so it is only for a job that is too large without it.
+    """
     stdin = options.get("stdin")
-    if isinstance(stdin, str | bytes) and (blob := await upload_if_large(scope, stdin)):
-        options = {**options, "stdin": None, "stdin_blob": blob}
+    if not isinstance(stdin, str | bytes) or len(stdin) <= over:
+        return None
+    blob = await upload_if_large(scope, stdin)
+    return {**options, "stdin": None, "stdin_blob": blob} if blob else None
+
+
+async def run_exec(scope: Scope[Any], command: Command, options: Json) -> ExecResult:
+    options = await upload_stdin(scope, options, over=MAX_RECORD_BYTES) or options
+    try:
+        with await scope.calling(exec_job(command, options)) as call:
+            return exec_result(await scope.mode.wait(call.result), options)
+    except TooLarge:
+        if not (uploaded := await upload_stdin(scope, options)):
+            raise
+    return await run_exec(scope, command, uploaded)
+
+
+def exec_job(command: Command, options: Json) -> Json:
     job = launch_fields(command, options)
     job.pop("check", None)
     if job.pop("binary", False):

@@ -3,16 +3,24 @@
 import base64
 import contextlib
 import io
+import re
 from typing import Any, TypedDict, Unpack
 
+from ._call import local_rejection
 from ._connection import R, Scope, Scoped, rejection
+from ._kafka import log
 from ._modes import M, operation
 from ._ordering import Access
 from ._records import Json
 from ._sources import INLINE_BYTES, Piece, fits_inline, send_in_pieces, upload_if_large
 from ._watch import Watch
-from .errors import QuotaExceeded
+from .errors import BlobError, DiskFull, NotFound, QuotaExceeded, StoreFailed, TooLarge
 from .results import Change, Entry, Events, Matches, Page, Paths, Result
+
+# After these a transfer through the blob store has changed nothing, and one in pieces may work.
+# A write's `DiskFull` is the sandbox's: pieces would not fit either, and would replace the file.
+READ_BLOB_ERRORS = (BlobError, DiskFull, QuotaExceeded, StoreFailed, TooLarge)
+WRITE_BLOB_ERRORS = (BlobError, NotFound, QuotaExceeded, StoreFailed, TooLarge)
 
 
 class FileOptions(TypedDict, total=False):
@@ -43,16 +51,17 @@ async def read_whole(
 
 
 async def _read_as_blob(scope: Scope[Any], max_bytes: int | None, fields: Json) -> bytes | None:
-    """None without a blob store, or at the tenant's quota, which must not lock its files in."""
+    """None if the blob store cannot carry the file, which must not lock it in."""
     blobs, content = scope.connection.blobs, io.BytesIO()
     if not await scope.mode.offload(blobs.is_available):
         return None
     try:
         limit = None if max_bytes is None else max_bytes + 1
         result = await scope.run(Result, "file", op="read", as_blob=True, max_bytes=limit, **fields)
-    except QuotaExceeded:
+        await scope.mode.offload(lambda: blobs.get(result.tenant, result.raw["blob"], content))
+    except READ_BLOB_ERRORS as error:
+        log.warning("reading %s in pieces: %s", fields["path"], error)
         return None
-    await scope.mode.offload(lambda: blobs.get(result.tenant, result.raw["blob"], content))
     _check_size(result.raw, content.tell(), max_bytes)
     return content.getvalue()
 
@@ -62,8 +71,27 @@ def _check_size(result: Json, size: int, max_bytes: int | None) -> None:
         raise rejection(result, "too_large", f"{result['path']} has over {max_bytes} bytes")
 
 
-def _octal(permissions: int | None) -> str | None:
-    return None if permissions is None else f"{permissions:03o}"
+def _looks_decimal(mode: int) -> bool:
+    """Whether its decimal digits spell a mode, while its bits are one that nobody would want."""
+    if not re.fullmatch("[0-7]{3,4}", str(mode)):
+        return False
+    return mode in (400, 440, 444) or 0o777 < mode <= 777 or (mode > 777 and not mode & 0o400)
+
+
+def _octal(permissions: int | str | None) -> str | None:
+    if permissions is None:
+        return None
+    if isinstance(permissions, str) and re.fullmatch("0*[0-7]{1,4}", permissions):
+        return permissions
+    if isinstance(permissions, int) and not isinstance(permissions, bool):
+        if _looks_decimal(permissions):
+            cure = f'write 0o{permissions} or "{permissions}"'
+            message = f"permissions={permissions} is decimal, and {permissions:o} in octal: {cure}"
+            raise local_rejection("invalid_job", message)
+        if 0 <= permissions <= 0o7777:
+            return f"{permissions:03o}"
+    message = f'permissions must be a mode such as 0o644 or "644", not {permissions!r}'
+    raise local_rejection("invalid_job", message)
 
 
 class Files(Scoped[M]):
@@ -109,14 +137,15 @@ class Files(Scoped[M]):
         content: str | bytes,
         *,
         append: bool = False,
-        permissions: int | None = None,
+        permissions: int | str | None = None,
         **options: Unpack[FileOptions],
     ) -> Change:
-        """Replaces a file atomically, but for over 512 KiB from a client with no blob store.
+        """Replaces a file atomically, but for over 512 KiB that the blob store cannot carry.
 
         Text is appended in the file's own encoding, and bytes as they are. Where a write takes
         several jobs, this client's other changes to the path do not come between them.
         """
+        octal = _octal(permissions)
         as_text = append and isinstance(content, str)
         data = content.encode() if isinstance(content, str) else content
 
@@ -131,16 +160,19 @@ class Files(Scoped[M]):
                 else {"content": piece.base64, "encoding": "base64"}
             )
             # Only the last, as they may forbid the appends that follow.
-            octal = _octal(permissions) if piece.is_last else None
-            return await send(piece.is_first, permissions=octal, **fields)
+            last = octal if piece.is_last else None
+            return await send(piece.is_first, permissions=last, **fields)
 
         # An upload holds later changes back too, or they would overtake it.
         is_one_job = fits_inline(content if as_text else data)
         access = Access.CHANGE if is_one_job else Access.CHANGE_IN_PIECES
         with contextlib.ExitStack() as held:
             await self._scope.lock_file(held, path, access)
-            if not as_text and (blob := await upload_if_large(self._scope, data)):
-                return await send(True, blob=blob, permissions=_octal(permissions))
+            try:
+                if not as_text and (blob := await upload_if_large(self._scope, data)):
+                    return await send(True, blob=blob, permissions=octal)
+            except WRITE_BLOB_ERRORS as error:
+                log.warning("writing %s in pieces: %s", path, error)
             return await send_in_pieces(data, send_piece, as_text=as_text)
 
     @operation
@@ -186,7 +218,7 @@ class Files(Scoped[M]):
 
     @operation
     async def mkdir(
-        self, path: str, *, permissions: int | None = None, **options: Unpack[FileOptions]
+        self, path: str, *, permissions: int | str | None = None, **options: Unpack[FileOptions]
     ) -> Change:
         """Makes a directory and its parents. `created` is false if it was there."""
         return await self._run(Change, "mkdir", path, permissions=_octal(permissions), **options)

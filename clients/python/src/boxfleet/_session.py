@@ -1,5 +1,6 @@
 """A session: one sandbox, and a queue of jobs."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, Unpack
@@ -12,9 +13,8 @@ from ._exec import (
     ExecOptions,
     code_job,
     code_result,
-    exec_job,
-    exec_result,
     launch_fields,
+    run_exec,
 )
 from ._files import Files
 from ._modes import M, operation
@@ -42,6 +42,8 @@ from .results import (
     Skill,
     Snapshot,
 )
+
+UNORDERED_CHOICES = ("labels", "ttl_sec")  # no tool call can see them
 
 
 class Choices(TypedDict, total=False):
@@ -75,8 +77,7 @@ class Session(Scoped[M]):
         An exit code other than 0 is raised only with `check`. With `parallel`, the command neither
         waits for the session's queue nor holds it up.
         """
-        with await self._scope.calling(await exec_job(self._scope, command, options)) as call:
-            return exec_result(await self._mode.wait(call.result), options)
+        return await run_exec(self._scope, command, options)
 
     def stream(self, command: Command, **options: Unpack[ExecOptions]) -> Stream[M]:
         """As `exec`, but to be iterated for the output as it comes."""
@@ -174,13 +175,16 @@ class Session(Scoped[M]):
 
         What is left out or None keeps its value, and what `reset` names returns to the profile's.
         """
-        fields = {
+        fields: dict[str, Any] = {
             name: dict(value) if isinstance(value, Mapping) else value
             for name, value in choices.items()
         }
         fields["reset"] = as_list(reset, "reset") or None
-        with self._scope.ordered(Access.RESTORE) as slot:
-            await slot.wait(self._mode)
+        changed = [name for name, value in choices.items() if value is not None]
+        with contextlib.ExitStack() as held:
+            # A keep-alive must not wait for a long tool call.
+            if any(name not in UNORDERED_CHOICES for name in changed + (fields["reset"] or [])):
+                await held.enter_context(self._scope.ordered(Access.RESTORE)).wait(self._mode)
             return await self._scope.run(Configuration, "session", op="configure", **fields)
 
     @operation

@@ -1,13 +1,16 @@
 """The output of a command or a cell, as it comes."""
 
 import abc
+import contextlib
 from collections.abc import AsyncGenerator, Generator
 from typing import Any, Generic, TypeVar
 
 from ._connection import Scope, Scoped
-from ._exec import Command, code_job, code_result, exec_job, exec_result
+from ._exec import Command, code_job, code_result, exec_job, exec_result, upload_stdin
+from ._kafka import MAX_RECORD_BYTES
 from ._modes import Asyncio, Blocking, M, run_blocking
 from ._records import Json
+from .errors import TooLarge
 from .results import Chunk, CodeResult, ExecResult
 
 R = TypeVar("R", bound=ExecResult)
@@ -24,7 +27,7 @@ class _Stream(Scoped[M], Generic[R, M], abc.ABC):
         self._has_started = False
 
     @abc.abstractmethod
-    async def _job(self) -> Json: ...
+    def _job(self) -> Json: ...
 
     @abc.abstractmethod
     def _check(self, raw: Json) -> None:
@@ -60,7 +63,7 @@ class _Stream(Scoped[M], Generic[R, M], abc.ABC):
 
     async def _chunks(self) -> AsyncGenerator[Chunk, None]:
         has_streamed = False
-        with await self._scope.calling({**await self._job(), "stream": True}) as call:
+        with await self._scope.calling({**self._job(), "stream": True}) as call:
             assert call.output
             while True:
                 chunks, more = call.output.take()
@@ -94,8 +97,22 @@ class Stream(_Stream[ExecResult, M]):
         super().__init__(scope)
         self._command, self._options = command, options
 
-    async def _job(self) -> Json:
-        return await exec_job(self._scope, self._command, self._options)
+    def _job(self) -> Json:
+        return exec_job(self._command, self._options)
+
+    async def _chunks(self) -> AsyncGenerator[Chunk, None]:
+        """Sends `stdin` as `run_exec` does. A job that is too large has had no output."""
+        uploaded = await upload_stdin(self._scope, self._options, over=MAX_RECORD_BYTES)
+        while True:
+            self._options = uploaded or self._options
+            try:
+                async with contextlib.aclosing(super()._chunks()) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+                return
+            except TooLarge:
+                if not (uploaded := await upload_stdin(self._scope, self._options)):
+                    raise
 
     def _check(self, raw: Json) -> None:
         exec_result(raw, self._options)
@@ -110,7 +127,7 @@ class CodeStream(_Stream[CodeResult, M]):
         super().__init__(scope)
         self._code, self._options = code, options
 
-    async def _job(self) -> Json:
+    def _job(self) -> Json:
         return code_job(self._code, self._options)
 
     def _check(self, raw: Json) -> None:
