@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
+#include "lib/fs/fs.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
@@ -98,6 +99,20 @@ static void check_profile(struct doctor *doctor, const struct backend_host *host
     instance_close(instance);
 }
 
+/* A sandbox that could not be destroyed keeps its files, by which it can be found. */
+static void remove_if_unused(const char *directory)
+{
+    AUTO_FD int dir = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_NAMES struct names names = {0};
+    struct error ignored;
+    if (dir < 0 || !fs_list(dir, &names, &ignored))
+        return;
+    for (size_t i = 0; i < names.count; i++)
+        if (text_starts(names.items[i], "bf-"))
+            return;
+    fs_remove(AT_FDCWD, directory, &ignored);
+}
+
 void doctor_check_sandboxes(struct doctor *doctor)
 {
     const struct config *config = doctor->config;
@@ -122,5 +137,5 @@ void doctor_check_sandboxes(struct doctor *doctor)
     for (size_t i = 0; i < config->profile_count; i++)
         check_profile(doctor, &instances.host, &config->profiles[i]);
     AUTO_FREE char *directory = path_join(instances.host.state_dir, instances.fleet);
-    rmdir(directory);
+    remove_if_unused(directory);
 }

@@ -342,7 +342,7 @@ def test_dev_keeps_workspaces_across_a_restart_and_ends_a_command_that_outlasts_
         ({"mounts": [{"source": "/a", "target": "/workspace/"}]}, "cannot replace the workspace"),
         ({"mounts": [{"source": "/a/{session}", "target": "/a"}]}, "only placeholder"),
         ({"mounts": [{"source": "/{tenant}", "target": "/a"}], "warm": 1}, "warm must be 0"),
-        ({"image": "debian"}, "not a key of the backend bubblewrap"),
+        ({"runtime": "runsc"}, "not a key of the backend bubblewrap"),
         ({"root": True}, "root needs an image"),
         ({"read_only_root": False}, "set root and image"),
         ({"network": "open"}, "with docker and kubernetes"),

@@ -43,6 +43,7 @@ struct update {
     int view;
     const struct profile *profile;
     json_object *kept; /* paths in the view */
+    bool is_new;       /* so no sandbox has it yet */
 };
 
 char *system_view_path(const char *fleet_dir, const struct profile *profile)
@@ -104,6 +105,15 @@ static bool is_hidden_by_mount(const struct profile *profile, const char *path)
     return false;
 }
 
+/* Sets errno on failure, which is EEXIST if the path is taken. */
+static bool create(int view, const char *path, mode_t mode, struct bytes content)
+{
+    if (S_ISLNK(mode))
+        return symlinkat(content.data, view, path) == 0;
+    AUTO_FD int fd = openat(view, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd >= 0 && fs_write_all(fd, content) && fchmod(fd, mode & 0777) == 0;
+}
+
 /* A link's `content` must end in a NUL. */
 static bool put(struct update *update, const char *path, mode_t mode, struct bytes content,
                 struct error *err)
@@ -114,6 +124,8 @@ static bool put(struct update *update, const char *path, mode_t mode, struct byt
     if (!js_get(update->kept, path) && !make_parents(view, path, err))
         return false;
     keep(update, path);
+    if (update->is_new && create(view, path, mode, content))
+        return true;
     struct stat status = {0};
     fstatat(view, path, &status, AT_SYMLINK_NOFOLLOW);
     if (is_current(view, path, &status, mode, content))
@@ -122,10 +134,7 @@ static bool put(struct update *update, const char *path, mode_t mode, struct byt
         return false;
     char token[17];
     AUTO_FREE char *staged = mem_printf("new-%s", token_make(token, sizeof token));
-    bool is_staged = S_ISLNK(mode) ? symlinkat(content.data, view, staged) == 0
-                                   : fs_write_file(view, staged, content, 0600, err) &&
-                                         fchmodat(view, staged, mode & 0777, 0) == 0;
-    if (is_staged && renameat(view, staged, view, path) == 0)
+    if (create(view, staged, mode, content) && renameat(view, staged, view, path) == 0)
         return true;
     error_system(err, "writing %s", path);
     unlinkat(view, staged, 0);
@@ -165,7 +174,7 @@ static bool write_view(const char *path, const struct profile *profile, struct e
         return error_system(err, "making it");
     AUTO_FD int view = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_JS json_object *kept = json_object_new_object();
-    struct update update = {view, profile, kept};
+    struct update update = {view, profile, kept, .is_new = !fs_exists(view, COMPLETE)};
     if (!put_own_entries(&update, err) || !system_etc_each(put_host_entry, &update, err))
         return false;
     AUTO_FD int etc = fs_open_dir(view, VIEW_ETC, FS_EXISTING, err);
