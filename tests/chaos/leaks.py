@@ -127,8 +127,12 @@ def of_keys(client):
 def of_stopped_workers(fleet, marks):
     """After the workers have drained, with the schedulers still running."""
     yield from of_keys(fleet.server.client)
+    # The next worker uses the copy of /etc, and in time removes killed workers' guest programs.
+    killed = sum(daemon.killed for daemon in fleet.daemons if daemon.name[0] == "w")
+    programs = sorted((fleet.folder / "state").glob("*/guest-*"))
+    allowed = programs[: killed * len(fleet.config.get("profiles", ["default"]))]
     for path in (fleet.folder / "state").glob("*/*"):
-        if path.name != "system":  # the host's /etc for sandboxes, which the next worker uses
+        if path.name != "system" and path not in allowed:
             yield f"leaked folder: {path}"
     for device in fleet.site.loop_devices(fleet):
         yield f"leaked loop device: {device}"

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from jsonschema import Draft202012Validator
 
 from harness.schemas import ERROR_CODES, JOB, RESULT, check_result, job_validator
@@ -125,11 +126,11 @@ def test_the_schemas_are_valid_schemas():
     Draft202012Validator.check_schema(RESULT)
 
 
-def test_schema_and_parser_agree_on_what_is_valid(new_fleet):
+@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.exhaustive)])
+def test_schema_and_parser_agree_on_what_is_valid(new_fleet, step):
     fleet = new_fleet(workers=0)
-    jobs = [
-        {"id": unique(), "expires_at": TIMES[0]} | job for job in variations(fleet.topic("results"))
-    ]
+    chosen = list(variations(fleet.topic("results")))[::step]
+    jobs = [{"id": unique(), "expires_at": TIMES[0]} | job for job in chosen]
     for number, job in enumerate(jobs):
         headers = {"traceparent": str(number)}
         fleet.client.producer.produce(fleet.topic("jobs"), json.dumps(job), headers=headers)
@@ -143,7 +144,7 @@ def test_schema_and_parser_agree_on_what_is_valid(new_fleet):
         if verdicts[number] != job_validator.is_valid(job)
     ]
     assert disagreements == []
-    assert min(verdicts.count(True), verdicts.count(False)) > 500
+    assert min(verdicts.count(True), verdicts.count(False)) > 500 / step
 
 
 def test_the_variations_cover_every_field_of_the_schema():
