@@ -34,6 +34,7 @@ static void on_hello(const struct worker_hello *hello)
     turn_retain_sec = hello->turn_retain_sec;
     if (hello->proxy)
         proxy_start();
+    defaults_refresh(); /* so that a warm sandbox has them before its first job */
     shim_request_idle();
 }
 

@@ -88,9 +88,7 @@ def image_density(rig):
     fleet = rig.fleet(workers=1, profiles={"default": profile}, **settings)
     live = Load(fleet, count)
     for each in idle_cost(rig, fleet, live):
-        yield each | {
-            "work": f"With an image and `root`: {each['work'][0].lower()}{each['work'][1:]}"
-        }
+        yield each | {"work": f"{each['work']}, with an image and `root`"}
     live.each(CLOSE)
 
 
