@@ -11,6 +11,7 @@ from bench.figures import Row, Run, Suite, amount, number, read_run
 TABLES = {
     "Commands": ["latency", "throughput", "first", "files", "client"],
     "Parallel jobs": ["parallel"],
+    "Images, root and cells": ["code", "image"],
     "Peers": ["swerex", "langbot"],
     "Transfers and moves": ["skill", "attachment", "takeover", "hibernation", "large"],
     "Snapshots": ["snapshots"],

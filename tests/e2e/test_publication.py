@@ -58,7 +58,8 @@ def test_a_persistent_denial_fails_in_bounded_time_and_leaves_nothing(new_fleet)
 
     expect_error(session.register(contents("other")), "failed", "store_failed", "not permitted")
     expect_error(session.activate("pdf"), "failed", "sandbox_failed", "not permitted")
-    assert len(injected()) < 30
+    # The guest tries to write the programs' defaults once before each program.
+    assert len([line for line in injected() if '"git-defaults"' not in line]) < 30
     assert session.sh("find .skills .boxfleet -mindepth 1") == ".boxfleet/skills\n"
     fleet.await_no_spools()  # the saver keeps retrying
     assert fleet.redis.hkeys("bf:skills:default") == ["pdf"]

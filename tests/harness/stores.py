@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import json
+import os
 import re
+from pathlib import Path
 
 import zstandard
 
@@ -13,7 +15,9 @@ class Folder:
         self.path = path
 
     def keys(self):
-        return {str(p.relative_to(self.path)) for p in self.path.rglob("*") if p.is_file()}
+        """Unlike rglob, os.walk passes over a directory that the collector removes meanwhile."""
+        paths = (Path(parent, name) for parent, _, names in os.walk(self.path) for name in names)
+        return {str(path.relative_to(self.path)) for path in paths if path.is_file()}
 
     def read(self, key):
         return (self.path / key).read_bytes() if (self.path / key).exists() else None

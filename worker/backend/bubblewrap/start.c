@@ -86,7 +86,7 @@ static void add_own_mounts(json_object *args, const struct launch *launch,
     AUTO_FREE char *tmp = path_join(roots, "tmp");
     AUTO_FREE char *guest = path_join(launch->base, GUEST_FILE);
     ADD(args, "--proc", "/proc", "--dev", "/dev", "--bind", workspace, WORKSPACE, "--bind", tmp,
-        "/tmp", "--ro-bind", guest, CONTAINER_GUEST);
+        "/tmp", "--ro-bind", guest, (CONTAINER_GUEST));
     add_shared_memory(args, profile);
     limits_view_add(args, &launch->self->cgroups, profile, launch->dir, launch->base);
     /* A namespace's root owns some sysctls, such as the limits of IPC. Their values are those of
