@@ -126,7 +126,8 @@ bool proctree_is_outsider(pid_t pid)
     for (int i = 0; i < MAX_GENERATIONS && task.parent != guest; i++) {
         if (task.parent == 0)
             return true;
-        if (!task_read(&task, task.parent))
+        /* A process that is reaped during the read shows no threads, and the parent 0. */
+        if (!task_read(&task, task.parent) || !task.threads)
             return i > 0 && guest != 1;
     }
     return false;
