@@ -11,17 +11,17 @@
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
 #include "guest/base/writers.h"
+#include "guest/exec/children.h"
 #include "guest/exec/defaults.h"
+#include "guest/exec/leftovers.h"
 #include "guest/exec/limit_hits.h"
 #include "guest/exec/oom.h"
 #include "guest/fs/file/file.h"
 #include "lib/util/clock.h"
 #include "lib/util/state.h"
-#include "lib/util/text.h"
 
 #define SHIM_TIMEOUT_MS 3000
 #define MAX_ATTEMPTS 5
-#define ATTEMPTS_THAT_KEEP_NAMED 3
 #define PIDS_RETRY_MS 50 /* after an attempt that found no pids */
 #define PIDS_POLL_MS 2   /* while another child's attempt is in progress */
 
@@ -39,27 +39,13 @@ static const struct state states[] = {
     [CHILD_ORPHANED] = {"orphaned", STATE_BIT(CHILD_ENDED)},
 };
 
-static TAILQ_HEAD(, supervised_child) children = TAILQ_HEAD_INITIALIZER(children);
 static int64_t pids_retry_ms; /* no waiting child tries again before this time */
-
-/* The body may end the current child. */
-#define CHILDREN_EACH(child)                                                                       \
-    for (struct supervised_child *child = TAILQ_FIRST(&children), *next;                           \
-         child && (next = TAILQ_NEXT(child, link), true); child = next)
 
 pid_t child_pid(const struct supervised_child *child)
 {
     if (child->state == CHILD_ENDED)
         return 0;
     return child->shim.pid ? MAX(child->shim.page->pid, 0) : child->orphan;
-}
-
-static bool has_other_command(const struct supervised_child *child)
-{
-    CHILDREN_EACH (other)
-        if (other != child && !other->name && other->state != CHILD_WAITING)
-            return true;
-    return false;
 }
 
 /* The kernel counts OOM kills for the whole sandbox. This runs before each change of state, so the
@@ -71,7 +57,7 @@ static void attribute_oom_kills(void)
     CHILDREN_EACH (child) {
         if (kills <= attributed || child->state == CHILD_WAITING)
             continue;
-        if (has_other_command(child))
+        if (children_have_other_command(child))
             child->saw_shared_oom = true;
         else
             child->saw_own_oom = true;
@@ -209,73 +195,12 @@ static void retry_start(struct supervised_child *child)
     }
 }
 
-static bool belongs_to_command(const struct task *task)
-{
-    CHILDREN_EACH (child)
-        if (!child->name && (task->root == child->shim.pid || task->root == child->orphan ||
-                             task->session == child_pid(child)))
-            return true;
-    return false;
-}
-
-static bool belongs_to_any_child(const struct task *task)
-{
-    return belongs_to_command(task) || children_name_of(task->session);
-}
-
-/* Adds up by how many threads the leftovers of finished jobs outnumber the running commands. */
-static void weigh_task(void *arg, const struct task *task)
-{
-    if (belongs_to_command(task))
-        *(int64_t *)arg -= task->threads;
-    else if (!children_name_of(task->session))
-        *(int64_t *)arg += task->threads;
-}
-
-static bool is_any_attempt_in_progress(const struct supervised_child *except)
-{
-    CHILDREN_EACH (child)
-        if (child != except && child->state != CHILD_WAITING && !child_pid(child))
-            return true;
-    return false;
-}
-
-/* Whether the shortage of pids is the fault of leftovers, and has not passed since the attempt. */
-static bool should_kill_leftovers(const struct supervised_child *child)
-{
-    if (child->is_contended || is_any_attempt_in_progress(child))
-        return false;
-    if (!has_other_command(child))
-        return true;
-    int64_t excess = 0;
-    proctree_each(weigh_task, &excess);
-    return excess > 0;
-}
-
 static void wait_for_pids(struct supervised_child *child)
 {
     shim_release(&child->shim);
     child->attempts = 0;
     pids_retry_ms = clock_ms() + PIDS_RETRY_MS;
     set_state(child, CHILD_WAITING);
-}
-
-/* Named processes are the last resort, and never for a shortage that commands contribute to. */
-static void kill_leftovers(struct supervised_child *child)
-{
-    AUTO_JS json_object *names = json_object_new_array();
-    bool keeps_named = child->attempts < ATTEMPTS_THAT_KEEP_NAMED || has_other_command(child);
-    proctree_kill(keeps_named ? belongs_to_any_child : NULL, names);
-    AUTO_BUF struct buf list = {0};
-    for (size_t i = 0; i < js_len(names); i++)
-        if (!i || !text_equal(js_str_at(names, i), js_str_at(names, i - 1)))
-            buf_add_item(&list, js_str_at(names, i));
-    if (list.len)
-        dprintf(child->fds[JOB_STDERR],
-                "boxfleet: the sandbox was at its limit of processes (pids), so what earlier jobs "
-                "left running was killed: %s\n",
-                buf_text(&list));
-    set_state(child, CHILD_RETRYING);
 }
 
 static void on_shim_death(struct supervised_child *child)
@@ -390,30 +315,6 @@ void child_kill_session(struct supervised_child *child)
     child->session = 0;
 }
 
-const char *children_name_of(pid_t session)
-{
-    CHILDREN_EACH (child)
-        if (child->name && child_pid(child) == session)
-            return child->name;
-    return NULL;
-}
-
-struct shim *children_find_shim(pid_t pid)
-{
-    CHILDREN_EACH (child)
-        if (child->shim.pid == pid)
-            return &child->shim;
-    return NULL;
-}
-
-bool children_have_jobs(void)
-{
-    CHILDREN_EACH (child)
-        if (!child->name || !child_pid(child))
-            return true;
-    return false;
-}
-
 void children_watch(struct poller *poller)
 {
     CHILDREN_EACH (child) {
@@ -429,7 +330,7 @@ void children_watch(struct poller *poller)
 /* Waiting children try one at a time, oldest first, or their shims would use up the free pids. */
 static bool is_turn_of(const struct supervised_child *child)
 {
-    return clock_ms() >= pids_retry_ms && !is_any_attempt_in_progress(child);
+    return clock_ms() >= pids_retry_ms && !children_have_attempt(child);
 }
 
 static void child_serve(struct supervised_child *child, const struct poller *poller)
@@ -443,8 +344,8 @@ static void child_serve(struct supervised_child *child, const struct poller *pol
     if (is_killed_unstarted || child->state == CHILD_RETRYING ||
         (child->state == CHILD_WAITING && is_turn_of(child)))
         retry_start(child);
-    else if (child->state == CHILD_OUT_OF_PIDS && should_kill_leftovers(child))
-        kill_leftovers(child);
+    else if (child->state == CHILD_OUT_OF_PIDS && leftovers_kill_if_to_blame(child))
+        set_state(child, CHILD_RETRYING);
     else if (child->state == CHILD_OUT_OF_PIDS)
         wait_for_pids(child);
 }

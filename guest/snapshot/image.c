@@ -23,14 +23,9 @@ static int lower = -1;
 static int upper = -1;
 static struct image_record *top;
 
-static uint64_t key_of_name(const char *name)
-{
-    return hash_bytes(0, name, strlen(name));
-}
-
 static uint64_t name_key(const void *record)
 {
-    return key_of_name(((const struct image_record *)record)->name);
+    return table_key_of_name(((const struct image_record *)record)->name);
 }
 
 static const char *in_layer(const char *path)
@@ -105,22 +100,13 @@ struct image_entry image_top(void)
     return (struct image_entry){.exists = true, .has_lower_directory = lower >= 0, .record = top};
 }
 
-static struct image_record *find_record(const struct image_record *directory, const char *name)
-{
-    uint32_t probes = 0;
-    struct image_record *record;
-    while ((record = table_probe(&directory->children, key_of_name(name), &probes)) &&
-           strcmp(record->name, name) != 0)
-        continue;
-    return record;
-}
-
 struct image_entry image_find(const struct image_entry *parent, const char *path)
 {
     struct image_entry entry = {0};
     struct statx status;
     if (parent->record)
-        entry.record = find_record(parent->record, path_base(path));
+        entry.record = table_get_named(&parent->record->children,
+                                       offsetof(struct image_record, name), path_base(path));
     bool is_lower = parent->has_lower_directory && status_read(lower, in_layer(path), &status);
     entry.has_lower_directory = is_lower && S_ISDIR(status.stx_mode);
     entry.exists = is_lower || entry.record;

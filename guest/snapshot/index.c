@@ -19,14 +19,9 @@ static struct table departed; /* by their inode in the base: entries that have l
 static struct table left_out;
 static struct directory *garbage;
 
-static uint64_t key_of_name(const char *name)
-{
-    return hash_bytes(0, name, strlen(name));
-}
-
 static uint64_t name_key(const void *entry)
 {
-    return key_of_name(((const struct entry *)entry)->name);
+    return table_key_of_name(((const struct entry *)entry)->name);
 }
 
 static uint64_t base_inode_key(const void *entry)
@@ -56,13 +51,7 @@ static void entry_free(struct entry *entry)
 
 struct entry *index_child(const struct directory *directory, const char *name)
 {
-    uint64_t key = key_of_name(name);
-    uint32_t probes = 0;
-    struct entry *entry;
-    while ((entry = table_probe(&directory->children, key, &probes)) &&
-           strcmp(entry->name, name) != 0)
-        continue;
-    return entry;
+    return table_get_named(&directory->children, offsetof(struct entry, name), name);
 }
 
 struct entry *index_add_child(struct directory *directory, const char *name)

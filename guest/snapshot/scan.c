@@ -45,9 +45,9 @@ size_t scan_change_path_len(const struct scan *scan, const struct look *look)
 
 void scan_add(struct scan *scan, const struct look *look, struct change change)
 {
-    AUTO_BUF struct buf path = {0};
-    index_change_path(look->entry, &path);
-    change.path = path.data;
+    buf_truncate(&scan->change_path, 0);
+    index_change_path(look->entry, &scan->change_path);
+    change.path = scan->change_path.data;
     output_add(&scan->output, look->root, &change);
 }
 
@@ -238,6 +238,7 @@ void scan_free(struct scan *scan)
     output_free(&scan->output);
     table_free(&scan->round.relinked);
     buf_free(&scan->path);
+    buf_free(&scan->change_path);
     buf_free(&scan->window);
     buf_free(&scan->xattrs);
 }

@@ -31,6 +31,7 @@ struct scan {
 
     struct round round;
     struct buf path; /* absolute, of the entry at hand */
+    struct buf change_path;
     struct buf window;
     struct buf xattrs;
     int64_t watch_ms; /* when to read events next */

@@ -19,7 +19,7 @@ static bool send_ancestors(struct scan *scan, const struct look *look, struct er
     index_path(parent->entry, &path);
     AUTO_FD int fd = open(path.data, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     struct change change = {CHANGE_DIRECTORY};
-    if (!look_attributes(scan, parent, fd, &change.attributes))
+    if (fd < 0 || !look_attributes(scan, parent, fd, &change.attributes))
         return error_system(err, "reading %s", path.data);
     struct version next = parent->entry->now;
     next.is_pristine = false;

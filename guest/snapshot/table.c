@@ -1,6 +1,8 @@
 /* Open addressing with linear probing. */
 #include "guest/snapshot/table.h"
 
+#include <string.h>
+
 #include "guest/snapshot/hash.h"
 #include "guest/snapshot/slab.h"
 
@@ -73,6 +75,21 @@ void *table_get(const struct table *table, table_key_fn *key_of, uint64_t key)
     uint32_t probes = 0;
     void *item;
     while ((item = table_probe(table, key, &probes)) && key_of(item) != key)
+        continue;
+    return item;
+}
+
+uint64_t table_key_of_name(const char *name)
+{
+    return hash_bytes(0, name, strlen(name));
+}
+
+void *table_get_named(const struct table *table, size_t name_offset, const char *name)
+{
+    uint64_t key = table_key_of_name(name);
+    uint32_t probes = 0;
+    char *item;
+    while ((item = table_probe(table, key, &probes)) && strcmp(item + name_offset, name) != 0)
         continue;
     return item;
 }

@@ -31,6 +31,10 @@ void table_free(struct table *table);
 /* The key function of a set, whose items are their own keys. */
 uint64_t table_key_is_item(const void *item);
 
+/* For items that a name identifies. It is an array of char, `name_offset` bytes into each. */
+uint64_t table_key_of_name(const char *name);
+void *table_get_named(const struct table *table, size_t name_offset, const char *name);
+
 /* For a set of numbers other than 0. */
 void table_add_key(struct table *set, uint64_t key);
 bool table_has_key(const struct table *set, uint64_t key);

@@ -1,9 +1,12 @@
 /* Jobs that are one run in the guest, which remembers it: a command, a file job, and every
- * process job. The job's handler composes the request and reports the reply. exec.c sees the run
- * through, and exec_stream.c passes on its output as it comes. */
+ * process job. The job's handler composes the request and reports the reply. exec.c prepares the
+ * run, exec_call.c sees it through, and exec_stream.c passes on its output as it comes. */
 #pragma once
 
 #include "worker/session/job_run.h"
+
+#define MAX_EXEC_DISCONNECTS 5 /* in quick succession */
+#define MAX_EXEC_REPAIRS 8
 
 struct exec_stream {
     struct buf pending[2]; /* stdout and stderr; the guest's credit bounds them */
@@ -84,7 +87,10 @@ bool exec_may_rejoin(const struct job_run *job);
  * the outcome, and clears it if the job may run anew. It fails if the job is lost. */
 bool exec_recover(struct job_run *job, struct error *err);
 
-/* On the loop. exec_send ends in session_finish_job or session_requeue_job. */
+/* Sets the error of a request to a process that has got no answer. Returns false. */
+bool exec_fail_request(const struct job_run *job, const char *why, struct error *err);
+
+/* exec_call.c, on the loop. exec_send ends in session_finish_job or session_requeue_job. */
 void exec_send(struct job_run *job, struct sandbox *sandbox);
 void exec_interrupt(struct job_run *job);
 
