@@ -171,3 +171,28 @@ def test_a_pin_does_not_bring_back_an_image_that_sessions_may_no_longer_choose(f
         expect_ok(fork.snapshot("restore", snapshot=snapshot))
         result = fork.exec(SHOW)
         assert result["stdout"] == "own" and "were dropped" in str(result["warnings"])
+
+
+@exhaustive
+def test_nor_does_a_pin_that_a_stricter_worker_saves_from_an_adopted_sandbox(fleet, tmp_path):
+    site = fleet.site_of("bubblewrap")
+    with contextlib.closing(DistributionRegistry(tmp_path)) as registry:
+        own, chosen = (
+            registry.push(OciImage(layer(entry("version", name.encode()))), f"{name}:1")
+            for name in ("own", "chosen")
+        )
+        fleet.move(site, env=registry.env, root=True, image=own, choices={"images": [chosen]})
+        session = fleet.session()
+        expect_ok(session.op("configure", image=chosen))
+        script = "touch /changed started; until [ -e gate ]; do sleep 0.05; done"
+        job = session.start(script, user="root")
+        gate = fleet.await_file(session, "started").with_name("gate")
+        fleet.workers.pop().kill()
+        fleet.move(site, env=registry.env, root=True, image=own)
+        gate.touch()
+
+        fork = fleet.session()
+        snapshot = expect_ok(fleet.client.result(job))["snapshot"]
+        expect_ok(fork.snapshot("restore", snapshot=snapshot))
+        result = fork.exec(SHOW)
+        assert result["stdout"] == "own" and "were dropped" in str(result["warnings"])

@@ -10,10 +10,11 @@ import tarfile
 import pytest
 
 from harness import images
-from harness.client import expect_ok
+from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
 from harness.oci import replace_file
 from harness.sites import Bubblewrap
+from harness.stores import record_key
 from harness.util import BOXFLEET, public_folder
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="sandboxes with root need root")
@@ -167,4 +168,24 @@ def test_choosing_the_same_name_again_keeps_the_pin_and_a_reset_gives_it_up(
     assert moved["stdout"] == "2\n" + UNCHANGED
     [with_changes] = re.findall(r"snap:[-\w]+", moved["warnings"][0])
     expect_ok(session.snapshot("restore", snapshot=with_changes))
+    assert session.sh(SHOW) == "1\n" + CHANGED
+
+
+def test_a_configure_that_fails_keeps_the_pin(new_root_fleet, tmp_path):
+    path = tmp_path / "image.tar"
+    path.write_bytes(archive(1))
+    fleet = new_root_fleet(profiles={"default": {"image": str(path)}})
+    session = fleet.session()
+    session.sh("echo own > own")
+    session.sh(CHANGE, user="root")
+    replace_file(path, archive(2))
+
+    record = fleet.blobs / record_key(session)
+    aside = record.rename(tmp_path / "record")
+    record.mkdir()  # so that it cannot be written
+    expect_error(session.op("configure", reset=["image"]), "failed", "store_failed")
+    record.rmdir()
+    aside.rename(record)
+
+    expect_ok(session.op("hibernate"))
     assert session.sh(SHOW) == "1\n" + CHANGED

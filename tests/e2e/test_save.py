@@ -119,10 +119,9 @@ def test_an_unknown_base_gets_everything(saver):
     saver.check()
     saver.base = "unknown"
     save = saver.check()
-    assert [(c.kind, c.path) for c in save.changes[:2]] == [
-        (Kind.REMOVE, "workspace"),
-        (Kind.REMOVE, "tmp"),
-    ]
+    removals = [change for change in save.changes if change.kind == Kind.REMOVE]
+    assert removals == save.changes[:2]  # rootfs stays, for a profile with root
+    assert [change.path for change in removals] == ["workspace", "tmp"]
     assert saver.save().size == 0
 
 
