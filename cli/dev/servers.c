@@ -55,7 +55,7 @@ static int free_port(struct error *err)
         if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0)
             return ntohs(address.sin_port);
     }
-    error_system(err, "result a free port");
+    error_system(err, "finding a free port");
     return -1;
 }
 

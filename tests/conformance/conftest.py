@@ -30,11 +30,12 @@ def pytest_collection_modifyitems(config, items):
             continue
         name, is_about_root = item.callspec.params["site"], item.get_closest_marker("root")
         is_usual = item.path.stem == "test_main_job" or (is_about_root and "bubblewrap" in name)
-        if name.endswith(WITH_ROOT) and not is_usual:
-            item.add_marker(pytest.mark.exhaustive)
-        elif is_about_root and not name.endswith(WITH_ROOT):
+        lacks_registry = "publish" in item.fixturenames and "ssh" in name  # its images are folders
+        if lacks_registry or (is_about_root and not name.endswith(WITH_ROOT)):
             items.remove(item)
             config.hook.pytest_deselected(items=[item])
+        elif name.endswith(WITH_ROOT) and not is_usual:
+            item.add_marker(pytest.mark.exhaustive)
 
 
 def open_fleet(brokers, site, **options):

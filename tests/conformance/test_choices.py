@@ -8,7 +8,6 @@ from harness import images
 from harness.client import expect_error, expect_ok
 from harness.container_sites import ContainerSite
 from harness.oci import DistributionRegistry, OciImage, entry, layer
-from harness.sites import Bubblewrap
 
 HOLD_100_MB = "head -c 100000000 /dev/zero | tail | wc -c"
 
@@ -33,7 +32,7 @@ def publish(site, tmp_path):
                 return site.server.load(images.Image(f"task-{version}", files, Env=["PATH=/bin"]))
 
             make.pattern, make.env = "localhost/task-*", {}
-        elif isinstance(site, Bubblewrap):
+        else:
             registry = stack.enter_context(contextlib.closing(DistributionRegistry(tmp_path)))
 
             def make(version):
@@ -41,8 +40,6 @@ def publish(site, tmp_path):
                 return registry.push(image, f"task-{version}:1")
 
             make.pattern, make.env = f"{registry.host}/task-*", registry.env
-        else:
-            pytest.skip("the example's images are directories")
         yield make
 
 

@@ -219,9 +219,19 @@ def changes_of_node(path, node):
         yield Change(Kind.FILE_END)
 
 
+def unchanged_names(old, new, parent=""):
+    """Yields the link_id and the path of each entry that has one, and is in both trees."""
+    for name in old.keys() & new.keys():
+        before, node = old[name], new[name]
+        if node.kind == before.kind == Kind.DIRECTORY:
+            yield from unchanged_names(before.children, node.children, f"{parent}{name}/")
+        elif before == node and node.attributes.link_id:
+            yield node.attributes.link_id, parent + name
+
+
 def difference(old, new, parent="", first_names=None):
     """The changes of a restore from one tree to another."""
-    first_names = {} if first_names is None else first_names
+    first_names = dict(sorted(unchanged_names(old, new))) if first_names is None else first_names
     for name in sorted(old.keys() | new.keys()):
         path, before, node = parent + name, old.get(name), new.get(name)
         if before == node:

@@ -105,7 +105,7 @@ class Bubblewrap(FolderSite):
 
     def workspace(self, fleet, sandbox):
         """A workspace on its own disk is mounted only in the sandbox."""
-        if not any(self.folders(fleet, f"{sandbox}/volume")):
+        if not any(any(self.folders(fleet, f"{sandbox}/{name}")) for name in ("volume", "disk")):
             return super().workspace(fleet, sandbox)
         pid = self.guest_pid(fleet, sandbox)
         return pid and Path(f"/proc/{pid}/root/workspace")
