@@ -259,6 +259,7 @@ static void run(struct dev *dev)
         stop(dev);
     loop_run(dev->loop);
 
+    supervisor_free(dev->supervisor); /* first, or its SIGCHLD handler would interrupt waits */
     if (dev->was_ready)
         clear_sandboxes(dev->config);
     pool_free(dev->pool);
@@ -266,7 +267,6 @@ static void run(struct dev *dev)
     json_object_put(dev->status);
     dashboard_free(dev->dashboard);
     dev_broker_stop(&dev->broker);
-    supervisor_free(dev->supervisor);
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         watch_free(signals[i]);
     watch_free(dev->timer);

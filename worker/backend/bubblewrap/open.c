@@ -1,4 +1,5 @@
 /* Probes which of a profile's features this host supports. */
+#include <errno.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -34,10 +35,11 @@ static bool try_sandbox(struct bubblewrap *self, struct error *err)
     bool started =
         bubblewrap_start(self, &(struct sandbox_spec){name, .profile = &limits_only}, err);
     CLEANUP(transport_close) struct transport transport = {.fd = -1};
+    bool is_attached = started && instance->backend->attach(instance, name, &transport, err);
+    struct pollfd readable = {transport.fd, POLLIN, 0};
     char answer;
-    bool works = started && instance->backend->attach(instance, name, &transport, err) &&
-                 fs_write_all(transport.fd, buf_bytes(&hello)) &&
-                 poll(&(struct pollfd){transport.fd, POLLIN, 0}, 1, BWRAP_TIMEOUT_MS) == 1 &&
+    bool works = is_attached && fs_write_all(transport.fd, buf_bytes(&hello)) &&
+                 TEMP_FAILURE_RETRY(poll(&readable, 1, BWRAP_TIMEOUT_MS)) == 1 &&
                  read(transport.fd, &answer, 1) == 1;
     struct exit_info exit_info = {0};
     instance->backend->inspect(instance, name, &exit_info);
@@ -51,18 +53,18 @@ static bool try_sandbox(struct bubblewrap *self, struct error *err)
 
 static bool probe(struct bubblewrap *self, struct error *err)
 {
-    struct error second;
-    if (try_sandbox(self, err))
+    struct error cause;
+    if (try_sandbox(self, &cause))
         return true;
     self->needs_bind_mount = true;
-    if (self->as_root && try_sandbox(self, &second))
+    if (self->as_root && try_sandbox(self, &cause))
         return true;
     if (self->instance.profile->root)
         return error_set(err, ERROR_SYSTEM,
                          "bubblewrap cannot start a sandbox with root (%s). It needs Linux 5.12, "
                          "overlayfs, user namespaces, the ids from image_uid_base on, a static "
                          "guest, and a state_dir that is neither noexec nor on an overlay",
-                         second.message);
+                         cause.message);
     return error_set(
         err, ERROR_SYSTEM,
         "bubblewrap cannot start a sandbox, and boxfleet runs nothing outside one (%s). It needs "
@@ -70,7 +72,7 @@ static bool probe(struct bubblewrap *self, struct error *err)
         "kernel.unprivileged_userns_clone=1 (Debian) and "
         "kernel.apparmor_restrict_unprivileged_userns=0 (Ubuntu). In a container, they must be "
         "allowed by its seccomp profile. The sandbox's user must also be able to reach state_dir",
-        err->message);
+        cause.message);
 }
 
 static bool try_disk(struct bubblewrap *self, int64_t size, struct error *err)
