@@ -24,7 +24,8 @@ def package():
 @pytest.fixture(scope="package")
 def base_image(engine, package):
     """It has only the libraries that the package asks for, so one that it forgets is missing."""
-    tar = debian.bootstrap([*debian.wants_of(package), "curl", "systemd"])
+    for_skopeo = "netavark"  # it needs a virtual package, for which debootstrap picks no provider
+    tar = debian.bootstrap([*debian.wants_of(package), for_skopeo, "curl", "systemd"])
     path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
     engine.cli("import", "--change", path, tar, "localhost/base:1")
     return "localhost/base:1"
