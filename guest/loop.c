@@ -14,6 +14,7 @@
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
 #include "guest/base/writers.h"
+#include "guest/exec/children.h"
 #include "guest/exec/defaults.h"
 #include "guest/exec/interpreter.h"
 #include "guest/exec/limit_hits.h"

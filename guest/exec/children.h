@@ -15,3 +15,12 @@ bool children_have_other_command(const struct supervised_child *child);
 
 /* Whether an attempt to start a program is in progress. */
 bool children_have_attempt(const struct supervised_child *except);
+
+/* The name of the named process that leads this session. The fs helper calls it on its copy. */
+const char *children_name_of(pid_t session);
+
+/* The shim with this pid, if it has a job; else NULL. */
+struct shim *children_find_shim(pid_t pid);
+
+/* Whether a command or a file job is running, or a named process is not yet in /proc. */
+bool children_have_jobs(void);

@@ -3,6 +3,5 @@
 
 #include "guest/exec/supervised_child.h"
 
-/* For a child that found no pids: kills them if they are the cause, and names them on its stderr.
- */
+/* For a child that found no pids. If they are the cause, it kills them and says so on stderr. */
 bool leftovers_kill_if_to_blame(const struct supervised_child *child);

@@ -2,6 +2,7 @@
 
 #include "guest/base/identity.h"
 #include "guest/base/proctree.h"
+#include "guest/exec/children.h"
 #include "guest/exec/oom.h"
 #include "guest/exec/supervised_child.h"
 #include "guest/sudo/sudo.h"

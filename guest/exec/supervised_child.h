@@ -82,15 +82,6 @@ void child_terminate(struct supervised_child *child, int signal, int64_t timeout
 /* For one that has ended: kills what it left running in its session. */
 void child_kill_session(struct supervised_child *child);
 
-/* The name of the named process that leads this session. The fs helper calls it on its copy. */
-const char *children_name_of(pid_t session);
-
-/* The shim with this pid, if it has a job; else NULL. */
-struct shim *children_find_shim(pid_t pid);
-
-/* Whether a command or a file job is running, or a named process is not yet in /proc. */
-bool children_have_jobs(void);
-
 void children_on_wait(pid_t pid, int status);
 void children_watch(struct poller *poller);
 void children_serve(const struct poller *poller);

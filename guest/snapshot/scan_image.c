@@ -1,4 +1,6 @@
 /* Examines an entry of the root that is saved as a difference from the image. */
+#include <errno.h>
+
 #include "guest/snapshot/hash.h"
 #include "guest/snapshot/private.h"
 
@@ -7,7 +9,8 @@ static bool worker_has(const struct entry *entry)
     return entry->now.type >= ENTRY_UNKNOWN && !entry->now.is_pristine;
 }
 
-/* Sends the directories above an entry that were pristine. */
+/* Sends the directories above an entry that were pristine. One that has just been removed or
+ * replaced is left to the next round. */
 static bool send_ancestors(struct scan *scan, const struct look *look, struct error *err)
 {
     const struct look *parent = look->parent;
@@ -18,8 +21,9 @@ static bool send_ancestors(struct scan *scan, const struct look *look, struct er
     AUTO_BUF struct buf path = {0};
     index_path(parent->entry, &path);
     AUTO_FD int fd = open(path.data, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    bool is_gone = fd < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
     struct change change = {CHANGE_DIRECTORY};
-    if (fd < 0 || !look_attributes(scan, parent, fd, &change.attributes))
+    if ((fd < 0 && !is_gone) || !look_attributes(scan, parent, fd, &change.attributes))
         return error_system(err, "reading %s", path.data);
     struct version next = parent->entry->now;
     next.is_pristine = false;
