@@ -93,13 +93,21 @@ def collecting(fleet, tenant):
 def test_nothing_that_is_needed_goes_and_in_the_end_all_else_does(stored_fleet, steps):
     fleet, tenant, contents = stored_fleet, unique("t"), {}
     users = [User(fleet.new_client(), tenant, contents, seed) for seed in range(3)]
+
+    def logs():
+        return "".join(worker.log() for worker in fleet.workers)
+
+    def step_until_collected():
+        users[0].run(1)
+        return "from the blob store" in logs()
+
     with collecting(fleet, tenant), ThreadPoolExecutor(len(users)) as pool:
         list(pool.map(lambda user: user.run(steps), users))
+    wait_for(step_until_collected, "a worker to collect")  # the command may have got everything
     assert sum(user.restores for user in users) > 0
     verified = fleet.cli("snapshot", "verify", "--tenant", tenant)
     assert verified.returncode == 0, verified.stdout + verified.stderr
-    logs = "".join(worker.log() for worker in fleet.workers)
-    assert "from the blob store" in logs and "from a backup" not in logs
+    assert "from a backup" not in logs()
 
     for user in users:
         expect_ok(user.session.op("close"))
