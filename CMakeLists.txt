@@ -52,9 +52,8 @@ function(libraries target)
 endfunction()
 
 libraries(lib_needs expat hiredis json-c>=0.15 libarchive libcrypto>=3 libcurl>=7.87 libevent_core
-          libevent_extra libssl libzstd yaml-0.1 zlib)
+          libmicrohttpd>=0.9.75 libssl libzstd rdkafka yaml-0.1 zlib)
 libraries(worker_needs libseccomp)
-libraries(scheduler_needs rdkafka)
 find_library(WSLAY wslay REQUIRED) # Debian's package has no pkg-config file
 
 # Adds each file to the target as `const char embedded_NAME_EXTENSION[]`.
@@ -85,9 +84,11 @@ part(lib lib_needs Threads::Threads m)
 part(proto lib)
 part(coord proto)
 part(service coord)
-part(scheduler service scheduler_needs)
+part(scheduler service)
 part(worker service worker_needs ${WSLAY})
-part(cli scheduler worker)
+part(gateway service)
+embed(gateway "${PROJECT_SOURCE_DIR}/schemas/job.json" "${PROJECT_SOURCE_DIR}/schemas/result.json")
+part(cli scheduler worker gateway)
 part(guest)
 
 add_executable(boxfleet cli/main.c)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cli/common/command.h"
+#include "gateway/gateway.h"
 #include "lib/fs/fs.h"
 #include "lib/obs/log.h"
 #include "lib/util/text.h"
@@ -19,7 +20,7 @@ extern const char embedded_boxfleet_txt[], embedded_dev_txt[], embedded_schedule
     embedded_blob_txt[], embedded_status_txt[], embedded_skill_txt[], embedded_cp_txt[],
     embedded_gc_txt[], embedded_drain_txt[], embedded_session_txt[], embedded_job_txt[],
     embedded_dead_txt[], embedded_tenant_txt[], embedded_doctor_txt[], embedded_dashboard_txt[],
-    embedded_snapshot_txt[], embedded_code_txt[];
+    embedded_snapshot_txt[], embedded_code_txt[], embedded_gateway_txt[], embedded_key_txt[];
 
 static int command_scheduler(struct invocation *call, struct error *err)
 {
@@ -29,6 +30,11 @@ static int command_scheduler(struct invocation *call, struct error *err)
 static int command_worker(struct invocation *call, struct error *err)
 {
     return worker_run(&call->config, err) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int command_gateway(struct invocation *call, struct error *err)
+{
+    return gateway_run(&call->config, err) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 static const struct subcommand {
@@ -43,6 +49,7 @@ static const struct subcommand {
     {"dev", command_dev, embedded_dev_txt, ROLE_DEV, ARGS_NONE, .options = {"dir", "workers"}},
     {"scheduler", command_scheduler, embedded_scheduler_txt, ROLE_DAEMON, ARGS_NONE},
     {"worker", command_worker, embedded_worker_txt, ROLE_DAEMON, ARGS_NONE},
+    {"gateway", command_gateway, embedded_gateway_txt, ROLE_DAEMON, ARGS_NONE},
     {"submit", command_submit, embedded_submit_txt, .options = {"tenant", "wait", "pretty"}},
     {"exec", command_exec, embedded_exec_txt, .args = ARGS_PROGRAM,
      .options = {"tenant", "wait", "session", "profile", "skill", "workdir", "env", "timeout",
@@ -69,6 +76,8 @@ static const struct subcommand {
     {"job", command_job, embedded_job_txt, .options = {"tenant", "wait", "json"}},
     {"dead", command_dead, embedded_dead_txt, .options = {"limit", "json"}},
     {"tenant", command_tenant, embedded_tenant_txt, .options = {"wait", "yes"}},
+    {"key", command_key, embedded_key_txt,
+     .options = {"tenant", "name", "profiles", "wait", "json"}},
     {"gc", command_gc, embedded_gc_txt, .args = ARGS_NONE, .options = {"tenant", "dry_run"}},
     {"doctor", command_doctor, embedded_doctor_txt, .options = {"json"}},
 };

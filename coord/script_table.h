@@ -98,6 +98,15 @@ SCRIPT(worker_heartbeat, ALLOW_OOM,
     F(TEXT, epoch) F(LIST, specs, profile_spec))
 SCRIPT(worker_leave, ALLOW_OOM, F(TEXT, boot), )
 
+RECORD(gateway_status,
+    F(TEXT, address) F(TEXT, state) F(DECIMAL, connections) F(DECIMAL, requests)
+    F(TEXT, keys_revision))
+SCRIPT(gateway_heartbeat, ALLOW_OOM,
+    F(INT, lease_ms) F(STRUCT, daemon, daemon_status) F(STRUCT, status, gateway_status),
+    F(TEXT, keys_revision))
+SCRIPT(gateway_leave, ALLOW_OOM, , )
+SCRIPT(keys_changed, ALLOW_OOM, OPT(TEXT, revision), F(TEXT, revision) F(JSON, lagging))
+
 SCRIPT(check_server, ALLOW_OOM, , )
 SCRIPT(migrate, ALLOW_OOM, F(INT, step), F(INT, step) F(TEXT, reason))
 SCRIPT(memory_info, NO_WRITES, , F(TEXT, policy) F(INT, limit) F(INT, used))
@@ -205,6 +214,15 @@ RECORD(pinning_job, F(TEXT, tenant) F(INT, admitted_us)) /* runs, and may be abo
 SCRIPT(gc_references, NO_WRITES,
     OPT(TEXT, cursor),
     OPT(TEXT, cursor) F(JSON, objects) F(LIST, pinning_jobs, pinning_job))
+
+/* Jobs that nobody waits for. A job's `state` is empty if it is not known. */
+
+SCRIPT(job_expect, DENY_OOM,
+    F(TEXT, job) F(TEXT, fingerprint) F(TEXT, type) F(TEXT, session) OPT(INT, mark_sec),
+    F(BOOL, is_known))
+SCRIPT(job_result, NO_WRITES,
+    F(TEXT, job),
+    F(TEXT, state) F(TEXT, type) F(TEXT, session) F(BYTES, outcome))
 
 /* The operator's commands. A reply has no `cursor` after the last page. */
 

@@ -119,22 +119,36 @@ static bool read_body(struct job *job, json_object *object, const struct job_rul
     return true;
 }
 
+json_object *job_decode(struct bytes record, struct error *err)
+{
+    return js_parse_strict(skip_prefixes(record), err);
+}
+
+bool job_read(struct job *job, json_object *object, const struct job_rules *rules,
+              struct error *err)
+{
+    *job = (struct job){0};
+    read_envelope(&job->envelope, object, rules);
+    return read_body(job, object, rules, err);
+}
+
 bool job_parse(struct job *job, struct bytes record, const struct job_rules *rules,
                struct error *err)
 {
-    *job = (struct job){0};
-    struct bytes text = skip_prefixes(record);
     AUTO_JS json_object *object = NULL;
     if (record.len > rules->max_bytes)
         error_set(err, ERROR_TOO_LARGE,
                   "the job is %zu bytes, and max_job_bytes is %zu: send large files as blobs",
                   record.len, rules->max_bytes);
     else
-        object = js_parse_strict(text, err);
+        object = job_decode(record, err);
+    if (object)
+        return job_read(job, object, rules, err);
 
-    AUTO_JS json_object *salvaged = object ? NULL : js_salvage(text);
-    read_envelope(&job->envelope, object ? object : salvaged, rules);
-    return object && read_body(job, object, rules, err);
+    AUTO_JS json_object *salvaged = js_salvage(skip_prefixes(record));
+    *job = (struct job){0};
+    read_envelope(&job->envelope, salvaged, rules);
+    return false;
 }
 
 void envelope_free(struct envelope *envelope)

@@ -34,5 +34,10 @@ struct job_rules {
 bool job_parse(struct job *job, struct bytes record, const struct job_rules *rules,
                struct error *err);
 
+/* Its two steps, for a sender that completes a job before it checks it. */
+json_object *job_decode(struct bytes record, struct error *err);
+bool job_read(struct job *job, json_object *object, const struct job_rules *rules,
+              struct error *err);
+
 void job_free(struct job *job);
 void envelope_free(struct envelope *envelope);

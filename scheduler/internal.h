@@ -16,10 +16,10 @@
 
 #include <sys/queue.h>
 
+#include "lib/kafka/kafka.h"
 #include "lib/util/digest.h"
 #include "proto/job.h"
 #include "scheduler/budget.h"
-#include "scheduler/kafka.h"
 #include "scheduler/partition.h"
 #include "scheduler/publisher.h"
 

@@ -2,7 +2,7 @@
  * them for ever, so the client is replaced once many are no longer in use. */
 #pragma once
 
-#include "scheduler/kafka.h"
+#include "lib/kafka/kafka.h"
 #include "scheduler/out_message.h"
 #include "service/daemon.h"
 

@@ -2,8 +2,8 @@
 
 #include "lib/util/clock.h"
 #include "scheduler/topic_queue.h"
-#include "scheduler/topics.h"
 #include "service/monitor.h"
+#include "service/topics.h"
 
 #define STUCK_MS 10000
 

@@ -2,7 +2,7 @@
  * the group or commits, and it connects only when it is first needed. */
 #pragma once
 
-#include "scheduler/kafka.h"
+#include "lib/kafka/kafka.h"
 #include "service/daemon.h"
 
 struct range_reader;

@@ -10,8 +10,8 @@
 #include "scheduler/backlog.h"
 #include "scheduler/commits.h"
 #include "scheduler/job_metrics.h"
-#include "scheduler/topics.h"
 #include "service/monitor.h"
+#include "service/topics.h"
 
 #define PING_TIMEOUT_MS 2000
 #define WARNING_INTERVAL_MS 30000

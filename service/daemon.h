@@ -1,4 +1,4 @@
-/* What the scheduler and the worker have in common. */
+/* What the scheduler, the worker and the gateway have in common. */
 #pragma once
 
 #include "coord/scripts.h"

@@ -1,12 +1,11 @@
 #include "service/monitor.h"
 
-#include <event2/http.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "lib/fs/fs.h"
-#include "lib/net/httpd.h"
+#include "lib/httpd/pages.h"
 #include "lib/obs/log.h"
 #include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
@@ -218,22 +217,31 @@ static void write_metrics(const struct monitor *monitor, struct buf *out)
     write_process(monitor, out);
 }
 
-static void on_request(void *arg, struct evhttp_request *request)
+bool monitor_is_ready(const struct monitor *monitor)
+{
+    AUTO_BUF struct buf reasons = {0};
+    write_readiness(monitor, &reasons);
+    return !reasons.len;
+}
+
+static void on_request(void *arg, struct httpd_request *request)
 {
     const struct monitor *monitor = arg;
     const char *path = httpd_path(request);
+    if (!pages_check_method(request))
+        return;
     AUTO_BUF struct buf body = {0};
     if (text_equal(path, "/metrics")) {
         write_metrics(monitor, &body);
-        httpd_reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", buf_bytes(&body));
+        pages_reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", buf_bytes(&body));
     } else if (text_equal(path, "/readyz")) {
         write_readiness(monitor, &body);
-        httpd_reply(request, body.len ? HTTP_SERVUNAVAIL : HTTP_OK, TYPE_TEXT,
+        pages_reply(request, body.len ? HTTP_UNAVAILABLE : HTTP_OK, TYPE_TEXT,
                     body.len ? buf_bytes(&body) : bytes_of("ready\n"));
     } else if (text_equal(path, "/healthz")) {
-        httpd_reply(request, HTTP_OK, TYPE_TEXT, bytes_of("ok\n"));
+        pages_reply(request, HTTP_OK, TYPE_TEXT, bytes_of("ok\n"));
     } else {
-        httpd_reply(request, HTTP_NOTFOUND, TYPE_TEXT,
+        pages_reply(request, HTTP_NOT_FOUND, TYPE_TEXT,
                     bytes_of("a daemon serves /healthz, /readyz and /metrics\n"));
     }
 }
@@ -247,7 +255,7 @@ bool monitor_start(struct daemon *daemon, struct monitored monitored, struct err
     STAILQ_INIT(&monitor->probes);
     if (!address)
         return true;
-    monitor->httpd = httpd_open(daemon->loop, address, on_request, monitor, err);
+    monitor->httpd = pages_open(daemon->loop, address, on_request, monitor, err);
     if (!monitor->httpd)
         return config_prefix_origin(daemon->config, "listen", err);
     log_info("metrics are at http://%s/metrics", httpd_address(monitor->httpd));

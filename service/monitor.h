@@ -4,7 +4,7 @@
 
 #include "service/daemon.h"
 
-/* What only the scheduler or the worker knows. These run on the loop. */
+/* What only this kind of daemon knows. These run on the loop. */
 struct monitored {
     const char *(*not_ready_reason)(void *arg); /* or NULL; apart from dependencies */
     void (*write_metrics)(void *arg, struct buf *out);
@@ -15,6 +15,7 @@ struct monitored {
 bool monitor_start(struct daemon *daemon, struct monitored monitored, struct error *err);
 
 bool monitor_is_listening(const struct monitor *monitor);
+bool monitor_is_ready(const struct monitor *monitor);
 
 /* From now on `check` runs on a pool thread, twice in each lease. It may block. */
 typedef bool probe_fn(void *arg, struct error *err);

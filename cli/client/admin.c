@@ -51,6 +51,22 @@ bool admin_call(struct admin *self, struct script_call *call, struct error *err)
     return verdict == SCRIPT_OK;
 }
 
+bool admin_await_keys(struct admin *self, struct error *err)
+{
+    AUTO_REPLY struct keys_changed_reply reply = {0};
+    for (;;) {
+        struct keys_changed_args args = {.revision = reply.revision};
+        if (!admin_call(self, script_keys_changed_into(&args, &reply), err))
+            return false;
+        if (!js_len(reply.lagging))
+            return true;
+        AUTO_FREE char *what =
+            mem_printf("gateway %s has not read the keys", js_str_at(reply.lagging, 0));
+        if (!admin_wait(self, what, err))
+            return false;
+    }
+}
+
 bool admin_each_session(struct admin *self, const char *tenant, session_row_fn *fn, void *arg,
                         struct error *err)
 {

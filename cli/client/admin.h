@@ -27,6 +27,9 @@ bool admin_call(struct admin *self, struct script_call *call, struct error *err)
 /* Sleeps between two polls. Past the timeout it fails, with `what` as the state that persists. */
 bool admin_wait(struct admin *self, const char *what, struct error *err);
 
+/* After a change of the API keys: waits until every running gateway has read them again. */
+bool admin_await_keys(struct admin *self, struct error *err);
+
 /* Visits the sessions of `tenant` ("" for all), most recently used first, until `fn` returns false.
  * Fails if `fn` has set an error. session_list.lua describes a row. */
 typedef bool session_row_fn(void *arg, json_object *row, struct error *err);

@@ -5,14 +5,14 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "cli/client/reply_reader.h"
 #include "cli/common/progress.h"
+#include "lib/kafka/kafka.h"
+#include "lib/kafka/reply_reader.h"
 #include "lib/util/clock.h"
 #include "lib/util/map.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 #include "proto/result.h"
-#include "scheduler/kafka.h"
 
 #define KAFKA_TIMEOUT_MS 10000
 #define POLL_MS 200

@@ -1,9 +1,9 @@
 /* boxfleet dead */
 #include <string.h>
 
-#include "cli/client/reply_reader.h"
 #include "cli/common/command.h"
 #include "cli/common/output.h"
+#include "lib/kafka/reply_reader.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
 

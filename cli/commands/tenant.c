@@ -4,6 +4,7 @@
  * An interrupted deletion therefore leaves the tenant suspended, and a second run completes it. */
 #include "cli/client/admin.h"
 #include "cli/common/output.h"
+#include "gateway/core/keys.h"
 #include "lib/store/store.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
@@ -127,7 +128,9 @@ static bool delete_tenant(struct admin *admin, const struct config *config, cons
     struct deletion self = {admin, store, tenant};
     if (!store || !check_fleet_store(store, config, err) || !run_step(&self, TENANT_SUSPEND, err))
         return false;
-    if (!empty_store(&self, err) || !erase_keys(&self, err))
+    size_t revoked;
+    if (!keys_remove(store, NULL, tenant, &revoked, err) || !admin_await_keys(admin, err) ||
+        !empty_store(&self, err) || !erase_keys(&self, err))
         return error_prefix(err, "tenant %s stays suspended until this command is repeated",
                             tenant);
     print_line("Tenant %s is deleted, with %lld object%s of %lld bytes.", tenant,
@@ -161,7 +164,7 @@ int command_tenant(struct invocation *call, struct error *err)
     if (deletes && !js_bool(call->options, "yes"))
         return usage_error(
             err,
-            "this removes the workspaces, snapshots, skills and blobs of tenant %s for good: "
+            "this removes the workspaces, snapshots, skills, blobs and keys of tenant %s for good: "
             "add --yes to go on",
             tenant);
     AUTO_ADMIN struct admin admin = {0};

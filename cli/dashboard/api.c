@@ -1,6 +1,5 @@
 #include "cli/dashboard/api.h"
 
-#include <event2/http.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -18,7 +17,7 @@
 struct query {
     LIST_ENTRY(query) link;
     struct reader_thread *thread;
-    struct evhttp_request *request; /* NULL once it has its reply */
+    struct httpd_request *request; /* NULL once it has its reply */
     struct watch *deadline;
     const struct endpoint *endpoint;
     int64_t received_ms;
@@ -86,13 +85,13 @@ static const struct endpoint {
     {"/api/skills", READER_SEARCH, read_skills},
 };
 
-static int64_t number_parameter(const struct evhttp_request *request, const char *name)
+static int64_t number_parameter(const struct httpd_request *request, const char *name)
 {
     AUTO_FREE char *text = httpd_parameter(request, name);
     return MIN(strtoll(text, NULL, 10), INT64_MAX / 2);
 }
 
-static struct query *query_new(struct evhttp_request *request, const struct endpoint *endpoint)
+static struct query *query_new(struct httpd_request *request, const struct endpoint *endpoint)
 {
     struct query *query = mem_alloc(sizeof *query);
     int64_t limit = number_parameter(request, "limit");
@@ -113,7 +112,7 @@ static void reply_unavailable(struct query *query, const char *why)
 {
     AUTO_JS json_object *body = json_object_new_object();
     js_set_str(body, "error", why);
-    httpd_reply(STEAL(query->request), HTTP_SERVUNAVAIL, "application/json", js_text(body));
+    pages_reply(STEAL(query->request), HTTP_UNAVAILABLE, "application/json", js_text(body));
 }
 
 /* Replies early but does not free the query, which is still queued or running. */
@@ -126,7 +125,7 @@ static void query_finish(void *arg)
 {
     struct query *query = arg;
     if (query->request && query->body)
-        httpd_reply(query->request, HTTP_OK, "application/json", js_text(query->body));
+        pages_reply(query->request, HTTP_OK, "application/json", js_text(query->body));
     else if (query->request)
         reply_unavailable(query, query->err.message);
     LIST_REMOVE(query, link);
@@ -145,7 +144,7 @@ static void query_run(void *arg)
         query->body = query->endpoint->read(&query->thread->reader, query);
 }
 
-bool api_handle(struct api *api, struct evhttp_request *request)
+bool api_handle(struct api *api, struct httpd_request *request)
 {
     ASSERT_ON_LOOP();
     const struct endpoint *endpoint = endpoints;

@@ -2,7 +2,6 @@
 #include "cli/dashboard/dashboard.h"
 
 #include <arpa/inet.h>
-#include <event2/http.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,12 +9,11 @@
 #include "cli/client/admin.h"
 #include "cli/common/command.h"
 #include "cli/dashboard/api.h"
-#include "lib/net/httpd.h"
+#include "lib/httpd/pages.h"
 #include "lib/obs/log.h"
 #include "lib/util/text.h"
 #include "service/daemon.h"
 
-#define HTTP_FORBIDDEN 403
 #define TYPE_SCRIPT "text/javascript; charset=utf-8"
 
 extern const char embedded_index_html[], embedded_page_css[], embedded_page_js[], embedded_dom_js[],
@@ -60,30 +58,32 @@ static bool is_allowed_host(const struct dashboard *self, const char *header)
     return is_allowed;
 }
 
-static void on_request(void *arg, struct evhttp_request *request)
+static void on_request(void *arg, struct httpd_request *request)
 {
     struct dashboard *self = arg;
     const char *host = httpd_header(request, "Host");
+    if (!pages_check_method(request))
+        return;
     if (host && !is_allowed_host(self, host)) {
-        httpd_reply(request, HTTP_FORBIDDEN, TYPE_TEXT,
+        pages_reply(request, HTTP_FORBIDDEN, TYPE_TEXT,
                     bytes_of("the dashboard does not go by this name: start it with "
                              "--allow-host NAME\n"));
         return;
     }
     for (size_t i = 0; i < COUNT_OF(files); i++)
         if (text_equal(httpd_path(request), files[i].path)) {
-            httpd_reply(request, HTTP_OK, files[i].type, bytes_of(files[i].text));
+            pages_reply(request, HTTP_OK, files[i].type, bytes_of(files[i].text));
             return;
         }
     if (!api_handle(self->api, request))
-        httpd_reply(request, HTTP_NOTFOUND, TYPE_TEXT, bytes_of("the dashboard is at /\n"));
+        pages_reply(request, HTTP_NOT_FOUND, TYPE_TEXT, bytes_of("the dashboard is at /\n"));
 }
 
 struct dashboard *dashboard_open(struct loop *loop, const struct config *config,
                                  const char *address, const json_object *hosts, struct error *err)
 {
     AUTO_FREE struct dashboard *self = mem_alloc(sizeof *self);
-    if (!(self->httpd = httpd_open(loop, address, on_request, self, err)))
+    if (!(self->httpd = pages_open(loop, address, on_request, self, err)))
         return NULL;
     self->api = api_new(loop, config);
     self->hosts = hosts;

@@ -6,7 +6,7 @@
 #include "lib/fs/fs.h"
 #include "lib/util/spawn.h"
 #include "lib/util/token.h"
-#include "scheduler/topics.h"
+#include "service/topics.h"
 
 /* After rdkafka.h, which it needs. */
 #include <librdkafka/rdkafka_mock.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/dev/supervisor.h"
-#include "scheduler/kafka.h"
+#include "lib/kafka/kafka.h"
 
 /* librdkafka's built-in broker, in this process. */
 struct dev_broker {

@@ -1,6 +1,6 @@
 #include "cli/doctor/doctor.h"
 #include "lib/util/text.h"
-#include "scheduler/topics.h"
+#include "service/topics.h"
 
 #define TIMEOUT_MS 4000
 

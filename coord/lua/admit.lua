@@ -21,6 +21,10 @@ local admitted, new_holds = 0, {} -- written at the end
 local function reject(record, kind, data)
   notify.scheduler(ME, kind, record.ticket, data or '')
   call('HINCRBY', keys.stats, 'rejected', 1)
+  if kind == 'profile' and call('EXISTS', keys.expected .. record.job) == 1 then -- see job_expect.lua
+    call('HSET', keys.expected .. record.job, 'outcome', outcomes.encode_error(record.job, 'rejected', 'invalid_job',
+      false, 'field "profile" names no profile of this fleet: use one of ' .. data))
+  end
 end
 
 -- Writes the job's body and what comes from it, and the fields that follow.

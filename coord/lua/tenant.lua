@@ -30,7 +30,7 @@ local function erase_key(key)
     require('sessions').delete(name)
   elseif kind == keys.cancel or kind == keys.cancel_all then
     require('cancels').delete_marker(key)
-  elseif kind == keys.session_private or kind == keys.ledger or kind == keys.output then
+  elseif kind == keys.session_private or kind == keys.ledger or kind == keys.output or kind == keys.expected then
     call('DEL', key)
   end
 end

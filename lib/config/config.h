@@ -75,6 +75,12 @@
     X(INT, skill_cache_bytes, "2147483648", 0, NO_LIMIT, "a worker's cache of skills from S3")     \
     X(SECONDS, gc_interval_sec, "3600", 0, 604800, "how often workers clean the store; 0: never")  \
     X(INT, gc_grace_sec, "3600", 1, 2592000, "the minimum age of objects that gc removes")         \
+    X(TEXT, gateway_listen, "127.0.0.1:8470", 0, 0, "where a gateway serves its API")              \
+    X(TEXT, gateway_cert_file, NULL, 0, 0, "for https, its certificate with the chain")            \
+    X(TEXT, gateway_key_file, NULL, 0, 0, "that certificate's key")                                \
+    X(INT, gateway_max_connections, "8192", 4, 1000000, "the most connections of a gateway")       \
+    X(INT, gateway_buffer_bytes, "134217728", 1048576, NO_LIMIT, "its memory for bodies")          \
+    X(NUMBER, gateway_rate, "2000", 0, 1e9, "a tenant's requests to it a second; 0: unlimited")    \
     X(INT, capacity, "256", 1, 100000, "the most sandboxes on this worker")                        \
     X(NUMBER, worker_cpus, "0", 0, 1e6, "the cores for its sandboxes; 0: detect")                  \
     X(INT, worker_memory_mb, "0", 0, 1e9, "the memory for its sandboxes; 0: detect")               \

@@ -99,11 +99,6 @@ void loop_stop(struct loop *loop)
     event_base_loopbreak(loop->base);
 }
 
-struct event_base *loop_base(struct loop *loop)
-{
-    return loop->base;
-}
-
 void loop_free(struct loop *loop)
 {
     if (!loop)

@@ -18,7 +18,6 @@ struct loop *loop_new(void);
 void loop_run(struct loop *loop); /* until loop_stop */
 void loop_stop(struct loop *loop);
 void loop_free(struct loop *loop);
-struct event_base *loop_base(struct loop *loop); /* for libevent's own servers */
 
 /* Whether the calling thread has created or runs a loop. */
 bool loop_is_this_thread(void);

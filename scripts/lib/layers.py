@@ -9,7 +9,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LIB = "lib/util < lib/obs < lib/event < lib/fs < lib/net < lib/config < lib/redis lib/store < proto"
+LIB = (
+    "lib/util < lib/obs < lib/event < lib/fs < lib/net < lib/httpd < lib/config"
+    " < lib/kafka lib/redis lib/store < proto"
+)
 DAEMON = f"{LIB} < coord < service"
 WORKER = (
     "worker/backend < worker/sandbox < worker/skills < worker/snapshot < worker/session"
@@ -20,6 +23,7 @@ CLI = "cli/common < cli/client < cli/view < cli/dashboard < cli/commands cli/dev
 # A directory may use those to its left, in any one of these orders.
 ORDERS = [
     f"{DAEMON} < scheduler < {CLI}",
+    f"{DAEMON} < gateway/core < gateway/api < gateway < {CLI}",
     f"{DAEMON} < {WORKER} < {CLI}",
     f"{LIB} < guest/base < guest/transport < guest/fs < guest/snapshot < guest/sudo"
     " < guest/exec < guest",

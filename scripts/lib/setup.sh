@@ -39,7 +39,7 @@ install_product_packages() {
     install_packages gcc libc6-dev cmake ninja-build pkg-config librdkafka-dev libhiredis-dev \
         libjson-c-dev libarchive-dev libssl-dev libevent-dev libyaml-dev libcurl4-openssl-dev \
         libexpat1-dev libwslay-dev libzstd-dev libseccomp-dev zlib1g-dev libpcre2-dev \
-        ca-certificates bubblewrap e2fsprogs redis-tools
+        libmicrohttpd-dev ca-certificates bubblewrap e2fsprogs redis-tools
 }
 
 install_linters() { install_packages check clang-format clang-tidy lua-check shellcheck; }

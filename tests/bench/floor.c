@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "lib/kafka/kafka.h"
 #include "lib/util/text.h"
-#include "scheduler/kafka.h"
 
 static void run_shell(void)
 {

@@ -19,8 +19,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "lib/kafka/kafka.h"
 #include "lib/util/clock.h"
-#include "scheduler/kafka.h"
 
 #define MILLION INT64_C(1000000)
 #define ASK_MS 60000

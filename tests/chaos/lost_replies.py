@@ -10,6 +10,7 @@ from random import Random
 from chaos import floods, kafka_faults
 from chaos.faults import Faults, holds_within
 from chaos.redis_proxy import RedisProxy, read_scripts
+from harness.gateway import Gateway
 from harness.util import BUILD, PATIENCE, unique, wait_for
 
 SCHEDULER, WORKER = "s3", "w4"
@@ -100,6 +101,18 @@ def run_commands(faults: Faults, proxy: RedisProxy, session: str) -> None:
     run_gc(faults, proxy)
 
 
+def use_gateway(faults: Faults, proxy: RedisProxy) -> None:
+    """Its job is not in the history."""
+    run_command(faults, proxy, "key", "create")
+    key = faults.fleet.cli("key", "create").stdout.strip()
+    gateway = Gateway(faults.fleet, "--redis", proxy.url, key=key)
+    job = {"type": "exec", "session": unique("e"), "command": "sleep 0.2"}
+    location = gateway.request("POST", "/v1/jobs?wait=0", job).headers["Location"]
+    wait_for(lambda: gateway.request("GET", location).status == 200, "the gateway's job")
+    gateway.run({"type": "session", "op": "close", "session": job["session"]})
+    gateway.daemon.stop()
+
+
 def outlast_leases(faults: Faults, proxy: RedisProxy) -> None:
     """Only the reply to its next heartbeat tells a daemon that it was removed."""
     partition = wait_for(lambda: faults.partitions_of(SCHEDULER), "a partition")[0]
@@ -144,6 +157,7 @@ def lose_replies(faults: Faults, random: Random) -> None:
         partition = wait_for(lambda: faults.partitions_of(SCHEDULER), "a partition")[0]
         close_new_session(faults)
         run_commands(faults, proxy, run_new_session(faults, partition))
+        use_gateway(faults, proxy)
         for _ in range(MAX_TRIES):
             if set(proxy.missed()) <= RARE_SCRIPTS:
                 break

@@ -8,10 +8,10 @@ import shutil
 import pytest
 
 from harness import images
+from harness.api_proxy import ApiProxy
 from harness.client import expect_error, expect_ok
 from harness.docker import Registry
 from harness.fleet import Fleet
-from harness.gateway import Gateway
 from harness.monitoring import LISTEN, await_readiness, metric
 from harness.util import HOLD, b64, unique, wait_for
 from harness.web import Web
@@ -42,13 +42,13 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def gateway(engine):
-    with contextlib.closing(Gateway(engine.dial, engine.sandbox_of)) as made:
+def api_proxy(engine):
+    with contextlib.closing(ApiProxy(engine.dial, engine.sandbox_of)) as made:
         yield made
 
 
 @pytest.fixture(scope="module")
-def fleet(brokers, engine, gateway, shared, tmp_path_factory):
+def fleet(brokers, engine, api_proxy, shared, tmp_path_factory):
     mounts = [
         {"source": f"{shared}/{{tenant}}", "target": f"/{mode}", "mode": mode}
         for mode in ("ro", "rw")
@@ -60,7 +60,7 @@ def fleet(brokers, engine, gateway, shared, tmp_path_factory):
         empty=engine.profile(images.empty()),
         mounted=engine.profile(mounts=mounts),
         absent=engine.profile("localhost/absent:1", pull="never"),
-        proxied=engine.profile(docker_host=gateway.url.replace("http", "tcp")),
+        proxied=engine.profile(docker_host=api_proxy.url.replace("http", "tcp")),
     )
     made = Fleet(brokers, tmp_path_factory.mktemp("fleet"), workers=1, **settings)
     with contextlib.closing(made):
@@ -178,44 +178,44 @@ def test_images_are_pulled(engine, new_fleet, tmp_path):
         expect_error(broken, "failed", "sandbox_failed", "pulling", "verification failed")
 
 
-def test_creation_survives_lost_answers_and_busy_servers(engine, fleet, gateway):
+def test_creation_survives_lost_answers_and_busy_servers(engine, fleet, api_proxy):
     # libcurl itself repeats a request once if a kept connection closes, so each is lost twice.
     steps = ["containers/create", "archive", r"containers/.*/start", r"containers/.*/exec"]
-    gateway.faults += [(step, fault) for step in steps for fault in (503, "lose", "lose", "drop")]
-    gateway.faults.append((r"exec/.*/start", (429, {"Retry-After": 1})))
+    api_proxy.faults += [(step, fault) for step in steps for fault in (503, "lose", "lose", "drop")]
+    api_proxy.faults.append((r"exec/.*/start", (429, {"Retry-After": 1})))
     before, session = engine.containers(), fleet.session(profile="proxied")
     assert session.sh("echo hi") == "hi\n"
-    assert not gateway.faults
+    assert not api_proxy.faults
     assert engine.containers() - before == {container_of(fleet, session)}
-    refused, taken = gateway.times(r"exec/.*/start")[-2:]
+    refused, taken = api_proxy.times(r"exec/.*/start")[-2:]
     assert taken - refused >= 1
 
 
-def test_a_failed_start_leaves_nothing(engine, fleet, gateway):
+def test_a_failed_start_leaves_nothing(engine, fleet, api_proxy):
     containers, volumes = engine.containers(), engine.volumes()
-    gateway.faults.append((r"containers/.*/start", 500))
+    api_proxy.faults.append((r"containers/.*/start", 500))
     result = fleet.session(profile="proxied").exec("true")
     expect_error(result, "failed", "sandbox_failed", "starting the container", "injected")
     wait_for(lambda: engine.containers() <= containers and engine.volumes() <= volumes, "removal")
 
 
-def test_a_worker_is_ready_only_while_the_engine_answers(engine, gateway, new_fleet):
-    profile = engine.profile(docker_host=gateway.url.replace("http", "tcp"))
+def test_a_worker_is_ready_only_while_the_engine_answers(engine, api_proxy, new_fleet):
+    profile = engine.profile(docker_host=api_proxy.url.replace("http", "tcp"))
     settings = engine.settings(default=profile) | {"listen": LISTEN, "lease_sec": 2}
     [worker] = new_fleet(schedulers=0, workers=1, **settings).workers
     await_readiness(worker, 200, "ready")
-    gateway.faults += [("containers/bf-0/json", 500)] * 1000
+    api_proxy.faults += [("containers/bf-0/json", 500)] * 1000
     await_readiness(worker, 503, "the docker backend of profile default")
-    gateway.faults.clear()
+    api_proxy.faults.clear()
     await_readiness(worker, 200, "ready")
 
 
-def test_a_job_outlives_its_exec(engine, fleet, gateway):
+def test_a_job_outlives_its_exec(engine, fleet, api_proxy):
     session = fleet.session(profile="proxied")
     session.sh("true")
     name, job = container_of(fleet, session), session.start(f"{HOLD}; echo done; exit 7")
     engine.cli("exec", name, "sh", "-c", "until [ -e begun ]; do sleep 0.02; done")
-    assert gateway.cut(name)
+    assert api_proxy.cut(name)
     engine.cli("exec", name, "touch", "go")
     result = fleet.client.result(job)
     assert (result["exit_code"], result["stdout"]) == (7, "done\n")
@@ -262,18 +262,18 @@ def test_the_api_version_is_negotiated(engine, fleet, offered, used):
     assert f"GET /v{used}/info" in web.seen if used else "19.03 or newer" in said
 
 
-def test_a_worker_whose_engine_has_a_full_disk_offers_no_capacity(engine, gateway, new_fleet):
-    profile = engine.profile(docker_host=gateway.url.replace("http", "tcp"))
+def test_a_worker_whose_engine_has_a_full_disk_offers_no_capacity(engine, api_proxy, new_fleet):
+    profile = engine.profile(docker_host=api_proxy.url.replace("http", "tcp"))
     settings = engine.settings(default=profile) | {"listen": LISTEN, "lease_sec": 2}
     fleet = new_fleet(workers=1, **settings)
     full = (500, (), "no space left on device")
-    gateway.faults += [("(containers|volumes)/create", full)] * 1000
+    api_proxy.faults += [("(containers|volumes)/create", full)] * 1000
     try:
         expect_error(fleet.session().exec("true"), "failed", "sandbox_failed", "no space left")
         await_readiness(fleet.workers[0], 503, "no space left")
         assert metric(fleet.workers, "boxfleet_sandbox_capacity") == 0
     finally:
-        gateway.faults.clear()
+        api_proxy.faults.clear()
     await_readiness(fleet.workers[0], 200, "ready")
     assert "boxfleet-check" not in engine.cli("volume", "ls")
     expect_ok(fleet.session().exec("true"))

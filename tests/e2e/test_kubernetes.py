@@ -7,9 +7,9 @@ import os
 import pytest
 
 from harness import images
+from harness.api_proxy import ApiProxy
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
-from harness.gateway import Gateway
 from harness.kubernetes import Namespace
 from harness.util import HOLD, b64, given_time, wait_for
 
@@ -45,15 +45,15 @@ def space(cluster, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def gateway(cluster):
+def api_proxy(cluster):
     with cluster.network():
-        made = Gateway(cluster.dial, cluster.sandbox_of)
+        made = ApiProxy(cluster.dial, cluster.sandbox_of)
     with contextlib.closing(made):
         yield made
 
 
 @pytest.fixture(scope="module")
-def fleet(brokers, cluster, space, gateway, tmp_path_factory):
+def fleet(brokers, cluster, space, api_proxy, tmp_path_factory):
     settings = cluster.settings(
         default=space.profile(memory_mb=64, workspace_mb=100),
         own=space.profile(
@@ -64,7 +64,7 @@ def fleet(brokers, cluster, space, gateway, tmp_path_factory):
             network="open",
         ),
         small=space.profile(workspace_mb=1),
-        proxied=space.profile(kubeconfig=space.write_kubeconfig(server=gateway.url)),
+        proxied=space.profile(kubeconfig=space.write_kubeconfig(server=api_proxy.url)),
         unloaded=space.profile("localhost/absent:1", pull="never"),
         unpullable=space.profile("localhost/absent:2"),
         guestless=space.profile(guest_image=cluster.load(images.empty())),
@@ -160,15 +160,17 @@ def test_a_pod_that_is_stuck_times_out_with_the_clusters_reason(fleet, space, na
     wait_for(lambda: not space.names("pods", "-l", theirs), "their deletion")
 
 
-def test_a_full_quota_is_waited_for_a_little_and_then_named(cluster, gateway, new_fleet, tmp_path):
+def test_a_full_quota_is_waited_for_a_little_and_then_named(
+    cluster, api_proxy, new_fleet, tmp_path
+):
     with contextlib.closing(Namespace(cluster, tmp_path)) as space:
         space.cli("create", "quota", "few", "--hard=pods=1,limits.memory=1Gi,limits.cpu=1")
         wait_for(lambda: '"used"' in space.cli("get", "quota", "-o=json"), "the quota to count")
-        profile = space.profile(kubeconfig=space.write_kubeconfig(server=gateway.url))
+        profile = space.profile(kubeconfig=space.write_kubeconfig(server=api_proxy.url))
         fleet = new_fleet(workers=1, **cluster.settings(default=profile))
         asking = f"POST .*/{space.name}/pods$"
 
-        gateway.faults.append((asking, "lose"))  # so the next try finds the quota full
+        api_proxy.faults.append((asking, "lose"))  # so the next try finds the quota full
         fleet.session().sh("true")
         refused = fleet.session().exec("true")
         expect_error(refused, "failed", "sandbox_failed", "exceeded quota: few", "raise the")
@@ -176,36 +178,36 @@ def test_a_full_quota_is_waited_for_a_little_and_then_named(cluster, gateway, ne
         # The real quota cannot be lifted for certain within the seconds that a worker waits.
         space.cli("delete", "quota", "few")
         wait_for(lambda: fleet.session().exec("true")["ok"], "the quota to be lifted")
-        gateway.faults.append((asking, (403, {}, refused["error"]["message"])))
+        api_proxy.faults.append((asking, (403, {}, refused["error"]["message"])))
         fleet.session().sh("true")
-        assert not gateway.faults
+        assert not api_proxy.faults
 
 
-def test_creation_survives_lost_answers_and_a_busy_server(fleet, space, gateway):
+def test_creation_survives_lost_answers_and_a_busy_server(fleet, space, api_proxy):
     asking = f"POST .*/{space.name}/pods$"
-    gateway.faults += [(asking, fault) for fault in ((429, {"Retry-After": 1}), 500, "lose")]
-    gateway.faults += [("watch=1", 503), ("watch=1", 410), ("/exec", 429), ("/exec", "drop")]
-    asked, before = len(gateway.times(asking)), space.names()
+    api_proxy.faults += [(asking, fault) for fault in ((429, {"Retry-After": 1}), 500, "lose")]
+    api_proxy.faults += [("watch=1", 503), ("watch=1", 410), ("/exec", 429), ("/exec", "drop")]
+    asked, before = len(api_proxy.times(asking)), space.names()
     session = fleet.session(profile="proxied")
     session.sh("true")
-    assert not gateway.faults
+    assert not api_proxy.faults
     assert space.names() - before == {pod_of(fleet, session)}
-    refused, again, *_ = gateway.times(asking)[asked:]
+    refused, again, *_ = api_proxy.times(asking)[asked:]
     assert again - refused >= 1
 
 
-def test_a_server_that_stays_busy_fails_the_job(fleet, space, gateway):
+def test_a_server_that_stays_busy_fails_the_job(fleet, space, api_proxy):
     asking = f"POST .*/{space.name}/pods$"
-    gateway.faults += [(asking, 429)] * 100
+    api_proxy.faults += [(asking, 429)] * 100
     result = fleet.session(profile="proxied").exec("true")
-    left, gateway.faults = len(gateway.faults), []
+    left, api_proxy.faults = len(api_proxy.faults), []
     expect_error(result, "failed", "sandbox_failed", "429", "tries")
     assert result["error"]["retryable"] and left > 50
 
 
-def test_a_job_outlives_its_exec(fleet, space, gateway):
+def test_a_job_outlives_its_exec(fleet, space, api_proxy):
     job, pod = hold(fleet, space, fleet.session(profile="proxied"), "echo done; exit 7")
-    assert gateway.cut(pod)
+    assert api_proxy.cut(pod)
     space.cli("exec", pod, "--", "touch", "go")
     result = fleet.client.result(job)
     assert (result["exit_code"], result["stdout"]) == (7, "done\n")
@@ -227,18 +229,20 @@ def test_a_workspace_past_its_size_is_evicted(fleet):
     expect_error(result, "lost", "sandbox_lost", "evicted", "workspace", "1Mi")
 
 
-def test_a_worker_whose_pods_are_refused_withdraws_its_profile(cluster, space, gateway, new_fleet):
-    profile = space.profile(kubeconfig=space.write_kubeconfig(server=gateway.url))
+def test_a_worker_whose_pods_are_refused_withdraws_its_profile(
+    cluster, space, api_proxy, new_fleet
+):
+    profile = space.profile(kubeconfig=space.write_kubeconfig(server=api_proxy.url))
     fleet = new_fleet(workers=1, **cluster.settings(default=profile) | {"lease_sec": 3})
 
     def heartbeat(field):
         return fleet.redis.hget("bf:worker:w1", field)
 
-    gateway.faults += [(f"POST .*/{space.name}/pods", (403, {}, "a webhook denied it"))] * 1000
+    api_proxy.faults += [(f"POST .*/{space.name}/pods", (403, {}, "a webhook denied it"))] * 1000
     try:
         expect_error(fleet.session().exec("true"), "failed", "sandbox_failed", "webhook")
         wait_for(lambda: "webhook" in heartbeat("trouble"), "the worker to report it")
         assert heartbeat("unavailable") == "default"
     finally:
-        gateway.faults.clear()
+        api_proxy.faults.clear()
     wait_for(lambda: not heartbeat("unavailable"), "the profile to be offered")

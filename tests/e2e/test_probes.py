@@ -76,7 +76,7 @@ def test_idle_connections_and_bad_requests_shut_nobody_out(new_fleet):
         ]
         assert fetch(address, "/healthz").text == "ok\n"
         assert idle[0].recv(1) == b""
-        idle[-1].sendall(b"nonsense\r\n\r\n")
+        idle[-1].sendall(b"GET / nonsense\r\n\r\n")
         assert b"400" in idle[-1].recv(100)
     assert fetch(address, "/metrics", "POST").status == 405
     assert fetch(address, "/metrics", "HEAD")[::2] == (200, "")

@@ -19,7 +19,8 @@ WHOLE_JOBS = [
     S
     | {"type": "exec", "command": "true", "workdir": "w", "skill": "k", "env": {"A": "b"}}
     | {"stdin": "", "timeout_sec": 1, "output_limit": 1, "output_encoding": "text"}
-    | {"stream": True, "retry": True, "v": 1, "tenant": "t", "visible": ["k"], "meta": {}},
+    | {"stream": True, "retry": True, "v": 1, "tenant": "t", "visible": ["k"], "meta": {}}
+    | {"profiles": ["default"]},
     S | {"type": "exec", "argv": ["true"], "stdin_base64": "YQ==", "parallel": True},
     S | {"type": "exec", "command": "true", "context": "c"},
     S

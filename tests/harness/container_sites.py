@@ -10,17 +10,17 @@ from pathlib import Path
 import pytest
 
 from harness import images
+from harness.api_proxy import ApiProxy
 from harness.channel import Proxy
 from harness.docker import Engine
 from harness.enclosure import CannotRunHere
-from harness.gateway import Gateway
 from harness.kubernetes import Cluster, Namespace
 from harness.site import Site
 from harness.util import process_name
 
 
 class ContainerSite(Site):
-    """Workers reach the server through a Gateway, where a test can drop and reroute their channels.
+    """Workers reach the server through an ApiProxy, where a test can drop and reroute channels.
     A benchmark asks for a `direct` site, which has none. Without `server`, it starts its own."""
 
     kind: type
@@ -35,9 +35,9 @@ class ContainerSite(Site):
                 )
             except CannotRunHere as obstacle:
                 pytest.skip(str(obstacle))
-            self.gateway = None if direct else Gateway(self.server.dial, self.server.sandbox_of)
-            if self.gateway:
-                stack.callback(self.gateway.close)
+            self.api_proxy = None if direct else ApiProxy(self.server.dial, self.server.sandbox_of)
+            if self.api_proxy:
+                stack.callback(self.api_proxy.close)
             self.profile = self.prepare()
             self.close = stack.pop_all().close
 
@@ -60,12 +60,12 @@ class ContainerSite(Site):
         return None
 
     def cut(self, fleet, session):
-        return self.gateway.cut(fleet.session_record(session)["sandbox"])
+        return self.api_proxy.cut(fleet.session_record(session)["sandbox"])
 
     def proxy(self, fleet, session, **faults):
         listener = socket.create_server(("127.0.0.1", 0))
-        self.gateway.detours[fleet.session_record(session)["sandbox"]] = listener.getsockname()
-        proxy = Proxy(listener, self.gateway.web.server_address, **faults)
+        self.api_proxy.detours[fleet.session_record(session)["sandbox"]] = listener.getsockname()
+        proxy = Proxy(listener, self.api_proxy.web.server_address, **faults)
         assert self.cut(fleet, session)
         return proxy
 
@@ -74,11 +74,11 @@ class Docker(ContainerSite):
     kind = Engine
 
     def prepare(self):
-        way = {"docker_host": self.gateway.url.replace("http", "tcp")} if self.gateway else {}
+        way = {"docker_host": self.api_proxy.url.replace("http", "tcp")} if self.api_proxy else {}
         return self.server.profile(**way)
 
     def direct_way(self):
-        """Keys for a profile that passes no gateway, for a worker in the server's network."""
+        """Keys for a profile that passes no ApiProxy, for a worker in the server's network."""
         return {"docker_host": self.server.host}
 
     def plant(self, fleet, sandbox):
@@ -110,8 +110,8 @@ class Kubernetes(ContainerSite):
 
     def prepare(self):
         self.space = Namespace(self.server, self.folder)
-        self.enter = () if self.gateway else self.server.enter
-        way = {"server": self.gateway.url} if self.gateway else {}
+        self.enter = () if self.api_proxy else self.server.enter
+        way = {"server": self.api_proxy.url} if self.api_proxy else {}
         kubeconfig = self.space.write_kubeconfig(**way)
         return self.space.profile(kubeconfig=kubeconfig, cpus=1, pod_template=self._template())
 

@@ -1,102 +1,123 @@
-"""A proxy that injects faults between a worker and the API of Docker or Kubernetes."""
+"""A gateway and a client of its native API, which holds each reply against the description."""
 
 import contextlib
+import http.client
 import json
 import re
-import select
 import socket
-import ssl
-import time
+from typing import NamedTuple
 
-from harness.web import Web
+from jsonschema import Draft202012Validator
 
-NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-
-
-def join(client, server):
-    """In one thread, since a socket with TLS cannot be shared by two."""
-    other = {client: server, server: client}
-    unsent = {client: b"", server: b""}
-    for link in other:
-        link.setblocking(False)
-    with contextlib.suppress(OSError):
-        while True:
-            hungry = [link for link in other if not unsent[other[link]]]
-            readable, writable, _ = select.select(hungry, [k for k in other if unsent[k]], [])
-            for link in writable:
-                with contextlib.suppress(*NOT_YET):
-                    unsent[link] = unsent[link][link.send(unsent[link]) :]
-            for link in readable:
-                with contextlib.suppress(*NOT_YET):
-                    unsent[other[link]] = link.recv(65536)
-                    if not unsent[other[link]]:
-                        return
+from harness.schemas import check_result
+from harness.util import PATIENCE, unique, wait_for
 
 
-def refuse(request, status, headers=(), message="injected"):
-    request.reply(status, json.dumps({"message": message}).encode(), headers)
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self):
+        return json.loads(self.body)
+
+    def error(self):
+        return self.status, self.json()["error"]["code"]
+
+
+def create_key(fleet, *flags):
+    done = fleet.cli("key", "create", *flags)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def read_events(response):
+    """Yields the record of each server-sent event."""
+    name = None
+    for line in response:
+        if line.startswith(b"event: "):
+            name = line[7:].strip().decode()
+        elif line.startswith(b"data: "):
+            record = json.loads(line[6:])
+            check_result(record)
+            assert record["kind"] == name
+            yield record
 
 
 class Gateway:
-    """Speaks plain HTTP on loopback, and passes each request to a socket from `dial`.
+    """`tls` is the client's context."""
 
-    `faults` holds pairs of a pattern for "METHOD TARGET" and what to do, once, to the next request
-    that matches: a status to answer with, or the arguments of `refuse`; "drop" (before the server
-    has it); or "lose" (the server's answer).
+    def __init__(self, fleet, *flags, key=None, tls=None):
+        self.fleet, self.key, self.tls = fleet, key, tls
+        self.daemon = fleet.start("gateway", unique("g"), "--gateway-listen", "127.0.0.1:0", *flags)
+        self.port = int(wait_for(self._ready_address, "the gateway").rpartition(":")[2])
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.description = self._exchange("GET", "/v1/openapi.json").json()
 
-    `sandbox_of` names the sandbox in the path of an exec. Its streams can be disconnected, or sent
-    through the address in `detours`, which must lead back here.
-    """
+    def _ready_address(self):
+        assert self.daemon.process.poll() is None, self.daemon.log()
+        status = self.status()
+        return status.get("state") == "ready" and status["address"]
 
-    def __init__(self, dial, sandbox_of):
-        self.dial, self.sandbox_of = dial, sandbox_of
-        self.faults, self.log, self.streams, self.detours = [], [], {}, {}
-        self.web = Web(self._relay)
-        self.url = self.web.url
+    def status(self):
+        return self.fleet.redis.hgetall(f"bf:gateway:{self.daemon.name}")
 
-    def _take_fault(self, line):
-        for fault in self.faults:
-            if re.search(fault[0], line):
-                self.faults.remove(fault)
-                return fault[1]
-        return None
+    def await_requests(self, count):
+        wait_for(lambda: self.status().get("requests") == str(count), f"{count} open requests")
 
-    def _relay(self, request):
-        line = f"{request.command} {request.path}"
-        self.log.append((line, time.monotonic()))
-        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
-        fault = self._take_fault(line)
-        if isinstance(fault, int | tuple):
-            return refuse(request, *fault if isinstance(fault, tuple) else [fault])
-        request.close_connection = True
-        if fault == "drop":
-            return None
+    def connect(self):
+        if self.tls:
+            return http.client.HTTPSConnection(
+                "127.0.0.1", self.port, timeout=PATIENCE, context=self.tls
+            )
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
 
-        switches = "Upgrade" in request.headers
-        is_new_stream = switches and "Via" not in request.headers
-        sandbox = self.sandbox_of(request.path) if is_new_stream else None
-        detour = self.detours.get(sandbox)
-        headers = dict(request.headers) | ({"Via": "test"} if switches else {"Connection": "close"})
-        head = [f"{line} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
-        with socket.create_connection(detour) if detour else self.dial() as server:
-            server.sendall("\r\n".join([*head, "", ""]).encode() + body)
-            if fault == "lose":
-                server.recv(1)
-                return None
-            if sandbox:
-                self.streams[sandbox] = request.connection
-            return join(request.connection, server)
+    def open(self, method, path, body=None, key=..., **headers):
+        """Sends a request, and returns its connection. A header's name has _ for -."""
+        key = self.key if key is ... else key
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        connection = self.connect()
+        connection.request(method, path, json.dumps(body) if type(body) is dict else body, headers)
+        return connection
 
-    def times(self, pattern):
-        """When the requests that match came."""
-        return [when for line, when in self.log if re.search(pattern, line)]
+    def _exchange(self, *args, **options):
+        with contextlib.closing(self.open(*args, **options)) as connection:
+            response = connection.getresponse()
+            return Reply(response.status, response.headers, response.read())
 
-    def cut(self, sandbox):
-        """Returns whether it had a stream."""
-        with contextlib.suppress(KeyError, OSError):
-            self.streams.pop(sandbox).shutdown(socket.SHUT_RDWR)
-            return True
-        return False
+    def request(self, method, path, body=None, **options):
+        reply = self._exchange(method, path, body, **options)
+        route = re.sub(r"^(/v1/(?:jobs|blobs))/.+", r"\1/{id}", path.partition("?")[0])
+        if operation := self.description["paths"].get(route, {}).get(method.lower()):
+            self._check(operation["responses"][str(reply.status)], reply)
+        return reply
 
-    def close(self):
-        self.web.close()
+    def _check(self, described, reply):
+        components = self.description["components"]
+        if "$ref" in described:
+            described = components["responses"][described["$ref"].rpartition("/")[2]]
+        kind = reply.headers.get_content_type()
+        schema = described["content"][kind]["schema"] | {"components": components}
+        if kind == "application/json":
+            Draft202012Validator(schema).validate(reply.json())
+
+    def run(self, job, **options):
+        reply = self.request("POST", "/v1/jobs", job, **options)
+        assert reply.status == 200, reply.body
+        check_result(reply.json())
+        return reply.json()
+
+    def send_raw(self, data):
+        connection = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+        connection.sendall(data)
+        return connection
+
+    def head_of(self, method, path, *headers):
+        lines = [f"{method} {path} HTTP/1.1", "Host: x", f"Authorization: Bearer {self.key}"]
+        return "\r\n".join([*lines, *headers, "", ""]).encode()
+
+
+def add_gateway(fleet, *flags, **options):
+    """With a new key of the default tenant."""
+    return Gateway(fleet, *flags, **{"key": create_key(fleet)} | options)

@@ -112,6 +112,17 @@ void job_run_free(struct job_run *job)
     free(job);
 }
 
+bool job_may_use_profile(const struct job_run *job, const char *profile, const char *what,
+                         struct error *err)
+{
+    return !profile || !job->spec.common.profiles ||
+           js_contains(job->spec.common.profiles, profile) ||
+           error_set(
+               err, ERROR_PERMISSION_DENIED,
+               "%s has the profile %s, which is not among the job's \"profiles\", or its API key's",
+               what, profile);
+}
+
 bool job_sees_skill(const struct job_run *job, const char *skill)
 {
     return !job->spec.common.visible || js_contains(job->spec.common.visible, skill);

@@ -97,6 +97,11 @@ struct job_run {
 
 #define job_warn(job, ...) outcome_warn((job)->outcome, __VA_ARGS__)
 
+/* Fails with PERMISSION_DENIED unless the profile, which is that of `what`, is within its
+ * `profiles`. NULL is within any. */
+bool job_may_use_profile(const struct job_run *job, const char *profile, const char *what,
+                         struct error *err);
+
 bool job_sees_skill(const struct job_run *job, const char *skill); /* within its `visible` */
 
 /* The most bytes of JSON that an outcome may have. */

@@ -84,6 +84,9 @@ bool reconcile_is_needless(struct job_run *job, const struct session_view *view)
         return false;
     if (*job->sent_to)
         return exec_may_rejoin(job) && text_equal(job->sent_to, view->sandbox->guest_id);
+    if (job->spec.common.profiles &&
+        !(view->profile && js_contains(job->spec.common.profiles, view->profile->name)))
+        return false;
     if (job_is_request(job))
         return true;
     if (job->exec || !view->is_reconciled || names_other_profile(job, view->profile->name))
@@ -110,6 +113,21 @@ bool reconcile_may_end_sandbox(const struct job_run *job, const struct session_v
            names_other_profile(job, view->profile->name);
 }
 
+/* A `status` is exempt, as Redis answers most of them. */
+static bool check_profiles(const struct job_run *job, struct error *err)
+{
+    return job_may_use_profile(job, job->spec.common.profile, "the job", err) &&
+           (is_kind(job, JOB_session_status) ||
+            job_may_use_profile(job, job->session->profile, "the session", err));
+}
+
+static const char *default_profile(const struct job_run *job)
+{
+    const json_object *allowed = job->spec.common.profiles;
+    return !allowed || js_contains(allowed, DEFAULT_PROFILE) ? DEFAULT_PROFILE
+                                                             : js_str_at(allowed, 0);
+}
+
 /* It is ELSEWHERE if this worker does not serve the profile. */
 static bool choose_profile(struct job_run *job, struct error *err)
 {
@@ -117,7 +135,7 @@ static bool choose_profile(struct job_run *job, struct error *err)
     bool only_asks = is_kind(job, JOB_session_status);
     if (!session->profile || (names_other_profile(job, session->profile) && !only_asks)) {
         const char *named = job->spec.common.profile;
-        mem_set(&session->profile, named ? named : DEFAULT_PROFILE);
+        mem_set(&session->profile, named ? named : default_profile(job));
         session->is_dirty = true;
         if (session->workspace != WORKSPACE_NONE) {
             session->storage.record.is_stale = true;
@@ -220,7 +238,8 @@ static bool try_job(struct job_run *job, struct error *err)
     if (*job->sent_to)
         return true;
 
-    if (!fields_load(session, err) || !context_may_continue(&job->context, err))
+    if (!fields_load(session, err) || !context_may_continue(&job->context, err) ||
+        !check_profiles(job, err))
         return false;
     if (job_is_request(job))
         return exec_prepare_request(job, err);

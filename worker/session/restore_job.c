@@ -54,15 +54,18 @@ static bool change_files(struct save *save, const struct snapshot *target, struc
 }
 
 /* A new session is a fork, and gets the snapshot's profile unless its job names one. */
-static void adopt_profile(struct session *session, const struct snapshot *target)
+static bool adopt_profile(struct session *session, const struct snapshot *target, struct error *err)
 {
     if (session->workspace != WORKSPACE_NONE || session->task.job->spec.common.profile ||
         !target->header.profile)
-        return;
+        return true;
+    if (!job_may_use_profile(session->task.job, target->header.profile, "the snapshot", err))
+        return error_prefix(err, "name a \"profile\" for the fork");
     mem_set(&session->profile, target->header.profile);
     const struct profile *profile = config_profile(session->services->config, session->profile);
     if (profile)
         session->retain_ms = (int64_t)(profile->retain_sec * 1000);
+    return true;
 }
 
 /* A new object with the session's choices after a restore. A fork gets those of the snapshot that
@@ -110,9 +113,9 @@ static bool find_target(struct save *save, const char *id_or_name, struct snapsh
     const struct snapshot_log *log = &session->storage.log;
     if (!session->retain_ms)
         session->retain_ms = (int64_t)(save->profile->retain_sec * 1000);
-    if (!save_prepare(save, err) || !snapshot_resolve(target, &save->repo, id_or_name, err))
+    if (!save_prepare(save, err) || !snapshot_resolve(target, &save->repo, id_or_name, err) ||
+        !adopt_profile(session, target, err))
         return false;
-    adopt_profile(session, target);
     if (target->entry.log == log->id && target->entry.seq == log->head.entry.seq)
         save->may_replace = false;
     return save_before_restore(save, err) && save_claim_log(save, err) &&

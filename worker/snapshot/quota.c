@@ -2,6 +2,7 @@
 
 #include "lib/util/clock.h"
 #include "lib/util/token.h"
+#include "service/storage_usage.h"
 #include "worker/snapshot/gc/gc.h"
 
 #define CLAIM_MS 60000    /* renewed while the collection runs */
@@ -12,44 +13,24 @@
 #define MIN_PAUSE_MS 1000
 #define PAUSE_FACTOR 10
 
-struct usage {
-    struct context *context;
-    int64_t bytes;
-};
-
 static int64_t limit_of(const struct context *context)
 {
     return config_quota(context->services->config, context->subject.tenant).max_bytes;
 }
 
-static void call_script(const struct context *context, struct storage_usage_args args,
-                        struct storage_usage_reply *reply)
+static bool may_continue(void *context, struct error *err)
 {
-    char token[17];
-    args.session = context->session_key;
-    args.token = token_make(token, sizeof token);
-    script_wait(context->services->redis, script_storage_usage_into(&args, reply), NULL);
+    return context_may_continue(context, err);
 }
 
-static bool add_item(void *arg, const struct store_item *item, struct error *err)
+static struct storage_usage usage_of(struct context *context)
 {
-    struct usage *usage = arg;
-    usage->bytes += item->size;
-    return context_may_continue(usage->context, err);
-}
-
-static bool measure(struct usage *usage, struct error *err)
-{
-    struct context *context = usage->context;
-    int64_t began_ms = clock_ms();
-    usage->bytes = 0;
-    if (!store_list(context->services->store, context->subject.tenant, add_item, usage, err))
-        return error_prefix(err, "measuring what the tenant stores");
-    call_script(context,
-                (struct storage_usage_args){
-                    .op = USAGE_SET, .bytes = usage->bytes, .measuring_ms = clock_ms() - began_ms},
-                NULL);
-    return true;
+    return (struct storage_usage){.redis = context->services->redis,
+                                  .store = context->services->store,
+                                  .tenant = context->subject.tenant,
+                                  .session_key = context->session_key,
+                                  .may_continue = may_continue,
+                                  .arg = context};
 }
 
 /* A job's right to collect its tenant's garbage. */
@@ -94,9 +75,9 @@ static bool take_claim(struct claim *claim)
 
 /* Collects the tenant's garbage and then its oldest history, and measures again. It does nothing
  * during the pause after an attempt that failed. */
-static bool make_room(struct usage *usage, int64_t more, struct error *err)
+static bool make_room(struct context *context, struct storage_usage *usage, int64_t more,
+                      struct error *err)
 {
-    struct context *context = usage->context;
     const struct services *services = context->services;
     struct claim claim = {.context = context};
     token_make(claim.token, sizeof claim.token);
@@ -114,7 +95,7 @@ static bool make_room(struct usage *usage, int64_t more, struct error *err)
                     .arg = &claim};
     if (!gc_run(&gc, err) && err->code != ERROR_CANCELLED)
         log_warning("making room in the quota of tenant %s: %s", gc.tenant, err->message);
-    bool is_measured = measure(usage, err);
+    bool is_measured = storage_usage_measure(usage, err);
     bool is_in_vain = is_measured && usage->bytes > limit_of(context) - more;
     int64_t pause_ms = MAX(MIN_PAUSE_MS, PAUSE_FACTOR * (clock_ms() - began_ms));
     call_claim(&claim, CLAIM_RELEASE, is_in_vain ? pause_ms : 0);
@@ -132,13 +113,10 @@ bool quota_allows(struct context *context, int64_t more, struct error *err)
     int64_t limit = limit_of(context);
     if (!limit)
         return true;
-    AUTO_REPLY struct storage_usage_reply known = {0};
-    call_script(context, (struct storage_usage_args){.op = USAGE_GET, .bytes = limit - more},
-                &known);
-    struct usage usage = {.context = context, .bytes = known.bytes};
-    if ((known.must_measure || script_failed(known.verdict)) && !measure(&usage, err))
+    struct storage_usage usage = usage_of(context);
+    if (!storage_usage_read(&usage, limit - more, err))
         return false;
-    if (usage.bytes > limit - more && more <= limit && !make_room(&usage, more, err))
+    if (usage.bytes > limit - more && more <= limit && !make_room(context, &usage, more, err))
         return false;
     return usage.bytes <= limit - more ||
            error_set(err, ERROR_QUOTA_EXCEEDED,
@@ -155,8 +133,9 @@ bool quota_may_allow(struct context *context, int64_t upper_bound, struct error 
 
 void quota_count(struct context *context, int64_t bytes)
 {
+    struct storage_usage usage = usage_of(context);
     if (limit_of(context))
-        call_script(context, (struct storage_usage_args){.op = USAGE_ADD, .bytes = bytes}, NULL);
+        storage_usage_add(&usage, bytes);
 }
 
 bool quota_commit(struct context *context, struct blob_dir blob_dir, struct spool *spool,

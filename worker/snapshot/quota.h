@@ -1,6 +1,4 @@
-/* A tenant's quota of stored bytes. Clients write to the store too, so the usage is measured by
- * listing, and Redis keeps count in between. These block, and do nothing
- * for a tenant without a quota. */
+/* A tenant's quota of stored bytes. These block, and do nothing for a tenant without a quota. */
 #pragma once
 
 #include "worker/sandbox/context.h"

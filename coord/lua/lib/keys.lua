@@ -18,7 +18,9 @@ do
       -- Daemons
       workers = P .. 'workers', schedulers = P .. 'schedulers', owned = P .. 'owned:',
       profiles = P .. '_profiles', descriptions = P .. '_descriptions', unannounced = P .. '_unannounced',
+      gateways = P .. 'gateways', gateway = P .. 'gateway:', keys_revision = P .. '_keys-revision',
       -- Jobs
+      expected = P .. '_expected:',
       parallel = P .. '_parallel:', waiters = P .. '_waiters:', output = P .. '_output:',
       expiries = P .. '_expiries', large_outcomes = P .. '_large-outcomes',
       unheld = P .. '_unheld', commits = P .. '_commits:',

@@ -55,7 +55,7 @@ end
 -- An outcome with one of the errors of lib/util/error.h.
 function M.encode_error(job, status, code, retryable, message)
   local outcome = { status = status, ok = false, error = { code = code, message = message, retryable = retryable } }
-  local job_type = call('HGET', keys.job .. job, 'type')
+  local job_type = call('HGET', keys.job .. job, 'type') or call('HGET', keys.expected .. job, 'type')
   if job_type == 'exec' or job_type == 'code' then
     outcome.stdout, outcome.stderr = '', ''
     outcome.stdout_truncated, outcome.stderr_truncated = false, false

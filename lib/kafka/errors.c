@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/kafka/kafka.h"
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
-#include "scheduler/kafka.h"
 
 #define LOG_INTERVAL_MS 10000
 #define REJECTION_STICKY_MS 10000

@@ -1,7 +1,7 @@
 /* The fleet's four topics, and those that are bound to tenants. */
 #pragma once
 
-#include "scheduler/kafka.h"
+#include "lib/kafka/kafka.h"
 
 #define TOPICS_MAX_LOOKUP 256
 
@@ -16,6 +16,9 @@ struct topic *topics_list(const struct config *config);
 
 /* Creates those that are missing. Blocks for a few seconds at most. */
 bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error *err);
+
+/* The same for one topic. */
+bool topic_ensure(rd_kafka_t *kafka, const struct topic *topic, struct error *err);
 
 /* Fails if a jobs topic is missing. It does not create one, as an operator may be about to. */
 bool topics_check_jobs(rd_kafka_t *kafka, const struct config *config, struct error *err);

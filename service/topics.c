@@ -1,4 +1,4 @@
-#include "scheduler/topics.h"
+#include "service/topics.h"
 
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
@@ -91,10 +91,9 @@ bool topics_check_jobs(rd_kafka_t *kafka, const struct config *config, struct er
 }
 
 /* Counts the topics that the brokers do not list, and creates each. */
-static bool create_missing(rd_kafka_t *kafka, const struct config *config, int *missing,
+static bool create_missing(rd_kafka_t *kafka, const struct topic *topics, int *missing,
                            struct error *err)
 {
-    AUTO_FREE struct topic *topics = topics_list(config);
     *missing = 0;
     for (const struct topic *topic = topics; topic->name; topic++) {
         bool listed = false;
@@ -110,17 +109,28 @@ static bool create_missing(rd_kafka_t *kafka, const struct config *config, int *
 
 /* Brokers list a topic a moment after it is created, and a consumer that subscribes before then
  * goes without it until its next refresh. */
-bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error *err)
+static bool ensure(rd_kafka_t *kafka, const struct topic *topics, struct error *err)
 {
     for (int64_t wait_ms = 10; wait_ms < TIMEOUT_MS / 2; wait_ms *= 2) {
         int missing = 0;
-        if (!create_missing(kafka, config, &missing, err))
+        if (!create_missing(kafka, topics, &missing, err))
             return false;
         if (!missing)
             return true;
         clock_sleep_ms(wait_ms);
     }
     return error_set(err, ERROR_SYSTEM, "Kafka does not list the fleet's topics yet");
+}
+
+bool topics_ensure(rd_kafka_t *kafka, const struct config *config, struct error *err)
+{
+    AUTO_FREE struct topic *topics = topics_list(config);
+    return ensure(kafka, topics, err);
+}
+
+bool topic_ensure(rd_kafka_t *kafka, const struct topic *topic, struct error *err)
+{
+    return ensure(kafka, (const struct topic[]){*topic, {0}}, err);
 }
 
 json_object *topics_exist(const struct config *config, const json_object *names)

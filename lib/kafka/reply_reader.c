@@ -1,4 +1,4 @@
-#include "cli/client/reply_reader.h"
+#include "lib/kafka/reply_reader.h"
 
 #include "lib/obs/log.h"
 #include "lib/util/map.h"
@@ -100,6 +100,17 @@ rd_kafka_resp_err_t reply_reader_subscribe(struct reply_reader *replies, const c
     return failure;
 }
 
+void reply_reader_grow(struct reply_reader *replies, const char *topic, int partitions)
+{
+    struct subscription *sub = map_get(&replies->by_topic, topic);
+    if (partitions > sub->partitions)
+        sub->expected = mem_resize(sub->expected, (size_t)partitions * sizeof *sub->expected);
+    while (sub->partitions < partitions &&
+           rd_kafka_consume_start_queue(sub->topic, sub->partitions, RD_KAFKA_OFFSET_BEGINNING,
+                                        replies->queue) == 0)
+        sub->expected[sub->partitions++] = 0;
+}
+
 static void check_offset(struct reply_reader *replies, const rd_kafka_message_t *message)
 {
     struct subscription *sub = map_get(&replies->by_topic, rd_kafka_topic_name(message->rkt));
@@ -140,6 +151,6 @@ void reply_reader_free(struct reply_reader *replies)
         subscription_free(item.value);
     map_free(&replies->by_topic);
     kafka_queue_free(replies->queue);
-    rd_kafka_destroy(replies->consumer);
+    kafka_destroy(replies->consumer);
     free(replies);
 }

@@ -1,4 +1,4 @@
-#include "scheduler/kafka.h"
+#include "lib/kafka/kafka.h"
 
 #include <pthread.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* librdkafka's properties: boxfleet's own, then the user's. */
 #include <string.h>
 
+#include "lib/kafka/kafka.h"
 #include "lib/util/text.h"
-#include "scheduler/kafka.h"
 
 #define RECORD_OVERHEAD 2048 /* key, headers and framing */
 #define FILE_SUFFIX ".file"

@@ -1,0 +1,53 @@
+/* A request to the gateway, with its key and what it counts against its tenant. It lives as long as
+ * its request, so it must not be used once that is finished. */
+#pragma once
+
+#include "gateway/core/state.h"
+
+struct http_call;
+
+/* Finishes the call with an error in the form of its API. `message` is valid UTF-8. */
+typedef void error_writer_fn(struct http_call *call, int status, const char *code,
+                             const char *message);
+
+struct http_call {
+    LIST_ENTRY(http_call) link;
+    struct gateway *gateway;
+    struct httpd_request *request;
+    error_writer_fn *write_error;
+
+    /* Set once it is admitted. */
+    json_object *key_record;
+    struct api_key key;
+    struct usage *usage;
+
+    int64_t held_bytes;
+    struct buf body;
+    size_t max_body;
+    void (*on_body)(struct http_call *call, struct bytes body);
+};
+
+struct http_call *http_call_new(struct gateway *gateway, struct httpd_request *request,
+                                error_writer_fn *write_error);
+
+/* Checks a key, which may be NULL, and its tenant's limits. False if it has refused the call. */
+bool http_call_admit(struct http_call *call, const char *secret);
+
+/* Disconnects those whose keys are gone. */
+void http_calls_end_revoked(struct gateway *gateway);
+
+/* Counts memory against the tenant until the call ends. False if it has refused the call. */
+bool http_call_hold(struct http_call *call, int64_t bytes);
+
+/* Reads the whole body for `fn`, or refuses the call. The body is valid until `fn` finishes the
+ * call or returns. */
+void http_call_collect(struct http_call *call, size_t max_len,
+                       void (*fn)(struct http_call *call, struct bytes body));
+
+/* These finish the call. A reply for which the tenant has no room becomes a 429. */
+void http_call_reply(struct http_call *call, int status, struct bytes json);
+void http_call_refuse(struct http_call *call, int status, const char *code, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+
+/* The same for an error of the fleet. An internal one is logged, and shown without its details. */
+void http_call_fail(struct http_call *call, const struct error *err);

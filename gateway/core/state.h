@@ -1,0 +1,25 @@
+/* What the parts of a gateway share. Accessed only on the event loop thread, but for `store`. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "gateway/core/key_cache.h"
+#include "gateway/core/usage.h"
+#include "lib/httpd/httpd.h"
+
+#define MAX_HTTP_STATUS 599
+
+struct gateway {
+    struct daemon daemon;
+    struct store *store;
+    struct httpd *httpd;
+    struct key_cache *keys;
+    struct job_client *jobs;
+    struct usages usages;
+    bool is_draining;
+
+    LIST_HEAD(, http_call) calls;
+    int64_t call_count;
+    int64_t upload_count;                 /* one may outlive its call */
+    int64_t replies[MAX_HTTP_STATUS + 1]; /* by status; 0 for requests that got none */
+};

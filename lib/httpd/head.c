@@ -1,0 +1,100 @@
+/* A request's line and headers. They are copied, as the library's go with the connection. */
+#include <string.h>
+
+#include "lib/httpd/private.h"
+#include "lib/net/url.h"
+
+#define MAX_LENGTH_DIGITS 18
+
+const char *headers_next(const char *text)
+{
+    return text + strlen(text) + 1;
+}
+
+void headers_add(struct buf *headers, const char *name, const char *value)
+{
+    buf_add(headers, name, strlen(name) + 1);
+    buf_add(headers, value, strlen(value) + 1);
+}
+
+static enum MHD_Result copy_header(void *headers, enum MHD_ValueKind kind, const char *name,
+                                   const char *value)
+{
+    (void)kind;
+    headers_add(headers, name, value ? value : "");
+    return MHD_YES;
+}
+
+/* A proxy in front might read an ambiguous length otherwise, and so let a request be smuggled. */
+static const char *read_length(struct httpd_request *request)
+{
+    const char *length = httpd_header(request, "Content-Length");
+    const char *coding = httpd_header(request, "Transfer-Encoding");
+    size_t count = 0;
+    HEADERS_EACH (name, &request->headers)
+        count += !strcasecmp(name, "Content-Length") || !strcasecmp(name, "Transfer-Encoding");
+    if (count > 1)
+        return "a request may have only one Content-Length or Transfer-Encoding";
+    if (coding && strcasecmp(coding, "chunked") != 0)
+        return "Transfer-Encoding must be chunked";
+    size_t digits = length ? strspn(length, "0123456789") : 0;
+    if (length && (!digits || digits > MAX_LENGTH_DIGITS || length[digits]))
+        return "Content-Length must be a number";
+    request->length = coding ? HTTPD_UNKNOWN_LENGTH : length ? strtoll(length, NULL, 10) : 0;
+    return NULL;
+}
+
+const char *head_read(struct httpd_request *request, const char *method)
+{
+    request->method = mem_strdup(method);
+    MHD_get_connection_values(request->connection->handle, MHD_HEADER_KIND, copy_header,
+                              &request->headers);
+    AUTO_FREE char *path = mem_strndup(request->target, strcspn(request->target, "?"));
+    request->path = *path == '/' ? url_unescape(path, false) : NULL;
+    if (request->path)
+        return read_length(request);
+    request->path = mem_strdup("");
+    return "the path must start with a slash, and have no %00";
+}
+
+const char *httpd_method(const struct httpd_request *request)
+{
+    return request->method;
+}
+
+const char *httpd_target(const struct httpd_request *request)
+{
+    return request->target;
+}
+
+const char *httpd_path(const struct httpd_request *request)
+{
+    return request->path;
+}
+
+const char *httpd_header(const struct httpd_request *request, const char *name)
+{
+    HEADERS_EACH (each, &request->headers)
+        if (strcasecmp(each, name) == 0)
+            return headers_next(each);
+    return NULL;
+}
+
+int64_t httpd_length(const struct httpd_request *request)
+{
+    return request->length;
+}
+
+char *httpd_parameter(const struct httpd_request *request, const char *name)
+{
+    AUTO_FREE char *target = mem_strdup(request->target);
+    char *rest = target;
+    strsep(&rest, "?");
+    for (char *pair; (pair = strsep(&rest, "&"));) {
+        char *value =
+            strcmp(strsep(&pair, "="), name) == 0 && pair ? url_unescape(pair, true) : NULL;
+        if (value)
+            return value;
+    }
+    return mem_strdup("");
+}

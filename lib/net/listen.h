@@ -1,0 +1,11 @@
+/* Listening TCP sockets. */
+#pragma once
+
+#include "lib/util/error.h"
+
+/* Returns a non-blocking socket, or -1. `address` is HOST:PORT. An empty host means every address,
+ * and port 0 any free port. If the port is in use, err->number is EADDRINUSE. */
+int listen_on(const char *address, struct error *err);
+
+/* The bound address as IP:PORT, for the caller to free. */
+char *listen_address(int fd);
