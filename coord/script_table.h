@@ -77,7 +77,7 @@ RECORD(worker_status,
     F(DECIMAL, beat_number) F(TEXT, state) F(TEXT, profiles) F(TEXT, unavailable) F(TEXT, reaches)
     F(DECIMAL, capacity) F(DECIMAL, running) F(DECIMAL, warm) F(DECIMAL, unsaved_ms)
     F(DECIMAL, grace_ms) F(TEXT, weights) F(DECIMAL, millicpus) F(DECIMAL, memory_mb)
-    F(DECIMAL, max_millicpus) F(DECIMAL, max_memory_mb))
+    F(DECIMAL, max_millicpus) F(DECIMAL, max_memory_mb) F(TEXT, tunnel_address))
 
 RECORD(recent_incident, F(TEXT, kind) F(INT, ttl_ms) F(TEXT, message))
 SCRIPT(scheduler_heartbeat, ALLOW_OOM,
@@ -223,6 +223,13 @@ SCRIPT(job_expect, DENY_OOM,
 SCRIPT(job_result, NO_WRITES,
     F(TEXT, job),
     F(TEXT, state) F(TEXT, type) F(TEXT, session) F(BYTES, outcome))
+
+/* Exposed ports. */
+
+SCRIPT(port_find, NO_WRITES,
+    F(TEXT, id),
+    OPT(TEXT, session) OPT(TEXT, exposure) OPT(TEXT, address) F(BOOL, may_have_sandbox)
+    F(BOOL, is_suspended))
 
 /* The operator's commands. A reply has no `cursor` after the last page. */
 

@@ -25,6 +25,7 @@
 #include "guest/exec/sudo_listener.h"
 #include "guest/fs/fs_helper.h"
 #include "guest/transport/connection.h"
+#include "guest/transport/ports.h"
 #include "guest/transport/proxy.h"
 #include "lib/util/clock.h"
 
@@ -56,7 +57,9 @@ static void on_open(const struct frame *frame)
 
 static void on_frame(const struct frame *frame)
 {
-    if (frame->stream & TUNNEL_BIT) {
+    if (STREAM_IS_PORT(frame->stream)) {
+        ports_on_frame(frame);
+    } else if (frame->stream & TUNNEL_BIT) {
         proxy_on_frame(frame);
     } else if (frame->type == FRAME_OPEN) {
         on_open(frame);
@@ -72,6 +75,7 @@ static void on_frame(const struct frame *frame)
 static void on_disconnect(void)
 {
     proxy_on_disconnect();
+    ports_on_disconnect();
     runs_on_disconnect();
     fs_helper_on_disconnect();
     snapshot_on_disconnect();
@@ -154,6 +158,7 @@ static void watch_all(struct poller *poller, int signals)
     orphan_pipes_watch(poller); /* after runs_watch, which may add some */
     fs_helper_watch(poller, children_have_jobs());
     proxy_watch(poller);
+    ports_watch(poller);
 }
 
 static void serve_all(const struct poller *poller, int signals)
@@ -178,6 +183,7 @@ static void serve_all(const struct poller *poller, int signals)
     fs_helper_serve(poller, children_have_jobs());
     snapshot_serve();
     proxy_serve(poller);
+    ports_serve(poller);
     connection_flush();
 }
 

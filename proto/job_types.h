@@ -59,6 +59,9 @@ extern const char *const job_configure_fields[];
     F(SECONDS, timeout_sec) F_USER(F) F(BOOL, merge_output)
 #define F_SKILL_SOURCE(F)                                                                          \
     F_PATH(F, path, FIELD_ONE_OF) F(CONTENTS, contents, .flags = FIELD_ONE_OF) F_BYTES(F)
+#define F_PORT(F)                                                                                  \
+    F_OP(F) F(TEXT, port, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS, .min = 1, .max = 20)          \
+    F(BOOL, parallel)
 #define F_ALLOWLIST(F) F(TEXTS, allow, .flags = FIELD_REQUIRED, .max = 100)
 #define F_ATTACHMENT(F) F(DATA, name) F(TEXT, mime, .min = 1, .max = 255) F_BYTES(F)
 
@@ -137,6 +140,12 @@ extern const char *const job_configure_fields[];
         F(TEXT, signal, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS, .min = 1, .max = 64))           \
     JOB(process_stop, "process", "stop", JOB_REQUEST, JOB_NEEDS_SESSION, F_PROCESS(F))             \
     JOB(process_list, "process", "list", JOB_REQUEST, JOB_NEEDS_SESSION | JOB_READ_ONLY, F_OP(F))  \
+    JOB(port_expose, "port", "expose", JOB_TASK, JOB_NEEDS_SESSION,                                \
+        F_PORT(F) F(BOOL, public) F(TEXT, host, .min = 1, .max = 255) F(WORD, key_id)              \
+        F(TEXT, seed, .min = 32, .max = 256))                                                      \
+    JOB(port_list, "port", "list", JOB_TASK, JOB_NEEDS_SESSION | JOB_READ_ONLY,                    \
+        F_OP(F) F(BOOL, parallel))                                                                 \
+    JOB(port_close, "port", "close", JOB_TASK, JOB_NEEDS_SESSION, F_PORT(F))                       \
     JOB(session_status, "session", "status", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))                 \
     JOB(session_checkpoint, "session", "checkpoint", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))         \
     JOB(session_hibernate, "session", "hibernate", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))      \

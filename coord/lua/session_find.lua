@@ -11,9 +11,8 @@ end
 -- Redis also knows sessions that are closed, or that a job has only asked about.
 local function is_in_use(session, labels)
   local state, workspace, skills, ends_ms = hmget(keys.session .. session, 'state', 'workspace', 'skills', 'ends_ms')
-  local private = keys.session_private .. session
-  return state and (workspace or skills or ends_ms or labels
-    or call('HEXISTS', private, 'choices') == 1 or call('HEXISTS', private, 'env') == 1)
+  local choices, env, ports = hmget(keys.session_private .. session, 'choices', 'env', 'ports')
+  return state and (workspace or skills or ends_ms or labels or choices or env or ports)
 end
 
 local function has_wanted(labels)

@@ -109,6 +109,7 @@ void proxy_serve(const struct poller *poller)
                  : -1;
     if (fd < 0)
         return;
-    tunnels[count++] = tunnel_of(TUNNEL_BIT | ++last_number, fd);
-    frame_write(connection_output(), FRAME_TUNNEL, TUNNEL_BIT | last_number, bytes_of(""));
+    uint32_t stream = TUNNEL_BIT | (++last_number & ~PORT_BITS);
+    tunnels[count++] = tunnel_of(stream, fd);
+    frame_write(connection_output(), FRAME_TUNNEL, stream, bytes_of(""));
 }

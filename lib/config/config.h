@@ -81,6 +81,8 @@
     X(INT, gateway_max_connections, "8192", 4, 1000000, "the most connections of a gateway")       \
     X(INT, gateway_buffer_bytes, "134217728", 1048576, NO_LIMIT, "its memory for bodies")          \
     X(NUMBER, gateway_rate, "2000", 0, 1e9, "a tenant's requests to it a second; 0: unlimited")    \
+    X(TEXT, preview_url, NULL, 0, 0, "the URL under whose domain ports are served")                \
+    X(TEXT, tunnel_listen, "127.0.0.1:0", 0, 0, "where a worker takes gateways' tunnels to ports") \
     X(INT, capacity, "256", 1, 100000, "the most sandboxes on this worker")                        \
     X(NUMBER, worker_cpus, "0", 0, 1e6, "the cores for its sandboxes; 0: detect")                  \
     X(INT, worker_memory_mb, "0", 0, 1e9, "the memory for its sandboxes; 0: detect")               \
@@ -123,6 +125,7 @@
     X(INT, warm, "0", 0, 10000, "")                                                                \
     X(SECONDS, idle_sec, "300", 0, 31536000, "")                                                   \
     X(SECONDS, max_background_sec, "86400", 0, 31536000, "")                                       \
+    X(BOOL, public_ports, "false", 0, 0, "")                                                       \
     X(BOOL, durable, "true", 0, 0, "")                                                             \
     X(SECONDS, save_sec, "30", 0.001, 86400, "")                                                   \
     X(SECONDS, checkpoint_sec, "10", 0, 31536000, "")                                              \

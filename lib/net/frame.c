@@ -20,7 +20,7 @@ static const struct {
     [FRAME_CREDIT] = {{4, 4}, true},
     [FRAME_CANCEL] = {{0, 0}, true},
     [FRAME_REPLY] = {{NEVER, FRAME_REPLY_MAX}, true},
-    [FRAME_TUNNEL] = {{NEVER, 0}, true},
+    [FRAME_TUNNEL] = {{4, 0}, true},
     [FRAME_SHUT] = {{0, 0}, true},
     [FRAME_ACK] = {{FRAME_CONTROL_MAX, NEVER}, false},
 };
@@ -107,13 +107,33 @@ json_object *frame_message(const struct frame *frame, struct bytes *raw)
     return json_object_is_type(message, json_type_object) ? STEAL(message) : NULL;
 }
 
+static void write_number(struct buf *out, enum frame_type type, uint32_t stream, uint32_t number)
+{
+    uint32_t value = htonl(number);
+    frame_write(out, type, stream, (struct bytes){(const char *)&value, sizeof value});
+}
+
+static uint32_t read_number(const struct frame *frame)
+{
+    return frame->payload.len == 4 ? load(frame->payload.data) : 0;
+}
+
 void frame_write_credit(struct buf *out, uint32_t stream, size_t bytes)
 {
-    uint32_t value = htonl((uint32_t)bytes);
-    frame_write(out, FRAME_CREDIT, stream, (struct bytes){(const char *)&value, sizeof value});
+    write_number(out, FRAME_CREDIT, stream, (uint32_t)bytes);
 }
 
 size_t frame_credit(const struct frame *frame)
 {
-    return frame->payload.len == 4 ? load(frame->payload.data) : 0;
+    return read_number(frame);
+}
+
+void frame_write_port(struct buf *out, uint32_t stream, uint16_t port)
+{
+    write_number(out, FRAME_TUNNEL, stream, port);
+}
+
+uint16_t frame_port(const struct frame *frame)
+{
+    return (uint16_t)read_number(frame);
 }

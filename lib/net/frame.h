@@ -19,10 +19,16 @@
 /* The data bytes that each side may send on a new stream before it gets credit. */
 #define STREAM_WINDOW ((size_t)MIB)
 
-/* A tunnel is a connection to the sandbox's proxy. The guest numbers them, with this bit set. */
+/* A tunnel is a TCP connection. The guest opens those to its proxy, with this bit in the stream. */
 #define TUNNEL_BIT 0x80000000U
 #define TUNNEL_WINDOW ((size_t)(64 * KIB))
 #define MAX_TUNNELS 64
+
+/* The worker opens those to the sandbox's ports, with both of these bits. */
+#define PORT_BITS 0xc0000000U
+#define PORT_WINDOW FRAME_DATA_MAX
+#define MAX_PORT_TUNNELS 128
+#define STREAM_IS_PORT(stream) (((stream) & PORT_BITS) == PORT_BITS)
 
 /* The numbers are on the wire. */
 enum frame_type {
@@ -71,3 +77,7 @@ json_object *frame_message(const struct frame *frame, struct bytes *raw);
 
 void frame_write_credit(struct buf *out, uint32_t stream, size_t bytes);
 size_t frame_credit(const struct frame *frame);
+
+/* The worker's TUNNEL frame. */
+void frame_write_port(struct buf *out, uint32_t stream, uint16_t port);
+uint16_t frame_port(const struct frame *frame);

@@ -58,3 +58,11 @@ char *listen_address(int fd)
                     NI_NUMERICHOST | NI_NUMERICSERV);
     return strchr(host, ':') ? mem_printf("[%s]:%s", host, port) : mem_printf("%s:%s", host, port);
 }
+
+void socket_keep_alive(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){30}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){10}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){3}, sizeof(int));
+}

@@ -1,4 +1,4 @@
-/* Listening TCP sockets. */
+/* Listening TCP sockets, and options for their connections. */
 #pragma once
 
 #include "lib/util/error.h"
@@ -9,3 +9,6 @@ int listen_on(const char *address, struct error *err);
 
 /* The bound address as IP:PORT, for the caller to free. */
 char *listen_address(int fd);
+
+/* Has the kernel notice within about a minute that a silent peer has gone. */
+void socket_keep_alive(int fd);

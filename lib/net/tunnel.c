@@ -7,17 +7,22 @@
 
 #include "lib/fs/fs.h"
 
+static size_t full_window(uint32_t stream)
+{
+    return STREAM_IS_PORT(stream) ? PORT_WINDOW : TUNNEL_WINDOW;
+}
+
 struct tunnel tunnel_of(uint32_t stream, int fd)
 {
     return (struct tunnel){
-        .stream = stream, .fd = fd, .credit = TUNNEL_WINDOW, .window = TUNNEL_WINDOW};
+        .stream = stream, .fd = fd, .credit = full_window(stream), .window = full_window(stream)};
 }
 
 bool tunnel_on_frame(struct tunnel *tunnel, const struct frame *frame)
 {
     if (frame->type == FRAME_CREDIT) {
         tunnel->credit += frame_credit(frame);
-        return tunnel->credit <= TUNNEL_WINDOW;
+        return tunnel->credit <= full_window(tunnel->stream);
     }
     if (frame->type == FRAME_SHUT || frame->type == FRAME_CANCEL) {
         tunnel->is_shut = true;
@@ -49,9 +54,10 @@ static void write_some(struct tunnel *tunnel, struct buf *out)
         tunnel->has_written_all = true;
     }
     size_t used = tunnel->window + data->len;
-    if (!tunnel->is_shut && used <= TUNNEL_WINDOW / 2) {
-        frame_write_credit(out, tunnel->stream, TUNNEL_WINDOW - used);
-        tunnel->window += TUNNEL_WINDOW - used;
+    size_t full = full_window(tunnel->stream);
+    if (!tunnel->is_shut && used <= full / 2) {
+        frame_write_credit(out, tunnel->stream, full - used);
+        tunnel->window += full - used;
     }
     if (!data->len)
         buf_free(data);

@@ -11,6 +11,7 @@
 #include "service/monitor.h"
 #include "worker/daemon/blob_gc.h"
 #include "worker/daemon/membership.h"
+#include "worker/daemon/port_listener.h"
 #include "worker/daemon/probes.h"
 #include "worker/jobs/handlers.h"
 #include "worker/sandbox/reaper.h"
@@ -30,6 +31,7 @@ struct worker {
     struct warm_pool *warm_pool;
     struct sessions *sessions;
     struct intake intake;
+    struct port_listener *port_listener;
     struct error *err; /* has a code if it cannot start */
     struct membership *membership;
     struct blob_gc blob_gc;
@@ -177,7 +179,7 @@ static void on_tick(void *arg)
 }
 
 /* Each sandbox takes a descriptor, each of its transfers a few more, and each connection through
- * its proxy one. */
+ * its proxy or to its ports one. */
 static void raise_file_limit(const struct config *config)
 {
     struct rlimit limit;
@@ -185,7 +187,7 @@ static void raise_file_limit(const struct config *config)
     for (size_t i = 0; i < config->profile_count; i++)
         if (config->profiles[i].network_allow || text_equal(config->profiles[i].network, "open"))
             each = 8 + 2 * MAX_TUNNELS;
-    rlim_t wanted = (rlim_t)config->capacity * each + 256;
+    rlim_t wanted = (rlim_t)config->capacity * each + MAX_WORKER_TUNNELS + 512;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
         return;
     limit.rlim_cur = MIN(wanted, limit.rlim_max);
@@ -203,6 +205,7 @@ static bool prepare(struct worker *worker, struct error *err)
     worker->services.redis = worker->daemon.redis;
     raise_file_limit(config);
     if (!config_require(config, "blobs", err) ||
+        !preview_base_read(&worker->services.preview, config, err) ||
         !(worker->services.store = store_open(config, err)) ||
         !instances_prepare(&worker->services.instances, config, err))
         return false;
@@ -218,6 +221,9 @@ static bool prepare(struct worker *worker, struct error *err)
     struct loop *loop = worker->daemon.loop;
     worker->services.dialer =
         (struct dialer){loop, pool_new(loop, (size_t)config->capacity * MAX_DIALS_PER_PROXY)};
+    if (!(worker->port_listener = port_listener_new(&worker->services, worker->sessions, err)))
+        return false;
+    worker->services.tunnel_address = port_listener_address(worker->port_listener);
     return true;
 }
 
@@ -263,6 +269,7 @@ bool worker_run(const struct config *config, struct error *err)
     watch_free(worker->tick);
     membership_free(worker->membership);
     warm_pool_free(worker->warm_pool);
+    port_listener_free(worker->port_listener);
     daemon_close(daemon);
     sessions_free(worker->sessions);
     piece_cache_free(worker->services.piece_cache);

@@ -23,6 +23,7 @@ struct channel {
     struct waiter *handshake_waiter; /* during the handshake */
     LIST_HEAD(, call) calls;
     struct proxy *proxy; /* or NULL */
+    struct port_tunnels *ports; /* NULL until this connection has had one */
 
     /* The bytes that may wait in the send buffer, for open calls and for closed ones. */
     size_t open_allowance;
@@ -61,6 +62,7 @@ void channel_disconnect(struct channel *channel, const char *why)
     bool was_idle = channel->up && LIST_EMPTY(&channel->calls);
     snprintf(channel->status.error, sizeof channel->status.error, "%s", why);
     proxy_on_disconnect(channel->proxy);
+    port_tunnels_free(STEAL(channel->ports));
     conn_free(STEAL(channel->conn));
     watch_stop(channel->timer);
     channel->up = false;
@@ -134,7 +136,7 @@ static bool is_not_reading(struct channel *channel)
     size_t unsent = conn_unsent(channel->conn);
     channel->closed_allowance = MIN(channel->closed_allowance, unsent);
     return unsent > channel->open_allowance + channel->closed_allowance + STREAM_WINDOW +
-                        (channel->proxy ? MAX_PROXY_UNSENT : 0);
+                        (channel->proxy ? MAX_PROXY_UNSENT : 0) + (channel->ports ? MAX_PORTS_UNSENT : 0);
 }
 
 static bool count_useless_frame(struct channel *channel, const struct frame *frame)
@@ -170,6 +172,13 @@ static bool on_call_frame(struct call *call, const struct frame *frame)
     return true;
 }
 
+static bool on_port_frame(struct channel *channel, const struct frame *frame)
+{
+    enum frame_effect effect =
+        channel->ports ? port_tunnels_on_frame(channel->ports, frame) : FRAME_VIOLATES;
+    return effect == FRAME_USED || (effect == FRAME_USELESS && count_useless_frame(channel, frame));
+}
+
 static bool on_frame(struct channel *channel, const struct frame *frame)
 {
     channel->unanswered = 0;
@@ -177,6 +186,8 @@ static bool on_frame(struct channel *channel, const struct frame *frame)
         return on_hello(channel, frame);
     if (is_not_reading(channel))
         return false;
+    if (STREAM_IS_PORT(frame->stream))
+        return on_port_frame(channel, frame);
     if (frame->stream & TUNNEL_BIT)
         return channel->proxy && proxy_on_frame(channel->proxy, channel->conn, frame);
     if (frame->type == FRAME_TUNNEL || frame->type == FRAME_SHUT || frame->type == FRAME_CANCEL)
@@ -235,6 +246,19 @@ void channel_set_proxy(struct channel *channel, struct proxy *proxy)
 struct proxy *channel_proxy(const struct channel *channel)
 {
     return channel ? channel->proxy : NULL;
+}
+
+void channel_open_port(struct channel *channel, struct port_client *client)
+{
+    assert(channel->up);
+    if (!channel->ports)
+        channel->ports = port_tunnels_new(channel->loop, channel->conn);
+    port_tunnels_open(channel->ports, client);
+}
+
+void channel_close_ports(struct channel *channel, const char *exposure)
+{
+    port_tunnels_close(channel->ports, exposure);
 }
 
 void channel_ping_only_if(struct channel *channel, bool (*may)(const void *arg), const void *arg)

@@ -9,6 +9,7 @@
 #include "lib/net/frame.h"
 #include "lib/net/transport.h"
 #include "proto/guest.h"
+#include "worker/sandbox/port_tunnels.h"
 #include "worker/sandbox/proxy.h"
 
 #define GUEST_ID_SIZE 33
@@ -46,6 +47,10 @@ void channel_set_owner(struct channel *channel, loop_fn *on_disconnect, void *ar
 /* Takes over `proxy`. Without one, a tunnel breaks the protocol. */
 void channel_set_proxy(struct channel *channel, struct proxy *proxy);
 struct proxy *channel_proxy(const struct channel *channel);
+
+/* Takes over the client. The channel must be up. */
+void channel_open_port(struct channel *channel, struct port_client *client);
+void channel_close_ports(struct channel *channel, const char *exposure);
 
 /* A guest exits if it gets no ping for grace_sec. */
 void channel_ping_only_if(struct channel *channel, bool (*may)(const void *arg), const void *arg);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "coord/scripts.h"
+#include "proto/port.h"
 #include "worker/backend/instances.h"
 #include "worker/sandbox/proxy.h"
 
@@ -19,6 +20,8 @@ struct services {
     struct piece_cache *piece_cache;
     struct instances instances;
     struct dialer dialer;
+    struct preview_base preview;
+    const char *tunnel_address; /* where gateways reach this worker */
 
     _Atomic int64_t lease_until_ms;  /* on clock_ms; never later than Redis has it */
     _Atomic int64_t *spec_revisions; /* by profile; the fleet's newest spec has the highest */

@@ -13,6 +13,7 @@ void session_choices_free(struct session_choices *choices)
     json_object_put(choices->spec);
     json_object_put(choices->env);
     json_object_put(choices->labels);
+    json_object_put(choices->ports);
     *choices = (struct session_choices){0};
 }
 
@@ -92,6 +93,7 @@ static struct session_choices next_choices(const struct job_run *job)
         .spec = present->spec ? js_copy(present->spec) : json_object_new_object(),
         .env = next_map(job, "env", present->env),
         .labels = next_map(job, "labels", present->labels),
+        .ports = js_copy(present->ports),
         .ends_ms = js_contains(given->reset, "ttl_sec") ? 0 : present->ends_ms};
     choices_update(next.spec, job->body, given->reset);
     if (given->ttl_sec > 0)
@@ -120,14 +122,19 @@ static bool unpin_if_asked(struct job_run *job, const struct profile *profile, s
     return !given->image || session_unpin_image(job->session, image, err);
 }
 
+void session_note_choices(struct session *session)
+{
+    session->storage.record.is_stale = true;
+    session->is_dirty = true;
+    session_refresh_view(session, false); /* for a save that begins meanwhile */
+}
+
 static void swap_choices(struct session *session, struct session_choices *other)
 {
     struct session_choices present = session->choices;
     session->choices = *other;
     *other = present;
-    session->storage.record.is_stale = true;
-    session->is_dirty = true;
-    session_refresh_view(session, false); /* for a save that begins meanwhile */
+    session_note_choices(session);
 }
 
 bool session_configure(struct session *session, struct error *err)

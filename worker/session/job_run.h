@@ -112,11 +112,12 @@ size_t job_result_room(const struct job_run *job);
 /* Blocks. Edits the tenant's catalog, and replaces job->catalog with the result. */
 bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, struct error *err);
 
-/* What `configure` has set. Each object may be NULL. */
+/* What `configure` and `port` jobs have set. Each object may be NULL. */
 struct session_choices {
     json_object *spec; /* see lib/config/choices.h */
     json_object *env;  /* may hold secrets */
     json_object *labels;
+    json_object *ports; /* see proto/port.h */
     int64_t ends_ms; /* when it is closed, since 1970; or 0 */
 };
 
@@ -139,6 +140,10 @@ json_object *session_describe_spec(const struct session *session, const struct p
 
 /* Blocks. Applies the task's `configure` job, all of it or nothing, and records it in the store. */
 bool session_configure(struct session *session, struct error *err);
+
+/* Blocks. Replaces its exposures with a copy, and records them in the store and in Redis. It closes
+ * the tunnels of those that have changed. */
+bool session_set_ports(struct session *session, json_object *ports, struct error *err);
 
 /* Blocks. Gives the session a sandbox with its workspace and its active skills, and returns it. */
 struct sandbox *session_prepare_sandbox(struct session *session, struct error *err);

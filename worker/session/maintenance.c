@@ -5,6 +5,7 @@
 #include "worker/session/private.h"
 
 #define MAX_ACTIVITY_TRIES 3
+#define RECENT_TRAFFIC_MS 60000
 
 /* A session whose record cannot be read has nothing to save, and must release its capacity slot. */
 static bool load(struct session *session, struct error *err)
@@ -57,26 +58,29 @@ static enum activity check_activity(struct session *session, int64_t window_ms)
 static bool idle_hibernate(struct session *session, struct error *err)
 {
     const struct profile *profile = session_sandbox_profile(session);
-    enum activity activity = check_activity(session, (int64_t)(profile->idle_sec * 1000));
-    if (activity == ACTIVITY_NAMED_PROCESS)
+    int64_t window_ms = (int64_t)(profile->idle_sec * 1000);
+    bool had_traffic = session_had_traffic(session, window_ms);
+    enum activity activity = check_activity(session, window_ms);
+    if (had_traffic || activity == ACTIVITY_NAMED_PROCESS)
         session->attended_ms = clock_ms();
     bool is_past_limit =
         (double)(clock_ms() - session->attended_ms) >= profile->max_background_sec * 1000;
-    if (activity == ACTIVITY_BACKGROUND && is_past_limit)
+    if (activity == ACTIVITY_BACKGROUND && is_past_limit && !had_traffic)
         pending_add_notice(
             session,
             "background processes were still working after %g s without a job "
             "(max_background_sec), and were killed: start long work as a named process",
             profile->max_background_sec);
     else
-        session->task.found_in_use = activity != ACTIVITY_NONE;
+        session->task.found_in_use = had_traffic || activity != ACTIVITY_NONE;
     return session->task.found_in_use || handover_release(session, err);
 }
 
 static bool yield(struct session *session, struct error *err)
 {
-    enum activity activity = check_activity(session, clock_ms() - session->attended_ms);
-    return handover_yield(session, activity != ACTIVITY_NONE, err);
+    bool is_in_use = session_had_traffic(session, RECENT_TRAFFIC_MS) ||
+                     check_activity(session, clock_ms() - session->attended_ms) != ACTIVITY_NONE;
+    return handover_yield(session, is_in_use, err);
 }
 
 const struct maintenance_type maintenance_types[] = {

@@ -6,6 +6,7 @@
  *     exec.c          sees a job's run through the guest
  *     job_run.c       stores a job's outcome
  *     choices.c       changes what it has chosen with `configure`
+ *     ports.c         changes its exposed ports, and opens tunnels to them
  *     maintenance.c   does what is due between jobs
  *     saver.h         lists the files that save it
  *     redis_fields.c, session_record.c and ledger.c let it outlast this worker, or Redis's data
@@ -55,6 +56,7 @@ struct session_view {
     const struct profile *profile; /* as it is configured */
     json_object *choices;
     json_object *env;
+    json_object *ports;
     json_object *active;
     json_object *pending;
     json_object *fields; /* only in the copy */
@@ -90,6 +92,7 @@ struct session {
     /* Any thread may access these. Times are on clock_ms. */
     atomic_bool dropped;         /* it is no longer this worker's */
     _Atomic int64_t attended_ms; /* like used_ms, but background processes do not count */
+    _Atomic int64_t traffic_ms;  /* when one of its ports last had any, or 0 */
     _Atomic int64_t unsaved_ms;  /* since when the workspace may differ from the log's head, or 0 */
     _Atomic int64_t change_count;   /* how often something has begun that may change it */
     _Atomic int64_t sandbox_number; /* how many sandboxes it has discarded */
@@ -145,7 +148,7 @@ struct session {
 #define LASTING_FIELDS(F)                                                                          \
     F(TEXT, profile) F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news)               \
     F(TEXT, retain_ms) F(TEXT, contexts) F(TEXT, choices) F(TEXT, env) F(TEXT, labels)             \
-    F(TEXT, ends_ms)
+    F(TEXT, ends_ms) F(TEXT, ports)
 #define SESSION_FIELDS(F)                                                                          \
     LASTING_FIELDS(F) F(TEXT, sandbox) F(TEXT, secret) F(TEXT, guest_instance) F(TEXT, reach)      \
     F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)  \
@@ -267,6 +270,12 @@ struct resources session_chosen_resources(const struct session *session,
 
 /* Whether it is a `configure` that may need another sandbox. */
 bool job_chooses_spec(const struct job_run *job);
+
+/* Task. After a change of session->choices. */
+void session_note_choices(struct session *session);
+
+/* ports.c: any thread */
+bool session_had_traffic(const struct session *session, int64_t window_ms);
 
 /* attachment_expiry.c */
 bool expiry_is_due(const struct session *session);

@@ -62,6 +62,7 @@ json_object *fields_of(const struct session *session)
         .choices = json_text(choices->spec),
         .env = json_text(choices->env),
         .labels = json_text(choices->labels),
+        .ports = json_text(choices->ports),
         .ends_ms = digits_of(choices->ends_ms).text,
         .ends_at = choices->ends_ms ? timestamp_format(ends_at, choices->ends_ms) : "",
         .sandbox = sandbox->name,
@@ -223,6 +224,7 @@ void fields_read_lasting(struct session *session, const json_object *object)
     session->choices = (struct session_choices){.spec = parse_or(fields.choices, "{}"),
                                                 .env = parse_or(fields.env, "{}"),
                                                 .labels = parse_or(fields.labels, "{}"),
+.ports = parse_or(fields.ports, "{}"),
                                                 .ends_ms = number_of(fields.ends_ms)};
     session->is_dirty = true;
 }

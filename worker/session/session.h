@@ -43,6 +43,14 @@ void session_resume_output(struct session *session, int64_t seq);
  * `must_yield` says that another session waits for its capacity slot. */
 void session_notify(struct session *session, int64_t seq, bool must_yield);
 
+/* The exposure that a gateway asks for. It has no `secret` if this worker does not have it. */
+struct exposure sessions_find_exposure(const struct sessions *sessions,
+                                       const struct tunnel_request *request);
+
+/* For a request whose exposure has just been found. Takes over the client. */
+void sessions_open_tunnel(struct sessions *sessions, const struct tunnel_request *request,
+                          struct port_client *client);
+
 /* metrics.c */
 void sessions_write_metrics(const struct sessions *sessions, struct buf *out);
 

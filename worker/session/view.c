@@ -15,6 +15,7 @@ struct session_view session_live_view(const struct session *session)
         .profile = profile,
         .choices = session->choices.spec,
         .env = session->choices.env,
+        .ports = session->choices.ports,
         .ends_ms = session->choices.ends_ms,
         .active = session->skills.active,
         .pending = session->pending,
@@ -34,6 +35,7 @@ void session_copy_view(struct session *session)
     session->view = session_live_view(session);
     session->view.choices = js_copy(session->view.choices);
     session->view.env = js_copy(session->view.env);
+    session->view.ports = js_copy(session->view.ports);
     session->view.active = js_copy(session->view.active);
     session->view.pending = js_copy(session->view.pending);
     session->view.fields = session->view.sandbox ? fields_of(session) : NULL;
@@ -43,6 +45,7 @@ void session_free_view(struct session *session)
 {
     json_object_put(session->view.choices);
     json_object_put(session->view.env);
+    json_object_put(session->view.ports);
     json_object_put(session->view.active);
     json_object_put(session->view.pending);
     json_object_put(session->view.fields);

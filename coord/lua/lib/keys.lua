@@ -29,7 +29,7 @@ do
       retention = P .. '_retention', waiting = P .. 'waiting:', yielding = P .. '_yielding',
       orphan_reaches = P .. 'orphan-reaches', orphans = P .. 'orphans:', expired = P .. '_expired:',
       session_private = P .. '_session:', skills = P .. 'skills:',
-      names = P .. '_names:', deadlines = P .. '_deadlines',
+      names = P .. '_names:', deadlines = P .. '_deadlines', exposures = P .. '_exposures',
       -- Sandboxes
       sandboxes = P .. '_sandboxes', warm = P .. '_warm:', retired = P .. '_retired:',
       reaper_lock = P .. '_reaper-lock:',

@@ -17,7 +17,7 @@ end
 
 -- The fields that are secret or have users' content. They are in the session's private hash.
 local IS_PRIVATE = { contexts = true, news = true, post_commit = true, secret = true, staged = true, turns = true,
-  choices = true, description = true, env = true, labels = true }
+  choices = true, description = true, env = true, labels = true, ports = true }
 
 local function replace_sandbox(session, old, reach, new)
   local tenant = keys.tenant .. tenant_of(session)
@@ -40,6 +40,22 @@ local function set_deadline(session, ends_ms)
   end
 end
 
+-- Keeps the index of exposures in step with the session's field `ports`, which is about to change.
+local function index_ports(session, ports)
+  local old = call('HGET', keys.session_private .. session, 'ports') or ''
+  if ports == old then
+    return
+  end
+  for id in pairs(old ~= '' and cjson.decode(old) or {}) do
+    if call('HGET', keys.exposures, id) == session then -- a later session may have had its seed
+      call('HDEL', keys.exposures, id)
+    end
+  end
+  for id in pairs(ports ~= '' and cjson.decode(ports) or {}) do
+    call('HSET', keys.exposures, id, session)
+  end
+end
+
 -- Sets fields of a session, and removes those that are empty. A sandbox that it no longer names is
 -- retired, and its worker counts the weight of a new one.
 function M.write_fields(session, fields)
@@ -49,6 +65,9 @@ function M.write_fields(session, fields)
   end
   if fields.ends_ms and fields.ends_ms ~= (ends_ms or '') then
     set_deadline(session, fields.ends_ms)
+  end
+  if fields.ports then
+    index_ports(session, fields.ports)
   end
   local set, unset = {}, {} -- the arguments of HSET and HDEL, by key
   for name, value in pairs(fields) do
@@ -81,6 +100,7 @@ end
 
 -- Removes a session that has no worker and no job from every key but its ledger.
 function M.delete(session)
+  index_ports(session, '')
   call('DEL', keys.session .. session, keys.session_private .. session)
   call('ZREM', keys.names .. tenant_of(session), session:match(':(.*)'))
   for _, key in ipairs({ keys.sessions, keys.retention, keys.deadlines }) do
