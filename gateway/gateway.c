@@ -5,6 +5,8 @@
 
 #include "gateway/api/api.h"
 #include "gateway/core/job_client.h"
+#include "gateway/e2b/e2b.h"
+#include "gateway/ports/directory.h"
 #include "lib/obs/log.h"
 #include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
@@ -139,8 +141,14 @@ static void on_keys_loaded(void *arg)
     watch_soon(self->heartbeat);
 }
 
-static void on_request(void *gateway, struct httpd_request *request)
+static void on_request(void *arg, struct httpd_request *request)
 {
+    struct gateway *gateway = arg;
+    struct preview_target target;
+    bool is_preview =
+        preview_target_read(&target, &gateway->preview, httpd_header(request, "Host"));
+    if (e2b_serve(gateway, request, is_preview ? &target : NULL))
+        return;
     api_serve(gateway, request);
 }
 
@@ -184,6 +192,7 @@ static bool start(struct lifecycle *self, const struct config *config, struct er
     struct gateway *gateway = &self->gateway;
     struct daemon *daemon = &gateway->daemon;
     if (!daemon_open(daemon, "gateway", config, MAX_THREADS, on_stop, self, err) ||
+        !preview_base_read(&gateway->preview, config, err) ||
         !read_certificate(self, config, err) || !(gateway->store = store_open(config, err)))
         return false;
     gateway->usages = (struct usages){config, allow_connections(config->gateway_max_connections)};
@@ -200,6 +209,7 @@ static bool start(struct lifecycle *self, const struct config *config, struct er
         !(gateway->jobs = job_client_new(gateway, err)))
         return false;
     gateway->keys = key_cache_new(daemon, gateway->store, on_keys_loaded, self);
+    gateway->directory = directory_new(daemon);
     self->drain_timer = watch_timer(daemon->loop, check_drain, self);
     self->heartbeat = watch_timer(daemon->loop, on_heartbeat, self);
     watch_soon(self->heartbeat);
@@ -221,6 +231,7 @@ bool gateway_run(const struct config *config, struct error *err)
     daemon_disconnect(&gateway->daemon);
     job_client_free(gateway->jobs);
     key_cache_free(gateway->keys);
+    directory_free(gateway->directory);
     usages_free(&gateway->usages);
     store_cleanup(&gateway->store);
     watch_free(self.heartbeat);

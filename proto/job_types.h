@@ -32,7 +32,7 @@ extern const char *const job_configure_fields[];
     F(CHOICE, type, .flags = FIELD_REQUIRED, .choices = job_type_names)                            \
     F(TEXT, session, .flags = FIELD_OR_DIGITS, .min = 1, .max = 256)                               \
     F(WORD, tenant) F(WORD, profile) F(TEXTS, visible) F(TOPIC, reply_to) F(TIME, expires_at)      \
-    F(ANY, meta, .max = 64 * KIB) F(TEXTS, profiles, .min = 1)
+    F(ANY, meta, .max = 64 * KIB) F(TEXTS, profiles, .min = 1) F(BOOL, must_exist)
 
 #define F_OP(F) F(TEXT, op, .flags = FIELD_REQUIRED)
 #define F_USER(F) F(TEXT, user, .flags = FIELD_OR_DIGITS, .min = 1, .max = 256)

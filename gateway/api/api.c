@@ -6,8 +6,6 @@
 #include "lib/util/text.h"
 #include "service/monitor.h"
 
-#define BEARER "Bearer "
-
 static void get_health(struct http_call *call, const char *id)
 {
     (void)id;
@@ -48,14 +46,6 @@ static const struct route_entry *find_route(const char *path)
     return NULL;
 }
 
-static const char *bearer_of(const struct httpd_request *request)
-{
-    const char *header = httpd_header(request, "Authorization");
-    if (!header || strncasecmp(header, BEARER, strlen(BEARER)) != 0)
-        return NULL;
-    return header + strlen(BEARER) + strspn(header + strlen(BEARER), " ");
-}
-
 void api_write_error(struct http_call *call, int status, const char *code, const char *message)
 {
     AUTO_JS json_object *body = json_object_new_object();
@@ -81,7 +71,7 @@ void api_serve(struct gateway *gateway, struct httpd_request *request)
         httpd_add_header(request, "Allow", text_equal(route->method, "GET") ? "GET, HEAD" : "POST");
         http_call_refuse(call, HTTP_METHOD_NOT_ALLOWED, "method_not_allowed", "this route takes %s",
                          route->method);
-    } else if (route->is_public || http_call_admit(call, bearer_of(request))) {
+    } else if (route->is_public || http_call_admit(call, http_call_bearer(call))) {
         route->handle(call, path + strlen(route->path));
     }
 }

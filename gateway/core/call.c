@@ -1,8 +1,11 @@
 #include "gateway/core/call.h"
 
+#include <string.h>
+
 #include "lib/obs/log.h"
 #include "lib/util/text.h"
 
+#define BEARER "Bearer "
 #define RETRY_AFTER_SEC "1"
 #define MAX_UNCHECKED_REPLY ((size_t)(4 * KIB))
 
@@ -11,6 +14,13 @@ static void on_unsent(void *arg, int64_t change)
     const struct http_call *call = arg;
     if (call->usage)
         usage_add_bytes(call->usage, change);
+}
+
+static void on_finish(void *arg)
+{
+    struct http_call *call = arg;
+    if (call->owner)
+        call->free_owner(STEAL(call->owner));
 }
 
 static void on_done(void *arg)
@@ -31,7 +41,8 @@ static void on_done(void *arg)
 struct http_call *http_call_new(struct gateway *gateway, struct httpd_request *request,
                                 error_writer_fn *write_error)
 {
-    static const struct httpd_tracker tracker = {.on_unsent = on_unsent, .on_done = on_done};
+    static const struct httpd_tracker tracker = {
+        .on_unsent = on_unsent, .on_finish = on_finish, .on_done = on_done};
     struct http_call *call = mem_alloc(sizeof *call);
     *call = (struct http_call){.gateway = gateway, .request = request, .write_error = write_error};
     LIST_INSERT_HEAD(&gateway->calls, call, link);
@@ -82,25 +93,17 @@ void http_call_fail(struct http_call *call, const struct error *err)
                      "request again");
 }
 
-bool http_call_admit(struct http_call *call, const char *secret)
+const json_object *http_call_keys(struct http_call *call)
 {
-    struct gateway *gateway = call->gateway;
-    if (key_cache_obstacle(gateway->keys)) {
-        http_call_refuse(call, HTTP_UNAVAILABLE, "unavailable",
-                         "the gateway cannot check keys just now");
-        return false;
-    }
-    json_object *record = secret ? keys_find(key_cache_keys(gateway->keys), secret) : NULL;
-    if (!record) {
-        httpd_add_header(call->request, "WWW-Authenticate", "Bearer");
-        http_call_refuse(call, HTTP_UNAUTHORIZED, "unauthorized", "%s: see `boxfleet key`",
-                         secret ? "the API key is unknown or revoked"
-                                : "the request has no API key");
-        return false;
-    }
-    call->key_record = json_object_get(record);
-    call->key = api_key_read(record);
-    struct usage *usage = usage_of(&gateway->usages, call->key.tenant);
+    if (!key_cache_obstacle(call->gateway->keys))
+        return key_cache_keys(call->gateway->keys);
+    http_call_refuse(call, HTTP_UNAVAILABLE, "unavailable",
+                     "the gateway cannot check keys just now");
+    return NULL;
+}
+
+bool http_call_count(struct http_call *call, struct usage *usage)
+{
     const char *excess = usage_add_request(usage);
     if (excess) {
         http_call_refuse(call, HTTP_TOO_MANY_REQUESTS, "too_many_requests", "%s", excess);
@@ -108,6 +111,35 @@ bool http_call_admit(struct http_call *call, const char *secret)
     }
     call->usage = usage;
     return true;
+}
+
+bool http_call_admit_key(struct http_call *call, json_object *record)
+{
+    call->key_record = json_object_get(record);
+    call->key = api_key_read(record);
+    return http_call_count(call, usage_of(&call->gateway->usages, call->key.tenant));
+}
+
+bool http_call_admit(struct http_call *call, const char *secret)
+{
+    const json_object *keys = http_call_keys(call);
+    if (!keys)
+        return false;
+    json_object *record = secret ? keys_find(keys, secret) : NULL;
+    if (record)
+        return http_call_admit_key(call, record);
+    httpd_add_header(call->request, "WWW-Authenticate", "Bearer");
+    http_call_refuse(call, HTTP_UNAUTHORIZED, "unauthorized", "%s: see `boxfleet key`",
+                     secret ? "the API key is unknown or revoked" : "the request has no API key");
+    return false;
+}
+
+const char *http_call_bearer(const struct http_call *call)
+{
+    const char *header = httpd_header(call->request, "Authorization");
+    if (!header || strncasecmp(header, BEARER, strlen(BEARER)) != 0)
+        return NULL;
+    return header + strlen(BEARER) + strspn(header + strlen(BEARER), " ");
 }
 
 void http_calls_end_revoked(struct gateway *gateway)

@@ -16,6 +16,10 @@ struct http_call {
     struct httpd_request *request;
     error_writer_fn *write_error;
 
+    /* What serves it, if that sets them. It is released as the call is finished. */
+    void *owner;
+    loop_fn *free_owner;
+
     /* Set once it is admitted. */
     json_object *key_record;
     struct api_key key;
@@ -32,6 +36,15 @@ struct http_call *http_call_new(struct gateway *gateway, struct httpd_request *r
 
 /* Checks a key, which may be NULL, and its tenant's limits. False if it has refused the call. */
 bool http_call_admit(struct http_call *call, const char *secret);
+
+/* Its steps, for other credentials than a key itself. Each refuses the call if it returns NULL or
+ * false. The keys are as from key_cache_keys, and `record` is one of them. */
+const json_object *http_call_keys(struct http_call *call);
+bool http_call_admit_key(struct http_call *call, json_object *record);
+bool http_call_count(struct http_call *call, struct usage *usage);
+
+/* The key in an Authorization header, or NULL. */
+const char *http_call_bearer(const struct http_call *call);
 
 /* Disconnects those whose keys are gone. */
 void http_calls_end_revoked(struct gateway *gateway);

@@ -1,20 +1,18 @@
 #include "gateway/core/keys.h"
 
-#include <openssl/crypto.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "lib/util/clock.h"
 #include "lib/util/digest.h"
+#include "lib/util/mac.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
 #include "lib/util/token.h"
 
 #define DOCUMENT ".keys.json"
 #define FORMAT 1
-#define PREFIX                                                                                     \
-    "e2b_" /* some of E2B's SDKs refuse a key unless it has this, and then hex digits              \
-            */
+#define PREFIX "e2b_" /* some of E2B's SDKs refuse a key without it */
 #define SECRET_DIGITS 64
 #define MAX_KEYS 50000
 #define MAX_CONFLICTS 50
@@ -64,8 +62,7 @@ json_object *keys_find(const json_object *keys, const char *secret)
     json_object *record = js_get(keys, key_id_of(secret, id));
     struct api_key key = api_key_read(record);
     struct digest digest = digest_of(bytes_of(secret));
-    bool matches = key.digest && digest_valid(key.digest) &&
-                   CRYPTO_memcmp(key.digest, digest.text, strlen(digest.text)) == 0;
+    bool matches = secret_equal(digest.text, key.digest);
     return matches && key.tenant && text_is_word(key.tenant) ? record : NULL;
 }
 

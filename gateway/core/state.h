@@ -6,6 +6,7 @@
 #include "gateway/core/key_cache.h"
 #include "gateway/core/usage.h"
 #include "lib/httpd/httpd.h"
+#include "proto/port.h"
 
 #define MAX_HTTP_STATUS 599
 
@@ -15,6 +16,8 @@ struct gateway {
     struct httpd *httpd;
     struct key_cache *keys;
     struct job_client *jobs;
+    struct directory *directory;
+    struct preview_base preview;
     struct usages usages;
     bool is_draining;
 

@@ -6,17 +6,6 @@
 
 #define MAX_LENGTH_DIGITS 18
 
-const char *headers_next(const char *text)
-{
-    return text + strlen(text) + 1;
-}
-
-void headers_add(struct buf *headers, const char *name, const char *value)
-{
-    buf_add(headers, name, strlen(name) + 1);
-    buf_add(headers, value, strlen(value) + 1);
-}
-
 static enum MHD_Result copy_header(void *headers, enum MHD_ValueKind kind, const char *name,
                                    const char *value)
 {
@@ -74,10 +63,12 @@ const char *httpd_path(const struct httpd_request *request)
 
 const char *httpd_header(const struct httpd_request *request, const char *name)
 {
-    HEADERS_EACH (each, &request->headers)
-        if (strcasecmp(each, name) == 0)
-            return headers_next(each);
-    return NULL;
+    return headers_get(&request->headers, name);
+}
+
+const struct buf *httpd_headers(const struct httpd_request *request)
+{
+    return &request->headers;
 }
 
 int64_t httpd_length(const struct httpd_request *request)

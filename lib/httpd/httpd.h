@@ -6,7 +6,7 @@
 #pragma once
 
 #include "lib/event/loop.h"
-#include "lib/util/buf.h"
+#include "lib/net/headers.h"
 #include "lib/util/error.h"
 
 #define TYPE_TEXT "text/plain; charset=utf-8"
@@ -14,20 +14,29 @@
 #define HTTPD_UNKNOWN_LENGTH (-1)
 
 enum http_status {
+    HTTP_SWITCHING_PROTOCOLS = 101,
     HTTP_OK = 200,
     HTTP_CREATED = 201,
     HTTP_ACCEPTED = 202,
     HTTP_NO_CONTENT = 204,
     HTTP_PARTIAL_CONTENT = 206,
+    HTTP_SEE_OTHER = 303,
+    HTTP_NOT_MODIFIED = 304,
     HTTP_BAD_REQUEST = 400,
     HTTP_UNAUTHORIZED = 401,
     HTTP_FORBIDDEN = 403,
     HTTP_NOT_FOUND = 404,
     HTTP_METHOD_NOT_ALLOWED = 405,
+    HTTP_CONFLICT = 409,
+    HTTP_PRECONDITION_FAILED = 412,
     HTTP_CONTENT_TOO_LARGE = 413,
     HTTP_RANGE_NOT_SATISFIABLE = 416,
     HTTP_TOO_MANY_REQUESTS = 429,
+    HTTP_INTERNAL_ERROR = 500,
+    HTTP_NOT_IMPLEMENTED = 501,
+    HTTP_BAD_GATEWAY = 502,
     HTTP_UNAVAILABLE = 503,
+    HTTP_GATEWAY_TIMEOUT = 504,
     HTTP_INSUFFICIENT_STORAGE = 507,
 };
 
@@ -66,6 +75,7 @@ const char *httpd_target(const struct httpd_request *request); /* path and query
 const char *httpd_path(const struct httpd_request *request);   /* decoded */
 const char *httpd_header(const struct httpd_request *request, const char *name); /* or NULL */
 int64_t httpd_length(const struct httpd_request *request); /* of the body, if it is not chunked */
+const struct buf *httpd_headers(const struct httpd_request *request); /* see lib/net/headers.h */
 
 /* A parameter of the query, for the caller to free. Empty if there is none. */
 char *httpd_parameter(const struct httpd_request *request, const char *name);
@@ -85,6 +95,7 @@ bool httpd_is_closed(const struct httpd_request *request);
 /* For accounting, which outlasts the handler. */
 struct httpd_tracker {
     void (*on_unsent)(void *arg, int64_t change); /* in the reply's bytes that are in memory */
+    loop_fn *on_finish;                           /* within the call that finishes the request */
 
     /* The request is finished, its reply has been sent or given up, and it is about to be freed.
      * This may come within the call that finishes it. */

@@ -107,13 +107,6 @@ void request_finish(struct httpd_request *request);
 /* Returns why the head is malformed, or NULL. */
 const char *head_read(struct httpd_request *request, const char *method);
 
-/* Loops over the names in a buffer of headers. */
-#define HEADERS_EACH(name, headers)                                                                \
-    for (const char *name = (headers)->data; name && name < (headers)->data + (headers)->len;      \
-         name = headers_next(headers_next(name)))
-const char *headers_next(const char *text); /* after a name, its value */
-void headers_add(struct buf *headers, const char *name, const char *value);
-
 /* --- reply.c --- */
 
 enum MHD_Result reply_queue(struct httpd_request *request);

@@ -4,9 +4,8 @@
 #include "lib/httpd/private.h"
 #include "lib/util/clock.h"
 
-#define BLOCK_BYTES                                                                                \
-    ((size_t)(128 * KIB)) /* a chunked reply uses the connection's buffer instead                  \
-                           */
+/* A chunked reply uses the connection's buffer instead. */
+#define BLOCK_BYTES ((size_t)(128 * KIB))
 #define MIN_BLOCK_BYTES ((size_t)KIB)
 #define MIN_BYTES_PER_MS 32 /* at which a reply in one piece must be read, beyond STALL_MS */
 

@@ -140,6 +140,8 @@ void request_finish(struct httpd_request *request)
     assert(request->is_owned);
     request->is_owned = false;
     request->events = &no_events;
+    if (request->tracker)
+        request->tracker->on_finish(request->tracker_arg);
     request_wake(request);
     free_if_unused(request);
 }

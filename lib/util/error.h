@@ -14,6 +14,8 @@
     X(EXPIRED, "expired", "rejected", false)                                                       \
     X(ID_CONFLICT, "id_conflict", "rejected", false)                                               \
     X(NOT_FOUND, "not_found", "rejected", false)                                                   \
+    X(SESSION_NOT_FOUND, "session_not_found", "rejected", false)                                   \
+    X(SESSION_PAUSED, "session_paused", "rejected", false)                                         \
     X(INVALID_PATH, "invalid_path", "rejected", false)                                             \
     X(PERMISSION_DENIED, "permission_denied", "rejected", false)                                   \
     X(FILE_EXISTS, "file_exists", "rejected", false)                                               \

@@ -18,12 +18,16 @@ WORKER = (
     "worker/backend < worker/sandbox < worker/skills < worker/snapshot < worker/session"
     " < worker/jobs < worker/daemon"
 )
+GATEWAY = (
+    "gateway/core < gateway/api gateway/ports < gateway/e2b/base < gateway/e2b/control"
+    " gateway/e2b/files gateway/e2b/interpreter gateway/e2b/process < gateway/e2b < gateway"
+)
 CLI = "cli/common < cli/client < cli/view < cli/dashboard < cli/commands cli/dev cli/doctor < cli"
 
 # A directory may use those to its left, in any one of these orders.
 ORDERS = [
     f"{DAEMON} < scheduler < {CLI}",
-    f"{DAEMON} < gateway/core < gateway/api < gateway < {CLI}",
+    f"{DAEMON} < {GATEWAY} < {CLI}",
     f"{DAEMON} < {WORKER} < {CLI}",
     f"{LIB} < guest/base < guest/transport < guest/fs < guest/snapshot < guest/sudo"
     " < guest/exec < guest",

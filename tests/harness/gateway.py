@@ -47,9 +47,10 @@ def read_events(response):
 class Gateway:
     """`tls` is the client's context."""
 
-    def __init__(self, fleet, *flags, key=None, tls=None):
+    def __init__(self, fleet, *flags, key=None, tls=None, port=0):
         self.fleet, self.key, self.tls = fleet, key, tls
-        self.daemon = fleet.start("gateway", unique("g"), "--gateway-listen", "127.0.0.1:0", *flags)
+        listen = ("--gateway-listen", f"127.0.0.1:{port}")
+        self.daemon = fleet.start("gateway", unique("g"), *listen, *flags)
         self.port = int(wait_for(self._ready_address, "the gateway").rpartition(":")[2])
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.description = self._exchange("GET", "/v1/openapi.json").json()
