@@ -17,10 +17,11 @@
 
 extern const char embedded_boxfleet_txt[], embedded_dev_txt[], embedded_scheduler_txt[],
     embedded_worker_txt[], embedded_submit_txt[], embedded_exec_txt[], embedded_shell_txt[],
-    embedded_blob_txt[], embedded_status_txt[], embedded_skill_txt[], embedded_cp_txt[],
-    embedded_gc_txt[], embedded_drain_txt[], embedded_session_txt[], embedded_job_txt[],
-    embedded_dead_txt[], embedded_tenant_txt[], embedded_doctor_txt[], embedded_dashboard_txt[],
-    embedded_snapshot_txt[], embedded_code_txt[], embedded_gateway_txt[], embedded_key_txt[];
+    embedded_port_txt[], embedded_blob_txt[], embedded_status_txt[], embedded_skill_txt[],
+    embedded_cp_txt[], embedded_gc_txt[], embedded_drain_txt[], embedded_session_txt[],
+    embedded_job_txt[], embedded_dead_txt[], embedded_tenant_txt[], embedded_doctor_txt[],
+    embedded_dashboard_txt[], embedded_snapshot_txt[], embedded_code_txt[], embedded_gateway_txt[],
+    embedded_key_txt[];
 
 static int command_scheduler(struct invocation *call, struct error *err)
 {
@@ -59,6 +60,8 @@ static const struct subcommand {
                  "context", "restart", "output"}},
     {"shell", command_shell, embedded_shell_txt, .args = ARGS_PROGRAM,
      .options = {"tenant", "wait", "session", "profile", "skill", "workdir", "user"}},
+    {"port", command_port, embedded_port_txt,
+     .options = {"tenant", "wait", "session", "profile", "public", "host", "json"}},
     {"skill", command_skill, embedded_skill_txt,
      .options = {"tenant", "wait", "name", "subdir", "alias", "replace", "dry_run", "json"}},
     {"cp", command_cp, embedded_cp_txt, .options = {"tenant", "wait", "profile", "user"}},

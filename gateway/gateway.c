@@ -53,6 +53,7 @@ static void write_metrics(void *arg, struct buf *out)
                  (double)httpd_connection_count(gateway->httpd), "Connections of clients.");
     metric_gauge(out, "boxfleet_gateway_buffered_bytes", (double)gateway->usages.bytes,
                  "The memory that counts against gateway_buffer_bytes.");
+    preview_write_metrics(gateway, out);
 }
 
 static void on_left(void *loop, const struct gateway_leave_reply *reply)
@@ -149,7 +150,10 @@ static void on_request(void *arg, struct httpd_request *request)
         preview_target_read(&target, &gateway->preview, httpd_header(request, "Host"));
     if (e2b_serve(gateway, request, is_preview ? &target : NULL))
         return;
-    api_serve(gateway, request);
+    if (is_preview)
+        preview_serve(gateway, request, &target, &e2b_preview_extension);
+    else
+        api_serve(gateway, request);
 }
 
 static void refuse(void *gateway, struct httpd_request *request, int status, const char *message)

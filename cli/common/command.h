@@ -22,7 +22,7 @@ typedef int command_fn(struct invocation *call, struct error *err);
 command_fn command_dev, command_submit, command_exec, command_blob, command_status;
 command_fn command_dashboard, command_shell, command_skill, command_cp, command_gc, command_doctor;
 command_fn command_drain, command_session, command_job, command_dead, command_tenant;
-command_fn command_code, command_snapshot, command_key;
+command_fn command_code, command_snapshot, command_key, command_port;
 
 /* `own` is the NULL-terminated list of the command's own options. With `stop_at_word`, the first
  * positional argument ends the options, as `--` always does. */

@@ -48,11 +48,7 @@ static const struct route_entry *find_route(const char *path)
 
 void api_write_error(struct http_call *call, int status, const char *code, const char *message)
 {
-    AUTO_JS json_object *body = json_object_new_object();
-    json_object *error = js_object(body, "error");
-    js_set_str(error, "code", code);
-    js_set_str(error, "message", message);
-    js_set_bool(error, "retryable", status == HTTP_TOO_MANY_REQUESTS || status == HTTP_UNAVAILABLE);
+    AUTO_JS json_object *body = http_error_body(status, code, message);
     httpd_reply(call->request, status, TYPE_JSON, js_text(body));
 }
 

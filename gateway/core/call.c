@@ -51,6 +51,16 @@ struct http_call *http_call_new(struct gateway *gateway, struct httpd_request *r
     return call;
 }
 
+json_object *http_error_body(int status, const char *code, const char *message)
+{
+    json_object *body = json_object_new_object();
+    json_object *error = js_object(body, "error");
+    js_set_str(error, "code", code);
+    js_set_str(error, "message", message);
+    js_set_bool(error, "retryable", status == HTTP_TOO_MANY_REQUESTS || status == HTTP_UNAVAILABLE);
+    return body;
+}
+
 void http_call_refuse(struct http_call *call, int status, const char *code, const char *format, ...)
 {
     FORMAT_VARARGS(text, format);

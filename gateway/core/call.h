@@ -57,6 +57,9 @@ bool http_call_hold(struct http_call *call, int64_t bytes);
 void http_call_collect(struct http_call *call, size_t max_len,
                        void (*fn)(struct http_call *call, struct bytes body));
 
+/* An error in the form of the native API, for the caller to release. */
+json_object *http_error_body(int status, const char *code, const char *message);
+
 /* These finish the call. A reply for which the tenant has no room becomes a 429. */
 void http_call_reply(struct http_call *call, int status, struct bytes json);
 void http_call_refuse(struct http_call *call, int status, const char *code, const char *format, ...)

@@ -251,6 +251,8 @@ bool job_client_prepare(const struct job_client *client, const struct api_key *k
         js_set_str(job, "id", token_make(token, sizeof token));
     if (key->profiles && !js_get(job, "profiles"))
         js_set(job, "profiles", js_copy(key->profiles));
+    if (text_equal(js_str(job, "type"), "port") && text_equal(js_str(job, "op"), "expose"))
+        js_set_str(job, "key_id", key->id);
     js_set_str(job, "tenant", key->tenant);
     js_set_str(job, "reply_to", client->topic);
     struct error why;

@@ -22,6 +22,14 @@ bool key_is_secret(const char *text)
     return text_starts(text, PREFIX) && strlen(text) == strlen(PREFIX) + SECRET_DIGITS;
 }
 
+bool key_is_within(const char *text)
+{
+    for (const char *at = text; (at = strstr(at, PREFIX)); at++)
+        if (strspn(at + strlen(PREFIX), "0123456789abcdef") >= SECRET_DIGITS)
+            return true;
+    return false;
+}
+
 const char *key_id_of(const char *secret, char id[KEY_ID_SIZE])
 {
     snprintf(id, KEY_ID_SIZE, "%.16s", digest_hex(digest_of(bytes_of(secret)).text));

@@ -27,5 +27,8 @@ char *keys_create(struct store *store, const struct api_key *wanted, struct erro
 bool keys_remove(struct store *store, const char *id, const char *tenant, size_t *count,
                  struct error *err);
 
-bool key_is_secret(const char *text); /* by its form */
+/* By their form: whether the text is a key, and whether it has one anywhere. */
+bool key_is_secret(const char *text);
+bool key_is_within(const char *text);
+
 const char *key_id_of(const char *secret, char id[KEY_ID_SIZE]);

@@ -10,6 +10,18 @@
 
 #define MAX_HTTP_STATUS 599
 
+enum preview_outcome {
+    PREVIEW_CONNECTED,
+    PREVIEW_DENIED,
+    PREVIEW_UNREACHABLE,
+    PREVIEW_OUTCOME_COUNT,
+};
+
+struct preview_counts {
+    int64_t open;
+    int64_t outcomes[PREVIEW_OUTCOME_COUNT];
+};
+
 struct gateway {
     struct daemon daemon;
     struct store *store;
@@ -18,6 +30,7 @@ struct gateway {
     struct job_client *jobs;
     struct directory *directory;
     struct preview_base preview;
+    struct preview_counts previews;
     struct usages usages;
     bool is_draining;
 

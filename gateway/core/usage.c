@@ -4,26 +4,47 @@
 
 #define BURST_SEC 5
 
-struct usage *usage_of(struct usages *all, const char *tenant)
+static struct usage *find_or_add(struct usages *all, struct map *map, const char *tenant,
+                                 int64_t quarters)
 {
-    struct usage *usage = map_get(&all->by_tenant, tenant);
+    struct usage *usage = map_get(map, tenant);
     if (usage)
         return usage;
     usage = mem_alloc(sizeof *usage);
-    *usage = (struct usage){all, mem_strdup(tenant), .tokens = NO_LIMIT, .refilled_us = clock_us()};
-    map_put(&all->by_tenant, usage->tenant, usage);
+    *usage = (struct usage){.all = all,
+                            .tenant = mem_strdup(tenant),
+                            .quarters = quarters,
+                            .tokens = NO_LIMIT,
+                            .refilled_us = clock_us()};
+    map_put(map, usage->tenant, usage);
     return usage;
+}
+
+struct usage *usage_of(struct usages *all, const char *tenant)
+{
+    return find_or_add(all, &all->by_tenant, tenant, 3);
+}
+
+struct usage *usage_of_ports(struct usages *all, const char *tenant)
+{
+    return find_or_add(all, &all->by_tenant_ports, tenant, 1);
+}
+
+static void free_all(struct map *map)
+{
+    MAP_EACH (item, map) {
+        struct usage *usage = item.value;
+        map_remove(map, usage->tenant);
+        free(usage->tenant);
+        free(usage);
+    }
+    map_free(map);
 }
 
 void usages_free(struct usages *all)
 {
-    MAP_EACH (item, &all->by_tenant) {
-        struct usage *usage = item.value;
-        map_remove(&all->by_tenant, usage->tenant);
-        free(usage->tenant);
-        free(usage);
-    }
-    map_free(&all->by_tenant);
+    free_all(&all->by_tenant);
+    free_all(&all->by_tenant_ports);
 }
 
 static bool take_token(struct usage *usage)
@@ -41,7 +62,7 @@ static bool take_token(struct usage *usage)
 
 const char *usage_add_request(struct usage *usage)
 {
-    if (usage->requests >= usage->all->max_connections * 3 / 4)
+    if (usage->requests >= usage->all->max_connections * usage->quarters / 4)
         return "the tenant has too many open requests (gateway_max_connections)";
     if (!take_token(usage))
         return "the tenant sends requests too fast (gateway_rate)";
@@ -60,7 +81,8 @@ bool usage_has_room(const struct usage *usage, int64_t more_bytes)
     int64_t budget = usage->all->config->gateway_buffer_bytes;
     if (!usage->bytes)
         return usage->all->bytes < budget;
-    return usage->bytes + more_bytes <= budget * 3 / 4 && usage->all->bytes + more_bytes <= budget;
+    return usage->bytes + more_bytes <= budget * usage->quarters / 4 &&
+           usage->all->bytes + more_bytes <= budget;
 }
 
 void usage_add_bytes(struct usage *usage, int64_t change)

@@ -9,12 +9,14 @@ struct usages {
     const struct config *config;
     int64_t max_connections;
     struct map by_tenant; /* of those that have had a key */
+    struct map by_tenant_ports;
     int64_t bytes;
 };
 
 struct usage {
     struct usages *all;
     char *tenant;
+    int64_t quarters; /* its share of each limit but the rate */
     int64_t requests;
     int64_t bytes;
     double tokens; /* of its token bucket */
@@ -22,6 +24,10 @@ struct usage {
 };
 
 struct usage *usage_of(struct usages *all, const char *tenant);
+
+/* Requests to a tenant's ports count apart, as anyone may be able to send them. */
+struct usage *usage_of_ports(struct usages *all, const char *tenant);
+
 void usages_free(struct usages *all);
 
 /* Counts a new request, unless it returns why that is one too many. */

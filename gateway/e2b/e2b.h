@@ -3,7 +3,7 @@
 
 #include "gateway/ports/preview.h"
 
-#define E2B_TRAFFIC_TOKEN_HEADER "E2B-Traffic-Access-Token"
+extern const struct preview_extension e2b_preview_extension;
 
 /* False, with the request untouched, if it is not of this API. `preview` is NULL unless the request
  * came to the origin of a port. */

@@ -2,16 +2,24 @@
 #pragma once
 
 #include "gateway/core/state.h"
+#include "gateway/ports/target.h"
 
-struct preview_target {
-    int port;
-    char id[EXPOSURE_ID_DIGITS + 1];
+/* The refusal of a request to a port. */
+struct preview_error {
+    const struct preview_target *target;
+    const char *session; /* its name; NULL if the exposure is unknown */
+    int status;
+    const char *code;
+    const char *message;
 };
 
-/* Whether a Host header, which may be NULL, is PORT-ID.DOMAIN. */
-bool preview_target_read(struct preview_target *target, const struct preview_base *base,
-                         const char *host);
+/* For the clients of another API. */
+struct preview_extension {
+    const char *token_header; /* that may have the token, like TOKEN_HEADER */
+    void (*extend_error)(json_object *body, const struct preview_error *error);
+};
 
-/* `token_header` names another header that may have the token. The sandbox never sees it. */
 void preview_serve(struct gateway *gateway, struct httpd_request *request,
-                   const struct preview_target *target, const char *token_header);
+                   const struct preview_target *target, const struct preview_extension *extension);
+
+void preview_write_metrics(const struct gateway *gateway, struct buf *out);

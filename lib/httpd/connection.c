@@ -109,6 +109,9 @@ void connection_drop(struct connection *connection)
     shutdown(connection->fd, SHUT_RDWR);
     forget(connection);
     connection_resume(connection);
+    const struct httpd_request *upgraded = STEAL(connection->upgraded);
+    if (upgraded) /* the library does not watch it */
+        upgraded->events->on_close(upgraded->arg);
 }
 
 void connections_on_hangup(void *arg)

@@ -32,7 +32,8 @@ static struct MHD_Daemon *start_daemon(struct httpd *httpd, int listener)
     };
     // clang-format off
     return MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (options->certificate ? MHD_USE_TLS : 0),
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE |
+            (options->certificate ? MHD_USE_TLS : 0),
         0, NULL, NULL, request_on_access, httpd,
         MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(options->max_connections + MAX_EXCESS),

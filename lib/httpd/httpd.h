@@ -6,7 +6,7 @@
 #pragma once
 
 #include "lib/event/loop.h"
-#include "lib/net/headers.h"
+#include "lib/net/http_response.h"
 #include "lib/util/error.h"
 
 #define TYPE_TEXT "text/plain; charset=utf-8"
@@ -14,7 +14,6 @@
 #define HTTPD_UNKNOWN_LENGTH (-1)
 
 enum http_status {
-    HTTP_SWITCHING_PROTOCOLS = 101,
     HTTP_OK = 200,
     HTTP_CREATED = 201,
     HTTP_ACCEPTED = 202,
@@ -87,6 +86,10 @@ struct httpd_events {
     void (*on_body_end)(void *arg);
     void (*on_sent)(void *arg);  /* httpd_unsent has fallen */
     void (*on_close)(void *arg); /* the client has gone, or wants no more */
+
+    /* After httpd_upgrade. The socket is lent until the request is finished. `input` has been read
+     * from it. With TLS, the client does not notice if the socket is shut down for writing. */
+    void (*on_upgrade)(void *arg, int fd, struct bytes input);
 };
 
 void httpd_set_events(struct httpd_request *request, const struct httpd_events *events, void *arg);
@@ -124,6 +127,10 @@ void httpd_begin(struct httpd_request *request, int status, const char *type, in
 void httpd_write(struct httpd_request *request, struct bytes data);
 size_t httpd_unsent(const struct httpd_request *request);
 void httpd_end(struct httpd_request *request);
+
+/* Replies 101, for a request without a body. It needs an Upgrade header. httpd_end closes the
+ * connection. */
+void httpd_upgrade(struct httpd_request *request);
 
 /* Closes the connection, so that the client sees that its reply is incomplete. */
 void httpd_abort(struct httpd_request *request);

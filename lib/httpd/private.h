@@ -37,6 +37,7 @@ struct connection {
     bool is_suspended;
     bool is_excess; /* over max_connections */
     bool has_unread_body;
+    struct httpd_request *upgraded; /* while its handler has the socket */
 };
 
 struct httpd_request {
@@ -65,6 +66,7 @@ struct httpd_request {
     struct buf reply;
     int64_t reply_length;
     bool is_streamed;
+    struct MHD_UpgradeResponseHandle *upgrade;
 
     const struct httpd_tracker *tracker; /* or NULL */
     void *tracker_arg;
@@ -111,6 +113,9 @@ const char *head_read(struct httpd_request *request, const char *method);
 
 enum MHD_Result reply_queue(struct httpd_request *request);
 void reply_free(struct httpd_request *request);
+
+/* Gives the socket of an upgraded request back to the library. */
+void reply_end_upgrade(struct httpd_request *request);
 
 /* --- linger.c: closing a socket with unread input resets it, and the client may then lose the
  * reply. So its input is discarded for a few seconds first. --- */

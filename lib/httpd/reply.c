@@ -39,8 +39,31 @@ static ssize_t read_reply(void *arg, uint64_t offset, char *out, size_t max_len)
     return (ssize_t)len;
 }
 
+void reply_end_upgrade(struct httpd_request *request)
+{
+    request->connection->upgraded = NULL;
+    MHD_upgrade_action(STEAL(request->upgrade), MHD_UPGRADE_ACTION_CLOSE);
+    watch_soon(request->connection->httpd->timer);
+}
+
+static void on_upgraded(void *arg, struct MHD_Connection *handle, void *slot, const char *input,
+                        size_t len, MHD_socket fd, struct MHD_UpgradeResponseHandle *upgrade)
+{
+    (void)handle, (void)slot;
+    struct httpd_request *request = arg;
+    request->upgrade = upgrade;
+    request->connection->upgraded = request;
+    request->connection->deadline_ms = NO_DEADLINE;
+    if (request->is_owned && request->connection->state != CONNECTION_DROPPED)
+        request->events->on_upgrade(request->arg, fd, (struct bytes){input, len});
+    else
+        reply_end_upgrade(request);
+}
+
 static struct MHD_Response *make_response(struct httpd_request *request)
 {
+    if (request->status == HTTP_SWITCHING)
+        return MHD_create_response_for_upgrade(on_upgraded, request);
     if (!request->is_streamed)
         return MHD_create_response_from_buffer(request->reply.len, request->reply.data,
                                                MHD_RESPMEM_PERSISTENT);
@@ -58,7 +81,7 @@ enum MHD_Result reply_queue(struct httpd_request *request)
         abort();
     HEADERS_EACH (name, &request->reply_headers)
         MHD_add_response_header(response, name, headers_next(name));
-    if (connection->httpd->is_draining)
+    if (connection->httpd->is_draining && request->status != HTTP_SWITCHING)
         MHD_add_response_header(response, "Connection", "close");
     enum MHD_Result queued =
         MHD_queue_response(connection->handle, (unsigned)request->status, response);
@@ -112,6 +135,11 @@ void httpd_begin(struct httpd_request *request, int status, const char *type, in
     request_wake(request);
 }
 
+void httpd_upgrade(struct httpd_request *request)
+{
+    httpd_begin(request, HTTP_SWITCHING, NULL, 0);
+}
+
 void httpd_write(struct httpd_request *request, struct bytes data)
 {
     if (!request->connection || !data.len)
@@ -134,6 +162,8 @@ void httpd_end(struct httpd_request *request)
 
 void httpd_abort(struct httpd_request *request)
 {
+    if (request->upgrade)
+        request->connection->upgraded = NULL;
     httpd_disconnect(request);
     request_finish(request);
 }

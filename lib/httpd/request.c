@@ -142,6 +142,8 @@ void request_finish(struct httpd_request *request)
     request->events = &no_events;
     if (request->tracker)
         request->tracker->on_finish(request->tracker_arg);
+    if (request->upgrade)
+        reply_end_upgrade(request);
     request_wake(request);
     free_if_unused(request);
 }

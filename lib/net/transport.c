@@ -10,7 +10,7 @@
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
 
-#define PEER_CLOSED "closed by the peer"
+const char transport_eof[] = "closed by the peer";
 
 void transport_close(struct transport *transport)
 {
@@ -41,7 +41,7 @@ struct io_result transport_tls_error(SSL *tls, int result)
     if (kind == SSL_ERROR_SSL)
         return (struct io_result){.end = reason ? reason : "TLS failed"};
     bool broken = kind == SSL_ERROR_SYSCALL && number;
-    return (struct io_result){.end = broken ? strerrordesc_np(number) : PEER_CLOSED};
+    return (struct io_result){.end = broken ? strerrordesc_np(number) : transport_eof};
 }
 
 /* Loops because OpenSSL transfers one TLS record per call. */
@@ -69,7 +69,7 @@ struct io_result transport_read(struct transport *transport, struct buf *into, s
         transport->tls ? tls_transfer(transport->tls, room, max_len, POLLIN)
                        : socket_result(recv(transport->fd, room, max_len, MSG_DONTWAIT), POLLIN);
     if (!step.len && !step.wants && !step.end)
-        step.end = PEER_CLOSED;
+        step.end = transport_eof;
     buf_commit(into, step.len);
     return step;
 }
@@ -83,6 +83,21 @@ struct io_result transport_write(struct transport *transport, struct bytes data)
     if (step.len < data.len && !step.end)
         step.wants = POLLOUT;
     return step;
+}
+
+void transport_shut(struct transport *transport)
+{
+    if (transport->tls)
+        SSL_shutdown(transport->tls);
+    else
+        shutdown(transport->fd, SHUT_WR);
+    ERR_clear_error();
+}
+
+void transport_reset_on_close(const struct transport *transport)
+{
+    setsockopt(transport->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+               sizeof(struct linger));
 }
 
 bool transport_wait(const struct transport *transport, struct io_result step, int64_t deadline_ms,

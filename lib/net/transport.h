@@ -38,10 +38,18 @@ struct io_result {
     const char *end; /* why the stream ended, as a static string */
 };
 
+extern const char transport_eof[]; /* the `end` of a stream that its peer has closed in order */
+
 /* Non-blocking I/O below the codec. Read until `wants` is set: TLS may buffer bytes that poll does
  * not show. After a write sets `wants`, the next write must start with the same bytes. */
 struct io_result transport_read(struct transport *transport, struct buf *into, size_t max_len);
 struct io_result transport_write(struct transport *transport, struct bytes data);
+
+/* Tells the peer that no more will be written. */
+void transport_shut(struct transport *transport);
+
+/* Has the close discard what is unsent, and show as an error at the peer. */
+void transport_reset_on_close(const struct transport *transport);
 
 /* Translates the result of a failed OpenSSL I/O call. */
 struct io_result transport_tls_error(struct ssl_st *tls, int result);

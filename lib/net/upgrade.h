@@ -2,13 +2,12 @@
  * it from the event loop would take a handle for each connection. */
 #pragma once
 
+#include "lib/net/http_response.h"
 #include "lib/net/transport.h"
-
-#define HTTP_SWITCHING 101
 
 struct upgrade_reply {
     int status;
-    struct buf head;
+    struct http_response response;
     struct buf body; /* of an error response; may be truncated */
 };
 

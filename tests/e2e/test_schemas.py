@@ -62,6 +62,11 @@ WHOLE_JOBS = [
     FILE | {"op": "read", "user": "root"},
     PROCESS | {"op": "stop"},
     S | {"type": "process", "op": "list"},
+    S
+    | {"type": "port", "op": "expose", "port": 80, "public": True, "host": "h", "key_id": "k"}
+    | {"seed": "s" * 32},
+    S | {"type": "port", "op": "list"},
+    S | {"type": "port", "op": "close", "port": "*"},
     S | {"type": "session", "op": "status"},
     S
     | {"type": "session", "op": "configure", "image": "i", "cpus": 1, "memory_mb": 64, "pids": 8}

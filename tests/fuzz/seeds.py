@@ -106,6 +106,11 @@ SEEDS = {
         HELLO + frame(2, 0) + frame(4, 1, b'{"op":"exec"}') + frame(7, 1, b"{}") + frame(9, 1),
         HELLO + frame(3, 0) + frame(11, 1 << 31) + frame(12, 1 << 31),
     ],
+    "http_response": [
+        "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\nA: b \r\n\r\nhi",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nhi\r\n0\r\n\r\n",
+        "HTTP/1.0 404 No\nSet-Cookie: a=b\n\nuntil the end",
+    ],
     "changes": [changes + change(0) for changes in [*CHANGES, b"".join(CHANGES[:3])]],
     "pack": [bytes([target, 9, 0, 1, 40, 0, 0x80]) for target in range(8)],
     "unpack": TARS,
