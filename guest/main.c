@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "guest/base/user.h"
 #include "guest/loop.h"
 #include "guest/root.h"
 #include "guest/sudo/sudo.h"
@@ -18,6 +19,9 @@ extern const char embedded_usage_txt[];
 struct options {
     const char *socket;
     const char *default_user; /* or NULL, without root */
+    const char *user_name;    /* this and the next two may be NULL too */
+    const char *home;
+    const char *writable_dirs;
     bool detach;
     struct loop_options loop;
 };
@@ -25,6 +29,11 @@ struct options {
 static int fd_argument(void)
 {
     return (int)strtol(optarg, NULL, 10);
+}
+
+static const char *text_argument(void)
+{
+    return *optarg ? optarg : NULL;
 }
 
 static bool parse(struct options *options, int argc, char **argv)
@@ -39,6 +48,9 @@ static bool parse(struct options *options, int argc, char **argv)
                                           {"image-fd", required_argument, NULL, 'm'},
                                           {"image-upper-fd", required_argument, NULL, 'p'},
                                           {"root", required_argument, NULL, 'r'},
+                                          {"user-name", required_argument, NULL, 'n'},
+                                          {"home", required_argument, NULL, 'h'},
+                                          {"writable-dirs", required_argument, NULL, 'W'},
                                           {"flush", no_argument, NULL, 'w'},
                                           {"detach", no_argument, NULL, 'd'},
                                           {0}};
@@ -64,6 +76,12 @@ static bool parse(struct options *options, int argc, char **argv)
             loop->snapshot.image_upper = fd_argument();
         else if (letter == 'r')
             options->default_user = optarg;
+        else if (letter == 'n')
+            options->user_name = text_argument();
+        else if (letter == 'h')
+            options->home = text_argument();
+        else if (letter == 'W')
+            options->writable_dirs = text_argument();
         else if (letter == 'w')
             loop->flushes = true;
         else if (letter == 'd')
@@ -91,7 +109,8 @@ static bool serve(struct options *options, struct error *err)
         return false;
     if (options->detach && daemon(0, 0) != 0)
         return error_system(err, "detaching");
-    if (options->default_user && !root_start(options->default_user, err))
+    user_set_default(options->user_name, options->home);
+    if (options->default_user && !root_start(options->default_user, options->writable_dirs, err))
         return false;
     return loop_forever(&options->loop, err);
 }

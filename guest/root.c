@@ -1,5 +1,6 @@
 #include "guest/root.h"
 
+#include <string.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -78,16 +79,45 @@ static void add_var_tmp(void)
         chmod("/var/tmp", 01777);
 }
 
-/* What is added to the image belongs to root. */
-static bool complete_image(uid_t default_user, struct error *err)
+/* Not what is in it, as on an overlay that would copy every file. */
+static bool give_dir(const char *path, uid_t user, struct error *err)
+{
+    struct stat status;
+    if (!fs_make_dirs(path, 0755, err))
+        return false;
+    return (chown(path, user, user) == 0 && stat(path, &status) == 0 &&
+            chmod(path, (status.st_mode & 07777) | S_IRWXU) == 0) ||
+           error_system(err, "giving %s to the default user", path);
+}
+
+static bool give_dirs(const char *list, uid_t user, struct error *err)
+{
+    AUTO_FREE char *copy = mem_strdup(list);
+    for (char *rest = copy, *path; (path = strsep(&rest, ","));)
+        if (*path && !give_dir(path, user, err))
+            return false;
+    return true;
+}
+
+static bool add_home(uid_t user, struct error *err)
+{
+    return give_dir(user_default_home(), user, err) && fs_make_dirs("/root", 0700, err) &&
+           fs_make_dirs("/" LOGIN_SCRIPT_DIR, 0755, err) &&
+           fs_write_file(AT_FDCWD, "/" LOGIN_SCRIPT, bytes_of(embedded_login_path_sh), 0644, err);
+}
+
+/* What is added to the image belongs to root, but for the default user's directories. */
+static bool complete_image(uid_t default_user, const char *writable_dirs, struct error *err)
 {
     AUTO_IDENTITY bool is_borrowed = identity_borrow(0, 0);
     umask(022);
     add_var_tmp();
-    return user_add_entries(default_user, err) && install_sudo(err);
+    return user_add_entries(default_user, err) && install_sudo(err) &&
+           (!user_has_custom_home() || add_home(default_user, err)) &&
+           give_dirs(writable_dirs, default_user, err);
 }
 
-bool root_start(const char *default_user, struct error *err)
+bool root_start(const char *default_user, const char *writable_dirs, struct error *err)
 {
     char *end;
     long long id = strtoll(default_user, &end, 10);
@@ -95,6 +125,6 @@ bool root_start(const char *default_user, struct error *err)
         return error_set(err, ERROR_SANDBOX_FAILED,
                          "--root takes the id of the default user, which cannot be 0");
     return (check_sandbox(err) && identity_enable_root((uid_t)id, err) &&
-            complete_image((uid_t)id, err)) ||
+            complete_image((uid_t)id, writable_dirs, err)) ||
            error_prefix(err, "cannot serve with root");
 }

@@ -10,7 +10,8 @@ profiles:
     pids: 0
     workspace_mb: 0
     create: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "create", "{fleet}", "{name}",
-             "image={image}", "root={root}", "memory_mb={memory_mb}", "mount={mount}"]
+             "image={image}", "root={root}", "memory_mb={memory_mb}", "mount={mount}",
+             "user_name={user_name}", "home={home}", "writable_dirs={writable_dirs}"]
     attach: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "attach", "{fleet}", "{name}"]
     identify: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "identify", "{fleet}", "{name}"]
     destroy: ["ssh", "-oBatchMode=yes", "sandbox-host", "boxfleet-host", "destroy", "{fleet}", "{name}"]

@@ -15,6 +15,31 @@
 #define MAX_DATABASE_BYTES (4 * MIB)
 #define NO_ID ((id_t)-1)
 
+static const char *custom_name;
+static const char *custom_home;
+
+void user_set_default(const char *name, const char *home)
+{
+    custom_name = name;
+    custom_home = home;
+    if (name) {
+        setenv("USER", name, true);
+        setenv("LOGNAME", name, true);
+    }
+    if (home)
+        setenv("HOME", home, true);
+}
+
+const char *user_default_home(void)
+{
+    return custom_home ? custom_home : WORKSPACE;
+}
+
+bool user_has_custom_home(void)
+{
+    return custom_home != NULL;
+}
+
 /* One of the two files, in memory. */
 struct database {
     struct buf text;
@@ -173,15 +198,16 @@ static bool check_other_user(const struct user *user, bool is_found, const char 
 bool user_of_job(struct user *user, const char *name, struct error *err)
 {
     bool is_found = name && user_find(user, name, err);
-    bool is_default = is_found ? user->ids.uid == identity_default_user()
-                               : !name || text_equal(name, DEFAULT_USER_NAME);
+    bool is_default =
+        is_found ? user->ids.uid == identity_default_user()
+                 : !name || text_equal(name, DEFAULT_USER_NAME) || text_equal(name, custom_name);
     if (!is_default)
         return check_other_user(user, is_found, name, err);
     if (!is_found)
         user_find_id(user, identity_default_user());
     user->ids.gid = identity_default_group();
     add_group(&user->ids, user->ids.gid);
-    snprintf(user->home, sizeof user->home, WORKSPACE);
+    snprintf(user->home, sizeof user->home, "%s", user_default_home());
     return true;
 }
 
@@ -196,22 +222,52 @@ static bool append_line(const char *path, const char *line, struct error *err)
 }
 
 /* The password is "*" rather than "x", so that PAM looks for no entry in /etc/shadow. */
+static char *format_user(const char *name, id_t id, const char *home)
+{
+    return mem_printf("%s:*:%u:%u::%s:%s", name, id, id, home,
+                      access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh");
+}
+
 static bool add_entries(id_t id, const char *name, const char *home, struct error *err)
 {
     struct user user;
     bool is_taken = read_user(&user, name, 0);
     AUTO_FREE char *numbered = mem_printf("%s%u", name, id);
-    AUTO_FREE char *user_line =
-        mem_printf("%s:*:%u:%u::%s:%s", is_taken ? numbered : name, id, id, home,
-                   access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh");
+    AUTO_FREE char *user_line = format_user(is_taken ? numbered : name, id, home);
     AUTO_FREE char *group_line =
         mem_printf("%s:*:%u:", read_group(name, 0) == NO_ID ? name : numbered, id);
     return (read_user(&user, NULL, id) || append_line(PASSWD, user_line, err)) &&
            (read_group(NULL, id) != NO_ID || append_line(GROUP, group_line, err));
 }
 
+static bool put_line(const char *path, const char *line, struct error *err)
+{
+    AUTO_BUF struct buf before = {0};
+    AUTO_BUF struct buf after = {0};
+    AUTO_FD int fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0 || !fs_read_all(fd, &before, MAX_DATABASE_BYTES))
+        return error_system(err, "reading %s", path);
+    account_put(&after, buf_text(&before), line);
+    return (lseek(fd, 0, SEEK_SET) == 0 && ftruncate(fd, 0) == 0 &&
+            fs_write_all(fd, buf_bytes(&after))) ||
+           error_system(err, "writing %s", path);
+}
+
+static bool put_custom_entries(id_t id, struct error *err)
+{
+    struct user present;
+    user_find_id(&present, id);
+    const char *name = custom_name ? custom_name : present.name;
+    AUTO_FREE char *user_line = format_user(name, id, user_default_home());
+    AUTO_FREE char *group_line = mem_printf("%s:*:%u:", name, id);
+    return put_line(PASSWD, user_line, err) && (!custom_name || put_line(GROUP, group_line, err));
+}
+
 bool user_add_entries(uid_t default_user, struct error *err)
 {
-    return fs_make_dirs("/etc", 0755, err) && add_entries(0, "root", "/root", err) &&
-           add_entries(default_user, DEFAULT_USER_NAME, WORKSPACE, err);
+    if (!fs_make_dirs("/etc", 0755, err) || !add_entries(0, "root", "/root", err))
+        return false;
+    if (!custom_name && !add_entries(default_user, DEFAULT_USER_NAME, WORKSPACE, err))
+        return false;
+    return !(custom_name || custom_home) || put_custom_entries(default_user, err);
 }

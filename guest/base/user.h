@@ -6,9 +6,7 @@
 #include <limits.h>
 
 #include "guest/base/identity.h"
-
-/* The default user has this name unless the image has another for its id. */
-#define DEFAULT_USER_NAME "sandbox"
+#include "proto/account.h"
 
 struct user {
     struct credentials ids;
@@ -16,6 +14,12 @@ struct user {
     char home[PATH_MAX];
     char shell[PATH_MAX];
 };
+
+/* The profile's user_name and home, each NULL if it has none. Call it first, with lasting strings.
+ */
+void user_set_default(const char *name, const char *home);
+const char *user_default_home(void);
+bool user_has_custom_home(void);
 
 /* Looks up a name, or else an id. An id needs no entry: its group then has the same id. */
 bool user_find(struct user *user, const char *name, struct error *err);
@@ -26,5 +30,6 @@ bool user_find_group(gid_t *gid, const char *name, struct error *err);
  * in a sandbox without root. */
 bool user_of_job(struct user *user, const char *name, struct error *err);
 
-/* Adds entries for root and the default user, and their groups, where the image has none. */
+/* Adds entries for root and the default user, and their groups, where the image has none. The
+ * profile's user_name and home replace what it has. */
 bool user_add_entries(uid_t default_user, struct error *err);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/base/user.h"
 #include "guest/exec/environment.h"
 #include "guest/transport/proxy.h"
 #include "guest/transport/proxy_ssh.h"
@@ -17,7 +18,6 @@
 #define MOUNTED_GUEST "/boxfleet/boxfleet-guest"
 #define SYSTEM_GITCONFIG "/etc/gitconfig"
 #define SYSTEM_NPMRC "/etc/npmrc"
-#define USER_GIT_IGNORE WORKSPACE "/.config/git/ignore"
 #define INCLUDE_GIT_DEFAULTS "[include]\n\tpath = " DEFAULTS_DIR "/git-defaults\n"
 
 extern const char embedded_git_defaults_txt[];
@@ -50,6 +50,14 @@ static const char *prefix_npmrc(void)
         AUTO_FREE char *real = node ? realpath(node, NULL) : NULL;
         path = path_resolve(real ? real : "/usr/bin/node", "../../etc/npmrc");
     }
+    return path;
+}
+
+static const char *user_git_ignore(void)
+{
+    static char *path;
+    if (!path)
+        path = path_join(user_default_home(), ".config/git/ignore");
     return path;
 }
 
@@ -111,7 +119,7 @@ static bool put_merged_files(int top)
 {
     AUTO_BUF struct buf excludes = {0};
     buf_add_text(&excludes, embedded_git_excludes_txt);
-    append_file(&excludes, USER_GIT_IGNORE);
+    append_file(&excludes, user_git_ignore());
     AUTO_BUF struct buf npmrc = {0};
     buf_add_text(&npmrc, "prefix=${HOME}/.local\n");
     append_file(&npmrc, SYSTEM_NPMRC);
@@ -150,7 +158,7 @@ static bool put_all(void)
 /* Changes whenever the directory does, or a file that its content depends on. */
 static uint64_t fingerprint(void)
 {
-    const char *paths[] = {DEFAULTS_DIR, (USER_GIT_IGNORE), SYSTEM_NPMRC, prefix_npmrc(),
+    const char *paths[] = {DEFAULTS_DIR, user_git_ignore(), SYSTEM_NPMRC, prefix_npmrc(),
                            "/usr/bin/ssh"};
     uint64_t sum = 1;
     for (size_t i = 0; i < COUNT_OF(paths); i++) {

@@ -145,5 +145,7 @@ json_object *environment_of(const struct exec_request *request, const struct use
         js_setf(variables, "PATH", "%s/bin:%s", request->venv,
                 js_str_or(variables, "PATH", FALLBACK_PATH));
     }
+    if (user_has_custom_home())
+        js_set_str(variables, LOGIN_PATH_VARIABLE, js_str_or(variables, "PATH", ""));
     return variables;
 }

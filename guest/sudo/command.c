@@ -50,6 +50,8 @@ static void set_path(const char *home)
     for (char *rest = last, *dir; (dir = strsep(&rest, ":"));)
         add_dir(&search, dir);
     setenv("PATH", buf_text(&search), true);
+    if (getenv(LOGIN_PATH_VARIABLE))
+        setenv(LOGIN_PATH_VARIABLE, buf_text(&search), true);
 }
 
 static void describe_caller(const struct sudo_options *options, struct ucred caller)

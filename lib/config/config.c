@@ -50,6 +50,8 @@ bool config_load(struct config *config, const json_object *flags, struct error *
         return false;
     if (!config->profile_count)
         config_add_profile(config, DEFAULT_PROFILE);
+    if (config->dev_profiles && !config_read_file(config, config->dev_profiles, err))
+        return false;
     build_routes(config);
     return config_check(config, err);
 }

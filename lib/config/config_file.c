@@ -72,8 +72,9 @@ static bool read_words(struct reader *reader, yaml_node_t *key, yaml_node_t *nod
                           yaml_text(key));
         js_push_str(*words, yaml_text(word));
     }
-    return js_len(*words) ||
-           REFUSE(reader, node, "%s must be a list of a program and its arguments", yaml_text(key));
+    bool is_command = !text_equal(yaml_text(key), "writable_dirs");
+    return js_len(*words) || REFUSE(reader, node, "%s must be a list of %s", yaml_text(key),
+                                    is_command ? "a program and its arguments" : "directories");
 }
 
 static bool read_object(struct reader *reader, yaml_node_t *key, yaml_node_t *node,

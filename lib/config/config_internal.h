@@ -15,5 +15,6 @@ char *config_variable(const char *key);
 
 /* Returns the first invalid key and sets `err`, or returns NULL. */
 const char *profile_find_invalid_key(const struct profile *profile, struct error *err);
+const char *profile_find_invalid_account_key(const struct profile *profile, struct error *err);
 bool profile_check_choices(const struct profile *profile, struct error *err);
 void profile_free(struct profile *profile);

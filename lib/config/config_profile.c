@@ -108,6 +108,9 @@ const char *profile_find_invalid_key(const struct profile *profile, struct error
     if (!profile->read_only_root && !profile->root && text_equal(profile->backend, "bubblewrap"))
         return INVALID_KEY("read_only_root",
                            "read_only_root must be true: for a writable root, set root and image");
+    const char *account_key = profile_find_invalid_account_key(profile, err);
+    if (account_key)
+        return account_key;
     if (!profile_check_choices(profile, err))
         return "choices";
     if (!*profile->shell)

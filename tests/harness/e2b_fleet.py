@@ -1,50 +1,48 @@
 """A fleet and a gateway for E2B's SDKs."""
 
 import copy
-import functools
 import hashlib
-import io
-import tarfile
+import os
+import shutil
 
-from harness import debian
+import pytest
+import yaml
+
+from harness import debian, images
 from harness.fleet import Fleet
 from harness.gateway import Gateway, create_key
-from harness.images import Image, pack
 from harness.ports import free_port
-from harness.util import unique
+from harness.util import ROOT, unique
 
-PROFILE = {"idle_sec": 0, "public_ports": True, "env": {"HOME": "/home/user"}}
+PROFILE = yaml.safe_load((ROOT / "examples/e2b/boxfleet.yaml").read_text())["profiles"]["e2b"]
+PACKAGES = ("curl", "git", "procps", "python3")
+
+# Fleets that share a state_dir share its images, so each is unpacked once for the machine.
+STATE_DIR = debian.CACHE / "e2b-state"
 
 
-@functools.cache
-def image():
-    """Debian with the programs that the SDKs' users expect."""
-    layer = io.BytesIO(debian.bootstrap(["curl", "git", "procps", "python3"]).read_bytes())
-    with tarfile.open(fileobj=layer) as tar:
-        passwd, group = (tar.extractfile(f"./etc/{name}").read() for name in ("passwd", "group"))
-    more = {
-        "etc/passwd": passwd + b"user:x:1000:1000::/home/user:/bin/bash\n",
-        "etc/group": group + b"user:x:1000:\n",
-        "home/user": None,
-    }
-    layer.seek(0)
-    with (
-        tarfile.open(fileobj=layer, mode="a") as tar,
-        tarfile.open(fileobj=io.BytesIO(pack(more))) as added,
-    ):
-        for entry in added:
-            entry.uid = entry.gid = 1000 if entry.name == "home/user" else 0
-            tar.addfile(entry, added.extractfile(entry))
-    path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-    return Image("e2b", layer.getvalue(), Env=[path])
+def image_path(packages=PACKAGES):
+    """An archive of plain Debian with these packages. It is made on first use."""
+    layer = debian.bootstrap(packages)
+    path = layer.with_suffix(".image")
+    if not path.exists():
+        staged = path.with_name(unique("staged"))
+        staged.write_bytes(images.Image("e2b", layer.read_bytes()).archive())
+        staged.rename(path)
+    return path
 
 
 class E2BFleet:
     """`profile` has more keys for the profile e2b. The rest are arguments of Fleet."""
 
     def __init__(self, brokers, site, profile=None, **options):
-        site = site.with_root(image())
-        profiles = {"default": {}, "e2b": PROFILE | (profile or {})}
+        if os.geteuid() != 0:
+            pytest.skip("sandboxes with root need root")
+        site = copy.copy(site)
+        site.profile = site.profile | {"root": True, "image": str(image_path())}
+        site.settings = site.settings | {"guest": str(images.STATIC_GUEST)}
+        site.settings["state_dir"] = str(STATE_DIR)
+        profiles = {"default": {}, "e2b": PROFILE | site.profile | (profile or {})}
         port = free_port()
         previews = f"http://localhost:{port}"
         options = {"workers": 1, "profiles": profiles, "preview_url": previews} | options
@@ -81,4 +79,7 @@ class E2BFleet:
         return self.fleet.session(name, tenant=self.tenant)
 
     def close(self):
-        self.fleet.close()
+        try:
+            self.fleet.close()
+        finally:
+            shutil.rmtree(STATE_DIR / self.fleet.config["fleet"], ignore_errors=True)

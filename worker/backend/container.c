@@ -25,6 +25,26 @@ bool container_check_profile(const struct profile *profile, struct error *err)
     return true;
 }
 
+char *container_writable_dirs(const struct profile *profile)
+{
+    AUTO_BUF struct buf list = {0};
+    for (size_t i = 0; i < js_len(profile->writable_dirs); i++)
+        buf_printf(&list, "%s%s", i ? "," : "", js_str_at(profile->writable_dirs, i));
+    return mem_strdup(buf_text(&list));
+}
+
+void container_push_account_options(json_object *args, const struct profile *profile)
+{
+    if (profile->user_name)
+        js_pushf(args, "--user-name=%s", profile->user_name);
+    if (profile->home)
+        js_pushf(args, "--home=%s", profile->home);
+    if (profile->writable_dirs) {
+        AUTO_FREE char *dirs = container_writable_dirs(profile);
+        js_pushf(args, "--writable-dirs=%s", dirs);
+    }
+}
+
 struct deadline deadline_for_start(const struct backend_instance *instance,
                                    const struct sandbox_spec *spec)
 {

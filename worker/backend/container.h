@@ -13,6 +13,12 @@ extern const char *const container_root_capabilities[];
 
 bool container_check_profile(const struct profile *profile, struct error *err);
 
+/* The profile's writable_dirs with commas between them, for the caller to free. */
+char *container_writable_dirs(const struct profile *profile);
+
+/* Appends the guest's options for those of user_name, home and writable_dirs that are set. */
+void container_push_account_options(json_object *args, const struct profile *profile);
+
 /* One time limit for an operation of several steps. */
 struct deadline {
     int64_t at_ms;                   /* on clock_ms */

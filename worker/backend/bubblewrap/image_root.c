@@ -6,9 +6,11 @@
 
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
+#include "proto/account.h"
 #include "worker/backend/bubblewrap/args.h"
 #include "worker/backend/bubblewrap/image_bind.h"
 #include "worker/backend/bubblewrap/rootfs.h"
+#include "worker/backend/bubblewrap/system.h"
 #include "worker/backend/bubblewrap/userns.h"
 #include "worker/backend/container.h"
 #include "worker/backend/image/resolve.h"
@@ -40,63 +42,67 @@ static void add_environment(json_object *args, const struct image *image)
     ADD(args, "--setenv", "HOME", WORKSPACE);
 }
 
-/* In both /etc/passwd and /etc/group, the id is a line's third field. */
-static bool lists_default_user(const char *database)
+/* `path` is relative to the image's root. */
+static bool replace_file(struct image_mounts *mounts, struct sandbox_paths paths, const char *path,
+                         struct bytes content, struct error *err)
 {
-    for (const char *line = database; *line; line += *line == '\n') {
-        const char *field = line;
-        for (int skipped = 0; skipped < 2; skipped++) {
-            field += strcspn(field, ":\n");
-            field += *field == ':';
-        }
-        char *end = NULL;
-        if (*field != '\n' && strtol(field, &end, 10) == BWRAP_DEFAULT_USER && *end == ':')
-            return true;
-        line = strchrnul(field, '\n');
-    }
-    return false;
-}
-
-static bool replace_etc_file(struct image_mounts *mounts, struct sandbox_paths paths,
-                             const char *name, struct bytes content, struct error *err)
-{
-    AUTO_FREE char *path = path_join(paths.dir, name);
-    AUTO_FREE char *source = path_join(paths.base, name);
-    AUTO_FREE char *target = path_join("/etc", name);
+    AUTO_FREE char *file = path_join(paths.dir, path_base(path));
+    AUTO_FREE char *source = path_join(paths.base, path_base(path));
+    AUTO_FREE char *target = mem_printf("/%s", path);
     struct image_mount *mount = image_mounts_add(mounts, source, target);
     mount->is_file = mount->is_optional = true;
-    return fs_write_file(AT_FDCWD, path, content, 0644, err) &&
-           (chmod(path, 0644) == 0 || error_system(err, "setting the mode of %s", path));
+    return fs_write_file(AT_FDCWD, file, content, 0644, err) &&
+           (chmod(file, 0644) == 0 || error_system(err, "setting the mode of %s", file));
 }
 
-/* `rest` is the entry after its id. An image whose file cannot be read gets only that entry. */
-static bool add_default_user(struct image_mounts *mounts, const struct image *image,
-                             struct sandbox_paths paths, const char *name, const char *rest,
-                             struct error *err)
+/* An image whose file cannot be read gets only that entry. */
+static bool add_entry(struct image_mounts *mounts, const struct image *image,
+                      struct sandbox_paths paths, const char *path, const char *entry,
+                      bool is_custom, struct error *err)
 {
     AUTO_BUF struct buf text = {0};
-    AUTO_FREE char *path = path_join("etc", name);
+    AUTO_BUF struct buf changed = {0};
     AUTO_FD int file = image_open_file(image->root, path, err);
     if (file < 0 || !fs_read_all(file, &text, MAX_DATABASE_BYTES))
         buf_truncate(&text, 0);
-    if (lists_default_user(buf_text(&text)))
+    if (is_custom) {
+        account_put(&changed, buf_text(&text), entry);
+    } else if (account_has_id(buf_text(&text), BWRAP_DEFAULT_USER)) {
         return true;
-    if (text.len && text.data[text.len - 1] != '\n')
-        buf_add_char(&text, '\n');
-    buf_printf(&text, "sandbox:x:%d:%s\n", BWRAP_DEFAULT_USER, rest);
-    return replace_etc_file(mounts, paths, name, buf_bytes(&text), err);
+    } else {
+        bool lacks_newline = text.len && text.data[text.len - 1] != '\n';
+        buf_printf(&changed, "%s%s%s\n", buf_text(&text), lacks_newline ? "\n" : "", entry);
+    }
+    return replace_file(mounts, paths, path, buf_bytes(&changed), err);
+}
+
+/* The home is the workspace under a second path, so that it is saved. */
+static bool add_home(struct image_mounts *mounts, const struct image *image, const char *home,
+                     struct sandbox_paths paths, struct error *err)
+{
+    AUTO_FREE char *workspace = path_join(paths.roots, "workspace");
+    image_mounts_add(mounts, workspace, home)->is_writable = true;
+    struct error ignored;
+    AUTO_FD int scripts = fs_open_dir(image->root, LOGIN_SCRIPT_DIR, FS_EXISTING, &ignored);
+    return scripts < 0 ||
+           replace_file(mounts, paths, LOGIN_SCRIPT, bytes_of(embedded_login_path_sh), err);
 }
 
 /* What a sandbox with root can write into its own /. */
 static bool add_own_mounts(struct image_mounts *mounts, const struct image *image,
-                           struct sandbox_paths paths, struct error *err)
+                           const struct profile *profile, struct sandbox_paths paths,
+                           struct error *err)
 {
-    struct image_mount *var_tmp = image_mounts_add(mounts, paths.tmp, "/var/tmp");
+    AUTO_FREE char *tmp = path_join(paths.roots, "tmp");
+    struct image_mount *var_tmp = image_mounts_add(mounts, tmp, "/var/tmp");
     var_tmp->is_writable = var_tmp->is_optional = true;
-    AUTO_FREE char *account = mem_printf("%d::" WORKSPACE ":/bin/sh", BWRAP_DEFAULT_USER);
-    return add_default_user(mounts, image, paths, "passwd", account, err) &&
-           add_default_user(mounts, image, paths, "group", "", err) &&
-           replace_etc_file(mounts, paths, "hosts", bytes_of(BWRAP_HOSTS), err);
+    AUTO_FREE char *user = system_user_entry(profile);
+    AUTO_FREE char *group = system_group_entry(profile);
+    bool is_custom = profile->user_name || profile->home;
+    return add_entry(mounts, image, paths, "etc/passwd", user, is_custom, err) &&
+           add_entry(mounts, image, paths, "etc/group", group, is_custom, err) &&
+           replace_file(mounts, paths, "etc/hosts", bytes_of(BWRAP_HOSTS), err) &&
+           (!profile->home || add_home(mounts, image, profile->home, paths, err));
 }
 
 /* Gives the sandbox's user the files that the image has for that user, such as a private home
@@ -144,7 +150,7 @@ bool image_root_prepare(struct image_root *root, const struct bubblewrap *self,
     bool is_read_only = !spec->profile->root;
     AUTO_IMAGE_MOUNTS struct image_mounts mounts = {0};
     if (!image_hold(image, paths.dir, err) ||
-        (is_read_only && !add_own_mounts(&mounts, image, paths, err)))
+        (is_read_only && !add_own_mounts(&mounts, image, spec->profile, paths, err)))
         return false;
     image_mounts_add_profile(&mounts, spec);
     if (!image_mounts_resolve(&mounts, image, err))

@@ -2,7 +2,8 @@
  * The writable one is in rootfs.h. It adds these to the sandbox's directory:
  *
  *     image/                where the image is mounted, for the bwrap of a root worker
- *     passwd  group  hosts  what is mounted over the image's */
+ *     passwd  group  hosts  what is mounted over the image's
+ *     00-boxfleet.sh        likewise, if the profile has a home */
 #pragma once
 
 #include "worker/backend/bubblewrap/bubblewrap.h"
@@ -19,11 +20,12 @@ struct image_root {
 #define IMAGE_ROOT_NONE ((struct image_root){IMAGE_NONE, -1})
 #define AUTO_IMAGE_ROOT CLEANUP(image_root_close)
 
-/* A new sandbox's directory: its path, and the paths of it and of its tmp/ as bwrap sees them. */
+/* A new sandbox's directory: its path, and as bwrap sees them, its path and that of the directory
+ * with workspace/ and tmp/. */
 struct sandbox_paths {
     const char *dir;
     const char *base;
-    const char *tmp;
+    const char *roots;
 };
 
 /* Waits for the sandbox's image, if it has one. */

@@ -87,6 +87,8 @@ static void add_own_mounts(json_object *args, const struct launch *launch,
     AUTO_FREE char *guest = path_join(launch->base, GUEST_FILE);
     ADD(args, "--proc", "/proc", "--dev", "/dev", "--bind", workspace, WORKSPACE, "--bind", tmp,
         "/tmp", "--ro-bind", guest, (CONTAINER_GUEST));
+    if (profile->home && !profile->root && !has_image(launch))
+        ADD(args, "--bind", workspace, profile->home);
     add_shared_memory(args, profile);
     limits_view_add(args, &launch->self->cgroups, profile, launch->dir, launch->base);
     /* A namespace's root owns some sysctls, such as the limits of IPC. Their values are those of
@@ -104,6 +106,7 @@ static void add_guest_command(json_object *args, const struct profile *profile)
     ADD(args, "serve", "--socket-fd");
     js_pushf(args, "%d", BWRAP_FD_LISTENER);
     js_pushf(args, "--oom-counter=/proc/self/fd/%d", BWRAP_FD_OOM_COUNTER);
+    container_push_account_options(args, profile);
 }
 
 static json_object *build_args(const struct launch *launch, const struct sandbox_spec *spec)
@@ -264,8 +267,9 @@ bool bubblewrap_start(const struct bubblewrap *self, const struct sandbox_spec *
         return false;
     struct launch launch = {self,   dir, self->needs_bind_mount ? BIND_POINT : dir, &volume, &entry,
                             &image, view};
-    AUTO_FREE char *tmp = mem_printf("%s/%s/tmp", launch.base, volume_roots_dir(&volume));
-    if (!image_root_prepare(&image, self, spec, (struct sandbox_paths){dir, launch.base, tmp}, err))
+    AUTO_FREE char *roots = path_join(launch.base, volume_roots_dir(&volume));
+    if (!image_root_prepare(&image, self, spec, (struct sandbox_paths){dir, launch.base, roots},
+                            err))
         return false;
     AUTO_JS json_object *args = build_args(&launch, spec);
     int fds[BWRAP_FD_COUNT];

@@ -7,7 +7,9 @@
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
+#include "proto/account.h"
 #include "worker/backend/bubblewrap/args.h"
+#include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/system_view.h"
 
 char *const system_environment[] = {
@@ -111,4 +113,17 @@ void system_add_mounts(json_object *args, const char *view, const struct profile
             ADD(args, "--ro-bind-try", shared_paths[i], shared_paths[i]);
     if (!has_mount_in(profile, "/var/tmp"))
         ADD(args, "--symlink", "../tmp", "/var/tmp");
+}
+
+char *system_user_entry(const struct profile *profile)
+{
+    return mem_printf("%s:x:" BWRAP_UID ":" BWRAP_UID "::%s:/bin/sh",
+                      profile->user_name ? profile->user_name : DEFAULT_USER_NAME,
+                      profile->home ? profile->home : WORKSPACE);
+}
+
+char *system_group_entry(const struct profile *profile)
+{
+    return mem_printf("%s:x:" BWRAP_UID ":",
+                      profile->user_name ? profile->user_name : DEFAULT_USER_NAME);
 }

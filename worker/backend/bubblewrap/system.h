@@ -16,3 +16,7 @@ char *system_prepare(const char *fleet_dir, const struct sandbox_spec *spec, str
 /* Adds the host's programs, and what they need of /etc and /var, to bwrap's arguments. `view` is
  * the path under which bwrap finds the view. */
 void system_add_mounts(json_object *args, const char *view, const struct profile *profile);
+
+/* The default user's lines for /etc/passwd and /etc/group without root, for the caller to free. */
+char *system_user_entry(const struct profile *profile);
+char *system_group_entry(const struct profile *profile);

@@ -13,7 +13,9 @@
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
+#include "proto/account.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
+#include "worker/backend/bubblewrap/system.h"
 #include "worker/backend/bubblewrap/system_etc.h"
 #include "worker/backend/bubblewrap/system_packages.h"
 
@@ -23,9 +25,6 @@ static const struct {
     const char *path;
     const char *text;
 } own_files[] = {
-    {"etc/passwd", "sandbox:x:" BWRAP_UID ":" BWRAP_UID "::" WORKSPACE ":/bin/sh\n"
-                   "nobody:x:65534:65534::/:/bin/false\n"},
-    {"etc/group", "sandbox:x:" BWRAP_UID ":\nnogroup:x:65534:\n"},
     {"etc/hosts", BWRAP_HOSTS},
     {"etc/hostname", "sandbox\n"},
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
@@ -52,6 +51,10 @@ char *system_view_path(const char *fleet_dir, const struct profile *profile)
     for (size_t i = 0; i < profile->mount_count; i++)
         if (path_below(profile->mounts[i].target, "/etc"))
             buf_add_item(&targets, profile->mounts[i].target);
+    if (profile->user_name || profile->home) {
+        AUTO_FREE char *user = system_user_entry(profile);
+        buf_add_item(&targets, user);
+    }
     if (!targets.len)
         return path_join(fleet_dir, "system");
     return mem_printf("%s/system-%.16s", fleet_dir,
@@ -147,8 +150,22 @@ static bool put_host_entry(void *update, const struct etc_entry *entry, struct e
     return put(update, path, entry->mode, entry->content, err);
 }
 
+static bool put_account(struct update *update, struct error *err)
+{
+    AUTO_FREE char *user = system_user_entry(update->profile);
+    AUTO_FREE char *group = system_group_entry(update->profile);
+    AUTO_FREE char *users = mem_printf("%s\nnobody:x:65534:65534::/:/bin/false\n", user);
+    AUTO_FREE char *groups = mem_printf("%s\nnogroup:x:65534:\n", group);
+    return put(update, "etc/passwd", S_IFREG | 0644, bytes_of(users), err) &&
+           put(update, "etc/group", S_IFREG | 0644, bytes_of(groups), err) &&
+           (!update->profile->home ||
+            put(update, LOGIN_SCRIPT, S_IFREG | 0644, bytes_of(embedded_login_path_sh), err));
+}
+
 static bool put_own_entries(struct update *update, struct error *err)
 {
+    if (!put_account(update, err))
+        return false;
     for (size_t i = 0; i < COUNT_OF(own_files); i++)
         if (!put(update, own_files[i].path, S_IFREG | 0644, bytes_of(own_files[i].text), err))
             return false;

@@ -12,7 +12,7 @@
 #define VIEW_EMPTY_MAVEN_SETTINGS "settings.xml"
 
 /* The path of the profile's view in the fleet's directory, for the caller to free. Profiles share
- * one unless they mount different paths in /etc. */
+ * one unless they mount different paths in /etc, or differ in user_name or home. */
 char *system_view_path(const char *fleet_dir, const struct profile *profile);
 
 /* Makes or updates the view. That takes tens of milliseconds at a worker's first call, and after

@@ -202,6 +202,16 @@ static void set_reach(struct backend_instance *instance)
                                                           : js_text(identity).data);
 }
 
+static bool check_uses(const struct profile *profile, const char *key, bool is_set,
+                       struct error *err)
+{
+    return !is_set || template_uses(profile->create, key) ||
+           error_set(err, ERROR_SYSTEM,
+                     "%s is set, so create must use {%s}, and pass it to the guest as "
+                     "docs/command.md says",
+                     key, key);
+}
+
 static bool command_open(struct backend_instance *instance, struct error *err)
 {
     const struct profile *profile = instance->profile;
@@ -223,6 +233,10 @@ static bool command_open(struct backend_instance *instance, struct error *err)
                          "docs/command.md says");
     if (profile->root && !check_command("identify", profile->identify, SCOPE_SANDBOX, err))
         return error_prefix(err, "root is set");
+    if (!check_uses(profile, "user_name", profile->user_name != NULL, err) ||
+        !check_uses(profile, "home", profile->home != NULL, err) ||
+        !check_uses(profile, "writable_dirs", profile->writable_dirs != NULL, err))
+        return false;
     add_warnings(instance);
     set_reach(instance);
     return true;

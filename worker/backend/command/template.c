@@ -2,15 +2,17 @@
 
 #include "lib/util/text.h"
 #include "worker/backend/command/command.h"
+#include "worker/backend/container.h"
 
 static const struct {
     const char *name;
     enum command_scope scope;
 } placeholders[] = {
-    {"fleet", SCOPE_INSTANCE},     {"image", SCOPE_INSTANCE}, {"cpus", SCOPE_INSTANCE},
-    {"memory_mb", SCOPE_INSTANCE}, {"pids", SCOPE_INSTANCE},  {"workspace_mb", SCOPE_INSTANCE},
-    {"root", SCOPE_INSTANCE},      {"name", SCOPE_SANDBOX},   {"tenant", SCOPE_CREATE},
-    {"mount", SCOPE_CREATE},
+    {"fleet", SCOPE_INSTANCE},       {"image", SCOPE_INSTANCE},   {"cpus", SCOPE_INSTANCE},
+    {"memory_mb", SCOPE_INSTANCE},   {"pids", SCOPE_INSTANCE},    {"workspace_mb", SCOPE_INSTANCE},
+    {"root", SCOPE_INSTANCE},        {"name", SCOPE_SANDBOX},     {"tenant", SCOPE_CREATE},
+    {"mount", SCOPE_CREATE},         {"user_name", SCOPE_CREATE}, {"home", SCOPE_CREATE},
+    {"writable_dirs", SCOPE_CREATE},
 };
 
 /* A token of an argument: one literal character, or the name between a pair of braces. */
@@ -113,6 +115,10 @@ json_object *template_expand(const json_object *template, const struct backend_i
     js_set_str(values, "root", profile->root ? "true" : "false");
     js_set_str(values, "name", spec->name);
     js_set_str(values, "tenant", spec->tenant);
+    js_set_str(values, "user_name", profile->user_name);
+    js_set_str(values, "home", profile->home);
+    AUTO_FREE char *writable_dirs = container_writable_dirs(profile);
+    js_set_str(values, "writable_dirs", writable_dirs);
 
     json_object *expanded = json_object_new_array();
     for (size_t i = 0; i < js_len(template); i++) {

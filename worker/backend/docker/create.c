@@ -104,6 +104,7 @@ static void grant_root(json_object *body, const struct profile *profile)
     json_object *host = js_get(body, "HostConfig");
     js_set_str(body, "User", "0:0");
     js_pushf(js_array(body, "Cmd"), "--root=%lld", (long long)profile->user);
+    container_push_account_options(js_array(body, "Cmd"), profile);
     js_set_bool(host, "ReadonlyRootfs", false);
     js_remove(host, "RestartPolicy");
     for (const char *const *name = container_root_capabilities; *name; name++)

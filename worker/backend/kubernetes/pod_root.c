@@ -29,6 +29,7 @@ void pod_grant_root(json_object *pod, const struct profile *profile)
     json_object *security = js_get(container, "securityContext");
     js_set_str(js_get(pod, "spec"), "restartPolicy", "Never");
     js_pushf(js_array(container, "args"), "--root=%lld", (long long)profile->user);
+    container_push_account_options(js_array(container, "args"), profile);
     js_set_int(security, "runAsUser", 0);
     js_set_int(security, "runAsGroup", 0);
     js_set_bool(security, "runAsNonRoot", false);
