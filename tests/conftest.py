@@ -1,8 +1,10 @@
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 pytest.register_assert_rewrite("harness")
 
@@ -14,7 +16,7 @@ from harness.kubernetes import Cluster  # noqa: E402
 from harness.s3 import S3, Place  # noqa: E402
 from harness.servers import Kafka  # noqa: E402
 from harness.sites import SITES  # noqa: E402
-from harness.util import public_folder, unique  # noqa: E402
+from harness.util import PATIENCE, public_folder, unique  # noqa: E402
 
 
 def pytest_configure(config):
@@ -131,3 +133,13 @@ def new_root_fleet(brokers, open_site):
 def session(fleet):
     """A new session in a tenant of its own."""
     return fleet.session(tenant=unique("t"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium, which scripts/test installs on Debian")
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+        yield playwright.chromium.launch(executable_path=program, args=flags)

@@ -81,7 +81,7 @@ static const struct directory_entry *remember(const struct lookup *lookup,
     *cached = (struct cached){.id = mem_strdup(lookup->id),
                               .tenant = mem_strndup(reply->session, strcspn(reply->session, ":")),
                               .session = mem_strdup(reply->session),
-                              .address = *reply->address ? mem_strdup(reply->address) : NULL,
+                              .address = mem_strdup(reply->address),
                               .asked_ms = lookup->asked_ms};
     json_object *record = js_parse(bytes_of(reply->exposure));
     cached->entry = (struct directory_entry){.tenant = cached->tenant,
@@ -105,7 +105,7 @@ static void on_reply(void *arg, const struct port_find_reply *reply)
         return;
     }
     evict(directory, map_get(&directory->by_id, id));
-    if (!*reply->session) {
+    if (!reply->session) {
         lookup->fn(lookup->arg, DIRECTORY_UNKNOWN, NULL);
         return;
     }

@@ -52,7 +52,8 @@ static void flush(void *arg)
         httpd_pause(exchange->request);
     } else {
         watch_stop(exchange->writable);
-        httpd_read(exchange->request);
+        if (httpd_length(exchange->request))
+            httpd_read(exchange->request);
     }
 }
 

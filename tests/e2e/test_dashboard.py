@@ -3,11 +3,10 @@
 import contextlib
 import itertools
 import re
-import shutil
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from harness.client import expect_ok
 from harness.monitoring import Dashboard, lose_a_job, viewer_url
@@ -15,16 +14,6 @@ from harness.skills import contents
 from harness.util import PATIENCE, suspend, wait_for
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>&amp;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("needs chromium, which scripts/test installs on Debian")
-    expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 @pytest.fixture

@@ -1,0 +1,83 @@
+"""Ports through idleness, hibernation, takeovers and a loss of Redis's data."""
+
+import signal
+import time
+
+import pytest
+
+from harness.client import expect_ok
+from harness.previews import APP, Preview, preview_settings, serve_previews, start_app
+from harness.util import given_time, wait_for
+
+
+def open_app(fleet):
+    app = Preview(serve_previews(fleet), fleet.session(), 8000)
+    start_app(app.session)
+    return app
+
+
+def test_traffic_counts_as_use_and_the_url_outlasts_hibernation(new_fleet):
+    def attempt(idle_sec):
+        """The server is no named process, and has no time to count as background work."""
+        profile = {"idle_sec": idle_sec, "max_background_sec": 0.001}
+        fleet = new_fleet(workers=1, profiles={"default": profile}, **preview_settings())
+        app = Preview(serve_previews(fleet), fleet.session(), 8000)
+        app.session.sh('nohup python3 -c "$APP" 127.0.0.1 8000 >/dev/null 2>&1 &', env={"APP": APP})
+        wait_for(lambda: b"not_listening" not in app.request().body, "the server")
+        until = time.monotonic() + 3 * idle_sec
+        while (status := app.request().status) == 200 and time.monotonic() < until:
+            pass
+        return status, fleet, app
+
+    status, fleet, app = given_time(attempt, lambda outcome: outcome[0] == 200, (1, 4, 8))
+    assert status == 200
+    fleet.await_state(app.session, "hibernated")
+    assert app.request().error() == (502, "no_sandbox")
+    start_app(app.session)
+    assert app.request().status == 200
+
+
+@pytest.mark.parametrize(
+    "fault", ["kill", "drain", pytest.param("freeze", marks=pytest.mark.exhaustive)]
+)
+def test_a_request_waits_for_the_takeover(new_fleet, fault):
+    fleet = new_fleet(lease_sec=3, **preview_settings())
+    app = open_app(fleet)
+    assert app.request().status == 200
+    owner = fleet.worker_of(app.session)
+    {"kill": owner.kill, "drain": owner.stop, "freeze": lambda: owner.signal(signal.SIGSTOP)}[
+        fault
+    ]()
+    assert app.request().status == 200
+    assert fleet.worker_of(app.session) is not owner
+
+
+def test_a_port_outlasts_redis_data(new_fleet):
+    fleet = new_fleet(workers=1, lease_sec=3, **preview_settings())
+    app = open_app(fleet)
+    resting = Preview(app.gateway, fleet.session(), 8000)
+    resting.session.sh("true")
+    expect_ok(resting.session.op("hibernate"))
+    fleet.redis.flushall()
+    wait_for(lambda: fleet.redis.hlen("bf:_exposures"), "the worker to tell Redis")
+    wait_for(lambda: app.request().status == 200, "the port")
+    start_app(resting.session)
+    assert resting.request().status == 200
+
+
+def test_public_ports_end_when_the_profile_forbids_them(new_fleet):
+    fleet = new_fleet(workers=1, profiles={"default": {"public_ports": True}}, **preview_settings())
+    app = Preview(serve_previews(fleet), fleet.session(), 8000, public=True)
+    start_app(app.session)
+    assert app.request(token=None).status == 200
+    fleet.reconfigure(default={})
+    assert app.request(token=None).error() == (403, "permission_denied")
+    assert app.request().status == 200
+
+
+def test_the_network_proxy_is_no_port(new_fleet):
+    profile = {"network": {"allow": ["example.invalid"]}}
+    fleet = new_fleet(workers=1, profiles={"default": profile}, **preview_settings())
+    session = fleet.session()
+    port = int(session.sh("echo $http_proxy").strip().rpartition(":")[2].rstrip("/"))
+    assert Preview(serve_previews(fleet), session, port).request().error() == (502, "not_listening")
