@@ -30,7 +30,7 @@ RECORD(admit_record,
     F(TEXT, session) F(TEXT, type) F(BYTES, body) OPT(TEXT, op) OPT(TEXT, profile)
     OPT(DECIMAL, expires_ms) OPT(TEXT, traceparent) OPT(INT, tenant_max_jobs)
     F(TEXT, class) OPT(TEXT, process) OPT(BOOL, parallel) /* see lib/parallel.lua */
-    OPT(BOOL, retry) OPT(BOOL, is_profile_configured)
+    OPT(BOOL, retry) OPT(BOOL, is_profile_configured) OPT(BOOL, must_exist)
     OPT(BOOL, was_admitted)) /* by this scheduler, before Redis lost it or its lease ended */
 SCRIPT(admit, DENY_OOM,
     F(DECIMAL, batch) F(INT, session_max_jobs) F(INT, session_max_bytes)

@@ -23,6 +23,7 @@
 #include "guest/exec/process.h"
 #include "guest/exec/run.h"
 #include "guest/exec/sudo_listener.h"
+#include "guest/exec/usage.h"
 #include "guest/fs/fs_helper.h"
 #include "guest/transport/connection.h"
 #include "guest/transport/ports.h"
@@ -49,6 +50,8 @@ static void on_open(const struct frame *frame)
         runs_cancel_commands();
     if (op == GUEST_EXEC)
         runs_open(frame->stream, request, raw);
+    else if (op == GUEST_USAGE)
+        connection_reply(frame->stream, usage_measure(request), (struct bytes){0});
     else if (op == GUEST_SAVE || op == GUEST_RESTORE)
         snapshot_open(frame->stream, request);
     else

@@ -19,7 +19,7 @@
     X(INSPECT, inspect) X(STAGE, stage) X(UNSTAGE, unstage) X(PACK, pack) X(ADOPT, adopt)          \
     X(INBOX, inbox) X(PUT, put) X(COLLECT, collect) X(SETTLE, settle) X(PURGE, purge) X(CLEAR_OUTPUT, clear_output)              \
     X(EXPIRE, expire)                                                                              \
-    X(MODIFIED, modified) X(HALT, halt) X(SAVE, save) X(RESTORE, restore)
+    X(MODIFIED, modified) X(HALT, halt) X(SAVE, save) X(RESTORE, restore) X(USAGE, usage)
 
 #define GUEST_OP_ENUM(NAME, name) GUEST_##NAME,
 enum guest_op { GUEST_OPS(GUEST_OP_ENUM) GUEST_UNKNOWN_OP };
@@ -238,6 +238,15 @@ MESSAGE(process_state, PROCESS_STATE)
     F(INTEGER, background)  /* the number of processes that jobs have left running */              \
     F(BOOL, working)        /* those are runnable, or have computed or written */
 MESSAGE(process_reply, PROCESS_REPLY)
+
+/* Sizes are in bytes. `cpus` and `memory_total` are the machine's, as the sandbox sees it. */
+#define USAGE_REQUEST(F) F(INTEGER, memory_mb) /* its limit, by which it knows its own cgroup */
+MESSAGE(usage_request, USAGE_REQUEST)
+#define USAGE_REPLY(F)                                                                             \
+    F(INTEGER, cpus) F(INTEGER, cpu_ms) /* since the guest started */                              \
+    F(INTEGER, memory_used) F(INTEGER, memory_cached) F(INTEGER, memory_total)                     \
+    F(INTEGER, disk_used) F(INTEGER, disk_total) /* of the workspace's file system */
+MESSAGE(usage_reply, USAGE_REPLY)
 
 /* --- Skills --- */
 

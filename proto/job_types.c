@@ -8,9 +8,10 @@ const char *job_type_names[MAX_JOB_TYPES];
 const char *const job_encodings[] = {"text", "base64", NULL};
 const char *const job_write_modes[] = {"overwrite", "append", NULL};
 const char *const job_networks[] = {"none", "open", NULL};
-const char *const job_configure_fields[] = {"image",        "cpus",    "memory_mb", "pids",
-                                            "workspace_mb", "network", "env",       "labels",
-                                            "ttl_sec",      NULL};
+const char *const job_ttl_actions[] = {"close", "pause", NULL};
+const char *const job_configure_fields[] = {"image",        "cpus",    "memory_mb",   "pids",
+                                            "workspace_mb", "network", "env",         "labels",
+                                            "ttl_sec",      "on_ttl",  "auto_resume", NULL};
 static size_t type_count;
 
 #define JOB_FIELDS(name, type, op, class, flags, ...) MESSAGE_FIELDS(name##_job, __VA_ARGS__)
@@ -48,13 +49,22 @@ const struct job_type *job_type_of(const json_object *body)
     return NULL;
 }
 
+/* Redis answers a `status` or a `cancel`, unless a worker must look for the session in the store.
+ */
+static bool is_always_parallel(const struct job_spec *spec)
+{
+    enum job_kind kind = spec->type->kind;
+    return spec->type->class == JOB_REQUEST || kind == JOB_session_metrics ||
+           (spec->common.must_exist && (kind == JOB_session_status || kind == JOB_cancel));
+}
+
 bool job_spec_read(struct job_spec *spec, const json_object *body)
 {
     *spec = (struct job_spec){job_type_of(body), job_common_read(body)};
     if (!spec->type)
         return false;
     message_read(spec->type->fields(), body, &spec->as);
-    spec->is_parallel = spec->type->class == JOB_REQUEST || js_bool(body, "parallel");
+    spec->is_parallel = is_always_parallel(spec) || js_bool(body, "parallel");
     spec->process = text_equal(spec->type->type, "process") ? js_str(body, "name") : NULL;
     return true;
 }

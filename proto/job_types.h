@@ -23,6 +23,7 @@ extern const char *job_type_names[]; /* each `type` once, then NULL */
 extern const char *const job_encodings[];
 extern const char *const job_write_modes[];
 extern const char *const job_networks[];
+extern const char *const job_ttl_actions[];
 extern const char *const job_configure_fields[];
 
 /* clang-format off */
@@ -66,7 +67,7 @@ extern const char *const job_configure_fields[];
 #define F_ATTACHMENT(F) F(DATA, name) F(TEXT, mime, .min = 1, .max = 255) F_BYTES(F)
 
 /* JOB(name, type, op or NULL, class, flags, fields) */
-#define WORKER_JOB_TYPES(JOB, F)                                                                   \
+#define JOB_TYPES(JOB, F)                                                                          \
     JOB(exec, "exec", NULL, JOB_RUN, JOB_NEEDS_SESSION,                                            \
         F_PROGRAM(F) F_OPTIONAL(F, output_limit) F_ENCODING(F, output_encoding) F(BOOL, stream)    \
         F(BOOL, retry) F(BOOL, parallel) F(WORD, context)                                          \
@@ -157,7 +158,13 @@ extern const char *const job_configure_fields[];
         F(OBJECT, network, .flags = FIELD_OR_CHOICE, .choices = job_networks,                      \
           .fields = allowlist_fields)                                                              \
         F(ENV, env) F(CONTENTS, labels) F(SECONDS, ttl_sec)                                        \
-        F(TEXTS, reset, .choices = job_configure_fields))                                          \
+        F(TEXTS, reset, .choices = job_configure_fields) F(SECONDS, min_ttl_sec)                   \
+        F(CHOICE, on_ttl, .choices = job_ttl_actions) F(BOOL, auto_resume))                        \
+    JOB(session_pause, "session", "pause", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))              \
+    JOB(session_resume, "session", "resume", JOB_TASK, JOB_NEEDS_SESSION,                          \
+        F_OP(F) F(SECONDS, ttl_sec) F(SECONDS, min_ttl_sec))                                       \
+    JOB(session_metrics, "session", "metrics", JOB_TASK, JOB_NEEDS_SESSION | JOB_READ_ONLY,        \
+        F_OP(F))                                                                                   \
     JOB(session_list, "session", "list", JOB_TASK, JOB_READ_ONLY,                                  \
         F_OP(F) F(CONTENTS, labels) F_PAGE(F))                                                     \
     JOB(snapshot_save, "snapshot", "save", JOB_TASK, JOB_NEEDS_SESSION,                            \
@@ -169,11 +176,7 @@ extern const char *const job_configure_fields[];
         F_OP(F) F_SNAPSHOT(F, from) F_SNAPSHOT(F, to) F(TEXT, cursor, .max = 16384)                \
         F(INTEGER, limit, .min = 1))                                                               \
     JOB(snapshot_delete, "snapshot", "delete", JOB_TASK, 0, F_OP(F) F_SNAPSHOT(F, snapshot))       \
-    JOB(snapshot_purge, "snapshot", "purge", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))
-
-/* Redis answers a cancel at admission, so no worker gets one. */
-#define JOB_TYPES(JOB, F)                                                                          \
-    WORKER_JOB_TYPES(JOB, F)                                                                       \
+    JOB(snapshot_purge, "snapshot", "purge", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))                 \
     JOB(cancel, "cancel", NULL, JOB_TASK, 0,                                                       \
         F(TEXT, target, .flags = FIELD_ONE_OF | FIELD_OR_DIGITS, .min = 1, .max = 128)             \
         F(BOOL, all, .flags = FIELD_ONE_OF))

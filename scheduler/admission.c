@@ -59,6 +59,7 @@ static void write_entry(struct pending_record *pending, const struct job *job, i
     pending->entry.class = job_class_name(spec.type ? spec.type->class : JOB_TASK);
     pending->entry.process = mem_strdup(spec.process);
     pending->entry.is_parallel = spec.is_parallel;
+    pending->entry.must_exist = spec.common.must_exist && spec.common.session;
     pending->entry.sent_ms = sent_ms > 0 ? sent_ms : clock_wall_ms();
     pending->entry.expires_ms = job->expires_ms;
     pending->entry.retry = job_spec_is_repeatable(&spec);
@@ -124,6 +125,7 @@ static struct admit_record record_of(const struct config *config,
         .parallel = pending->entry.is_parallel,
         .process = pending->entry.process,
         .retry = pending->entry.retry,
+        .must_exist = pending->entry.must_exist,
         .profile = pending->entry.profile,
         .is_profile_configured = config_profile(config, pending->entry.profile),
         .expires_ms = pending->entry.expires_ms,

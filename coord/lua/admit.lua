@@ -38,6 +38,7 @@ local function store(record, ...)
   if record.op then call('HSET', key, 'op', record.op) end
   if record.parallel then call('HSET', key, 'parallel', '1') end
   if record.process then call('HSET', key, 'process', record.process) end
+  if record.must_exist then call('HSET', key, 'must_exist', '1') end
 end
 
 -- For digits that are too many for Lua's numbers.
@@ -96,10 +97,15 @@ local function complete(record, member, json)
   outcomes.store(record.job, 'completed', '{"status":"completed","ok":true,"' .. member .. '":' .. json .. '}')
 end
 
+-- Redis may have lost a session, so only a worker can tell from the store that it does not exist.
+local function needs_existence_check(record)
+  return record.must_exist and not require('sessions').is_in_use(record.session)
+end
+
 -- A worker that knows better answers instead, unless that could mean waiting for the session's queue.
 local function answer_status(record)
   local state = call('HGET', keys.session .. record.session, 'state')
-  if not state then
+  if not state or needs_existence_check(record) then
     return false
   end
   local info, is_outdated = require('session_info').encode(record.session, record.profile)
@@ -134,7 +140,7 @@ end
 
 local function enqueue(record, tenant)
   local target = queue.read(record.session)
-  if may_be_in_stored_ledger(record, target) then
+  if may_be_in_stored_ledger(record, target) or (record.class == 'request' and needs_existence_check(record)) then
     record.class = 'run'
     call('HSET', keys.job .. record.job, 'class', record.class)
   end
@@ -148,9 +154,34 @@ local function enqueue(record, tenant)
   elseif record.expires_ms then
     call('ZADD', keys.expiries, record.expires_ms, record.job)
   end
+  if record.must_exist and not target.state then -- see sessions.deactivate
+    call('HSET', keys.session .. record.session, 'tentative', 1)
+  end
   if queue.push(target, record.job, #record.body, record) then
     notify.scheduler(ME, 'place', 0, '')
   end
+end
+
+-- A cancel takes effect here. If it has found nothing, a worker may yet have to refuse it, and
+-- otherwise copies the answer from the job's body.
+local function admit_cancel(record, tenant)
+  local member, json, has_found
+  if record.target then
+    local state = record.target == record.job and 'finished' or cancels.cancel(record.target)
+    member, json, has_found = 'target_state', cjson.encode(state), state == 'queued' or state == 'running'
+  else
+    local ids = cancels.cancel_all(record.session)
+    cancels.cancel_earlier_records(record)
+    member, json, has_found = 'cancelled', #ids > 0 and cjson.encode(ids) or '[]', #ids > 0
+  end
+  if has_found or suspended[tenant] == 1 or not needs_existence_check(record) then
+    return complete(record, member, json)
+  end
+  if record.target then
+    record.body = record.body:sub(1, -2) .. ',"target_state":' .. json .. '}'
+    store(record)
+  end
+  enqueue(record, tenant)
 end
 
 -- Redis has lost the command, and a worker that may have started it has not announced itself.
@@ -175,19 +206,17 @@ local function admit(record, source)
       .. ' the command may or may not have run. Give "retry": true to commands that are safe to run again')
   elseif record.expires_ms and tonumber(record.expires_ms) <= now_ms() then
     outcomes.fail_expired(job)
-  elseif record.type == 'cancel' and not record.target then
-    may_be_cancelled = true
-    local ids = cancels.cancel_all(record.session)
-    cancels.cancel_earlier_records(record)
-    complete(record, 'cancelled', #ids > 0 and cjson.encode(ids) or '[]')
   elseif record.type == 'cancel' then
     may_be_cancelled = true
-    complete(record, 'target_state', cjson.encode(record.target == job and 'finished' or cancels.cancel(record.target)))
+    admit_cancel(record, tenant)
   elseif may_be_cancelled and cancels.was_cancelled(record) then
     cancels.fail(job)
   elseif suspended[tenant] == 1 then
     outcomes.fail(job, 'rejected', 'tenant_suspended', true,
       'an operator has suspended tenant "' .. tenant .. '": once it is resumed, send the job under a new id')
+  elseif record.op == 'pause' then
+    cancels.cancel_for_pause(record.session)
+    enqueue(record, tenant)
   elseif record.op ~= 'status' or not answer_status(record) then
     enqueue(record, tenant)
   end

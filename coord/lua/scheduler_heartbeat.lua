@@ -63,29 +63,13 @@ local function expire_jobs()
   end
 end
 
--- Leaves a mark, so that the session's next job can report that its files or skills are gone.
-local function mark_expired(session)
-  local MAX_MARKS, MAX_AGE_MS = 10000, 90 * 86400 * 1000
-  local workspace, skills, expired = hmget(keys.session .. session, 'workspace', 'skills', 'expired')
-  local news = call('HGET', keys.session_private .. session, 'news')
-  if workspace or skills or expired or (news and cjson.decode(news).notices) then
-    local marks = keys.expired .. tenant_of(session)
-    call('ZADD', marks, now, session)
-    call('ZREMRANGEBYSCORE', marks, 0, now - MAX_AGE_MS)
-    call('ZREMRANGEBYRANK', marks, 0, -MAX_MARKS - 1)
-    call('PEXPIRE', marks, digits(MAX_AGE_MS))
-  end
-end
-
 local function expire_sessions()
   for _, session in ipairs(util.due(keys.retention, now)) do
     local due = sessions.retained_until(session)
     if due > now or call('EXISTS', keys.queue .. session, keys.parallel .. session) > 0 then
       call('ZADD', keys.retention, math.max(due, now + 1000), session)
     else
-      mark_expired(session)
-      sessions.delete(session)
-      call('DEL', keys.ledger .. session)
+      sessions.expire(session)
       local tenant = keys.tenant .. tenant_of(session)
       local queued, slots, sandboxes = hmget(tenant, 'queued', 'slots', 'sandboxes')
       if (queued or '0') == '0' and (slots or '0') == '0' and (sandboxes or '0') == '0' then

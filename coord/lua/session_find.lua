@@ -1,18 +1,12 @@
 -- Reads one page of a tenant's sessions that have args.labels, in the order of their names. It looks at
 -- a bounded number, so a page may be short. `last` is where the next begins, unless there is none.
 local session_info = require('session_info')
+local sessions = require('sessions')
 
 local MAX_EXAMINED, MAX_BYTES = 1000, 1024 * 1024
 local refusal = require('epoch').refusal()
 if refusal then
   return refusal
-end
-
--- Redis also knows sessions that are closed, or that a job has only asked about.
-local function is_in_use(session, labels)
-  local state, workspace, skills, ends_ms = hmget(keys.session .. session, 'state', 'workspace', 'skills', 'ends_ms')
-  local choices, env, ports = hmget(keys.session_private .. session, 'choices', 'env', 'ports')
-  return state and (workspace or skills or ends_ms or labels or choices or env or ports)
 end
 
 local function has_wanted(labels)
@@ -34,7 +28,7 @@ for i, name in ipairs(names) do
   local session = args.tenant .. ':' .. name
   local labels = call('HGET', keys.session_private .. session, 'labels')
   bytes = bytes + #(labels or '')
-  if has_wanted(cjson.decode(labels or '{}')) and is_in_use(session, labels) then
+  if has_wanted(cjson.decode(labels or '{}')) and sessions.is_in_use(session) then
     local info = session_info.encode(session)
     found[#found + 1] = { name = name, info = info, used_ms = call('ZSCORE', keys.sessions, session) }
     bytes = bytes + #info

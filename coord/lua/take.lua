@@ -76,7 +76,7 @@ local function start(session, job)
   return 'started'
 end
 
--- Starts the first job of the queue that has not expired, unless it must wait.
+-- Starts the first job of the queue that has not expired, unless it must wait. Then it returns that job.
 local function start_ordered(session, is_blocked)
   while not session.job do
     local job = call('LPOP', keys.queue .. session.name)
@@ -84,7 +84,7 @@ local function start_ordered(session, is_blocked)
     if outcome == 'started' then
       session.job = job:match(':(.*)')
     elseif outcome ~= 'expired' then
-      return job and call('LPUSH', keys.queue .. session.name, job)
+      return job and call('LPUSH', keys.queue .. session.name, job) and job
     end
   end
 end
@@ -151,15 +151,16 @@ local function look_at(name, reason)
 
   local may_start = state == 'ready' and not yield
   local is_blocked = listed and start_parallel(session, may_start) or function() end
-  if may_start then
-    start_ordered(session, is_blocked)
-  end
+  local blocked_job = may_start and start_ordered(session, is_blocked)
   local counts = { 'seq', digits(session.seq), 'queued', digits(session.queued), 'queued_bytes', digits(session.bytes) }
   if session.job then
     call('HSET', key, 'state', 'busy', 'job', session.job, unpack(counts))
   else
     call('HSET', key, unpack(counts))
     require('parallel').update_state(name)
+  end
+  if blocked_job and call('HGET', keys.job .. blocked_job, 'op') == 'close' then
+    require('cancels').cancel_watches_before(name, blocked_job)
   end
   if has_declined and call('HGET', key, 'state') == 'busy' then -- it may decline to yield again
     call('HDEL', key, 'declined')

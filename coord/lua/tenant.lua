@@ -26,11 +26,11 @@ local function erase_key(key)
   kind = kind and tenant_of(name) == tenant and keys.prefix .. kind
   if kind == keys.job then
     erase_job(key, name)
-  elseif kind == keys.session then
+  elseif kind == keys.session or kind == keys.session_private then
     require('sessions').delete(name)
   elseif kind == keys.cancel or kind == keys.cancel_all then
     require('cancels').delete_marker(key)
-  elseif kind == keys.session_private or kind == keys.ledger or kind == keys.output or kind == keys.expected then
+  elseif kind == keys.ledger or kind == keys.output or kind == keys.expected then
     call('DEL', key)
   end
 end

@@ -53,15 +53,28 @@ int64_t limit_hits_pids(void)
     return read_counter(PIDS_EVENTS, "max ");
 }
 
+static int64_t cached_bytes(void)
+{
+    return read_counter(MEMORY_STAT, "\nactive_file ") +
+           read_counter(MEMORY_STAT, "\ninactive_file ");
+}
+
 bool limit_hits_memory(void)
 {
     int64_t percent = read_counter(MEMORY_LIMIT, "") / 100;
     int64_t usage = read_counter(MEMORY_USAGE, "");
     if (percent <= 0 || usage / percent < FULL_PERCENT)
         return false;
-    int64_t cached =
-        read_counter(MEMORY_STAT, "\nactive_file ") + read_counter(MEMORY_STAT, "\ninactive_file ");
-    return (usage - cached) / percent >= UNRECLAIMABLE_PERCENT;
+    return (usage - cached_bytes()) / percent >= UNRECLAIMABLE_PERCENT;
+}
+
+bool limit_hits_memory_usage(int64_t limit_mb, int64_t *used, int64_t *cached)
+{
+    if (!limit_mb || read_counter(MEMORY_LIMIT, "") / MIB != limit_mb)
+        return false;
+    *cached = cached_bytes();
+    *used = read_counter(MEMORY_USAGE, "") - *cached;
+    return true;
 }
 
 static bool is_full(const char *path)

@@ -13,5 +13,9 @@ int64_t limit_hits_pids(void);
 /* Whether memory is so short now that programs crawl, although the kernel need kill none. */
 bool limit_hits_memory(void);
 
+/* What the sandbox's cgroup uses, without and in the page cache. False if the cgroup that it is
+ * shown does not have that limit, and so may hold others too. */
+bool limit_hits_memory_usage(int64_t limit_mb, int64_t *used, int64_t *cached);
+
 /* Whether /workspace or /tmp has no space or no inode left. */
 bool limit_hits_disk(void);

@@ -2,4 +2,4 @@
 
 #define HANDLER_ROW(name, ...) [JOB_##name] = &name##_handler,
 const struct job_handler *const job_handlers[JOB_KIND_COUNT] = {
-    WORKER_JOB_TYPES(HANDLER_ROW, MESSAGE_MEMBER)};
+    JOB_TYPES(HANDLER_ROW, MESSAGE_MEMBER)};

@@ -4,6 +4,6 @@
 #include "worker/session/job_run.h"
 
 #define DECLARE_HANDLER(name, ...) extern const struct job_handler name##_handler;
-WORKER_JOB_TYPES(DECLARE_HANDLER, MESSAGE_MEMBER)
+JOB_TYPES(DECLARE_HANDLER, MESSAGE_MEMBER)
 
 extern const struct job_handler *const job_handlers[JOB_KIND_COUNT];

@@ -15,8 +15,12 @@ static void describe_choices(struct job_run *job, json_object *info)
     char ends_at[TIMESTAMP_SIZE];
     if (js_len(session.choices->labels))
         js_set(info, "labels", js_copy(session.choices->labels));
-    if (session.choices->ends_ms)
-        js_set_str(info, "ends_at", timestamp_format(ends_at, session.choices->ends_ms));
+    const struct lifetime *lifetime = &session.choices->lifetime;
+    if (lifetime->ends_ms)
+        js_set_str(info, "ends_at", timestamp_format(ends_at, lifetime->ends_ms));
+    js_set_str(info, "on_ttl", lifetime->pauses_at_end ? "pause" : "close");
+    js_set_bool(info, "auto_resume", lifetime->auto_resume);
+    js_set_bool(info, "paused", lifetime->is_paused);
 }
 
 /* Redis answers by itself for a session that it can describe. */
@@ -59,6 +63,43 @@ static bool hibernate(struct job_run *job, struct error *err)
     return session_report_checkpoint(job->session, err);
 }
 
+/* It is paused even if its files are not all saved, and its next job reports what they lack. */
+static bool pause_session(struct job_run *job, struct error *err)
+{
+    bool was_paused = session_was_paused(job->session);
+    if (!session_hibernate(job->session, err))
+        return false;
+    report_lost_processes(job);
+    struct session_info session = session_info(job->session);
+    if (session.has_lost_changes)
+        job_warn(job, "the sandbox had died, so the session lacks what no result had reported");
+    else if (session.has_workspace && !session_report_checkpoint(job->session, err))
+        return false;
+    if (!session_pause(job->session, err))
+        return false;
+    js_set_bool(job->outcome, "ok", true);
+    js_set_bool(job->outcome, "was_paused", was_paused);
+    return status(job, err);
+}
+
+static bool resume(struct job_run *job, struct error *err)
+{
+    const struct session_resume_job *spec = &job->spec.as.session_resume;
+    bool was_paused = session_was_paused(job->session);
+    if (!session_unpause(job->session, spec->ttl_sec, spec->min_ttl_sec, err))
+        return false;
+    js_set_bool(job->outcome, "was_paused", was_paused);
+    return status(job, err);
+}
+
+static bool measure(struct job_run *job, struct error *err)
+{
+    json_object *samples = session_sample(job->session, err);
+    if (samples)
+        js_set(job->outcome, "samples", samples);
+    return samples;
+}
+
 static bool check_size(const char *name, json_object *map, int64_t max_bytes, struct error *err)
 {
     return !map || (int64_t)js_size(map) <= max_bytes ||
@@ -92,3 +133,7 @@ const struct job_handler session_hibernate_handler = {.perform = hibernate,
                                                       .needs_no_profile = true};
 const struct job_handler session_close_handler = {.perform = close_session,
                                                   .needs_no_profile = true};
+const struct job_handler session_pause_handler = {.perform = pause_session,
+                                                  .needs_no_profile = true};
+const struct job_handler session_resume_handler = {.perform = resume, .needs_no_profile = true};
+const struct job_handler session_metrics_handler = {.perform = measure};

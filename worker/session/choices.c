@@ -1,12 +1,5 @@
 /* What a session has chosen with `configure`: changing it, and showing it. */
-#include <math.h>
-#include <string.h>
-
-#include "lib/util/clock.h"
 #include "worker/session/private.h"
-
-#define MAX_TTL_SEC 3153600000.0
-#define DEADLINE_MARK "deadline-" /* see coord/lua/lib/ending.lua */
 
 void session_choices_free(struct session_choices *choices)
 {
@@ -31,18 +24,6 @@ struct resources session_chosen_resources(const struct session *session,
     struct resources all = resources_of(choices_apply(&derived, profile, spec, NULL));
     return (struct resources){.millicpus = js_get(spec, "cpus") ? all.millicpus : 0,
                               .memory_mb = js_get(spec, "memory_mb") ? all.memory_mb : 0};
-}
-
-bool session_is_past_deadline(const struct session *session)
-{
-    return session->choices.ends_ms && session->choices.ends_ms <= clock_wall_ms();
-}
-
-bool job_is_for_old_deadline(const struct job_run *job)
-{
-    if (!text_starts(job->first, DEADLINE_MARK) || strchr(job->first, ':')) /* a Kafka record's */
-        return false;
-    return strtoll(job->first + strlen(DEADLINE_MARK), NULL, 10) != job->session->choices.ends_ms;
 }
 
 bool job_chooses_spec(const struct job_run *job)
@@ -89,15 +70,13 @@ static struct session_choices next_choices(const struct job_run *job)
 {
     const struct session_configure_job *given = &job->spec.as.session_configure;
     const struct session_choices *present = &job->session->choices;
-    struct session_choices next = {
-        .spec = present->spec ? js_copy(present->spec) : json_object_new_object(),
-        .env = next_map(job, "env", present->env),
-        .labels = next_map(job, "labels", present->labels),
-        .ports = js_copy(present->ports),
-        .ends_ms = js_contains(given->reset, "ttl_sec") ? 0 : present->ends_ms};
+    struct session_choices next = {.spec = present->spec ? js_copy(present->spec)
+                                                         : json_object_new_object(),
+                                   .env = next_map(job, "env", present->env),
+                                   .labels = next_map(job, "labels", present->labels),
+                                   .ports = js_copy(present->ports),
+                                   .lifetime = lifetime_configured(present->lifetime, job)};
     choices_update(next.spec, job->body, given->reset);
-    if (given->ttl_sec > 0)
-        next.ends_ms = clock_wall_ms() + (int64_t)ceil(fmin(given->ttl_sec, MAX_TTL_SEC) * 1000);
     return next;
 }
 

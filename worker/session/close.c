@@ -42,7 +42,9 @@ bool session_close(struct session *session, struct error *err)
     if (!record)
         return false;
     bool has_record = *storage->record.version.text || session->workspace != WORKSPACE_NONE;
-    bool is_overdue = session_is_past_deadline(session);
+    const struct lifetime *lifetime = &session->choices.lifetime;
+    bool is_overdue = lifetime_has_ended(lifetime) && !lifetime->pauses_at_end;
+    js_cleanup(&session->samples.latest);
     fields_read_lasting(session, NULL);
     if (is_overdue)
         pending_add_notice(session,

@@ -184,11 +184,12 @@ static void report_timings(struct job_run *job)
  */
 static void explain_cancel(struct job_run *job)
 {
-    int64_t ends_ms = session_view(job->session).ends_ms;
-    if (ends_ms && ends_ms <= clock_wall_ms())
+    struct lifetime lifetime = session_view(job->session).lifetime;
+    if (lifetime_has_ended(&lifetime))
         error_set(&job->err, ERROR_CANCELLED,
                   "the job was cancelled, as the session's lifetime (ttl_sec) has ended: the "
-                  "session is closed, and its files are deleted");
+                  "session is %s",
+                  lifetime.pauses_at_end ? "paused" : "closed, and its files are deleted");
 }
 
 void job_describe_end(struct job_run *job)
@@ -204,7 +205,9 @@ void job_describe_end(struct job_run *job)
 static void complete_outcome(struct job_run *job)
 {
     job_describe_end(job);
-    if (!job_is_request(job))
+    bool is_refused =
+        job->err.code == ERROR_SESSION_NOT_FOUND || job->err.code == ERROR_SESSION_PAUSED;
+    if (!job_is_request(job) && !is_refused)
         pending_report(job);
     metrics_count_job(job);
     result_fit(job->outcome, job_result_room(job));

@@ -112,13 +112,24 @@ size_t job_result_room(const struct job_run *job);
 /* Blocks. Edits the tenant's catalog, and replaces job->catalog with the result. */
 bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, struct error *err);
 
-/* What `configure` and `port` jobs have set. Each object may be NULL. */
+#define JOB_NAME_SIZE 48
+
+struct lifetime {
+    int64_t ends_ms; /* when it is closed or paused, since 1970; or 0, as while it is paused */
+    int64_t ttl_ms;  /* its latest ttl_sec, which it gets again when it resumes; or 0 */
+    bool pauses_at_end;
+    bool auto_resume;
+    bool is_paused;
+    char switched_by[JOB_NAME_SIZE]; /* the name of the job that last paused or resumed it */
+};
+
+/* What `configure`, `pause` and `port` jobs have set. Each object may be NULL. */
 struct session_choices {
     json_object *spec; /* see lib/config/choices.h */
     json_object *env;  /* may hold secrets */
     json_object *labels;
     json_object *ports; /* see proto/port.h */
-    int64_t ends_ms; /* when it is closed, since 1970; or 0 */
+    struct lifetime lifetime;
 };
 
 struct session_info {
@@ -140,6 +151,18 @@ json_object *session_describe_spec(const struct session *session, const struct p
 
 /* Blocks. Applies the task's `configure` job, all of it or nothing, and records it in the store. */
 bool session_configure(struct session *session, struct error *err);
+
+/* Whether it was paused before the task's job, which an earlier worker may have done. */
+bool session_was_paused(const struct session *session);
+
+/* These block, and record the change in the store. Pausing is for a session without a sandbox. The
+ * times are those of a `resume` job, where 0 is none. */
+bool session_pause(struct session *session, struct error *err);
+bool session_unpause(struct session *session, double ttl_sec, double min_ttl_sec,
+                     struct error *err);
+
+/* Blocks. Measures its sandbox, and returns a new array of the latest samples. */
+json_object *session_sample(struct session *session, struct error *err);
 
 /* Blocks. Replaces its exposures with a copy, and records them in the store and in Redis. It closes
  * the tunnels of those that have changed. */

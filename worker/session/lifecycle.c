@@ -269,7 +269,9 @@ bool lifecycle_ensure(struct session *session, struct error *err)
     if (!context_may_continue(session->task.context, err))
         return false;
     if (!session->sandbox)
-        return create(session, instance, err);
+        return lifetime_check_unpaused(session, err) &&
+               (!session->choices.lifetime.is_paused || session_unpause(session, 0, 0, err)) &&
+               create(session, instance, err);
     job_use_sandbox(session->task.job);
     return true;
 }

@@ -6,6 +6,8 @@
  *     exec.c          sees a job's run through the guest
  *     job_run.c       stores a job's outcome
  *     choices.c       changes what it has chosen with `configure`
+ *     lifetime.c      pauses and resumes it, and acts on the end of its lifetime
+ *     samples.c       measures its sandbox for `metrics`
  *     ports.c         changes its exposed ports, and opens tunnels to them
  *     maintenance.c   does what is due between jobs
  *     saver.h         lists the files that save it
@@ -60,10 +62,18 @@ struct session_view {
     json_object *active;
     json_object *pending;
     json_object *fields; /* only in the copy */
-    int64_t ends_ms;
+    struct lifetime lifetime;
     bool is_loaded;
     bool is_outdated;   /* its next job must replace the sandbox */
     bool is_reconciled; /* the sandbox is as the session's state says that it should be */
+};
+
+/* For `metrics`. The reading is the one that the next sample's CPU time is measured from. */
+struct samples {
+    json_object *latest; /* an array, or NULL */
+    int64_t sandbox_number;
+    int64_t read_at_us; /* on clock_us, or 0 */
+    int64_t cpu_ms;
 };
 
 struct task {
@@ -138,6 +148,7 @@ struct session {
     int64_t expiry_due_ms; /* when attachments in its sandbox may expire, or 0 */
     struct sandbox *sandbox;
     struct exit_info *last_exit; /* of the last guest, if that died */
+    struct samples samples;
 
     struct storage storage; /* see saver.h for its owner */
 };
@@ -148,7 +159,8 @@ struct session {
 #define LASTING_FIELDS(F)                                                                          \
     F(TEXT, profile) F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news)               \
     F(TEXT, retain_ms) F(TEXT, contexts) F(TEXT, choices) F(TEXT, env) F(TEXT, labels)             \
-    F(TEXT, ends_ms) F(TEXT, ports)
+    F(TEXT, ends_ms) F(TEXT, ports) F(TEXT, ttl_ms) F(TEXT, on_ttl) F(TEXT, auto_resume)           \
+    F(TEXT, paused) F(TEXT, switched_by)
 #define SESSION_FIELDS(F)                                                                          \
     LASTING_FIELDS(F) F(TEXT, sandbox) F(TEXT, secret) F(TEXT, guest_instance) F(TEXT, reach)      \
     F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)  \
@@ -259,10 +271,6 @@ void lifecycle_post_commit(struct session *session);
 
 /* choices.c: for the state's owner, but the last is for any thread */
 void session_choices_free(struct session_choices *choices);
-bool session_is_past_deadline(const struct session *session);
-
-/* Whether it is Redis's `close` for a deadline that the session no longer has. */
-bool job_is_for_old_deadline(const struct job_run *job);
 
 /* Its effective cpus and memory under that profile. Each is 0 unless it has chosen it. */
 struct resources session_chosen_resources(const struct session *session,
@@ -273,6 +281,23 @@ bool job_chooses_spec(const struct job_run *job);
 
 /* Task. After a change of session->choices. */
 void session_note_choices(struct session *session);
+
+/* lifetime.c: for the state's owner */
+
+/* When a session is closed, since 1970. 0 if it has no lifetime, or pauses at the end of it. */
+int64_t lifetime_closes_ms(const struct lifetime *lifetime);
+bool lifetime_has_ended(const struct lifetime *lifetime);
+struct lifetime lifetime_configured(struct lifetime lifetime, const struct job_run *configure);
+
+/* Whether it is Redis's `close` or `pause` for a deadline that the session no longer has. */
+bool job_is_for_old_deadline(const struct job_run *job);
+
+/* Task. Closes or pauses a session that is past its deadline, if Redis may not know that. */
+bool lifetime_end_if_overdue(struct job_run *job, struct error *err);
+
+/* These fail with SESSION_NOT_FOUND for a job with `must_exist`, and with SESSION_PAUSED. */
+bool lifetime_check_exists(const struct job_run *job, struct error *err);
+bool lifetime_check_unpaused(const struct session *session, struct error *err);
 
 /* ports.c: any thread */
 bool session_had_traffic(const struct session *session, int64_t window_ms);

@@ -113,11 +113,11 @@ bool reconcile_may_end_sandbox(const struct job_run *job, const struct session_v
            names_other_profile(job, view->profile->name);
 }
 
-/* A `status` is exempt, as Redis answers most of them. */
+/* A `status` and a `cancel` are exempt, as Redis answers most of them. */
 static bool check_profiles(const struct job_run *job, struct error *err)
 {
     return job_may_use_profile(job, job->spec.common.profile, "the job", err) &&
-           (is_kind(job, JOB_session_status) ||
+           (is_kind(job, JOB_session_status) || is_kind(job, JOB_cancel) ||
             job_may_use_profile(job, job->session->profile, "the session", err));
 }
 
@@ -132,7 +132,8 @@ static const char *default_profile(const struct job_run *job)
 static bool choose_profile(struct job_run *job, struct error *err)
 {
     struct session *session = job->session;
-    bool only_asks = is_kind(job, JOB_session_status);
+    bool only_asks = is_kind(job, JOB_session_status) || is_kind(job, JOB_session_metrics) ||
+                     is_kind(job, JOB_cancel);
     if (!session->profile || (names_other_profile(job, session->profile) && !only_asks)) {
         const char *named = job->spec.common.profile;
         mem_set(&session->profile, named ? named : default_profile(job));
@@ -214,14 +215,6 @@ bool session_sync_sandbox(struct session *session, struct error *err)
     return !lifecycle_reattach(session) || session_prepare_sandbox(session, err);
 }
 
-/* Redis queues a `close` at a session's deadline, but it may have lost one that was hibernated. */
-static bool close_if_overdue(struct job_run *job, struct error *err)
-{
-    struct session *session = job->session;
-    return session->sandbox || !session_is_past_deadline(session) ||
-           is_kind(job, JOB_session_close) || session_close(session, err);
-}
-
 /* A run that a guest may have started is seen to its end before anything else is looked at. */
 static bool try_job(struct job_run *job, struct error *err)
 {
@@ -242,10 +235,11 @@ static bool try_job(struct job_run *job, struct error *err)
         !check_profiles(job, err))
         return false;
     if (job_is_request(job))
-        return exec_prepare_request(job, err);
+        return lifetime_check_exists(job, err) && lifetime_check_unpaused(session, err) &&
+               exec_prepare_request(job, err);
     if (job_is_for_old_deadline(job))
         return true;
-    if (!close_if_overdue(job, err))
+    if (!lifetime_end_if_overdue(job, err) || !lifetime_check_exists(job, err))
         return false;
     if (!session->is_pseudo && !choose_profile(job, err))
         return false;

@@ -50,6 +50,7 @@ json_object *fields_of(const struct session *session)
     const struct sandbox *sandbox = session->sandbox ? session->sandbox : &(struct sandbox){0};
     AUTO_FREE char *contexts = contexts_field(session->contexts);
     const struct session_choices *choices = &session->choices;
+    const struct lifetime *lifetime = &choices->lifetime;
     char ends_at[TIMESTAMP_SIZE];
     json_object *fields = session_fields_write(&(struct session_fields){
         .profile = or_empty(session->profile),
@@ -63,8 +64,13 @@ json_object *fields_of(const struct session *session)
         .env = json_text(choices->env),
         .labels = json_text(choices->labels),
         .ports = json_text(choices->ports),
-        .ends_ms = digits_of(choices->ends_ms).text,
-        .ends_at = choices->ends_ms ? timestamp_format(ends_at, choices->ends_ms) : "",
+        .ends_ms = digits_of(lifetime->ends_ms).text,
+        .ends_at = lifetime->ends_ms ? timestamp_format(ends_at, lifetime->ends_ms) : "",
+        .ttl_ms = digits_of(lifetime->ttl_ms).text,
+        .on_ttl = lifetime->pauses_at_end ? "pause" : "",
+        .auto_resume = digits_of(lifetime->auto_resume).text,
+        .paused = digits_of(lifetime->is_paused).text,
+        .switched_by = lifetime->switched_by,
         .sandbox = sandbox->name,
         .secret = sandbox->secret,
         .guest_instance = sandbox_has_workspace(sandbox) ? sandbox->guest_id : "",
@@ -204,6 +210,17 @@ static int64_t number_of(const char *text)
     return strtoll(or_empty(text), NULL, 10);
 }
 
+static struct lifetime lifetime_of(const struct lasting_fields *fields)
+{
+    struct lifetime lifetime = {.ends_ms = number_of(fields->ends_ms),
+                                .ttl_ms = number_of(fields->ttl_ms),
+                                .pauses_at_end = text_equal(fields->on_ttl, "pause"),
+                                .auto_resume = number_of(fields->auto_resume),
+                                .is_paused = number_of(fields->paused)};
+    snprintf(lifetime.switched_by, JOB_NAME_SIZE, "%s", or_empty(fields->switched_by));
+    return lifetime;
+}
+
 void fields_read_lasting(struct session *session, const json_object *object)
 {
     struct lasting_fields fields = lasting_fields_read(object);
@@ -224,8 +241,8 @@ void fields_read_lasting(struct session *session, const json_object *object)
     session->choices = (struct session_choices){.spec = parse_or(fields.choices, "{}"),
                                                 .env = parse_or(fields.env, "{}"),
                                                 .labels = parse_or(fields.labels, "{}"),
-.ports = parse_or(fields.ports, "{}"),
-                                                .ends_ms = number_of(fields.ends_ms)};
+                                                .ports = parse_or(fields.ports, "{}"),
+                                                .lifetime = lifetime_of(&fields)};
     session->is_dirty = true;
 }
 

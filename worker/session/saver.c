@@ -173,7 +173,8 @@ static bool record_expires_early(const struct session *session)
     int64_t expires_ms = session->storage.record.expires_ms;
     int64_t used_at_ms = clock_wall_ms() - (clock_ms() - session->used_ms);
     return session->state == SESSION_IDLE && expires_ms &&
-           expires_ms < record_limit_expiry(session->services->config, session->choices.ends_ms,
+           expires_ms < record_limit_expiry(session->services->config,
+                                            lifetime_closes_ms(&session->choices.lifetime),
                                             used_at_ms + session->retain_ms);
 }
 

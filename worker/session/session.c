@@ -182,7 +182,7 @@ static void session_free(void *arg)
     ledger_trim(&session->ledger, 0);
     json_object *objects[] = {session->skills.active, session->skills.staged, session->turns,
                               session->pending,       session->post_commit,   session->stored,
-                              session->verified_ids};
+                              session->verified_ids,  session->samples.latest};
     for (size_t i = 0; i < COUNT_OF(objects); i++)
         json_object_put(objects[i]);
     saver_free(session);

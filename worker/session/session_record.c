@@ -118,9 +118,10 @@ bool record_save(struct save *save, struct error *err)
     int64_t retain_ms = retain_ms_of(save->fields);
     if (save->kind != SAVE_BY_TASK || (session->sandbox && session->workspace == WORKSPACE_LIVE))
         retain_ms += retain_ms / 10;
-    int64_t expires_ms =
-        record_limit_expiry(session->services->config, strtoll(lasting.ends_ms, NULL, 10),
-                            clock_wall_ms() - state.idle_ms + retain_ms);
+    int64_t closes_ms =
+        text_equal(lasting.on_ttl, "pause") ? 0 : strtoll(lasting.ends_ms, NULL, 10);
+    int64_t expires_ms = record_limit_expiry(session->services->config, closes_ms,
+                                             clock_wall_ms() - state.idle_ms + retain_ms);
     struct session_record record = {.format = RECORD_FORMAT,
                                     .session = save->context->subject.session,
                                     .fence = session->fence,

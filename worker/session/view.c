@@ -16,7 +16,7 @@ struct session_view session_live_view(const struct session *session)
         .choices = session->choices.spec,
         .env = session->choices.env,
         .ports = session->choices.ports,
-        .ends_ms = session->choices.ends_ms,
+        .lifetime = session->choices.lifetime,
         .active = session->skills.active,
         .pending = session->pending,
         .is_reconciled = sandbox && !is_outdated && !js_len(session->turns) &&

@@ -52,15 +52,15 @@ function M.cancel(job, message)
   return state == 'done' and 'finished' or state or 'unknown'
 end
 
--- Cancels a session's running and queued jobs, and returns their ids.
-function M.cancel_all(session, message)
+-- Cancels a session's running and queued jobs, or those that `accepts`, and returns their ids.
+function M.cancel_all(session, message, accepts)
   local lists = { { running.ordered(session) or nil }, call('LRANGE', keys.queue .. session, 0, -1),
     call('LRANGE', keys.parallel .. session, 0, -1) }
   local seen, ids = {}, {}
   parallel.batch(session, function()
     for _, jobs in ipairs(lists) do
       for _, job in ipairs(jobs) do
-        if not seen[job] then -- an ordered job may be in the parallel list too
+        if not seen[job] and (not accepts or accepts(job)) then -- an ordered job may be in the parallel list too
           seen[job] = true
           M.cancel(job, message)
           ids[#ids + 1] = job:match(':(.*)')
@@ -69,6 +69,27 @@ function M.cancel_all(session, message)
     end
   end)
   return ids
+end
+
+local function may_run_long(job)
+  local job_type, op = hmget(keys.job .. job, 'type', 'op')
+  return job_type == 'exec' or job_type == 'code' or job_type == 'process' or op == 'watch'
+end
+
+-- A pause waits only for jobs that end soon by themselves.
+function M.cancel_for_pause(session)
+  M.cancel_all(session, 'the job was cancelled, as its session is being paused', may_run_long)
+end
+
+-- For a `close` that waits for earlier parallel jobs. A watch among them may wait for long.
+function M.cancel_watches_before(session, close)
+  for _, entry in ipairs(parallel.entries(session)) do
+    if entry.job == close then
+      return
+    elseif entry.op == 'watch' then
+      M.cancel(entry.job, 'the job was cancelled, as its session is being closed')
+    end
+  end
 end
 
 -- Cancels the session's jobs that were sent before `record`, and are still in Kafka.

@@ -1,4 +1,4 @@
--- Hibernating or closing a session without a client's job: for an operator, or at its deadline.
+-- Hibernating, pausing or closing a session without a client's job: for an operator, or at its deadline.
 local cancels = require('cancels')
 local notify = require('notify')
 local queue = require('queue')
@@ -21,10 +21,10 @@ function M.enqueue(session, job, op, body, ...)
   end
 end
 
--- The profile "*" lets any worker close it, even a full one. `first` tells the worker which deadline
+-- The profile "*" lets any worker close or pause it, even a full one. `first` tells the worker which deadline
 -- the job is for, since a job that is running may yet move it.
-local function close(session)
-  local earlier, ends_ms = hmget(keys.session .. session, 'closing_job', 'ends_ms')
+local function end_lifetime(session)
+  local earlier, ends_ms, on_ttl = hmget(keys.session .. session, 'closing_job', 'ends_ms', 'on_ttl')
   local state = earlier and call('HGET', keys.job .. earlier, 'state')
   if not ends_ms then
     return call('ZREM', keys.deadlines, session)
@@ -33,20 +33,25 @@ local function close(session)
   end
   local id = 'ttl-' .. redis.sha1hex(session .. ' ' .. now_us_text()):sub(1, 24)
   local job = tenant_of(session) .. ':' .. id
-  cancels.cancel_all(session, LIFETIME_ENDED)
+  local op = on_ttl or 'close'
+  if op == 'pause' then
+    cancels.cancel_for_pause(session)
+  else
+    cancels.cancel_all(session, LIFETIME_ENDED)
+  end
   call('HSET', keys.session .. session, 'closing_job', job)
-  M.enqueue(session, job, 'close', '{"id":"' .. id .. '","type":"session","session":'
-    .. cjson.encode(session:match(':(.*)')) .. ',"op":"close"}', 'profile', '*', 'first', 'deadline-' .. ends_ms)
+  M.enqueue(session, job, op, '{"id":"' .. id .. '","type":"session","session":'
+    .. cjson.encode(session:match(':(.*)')) .. ',"op":"' .. op .. '"}', 'profile', '*', 'first', 'deadline-' .. ends_ms)
 end
 
--- A session stays among the deadlines until a worker has closed it, so a job that fails is retried.
+-- A session stays among the deadlines until a worker has closed or paused it, so a job that fails is retried.
 function M.close_overdue()
   for i, session in ipairs(util.due(keys.deadlines, now_ms())) do
     if i > MAX_CLOSED then
       break
     end
     call('ZADD', keys.deadlines, now_ms() + RETRY_MS, session)
-    close(session)
+    end_lifetime(session)
   end
   queue.flush()
 end

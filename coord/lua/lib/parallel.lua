@@ -21,7 +21,7 @@ end
 -- The list's entries, or with `all` false those that can have started. One `is_blocked` if it must
 -- wait for an earlier one: an exclusive job for all, and others for those of the same process. Nothing
 -- waits for a read or a list, which may be a long poll. What could write files waits for a `close`
--- or a `restore`, which would delete them.
+-- or a `restore`, which would delete them, and for a `pause`, after which it may not run.
 function M.entries(session, all)
   local entries, busy_processes, has_earlier, is_closing = {}, {}, false, false
   for i, job in ipairs(call('LRANGE', keys.parallel .. session, 0, all and -1 or WINDOW - 1)) do
@@ -29,7 +29,7 @@ function M.entries(session, all)
       hmget(keys.job .. job, 'state', 'class', 'parallel', 'process', 'retry', 'op')
     entries[i] = { job = job, state = state, is_parallel = parallel, is_request = class == 'request', op = op,
       is_blocked = class == 'exclusive' and has_earlier or class == 'run' and is_closing or busy_processes[process] }
-    is_closing = is_closing or op == 'close' or op == 'restore'
+    is_closing = is_closing or class == 'exclusive' and op ~= 'hibernate'
     if class ~= 'exclusive' and not (class == 'request' and retry) then
       has_earlier = true
       busy_processes[process or ''] = true
@@ -93,16 +93,24 @@ function M.remove(session, job)
 end
 
 function M.answer_without_sandbox(job)
-  local state, op, listed, sent_to, session = hmget(keys.job .. job, 'state', 'op', 'listed', 'sent_to', 'session')
+  local state, op, listed, sent_to, session, must_exist =
+    hmget(keys.job .. job, 'state', 'op', 'listed', 'sent_to', 'session', 'must_exist')
+  local paused, auto_resume = hmget(keys.session .. session, 'paused', 'auto_resume')
   if state == 'queued' and listed then
     queue.remove(job)
   end
-  if op == 'list' then
-    outcomes.store(job, 'completed', '{"status":"completed","ok":true,"processes":[]}')
-  elseif op == 'write' and sent_to then
+  if op == 'write' and sent_to then
     call('RPUSH', keys.ledger .. session, job)
     outcomes.fail(job, 'lost', 'sandbox_lost', false,
       'the sandbox is gone, and the process may or may not have got the data')
+  elseif must_exist and not require('sessions').is_in_use(session) then
+    outcomes.fail(job, 'rejected', 'session_not_found', false,
+      'the session does not exist, and the job has "must_exist": it is new, closed or expired')
+  elseif paused and not auto_resume then
+    outcomes.fail(job, 'rejected', 'session_paused', false,
+      'the session is paused: resume it, then send the job under a new id')
+  elseif op == 'list' then
+    outcomes.store(job, 'completed', '{"status":"completed","ok":true,"processes":[]}')
   else
     outcomes.fail(job, 'rejected', 'not_found', false, 'the session has no sandbox, and so no process: start it')
   end

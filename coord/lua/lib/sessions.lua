@@ -108,13 +108,53 @@ function M.delete(session)
   end
 end
 
+-- Leaves a mark, so that the session's next job can report that its files or skills are gone.
+local function mark_expired(session)
+  local MAX_MARKS, MAX_AGE_MS = 10000, 90 * 86400 * 1000
+  local workspace, skills, expired = hmget(keys.session .. session, 'workspace', 'skills', 'expired')
+  local news = call('HGET', keys.session_private .. session, 'news')
+  if workspace or skills or expired or (news and cjson.decode(news).notices) then
+    local marks = keys.expired .. tenant_of(session)
+    call('ZADD', marks, now_ms(), session)
+    call('ZREMRANGEBYSCORE', marks, 0, now_ms() - MAX_AGE_MS)
+    call('ZREMRANGEBYRANK', marks, 0, -MAX_MARKS - 1)
+    call('PEXPIRE', marks, digits(MAX_AGE_MS))
+  end
+end
+
+-- The same with its ledger, leaving only that mark.
+function M.expire(session)
+  mark_expired(session)
+  M.delete(session)
+  call('DEL', keys.ledger .. session)
+end
+
+-- Whether it is listed, and exists for `must_exist`. Redis also knows sessions that are closed, or that a
+-- job has only asked about. worker/session/lifetime.c decides in the same way.
+function M.is_in_use(session)
+  local workspace, skills, ends_ms, paused, on_ttl, auto_resume =
+    hmget(keys.session .. session, 'workspace', 'skills', 'ends_ms', 'paused', 'on_ttl', 'auto_resume')
+  if workspace or skills or ends_ms or paused or on_ttl or auto_resume then
+    return true
+  end
+  for _, name in ipairs({ 'labels', 'choices', 'env', 'ports' }) do
+    if call('HEXISTS', keys.session_private .. session, name) == 1 then
+      return true
+    end
+  end
+  return false
+end
+
 -- The fields that users see.
 function M.public_fields(session)
-  local names, info = { 'state', 'profile', 'worker', 'sandbox', 'job', 'checkpoint_at', 'ends_at', 'queued' }, {}
+  local names = { 'state', 'profile', 'worker', 'sandbox', 'job', 'checkpoint_at', 'ends_at', 'queued', 'paused',
+    'on_ttl', 'auto_resume' }
+  local info = {}
   for i, value in ipairs(call('HMGET', keys.session .. session, unpack(names))) do
     info[names[i]] = value or nil
   end
   info.queued = tonumber(info.queued or 0)
+  info.paused, info.auto_resume, info.on_ttl = info.paused ~= nil, info.auto_resume ~= nil, info.on_ttl or 'close'
   for _, entry in ipairs(parallel.entries(session)) do
     if entry.is_parallel and entry.state == 'running' then
       info.parallel_jobs = info.parallel_jobs or {}
@@ -195,12 +235,25 @@ function M.retained_until(session)
   return math.max((call('ZSCORE', keys.sessions, session) or 0) + (retain_ms or WEEK_MS), (expires_ms or 0) + 1)
 end
 
+-- A session is *tentative* from when a job with `must_exist` makes Redis know it, until it has no jobs.
+-- Any job that is not refused gives it a profile.
+local function was_only_asked_for(session)
+  local key = keys.session .. session
+  if call('HDEL', key, 'tentative') == 0 then
+    return false
+  end
+  local profile, record = hmget(key, 'profile', 'record')
+  return not profile and not record and not M.is_in_use(session)
+end
+
 -- Sets the state of a session that has no worker, no sandbox and no running job.
 function M.deactivate(session)
   local key = keys.session .. session
   parallel.answer_requests(session, true)
   if queue.head(session) then
     M.await_worker(session)
+  elseif was_only_asked_for(session) then
+    M.expire(session)
   else
     call('HSET', key, 'state', call('HEXISTS', key, 'workspace') == 1 and 'hibernated' or 'idle')
     call('ZADD', keys.retention, M.retained_until(session), session)
