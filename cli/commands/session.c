@@ -26,9 +26,9 @@ static bool has_labels(const json_object *labels, const json_object *wanted)
 
 static bool add_row(void *arg, json_object *found, struct error *err)
 {
-    static const char *const shown[] = {"tenant",        "session",       "state",  "profile",
-                                        "worker",        "sandbox",       "job",    "queued",
-                                        "checkpoint_at", "parallel_jobs", "ends_at"};
+    static const char *const shown[] = {"tenant",        "session",       "state",   "profile",
+                                        "worker",        "sandbox",       "job",     "queued",
+                                        "checkpoint_at", "parallel_jobs", "ends_at", "paused"};
     (void)err;
     struct listing *listing = arg;
     if (!*js_str_or(found, "session", "")) /* a tenant's jobs without a session */
@@ -67,6 +67,8 @@ static bool list_sessions(struct admin *admin, const struct invocation *call, st
     for (size_t i = 0; i < js_len(listing.rows); i++) {
         json_object *row = js_at(listing.rows, i);
         js_set_int(row, "parallel", (int64_t)js_len(js_get(row, "parallel_jobs")));
+        if (js_bool(row, "paused"))
+            js_set_str(row, "state", "paused");
     }
     print_table(listing.rows,
                 COLUMNS({"TENANT", "tenant"}, {"SESSION", "session"}, {"STATE", "state"},
@@ -126,8 +128,9 @@ static void add_network(json_object *job, const char *network)
 
 static bool add_choices(json_object *job, const struct invocation *call, struct error *err)
 {
-    static const char *const copied[] = {"image",        "cpus",    "memory_mb", "pids",
-                                         "workspace_mb", "ttl_sec", "reset"};
+    static const char *const copied[] = {"image",        "cpus",       "memory_mb", "pids",
+                                         "workspace_mb", "ttl_sec",    "reset",     "min_ttl_sec",
+                                         "on_ttl",       "auto_resume"};
     for (size_t i = 0; i < COUNT_OF(copied); i++)
         js_copy_member(job, call->options, copied[i]);
     if (js_get(call->options, "network"))
@@ -138,15 +141,22 @@ static bool add_choices(json_object *job, const struct invocation *call, struct 
             option_pairs(call, "label", js_object(job, "labels"), err));
 }
 
-static bool configure_session(const struct invocation *call, struct error *err)
+/* Sends a `configure`, `pause` or `resume` job. */
+static bool change_session(const struct invocation *call, const char *op, struct error *err)
 {
     AUTO_CLIENT struct client *client = client_open(call, err);
     if (!client)
         return false;
-    AUTO_JS json_object *job = client_new_job(client, "session", "configure");
+    AUTO_JS json_object *job = client_new_job(client, "session", op);
     js_set_str(job, "session", js_str_at(call->words, 1));
+    bool configures = text_equal(op, "configure");
+    if (!configures)
+        js_set_bool(job, "must_exist", true);
+    const char *action = configures                ? "configuring"
+                         : text_equal(op, "pause") ? "pausing"
+                                                   : "resuming";
     AUTO_JS json_object *result =
-        add_choices(job, call, err) ? client_run_job(client, job, "configuring", err) : NULL;
+        add_choices(job, call, err) ? client_run_job(client, job, action, err) : NULL;
     if (!result)
         return false;
     result_log_warnings(result);
@@ -165,14 +175,14 @@ int command_session(struct invocation *call, struct error *err)
     const char *verb = js_str_at(call->words, 0);
     struct bytes name = bytes_of(js_str_at(call->words, 1));
     bool lists = text_equal(verb, "list") && js_len(call->words) == 1;
-    bool configures = text_equal(verb, "configure");
-    if (!lists && !((configures || text_equal(verb, "kill")) && js_len(call->words) == 2))
-        return usage_error(err,
-                           "session takes \"list\", or \"kill\" or \"configure\" and one session");
+    bool changes = text_in(verb, (const char *[]){"configure", "pause", "resume", NULL});
+    if (!lists && !((changes || text_equal(verb, "kill")) && js_len(call->words) == 2))
+        return usage_error(err, "session takes \"list\", or \"kill\", \"configure\", \"pause\" or "
+                                "\"resume\" and one session");
     if (!lists && (!name.len || !utf8_valid(name)))
         return usage_error(err, "a session's name is UTF-8, and not empty");
-    if (configures)
-        return configure_session(call, err) ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (changes)
+        return change_session(call, verb, err) ? EXIT_SUCCESS : EXIT_FAILURE;
     AUTO_ADMIN struct admin admin = {0};
     bool done = admin_open(&admin, call, ADMIN_TIMEOUT_SEC, err) &&
                 (lists ? list_sessions(&admin, call, err) : kill_session(&admin, call, err));

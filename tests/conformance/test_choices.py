@@ -77,3 +77,27 @@ def test_a_session_and_its_fork_run_the_image_that_it_chose(site, new_fleet, pub
     expect_ok(late.snapshot("restore", snapshot=snapshot))
     result = expect_ok(late.exec("cat file; test ! -e /version"))
     assert result["stdout"] == "kept\n" and "choices.images" in str(result["warnings"])
+
+
+def test_metrics_follow_what_the_sandbox_uses(session):
+    def sample():
+        return expect_ok(session.op("metrics"))["samples"][-1]
+
+    limits = expect_ok(session.op("status"))["session_info"]
+    unused = sample()
+    assert (unused["cpu_percent"], unused["memory_bytes"], unused["disk_bytes"]) == (0, 0, 0)
+    assert unused["memory_limit_bytes"] > 0 and unused["disk_limit_bytes"] > 0
+    assert expect_ok(session.exec("true"))["sandbox_state"] == "created"
+    before = sample()
+    assert before["memory_bytes"] > 0
+    assert limits["memory_mb"] in (0, before["memory_limit_bytes"] >> 20)
+
+    session.sh("head -c 3000000 /dev/urandom > file")
+    hold = "x=$(head -c 20000000 /dev/zero | tr '\\0' a); echo held; while :; do :; done"
+    session.spawn("busy", hold)
+    session.tail("busy").expect("held")
+    after = sample()
+    assert after["memory_bytes"] > before["memory_bytes"] + 15_000_000
+    assert 2_900_000 < after["disk_bytes"] - before["disk_bytes"] < 6_000_000
+    assert after["cpu_percent"] > 0
+    assert expect_ok(session.op("metrics"))["samples"][-3:-1] == [before, after]

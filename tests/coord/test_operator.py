@@ -124,6 +124,14 @@ def test_tenant_erases_all_but_what_kafka_may_deliver_again(coord):
     assert coord.session("u:t:s") and not coord.redis.exists("bf:suspended", "bf:_cancels")
 
 
+def test_tenant_erases_its_exposures_whichever_key_comes_first(coord):
+    for n in range(20):
+        coord.leave(coord.idle(f"j{n}", f"t:s{n}"), fields={"ports": f'{{"id{n}":{{}}}}'})
+    coord.leave(coord.idle("other", "u:s"), fields={"ports": '{"kept":{}}'})
+    coord.run("tenant", tenant="t", op="erase", cursor="0")
+    assert coord.redis.hkeys("bf:_exposures") == ["kept"]
+
+
 def test_tenant_repeated(coord):
     coord.lose_reply("tenant")
     assert not coord.run("tenant", tenant="t", op="suspend").changed

@@ -71,7 +71,10 @@ WHOLE_JOBS = [
     S
     | {"type": "session", "op": "configure", "image": "i", "cpus": 1, "memory_mb": 64, "pids": 8}
     | {"workspace_mb": 8, "network": "none", "env": {"A": "b"}, "labels": {"a": "b"}}
-    | {"ttl_sec": 1, "reset": ["env"]},
+    | {"ttl_sec": 1, "reset": ["env"], "min_ttl_sec": 1, "on_ttl": "pause", "auto_resume": True},
+    S | {"type": "session", "op": "pause", "must_exist": True},
+    S | {"type": "session", "op": "resume", "ttl_sec": 1, "min_ttl_sec": 1},
+    S | {"type": "session", "op": "metrics"},
     {"type": "session", "op": "list", "labels": {"a": "b"}, "cursor": "c", "limit": 1},
     {"type": "skill", "op": "list", "cursor": "c", "limit": 1},
     {"type": "skill", "op": "get", "skill": "k"},

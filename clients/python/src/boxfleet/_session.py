@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from ._call import local_rejection
 from ._connection import Scope, Scoped, as_list
@@ -26,6 +26,7 @@ from ._sources import Attachment, LocalPath, Url
 from ._stream import CodeStream, Stream
 from ._tools import Tools
 from ._turn import Turn, begin_turn
+from .errors import SessionNotFound
 from .results import (
     Activation,
     Checkpoint,
@@ -34,16 +35,19 @@ from .results import (
     Deactivation,
     ExecResult,
     Network,
+    PauseChange,
     ProcessInfo,
     Registration,
     Restoration,
     Result,
+    Sample,
     SessionStatus,
     Skill,
     Snapshot,
 )
 
-UNORDERED_CHOICES = ("labels", "ttl_sec")  # no tool call can see them
+# No tool call can see these.
+UNORDERED_CHOICES = ("labels", "ttl_sec", "min_ttl_sec", "on_ttl", "auto_resume")
 
 
 class Choices(TypedDict, total=False):
@@ -56,6 +60,9 @@ class Choices(TypedDict, total=False):
     env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
     ttl_sec: int | None
+    min_ttl_sec: int | None
+    on_ttl: Literal["close", "pause"] | None
+    auto_resume: bool | None
 
 
 class Session(Scoped[M]):
@@ -262,6 +269,35 @@ class Session(Scoped[M]):
     async def hibernate(self) -> Checkpoint:
         """Ends every process, saves the files, and frees the sandbox until the next job."""
         return await self._scope.run(Checkpoint, "session", op="hibernate")
+
+    @operation
+    async def pause(self) -> PauseChange:
+        """Cancels its commands and hibernates it. Until `resume`, jobs raise `SessionPaused`."""
+        return await self._scope.run(PauseChange, "session", op="pause")
+
+    @operation
+    async def resume(
+        self, *, ttl_sec: float | None = None, min_ttl_sec: float | None = None
+    ) -> PauseChange:
+        """Ends a pause. Without either time, the session gets its latest `ttl_sec` again."""
+        return await self._scope.run(
+            PauseChange, "session", op="resume", ttl_sec=ttl_sec, min_ttl_sec=min_ttl_sec
+        )
+
+    @operation
+    async def exists(self) -> bool:
+        """Whether it has files, skills or choices, and is neither deleted nor expired."""
+        try:
+            await self._scope.run(Result, "session", op="status", must_exist=True)
+        except SessionNotFound:
+            return False
+        return True
+
+    @operation
+    async def metrics(self) -> list[Sample]:
+        """Measures the sandbox, and returns that sample after the latest earlier ones."""
+        result = await self._scope.run(Result, "session", op="metrics")
+        return [Sample.from_json(sample) for sample in result.raw["samples"]]
 
     @operation
     async def delete(self) -> None:

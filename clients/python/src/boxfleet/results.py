@@ -298,6 +298,9 @@ class SessionStatus(Record):
     network: Network | None = field(default=None, hash=False)
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     ends_at: str | None = None
+    on_ttl: Literal["close", "pause"] = "close"
+    auto_resume: bool = False
+    paused: bool = False
 
 
 class SessionInfo(SessionStatus):
@@ -309,6 +312,25 @@ class SessionInfo(SessionStatus):
 
 class Configuration(Result):
     session_info: SessionStatus = SessionStatus()
+
+
+class PauseChange(Configuration):
+    """The result of pausing or resuming a session."""
+
+    was_paused: bool = False
+
+
+class Sample(Record):
+    """What a session's sandbox used at one time. `cpu_percent` is a share of `cpus`."""
+
+    at: str = ""
+    cpus: float = 0
+    cpu_percent: float = 0
+    memory_bytes: int = 0
+    memory_cache_bytes: int = 0
+    memory_limit_bytes: int = 0
+    disk_bytes: int = 0
+    disk_limit_bytes: int = 0
 
 
 class Checkpoint(Result):
