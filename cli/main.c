@@ -13,7 +13,7 @@
 #include "scheduler/scheduler.h"
 #include "worker/daemon/worker.h"
 
-#define MAX_OPTIONS 18 /* of one command, with the terminating NULL */
+#define MAX_OPTIONS 21 /* of one command, with the terminating NULL */
 
 extern const char embedded_boxfleet_txt[], embedded_dev_txt[], embedded_scheduler_txt[],
     embedded_worker_txt[], embedded_submit_txt[], embedded_exec_txt[], embedded_shell_txt[],

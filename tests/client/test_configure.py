@@ -8,7 +8,7 @@ from boxfleet._prompt import describe_sandbox
 from boxfleet.results import SessionStatus
 
 from client.support import connect, is_sleeping
-from harness.util import PATIENCE, wait_for
+from harness.util import PATIENCE, unique, wait_for
 
 
 def test_choices_are_kept_reset_and_bounded(session):
@@ -83,3 +83,21 @@ def test_the_prompt_is_true_of_a_sandbox_with_root(new_root_fleet):
 def test_the_prompt_says_only_what_the_fleet_reports(status, said, unsaid):
     text = describe_sandbox(SessionStatus.from_json(status))
     assert all(part in text for part in said) and not any(part in text for part in unsaid), text
+
+
+def test_a_session_is_paused_resumed_and_measured(fleet):
+    with connect(fleet) as client:
+        name = unique("s")
+        session = client.session(name, must_exist=True)
+        assert not session.exists()
+        with pytest.raises(errors.SessionNotFound):
+            session.exec("true")
+        client.session(name).exec("echo kept > file")
+        assert session.exists() and session.metrics()[-1].memory_bytes > 0
+        assert session.configure(on_ttl="pause").session_info.on_ttl == "pause"
+        assert session.pause().session_info.paused
+        with pytest.raises(errors.SessionPaused):
+            session.exec("true")
+        assert session.fork().exec("cat file").stdout == "kept\n"
+        resumed = session.resume(ttl_sec=600)
+        assert resumed.was_paused and resumed.session_info.ends_at

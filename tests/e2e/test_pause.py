@@ -69,6 +69,7 @@ def test_a_refused_job_leaves_nothing_behind(fleet):
 
     def traces():
         keys = fleet.redis.keys(f"*{session.name}*") + fleet.redis.keys(f"bf:_names:{tenant}")
+        keys = [key for key in keys if not key.startswith("bf:_cancel-all:")]  # these expire
         return keys + [name for name in fleet.redis.zrange("bf:sessions", 0, -1) if tenant in name]
 
     wait_for(lambda: not traces(), "Redis to forget the session")

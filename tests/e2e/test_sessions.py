@@ -31,6 +31,7 @@ def test_status_bypasses_the_queue(fleet, session):
         **{"worker": fleet.worker_of(session).name, "sandbox": sandbox},
         **{"cpus": 1, "memory_mb": 512, "pids": 512, "workspace_mb": 4096, "network": "none"},
         **{"root": False, "max_timeout_sec": 3600},
+        **{"on_ttl": "close", "auto_resume": False, "paused": False},
     }
     (workspace / "go").touch()
     expect_ok(fleet.client.result(queued))

@@ -25,11 +25,20 @@ class Tenant(Scoped[M]):
         self.snapshots = Snapshots(scope)
 
     def session(
-        self, name: str, *, profile: str | None = None, visible: Iterable[str] | None = None
+        self,
+        name: str,
+        *,
+        profile: str | None = None,
+        visible: Iterable[str] | None = None,
+        must_exist: bool = False,
     ) -> Session[M]:
-        """The session of this name. Nothing is sent until it has a job."""
+        """The session of this name. Nothing is sent until it has a job.
+
+        With `must_exist`, its calls raise `SessionNotFound` in place of starting a new session.
+        """
         names = None if visible is None else as_list(visible, "visible")
-        return Session(self._scope.narrowed(session=name, profile=profile, visible=names))
+        scope = self._scope.narrowed(session=name, profile=profile, visible=names)
+        return Session(scope.narrowed(must_exist=True) if must_exist else scope)
 
     @operation
     async def sessions(

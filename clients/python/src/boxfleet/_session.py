@@ -246,7 +246,7 @@ class Session(Scoped[M]):
             with self._scope.ordered(Access.EXPORT) as slot:
                 await slot.wait(self._mode)
                 snapshot = await save_present(self._scope)
-        scope = self._scope.narrowed(session=name or f"fork-{os.urandom(8).hex()}")
+        scope = self._scope.narrowed(session=name or f"fork-{os.urandom(8).hex()}", must_exist=None)
         if name and await list_snapshots(scope, limit=1):
             message = f"the session {name!r} has files: delete it, or use its restore()"
             raise local_rejection("invalid_job", message)
