@@ -31,6 +31,7 @@ static const struct route_entry {
     {"GET", "/v1/jobs/", api_get_job},
     {"POST", "/v1/blobs", api_post_blob},
     {"GET", "/v1/blobs/", download_start},
+    {"GET", "/v1/key", api_get_key},
     {"GET", "/v1/openapi.json", api_get_description, .is_public = true},
     {"GET", "/healthz", get_health, .is_public = true},
     {"GET", "/readyz", get_readiness, .is_public = true},

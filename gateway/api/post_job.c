@@ -21,6 +21,7 @@ struct posted_job {
     enum { ANSWER_RESULT, ANSWER_STREAM, ANSWER_ID } answer;
     struct envelope envelope;
     struct watch *timer;
+    bool asks_for_stream;
     bool has_dropped_output;
 
     struct digest fingerprint;
@@ -138,6 +139,7 @@ static void poll_redis(void *arg)
     script_send(daemon->redis, script_job_expect(&args, on_polled, job));
 }
 
+/* Clients keep their jobs in order by waiting for a stream's head, so it is never sent earlier. */
 static void on_delivered(void *arg)
 {
     struct posted_job *job = arg;
@@ -147,15 +149,28 @@ static void on_delivered(void *arg)
         keep_alive(job);
 }
 
+/* A parameter that is true by default. */
+static bool read_flag(struct httpd_request *request, const char *name, bool *flag,
+                      struct error *err)
+{
+    AUTO_FREE char *value = httpd_parameter(request, name);
+    *flag = !text_in(value, (const char *[]){"0", "false", NULL});
+    return !*flag || text_in(value, (const char *[]){"", "1", "true", NULL}) ||
+           error_set(err, ERROR_INVALID_JOB, "the parameter \"%s\" must be 0 or 1", name);
+}
+
 static bool choose_answer(struct posted_job *job, struct error *err)
 {
-    const char *accept = httpd_header(job->call->request, "Accept");
-    AUTO_FREE char *wait = httpd_parameter(job->call->request, "wait");
-    job->answer = accept && strcasestr(accept, TYPE_EVENTS) ? ANSWER_STREAM : ANSWER_RESULT;
-    if (text_in(wait, (const char *[]){"0", "false", NULL}))
+    struct httpd_request *request = job->call->request;
+    const char *accept = httpd_header(request, "Accept");
+    bool waits = true;
+    if (!read_flag(request, "wait", &waits, err) ||
+        !read_flag(request, "stream", &job->asks_for_stream, err))
+        return false;
+    if (!waits)
         job->answer = ANSWER_ID;
-    else if (!text_in(wait, (const char *[]){"", "1", "true", NULL}))
-        return error_set(err, ERROR_INVALID_JOB, "the parameter \"wait\" must be 0 or 1");
+    else if (accept && strcasestr(accept, TYPE_EVENTS))
+        job->answer = ANSWER_STREAM;
     return true;
 }
 
@@ -180,7 +195,7 @@ static bool prepare(struct posted_job *job, struct bytes body, struct prepared_j
 {
     const struct http_call *call = job->call;
     AUTO_JS json_object *record = choose_answer(job, err) ? job_decode(body, err) : NULL;
-    if (record && job->answer == ANSWER_STREAM)
+    if (record && job->answer == ANSWER_STREAM && job->asks_for_stream)
         ask_for_stream(record);
     return record && job_client_prepare(call->gateway->jobs, &call->key, record, prepared, err);
 }

@@ -97,6 +97,31 @@ def test_output_is_streamed_before_the_command_ends(fleet, gateway):
         assert [each.get("data") or each["status"] for each in events] == ["ran\n", "completed"]
 
 
+def test_a_streams_head_says_that_kafka_has_the_job_which_may_stay_as_it_is(fleet, gateway):
+    session, first = gated(fleet)
+    jobs = [first, *(command(f"echo {n} >> log", session=session.name) for n in range(20))]
+    with contextlib.ExitStack() as stack:
+        responses = []
+        for job in jobs:
+            connection = gateway.open("POST", "/v1/jobs?stream=0", job, Accept="text/event-stream")
+            responses.append(stack.enter_context(contextlib.closing(connection)).getresponse())
+        open_gate(fleet, session)
+        for response in responses:
+            [result] = read_events(response)
+            expect_ok(result)
+    assert session.sh("cat log").split() == ["ran", *map(str, range(20))]
+    assert fleet.client.run(first)["replayed"]
+    assert gateway.request("POST", "/v1/jobs?stream=no", first).error() == (400, "invalid_job")
+
+
+def test_a_key_can_be_checked(fleet, gateway):
+    assert gateway.request("GET", "/v1/key").json().keys() == {"id", "tenant"}
+    key = create_key(fleet, "--tenant", "acme", "--profiles", "default")
+    described = gateway.request("GET", "/v1/key", key=key).json()
+    assert (described["tenant"], described["profiles"]) == ("acme", ["default"])
+    assert described["id"] in fleet.cli("key", "list", "--tenant", "acme").stdout
+
+
 @pytest.mark.parametrize("budget", [1 << 27, 1 << 20])
 def test_a_stream_is_whole_or_says_that_its_reader_was_too_slow(fleet, budget):
     gateway = add_gateway(fleet, "--gateway-buffer-bytes", str(budget))
