@@ -1,6 +1,7 @@
 """One complete turn: a skill and an attachment go in, and a chart comes out as out/chart.svg.
 
-Start `boxfleet dev` in this directory, or set BOXFLEET_BROKERS and BOXFLEET_BLOBS.
+Start `boxfleet dev` in this directory, or set BOXFLEET_URL and BOXFLEET_API_KEY, or
+BOXFLEET_BROKERS and BOXFLEET_BLOBS.
 """
 
 from pathlib import Path

@@ -5,24 +5,48 @@ import sys
 import zlib
 
 import boxfleet
+import pytest
 
+from harness.gateway import Gateway, create_key
 from harness.util import PATIENCE, ROOT, clean_env, wait_for
 
 PACKAGE = ROOT / "clients/python"
 
 
-def settings_of(fleet):
+kafka_only = pytest.mark.transport("kafka")
+http_only = pytest.mark.transport("http")
+
+
+class BehindGateway:
+    """A fleet that `connect` and `env_of` reach with only a URL and a key."""
+
+    def __init__(self, fleet):
+        self._fleet, self._keys = fleet, {}
+        self.gateway = Gateway(fleet)
+
+    def __getattr__(self, name):
+        return getattr(self._fleet, name)
+
+    def key_of(self, tenant):
+        if tenant not in self._keys:
+            self._keys[tenant] = create_key(self._fleet, "--tenant", tenant)
+        return self._keys[tenant]
+
+
+def settings_of(fleet, tenant=None):
+    if isinstance(fleet, BehindGateway):
+        return {"url": fleet.gateway.url, "api_key": fleet.key_of(tenant or "default")}
     names = ("brokers", "blobs", "jobs_topic", "control_topic", "results_topic")
     return {name: fleet.config[name] for name in names}
 
 
 def connect(fleet, kind=boxfleet.Fleet, **options):
-    return kind(**settings_of(fleet) | {"patience_sec": PATIENCE} | options)
+    return kind(**settings_of(fleet, options.get("tenant")) | {"patience_sec": PATIENCE} | options)
 
 
-def env_of(fleet=None):
+def env_of(fleet=None, tenant=None):
     """For a program that is to find the package, and the fleet."""
-    settings = settings_of(fleet) if fleet else {}
+    settings = settings_of(fleet, tenant) if fleet else {}
     variables = {f"BOXFLEET_{name.upper()}": value for name, value in settings.items()}
     return clean_env(PYTHONPATH=str(PACKAGE / "src"), **variables)
 

@@ -10,7 +10,7 @@ import boxfleet
 import pytest
 from boxfleet import errors
 
-from client.support import connect, env_of, python, run
+from client.support import connect, env_of, kafka_only, python, run
 from harness.dev import dev
 from harness.util import ROOT, suspend, wait_for
 
@@ -34,6 +34,7 @@ def assert_charted(folder):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@kafka_only
 def test_the_turn_on_real_kafka(new_fleet, tmp_path, name):
     fleet = new_fleet(workers=1)  # turn.sh reads every earlier result, and slowly
     printed = run(*PROGRAMS[name], cwd=tmp_path, env=env_of(fleet))

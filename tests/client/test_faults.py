@@ -10,10 +10,12 @@ import pytest
 from boxfleet import _call, _kafka, errors
 from confluent_kafka.admin import NewPartitions
 
-from client.support import connect
+from client.support import connect, kafka_only
 from harness.ports import free_port
 from harness.schemas import job_validator
 from harness.util import PATIENCE, given_time, unique, wait_for
+
+pytestmark = kafka_only
 
 DONE = {"kind": "result", "status": "completed", "ok": True, "exit_code": 0}
 

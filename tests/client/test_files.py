@@ -10,7 +10,7 @@ from boxfleet import errors
 from boxfleet._call import local_rejection
 from boxfleet._connection import Scope
 
-from client.support import connect
+from client.support import connect, kafka_only
 from harness.util import PATIENCE, unique
 
 LARGE = os.urandom(9 << 20)  # more than any job holds
@@ -95,6 +95,7 @@ def test_text_that_grows_as_json_is_uploaded_too(session):
     assert "".join(chunk.text for chunk in stream) == "4500000\n"
 
 
+@kafka_only
 def test_without_a_blob_store_files_go_in_pieces(session_without_blobs):
     files, data = session_without_blobs.files, LARGE[:1_200_000]
     assert files.write("data", data, permissions=0o400).size == len(data)
@@ -132,6 +133,7 @@ def assert_moves_a_large_file(session):
 
 
 @pytest.mark.parametrize("directory", [".", "missing"])
+@kafka_only
 def test_files_go_in_pieces_if_the_blob_store_is_not_the_fleets(fleet, tmp_path, directory):
     with connect(fleet, blobs=tmp_path / directory) as client:
         assert_moves_a_large_file(client.session(unique()))

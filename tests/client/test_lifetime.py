@@ -12,11 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from boxfleet import AsyncFleet, Attachment, errors
 
-from client.support import assert_is_free, await_job, connect, env_of, python
+from client.support import assert_is_free, await_job, connect, env_of, kafka_only, python
 from harness.skills import skill_md
 from harness.util import PATIENCE, unique, wait_for
 
 
+@kafka_only
 def test_threads_of_many_replicas_get_their_own_results(fleet):
     """Two share the results topic, and two a topic of their own. All use the same sessions."""
     own = f"{fleet.topic('results')}.web"
@@ -30,7 +31,8 @@ def test_threads_of_many_replicas_get_their_own_results(fleet):
         list(pool.map(lambda replica: replica.close(), replicas))
     assert fleet.reader(own).next()
     topics = fleet.admin.list_topics(timeout=PATIENCE).topics
-    assert {name for name in topics if name.startswith(f"{fleet.topic('results')}.")} == {own}
+    made = {name for name in topics if name.startswith(f"{fleet.topic('results')}.")}
+    assert made - {f"{fleet.topic('results')}.gateway"} == {own}
 
 
 def test_a_whole_turn_with_asyncio(fleet, tmp_path):
@@ -124,12 +126,14 @@ with boxfleet.Fleet() as fleet:
     assert python(fleet, script, unique(), unique()) == "child\nbegun\nended\n"
 
 
-def test_a_client_that_is_dropped_leaves_no_thread(fleet):
+def test_a_client_that_is_dropped_leaves_no_thread(fleet, transport):
     before = set(threading.enumerate())
     session = connect(fleet).session(unique())
     gc.collect()
     assert session.status().state == "new"
-    [thread] = set(threading.enumerate()) - before
+    threads = set(threading.enumerate()) - before
+    assert len(threads) == {"kafka": 1, "http": 2}[transport]
     del session
-    thread.join(PATIENCE)
-    assert not thread.is_alive()
+    for thread in threads:
+        thread.join(PATIENCE)
+        assert not thread.is_alive()

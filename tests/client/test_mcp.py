@@ -17,17 +17,19 @@ PNG = png(700, 700)  # large enough for the blob store
 
 
 def served(fleet, *args, env=None, **options):
+    tenant = args[args.index("--tenant") + 1] if "--tenant" in args else None
+    env = env_of(fleet, tenant) | (env or {})
     server = StdioServerParameters(
-        command=COMMAND[0], args=[*COMMAND[1:], *map(str, args)], env=env_of(fleet) | (env or {})
+        command=COMMAND[0], args=[*COMMAND[1:], *map(str, args)], env=env
     )
     return Client(server, **options)
 
 
 @pytest.mark.parametrize("protocol", ["auto", "legacy"])
-def test_tools_images_and_cancelling(fleet, client, tmp_path, protocol):
+def test_tools_images_and_cancelling(fleet, tenant_named, tmp_path, protocol):
     name = unique()
-    session = client.tenant(name).session("s")
-    client.tenant(name).register({"SKILL.md": skill_md()})
+    session = tenant_named(name).session("s")
+    tenant_named(name).register({"SKILL.md": skill_md()})
     session.files.write("plot.png", PNG)
 
     async def main():
@@ -143,7 +145,9 @@ def test_the_outbox_is_left_alone_until_it_is_delivered(fleet, client, tmp_path)
     asyncio.run(main())
 
 
-def test_a_session_that_was_made_up_is_emptied_and_deleted_at_the_end(fleet, client, tmp_path):
+def test_a_session_that_was_made_up_is_emptied_and_deleted_at_the_end(
+    fleet, tenant_named, tmp_path
+):
     name = unique()
 
     async def main():
@@ -158,7 +162,7 @@ def test_a_session_that_was_made_up_is_emptied_and_deleted_at_the_end(fleet, cli
             ]
 
     [key] = asyncio.run(main())
-    session = client.tenant(name).session(key.partition(":")[2])
+    session = tenant_named(name).session(key.partition(":")[2])
     wait_for(lambda: session.status().state == "new", "the session to go")
     assert (tmp_path / "left").read_text() == "hi\n"
 
@@ -211,10 +215,10 @@ def test_wrong_use_names_the_cause(args, cause, tmp_path):
     assert done.returncode and cause in done.stderr and "Traceback" not in done.stderr
 
 
-def test_warnings_reach_the_model_and_the_operators_skills_are_safe(fleet, client):
+def test_warnings_reach_the_model_and_the_operators_skills_are_safe(fleet, tenant_named):
     name = unique()
-    client.tenant(name).register({"SKILL.md": skill_md()})
-    files = client.tenant(name).session("s").files
+    tenant_named(name).register({"SKILL.md": skill_md()})
+    files = tenant_named(name).session("s").files
     files.write("a.csv", "名称\n".encode("gbk"))
     files.write("pdf/SKILL.md", skill_md(body="Mine."))
     replace = {"path": "pdf", "replace": True}

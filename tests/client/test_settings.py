@@ -5,8 +5,10 @@ import pytest
 from boxfleet import errors
 from boxfleet._settings import kafka_properties
 
-from client.support import assert_is_free, connect
+from client.support import assert_is_free, connect, kafka_only
 from harness.util import unique
+
+pytestmark = kafka_only
 
 
 def test_kafka_properties_come_from_variables_files_and_arguments(tmp_path):

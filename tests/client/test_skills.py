@@ -72,7 +72,7 @@ def test_a_long_list_of_files_is_followed_to_its_end(tenant):
     assert [file.path for file in tenant.skills.files("pdf")] == sorted(files)
 
 
-def test_a_session_sees_its_visible_skills_and_a_tenant_its_own(client, tenant):
+def test_a_session_sees_its_visible_skills_and_a_tenant_its_own(tenant_named, tenant):
     for name in "abc":
         tenant.register({"SKILL.md": skill_md(name)})
     session = tenant.session("s", visible={"a", "b"})
@@ -81,6 +81,6 @@ def test_a_session_sees_its_visible_skills_and_a_tenant_its_own(client, tenant):
         ("a", False),
         ("b", True),
     ]
-    assert client.tenant(unique()).skills.all() == []
+    assert tenant_named(unique()).skills.all() == []
     with pytest.raises(TypeError, match="must be a list"):
         tenant.session("s", visible="abc")

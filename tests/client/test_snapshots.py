@@ -162,7 +162,7 @@ def test_the_history_lists_the_jobs_until_it_is_purged(session):
     assert read(session) == "1"
 
 
-def test_a_name_outlasts_its_session_and_belongs_to_the_tenant(client, tenant, session):
+def test_a_name_outlasts_its_session_and_belongs_to_the_tenant(tenant_named, tenant, session):
     count_to(session, 0)
     session.save("base")
     session.exec("echo 1 > n")
@@ -174,7 +174,7 @@ def test_a_name_outlasts_its_session_and_belongs_to_the_tenant(client, tenant, s
     assert (named.name, named.id) == ("base", saved.snapshot)
     forks = [session.fork(snapshot=each) for each in ("base", named, saved)]
     with pytest.raises(errors.NotFound):
-        client.tenant(unique("t")).session("s").restore(named)
+        tenant_named(unique("t")).session("s").restore(named)
     tenant.snapshots.delete("base")
     assert [read(fork) for fork in forks] == ["1"] * 3
     with pytest.raises(errors.NotFound):

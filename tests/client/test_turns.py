@@ -8,7 +8,7 @@ import os
 import pytest
 from boxfleet import Attachment, Blob, Url, errors
 
-from client.support import connect
+from client.support import connect, kafka_only
 from harness.util import unique
 from harness.web import Web
 
@@ -106,6 +106,7 @@ def test_a_damaged_blob_is_not_saved(fleet, session, tmp_path):
     assert not os.listdir(tmp_path)
 
 
+@kafka_only
 def test_only_large_files_need_the_store(fleet, tmp_path):
     with connect(fleet, blobs=None) as client:
         session = client.session(unique())
@@ -119,13 +120,15 @@ def test_only_large_files_need_the_store(fleet, tmp_path):
         echo(client.session("s"), Attachment(LARGE))
 
 
-def test_a_store_in_s3(new_fleet, place, monkeypatch):
+def test_a_store_in_s3(new_fleet, place, monkeypatch, transport):
     fleet = new_fleet(workers=1, blobs=place.url, env=place.env)
     for name, value in place.env.items():
         monkeypatch.setenv(name, value)
     data = os.urandom(9 << 20)  # in parts
     with connect(fleet) as client:
         assert echo(client.session("s"), Attachment(data, "a")).read("a") == data
+    if transport == "http":
+        return  # the rest is about the client's own access to S3
     with connect(fleet, blobs=None) as client:
         stored = Blob(f"sha256:{hashlib.sha256(data).hexdigest()}")
         assert echo(client.session("s"), Attachment(stored, "a")).read("a") == data  # by its URL

@@ -8,6 +8,7 @@ import pytest
 from boxfleet import errors
 from boxfleet._connection import Scope
 
+from client.support import kafka_only
 from harness.util import PATIENCE
 
 
@@ -117,6 +118,7 @@ def test_a_write_waits_for_room_and_an_error_says_how_far_it_got(session):
     assert read_until(process, "\n").split()[0] == hashlib.sha256(data).hexdigest()
 
 
+@kafka_only
 def test_a_file_that_fails_midway_says_how_far_it_got(session_without_blobs, monkeypatch):
     session, run = session_without_blobs, Scope.run
 

@@ -10,6 +10,7 @@ from boxfleet.results import (
     Difference,
     Entry,
     ExecResult,
+    Port,
     Restoration,
     SessionInfo,
     Snapshot,
@@ -36,6 +37,8 @@ def blocking(fleet: Fleet) -> None:
     assert_type(session.files.stat("a", user=0), Entry)
     assert_type(session.configure(network={"allow": ["a"]}).session_info.root, bool)
     assert_type(fleet.sessions(labels={"a": "b"}), list[SessionInfo])
+    assert_type(session.ports.expose(80), Port)
+    session.ports.close("80")  # type: ignore[arg-type]
     session.code("1", stdin="")  # type: ignore[call-arg]
     session.configure(memory_mb="1")  # type: ignore[arg-type]
     session.restore(step.snapshot)  # type: ignore[arg-type]
@@ -56,6 +59,7 @@ async def awaited(fleet: AsyncFleet) -> None:
     assert_type(await (await turn.collect()).save("out"), list[Path])
     assert_type(await session.code("1"), CodeResult)
     assert_type(await session.files.watch("."), Watch[Asyncio])
+    assert_type(await session.ports.all(), list[Port])
     async for chunk in session.stream_code("1"):
         assert_type(chunk, Chunk)
     async for chunk in session.stream("true"):

@@ -6,6 +6,7 @@ from ._fleet import AsyncFleet, Fleet, Tenant
 from ._images import Image
 from ._messages import ToolResult
 from ._modes import Asyncio
+from ._ports import Ports
 from ._process import Process
 from ._session import Session
 from ._skills import Catalog
@@ -31,6 +32,7 @@ __all__ = [
     "Files",
     "Fleet",
     "Image",
+    "Ports",
     "Process",
     "Session",
     "Snapshots",

@@ -6,7 +6,7 @@ import http.client
 import os
 import re
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -17,7 +17,7 @@ URL_TIMEOUT_SEC = 30
 
 
 class Store(Protocol):
-    """Every failure raises OSError."""
+    """A failure raises OSError, and a gateway's refusal the BoxfleetError for its cause."""
 
     def put(self, tenant: str, source: IO[bytes]) -> str:
         """Returns the SHA-256 in hex."""
@@ -78,13 +78,35 @@ class DirectoryStore:
             yield from read_blocks(file)
 
 
+def store_location(given: str | None) -> str | None:
+    if not given or given.startswith("s3://"):
+        return given
+    if "://" in given:
+        raise ConfigError(f"blobs must be a directory or an s3:// URL, not {given}")
+    return os.path.abspath(given)
+
+
+def open_store(location: str | None, env: Mapping[str, str]) -> Store:
+    """The store itself, for a client that has no gateway."""
+    if not location:
+        raise ConfigError(
+            "a file of this size goes through the blob store: "
+            "set BOXFLEET_BLOBS, or pass blobs to Fleet()"
+        )
+    if not location.startswith("s3://"):
+        return DirectoryStore(Path(location))
+    try:
+        from ._s3 import S3
+    except ImportError:
+        raise ConfigError("S3 needs boto3: pip install 'boxfleet[s3]'") from None
+    return S3(location, env)
+
+
 class Blobs:
-    def __init__(self, location: str | None, env: Mapping[str, str]) -> None:
-        if location and not location.startswith("s3://"):
-            if "://" in location:
-                raise ConfigError(f"blobs must be a directory or an s3:// URL, not {location}")
-            location = os.path.abspath(location)
-        self._location, self._env = location, env
+    """It opens its store at first use."""
+
+    def __init__(self, location: str | None, make_store: Callable[[], Store]) -> None:
+        self._location, self._make_store = location, make_store
         self._store: Store | None = None
 
     def disconnect(self) -> None:
@@ -99,20 +121,8 @@ class Blobs:
         return True
 
     def _open(self) -> Store:
-        if not self._location:
-            raise ConfigError(
-                "a file of this size goes through the blob store: "
-                "set BOXFLEET_BLOBS, or pass blobs to Fleet()"
-            )
-        if not self._location.startswith("s3://"):
-            return DirectoryStore(Path(self._location))
-        if not self._store:
-            try:
-                from ._s3 import S3
-            except ImportError:
-                raise ConfigError("S3 needs boto3: pip install 'boxfleet[s3]'") from None
-            self._store = S3(self._location, self._env)
-        return self._store
+        self._store = store = self._store or self._make_store()
+        return store
 
     def put(self, tenant: str, source: IO[bytes]) -> str:
         """Returns the blob's id."""

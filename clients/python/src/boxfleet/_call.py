@@ -6,12 +6,15 @@ import os
 import threading
 import time
 from concurrent.futures import Future
+from typing import Any
 
+from ._log import log
 from ._modes import new_future
 from ._records import Json
 from .errors import JobError
 from .results import Chunk, Result
 
+MAX_RECORD_BYTES = (8 << 20) + 2048
 FIRST_RESEND_SEC = 15.0
 # The fleet remembers a job for an hour. A later resend would run it twice.
 LAST_RESEND_SEC = 1800.0
@@ -22,10 +25,15 @@ CHUNK_OVERHEAD = 400
 ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=os.fspath)
 
 
+def local_result(status: str, code: str, message: str) -> Json:
+    """The result of a job that ends before it reaches the fleet."""
+    error = {"code": code, "message": message, "retryable": False}
+    return {"status": status, "ok": False, "error": error}
+
+
 def local_rejection(code: str, message: str) -> JobError:
     """The error of a job that is rejected before it reaches the fleet."""
-    error = {"code": code, "message": message, "retryable": False}
-    return JobError.of(Result.from_json({"status": "rejected", "ok": False, "error": error}))
+    return JobError.of(Result.from_json(local_result("rejected", code, message)))
 
 
 def new_id() -> str:
@@ -92,8 +100,8 @@ def _cost(chunk: Chunk) -> int:
 
 
 class Call:
-    """Replies are matched by the `traceparent` header, not by id: two calls can share an id, and
-    the result of a job that cannot be parsed has none.
+    """Over Kafka, replies are matched by the `traceparent` header, not by id: two calls can share
+    an id, and the result of a job that cannot be parsed has none.
     """
 
     def __init__(self, job: Json, timeout_sec: float, *, is_awaited: bool = True) -> None:
@@ -105,6 +113,9 @@ class Call:
             ) from None
         self.id, self.tenant = job["id"], job.get("tenant")
         self.is_cancel = job.get("type") == "cancel"
+        self.cancels_all = self.is_cancel and bool(job.get("all"))
+        # The jobs of one process keep their order, even after a parallel start.
+        self.is_unordered = job.get("parallel") is True and job.get("type") != "process"
         self.is_file_job = job.get("type") == "file"
         self.is_awaited = is_awaited
         # Jobs without a session are keyed by tenant, so that they keep their order too.
@@ -117,6 +128,32 @@ class Call:
         self.deadline = self.started_at + timeout_sec
         self.resend_at = math.inf
         self.is_delivered = False
+
+    def make_cancel(self, timeout_sec: float, **fields: Any) -> "Call":
+        job = {"id": new_id(), "type": "cancel", "tenant": self.tenant, "target": self.id, **fields}
+        job = {name: value for name, value in job.items() if value is not None}
+        return Call(job, timeout_sec, is_awaited=False)
+
+    def describe_wait(self, now: float) -> str:
+        return f"the job {self.id} has had no answer for {now - self.started_at:.0f} s"
+
+    def too_large_for(self, peer: str, cure: str = "pass large data as a file") -> JobError:
+        cause = f"the job has {len(self.record)} bytes, which is more than {peer} takes"
+        if self.is_file_job:
+            cure = "write the text in smaller parts, as files that a command then joins"
+        return local_rejection("too_large", f"{cause}: {cure}")
+
+    def receive(self, reply: bytes) -> Json | None:
+        """Returns the record if it is the result. Output goes to the buffer."""
+        try:
+            record: Json = json.loads(reply)
+            if record["kind"] == "result":
+                return record
+            if record["kind"] == "output" and self.output:
+                self.output.add(record)
+        except (ValueError, TypeError, KeyError) as error:
+            log.warning("a reply to the job %s cannot be read: %r", self.id, error)
+        return None
 
     def schedule_resend(self) -> None:
         """Exponential backoff."""

@@ -7,16 +7,15 @@ import posixpath
 import threading
 import time
 import weakref
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ._blobs import Blobs
-from ._call import Call, new_id
+from ._call import Call, local_result, new_id
 from ._modes import Handle, M, Mode
 from ._ordering import Access, CallOrder, Slot
 from ._records import Json
-from ._settings import Settings
 from ._transport import Transport
 from .errors import Closed, JobError, OutputDropped
 from .results import Result
@@ -32,10 +31,12 @@ MAX_WAIT_SEC = 365 * 86400
 class Connection:
     """Creates a transport on demand: at first use, after a failure, and after a fork."""
 
-    def __init__(self, settings: Settings, blobs: Blobs) -> None:
-        self.settings, self.blobs = settings, blobs
+    def __init__(
+        self, make_transport: Callable[[], Transport], blobs: Blobs, patience_sec: float
+    ) -> None:
+        self._make_transport, self.blobs, self.patience_sec = make_transport, blobs, patience_sec
         self.implied_tenant: str | None = None
-        """The tenant of jobs that name none, which depends on the jobs topic."""
+        """The tenant of jobs that name none, which depends on the jobs topic or the key."""
         self.order = CallOrder()
         self._lock = threading.Lock()
         self._transport: Transport | None = None
@@ -47,12 +48,13 @@ class Connection:
             if self._is_closed:
                 raise Closed("the client is closed")
             if not self._transport or self._transport.is_stopped:
-                self._transport = Transport(self.settings)
+                self._transport = self._make_transport()
             return self._transport
 
     async def close(self, mode: Mode) -> None:
         with self._lock:
             self._is_closed = True
+        self.blobs.disconnect()
         if self._transport:
             self._transport.stop()
             await mode.wait(self._transport.ended)
@@ -148,22 +150,17 @@ class Scope(Generic[M]):
         # A cancel of the whole session cannot reach a job that has not been sent yet.
         if not await slot.wait(self.mode):
             message = "not run, as an earlier change to the file was cancelled"
-            error = {"code": "cancelled", "message": message, "retryable": False}
-            raise JobError.of(
-                Result.from_json({"status": "cancelled", "ok": False, "error": error})
-            )
+            raise JobError.of(Result.from_json(local_result("cancelled", "cancelled", message)))
 
     async def calling(self, fields: Json) -> contextlib.AbstractContextManager[Call]:
         """Waits until the transport is ready, and returns its `sending` context for the job."""
         transport = self.connection.transport()
-        reply_to = await self.mode.wait(transport.ready)
-        timeout = min(
-            self.connection.settings.patience_sec + _job_timeout_sec(fields), MAX_WAIT_SEC
-        )
+        await self.mode.wait(transport.ready)
+        timeout = min(self.connection.patience_sec + _job_timeout_sec(fields), MAX_WAIT_SEC)
         # The job must not start long after its caller has timed out, even if the cancel is lost.
         expires_at = _timestamp(int(time.time() + timeout + CLOCK_SKEW_SEC))
         job: dict[str, Any] = {"id": new_id(), "expires_at": expires_at}
-        for given in (self.common, fields, {"reply_to": reply_to}):
+        for given in (self.common, fields, {"reply_to": transport.reply_to}):
             job.update((name, value) for name, value in given.items() if value is not None)
         if job.get("parallel") is False:
             del job["parallel"]  # so that it is the same job as one that an earlier client sent
@@ -187,10 +184,11 @@ class Scope(Generic[M]):
         if named := self.common.get("tenant"):
             return str(named)
         if not self.connection.implied_tenant:
-            bare = Scope(self.mode, self.connection, {})
+            transport, bare = self.connection.transport(), Scope(self.mode, self.connection, {})
+            await self.mode.wait(transport.ready)
             self.connection.implied_tenant = (
-                await bare.run(Result, "skill", op="list", limit=1)
-            ).tenant
+                transport.tenant or (await bare.run(Result, "skill", op="list", limit=1)).tenant
+            )
         return self.connection.implied_tenant
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
+from ._call import MAX_RECORD_BYTES
 from ._connection import Scope, checked
-from ._kafka import MAX_RECORD_BYTES
 from ._records import Json
 from ._sources import encode, upload_if_large
 from .errors import CodeFailed, CommandFailed, TooLarge

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from ._call import local_rejection
 from ._connection import R, Scope, Scoped, rejection
-from ._kafka import log
+from ._log import log
 from ._modes import M, operation
 from ._ordering import Access
 from ._records import Json

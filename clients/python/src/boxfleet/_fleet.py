@@ -1,15 +1,13 @@
 """The entry points: a client, and its view of a tenant."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
-from ._blobs import Blobs
-from ._connection import Connection, Scope, Scoped, as_list
+from ._connect import make_connection
+from ._connection import Scope, Scoped, as_list
 from ._modes import Asyncio, Blocking, M, operation, run_blocking
 from ._session import Session
-from ._settings import Settings, kafka_properties, variables
 from ._skills import Catalog, RegisterOptions
 from ._snapshots import Snapshots
 from ._sources import LocalPath, Source, Uploader
@@ -78,6 +76,10 @@ class _Client(Tenant[M]):
         self,
         brokers: str | None = None,
         *,
+        url: str | None = None,
+        api_key: str | None = None,
+        ca_file: LocalPath | None = None,
+        max_connections: int = 512,
         blobs: LocalPath | None = None,
         tenant: str | None = None,
         kafka: Mapping[str, Any] | None = None,
@@ -88,26 +90,26 @@ class _Client(Tenant[M]):
         kafka_timeout_sec: float = 30,
         patience_sec: float = 900,
     ) -> None:
-        env = variables(has_location=bool(brokers or blobs))
-        jobs_topic = jobs_topic or env.get("BOXFLEET_JOBS_TOPIC")
-        # Any jobs topic takes cancels, and the default control topic may be another tenant's.
-        control_topic = control_topic or env.get("BOXFLEET_CONTROL_TOPIC", jobs_topic)
-        results_topic = results_topic or env.get("BOXFLEET_RESULTS_TOPIC", "boxfleet.results")
-        settings = Settings(
-            brokers=brokers or env.get("BOXFLEET_BROKERS", ""),
-            jobs_topic=jobs_topic or "boxfleet.jobs",
-            control_topic=control_topic or "boxfleet.control",
-            results_topic=results_topic,
-            reply_to=reply_to or results_topic,
-            kafka=kafka_properties(env, kafka or {}),
-            kafka_timeout_sec=kafka_timeout_sec,
-            patience_sec=patience_sec,
-        )
-        store = Blobs(os.fspath(blobs) if blobs else env.get("BOXFLEET_BLOBS"), env)
-        super().__init__(Scope(self._MODE, Connection(settings, store), {"tenant": tenant}))
+        for_kafka = {
+            "brokers": brokers,
+            "blobs": blobs,
+            "kafka": kafka,
+            "jobs_topic": jobs_topic,
+            "control_topic": control_topic,
+            "results_topic": results_topic,
+            "reply_to": reply_to,
+        }
+        for_gateway = {
+            "url": url,
+            "api_key": api_key,
+            "ca_file": ca_file,
+            "max_connections": max_connections,
+        }
+        connection = make_connection(for_kafka, for_gateway, kafka_timeout_sec, patience_sec)
+        super().__init__(Scope(self._MODE, connection, {"tenant": tenant}))
 
     def tenant(self, name: str) -> Tenant[M]:
-        """Another tenant, over the same connection."""
+        """Another tenant, over the same connection. A gateway takes only its key's."""
         if not name:
             raise ValueError("a tenant needs a name")
         return Tenant(self._scope.narrowed(tenant=name))

@@ -1,7 +1,6 @@
 """A producer for jobs, and a consumer that starts at the end of the reply topic."""
 
 import contextlib
-import logging
 import math
 import threading
 import time
@@ -20,7 +19,9 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from ._settings import Settings
+from ._call import MAX_RECORD_BYTES
+from ._log import log
+from ._settings import KafkaSettings
 from .errors import ConfigError, Unavailable
 
 T = TypeVar("T")
@@ -28,19 +29,16 @@ T = TypeVar("T")
 REQUEST_TIMEOUT_SEC = 2.0
 LOG_INTERVAL_SEC = 10.0
 RELIST_SEC = 10.0
-MAX_RECORD_BYTES = (8 << 20) + 2048
 BUILTIN_MAX_RECORD_BYTES = 1_000_000
 REPLY_TOPIC_CONFIG = {"retention.ms": "86400000", "max.message.bytes": "1065536"}
 # The first follows each broker's own error. The second is about a group that is never joined.
 IGNORED_ERRORS = (KafkaError._ALL_BROKERS_DOWN, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
-log = logging.getLogger("boxfleet")
-
 
 class Kafka:
     """Only `producer.produce` may be called from a thread other than its creator."""
 
-    def __init__(self, settings: Settings, stopping: threading.Event) -> None:
+    def __init__(self, settings: KafkaSettings, stopping: threading.Event) -> None:
         self._settings, self._stopping = settings, stopping
         self._deadline = time.monotonic() + settings.kafka_timeout_sec
         self._logged_at = self._listed_at = -math.inf

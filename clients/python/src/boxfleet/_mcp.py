@@ -13,7 +13,7 @@ from mcp.server.stdio import stdio_server
 
 from . import __version__
 from ._fleet import AsyncFleet
-from ._kafka import log
+from ._log import log
 from ._mcp_outbox import Outbox, image_content
 from ._modes import Asyncio
 from ._session import Session

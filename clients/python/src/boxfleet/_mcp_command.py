@@ -38,7 +38,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="boxfleet-mcp",
         description="Serves a sandbox's tools to an MCP client, over standard input and output. "
-        "It finds the fleet through BOXFLEET_BROKERS and BOXFLEET_BLOBS.",
+        "It finds the fleet through BOXFLEET_URL and BOXFLEET_API_KEY, "
+        "or BOXFLEET_BROKERS and BOXFLEET_BLOBS.",
         epilog="Example: boxfleet-mcp --session notes --output from-the-agent",
     )
     add = parser.add_argument

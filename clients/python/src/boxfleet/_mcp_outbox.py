@@ -7,7 +7,7 @@ from pathlib import Path
 from mcp import types
 
 from . import _images
-from ._kafka import log
+from ._log import log
 from ._modes import Asyncio
 from ._sources import encode
 from ._tool_text import remarks

@@ -19,6 +19,7 @@ from ._exec import (
 from ._files import Files
 from ._modes import M, operation
 from ._ordering import Access
+from ._ports import Ports
 from ._process import Process, StartOptions
 from ._skills import Catalog, RegisterOptions
 from ._snapshots import SnapshotRef, find_previous, id_or_name, list_snapshots, save_present
@@ -72,6 +73,7 @@ class Session(Scoped[M]):
         super().__init__(scope)
         self.name: str = scope.common["session"]
         self.files = Files(scope)
+        self.ports = Ports(scope)
         self.skills = Catalog(scope)
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ from typing import IO, Any, TypeVar
 
 from ._call import local_rejection
 from ._connection import Scope
-from ._kafka import log
+from ._log import log
 from ._records import Json
 from .errors import BoxfleetError, JobError
 

@@ -1,19 +1,39 @@
 """The output of a command or a cell, as it comes."""
 
 import abc
+import collections
 import contextlib
-from collections.abc import AsyncGenerator, Generator
+import zlib
+from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import Any, Generic, TypeVar
 
+from ._call import MAX_RECORD_BYTES
 from ._connection import Scope, Scoped
 from ._exec import Command, code_job, code_result, exec_job, exec_result, upload_stdin
-from ._kafka import MAX_RECORD_BYTES
 from ._modes import Asyncio, Blocking, M, run_blocking
 from ._records import Json
+from ._sources import encode
 from .errors import TooLarge
 from .results import Chunk, CodeResult, ExecResult
 
 R = TypeVar("R", bound=ExecResult)
+
+
+class _Progress:
+    """How much of one channel's output has been streamed."""
+
+    def __init__(self) -> None:
+        self._size = self._checksum = 0
+
+    def add(self, data: bytes) -> None:
+        self._size += len(data)
+        self._checksum = zlib.crc32(data, self._checksum)
+
+    def rest_of(self, output: bytes, is_truncated: bool) -> bytes | None:
+        """What follows in a result's output, or None if that does not start as the stream did."""
+        if self._size and (is_truncated or zlib.crc32(output[: self._size]) != self._checksum):
+            return None
+        return output[self._size :]
 
 
 class _Stream(Scoped[M], Generic[R, M], abc.ABC):
@@ -62,30 +82,36 @@ class _Stream(Scoped[M], Generic[R, M], abc.ABC):
         self._has_started = True
 
     async def _chunks(self) -> AsyncGenerator[Chunk, None]:
-        has_streamed = False
+        streamed: dict[str, _Progress] = collections.defaultdict(_Progress)
         with await self._scope.calling({**self._job(), "stream": True}) as call:
             assert call.output
             while True:
                 chunks, more = call.output.take()
                 for chunk in chunks:
-                    has_streamed = True
+                    streamed[chunk.channel].add(chunk.data)
                     yield chunk
                 if not more:
                     break
                 await self._mode.wait(more)
         raw = call.result.result()
         self.truncated = call.output.has_gaps or bool(raw.get("stream_truncated"))
-        if raw.get("replayed") and has_streamed:
-            # The first result was missed, so its last chunks may have been too.
-            self.truncated = True
-        elif raw.get("replayed"):
-            # A job that has run before gets no output records, so its result replaces them.
-            for channel in ("stdout", "stderr"):
-                self.truncated |= bool(raw.get(f"{channel}_truncated"))
-                if raw.get(channel):
-                    yield Chunk.from_json({**raw, "channel": channel, "data": raw[channel]})
+        if raw.get("replayed"):
+            for chunk in self._missed(raw, streamed):
+                yield chunk
         self._result = self._RESULT.from_json(raw)
         self._check(raw)
+
+    def _missed(self, raw: Json, streamed: dict[str, _Progress]) -> Iterator[Chunk]:
+        """A job that was sent again gets no output records, so its result stands in for them."""
+        result = self._RESULT.from_json(raw)
+        for channel, output in (("stdout", result.stdout_data), ("stderr", result.stderr_data)):
+            is_truncated = bool(raw.get(f"{channel}_truncated") or raw.get("output_dropped"))
+            rest = streamed[channel].rest_of(output, is_truncated)
+            self.truncated |= is_truncated or rest is None
+            if rest:
+                is_binary = raw.get("output_encoding") == "base64"
+                data = encode(rest) if is_binary else rest.decode(errors="replace")
+                yield Chunk.from_json({**raw, "channel": channel, "data": data})
 
 
 class Stream(_Stream[ExecResult, M]):

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from ._blobs import temp_file
 from ._connection import Scope, Scoped, rejection
-from ._kafka import log
+from ._log import log
 from ._modes import M, operation
 from ._ordering import Access
 from ._sources import Attachment, LocalPath, Uploader, Url

@@ -14,8 +14,12 @@ class ConfigError(BoxfleetError):
     """A setting is missing or wrong."""
 
 
+class Unauthorized(ConfigError):
+    """The gateway does not know the API key, or it has been revoked."""
+
+
 class Unavailable(BoxfleetError):
-    """Kafka cannot be reached, or does not take the job."""
+    """Kafka or the gateway cannot be reached, or does not take the job."""
 
 
 class NoAnswer(BoxfleetError):

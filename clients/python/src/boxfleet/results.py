@@ -134,6 +134,18 @@ class Chunk(Record):
         return self.data.decode(errors="replace")
 
 
+class Port(Record):
+    """An exposed port. For every port, `port` is "*", and the texts have `{port}` to replace."""
+
+    port: int | Literal["*"] = 0
+    public: bool = False
+    origin: str = ""
+    host: str | None = None
+    token: str = field(default="", repr=False)
+    url: str = field(default="", repr=False)
+    """The origin, with the token unless the port is public."""
+
+
 class Skill(Record):
     name: str = ""
     description: str = ""

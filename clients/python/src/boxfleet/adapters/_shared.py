@@ -5,7 +5,7 @@ import errno
 from typing import Any, Literal
 
 from .._files import Files
-from .._kafka import log
+from .._log import log
 from .._session import Session
 from .._tool_text import losses
 from ..errors import DiskFull, InvalidPath, JobError, NotFound, PermissionDenied, TooLarge

@@ -29,7 +29,7 @@ from pydantic import BaseModel
 
 from .. import errors, results
 from .._fleet import AsyncFleet, Tenant
-from .._kafka import log
+from .._log import log
 from .._modes import Asyncio
 from .._session import Session
 from ._shared import (
