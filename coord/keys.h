@@ -5,6 +5,8 @@
 #define KEY_CATALOGS "catalogs"
 #define KEY_COMMITS "_commits:"
 #define KEY_FAILURES "failures"
+#define KEY_GATEWAY "gateway:"
+#define KEY_GATEWAYS "gateways"
 #define KEY_HISTORY "history"
 #define KEY_INBOX "_inbox:"
 #define KEY_INCIDENT "incident:"

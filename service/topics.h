@@ -4,6 +4,7 @@
 #include "lib/kafka/kafka.h"
 
 #define TOPICS_MAX_LOOKUP 256
+#define GATEWAY_TOPIC_SUFFIX ".gateway" /* after results_topic, for the gateways' results */
 
 struct topic {
     const char *name;

@@ -34,6 +34,10 @@ static void print_counts(json_object *status)
 {
     static const char *const counters[] = {"admitted", "completed", "timed_out", "cancelled",
                                            "rejected", "failed",    "lost"};
+    print_daemons(js_get(status, "gateways"),
+                  COLUMNS({"GATEWAY", "id"}, {"STATE", "state"}, {"HOST", "host"}, {"PID", "pid"},
+                          {"CONNECTIONS", "connections"}, {"REQUESTS", "requests"},
+                          {"ADDRESS", "address"}));
     print_daemons(js_get(status, "schedulers"),
                   COLUMNS({"SCHEDULER", "id"}, {"STATE", "state"}, {"HOST", "host"}, {"PID", "pid"},
                           {"LAG", "lag"}, {"PARTITIONS", "partitions"}));

@@ -52,8 +52,9 @@ function problemList(problems) {
   );
 }
 
-function summary({ schedulers, workers, sessions, suspended }) {
-  const daemons = `${counted(schedulers.length, "scheduler")} and ${counted(workers.length, "worker")}`;
+function summary({ gateways, schedulers, workers, sessions, suspended }) {
+  const front = gateways.length ? `${counted(gateways.length, "gateway")}, ` : "";
+  const daemons = `${front}${counted(schedulers.length, "scheduler")} and ${counted(workers.length, "worker")}`;
   const suspendedNote = suspended.length ? ` Suspended tenants: ${suspended.join(", ")}.` : "";
   const noFailures = "No job has failed in the last minute.";
   return html("p", {}, `${daemons} serve ${counted(sessions.known, "session")}. ${noFailures}${suspendedNote}`);
@@ -126,6 +127,15 @@ const SCHEDULER_COLUMNS = {
   Host: ({ host }) => quoted(host, "faint"),
 };
 
+const GATEWAY_COLUMNS = {
+  Gateway: ({ id }) => quoted(id, "name"),
+  State: stateOf,
+  Connections: ({ connections }) => count(connections),
+  Requests: ({ requests }) => count(requests),
+  Address: ({ address }) => quoted(address),
+  Host: ({ host }) => quoted(host, "faint"),
+};
+
 function showFailures({ failures, now_ms }) {
   const entry = ({ status, code, session, job, message, at_ms }) =>
     html(
@@ -145,12 +155,14 @@ function showFailures({ failures, now_ms }) {
 }
 
 export function showOverview(fleet) {
-  const { health, problems, workers, schedulers } = fleet;
-  const versions = new Set([...schedulers, ...workers].map((daemon) => daemon.version));
+  const { health, problems, gateways, workers, schedulers } = fleet;
+  const versions = new Set([...gateways, ...schedulers, ...workers].map((daemon) => daemon.version));
   update($("#versions"), [...versions].sort().join(", "));
   showVerdict(health, HEADLINES[health], problems.length ? problemList(problems) : summary(fleet));
   showStages(fleet);
   updateTable($("#workers"), WORKER_COLUMNS, workers, "No worker is running.");
   updateTable($("#schedulers"), SCHEDULER_COLUMNS, schedulers, "No scheduler is running.");
+  updateTable($("#gateways"), GATEWAY_COLUMNS, gateways, "");
+  $("#gateways").parentElement.hidden = !gateways.length;
   showFailures(fleet);
 }

@@ -11,9 +11,8 @@ static const struct {
     const char *name;
     void (*check)(struct doctor *doctor);
 } parts[] = {
-    {"kafka", doctor_check_kafka},
-    {"redis", doctor_check_redis},
-    {"store", doctor_check_store},
+    {"kafka", doctor_check_kafka},         {"redis", doctor_check_redis},
+    {"store", doctor_check_store},         {"gateway", doctor_check_gateway},
     {"sandboxes", doctor_check_sandboxes},
 };
 

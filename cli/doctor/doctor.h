@@ -19,7 +19,18 @@ void doctor_report(struct doctor *doctor, enum severity severity, const char *ch
 void doctor_check_kafka(struct doctor *doctor);
 void doctor_check_redis(struct doctor *doctor);
 void doctor_check_store(struct doctor *doctor);
+void doctor_check_gateway(struct doctor *doctor);
 void doctor_check_sandboxes(struct doctor *doctor);
+
+/* --- Parts of doctor_check_gateway --- */
+
+void doctor_check_gateway_topic(struct doctor *doctor);
+
+/* Appends the certificate's DNS names to the array `names`. */
+void doctor_check_certificate(struct doctor *doctor, json_object *names);
+
+/* `names` are those of the gateway's certificate. `is_local`: it listens only on loopback. */
+void doctor_check_previews(struct doctor *doctor, const json_object *names, bool is_local);
 
 struct smoke_test {
     struct backend_instance *instance;

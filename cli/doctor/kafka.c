@@ -60,8 +60,10 @@ static void check_size(struct doctor *doctor, rd_kafka_t *kafka, const struct to
                       text_plural(partitions), max_bytes);
 }
 
-static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,
-                        const struct rd_kafka_metadata *metadata, const struct topic *topic)
+/* Returns whether it can be used. `creator` is the daemon that makes it. */
+static bool check_topic(struct doctor *doctor, rd_kafka_t *kafka,
+                        const struct rd_kafka_metadata *metadata, const struct topic *topic,
+                        const char *creator)
 {
     const struct rd_kafka_metadata_topic *found = metadata->topic_cnt ? metadata->topics : NULL;
     int leaderless = 0;
@@ -69,18 +71,21 @@ static void check_topic(struct doctor *doctor, rd_kafka_t *kafka,
         leaderless += found->partitions[i].leader < 0;
 
     if (!found || found->err == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
-        found->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
-        doctor_report(
-            doctor, CHECK_WARNING, "kafka topic",
-            "%s is missing, or hidden from this client: start or restart a scheduler, which "
-            "creates it if it may, or create it yourself",
-            topic->name);
-    else if (leaderless || !found->partition_cnt)
+        found->err == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
+        doctor_report(doctor, CHECK_WARNING, "kafka topic",
+                      "%s is missing, or hidden from this client: start or restart a %s, which "
+                      "creates it if it may, or create it yourself",
+                      topic->name, creator);
+        return false;
+    }
+    if (leaderless || !found->partition_cnt) {
         doctor_report(doctor, CHECK_FAILED, "kafka topic",
                       "%s has partitions without a leader: start the brokers that hold them",
                       topic->name);
-    else
-        check_size(doctor, kafka, topic, found->partition_cnt);
+        return false;
+    }
+    check_size(doctor, kafka, topic, found->partition_cnt);
+    return true;
 }
 
 static void check_topics(struct doctor *doctor, rd_kafka_t *kafka)
@@ -96,7 +101,7 @@ static void check_topics(struct doctor *doctor, rd_kafka_t *kafka)
                           rd_kafka_err2str(failure));
             return;
         }
-        check_topic(doctor, kafka, metadata, topic);
+        check_topic(doctor, kafka, metadata, topic, "scheduler");
         rd_kafka_metadata_destroy(metadata);
     }
 }
@@ -122,4 +127,62 @@ void doctor_check_kafka(struct doctor *doctor)
     }
     if (kafka)
         rd_kafka_destroy(kafka);
+}
+
+/* An ACL for reading shows only in a fetch. This one starts at the end of a partition. */
+static rd_kafka_resp_err_t try_fetch(rd_kafka_t *kafka, const char *name)
+{
+    rd_kafka_topic_t *topic = rd_kafka_topic_new(kafka, name, NULL);
+    if (!topic)
+        return rd_kafka_last_error();
+    rd_kafka_resp_err_t failure = RD_KAFKA_RESP_ERR__TIMED_OUT;
+    if (rd_kafka_consume_start(topic, 0, RD_KAFKA_OFFSET_END) == 0) {
+        rd_kafka_message_t *message = rd_kafka_consume(topic, 0, 2 * TIMEOUT_MS);
+        if (message) {
+            failure = message->err;
+            rd_kafka_message_destroy(message);
+        }
+        rd_kafka_consume_stop(topic, 0);
+    }
+    rd_kafka_topic_destroy(topic);
+    return failure == RD_KAFKA_RESP_ERR__PARTITION_EOF ? RD_KAFKA_RESP_ERR_NO_ERROR : failure;
+}
+
+static void check_gateway_access(struct doctor *doctor, rd_kafka_t *kafka)
+{
+    const struct config *config = doctor->config;
+    AUTO_FREE char *name = mem_printf("%s" GATEWAY_TOPIC_SUFFIX, config->results_topic);
+    struct topic topic = {name, (int)config->partitions, config->max_result_bytes};
+    const struct rd_kafka_metadata *metadata;
+    rd_kafka_resp_err_t failure = kafka_describe(kafka, name, TIMEOUT_MS, &metadata);
+    if (!failure) {
+        bool is_usable = check_topic(doctor, kafka, metadata, &topic, "gateway");
+        rd_kafka_metadata_destroy(metadata);
+        if (!is_usable)
+            return;
+        failure = try_fetch(kafka, name);
+    }
+    if (failure)
+        doctor_report(doctor, CHECK_FAILED, "gateway kafka",
+                      "%s cannot be read (%s): a gateway needs Read on it, and Write on %s and %s",
+                      name, rd_kafka_err2str(failure), config->jobs_topic, config->control_topic);
+    else
+        doctor_report(doctor, CHECK_OK, "gateway kafka",
+                      "%s can be read. Not tried: a gateway's Write on %s and %s, and a "
+                      "scheduler's on this topic",
+                      name, config->jobs_topic, config->control_topic);
+}
+
+void doctor_check_gateway_topic(struct doctor *doctor)
+{
+    struct error err;
+    rd_kafka_conf_t *conf = kafka_consumer_conf(doctor->config, NULL, &err);
+    if (conf)
+        rd_kafka_conf_set(conf, "enable.partition.eof", "true", NULL, 0);
+    rd_kafka_t *kafka = conf ? kafka_new(RD_KAFKA_CONSUMER, conf, &err) : NULL;
+    if (!kafka || !kafka_ping(kafka, doctor->config, TIMEOUT_MS, &err))
+        doctor_report(doctor, CHECK_FAILED, "gateway kafka", "%s", err.message);
+    else if (!kafka_is_builtin(doctor->config))
+        check_gateway_access(doctor, kafka);
+    kafka_destroy(kafka);
 }

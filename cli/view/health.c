@@ -6,7 +6,8 @@
 #define STALLED_MS (5 * MINUTE_MS)
 #define UNSAVED_MS (15 * MINUTE_MS)
 
-/* `where` is a stage of the job pipeline: kafka, schedulers, queues, workers or results. */
+/* `where` is a stage of the job pipeline: gateways, kafka, schedulers, queues, workers or results.
+ */
 PRINTF_LIKE(4, 5)
 static void report(json_object *status, const char *level, const char *where, const char *format,
                    ...)
@@ -21,6 +22,22 @@ static void report(json_object *status, const char *level, const char *where, co
     js_set_str(problem, "message", message);
     if (!text_equal(js_str(status, "health"), "critical"))
         js_set_str(status, "health", level);
+}
+
+/* A fleet needs none, and one that has died leaves no trace: its hash expires with its lease. */
+static void check_gateways(json_object *status)
+{
+    json_object *gateways = js_get(status, "gateways");
+    for (size_t i = 0; i < js_len(gateways); i++) {
+        json_object *gateway = js_at(gateways, i);
+        const char *id = js_str(gateway, "id");
+        if (*js_str_or(gateway, "trouble", ""))
+            report(status, "critical", "gateways", "Gateway %s: %s.", id,
+                   js_str(gateway, "trouble"));
+        else if (text_equal(js_str(gateway, "state"), "starting"))
+            report(status, "warning", "gateways",
+                   "Gateway %s is not ready: if that lasts, run `boxfleet doctor gateway`.", id);
+    }
 }
 
 static void check_schedulers(json_object *status)
@@ -140,6 +157,7 @@ void view_assess_health(json_object *status, const json_object *stuck)
 {
     js_set_str(status, "health", "ok");
     js_array(status, "problems");
+    check_gateways(status);
     check_schedulers(status);
     check_queues(status, stuck);
     check_workers(status);

@@ -8,7 +8,19 @@
 #define RECENT_MS 60000
 
 /* The positions of the replies in the first batch. */
-enum { META, STATS, WORKERS, SCHEDULERS, KNOWN, WAITING, ORPHANED, SUSPENDED, EXPIRY, TIME_LEFT };
+enum {
+    META,
+    STATS,
+    WORKERS,
+    SCHEDULERS,
+    GATEWAYS,
+    KNOWN,
+    WAITING,
+    ORPHANED,
+    SUSPENDED,
+    EXPIRY,
+    TIME_LEFT
+};
 
 static json_object *read_indexes(struct reader *reader, struct error *err)
 {
@@ -16,6 +28,7 @@ static json_object *read_indexes(struct reader *reader, struct error *err)
     reader_add(reader, "HGETALL", KEY_STATS, "", NULL);
     reader_add(reader, "ZRANGE", KEY_WORKERS, "", WORDS("0", "-1", "WITHSCORES"));
     reader_add(reader, "ZRANGE", KEY_SCHEDULERS, "", WORDS("0", "-1", "WITHSCORES"));
+    reader_add(reader, "ZRANGE", KEY_GATEWAYS, "", WORDS("0", "-1", "WITHSCORES"));
     reader_add(reader, "ZCARD", KEY_SESSIONS, "", NULL);
     reader_add(reader, "SMEMBERS", KEY_WAITING_LISTS, "", NULL);
     reader_add(reader, "SMEMBERS", KEY_ORPHAN_REACHES, "", NULL);
@@ -60,10 +73,12 @@ static bool read_daemons(struct reader *reader, const char *key, const json_obje
                                           "max_memory_mb",
                                           "used_millicpus",
                                           "used_memory_mb",
+                                          "connections",
+                                          "requests",
                                           NULL};
     static const char *const internal[] = {
-        "boot",  "connection", "beat",    "steady_since", "created",
-        "batch", "behind",     "weights", "reserved_for", "reserved_until"};
+        "boot",   "connection", "beat",         "steady_since",   "created",      "batch",
+        "behind", "weights",    "reserved_for", "reserved_until", "keys_revision"};
     for (size_t i = 0; i < js_len(leases); i += 2)
         reader_add(reader, "HGETALL", key, js_str_at(leases, i), NULL);
     AUTO_JS json_object *hashes = reader_run(reader, err);
@@ -174,7 +189,9 @@ json_object *view_status(struct reader *reader, struct error *err)
     js_set(status, "sessions", json_object_new_object());
     js_set(status, "stats", reply_to_object(js_at(indexes, STATS), NULL));
     js_set(status, "suspended", json_object_get(js_at(indexes, SUSPENDED)));
-    if (!read_daemons(reader, KEY_SCHEDULER, js_at(indexes, SCHEDULERS), now_ms,
+    if (!read_daemons(reader, KEY_GATEWAY, js_at(indexes, GATEWAYS), now_ms,
+                      js_array(status, "gateways"), err) ||
+        !read_daemons(reader, KEY_SCHEDULER, js_at(indexes, SCHEDULERS), now_ms,
                       js_array(status, "schedulers"), err) ||
         !read_daemons(reader, KEY_WORKER, js_at(indexes, WORKERS), now_ms,
                       js_array(status, "workers"), err) ||

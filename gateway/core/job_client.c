@@ -12,7 +12,6 @@
 #include "service/monitor.h"
 #include "service/topics.h"
 
-#define TOPIC_SUFFIX ".gateway"
 #define LOOKUP_TIMEOUT_MS 5000
 #define DELIVERY_TIMEOUT_MS "30000"
 #define MAX_BATCH 64 /* records in one callback of the loop */
@@ -185,7 +184,7 @@ struct job_client *job_client_new(struct gateway *gateway, struct error *err)
     struct daemon *daemon = &gateway->daemon;
     struct job_client *client = mem_alloc(sizeof *client);
     client->config = daemon->config;
-    client->topic = mem_printf("%s" TOPIC_SUFFIX, daemon->config->results_topic);
+    client->topic = mem_printf("%s" GATEWAY_TOPIC_SUFFIX, daemon->config->results_topic);
     client->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (!(client->producer = open_producer(daemon->config, err)) ||
         !(client->replies = reply_reader_new(daemon->config, client->wakeup_fd, err))) {
