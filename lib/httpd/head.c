@@ -5,12 +5,39 @@
 #include "lib/net/url.h"
 
 #define MAX_LENGTH_DIGITS 18
+#define TOKEN_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
 
-static enum MHD_Result copy_header(void *headers, enum MHD_ValueKind kind, const char *name,
+struct header_copy {
+    struct buf *headers;
+    const char *flaw;
+};
+
+static bool is_token(const char *text)
+{
+    return *text && !text[strspn(text, TOKEN_CHARS)];
+}
+
+static bool has_space_or_control(const char *text)
+{
+    for (; *text; text++)
+        if ((unsigned char)*text <= ' ' || *text == 0x7F)
+            return true;
+    return false;
+}
+
+/* Version 0.9.75 of the library lets a bare CR through. It also adds a continuation line to the
+ * header's name, in a copy behind the value, and so could make a Content-Length of another one. */
+static enum MHD_Result copy_header(void *arg, enum MHD_ValueKind kind, const char *name,
                                    const char *value)
 {
     (void)kind;
-    headers_add(headers, name, value ? value : "");
+    struct header_copy *copy = arg;
+    if (!is_token(name) || (value && (strchr(value, '\r') || (uintptr_t)value < (uintptr_t)name)))
+        copy->flaw = "a header must be a name, a colon and a value, on one line";
+    else if (strcasecmp(name, "Host") == 0 && headers_get(copy->headers, name))
+        copy->flaw = "a request may have only one Host";
+    else
+        headers_add(copy->headers, name, value ? value : "");
     return MHD_YES;
 }
 
@@ -36,12 +63,14 @@ static const char *read_length(struct httpd_request *request)
 const char *head_read(struct httpd_request *request, const char *method)
 {
     request->method = mem_strdup(method);
-    MHD_get_connection_values(request->connection->handle, MHD_HEADER_KIND, copy_header,
-                              &request->headers);
+    struct header_copy copy = {&request->headers};
+    MHD_get_connection_values(request->connection->handle, MHD_HEADER_KIND, copy_header, &copy);
+    if (!is_token(method) || has_space_or_control(request->target))
+        copy.flaw = "the method and the target must have no space or control character";
     AUTO_FREE char *path = mem_strndup(request->target, strcspn(request->target, "?"));
     request->path = *path == '/' ? url_unescape(path, false) : NULL;
     if (request->path)
-        return read_length(request);
+        return copy.flaw ? copy.flaw : read_length(request);
     request->path = mem_strdup("");
     return "the path must start with a slash, and have no %00";
 }
