@@ -27,6 +27,16 @@ list(TRANSFORM others PREPEND "${root}/")
 add_library(parsers STATIC ${common} ${others} archives.c memory_repo.c)
 target_link_libraries(parsers PUBLIC PkgConfig::LIBRARIES m)
 
+# The gateway's targets, and those that run a server.
+pkg_check_modules(SERVERS REQUIRED IMPORTED_TARGET libevent_core libmicrohttpd)
+file(GLOB httpd CONFIGURE_DEPENDS "${root}/lib/httpd/*.c")
+set(gateway gateway/core/keys.c gateway/core/range.c gateway/e2b/base/connect.c
+    gateway/e2b/base/identity.c gateway/ports/access.c gateway/ports/target.c lib/event/loop.c
+    lib/net/listen.c proto/port.c worker/daemon/port_listener.c)
+list(TRANSFORM gateway PREPEND "${root}/")
+target_sources(parsers PRIVATE ${httpd} ${gateway} client.c)
+target_link_libraries(parsers PUBLIC PkgConfig::SERVERS)
+
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
 foreach(source ${targets})
   get_filename_component(name "${source}" NAME_WE)

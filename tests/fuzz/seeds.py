@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import hmac
 import io
 import json
 import re
@@ -94,6 +95,34 @@ TARS = [
 ]
 PATH_WORDS = ["../", "./", "/", "SKILL.md", "bait", "\nf ", "\nd ", "\nl ", "\nh ", "GNU.sparse."]
 
+
+def mac(key, text):
+    return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()[:32]
+
+
+def envelope(text, flags=0):
+    return struct.pack(">BI", flags, len(text)) + text
+
+
+ID = "0123456789abcdef" * 2
+KEY = f"e2b_{ID}{ID}"
+KEY_DIGEST = hashlib.sha256(KEY.encode()).hexdigest()
+KEY_ID = KEY_DIGEST[:16]
+KEYS = {
+    KEY_ID: {"id": KEY_ID, "tenant": "t", "digest": f"sha256:{KEY_DIGEST}", "token_secret": "s"}
+}
+PORT_TOKEN, PORT_COOKIE = mac("secret", "token"), mac("secret", "cookie 80")
+REQUESTS = [
+    "GET /a%20b?a=1+%41&b HTTP/1.1\r\nHost: h\r\n\r\nHEAD / HTTP/1.0\r\n\r\n",
+    "POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 5\r\nExpect: 100-continue\r\n\r\nhello",
+    "PUT / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nhi\r\n0\r\nA: b\r\n\r\n",
+    'GET / HTTP/1.1\nHost: h\nCookie: a=b; c="d"\nConnection: Upgrade\nUpgrade: other\n\nraw',
+    "GET /a b\r HTTP/1.1\r\nHost: h\r\nHost: i\r\nA: b\r\n c\r\nD: e\rf\r\n\r\n",
+]
+HANDSHAKE = (
+    '{"session":"t:s","exposure":"e","port":8000,"is_anonymous":true,"nonce":"n","proof":""}\n'
+)
+
 SEEDS = {
     "job": [
         *documented_jobs(),
@@ -110,6 +139,27 @@ SEEDS = {
         "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\nA: b \r\n\r\nhi",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nhi\r\n0\r\n\r\n",
         "HTTP/1.0 404 No\nSet-Cookie: a=b\n\nuntil the end",
+    ],
+    "httpd": [chr(9 * mode) + request for mode in range(7) for request in REQUESTS],
+    "tunnel": [chr(choice) + HANDSHAKE for choice in (0, 1, 7)],
+    "range": [
+        "bytes=0-",
+        "bytes=5-999",
+        "Bytes=-7",
+        "bytes=9223372036854775806-9223372036854775808",
+    ],
+    "connect": [
+        envelope(b'{"process":{"cmd":"a","args":["\\u00e9"]}}') + envelope(b"{}"),
+        envelope(b'{"a":1e5}') + envelope(b"{}", 2),
+    ],
+    "preview_host": [f"8000-{ID}.localhost:1", f"65535-{ID.upper()}.P.test\nhttps://p.TEST:8443/"],
+    "preview_request": [
+        f"/?a&boxfleet_token={PORT_TOKEN}\nReferer\n/?{PORT_TOKEN}\nAuthorization\nBearer {KEY}",
+        f"/\nCookie\na=b; __Host-boxfleet_token={PORT_COOKIE}\nOrigin\nhttp://80-id.localhost",
+        f"/\nX-Other\n{PORT_TOKEN}\nConnection\nA, b\nA\n1\nSet-Cookie\na=b; Domain=c; Path=/",
+    ],
+    "keys": [
+        f"{guess}\n{json.dumps(KEYS)}" for guess in (KEY, KEY_ID + mac("s", f"sandbox {ID}"), ID)
     ],
     "changes": [changes + change(0) for changes in [*CHANGES, b"".join(CHANGES[:3])]],
     "pack": [bytes([target, 9, 0, 1, 40, 0, 0x80]) for target in range(8)],
@@ -144,6 +194,16 @@ SEEDS = {
 }
 WORDS = {
     "job": sorted(set(re.findall(r'"\w+"', (ROOT / "schemas/job.json").read_text()))),
+    "httpd": [
+        *("\r\n", "Host: ", "Content-Length: ", "Transfer-Encoding: ", "chunked", "0\r\n\r\n"),
+        *("Connection: close", "HTTP/1.0", "HEAD ", "CONNECT ", "%00", "?a=", "&a=", "f" * 16),
+    ],
+    "tunnel": ["null", "73536", "-1", "8000.0", "\\u0000", '"t:s"', "[", "{"],
+    "range": ["bytes=", "-", ",", "9223372036854775807"],
+    "preview_request": [
+        *(PORT_TOKEN, PORT_COOKIE, "boxfleet_token=", "\nCookie\n", "\nSet-Cookie\n", "Domain="),
+        *("\nSec-Fetch-Site\n", "\nSec-Fetch-Mode\n", "\nHost\n", "\nContent-Length\n"),
+    ],
     "changes": ["workspace", "tmp", "/d", "/f", "/long", "user."],
     "unpack": PATH_WORDS,
     "image_layer": [*PATH_WORDS, "|#\n", ".wh.", ".wh..wh..opq", "etc", "var", "tmp"],

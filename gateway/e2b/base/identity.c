@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/util/digest.h"
+#include "lib/util/text.h"
 
 bool e2b_is_sandbox_id(const char *text)
 {
@@ -33,6 +34,6 @@ json_object *e2b_token_find_key(const json_object *keys, const char *token, cons
     snprintf(id, sizeof id, "%.16s", token ? token : "");
     json_object *record = js_get(keys, id);
     struct api_key key = api_key_read(record);
-    bool is_whole = key.id && key.tenant && key.token_secret;
+    bool is_whole = key.id && key.tenant && text_is_word(key.tenant) && key.token_secret;
     return is_whole && secret_equal(e2b_token_of(&key, sandbox_id).text, token) ? record : NULL;
 }
