@@ -69,6 +69,13 @@ profiles:
   default:
     image: python:3.12-slim
 
+# The profile "e2b", for E2B's SDKs. Its keys are those of files/e2b.yaml, under profiles.e2b's.
+e2b:
+  # It needs the gateway, and sandboxes.podSecurity: baseline.
+  enabled: false
+  # Any image with bash. Most users also expect python3, git and curl.
+  image: python:3.12
+
 sandboxes:
   # The default is the release's namespace with "-sandboxes" added. Keep nothing else in it.
   namespace: ""
@@ -94,8 +101,9 @@ sandboxes:
               cidr: 0.0.0.0/0
               except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
 
-# For every pod but the sandboxes, which have their profile's pod_template. The scheduler, the worker
-# and the dashboard each take the same keys under a "pod" of their own, which override these.
+# For every pod but the sandboxes, which have their profile's pod_template. The scheduler, the worker,
+# the gateway and the dashboard each take the same keys under a "pod" of their own, which override
+# these.
 pod:
   labels: {}
   annotations: {}
@@ -150,6 +158,61 @@ worker:
     keda:
       enabled: false
       queuedJobsPerWorker: 50
+  pod: {}
+
+gateway:
+  enabled: false
+  # Not used with an autoscaler.
+  replicas: 2
+  # As https://DOMAIN, in another domain than the API's. A port is served at PORT-ID.DOMAIN.
+  previewUrl: ""
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  # The Service of the API and the previews. The metrics have another.
+  service:
+    type: ClusterIP
+    port: 8470
+    annotations: {}
+  # With a Secret, the gateways themselves take only https.
+  tls:
+    existingSecret: ""
+    certKey: tls.crt
+    keyKey: tls.key
+  ingress:
+    enabled: false
+    className: ""
+    # The API's. With a previewUrl, the Ingress also has the wildcard of that domain.
+    host: ""
+    # The certificates of the two. Without one, the controller uses its default.
+    tlsSecret: ""
+    previewTlsSecret: ""
+    # For ingress-nginx: bodies of any size, no buffering, and long waits and WebSockets.
+    annotations:
+      nginx.ingress.kubernetes.io/proxy-body-size: "0"
+      nginx.ingress.kubernetes.io/proxy-buffering: "off"
+      nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
+      nginx.ingress.kubernetes.io/proxy-read-timeout: "86400"
+      nginx.ingress.kubernetes.io/proxy-send-timeout: "86400"
+  # Only gateways reach the workers' tunnel port.
+  networkPolicy:
+    enabled: true
+    # Who may reach the API, and who the metrics of gateways and workers, as a NetworkPolicy's "from".
+    # The default is every pod outside the sandboxes' namespace.
+    apiFrom: []
+    metricsFrom: []
+  # The volume for files that await upload to S3.
+  stateVolume: {}
+  autoscaling:
+    minReplicas: 2
+    maxReplicas: 10
+    # A HorizontalPodAutoscaler on the gateways' CPU.
+    hpa:
+      enabled: false
+      cpuPercent: 70
   pod: {}
 
 dashboard:

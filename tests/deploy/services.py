@@ -12,6 +12,7 @@ from harness.servers import Redis
 from harness.util import unique
 
 JOBS, RESULTS = "boxfleet.jobs", "boxfleet.results"
+API_HOST, PREVIEW_DOMAIN = "api.fleet.test", "pages.test"
 
 
 class Services:
@@ -22,7 +23,8 @@ class Services:
             (folder / name).mkdir()
             return folder / name
 
-        authority = Authority(folder)
+        authority = self.authority = Authority(folder)
+        gateway = authority.issue("gateway", API_HOST, f"*.{PREVIEW_DOMAIN}")
         passwords = {name: unique(f"{name} '$:@/") for name in ("kafka", "redis", "viewer")}
         server, client = authority.issue("redis", NODE), authority.issue("client")
         port = free_port()
@@ -48,6 +50,10 @@ class Services:
             "kafka": {"username": "fleet", "password": passwords["kafka"]},
             "redis": {"password": passwords["redis"], "viewer": passwords["viewer"]},
             "s3": {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET},
+            "gateway": {
+                "tls.crt": gateway.certificate.read_text(),
+                "tls.key": gateway.key.read_text(),
+            },
             "tls": {
                 "ca.crt": authority.certificate.read_text(),
                 "tls.crt": client.certificate.read_text(),
@@ -71,6 +77,10 @@ class Services:
                 "endpoint": self.s3.secure_url,
                 "auth": {"existingSecret": "s3"},
                 "tls": tls,
+            },
+            "gateway": {
+                "previewUrl": f"https://{PREVIEW_DOMAIN}",
+                "tls": {"existingSecret": "gateway"},
             },
             "dashboard": {
                 "redisAuth": {"user": "viewer", "existingSecret": "redis", "passwordKey": "viewer"}

@@ -21,7 +21,14 @@ REQUIRED = {
     "s3.bucket": "bucket",
     "s3.auth.existingSecret": "s3",
 }
-EVERYTHING = {
+GATEWAY = {
+    "gateway.enabled": True,
+    "gateway.ingress": {"enabled": True, "host": "api.example.org", "tlsSecret": "api"},
+    "gateway.previewUrl": "https://pages.example.net:8443",
+}
+E2B = GATEWAY | {"e2b.enabled": True, "sandboxes.podSecurity": "baseline"}
+EVERYTHING = GATEWAY | {
+    "gateway.tls.existingSecret": "gateway-tls",
     "dashboard.enabled": True,
     "dashboard.redisAuth": {"user": "viewer", "existingSecret": "viewer"},
     "imagePullSecrets": [{"name": "registry"}],
@@ -122,6 +129,15 @@ def test_just_the_missing_values_are_named(refusal, missing):
         ({"config.profiles": {}}, "write them under profiles"),
         ({"sandboxes.namespace": "prod"}, "cannot be the release's"),
         ({"worker.autoscaling.minReplicas": 11}, "above maxReplicas"),
+        (GATEWAY | {"gateway.ingress.host": ""}, "gateway.ingress.host is required"),
+        (GATEWAY | {"gateway.previewUrl": "pages.example.net"}, "/gateway/previewUrl"),
+        (GATEWAY | {"gateway.previewUrl": "http://pages.example.net"}, "must be https"),
+        (GATEWAY | {"gateway.service.type": "LoadBalancer"}, "apiFrom is required"),
+        (GATEWAY | {"gateway.autoscaling.minReplicas": 11}, "gateway.autoscaling.minReplicas"),
+        (GATEWAY | {"config.preview_url": "https://example.org"}, "as gateway.previewUrl"),
+        (GATEWAY | {"config.tunnel_listen": ":1"}, "config.tunnel_listen is not used"),
+        (E2B | {"gateway.enabled": False}, "e2b.enabled needs gateway.enabled"),
+        (E2B | {"sandboxes.podSecurity": "restricted"}, "profiles.e2b.root needs"),
         (EVERYTHING | {"worker.autoscaling.hpa.enabled": True}, "not both"),
     ],
 )
@@ -160,9 +176,12 @@ def test_a_pod_reads_its_settings_from_itself_so_that_no_upgrade_changes_them(pl
 
 def test_optional_objects_come_only_when_asked_for(plain, full):
     optional = {"ConfigMap", "PrometheusRule", "ResourceQuota", "ScaledObject", "ServiceMonitor"}
-    assert {each["kind"] for each in full} - {each["kind"] for each in plain} == optional
+    assert {each["kind"] for each in full} - {each["kind"] for each in plain} == optional | {
+        "Ingress"
+    }
     assert len(plain.all("Deployment")) == len(plain.all("PodDisruptionBudget")) == 2
-    assert len(full.all("Deployment")) == 3
+    assert len(full.all("Deployment")) == 4
+    assert "gateway" not in json.dumps(plain) and "tunnel" not in json.dumps(plain)
 
 
 def test_an_autoscaler_owns_the_workers_replicas(render, plain, full):
@@ -181,7 +200,7 @@ def test_an_autoscaler_owns_the_workers_replicas(render, plain, full):
     assert trigger["metadata"]["valueLocation"] == "boxfleet_fleet_jobs_queued"
 
 
-def test_monitoring_has_the_charts_files_and_scrapes_both_daemons(full):
+def test_monitoring_has_the_charts_files_and_scrapes_every_daemon(full):
     files = CHART / "files"
     rules = json.dumps(full.one("PrometheusRule")["spec"])
     ours = re.escape(r"namespace=\"prod\"")
@@ -194,7 +213,7 @@ def test_monitoring_has_the_charts_files_and_scrapes_both_daemons(full):
     monitor = full.one("ServiceMonitor")
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
     selector = monitor["spec"]["selector"]
-    for component in ("scheduler", "worker"):
+    for component in ("gateway", "scheduler", "worker"):
         service = full.one("Service", component)
         assert selector["matchLabels"].items() <= service["metadata"]["labels"].items()
         assert component in selector["matchExpressions"][0]["values"]
@@ -221,6 +240,7 @@ def test_the_workers_role_is_the_examples(full):
     [
         ("scheduler", {"kafka", "kafka-tls", "redis"}),
         ("worker", {"redis", "s3"}),
+        ("gateway", {"kafka", "kafka-tls", "redis", "s3", "gateway-tls"}),
         ("dashboard", {"viewer"}),
     ],
 )
@@ -291,3 +311,94 @@ def test_the_longest_release_name_gives_valid_and_distinct_names(render):
     names = [(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects]
     assert len(set(names)) == len(names)
     assert max(len(name) for _, _, name in names) <= 63
+
+
+def test_an_upgrade_that_reuses_values_from_before_the_gateway_renders(render, plain):
+    assert render({"gateway": None, "e2b": None}) == plain
+
+
+@pytest.mark.parametrize(
+    "host, domain, shared",
+    [
+        ("example.org", "example.org", "example.org"),
+        ("api.example.org", "a.b.example.org:8443/", "example.org"),
+        ("api.pages.test", "pages.test", "pages.test"),
+        ("api.example.co.uk", "pages.example.co.uk", "example.co.uk"),
+        ("api.example.co.uk", "pages.other.co.uk", None),
+        ("api.example.org", "my-example.org", None),
+    ],
+)
+def test_previews_must_be_in_another_domain_than_the_api(render, refusal, host, domain, shared):
+    values = GATEWAY | {"gateway.ingress.host": host, "gateway.previewUrl": f"https://{domain}"}
+    if shared:
+        assert f"shares the domain {shared} with" in refusal(REQUIRED | values)
+    else:
+        assert render(values).one("Ingress")["spec"]["rules"][1]["host"] == f"*.{domain}"
+
+
+def test_the_ingress_leads_to_the_api_alone_and_lets_streams_through(render, full):
+    ingress, service = full.one("Ingress"), full.one("Service", "api")
+    assert ingress["spec"]["tls"] == [
+        {"hosts": ["api.example.org"], "secretName": "api"},
+        {"hosts": ["*.pages.example.net"]},
+    ]
+    [port], pod = service["spec"]["ports"], full.pod("gateway")
+    backends = [rule["http"]["paths"][0]["backend"]["service"] for rule in ingress["spec"]["rules"]]
+    assert backends == [{"name": service["metadata"]["name"], "port": {"name": port["name"]}}] * 2
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    [container] = pod["spec"]["containers"]
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    assert f"--gateway-listen=:{ports[port['targetPort']]}" in container["args"]
+
+    def notes(of):
+        return {key.split("/")[1]: value for key, value in of["metadata"]["annotations"].items()}
+
+    wanted = {"backend-protocol": "HTTPS", "proxy-body-size": "0", "proxy-request-buffering": "off"}
+    assert notes(ingress).items() >= wanted.items()
+    bare = render(GATEWAY | {"gateway.previewUrl": ""}).one("Ingress")
+    assert notes(bare)["backend-protocol"] == "HTTP" and len(bare["spec"]["rules"]) == 1
+
+
+def test_only_gateways_reach_the_workers_tunnels_and_sandboxes_reach_nothing(render, full):
+    def sources(objects, component):
+        policy = objects.one("NetworkPolicy", component)["spec"]
+        labels = objects.pod(component)["metadata"]["labels"]
+        assert policy["podSelector"]["matchLabels"].items() <= labels.items()
+        return {rule["ports"][0]["port"]: rule["from"] for rule in policy["ingress"]}
+
+    [worker] = full.pod("worker")["spec"]["containers"]
+    assert "--tunnel-listen=[$(POD_IP)]:9470" in worker["args"]
+    previews = [full.config(each)["preview_url"] for each in ("gateway", "worker")]
+    assert previews == [GATEWAY["gateway.previewUrl"]] * 2
+
+    gateways = [{"podSelector": full.one("Deployment", "gateway")["spec"]["selector"]}]
+    rule = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["prod-sandboxes"]}
+    others = [{"namespaceSelector": {"matchExpressions": [rule]}}]
+    assert sources(full, "worker") == {9470: gateways, 9464: others}
+    assert sources(full, "gateway") == {8470: others, 9464: others}
+    office = [{"ipBlock": {"cidr": "192.0.2.0/24"}}]
+    values = {"gateway.networkPolicy.apiFrom": office, "gateway.service.type": "LoadBalancer"}
+    published = render(GATEWAY | values)
+    assert sources(published, "gateway") == {8470: office, 9464: others}
+    assert "type" not in published.one("Service", "gateway")["spec"]
+
+
+def test_gateways_have_a_budget_and_can_have_an_autoscaler(render, full):
+    assert full.one("PodDisruptionBudget", "gateway")["spec"]["maxUnavailable"] == 1
+    values = {f"{each}.autoscaling.hpa.enabled": True for each in ("gateway", "worker")}
+    scaled = render(GATEWAY | values | {"gateway.autoscaling.maxReplicas": 7})
+    scaler = scaled.one("HorizontalPodAutoscaler", "gateway")["spec"]
+    assert scaler["maxReplicas"] == 7
+    assert "replicas" not in scaled.one("Deployment", scaler["scaleTargetRef"]["name"])["spec"]
+    assert scaled.one("HorizontalPodAutoscaler", "worker")["spec"]["maxReplicas"] == 10
+
+
+def test_the_profile_e2b_is_the_examples_under_the_users_keys(render):
+    example = yaml.safe_load((ROOT / "examples/e2b/boxfleet.yaml").read_text())["profiles"]["e2b"]
+    del example["image"]
+    assert yaml.safe_load((CHART / "files/e2b.yaml").read_text()) == example
+    own = {"cpus": 4, "public_ports": False}
+    config = render(E2B | {"e2b.image": "mine:1", "profiles.e2b": own}).config("worker")
+    wanted = example | own | {"image": "mine:1", "backend": "kubernetes"}
+    assert config["profiles"]["e2b"].items() >= wanted.items()
+    jsonschema.validate(config, json.loads((ROOT / "schemas/config.json").read_text()))

@@ -1,8 +1,13 @@
 """The image and the chart on a real cluster. The tests share a release, and run in order."""
 
 import contextlib
+import http.client
+import json
 import re
+import socket
+import ssl
 import subprocess
+import urllib.parse
 import urllib.request
 
 import pytest
@@ -10,7 +15,7 @@ import pytest
 from deploy.load import Load
 from deploy.main_job import run_main_job
 from deploy.release import CHART, SLOW, Release
-from deploy.services import Services
+from deploy.services import API_HOST, Services
 from harness import images
 from harness.client import Session, expect_ok
 from harness.enclosure import run_tool
@@ -42,6 +47,7 @@ def release(helm, cluster, image, services, tmp_path_factory):
         "scheduler": modest,
         "worker": modest | {"successorSeconds": SLOW},
         "dashboard": {"enabled": True},
+        "gateway": modest | {"enabled": True, "ingress": {"enabled": True, "host": API_HOST}},
     }
     folder = tmp_path_factory.mktemp("release")
     made = Release(helm, cluster, folder, services.secrets, services.values, values)
@@ -53,6 +59,29 @@ def release(helm, cluster, image, services, tmp_path_factory):
 @pytest.fixture(scope="module")
 def client(release, services):
     return services.new_client()
+
+
+@pytest.fixture(scope="module")
+def ask_gateway(release, services):
+    """Sends a request to the API's Service as a client of `host`. Gives the status and the body."""
+    spec = release.get("service", "boxfleet-api")["spec"]
+    tls = ssl.create_default_context(cafile=services.authority.certificate)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    def ask(host, path, body=None, headers=()):
+        plain = socket.create_connection((spec["clusterIP"], spec["ports"][0]["port"]), SLOW)
+        with contextlib.closing(http.client.HTTPConnection(host)) as connection:
+            connection.sock = tls.wrap_socket(plain, server_hostname=host)
+            connection.request("POST" if body else "GET", path, body, dict(headers))
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def is_routed():
+        with contextlib.suppress(ConnectionError):
+            return ask(API_HOST, "/readyz")[0] == 200
+
+    wait_for(is_routed, "the API's Service", SLOW)
+    return ask
 
 
 def test_the_image_is_not_root_and_has_no_sources_or_compiler(engine, image):
@@ -83,6 +112,36 @@ def test_the_commands_of_the_notes_work(release):
     answers = [release.kubectl(*words[1:]) for words in lines]
     assert answers[0].startswith("Linux sandbox")
     assert release.pods("worker").pop() in answers[1]
+    assert release.pods("gateway").pop() in answers[1] and answers[2].startswith("e2b_")
+
+
+def test_a_job_a_blob_and_a_preview_go_through_the_gateway(release, ask_gateway):
+    def in_gateway(*words):
+        return release.kubectl("exec", "deploy/boxfleet-gateway", "--", "boxfleet", *words)
+
+    key = {"Authorization": f"Bearer {in_gateway('key', 'create', '--tenant=web').strip()}"}
+
+    def run(**job):
+        status, body = ask_gateway(API_HOST, "/v1/jobs", json.dumps(job | {"session": "s"}), key)
+        assert status == 200, body
+        return expect_ok(json.loads(body))
+
+    page = b"<p>hello</p>" * 100000
+    assert ask_gateway(API_HOST, "/v1/blobs", b"x")[0] == 401
+    blob = json.loads(ask_gateway(API_HOST, "/v1/blobs", page, key)[1])["blob"]
+    assert (
+        run(type="exec", command="tee index.html | wc -c", stdin_blob=blob)["stdout"] == "1200000\n"
+    )
+    run(type="process", op="start", name="web", command="httpd -f -p 127.0.0.1:8000")
+    exposed = run(type="port", op="expose", port=8000)
+    host = urllib.parse.urlsplit(exposed["origin"]).netloc
+    token = {"X-Boxfleet-Token": exposed["token"]}
+    wait_for(lambda: ask_gateway(host, "/", headers=token) == (200, page), "the page", SLOW)
+    assert ask_gateway(host, "/")[0] == 403
+
+    checks = json.loads(in_gateway("doctor", "gateway", "--json"))["checks"]
+    assert len(checks) == 8 and {each["status"] for each in checks} == {"ok"}, checks
+    run(type="session", op="close")
 
 
 def test_the_services_give_the_dashboard_and_what_keda_scales_on(release):
@@ -95,6 +154,7 @@ def test_the_services_give_the_dashboard_and_what_keda_scales_on(release):
 
     metric = "\nboxfleet_fleet_jobs_queued 0\n"
     wait_for(lambda: metric in fetch("boxfleet-scheduler", "/metrics"), "an empty queue")
+    assert "\nboxfleet_gateway_connections " in fetch("boxfleet-gateway", "/metrics")
     fetch("boxfleet-dashboard", "/readyz")  # its login to Redis works
     assert "<title>" in fetch("boxfleet-dashboard", "/")
 
@@ -119,6 +179,7 @@ def test_no_password_is_in_a_manifest_or_a_log(release, services):
 
 def test_the_server_accepts_the_optional_objects_of_its_own_kinds(release):
     more = "worker.autoscaling.hpa.enabled=true,sandboxes.quota.pods=9"
+    more += ",gateway.autoscaling.hpa.enabled=true"
     manifests = release.helm("template", CHART, *release.values, "--set", more)
     accepted = release.cluster.cli("apply", "--dry-run=server", "-f-", input=manifests)
     assert "horizontalpodautoscaler" in accepted and "resourcequota" in accepted

@@ -2,6 +2,7 @@
 {{- define "boxfleet.check" -}}
 {{- $v := .Values -}}
 {{- $scaling := $v.worker.autoscaling -}}
+{{- $profiles := include "boxfleet.givenProfiles" . | fromJson -}}
 {{- $faults := dict
   "image.repository is required: where you pushed the image that the Dockerfile builds"
     (not $v.image.repository)
@@ -28,15 +29,20 @@
   "config.profiles is not used: write them under profiles"
     (hasKey $v.config "profiles")
   "profiles needs at least one profile"
-    (not (compact (values $v.profiles)))
+    (not (compact (values $profiles)))
   "sandboxes.namespace cannot be the release's: whoever creates pods there can read its Secrets"
     (eq (include "boxfleet.sandboxNamespace" .) .Release.Namespace)
   "worker.autoscaling: enable hpa or keda, not both"
     (and $scaling.hpa.enabled $scaling.keda.enabled)
   "worker.autoscaling.minReplicas is above maxReplicas"
     (gt (int $scaling.minReplicas) (int $scaling.maxReplicas))
+  "e2b.enabled needs gateway.enabled, as its SDKs speak HTTP"
+    (and ($v.e2b).enabled (not (include "boxfleet.hasGateway" .)))
 -}}
-{{- range $name, $profile := $v.profiles -}}
+{{- if include "boxfleet.hasGateway" . -}}
+  {{- $_ := merge $faults (include "boxfleet.gatewayFaults" . | fromJson) -}}
+{{- end -}}
+{{- range $name, $profile := $profiles -}}
   {{- $text := printf "profiles.%s.image is required: the image of its sandboxes" $name -}}
   {{- $_ := set $faults $text (and (kindIs "map" $profile) (not $profile.image)) -}}
   {{- $text = printf "profiles.%s.root needs pods that run as user 0, with a few capabilities: set sandboxes.podSecurity to baseline" $name -}}

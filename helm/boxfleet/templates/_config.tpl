@@ -15,6 +15,9 @@
 {{- range $setting, $value := dict "redis_user" $user "s3_region" $v.s3.region "s3_endpoint" $v.s3.endpoint -}}
   {{- if $value }}{{ $_ := set $config $setting $value }}{{ end -}}
 {{- end -}}
+{{- if and (include "boxfleet.hasGateway" $root) $v.gateway.previewUrl (has (last .) (list "gateway" "worker")) -}}
+  {{- $_ := set $config "preview_url" $v.gateway.previewUrl -}}
+{{- end -}}
 {{- range $setting, $_ := include "boxfleet.secrets" . | fromJson -}}
   {{- $owner := ternary $config.kafka $config (contains "." $setting) -}}
   {{- $_ := set $owner $setting (print "/etc/boxfleet/secrets/" $setting) -}}
@@ -33,6 +36,16 @@ security.protocol: ssl
 {{- end }}
 {{- end }}
 
+{{/* The profiles that the values ask for, in JSON. */}}
+{{- define "boxfleet.givenProfiles" -}}
+{{- $profiles := deepCopy .Values.profiles -}}
+{{- if (.Values.e2b).enabled -}}
+  {{- $e2b := set (.Files.Get "files/e2b.yaml" | fromYaml) "image" .Values.e2b.image -}}
+  {{- $_ := set $profiles "e2b" (mergeOverwrite $e2b ($profiles.e2b | default dict)) -}}
+{{- end -}}
+{{- toJson $profiles -}}
+{{- end }}
+
 {{/* The user's profiles, merged over defaults that make their sandboxes pods of this release. */}}
 {{- define "boxfleet.profiles" -}}
 {{- $template := dict "metadata" (dict "labels" (dict "app.kubernetes.io/instance" .Release.Name)) -}}
@@ -45,7 +58,7 @@ security.protocol: ssl
   "guest_image" (include "boxfleet.image" .)
   "pod_template" $template -}}
 {{- $profiles := dict -}}
-{{- range $name, $profile := .Values.profiles -}}
+{{- range $name, $profile := include "boxfleet.givenProfiles" . | fromJson -}}
   {{- if $profile -}}
     {{- $_ := set $profiles $name (mergeOverwrite (deepCopy $base) (deepCopy $profile)) -}}
   {{- end -}}

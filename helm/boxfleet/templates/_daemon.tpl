@@ -3,10 +3,11 @@ A component's Deployment, Service and disruption budget. It takes a dict:
 
   root, component, port
   flags         extra command-line arguments
+  morePorts     the container's other ports, by name
   stopSeconds   its maximum shutdown time
   readyPath     its readiness probe, if not /readyz
   isScaled      whether an autoscaler sets its replicas
-  spec, container   as for boxfleet.pod
+  spec, container, env   as for boxfleet.pod
 */}}
 {{- define "boxfleet.daemon" -}}
 {{- $who := list .root .component -}}
@@ -28,7 +29,7 @@ spec:
     matchLabels:
       {{- include "boxfleet.selector" $who | nindent 6 }}
   template:
-    {{- include "boxfleet.pod" (dict "root" .root "component" .component "values" $values "spec" $spec "container" $container) | nindent 4 }}
+    {{- include "boxfleet.pod" (dict "root" .root "component" .component "values" $values "spec" $spec "container" $container "env" .env) | nindent 4 }}
 ---
 apiVersion: v1
 kind: Service
@@ -73,6 +74,9 @@ topologySpreadConstraints:
 args: {{ concat (list .component (printf "--listen=:%d" .port)) (.flags | default list) | toJson }}
 ports:
   - {name: http, containerPort: {{ .port }}}
+  {{- range $name, $port := .morePorts }}
+  - {name: {{ $name }}, containerPort: {{ $port }}}
+  {{- end }}
 livenessProbe:
   httpGet: {path: /healthz, port: http}
   periodSeconds: 10

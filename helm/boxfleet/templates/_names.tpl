@@ -1,6 +1,6 @@
 {{/*
 Names and labels. A template that takes a list takes the root context, and then the component:
-scheduler, worker, dashboard, test or uninstall.
+scheduler, worker, gateway, dashboard, test or uninstall.
 */}}
 
 {{/* Truncated so that a component's name still fits in 63 characters. */}}

@@ -5,6 +5,7 @@ A pod's metadata and spec, which meet the Pod Security level "restricted". It ta
   values      the component's values, for its resources and pod
   spec        extra fields of the pod's spec
   container   extra fields of its one container
+  env         extra variables
 */}}
 {{- define "boxfleet.pod" -}}
 {{- $who := list .root .component -}}
@@ -32,6 +33,7 @@ spec:
       env:
         - {name: BOXFLEET_CONFIG, value: /etc/boxfleet/boxfleet.yaml}
         - {name: TMPDIR, value: /var/lib/boxfleet}
+        {{- with .env }}{{ toYaml . | nindent 8 }}{{ end }}
         {{- with $pod.env }}{{ toYaml . | nindent 8 }}{{ end }}
       resources:
         {{- toYaml .values.resources | nindent 8 }}

@@ -12,7 +12,7 @@ to it. A pod gets only those of the servers that it talks to.
   {{- $login = $v.dashboard.redisAuth -}}
 {{- end -}}
 {{- $wanted := dict -}}
-{{- if has $component (list "scheduler" "test") -}}
+{{- if has $component (list "scheduler" "gateway" "test") -}}
   {{- $_ := merge $wanted (dict
     "sasl.username.file" (list $v.kafka.sasl "usernameKey")
     "sasl.password.file" (list $v.kafka.sasl "passwordKey")
@@ -20,7 +20,7 @@ to it. A pod gets only those of the servers that it talks to.
     "ssl.certificate.location" (list $v.kafka.tls "certKey")
     "ssl.key.location" (list $v.kafka.tls "keyKey")) -}}
 {{- end -}}
-{{- if has $component (list "scheduler" "worker" "dashboard") -}}
+{{- if has $component (list "scheduler" "worker" "gateway" "dashboard") -}}
   {{- $_ := merge $wanted (dict
     "redis_password_file" (list $login "passwordKey")
     "redis_sentinel_password_file" (list $login "sentinelPasswordKey")
@@ -28,12 +28,17 @@ to it. A pod gets only those of the servers that it talks to.
     "redis_cert_file" (list $v.redis.tls "certKey")
     "redis_key_file" (list $v.redis.tls "keyKey")) -}}
 {{- end -}}
-{{- if has $component (list "worker") -}}
+{{- if has $component (list "worker" "gateway") -}}
   {{- $_ := merge $wanted (dict
     "s3_access_key_id_file" (list $v.s3.auth "accessKeyIdKey")
     "s3_secret_access_key_file" (list $v.s3.auth "secretAccessKeyKey")
     "s3_session_token_file" (list $v.s3.auth "sessionTokenKey")
     "s3_ca_file" (list $v.s3.tls "caKey")) -}}
+{{- end -}}
+{{- if eq $component "gateway" -}}
+  {{- $_ := merge $wanted (dict
+    "gateway_cert_file" (list $v.gateway.tls "certKey")
+    "gateway_key_file" (list $v.gateway.tls "keyKey")) -}}
 {{- end -}}
 {{- $given := dict -}}
 {{- range $setting, $place := $wanted -}}

@@ -6,15 +6,15 @@ scaleDown:
     - {type: Pods, value: 1, periodSeconds: 60}
 {{- end }}
 
-{{- $scaling := .Values.worker.autoscaling -}}
-{{- $who := list . "worker" -}}
-{{- if $scaling.hpa.enabled }}
+{{/* Takes the root context and a component. */}}
+{{- define "boxfleet.hpa" -}}
+{{- $scaling := (get (first .).Values (last .)).autoscaling -}}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
-  {{- include "boxfleet.metadata" $who | nindent 2 }}
+  {{- include "boxfleet.metadata" . | nindent 2 }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "boxfleet.name" $who }}}
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "boxfleet.name" . }}}
   minReplicas: {{ $scaling.minReplicas }}
   maxReplicas: {{ $scaling.maxReplicas }}
   metrics:
@@ -22,6 +22,12 @@ spec:
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: {{ $scaling.hpa.cpuPercent }}}
+{{- end }}
+
+{{- $scaling := .Values.worker.autoscaling -}}
+{{- $who := list . "worker" -}}
+{{- if $scaling.hpa.enabled }}
+{{ include "boxfleet.hpa" $who }}
   behavior:
     {{- include "boxfleet.scalingBehavior" . | nindent 4 }}
 {{- else if $scaling.keda.enabled }}
@@ -46,4 +52,8 @@ spec:
     horizontalPodAutoscalerConfig:
       behavior:
         {{- include "boxfleet.scalingBehavior" . | nindent 8 }}
+{{- end }}
+{{- if and (include "boxfleet.hasGateway" .) .Values.gateway.autoscaling.hpa.enabled }}
+---
+{{ include "boxfleet.hpa" (list . "gateway") }}
 {{- end }}

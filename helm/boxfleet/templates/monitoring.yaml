@@ -10,7 +10,7 @@ spec:
     matchLabels:
       {{- include "boxfleet.selector" (list .) | nindent 6 }}
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: In, values: [scheduler, worker]}
+      - {key: app.kubernetes.io/component, operator: In, values: [gateway, scheduler, worker]}
   endpoints:
     - {port: http, path: /metrics, interval: {{ $monitoring.serviceMonitor.interval }}}
 {{- end }}

@@ -1,13 +1,21 @@
 {{- $worker := .Values.worker -}}
 {{- $preStop := include "boxfleet.script" (list . "await-successor" $worker.successorSeconds) | fromYaml -}}
-{{ include "boxfleet.daemon" (dict
+{{- $tunnels := dict -}}
+{{- if include "boxfleet.hasGateway" . -}}
+  {{- /* Brackets suit an IPv4 address too. */ -}}
+  {{- $tunnels = dict
+    "flags" (list "--tunnel-listen=[$(POD_IP)]:9470")
+    "morePorts" (dict "tunnels" 9470)
+    "env" (list (dict "name" "POD_IP" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP")))) -}}
+{{- end -}}
+{{ include "boxfleet.daemon" (merge $tunnels (dict
   "root" .
   "component" "worker"
   "port" 9464
   "stopSeconds" (include "boxfleet.workerStopSeconds" .)
   "isScaled" (or $worker.autoscaling.hpa.enabled $worker.autoscaling.keda.enabled)
   "spec" (dict "serviceAccountName" (include "boxfleet.name" (list . "worker")))
-  "container" (dict "lifecycle" (dict "preStop" (dict "exec" $preStop)))) }}
+  "container" (dict "lifecycle" (dict "preStop" (dict "exec" $preStop))))) }}
 ---
 apiVersion: v1
 kind: ServiceAccount
