@@ -1,5 +1,5 @@
-# One image for the scheduler, the worker, the dashboard and the commands. It is also the guest_image
-# of the kubernetes backend. docs/install.md describes the arguments.
+# One image for the daemons, the dashboard and the commands. It is also the guest_image of the
+# kubernetes backend. docs/install.md describes the arguments.
 ARG BASE=debian:13-slim
 
 FROM ${BASE} AS package

@@ -40,7 +40,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, passwd")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "bubblewrap, e2fsprogs, redis-tools, skopeo")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "acl, bubblewrap, e2fsprogs, redis-tools, skopeo")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA
     "${packaging}/debian/postinst" "${packaging}/debian/prerm" "${packaging}/debian/postrm")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

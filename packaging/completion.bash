@@ -15,8 +15,9 @@ _boxfleet_words() {
         "$program" "$command" --help | grep -E '^(Usage:| +boxfleet | +-)' |
             grep -oE -- '--[a-z][a-z0-9-]*'
         echo --help --config --brokers --redis --blobs
-    elif ((COMP_CWORD == 2)); then
-        "$program" "$command" --help |
+    elif ((COMP_CWORD == 2)) || [[ $COMP_CWORD == 4 && ${COMP_WORDS[2]} =~ ^-(s|-session)$ ]]; then
+        # The verbs, also of a line such as: boxfleet port -s SESSION [OPTION...] close PORT | list
+        "$program" "$command" --help | sed -E 's/ -s SESSION \[OPTION...\]//; s/( [A-Z]+)? \| /|/g' |
             sed -nE '/^$/q; s/^(Usage:)? +boxfleet [a-z]+ ([a-z|]+).*/\2/p' | tr '|' ' '
     fi
 }

@@ -97,6 +97,10 @@ def test_completion_offers_commands_their_verbs_and_their_flags(complete):
     assert complete("tenant", "") == {"suspend", "resume", "delete"}
     assert complete("exec", "--t") == {"--tenant", "--timeout"}
     assert complete("worker", "--lea") == {"--lease-sec"}
+    assert complete("gateway", "--gateway-l") == {"--gateway-listen"}
+    assert complete("key", "") == {"create", "list", "revoke"}
+    assert complete("key", "create", "--p") == {"--profiles"}
+    assert complete("port", "") == complete("port", "-s", "s", "") == {"expose", "list", "close"}
 
 
 @pytest.mark.parametrize("words", [("cp", ""), ("skill", "add", ""), ("exec", "--", "ls", "--")])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 
 import pytest
@@ -12,11 +13,11 @@ from deploy.main_job import run_main_job
 from harness.channel import Proxy
 from harness.client import Session, expect_ok
 from harness.fleet import Fleet
-from harness.util import HOLD, wait_for
+from harness.util import HOLD, ROOT, wait_for
 
 CONFIG = "/etc/boxfleet/boxfleet.yaml"
-SERVICES = "boxfleet-scheduler boxfleet-worker boxfleet-dashboard"
-PORTS = [9464, 9465, 9466]
+SERVICES = "boxfleet-scheduler boxfleet-worker boxfleet-dashboard boxfleet-gateway"
+PORTS = [9464, 9465, 9466, 9467]
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -46,6 +47,8 @@ def client(machine, brokers, tmp_path_factory):
         config = {"lease_sec": 5} | servers.config | own | addresses
         del config["state_dir"]
         machine.sh(f"cat >{CONFIG}", input=json.dumps(config))
+        machine.sh(f"boxfleet doctor --config {CONFIG} store")
+        machine.sh(re.search(r"(?m)^sudo (setfacl .*)", (ROOT / "docs/install.md").read_text())[1])
         machine.sh(f"systemctl enable --now {SERVICES}")
         urls = " ".join(f"http://127.0.0.1:{port}/readyz" for port in PORTS)
         machine.sh(f"curl --fail --fail-early --retry 60 --retry-delay 1 --retry-all-errors {urls}")
@@ -63,6 +66,21 @@ def test_it_starts_nothing_by_itself_and_its_units_are_valid(machine, package):
 def test_its_services_run_the_main_job(machine, client):
     run_main_job(client)
     owner = "stat -c %U /proc/$(systemctl show --value -p MainPID boxfleet-scheduler)"
+    assert machine.sh(owner) == "boxfleet\n"
+
+
+def test_its_gateway_is_not_root_and_shares_the_store_with_the_worker(machine, client):
+    key = machine.sh(f"boxfleet key create --config {CONFIG}").strip()
+
+    def post(path, body):
+        curl = f"curl -sS -H 'Authorization: Bearer {key}' --data-binary @- 127.0.0.1:8470{path}"
+        return json.loads(machine.sh(curl, input=body))
+
+    Session(client).sh("touch file")  # the worker makes the tenant's directory
+    job = {"type": "exec", "session": "web", "command": "cat"}
+    job["stdin_blob"] = post("/v1/blobs", "hello")["blob"]
+    assert expect_ok(post("/v1/jobs", json.dumps(job)))["stdout"] == "hello"
+    owner = "stat -c %U /proc/$(systemctl show --value -p MainPID boxfleet-gateway)"
     assert machine.sh(owner) == "boxfleet\n"
 
 
