@@ -39,13 +39,20 @@ static const char *not_ready_reason(void *arg)
                                               : "the gateway is starting";
 }
 
+/* Prometheus misses the rise of a counter that it has not seen at 0, and alerts use these. */
+static bool is_always_reported(int status)
+{
+    return status == HTTP_OK || status == HTTP_TOO_MANY_REQUESTS || status == HTTP_INTERNAL_ERROR ||
+           status == HTTP_UNAVAILABLE;
+}
+
 static void write_metrics(void *arg, struct buf *out)
 {
     const struct gateway *gateway = arg;
     struct metric replies = metric_begin(out, "counter", "boxfleet_gateway_requests_total",
                                          "Requests by HTTP status, which is 0 if they got none.");
     for (int status = 0; status <= MAX_HTTP_STATUS; status++)
-        if (gateway->replies[status] || status == HTTP_OK)
+        if (gateway->replies[status] || is_always_reported(status))
             metric_sample(replies, (double)gateway->replies[status], "status=\"%d\"", status);
     metric_gauge(out, "boxfleet_gateway_open_requests", (double)gateway->call_count,
                  "Requests that are being read, waited for or answered.");

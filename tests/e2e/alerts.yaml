@@ -203,3 +203,47 @@ tests:
             exp_annotations:
               summary: Jobs are rejected as invalid or expired, or for a quota or a suspension.
       - {eval_time: 80m, alertname: BoxfleetKafkaLostJobs}
+
+  # The fleet c has never had a gateway, and that of d is running but not ready.
+  - interval: 1m
+    input_series:
+      - {series: 'boxfleet_gateway_connections{namespace="a", instance="a1"}', values: '0x4 stale'}
+      - {series: 'boxfleet_ready{namespace="a", instance="a1"}', values: '1x4 stale'}
+      - {series: 'boxfleet_gateway_connections{namespace="b", instance="b1"}', values: '0x20'}
+      - {series: 'boxfleet_ready{namespace="b", instance="b1"}', values: '1x20'}
+      - {series: 'boxfleet_ready{namespace="c", instance="c1"}', values: '1x20'}
+      - {series: 'boxfleet_gateway_connections{namespace="d", instance="d1"}', values: '0x20'}
+      - {series: 'boxfleet_ready{namespace="d", instance="d1"}', values: '1x4 0x15'}
+      - {series: 'boxfleet_ready{namespace="d", instance="d2"}', values: '1x20'}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: BoxfleetNoGateway}
+      - eval_time: 8m
+        alertname: BoxfleetNoGateway
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: a}
+            exp_annotations: &no_gateway
+              summary: No gateway is ready, so the HTTP API and previews are down.
+          - exp_labels: {severity: critical, namespace: d}
+            exp_annotations: *no_gateway
+
+  - interval: 1m
+    input_series:
+      - {series: 'boxfleet_gateway_requests_total{status="200"}', values: '0+50x40'}
+      - {series: 'boxfleet_gateway_requests_total{status="502"}', values: '0+20x40'}
+      - {series: 'boxfleet_gateway_requests_total{status="503"}', values: '0+1x19 29+10x20'}
+      - {series: 'boxfleet_gateway_requests_total{status="429"}', values: '0+1x19 39+20x20'}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: BoxfleetGatewayFailing}
+      - {eval_time: 19m, alertname: BoxfleetGatewayLimiting}
+      - eval_time: 38m
+        alertname: BoxfleetGatewayFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 10% of the gateways' requests get 500 or 503.
+      - eval_time: 38m
+        alertname: BoxfleetGatewayLimiting
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: 20% of the gateways' requests are beyond a limit.

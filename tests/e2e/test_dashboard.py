@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.client import expect_ok
+from harness.gateway import add_gateway
 from harness.monitoring import Dashboard, lose_a_job, viewer_url
 from harness.skills import contents
 from harness.util import PATIENCE, suspend, wait_for
@@ -101,6 +102,18 @@ def test_a_healthy_fleet_with_its_history_sessions_and_skills(fleet, visit):
     expect(rows(page, "sessions")).to_have_text([re.compile("^otherdefault")])
     page.get_by_label("Search skills").fill("xlsx")
     expect(rows(page, "skills")).to_have_text(["No skill matches."])
+
+
+def test_gateways_are_shown_while_there_are_any(fleet, visit):
+    page = visit(fleet)
+    expect(rows(page, "schedulers")).to_contain_text(["s1"])
+    expect(page.locator("#gateways")).to_be_hidden()
+    gateway = add_gateway(fleet)
+    row = f"{gateway.daemon.name}ready00127.0.0.1:{gateway.port}"
+    expect(rows(page, "gateways")).to_contain_text([row])
+    expect(page.locator("#gateways")).to_be_visible()
+    gateway.daemon.stop()
+    expect(page.locator("#gateways")).to_be_hidden()
 
 
 def test_text_of_users_stays_text(fleet, visit):

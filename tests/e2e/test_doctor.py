@@ -67,7 +67,7 @@ def test_a_healthy_fleet_passes_and_nothing_is_left(fleet, doctor, new_redis):
     assert [row for row in found if row[0] != "ok"] == []
     assert [row[1] for row in found] == ["kafka"] + ["kafka topic"] * 4 + [
         *("redis", "redis memory", "redis persistence", "redis scripts"),
-        *("store", "guest", "profile default"),
+        *("store", "gateway", "guest", "profile default"),
     ]
     assert files() == before and redis.client.dbsize() == 0
     assert not list(fleet.folder.glob("state/doctor-*"))
@@ -90,6 +90,12 @@ def test_it_goes_on_after_failures(doctor, tmp_path):
     expect(found, "failed", "redis", nobody, "start it")
     expect(found, "failed", "store", f"{tmp_path}/file", "may write")
     expect(found, "ok", "profile default")
+
+
+def test_a_gateway_that_is_configured_is_checked_before_it_runs(doctor):
+    found = doctor("gateway", preview_url="https://pages.test/path")
+    expect(found, "warning", "gateway", "none is running")
+    expect(found, "failed", "gateway previews", "doctor.yaml:1", "preview_url must be")
 
 
 def test_missing_settings_are_named(doctor):

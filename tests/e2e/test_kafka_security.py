@@ -10,6 +10,7 @@ from confluent_kafka.admin import ResourceType
 
 from harness.certificates import Authority
 from harness.fleet import Fleet
+from harness.gateway import add_gateway
 from harness.secure_kafka import SecureKafka
 from harness.util import clean_env, command_line, given_time, unique, wait_for
 
@@ -20,7 +21,7 @@ KEY_PASSWORD = unique("canary")
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
     directory = tmp_path_factory.mktemp("secure-kafka")
-    users = dict.fromkeys(["fleet", "acme"], PASSWORD)
+    users = dict.fromkeys(["fleet", "acme", "gateway"], PASSWORD)
     server = SecureKafka(directory, Authority(directory), users)
     try:
         server.add_scram_user("fleet", PASSWORD)
@@ -197,6 +198,23 @@ def test_acls_hold_a_tenant_to_its_topics(new_fleet, kafka, ways):
     assert (result["ok"], result["tenant"]) == (True, "acme")
     assert "let this client write" in submit("--jobs-topic", fleet.topic("jobs"))
     assert "let this client read" in submit("--results-topic", fleet.topic("results"))
+
+
+def test_a_gateway_needs_only_the_documented_acls_and_doctor_names_them(new_fleet, kafka, ways):
+    fleet = new_fleet(workers=1, env=variables(*ways["plain"]))
+    topic, user = fleet.create_topic(f"{fleet.topic('results')}.gateway"), "sasl.username=gateway"
+    for name in (fleet.topic("jobs"), fleet.topic("control")):
+        kafka.allow("gateway", ResourceType.TOPIC, name, Op.WRITE)
+    kafka.allow("gateway", ResourceType.TOPIC, topic, Op.DESCRIBE)
+    doctor = ("doctor", "gateway", "-X", user, "--gateway-rate=9")
+    done = fleet.cli(*doctor)
+    assert done.returncode == 1 and "a gateway needs Read on it" in done.stdout, done.stdout
+    assert "authorization failed" in done.stdout
+
+    kafka.allow("gateway", ResourceType.TOPIC, topic, Op.READ)
+    assert f"{topic} can be read" in fleet.cli(*doctor).stdout
+    job = {"type": "exec", "session": "s", "command": "echo hello"}
+    assert add_gateway(fleet, "-X", user).run(job)["stdout"] == "hello\n"
 
 
 def test_the_python_client_logs_in_and_needs_no_right_to_a_group(

@@ -13,6 +13,7 @@ import yaml
 
 from harness.client import expect_ok
 from harness.fleet import Fleet
+from harness.gateway import add_gateway
 from harness.monitoring import LISTEN, address_of, fetch, lose_a_job, metric
 from harness.ports import free_port
 from harness.skills import contents
@@ -28,6 +29,7 @@ PANELS = json.loads((FILES / "grafana.json").read_text())["panels"]
 def fleet(brokers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
     with contextlib.closing(Fleet(brokers, folder, listen=LISTEN)) as made:
+        add_gateway(made)
         made.session().sh("true")
         wait_for(lambda: metric(made.schedulers, "boxfleet_fleet_workers") == 2, "the gauges")
         yield made

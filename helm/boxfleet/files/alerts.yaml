@@ -129,3 +129,30 @@ groups:
         labels: {severity: info}
         annotations:
           summary: A client sends records that are no jobs. `boxfleet dead list` shows them.
+
+      - alert: BoxfleetNoGateway
+        expr: |
+          count by (namespace) (last_over_time(boxfleet_gateway_connections[1d]))
+          unless count by (namespace) (boxfleet_gateway_connections and on (job, instance) boxfleet_ready == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No gateway is ready, so the HTTP API and previews are down.
+
+      - alert: BoxfleetGatewayFailing
+        expr: |
+          sum by (namespace) (rate(boxfleet_gateway_requests_total{status=~"500|503"}[5m]))
+          / sum by (namespace) (rate(boxfleet_gateway_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the gateways' requests get 500 or 503."
+
+      - alert: BoxfleetGatewayLimiting
+        expr: |
+          sum by (namespace) (rate(boxfleet_gateway_requests_total{status="429"}[5m]))
+          / sum by (namespace) (rate(boxfleet_gateway_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the gateways' requests are beyond a limit."
