@@ -121,7 +121,14 @@ def test_admit_answers_a_status_without_the_worker(coord):
     coord.start()
     coord.admit("b", coord.record("q", type="session", op="status"))
     info = json.loads(coord.job("q").outcome)["session_info"]
-    assert info == {"state": "busy", "worker": "w1", "job": "a", "queued": 1, "active": []}
+    defaults = {"on_ttl": "close", "auto_resume": False, "paused": False}
+    assert info == defaults | {
+        "state": "busy",
+        "worker": "w1",
+        "job": "a",
+        "queued": 1,
+        "active": [],
+    }
 
 
 def test_admit_answers_process_requests_where_there_is_no_sandbox(coord):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from datetime import datetime, timezone
 
 import pytest
@@ -213,3 +214,35 @@ def test_the_store_decides_after_the_loss_of_redis(new_fleet):
     for session in (paused, to_pause):
         assert expect_ok(session.op("resume", must_exist=True))["was_paused"]
     assert paused.sh("cat file") == "kept\n"
+
+
+@pytest.mark.exhaustive
+def test_a_worker_that_dies_before_the_result_does_not_change_it(new_fleet):
+    fleet = new_fleet(workers=1, lease_sec=1)
+    running, paused, closed = (fleet.session(must_exist=True) for _ in range(3))
+    for session in (running, paused, closed):
+        info(session, "configure", ttl_sec=6000, must_exist=False)
+    info(paused, "pause")
+    fleet.workers[0].stop()
+
+    jobs = []
+    for session, op in ((running, "pause"), (paused, "resume"), (closed, "close")):
+        doomed = fleet.add("worker", f"dies-in-{op}", BOXFLEET_FAULT_CRASH="ran")
+        job = fleet.client.send(session.job("session", op=op))
+        doomed.process.wait()
+        doomed.killed = True
+        successor = fleet.add("worker", f"after-{op}")
+        jobs.append(expect_ok(fleet.client.result(job)))
+        successor.stop()
+    shown = [(job["was_paused"], job["session_info"]["paused"]) for job in jobs[:2]]
+    assert shown == [(False, True), (True, False)]
+
+
+def test_a_lifetime_that_pauses_does_not_shorten_retention(fleet):
+    def days_kept(**fields):
+        session = fleet.session(tenant=unique("t"))
+        info(session, "configure", ttl_sec=60, **fields)
+        [path] = (fleet.blobs / session.common["tenant"]).glob("sessions/*.json")
+        return round((json.loads(path.read_text())["expires_ms"] / 1000 - time.time()) / 86400)
+
+    assert (days_kept(), days_kept(on_ttl="pause")) == (1, 7)

@@ -87,6 +87,11 @@ struct job_run *job_run_new(struct session *session, int64_t seq,
     return job;
 }
 
+bool job_is_kind(const struct job_run *job, enum job_kind kind)
+{
+    return job->spec.type && job->spec.type->kind == kind;
+}
+
 bool job_is_request(const struct job_run *job)
 {
     return job->spec.type && job->spec.type->class == JOB_REQUEST;
@@ -290,7 +295,8 @@ void job_store_outcome(struct job_run *job, finish_reply_fn *fn)
     AUTO_JS json_object *summary = outcome_summary(job->outcome);
     utf8_scrub(&text, js_text(job->outcome));
     utf8_scrub(&summary_text, js_text(summary));
-    if (!job_is_poll(job))
+    bool skips_ledger = job_is_poll(job) || job_is_kind(job, JOB_session_metrics);
+    if (!skips_ledger)
         add_to_ledger(job, buf_text(&summary_text), buf_text(&text));
 
     json_object *fields = take_changed_fields(job);
@@ -303,7 +309,7 @@ void job_store_outcome(struct job_run *job, finish_reply_fn *fn)
                                .outcome = buf_bytes(&text),
                                .summary = text.len > SHORT_OUTCOME ? buf_text(&summary_text) : NULL,
                                .fields = fields,
-                               .skips_ledger = job_is_poll(job)};
+                               .skips_ledger = skips_ledger};
     fenced_send(job->session, script_finish(&args, fn, job), fields);
 }
 

@@ -98,11 +98,6 @@ bool session_unpause(struct session *session, double ttl_sec, double min_ttl_sec
            store_lifetime(session, next, err);
 }
 
-static bool is_kind(const struct job_run *job, enum job_kind kind)
-{
-    return job->spec.type && job->spec.type->kind == kind;
-}
-
 static bool is_for_deadline(const struct job_run *job)
 {
     return text_starts(job->first, DEADLINE_MARK) && !strchr(job->first, ':'); /* as Kafka's have */
@@ -113,7 +108,7 @@ bool job_is_for_old_deadline(const struct job_run *job)
     const struct lifetime *lifetime = &job->session->choices.lifetime;
     return is_for_deadline(job) &&
            (strtoll(job->first + strlen(DEADLINE_MARK), NULL, 10) != lifetime->ends_ms ||
-            is_kind(job, JOB_session_pause) != lifetime->pauses_at_end);
+            job_is_kind(job, JOB_session_pause) != lifetime->pauses_at_end);
 }
 
 /* Redis queues a job at a session's deadline, but it may have lost a session that was hibernated.
@@ -124,7 +119,7 @@ bool lifetime_end_if_overdue(struct job_run *job, struct error *err)
     const struct lifetime *lifetime = &session->choices.lifetime;
     if (session->sandbox || !lifetime_has_ended(lifetime))
         return true;
-    if (is_kind(job, JOB_session_close) &&
+    if (job_is_kind(job, JOB_session_close) &&
         (!job->spec.common.must_exist || lifetime->pauses_at_end))
         return true;
     if (!lifetime->pauses_at_end)
@@ -152,7 +147,7 @@ static bool is_in_use(const struct session *session)
 bool lifetime_check_exists(const struct job_run *job, struct error *err)
 {
     return !job->spec.common.must_exist || job->session->is_pseudo || is_in_use(job->session) ||
-           (job->was_interrupted && is_kind(job, JOB_session_close) &&
+           (job->was_interrupted && job_is_kind(job, JOB_session_close) &&
             job->session->storage.record.purged_ms >= strtoll(job->admitted, NULL, 10) / 1000) ||
            error_set(err, ERROR_SESSION_NOT_FOUND,
                      "the session does not exist, and the job has \"must_exist\": it is new, "

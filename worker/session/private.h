@@ -215,6 +215,7 @@ void session_refresh_view(struct session *session, bool is_final);
 /* job_run.c: loop */
 struct job_run *job_run_new(struct session *session, int64_t seq,
                             const struct job_assignment *assignment);
+bool job_is_kind(const struct job_run *job, enum job_kind kind);
 bool job_is_request(const struct job_run *job);
 bool job_is_poll(const struct job_run *job); /* a request that changes nothing */
 void job_run_free(struct job_run *job);

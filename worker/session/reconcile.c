@@ -67,9 +67,11 @@ bool reconcile_keeps_skill(struct job_run *job, const char *skill, const json_ob
     return stays;
 }
 
-static bool is_kind(const struct job_run *job, enum job_kind kind)
+/* Such a job leaves the session its profile and its sandbox. */
+static bool only_asks(const struct job_run *job)
 {
-    return job->spec.type && job->spec.type->kind == kind;
+    return job_is_kind(job, JOB_session_status) || job_is_kind(job, JOB_session_metrics) ||
+           job_is_kind(job, JOB_cancel);
 }
 
 static bool names_other_profile(const struct job_run *job, const char *profile)
@@ -106,7 +108,7 @@ bool reconcile_is_needless(struct job_run *job, const struct session_view *view)
 
 bool reconcile_may_end_sandbox(const struct job_run *job, const struct session_view *view)
 {
-    if (job_is_request(job))
+    if (job_is_request(job) || (only_asks(job) && view->is_loaded && view->profile))
         return false;
     return !view->is_loaded || (job->spec.type && job->spec.type->class == JOB_EXCLUSIVE) ||
            job_chooses_spec(job) || view->is_outdated || !view->profile ||
@@ -117,7 +119,7 @@ bool reconcile_may_end_sandbox(const struct job_run *job, const struct session_v
 static bool check_profiles(const struct job_run *job, struct error *err)
 {
     return job_may_use_profile(job, job->spec.common.profile, "the job", err) &&
-           (is_kind(job, JOB_session_status) || is_kind(job, JOB_cancel) ||
+           (job_is_kind(job, JOB_session_status) || job_is_kind(job, JOB_cancel) ||
             job_may_use_profile(job, job->session->profile, "the session", err));
 }
 
@@ -132,9 +134,7 @@ static const char *default_profile(const struct job_run *job)
 static bool choose_profile(struct job_run *job, struct error *err)
 {
     struct session *session = job->session;
-    bool only_asks = is_kind(job, JOB_session_status) || is_kind(job, JOB_session_metrics) ||
-                     is_kind(job, JOB_cancel);
-    if (!session->profile || (names_other_profile(job, session->profile) && !only_asks)) {
+    if (!session->profile || (names_other_profile(job, session->profile) && !only_asks(job))) {
         const char *named = job->spec.common.profile;
         mem_set(&session->profile, named ? named : default_profile(job));
         session->is_dirty = true;

@@ -86,23 +86,30 @@ static void add_sample(struct samples *samples, const struct profile *limits,
                limits->workspace_mb ? limits->workspace_mb * MIB : MAX(usage->disk_total, 0));
 }
 
+/* A file system that is much larger than the limit holds others' files too. */
+static bool has_own_disk(const struct sandbox *sandbox, const struct usage_reply *usage)
+{
+    return sandbox && !sandbox->instance->ignores.workspace_mb && usage->disk_total > 0 &&
+           usage->disk_total / 2 <= sandbox->spec->workspace_mb * MIB;
+}
+
 json_object *session_sample(struct session *session, struct error *err)
 {
     const struct config *config = session->services->config;
-    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
-    const struct profile *limits = choices_apply(&derived, config_profile(config, session->profile),
-                                                 session->choices.spec, NULL);
     struct usage_reply usage = {0};
     double busy_cpus = 0;
     if (!lifecycle_reattach(session))
         usage = describe_machine(config);
     else if (!measure(session, &usage, &busy_cpus, err))
         return NULL;
-    /* A file system that is much larger than the limit holds others' files too. */
-    bool has_own_disk = session->sandbox && usage.disk_total > 0 &&
-                        usage.disk_total / 2 <= limits->workspace_mb * MIB;
-    if (!has_own_disk && !read_saved_bytes(session, &usage.disk_used, err))
+    if (!has_own_disk(session->sandbox, &usage) &&
+        !read_saved_bytes(session, &usage.disk_used, err))
         return NULL;
+    AUTO_DERIVED_PROFILE struct derived_profile derived = {0};
+    const struct profile *limits =
+        session->sandbox ? session->sandbox->spec
+                         : choices_apply(&derived, config_profile(config, session->profile),
+                                         session->choices.spec, NULL);
     add_sample(&session->samples, limits, &usage, busy_cpus);
     return js_copy(session->samples.latest);
 }
