@@ -89,6 +89,7 @@ part(worker service worker_needs ${WSLAY})
 part(gateway service)
 embed(gateway "${PROJECT_SOURCE_DIR}/schemas/job.json" "${PROJECT_SOURCE_DIR}/schemas/result.json")
 part(cli scheduler worker gateway)
+embed(cli "${PROJECT_SOURCE_DIR}/examples/e2b/boxfleet.yaml")
 part(guest)
 
 add_executable(boxfleet cli/main.c)

@@ -47,7 +47,8 @@ static const struct subcommand {
     enum { ARGS_ANY, ARGS_NONE, ARGS_PROGRAM } args;
     const char *options[MAX_OPTIONS]; /* common/options.c has their kinds and short forms */
 } commands[] = {
-    {"dev", command_dev, embedded_dev_txt, ROLE_DEV, ARGS_NONE, .options = {"dir", "workers"}},
+    {"dev", command_dev, embedded_dev_txt, ROLE_DEV, ARGS_NONE,
+     .options = {"dir", "workers", "e2b_image"}},
     {"scheduler", command_scheduler, embedded_scheduler_txt, ROLE_DAEMON, ARGS_NONE},
     {"worker", command_worker, embedded_worker_txt, ROLE_DAEMON, ARGS_NONE},
     {"gateway", command_gateway, embedded_gateway_txt, ROLE_DAEMON, ARGS_NONE},

@@ -8,6 +8,8 @@
 
 #include "cli/common/command.h"
 #include "cli/dashboard/dashboard.h"
+#include "cli/dev/e2b_profile.h"
+#include "cli/dev/gateway_access.h"
 #include "cli/dev/servers.h"
 #include "cli/view/view.h"
 #include "lib/fs/fs.h"
@@ -36,6 +38,8 @@ struct dev {
     struct pool *pool;
     struct reader reader; /* a pool thread owns these two while is_polling */
     json_object *status;
+    struct gateway_access access;
+    char *e2b_notice;
     struct dashboard *dashboard;
     struct dev_broker broker;
     struct supervisor *supervisor;
@@ -68,21 +72,32 @@ static bool add_daemon(struct dev *dev, const char *role, const char *id, int ra
     js_pushf(argv, "--state-dir=%s", dev->config->state_dir);
     js_pushf(argv, "--fleet=%s", dev->config->fleet);
     js_push_str(argv, "--listen=" ANY_PORT);
+    js_pushf(argv, "--gateway-listen=%s", dev->config->gateway_listen);
+    if (dev->config->dev_profiles)
+        js_pushf(argv, "--dev-profiles=%s", dev->config->dev_profiles);
     if (dev->broker.cluster)
         js_pushf(argv, "--builtin-broker=%s", dev->config->brokers);
     return supervisor_add(dev->supervisor, name, program, argv, rank, dev->err);
 }
 
+static bool prepare_gateway(struct dev *dev)
+{
+    const char *image = js_str(dev->call->options, "e2b_image");
+    dev->e2b_notice = e2b_profile_prepare(dev->config, dev->dir, image, dev->err);
+    return dev->e2b_notice && gateway_access_open(&dev->access, dev->config, dev->lock, dev->err);
+}
+
+/* The scheduler comes first, as it takes the longest, and needs nothing of prepare_gateway. */
 static bool add_daemons(struct dev *dev)
 {
     config_export(dev->call->options);
-    bool added = add_daemon(dev, "scheduler", "s1", 1);
+    bool added = add_daemon(dev, "scheduler", "s1", 1) && prepare_gateway(dev);
     for (int i = 1; added && i <= dev->workers; i++) {
         AUTO_FREE char *id = mem_printf("w%d", i);
         added = add_daemon(dev, "worker", id, 2);
     }
     dev->state = DEV_STARTING_DAEMONS;
-    return added;
+    return added && add_daemon(dev, "gateway", "g1", 3);
 }
 
 static bool publish_addresses(struct dev *dev)
@@ -93,11 +108,16 @@ static bool publish_addresses(struct dev *dev)
                config->brokers, config->redis, config->blobs);
     if (dev->broker.cluster)
         buf_printf(&lines, "BOXFLEET_BUILTIN_BROKER=%s\n", config->brokers);
+    gateway_access_write_addresses(&dev->access, &lines);
+    int shown_len = (int)lines.len;
+    gateway_access_write_keys(&dev->access, &lines);
     if (!fs_write_file(dev->lock, "env.new", buf_bytes(&lines), 0600, dev->err) ||
         !fs_rename(dev->lock, "env.new", dev->lock, "env", dev->err))
         return false;
-    printf("The fleet is ready, with %d worker%s. Ctrl-C stops it. %s/env has its addresses:\n%s",
-           dev->workers, text_plural(dev->workers), dev->dir, lines.data);
+    printf("The fleet is ready, with %d worker%s. Ctrl-C stops it. %s/env has the gateway's key, "
+           "and these addresses:\n%.*s%s\n",
+           dev->workers, text_plural(dev->workers), dev->dir, shown_len, lines.data,
+           dev->e2b_notice);
     if (dev->broker.cluster)
         puts("The built-in broker keeps only 5 MiB a partition and drops older records, read or "
              "not. It suits only clients based on librdkafka: franz-go cannot connect, and kafkajs "
@@ -109,6 +129,11 @@ static bool publish_addresses(struct dev *dev)
 }
 
 /* Matches daemons by process id, as Redis may still list those of an earlier run. */
+static bool is_own(const struct dev *dev, const json_object *daemon)
+{
+    return supervisor_has(dev->supervisor, (pid_t)js_int(daemon, "pid", -1));
+}
+
 static bool is_ready(const struct dev *dev, json_object *status)
 {
     int ready = 0;
@@ -116,10 +141,13 @@ static bool is_ready(const struct dev *dev, json_object *status)
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++)
         for (size_t i = 0; i < js_len(kinds[kind]); i++) {
             json_object *daemon = js_at(kinds[kind], i);
-            ready += supervisor_has(dev->supervisor, (pid_t)js_int(daemon, "pid", -1)) &&
-                     *js_str_or(daemon, "partitions", "all");
+            ready += is_own(dev, daemon) && *js_str_or(daemon, "partitions", "all");
         }
-    return ready == dev->workers + 1;
+    json_object *gateways = js_get(status, "gateways");
+    for (size_t i = 0; i < js_len(gateways); i++)
+        ready += is_own(dev, js_at(gateways, i)) &&
+                 text_equal(js_str(js_at(gateways, i), "state"), "ready");
+    return ready == dev->workers + 2;
 }
 
 static void read_status(void *arg)
@@ -229,8 +257,13 @@ static bool start_dashboard(struct dev *dev)
 }
 
 /* Removes the sandboxes of workers that were killed, or had a job that outlasted the drain. */
-static void clear_sandboxes(const struct config *config)
+static void clear_sandboxes(struct config *config)
 {
+    bool reaches_e2b = false;
+    for (size_t i = 0; i < config->profile_count; i++)
+        reaches_e2b |= text_equal(config->profiles[i].backend, "bubblewrap");
+    if (config->dev_profiles && !reaches_e2b)
+        config_add_profile(config, "e2b");
     AUTO_INSTANCES struct instances instances = {0};
     struct error err;
     if (!instances_prepare(&instances, config, &err) ||
@@ -265,6 +298,8 @@ static void run(struct dev *dev)
     pool_free(dev->pool);
     reader_close(&dev->reader);
     json_object_put(dev->status);
+    gateway_access_close(&dev->access);
+    free(dev->e2b_notice);
     dashboard_free(dev->dashboard);
     dev_broker_stop(&dev->broker);
     for (size_t i = 0; i < COUNT_OF(signals); i++)
@@ -278,12 +313,15 @@ int command_dev(struct invocation *call, struct error *err)
     double workers;
     if (js_get(call->options, "redis"))
         return usage_error(err, "dev starts a Redis of its own, so it takes no --redis");
+    if (call->config.dev_profiles)
+        return usage_error(err, "dev sets dev_profiles itself: put profiles in the config file");
     if (!option_number(call, "workers", 2, 64, &workers, err))
         return EXIT_USAGE;
     struct dev dev = {.call = call,
                       .config = &call->config,
                       .err = err,
                       .lock = -1,
+                      .access = GATEWAY_ACCESS_NONE,
                       .workers = (int)workers,
                       .started_ms = clock_ms()};
     if (lock_dir(&dev))

@@ -30,6 +30,8 @@ bool dev_broker_start(struct dev_broker *broker, struct config *config, struct e
     AUTO_FREE struct topic *topics = topics_list(config);
     for (const struct topic *topic = topics; topic->name; topic++)
         rd_kafka_mock_topic_create(broker->cluster, topic->name, topic->partitions, 1);
+    AUTO_FREE char *replies = mem_printf("%s" GATEWAY_TOPIC_SUFFIX, config->results_topic);
+    rd_kafka_mock_topic_create(broker->cluster, replies, (int)config->partitions, 1);
     mem_set(&config->brokers, rd_kafka_mock_cluster_bootstraps(broker->cluster));
     return true;
 }
@@ -42,8 +44,7 @@ void dev_broker_stop(struct dev_broker *broker)
         rd_kafka_destroy(broker->kafka);
 }
 
-/* Below the ephemeral range, so that the kernel does not assign it while Redis is down. */
-static int free_port(struct error *err)
+int dev_free_port(struct error *err)
 {
     enum { FIRST = 10000, COUNT = 10000 };
     AUTO_FD int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -77,7 +78,7 @@ bool dev_redis_start(struct supervisor *supervisor, const char *dir, struct conf
     if (!program)
         return error_set(err, ERROR_SYSTEM,
                          "redis-server is not on the PATH: install Redis 7 or Valkey");
-    int port = free_port(err);
+    int port = dev_free_port(err);
     if (port < 0 || !fs_make_dirs(dir, 0700, err))
         return false;
 

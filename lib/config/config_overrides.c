@@ -12,9 +12,10 @@
 #define KAFKA_PREFIX PREFIX "KAFKA_"
 
 /* Variables to ignore: those that Kubernetes sets for a Service named boxfleet or boxfleet-kafka,
- * and those of the tests and of examples/ssh. */
+ * those of the tests and of examples/ssh, and those of the gateway's clients. */
 #define FOREIGN                                                                                    \
-    "@(*_PORT|*_PORT_[0-9]*|*_SERVICE_HOST|*_SERVICE_PORT_*|" PREFIX "@(TEST|FAULT|HOST)_*)"
+    "@(*_PORT|*_PORT_[0-9]*|*_SERVICE_HOST|*_SERVICE_PORT_*|" PREFIX                               \
+    "@(TEST|FAULT|HOST)_*|" PREFIX "@(URL|API_KEY))"
 
 char *config_variable(const char *key)
 {

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import TopicPartition
 
-from harness.dev import dev
+from harness.dev import dev, dev_variables
 from harness.schemas import check_result
 from harness.util import (
     BOXFLEET,
@@ -263,11 +263,9 @@ def test_dev_runs_a_fleet_on_the_built_in_broker(tmp_path):
         threads = [path.read_text() for path in Path(f"/proc/{process.pid}").glob("task/*/status")]
         [broker] = [status for status in threads if "rdk:mock" in status]
         assert int(re.search(r"SigBlk:\s(\w+)", broker)[1], 16) >> (signal.SIGCHLD - 1) & 1
-        env = dict(
-            line.split("=", 1) for line in (folder / ".boxfleet/env").read_text().splitlines()
-        )
+        env = dev_variables(folder)
         assert list(env)[:3] == ["BOXFLEET_BROKERS", "BOXFLEET_REDIS", "BOXFLEET_BLOBS"]
-        assert list(env.items())[3:] == [("BOXFLEET_BUILTIN_BROKER", env["BOXFLEET_BROKERS"])]
+        assert env["BOXFLEET_BUILTIN_BROKER"] == env["BOXFLEET_BROKERS"]
         assert int(env["BOXFLEET_REDIS"].rpartition(":")[2]) < first_ephemeral_port()
         hello = boxfleet("exec", "-s", "a", "echo hi", env=clean_env(**env))
         assert (hello.stdout, hello.stderr) == ("hi\n", "")

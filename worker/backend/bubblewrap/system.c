@@ -22,7 +22,7 @@ char *const system_environment[] = {
 
 /* What packages generate or keep in /var. None of it comes from a user or an operator. Each
  * that the host has costs a start about 0.3 ms. */
-static const char *const shared_paths[] = {
+const char *const system_shared_paths[] = {
     "/var/cache/fontconfig",
     "/var/lib/aspell",
     "/var/lib/dictionaries-common",
@@ -34,7 +34,10 @@ static const char *const shared_paths[] = {
     "/var/lib/libreoffice",
     "/var/lib/texmf",
     "/var/lib/ca-certificates",
+    NULL,
 };
+
+const char *const system_program_dirs[] = {"/bin", "/sbin", "/lib", "/lib32", "/lib64", NULL};
 
 /* System-wide settings in /usr that are meant to hold logins. */
 static const char *const hidden_files[] = {
@@ -66,31 +69,45 @@ char *system_prepare(const char *fleet_dir, const struct sandbox_spec *spec, str
 /* /bin and /lib are symlinks into /usr on most hosts, and directories on others. */
 static void add_programs(json_object *args)
 {
-    static const char *const roots[] = {"/bin", "/sbin", "/lib", "/lib32", "/lib64"};
     ADD(args, "--ro-bind", "/usr", "/usr");
-    for (size_t i = 0; i < COUNT_OF(roots); i++) {
+    for (const char *const *dir = system_program_dirs; *dir; dir++) {
         char target[PATH_MAX] = "";
-        if (readlink(roots[i], target, sizeof target - 1) > 0)
-            ADD(args, "--symlink", target, roots[i]);
+        if (readlink(*dir, target, sizeof target - 1) > 0)
+            ADD(args, "--symlink", target, *dir);
         else
-            ADD(args, "--ro-bind-try", roots[i], roots[i]);
+            ADD(args, "--ro-bind-try", *dir, *dir);
     }
 }
 
 /* bwrap fails on a file in a directory that its user cannot enter, and nor could a job read it. */
-static void hide_files(json_object *args, const char *view, const char *pattern)
+json_object *system_hidden_files(void)
 {
-    glob_t found = {0};
-    glob(pattern, GLOB_BRACE, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        AUTO_FREE char *real = realpath(found.gl_pathv[i], NULL);
-        if (!real || !path_below(real, "/usr") || !args_can_reach(real))
-            continue;
-        AUTO_FREE char *empty =
-            path_join(view, text_ends(real, ".xml") ? VIEW_EMPTY_MAVEN_SETTINGS : VIEW_EMPTY_FILE);
-        ADD(args, "--ro-bind", empty, real);
+    json_object *paths = json_object_new_array();
+    for (size_t i = 0; i < COUNT_OF(hidden_files); i++) {
+        glob_t found = {0};
+        glob(hidden_files[i], GLOB_BRACE, NULL, &found);
+        for (size_t n = 0; n < found.gl_pathc; n++) {
+            AUTO_FREE char *real = realpath(found.gl_pathv[n], NULL);
+            if (real && path_below(real, "/usr") && args_can_reach(real))
+                js_push_str(paths, real);
+        }
+        globfree(&found);
     }
-    globfree(&found);
+    return paths;
+}
+
+const char *system_stand_in(const char *hidden_file)
+{
+    return text_ends(hidden_file, ".xml") ? VIEW_EMPTY_MAVEN_SETTINGS : VIEW_EMPTY_FILE;
+}
+
+static void hide_files(json_object *args, const char *view)
+{
+    AUTO_JS json_object *paths = system_hidden_files();
+    for (size_t i = 0; i < js_len(paths); i++) {
+        AUTO_FREE char *empty = path_join(view, system_stand_in(js_str_at(paths, i)));
+        ADD(args, "--ro-bind", empty, js_str_at(paths, i));
+    }
 }
 
 static bool has_mount_in(const struct profile *profile, const char *dir)
@@ -104,13 +121,12 @@ static bool has_mount_in(const struct profile *profile, const char *dir)
 void system_add_mounts(json_object *args, const char *view, const struct profile *profile)
 {
     add_programs(args);
-    for (size_t i = 0; i < COUNT_OF(hidden_files); i++)
-        hide_files(args, view, hidden_files[i]);
+    hide_files(args, view);
     AUTO_FREE char *etc = path_join(view, VIEW_ETC);
     ADD(args, "--ro-bind", etc, "/etc", "--ro-bind-try", "/etc/alternatives", "/etc/alternatives");
-    for (size_t i = 0; i < COUNT_OF(shared_paths); i++)
-        if (args_can_reach(shared_paths[i]) && !has_mount_in(profile, shared_paths[i]))
-            ADD(args, "--ro-bind-try", shared_paths[i], shared_paths[i]);
+    for (const char *const *path = system_shared_paths; *path; path++)
+        if (args_can_reach(*path) && !has_mount_in(profile, *path))
+            ADD(args, "--ro-bind-try", *path, *path);
     if (!has_mount_in(profile, "/var/tmp"))
         ADD(args, "--symlink", "../tmp", "/var/tmp");
 }

@@ -6,6 +6,15 @@
 /* The environment of bwrap, and so of the guest. */
 extern char *const system_environment[];
 
+/* What it sees beside /usr and /etc, if the host has it. Both end with NULL. */
+extern const char *const system_program_dirs[];
+extern const char *const system_shared_paths[];
+
+/* A new array of the files in /usr that it must not see, by their real paths. In place of each it
+ * sees that entry of its view. */
+json_object *system_hidden_files(void);
+const char *system_stand_in(const char *hidden_file);
+
 /* Lets running sandboxes follow the host's packages, and spares the next start that work. */
 bool system_refresh(const char *fleet_dir, const struct profile *profile, struct error *err);
 

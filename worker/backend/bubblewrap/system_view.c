@@ -19,8 +19,6 @@
 #include "worker/backend/bubblewrap/system_etc.h"
 #include "worker/backend/bubblewrap/system_packages.h"
 
-#define COMPLETE "complete"
-
 static const struct {
     const char *path;
     const char *text;
@@ -191,12 +189,12 @@ static bool write_view(const char *path, const struct profile *profile, struct e
         return error_system(err, "making it");
     AUTO_FD int view = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_JS json_object *kept = json_object_new_object();
-    struct update update = {view, profile, kept, .is_new = !fs_exists(view, COMPLETE)};
+    struct update update = {view, profile, kept, .is_new = !fs_exists(view, VIEW_COMPLETE)};
     if (!put_own_entries(&update, err) || !system_etc_each(put_host_entry, &update, err))
         return false;
     AUTO_FD int etc = fs_open_dir(view, VIEW_ETC, FS_EXISTING, err);
     return etc >= 0 && tree_walk(etc, remove_unless_kept, &update, err) &&
-           put(&update, COMPLETE, S_IFREG | 0644, bytes_of(""), err);
+           put(&update, VIEW_COMPLETE, S_IFREG | 0644, bytes_of(""), err);
 }
 
 static void add_fingerprint(struct buf *fingerprint, const char *path)
@@ -210,7 +208,7 @@ static void add_fingerprint(struct buf *fingerprint, const char *path)
 static bool update_if_stale(const char *path, const struct profile *profile, struct error *err)
 {
     static const char *const sources[] = {DPKG_STATUS, "/etc", "/etc/ssl/certs"};
-    AUTO_FREE char *complete = path_join(path, COMPLETE);
+    AUTO_FREE char *complete = path_join(path, VIEW_COMPLETE);
     AUTO_BUF struct buf fingerprint = {0};
     for (size_t i = 0; i < COUNT_OF(sources); i++)
         add_fingerprint(&fingerprint, sources[i]);

@@ -7,6 +7,7 @@
 #include "lib/config/config.h"
 
 /* The entries of a view. The last two stand in for settings in /usr. */
+#define VIEW_COMPLETE "complete"
 #define VIEW_ETC "etc"
 #define VIEW_EMPTY_FILE "empty"
 #define VIEW_EMPTY_MAVEN_SETTINGS "settings.xml"
