@@ -15,7 +15,7 @@ from harness.ports import free_port
 from harness.util import ROOT, unique
 
 PROFILE = yaml.safe_load((ROOT / "examples/e2b/boxfleet.yaml").read_text())["profiles"]["e2b"]
-PACKAGES = ("curl", "git", "procps", "python3")
+PACKAGES = ("attr", "curl", "git", "procps", "python3")
 
 # Fleets that share a state_dir share its images, so each is unpacked once for the machine.
 STATE_DIR = debian.CACHE / "e2b-state"
