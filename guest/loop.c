@@ -46,8 +46,10 @@ static void on_open(const struct frame *frame)
     struct bytes raw;
     AUTO_JS json_object *request = frame_message(frame, &raw);
     enum guest_op op = guest_op_of(request);
-    if (op == GUEST_HALT)
+    if (op == GUEST_HALT) {
         runs_cancel_commands();
+        processes_note_halt();
+    }
     if (op == GUEST_EXEC)
         runs_open(frame->stream, request, raw);
     else if (op == GUEST_USAGE)

@@ -8,10 +8,12 @@
 
 #include "lib/util/message.h"
 
-#define MAX_PROCESSES 16         /* named processes in a sandbox */
-#define MAX_TERMINAL_LINE 4095   /* the bytes that Linux keeps of a line in canonical mode */
-#define MAX_INTERPRETERS 16      /* for the cells of that many contexts */
-#define MAX_ACTIVE_RUNS (64 + 8) /* exec requests that have not been answered */
+#define MAX_PROCESSES 128      /* named processes in a sandbox */
+#define MAX_TERMINAL_LINE 4095 /* the bytes that Linux keeps of a line in canonical mode */
+#define MAX_INTERPRETERS 16    /* for the cells of that many contexts */
+#define MAX_POLLS 192          /* reads and lists of processes, as in coord/lua/lib/parallel.lua */
+#define MAX_ACTIVE_RUNS (64 + 8 + MAX_POLLS) /* exec requests that have not been answered */
+#define CURSOR_END "end"                     /* of a read that skips the output so far */
 
 /* clang-format off */
 #define GUEST_OPS(X)                                                                               \
@@ -105,8 +107,9 @@ MESSAGE(file_answer, FILE_ANSWER)
 
 #define PROCESS_REQUEST(F)                                                                         \
     F(TEXT, action) /* write, read, signal, stop or list */                                        \
-    F(TEXT, name)                                                                                  \
+    F(TEXT, name) F(INTEGER, pid)                                                                  \
     F(BOOL, eof) F(INTEGER, rows) F(INTEGER, columns) F(INTEGER, signal)                           \
+    F(TEXT, reader) F(INTEGER, hold_ms)                                                            \
     F(TEXT, cursor) F(INTEGER, wait_ms) F(INTEGER, limit) F(BOOL, raw)                             \
     F(INTEGER, window_ms) /* of a list: also report the activity in this time */
 MESSAGE(process_request, PROCESS_REQUEST)
@@ -163,6 +166,8 @@ MESSAGE(user_context, USER_CONTEXT)
     F(OBJECT, process_request, .fields = process_request_fields)                                   \
     F(TEXT, process) /* start it as a named process */                                             \
     F(INTEGER, rows) F(INTEGER, columns)                                                           \
+    F(OBJECT, first_read, .fields = process_request_fields) /* what the reply to that has */       \
+    F(TEXT, label) F(BOOL, eof) F(BOOL, workdir_must_exist)                                        \
     F(BOOL, lossless) F(BOOL, merge_output)                                                        \
     F(BOOL, uploads)   /* its input follows as DATA frames, and it starts after END */             \
     F(BOOL, join)      /* never start it */                                                        \
@@ -223,7 +228,8 @@ MESSAGE(exit_status, EXIT_STATUS)
 MESSAGE(exec_reply, EXEC_REPLY)
 
 #define PROCESS_STATE(F)                                                                           \
-    F(TEXT, name) F(INTEGER, pid) F(BOOL, running) F(BOOL, pty) EXIT_STATUS(F) F(BOOL, timed_out)
+    F(TEXT, name) F(INTEGER, pid) F(BOOL, running) F(BOOL, pty) EXIT_STATUS(F) F(BOOL, timed_out)  \
+    F(BOOL, halted) F(TEXT, label)
 MESSAGE(process_state, PROCESS_STATE)
 
 #define PROCESS_REPLY(F)                                                                           \
@@ -232,6 +238,7 @@ MESSAGE(process_state, PROCESS_STATE)
     /* Of a read. Standard output and then standard error follow as raw bytes. */                  \
     F(INTEGER, stdout) F(TEXT, cursor)                                                             \
     F(INTEGER, dropped_bytes, .fallback = -1) F(BOOL, truncated)                                   \
+    F(TEXT, unchanged_since) /* as in an exec_reply */                                             \
     /* Of a list. */                                                                               \
     F(OBJECTS, processes, .fields = process_state_fields)                                          \
     F(BOOL, recently_ended) /* a named process ended within window_ms */                           \

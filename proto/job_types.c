@@ -58,6 +58,12 @@ static bool is_always_parallel(const struct job_spec *spec)
            (spec->common.must_exist && (kind == JOB_session_status || kind == JOB_cancel));
 }
 
+static const char *process_of(const json_object *body)
+{
+    json_object *pid = js_get(body, "pid");
+    return pid ? js_text(pid).data : js_str(body, "name");
+}
+
 bool job_spec_read(struct job_spec *spec, const json_object *body)
 {
     *spec = (struct job_spec){job_type_of(body), job_common_read(body)};
@@ -65,7 +71,7 @@ bool job_spec_read(struct job_spec *spec, const json_object *body)
         return false;
     message_read(spec->type->fields(), body, &spec->as);
     spec->is_parallel = is_always_parallel(spec) || js_bool(body, "parallel");
-    spec->process = text_equal(spec->type->type, "process") ? js_str(body, "name") : NULL;
+    spec->process = text_equal(spec->type->type, "process") ? process_of(body) : NULL;
     return true;
 }
 

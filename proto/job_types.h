@@ -7,6 +7,8 @@
 
 #include "lib/util/message.h"
 
+#define MAX_LABEL (16 * KIB) /* of a process */
+
 enum job_class {
     JOB_TASK,      /* the worker does it */
     JOB_EXCLUSIVE, /* a task that ends the sandbox, and so waits for parallel jobs */
@@ -47,7 +49,11 @@ extern const char *const job_configure_fields[];
 #define F_FILE(F, path_needs) F_OP(F) F_PATH(F, path, path_needs) F(SECONDS, timeout_sec) F_USER(F)
 #define F_PERMISSIONS(F) F(TEXT, permissions, .min = 1, .max = 5) /* in octal */
 #define F_SEARCH(F) F_FILE(F, 0) F_PATH(F, pattern, FIELD_REQUIRED) F(INTEGER, offset, .min = 1)
-#define F_PROCESS(F) F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED)
+#define F_PROCESS(F)                                                                               \
+    F_OP(F) F(WORD, name, .flags = FIELD_ONE_OF) F(INTEGER, pid, .flags = FIELD_ONE_OF, .min = 1)
+#define F_OUTPUT(F)                                                                                \
+    F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO) F(INTEGER, output_limit, .min = 1)                \
+    F_ENCODING(F, output_encoding) F(WORD, reader) F(SECONDS, hold_sec, .flags = FIELD_OR_ZERO)
 #define F_TERMINAL(F) F(INTEGER, rows, .min = 1) F(INTEGER, columns, .min = 1)
 #define F_BYTES(F)                                                                                 \
     F(DATA, base64, .flags = FIELD_ONE_OF) F(DIGEST, blob, .flags = FIELD_ONE_OF)                  \
@@ -57,7 +63,7 @@ extern const char *const job_configure_fields[];
     F(TEXTS, argv, .flags = FIELD_ONE_OF, .min = 1)                                                \
     F_PATH(F, workdir, 0) F_SKILL(F, skill, 0) F(ENV, env)                                         \
     F(DATA, stdin, .flags = FIELD_EXCLUSIVE) F(BASE64, stdin_base64, .flags = FIELD_EXCLUSIVE)     \
-    F(SECONDS, timeout_sec) F_USER(F) F(BOOL, merge_output)
+    F(SECONDS, timeout_sec) F_USER(F) F(BOOL, merge_output) F(BOOL, workdir_must_exist)
 #define F_SKILL_SOURCE(F)                                                                          \
     F_PATH(F, path, FIELD_ONE_OF) F(CONTENTS, contents, .flags = FIELD_ONE_OF) F_BYTES(F)
 #define F_PORT(F)                                                                                  \
@@ -130,12 +136,13 @@ extern const char *const job_configure_fields[];
         F_FILE(F, FIELD_REQUIRED) F(BOOL, recursive) F(TEXT, cursor, .max = 4000)                  \
         F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO) F(BOOL, close) F(BOOL, parallel))             \
     JOB(process_start, "process", "start", JOB_RUN, JOB_NEEDS_SESSION,                             \
-        F_PROCESS(F) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F) F(BOOL, parallel) F(BOOL, lossless))  \
+        F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F)     \
+        F(BOOL, parallel) F(BOOL, lossless) F(BOOL, eof) F(TEXT, label, .max = MAX_LABEL)          \
+        F_OUTPUT(F))                                                                               \
     JOB(process_write, "process", "write", JOB_REQUEST, JOB_NEEDS_SESSION,                         \
         F_PROCESS(F) F(DATA, data, .max = MIB) F_ENCODING(F, encoding) F(BOOL, eof) F_TERMINAL(F)) \
     JOB(process_read, "process", "read", JOB_REQUEST, JOB_NEEDS_SESSION | JOB_READ_ONLY,           \
-        F_PROCESS(F) F(TEXT, cursor, .max = 4000) F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO)     \
-        F(INTEGER, output_limit, .min = 1) F_ENCODING(F, output_encoding))                         \
+        F_PROCESS(F) F(TEXT, cursor, .max = 4000) F_OUTPUT(F) F(BOOL, wait_for_save))              \
     JOB(process_signal, "process", "signal", JOB_REQUEST, JOB_NEEDS_SESSION,                       \
         F_PROCESS(F)                                                                               \
         F(TEXT, signal, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS, .min = 1, .max = 64))           \
@@ -190,6 +197,8 @@ MESSAGE(attachment_spec, F_ATTACHMENT)
 MESSAGE(allowlist, F_ALLOWLIST)
 MESSAGE(byte_source, F_BYTES)
 MESSAGE(program_spec, F_PROGRAM)
+MESSAGE(process_selector, F_PROCESS)
+MESSAGE(output_spec, F_OUTPUT)
 
 #define JOB_STRUCT(name, type, op, class, flags, ...) MESSAGE_STRUCT(name##_job, __VA_ARGS__)
 JOB_TYPES(JOB_STRUCT, MESSAGE_MEMBER)
@@ -214,7 +223,7 @@ struct job_spec {
     const struct job_type *type;
     struct job_common common;
     bool is_parallel;
-    const char *process; /* the name of the process that it is about, or NULL */
+    const char *process; /* the name or pid of the process that it is about, or NULL */
     union {
         JOB_TYPES(JOB_MEMBER, MESSAGE_MEMBER)
     } as;

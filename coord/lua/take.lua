@@ -93,16 +93,18 @@ end
 -- job must wait for one in the list.
 local function start_parallel(session, may_start)
   local parallel = require('parallel')
-  local listed, blocked, count = parallel.entries(session.name), {}, 0
+  local listed, blocked = parallel.entries(session.name), {}
+  local counts = { [true] = 0, [false] = 0 } -- of the running polls, and of the other running jobs
   for _, entry in ipairs(listed) do
     blocked[entry.job] = entry.is_blocked or false
-    count = count + (entry.is_parallel and entry.state == 'running' and 1 or 0)
+    counts[entry.is_poll] = counts[entry.is_poll] + (entry.is_parallel and entry.state == 'running' and 1 or 0)
   end
   for _, entry in ipairs(listed) do
-    local limit = parallel.MAX_RUNNING + (entry.op == 'stop' and parallel.EXTRA_FOR_STOPS or 0)
-    if entry.is_parallel and entry.state == 'queued' and not entry.is_blocked and count < limit
+    local limit = entry.is_poll and parallel.MAX_POLLS
+      or parallel.MAX_RUNNING + (entry.op == 'stop' and parallel.EXTRA_FOR_STOPS or 0)
+    if entry.is_parallel and entry.state == 'queued' and not entry.is_blocked and counts[entry.is_poll] < limit
       and (may_start or entry.is_request) and start(session, entry.job) == 'started' then
-      count = count + 1
+      counts[entry.is_poll] = counts[entry.is_poll] + 1
     end
   end
   return function(job)

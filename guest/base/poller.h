@@ -8,7 +8,7 @@
 #include "lib/util/error.h"
 
 /* Enough for 3 of each run, 4 of each named process, the orphan pipes and the tunnels. */
-#define MAX_POLLED 1024
+#define MAX_POLLED 2048
 
 struct poller {
     struct pollfd fds[MAX_POLLED]; /* after poller_wait, only those that are ready */

@@ -71,16 +71,18 @@ static json_object *find_missing(int workspace, const json_object *skills)
 
 /* The kernel must not follow its links here, as they may lead to the guest's descriptors. With "/."
  * the rule for links in /tmp is left to the job's own chdir, which has the job's user. */
-static bool make_workdir(const char *path, bool *was_made, struct error *err)
+static bool make_workdir(const char *path, bool must_exist, bool *was_made, struct error *err)
 {
     AUTO_FREE char *inside = mem_printf("%s/.", path);
     AUTO_RESOLVED_PATH struct resolved_path dir = NO_RESOLVED_PATH;
-    if (!resolved_path_resolve(&dir, inside, RESOLVE_NEW, err))
+    if (!resolved_path_resolve(&dir, inside, must_exist ? RESOLVE_EXISTING : RESOLVE_NEW, err))
         return false;
     *was_made = !dir.exists;
     if (dir.exists)
         return S_ISDIR(dir.status.st_mode) ||
                error_set(err, ERROR_INVALID_JOB, "%.1000s is not a directory", path);
+    if (must_exist)
+        return error_set(err, ERROR_INVALID_JOB, "%.1000s does not exist", path);
     return mkdirat(dir.dir, dir.name, 0755) == 0 || errno == EEXIST ||
            error_system(err, "creating the directory %.1000s", path);
 }
@@ -90,8 +92,13 @@ static bool find_user(json_object *message, struct user *user, struct error *err
     struct exec_request request = exec_request_read(message);
     user->ids.uid = identity_default_user();
     user->ids.gid = identity_default_group();
-    if (request.user && !user_of_job(user, request.user, err))
+    const char *in_home = request.workdir ? path_below(request.workdir, "~") : NULL;
+    if ((request.user || in_home) && !user_of_job(user, request.user, err))
         return false;
+    if (in_home) {
+        AUTO_FREE char *workdir = path_resolve(user->home, in_home);
+        js_set_str(message, "workdir", workdir);
+    }
     if (user->ids.uid == identity_default_user()) {
         js_copy_member(message, request.if_default_user, "context");
         js_copy_member(message, request.if_default_user, "cell");
@@ -117,9 +124,10 @@ bool preflight(json_object *message, struct user *user, struct exec_reply *reply
         text_equal(request.workdir, WORKSPACE))
         return true;
     AUTO_IDENTITY bool is_borrowed = identity_borrow(user->ids.uid, user->ids.gid);
-    if (make_workdir(request.workdir, &reply->made_workdir, err))
+    if (make_workdir(request.workdir, request.workdir_must_exist, &reply->made_workdir, err))
         return true;
-    error_prefix(err, "field \"workdir\" must be a directory that exists or can be made");
+    error_prefix(err, "field \"workdir\" must be a directory that exists%s",
+                 request.workdir_must_exist ? "" : " or can be made");
     if (err->code != ERROR_DISK_FULL)
         err->code = ERROR_INVALID_JOB;
     return false;

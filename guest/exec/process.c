@@ -14,8 +14,9 @@
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
-#define MAX_BACKLOG ((size_t)MIB)
 #define MAX_UNWRITTEN ((size_t)(4 * MIB))
+#define MAX_TOTAL_INPUT ((size_t)(64 * MIB)) /* unwritten input and requests, of all processes */
+#define MIN_KEPT 16 /* up to so many, none that has ended is freed to save memory */
 #define STOP_TIMEOUT_MS 2000
 
 static struct process *processes[MAX_PROCESSES];
@@ -54,6 +55,14 @@ struct process *process_of_run(const char *run)
     return NULL;
 }
 
+struct process *process_with_pid(int64_t pid)
+{
+    for (size_t i = 0; i < count; i++)
+        if (processes[i]->pid == pid && processes[i]->child.state != CHILD_ENDED)
+            return processes[i];
+    return NULL;
+}
+
 static void close_input(struct process *process)
 {
     fd_close(&process->input);
@@ -64,34 +73,53 @@ static void process_free(struct process *process)
 {
     child_release(&process->child);
     close_input(process);
-    for (size_t i = 0; i < 2; i++) {
-        fd_close(&process->outputs[i].fd);
-        buf_free(&process->outputs[i].kept);
-    }
+    for (size_t i = 0; i < 2; i++)
+        backlog_free(&process->outputs[i]);
+    free(process->label);
     free(process->name);
     free(process->run);
     free(process);
 }
 
-/* Frees the ended processes that are superseded. With `needs_room`, also the oldest ended one. */
-static void free_ended(bool needs_room)
+static void remove_at(size_t index)
 {
-    for (size_t i = 0; i < count;) {
-        struct process *process = processes[i];
-        if (process->state == PROCESS_ENDED && !process->references &&
-            (process->is_superseded || (needs_room && count == MAX_PROCESSES))) {
-            process_free(process);
-            memmove(&processes[i], &processes[i + 1], (--count - i) * sizeof(struct process *));
-        } else {
-            i++;
-        }
-    }
+    process_free(processes[index]);
+    memmove(&processes[index], &processes[index + 1], (--count - index) * sizeof(struct process *));
 }
 
-static bool open_pipes(struct process *process, bool merges, struct error *err)
+static bool is_unused(const struct process *process)
+{
+    return process->state == PROCESS_ENDED && !process->references;
+}
+
+static void free_superseded(void)
+{
+    for (size_t i = count; i-- > 0;)
+        if (processes[i]->is_superseded && is_unused(processes[i]))
+            remove_at(i);
+}
+
+/* Frees the one that ended first, of those that no reader holds. */
+static void free_oldest(bool only_large)
+{
+    size_t oldest = count;
+    for (size_t i = 0; i < count; i++) {
+        const struct process *each = processes[i];
+        if (is_unused(each) && readers_next_expiry(&each->readers) == INT64_MAX &&
+            (!only_large || each->outputs[0].is_large || each->outputs[1].is_large) &&
+            (oldest == count || each->ended_ms < processes[oldest]->ended_ms))
+            oldest = i;
+    }
+    if (oldest < count)
+        remove_at(oldest);
+}
+
+static bool open_pipes(struct process *process, bool has_input, bool merges, struct error *err)
 {
     int *fds = process->child.fds;
-    for (int i = JOB_STDIN; i <= (merges ? JOB_STDOUT : JOB_STDERR); i++) {
+    if (!has_input) /* some programs read any pipe that they are given in place of their files */
+        fds[JOB_STDIN] = fds_open_null();
+    for (int i = has_input ? JOB_STDIN : JOB_STDOUT; i <= (merges ? JOB_STDOUT : JOB_STDERR); i++) {
         int own = i == JOB_STDIN;
         int ends[2];
         if (!pipe_open(ends, own, err))
@@ -128,6 +156,18 @@ void process_resize(struct process *process, int64_t rows, int64_t columns)
     ioctl(process->input, TIOCSWINSZ, &size);
 }
 
+static bool check_total_input(struct error *err)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += processes[i]->unwritten.len + processes[i]->request_bytes;
+    return count <= MIN_KEPT || total < MAX_TOTAL_INPUT ||
+           error_set(err, ERROR_PROCESS_BUSY,
+                     "the session's processes have %zu bytes of commands and unread input: send "
+                     "this again when one has read or ended",
+                     total);
+}
+
 static bool check_can_start(const char *name, struct error *err)
 {
     struct process *previous = process_named(name);
@@ -136,19 +176,29 @@ static bool check_can_start(const char *name, struct error *err)
                          "process \"%s\" is running: stop it, or choose another name", name);
     if (previous)
         previous->is_superseded = true;
-    free_ended(false);
-    free_ended(true);
-    return count < MAX_PROCESSES ||
-           error_set(err, ERROR_QUOTA_EXCEEDED, "a session can have %d processes running: stop one",
-                     MAX_PROCESSES);
+    free_superseded();
+    if (count == MAX_PROCESSES)
+        free_oldest(false);
+    if (count == MAX_PROCESSES)
+        return error_set(err, ERROR_QUOTA_EXCEEDED,
+                         "a session can have %d processes running or held by a reader: stop one",
+                         MAX_PROCESSES);
+    return check_total_input(err);
 }
 
-/* Returns how many of the bytes a terminal is going to drop. */
-static size_t queue_input(struct process *process, struct bytes data)
+static void queue_input(struct process *process, struct bytes data, bool is_last)
 {
     buf_add(&process->unwritten, data.data, data.len);
-    return process->has_terminal ? terminal_count_dropped(process->input, data, &process->line_len)
-                                 : 0;
+    if (!process->has_terminal) {
+        process->input_is_closing = is_last;
+        return;
+    }
+    process->dropped_input = terminal_count_dropped(process->input, data, &process->line_len);
+    if (is_last) { /* a terminal stays open, as after a user's Ctrl-D */
+        struct bytes end = {&(char){CEOF}, 1};
+        buf_add(&process->unwritten, end.data, end.len);
+        terminal_count_dropped(process->input, end, &process->line_len);
+    }
 }
 
 struct process *process_start(json_object *message, struct bytes input, struct error *err)
@@ -159,20 +209,23 @@ struct process *process_start(json_object *message, struct bytes input, struct e
     struct process *process = mem_alloc(sizeof *process);
     *process = (struct process){.name = mem_strdup(request.process),
                                 .run = mem_strdup(request.run),
+                                .label = mem_strdup(request.label),
+                                .request_bytes = js_size(message),
                                 .has_terminal = request.pty,
                                 .is_lossless = request.lossless,
                                 .child = NO_CHILD,
                                 .outputs = {{.fd = -1}, {.fd = -1}},
                                 .input = -1};
     token_make(process->serial, sizeof process->serial);
-    bool is_open = process->has_terminal ? open_terminal(process, err)
-                                         : open_pipes(process, request.merge_output, err);
+    bool is_open = process->has_terminal
+                       ? open_terminal(process, err)
+                       : open_pipes(process, input.len || !request.eof, request.merge_output, err);
     process_resize(process, request.rows, request.columns);
     if (!is_open || !child_start(&process->child, message, err)) {
         process_free(process);
         return NULL;
     }
-    process->dropped_input = queue_input(process, input);
+    queue_input(process, input, request.eof);
     processes[count++] = process;
     return process;
 }
@@ -200,10 +253,9 @@ bool process_write(struct process *process, struct bytes data, bool is_last, str
         return error_set(err, ERROR_PROCESS_BUSY,
                          "process \"%s\" has yet to read %zu bytes: send this again when it has",
                          process->name, process->unwritten.len);
-    process->dropped_input = queue_input(process, data);
-    if (is_last && process->has_terminal) /* a terminal stays open, as after a user's Ctrl-D */
-        queue_input(process, (struct bytes){&(char){CEOF}, 1});
-    process->input_is_closing = is_last && !process->has_terminal;
+    if (data.len && !check_total_input(err))
+        return false;
+    queue_input(process, data, is_last);
     write_input(process);
     return true;
 }
@@ -236,7 +288,8 @@ struct process_reply process_describe(const struct process *process)
     struct process_reply reply = process_reply_read(NULL);
     if (process && process->state == PROCESS_ENDED)
         reply = (struct process_reply){EXIT_STATUS_FROM(process->child.exit),
-                                       .timed_out = process->timed_out, .dropped_bytes = -1};
+                                       .timed_out = process->timed_out,
+                                       .halted = process->was_halted, .dropped_bytes = -1};
     if (process) {
         reply.name = process->name;
         reply.running = process->state != PROCESS_ENDED;
@@ -247,38 +300,22 @@ struct process_reply process_describe(const struct process *process)
     return reply;
 }
 
-/* A first reply has the state of the start, even if a short program has ended since. */
-json_object *process_start_reply(const struct process *process, bool is_join)
+void processes_note_halt(void)
 {
-    struct process_reply reply = process_describe(process);
-    if (!is_join) {
-        reply.running = true;
-        reply.exit_code = reply.signal = -1;
-        reply.oom_killed = reply.timed_out = false;
-    }
-    reply.made_workdir = process->made_workdir;
-    reply.dropped_input = (int64_t)process->dropped_input;
-    return process_reply_write(&reply);
+    for (size_t i = 0; i < count; i++)
+        if (processes[i]->state == PROCESS_RUNNING)
+            processes[i]->was_halted = true;
 }
 
-static size_t unacknowledged_bytes(const struct process *process, const struct backlog *backlog)
+static int64_t needed_from(const struct process *process, size_t stream)
 {
-    return process->is_lossless ? (size_t)(backlog->total - backlog->acknowledged) : 0;
+    int64_t held = readers_position(&process->readers, stream);
+    return process->is_lossless ? MIN(held, process->outputs[stream].acknowledged) : held;
 }
 
-/* Returns whether it read anything. */
-static bool read_output(const struct process *process, struct backlog *backlog)
+static bool read_output(struct process *process, size_t stream)
 {
-    char block[65536];
-    ssize_t len = read(backlog->fd, block, sizeof block);
-    if (len <= 0)
-        return false;
-    buf_add(&backlog->kept, block, (size_t)len);
-    backlog->total += len;
-    size_t keep = MAX(MAX_BACKLOG, unacknowledged_bytes(process, backlog));
-    if (backlog->kept.len > keep)
-        buf_consume(&backlog->kept, backlog->kept.len - keep);
-    return true;
+    return backlog_read(&process->outputs[stream], needed_from(process, stream));
 }
 
 /* Its background processes may keep printing, so this reads no more than a pipe can hold. */
@@ -286,13 +323,15 @@ static void on_end(struct process *process)
 {
     enum { MAX_READS = 32 };
     for (size_t i = 0; i < 2; i++)
-        for (int reads = 0; reads < MAX_READS && read_output(process, &process->outputs[i]);)
+        for (int reads = 0; reads < MAX_READS && read_output(process, i);)
             reads++;
     process->ended_ms = clock_ms();
     process->timed_out = process->child.was_killed && process->state == PROCESS_RUNNING;
     set_state(process, PROCESS_ENDED);
     child_release(&process->child);
     close_input(process);
+    mem_set(&process->label, NULL);
+    process->request_bytes = 0;
     for (size_t i = 0; i < 2; i++)
         orphan_pipes_adopt(fd_steal(&process->outputs[i].fd));
 }
@@ -301,9 +340,13 @@ void processes_watch(struct poller *poller)
 {
     for (size_t i = 0; i < count; i++) {
         const struct process *process = processes[i];
-        for (size_t stream = 0; stream < 2; stream++)
-            if (unacknowledged_bytes(process, &process->outputs[stream]) < MAX_BACKLOG)
+        for (size_t stream = 0; stream < 2 && process->state != PROCESS_ENDED; stream++) {
+            int64_t expiry_ms = readers_next_expiry(&process->readers);
+            if (backlog_is_full(&process->outputs[stream], needed_from(process, stream)))
+                poller_wake_at(poller, expiry_ms);
+            else
                 poller_add(poller, process->outputs[stream].fd, POLLIN);
+        }
         if (process->unwritten.len)
             poller_add(poller, process->input, POLLOUT);
     }
@@ -317,11 +360,13 @@ void processes_serve(const struct poller *poller)
             process->pid = MAX(child_pid(&process->child), process->child.session);
         for (size_t stream = 0; stream < 2; stream++)
             if (poller_is_ready(poller, process->outputs[stream].fd))
-                read_output(process, &process->outputs[stream]);
+                read_output(process, stream);
         if (poller_is_ready(poller, process->input))
             write_input(process);
         if (process->child.state == CHILD_ENDED && process->state != PROCESS_ENDED)
             on_end(process);
     }
-    free_ended(false);
+    free_superseded();
+    if (count > MIN_KEPT && !backlogs_can_grow())
+        free_oldest(true);
 }

@@ -2,15 +2,9 @@
  * buffers its input. process_request.h serves the requests about them. */
 #pragma once
 
+#include "guest/exec/backlog.h"
+#include "guest/exec/readers.h"
 #include "guest/exec/supervised_child.h"
-
-/* The tail of one output stream. */
-struct backlog {
-    int fd;
-    struct buf kept;
-    int64_t total;
-    int64_t acknowledged; /* by the cursor of a read */
-};
 
 enum process_phase {
     PROCESS_RUNNING,
@@ -27,8 +21,13 @@ struct process {
     bool is_lossless;  /* its output is kept until it is acknowledged */
     pid_t pid;         /* 0 until the program has started */
     bool made_workdir;
+    bool was_halted;
     bool is_superseded; /* a newer process has its name */
     int references;     /* open requests, which keep it from being freed */
+
+    /* Until it ends. */
+    char *label;
+    size_t request_bytes;
 
     /* Valid in PROCESS_ENDED. */
     bool timed_out;
@@ -36,6 +35,7 @@ struct process {
 
     struct supervised_child child;
     struct backlog outputs[2];
+    struct readers readers;
     int input;
     struct buf unwritten;
     bool input_is_closing;
@@ -49,6 +49,7 @@ struct process *process_start(json_object *message, struct bytes input, struct e
 /* These return NULL if there is none. `index` counts from 0, oldest first. */
 struct process *process_named(const char *name);
 struct process *process_of_run(const char *run);
+struct process *process_with_pid(int64_t pid); /* that has not ended */
 struct process *process_at(size_t index);
 
 bool process_write(struct process *process, struct bytes data, bool is_last, struct error *err);
@@ -59,8 +60,8 @@ bool process_signal(struct process *process, int signal, struct error *err);
 /* A reply with the state of `process`, which may be NULL. */
 struct process_reply process_describe(const struct process *process);
 
-/* A new reply to the request that started it. */
-json_object *process_start_reply(const struct process *process, bool is_join);
+/* Notes that a `halt` is about to kill those that run. */
+void processes_note_halt(void);
 
 void processes_watch(struct poller *poller);
 void processes_serve(const struct poller *poller);

@@ -3,10 +3,15 @@
 #include <string.h>
 
 #include "guest/exec/activity.h"
+#include "guest/snapshot/captures.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
 
 #define PID_TIMEOUT_MS 2000 /* a program may wait far longer for a free pid */
+#define MAX_NAMES_SHOWN 16
+
+/* Fewer than may run, so that reads that wait never keep another from starting. */
+#define MAX_WAITING_READS (MAX_POLLS - 32)
 
 struct pending_request {
     struct process *process; /* NULL for a list */
@@ -16,11 +21,22 @@ struct pending_request {
     size_t dropped_input; /* of a write */
 
     bool is_start;
-    bool is_read;
+    int64_t pid_until_ms;
+
+    bool is_read; /* or a start that returns output */
     bool is_text;
-    size_t limit;
+    size_t limit; /* of each stream, or of a list's labels */
     int64_t cursor[2];
+    struct reader *reader; /* or NULL */
+    uint64_t read_number;  /* among the reader's */
+    int64_t hold_ms;
+
+    bool is_waiting;
+    TAILQ_ENTRY(pending_request) link;
 };
+
+static TAILQ_HEAD(, pending_request) waiting_reads = TAILQ_HEAD_INITIALIZER(waiting_reads);
+static size_t waiting_count;
 
 static json_object *state_reply(const struct process *process, size_t dropped_input)
 {
@@ -29,16 +45,29 @@ static json_object *state_reply(const struct process *process, size_t dropped_in
     return process_reply_write(&reply);
 }
 
-static json_object *list_reply(int64_t window_ms)
+static json_object *list_reply(const struct pending_request *pending)
 {
     AUTO_JS json_object *all = json_object_new_array();
-    for (size_t i = 0; process_at(i); i++)
-        if (!process_at(i)->is_superseded)
-            json_object_array_add(all, state_reply(process_at(i), 0));
     struct process_reply reply = process_describe(NULL);
+    size_t room = pending->limit;
+    const struct process *process;
+    for (size_t i = 0; (process = process_at(i)); i++) {
+        if (process->is_superseded)
+            continue;
+        json_object *state = state_reply(process, 0);
+        json_object_array_add(all, state);
+        if (process->label && pending->limit)
+            js_set_str(state, "label", process->label);
+        if (js_get(state, "label") && js_size(js_get(state, "label")) <= room) {
+            room -= js_size(js_get(state, "label"));
+        } else if (process->label) {
+            js_remove(state, "label");
+            reply.truncated = true;
+        }
+    }
     reply.processes = all;
-    if (window_ms)
-        activity_describe(&reply, window_ms);
+    if (pending->window_ms)
+        activity_describe(&reply, pending->window_ms);
     return process_reply_write(&reply);
 }
 
@@ -46,7 +75,7 @@ static json_object *list_reply(int64_t window_ms)
 static struct bytes unread(const struct pending_request *pending, size_t stream, int64_t *dropped)
 {
     const struct backlog *backlog = &pending->process->outputs[stream];
-    int64_t first = backlog->total - (int64_t)backlog->kept.len;
+    int64_t first = backlog_start(backlog);
     *dropped = MAX(first - pending->cursor[stream], 0);
     struct bytes data = bytes_after(buf_bytes(&backlog->kept),
                                     (size_t)(pending->cursor[stream] + *dropped - first));
@@ -56,9 +85,22 @@ static struct bytes unread(const struct pending_request *pending, size_t stream,
                           pending->is_text && !is_all ? utf8_complete_len(data.data, len) : len};
 }
 
-static json_object *read_reply(struct pending_request *pending, struct buf *raw)
+static bool is_superseded(const struct pending_request *pending)
 {
-    struct process_reply reply = process_describe(pending->process);
+    return pending->reader && pending->reader->reads != pending->read_number;
+}
+
+/* The hold lasts `hold_ms` beyond the reply, unless the reader has no more to come. */
+static void renew_hold(const struct pending_request *pending, bool is_complete)
+{
+    if (pending->reader && !is_superseded(pending))
+        pending->reader->until_ms =
+            is_complete || !pending->hold_ms ? 0 : clock_ms() + pending->hold_ms;
+}
+
+static json_object *read_reply(struct pending_request *pending, struct process_reply reply,
+                               struct buf *raw)
+{
     reply.dropped_bytes = 0;
     for (size_t i = 0; i < 2; i++) {
         int64_t dropped;
@@ -74,6 +116,26 @@ static json_object *read_reply(struct pending_request *pending, struct buf *raw)
         mem_printf("%s.%lld.%lld", pending->process->serial, (long long)pending->cursor[0],
                    (long long)pending->cursor[1]);
     reply.cursor = cursor;
+    char capture[CAPTURE_SIZE];
+    if (!reply.running && captures_unchanged_since(capture))
+        reply.unchanged_since = capture;
+    renew_hold(pending, !reply.running && !reply.truncated);
+    return process_reply_write(&reply);
+}
+
+/* Without output, a first reply has the state of the start, even if a short program has ended. */
+static json_object *start_reply(struct pending_request *pending, bool is_join, struct buf *raw)
+{
+    struct process_reply reply = process_describe(pending->process);
+    reply.made_workdir = pending->process->made_workdir;
+    reply.dropped_input = (int64_t)pending->process->dropped_input;
+    if (pending->is_read)
+        return read_reply(pending, reply, raw);
+    if (!is_join) {
+        reply.running = true;
+        reply.exit_code = reply.signal = -1;
+        reply.oom_killed = reply.timed_out = reply.halted = false;
+    }
     return process_reply_write(&reply);
 }
 
@@ -82,6 +144,11 @@ static bool parse_cursor(struct pending_request *pending, const char *cursor, st
     const struct process *process = pending->process;
     if (!cursor || !*cursor)
         return true;
+    if (text_equal(cursor, CURSOR_END)) {
+        for (size_t i = 0; i < 2; i++)
+            pending->cursor[i] = process->outputs[i].total;
+        return true;
+    }
     char *at = strchr(cursor, '.');
     bool is_valid = at && text_starts(cursor, process->serial);
     for (size_t i = 0; is_valid && i < 2; i++) {
@@ -96,15 +163,70 @@ static bool parse_cursor(struct pending_request *pending, const char *cursor, st
                      process->name);
 }
 
-static bool fail_unknown_name(const char *name, struct error *err)
+static bool fail_unknown(const struct process_request *request, struct error *err)
 {
+    if (request->pid)
+        return error_set(err, ERROR_NOT_FOUND, "no process with pid %lld is running",
+                         (long long)request->pid);
     AUTO_BUF struct buf names = {0};
-    for (size_t i = 0; process_at(i); i++)
+    for (size_t i = 0; process_at(i) && i <= MAX_NAMES_SHOWN; i++)
         if (!process_at(i)->is_superseded)
-            buf_add_item(&names, process_at(i)->name);
+            buf_add_item(&names, i < MAX_NAMES_SHOWN ? process_at(i)->name : "...");
     return error_set(err, ERROR_NOT_FOUND,
-                     "the sandbox has no process \"%s\": start it. It has: %s", name ? name : "",
-                     names.len ? buf_text(&names) : "none");
+                     "the sandbox has no process \"%s\": start it. It has: %s",
+                     request->name ? request->name : "", names.len ? buf_text(&names) : "none");
+}
+
+/* False if the process has no room for another reader. */
+static bool begin_read(struct pending_request *pending, const struct process_request *request)
+{
+    struct process *process = pending->process;
+    pending->is_read = true;
+    pending->until_ms = clock_ms() + request->wait_ms;
+    pending->hold_ms = request->hold_ms;
+    if (!request->reader)
+        return true;
+    struct reader *reader = pending->reader = readers_take(&process->readers, request->reader);
+    if (!reader)
+        return false;
+    pending->read_number = ++reader->reads;
+    reader->until_ms = pending->until_ms + request->hold_ms;
+    for (size_t i = 0; i < 2; i++)
+        reader->cursor[i] = MAX(pending->cursor[i], backlog_start(&process->outputs[i]));
+    return true;
+}
+
+static void stop_waiting(struct pending_request *pending)
+{
+    if (!pending->is_waiting)
+        return;
+    TAILQ_REMOVE(&waiting_reads, pending, link);
+    waiting_count--;
+    pending->is_waiting = false;
+    pending->until_ms = 0;
+}
+
+static bool apply_read(struct pending_request *pending, const struct process_request *request,
+                       struct error *err)
+{
+    if (!parse_cursor(pending, request->cursor, err))
+        return false;
+    if (!begin_read(pending, request))
+        return error_set(err, ERROR_QUOTA_EXCEEDED,
+                         "a process can have %d named readers: read without \"reader\"",
+                         MAX_READERS);
+    for (size_t i = 0; i < 2; i++) {
+        struct backlog *backlog = &pending->process->outputs[i];
+        backlog->acknowledged = MAX(backlog->acknowledged, pending->cursor[i]);
+    }
+    if (!request->wait_ms)
+        return true;
+    if (waiting_count == MAX_WAITING_READS)
+        stop_waiting(TAILQ_FIRST(&waiting_reads));
+    TAILQ_INSERT_TAIL(&waiting_reads, pending, link);
+    waiting_count++;
+    pending->is_waiting = true;
+    return true;
 }
 
 static bool apply(struct pending_request *pending, const struct process_request *request,
@@ -112,9 +234,9 @@ static bool apply(struct pending_request *pending, const struct process_request 
 {
     if (text_equal(request->action, "list"))
         return true;
-    pending->process = process_named(request->name);
+    pending->process = request->pid ? process_with_pid(request->pid) : process_named(request->name);
     if (!pending->process)
-        return fail_unknown_name(request->name, err);
+        return fail_unknown(request, err);
     if (text_equal(request->action, "write")) {
         if (!process_write(pending->process, data, request->eof, err))
             return false;
@@ -129,15 +251,7 @@ static bool apply(struct pending_request *pending, const struct process_request 
     }
     if (text_equal(request->action, "signal"))
         return process_signal(pending->process, (int)request->signal, err);
-    pending->is_read = true;
-    pending->until_ms = clock_ms() + request->wait_ms;
-    if (!parse_cursor(pending, request->cursor, err))
-        return false;
-    for (size_t i = 0; i < 2; i++) {
-        struct backlog *backlog = &pending->process->outputs[i];
-        backlog->acknowledged = MAX(backlog->acknowledged, pending->cursor[i]);
-    }
-    return true;
+    return apply_read(pending, request, err);
 }
 
 struct pending_request *process_request_start(const struct exec_request *exec, struct bytes data,
@@ -156,49 +270,80 @@ struct pending_request *process_request_start(const struct exec_request *exec, s
     return STEAL(pending);
 }
 
-struct pending_request *process_request_await_pid(struct process *process)
+struct pending_request *process_request_await_start(struct process *process,
+                                                    const struct exec_request *exec)
 {
+    struct process_request read = process_request_read(exec->first_read);
     struct pending_request *pending = mem_alloc(sizeof *pending);
-    *pending = (struct pending_request){
-        .process = process, .until_ms = clock_ms() + PID_TIMEOUT_MS, .is_start = true};
+    *pending = (struct pending_request){.process = process,
+                                        .is_start = true,
+                                        .pid_until_ms = clock_ms() + PID_TIMEOUT_MS,
+                                        .is_text = !read.raw,
+                                        .limit = (size_t)read.limit};
+    if (exec->first_read)
+        begin_read(pending, &read);
     process->references++;
     return pending;
 }
 
-void process_request_cancel(struct pending_request *pending)
+json_object *process_request_join_start(struct process *process, const struct exec_request *exec,
+                                        struct buf *raw)
 {
-    pending->until_ms = 0;
+    struct pending_request *pending = process_request_await_start(process, exec);
+    json_object *reply = start_reply(pending, true, raw);
+    process_request_free(pending);
+    return reply;
 }
 
-static bool is_due(const struct pending_request *pending)
+void process_request_cancel(struct pending_request *pending)
+{
+    pending->until_ms = pending->pid_until_ms = 0;
+}
+
+/* A start returns with less than `limit` only at the program's end, or at its deadline. */
+static bool has_enough_output(const struct pending_request *pending, size_t stream)
 {
     int64_t dropped;
-    return clock_ms() >= pending->until_ms || pending->process->state == PROCESS_ENDED ||
-           (pending->is_start && pending->process->pid) ||
-           (pending->is_read &&
-            (unread(pending, 0, &dropped).len || unread(pending, 1, &dropped).len));
+    if (pending->is_start)
+        return (size_t)pending->process->outputs[stream].total >= pending->limit;
+    return unread(pending, stream, &dropped).len;
+}
+
+static int64_t due_ms(const struct pending_request *pending)
+{
+    const struct process *process = pending->process;
+    if (!process || process->state == PROCESS_ENDED)
+        return 0;
+    if (pending->is_start && !process->pid)
+        return pending->pid_until_ms;
+    bool has_output =
+        pending->is_read && (has_enough_output(pending, 0) || has_enough_output(pending, 1));
+    return has_output || is_superseded(pending) ? 0 : pending->until_ms;
 }
 
 void process_request_watch(const struct pending_request *pending, struct poller *poller)
 {
-    poller_wake_at(poller, is_due(pending) ? 0 : pending->until_ms);
+    poller_wake_at(poller, due_ms(pending));
 }
 
 json_object *process_request_serve(struct pending_request *pending, struct buf *raw)
 {
     if (!pending->process)
-        return list_reply(pending->window_ms);
-    if (!is_due(pending))
+        return list_reply(pending);
+    if (clock_ms() < due_ms(pending))
         return NULL;
     if (pending->is_start)
-        return process_start_reply(pending->process, false);
-    return pending->is_read ? read_reply(pending, raw)
+        return start_reply(pending, false, raw);
+    return pending->is_read ? read_reply(pending, process_describe(pending->process), raw)
                             : state_reply(pending->process, pending->dropped_input);
 }
 
 void process_request_free(struct pending_request *pending)
 {
-    if (pending && pending->process)
+    if (!pending)
+        return;
+    stop_waiting(pending);
+    if (pending->process)
         pending->process->references--;
     free(pending);
 }

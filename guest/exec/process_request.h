@@ -1,5 +1,6 @@
 /* Requests about named processes: write, read, signal, stop and list. A read waits for output, a
- * stop for the end, and a start for the pid. run.h tracks them like any other run. */
+ * stop for the end, and a start for the pid or, with `first_read`, for a quick end. run.h tracks
+ * them like any other run. */
 #pragma once
 
 #include "guest/exec/process.h"
@@ -11,7 +12,12 @@ struct pending_request *process_request_start(const struct exec_request *exec, s
                                               struct error *err);
 
 /* For the request that has just started `process`. */
-struct pending_request *process_request_await_pid(struct process *process);
+struct pending_request *process_request_await_start(struct process *process,
+                                                    const struct exec_request *exec);
+
+/* For a join of that request: a new reply with the present state, whose output goes to `raw`. */
+json_object *process_request_join_start(struct process *process, const struct exec_request *exec,
+                                        struct buf *raw);
 
 /* Ends the wait: the reply will have the state and output of that moment. */
 void process_request_cancel(struct pending_request *pending);

@@ -172,7 +172,7 @@ static json_object *start_program(struct run *run, json_object *message, struct 
         if (!process)
             return error_reply_of(&err);
         process->made_workdir = checks.made_workdir;
-        run->pending = process_request_await_pid(process);
+        run->pending = process_request_await_start(process, &request);
         return NULL;
     }
     uint32_t stream = request.stream && !run->was_joined ? run->stream : 0;
@@ -239,14 +239,21 @@ static void join(struct run *run, uint32_t stream, bool wants_stream)
         send_reply(run);
 }
 
+static void join_start(struct process *process, uint32_t stream, const struct exec_request *request)
+{
+    AUTO_BUF struct buf raw = {0};
+    json_object *reply = process_request_join_start(process, request, &raw);
+    connection_reply(stream, reply, buf_bytes(&raw));
+}
+
 /* False if the request is for a new run. */
 static bool join_if_known(uint32_t stream, const struct exec_request *request)
 {
     const char *id = request->run;
-    const struct process *process = process_of_run(id);
+    struct process *process = process_of_run(id);
     struct run *run = find(id);
     if (process && !(run && run->state == RUN_ACTIVE))
-        connection_reply(stream, process_start_reply(process, true), bytes_of(""));
+        join_start(process, stream, request);
     else if (run)
         join(run, stream, request->stream);
     else if (id && (id_ring_has(&acknowledged, id) || id_ring_has(&evicted, id)))

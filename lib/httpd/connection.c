@@ -80,6 +80,7 @@ void connection_set_idle(struct connection *connection)
     TAILQ_INSERT_TAIL(&connection->httpd->idle, connection, link);
     connection->state = CONNECTION_IDLE;
     connection->deadline_ms = clock_ms() + KEEP_ALIVE_MS;
+    connection->extra_stall_ms = 0;
 }
 
 void connection_suspend(struct connection *connection)
@@ -127,7 +128,7 @@ static void drop_overdue(struct connection *connection, int64_t now_ms)
 {
     for (struct connection *next; connection; connection = next) {
         next = TAILQ_NEXT(connection, link);
-        if (connection->deadline_ms <= now_ms)
+        if (connection->deadline_ms <= now_ms - connection->extra_stall_ms)
             connection_drop(connection);
     }
 }

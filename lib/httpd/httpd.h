@@ -107,6 +107,9 @@ struct httpd_tracker {
 
 void httpd_track(struct httpd_request *request, const struct httpd_tracker *tracker, void *arg);
 
+/* Lets the client neither send its body nor read its reply for so long, in place of 30 s. */
+void httpd_allow_stall(struct httpd_request *request, int64_t ms);
+
 /* Closes its connection, for another than its handler, who then gets on_close. */
 void httpd_disconnect(struct httpd_request *request);
 

@@ -34,6 +34,7 @@ struct connection {
     int fd;
     enum { CONNECTION_IDLE, CONNECTION_BUSY, CONNECTION_DROPPED } state;
     int64_t deadline_ms;
+    int64_t extra_stall_ms; /* that its present request has beyond every deadline */
     bool is_suspended;
     bool is_excess; /* over max_connections */
     bool has_unread_body;

@@ -51,15 +51,26 @@ static void announce(struct httpd_request *request, const char *flaw)
         options->on_request(options->arg, request);
 }
 
+void httpd_allow_stall(struct httpd_request *request, int64_t ms)
+{
+    if (request->connection)
+        request->connection->extra_stall_ms = MAX(ms - STALL_MS, 0);
+}
+
 static void take_body(struct httpd_request *request, struct bytes data)
 {
     struct connection *connection = request->connection;
     int64_t now_ms = clock_ms();
     if (request->status) {
+        if (connection->extra_stall_ms)
+            connection->deadline_ms = now_ms + DISCARD_MS;
+        connection->extra_stall_ms = 0;
         connection->deadline_ms = MIN(connection->deadline_ms, now_ms + DISCARD_MS);
         return;
     }
-    if (!connection->is_suspended)
+    if (!connection->is_suspended && connection->extra_stall_ms)
+        connection->deadline_ms = now_ms + STALL_MS;
+    else if (!connection->is_suspended)
         connection->deadline_ms =
             MIN(connection->deadline_ms + (int64_t)data.len / MIN_BYTES_PER_MS, now_ms + STALL_MS);
     if (request->events->on_body)

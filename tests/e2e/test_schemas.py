@@ -61,6 +61,12 @@ WHOLE_JOBS = [
     PROCESS | {"op": "signal", "signal": "TERM"},
     FILE | {"op": "read", "user": "root"},
     PROCESS | {"op": "stop"},
+    S | {"type": "process", "op": "stop", "pid": 7},
+    PROCESS | {"op": "start", "argv": ["a"], "eof": True, "label": "l", "workdir_must_exist": True},
+    PROCESS
+    | {"op": "start", "argv": ["a"], "wait_sec": 0, "output_limit": 1, "output_encoding": "text"}
+    | {"reader": "r", "hold_sec": 0},
+    PROCESS | {"op": "read", "reader": "r", "hold_sec": 1, "wait_for_save": True},
     S | {"type": "process", "op": "list"},
     S
     | {"type": "port", "op": "expose", "port": 80, "public": True, "host": "h", "key_id": "k"}

@@ -105,6 +105,9 @@ static bool add_workdir(struct rewriter *rewriter, const struct program_spec *pr
     const char *inside = path_below(exec->request.workdir, SKILLS_ROOT);
     exec->request.env_of =
         inside && *inside ? exec_keep_text(exec, mem_strndup(inside, strcspn(inside, "/"))) : skill;
+    exec->request.workdir_must_exist = program->workdir_must_exist;
+    if (program->workdir && path_below(program->workdir, "~")) /* the guest knows the user's home */
+        exec->request.workdir = program->workdir;
     return !exec->request.env_of || require_active(rewriter->composer, exec->request.env_of, err);
 }
 

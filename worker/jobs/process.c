@@ -7,6 +7,31 @@
 #include "worker/jobs/guest_reply.h"
 
 #define MAX_WAIT_SEC 300
+#define DEFAULT_HOLD_SEC 30
+#define STATE_BYTES 256 /* of a process in a list, without its label */
+
+static int64_t wait_ms_of(struct job_run *job, const char *name, double sec)
+{
+    if (sec > MAX_WAIT_SEC)
+        job_warn(job, "%s was lowered to %d", name, MAX_WAIT_SEC);
+    return (int64_t)ceil(MIN(sec, MAX_WAIT_SEC) * 1000);
+}
+
+/* The limit leaves room, since a truncated result would lose output that the cursor has passed. */
+static struct process_request output_request(struct composer *composer)
+{
+    struct job_run *job = composer->job;
+    struct output_spec spec = output_spec_read(job->body);
+    bool base64 = composer->exec->base64 = text_equal(spec.output_encoding, "base64");
+    int64_t limit = compose_limit(job, "output_limit", spec.output_limit ? spec.output_limit : -1,
+                                  DEFAULT_OUTPUT_LIMIT, compose_room(job, base64) / 2);
+    double hold_sec = js_get(job->body, "hold_sec") ? spec.hold_sec : DEFAULT_HOLD_SEC;
+    return (struct process_request){.wait_ms = wait_ms_of(job, "wait_sec", spec.wait_sec),
+                                    .limit = MAX(limit, base64 ? 1 : 4), /* a character */
+                                    .raw = base64,
+                                    .reader = spec.reader,
+                                    .hold_ms = wait_ms_of(job, "hold_sec", hold_sec)};
+}
 
 static bool compose_start(struct composer *composer, struct error *err)
 {
@@ -17,6 +42,12 @@ static bool compose_start(struct composer *composer, struct error *err)
     request->lossless = spec->lossless;
     request->rows = spec->rows;
     request->columns = spec->columns;
+    request->eof = spec->eof;
+    request->label = spec->label;
+    if (js_get(composer->job->body, "wait_sec") || spec->reader) {
+        struct process_request read = output_request(composer);
+        request->first_read = exec_keep(composer->exec, process_request_write(&read));
+    }
     if (spec->timeout_sec > 0)
         compose_timeout(composer, spec->timeout_sec);
     return compose_program(composer, err);
@@ -24,6 +55,9 @@ static bool compose_start(struct composer *composer, struct error *err)
 
 static bool compose_request(struct composer *composer, struct process_request request)
 {
+    struct process_selector selector = process_selector_read(composer->job->body);
+    request.name = selector.name;
+    request.pid = selector.pid;
     request.action = composer->job->spec.type->op;
     composer->exec->request.process_request =
         exec_keep(composer->exec, process_request_write(&request));
@@ -34,28 +68,16 @@ static bool compose_write(struct composer *composer, struct error *err)
 {
     const struct process_write_job *spec = &composer->job->spec.as.process_write;
     struct process_request request = {
-        .name = spec->name, .eof = spec->eof, .rows = spec->rows, .columns = spec->columns};
+        .eof = spec->eof, .rows = spec->rows, .columns = spec->columns};
     return compose_request(composer, request) &&
            compose_input(composer, "data", spec->data, spec->encoding, err);
 }
 
-/* The limit leaves room, since a truncated result would lose output that the cursor has passed. */
 static bool compose_read(struct composer *composer, struct error *err)
 {
     (void)err;
-    struct job_run *job = composer->job;
-    const struct process_read_job *spec = &job->spec.as.process_read;
-    bool base64 = composer->exec->base64 = text_equal(spec->output_encoding, "base64");
-    if (spec->wait_sec > MAX_WAIT_SEC)
-        job_warn(job, "wait_sec was lowered to %d", MAX_WAIT_SEC);
-    int64_t limit = compose_limit(job, "output_limit", spec->output_limit ? spec->output_limit : -1,
-                                  DEFAULT_OUTPUT_LIMIT, compose_room(job, base64) / 2);
-    struct process_request request = {.name = spec->name,
-                                      .cursor = spec->cursor,
-                                      .wait_ms =
-                                          (int64_t)ceil(MIN(spec->wait_sec, MAX_WAIT_SEC) * 1000),
-                                      .limit = MAX(limit, base64 ? 1 : 4), /* a character */
-                                      .raw = base64};
+    struct process_request request = output_request(composer);
+    request.cursor = composer->job->spec.as.process_read.cursor;
     return compose_request(composer, request);
 }
 
@@ -76,7 +98,7 @@ static int signal_number(const char *text)
 static bool compose_signal(struct composer *composer, struct error *err)
 {
     const struct process_signal_job *spec = &composer->job->spec.as.process_signal;
-    struct process_request request = {.name = spec->name, .signal = signal_number(spec->signal)};
+    struct process_request request = {.signal = signal_number(spec->signal)};
     if (!request.signal)
         return error_set(err, ERROR_INVALID_JOB,
                          "field \"signal\" must be a number from 1 to %d, or a name such as "
@@ -88,20 +110,22 @@ static bool compose_signal(struct composer *composer, struct error *err)
 static bool compose_stop(struct composer *composer, struct error *err)
 {
     (void)err;
-    const char *name = composer->job->spec.as.process_stop.name;
-    return compose_request(composer, (struct process_request){.name = name});
+    return compose_request(composer, (struct process_request){0});
 }
 
 static bool compose_list(struct composer *composer, struct error *err)
 {
     (void)err;
-    return compose_request(composer, (struct process_request){0});
+    int64_t room = (int64_t)job_result_room(composer->job);
+    room = MAX(room - (int64_t)MAX_PROCESSES * STATE_BYTES, room / 4);
+    return compose_request(composer, (struct process_request){.limit = room});
 }
 
 static void copy_state(json_object *to, const json_object *reply)
 {
-    static const struct field fields[] = {
-        {"name", FIELD_WORD}, {"oom_killed", FIELD_BOOL}, {"timed_out", FIELD_BOOL}, {0}};
+    static const struct field fields[] = {{"name", FIELD_WORD},        {"oom_killed", FIELD_BOOL},
+                                          {"timed_out", FIELD_BOOL},   {"halted", FIELD_BOOL},
+                                          {"label", .max = MAX_LABEL}, {0}};
     struct process_state state = process_state_read(reply);
     reply_copy(to, reply, fields);
     js_set(to, "pid", state.pid > 0 ? json_object_new_int64(state.pid) : NULL);
@@ -125,15 +149,13 @@ static void report_state(struct job_run *job, const json_object *reply, struct b
             MAX_TERMINAL_LINE, (long long)dropped);
 }
 
-static void report_read(struct job_run *job, const json_object *message, struct bytes raw)
+static void copy_output(struct job_run *job, const json_object *message, struct bytes raw)
 {
     static const struct field fields[] = {
         {"cursor", .max = 100}, {"dropped_bytes", FIELD_INTEGER}, {0}};
     struct process_reply reply = process_reply_read(message);
     bool base64 = job->exec->base64;
-    copy_state(job->outcome, message);
     reply_copy(job->outcome, message, fields);
-    reply_report_limits(job, message);
     js_set_bool(job->outcome, "truncated", reply.truncated);
     struct bytes first = {raw.data, MIN(raw.len, (size_t)reply.stdout)};
     bool is_lossy = output_set(job->outcome, "stdout", first, base64);
@@ -144,6 +166,23 @@ static void report_read(struct job_run *job, const json_object *message, struct 
         js_set_str(job->outcome, "output_encoding", "base64");
 }
 
+static void report_start(struct job_run *job, const json_object *reply, struct bytes raw)
+{
+    report_state(job, reply, raw);
+    if (job->exec->request.first_read)
+        copy_output(job, reply, raw);
+}
+
+static void report_read(struct job_run *job, const json_object *message, struct bytes raw)
+{
+    struct process_reply reply = process_reply_read(message);
+    report_state(job, message, raw);
+    copy_output(job, message, raw);
+    if (job->spec.as.process_read.wait_for_save && !reply.running && !reply.truncated &&
+        !reply.halted)
+        job_await_save(job);
+}
+
 static void report_list(struct job_run *job, const json_object *reply, struct bytes raw)
 {
     (void)raw;
@@ -151,9 +190,11 @@ static void report_list(struct job_run *job, const json_object *reply, struct by
     json_object *listed = js_array(job->outcome, "processes");
     for (size_t i = 0; i < MIN(js_len(processes), MAX_PROCESSES); i++)
         copy_state(js_push_object(listed), js_at(processes, i));
+    if (process_reply_read(reply).truncated)
+        js_set_bool(job->outcome, "truncated", true);
 }
 
-const struct job_handler process_start_handler = {.compose = compose_start, .report = report_state};
+const struct job_handler process_start_handler = {.compose = compose_start, .report = report_start};
 const struct job_handler process_write_handler = {.compose = compose_write, .report = report_state};
 const struct job_handler process_read_handler = {.compose = compose_read, .report = report_read};
 const struct job_handler process_signal_handler = {.compose = compose_signal,

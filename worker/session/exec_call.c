@@ -134,7 +134,8 @@ static void on_deadline(void *arg)
 static void set_deadline(struct job_run *job)
 {
     struct exec *exec = job->exec;
-    int64_t wait_ms = exec->request.process ? 0 : exec->request.timeout_ms;
+    int64_t wait_ms = exec->request.process ? process_request_read(exec->request.first_read).wait_ms
+                                            : exec->request.timeout_ms;
     if (job_is_request(job))
         wait_ms = process_request_read(exec->request.process_request).wait_ms + REQUEST_TIMEOUT_MS;
     watch_after(exec->deadline, wait_ms);

@@ -81,6 +81,7 @@ struct job_run {
     int64_t commits_before; /* the saver's when it began; -1 if another worker began it */
     int64_t save_number;    /* of the latest save that it has joined */
     int interrupted_saves;
+    bool wants_save;    /* see job_await_save */
     bool changed_state; /* the session's skills, profile or spec */
     bool is_logged;     /* an entry of the session's log has its outcome */
 
@@ -106,6 +107,9 @@ bool job_sees_skill(const struct job_run *job, const char *skill); /* within its
 
 /* The most bytes of JSON that an outcome may have. */
 size_t job_result_room(const struct job_run *job);
+
+/* For `report` of a read-only job: its result waits for a save, as that of a command does. */
+void job_await_save(struct job_run *job);
 
 /* The rest is for `perform`. */
 

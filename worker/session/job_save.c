@@ -20,6 +20,17 @@ static bool is_read_only(const struct job_run *job)
     return job->spec.type && job->spec.type->flags & JOB_READ_ONLY && !job->changed_state;
 }
 
+void job_await_save(struct job_run *job)
+{
+    job_use_sandbox(job);
+    job->wants_save = true;
+}
+
+static bool needs_no_save(const struct job_run *job)
+{
+    return is_read_only(job) && !job->wants_save;
+}
+
 /* An entry that has some of a job's changes must be followed by one with its outcome, or the job
  * would run again on top of them after the loss of Redis. */
 static bool may_be_partly_saved(const struct job_run *job)
@@ -86,9 +97,9 @@ bool job_must_wait_for_save(struct job_run *job)
         bool is_fresh = !job->exec->request.join; /* a kept reply may be of any age */
         if (is_fresh && session->state == SESSION_IDLE && !jobs_may_write(session, job))
             session->unsaved_ms = 0;
-    } else if (is_read_only(job) && saver->unsaved_results) {
+    } else if (needs_no_save(job) && saver->unsaved_results) {
         report_unsaved(job, saver->failure);
-    } else if (is_read_only(job) && has_state) {
+    } else if (needs_no_save(job) && has_state) {
         report_saved(job, is_head_leaving ? &saver->previous_id : &saver->id);
     } else if (!profile->durable || profile->checkpoint_sec <= 0) {
         stop_waiting(job, saver->failure);
@@ -121,9 +132,10 @@ static void join_save(struct save *save, struct job_run *job)
 {
     job->save_number = save->number;
     save->must_commit |= may_be_partly_saved(job);
+    if (!needs_no_save(job))
+        mem_set(&save->job, job->spec.common.id);
     if (is_read_only(job))
         return;
-    mem_set(&save->job, job->spec.common.id);
     json_object_array_add(save->own_rows, job_ledger_row(job));
     if (job->post_commit && !job->err.code)
         js_replace(&save->post_commit, js_copy(job->post_commit));
@@ -187,7 +199,7 @@ static void start_over(struct job_run *job)
         job->exec->is_reported = false;
     }
     job->was_interrupted = true;
-    job->used_sandbox = false;
+    job->used_sandbox = job->wants_save = false;
     job->saving_since_us = 0;
     session_requeue_job(job);
 }

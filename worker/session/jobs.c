@@ -159,8 +159,8 @@ void jobs_start(struct session *session)
         bool awaits_recovery = job->state == JOB_WAITING && *job->sent_to;
         facts.others_await_recovery |= awaits_recovery;
         facts.others_are_in_guest |=
-            !job_is_request(job) &&
-            (job->state == JOB_RUNNING || job->state == JOB_SAVING || awaits_recovery);
+            job->state == JOB_SAVING ||
+            (!job_is_request(job) && (job->state == JOB_RUNNING || awaits_recovery));
         facts.task_job_is_saving |= job->state == JOB_SAVING && !job->handler->compose;
     }
     EACH_JOB (job, session) {

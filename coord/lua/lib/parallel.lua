@@ -4,12 +4,13 @@
 --
 -- A job's `class` is "task" (the worker does it), "exclusive" (a task that ends the sandbox), "run"
 -- (the guest does it, and remembers it) or "request" (a run about a process, which needs no sandbox).
+-- A *poll* is a request that reads or lists. Polls have slots of their own, as they may wait for long.
 local notify = require('notify')
 local outcomes = require('outcomes')
 local queue = require('queue')
-local M = { MAX_RUNNING = 64, EXTRA_FOR_STOPS = 4 }
+local M = { MAX_RUNNING = 64, EXTRA_FOR_STOPS = 4, MAX_POLLS = 192 }
 
-local WINDOW = 128 -- how far into the list a job can start
+local WINDOW = 128 -- how far into the list a job can start, not counting up to MAX_POLLS polls
 
 function M.add(session, job)
   if call('HSETNX', keys.job .. job, 'listed', 1) == 1 then
@@ -24,13 +25,19 @@ end
 -- or a `restore`, which would delete them, and for a `pause`, after which it may not run.
 function M.entries(session, all)
   local entries, busy_processes, has_earlier, is_closing = {}, {}, false, false
-  for i, job in ipairs(call('LRANGE', keys.parallel .. session, 0, all and -1 or WINDOW - 1)) do
+  local polls = 0
+  for i, job in ipairs(call('LRANGE', keys.parallel .. session, 0, all and -1 or WINDOW + M.MAX_POLLS - 1)) do
+    if not all and i > WINDOW + polls then
+      break
+    end
     local state, class, parallel, process, retry, op =
       hmget(keys.job .. job, 'state', 'class', 'parallel', 'process', 'retry', 'op')
     entries[i] = { job = job, state = state, is_parallel = parallel, is_request = class == 'request', op = op,
       is_blocked = class == 'exclusive' and has_earlier or class == 'run' and is_closing or busy_processes[process] }
+    entries[i].is_poll = class == 'request' and retry ~= false
+    polls = polls + (entries[i].is_poll and 1 or 0)
     is_closing = is_closing or class == 'exclusive' and op ~= 'hibernate'
-    if class ~= 'exclusive' and not (class == 'request' and retry) then
+    if class ~= 'exclusive' and not entries[i].is_poll then
       has_earlier = true
       busy_processes[process or ''] = true
     end
