@@ -66,7 +66,9 @@ json_object *error_reply_of(const struct error *err);
 
 #define FILE_REQUEST(F)                                                                            \
     F(TEXT, op)                                                                                    \
-    F(TEXT, path)                                                                                  \
+    F(TEXT, path)      /* like `to`: absolute, or relative to the user's home */                   \
+    F(BOOL, privileged) F(CONTENTS, xattrs) F(INTEGER, depth)                                      \
+    F(TEXT, cursor)    /* of a list */                                                             \
     F(INTEGER, room)   /* the most bytes of content, or of a list's text */                        \
     F(INTEGER, limit)  /* the most lines or entries */                                             \
     F(INTEGER, offset) /* counts from 1 */                                                         \
@@ -76,17 +78,21 @@ json_object *error_reply_of(const struct error *err);
     F(BOOL, as_blob)   /* the content is standard output, and the answer standard error */         \
     F(BOOL, details) F(BOOL, follow) F(TEXT, to) F(BOOL, replace) F(BOOL, recursive)               \
     F(TEXT, watcher)   /* the two parts of a watch's cursor */                                     \
-    F(INTEGER, position) F(INTEGER, wait_ms) F(BOOL, close)
+    F(INTEGER, position) F(INTEGER, wait_ms) F(BOOL, close) F(BOOL, consume)
 MESSAGE(file_request, FILE_REQUEST)
 
 #define FILE_ENTRY(F)                                                                              \
     F(TEXT, name) F(TEXT, type) F(INTEGER, size, .fallback = -1)                                   \
     F(INTEGER, mode, .fallback = -1) F(INTEGER, uid, .fallback = -1)                               \
     F(INTEGER, gid, .fallback = -1) F(TEXT, owner) F(TEXT, group) F(TEXT, modified_at)             \
-    F(TEXT, target) F(TEXT, target_type)
+    F(TEXT, target) F(TEXT, target_type) F(TEXT, target_path)                                      \
+    F(INTEGER, target_mode, .fallback = -1) F(INTEGER, own_size, .fallback = -1)                   \
+    F(CONTENTS, xattrs) F(TEXT, path)
 MESSAGE(file_entry, FILE_ENTRY)
 
-#define FILE_EVENT(F) F(TEXT, event) F(TEXT, path) F(BOOL, is_folder)
+#define FILE_EVENT(F)                                                                              \
+    F(TEXT, event) F(TEXT, path) F(BOOL, is_folder) F(BOOL, by_job)                                \
+    F(OBJECT, entry, .fields = file_entry_fields)
 MESSAGE(file_event, FILE_EVENT)
 
 #define FILE_MATCH(F) F(TEXT, file) F(INTEGER, line) F(DATA, content) F(BOOL, cut)
@@ -102,6 +108,7 @@ MESSAGE(file_match, FILE_MATCH)
     F(INTEGER, next_offset, .fallback = -1) F(INTEGER, next_byte_offset, .fallback = -1)           \
     F(OBJECT, entry, .fields = file_entry_fields)                                                  \
     F(OBJECTS, events, .fields = file_event_fields) F(TEXT, cursor)                                \
+    F(TEXT, path) F(TEXT, to) /* if the request's were relative */                                 \
     F(TEXTS, warnings)
 MESSAGE(file_answer, FILE_ANSWER)
 

@@ -7,6 +7,7 @@
 const char *job_type_names[MAX_JOB_TYPES];
 const char *const job_encodings[] = {"text", "base64", NULL};
 const char *const job_write_modes[] = {"overwrite", "append", NULL};
+const char *const job_path_bases[] = {"workspace", "home", NULL};
 const char *const job_networks[] = {"none", "open", NULL};
 const char *const job_ttl_actions[] = {"close", "pause", NULL};
 const char *const job_configure_fields[] = {"image",        "cpus",    "memory_mb",   "pids",

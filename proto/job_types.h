@@ -24,6 +24,7 @@ enum job_flag {
 extern const char *job_type_names[]; /* each `type` once, then NULL */
 extern const char *const job_encodings[];
 extern const char *const job_write_modes[];
+extern const char *const job_path_bases[];
 extern const char *const job_networks[];
 extern const char *const job_ttl_actions[];
 extern const char *const job_configure_fields[];
@@ -46,7 +47,9 @@ extern const char *const job_configure_fields[];
 #define F_TURN(F) F(WORD, turn, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS)
 #define F_PAGE(F) F(TEXT, cursor, .max = 4000) F(INTEGER, limit, .min = 1)
 #define F_SNAPSHOT(F, name) F(TEXT, name, .flags = FIELD_REQUIRED, .min = 1, .max = 256)
-#define F_FILE(F, path_needs) F_OP(F) F_PATH(F, path, path_needs) F(SECONDS, timeout_sec) F_USER(F)
+#define F_FILE(F, path_needs)                                                                      \
+    F_OP(F) F_PATH(F, path, path_needs) F(SECONDS, timeout_sec) F_USER(F)                          \
+    F(CHOICE, relative_to, .choices = job_path_bases) F(BOOL, privileged)
 #define F_PERMISSIONS(F) F(TEXT, permissions, .min = 1, .max = 5) /* in octal */
 #define F_SEARCH(F) F_FILE(F, 0) F_PATH(F, pattern, FIELD_REQUIRED) F(INTEGER, offset, .min = 1)
 #define F_PROCESS(F)                                                                               \
@@ -115,7 +118,7 @@ extern const char *const job_configure_fields[];
     JOB(file_write, "file", "write", JOB_RUN, JOB_NEEDS_SESSION,                                   \
         F_FILE(F, FIELD_REQUIRED) F(DATA, content, .flags = FIELD_ONE_OF)                          \
         F_ENCODING(F, encoding) F(CHOICE, mode, .choices = job_write_modes) F(BOOL, parallel)      \
-        F(DIGEST, blob, .flags = FIELD_ONE_OF) F_PERMISSIONS(F))                                   \
+        F(DIGEST, blob, .flags = FIELD_ONE_OF) F_PERMISSIONS(F) F(CONTENTS, xattrs))               \
     JOB(file_edit, "file", "edit", JOB_RUN, JOB_NEEDS_SESSION,                                     \
         F_FILE(F, FIELD_REQUIRED) F(DATA, old, .flags = FIELD_REQUIRED, .min = 1)                  \
         F(DATA, new, .flags = FIELD_REQUIRED) F(BOOL, all) F(BOOL, parallel))                      \
@@ -125,6 +128,9 @@ extern const char *const job_configure_fields[];
         F_SEARCH(F) F_PATH(F, include, 0) F(BOOL, parallel))                                       \
     JOB(file_stat, "file", "stat", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                     \
         F_FILE(F, FIELD_REQUIRED) F(BOOL, follow) F(BOOL, parallel))                               \
+    JOB(file_list, "file", "list", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                     \
+        F_FILE(F, 0) F(INTEGER, depth, .min = 1, .max = 256) F(TEXT, cursor, .max = 8192)          \
+        F(INTEGER, limit, .min = 1) F(BOOL, parallel))                                             \
     JOB(file_mkdir, "file", "mkdir", JOB_RUN, JOB_NEEDS_SESSION,                                   \
         F_FILE(F, FIELD_REQUIRED) F_PERMISSIONS(F) F(BOOL, parallel))                              \
     JOB(file_move, "file", "move", JOB_RUN, JOB_NEEDS_SESSION,                                     \
@@ -134,7 +140,8 @@ extern const char *const job_configure_fields[];
         F_FILE(F, FIELD_REQUIRED) F(BOOL, recursive) F(BOOL, parallel))                            \
     JOB(file_watch, "file", "watch", JOB_RUN, JOB_NEEDS_SESSION | JOB_READ_ONLY,                   \
         F_FILE(F, FIELD_REQUIRED) F(BOOL, recursive) F(TEXT, cursor, .max = 4000)                  \
-        F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO) F(BOOL, close) F(BOOL, parallel))             \
+        F(SECONDS, wait_sec, .flags = FIELD_OR_ZERO) F(BOOL, close) F(BOOL, parallel)              \
+        F(BOOL, details) F(BOOL, consume))                                                         \
     JOB(process_start, "process", "start", JOB_RUN, JOB_NEEDS_SESSION,                             \
         F_OP(F) F(WORD, name, .flags = FIELD_REQUIRED) F_PROGRAM(F) F(BOOL, pty) F_TERMINAL(F)     \
         F(BOOL, parallel) F(BOOL, lossless) F(BOOL, eof) F(TEXT, label, .max = MAX_LABEL)          \

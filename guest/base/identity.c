@@ -14,6 +14,7 @@
 #define JOB_CAPABILITIES                                                                           \
     (BIT(CAP_CHOWN) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER) | BIT(CAP_FSETID) |                  \
      BIT(CAP_SETUID) | BIT(CAP_SETGID) | BIT(CAP_KILL) | BIT(CAP_NET_BIND_SERVICE))
+#define FILE_CAPABILITIES (BIT(CAP_CHOWN) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER))
 #define GUEST_CAPABILITIES (JOB_CAPABILITIES | BIT(CAP_SETPCAP))
 
 static bool has_root;
@@ -146,6 +147,11 @@ void identity_resume(void)
 {
     if (has_root && !take_guest_ids())
         abort();
+}
+
+bool identity_privilege_files(void)
+{
+    return !has_root || set_effective(FILE_CAPABILITIES);
 }
 
 /* Only the saved ids change, so the memory that a child of vfork shares stays undumpable. */

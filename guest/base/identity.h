@@ -63,5 +63,8 @@ void identity_cleanup(const bool *is_borrowed);
 bool identity_assume(const struct credentials *credentials);
 void identity_resume(void);
 
+/* Adds root's access to files to the assumed identity. False with errno. */
+bool identity_privilege_files(void);
+
 /* Makes the assumed identity permanent, before an exec. A child of vfork may call it. */
 bool identity_commit(void);

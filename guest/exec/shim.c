@@ -128,8 +128,8 @@ static bool start_job(const int fds[JOB_FD_COUNT], struct shim_page *page,
     if (failure)
         record_end(page, W_EXITCODE(failure, 0));
     else if (request->file && claim(page) &&
-             file_perform(request->file, fds[JOB_STDIN], fds[JOB_STDOUT], fds[JOB_STDERR],
-                          &page->stop))
+             file_perform(request->file, request->user, fds[JOB_STDIN], fds[JOB_STDOUT],
+                          fds[JOB_STDERR], &page->stop))
         record_end(page, 0);
     return true;
 }

@@ -70,14 +70,20 @@ static bool fill(struct slot *slot, struct error *err)
 }
 
 /* A new watcher takes a free slot, or else that of the one that would expire first. */
-static struct slot *find_or_make(const char *id, struct error *err)
+static struct slot *find_or_make(const struct file_request *request, struct error *err)
 {
     struct slot *oldest = slots;
     for (struct slot *slot = slots; slot < slots + MAX_WATCHERS; slot++) {
-        if (*slot->id && text_equal(slot->id, id))
+        if (*slot->id && text_equal(slot->id, request->watcher))
             return slot;
         if (slot->expires_ms < oldest->expires_ms)
             oldest = slot;
+    }
+    if (request->consume && request->watcher) {
+        error_set(
+            err, ERROR_NOT_FOUND,
+            "the watch has ended: it was closed or unused for long, or its sandbox was replaced");
+        return NULL;
     }
     return fill(oldest, err) ? oldest : NULL;
 }
@@ -86,7 +92,7 @@ int watchers_lend(json_object *file_request, struct error *err)
 {
     struct file_request request = file_request_read(file_request);
     sweep();
-    struct slot *slot = find_or_make(request.watcher, err);
+    struct slot *slot = find_or_make(&request, err);
     if (!slot)
         return -1;
     slot->expires_ms = clock_ms() + request.wait_ms + IDLE_MS;

@@ -29,6 +29,19 @@ def file_jobs(monkeypatch):
     return sent
 
 
+def test_a_tree_is_listed_and_watched_with_its_attributes(session):
+    files = session.files
+    files.mkdir("d/e")
+    watch = files.watch("~/d", recursive=True, details=True, consume=True, relative_to="home")
+    files.write("d/e/f", "text", xattrs={"user.a": "b"})
+    event = watch.read().events[0]
+    assert (event.by_job, event.entry.xattrs) == (True, {"user.a": "b"})
+    first = files.list("d", depth=2, limit=1)
+    rest = files.list("d", depth=2, cursor=first.cursor)
+    assert [e.path for e in first.entries + rest.entries] == ["/workspace/d/e", "/workspace/d/e/f"]
+    assert (first.truncated, rest.truncated) == (True, False)
+
+
 def test_paths_are_made_described_moved_and_removed(session):
     files = session.files
     assert files.mkdir("/tmp/a/b", permissions=0o750).created and not files.mkdir("/tmp/a").created

@@ -100,3 +100,51 @@ def test_their_changes_are_saved(session):
         ("/workspace/gone", "removed"),
         ("/tmp/d/f", "removed"),
     } <= {(change["path"], change["change"]) for change in changes}
+
+
+def test_a_list_pages_through_a_tree_that_changes(session):
+    session.sh(
+        "mkdir -p t/a/b/deep t/a-z t/shut/x; touch t/a/b/f t/a/c t/a-z/$(printf '\\377') t/z"
+    )
+    session.sh("ln -s a t/link; chmod 0 t/shut; ln -s t top")
+    whole = expect_ok(session.file("list", "top", depth=2))
+    below = ["a", "a/b", "a/c", "a-z", "a-z/\ufffd", "link", "shut", "z"]
+    assert [e["path"] for e in whole["entries"]] == [f"/workspace/top/{p}" for p in below]
+    assert "shut" in whole["warnings"][0] and not whole["truncated"]
+    link = whole["entries"][5]
+    assert (link["target_path"], link["target_mode"], link["own_size"]) == (
+        "/workspace/t/a",
+        0o755,
+        1,
+    )
+
+    seen, page = [], {"cursor": None}
+    while "cursor" in page:
+        page = expect_ok(session.file("list", "top", depth=2, limit=1, cursor=page["cursor"]))
+        seen += [entry["path"].removeprefix("/workspace/top/") for entry in page["entries"]]
+        if seen[-1] == "a/c":
+            session.sh("rm -r t/a")
+    assert seen == below
+    top = [entry["path"] for entry in session.file("list", "/", depth=2, limit=10000)["entries"]]
+    assert "/proc" in top and "/proc/self" not in top
+    expect_error(session.file("list", "t/z"), "rejected", "invalid_path")
+    expect_error(session.file("list", "t", cursor="!"), "rejected", "invalid_job", "cursor")
+
+
+def test_a_write_replaces_the_extended_attributes(session):
+    def write(xattrs, **fields):
+        expect_ok(session.file("write", "d/f", content="x", xattrs=xattrs, **fields))
+        return session.file("stat", "d/f")["entry"].get("xattrs")
+
+    assert write({"user.a": "é", "user.b": ""}) == {"user.a": "é", "user.b": ""}
+    assert write(None, mode="append") == {"user.a": "é", "user.b": ""}
+    session.sh("chmod 500 d")  # so that it is written in place
+    assert write({"user.c": "3"}) == {"user.c": "3"}
+    assert write({}) is None
+    refused = session.file("write", "f", content="", xattrs={"security.capability": "x"})
+    expect_error(refused, "rejected", "invalid_job", "user.")
+
+
+def test_privileged_gives_nothing_without_root(session):
+    session.sh("echo secret > f; chmod 0 f")
+    expect_error(session.file("read", "f", privileged=True), "rejected", "permission_denied")

@@ -1,4 +1,5 @@
 /* The file job. The guest runs it like a command, whose output is the answer. */
+#include <linux/limits.h>
 #include <string.h>
 
 #include "lib/util/path.h"
@@ -11,18 +12,35 @@
 #define BLOB_ANSWER_BYTES (16 * KIB)
 #define WATCH_SLACK_SEC 30 /* of the default timeout, beyond the wait */
 
+/* Only the guest knows the user's home, so a path from there stays relative. */
+static bool resolve(struct rewriter *rewriter, const char *field, const char **path,
+                    struct error *err)
+{
+    struct job_run *job = rewriter->composer->job;
+    bool is_from_home = text_equal(js_str(job->body, "relative_to"), "home");
+    const char *given = *path ? *path : ".";
+    *path = is_from_home ? rewrite_word(rewriter, given, err)
+                         : rewrite_path(rewriter, WORKSPACE, *path, err);
+    if (!*path)
+        return false;
+    if (is_from_home) {
+        const char *below = path_below(*path, "~");
+        *path = exec_keep_text(rewriter->composer->exec,
+                               **path == '/' ? path_resolve("/", *path)
+                                             : path_join(".", below ? below : *path));
+    }
+    if (**path == '/')
+        js_set_str(job->outcome, field, *path);
+    return true;
+}
+
 static bool rewrite_paths(struct composer *composer, struct file_request *file, struct error *err)
 {
     struct job_run *job = composer->job;
     AUTO_REWRITER struct rewriter rewriter = rewriter_new(composer);
-    if (!(file->path = rewrite_path(&rewriter, WORKSPACE, file->path, err)))
+    if (!resolve(&rewriter, "path", &file->path, err) ||
+        (file->to && !resolve(&rewriter, "to", &file->to, err)))
         return false;
-    js_set_str(job->outcome, "path", file->path);
-    if (file->to) {
-        if (!(file->to = rewrite_path(&rewriter, WORKSPACE, file->to, err)))
-            return false;
-        js_set_str(job->outcome, "to", file->to);
-    }
     /* A glob may start with an alias too. */
     if (job->spec.type->kind == JOB_file_glob)
         return (file->pattern = rewrite_word(&rewriter, file->pattern, err));
@@ -63,6 +81,10 @@ static bool compose_file(struct composer *composer, struct file_request file, do
         return false;
     if (!file.as_blob)
         set_page_size(job, &file);
+    if (job->spec.type->kind == JOB_file_list ||
+        (job->spec.type->kind == JOB_file_watch && file.details))
+        file.room = 2 * compose_room(job, false); /* the guest counts their escapes */
+    file.privileged = js_bool(job->body, "privileged");
     file.op = job->spec.type->op;
     /* A wait ends with an answer, before the timeout can end it without one. */
     file.wait_ms = MIN(file.wait_ms, MAX(exec->request.timeout_ms - 1000, 0));
@@ -101,7 +123,15 @@ static bool compose_write(struct composer *composer, struct error *err)
         return error_set(err, ERROR_INVALID_PATH,
                          "%.1000s ends in a slash, so it names a directory: add the file's name",
                          spec->path);
+    JS_EACH (xattr, spec->xattrs)
+        if (!text_starts(xattr.key, "user.") || text_equal(xattr.key, "user.") ||
+            strlen(xattr.key) > XATTR_NAME_MAX)
+            return error_set(
+                err, ERROR_INVALID_JOB,
+                "field \"xattrs\": the name \"%.300s\" must be \"user.\" and 1 to 250 more bytes",
+                xattr.key);
     struct file_request file = {.path = spec->path,
+                                .xattrs = spec->xattrs,
                                 .raw = spec->blob || text_equal(spec->encoding, "base64"),
                                 .append = text_equal(spec->mode, "append")};
     compose_input_blob(composer, spec->blob);
@@ -139,6 +169,14 @@ static bool compose_stat(struct composer *composer, struct error *err)
 {
     const struct file_stat_job *spec = &composer->job->spec.as.file_stat;
     struct file_request file = {.path = spec->path, .follow = spec->follow};
+    return compose_file(composer, file, spec->timeout_sec, err);
+}
+
+static bool compose_list(struct composer *composer, struct error *err)
+{
+    const struct file_list_job *spec = &composer->job->spec.as.file_list;
+    struct file_request file = {
+        .path = spec->path, .depth = spec->depth, .cursor = spec->cursor, .limit = spec->limit};
     return compose_file(composer, file, spec->timeout_sec, err);
 }
 
@@ -188,7 +226,9 @@ static bool compose_watch(struct composer *composer, struct error *err)
     struct file_request file = {.path = spec->path,
                                 .recursive = spec->recursive,
                                 .wait_ms = (int64_t)(MIN(spec->wait_sec, max_sec) * 1000),
-                                .close = spec->close};
+                                .close = spec->close,
+                                .details = spec->details,
+                                .consume = spec->consume};
     double default_sec = MIN(spec->wait_sec + WATCH_SLACK_SEC, max_sec);
     return (!spec->cursor || read_cursor(composer->exec, spec->cursor, &file, err)) &&
            compose_file(composer, file, spec->timeout_sec > 0 ? spec->timeout_sec : default_sec,
@@ -269,6 +309,7 @@ const struct job_handler file_edit_handler = {.compose = compose_edit, .report =
 const struct job_handler file_glob_handler = {.compose = compose_glob, .report = report};
 const struct job_handler file_grep_handler = {.compose = compose_grep, .report = report};
 const struct job_handler file_stat_handler = {.compose = compose_stat, .report = report};
+const struct job_handler file_list_handler = {.compose = compose_list, .report = report};
 const struct job_handler file_mkdir_handler = {.compose = compose_mkdir, .report = report};
 const struct job_handler file_move_handler = {.compose = compose_move, .report = report};
 const struct job_handler file_remove_handler = {.compose = compose_remove, .report = report};

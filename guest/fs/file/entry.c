@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "guest/fs/file/xattrs.h"
 #include "lib/util/path.h"
 #include "lib/util/timestamp.h"
 
@@ -38,13 +39,16 @@ static const char *format_time(char out[TIMESTAMP_SIZE], struct timespec time)
     return timestamp_format(out, sec * 1000 + time.tv_nsec / 1000000);
 }
 
-static const char *type_behind(const char *link)
+/* `entry` borrows from `target`. */
+static void describe_target(struct file_entry *entry, struct resolved_path *target,
+                            const char *link)
 {
     struct error ignored;
-    AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
-    return resolved_path_resolve(&target, link, RESOLVE_EXISTING, &ignored)
-               ? type_of(target.status.st_mode)
-               : NULL;
+    if (!resolved_path_resolve(target, link, RESOLVE_EXISTING, &ignored))
+        return;
+    entry->target_type = type_of(target->status.st_mode);
+    entry->target_path = target->path;
+    entry->target_mode = target->status.st_mode & 07777;
 }
 
 static struct file_entry summary_of(const char *name, const struct stat *status)
@@ -73,6 +77,8 @@ json_object *entry_describe(struct file_job *job, int dir, const char *name, con
     AUTO_FREE char *group = name_of(&job->groups, "/etc/group", status.st_gid);
     char time[TIMESTAMP_SIZE];
     char target[PATH_MAX] = "";
+    AUTO_RESOLVED_PATH struct resolved_path behind = NO_RESOLVED_PATH;
+    AUTO_JS json_object *xattrs = xattrs_read(dir, name);
     struct file_entry entry = summary_of(path[1] ? path_base(path) : path, &status);
     entry.mode = status.st_mode & 07777;
     entry.uid = status.st_uid;
@@ -80,9 +86,11 @@ json_object *entry_describe(struct file_job *job, int dir, const char *name, con
     entry.owner = owner;
     entry.group = group;
     entry.modified_at = format_time(time, status.st_mtim);
+    entry.own_size = S_ISREG(status.st_mode) ? -1 : status.st_size;
+    entry.xattrs = xattrs;
     if (S_ISLNK(status.st_mode) && readlinkat(dir, name, target, sizeof target - 1) > 0) {
         entry.target = target;
-        entry.target_type = type_behind(path);
+        describe_target(&entry, &behind, path);
     }
     return file_entry_write(&entry);
 }

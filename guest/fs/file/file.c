@@ -1,9 +1,11 @@
 #include "guest/fs/file/file.h"
 
 #include "guest/base/lock.h"
+#include "guest/base/user.h"
 #include "guest/fs/file/file_job.h"
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
+#include "lib/util/path.h"
 #include "lib/util/text.h"
 
 static const struct file_op {
@@ -13,6 +15,7 @@ static const struct file_op {
 } ops[] = {
     {"read", file_read},
     {"stat", file_stat},
+    {"list", file_list_tree},
     {"glob", file_glob},
     {"grep", file_grep},
     {"watch", file_watch},
@@ -59,6 +62,28 @@ static bool dispatch_locked(struct file_job *job, struct error *err)
     return done;
 }
 
+static bool resolve_in_home(struct file_job *job, const char *user_name, struct error *err)
+{
+    struct file_request *request = &job->request;
+    if (*request->path == '/' && (!request->to || *request->to == '/'))
+        return true;
+    struct user user;
+    if (!user_of_job(&user, user_name, err))
+        return false;
+    AUTO_FREE char *home = path_resolve("/", user.home);
+    request->path = job->answer.path = job->path = path_resolve(home, request->path);
+    if (request->to)
+        request->to = job->answer.to = job->to = path_resolve(home, request->to);
+    return true;
+}
+
+static bool prepare(struct file_job *job, const char *user_name, struct error *err)
+{
+    return resolve_in_home(job, user_name, err) &&
+           (!job->request.privileged || identity_privilege_files() ||
+            error_system(err, "taking root's access to files"));
+}
+
 static void job_free(struct file_job *job)
 {
     json_object_put(job->answer.entries);
@@ -69,9 +94,12 @@ static void job_free(struct file_job *job)
     buf_free(&job->content);
     buf_free(&job->users);
     buf_free(&job->groups);
+    free(job->path);
+    free(job->to);
+    free(job->cursor);
 }
 
-bool file_perform(const json_object *request, int input, int output, int errors,
+bool file_perform(const json_object *request, const char *user, int input, int output, int errors,
                   const atomic_bool *stop)
 {
     struct error err;
@@ -83,7 +111,8 @@ bool file_perform(const json_object *request, int input, int output, int errors,
                            .stop = stop};
     job.room = (size_t)job.request.room;
     job.request.offset = MAX(job.request.offset, 1);
-    bool done = file_may_write(request) ? dispatch_locked(&job, &err) : dispatch(&job, &err);
+    bool done = prepare(&job, user, &err) &&
+                (file_may_write(request) ? dispatch_locked(&job, &err) : dispatch(&job, &err));
     if (!done && err.code == ERROR_CANCELLED)
         return false;
     AUTO_JS json_object *answer = done ? file_answer_write(&job.answer) : error_reply_of(&err);

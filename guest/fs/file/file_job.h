@@ -13,7 +13,7 @@ struct file_job {
     struct file_answer answer; /* owns its arrays and objects */
     struct buf content;        /* follows the answer */
     size_t room;               /* for the content, or the text of a list */
-    char cursor[64];           /* what answer.cursor points to */
+    char *path, *to, *cursor;  /* what the answer's members of these names point to */
     struct buf users;          /* /etc/passwd, once it is needed */
     struct buf groups;         /* likewise /etc/group */
     int input;
@@ -24,7 +24,7 @@ struct file_job {
 typedef bool file_fn(struct file_job *job, struct error *err);
 
 file_fn file_read, file_write, file_edit, file_glob, file_grep;
-file_fn file_stat, file_mkdir, file_move, file_remove, file_watch;
+file_fn file_stat, file_list_tree, file_mkdir, file_move, file_remove, file_watch;
 
 /* file_read, for the directory `dir` at `path`. */
 bool file_list(struct file_job *job, int dir, const char *path, struct error *err);

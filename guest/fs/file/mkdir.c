@@ -17,7 +17,7 @@ static bool make(struct file_job *job, const struct resolved_path *target, struc
     if (!has_permissions)
         return true;
     AUTO_FD int dir = resolved_path_open_dir(target, err);
-    return dir >= 0 && replace_set_permissions(target, job, dir, err);
+    return dir >= 0 && replace_set_attributes(target, job, dir, err);
 }
 
 bool file_mkdir(struct file_job *job, struct error *err)

@@ -7,6 +7,7 @@
 #include "guest/base/fds.h"
 #include "guest/fs/file/copy.h"
 #include "guest/fs/file/procfs.h"
+#include "guest/fs/file/xattrs.h"
 #include "lib/util/path.h"
 #include "lib/util/token.h"
 
@@ -25,9 +26,11 @@ char *replace_tmp_name(const struct resolved_path *target)
                       token_make(token, sizeof token));
 }
 
-bool replace_set_permissions(const struct resolved_path *target, const struct file_job *job, int fd,
-                             struct error *err)
+bool replace_set_attributes(const struct resolved_path *target, const struct file_job *job, int fd,
+                            struct error *err)
 {
+    if (!xattrs_replace(fd, job->request.xattrs, target->path, err))
+        return false;
     return job->request.permissions < 0 || fchmod(fd, (mode_t)job->request.permissions) == 0 ||
            file_fail(err, target->path);
 }
@@ -97,7 +100,7 @@ static bool replace_in_place(const struct resolved_path *target, struct file_job
     AUTO_FD int contents = unnamed_file_open("/tmp");
     if (contents < 0 && (contents = unnamed_file_open(WORKSPACE)) < 0)
         return file_fail(err, "a temporary file in /tmp or " WORKSPACE);
-    if (!fill(arg, contents, err) || !replace_set_permissions(target, job, fd, err) ||
+    if (!fill(arg, contents, err) || !replace_set_attributes(target, job, fd, err) ||
         !overwrite(fd, contents, target, err))
         return false;
     job->answer.size = lseek(contents, 0, SEEK_END);
@@ -129,7 +132,8 @@ bool replace_file(const struct resolved_path *target, struct file_job *job, fill
         sibling_close(&sibling);
         return replace_in_place(target, job, fill, arg, err);
     }
-    if (!fill(arg, sibling.fd, err))
+    if (!xattrs_replace(sibling.fd, job->request.xattrs, target->path, err) ||
+        !fill(arg, sibling.fd, err))
         return false;
     job->answer.size = lseek(sibling.fd, 0, SEEK_END);
     return sibling_publish(&sibling, target, mode) || file_fail(err, target->path);

@@ -18,6 +18,6 @@ typedef bool fill_fn(void *arg, int fd, struct error *err);
 bool replace_file(const struct resolved_path *target, struct file_job *job, fill_fn *fill,
                   void *arg, struct error *err);
 
-/* Applies the job's `permissions`, if it has any, to the target's open file. */
-bool replace_set_permissions(const struct resolved_path *target, const struct file_job *job, int fd,
-                             struct error *err);
+/* Applies the job's `permissions` and `xattrs`, if it has any, to the target's open file. */
+bool replace_set_attributes(const struct resolved_path *target, const struct file_job *job, int fd,
+                            struct error *err);

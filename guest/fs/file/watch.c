@@ -1,12 +1,13 @@
 /* The watch job: a page of a watcher's log. Events stay there until a later cursor shows that they
- * have arrived, so a job that is sent again loses none. */
+ * have arrived, so a job that is sent again loses none. With `consume`, a job drops those that it
+ * returns. */
 #include <errno.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "guest/base/fdpass.h"
+#include "guest/fs/file/entry.h"
 #include "guest/fs/file/watcher.h"
 #include "lib/fs/fs.h"
 #include "lib/util/clock.h"
@@ -76,7 +77,7 @@ static bool load(struct watch *watch, struct error *err)
 static bool drop_delivered(struct watch *watch, struct error *err)
 {
     struct watcher_state *state = &watch->watcher.state;
-    int64_t position = watch->job->request.position;
+    int64_t position = watch->job->request.consume ? 0 : watch->job->request.position;
     int64_t count = position ? position - state->first : 0;
     if (count < 0 || count > (int64_t)js_len(state->events))
         return error_set(err, ERROR_INVALID_JOB,
@@ -87,16 +88,25 @@ static bool drop_delivered(struct watch *watch, struct error *err)
     return true;
 }
 
+static bool invalidate(const struct watch *watch, struct error *err)
+{
+    return ftruncate(watch->file, 1) == 0 || error_system(err, "storing the watcher");
+}
+
+static bool store(const struct watch *watch, struct error *err)
+{
+    AUTO_JS json_object *message = watcher_state_write(&watch->watcher.state);
+    return (lseek(watch->file, 0, SEEK_SET) == 0 && fs_write_all(watch->file, js_text(message))) ||
+           error_system(err, "storing the watcher");
+}
+
 /* The state is unknown from the first event read until it is stored, in case of a kill. */
 static bool update(struct watch *watch, struct error *err)
 {
-    if (ftruncate(watch->file, 1) != 0)
-        return error_system(err, "storing the watcher");
+    if (!invalidate(watch, err))
+        return false;
     bool is_updated = watcher_update(&watch->watcher, err);
-    AUTO_JS json_object *message = watcher_state_write(&watch->watcher.state);
-    if (lseek(watch->file, 0, SEEK_SET) != 0 || !fs_write_all(watch->file, js_text(message)))
-        return error_system(err, "storing the watcher");
-    return is_updated;
+    return store(watch, err) && is_updated;
 }
 
 static bool await_events(struct watch *watch, struct error *err)
@@ -114,23 +124,47 @@ static bool await_events(struct watch *watch, struct error *err)
     return true;
 }
 
+static json_object *describe_event(struct file_job *job, const json_object *logged)
+{
+    struct file_event event = file_event_read(logged);
+    bool has_entry = job->request.details && !text_equal(event.event, "remove") &&
+                     !text_equal(event.event, "rename");
+    struct error ignored;
+    AUTO_RESOLVED_PATH struct resolved_path target = NO_RESOLVED_PATH;
+    AUTO_JS json_object *entry = NULL;
+    if (has_entry && resolved_path_resolve(&target, event.path, RESOLVE_LINK, &ignored))
+        event.entry = entry = entry_describe(job, target.dir, target.name, target.path);
+    event.by_job = event.by_job && job->request.details;
+    return file_event_write(&event);
+}
+
 static void report(struct watch *watch)
 {
     struct file_job *job = watch->job;
     const struct watcher_state *state = &watch->watcher.state;
     json_object *page = job->answer.events = json_object_new_array();
     for (size_t used = 0; js_len(page) < js_len(state->events);) {
-        json_object *event = js_at(state->events, js_len(page));
+        AUTO_JS json_object *event = describe_event(job, js_at(state->events, js_len(page)));
         used += js_size(event);
         if (js_len(page) && used > job->room) {
             job->answer.truncated_by = "bytes";
             break;
         }
-        json_object_array_add(page, json_object_get(event));
+        json_object_array_add(page, STEAL(event));
     }
-    snprintf(job->cursor, sizeof job->cursor, "%s-%lld", job->request.watcher,
-             (long long)state->first + (long long)js_len(page));
-    job->answer.cursor = job->cursor;
+    job->answer.cursor = job->cursor = mem_printf(
+        "%s-%lld", job->request.watcher, (long long)state->first + (long long)js_len(page));
+}
+
+static bool drop_reported(struct watch *watch, struct error *err)
+{
+    struct watcher_state *state = &watch->watcher.state;
+    size_t count = js_len(watch->job->answer.events);
+    if (!count)
+        return true;
+    json_object_array_del_idx(state->events, 0, count);
+    state->first += (int64_t)count;
+    return invalidate(watch, err) && store(watch, err);
 }
 
 bool file_watch(struct file_job *job, struct error *err)
@@ -142,6 +176,8 @@ bool file_watch(struct file_job *job, struct error *err)
     bool is_done = await_events(&watch, err);
     if (is_done)
         report(&watch);
+    if (is_done && job->request.consume)
+        is_done = drop_reported(&watch, err);
     bool has_no_cursor = !is_done && !job->request.position;
     if ((job->request.close || has_no_cursor) && ftruncate(watch.file, 0) == 0)
         watcher_clear(&watch.watcher);

@@ -31,6 +31,7 @@ struct update {
     bool tmp_is_new;    /* that one replaces nothing */
     const char *parent; /* during a scan: the path of its top */
     bool logs_scan;
+    bool is_by_job; /* the events that are being logged */
 };
 
 static void log_event(struct update *update, const char *name, const char *path, bool is_folder)
@@ -40,8 +41,10 @@ static void log_event(struct update *update, const char *name, const char *path,
         return;
     bool is_last = js_len(state->events) == MAX_EVENTS;
     AUTO_FREE char *absolute = path_resolve(state->path, is_last ? "" : path);
-    struct file_event event = {
-        .event = is_last ? "overflow" : name, .path = absolute, .is_folder = is_last || is_folder};
+    struct file_event event = {.event = is_last ? "overflow" : name,
+                               .path = absolute,
+                               .is_folder = is_last || is_folder,
+                               .by_job = !is_last && update->is_by_job};
     json_object_array_add(state->events, file_event_write(&event));
 }
 
@@ -144,10 +147,12 @@ static bool on_arrival(struct update *update, const struct inotify_event *event,
 {
     bool is_dir = event->mask & IN_ISDIR;
     bool is_written = event->cookie && event->cookie == update->tmp_move && !is_dir;
+    update->is_by_job = is_written;
     if (!is_written || update->tmp_is_new)
         log_event(update, "create", path, is_dir);
     if (is_written)
         log_event(update, "write", path, false);
+    update->is_by_job = false;
     return !is_dir || !update->state->recursive || watch_tree(update, path, true, err);
 }
 
@@ -243,7 +248,8 @@ bool watcher_update(struct watcher *watcher, struct error *err)
         watcher_clear(watcher);
         return false;
     }
-    if (root >= 0 || js_len(watcher->state.events))
+    if (root >= 0 || js_len(watcher->state.events) ||
+        (watcher->job->request.consume && !watcher->is_new))
         return true;
     *err = no_root;
     return false;

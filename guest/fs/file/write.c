@@ -76,7 +76,7 @@ static bool append(struct write *self, struct error *err)
 {
     AUTO_FD int fd = resolved_path_open_data(&self->target, O_WRONLY | O_APPEND, err);
     if (fd < 0 || (self->is_text && !encode_addition(self, err)) ||
-        !replace_set_permissions(&self->target, self->job, fd, err))
+        !replace_set_attributes(&self->target, self->job, fd, err))
         return false;
     off_t size = lseek(fd, 0, SEEK_END);
     if (!write_content(self, fd, err)) {

@@ -4,7 +4,8 @@ import base64
 import contextlib
 import io
 import re
-from typing import Any, TypedDict, Unpack
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict, Unpack
 
 from ._call import local_rejection
 from ._connection import R, Scope, Scoped, rejection
@@ -15,7 +16,7 @@ from ._records import Json
 from ._sources import INLINE_BYTES, Piece, fits_inline, send_in_pieces, upload_if_large
 from ._watch import Watch
 from .errors import BlobError, DiskFull, NotFound, QuotaExceeded, StoreFailed, TooLarge
-from .results import Change, Entry, Events, Matches, Page, Paths, Result
+from .results import Change, Entry, Events, Listing, Matches, Page, Paths, Result
 
 # After these a transfer through the blob store has changed nothing, and one in pieces may work.
 # A write's `DiskFull` is the sandbox's: pieces would not fit either, and would replace the file.
@@ -27,6 +28,8 @@ class FileOptions(TypedDict, total=False):
     user: str | int | None
     timeout_sec: float | None
     parallel: bool
+    relative_to: Literal["workspace", "home"] | None
+    privileged: bool
 
 
 async def read_whole(
@@ -138,6 +141,7 @@ class Files(Scoped[M]):
         *,
         append: bool = False,
         permissions: int | str | None = None,
+        xattrs: Mapping[str, str] | None = None,
         **options: Unpack[FileOptions],
     ) -> Change:
         """Replaces a file atomically, but for over 512 KiB that the blob store cannot carry.
@@ -151,6 +155,8 @@ class Files(Scoped[M]):
 
         async def send(is_first: bool, **fields: Any) -> Change:
             mode = "overwrite" if is_first and not append else "append"
+            if is_first and xattrs is not None:
+                fields["xattrs"] = dict(xattrs)
             return await self._run(Change, "write", path, mode=mode, **fields, **options)
 
         async def send_piece(piece: Piece) -> Change:
@@ -217,6 +223,20 @@ class Files(Scoped[M]):
         return Entry.from_json(result.raw["entry"])
 
     @operation
+    async def list(
+        self,
+        path: str | None = None,
+        *,
+        depth: int | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+        **options: Unpack[FileOptions],
+    ) -> Listing:
+        """A page of a directory's entries, and with `depth` of those below it."""
+        fields = {"depth": depth, "limit": limit, "cursor": cursor}
+        return await self._run(Listing, "list", path, **fields, **options)
+
+    @operation
     async def mkdir(
         self, path: str, *, permissions: int | str | None = None, **options: Unpack[FileOptions]
     ) -> Change:
@@ -239,9 +259,17 @@ class Files(Scoped[M]):
 
     @operation
     async def watch(
-        self, path: str, *, recursive: bool = False, **options: Unpack[FileOptions]
+        self,
+        path: str,
+        *,
+        recursive: bool = False,
+        details: bool = False,
+        consume: bool = False,
+        **options: Unpack[FileOptions],
     ) -> Watch[M]:
         """Begins to record the changes below a path."""
         started = await self._run(Events, "watch", path, recursive=recursive, **options)
-        fields = {"path": path, "recursive": recursive, "user": options.get("user")}
+        fields: Json = {name: options.get(name) for name in ("user", "relative_to", "privileged")}
+        fields |= {"path": path, "recursive": recursive}
+        fields |= {"details": details or None, "consume": consume or None}
         return Watch(self._scope, fields, started.cursor)

@@ -229,12 +229,27 @@ class Entry(Record):
     modified_at: str | None = None
     target: str | None = None
     target_type: str | None = None
+    target_path: str | None = None
+    target_mode: int | None = None
+    own_size: int | None = None
+    xattrs: dict[str, str] | None = None
+    path: str | None = None
+
+
+class Listing(Result):
+    """If it is `truncated`, `cursor` gives the next page."""
+
+    entries: tuple[Entry, ...] = ()
+    truncated: bool = False
+    cursor: str | None = None
 
 
 class Event(Record):
     event: Literal["create", "write", "remove", "rename", "chmod", "overflow"] = "write"
     path: str = ""
     is_folder: bool = False
+    by_job: bool = False
+    entry: Entry | None = None
 
 
 class Events(Result):
