@@ -230,6 +230,9 @@ SCRIPT(port_find, NO_WRITES,
     F(TEXT, id),
     OPT(TEXT, session) OPT(TEXT, exposure) OPT(TEXT, address) F(BOOL, may_have_sandbox)
     F(BOOL, is_suspended))
+SCRIPT(port_scan, NO_WRITES,
+    F(TEXT, prefix) OPT(TEXT, cursor),
+    F(JSON, ids) OPT(TEXT, cursor))
 
 /* The operator's commands. A reply has no `cursor` after the last page. */
 

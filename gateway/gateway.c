@@ -6,6 +6,7 @@
 #include "gateway/api/api.h"
 #include "gateway/core/job_client.h"
 #include "gateway/e2b/e2b.h"
+#include "gateway/e2b/files/signer_search.h"
 #include "gateway/ports/directory.h"
 #include "lib/obs/log.h"
 #include "lib/obs/metrics.h"
@@ -221,6 +222,7 @@ static bool start(struct lifecycle *self, const struct config *config, struct er
         return false;
     gateway->keys = key_cache_new(daemon, gateway->store, on_keys_loaded, self);
     gateway->directory = directory_new(daemon);
+    gateway->signers = signer_search_new(gateway);
     self->drain_timer = watch_timer(daemon->loop, check_drain, self);
     self->heartbeat = watch_timer(daemon->loop, on_heartbeat, self);
     watch_soon(self->heartbeat);
@@ -243,6 +245,7 @@ bool gateway_run(const struct config *config, struct error *err)
     job_client_free(gateway->jobs);
     key_cache_free(gateway->keys);
     directory_free(gateway->directory);
+    signer_search_free(gateway->signers);
     usages_free(&gateway->usages);
     store_cleanup(&gateway->store);
     watch_free(self.heartbeat);

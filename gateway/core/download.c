@@ -1,6 +1,7 @@
 #include "gateway/core/download.h"
 
 #include "gateway/core/range.h"
+#include "lib/net/gzip.h"
 #include "lib/obs/log.h"
 #include "lib/store/blob.h"
 
@@ -9,6 +10,9 @@
 struct download {
     struct http_call *call;
     char *id;
+    const char *range_header;
+    int whole_status;
+    bool uses_gzip;
     bool is_busy;
 
     /* A pool thread has these while it is busy. */
@@ -17,6 +21,8 @@ struct download {
     struct range left;
     int64_t size;
     struct buf block;
+    struct gzip gzip;
+    struct buf compressed; /* from `block` */
     bool has_failed;
     struct error err;
 };
@@ -25,6 +31,8 @@ static void download_free(struct download *download)
 {
     blob_close(&download->reader);
     buf_free(&download->block);
+    gzip_free(&download->gzip);
+    buf_free(&download->compressed);
     free(download->id);
     free(download);
 }
@@ -38,8 +46,7 @@ static bool open_blob(struct download *download, struct error *err)
                error_set(err, ERROR_NOT_FOUND, "the tenant has no blob %s: it may have expired",
                          download->id);
     download->size = download->reader.object->size;
-    download->range_kind =
-        range_parse(httpd_header(call->request, "Range"), download->size, &download->left);
+    download->range_kind = range_parse(download->range_header, download->size, &download->left);
     return true;
 }
 
@@ -81,6 +88,9 @@ static void read_block(void *arg)
 {
     struct download *download = arg;
     download->has_failed = !read_next(download, &download->err);
+    if (download->uses_gzip && !download->has_failed)
+        gzip_deflate(&download->gzip, buf_bytes(&download->block),
+                     (int64_t)download->block.len >= download->left.len, &download->compressed);
 }
 
 /* False if it has finished the call instead. */
@@ -101,8 +111,11 @@ static bool begin_reply(const struct download *download)
         return false;
     }
     httpd_add_header(request, "Accept-Ranges", "bytes");
-    httpd_begin(request, content_range ? HTTP_PARTIAL_CONTENT : HTTP_OK, "application/octet-stream",
-                range->len);
+    if (download->uses_gzip)
+        httpd_add_header(request, "Content-Encoding", "gzip");
+    httpd_begin(request, content_range ? HTTP_PARTIAL_CONTENT : download->whole_status,
+                "application/octet-stream",
+                download->uses_gzip ? HTTPD_UNKNOWN_LENGTH : range->len);
     return true;
 }
 
@@ -118,7 +131,8 @@ static bool send_block(struct download *download)
         httpd_abort(request);
         return false;
     }
-    httpd_write(request, buf_bytes(&download->block));
+    httpd_write(request, buf_bytes(download->uses_gzip ? &download->compressed : &download->block));
+    buf_truncate(&download->compressed, 0);
     download->left.offset += (int64_t)download->block.len;
     download->left.len -= (int64_t)download->block.len;
     buf_truncate(&download->block, 0);
@@ -155,13 +169,27 @@ static void pump(void *arg)
     }
 }
 
-void download_start(struct http_call *call, const char *id)
+static void start(struct download wanted, const char *id)
 {
     static const struct httpd_events events = {.on_sent = pump, .on_close = pump};
-    if (!http_call_hold(call, (int64_t)(2 * BLOCK_BYTES)))
+    if (!http_call_hold(wanted.call, (int64_t)BLOCK_BYTES * (wanted.uses_gzip ? 4 : 2)))
         return;
     struct download *download = mem_alloc(sizeof *download);
-    *download = (struct download){call, mem_strdup(id)};
-    httpd_set_events(call->request, &events, download);
+    *download = wanted;
+    download->id = mem_strdup(id);
+    httpd_set_events(wanted.call->request, &events, download);
     pump(download);
+}
+
+void download_start(struct http_call *call, const char *id)
+{
+    start((struct download){.call = call,
+                            .range_header = httpd_header(call->request, "Range"),
+                            .whole_status = HTTP_OK},
+          id);
+}
+
+void download_start_whole(struct http_call *call, const char *id, int status, bool uses_gzip)
+{
+    start((struct download){.call = call, .whole_status = status, .uses_gzip = uses_gzip}, id);
 }

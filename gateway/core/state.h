@@ -29,6 +29,7 @@ struct gateway {
     struct key_cache *keys;
     struct job_client *jobs;
     struct directory *directory;
+    struct signer_search *signers;
     struct preview_base preview;
     struct preview_counts previews;
     struct usages usages;

@@ -23,6 +23,7 @@ set(others lib/fs/fs.c lib/fs/spool.c lib/fs/tar.c lib/fs/tree.c lib/net/frame.c
     worker/sandbox/proxy_request.c worker/skills/alias.c worker/skills/archive.c
     worker/skills/doc.c worker/skills/tree.c worker/skills/tree_build.c worker/skills/name.c
     worker/skills/root.c)
+list(APPEND others lib/net/gzip.c lib/net/multipart.c)
 list(TRANSFORM others PREPEND "${root}/")
 add_library(parsers STATIC ${common} ${others} archives.c memory_repo.c)
 target_link_libraries(parsers PUBLIC PkgConfig::LIBRARIES m)

@@ -182,6 +182,13 @@ SEEDS = {
         "---\nname: [a, b]\ndescription: >-\n  one: two # three\nmetadata: &a {k: *a}\n...\n",
         '---\nName\uff1a "a\ndescription: !x \x1b[1mb\u00a0\n\nbody',
     ],
+    "multipart": [
+        '--B\r\nContent-Disposition: form-data; name="file"; filename="a\\\\%22;b"\r\n'
+        "Content-Type: text/plain\r\n\r\none\r\n-\r\n--B \r\n\r\n\r\n--B--\r\n",
+        "preamble\r\n--B\r\ncontent-disposition: form-data; name=x\r\n\r\n\r\n--B--",
+        'multipart/form-data; charset=utf-8; boundary="a b"',
+    ],
+    "gzip": [gzip.compress(b"a" * 3000, mtime=0) + gzip.compress(b"", mtime=0)],
     "alias": [
         "/skills/pdf\nC:\\skills\\x\nskill://old\ncat '/skills/pdf/a b' \"c:\\\\skills\\x\\y z\"",
         '/s\n/s/t/\n/é\n/s/t/u "$HOME"/s ${a}/s D:/s /s\\ab /é',

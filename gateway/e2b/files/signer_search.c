@@ -1,0 +1,134 @@
+#include "gateway/e2b/files/signer_search.h"
+
+#include "lib/util/clock.h"
+
+#define SESSION_PREFIX "e2b-"
+#define MAX_WAITING 1024
+#define MAX_PER_PASS 128
+#define MIN_REST_MS 10
+
+struct waiting {
+    signer_fn *fn;
+    void *arg;
+};
+
+struct signer_search {
+    struct gateway *gateway;
+    struct watch *timer;
+    int64_t rests_until_ms;
+
+    /* Oldest first. The pass has the first `in_pass`, which is 0 between passes. */
+    struct signature *signatures[MAX_WAITING];
+    struct waiting waiting[MAX_WAITING];
+    size_t count;
+    size_t in_pass;
+    int64_t began_ms;
+    char *cursor;
+
+    /* A pool thread has these, and the pass's signatures, while it tries a page. */
+    json_object *keys;
+    json_object *ids;
+};
+
+static void schedule(struct signer_search *search)
+{
+    if (search->count && !search->in_pass && !watch_is_set(search->timer))
+        watch_after(search->timer, MAX(search->rests_until_ms - clock_ms(), 0));
+}
+
+static void end_pass(struct signer_search *search, bool is_complete)
+{
+    for (size_t i = 0; i < search->in_pass; i++)
+        search->waiting[i].fn(search->waiting[i].arg, is_complete);
+    search->count -= search->in_pass;
+    for (size_t i = 0; i < search->count; i++) {
+        search->signatures[i] = search->signatures[search->in_pass + i];
+        search->waiting[i] = search->waiting[search->in_pass + i];
+    }
+    search->in_pass = 0;
+    mem_set(&search->cursor, NULL);
+    int64_t now_ms = clock_ms();
+    search->rests_until_ms = now_ms + MAX(now_ms - search->began_ms, MIN_REST_MS);
+    schedule(search);
+}
+
+static void try_page(void *arg)
+{
+    const struct signer_search *search = arg;
+    signatures_match(search->signatures, search->in_pass, search->keys, search->ids);
+}
+
+static void fetch_page(struct signer_search *search);
+
+static void on_tried(void *arg)
+{
+    struct signer_search *search = arg;
+    js_replace(&search->keys, NULL);
+    js_replace(&search->ids, NULL);
+    bool has_found_all = true;
+    for (size_t i = 0; i < search->in_pass; i++)
+        has_found_all = has_found_all && *search->signatures[i]->key_id;
+    if (search->cursor && !has_found_all)
+        fetch_page(search);
+    else
+        end_pass(search, true);
+}
+
+/* The cache replaces its keys, and never changes them. */
+static void on_page(void *arg, const struct port_scan_reply *reply)
+{
+    struct signer_search *search = arg;
+    if (reply->verdict != SCRIPT_OK) {
+        end_pass(search, false);
+        return;
+    }
+    mem_set(&search->cursor, reply->cursor && *reply->cursor ? reply->cursor : NULL);
+    search->keys = json_object_get((json_object *)key_cache_keys(search->gateway->keys));
+    search->ids = js_copy(reply->ids);
+    pool_run(search->gateway->daemon.pool, try_page, on_tried, search);
+}
+
+static void fetch_page(struct signer_search *search)
+{
+    struct port_scan_args args = {.prefix = SESSION_PREFIX, .cursor = search->cursor};
+    script_send(search->gateway->daemon.redis, script_port_scan(&args, on_page, search));
+}
+
+static void begin_pass(void *arg)
+{
+    struct signer_search *search = arg;
+    search->in_pass = MIN(search->count, MAX_PER_PASS);
+    search->began_ms = clock_ms();
+    fetch_page(search);
+}
+
+struct signer_search *signer_search_new(struct gateway *gateway)
+{
+    struct signer_search *search = mem_alloc(sizeof *search);
+    search->gateway = gateway;
+    search->timer = watch_timer(gateway->daemon.loop, begin_pass, search);
+    return search;
+}
+
+void signer_search_free(struct signer_search *search)
+{
+    if (!search)
+        return;
+    watch_free(search->timer);
+    json_object_put(search->keys);
+    json_object_put(search->ids);
+    free(search->cursor);
+    free(search);
+}
+
+bool signer_search_add(struct signer_search *search, struct signature *signature, signer_fn *fn,
+                       void *arg)
+{
+    ASSERT_ON_LOOP();
+    if (search->count == MAX_WAITING)
+        return false;
+    search->signatures[search->count] = signature;
+    search->waiting[search->count++] = (struct waiting){.fn = fn, .arg = arg};
+    schedule(search);
+    return true;
+}

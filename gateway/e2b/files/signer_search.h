@@ -1,0 +1,21 @@
+/* Finds the sandbox and the key of a signed URL that names neither, by trying every live token.
+ *
+ * Anyone can ask, so the cost is bounded. Waiting signatures share a pass over Redis's index of
+ * exposures, which goes by pages, with the hashing on a pool thread. Passes run one at a time, and
+ * take at most half of the time. */
+#pragma once
+
+#include "gateway/core/state.h"
+#include "gateway/e2b/files/signature.h"
+
+struct signer_search;
+
+/* The signature has its `key_id` if it was found. Without `is_complete`, Redis has failed. */
+typedef void signer_fn(void *arg, bool is_complete);
+
+struct signer_search *signer_search_new(struct gateway *gateway);
+void signer_search_free(struct signer_search *search); /* after the pool and Redis's connection */
+
+/* False, with no callback, if too many wait. It borrows `signature` until the callback. */
+bool signer_search_add(struct signer_search *search, struct signature *signature, signer_fn *fn,
+                       void *arg);
