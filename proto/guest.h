@@ -129,12 +129,14 @@ MESSAGE(shell_context, SHELL_CONTEXT)
     F(TEXT, name)                /* of its interpreter */                                          \
     F(BOOL, has_variables)       /* as far as the worker knows */                                  \
     F(BOOL, reset)               /* start a new interpreter */                                     \
+    F(BOOL, close)               /* only end the interpreter and its other cells */                \
+    F(TEXT, start_dir) F(BOOL, json_outputs) /* as in the job */                                   \
     F(TEXT, workdir) F(ENV, env) /* for this cell only */                                          \
     F(INTEGER, room)             /* the most bytes of its cell_answer */
 MESSAGE(cell_request, CELL_REQUEST)
 
 #define CELL_REPLY(F)                                                                              \
-    F(BOOL, had_turn) F(BOOL, has_run)                                                             \
+    F(BOOL, had_turn) F(BOOL, has_run) F(BOOL, was_closed)                                         \
     F(BOOL, has_died)  /* its interpreter, whose exit status the exec_reply has */                 \
     F(BOOL, was_reset) /* variables were lost before the cell, or with it */                       \
     F(TEXT, evicted)   /* the interpreter that was ended to make room */

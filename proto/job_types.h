@@ -80,11 +80,12 @@ extern const char *const job_configure_fields[];
     JOB(exec, "exec", NULL, JOB_RUN, JOB_NEEDS_SESSION,                                            \
         F_PROGRAM(F) F_OPTIONAL(F, output_limit) F_ENCODING(F, output_encoding) F(BOOL, stream)    \
         F(BOOL, retry) F(BOOL, parallel) F(WORD, context)                                          \
-        F(DIGEST, stdin_blob, .flags = FIELD_EXCLUSIVE))                                           \
+        F(DIGEST, stdin_blob, .flags = FIELD_EXCLUSIVE) F(BOOL, reset) F_PATH(F, start_dir, 0))    \
     JOB(code, "code", NULL, JOB_RUN, JOB_NEEDS_SESSION,                                            \
-        F(TEXT, code, .flags = FIELD_REQUIRED) F(WORD, context) F(BOOL, reset)                     \
+        F(TEXT, code, .flags = FIELD_ONE_OF) F(WORD, context) F(BOOL, reset)                       \
         F_PATH(F, workdir, 0) F(ENV, env) F_USER(F) F(SECONDS, timeout_sec)                        \
-        F_OPTIONAL(F, output_limit) F(BOOL, stream) F(BOOL, parallel))                             \
+        F_OPTIONAL(F, output_limit) F(BOOL, stream) F(BOOL, parallel)                              \
+        F_PATH(F, start_dir, 0) F(BOOL, json_outputs) F(BOOL, close, .flags = FIELD_ONE_OF))       \
     JOB(register_skill, "register", NULL, JOB_TASK, 0,                                             \
         F(OBJECT, source, .flags = FIELD_REQUIRED, .fields = skill_source_fields)                  \
         F_SKILL(F, name, 0) F(TEXT, description, .max = 8192) F_PATH(F, subdir, 0)                 \

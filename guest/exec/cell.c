@@ -42,6 +42,7 @@ struct cell {
     struct interpreter *interpreter; /* from its turn on */
     bool has_new_interpreter;
     bool was_reset;
+    bool was_closed;
     char *evicted;
     struct pids earlier;  /* what earlier cells left running */
     int64_t oom_kills;    /* before it */
@@ -61,6 +62,19 @@ static void set_state(struct cell *cell, enum cell_state state)
     cell->state = state;
 }
 
+static bool shares_context(const struct cell *cell, const struct cell *other)
+{
+    return cell != other && text_equal(cell->request.name, other->request.name);
+}
+
+static void cancel_other_cells(const struct cell *cell)
+{
+    struct cell *other;
+    TAILQ_FOREACH (other, &cells, link)
+        if (shares_context(cell, other) && !other->request.close)
+            cell_cancel(other);
+}
+
 struct cell *cell_new(json_object *message, struct bytes code)
 {
     struct exec_request request = exec_request_read(message);
@@ -70,12 +84,9 @@ struct cell *cell_new(json_object *message, struct bytes code)
     cell->interrupt_ms = request.timeout_ms ? clock_ms() + request.timeout_ms : INT64_MAX;
     buf_add(&cell->code, code.data, code.len);
     TAILQ_INSERT_TAIL(&cells, cell, link);
+    if (cell->request.close)
+        cancel_other_cells(cell);
     return cell;
-}
-
-static bool shares_context(const struct cell *cell, const struct cell *other)
-{
-    return cell != other && text_equal(cell->request.name, other->request.name);
 }
 
 static bool is_turn_of(const struct cell *cell)
@@ -84,7 +95,7 @@ static bool is_turn_of(const struct cell *cell)
          other = TAILQ_NEXT(other, link))
         if (shares_context(cell, other))
             return false;
-    return !writers_are_held() && (interpreter_named(cell->request.name) ||
+    return !writers_are_held() && (cell->request.close || interpreter_named(cell->request.name) ||
                                    !interpreters_are_full() || interpreter_oldest_idle());
 }
 
@@ -98,6 +109,15 @@ static struct interpreter *start_interpreter(struct cell *cell)
     cell->has_new_interpreter = true;
     cell->was_reset = cell->request.has_variables && !cell->request.reset;
     return interpreter_start(cell->message, &cell->err);
+}
+
+static void close_context(struct cell *cell)
+{
+    struct interpreter *interpreter = interpreter_named(cell->request.name);
+    if (interpreter)
+        interpreter_retire(interpreter);
+    cell->was_closed = true;
+    set_state(cell, CELL_ENDED);
 }
 
 static void begin(struct cell *cell)
@@ -191,8 +211,12 @@ bool cell_serve(struct cell *cell)
         else
             set_state(cell, CELL_ENDED);
     }
-    if (cell->state == CELL_WAITING && is_turn_of(cell))
-        begin(cell);
+    if (cell->state == CELL_WAITING && is_turn_of(cell)) {
+        if (cell->request.close)
+            close_context(cell);
+        else
+            begin(cell);
+    }
     if (cell->state == CELL_CHECKING && !cell->interpreter->child.is_checking_storage)
         set_state(cell, CELL_ENDED);
     return cell->state == CELL_ENDED;
@@ -248,13 +272,16 @@ json_object *cell_finish(struct cell *cell, json_object *output, struct buf *raw
 {
     AUTO_JS json_object *taken = output;
     struct exec_reply reply = exec_reply_read(taken);
-    struct cell_reply end = {.had_turn = cell->interpreter, .evicted = cell->evicted};
+    struct cell_reply end = {
+        .had_turn = cell->interpreter, .was_closed = cell->was_closed, .evicted = cell->evicted};
     reply.exit_code = reply.signal = -1;
     reply.stopped = cell->stopped;
     if (cell->interpreter) {
         describe_run(cell, &reply, &end);
         buf_add(raw, cell->interpreter->answer.data, cell->interpreter->answer.len);
         update_waiting_cells(cell, !end.has_died);
+    } else if (cell->was_closed) {
+        update_waiting_cells(cell, false);
     }
     AUTO_JS json_object *end_message = reply.cell = cell_reply_write(&end);
     json_object *whole = cell->err.code ? error_reply_of(&cell->err) : exec_reply_write(&reply);

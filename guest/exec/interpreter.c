@@ -24,6 +24,7 @@ extern const char embedded_boxfleet_executor_py[];
 extern const char embedded_boxfleet_idle_py[];
 extern const char embedded_boxfleet_imports_py[];
 extern const char embedded_boxfleet_ipython_py[];
+extern const char embedded_boxfleet_json_py[];
 extern const char embedded_boxfleet_matplotlib_py[];
 extern const char embedded_boxfleet_outputs_py[];
 
@@ -142,7 +143,7 @@ static void add_modules(struct buf *out)
         {"driver", embedded_boxfleet_driver_py},   {"executor", embedded_boxfleet_executor_py},
         {"idle", embedded_boxfleet_idle_py},       {"imports", embedded_boxfleet_imports_py},
         {"ipython", embedded_boxfleet_ipython_py}, {"matplotlib", embedded_boxfleet_matplotlib_py},
-        {"outputs", embedded_boxfleet_outputs_py},
+        {"outputs", embedded_boxfleet_outputs_py}, {"json", embedded_boxfleet_json_py},
     };
     for (size_t i = 0; i < COUNT_OF(modules); i++)
         buf_printf(out, "%s%s\n%s", i ? "\f" : "", modules[i][0], modules[i][1]);

@@ -248,3 +248,34 @@ def test_an_answer_of_the_wrong_form_gives_a_valid_result(session):
         assert (result["status"], result["outputs"]) == ("completed", outputs)
         assert "value_index" not in result
     assert session.value("1", reset=True) == "1"
+
+
+def test_a_context_starts_in_start_dir_and_can_be_closed(session):
+    where = "import os\nos.getcwd()"
+    assert session.value(where, start_dir="a/b") == "'/workspace/a/b'"
+    assert session.value(where, start_dir="/tmp") == "'/workspace/a/b'"
+    for _ in range(2):
+        refused = session.code(where, context="other", start_dir="/proc/none")
+        assert refused["exception"]["name"] == "FileNotFoundError"
+
+    assert session.value("\n    if os:\n        x = 1\n    x") == "1"
+    expect_ok(session.run("code", close=True))
+    fresh = session.code("x")
+    assert (fresh["exception"]["name"], fresh["context_reset"]) == ("NameError", False)
+    assert fresh["execution_count"] == 1
+    expect_ok(session.run("code", close=True, context="never-used"))
+
+
+def test_json_outputs_has_what_is_data(session):
+    def forms(code, **fields):
+        result = expect_ok(session.code(code, **fields))
+        return result["outputs"][0].get("application/json"), result.get("warnings")
+
+    data = "import datetime\n{1: [float('nan'), (True, None)], 'day': datetime.date(2020, 1, 2)}"
+    text, warnings = forms(data, json_outputs=True)
+    assert json.loads(text) == {"1": [None, [True, None]], "day": "2020-01-02"} and not warnings
+    assert forms(data) == (None, None)
+    for other in ("[object()]", "'text'", "loop = []\nloop.append(loop)\nloop"):
+        assert forms(other, json_outputs=True) == (None, None)
+    text, warnings = forms("[0] * 800_000", json_outputs=True)
+    assert text is None and "no room for a list as JSON" in warnings[0]

@@ -191,3 +191,13 @@ def test_a_context_outlasts_its_worker_its_sandbox_and_redis(new_fleet):
     fleet.await_state(session, "hibernated")
     fleet.redis.flushall()
     assert session.sh(STATE, context="c") == "/tmp 3 unset\n"
+
+
+def test_a_context_starts_in_start_dir_and_can_be_reset(session):
+    def output(command, **fields):
+        return expect_ok(session.exec(command, context="c", start_dir="a", **fields))["stdout"]
+
+    assert output("pwd; export A=1; cd /tmp") == "/workspace/a\n"
+    assert output("echo $PWD $A") == "/tmp 1\n"
+    assert output("echo $PWD $A; export B=2", reset=True) == "/workspace/a\n"
+    assert output("echo $PWD $A $B") == "/workspace/a 2\n"

@@ -22,7 +22,9 @@ WHOLE_JOBS = [
     | {"stream": True, "retry": True, "v": 1, "tenant": "t", "visible": ["k"], "meta": {}}
     | {"profiles": ["default"]},
     S | {"type": "exec", "argv": ["true"], "stdin_base64": "YQ==", "parallel": True},
-    S | {"type": "exec", "command": "true", "context": "c"},
+    S | {"type": "exec", "command": "true", "context": "c", "reset": True, "start_dir": "d"},
+    S | {"type": "code", "code": "1", "start_dir": "d", "json_outputs": True},
+    S | {"type": "code", "close": True},
     S
     | {"type": "code", "code": "1", "context": "c", "reset": True, "workdir": "w", "user": "u"}
     | {"env": {"A": "b"}, "timeout_sec": 1, "output_limit": 1, "stream": True, "parallel": True},

@@ -32,6 +32,9 @@ static json_object *cell_for(struct job_run *job, const char *user)
     struct cell_request cell = {.name = name,
                                 .has_variables = state,
                                 .reset = spec->reset,
+                                .close = spec->close,
+                                .start_dir = spec->start_dir,
+                                .json_outputs = spec->json_outputs,
                                 .workdir = spec->workdir ? job->exec->request.workdir : NULL,
                                 .env = spec->env,
                                 .room = answer_room(job)};
@@ -57,7 +60,8 @@ static bool compose(struct composer *composer, struct error *err)
     if (spec->user)
         exec->request.if_default_user = exec_keep(
             exec, user_context_write(&(struct user_context){.cell = cell_for(job, NULL)}));
-    buf_add_text(&exec->input, spec->code);
+    if (spec->code)
+        buf_add_text(&exec->input, spec->code);
     return exec->request.workdir;
 }
 
@@ -137,8 +141,9 @@ static void report_context(struct job_run *job, const struct cell_reply *cell, b
                  cell->evicted, MAX_INTERPRETERS);
     const struct code_job *spec = &job->spec.as.code;
     AUTO_FREE char *name = interpreter_name(spec, is_default_user ? NULL : spec->user);
-    if (cell->had_turn)
-        contexts_put(job, name, cell->has_died ? NULL : json_object_new_object());
+    if (cell->had_turn || cell->was_closed)
+        contexts_put(job, name,
+                     cell->has_died || cell->was_closed ? NULL : json_object_new_object());
 }
 
 static void report(struct job_run *job, const json_object *message, struct bytes raw)

@@ -131,6 +131,8 @@ void compose_environment(struct composer *composer, json_object *env)
 bool compose_program(struct composer *composer, struct error *err)
 {
     struct program_spec program = program_spec_read(composer->job->body);
+    if (!program.workdir && !program.skill && composer->job->spec.type->kind == JOB_exec)
+        program.workdir = composer->job->spec.as.exec.start_dir;
     AUTO_REWRITER struct rewriter rewriter = rewriter_new(composer);
     composer->exec->request.user = program.user;
     composer->exec->request.merge_output = program.merge_output;

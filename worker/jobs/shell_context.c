@@ -8,7 +8,7 @@
 /* A context is stored as a shell_context without `unset`, whose `set` has null for those. */
 static json_object *load(struct job_run *job, const char *name)
 {
-    json_object *state = contexts_get(job->session, name);
+    json_object *state = job->spec.as.exec.reset ? NULL : contexts_get(job->session, name);
     return state ? state : json_object_new_object();
 }
 

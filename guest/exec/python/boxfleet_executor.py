@@ -31,10 +31,17 @@ NEEDS_IPYTHON = (
 )
 
 
+def without_indent(lines):
+    """Removes that of the first line from each, as for a cell that was indented in its source."""
+    first = next((line for line in lines if line.strip()), "")
+    indent = first[: len(first) - len(first.lstrip())]
+    return [line[len(indent) :] if line.startswith(indent) else line for line in lines]
+
+
 def parse_plain(code, name, flags):
     """Without IPython. Figures are inline anyway, so %matplotlib has nothing to do. Only a line
     that Python refuses is looked at, since one in a string must stay as it is."""
-    lines = code.split("\n")
+    lines = without_indent(code.split("\n"))
     while True:
         code = "\n".join(lines)
         try:
@@ -150,7 +157,7 @@ class Executor:
         self.count = 0
         self.flags = TOP_LEVEL_AWAIT
         self.shell = self.loop = self.outputs = self.exception = None
-        self.is_interruptible = False
+        self.is_interruptible = self.has_started = False
         builtins.display = self.display
         module.__builtins__ = builtins
         os.system = system
@@ -260,13 +267,18 @@ class Executor:
 
     def run_with_overrides(self, request, cell):
         set_variables(encoded(request.get("changed_env")))
+        if not self.has_started and request.get("start_dir"):
+            path = os.path.expanduser(request["start_dir"])
+            os.makedirs(path, exist_ok=True)
+            os.chdir(path)
+        self.has_started = True
         with Overrides(request):
             self.execute(cell)
 
     def run(self, request, cell):
         """Returns the answer for the worker."""
         self.count += 1
-        self.outputs, self.exception = Outputs(request["room"]), None
+        self.outputs, self.exception = Outputs(request["room"], request.get("json_outputs")), None
         signal.signal(signal.SIGINT, self.on_interrupt)  # the last cell may have replaced it
         self.attempt(self.run_with_overrides, request, cell)
         self.attempt(self.show_figures)

@@ -56,7 +56,8 @@ class Outputs:
     """What one cell has displayed. An eighth of the room each is set aside for its value, for its
     exception, and for the rest of the answer."""
 
-    def __init__(self, room):
+    def __init__(self, room, wants_json):
+        self.wants_json = wants_json
         self.share = room // 8
         self.room = room - 3 * self.share
         self.bundles = []
@@ -89,9 +90,25 @@ class Outputs:
         for mime, method in REPR_METHODS.items():
             if mime not in bundle:
                 bundle[mime] = self.call(value, method)
+        if self.wants_json:
+            self.add_json_form(bundle, value)
         if bundle.get("text/plain") is None:
             bundle["text/plain"] = repr(value)
         return bundle
+
+    def add_json_form(self, bundle, value):
+        from boxfleet_json import TooLarge, json_form
+
+        try:
+            mime, text = json_form(value, self.room + self.share)
+        except TooLarge:
+            name = type(value).__name__
+            self.warn("the result has no room for a {} as JSON: write it to a file".format(name))
+        except Exception:  # it is not data
+            return
+        else:
+            if bundle.get(mime) is None:
+                bundle[mime] = text
 
     def bundle_of_figure(self, figure):
         from boxfleet_matplotlib import render

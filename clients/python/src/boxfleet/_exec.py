@@ -35,6 +35,8 @@ class ResultOptions(TypedDict, total=False):
 
 class ExecOptions(LaunchOptions, ResultOptions, total=False):
     context: str | None
+    reset: bool
+    start_dir: str | None
     binary: bool
     retry: bool
 
@@ -42,6 +44,8 @@ class ExecOptions(LaunchOptions, ResultOptions, total=False):
 class CodeOptions(RunOptions, ResultOptions, total=False):
     context: str | None
     reset: bool
+    start_dir: str | None
+    json_outputs: bool
 
 
 def _fields(options: Json) -> dict[str, Any]:

@@ -106,6 +106,12 @@ class Session(Scoped[M]):
         return CodeStream(self._scope, code, options)
 
     @operation
+    async def close_context(self, context: str = "default", *, user: str | None = None) -> Result:
+        """Cancels the cells of a context, and ends its interpreter."""
+        fields = {"close": True, "context": context, "user": user, "parallel": True}
+        return await self._scope.run(Result, "code", **fields)
+
+    @operation
     async def start(
         self, name: str, command: Command, **options: Unpack[StartOptions]
     ) -> Process[M]:
