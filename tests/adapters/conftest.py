@@ -12,11 +12,12 @@ from harness.util import PATIENCE
 
 SUITES = Path(__file__).parent / "suites"
 # Variables of these packages could switch on tracing or telemetry, or name a model's API.
-FOREIGN_PREFIXES = ("INSPECT_", "LANGCHAIN_", "LANGSMITH_", "OTEL_", "AWS_")
+FOREIGN_PREFIXES = ("INSPECT_", "LANGCHAIN_", "LANGSMITH_", "OTEL_", "AWS_", "OPENAI_", "LANGBOT_")
 NO_REPORTING = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "OTEL_SDK_DISABLED": "true",
+    "OPENAI_AGENTS_DISABLE_TRACING": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 PLUGINS = ["-p", "pytest_asyncio.plugin", "-p", "pytest_socket", "--allow-hosts=127.0.0.1"]
