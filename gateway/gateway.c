@@ -85,7 +85,8 @@ static void check_drain(void *arg)
             httpd_disconnect(call->request);
     if (clock_ms() >= self->drain_until_ms + LEAVE_TIMEOUT_MS)
         redis_abandon(gateway->daemon.redis);
-    if (gateway->call_count || gateway->upload_count) {
+    bool is_flushing = clock_ms() < self->drain_until_ms && !httpd_is_flushed(gateway->httpd);
+    if (gateway->call_count || gateway->upload_count || is_flushing) {
         watch_after(self->drain_timer, DRAIN_CHECK_MS);
         return;
     }
@@ -171,15 +172,18 @@ static void refuse(void *gateway, struct httpd_request *request, int status, con
                      message);
 }
 
-/* Each connection may also need a file or a socket behind the gateway. */
-static int64_t allow_connections(int64_t wanted)
+/* Each connection may also need a file or a socket behind the gateway, and for TLS a pair. */
+static int64_t allow_connections(const struct config *config)
 {
+    int64_t wanted = config->gateway_max_connections;
+    int64_t each = config->gateway_cert_file ? 4 : 2;
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = MAX(limit.rlim_cur, MIN((rlim_t)(2 * wanted + SPARE_FILES), limit.rlim_max));
+    limit.rlim_cur =
+        MAX(limit.rlim_cur, MIN((rlim_t)(each * wanted + SPARE_FILES), limit.rlim_max));
     setrlimit(RLIMIT_NOFILE, &limit);
     int64_t files = (int64_t)MIN(limit.rlim_cur, INT32_MAX);
-    int64_t allowed = MIN(wanted, MAX((files - SPARE_FILES) / 2, files / 4));
+    int64_t allowed = MIN(wanted, MAX((files - SPARE_FILES) / each, files / 2 / each));
     if (allowed < wanted)
         log_warning("the limit of %lld open files allows %lld connections, not "
                     "gateway_max_connections: raise it (ulimit -n)",
@@ -207,7 +211,7 @@ static bool start(struct lifecycle *self, const struct config *config, struct er
         !preview_base_read(&gateway->preview, config, err) ||
         !read_certificate(self, config, err) || !(gateway->store = store_open(config, err)))
         return false;
-    gateway->usages = (struct usages){config, allow_connections(config->gateway_max_connections)};
+    gateway->usages = (struct usages){config, allow_connections(config)};
     struct httpd_options options = {.address = config->gateway_listen,
                                     .max_connections = (size_t)gateway->usages.max_connections,
                                     .certificate = self->certificate,

@@ -100,8 +100,8 @@ static void on_opened(void *arg)
         close_connection(connection);
         return;
     }
-    struct relay_ends ends = {.near = &connection->local, .far = &connection->remote};
-    connection->relay = relay_new(forwarder->loop, ends, close_connection, connection);
+    connection->relay = relay_new(forwarder->loop, &connection->local, &connection->remote,
+                                  close_connection, connection);
 }
 
 static void on_connection(void *arg)

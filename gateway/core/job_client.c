@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "lib/kafka/reply_reader.h"
+#include "lib/util/clock.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 #include "proto/result.h"
@@ -13,6 +14,8 @@
 #include "service/topics.h"
 
 #define LOOKUP_TIMEOUT_MS 5000
+#define MAX_SUBSCRIBE_TRIES 20
+#define SUBSCRIBE_RETRY_MS 50
 #define DELIVERY_TIMEOUT_MS "30000"
 #define MAX_BATCH 64 /* records in one callback of the loop */
 
@@ -148,6 +151,23 @@ static void on_replies(void *arg)
     eventfd_write(client->wakeup_fd, 1);
 }
 
+/* A topic that has just been made has no leaders for a moment. */
+static rd_kafka_resp_err_t subscribe(struct job_client *client, int *count)
+{
+    for (int tries = 1;; tries++) {
+        rd_kafka_resp_err_t failure =
+            topic_count_partitions(client->producer, client->topic, LOOKUP_TIMEOUT_MS, count);
+        if (!failure && !client->partitions)
+            failure = reply_reader_subscribe(client->replies, client->topic, LOOKUP_TIMEOUT_MS);
+        bool is_new = failure == RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION ||
+                      failure == RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE ||
+                      failure == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+        if (!is_new || tries == MAX_SUBSCRIBE_TRIES)
+            return failure;
+        clock_sleep_ms(SUBSCRIBE_RETRY_MS);
+    }
+}
+
 /* It also makes the topic, subscribes to it, and notices partitions that are added. */
 static bool probe_kafka(void *arg, struct error *err)
 {
@@ -157,10 +177,7 @@ static bool probe_kafka(void *arg, struct error *err)
     if (!topic_ensure(client->producer, &topic, err))
         return false;
     int count = 0;
-    rd_kafka_resp_err_t failure =
-        topic_count_partitions(client->producer, client->topic, LOOKUP_TIMEOUT_MS, &count);
-    if (!failure && !client->partitions)
-        failure = reply_reader_subscribe(client->replies, client->topic, LOOKUP_TIMEOUT_MS);
+    rd_kafka_resp_err_t failure = subscribe(client, &count);
     if (failure)
         return error_set(err, ERROR_SYSTEM, "the topic %s cannot be read: %s", client->topic,
                          rd_kafka_err2str(failure));

@@ -193,10 +193,8 @@ static void on_upgrade(void *arg, int fd, struct bytes input)
     const struct daemon *daemon = &exchange->call->gateway->daemon;
     exchange->client.fd = fd;
     buf_add(&exchange->client.raw_input, input.data, input.len);
-    struct relay_ends ends = {.near = &exchange->client,
-                              .far = &exchange->tunnel,
-                              .near_cannot_half_close = daemon->config->gateway_cert_file};
-    exchange->relay = relay_new(daemon->loop, ends, on_relay_end, exchange);
+    exchange->relay =
+        relay_new(daemon->loop, &exchange->client, &exchange->tunnel, on_relay_end, exchange);
 }
 
 static void on_close(void *arg)

@@ -24,18 +24,12 @@ static void run(void *arg)
 static struct MHD_Daemon *start_daemon(struct httpd *httpd, int listener)
 {
     const struct httpd_options *options = &httpd->options;
-    struct MHD_OptionItem tls[] = {
-        {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)options->certificate},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)options->key},
-        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"},
-        {MHD_OPTION_END},
-    };
+    struct MHD_OptionItem listening[] = {{MHD_OPTION_LISTEN_SOCKET, listener}, {MHD_OPTION_END}};
     // clang-format off
     return MHD_start_daemon(
         MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_ALLOW_UPGRADE |
-            (options->certificate ? MHD_USE_TLS : 0),
+            (httpd->tls ? MHD_USE_NO_LISTEN_SOCKET : 0),
         0, NULL, NULL, request_on_access, httpd,
-        MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(options->max_connections + MAX_EXCESS),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES,
         MHD_OPTION_STRICT_FOR_CLIENT, 1,
@@ -43,7 +37,7 @@ static struct MHD_Daemon *start_daemon(struct httpd *httpd, int listener)
         MHD_OPTION_NOTIFY_CONNECTION, connection_on_notice, httpd,
         MHD_OPTION_URI_LOG_CALLBACK, request_on_target, httpd,
         MHD_OPTION_NOTIFY_COMPLETED, request_on_completed, httpd,
-        MHD_OPTION_ARRAY, options->certificate ? tls : &tls[COUNT_OF(tls) - 1],
+        MHD_OPTION_ARRAY, &listening[httpd->tls ? 1 : 0],
         MHD_OPTION_END);
     // clang-format on
 }
@@ -59,11 +53,11 @@ struct httpd *httpd_open(struct loop *loop, const struct httpd_options *options,
     httpd->options = *options;
     TAILQ_INIT(&httpd->idle);
     TAILQ_INIT(&httpd->busy);
+    if (options->certificate && !(httpd->tls = tls_proxy_new(loop, httpd, listener, err)))
+        return NULL;
     if (!(httpd->daemon = start_daemon(httpd, listener))) {
-        error_set(err, ERROR_SYSTEM, "starting the HTTP server%s",
-                  options->certificate ? ": the certificate and its key must be in PEM format, "
-                                         "unencrypted, and belong together"
-                                       : "");
+        tls_proxy_free(httpd->tls);
+        error_set(err, ERROR_SYSTEM, "the HTTP server does not start");
         return NULL;
     }
     httpd->address = STEAL(address);
@@ -97,7 +91,14 @@ void httpd_drain(struct httpd *httpd)
     ASSERT_ON_LOOP();
     int listener = httpd->is_draining ? -1 : MHD_quiesce_daemon(httpd->daemon);
     fd_close(&listener);
+    if (httpd->tls)
+        tls_proxy_stop_listening(httpd->tls);
     httpd->is_draining = true;
+}
+
+bool httpd_is_flushed(const struct httpd *httpd)
+{
+    return !httpd->tls || !tls_proxy_has_unsent(httpd->tls);
 }
 
 void httpd_free(struct httpd *httpd)
@@ -109,6 +110,7 @@ void httpd_free(struct httpd *httpd)
     watch_free(httpd->ready);
     MHD_stop_daemon(httpd->daemon);
     lingerer_free(httpd->lingerer);
+    tls_proxy_free(httpd->tls);
     watch_free(httpd->timer);
     watch_free(httpd->sweep);
     watch_free(httpd->hangup_watch);

@@ -64,6 +64,10 @@ size_t httpd_connection_count(const struct httpd *httpd);
 /* Accepts no more connections, and closes each after its next reply. */
 void httpd_drain(struct httpd *httpd);
 
+/* Whether the kernel has all of the replies that are done. With TLS they may still be on their way.
+ */
+bool httpd_is_flushed(const struct httpd *httpd);
+
 /* Closes every connection. Requests that are not finished stay valid until they are. */
 void httpd_free(struct httpd *httpd);
 
@@ -88,7 +92,7 @@ struct httpd_events {
     void (*on_close)(void *arg); /* the client has gone, or wants no more */
 
     /* After httpd_upgrade. The socket is lent until the request is finished. `input` has been read
-     * from it. With TLS, the client does not notice if the socket is shut down for writing. */
+     * from it. */
     void (*on_upgrade)(void *arg, int fd, struct bytes input);
 };
 

@@ -7,7 +7,7 @@
 
 #define LINGER_MS 3000
 #define MAX_SOCKETS 128
-#define DISCARD_BYTES ((size_t)MIB)
+#define DISCARD_BYTES ((size_t)(64 * KIB))
 
 struct lingering {
     TAILQ_ENTRY(lingering) link;
@@ -42,11 +42,11 @@ static void close_socket(void *arg)
     free(socket);
 }
 
-/* On a TCP socket, MSG_TRUNC discards the bytes without a copy. */
 static void on_readable(void *arg)
 {
+    char discarded[DISCARD_BYTES];
     struct lingering *socket = arg;
-    ssize_t len = recv(socket->fd, NULL, DISCARD_BYTES, MSG_TRUNC | MSG_DONTWAIT);
+    ssize_t len = recv(socket->fd, discarded, sizeof discarded, MSG_DONTWAIT);
     if (len == 0 || (len < 0 && errno != EAGAIN))
         close_socket(socket);
 }

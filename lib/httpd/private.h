@@ -16,6 +16,7 @@ struct httpd {
     struct watch *timer; /* for its next timeout */
     struct watch *sweep; /* for the connections' deadlines */
     struct lingerer *lingerer;
+    struct tls_proxy *tls; /* or NULL */
     bool is_draining;
 
     /* The library does not watch a suspended connection, so this epoll instance does. */
@@ -117,6 +118,15 @@ void reply_free(struct httpd_request *request);
 
 /* Gives the socket of an upgraded request back to the library. */
 void reply_end_upgrade(struct httpd_request *request);
+
+/* --- tls_proxy.c --- */
+
+/* Takes the listener, also if it fails. */
+struct tls_proxy *tls_proxy_new(struct loop *loop, struct httpd *httpd, int listener,
+                                struct error *err);
+void tls_proxy_stop_listening(struct tls_proxy *proxy);
+bool tls_proxy_has_unsent(const struct tls_proxy *proxy);
+void tls_proxy_free(struct tls_proxy *proxy); /* takes NULL */
 
 /* --- linger.c: closing a socket with unread input resets it, and the client may then lose the
  * reply. So its input is discarded for a few seconds first. --- */

@@ -1,7 +1,10 @@
 #include <ctype.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 
 #include "lib/httpd/private.h"
+#include "lib/net/listen.h"
 #include "lib/util/clock.h"
 
 /* A chunked reply uses the connection's buffer instead. */
@@ -54,6 +57,8 @@ static void on_upgraded(void *arg, struct MHD_Connection *handle, void *slot, co
     request->upgrade = upgrade;
     request->connection->upgraded = request;
     request->connection->deadline_ms = NO_DEADLINE;
+    setsockopt(request->connection->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    socket_keep_alive(request->connection->fd);
     if (request->is_owned && request->connection->state != CONNECTION_DROPPED)
         request->events->on_upgrade(request->arg, fd, (struct bytes){input, len});
     else

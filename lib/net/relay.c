@@ -12,19 +12,18 @@ struct side {
     struct watch *writable;
     int wants;         /* poll events */
     bool has_read_all; /* its raw_input has the rest */
-    bool is_shut;      /* it has been sent all */
+    bool is_shut;      /* it has been sent all, or takes no more */
 };
 
 struct relay {
-    struct side sides[2]; /* near, far */
-    bool near_cannot_half_close;
+    struct side sides[2];
     struct watch *next_turn;
     struct watch *timeout;
     loop_fn *on_end;
     void *arg;
 };
 
-/* False on an error. */
+/* False if a read has failed. */
 static bool copy(struct relay *relay, struct side *from, struct side *to)
 {
     struct buf *data = &from->transport->raw_input;
@@ -35,7 +34,8 @@ static bool copy(struct relay *relay, struct side *from, struct side *to)
         buf_consume(data, step.len);
         if (data->len) {
             to->wants |= step.wants;
-            return !step.end;
+            to->is_shut = step.end; /* what it has sent before it closed is still passed on */
+            break;
         }
         if (from->has_read_all) {
             transport_shut(to->transport);
@@ -60,28 +60,27 @@ static bool copy(struct relay *relay, struct side *from, struct side *to)
 static void pump(void *arg)
 {
     struct relay *relay = arg;
-    struct side *near = &relay->sides[0];
-    struct side *far = &relay->sides[1];
-    near->wants = far->wants = 0;
-    if (!copy(relay, far, near) || !copy(relay, near, far) ||
-        (near->is_shut && (far->is_shut || relay->near_cannot_half_close))) {
+    struct side *sides = relay->sides;
+    sides[0].wants = sides[1].wants = 0;
+    if (!copy(relay, &sides[0], &sides[1]) || !copy(relay, &sides[1], &sides[0]) ||
+        (sides[0].is_shut && sides[1].is_shut)) {
         relay->on_end(relay->arg);
         return;
     }
-    for (const struct side *side = near; side <= far; side++) {
-        (side->wants & POLLIN ? watch_start : watch_stop)(side->readable);
-        (side->wants & POLLOUT ? watch_start : watch_stop)(side->writable);
+    for (size_t i = 0; i < COUNT_OF(relay->sides); i++) {
+        (sides[i].wants & POLLIN ? watch_start : watch_stop)(sides[i].readable);
+        (sides[i].wants & POLLOUT ? watch_start : watch_stop)(sides[i].writable);
     }
-    if (near->is_shut || far->is_shut)
+    if (sides[0].is_shut || sides[1].is_shut)
         watch_after(relay->timeout, HALF_CLOSED_MS);
 }
 
-struct relay *relay_new(struct loop *loop, struct relay_ends ends, loop_fn *on_end, void *arg)
+struct relay *relay_new(struct loop *loop, struct transport *one, struct transport *other,
+                        loop_fn *on_end, void *arg)
 {
     ASSERT_ON_LOOP();
     struct relay *relay = mem_alloc(sizeof *relay);
-    *relay = (struct relay){.sides = {{.transport = ends.near}, {.transport = ends.far}},
-                            .near_cannot_half_close = ends.near_cannot_half_close,
+    *relay = (struct relay){.sides = {{.transport = one}, {.transport = other}},
                             .next_turn = watch_timer(loop, pump, relay),
                             .timeout = watch_timer(loop, on_end, arg),
                             .on_end = on_end,

@@ -7,14 +7,8 @@
 
 struct relay;
 
-/* The transports are borrowed, and their `raw_input` is sent first. */
-struct relay_ends {
-    struct transport *near;
-    struct transport *far;
-    bool near_cannot_half_close; /* so the end of what `far` sends ends the relay */
-};
-
-/* Calls `on_end` on an error, when both directions have ended, or when one has and the other has
- * been silent for a while. */
-struct relay *relay_new(struct loop *loop, struct relay_ends ends, loop_fn *on_end, void *arg);
+/* The transports are borrowed, and their `raw_input` is sent first. It calls `on_end` after an
+ * error, when both directions have ended, or when one has and the other has long been silent. */
+struct relay *relay_new(struct loop *loop, struct transport *one, struct transport *other,
+                        loop_fn *on_end, void *arg);
 void relay_free(struct relay *relay); /* takes NULL */

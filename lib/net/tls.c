@@ -29,7 +29,7 @@ static bool load_ca(SSL_CTX *context, const struct buf *authority)
 }
 
 /* The empty password keeps OpenSSL from asking for one on the terminal. */
-static bool load_client_cert(SSL_CTX *context, const struct tls_keys *keys)
+static bool load_own_cert(SSL_CTX *context, const struct tls_keys *keys)
 {
     BIO *reader = pem_reader(&keys->key);
     EVP_PKEY *key = PEM_read_bio_PrivateKey(reader, NULL, NULL, "");
@@ -46,9 +46,9 @@ static bool load_client_cert(SSL_CTX *context, const struct tls_keys *keys)
     return ok;
 }
 
-SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
+static SSL_CTX *new_context(const SSL_METHOD *method)
 {
-    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    SSL_CTX *context = SSL_CTX_new(method);
     if (!context)
         abort();
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
@@ -56,6 +56,12 @@ SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                                   SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_read_ahead(context, 1);
+    return context;
+}
+
+SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
+{
+    SSL_CTX *context = new_context(TLS_client_method());
     SSL_CTX_set_verify(context, keys->skip_verify ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
     /* As in libcurl, the configured CA need not be a root. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
@@ -63,7 +69,7 @@ SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
     const char *message = NULL;
     if (!keys->skip_verify && !load_ca(context, &keys->authority))
         message = "the CA certificate is not in PEM form";
-    else if ((keys->certificate.len || keys->key.len) && !load_client_cert(context, keys))
+    else if ((keys->certificate.len || keys->key.len) && !load_own_cert(context, keys))
         message = "the client's certificate and key must be a pair, in PEM form, with no password";
     ERR_clear_error();
     if (!message)
@@ -71,6 +77,29 @@ SSL_CTX *tls_context_new(const struct tls_keys *keys, struct error *err)
     SSL_CTX_free(context);
     error_set(err, ERROR_SYSTEM, "%s", message);
     return NULL;
+}
+
+SSL_CTX *tls_server_context_new(const struct tls_keys *keys, struct error *err)
+{
+    SSL_CTX *context = new_context(TLS_server_method());
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    bool is_loaded = load_own_cert(context, keys);
+    ERR_clear_error();
+    if (is_loaded)
+        return context;
+    SSL_CTX_free(context);
+    error_set(
+        err, ERROR_SYSTEM,
+        "the certificate and its key must be in PEM format, unencrypted, and belong together");
+    return NULL;
+}
+
+void tls_accept(struct transport *transport, SSL_CTX *context)
+{
+    transport->tls = SSL_new(context);
+    if (!transport->tls || !SSL_set_fd(transport->tls, transport->fd))
+        abort();
+    SSL_set_accept_state(transport->tls);
 }
 
 void tls_context_free(SSL_CTX *context)

@@ -1,4 +1,4 @@
-/* TLS for clients, on OpenSSL. */
+/* TLS, on OpenSSL. */
 #pragma once
 
 #include "lib/net/transport.h"
@@ -6,7 +6,7 @@
 /* All in PEM format. */
 struct tls_keys {
     struct buf authority;   /* the CA certificates; if empty, the system's are trusted */
-    struct buf certificate; /* the client's, then its chain; may be empty */
+    struct buf certificate; /* its own, then its chain; may be empty */
     struct buf key;
     bool skip_verify;
 };
@@ -20,3 +20,7 @@ void tls_context_free(struct ssl_ctx_st *context);
 /* Does a blocking handshake, and verifies the certificate for `host`, a name or an IP address. */
 bool tls_start(struct transport *transport, struct ssl_ctx_st *context, const char *host,
                int64_t deadline_ms, struct error *err);
+
+/* For a server, which asks for no certificate. The handshake is part of the first reads. */
+struct ssl_ctx_st *tls_server_context_new(const struct tls_keys *keys, struct error *err);
+void tls_accept(struct transport *transport, struct ssl_ctx_st *context);

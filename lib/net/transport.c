@@ -89,9 +89,8 @@ void transport_shut(struct transport *transport)
 {
     if (transport->tls)
         SSL_shutdown(transport->tls);
-    else
-        shutdown(transport->fd, SHUT_WR);
     ERR_clear_error();
+    shutdown(transport->fd, SHUT_WR);
 }
 
 void transport_reset_on_close(const struct transport *transport)

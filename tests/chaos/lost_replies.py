@@ -110,6 +110,7 @@ def use_gateway(faults: Faults, proxy: RedisProxy) -> None:
     location = gateway.request("POST", "/v1/jobs?wait=0", job).headers["Location"]
     wait_for(lambda: gateway.request("GET", location).status == 200, "the gateway's job")
     gateway.run({"type": "session", "op": "close", "session": job["session"]})
+    assert gateway.request("GET", "/", Host=f"80-{'0' * 32}.localhost").status == 502
     gateway.daemon.stop()
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from coord.support import LEASE_MS, SESSION
+from coord.support import LEASE_MS, SESSION, owner_of
 
 
 def heartbeat(coord, name="g1", revision="", lease_ms=LEASE_MS):
@@ -81,3 +81,33 @@ def test_job_result_repeated_in_a_recovery_does_not_deny_the_job(coord):
     coord.begin_recovery()
     coord.lose_reply("job_result")
     assert coord.run("job_result", job="t:a").verdict == "recovering"
+
+
+def expose(coord, claim, *ids):
+    ports = json.dumps({id: {"port": 80, "secret": "s"} for id in ids}) if ids else ""
+    coord.run("session_update", **owner_of(claim), fields={"ports": ports}, jobs=[])
+
+
+def test_port_find_follows_the_sessions_ports(coord):
+    coord.worker_heartbeat(status={"tunnel_address": "10.0.0.1:9"})
+    claim = coord.start()
+    expose(coord, claim, "a", "b")
+    found = coord.run("port_find", id="a")
+    assert (found.session, found.address, found.may_have_sandbox) == (SESSION, "10.0.0.1:9", True)
+    assert json.loads(found.exposure) == {"port": 80, "secret": "s"}
+    expose(coord, claim, "b")
+    assert coord.redis.hkeys("bf:_exposures") == ["b"]
+    expose(coord, claim)
+    assert not coord.redis.exists("bf:_exposures")
+
+
+def test_port_find_does_not_deny_a_port_during_a_recovery(coord):
+    assert coord.run("port_find", id="a").verdict == "ok"
+    coord.begin_recovery()
+    assert coord.run("port_find", id="a").verdict == "recovering"
+
+
+def test_port_find_repeated(coord):
+    expose(coord, coord.start(), "a")
+    coord.lose_reply("port_find")
+    assert coord.run("port_find", id="a").session == SESSION

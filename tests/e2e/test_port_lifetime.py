@@ -71,6 +71,8 @@ def test_public_ports_end_when_the_profile_forbids_them(new_fleet):
     start_app(app.session)
     assert app.request(token=None).status == 200
     fleet.reconfigure(default={})
+    fleet.add("worker", "w2")
+    fleet.workers[0].stop()
     assert app.request(token=None).error() == (403, "permission_denied")
     assert app.request().status == 200
 

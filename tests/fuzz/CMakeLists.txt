@@ -29,11 +29,12 @@ add_library(parsers STATIC ${common} ${others} archives.c memory_repo.c)
 target_link_libraries(parsers PUBLIC PkgConfig::LIBRARIES m)
 
 # The gateway's targets, and those that run a server.
-pkg_check_modules(SERVERS REQUIRED IMPORTED_TARGET libevent_core libmicrohttpd)
+pkg_check_modules(SERVERS REQUIRED IMPORTED_TARGET libevent_core libmicrohttpd libssl)
 file(GLOB httpd CONFIGURE_DEPENDS "${root}/lib/httpd/*.c")
 set(gateway gateway/core/keys.c gateway/core/range.c gateway/e2b/base/connect.c
     gateway/e2b/base/identity.c gateway/ports/access.c gateway/ports/target.c lib/event/loop.c
-    lib/net/listen.c proto/port.c worker/daemon/port_listener.c)
+    lib/net/listen.c lib/net/relay.c lib/net/tls.c lib/net/transport.c
+    proto/port.c worker/daemon/port_listener.c)
 list(TRANSFORM gateway PREPEND "${root}/")
 target_sources(parsers PRIVATE ${httpd} ${gateway} client.c)
 target_link_libraries(parsers PUBLIC PkgConfig::SERVERS)
