@@ -17,8 +17,6 @@ from e2b import Sandbox
 
 with Sandbox.create() as sandbox:
     print(sandbox.files.write("notes/a.txt", "hello\\n").path)
-    sandbox.pause()
-    sandbox.connect()
     done = sandbox.commands.run("pwd; whoami; cat notes/a.txt; stat -c '%U %a' notes/a.txt")
     print(done.stdout + done.stderr, end="")
     print(sandbox.files.get_info("~/notes").owner)
