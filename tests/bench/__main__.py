@@ -18,6 +18,7 @@ from bench import (
     commands,
     costs,
     files,
+    gateway,
     growth,
     images,
     machine,
@@ -54,6 +55,7 @@ SUITES = {
     "backlog": growth.backlog,
     "code": commands.code,
     **images.SUITES,
+    **gateway.SUITES,
     **backends.SUITES,
     "large": transfers.large,
     "against": builds.against,
@@ -72,7 +74,7 @@ def parse_arguments():
         "suites",
         nargs="*",
         help=f"of {', '.join(SUITES)}; default: all but {' and '.join(ONLY_ON_REQUEST)}. "
-        "snapshots stands for every snapshots-*",
+        "gateway and snapshots stand for every gateway-* and snapshots-*",
     )
     parser.add_argument(
         "--against",
@@ -89,8 +91,8 @@ def parse_arguments():
         "or with --short build/bench-short.json",
     )
     args = parser.parse_args()
-    if "snapshots" in args.suites:
-        args.suites = [*(name for name in args.suites if name != "snapshots"), *snapshots.SUITES]
+    groups = {"gateway": gateway.SUITES, "snapshots": snapshots.SUITES}
+    args.suites = [name for given in args.suites for name in groups.get(given, [given])]
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
     if args.against:

@@ -12,6 +12,7 @@ TABLES = {
     "Commands": ["latency", "throughput", "first", "files", "client"],
     "Parallel jobs": ["parallel"],
     "Images, root and cells": ["code", "image"],
+    "The gateway": ["gateway"],
     "Peers": ["swerex", "langbot"],
     "Transfers and moves": ["skill", "attachment", "takeover", "hibernation", "large"],
     "Snapshots": ["snapshots"],
