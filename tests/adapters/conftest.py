@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from client.support import PACKAGE, env_of, run
+from client.support import PACKAGE, BehindGateway, env_of, run
 from harness.util import PATIENCE
 
 SUITES = Path(__file__).parent / "suites"
@@ -70,3 +70,9 @@ def frameworks(tmp_path_factory):
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
     run(sys.executable, "-m", "pip", "install", "-q", *offline, "--target", target, PACKAGE)
     return Frameworks(python, target)
+
+
+@pytest.fixture(params=["kafka", "http"])
+def reached(request, fleet):
+    """The fleet, over each of the client's transports."""
+    return fleet if request.param == "kafka" else BehindGateway(fleet)

@@ -23,6 +23,6 @@ def test_it_passes_the_standard_tests_that_local_processes_pass(frameworks, flee
     assert not local.passed - ours.passed, ours.output
 
 
-def test_an_agent_and_what_the_standard_tests_leave_out(frameworks, fleet, tmp_path):
-    report = frameworks.pytest("deepagents_agent.py", fleet, tmp_path)
+def test_an_agent_and_what_the_standard_tests_leave_out(frameworks, reached, tmp_path):
+    report = frameworks.pytest("deepagents_agent.py", reached, tmp_path)
     assert report.passed and not report.others, report.output

@@ -34,8 +34,8 @@ def fleet(brokers, open_site, registry):
             yield made
 
 
-def test_it_passes_all_of_inspects_own_checks(frameworks, fleet, tmp_path):
-    report = frameworks.pytest("inspect_self_check.py", fleet, tmp_path)
+def test_it_passes_all_of_inspects_own_checks(frameworks, reached, tmp_path):
+    report = frameworks.pytest("inspect_self_check.py", reached, tmp_path)
     assert (len(report.passed), report.others) == (CHECKS, set()), report.output
 
 

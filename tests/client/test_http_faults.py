@@ -1,5 +1,6 @@
 """Gateways and proxies that refuse, redirect or hang up, and wrong settings for one."""
 
+import asyncio
 import contextlib
 import hashlib
 import io
@@ -80,6 +81,21 @@ def test_resending_is_bounded_and_ends_with_a_cancel(gateway, scripted, pool, mo
     with pytest.raises(errors.Unavailable, match="has not given the result"):
         call.result()
     expect_cancel(gateway, request.job)
+
+
+def test_jobs_behind_one_that_is_not_taken_fail_with_it_and_are_never_sent(gateway, pool):
+    async def main():
+        async with gateway.connect(boxfleet.AsyncFleet, kafka_timeout_sec=2) as client:
+            calls = [client.session("s").exec(f"echo {n}") for n in range(3)]
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    ends, commands = pool.submit(asyncio.run, main()), set()
+    while (request := gateway.next()).job["type"] != "cancel":
+        commands.add(request.job["command"])
+        request.reply(503)
+    request.reply(202)
+    assert [type(end) for end in ends.result()] == [errors.Unavailable] * 3
+    assert commands == {"echo 0"} and "was not sent" in str(ends.result()[2])
 
 
 def test_a_job_with_no_answer_is_cancelled(gateway, pool):

@@ -106,7 +106,7 @@ def test_calls_beyond_the_limit_are_refused(fleet, client):
     asyncio.run(main())
 
 
-def test_the_outbox_is_left_alone_until_it_is_delivered(fleet, client, tmp_path):
+def test_the_outbox_is_left_alone_until_it_is_delivered(fleet, client, tmp_path, transport):
     name, output, spare = unique(), tmp_path / "out", tmp_path / "spare"
     session = client.session(name)
     spare.mkdir()
@@ -140,7 +140,10 @@ def test_the_outbox_is_left_alone_until_it_is_delivered(fleet, client, tmp_path)
             assert str(rescued) in text and rescued.read_text() == "kept\n"
 
             is_error, text = await deliver_after("seq 100000 > outbox/mcp/big")
-            assert is_error and "still in the blob store, as sha256:" in text
+            if transport == "kafka":
+                assert is_error and "still in the blob store, as sha256:" in text
+            else:  # a gateway's client ignores BOXFLEET_BLOBS
+                assert (output / "big").read_text().endswith("\n100000\n")
 
     asyncio.run(main())
 
