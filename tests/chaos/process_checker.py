@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from chaos.history import Job
 
-MAX_PROCESSES = 16  # of a session; one that has ended gives its place to a new one
+MAX_PROCESSES = 16  # beyond so many in a session, one that has ended may be removed
 
 
 def has_new_sandbox(job: Job) -> bool:

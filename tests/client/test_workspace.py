@@ -153,6 +153,25 @@ def test_a_process_has_a_pid_and_takes_signals(session):
     assert output.signal == 9
 
 
+def test_a_process_has_a_label_a_first_output_and_named_readers(session):
+    quick = session.start("quick", "cat", stdin="in", eof=True, wait_sec=PATIENCE)
+    assert (quick.first_output.stdout, quick.first_output.exit_code) == ("in", 0)
+    assert quick.read().stdout == ""
+    with pytest.raises(errors.InvalidJob):
+        session.start("p", "cat", workdir="missing", workdir_must_exist=True)
+
+    process = session.start("p", "echo early; cat", label="mine")
+    assert (process.first_output, session.processes()[1].label) == (None, "mine")
+    assert read_until(process, "\n") == "early\n"
+    attached = session.attach(process.pid)
+    attached.write("late", eof=True)
+    options = {"wait_sec": PATIENCE, "reader": "r", "hold_sec": 5, "wait_for_save": True}
+    outputs = [attached.read(**options)]
+    while outputs[-1].running:
+        outputs.append(attached.read(**options))
+    assert ("".join(output.stdout for output in outputs), outputs[-1].saved) == ("late", True)
+
+
 def test_a_lossless_process_waits_for_its_reader(session):
     process, total = session.start("p", "head -c 1500000 /dev/zero", lossless=True), 0
     while True:

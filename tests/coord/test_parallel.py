@@ -6,7 +6,7 @@ import pytest
 
 from coord.support import DONE, SANDBOX, SESSION, describe, held
 
-MAX_RUNNING, WINDOW = 64, 128
+MAX_RUNNING, WINDOW, MAX_POLLS = 64, 128, 192
 
 
 def ids(prefix, count):
@@ -52,6 +52,18 @@ def test_take_starts_at_most_64_parallel_jobs_and_the_others_in_order(coord):
         claims |= (started := coord.claims())
         assert list(started) == [name]
     assert coord.session().queued == coord.session().queued_bytes == "0"
+
+
+def test_reads_have_slots_of_their_own_and_keep_no_other_job_from_starting(coord):
+    run(coord, coord.parallel("p"))
+    reads = ids("r", MAX_POLLS + 1)
+    coord.admit(*(coord.process_record(name, "read") for name in reads))
+    claims = coord.claims()
+    assert list(claims) == reads[:MAX_POLLS]
+    coord.admit(coord.process_record("w", "write"), *map(coord.parallel, ids("q", MAX_RUNNING)))
+    assert list(coord.claims()) == ["w", *ids("q", MAX_RUNNING - 2)]
+    coord.finish(claims["r0"])
+    assert list(coord.claims()) == reads[MAX_POLLS:]
 
 
 def test_take_repeated_hands_jobs_out_again_in_the_order_of_their_numbers(coord):

@@ -63,13 +63,17 @@ def process_request(guest, run, action, data=b"", transient=False, **fields):
 
 def test_the_most_runs_are_active_at_once_and_one_more_is_refused(new_guest):
     guest = new_guest("--nofile=256:4096")
-    names = [f"r{n}" for n in range(72)]
+    names = [f"r{n}" for n in range(264 - 160)]
+    guest.run("start", "cat", process="p")
+    for n in range(160):
+        process_request(guest, f"read{n}", "read", transient=True, wait_ms=600_000)
     with gate(guest):
         streams = [guest.start(name, hold(name, f"echo {name}; ulimit -n")) for name in names]
         guest.await_files(*names)
-        assert "72" in guest.run("extra", "true")["message"]
+        assert "264" in guest.run("extra", "true")["message"]
     assert [output(guest.reply(stream)) for stream in streams] == [f"{n}\n256\n" for n in names]
     assert output(guest.run("extra", "echo now")) == "now\n"
+    guest.reply(process_request(guest, "stop", "stop"))
     wait_for(lambda: len(guest.pids("boxfleet-shim")) == 1, "all shims but one to exit")
 
 

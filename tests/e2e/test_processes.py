@@ -173,11 +173,6 @@ def test_how_a_process_starts_and_ends(session):
     listed = session.process("list")["processes"]
     assert [process["name"] for process in listed] == ["skill", "missing", "brief"]
 
-    for n in range(16):
-        session.spawn(f"p{n}", argv=["cat"])
-    expect_error(session.process("start", "more", argv=["cat"]), "rejected", "quota_exceeded", "16")
-    expect_error(session.process("read", "brief"), "rejected", "not_found")
-
 
 def test_a_waiting_read_can_be_cancelled(fleet, session):
     session.spawn("p", "cat")

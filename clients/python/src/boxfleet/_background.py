@@ -11,7 +11,7 @@ from .errors import InvalidJob, JobError
 from .results import Result
 
 MAX_WAIT_SEC = 300  # the fleet's limit for one read
-MAX_CURSORS = 64  # a session has at most 16 processes
+MAX_CURSORS = 256  # a session has at most 128 processes
 # Reads of 64 KiB after the wait is over: enough for the 1 MiB that the sandbox keeps of a stream.
 MAX_CATCH_UP_READS = 20
 POLL_SEC = 0.25  # or a program that prints steadily would cost a job for each line

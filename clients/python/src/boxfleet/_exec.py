@@ -22,6 +22,7 @@ class RunOptions(TypedDict, total=False):
 
 
 class LaunchOptions(RunOptions, total=False):
+    workdir_must_exist: bool
     skill: str | None
     stdin: str | bytes | None
     merge_output: bool

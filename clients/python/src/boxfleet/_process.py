@@ -20,6 +20,11 @@ class StartOptions(LaunchOptions, total=False):
     lossless: bool
     rows: int | None
     columns: int | None
+    eof: bool
+    label: str | None
+    wait_sec: float | None
+    reader: str | None
+    hold_sec: float | None
 
 
 class Process(Scoped[M]):
@@ -37,6 +42,12 @@ class Process(Scoped[M]):
     def pid(self) -> int | None:
         """Its id in the sandbox, if this object came from `Session.start` and the program ran."""
         return self.result.raw.get("pid") if self.result else None
+
+    @property
+    def first_output(self) -> ProcessOutput | None:
+        """What a start with `wait_sec` or `reader` has returned. `read` goes on from there."""
+        has_output = self.result and "cursor" in self.result.raw
+        return ProcessOutput.from_json(self.result.raw) if self.result and has_output else None
 
     def __repr__(self) -> str:
         return f"Process({self.name!r})"
@@ -74,9 +85,27 @@ class Process(Scoped[M]):
             backoff = min(2 * backoff, MAX_BACKOFF_SEC)
 
     @operation
-    async def read(self, *, wait_sec: float = 0, binary: bool = False) -> ProcessOutput:
-        """The output since the last read. If there is none, it waits up to `wait_sec` for some."""
-        fields = {"wait_sec": wait_sec, "output_encoding": "base64" if binary else None}
+    async def read(
+        self,
+        *,
+        wait_sec: float = 0,
+        binary: bool = False,
+        reader: str | None = None,
+        hold_sec: float | None = None,
+        wait_for_save: bool = False,
+    ) -> ProcessOutput:
+        """The output since the last read. If there is none, it waits up to `wait_sec` for some.
+
+        For `hold_sec` afterwards, the process waits for a named `reader` rather than drop output.
+        With `wait_for_save`, the read that ends the output returns once the files are saved.
+        """
+        fields = {
+            "wait_sec": wait_sec,
+            "output_encoding": "base64" if binary else None,
+            "reader": reader,
+            "hold_sec": hold_sec,
+            "wait_for_save": wait_for_save or None,
+        }
         output = await self._run(ProcessOutput, "read", cursor=self.cursor, **fields)
         self.cursor = output.cursor
         return output

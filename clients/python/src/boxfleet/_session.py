@@ -118,7 +118,13 @@ class Session(Scoped[M]):
         """Starts a program that runs on beside the session's jobs."""
         fields = launch_fields(command, options)
         result = await self._scope.run(Result, "process", op="start", name=name, **fields)
-        return Process(self._scope, name, None, result)
+        return Process(self._scope, name, result.raw.get("cursor"), result)
+
+    @operation
+    async def attach(self, pid: int) -> Process[M]:
+        """The running process with that pid, to be read from now on."""
+        result = await self._scope.run(Result, "process", op="read", pid=pid, cursor="end")
+        return Process(self._scope, result.raw["name"], result.raw["cursor"])
 
     def process(self, name: str, *, cursor: str | None = None) -> Process[M]:
         """A process that was started before, to be read from `cursor` or from its start."""

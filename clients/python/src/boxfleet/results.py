@@ -105,6 +105,7 @@ class ProcessOutput(Output):
     pid: int | None = None
     running: bool = False
     timed_out: bool = False
+    halted: bool = False
     truncated: bool = False
     dropped_bytes: int = 0
     cursor: str = ""
@@ -112,6 +113,7 @@ class ProcessOutput(Output):
 
 class ProcessInfo(Record):
     name: str = ""
+    label: str | None = None
     pid: int | None = None
     running: bool = False
     pty: bool = False
