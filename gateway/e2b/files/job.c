@@ -3,6 +3,7 @@
 #include "lib/util/text.h"
 
 #define MAX_INLINE_BYTES (256 * KIB)
+#define TIMEOUT_SEC 3600 /* a change may be of a large tree, or wait for another that is */
 
 json_object *files_job(const struct e2b_call *call, const char *op, const char *path)
 {
@@ -11,6 +12,7 @@ json_object *files_job(const struct e2b_call *call, const char *op, const char *
     AUTO_FREE char *user = is_rpc ? NULL : httpd_parameter(call->request, "username");
     if (user && *user)
         js_set_str(job, "user", user);
+    js_set_int(job, "timeout_sec", TIMEOUT_SEC);
     js_set_bool(job, "parallel", true);
     js_set_bool(job, "privileged", true);
     js_set_str(job, "relative_to", "home");

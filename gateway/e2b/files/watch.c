@@ -206,10 +206,15 @@ static void write_message(struct e2b_call *call, const char *kind, json_object *
 
 static void await_events(struct e2b_call *call);
 
-/* A pause cancels the job. The next one then tells what has become of the sandbox. */
+/* A pause or a kill cancels the job. Another job could resume the sandbox. */
 static void on_streamed(struct e2b_call *call, json_object *result)
 {
-    if (e2b_error_of(result) != ERROR_CANCELLED && !files_check(call, result))
+    if (e2b_error_of(result) == ERROR_CANCELLED) {
+        e2b_refuse(call, HTTP_BAD_GATEWAY,
+                   "The sandbox was not found running: it was paused or killed");
+        return;
+    }
+    if (!files_check(call, result))
         return;
     const struct watch_call *self = call->state;
     AUTO_JS json_object *events = json_object_new_array();
