@@ -8,7 +8,7 @@ def test_port_scan_gives_each_tenants_ids_for_a_prefix(coord):
     while pages[-1].cursor:
         pages.append(coord.run("port_scan", prefix="x-", cursor=pages[-1].cursor))
     for page in pages:
-        found |= {(id, tenant) for tenant, ids in page.ids.items() for id in ids}
+        found |= {(id, tenant) for tenant, ids in dict(page.ids).items() for id in ids}
     assert found == {(id, session[:2]) for id, session in wanted.items()}
     assert len(pages) > 1
 
