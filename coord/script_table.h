@@ -30,7 +30,7 @@ RECORD(admit_record,
     F(TEXT, session) F(TEXT, type) F(BYTES, body) OPT(TEXT, op) OPT(TEXT, profile)
     OPT(DECIMAL, expires_ms) OPT(TEXT, traceparent) OPT(INT, tenant_max_jobs)
     F(TEXT, class) OPT(TEXT, process) OPT(BOOL, parallel) /* see lib/parallel.lua */
-    OPT(BOOL, retry) OPT(BOOL, is_profile_configured) OPT(BOOL, must_exist)
+    OPT(BOOL, retry) OPT(BOOL, is_profile_configured) OPT(BOOL, must_exist) OPT(BOOL, force)
     OPT(BOOL, was_admitted)) /* by this scheduler, before Redis lost it or its lease ended */
 SCRIPT(admit, DENY_OOM,
     F(DECIMAL, batch) F(INT, session_max_jobs) F(INT, session_max_bytes)
@@ -186,7 +186,7 @@ SCRIPT(session_announce, ALLOW_OOM,
     OPT(TEXT, epoch), /* the one being recovered; absent if Redis knows the caller as owner */
     F(JSON, running) F(INT, seq))
 
-RECORD(found_session, F(TEXT, name) F(TEXT, info) F(INT, used_ms))
+RECORD(found_session, F(TEXT, name) F(TEXT, info) F(INT, used_ms) F(TEXT, ports))
 SCRIPT(session_find, NO_WRITES,
     F(TEXT, tenant) OPT(TEXT, after) F(INT, limit) OPT(JSON, labels),
     F(LIST, sessions, found_session) OPT(TEXT, last))

@@ -10,9 +10,9 @@ const char *const job_write_modes[] = {"overwrite", "append", NULL};
 const char *const job_path_bases[] = {"workspace", "home", NULL};
 const char *const job_networks[] = {"none", "open", NULL};
 const char *const job_ttl_actions[] = {"close", "pause", NULL};
-const char *const job_configure_fields[] = {"image",        "cpus",    "memory_mb",   "pids",
-                                            "workspace_mb", "network", "env",         "labels",
-                                            "ttl_sec",      "on_ttl",  "auto_resume", NULL};
+const char *const job_configure_fields[] = {
+    "image",  "cpus",    "memory_mb", "pids",        "workspace_mb",      "network", "env",
+    "labels", "ttl_sec", "on_ttl",    "auto_resume", "paused_retain_sec", NULL};
 static size_t type_count;
 
 #define JOB_FIELDS(name, type, op, class, flags, ...) MESSAGE_FIELDS(name##_job, __VA_ARGS__)

@@ -165,7 +165,8 @@ extern const char *const job_configure_fields[];
     JOB(session_status, "session", "status", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))                 \
     JOB(session_checkpoint, "session", "checkpoint", JOB_TASK, JOB_NEEDS_SESSION, F_OP(F))         \
     JOB(session_hibernate, "session", "hibernate", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))      \
-    JOB(session_close, "session", "close", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))      \
+    JOB(session_close, "session", "close", JOB_EXCLUSIVE, JOB_NEEDS_SESSION,                       \
+        F_OP(F) F(BOOL, force))                                                                    \
     JOB(session_configure, "session", "configure", JOB_TASK, JOB_NEEDS_SESSION,                    \
         F_OP(F) F(TEXT, image, .min = 1, .max = 400) F(NUMBER, cpus)                               \
         F(INTEGER, memory_mb, .min = 1) F(INTEGER, pids, .min = 1)                                 \
@@ -174,7 +175,9 @@ extern const char *const job_configure_fields[];
           .fields = allowlist_fields)                                                              \
         F(ENV, env) F(CONTENTS, labels) F(SECONDS, ttl_sec)                                        \
         F(TEXTS, reset, .choices = job_configure_fields) F(SECONDS, min_ttl_sec)                   \
-        F(CHOICE, on_ttl, .choices = job_ttl_actions) F(BOOL, auto_resume))                        \
+        F(CHOICE, on_ttl, .choices = job_ttl_actions) F(BOOL, auto_resume)                         \
+        F(INTEGER, paused_retain_sec, .min = 1)                                                    \
+        F(TEXT, env_from, .flags = FIELD_OR_DIGITS, .min = 1, .max = 256))                         \
     JOB(session_pause, "session", "pause", JOB_EXCLUSIVE, JOB_NEEDS_SESSION, F_OP(F))              \
     JOB(session_resume, "session", "resume", JOB_TASK, JOB_NEEDS_SESSION,                          \
         F_OP(F) F(SECONDS, ttl_sec) F(SECONDS, min_ttl_sec))                                       \

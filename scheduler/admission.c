@@ -60,6 +60,8 @@ static void write_entry(struct pending_record *pending, const struct job *job, i
     pending->entry.process = mem_strdup(spec.process);
     pending->entry.is_parallel = spec.is_parallel;
     pending->entry.must_exist = spec.common.must_exist && spec.common.session;
+    pending->entry.force =
+        spec.type && spec.type->kind == JOB_session_close && spec.as.session_close.force;
     pending->entry.sent_ms = sent_ms > 0 ? sent_ms : clock_wall_ms();
     pending->entry.expires_ms = job->expires_ms;
     pending->entry.retry = job_spec_is_repeatable(&spec);
@@ -126,6 +128,7 @@ static struct admit_record record_of(const struct config *config,
         .process = pending->entry.process,
         .retry = pending->entry.retry,
         .must_exist = pending->entry.must_exist,
+        .force = pending->entry.force,
         .profile = pending->entry.profile,
         .is_profile_configured = config_profile(config, pending->entry.profile),
         .expires_ms = pending->entry.expires_ms,

@@ -57,7 +57,7 @@ struct pending_record {
         int64_t sent_ms, expires_ms;
         const char *class;
         char *process;
-        bool retry, is_parallel, must_exist;
+        bool retry, is_parallel, must_exist, force;
     } entry;
     bool was_admitted;
     size_t size;

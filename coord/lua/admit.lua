@@ -217,6 +217,9 @@ local function admit(record, source)
   elseif record.op == 'pause' then
     cancels.cancel_for_pause(record.session)
     enqueue(record, tenant)
+  elseif record.force then
+    cancels.cancel_for_close(record.session)
+    enqueue(record, tenant)
   elseif record.op ~= 'status' or not answer_status(record) then
     enqueue(record, tenant)
   end

@@ -30,8 +30,9 @@ for i, name in ipairs(names) do
   bytes = bytes + #(labels or '')
   if has_wanted(cjson.decode(labels or '{}')) and sessions.is_in_use(session) then
     local info = session_info.encode(session)
-    found[#found + 1] = { name = name, info = info, used_ms = call('ZSCORE', keys.sessions, session) }
-    bytes = bytes + #info
+    local ports = call('HGET', keys.session_private .. session, 'ports') or '{}'
+    found[#found + 1] = { name = name, info = info, used_ms = call('ZSCORE', keys.sessions, session), ports = ports }
+    bytes = bytes + #info + #ports
   end
 end
 return { sessions = found }

@@ -246,3 +246,41 @@ def test_a_lifetime_that_pauses_does_not_shorten_retention(fleet):
         return round((json.loads(path.read_text())["expires_ms"] / 1000 - time.time()) / 86400)
 
     assert (days_kept(), days_kept(on_ttl="pause")) == (1, 7)
+
+
+def test_paused_retain_sec_deletes_a_session_only_while_it_is_paused(fleet):
+    awake, paused = fleet.session(), fleet.session()
+    too_long = awake.op("configure", paused_retain_sec=10**9)
+    expect_error(too_long, "rejected", "invalid_job", "retain_sec")
+    for session in (awake, paused):
+        assert info(session, "configure", paused_retain_sec=3600)["paused_retain_sec"] == 3600
+        assert "retained_until" in info(session, "pause") and "retained_until" in info(session)
+    assert "retained_until" not in info(awake, "resume")
+    for session in (awake, paused):
+        expect_ok(session.op("configure", paused_retain_sec=1))
+    wait_for(lambda: not fleet.session_record(paused), "the paused session to expire")
+    expect_missing(paused.op("status", must_exist=True))
+    assert info(awake, must_exist=True)["paused_retain_sec"] == 1
+
+
+def test_a_forced_close_cancels_the_jobs_before_it(fleet):
+    session = fleet.session()
+    jobs = [session.start(f"touch a; {HOLD}"), session.start("true")]
+    fleet.await_file(session, "a")
+    jobs.append(session.start(HOLD, parallel=True))
+    expect_ok(session.op("close", force=True))
+    for job in jobs:
+        expect_error(fleet.client.result(job), "cancelled", "cancelled")
+    expect_missing(session.op("status", must_exist=True))
+
+
+def test_env_from_copies_the_variables_of_a_session_of_the_tenant(fleet):
+    source, copy = fleet.session(), fleet.session()
+    expect_ok(source.op("configure", env={"A": "b"}))
+    expect_error(copy.op("configure", env_from=source.name, env={}), "rejected", "invalid_job")
+    stranger = fleet.session(tenant=unique("t"))
+    expect_error(stranger.op("configure", env_from=source.name), "rejected", "not_found")
+    expect_ok(copy.op("configure", env_from=source.name))
+    expect_ok(source.op("close"))
+    assert copy.sh("echo $A") == "b\n"
+    expect_error(copy.op("configure", env_from=source.name), "rejected", "not_found")

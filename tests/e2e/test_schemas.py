@@ -86,6 +86,8 @@ WHOLE_JOBS = [
     S | {"type": "session", "op": "pause", "must_exist": True},
     S | {"type": "session", "op": "resume", "ttl_sec": 1, "min_ttl_sec": 1},
     S | {"type": "session", "op": "metrics"},
+    S | {"type": "session", "op": "configure", "paused_retain_sec": 1, "env_from": "s"},
+    S | {"type": "session", "op": "close", "force": True},
     {"type": "session", "op": "list", "labels": {"a": "b"}, "cursor": "c", "limit": 1},
     {"type": "skill", "op": "list", "cursor": "c", "limit": 1},
     {"type": "skill", "op": "get", "skill": "k"},

@@ -1,8 +1,9 @@
 /* The port job. */
+#include "worker/jobs/port.h"
+
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 #include "proto/port.h"
-#include "worker/session/job_run.h"
 
 #include <string.h>
 
@@ -47,6 +48,7 @@ static void describe(const struct job_run *job, const char *id, const json_objec
     js_set_str(out, "origin", origin);
     js_set_str(out, "token", exposure_token(&exposure).text);
     js_copy_member(out, record, "host");
+    js_copy_member(out, record, "key_id");
 }
 
 static bool check_exposure(const struct job_run *job, struct error *err)
@@ -116,14 +118,19 @@ static int by_port(const void *a, const void *b)
                  js_int(*(json_object *const *)b, "port", EVERY_PORT));
 }
 
+json_object *ports_describe(const struct job_run *job, const json_object *exposures)
+{
+    json_object *ports = json_object_new_array();
+    JS_EACH (each, exposures)
+        describe(job, each.key, each.value, js_push_object(ports));
+    json_object_array_sort(ports, by_port);
+    return ports;
+}
+
 static bool list(struct job_run *job, struct error *err)
 {
     (void)err;
-    json_object *ports = json_object_new_array();
-    JS_EACH (each, session_info(job->session).choices->ports)
-        describe(job, each.key, each.value, js_push_object(ports));
-    json_object_array_sort(ports, by_port);
-    js_set(job->outcome, "ports", ports);
+    js_set(job->outcome, "ports", ports_describe(job, session_info(job->session).choices->ports));
     return true;
 }
 

@@ -21,6 +21,11 @@ static void describe_choices(struct job_run *job, json_object *info)
     js_set_str(info, "on_ttl", lifetime->pauses_at_end ? "pause" : "close");
     js_set_bool(info, "auto_resume", lifetime->auto_resume);
     js_set_bool(info, "paused", lifetime->is_paused);
+    if (lifetime->paused_retain_sec)
+        js_set_int(info, "paused_retain_sec", lifetime->paused_retain_sec);
+    int64_t retained_ms = session_retained_until_ms(job->session);
+    if (retained_ms)
+        js_set_str(info, "retained_until", timestamp_format(ends_at, retained_ms));
 }
 
 /* Redis answers by itself for a session that it can describe. */

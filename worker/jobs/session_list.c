@@ -1,16 +1,21 @@
 /* The session job's list. */
+#include "worker/jobs/port.h"
 #include "worker/jobs/snapshot.h"
 
 #define DEFAULT_PAGE 100
 #define MAX_PAGE 1000
 #define MAX_CURSOR_JSON (6 * 256 + 32) /* a session's name, with escapes */
 
-static json_object *describe(const struct found_session *found)
+static json_object *describe(const struct job_run *job, const struct found_session *found)
 {
     char used_at[TIMESTAMP_SIZE];
     json_object *row = js_parse(bytes_of(found->info));
     js_set_str(row, "session", found->name);
     js_set_str(row, "used_at", timestamp_format(used_at, found->used_ms));
+    AUTO_JS json_object *ports = js_parse(bytes_of(found->ports));
+    struct error unused;
+    if (js_len(ports) && job_may_use_profile(job, js_str(row, "profile"), "", &unused))
+        js_set(row, "ports", ports_describe(job, ports));
     return row;
 }
 
@@ -33,7 +38,8 @@ static bool list_sessions(struct job_run *job, struct error *err)
     struct page page = page_open(job, "sessions", args.limit);
     const struct found_session *found = reply.sessions.items;
     size_t done = 0;
-    while (done < reply.sessions.count && page_add(&page, describe(&found[done]), MAX_CURSOR_JSON))
+    while (done < reply.sessions.count &&
+           page_add(&page, describe(job, &found[done]), MAX_CURSOR_JSON))
         done++;
     const char *cursor = page.is_full && done ? found[done - 1].name : reply.last;
     if (cursor)

@@ -1,5 +1,7 @@
 /* What a session has chosen with `configure`: changing it, and showing it. */
 #include "worker/session/private.h"
+#include "worker/snapshot/history.h"
+#include "worker/snapshot/repo.h"
 
 void session_choices_free(struct session_choices *choices)
 {
@@ -55,6 +57,37 @@ static bool check_enforcement(struct job_run *job, const struct backend_instance
                              instance->profile->name, limits[i].name);
         job_warn(job, "profile %s does not enforce %s", instance->profile->name, limits[i].name);
     }
+    return true;
+}
+
+static bool check_retention(const struct job_run *job, const struct profile *profile,
+                            struct error *err)
+{
+    return (double)job->spec.as.session_configure.paused_retain_sec <= profile->retain_sec ||
+           error_set(err, ERROR_INVALID_JOB,
+                     "\"paused_retain_sec\" is over the %.0f s for which profile %s keeps a "
+                     "session (retain_sec)",
+                     profile->retain_sec, profile->name);
+}
+
+/* Replaces *env for `env_from`. A session's record has its variables once they are set. */
+static bool copy_env(struct job_run *job, json_object **env, struct error *err)
+{
+    const struct session_configure_job *given = &job->spec.as.session_configure;
+    if (!given->env_from)
+        return true;
+    if (given->env)
+        return error_set(err, ERROR_INVALID_JOB, "give only one of \"env\" and \"env_from\"");
+    struct repo repo = context_repo(&job->context);
+    AUTO_JS json_object *record = history_read_record(&repo, given->env_from, err);
+    if (!record)
+        return false;
+    struct lasting_fields fields = lasting_fields_read(session_record_read(record).fields);
+    if (!fields.profile || !*fields.profile)
+        return error_set(err, ERROR_NOT_FOUND, "the session of \"env_from\" does not exist");
+    if (!job_may_use_profile(job, fields.profile, "the session of \"env_from\"", err))
+        return false;
+    js_replace(env, fields.env && *fields.env ? js_parse(bytes_of(fields.env)) : NULL);
     return true;
 }
 
@@ -121,9 +154,12 @@ bool session_configure(struct session *session, struct error *err)
     struct job_run *job = session->task.job;
     const struct backend_instance *instance =
         instances_of_profile(&session->services->instances, session->profile);
-    if (!choices_check(instance->profile, job->body, err) || !check_enforcement(job, instance, err))
+    if (!choices_check(instance->profile, job->body, err) ||
+        !check_enforcement(job, instance, err) || !check_retention(job, instance->profile, err))
         return false;
     CLEANUP(session_choices_free) struct session_choices other = next_choices(job);
+    if (!copy_env(job, &other.env, err))
+        return false;
     bool chooses_spec = job_chooses_spec(job);
     if (chooses_spec && !end_outdated_sandbox(session, instance->profile, other.spec, err))
         return error_prefix(err,

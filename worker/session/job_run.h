@@ -121,6 +121,7 @@ bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, s
 struct lifetime {
     int64_t ends_ms; /* when it is closed or paused, since 1970; or 0, as while it is paused */
     int64_t ttl_ms;  /* its latest ttl_sec, which it gets again when it resumes; or 0 */
+    int64_t paused_retain_sec; /* or 0 */
     bool pauses_at_end;
     bool auto_resume;
     bool is_paused;
@@ -155,6 +156,9 @@ json_object *session_describe_spec(const struct session *session, const struct p
 
 /* Blocks. Applies the task's `configure` job, all of it or nothing, and records it in the store. */
 bool session_configure(struct session *session, struct error *err);
+
+/* The earliest time at which its paused_retain_sec deletes it, since 1970. 0 while none applies. */
+int64_t session_retained_until_ms(const struct session *session);
 
 /* Whether it was paused before the task's job, which an earlier worker may have done. */
 bool session_was_paused(const struct session *session);

@@ -20,6 +20,25 @@ bool lifetime_has_ended(const struct lifetime *lifetime)
     return lifetime->ends_ms && lifetime->ends_ms <= clock_wall_ms();
 }
 
+static bool has_paused_retention(const struct lifetime *lifetime)
+{
+    return lifetime->is_paused && lifetime->paused_retain_sec;
+}
+
+int64_t lifetime_retain_ms(const struct session *session)
+{
+    const struct lifetime *lifetime = &session->choices.lifetime;
+    return has_paused_retention(lifetime)
+               ? MIN(session->retain_ms, lifetime->paused_retain_sec * 1000)
+               : session->retain_ms;
+}
+
+int64_t session_retained_until_ms(const struct session *session)
+{
+    return has_paused_retention(&session->choices.lifetime) ? session->storage.record.expires_ms
+                                                            : 0;
+}
+
 static void set_ttl(struct lifetime *lifetime, int64_t ttl_ms)
 {
     lifetime->ttl_ms = ttl_ms;
@@ -51,6 +70,8 @@ struct lifetime lifetime_configured(struct lifetime lifetime, const struct job_r
         lifetime.pauses_at_end = text_equal(given->on_ttl, "pause");
     if (js_get(configure->body, "auto_resume") || js_contains(given->reset, "auto_resume"))
         lifetime.auto_resume = given->auto_resume;
+    if (given->paused_retain_sec || js_contains(given->reset, "paused_retain_sec"))
+        lifetime.paused_retain_sec = given->paused_retain_sec;
     return lifetime;
 }
 
@@ -140,7 +161,7 @@ static bool is_in_use(const struct session *session)
     return session->workspace != WORKSPACE_NONE || js_len(session->skills.active) ||
            js_len(choices->spec) || js_len(choices->env) || js_len(choices->labels) ||
            js_len(choices->ports) || lifetime->ends_ms || lifetime->is_paused ||
-           lifetime->pauses_at_end || lifetime->auto_resume;
+           lifetime->pauses_at_end || lifetime->auto_resume || lifetime->paused_retain_sec;
 }
 
 /* A `close` that an earlier worker has done is not refused for its own effect. */

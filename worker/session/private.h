@@ -160,12 +160,13 @@ struct session {
     F(TEXT, profile) F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news)               \
     F(TEXT, retain_ms) F(TEXT, contexts) F(TEXT, choices) F(TEXT, env) F(TEXT, labels)             \
     F(TEXT, ends_ms) F(TEXT, ports) F(TEXT, ttl_ms) F(TEXT, on_ttl) F(TEXT, auto_resume)           \
-    F(TEXT, paused) F(TEXT, switched_by)
+    F(TEXT, paused) F(TEXT, switched_by) F(TEXT, paused_retain_sec)
 #define SESSION_FIELDS(F)                                                                          \
     LASTING_FIELDS(F) F(TEXT, sandbox) F(TEXT, secret) F(TEXT, guest_instance) F(TEXT, reach)      \
     F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)  \
     F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, post_commit)          \
-    F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired) F(TEXT, ends_at)
+    F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired) F(TEXT, ends_at)               \
+    F(TEXT, retained_until)
 /* clang-format on */
 MESSAGE(lasting_fields, LASTING_FIELDS)
 MESSAGE(session_fields, SESSION_FIELDS)
@@ -288,6 +289,7 @@ void session_note_choices(struct session *session);
 /* When a session is closed, since 1970. 0 if it has no lifetime, or pauses at the end of it. */
 int64_t lifetime_closes_ms(const struct lifetime *lifetime);
 bool lifetime_has_ended(const struct lifetime *lifetime);
+int64_t lifetime_retain_ms(const struct session *session); /* how long it may now go unused */
 struct lifetime lifetime_configured(struct lifetime lifetime, const struct job_run *configure);
 
 /* Whether it is Redis's `close` or `pause` for a deadline that the session no longer has. */

@@ -52,13 +52,15 @@ json_object *fields_of(const struct session *session)
     const struct session_choices *choices = &session->choices;
     const struct lifetime *lifetime = &choices->lifetime;
     char ends_at[TIMESTAMP_SIZE];
+    char retained_until[TIMESTAMP_SIZE];
+    int64_t retained_ms = session_retained_until_ms(session);
     json_object *fields = session_fields_write(&(struct session_fields){
         .profile = or_empty(session->profile),
         .workspace = workspaces[session->workspace],
         .skills = json_text(session->skills.active),
         .turns = json_text(session->turns),
         .news = json_text(session->pending),
-        .retain_ms = digits_of(session->retain_ms).text,
+        .retain_ms = digits_of(lifetime_retain_ms(session)).text,
         .contexts = contexts,
         .choices = json_text(choices->spec),
         .env = json_text(choices->env),
@@ -71,6 +73,8 @@ json_object *fields_of(const struct session *session)
         .auto_resume = digits_of(lifetime->auto_resume).text,
         .paused = digits_of(lifetime->is_paused).text,
         .switched_by = lifetime->switched_by,
+        .paused_retain_sec = digits_of(lifetime->paused_retain_sec).text,
+        .retained_until = retained_ms ? timestamp_format(retained_until, retained_ms) : "",
         .sandbox = sandbox->name,
         .secret = sandbox->secret,
         .guest_instance = sandbox_has_workspace(sandbox) ? sandbox->guest_id : "",
@@ -214,6 +218,7 @@ static struct lifetime lifetime_of(const struct lasting_fields *fields)
 {
     struct lifetime lifetime = {.ends_ms = number_of(fields->ends_ms),
                                 .ttl_ms = number_of(fields->ttl_ms),
+                                .paused_retain_sec = number_of(fields->paused_retain_sec),
                                 .pauses_at_end = text_equal(fields->on_ttl, "pause"),
                                 .auto_resume = number_of(fields->auto_resume),
                                 .is_paused = number_of(fields->paused)};

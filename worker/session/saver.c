@@ -175,7 +175,7 @@ static bool record_expires_early(const struct session *session)
     return session->state == SESSION_IDLE && expires_ms &&
            expires_ms < record_limit_expiry(session->services->config,
                                             lifetime_closes_ms(&session->choices.lifetime),
-                                            used_at_ms + session->retain_ms);
+                                            used_at_ms + lifetime_retain_ms(session));
 }
 
 static struct save_facts collect_facts(const struct session *session,

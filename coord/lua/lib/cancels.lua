@@ -81,6 +81,14 @@ function M.cancel_for_pause(session)
   M.cancel_all(session, 'the job was cancelled, as its session is being paused', may_run_long)
 end
 
+-- For a `close` with `force`. Several of them do not cancel one another.
+function M.cancel_for_close(session)
+  M.cancel_all(session, 'the job was cancelled, as its session is being closed', function(job)
+    local job_type, op = hmget(keys.job .. job, 'type', 'op')
+    return job_type ~= 'session' or op ~= 'close'
+  end)
+end
+
 -- For a `close` that waits for earlier parallel jobs. A watch among them may wait for long.
 function M.cancel_watches_before(session, close)
   for _, entry in ipairs(parallel.entries(session)) do

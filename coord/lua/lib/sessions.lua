@@ -132,9 +132,9 @@ end
 -- Whether it is listed, and exists for `must_exist`. Redis also knows sessions that are closed, or that a
 -- job has only asked about. worker/session/lifetime.c decides in the same way.
 function M.is_in_use(session)
-  local workspace, skills, ends_ms, paused, on_ttl, auto_resume =
-    hmget(keys.session .. session, 'workspace', 'skills', 'ends_ms', 'paused', 'on_ttl', 'auto_resume')
-  if workspace or skills or ends_ms or paused or on_ttl or auto_resume then
+  local workspace, skills, ends_ms, paused, on_ttl, auto_resume, retention = hmget(keys.session .. session,
+    'workspace', 'skills', 'ends_ms', 'paused', 'on_ttl', 'auto_resume', 'paused_retain_sec')
+  if workspace or skills or ends_ms or paused or on_ttl or auto_resume or retention then
     return true
   end
   for _, name in ipairs({ 'labels', 'choices', 'env', 'ports' }) do
@@ -148,12 +148,13 @@ end
 -- The fields that users see.
 function M.public_fields(session)
   local names = { 'state', 'profile', 'worker', 'sandbox', 'job', 'checkpoint_at', 'ends_at', 'queued', 'paused',
-    'on_ttl', 'auto_resume' }
+    'on_ttl', 'auto_resume', 'paused_retain_sec', 'retained_until' }
   local info = {}
   for i, value in ipairs(call('HMGET', keys.session .. session, unpack(names))) do
     info[names[i]] = value or nil
   end
   info.queued = tonumber(info.queued or 0)
+  info.paused_retain_sec = info.paused_retain_sec and tonumber(info.paused_retain_sec)
   info.paused, info.auto_resume, info.on_ttl = info.paused ~= nil, info.auto_resume ~= nil, info.on_ttl or 'close'
   for _, entry in ipairs(parallel.entries(session)) do
     if entry.is_parallel and entry.state == 'running' then

@@ -48,7 +48,14 @@ from .results import (
 )
 
 # No tool call can see these.
-UNORDERED_CHOICES = ("labels", "ttl_sec", "min_ttl_sec", "on_ttl", "auto_resume")
+UNORDERED_CHOICES = (
+    "labels",
+    "ttl_sec",
+    "min_ttl_sec",
+    "on_ttl",
+    "auto_resume",
+    "paused_retain_sec",
+)
 
 
 class Choices(TypedDict, total=False):
@@ -64,6 +71,8 @@ class Choices(TypedDict, total=False):
     min_ttl_sec: int | None
     on_ttl: Literal["close", "pause"] | None
     auto_resume: bool | None
+    paused_retain_sec: int | None
+    env_from: str | None
 
 
 class Session(Scoped[M]):
@@ -314,9 +323,12 @@ class Session(Scoped[M]):
         return [Sample.from_json(sample) for sample in result.raw["samples"]]
 
     @operation
-    async def delete(self) -> None:
-        """Deletes the sandbox, the files and their history. Named snapshots and forks stay."""
-        await self._scope.run(Result, "session", op="close")
+    async def delete(self, *, force: bool = False) -> None:
+        """Deletes the sandbox, the files and their history. Named snapshots and forks stay.
+
+        With `force` it cancels the session's jobs, in place of waiting for them.
+        """
+        await self._scope.run(Result, "session", op="close", force=force or None)
 
     @operation
     async def run(self, type: str, /, **fields: Any) -> Result:

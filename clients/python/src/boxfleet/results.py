@@ -330,6 +330,8 @@ class SessionStatus(Record):
     on_ttl: Literal["close", "pause"] = "close"
     auto_resume: bool = False
     paused: bool = False
+    paused_retain_sec: int | None = None
+    retained_until: str | None = None
 
 
 class SessionInfo(SessionStatus):
@@ -337,6 +339,7 @@ class SessionInfo(SessionStatus):
 
     session: str = ""
     used_at: str | None = None
+    ports: tuple[Port, ...] = ()
 
 
 class Configuration(Result):
