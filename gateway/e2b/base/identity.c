@@ -16,7 +16,7 @@ struct e2b_session_name e2b_session_of(const char *sandbox_id)
 {
     struct e2b_session_name name;
     struct digest digest = digest_of(bytes_of(sandbox_id));
-    snprintf(name.text, sizeof name.text, "e2b-%.24s", digest_hex(digest.text));
+    snprintf(name.text, sizeof name.text, E2B_SESSION_PREFIX "%.24s", digest_hex(digest.text));
     return name;
 }
 

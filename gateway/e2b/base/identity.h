@@ -7,10 +7,11 @@
 
 #define ENVD_PORT 49983
 #define INTERPRETER_PORT 49999
+#define E2B_SESSION_PREFIX "e2b-"
 #define SANDBOX_ID_SIZE (EXPOSURE_ID_DIGITS + 1)
 
 struct e2b_session_name {
-    char text[sizeof "e2b-" + 24];
+    char text[sizeof E2B_SESSION_PREFIX + 24];
 };
 
 struct e2b_token {

@@ -120,7 +120,7 @@ enum error_code e2b_error_of(const json_object *result)
     return name ? error_from_name(name) : ERROR_NONE;
 }
 
-static int status_of(enum error_code code)
+int e2b_status_of(enum error_code code)
 {
     switch (code) {
     case ERROR_INVALID_JOB:
@@ -130,6 +130,7 @@ static int status_of(enum error_code code)
     case ERROR_TENANT_SUSPENDED:
         return HTTP_FORBIDDEN;
     case ERROR_NOT_FOUND:
+    case ERROR_SESSION_NOT_FOUND:
         return HTTP_NOT_FOUND;
     case ERROR_FILE_EXISTS:
     case ERROR_PROCESS_EXISTS:
@@ -155,9 +156,11 @@ static int status_of(enum error_code code)
 bool e2b_check(struct e2b_call *call, const json_object *result)
 {
     enum error_code code = e2b_error_of(result);
-    if (code == ERROR_SESSION_NOT_FOUND || code == ERROR_SESSION_PAUSED)
+    if (code == ERROR_SESSION_NOT_FOUND || code == ERROR_SESSION_PAUSED ||
+        (code == ERROR_CANCELLED && *call->sandbox_id)) /* as by a kill, a pause or its timeout */
         e2b_refuse_gone(call, code == ERROR_SESSION_PAUSED);
     else if (code)
-        e2b_refuse(call, status_of(code), "%s", js_str_or(js_get(result, "error"), "message", ""));
+        e2b_refuse(call, e2b_status_of(code), "%s",
+                   js_str_or(js_get(result, "error"), "message", ""));
     return !code;
 }

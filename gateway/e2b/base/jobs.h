@@ -26,6 +26,7 @@ bool e2b_send_with(struct e2b_call *call, json_object *job, const struct e2b_job
 
 /* The code of a result's error, or ERROR_NONE. */
 enum error_code e2b_error_of(const json_object *result);
+int e2b_status_of(enum error_code code);
 
 /* False if the result has an error. It has then refused the call. */
 bool e2b_check(struct e2b_call *call, const json_object *result);

@@ -1,74 +1,72 @@
 #include "gateway/e2b/base/routes.h"
 
-#include "gateway/e2b/base/jobs.h"
-#include "lib/util/token.h"
+#include "gateway/e2b/control/handlers.h"
 
-static void on_exposed(struct e2b_call *call, json_object *result)
+static void refuse_builds(struct e2b_call *call)
 {
-    if (!e2b_check(call, result))
-        return;
-    AUTO_JS json_object *reply = json_object_new_object();
-    js_set_str(reply, "templateID", js_str_or(call->body, "templateID", "base"));
-    js_set_str(reply, "sandboxID", call->sandbox_id);
-    js_set_str(reply, "clientID", "boxfleet");
-    js_set_str(reply, "envdVersion", "0.6.4");
-    js_set_str(reply, "envdAccessToken", e2b_token_of(&call->http->key, call->sandbox_id).text);
-    js_set_str(reply, "trafficAccessToken", js_str(result, "token"));
-    js_set_str(reply, "domain", call->gateway->preview.authority);
-    e2b_reply(call, HTTP_CREATED, reply);
+    e2b_refuse(call, HTTP_NOT_IMPLEMENTED,
+               "template builds, tags and lists are not supported: a template is a profile of the "
+               "fleet, or a snapshot of a sandbox");
 }
 
-static void on_configured(struct e2b_call *call, json_object *result)
+static void refuse_volumes(struct e2b_call *call)
 {
-    e2b_check(call, result);
+    e2b_refuse(call, HTTP_NOT_IMPLEMENTED, "volumes are not supported");
 }
 
-static void create(struct e2b_call *call)
+static void refuse_secrets(struct e2b_call *call)
 {
-    char seed[MAC_DIGITS + 1];
-    token_make(seed, sizeof seed);
-    e2b_call_set_sandbox(call, exposure_id_of(call->http->key.tenant, seed).text);
-    json_object *job = e2b_job(call, "session", "configure");
-    js_remove(job, "must_exist");
-    js_set_str(job, "profile", "e2b");
-    js_set_int(job, "ttl_sec", js_int(call->body, "timeout", 300));
-    if (js_get(call->body, "envVars"))
-        js_set(job, "env", js_copy(js_get(call->body, "envVars")));
-    if (!e2b_send(call, job, on_configured))
-        return;
-    job = e2b_job(call, "port", "expose");
-    js_remove(job, "must_exist");
-    js_set_str(job, "port", "*");
-    js_set_str(job, "seed", seed);
-    js_set_str(job, "key_id", call->http->key.id);
-    js_set_bool(job, "public", true);
-    e2b_send(call, job, on_exposed);
+    e2b_refuse(call, HTTP_NOT_IMPLEMENTED, "secrets are not supported");
 }
 
-static void on_closed(struct e2b_call *call, json_object *result)
+static void refuse_logs(struct e2b_call *call)
 {
-    if (e2b_check(call, result))
-        e2b_reply(call, HTTP_NO_CONTENT, NULL);
+    e2b_refuse(call, HTTP_NOT_IMPLEMENTED, "sandbox logs and events are not supported");
 }
 
-static void on_cancelled(struct e2b_call *call, json_object *result)
+static void refuse_route(struct e2b_call *call)
 {
-    (void)result;
-    e2b_send(call, e2b_job(call, "session", "close"), on_closed);
+    e2b_refuse(call, HTTP_NOT_IMPLEMENTED, "this route of E2B's API is not supported");
 }
 
-static void kill_sandbox(struct e2b_call *call)
-{
-    if (!e2b_call_set_sandbox(call, call->argument))
-        return;
-    json_object *job = e2b_job(call, "cancel", NULL);
-    js_set_bool(job, "all", true);
-    e2b_send(call, job, on_cancelled);
-}
-
+/* The first match counts, and each takes an API key. */
 const struct e2b_route e2b_control_routes[] = {
-    {"POST", "/sandboxes", create},
-    {"POST", "/v2/sandboxes", create},
-    {"DELETE", "/sandboxes/*", kill_sandbox},
+    {"POST", "/sandboxes", e2b_create},
+    {"POST", "/v2/sandboxes", e2b_create},
+    {"GET", "/v2/sandboxes", e2b_list},
+    {"POST", "/sandboxes/*/connect", e2b_connect},
+    {"POST", "/v2/sandboxes/*/connect", e2b_connect},
+    {"POST", "/sandboxes/*/fork", e2b_fork},
+    {"POST", "/sandboxes/*/pause", e2b_pause},
+    {"POST", "/sandboxes/*/timeout", e2b_set_timeout},
+    {"PUT", "/sandboxes/*/paused-retention", e2b_set_retention},
+    {"PUT", "/sandboxes/*/network", e2b_set_network},
+    {"GET", "/sandboxes/*/metrics", e2b_get_metrics},
+    {"POST", "/sandboxes/*/snapshots", e2b_create_snapshot},
+    {"GET", "/sandboxes/*/logs", refuse_logs},
+    {"GET", "/v2/sandboxes/*/logs", refuse_logs},
+    {"*", "/events/*", refuse_logs},
+    {"GET", "/sandboxes/metrics", refuse_route},
+    {"GET", "/sandboxes/*", e2b_get},
+    {"DELETE", "/sandboxes/*", e2b_kill},
+    {"*", "/sandboxes", refuse_route},
+    {"*", "/sandboxes/*", refuse_route},
+    {"*", "/v2/sandboxes/*", refuse_route},
+
+    {"GET", "/snapshots", e2b_list_snapshots},
+    {"GET", "/templates/aliases/*", e2b_find_template},
+    {"*", "/templates/tags", refuse_builds},
+    {"DELETE", "/templates/*", e2b_delete_snapshot},
+    {"*", "/templates", refuse_builds},
+    {"*", "/templates/*", refuse_builds},
+    {"*", "/v2/templates", refuse_builds},
+    {"*", "/v2/templates/*", refuse_builds},
+    {"*", "/v3/templates", refuse_builds},
+
+    {"*", "/volumes", refuse_volumes},
+    {"*", "/volumes/*", refuse_volumes},
+    {"*", "/volumecontent/*", refuse_volumes},
+    {"*", "/secrets", refuse_secrets},
+    {"*", "/secrets/*", refuse_secrets},
     {0},
 };
