@@ -76,7 +76,7 @@ struct httpd_request {
 
 /* --- connection.c --- */
 
-void connection_on_notice(void *httpd, struct MHD_Connection *handle, void **connection,
+void connection_on_notice(void *httpd, struct MHD_Connection *handle, void **slot,
                           enum MHD_ConnectionNotificationCode code);
 struct connection *connection_of(struct MHD_Connection *handle);
 void connection_set_busy(struct connection *connection);
@@ -89,8 +89,8 @@ void connection_resume(struct connection *connection);
 /* The library closes it on its next run. */
 void connection_drop(struct connection *connection);
 
-void connections_on_hangup(void *httpd);
-void connections_sweep(void *httpd);
+void connections_on_hangup(void *arg); /* each takes the httpd */
+void connections_sweep(void *arg);
 void connections_drop_all(struct httpd *httpd);
 
 /* --- request.c: the library's callbacks --- */
@@ -98,8 +98,8 @@ void connections_drop_all(struct httpd *httpd);
 void *request_on_target(void *httpd, const char *target, struct MHD_Connection *handle);
 enum MHD_Result request_on_access(void *httpd, struct MHD_Connection *handle, const char *url,
                                   const char *method, const char *version, const char *data,
-                                  size_t *len, void **request);
-void request_on_completed(void *httpd, struct MHD_Connection *handle, void **request,
+                                  size_t *len, void **slot);
+void request_on_completed(void *httpd, struct MHD_Connection *handle, void **slot,
                           enum MHD_RequestTerminationCode code);
 
 /* Has the library look at the request again. */

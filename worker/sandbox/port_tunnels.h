@@ -29,12 +29,12 @@ void port_client_refuse(struct port_client *client, const char *status);
 
 /* They last as long as the channel's connection. */
 struct port_tunnels *port_tunnels_new(struct loop *loop, struct conn *conn);
-void port_tunnels_free(struct port_tunnels *tunnels); /* takes NULL */
+void port_tunnels_free(struct port_tunnels *all); /* takes NULL */
 
 /* Takes over the client, whom it answers once the guest has connected. */
-void port_tunnels_open(struct port_tunnels *tunnels, struct port_client *client);
+void port_tunnels_open(struct port_tunnels *all, struct port_client *client);
 
-void port_tunnels_close(struct port_tunnels *tunnels, const char *exposure); /* takes NULL */
+void port_tunnels_close(struct port_tunnels *all, const char *exposure); /* takes NULL */
 
 enum frame_effect { FRAME_USED, FRAME_USELESS, FRAME_VIOLATES };
-enum frame_effect port_tunnels_on_frame(struct port_tunnels *tunnels, const struct frame *frame);
+enum frame_effect port_tunnels_on_frame(struct port_tunnels *all, const struct frame *frame);
