@@ -269,7 +269,9 @@ class Files(Scoped[M]):
     ) -> Watch[M]:
         """Begins to record the changes below a path."""
         started = await self._run(Events, "watch", path, recursive=recursive, **options)
-        fields: Json = {name: options.get(name) for name in ("user", "relative_to", "privileged")}
+        fields: dict[str, Any] = {
+            name: options.get(name) for name in ("user", "relative_to", "privileged")
+        }
         fields |= {"path": path, "recursive": recursive}
         fields |= {"details": details or None, "consume": consume or None}
         return Watch(self._scope, fields, started.cursor)
