@@ -133,6 +133,19 @@ def test_a_slow_client_gets_every_byte(e2b, sandbox, envd, size, pause_sec):
     assert is_sanitized(pid) or peak_mib(pid) < 64
 
 
+@pytest.mark.exhaustive
+def test_an_input_stream_may_pause_for_longer_than_other_bodies(sandbox):
+    def typed():
+        yield "a"
+        time.sleep(35)
+        yield "b"
+
+    cat = sandbox.commands.run("cat", background=True, stdin=True, timeout=0)
+    sandbox.commands.stream_input(cat.pid, typed(), timeout=0)
+    cat.close_stdin()
+    assert cat.wait().stdout == "ab"
+
+
 def test_a_command_that_has_returned_is_saved_and_a_lost_sandbox_ends_a_stream(e2b, sandbox):
     waiting = sandbox.commands.run("sleep 600", background=True, timeout=0)
     sandbox.commands.run("echo quick >a")

@@ -251,6 +251,14 @@ def test_a_process_start_can_be_joined_after_its_acknowledgement(guest):
     assert guest.join("start")["signal"] == signal.SIGTERM
 
 
+def test_a_process_that_a_halt_kills_says_so(guest):
+    guest.run("start", "cat", process="p")
+    read = process_request(guest, "read", "read", transient=True, wait_ms=600_000)
+    assert guest.reply(guest.open("halt"))["processes"] == ["p"]
+    end = guest.reply(read)
+    assert (end["signal"], end["halted"]) == (signal.SIGKILL, True)
+
+
 def test_transient_runs_end_with_their_connection_and_leave_no_trace(guest):
     guest.run("start", "cat", process="p")
     streams = [

@@ -139,15 +139,6 @@ def test_waiting_reads_delay_no_other_request(session):
     assert {result["stdout"] for result in results(session, reads[40:])} == {"a"}
 
 
-def test_a_hibernation_is_told_apart_from_a_kill(session):
-    session.spawn("p", "cat")
-    read = send(session, "read", "p", wait_sec=300)
-    expect_ok(session.process("list"))
-    expect_ok(session.op("hibernate"))
-    result = session.client.result(read)
-    assert result.get("halted") or result["error"]["code"] == "not_found"
-
-
 @pytest.mark.exhaustive
 def test_128_processes_run_and_their_output_takes_bounded_memory(new_fleet):
     fleet = new_fleet(workers=1, profiles={"default": {"pids": 1024, "memory_mb": 2048}})

@@ -11,7 +11,8 @@
 #define QUICK_SEC 0.03 /* a command that ends within it takes one job */
 #define WAIT_SEC 60
 #define PID_WAIT_SEC 0.2
-#define HOLD_SEC 45 /* which outlasts a takeover */
+#define HOLD_SEC 45        /* which outlasts a takeover */
+#define FIRST_HOLD_SEC 300 /* the result of a start may wait for a long save */
 #define RENEW_MS 10000
 #define DEFAULT_KEEPALIVE_SEC 90
 
@@ -300,6 +301,7 @@ void envd_start(struct e2b_call *call)
     output->is_start = true;
     snprintf(output->name, sizeof output->name, ENVD_NAME_PREFIX "%s", output->reader);
     add_reader(output, job, is_interactive ? 0 : QUICK_SEC, SMALL_READ);
+    js_set_int(job, "hold_sec", FIRST_HOLD_SEC);
     if (timeout_ms_of(call))
         js_set(job, "timeout_sec", json_object_new_double((double)timeout_ms_of(call) / 1000));
     e2b_send(call, STEAL(job), on_started);
