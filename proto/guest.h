@@ -67,12 +67,12 @@ json_object *error_reply_of(const struct error *err);
 #define FILE_REQUEST(F)                                                                            \
     F(TEXT, op)                                                                                    \
     F(TEXT, path)      /* like `to`: absolute, or relative to the user's home */                   \
-    F(BOOL, privileged) F(CONTENTS, xattrs) F(INTEGER, depth)                                      \
+    F(CONTENTS, xattrs) F(INTEGER, depth)                                                          \
     F(TEXT, cursor)    /* of a list */                                                             \
     F(INTEGER, room)   /* the most bytes of content, or of a list's text */                        \
     F(INTEGER, limit)  /* the most lines or entries */                                             \
     F(INTEGER, offset) /* counts from 1 */                                                         \
-    F(INTEGER, byte_offset) F(BOOL, raw) F(BOOL, append)                                           \
+    F(INTEGER, byte_offset) F(BOOL, raw) F(BOOL, append) F(BOOL, privileged)                       \
     F(DATA, old) F(DATA, new) F(BOOL, all)                                                         \
     F(TEXT, pattern) F(TEXT, include) F(INTEGER, permissions, .fallback = -1)                      \
     F(BOOL, as_blob)   /* the content is standard output, and the answer standard error */         \
