@@ -4,9 +4,11 @@ import gzip
 import os
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
+import pytest
 from e2b import Sandbox
 
 from harness.gateway import Gateway, create_key
+from harness.util import peak_mib
 
 FORM = {"Content_Type": "multipart/form-data; boundary=B"}
 
@@ -136,3 +138,20 @@ def test_a_gzip_bomb_stops_at_the_limit_of_a_blob(e2b, sandbox):
     reply = send(gateway, "POST", sandbox.upload_url("f"), bomb, Content_Encoding="gzip")
     assert reply.status == 413 and "attachment_max_bytes" in reply.json()["message"]
     assert not sandbox.files.exists("f")
+
+
+@pytest.mark.exhaustive
+def test_a_large_file_takes_little_memory(e2b, sandbox, monkeypatch):
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0")  # or freed memory would count
+    gateway, block, count = Gateway(e2b.fleet), os.urandom(1 << 20), 128
+    before = peak_mib(gateway.daemon.pid)
+    form = [part("f", b"")[:-2], *[block] * count, b"\r\n--B--"]
+    assert send(gateway, "POST", sandbox.upload_url("f"), iter(form), **FORM).status == 200
+    assert send(gateway, "GET", sandbox.download_url("f")).body == block * count
+    zeros = gzip.compress(bytes(1 << 20)) * count
+    assert (
+        send(gateway, "POST", sandbox.upload_url("f"), zeros, Content_Encoding="gzip").status == 200
+    )
+    reply = send(gateway, "GET", sandbox.download_url("f"), Accept_Encoding="gzip")
+    assert gzip.decompress(reply.body) == bytes(count << 20)
+    assert peak_mib(gateway.daemon.pid) - before < 32

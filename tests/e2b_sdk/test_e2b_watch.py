@@ -93,3 +93,16 @@ def test_a_stream_gives_events_until_it_is_stopped_or_its_sandbox_ends(sandbox):
         assert events.empty()
 
     asyncio.run(use())
+
+
+def test_a_stream_ends_with_a_pause_and_does_not_resume_its_sandbox(e2b):
+    async def use():
+        sandbox = await AsyncSandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
+        exits = asyncio.Queue()
+        await sandbox.files.watch_dir("~", print, exits.put_nowait, timeout=0)
+        await sandbox.pause()
+        assert "paused" in str(await asyncio.wait_for(exits.get(), PATIENCE))
+        assert (await sandbox.get_info()).state.value == "paused"
+        await sandbox.kill()
+
+    asyncio.run(use())
