@@ -101,3 +101,20 @@ def test_a_session_is_paused_resumed_and_measured(fleet):
         assert session.fork().exec("cat file").stdout == "kept\n"
         resumed = session.resume(ttl_sec=600)
         assert resumed.was_paused and resumed.session_info.ends_at
+
+
+def test_variables_are_copied_ports_listed_and_a_session_deleted_by_force(fleet):
+    with connect(fleet) as client, ThreadPoolExecutor() as pool:
+        source, copy = client.session(unique("s")), client.session(unique("s"))
+        source.configure(env={"A": "b"})
+        labels = {"run": unique()}
+        done = copy.configure(env_from=source.name, labels=labels, paused_retain_sec=3600)
+        assert done.session_info.paused_retain_sec == 3600
+        assert copy.exec("echo $A").stdout == "b\n"
+        origin = copy.run("port", op="expose", port=80).raw["origin"]
+        assert [port.origin for port in client.sessions(labels=labels)[0].ports] == [origin]
+        running = pool.submit(client.session(copy.name).exec, "sleep 1000", timeout_sec=1000)
+        wait_for(lambda: copy.status().job, "the command")
+        copy.delete(force=True)
+        assert isinstance(running.exception(), errors.Cancelled)
+        assert not copy.exists()
