@@ -50,7 +50,7 @@ def wait_until_began(e2b, box):
     wait_for(lambda: session.exec("rm /tmp/began", parallel=True)["ok"], "the cell to begin")
 
 
-def test_cells_give_output_results_and_errors(box):
+def test_cells_give_output_results_and_errors(e2b, box):
     seen = []
     first = box.run_code(
         "import os, sys\nx = 6\nprint('é')\nprint('bad', file=sys.stderr)\nos.getcwd()",
@@ -86,6 +86,8 @@ def test_cells_give_output_results_and_errors(box):
     died = box.run_code("os._exit(3)")
     assert died.error.name == "InterpreterDied"
     assert box.run_code("import os\nos.getcwd()").text == "/home/user"
+    native = e2b.session_of(box).value("import os\nos.getcwd()", workdir="~/a")
+    assert native == "'/home/user/a'"
 
 
 def test_long_output_is_whole_and_a_cut_result_is_announced(box):

@@ -1,4 +1,5 @@
 /* The code job. */
+#include "lib/util/path.h"
 #include "proto/paths.h"
 #include "worker/jobs/compose.h"
 #include "worker/jobs/guest_reply.h"
@@ -51,7 +52,9 @@ static bool compose(struct composer *composer, struct error *err)
     program_output_compose(composer, spec->output_limit, spec->stream);
     exec->request.user = spec->user;
     exec->request.workdir = WORKSPACE;
-    if (spec->workdir) {
+    if (spec->workdir && path_below(spec->workdir, "~")) { /* the guest knows the user's home */
+        exec->request.workdir = spec->workdir;
+    } else if (spec->workdir) {
         AUTO_REWRITER struct rewriter rewriter = rewriter_new(composer);
         exec->request.workdir = rewrite_path(&rewriter, WORKSPACE, spec->workdir, err);
     }

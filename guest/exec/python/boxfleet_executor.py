@@ -113,7 +113,7 @@ class Overrides:
         self.env_before = {name: os.environb.get(name) for name in self.env}
         if self.workdir:
             self.workdir_before = current_directory()
-            os.chdir(self.workdir)
+            os.chdir(os.path.expanduser(self.workdir))
             self.workdir = os.getcwd()
         set_variables(self.env)
 
