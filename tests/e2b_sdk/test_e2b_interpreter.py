@@ -108,9 +108,9 @@ def test_bash_keeps_its_directory_and_other_languages_are_refused(box):
     assert (failed.error.value, failed.logs.stderr) == ("3", ["no\n"])
     box.restart_code_context("bash")
     assert stdout(bash("echo $PWD $A")) == "/home/user\n"
-    with pytest.raises(SandboxException, match='"r" is not supported'):
+    with pytest.raises(SandboxException, match="language r is not supported"):
         box.run_code("1", language="r")
-    with pytest.raises(SandboxException, match='"java" is not supported'):
+    with pytest.raises(SandboxException, match="language java is not supported"):
         box.create_code_context(language="java")
 
 

@@ -36,5 +36,7 @@ def test_python(e2b, version, mode):
 
 
 def test_npm(e2b):
-    output = tour(installed("BOXFLEET_TEST_NODE"), "--test-reporter=tap", "npm_tour.mjs")
+    # After a refused cell, the SDK leaves a timer of a minute running.
+    options = ["--test", "--test-force-exit", "--test-reporter=tap"]
+    output = tour(installed("BOXFLEET_TEST_NODE"), *options, "npm_tour.mjs")
     assert " - no public method is left out" in output

@@ -44,7 +44,7 @@ bool code_context_default(struct e2b_call *call, const char *language, struct co
             return true;
         }
     e2b_refuse(call, HTTP_NOT_IMPLEMENTED,
-               "the language \"%s\" is not supported: cells are python or bash, which can run "
+               "the language %s is not supported: cells are python or bash, which can run "
                "another language's program",
                text_is_word(language) ? language : "?");
     return false;

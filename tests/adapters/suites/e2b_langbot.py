@@ -30,9 +30,9 @@ async def test_a_turn_with_a_workspace_and_a_skill(tmp_path):
     assert (workspace / "sum.txt").read_text() == "6\n"
     guarded = await run("echo $WORD; touch .skills/add/new || echo refused", env={"WORD": "é"})
     assert guarded.stdout == "é\nrefused\n"
-    assert (await run("sleep 1000", timeout_sec=1)).status == BoxExecutionStatus.TIMED_OUT
 
     assert len(await AsyncSandbox.list().next_items()) == 1
     await runtime.delete_session("s")
-    await runtime.shutdown()
     assert await AsyncSandbox.list().next_items() == []
+    assert (await run("sleep 1000", timeout_sec=1)).status == BoxExecutionStatus.TIMED_OUT
+    await runtime.shutdown()

@@ -17,13 +17,18 @@ IS_NEW = Secret is not None
 URL = os.environ["E2B_API_URL"]
 PATIENCE = float(os.environ["TOUR_PATIENCE"])
 
-# These make no request, and only prepare for calls that are refused.
+# These only prepare for calls that are refused, or need what those would give.
 UNSUPPORTED = [
     "Template.from_*",
     "Template.skip_cache",
     "Template.to_*",
     "Secret.fill",
     "Secret.iam_token",
+    "Volume.*_file",
+    "Volume.exists",
+    "Volume.make_dir",
+    "Volume.remove",
+    "Volume.update_metadata",
     "Volume.name",
     "Volume.token",
     "Volume.volume_id",
@@ -75,6 +80,9 @@ def test_a_sandbox_is_described_and_listed(box):
     assert 0 < sample.mem_used < sample.mem_total and sample.cpu_count == info.cpu_count
     assert box.sandbox_domain == box.connection_config.domain == os.environ["E2B_DOMAIN"]
     assert box.envd_api_url == box.envd_direct_url == URL
+    if IS_NEW:
+        box.set_paused_retention(86400)
+        assert box.get_info().lifecycle["paused_retention"] == 86400
     box.update_network({"allow_internet_access": False})
     assert box.commands.run("echo on").stdout == "on\n"
 
@@ -258,11 +266,6 @@ def test_what_is_not_supported_says_so(box):
     for function in (Volume.create, Volume.connect, Volume.destroy, Volume.get_info):
         refused(function, "name")
     refused(Volume.list)
-    volume = Volume("id", "name", "token")
-    for function in (volume.exists, volume.make_dir, volume.read_file, volume.remove):
-        refused(function, "/path")
-    refused(volume.update_metadata, "/path", mode=0o600)
-    refused(volume.write_file, "/path", "data")
 
     refused(Sandbox.create, mcp={"duckduckgo": {}})
     assert box.get_mcp_url() == f"https://{box.get_host(50005)}/mcp"
@@ -270,7 +273,6 @@ def test_what_is_not_supported_says_so(box):
         box.get_mcp_token()
 
     if IS_NEW:
-        refused(box.set_paused_retention, 3600)
         refused(Template.get_info, "name")
         assert not Template.delete("unknown")
         for pages in (Template.list(), Template.list_builds("name"), Secret.list()):
@@ -285,4 +287,4 @@ def test_no_public_method_is_left_out():
     members = recorder.public_members()
     assert {"Sandbox.create", "Commands.run", "Filesystem.read", "Git.clone"} <= members
     listed = {name for pattern in UNSUPPORTED for name in fnmatch.filter(members, pattern)}
-    assert sorted(members - recorder.used - listed) == []
+    assert not " ".join(sorted(members - recorder.used - listed))

@@ -4,8 +4,8 @@ import asyncio
 import importlib
 import inspect
 import os
-import pkgutil
 import threading
+from pathlib import Path
 
 import e2b
 
@@ -18,7 +18,9 @@ threading.Thread(target=loop.run_forever, daemon=True).start()
 def api_classes():
     """The SDK has modules for each mode. A base class is covered by those that inherit it."""
     suffix = "_async" if IS_ASYNC else "_sync"
-    names = [each.name for each in pkgutil.walk_packages(e2b.__path__, "e2b.")]
+    root = Path(e2b.__file__).parent
+    paths = [path.relative_to(root.parent).with_suffix("") for path in root.rglob("[a-z]*.py")]
+    names = [".".join(path.parts) for path in paths]
     modules = [name for name in names if suffix in name and not name.startswith("e2b.api")]
     found = {
         kind
