@@ -244,7 +244,8 @@ def test_the_steps_of_an_upgrade_that_stops_the_fleet(release, services, client)
     for command in re.findall(r"(?m)^kubectl (delete deployment .*)", page):
         release.kubectl(*command.split())
     assert not release.pods("worker") | release.pods("scheduler")
-    assert not services.redis.client.exists("bf:workers", "bf:schedulers", "bf:orphan-reaches")
+    keys = ["bf:workers", "bf:schedulers", "bf:orphan-reaches"]
+    assert not [key for key in keys if services.redis.client.exists(key)]
     wait_for(lambda: not release.sandbox_pods(), "the sandboxes to go", SLOW)
 
     jobs = [session.start("echo after >> runs; cat runs") for session in sessions]

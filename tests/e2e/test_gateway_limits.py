@@ -45,7 +45,6 @@ def test_a_body_is_asked_for_only_with_a_key(gateway):
         ("/v1/jobs", ["Content-Length: 5", "Transfer-Encoding: chunked"], 400),
         ("/v1/jobs", ["Content-Length: 5", "Content-Length: 6"], 400),
         ("/v1/jobs", ["Content-Length: +5"], 400),
-        ("/v1/jobs", ["Transfer-Encoding: gzip"], 400),
         ("/healthz", ["Content-Lengt: 0", " h"], 400),
         ("/healthz", ["X: a\rContent-Length: 5"], 400),
         ("/healthz", ["Host: y"], 400),
@@ -59,6 +58,11 @@ def test_a_body_is_asked_for_only_with_a_key(gateway):
 )
 def test_a_malformed_head(gateway, path, headers, status):
     assert status_of(gateway.send_raw(gateway.head_of("POST", path, *headers))) == status
+
+
+def test_an_unknown_transfer_coding(gateway):
+    head = gateway.head_of("POST", "/v1/jobs", "Transfer-Encoding: gzip")
+    assert status_of(gateway.send_raw(head)) in (400, 501)  # libmicrohttpd 1 answers by itself
 
 
 def test_a_connection_serves_many_requests(gateway):

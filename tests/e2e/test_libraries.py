@@ -13,6 +13,7 @@ CURRENT = BUILD.name == "build-conda"
 LIBRARIES = [
     ("rdkafka", (2, 14) if CURRENT else (2, 0)),
     ("hiredis", (1, 3) if CURRENT else (0, 14)),
+    ("microhttpd", (1, 0) if CURRENT else (0, 9)),
 ]
 
 
@@ -25,7 +26,7 @@ def test_the_scheduler_has_loaded_the_library_that_was_configured(fleet, name, l
     library = Path(configured(rf"pkgcfg_lib_\w+_{name}")).resolve()
     maps = Path(f"/proc/{fleet.schedulers[0].pid}/maps").read_text()
     assert set(re.findall(rf" (/.*/lib{name}\.so.*)", maps)) == {str(library)}
-    description = (library.parent / f"pkgconfig/{name}.pc").read_text()
+    description = next(library.parent.glob(f"pkgconfig/*{name}.pc")).read_text()
     version = re.search(r"^Version: (\d+)\.(\d+)", description, re.M).groups()
     assert tuple(map(int, version)) >= least
 
