@@ -1,5 +1,7 @@
 """Ports through idleness, hibernation, takeovers and a loss of Redis's data."""
 
+import contextlib
+import http.client
 import signal
 import time
 
@@ -50,6 +52,16 @@ def test_a_request_waits_for_the_takeover(new_fleet, fault):
     ]()
     assert app.request().status == 200
     assert fleet.worker_of(app.session) is not owner
+
+
+def test_a_response_that_a_workers_death_cuts_short_does_not_look_whole(new_fleet):
+    fleet = new_fleet(workers=1, **preview_settings())
+    app = open_app(fleet)
+    with contextlib.closing(app.open("/hold")) as connection, connection.getresponse() as response:
+        assert response.read(5) == b"first"
+        fleet.worker_of(app.session).kill()
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            response.read()
 
 
 def test_a_port_outlasts_redis_data(new_fleet):

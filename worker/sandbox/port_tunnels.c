@@ -52,6 +52,14 @@ void port_client_refuse(struct port_client *client, const char *status)
     end_client(client);
 }
 
+/* The gateway takes an orderly close as the end of a response. So until that has come, a close
+ * resets the connection, as this process's death then does too. */
+static void reset_on_close(int fd, bool is_on)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = is_on},
+               sizeof(struct linger));
+}
+
 /* A client that has had no reply gets `status`. */
 static void close_tunnel(struct port_tunnel *self, const char *status)
 {
@@ -61,9 +69,8 @@ static void close_tunnel(struct port_tunnel *self, const char *status)
     watch_free(self->writable);
     if (self->client.fd >= 0)
         send_reply(&self->client, status);
-    else if (!self->tunnel.has_written_all) /* or the gateway would take its reply as complete */
-        setsockopt(self->tunnel.fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-                   sizeof(struct linger));
+    else if (self->tunnel.has_written_all)
+        reset_on_close(self->tunnel.fd, false);
     all->late_bytes = MIN(all->late_bytes + 2 * PORT_WINDOW, MAX_PORTS_UNSENT);
     tunnel_close(&self->tunnel, all->conn ? conn_output(all->conn) : NULL);
     end_client(&self->client);
@@ -90,6 +97,7 @@ static void on_connected(struct port_tunnel *self)
     watch_stop(self->timer);
     send_reply(&self->client, TUNNEL_OPEN);
     self->tunnel.fd = fd_steal(&self->client.fd);
+    reset_on_close(self->tunnel.fd, true);
     self->readable = watch_readable(self->all->loop, self->tunnel.fd, pump, self);
     self->writable = watch_writable(self->all->loop, self->tunnel.fd, pump, self);
     watch_start(self->readable);
@@ -107,7 +115,8 @@ static void on_timeout(void *self)
 /* A socket that waits for the guest is not watched, so its reset may have gone unnoticed. */
 static void close_reset_tunnels(struct port_tunnels *all)
 {
-    EACH_TUNNEL (self, all) {
+    EACH_TUNNEL(self, all)
+    {
         struct pollfd state = {self->tunnel.fd};
         if (poll(&state, 1, 0) > 0 && state.revents & POLLERR)
             close_tunnel(self, NULL);
@@ -146,9 +155,9 @@ static enum frame_effect on_frame(struct port_tunnel *self, const struct frame *
         return FRAME_USED;
     }
     bool is_empty = frame->type == FRAME_CREDIT ? !frame_credit(frame) : !frame->payload.len;
-    bool is_useless = is_empty && (frame->type == FRAME_CREDIT || frame->type == FRAME_DATA ||
-                                   self->tunnel.is_orphan ||
-                                   (frame->type == FRAME_SHUT && self->tunnel.is_shut));
+    bool is_useless =
+        is_empty && (frame->type == FRAME_CREDIT || frame->type == FRAME_DATA ||
+                     self->tunnel.is_orphan || (frame->type == FRAME_SHUT && self->tunnel.is_shut));
     if (self->tunnel.fd < 0 || !tunnel_on_frame(&self->tunnel, frame))
         return FRAME_VIOLATES;
     pump(self);
@@ -180,9 +189,9 @@ void port_tunnels_close(struct port_tunnels *all, const char *exposure)
 {
     if (!all)
         return;
-    EACH_TUNNEL (self, all)
-        if (text_equal(self->client.exposure, exposure))
-            close_tunnel(self, TUNNEL_UNKNOWN);
+    EACH_TUNNEL(self, all)
+    if (text_equal(self->client.exposure, exposure))
+        close_tunnel(self, TUNNEL_UNKNOWN);
 }
 
 void port_tunnels_free(struct port_tunnels *all)
@@ -190,7 +199,7 @@ void port_tunnels_free(struct port_tunnels *all)
     if (!all)
         return;
     all->conn = NULL;
-    EACH_TUNNEL (self, all)
-        close_tunnel(self, TUNNEL_DETACHED);
+    EACH_TUNNEL(self, all)
+    close_tunnel(self, TUNNEL_DETACHED);
     free(all);
 }
