@@ -44,5 +44,5 @@ void api_get_description(struct http_call *call, const char *id)
     (void)id;
     if (!description)
         description = make_description();
-    http_call_reply(call, HTTP_OK, bytes_of(description));
+    httpd_reply_constant(call->request, HTTP_OK, TYPE_JSON, bytes_of(description));
 }

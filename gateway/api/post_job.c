@@ -82,12 +82,19 @@ static void on_output(void *arg, json_object *record)
         write_event(job, record);
 }
 
+/* Its own unread output does not keep it from its result, but the tenant's other requests can. */
 static void end_stream(struct posted_job *job, json_object *result)
 {
+    struct httpd_request *request = job->call->request;
+    if (js_size(result) > MAX_UNCHECKED_REPLY &&
+        !usage_has_room(job->call->usage, -(int64_t)httpd_unsent(request))) {
+        httpd_abort(request);
+        return;
+    }
     if (job->has_dropped_output)
         js_set_bool(result, "stream_truncated", true);
     write_event(job, result);
-    httpd_end(job->call->request);
+    httpd_end(request);
 }
 
 static void on_end(void *arg, json_object *result, const struct error *err)

@@ -7,7 +7,6 @@
 
 #define BEARER "Bearer "
 #define RETRY_AFTER_SEC "1"
-#define MAX_UNCHECKED_REPLY ((size_t)(4 * KIB))
 
 static void on_unsent(void *arg, int64_t change)
 {
@@ -34,6 +33,7 @@ static void on_done(void *arg)
         usage_remove_request(call->usage);
     }
     json_object_put(call->key_record);
+    free(call->other_key_id);
     buf_free(&call->body);
     free(call);
 }
@@ -152,11 +152,16 @@ const char *http_call_bearer(const struct http_call *call)
     return header + strlen(BEARER) + strspn(header + strlen(BEARER), " ");
 }
 
+static bool is_revoked(const struct gateway *gateway, const char *key_id)
+{
+    return key_id && !js_get(key_cache_keys(gateway->keys), key_id);
+}
+
 void http_calls_end_revoked(struct gateway *gateway)
 {
     struct http_call *call;
     LIST_FOREACH (call, &gateway->calls, link)
-        if (call->key.id && !js_get(key_cache_keys(gateway->keys), call->key.id))
+        if (is_revoked(gateway, call->key.id) || is_revoked(gateway, call->other_key_id))
             httpd_disconnect(call->request);
 }
 

@@ -4,6 +4,8 @@
 
 #include "gateway/core/state.h"
 
+#define MAX_UNCHECKED_REPLY ((size_t)(4 * KIB)) /* that is sent even if its tenant has no room */
+
 struct http_call;
 
 /* Finishes the call with an error in the form of its API. `message` is valid UTF-8. */
@@ -24,6 +26,7 @@ struct http_call {
     json_object *key_record;
     struct api_key key;
     struct usage *usage;
+    char *other_key_id; /* of one more key that it ends with, or NULL */
 
     int64_t held_bytes;
     struct buf body;

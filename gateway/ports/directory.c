@@ -23,7 +23,8 @@ struct directory {
     struct daemon *daemon;
     struct map by_id; /* oldest first */
     int64_t second;
-    int64_t misses; /* in that second */
+    int64_t misses;       /* in that second */
+    int64_t lookup_count; /* each keeps its request, even if the client has gone */
 };
 
 struct lookup {
@@ -100,6 +101,7 @@ static void on_reply(void *arg, const struct port_find_reply *reply)
     AUTO_FREE struct lookup *lookup = arg;
     AUTO_FREE char *id = lookup->id;
     struct directory *directory = lookup->directory;
+    directory->lookup_count--;
     if (reply->verdict != SCRIPT_OK) {
         lookup->fn(lookup->arg, DIRECTORY_UNAVAILABLE, NULL);
         return;
@@ -130,8 +132,10 @@ bool directory_fetch(struct directory *directory, const char *id, directory_fn *
     ASSERT_ON_LOOP();
     int64_t now_ms = clock_ms();
     bool is_new = !map_get(&directory->by_id, id);
-    if (is_new && !count_miss(directory, now_ms))
+    if (directory->lookup_count == directory->daemon->config->gateway_max_connections ||
+        (is_new && !count_miss(directory, now_ms)))
         return false;
+    directory->lookup_count++;
     struct lookup *lookup = mem_alloc(sizeof *lookup);
     *lookup = (struct lookup){directory, mem_strdup(id), now_ms, is_new, fn, arg};
     script_send(directory->daemon->redis,

@@ -33,5 +33,5 @@ void directory_free(struct directory *directory); /* after Redis's connection */
 /* NULL unless it was found within the last second. Valid until the loop's next callback. */
 const struct directory_entry *directory_cached(struct directory *directory, const char *id);
 
-/* False, with no callback, if too many lookups have found nothing of late. */
+/* False, with no callback, if too many lookups have found nothing of late, or wait for Redis. */
 bool directory_fetch(struct directory *directory, const char *id, directory_fn *fn, void *arg);

@@ -201,13 +201,14 @@ static const struct refusal *check(const struct preview *preview,
     return entry->may_have_sandbox ? NULL : &NO_SANDBOX;
 }
 
-/* The call ends with `key`, which may be NULL. */
+/* The call ends with `key`, which may be NULL, and with the exposure's. */
 static bool count(struct preview *preview, const struct directory_entry *entry, json_object *key)
 {
     struct http_call *call = preview->call;
     js_replace(&preview->record, json_object_get(entry->record));
     js_replace(&call->key_record, json_object_get(key));
     call->key = api_key_read(key);
+    mem_set(&call->other_key_id, entry->exposure.key_id);
     return call->usage ||
            http_call_count(call, usage_of_ports(&preview->gateway->usages, entry->tenant));
 }

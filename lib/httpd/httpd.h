@@ -129,6 +129,10 @@ void httpd_add_header(struct httpd_request *request, const char *name, const cha
 /* `type` may be NULL. */
 void httpd_reply(struct httpd_request *request, int status, const char *type, struct bytes body);
 
+/* The same without a copy, for a body that outlives the server. */
+void httpd_reply_constant(struct httpd_request *request, int status, const char *type,
+                          struct bytes body);
+
 /* The same in parts. The caller bounds httpd_unsent. */
 void httpd_begin(struct httpd_request *request, int status, const char *type, int64_t length);
 void httpd_write(struct httpd_request *request, struct bytes data);

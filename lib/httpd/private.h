@@ -66,6 +66,7 @@ struct httpd_request {
     int status;
     struct buf reply_headers;
     struct buf reply;
+    struct bytes constant_reply; /* in its place */
     int64_t reply_length;
     bool is_streamed;
     struct MHD_UpgradeResponseHandle *upgrade;

@@ -69,9 +69,10 @@ static struct MHD_Response *make_response(struct httpd_request *request)
 {
     if (request->status == HTTP_SWITCHING)
         return MHD_create_response_for_upgrade(on_upgraded, request);
+    struct bytes body =
+        request->constant_reply.len ? request->constant_reply : buf_bytes(&request->reply);
     if (!request->is_streamed)
-        return MHD_create_response_from_buffer(request->reply.len, request->reply.data,
-                                               MHD_RESPMEM_PERSISTENT);
+        return MHD_create_response_from_buffer(body.len, (void *)body.data, MHD_RESPMEM_PERSISTENT);
     int64_t length = request->reply_length;
     size_t block = length < 0 ? MIN_BLOCK_BYTES : MIN((size_t)length + 1, BLOCK_BYTES);
     return MHD_create_response_from_callback(length < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)length,
@@ -130,6 +131,13 @@ void httpd_reply(struct httpd_request *request, int status, const char *type, st
     set_status(request, status, type);
     httpd_write(request, body);
     request_finish(request);
+}
+
+void httpd_reply_constant(struct httpd_request *request, int status, const char *type,
+                          struct bytes body)
+{
+    request->constant_reply = body;
+    httpd_reply(request, status, type, (struct bytes){0});
 }
 
 void httpd_begin(struct httpd_request *request, int status, const char *type, int64_t length)

@@ -1,13 +1,14 @@
 """What a gateway does with too much, too slow and malformed requests."""
 
 import contextlib
+import http.client
 import select
 
 import pytest
 
 from harness.gateway import add_gateway, create_key
 from harness.monitoring import address_of, fetch
-from harness.util import PATIENCE, unique
+from harness.util import PATIENCE, unique, wait_for
 
 MIB = 1 << 20
 TOO_MANY = (429, "too_many_requests")
@@ -114,6 +115,28 @@ def test_a_tenants_bodies_leave_memory_for_others(fleet):
         assert gateway.request("POST", "/v1/jobs", body, key=other).status == 200
     gateway.await_requests(0)
     assert gateway.request("POST", "/v1/jobs", body).status == 200
+
+
+def test_a_streams_result_needs_room_too(fleet):
+    gateway = add_gateway(fleet, "--gateway-buffer-bytes", str(4 * MIB))
+    session = fleet.session()
+    job = {"id": unique(), "type": "exec", "session": session.name}
+    job["command"] = "until [ -e go ]; do sleep 0.05; done; seq 5000"
+
+    def stream():
+        return gateway.open("POST", "/v1/jobs?stream=0", job, Accept="text/event-stream")
+
+    with contextlib.closing(stream()) as connection:
+        response = connection.getresponse()
+        wait_for(lambda: fleet.redis.exists(f"bf:_job:default:{job['id']}"), "the job")
+        with unfinished_post(gateway, 3 * MIB + MIB // 2):
+            gateway.await_requests(2)
+            session.sh("touch go", parallel=True)
+            with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+                response.read()
+    gateway.await_requests(0)
+    with contextlib.closing(stream()) as connection:
+        assert b"4999" in connection.getresponse().read()
 
 
 @pytest.mark.exhaustive

@@ -129,6 +129,16 @@ def test_a_port_ends_with_the_key_that_exposed_it(app, fleet, gateway):
     assert app.request().error() == (502, "not_exposed")
 
 
+def test_so_does_a_connection_that_another_key_has_opened(app, fleet, gateway):
+    key = create_key(fleet)
+    job = {"type": "port", "op": "expose", "session": app.session.name, "port": 8000}
+    app.take(gateway.run(job, key=key))
+    head, link = app.upgrade("/", "boxfleet-tcp", f"Authorization: Bearer {gateway.key}")
+    assert " 101 " in head
+    assert fleet.cli("key", "revoke", key).returncode == 0
+    assert read_all(link) == b""
+
+
 def test_a_seed_gives_each_tenant_an_origin_of_its_own(fleet, gateway):
     def origin(**common):
         return Preview(gateway, fleet.session(**common), 80, seed="s" * 32).origin
