@@ -53,10 +53,11 @@ static const char *own_cookie(const char *pair)
 
 static bool has_cookie(const struct port_request *request)
 {
+    struct mac cookie = cookie_of(request);
     HEADERS_EACH (name, request->headers) {
         AUTO_FREE char *pairs = strcasecmp(name, "Cookie") ? NULL : mem_strdup(headers_next(name));
         for (char *rest = pairs, *pair; (pair = strsep(&rest, ";"));)
-            if (own_cookie(pair) && secret_equal(cookie_of(request).text, own_cookie(pair)))
+            if (secret_equal(cookie.text, own_cookie(pair)))
                 return true;
     }
     return false;

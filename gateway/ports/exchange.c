@@ -17,6 +17,7 @@ struct exchange {
 
     struct buf output; /* counts against the tenant */
     bool is_chunked;
+    bool awaits_body;
     bool may_upgrade;
     struct http_response response;
 
@@ -69,18 +70,23 @@ static void on_body(void *arg, struct bytes data)
     flush(exchange);
 }
 
+static void begin_reply(struct exchange *exchange);
+
 static void on_body_end(void *arg)
 {
     struct exchange *exchange = arg;
+    exchange->awaits_body = false;
     if (exchange->is_chunked)
         on_body(exchange, bytes_of(""));
+    if (http_response_has_head(&exchange->response))
+        begin_reply(exchange);
 }
 
 /* --- The response --- */
 
 static void fail(struct exchange *exchange, const char *why)
 {
-    if (httpd_status(exchange->request))
+    if (httpd_status(exchange->request) || httpd_unsent(exchange->request))
         httpd_abort(exchange->request);
     else
         http_call_refuse(exchange->call, HTTP_BAD_GATEWAY, "bad_response",
@@ -103,16 +109,29 @@ static void upgrade(struct exchange *exchange, const char *protocol)
     httpd_upgrade(exchange->request);
 }
 
-static void begin_reply(const struct exchange *exchange)
+/* A reply drops the rest of the request's body, which the server may still want. So it begins
+ * before that has ended only if the response has, or fills the window. */
+static void begin_reply(struct exchange *exchange)
 {
     const struct http_response *response = &exchange->response;
-    bool has_no_body = response->state == RESPONSE_COMPLETE && !response->answers_head;
+    bool has_no_body = !response->answers_head && (response->status == HTTP_NO_CONTENT ||
+                                                   response->status == HTTP_NOT_MODIFIED);
+    if (httpd_status(exchange->request))
+        return;
+    if (exchange->awaits_body)
+        transport_shut(&exchange->tunnel);
     pass_headers(exchange);
     httpd_add_header(exchange->request, "X-Accel-Buffering", "no"); /* for nginx */
     httpd_begin(exchange->request, response->status, NULL,
                 has_no_body && (response->length < 0 || response->status != HTTP_NOT_MODIFIED)
                     ? 0
                     : response->length);
+}
+
+static void end_reply(struct exchange *exchange)
+{
+    begin_reply(exchange);
+    httpd_end(exchange->request);
 }
 
 static void on_switched(struct exchange *exchange)
@@ -138,11 +157,15 @@ static bool pass_input(struct exchange *exchange)
         struct bytes body;
         step = http_response_read(response, &input, &body, &err);
         if (http_response_has_head(response) && response->status != HTTP_SWITCHING &&
-            !httpd_status(exchange->request))
+            !exchange->awaits_body)
             begin_reply(exchange);
         httpd_write(exchange->request, body);
     }
-    buf_consume(raw, raw->len - input.len);
+    struct buf rest = {0}; /* a part of a line must not keep a window's memory */
+    if (input.len)
+        buf_add(&rest, input.data, input.len);
+    buf_free(raw);
+    *raw = rest;
     if (step == RESPONSE_NEEDS_INPUT)
         return true;
     if (step == RESPONSE_MALFORMED)
@@ -150,7 +173,7 @@ static bool pass_input(struct exchange *exchange)
     else if (response->status == HTTP_SWITCHING)
         on_switched(exchange);
     else
-        httpd_end(exchange->request);
+        end_reply(exchange);
     return false;
 }
 
@@ -161,14 +184,14 @@ static void on_readable(void *arg)
     struct io_result step = transport_read(&exchange->tunnel, raw, window_of(exchange));
     if (!pass_input(exchange))
         return;
-    if (!raw->len)
-        buf_free(raw);
-    if (step.end == transport_eof && exchange->response.state == RESPONSE_BODY_UNTIL_CLOSE)
-        httpd_end(exchange->request);
-    else if (step.end)
+    if (step.end == transport_eof && exchange->response.state == RESPONSE_BODY_UNTIL_CLOSE) {
+        end_reply(exchange);
+    } else if (step.end) {
         fail(exchange, "its connection ended before its response");
-    else if (httpd_unsent(exchange->request) >= window_of(exchange))
+    } else if (httpd_unsent(exchange->request) >= window_of(exchange)) {
+        begin_reply(exchange);
         watch_stop(exchange->readable);
+    }
 }
 
 static void on_sent(void *arg)
@@ -229,6 +252,7 @@ static char *framing_of(struct exchange *exchange)
     const char *protocol = httpd_header(request, "Upgrade");
     int64_t length = httpd_length(request);
     exchange->is_chunked = length == HTTPD_UNKNOWN_LENGTH;
+    exchange->awaits_body = length != 0;
     /* Other protocols, such as h2c, would carry requests whose credentials nobody removes. */
     exchange->may_upgrade = !length && protocol && strcasecmp(protocol, "websocket") == 0;
     if (exchange->may_upgrade)

@@ -8,6 +8,7 @@
 #define DIGITS "0123456789"
 #define TOKEN_CHARS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ!#$%&'*+-.^_`|~"
 #define MAX_NUMBER_DIGITS 15
+#define MAX_HEADERS 256 /* callers search them once for each */
 
 static bool read_status(struct http_response *response, const char *line, struct error *err)
 {
@@ -18,6 +19,7 @@ static bool read_status(struct http_response *response, const char *line, struct
     response->length = -1;
     response->state = RESPONSE_HEADERS;
     buf_truncate(&response->headers, 0);
+    response->header_count = 0;
     return true;
 }
 
@@ -26,6 +28,8 @@ static bool read_header(struct http_response *response, char *line, struct error
     char *colon = line + strspn(line, TOKEN_CHARS);
     if (colon == line || *colon != ':')
         return error_set(err, ERROR_SYSTEM, "the response has a malformed header");
+    if (++response->header_count > MAX_HEADERS)
+        return error_set(err, ERROR_SYSTEM, "the response has over %d headers", MAX_HEADERS);
     *colon = '\0';
     char *value = colon + 1 + strspn(colon + 1, " \t");
     for (size_t len = strlen(value); len && isblank((unsigned char)value[len - 1]);)

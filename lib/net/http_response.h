@@ -30,6 +30,7 @@ struct http_response {
     int64_t length; /* from Content-Length, or -1 */
 
     size_t head_bytes;
+    size_t header_count;
     int64_t left; /* of the body or the chunk */
 };
 

@@ -130,6 +130,23 @@ def test_a_truncated_response_does_not_look_whole(app, framing):
         raw(app, f"HTTP/1.1 200 OK\r\n{framing}hi")
 
 
+def test_a_response_with_too_many_headers(app):
+    assert raw(app, "HTTP/1.1 200 OK\n" + "a:\n" * 257 + "\n").error() == (502, "bad_response")
+
+
+def test_a_server_that_responds_early_gets_the_body_or_its_end(app):
+    with contextlib.closing(app.open("/early?v=0", b"12", Content_Length="5")) as connection:
+        app.log.expect("responded")
+        assert app.request("/page").status == 200  # it follows that response on the channel
+        connection.send(b"345")
+        assert connection.getresponse().read() == b"5"
+    with contextlib.closing(app.open("/early?v=1", b"12", Content_Length="5")) as connection:
+        app.log.expect("responded")
+        assert app.request("/mib?v=4").status == 200
+        connection.send(b"345")
+        assert connection.getresponse().read() in (BLOCK + b"2", BLOCK + b"5")
+
+
 def test_a_stream_is_not_buffered_and_the_server_sees_a_hangup(app):
     with contextlib.closing(app.open("/hold")) as connection, connection.getresponse() as response:
         assert response.read(5) == b"first"

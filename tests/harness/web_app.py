@@ -72,6 +72,10 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nfirst")
             self.rfile.read()
             print("hung up")
+        elif url.path == "/early":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" + BLOCK * int(value))
+            print("responded")
+            self.wfile.write(b"%d" % sum(map(len, self.body())))
         elif url.path == "/mib":
             self.begin(int(value) * len(BLOCK))
             for _ in range(int(value)):
