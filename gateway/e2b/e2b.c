@@ -5,6 +5,7 @@
 
 #include "gateway/e2b/base/connect.h"
 #include "gateway/e2b/base/routes.h"
+#include "gateway/e2b/files/signer_search.h"
 #include "gateway/ports/directory.h"
 #include "lib/util/js_strict.h"
 #include "lib/util/text.h"
@@ -112,7 +113,10 @@ static void admit(struct e2b_call *call)
     } else if (guard == GUARD_KEY) {
         if (http_call_admit(call->http, key ? key : http_call_bearer(call->http)))
             on_admitted(call);
-    } else if (guard == GUARD_NONE || e2b_call_admit_token(call)) {
+    } else if (guard == GUARD_NONE) {
+        on_admitted(call);
+    } else if (e2b_call_admit_token(call)) {
+        signer_search_remember(call->gateway->signers, &call->http->key, call->sandbox_id);
         on_admitted(call);
     }
 }

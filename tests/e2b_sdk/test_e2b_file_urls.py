@@ -71,10 +71,24 @@ def test_a_sandbox_is_found_among_many(e2b, sandbox):
     e2b.fleet.redis.hset("bf:_exposures", mapping=others)
     try:
         url = sandbox.download_url("f")
-        assert send(e2b.gateway, "GET", url).body == b"found"
+        assert send(Gateway(e2b.fleet), "GET", url).body == b"found"
         assert send(e2b.gateway, "GET", url, changes={"path": "g"}).status == 401
     finally:
         e2b.fleet.redis.hdel("bf:_exposures", *others)
+
+
+def test_a_sandbox_in_use_does_not_share_the_search_with_forged_urls(e2b, sandbox):
+    def scans():
+        return e2b.fleet.redis.info("commandstats").get("cmdstat_hscan", {}).get("calls", 0)
+
+    sandbox.commands.run("printf found > ~/f")
+    url, before = sandbox.download_url("f"), scans()
+    assert send(e2b.gateway, "GET", url).body == b"found"
+    assert scans() == before
+    assert send(e2b.gateway, "GET", url, changes={"path": "g"}).status == 401
+    assert scans() > before
+    sandbox.kill()
+    assert send(e2b.gateway, "GET", url).status == 401
 
 
 def test_a_file_is_never_a_page_and_has_ranges(e2b, sandbox):

@@ -8,13 +8,21 @@
 struct admission {
     struct signature signature;
     files_handler_fn *next;
+    char *candidate; /* the sandbox that it names, or that a recent token points to */
 };
 
 static void admission_free(void *arg)
 {
     struct admission *admission = arg;
     signature_free(&admission->signature);
+    free(admission->candidate);
     free(admission);
+}
+
+static void proceed(struct e2b_call *call, files_handler_fn *next)
+{
+    signer_search_remember(call->gateway->signers, &call->http->key, call->sandbox_id);
+    next(call);
 }
 
 static void on_searched(void *arg, bool is_complete)
@@ -36,7 +44,7 @@ static void on_searched(void *arg, bool is_complete)
         files_handler_fn *next = admission->next;
         admission_free(STEAL(call->state));
         call->free_state = NULL;
-        next(call);
+        proceed(call, next);
     }
 }
 
@@ -44,17 +52,18 @@ static void on_sandbox_found(void *arg, enum directory_answer answer,
                              const struct directory_entry *entry)
 {
     struct e2b_call *call = arg;
-    if (answer == DIRECTORY_UNKNOWN) {
+    struct admission *admission = call->state;
+    if (answer == DIRECTORY_UNKNOWN && *call->sandbox_id) {
         e2b_refuse_gone(call, false);
         return;
     }
     if (entry) {
-        struct signature *signature = &((struct admission *)call->state)->signature;
+        struct signature *signature = &admission->signature;
         AUTO_JS json_object *ids = json_object_new_object();
-        js_push_str(js_array(ids, entry->tenant), call->sandbox_id);
+        js_push_str(js_array(ids, entry->tenant), admission->candidate);
         signatures_match(&signature, 1, key_cache_keys(call->gateway->keys), ids);
     }
-    on_searched(call, answer == DIRECTORY_FOUND);
+    on_searched(call, answer != DIRECTORY_UNAVAILABLE);
 }
 
 static void admit_signed(struct e2b_call *call, struct signed_url url, files_handler_fn *next)
@@ -74,11 +83,14 @@ static void admit_signed(struct e2b_call *call, struct signed_url url, files_han
         return;
     }
     struct gateway *gateway = call->gateway;
-    bool has_begun =
-        *call->sandbox_id
-            ? directory_fetch(gateway->directory, call->sandbox_id, on_sandbox_found, call)
-            : signer_search_add(gateway->signers, &admission->signature, on_searched, call);
-    if (!has_begun)
+    admission->candidate = mem_strdup(
+        *call->sandbox_id ? call->sandbox_id
+                          : signer_search_recall(gateway->signers, &admission->signature));
+    if (admission->candidate &&
+        directory_fetch(gateway->directory, admission->candidate, on_sandbox_found, call))
+        return;
+    if (*call->sandbox_id ||
+        !signer_search_add(gateway->signers, &admission->signature, on_searched, call))
         e2b_refuse(call, HTTP_TOO_MANY_REQUESTS,
                    "too many signatures are being checked: try again");
 }
@@ -95,5 +107,5 @@ void files_admit(struct e2b_call *call, const char *operation, files_handler_fn 
     else if (!*call->sandbox_id)
         e2b_refuse(call, HTTP_BAD_REQUEST, "the request has no E2b-Sandbox-Id: upgrade its SDK");
     else if (e2b_call_admit_token(call))
-        next(call);
+        proceed(call, next);
 }

@@ -52,6 +52,14 @@ static bool is_signed_with(const struct signature *signature, const char *token,
            CRYPTO_memcmp(sum, signature->sum, sizeof sum) == 0;
 }
 
+bool signature_has_token(const struct signature *signature, const char *token)
+{
+    EVP_MD_CTX *scratch = EVP_MD_CTX_new();
+    bool is_signed = scratch && is_signed_with(signature, token, scratch);
+    EVP_MD_CTX_free(scratch);
+    return is_signed;
+}
+
 static void try_token(struct signature *const *signatures, size_t count, const struct api_key *key,
                       const char *sandbox_id, EVP_MD_CTX *scratch)
 {

@@ -25,6 +25,8 @@ const char *signature_read(struct signature *signature, const struct signed_url 
                            int64_t now_sec);
 void signature_free(struct signature *signature);
 
+bool signature_has_token(const struct signature *signature, const char *token);
+
 /* Tries the token of each key for each of its tenant's sandboxes. `keys` is as from keys_load, and
  * `ids` has an array for each tenant. It only reads those, on any thread. */
 void signatures_match(struct signature *const *signatures, size_t count, const json_object *keys,

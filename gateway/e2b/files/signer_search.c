@@ -1,21 +1,30 @@
 #include "gateway/e2b/files/signer_search.h"
 
+#include <stdio.h>
+
 #include "lib/util/clock.h"
 
 #define SESSION_PREFIX "e2b-"
 #define MAX_WAITING 1024
 #define MAX_PER_PASS 128
 #define MIN_REST_MS 10
+#define MAX_RECENT 256 /* each costs every signed request a hash on the loop */
 
 struct waiting {
     signer_fn *fn;
     void *arg;
 };
 
+struct recent {
+    struct e2b_token token;
+    char sandbox_id[SANDBOX_ID_SIZE];
+};
+
 struct signer_search {
     struct gateway *gateway;
     struct watch *timer;
     int64_t rests_until_ms;
+    struct map recent; /* by token, the least recently used first */
 
     /* Oldest first. The pass has the first `in_pass`, which is 0 between passes. */
     struct signature *signatures[MAX_WAITING];
@@ -110,11 +119,21 @@ struct signer_search *signer_search_new(struct gateway *gateway)
     return search;
 }
 
+static void forget(struct signer_search *search, struct recent *recent)
+{
+    if (recent)
+        map_remove(&search->recent, recent->token.text);
+    free(recent);
+}
+
 void signer_search_free(struct signer_search *search)
 {
     if (!search)
         return;
     watch_free(search->timer);
+    MAP_EACH (item, &search->recent)
+        forget(search, item.value);
+    map_free(&search->recent);
     json_object_put(search->keys);
     json_object_put(search->ids);
     free(search->cursor);
@@ -131,4 +150,27 @@ bool signer_search_add(struct signer_search *search, struct signature *signature
     search->waiting[search->count++] = (struct waiting){.fn = fn, .arg = arg};
     schedule(search);
     return true;
+}
+
+void signer_search_remember(struct signer_search *search, const struct api_key *key,
+                            const char *sandbox_id)
+{
+    struct recent *recent = mem_alloc(sizeof *recent);
+    recent->token = e2b_token_of(key, sandbox_id);
+    snprintf(recent->sandbox_id, sizeof recent->sandbox_id, "%s", sandbox_id);
+    forget(search, map_get(&search->recent, recent->token.text));
+    if (map_count(&search->recent) == MAX_RECENT)
+        forget(search, map_first(&search->recent).value);
+    map_put(&search->recent, recent->token.text, recent);
+}
+
+const char *signer_search_recall(const struct signer_search *search,
+                                 const struct signature *signature)
+{
+    MAP_EACH (item, &search->recent) {
+        const struct recent *recent = item.value;
+        if (signature_has_token(signature, recent->token.text))
+            return recent->sandbox_id;
+    }
+    return NULL;
 }

@@ -2,7 +2,8 @@
  *
  * Anyone can ask, so the cost is bounded. Waiting signatures share a pass over Redis's index of
  * exposures, which goes by pages, with the hashing on a pool thread. Passes run one at a time, and
- * take at most half of the time. */
+ * take at most half of the time. The tokens that were used last need no pass, so a flood of forged
+ * signatures does not hold theirs up. */
 #pragma once
 
 #include "gateway/core/state.h"
@@ -19,3 +20,12 @@ void signer_search_free(struct signer_search *search); /* after the pool and Red
 /* False, with no callback, if too many wait. It borrows `signature` until the callback. */
 bool signer_search_add(struct signer_search *search, struct signature *signature, signer_fn *fn,
                        void *arg);
+
+/* Notes that a key's token for a sandbox is in use. */
+void signer_search_remember(struct signer_search *search, const struct api_key *key,
+                            const char *sandbox_id);
+
+/* The sandbox of the remembered token that made the signature, or NULL. It and its key may have
+ * ended. Valid until the next token is remembered. */
+const char *signer_search_recall(const struct signer_search *search,
+                                 const struct signature *signature);
