@@ -146,6 +146,13 @@ def test_a_body_that_is_truncated_or_malformed_writes_nothing(e2b, sandbox):
     assert [entry["name"] for entry in reply.json()] == ["small", "large"]
 
 
+def test_the_token_of_a_killed_sandbox_stores_nothing(e2b, sandbox):
+    head = {"E2b_Sandbox_Id": sandbox.sandbox_id, "X_Access_Token": sandbox._envd_access_token}
+    sandbox.kill()
+    assert send(e2b.gateway, "POST", "?path=f", bytes(300_000), **head).status == 502
+    assert not list(e2b.fleet.blobs.glob(f"{e2b.tenant}/blobs/*"))
+
+
 def test_a_gzip_bomb_stops_at_the_limit_of_a_blob(e2b, sandbox):
     gateway = Gateway(e2b.fleet, "--attachment-max-bytes", str(4 << 20))
     bomb = gzip.compress(bytes(1 << 20)) * 4096

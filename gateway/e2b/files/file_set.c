@@ -36,6 +36,7 @@ struct file_set {
 
     struct upload *upload; /* of the last file */
     bool has_held_upload;
+    bool awaits_status; /* of the sandbox; no blob is stored meanwhile */
     bool is_busy;
     bool is_finishing; /* only the end of that upload ends the wait */
 
@@ -156,11 +157,29 @@ static void on_stored(void *arg, const char *id, int64_t size, const struct erro
     on_room(set);
 }
 
+static void on_status(void *arg, json_object *result)
+{
+    struct file_set *set = arg;
+    if (!e2b_check(set->call, result))
+        return;
+    set->awaits_status = false;
+    if (set->is_finishing)
+        upload_finish(set->upload);
+}
+
+/* A token outlasts its sandbox, and must not go on filling the tenant's store. */
+static bool check_sandbox(struct file_set *set)
+{
+    static const struct e2b_job_events events = {.on_result = on_status};
+    set->awaits_status = true;
+    return e2b_send_with(set->call, e2b_job(set->call, "session", "status"), &events, set);
+}
+
 static bool move_to_blob(struct file_set *set, struct file *file)
 {
     static const struct upload_events events = {.on_room = on_room, .on_end = on_stored};
     struct e2b_call *call = set->call;
-    if (!set->has_held_upload && !http_call_hold(call->http, UPLOAD_BYTES))
+    if (!set->has_held_upload && !(http_call_hold(call->http, UPLOAD_BYTES) && check_sandbox(set)))
         return false;
     set->has_held_upload = true;
     set->upload = upload_start(call->gateway, call->http->key.tenant, &events, set);
@@ -198,7 +217,8 @@ void file_set_end_file(struct file_set *set)
     if (!set->upload)
         return;
     set->is_busy = set->is_finishing = true;
-    upload_finish(set->upload);
+    if (!set->awaits_status)
+        upload_finish(set->upload);
 }
 
 static json_object *write_job(const struct file_set *set, struct file *file)
