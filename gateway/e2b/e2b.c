@@ -80,6 +80,15 @@ static void on_admitted(struct e2b_call *call)
         http_call_collect(call->http, (size_t)call->gateway->daemon.config->max_job_bytes, on_body);
 }
 
+/* Every visitor of a public port knows the id, and must not use up the limits of the tenant's keys.
+ */
+static bool admit_as_visitor(struct http_call *http, json_object *record)
+{
+    http->key_record = json_object_get(record);
+    http->key = api_key_read(record);
+    return http_call_count(http, usage_of_ports(&http->gateway->usages, http->key.tenant));
+}
+
 /* Such a call acts with the key that the sandbox's ports end with. */
 static void on_sandbox_found(void *arg, enum directory_answer answer,
                              const struct directory_entry *entry)
@@ -99,7 +108,7 @@ static void on_sandbox_found(void *arg, enum directory_answer answer,
     json_object *record = entry->exposure.key_id ? js_get(keys, entry->exposure.key_id) : NULL;
     if (!text_equal(api_key_read(record).tenant, entry->tenant))
         e2b_refuse(call, HTTP_UNAUTHORIZED, "the sandbox's key is revoked: connect again");
-    else if (http_call_admit_key(call->http, record))
+    else if (admit_as_visitor(call->http, record))
         on_admitted(call);
 }
 
