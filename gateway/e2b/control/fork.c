@@ -41,7 +41,8 @@ static void on_end(struct e2b_call *call, size_t number, int status, json_object
     if (--forking->unfinished)
         return;
     AUTO_JS json_object *outcomes = STEAL(forking->outcomes);
-    e2b_reply(call, HTTP_CREATED, outcomes);
+    /* Not e2b_reply, whose 429 would have the client make them all again. */
+    httpd_reply(call->request, HTTP_CREATED, TYPE_JSON, js_text(outcomes));
 }
 
 /* The snapshot brings the image, the limits and the network. */
