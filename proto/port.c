@@ -70,7 +70,9 @@ bool preview_base_read(struct preview_base *base, const struct config *config, s
     AUTO_FREE char *fallback =
         mem_printf("http%s://localhost:%d", config->gateway_cert_file ? "s" : "",
                    port_parse(bytes_of(colon ? colon + 1 : "")));
-    if (parse_base(base, config->preview_url ? config->preview_url : fallback))
+    if (config->preview_url
+            ? parse_base(base, config->preview_url) && !text_ends(base->authority, ":0")
+            : parse_base(base, fallback))
         return true;
     error_set(err, ERROR_SYSTEM,
               "preview_url must be http:// or https://, a domain and optionally a port, as in "

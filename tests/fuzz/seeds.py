@@ -1,5 +1,6 @@
 """Writes each fuzz target's seeds to DIR/TARGET/, and words for it to DIR/TARGET.dict."""
 
+import base64
 import gzip
 import hashlib
 import hmac
@@ -112,6 +113,8 @@ KEYS = {
     KEY_ID: {"id": KEY_ID, "tenant": "t", "digest": f"sha256:{KEY_DIGEST}", "token_secret": "s"}
 }
 PORT_TOKEN, PORT_COOKIE = mac("secret", "token"), mac("secret", "cookie 80")
+SIGNED = f"/a:write:b:read:u:{ID[:16]}{mac('s', f'sandbox {ID}')}:2000"
+SIGNATURE = "v1_" + base64.b64encode(hashlib.sha256(SIGNED.encode()).digest()).decode().rstrip("=")
 REQUESTS = [
     "GET /a%20b?a=1+%41&b HTTP/1.1\r\nHost: h\r\n\r\nHEAD / HTTP/1.0\r\n\r\n",
     "POST / HTTP/1.1\r\nHost: h\r\nContent-Length: 5\r\nExpect: 100-continue\r\n\r\nhello",
@@ -152,11 +155,25 @@ SEEDS = {
         envelope(b'{"process":{"cmd":"a","args":["\\u00e9"]}}') + envelope(b"{}"),
         envelope(b'{"a":1e5}') + envelope(b"{}", 2),
     ],
-    "preview_host": [f"8000-{ID}.localhost:1", f"65535-{ID.upper()}.P.test\nhttps://p.TEST:8443/"],
+    "preview_host": [
+        "\nhttp://localhost:0",
+        f"8000-{ID}.localhost:1",
+        f"65535-{ID.upper()}.P.test\nhttps://p.TEST:8443/",
+    ],
     "preview_request": [
         f"/?a&boxfleet_token={PORT_TOKEN}\nReferer\n/?{PORT_TOKEN}\nAuthorization\nBearer {KEY}",
         f"/\nCookie\na=b; __Host-boxfleet_token={PORT_COOKIE}\nOrigin\nhttp://80-id.localhost",
         f"/\nX-Other\n{PORT_TOKEN}\nConnection\nA, b\nA\n1\nSet-Cookie\na=b; Domain=c; Path=/",
+    ],
+    "signature": [f"{SIGNATURE}\n/a:write:b\nu\n2000", f"{SIGNATURE}\n/a\nb:read:u\n2000"],
+    "envd": [
+        '{"process":{"cmd":"a","args":["\\u00e9"],"envs":{"A":"b"},"cwd":"d"},"tag":"t","stdin":"aGk=",'
+        '"pty":{"size":{"rows":"2","cols":3}},"signal":9,"pid":1}',
+        json.dumps({"process": {"cmd": "\1" * 250, "args": ["é" * 101] * 6}}, ensure_ascii=False),
+        '{"processes":[{"name":"envd-1","pid":2,"running":true,"label":"{\\"config\\":{\\"args\\":[1]}}"}],'
+        '"exit_code":-1,"signal":15}',
+        '{"status":"completed","stdout":"a","outputs":[{"text/plain":"1","application/json":"[1]"}],'
+        '"exception":{"name":"E","message":"m","traceback":"t"},"context_reset":true}',
     ],
     "keys": [
         f"{guess}\n{json.dumps(KEYS)}" for guess in (KEY, KEY_ID + mac("s", f"sandbox {ID}"), ID)
