@@ -24,6 +24,7 @@ static int64_t unsent_bytes;
 
 static void count_unsent(void *arg, int64_t change)
 {
+    (void)arg;
     unsent_bytes += change;
     assert(unsent_bytes >= 0);
 }
@@ -85,6 +86,7 @@ static void on_close(void *arg)
 
 static void on_upgrade(void *arg, int fd, struct bytes input)
 {
+    (void)fd, (void)input;
     httpd_end(((struct handler *)arg)->request);
 }
 
@@ -117,6 +119,7 @@ static void check_query(const struct httpd_request *request)
 
 static void on_request(void *arg, struct httpd_request *request)
 {
+    (void)arg;
     static const struct httpd_tracker tracker = {count_unsent, on_finish, on_done};
     static const struct httpd_events events = {.on_body = on_body,
                                                .on_body_end = on_body_end,
@@ -142,6 +145,7 @@ static void on_request(void *arg, struct httpd_request *request)
 
 static void refuse(void *arg, struct httpd_request *request, int status, const char *message)
 {
+    (void)arg;
     httpd_reply(request, status, TYPE_TEXT, bytes_of(message));
 }
 

@@ -17,12 +17,14 @@ static int opened;
 struct exposure sessions_find_exposure(const struct sessions *sessions,
                                        const struct tunnel_request *request)
 {
+    (void)sessions;
     bool exists = text_equal(request->session, "t:s") && text_equal(request->exposure, "e");
     return exists ? (struct exposure){.port = PORT, .secret = SECRET} : exposure_read(NULL);
 }
 
 void port_client_refuse(struct port_client *client, const char *status)
 {
+    (void)status;
     close(client->fd);
     if (client->on_end)
         client->on_end(client->arg);
@@ -31,6 +33,7 @@ void port_client_refuse(struct port_client *client, const char *status)
 void sessions_open_tunnel(struct sessions *sessions, const struct tunnel_request *request,
                           struct port_client *client)
 {
+    (void)sessions;
     assert(client->port == PORT && request->port == PORT && text_equal(client->exposure, "e"));
     assert(text_equal(client->proof.text, tunnel_reply_proof(SECRET, request->nonce).text));
     opened++;
