@@ -5,7 +5,7 @@
 #define BURST_SEC 5
 
 static struct usage *find_or_add(struct usages *all, struct map *map, const char *tenant,
-                                 int64_t quarters)
+                                 int64_t eighths)
 {
     struct usage *usage = map_get(map, tenant);
     if (usage)
@@ -13,7 +13,7 @@ static struct usage *find_or_add(struct usages *all, struct map *map, const char
     usage = mem_alloc(sizeof *usage);
     *usage = (struct usage){.all = all,
                             .tenant = mem_strdup(tenant),
-                            .quarters = quarters,
+                            .eighths = eighths,
                             .tokens = NO_LIMIT,
                             .refilled_us = clock_us()};
     map_put(map, usage->tenant, usage);
@@ -22,7 +22,7 @@ static struct usage *find_or_add(struct usages *all, struct map *map, const char
 
 struct usage *usage_of(struct usages *all, const char *tenant)
 {
-    return find_or_add(all, &all->by_tenant, tenant, 3);
+    return find_or_add(all, &all->by_tenant, tenant, 6);
 }
 
 struct usage *usage_of_ports(struct usages *all, const char *tenant)
@@ -62,7 +62,7 @@ static bool take_token(struct usage *usage)
 
 const char *usage_add_request(struct usage *usage)
 {
-    if (usage->requests >= usage->all->max_connections * usage->quarters / 4)
+    if (usage->requests >= usage->all->max_connections * usage->eighths / 8)
         return "the tenant has too many open requests (gateway_max_connections)";
     if (!take_token(usage))
         return "the tenant sends requests too fast (gateway_rate)";
@@ -81,7 +81,7 @@ bool usage_has_room(const struct usage *usage, int64_t more_bytes)
     int64_t budget = usage->all->config->gateway_buffer_bytes;
     if (!usage->bytes)
         return usage->all->bytes < budget;
-    return usage->bytes + more_bytes <= budget * usage->quarters / 4 &&
+    return usage->bytes + more_bytes <= budget * usage->eighths / 8 &&
            usage->all->bytes + more_bytes <= budget;
 }
 

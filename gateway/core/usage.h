@@ -16,7 +16,7 @@ struct usages {
 struct usage {
     struct usages *all;
     char *tenant;
-    int64_t quarters; /* its share of each limit but the rate */
+    int64_t eighths; /* its share of each limit but the rate */
     int64_t requests;
     int64_t bytes;
     double tokens; /* of its token bucket */
