@@ -22,6 +22,10 @@ def test_a_cell_has_its_output_its_values_and_its_exception(session):
         session.code("x", reset=True, check=True)
     assert "Traceback" in caught.value.result.exception.traceback
 
+    session.code("y = 1", context="other")
+    session.close_context("other")
+    assert session.code("y", context="other").exception.name == "NameError"
+
 
 def test_a_cell_that_times_out_keeps_its_variables(session):
     def attempt(seconds):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import json
 import os
 import subprocess
 import time
@@ -195,6 +196,33 @@ def test_a_pause_keeps_contexts_and_says_that_variables_are_lost(box):
     box.connect()
     after = box.run_code("import os\nos.getcwd(), 'x' in dir()", context=context)
     assert after.text == "('/tmp', False)" and "variables are lost" in after.logs.stderr[0]
+
+
+@pytest.mark.exhaustive
+def test_a_client_that_does_not_read_is_told_where_its_output_is(e2b, box):
+    small = Gateway(e2b.fleet, "--gateway-buffer-bytes", str(2**20))
+    headers = {"E2b-Sandbox-Id": box.sandbox_id, "E2b-Sandbox-Port": "49999"}
+    headers["X-Access-Token"] = box._envd_access_token
+    code = "print('x' * 30_000_000)\nopen('/tmp/began', 'w').close()"
+    with contextlib.closing(small.connect()) as connection:
+        connection.request("POST", "/execute", json.dumps({"code": code}), headers)
+        wait_until_began(e2b, box)
+        events = [json.loads(line) for line in connection.getresponse()]
+    small.daemon.stop()
+    sent = sum(len(each["text"]) for each in events if each["type"] == "stdout")
+    [notice] = [each["text"] for each in events if each["type"] == "stderr"]
+    assert f"stdout may be cut after {sent} bytes: see /" in notice
+    assert box.files.get_info(notice.split()[-1].rstrip("]")).size == 30_000_001
+    assert events[-1] == {"type": "end_of_execution"}
+
+
+@pytest.mark.exhaustive
+def test_the_profile_bounds_a_cell(new_e2b):
+    new_e2b(profile={"max_timeout_sec": 2})
+    with Sandbox.create() as box:
+        for language, code in (("python", FOREVER), ("bash", "sleep 1000")):
+            error = box.run_code(code, language=language, timeout=0).error
+            assert error.name == "TimeoutError" and "2 s" in error.value
 
 
 def test_the_async_sdk(e2b):

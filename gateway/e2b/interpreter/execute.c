@@ -11,6 +11,7 @@
 /* Until the reply begins, an error can have a status. But npm's SDK starts its timer only then. */
 #define FIRST_KEEP_ALIVE_MS 500
 #define KEEP_ALIVE_MS 15000
+#define MAX_STALL_MS 600000 /* the SDKs do not read while a callback runs */
 
 static const char *const channels[] = {"stdout", "stderr", NULL};
 
@@ -152,6 +153,7 @@ static void start(struct e2b_call *call, const struct code_context *context)
     call->free_state = execution_free;
     watch_after(self->timer, FIRST_KEEP_ALIVE_MS);
     httpd_set_events(call->request, &http_events, self);
+    httpd_allow_stall(call->request, MAX_STALL_MS);
 
     json_object *job = code_context_job(call, context, js_str(call->body, "code"));
     js_set_str(job, "id", token_make(self->job_id, sizeof self->job_id));
