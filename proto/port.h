@@ -13,8 +13,7 @@
 #define TCP_UPGRADE "boxfleet-tcp" /* the protocol of a request for a port's raw bytes */
 
 /* A session's exposures are an object of these, by id. `secret` never leaves the fleet. */
-#define EXPOSURE(F)                                                                                \
-    F(INTEGER, port) F(TEXT, secret) F(BOOL, public) F(TEXT, host) F(TEXT, key_id)
+#define EXPOSURE(F) F(INTEGER, port) F(TEXT, secret) F(BOOL, public) F(TEXT, host) F(TEXT, key_id)
 MESSAGE(exposure, EXPOSURE)
 
 struct mac exposure_token(const struct exposure *exposure);

@@ -28,7 +28,7 @@
 #define PORT_BITS 0xc0000000U
 #define PORT_WINDOW FRAME_DATA_MAX
 #define MAX_PORT_TUNNELS 128
-#define STREAM_IS_PORT(stream) (((stream) & PORT_BITS) == PORT_BITS)
+#define STREAM_IS_PORT(stream) (((stream)&PORT_BITS) == PORT_BITS)
 
 /* The numbers are on the wire. */
 enum frame_type {

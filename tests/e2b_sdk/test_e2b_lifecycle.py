@@ -181,6 +181,12 @@ def test_a_pause_keeps_files_and_variables_but_no_process(e2b):
     assert made.pause() and made.kill() and sessions_of(e2b) == []
 
 
+def test_a_pause_that_cannot_keep_a_file_says_so(sandbox):
+    sandbox.commands.run("for n in $(seq 21); do d=$(printf %0200d $n); mkdir $d; cd $d; done")
+    with pytest.raises(SandboxException, match="not all its files are saved"):
+        sandbox.pause()
+
+
 def test_the_timeout_can_pause_it_and_a_command_resume_it(e2b):
     made = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
     session = e2b.session_of(made)

@@ -135,7 +135,7 @@ static void send_heartbeat(void *arg)
                    .profiles = self->profiles.data,
                    .unavailable = unavailable.data,
                    .reaches = self->reaches.data,
-.tunnel_address = services->tunnel_address,
+                   .tunnel_address = services->tunnel_address,
                    .capacity = config->capacity,
                    .running = (int64_t)sessions_count(self->sessions).running_jobs,
                    .warm = (int64_t)warm_pool_ready_count(self->warm_pool),

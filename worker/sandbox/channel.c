@@ -22,7 +22,7 @@ struct channel {
     uint32_t last_stream;
     struct waiter *handshake_waiter; /* during the handshake */
     LIST_HEAD(, call) calls;
-    struct proxy *proxy; /* or NULL */
+    struct proxy *proxy;        /* or NULL */
     struct port_tunnels *ports; /* NULL until this connection has had one */
 
     /* The bytes that may wait in the send buffer, for open calls and for closed ones. */
@@ -136,7 +136,8 @@ static bool is_not_reading(struct channel *channel)
     size_t unsent = conn_unsent(channel->conn);
     channel->closed_allowance = MIN(channel->closed_allowance, unsent);
     return unsent > channel->open_allowance + channel->closed_allowance + STREAM_WINDOW +
-                        (channel->proxy ? MAX_PROXY_UNSENT : 0) + (channel->ports ? MAX_PORTS_UNSENT : 0);
+                        (channel->proxy ? MAX_PROXY_UNSENT : 0) +
+                        (channel->ports ? MAX_PORTS_UNSENT : 0);
 }
 
 static bool count_useless_frame(struct channel *channel, const struct frame *frame)

@@ -115,8 +115,7 @@ static void on_timeout(void *self)
 /* A socket that waits for the guest is not watched, so its reset may have gone unnoticed. */
 static void close_reset_tunnels(struct port_tunnels *all)
 {
-    EACH_TUNNEL(self, all)
-    {
+    EACH_TUNNEL (self, all) {
         struct pollfd state = {self->tunnel.fd};
         if (poll(&state, 1, 0) > 0 && state.revents & POLLERR)
             close_tunnel(self, NULL);
@@ -189,9 +188,9 @@ void port_tunnels_close(struct port_tunnels *all, const char *exposure)
 {
     if (!all)
         return;
-    EACH_TUNNEL(self, all)
-    if (text_equal(self->client.exposure, exposure))
-        close_tunnel(self, TUNNEL_UNKNOWN);
+    EACH_TUNNEL (self, all)
+        if (text_equal(self->client.exposure, exposure))
+            close_tunnel(self, TUNNEL_UNKNOWN);
 }
 
 void port_tunnels_free(struct port_tunnels *all)
@@ -199,7 +198,7 @@ void port_tunnels_free(struct port_tunnels *all)
     if (!all)
         return;
     all->conn = NULL;
-    EACH_TUNNEL(self, all)
-    close_tunnel(self, TUNNEL_DETACHED);
+    EACH_TUNNEL (self, all)
+        close_tunnel(self, TUNNEL_DETACHED);
     free(all);
 }
