@@ -306,7 +306,9 @@ struct store *store_open_dir(const char *path, struct error *err)
         .check_present = dir_check_present,
         .free = dir_free,
     };
-    if (!fs_make_dirs(path, 0777, err))
+    /* It has workspaces and secrets, and only this mode keeps other users from them. */
+    AUTO_FREE char *parent = path_parent(path);
+    if (!fs_make_dirs(parent, 0777, err) || !fs_make_dirs(path, 0770, err))
         return NULL;
     struct stat root;
     if (stat(path, &root) != 0) {

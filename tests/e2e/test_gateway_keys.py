@@ -135,3 +135,9 @@ def test_tls(fleet, tmp_path):
     flags = ["--gateway-listen", "127.0.0.1:0", *certificate]
     assert "both" in fleet.cli("gateway", *flags).stderr
     assert "belong" in fleet.cli("gateway", *flags, "--gateway-key-file", authority.key).stderr
+
+
+def test_other_users_cannot_read_the_tokens_secrets(fleet):
+    create_key(fleet)
+    assert (fleet.blobs / ".keys.json").exists()
+    assert fleet.blobs.stat().st_mode & 0o007 == 0
