@@ -307,8 +307,8 @@ struct store *store_open_dir(const char *path, struct error *err)
         .free = dir_free,
     };
     /* It has workspaces and secrets, and only this mode keeps other users from them. */
-    AUTO_FREE char *parent = path_parent(path);
-    if (!fs_make_dirs(parent, 0777, err) || !fs_make_dirs(path, 0770, err))
+    AUTO_FREE char *copy = mem_strdup(path);
+    if (!fs_make_dirs(dirname(copy), 0777, err) || !fs_make_dirs(path, 0770, err))
         return NULL;
     struct stat root;
     if (stat(path, &root) != 0) {
