@@ -198,3 +198,12 @@ def test_the_python_example_needs_only_a_url_and_a_key(fleet, tmp_path):
     example = ROOT / "examples/turn/turn.py"
     printed = run(sys.executable, example, cwd=tmp_path, env=env_of(fleet, unique("t")))
     assert printed == "total: 570\nsaved out/chart.svg\n"
+
+
+def test_a_key_of_the_environment_is_not_sent_to_a_url_in_the_directory(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".boxfleet").mkdir()
+    (tmp_path / ".boxfleet/env").write_text("BOXFLEET_URL=http://127.0.0.1:1\n")
+    monkeypatch.setenv("BOXFLEET_API_KEY", "for-another-fleet")
+    with pytest.raises(errors.ConfigError, match="needs a key"):
+        boxfleet.Fleet()

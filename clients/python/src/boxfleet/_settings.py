@@ -145,6 +145,8 @@ def variables(*, has_location: bool) -> dict[str, str]:
     locators = {f"BOXFLEET_{name}" for name in ("BROKERS", "REDIS", "BLOBS", "CONFIG", "URL")}
     if not has_location and not locators & found.keys() and DEV_ENV.is_file():
         lines = DEV_ENV.read_text("utf-8").splitlines()
+        for name in ("BOXFLEET_API_KEY", "BOXFLEET_API_KEY_FILE"):  # not for that file's URL
+            found.pop(name, None)
         found.update(line.partition("=")[::2] for line in lines)
     return found
 
