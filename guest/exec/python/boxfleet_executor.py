@@ -32,8 +32,8 @@ NEEDS_IPYTHON = (
 
 
 def without_indent(lines):
-    """Removes that of the first line from each, as for a cell that was indented in its source."""
-    first = next((line for line in lines if line.strip()), "")
+    """Removes that of the first statement from each, as for a cell that is indented as a whole."""
+    first = next((line for line in lines if line.strip()[:1] not in ("", "#")), "")
     indent = first[: len(first) - len(first.lstrip())]
     return [line[len(indent) :] if line.startswith(indent) else line for line in lines]
 
