@@ -80,13 +80,17 @@ static void on_admitted(struct e2b_call *call)
         http_call_collect(call->http, (size_t)call->gateway->daemon.config->max_job_bytes, on_body);
 }
 
-/* Every visitor of a public port knows the id, and must not use up the limits of the tenant's keys.
- */
+/* A visitor of a private port has its token, and must not use up the tenant's own limits. */
 static bool admit_as_visitor(struct http_call *http, json_object *record)
 {
     http->key_record = json_object_get(record);
     http->key = api_key_read(record);
     return http_call_count(http, usage_of_ports(&http->gateway->usages, http->key.tenant));
+}
+
+static const char *traffic_token_of(const struct e2b_call *call)
+{
+    return httpd_header(call->request, e2b_preview_extension.token_header);
 }
 
 /* Such a call acts with the key that the sandbox's ports end with. */
@@ -106,7 +110,10 @@ static void on_sandbox_found(void *arg, enum directory_answer answer,
         return;
     }
     json_object *record = entry->exposure.key_id ? js_get(keys, entry->exposure.key_id) : NULL;
-    if (!text_equal(api_key_read(record).tenant, entry->tenant))
+    if (!secret_equal(exposure_token(&entry->exposure).text, traffic_token_of(call)))
+        e2b_refuse(call, HTTP_UNAUTHORIZED,
+                   "the traffic token is not this sandbox's, or has ended: connect again");
+    else if (!text_equal(api_key_read(record).tenant, entry->tenant))
         e2b_refuse(call, HTTP_UNAUTHORIZED, "the sandbox's key is revoked: connect again");
     else if (admit_as_visitor(call->http, record))
         on_admitted(call);
@@ -116,7 +123,8 @@ static void admit(struct e2b_call *call)
 {
     const char *key = httpd_header(call->request, "X-API-Key");
     enum e2b_guard guard = call->route->guard;
-    if (guard == GUARD_ID && !httpd_header(call->request, "X-Access-Token")) {
+    if (guard == GUARD_EITHER_TOKEN && traffic_token_of(call) &&
+        !httpd_header(call->request, "X-Access-Token")) {
         if (!directory_fetch(call->gateway->directory, call->sandbox_id, on_sandbox_found, call))
             e2b_refuse(call, HTTP_TOO_MANY_REQUESTS, "too many requests name unknown sandboxes");
     } else if (guard == GUARD_KEY) {

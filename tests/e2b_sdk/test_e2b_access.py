@@ -102,9 +102,10 @@ def test_tokens_end_with_their_key_and_connect_gives_new_ones(e2b):
     assert again.kill()
 
 
-def test_calls_with_only_the_id_do_not_use_up_the_rate_of_the_tenants_keys(e2b, sandbox):
+def test_calls_with_the_traffic_token_do_not_use_up_the_rate_of_the_tenants_keys(e2b, sandbox):
     gateway = Gateway(e2b.fleet, "--gateway-rate", "0.01", key=e2b.key)
     head = {"E2b_Sandbox_Id": sandbox.sandbox_id, "E2b_Sandbox_Port": "49999"}
+    head["E2B_Traffic_Access_Token"] = sandbox.traffic_access_token
     replies = [gateway.request("GET", "/contexts", key=None, **head) for _ in range(2)]
     assert [each.status for each in replies] == [200, 429]
     assert gateway.request("GET", f"/sandboxes/{sandbox.sandbox_id}").status == 200

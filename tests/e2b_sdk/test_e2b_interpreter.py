@@ -84,6 +84,9 @@ def test_cells_give_output_results_and_errors(e2b, box):
     assert box.run_code(variables, envs={"KEPT": "cell", "ONCE": "1"}).text == "('cell', '1')"
     assert box.run_code(variables).text == "('sandbox', None)"
 
+    for cell in ("    # note\ndef f():\n    return 1\nf()", "# note\n  if True:\n    y = 1\n  y"):
+        assert box.run_code(cell).text == "1"
+
     died = box.run_code("os._exit(3)")
     assert died.error.name == "InterpreterDied"
     assert box.run_code("import os\nos.getcwd()").text == "/home/user"
@@ -136,6 +139,11 @@ def test_contexts_are_apart_and_every_gateway_knows_them(e2b, box):
     other = Gateway(e2b.fleet)
     headers = {"E2b-Sandbox-Id": box.sandbox_id, "E2b-Sandbox-Port": "49999"}
     with httpx.Client(base_url=other.url, headers=headers, timeout=PATIENCE) as client:
+        for guess in ({}, {"E2B-Traffic-Access-Token": box.sandbox_id}):  # as a port's visitor
+            for route in ("GET ", "POST ", "POST /python/restart", f"DELETE /{plain.id}"):
+                method, path = route.split(" ")
+                assert client.request(method, f"/contexts{path}", headers=guess).status_code == 401
+        client.headers["E2B-Traffic-Access-Token"] = box.traffic_access_token
         assert [each["id"] for each in client.get("/contexts").json()[2:]] == [c.id for c in made]
         assert client.post(f"/contexts/{moved.id}/restart").status_code == 200
         assert client.post("/execute", json={"code": "1"}).status_code == 401
@@ -159,6 +167,12 @@ def test_contexts_are_apart_and_every_gateway_knows_them(e2b, box):
                 call(gone)
         with pytest.raises(NotFoundException):
             box.run_code("1", context=Context(gone, "python", "/"))
+
+
+def test_a_long_home_is_not_repeated_for_each_context(e2b):
+    with Sandbox.create(envs={"HOME": "/" + "h" * 30_000}) as box:
+        box.create_code_context()
+        assert [each.cwd for each in box.list_code_contexts()] == ["~", "~", "~/"]
 
 
 def test_a_hang_up_interrupts_a_cell_and_a_restart_or_a_kill_ends_it(e2b, box):

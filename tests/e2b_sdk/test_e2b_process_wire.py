@@ -8,7 +8,7 @@ import struct
 import time
 
 import pytest
-from e2b import Sandbox, TimeoutException
+from e2b import NotFoundException, Sandbox, TimeoutException
 
 from harness.gateway import Gateway
 from harness.util import is_sanitized, peak_mib, wait_for
@@ -144,6 +144,27 @@ def test_an_input_stream_may_pause_for_longer_than_other_bodies(sandbox):
     sandbox.commands.stream_input(cat.pid, typed(), timeout=0)
     cat.close_stdin()
     assert cat.wait().stdout == "ab"
+
+
+def test_an_input_stream_does_not_reach_a_later_process_with_its_pid(sandbox):
+    def start(pid):
+        """With that pid if it can. A new sandbox counts them from the start."""
+        sandbox.commands.run(f'until [ "${{!:-0}}" -ge {pid - 1} ]; do : & wait; done')
+        return sandbox.commands.run("cat", background=True, stdin=True, timeout=0)
+
+    def typed():
+        yield "a"
+        assert next(iter(first))[0] == "a"
+        sandbox.pause()
+        sandbox.connect()
+        later.append(start(first.pid))
+        yield "b"
+
+    first, later = start(100), []
+    with pytest.raises(NotFoundException):
+        sandbox.commands.stream_input(first.pid, typed(), timeout=0)
+    later[0].close_stdin()
+    assert later[0].wait().stdout == ""
 
 
 def test_a_command_that_has_returned_is_saved_and_a_lost_sandbox_ends_a_stream(e2b, sandbox):

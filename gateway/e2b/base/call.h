@@ -15,10 +15,10 @@ enum e2b_protocol {
 };
 
 enum e2b_guard {
-    GUARD_KEY,   /* an API key */
-    GUARD_TOKEN, /* the sandbox's access token */
-    GUARD_ID,    /* that, or only its id, for the calls on which an SDK sends no token */
-    GUARD_NONE,  /* the handler admits the call itself */
+    GUARD_KEY,          /* an API key */
+    GUARD_TOKEN,        /* the sandbox's access token */
+    GUARD_EITHER_TOKEN, /* that, or its traffic token, which is all that an SDK sends on some */
+    GUARD_NONE,         /* the handler admits the call itself */
 };
 
 /* A table of these ends with a row without `method`. */

@@ -114,7 +114,7 @@ static json_object *record_of(const struct code_context *context)
 static json_object *describe(struct code_context context, const char *home)
 {
     const char *in_home = path_below(context.cwd, "~");
-    AUTO_FREE char *cwd = in_home ? path_resolve(home, in_home) : NULL;
+    AUTO_FREE char *cwd = in_home && home ? path_resolve(home, in_home) : NULL;
     context.cwd = cwd ? cwd : context.cwd;
     return record_of(&context);
 }
@@ -126,10 +126,11 @@ static struct bytes take_line(const char **text)
     return line;
 }
 
+/* NULL if it is long, as the sandbox chooses it and a list repeats it for each context. */
 static char *take_home(const char **text)
 {
     struct bytes line = take_line(text);
-    return mem_strndup(line.data, line.len);
+    return line.len <= MAX_CWD_BYTES ? mem_strndup(line.data, line.len) : NULL;
 }
 
 static void refuse_unknown(struct e2b_call *call)

@@ -20,6 +20,7 @@ struct execution {
     char job_id[33];
     struct watch *timer;
     size_t sent_bytes[2]; /* of each channel */
+    int64_t next_seq;
     bool has_dropped_output;
     json_object *result; /* once the job has ended */
 };
@@ -61,6 +62,7 @@ static void on_output(void *arg, json_object *record)
     struct execution *self = arg;
     size_t index = text_equal(js_str(record, "channel"), "stderr");
     struct bytes text = js_bytes(js_get(record, "data"));
+    self->has_dropped_output |= js_int(record, "seq", -1) != self->next_seq++;
     self->has_dropped_output |= !usage_has_room(self->call->http->usage, (int64_t)js_size(record));
     if (self->has_dropped_output)
         return;
@@ -160,6 +162,7 @@ static void start(struct e2b_call *call, const struct code_context *context)
     js_set(job, "env", js_copy(js_get(call->body, "env_vars")));
     js_set_int(job, "timeout_sec", TIMEOUT_SEC);
     js_set_bool(job, "stream", true);
+    js_replace(&call->body, json_object_new_object()); /* it is not counted in the usage */
     e2b_send_with(call, job, &events, self);
 }
 

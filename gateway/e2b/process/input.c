@@ -1,8 +1,11 @@
 /* SendInput and StreamInput. The bytes go to the process in one `write` at a time, and a streamed
  * body is not read while they pile up. */
+#include <stdio.h>
+
 #include "gateway/e2b/base/connect.h"
 #include "gateway/e2b/process/private.h"
 #include "lib/util/base64.h"
+#include "lib/util/text.h"
 
 #define MAX_WRITE ((size_t)(512 * KIB))
 #define MIN_RETRY_MS 5
@@ -10,14 +13,15 @@
 
 struct input {
     struct e2b_call *call;
-    int64_t pid;      /* 0 until it is known */
-    struct buf body;  /* an envelope that is not complete */
-    struct buf data;  /* what the process has yet to get */
-    int64_t counted;  /* those two, in the tenant's usage */
-    bool is_complete; /* the client has sent all */
-    bool is_writing;  /* or waiting to retry */
-    size_t write_len; /* of the write in flight */
-    bool has_written; /* so the process is known to exist */
+    int64_t pid;             /* 0 until it is known */
+    char name[WORD_MAX + 1]; /* from the first write on, as another process may get the pid */
+    struct buf body;         /* an envelope that is not complete */
+    struct buf data;         /* what the process has yet to get */
+    int64_t counted;         /* those two, in the tenant's usage */
+    bool is_complete;        /* the client has sent all */
+    bool is_writing;         /* or waiting to retry */
+    size_t write_len;        /* of the write in flight */
+    bool has_written;        /* so the process is known to exist */
     int64_t retry_ms;
     struct watch *retry;
 };
@@ -71,7 +75,9 @@ static void send_write(void *arg)
     input->write_len = MIN(input->data.len, MIN(MAX_WRITE, max_job / 2));
     AUTO_BUF struct buf text = {0};
     base64_encode(&text, (struct bytes){buf_text(&input->data), input->write_len});
-    json_object *job = envd_job(input->call, "write", input->pid);
+    json_object *job = envd_job(input->call, "write", *input->name ? 0 : input->pid);
+    if (*input->name)
+        js_set_str(job, "name", input->name);
     js_set_str(job, "data", buf_text(&text));
     js_set_str(job, "encoding", "base64");
     e2b_send(input->call, job, on_written);
@@ -110,6 +116,7 @@ static void on_written(struct e2b_call *call, json_object *result)
         buf_free(&input->data);
     input->is_writing = false;
     input->has_written = true;
+    snprintf(input->name, sizeof input->name, "%s", js_str_or(result, "name", ""));
     input->retry_ms = 0;
     advance(input);
 }
@@ -136,7 +143,7 @@ void envd_send_input(struct e2b_call *call)
         e2b_refuse(call, HTTP_BAD_REQUEST, "%s", err.message);
         return;
     }
-    js_remove(call->body, "input");
+    js_replace(&call->body, json_object_new_object()); /* it is not counted in the usage */
     advance(input);
 }
 
@@ -181,6 +188,7 @@ static void select_process(struct input *input)
     if (!pid)
         return;
     input->pid = pid;
+    js_replace(&input->call->body, json_object_new_object());
     advance(input);
 }
 

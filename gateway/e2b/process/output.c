@@ -279,6 +279,7 @@ static struct output *output_new(struct e2b_call *call)
                               .keepalive = watch_timer(loop, on_keepalive, output),
                               .deadline = watch_timer(loop, on_deadline, output)};
     call->free_state = free_output;
+    js_replace(&call->body, json_object_new_object()); /* it is not counted in the usage */
     token_make(output->reader, sizeof output->reader);
     if (timeout_ms_of(call))
         watch_after(output->deadline, timeout_ms_of(call));
@@ -296,7 +297,6 @@ void envd_start(struct e2b_call *call)
         return;
     }
     bool is_interactive = js_bool(job, "pty") || js_bool(call->body, "stdin");
-    js_replace(&call->body, json_object_new_object()); /* it is not counted in the usage */
     struct output *output = output_new(call);
     output->is_start = true;
     snprintf(output->name, sizeof output->name, ENVD_NAME_PREFIX "%s", output->reader);
