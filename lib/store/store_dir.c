@@ -1,6 +1,7 @@
 /* A blob store in a directory, which several hosts may share over a network file system. An object
  * is written under .tmp, synced and renamed, so no reader sees a partial one. */
 #include <errno.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
