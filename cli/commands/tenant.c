@@ -123,8 +123,7 @@ static bool check_fleet_store(struct store *store, const struct config *config, 
 static bool delete_tenant(struct admin *admin, const struct config *config, const char *tenant,
                           struct error *err)
 {
-    AUTO_STORE struct store *store =
-        config_require(config, "blobs", err) ? store_open(config, err) : NULL;
+    AUTO_STORE struct store *store = store_open(config, err);
     struct deletion self = {admin, store, tenant};
     if (!store || !check_fleet_store(store, config, err) || !run_step(&self, TENANT_SUSPEND, err))
         return false;

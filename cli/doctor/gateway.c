@@ -39,8 +39,7 @@ static bool is_loopback(const char *address)
 static void check_keys(struct doctor *doctor)
 {
     struct error err;
-    AUTO_STORE struct store *store =
-        config_require(doctor->config, "blobs", &err) ? store_open(doctor->config, &err) : NULL;
+    AUTO_STORE struct store *store = store_open(doctor->config, &err);
     AUTO_JS json_object *keys = store ? keys_load(store, &err) : NULL;
     if (!keys) {
         doctor_report(doctor, CHECK_FAILED, "gateway keys", "%s", err.message);

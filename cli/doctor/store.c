@@ -80,8 +80,7 @@ void doctor_check_store(struct doctor *doctor)
 {
     const struct config *config = doctor->config;
     struct error err;
-    AUTO_STORE struct store *store =
-        config_require(config, "blobs", &err) ? store_open(config, &err) : NULL;
+    AUTO_STORE struct store *store = store_open(config, &err);
     if (store && test_store(store, &err))
         doctor_report(doctor, CHECK_OK, "store",
                       "%s can be written, also conditionally, read, listed and deleted from",

@@ -45,7 +45,7 @@ static void on_found(void *arg, const struct job_result_reply *found)
     else if (!*found->state)
         http_call_refuse(lookup->call, HTTP_NOT_FOUND, "not_found",
                          "the tenant has no such job: it has not arrived yet, was invalid, or "
-                         "ended more than remember_sec ago");
+                         "ended before remember_sec or a loss of Redis's data: send it again");
     else
         reply_with(lookup, found);
 }

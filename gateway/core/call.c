@@ -140,7 +140,8 @@ bool http_call_admit(struct http_call *call, const char *secret)
         return http_call_admit_key(call, record);
     httpd_add_header(call->request, "WWW-Authenticate", "Bearer");
     http_call_refuse(call, HTTP_UNAUTHORIZED, "unauthorized", "%s: see `boxfleet key`",
-                     secret ? "the API key is unknown or revoked" : "the request has no API key");
+                     secret ? "the API key is unknown or revoked"
+                            : "the request has no API key, as in Authorization: Bearer KEY");
     return false;
 }
 

@@ -44,7 +44,7 @@ static const struct refusal
     NOT_EXPOSED = {HTTP_BAD_GATEWAY, "not_exposed",
         "this port is not exposed: it or its session was closed, or its key revoked"},
     NO_SANDBOX = {HTTP_BAD_GATEWAY, "no_sandbox",
-        "the session has no sandbox now: start its server again"},
+        "the session has no sandbox now: resume it if it is paused, and start its server"},
     NOT_LISTENING = {HTTP_BAD_GATEWAY, "not_listening",
         "nothing listens on this port in the sandbox"},
     NO_WORKER = {HTTP_UNAVAILABLE, "unavailable", "the session's worker does not answer"},

@@ -16,6 +16,8 @@ static bool classify(bool succeeded, struct error *err)
 
 struct store *store_open(const struct config *config, struct error *err)
 {
+    if (!config_require(config, "blobs", err))
+        return NULL;
     struct store *store = strstr(config->blobs, "://") || text_starts(config->blobs, "s3:")
                               ? store_open_s3(config, err)
                               : store_open_dir(config->blobs, err);

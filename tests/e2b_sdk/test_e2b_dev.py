@@ -4,8 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import pytest
+from e2b import Sandbox
 
 from harness import images
 from harness.dev import dev, dev_variables
@@ -46,3 +49,22 @@ def test_the_sdk_runs_a_command_and_writes_a_file(as_root):
         *("/home/user/notes/a.txt", "/home/user", "user", "hello", "user 644", "user"),
         "root" if as_root else "refused",
     ], done.stderr
+
+
+def test_sandboxes_are_listed_after_a_restart(monkeypatch):
+    with public_folder() as folder:
+        for run in range(2):
+            with dev(folder, "--workers", "1"):
+                for name, value in dev_variables(folder).items():
+                    if name.startswith("E2B_"):
+                        monkeypatch.setenv(name, value)
+                if run == 0:
+                    kept, paused, killed = (Sandbox.create(timeout=3600) for _ in range(3))
+                    kept.files.write("a", "kept")
+                    signed = urlsplit(kept.download_url("a"))
+                    assert paused.pause() and killed.kill()
+                    continue
+                listed = {each.sandbox_id: each.state for each in Sandbox.list().next_items()}
+                assert listed == {kept.sandbox_id: "running", paused.sandbox_id: "paused"}
+                with urlopen(f"{os.environ['E2B_API_URL']}/files?{signed.query}") as file:
+                    assert file.read() == b"kept"

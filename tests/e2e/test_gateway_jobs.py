@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 
 from harness.client import expect_error, expect_ok
 from harness.gateway import Gateway, add_gateway, create_key, read_events
-from harness.util import unique, wait_for
+from harness.util import suspend, unique, wait_for
 
 GATED = "echo ran >> log; until [ -e gate ]; do sleep 0.02; done; cat log"
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -125,14 +125,21 @@ def test_a_key_can_be_checked(fleet, gateway):
 @pytest.mark.parametrize("budget", [1 << 27, 1 << 20])
 def test_a_stream_is_whole_or_says_that_its_reader_was_too_slow(fleet, budget):
     gateway = add_gateway(fleet, "--gateway-buffer-bytes", str(budget))
-    job = command("seq 2500000", id=unique(), timeout_sec=600)
+    session, job = gated(fleet)
+    job |= {"command": f"({GATED}) >/dev/null; seq 1500000", "timeout_sec": 600}
     connection = gateway.open("POST", "/v1/jobs", job, Accept="text/event-stream")
     with contextlib.closing(connection):
         response = connection.getresponse()
-        wait_for(lambda: fleet.redis.hget(f"bf:_job:default:{job['id']}", "outcome"), "the end")
+        # A reply may stay unread for only 30 s, so the gateway gets the output in one go.
+        suspend(gateway.daemon)
+        open_gate(fleet, session)
+        session.sh("true", timeout_sec=600)
+        gateway.daemon.signal(signal.SIGCONT)
+        later = {"type": "session", "op": "status", "session": session.name}
+        wait_for(lambda: gateway.request("POST", "/v1/jobs", later).status == 200, "a later result")
         *chunks, result = read_events(response)
     streamed = "".join(chunk["data"] for chunk in chunks)
-    whole = "".join(f"{number}\n" for number in range(1, 2500001))
+    whole = "".join(f"{number}\n" for number in range(1, 1500001))
     assert whole.startswith(streamed)
     assert (streamed == whole) == (budget > len(whole)) != result.get("stream_truncated", False)
 

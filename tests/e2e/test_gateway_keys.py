@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import ssl
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from harness.certificates import Authority
 from harness.client import expect_error, expect_ok
 from harness.gateway import Gateway, add_gateway, create_key
-from harness.util import unique, wait_for
+from harness.util import BOXFLEET, clean_env, unique, wait_for
 
 STATUS = {"type": "session", "op": "status", "session": "s"}
 
@@ -141,3 +142,9 @@ def test_other_users_cannot_read_the_tokens_secrets(fleet):
     create_key(fleet)
     assert (fleet.blobs / ".keys.json").exists()
     assert fleet.blobs.stat().st_mode & 0o007 == 0
+
+
+def test_without_a_store_the_command_says_so(tmp_path):
+    options = {"capture_output": True, "text": True, "cwd": tmp_path, "env": clean_env()}
+    done = subprocess.run([BOXFLEET, "key", "list"], **options)
+    assert done.returncode == 1 and "--blobs" in done.stderr

@@ -73,6 +73,9 @@ def test_a_port_outlasts_redis_data(new_fleet):
     fleet.redis.flushall()
     wait_for(lambda: fleet.redis.hlen("bf:_exposures"), "the worker to tell Redis")
     wait_for(lambda: app.request().status == 200, "the port")
+    assert resting.request().error() == (502, "not_exposed")
+    assert fleet.cli("session", "reindex").stdout.endswith(": 2.\n")
+    assert resting.request().error() == (502, "no_sandbox")
     start_app(resting.session)
     assert resting.request().status == 200
 

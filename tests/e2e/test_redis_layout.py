@@ -13,6 +13,7 @@ from jsonschema import Draft202012Validator
 
 from harness.client import expect_ok
 from harness.fleet import Fleet
+from harness.gateway import Gateway
 from harness.monitoring import Dashboard, lose_a_job, viewer_url
 from harness.skills import contents
 from harness.util import HOLD, ROOT, SKILL, suspend, unique, wait_for
@@ -26,7 +27,7 @@ STREAMS = {"history": "sample", "events": "event", "failures": "failure"}
 def public_keys(client):
     """Follows the indexes, as a dashboard would."""
     keys = {name: client.hgetall(f"bf:{name}") for name in ("meta", "stats", "catalogs")}
-    for kind in ("worker", "scheduler", "session"):
+    for kind in ("worker", "scheduler", "gateway", "session"):
         keys[f"{kind}s"] = dict(client.zrange(f"bf:{kind}s", 0, -1, withscores=True))
         keys |= {f"{kind}:{id}": client.hgetall(f"bf:{kind}:{id}") for id in keys[f"{kind}s"]}
     keys |= {f"skills:{name}": client.hgetall(f"bf:skills:{name}") for name in keys["catalogs"]}
@@ -46,6 +47,7 @@ class Tour:
     def __init__(self, fleet):
         self.fleet, self.views, self.kinds = fleet, [], set()
         self.lose_data()
+        Gateway(fleet)
         self.use_skills()
         self.lose_workers()
 

@@ -32,7 +32,7 @@ static void on_paused(struct e2b_call *call, json_object *result)
 {
     if (js_bool(result, "was_paused"))
         refuse_paused(call);
-    else if (!e2b_error_of(result) && !js_bool(result, "ok"))
+    else if (!e2b_error_of(result) && js_get(result, "saved") && !js_bool(result, "saved"))
         e2b_refuse(call, HTTP_INTERNAL_ERROR,
                    "the sandbox is paused, but not all its files are saved: %s",
                    js_str_at(js_get(result, "warnings"), 0));
