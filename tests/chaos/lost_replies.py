@@ -111,6 +111,7 @@ def use_gateway(faults: Faults, proxy: RedisProxy) -> None:
     wait_for(lambda: gateway.request("GET", location).status == 200, "the gateway's job")
     gateway.run({"type": "session", "op": "close", "session": job["session"]})
     assert gateway.request("GET", "/", Host=f"80-{'0' * 32}.localhost").status == 502
+    assert gateway.request("GET", f"/files?path=a&signature=v1_{'A' * 43}").status == 401
     gateway.daemon.stop()
 
 
