@@ -54,8 +54,11 @@ def expect_paused(result):
 def start_waiting(fleet, session):
     """Returns the ids of a process's read and of a watch, once both are running."""
     session.spawn("idle", "sleep 1000")
-    cursor = expect_ok(session.file("watch", "."))["cursor"]
-    watch = session.job("file", op="watch", path=".", cursor=cursor, wait_sec=300, parallel=True)
+    expect_ok(session.file("mkdir", "quiet"))
+    cursor = expect_ok(session.file("watch", "quiet"))["cursor"]
+    watch = session.job(
+        "file", op="watch", path="quiet", cursor=cursor, wait_sec=300, parallel=True
+    )
     read = session.job("process", op="read", name="idle", wait_sec=300, must_exist=True)
     ids = fleet.client.send_many([read, watch])
     wait_for(lambda: set(ids) <= set(info(session).get("parallel_jobs", ())), "them to start")

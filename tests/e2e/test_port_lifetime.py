@@ -70,6 +70,10 @@ def test_a_port_outlasts_redis_data(new_fleet):
     resting = Preview(app.gateway, fleet.session(), 8000)
     resting.session.sh("true")
     expect_ok(resting.session.op("hibernate"))
+    fleet.await_state(resting.session, "hibernated")
+    app.session.sh(
+        "true"
+    )  # by its result, the worker has had Redis's reply and forgotten the other
     fleet.redis.flushall()
     wait_for(lambda: fleet.redis.hlen("bf:_exposures"), "the worker to tell Redis")
     wait_for(lambda: app.request().status == 200, "the port")

@@ -117,7 +117,7 @@ def test_a_process_has_at_most_16_named_readers(session):
 
 def test_exited_processes_give_way_unless_a_reader_holds_them(session):
     session.spawn("late", "cat")
-    session.spawn("held", "echo end", reader="r", hold_sec=300, output_limit=1)
+    session.spawn("held", "echo the end", reader="r", hold_sec=300, output_limit=4)
     session.spawn("early", "true").finish()
     quick = {"argv": ["true"], "parallel": True, "wait_sec": 60}
     results(session, [send(session, "start", f"a{n}", **quick) for n in range(125)])
@@ -125,7 +125,7 @@ def test_exited_processes_give_way_unless_a_reader_holds_them(session):
     results(session, [send(session, "start", f"b{n}", **quick) for n in range(10)])
     names = {process["name"] for process in session.process("list")["processes"]}
     assert (len(names), "early" in names, "late" in names) == (128, False, True)
-    assert read_all(session, "held", reader="r") == b"end\n"
+    assert read_all(session, "held", reader="r") == b"the end\n"
     expect_ok(session.process("start", "last", **quick))
     expect_error(session.process("read", "held"), "rejected", "not_found")
 
