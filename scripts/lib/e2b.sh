@@ -18,6 +18,13 @@ fetch_e2b_sdks() {
     export BOXFLEET_TEST_NODE=$cache/nodejs-22.19/bin/node BOXFLEET_TEST_NPM_E2B=$cache/e2b-sdks
 }
 
+# Their sandboxes' image, which would take minutes beside other tests. Call make_test_python first.
+make_e2b_image() {
+    ((EUID == 0)) || return 0
+    install_packages debootstrap
+    PYTHONPATH=$root/tests "${python:?}" -c 'from harness import e2b_fleet; e2b_fleet.image_path()' >&2
+}
+
 # Exports a Python for each set of frameworks, as their requirements conflict.
 fetch_e2b_frameworks() {
     local venv
