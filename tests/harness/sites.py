@@ -1,6 +1,7 @@
 """The test environments: one class for each backend. To add one, put it in SITES."""
 
 import contextlib
+import glob
 import json
 import os
 import signal
@@ -101,7 +102,8 @@ class Bubblewrap(FolderSite):
     def folders(self, fleet, pattern="bf-*"):
         shared = Path(fleet.config["state_dir"])
         mark = fleet.config.get("fleet", "*")
-        return shared.parent.glob(f"{shared.name}*/{mark}/{pattern}")
+        # Path.glob would raise if a worker removed a directory meanwhile.
+        return map(Path, glob.glob(f"{glob.escape(str(shared))}*/{mark}/{pattern}"))
 
     def workspace(self, fleet, sandbox):
         """A workspace on its own disk is mounted only in the sandbox."""
