@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 
 #include "lib/event/pool.h"
+#include "lib/net/acceptor.h"
 #include "lib/net/connect.h"
 #include "lib/net/relay.h"
 #include "lib/net/tls.h"
@@ -43,8 +44,7 @@ struct forwarder {
 
     struct loop *loop;
     struct pool *pool;
-    int listener;
-    struct watch *accepting;
+    struct acceptor *acceptor;
     LIST_HEAD(, connection) connections;
     size_t count;
     bool is_stopping;
@@ -61,7 +61,7 @@ static void close_connection(void *arg)
     free(connection);
     forwarder->count--;
     if (!forwarder->is_stopping)
-        watch_start(forwarder->accepting);
+        acceptor_resume(forwarder->acceptor);
     else if (!forwarder->count)
         loop_stop(forwarder->loop);
 }
@@ -78,8 +78,8 @@ static bool upgrade(const struct forwarder *forwarder, struct transport *remote,
         !upgrade_request(remote, bytes_of(forwarder->request), deadline_ms, &reply, err))
         return error_prefix(err, "the gateway");
     AUTO_JS json_object *body = js_parse(buf_bytes(&reply.body));
-    return reply.status == HTTP_SWITCHING ||
-           error_set(err, ERROR_SYSTEM, "the gateway answers %d: %s", reply.status,
+    return reply.response.status == HTTP_SWITCHING ||
+           error_set(err, ERROR_SYSTEM, "the gateway answers %d: %s", reply.response.status,
                      js_str_or(js_get(body, "error"), "message",
                                "let any proxy before it pass Upgrade requests"));
 }
@@ -104,18 +104,15 @@ static void on_opened(void *arg)
                                   close_connection, connection);
 }
 
-static void on_connection(void *arg)
+static void on_connection(void *arg, int fd)
 {
     struct forwarder *forwarder = arg;
-    int fd = accept4(forwarder->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (fd < 0)
-        return;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     struct connection *connection = mem_alloc(sizeof *connection);
     *connection = (struct connection){.forwarder = forwarder, .local = {fd}, .remote = {-1}};
     LIST_INSERT_HEAD(&forwarder->connections, connection, link);
     if (++forwarder->count == MAX_CONNECTIONS)
-        watch_stop(forwarder->accepting);
+        acceptor_pause(forwarder->acceptor);
     pool_run(forwarder->pool, open_remote, on_opened, connection);
 }
 
@@ -124,7 +121,7 @@ static void on_signal(void *arg)
 {
     struct forwarder *forwarder = arg;
     forwarder->is_stopping = true;
-    watch_stop(forwarder->accepting);
+    acceptor_pause(forwarder->acceptor);
     for (struct connection *next, *each = LIST_FIRST(&forwarder->connections); each; each = next) {
         next = LIST_NEXT(each, link);
         if (each->relay)
@@ -134,13 +131,12 @@ static void on_signal(void *arg)
         loop_stop(forwarder->loop);
 }
 
-static void serve(struct forwarder *forwarder)
+static void serve(struct forwarder *forwarder, int listener)
 {
     struct loop *loop = forwarder->loop = loop_new();
     forwarder->pool = pool_new(loop, MAX_CONNECTIONS);
-    forwarder->accepting = watch_readable(loop, forwarder->listener, on_connection, forwarder);
-    struct watch *watches[] = {forwarder->accepting,
-                               watch_signal(loop, SIGINT, on_signal, forwarder),
+    forwarder->acceptor = acceptor_new(loop, listener, on_connection, forwarder);
+    struct watch *watches[] = {watch_signal(loop, SIGINT, on_signal, forwarder),
                                watch_signal(loop, SIGTERM, on_signal, forwarder)};
     for (size_t i = 0; i < COUNT_OF(watches); i++)
         watch_start(watches[i]);
@@ -148,6 +144,7 @@ static void serve(struct forwarder *forwarder)
     pool_free(forwarder->pool);
     for (size_t i = 0; i < COUNT_OF(watches); i++)
         watch_free(watches[i]);
+    acceptor_free(forwarder->acceptor);
     loop_free(loop);
 }
 
@@ -162,11 +159,11 @@ bool forward_run(int listener, const struct forward_target *target, struct error
         mem_printf("GET / HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: " TCP_UPGRADE
                    "\r\n" TOKEN_HEADER ": %s\r\n\r\n",
                    strrchr(target->origin, '/') + 1, target->token);
-    struct forwarder forwarder = {host, port, request, .listener = listener};
+    struct forwarder forwarder = {host, port, request};
     if (text_starts(target->origin, "https:") &&
         !(forwarder.tls = tls_context_new(&(struct tls_keys){0}, err)))
         return false;
-    serve(&forwarder);
+    serve(&forwarder, listener);
     tls_context_free(forwarder.tls);
     return true;
 }

@@ -16,7 +16,7 @@ struct store *blobs_open(const struct invocation *call, struct blob_dir *blob_di
                          struct error *err)
 {
     *blob_dir = (struct blob_dir){NULL, option_tenant(call, err), BLOB_DIR_BLOBS};
-    if (blob_dir->tenant && config_require(&call->config, "blobs", err))
+    if (blob_dir->tenant)
         blob_dir->store = store_open(&call->config, err);
     return blob_dir->store;
 }

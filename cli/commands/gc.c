@@ -35,7 +35,7 @@ static void print_summary(const struct gc *gc)
 int command_gc(struct invocation *call, struct error *err)
 {
     const char *tenant = js_get(call->options, "tenant") ? option_tenant(call, err) : "";
-    if (!tenant || !config_require(&call->config, "blobs", err))
+    if (!tenant)
         return EXIT_FAILURE;
     AUTO_REDIS struct redis *redis = admin_connect(&call->config, err);
     AUTO_STORE struct store *store = redis ? store_open(&call->config, err) : NULL;

@@ -17,7 +17,7 @@
 static bool repo_open(struct repo *repo, const struct invocation *call, struct error *err)
 {
     repo->tenant = option_tenant(call, err);
-    if (!repo->tenant || !config_require(&call->config, "blobs", err))
+    if (!repo->tenant)
         return false;
     repo->store = store_open(&call->config, err);
     return repo->store;

@@ -285,10 +285,10 @@ static bool start_dashboard(struct dev *dev)
 /* Removes the sandboxes of workers that were killed, or had a job that outlasted the drain. */
 static void clear_sandboxes(struct config *config)
 {
-    bool reaches_e2b = false;
+    bool uses_bubblewrap = false;
     for (size_t i = 0; i < config->profile_count; i++)
-        reaches_e2b |= text_equal(config->profiles[i].backend, "bubblewrap");
-    if (config->dev_profiles && !reaches_e2b)
+        uses_bubblewrap |= text_equal(config->profiles[i].backend, "bubblewrap");
+    if (config->dev_profiles && !uses_bubblewrap)
         config_add_profile(config, "e2b");
     AUTO_INSTANCES struct instances instances = {0};
     struct error err;

@@ -112,7 +112,13 @@ const json_object *http_call_keys(struct http_call *call)
     return NULL;
 }
 
-bool http_call_count(struct http_call *call, struct usage *usage)
+static void set_key(struct http_call *call, json_object *record)
+{
+    js_replace(&call->key_record, json_object_get(record));
+    call->key = api_key_read(record);
+}
+
+static bool count_request(struct http_call *call, struct usage *usage)
 {
     const char *excess = usage_add_request(usage);
     if (excess) {
@@ -125,9 +131,14 @@ bool http_call_count(struct http_call *call, struct usage *usage)
 
 bool http_call_admit_key(struct http_call *call, json_object *record)
 {
-    call->key_record = json_object_get(record);
-    call->key = api_key_read(record);
-    return http_call_count(call, usage_of(&call->gateway->usages, call->key.tenant));
+    set_key(call, record);
+    return count_request(call, usage_of(&call->gateway->usages, call->key.tenant));
+}
+
+bool http_call_admit_visitor(struct http_call *call, const char *tenant, json_object *record)
+{
+    set_key(call, record);
+    return call->usage || count_request(call, usage_of_ports(&call->gateway->usages, tenant));
 }
 
 bool http_call_admit(struct http_call *call, const char *secret)

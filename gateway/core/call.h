@@ -44,7 +44,10 @@ bool http_call_admit(struct http_call *call, const char *secret);
  * false. The keys are as from key_cache_keys, and `record` is one of them. */
 const json_object *http_call_keys(struct http_call *call);
 bool http_call_admit_key(struct http_call *call, json_object *record);
-bool http_call_count(struct http_call *call, struct usage *usage);
+
+/* The same for a visitor of a tenant's port, who must not use up the tenant's own limits. `record`
+ * may be NULL. A call that is admitted again counts once. */
+bool http_call_admit_visitor(struct http_call *call, const char *tenant, json_object *record);
 
 /* The key in an Authorization header, or NULL. */
 const char *http_call_bearer(const struct http_call *call);

@@ -80,14 +80,6 @@ static void on_admitted(struct e2b_call *call)
         http_call_collect(call->http, (size_t)call->gateway->daemon.config->max_job_bytes, on_body);
 }
 
-/* A visitor of a private port has its token, and must not use up the tenant's own limits. */
-static bool admit_as_visitor(struct http_call *http, json_object *record)
-{
-    http->key_record = json_object_get(record);
-    http->key = api_key_read(record);
-    return http_call_count(http, usage_of_ports(&http->gateway->usages, http->key.tenant));
-}
-
 static const char *traffic_token_of(const struct e2b_call *call)
 {
     return httpd_header(call->request, e2b_preview_extension.token_header);
@@ -115,7 +107,7 @@ static void on_sandbox_found(void *arg, enum directory_answer answer,
                    "the traffic token is not this sandbox's, or has ended: connect again");
     else if (!text_equal(api_key_read(record).tenant, entry->tenant))
         e2b_refuse(call, HTTP_UNAUTHORIZED, "the sandbox's key is revoked: connect again");
-    else if (admit_as_visitor(call->http, record))
+    else if (http_call_admit_visitor(call->http, entry->tenant, record))
         on_admitted(call);
 }
 

@@ -28,7 +28,7 @@ void dial_cancel(struct dial *dial)
         return;
     watch_free(dial->readable);
     watch_free(dial->timer);
-    transport_reset_on_close(&dial->transport);
+    socket_reset_on_close(dial->transport.fd, true);
     transport_close(&dial->transport);
     json_object_put(dial->request);
     free(dial->secret);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "gateway/ports/access.h"
+#include "lib/net/listen.h"
 #include "lib/net/relay.h"
 
 #define WINDOW ((size_t)(256 * KIB))
@@ -295,7 +296,7 @@ void exchange_free(struct exchange *exchange)
     watch_free(exchange->readable);
     watch_free(exchange->writable);
     if (!exchange->closes_in_order)
-        transport_reset_on_close(&exchange->tunnel);
+        socket_reset_on_close(exchange->tunnel.fd, true);
     transport_close(&exchange->tunnel);
     http_response_free(&exchange->response);
     buf_free(&exchange->output);

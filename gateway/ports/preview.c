@@ -186,8 +186,9 @@ static json_object *find_own_key(const struct preview *preview, const json_objec
     return text_equal(key.tenant, tenant) && !key.profiles ? record : NULL;
 }
 
-static const struct refusal *check(const struct preview *preview,
-                                   const struct directory_entry *entry, enum credential credential)
+static const struct refusal *find_refusal(const struct preview *preview,
+                                          const struct directory_entry *entry,
+                                          enum credential credential)
 {
     const struct exposure *exposure = &entry->exposure;
     if (credential < CREDENTIAL_HEADER && wants_tcp(preview))
@@ -202,19 +203,15 @@ static const struct refusal *check(const struct preview *preview,
 }
 
 /* The call ends with `key`, which may be NULL, and with the exposure's. */
-static bool count(struct preview *preview, const struct directory_entry *entry, json_object *key)
+static bool admit(struct preview *preview, const struct directory_entry *entry, json_object *key)
 {
-    struct http_call *call = preview->call;
     js_replace(&preview->record, json_object_get(entry->record));
-    js_replace(&call->key_record, json_object_get(key));
-    call->key = api_key_read(key);
-    mem_set(&call->other_key_id, entry->exposure.key_id);
-    return call->usage ||
-           http_call_count(call, usage_of_ports(&preview->gateway->usages, entry->tenant));
+    mem_set(&preview->call->other_key_id, entry->exposure.key_id);
+    return http_call_admit_visitor(preview->call, entry->tenant, key);
 }
 
 /* Returns a refusal without acting on it, as the entry may be stale. */
-static const struct refusal *go_on(struct preview *preview, const struct directory_entry *entry)
+static const struct refusal *try_entry(struct preview *preview, const struct directory_entry *entry)
 {
     const struct exposure *exposure = &entry->exposure;
     const json_object *keys = http_call_keys(preview->call);
@@ -228,12 +225,12 @@ static const struct refusal *go_on(struct preview *preview, const struct directo
     json_object *own_key = find_own_key(preview, keys, entry->tenant);
     struct port_request request = port_request_of(preview, exposure);
     enum credential credential = MAX(access_credential(&request), own_key ? CREDENTIAL_HEADER : 0);
-    const struct refusal *refusal = check(preview, entry, credential);
+    const struct refusal *refusal = find_refusal(preview, entry, credential);
     if (credential == CREDENTIAL_QUERY && access_is_navigation(&request))
         redirect(preview, &request);
     else if (refusal)
         return refusal;
-    else if (!count(preview, entry, own_key ? own_key : exposing_key))
+    else if (!admit(preview, entry, own_key ? own_key : exposing_key))
         return NULL;
     else if (!entry->address)
         retry(preview, &NO_WORKER);
@@ -264,7 +261,7 @@ static void on_found(void *arg, enum directory_answer answer, const struct direc
     else if (answer == DIRECTORY_UNAVAILABLE)
         retry(preview, &NO_WORKER);
     else
-        refusal = entry ? go_on(preview, entry) : &NOT_EXPOSED;
+        refusal = entry ? try_entry(preview, entry) : &NOT_EXPOSED;
     if (refusal)
         refuse(preview, refusal);
 }
@@ -296,7 +293,7 @@ void preview_serve(struct gateway *gateway, struct httpd_request *request,
     gateway->previews.open++;
     end_on_hangup(preview, true);
     const struct directory_entry *entry = directory_cached(gateway->directory, target->id);
-    if (!entry || go_on(preview, entry))
+    if (!entry || try_entry(preview, entry))
         look_up(preview);
 }
 

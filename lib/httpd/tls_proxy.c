@@ -1,19 +1,18 @@
 /* Terminates TLS, and gives the library each connection as one end of a socket pair. The library's
- * own TLS cannot half-close an upgraded connection, and in 0.9.75 moves it four bytes at a time. */
-#include <errno.h>
+ * own TLS cannot half-close an upgraded connection, and in 0.9.75 it stalls large transfers. */
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "lib/fs/fs.h"
 #include "lib/httpd/private.h"
+#include "lib/net/acceptor.h"
 #include "lib/net/listen.h"
 #include "lib/net/relay.h"
 #include "lib/net/tls.h"
 
 #define MAX_CLOSING 256
 #define MAX_EVENTS 64 /* in one callback */
-#define ACCEPT_BACKOFF_MS 100
 
 struct tls_link {
     TAILQ_ENTRY(tls_link) entry;
@@ -29,8 +28,7 @@ struct tls_proxy {
     struct httpd *httpd;
     struct ssl_ctx_st *context;
     int listener;
-    struct watch *accepting;
-    struct watch *backoff;
+    struct acceptor *acceptor;
 
     int closes; /* an epoll instance that reports the library's */
     struct watch *close_watch;
@@ -70,14 +68,16 @@ static void on_closes(void *arg)
     }
 }
 
-static bool accept_one(struct tls_proxy *proxy)
+static void on_connection(void *arg, int fd)
 {
-    AUTO_FD int fd = accept4(proxy->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    struct tls_proxy *proxy = arg;
     int pair[2];
-    if (fd < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) != 0)
-        return errno == EAGAIN || errno == ECONNABORTED;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) != 0) {
+        close(fd);
+        return;
+    }
     struct tls_link *link = mem_alloc(sizeof *link);
-    *link = (struct tls_link){.proxy = proxy, .client = {fd_steal(&fd)}, .plain = {pair[0]}};
+    *link = (struct tls_link){.proxy = proxy, .client = {fd}, .plain = {pair[0]}};
     TAILQ_INSERT_TAIL(&proxy->open, link, entry);
     tls_accept(&link->client, proxy->context);
     link->relay = relay_new(proxy->loop, &link->client, &link->plain, link_free, link);
@@ -86,22 +86,6 @@ static bool accept_one(struct tls_proxy *proxy)
     struct sockaddr unnamed = {AF_UNIX};
     MHD_add_connection(proxy->httpd->daemon, pair[1], &unnamed, sizeof unnamed); /* it takes it */
     watch_soon(proxy->httpd->timer);
-    return true;
-}
-
-static void on_connection(void *arg)
-{
-    struct tls_proxy *proxy = arg;
-    if (accept_one(proxy))
-        return;
-    watch_stop(proxy->accepting); /* it has no file to spare */
-    watch_after(proxy->backoff, ACCEPT_BACKOFF_MS);
-}
-
-static void resume(void *arg)
-{
-    const struct tls_proxy *proxy = arg;
-    watch_start(proxy->accepting);
 }
 
 struct tls_proxy *tls_proxy_new(struct loop *loop, struct httpd *httpd, int listener,
@@ -125,21 +109,18 @@ struct tls_proxy *tls_proxy_new(struct loop *loop, struct httpd *httpd, int list
                                 .httpd = httpd,
                                 .context = context,
                                 .listener = listener,
-                                .accepting = watch_readable(loop, listener, on_connection, proxy),
-                                .backoff = watch_timer(loop, resume, proxy),
+                                .acceptor = acceptor_new(loop, listener, on_connection, proxy),
                                 .closes = closes,
                                 .close_watch = watch_readable(loop, closes, on_closes, proxy)};
     TAILQ_INIT(&proxy->open);
     TAILQ_INIT(&proxy->closing);
-    watch_start(proxy->accepting);
     watch_start(proxy->close_watch);
     return proxy;
 }
 
 void tls_proxy_stop_listening(struct tls_proxy *proxy)
 {
-    watch_free(STEAL(proxy->accepting));
-    watch_free(STEAL(proxy->backoff));
+    acceptor_free(STEAL(proxy->acceptor));
     fd_close(&proxy->listener);
 }
 

@@ -66,3 +66,9 @@ void socket_keep_alive(int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){10}, sizeof(int));
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){3}, sizeof(int));
 }
+
+void socket_reset_on_close(int fd, bool is_on)
+{
+    struct linger linger = {.l_onoff = is_on};
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
+}

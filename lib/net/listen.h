@@ -12,3 +12,6 @@ char *listen_address(int fd);
 
 /* Has the kernel notice within about a minute that a silent peer has gone. */
 void socket_keep_alive(int fd);
+
+/* Has the close discard what is unsent, and show as an error at the peer. */
+void socket_reset_on_close(int fd, bool is_on);

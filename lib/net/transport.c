@@ -93,12 +93,6 @@ void transport_shut(struct transport *transport)
     shutdown(transport->fd, SHUT_WR);
 }
 
-void transport_reset_on_close(const struct transport *transport)
-{
-    setsockopt(transport->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-               sizeof(struct linger));
-}
-
 bool transport_wait(const struct transport *transport, struct io_result step, int64_t deadline_ms,
                     struct error *err)
 {

@@ -48,9 +48,6 @@ struct io_result transport_write(struct transport *transport, struct bytes data)
 /* Tells the peer that no more will be written. */
 void transport_shut(struct transport *transport);
 
-/* Has the close discard what is unsent, and show as an error at the peer. */
-void transport_reset_on_close(const struct transport *transport);
-
 /* Translates the result of a failed OpenSSL I/O call. */
 struct io_result transport_tls_error(struct ssl_st *tls, int result);
 

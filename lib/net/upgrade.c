@@ -47,9 +47,8 @@ bool upgrade_request(struct transport *transport, struct bytes request, int64_t 
     while (!http_response_has_head(&reply->response))
         if (!advance(transport, deadline_ms, reply, err))
             return false;
-    reply->status = reply->response.status;
     struct error unused;
-    while (reply->status >= 300 && reply->response.state != RESPONSE_COMPLETE &&
+    while (reply->response.status >= 300 && reply->response.state != RESPONSE_COMPLETE &&
            reply->body.len < MAX_BODY)
         if (!advance(transport, deadline_ms, reply, &unused))
             break;

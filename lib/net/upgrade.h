@@ -6,7 +6,6 @@
 #include "lib/net/transport.h"
 
 struct upgrade_reply {
-    int status;
     struct http_response response;
     struct buf body; /* of an error response; may be truncated */
 };

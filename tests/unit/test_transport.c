@@ -81,8 +81,8 @@ START_TEST(an_upgrade_is_granted_or_refused)
     struct error err;
     AUTO_UPGRADE_REPLY struct upgrade_reply reply = {0};
     bool answered = upgrade_request(&transport, bytes_of("GET"), clock_ms() + 60000, &reply, &err);
-    ck_assert_int_eq(answered ? reply.status : 0, replies[_i].status);
-    bool switched = reply.status == HTTP_SWITCHING;
+    ck_assert_int_eq(answered ? reply.response.status : 0, replies[_i].status);
+    bool switched = reply.response.status == HTTP_SWITCHING;
     AUTO_FREE char *protocol = upgrade_header(&reply, "Upgrade");
     ck_assert_pstr_eq(protocol, switched ? "tcp" : NULL);
     if (answered)

@@ -236,19 +236,19 @@ static enum attempt_status switch_protocols(struct attempt *attempt, struct erro
                   rest->hint);
         return ATTEMPT_RETRY;
     }
-    if (reply.status < 300 && reply.status != HTTP_SWITCHING) {
+    if (reply.response.status < 300 && reply.response.status != HTTP_SWITCHING) {
         error_set(err, ERROR_SYSTEM,
                   "%s did not switch protocols: let any proxy before it pass Upgrade requests",
                   rest->shown);
         return ATTEMPT_FAILED;
     }
-    call->status = reply.status;
+    call->status = reply.response.status;
     buf_add(&call->body, reply.body.data, reply.body.len);
     AUTO_FREE char *retry_after = upgrade_header(&reply, "Retry-After");
     read_retry_after(attempt, retry_after);
     if (call->reply_header)
         call->header_value = upgrade_header(&reply, call->reply_header);
-    if (reply.status == HTTP_SWITCHING) {
+    if (reply.response.status == HTTP_SWITCHING) {
         *call->transport = transport;
         transport = (struct transport){.fd = -1};
     }

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "lib/fs/fs.h"
+#include "lib/net/acceptor.h"
 #include "lib/net/listen.h"
 #include "lib/util/map.h"
 #include "lib/util/text.h"
@@ -13,7 +14,6 @@
 
 #define MAX_HANDSHAKES 256
 #define HANDSHAKE_MS 5000
-#define ACCEPT_BACKOFF_MS 100
 
 struct handshake {
     TAILQ_ENTRY(handshake) link;
@@ -37,8 +37,7 @@ struct port_listener {
     struct sessions *sessions;
     int fd;
     char *address;
-    struct watch *readable;
-    struct watch *backoff;
+    struct acceptor *acceptor;
     TAILQ_HEAD(, handshake) handshakes; /* oldest first */
     size_t handshake_count;
     struct map by_tenant;
@@ -124,8 +123,9 @@ static void on_readable(void *arg)
     handshake_free(handshake);
 }
 
-static void begin_handshake(struct port_listener *listener, int fd)
+static void begin_handshake(void *arg, int fd)
 {
+    struct port_listener *listener = arg;
     if (listener->handshake_count == MAX_HANDSHAKES)
         handshake_free(TAILQ_FIRST(&listener->handshakes));
     struct handshake *handshake = mem_alloc(sizeof *handshake);
@@ -141,23 +141,6 @@ static void begin_handshake(struct port_listener *listener, int fd)
     send(fd, line, strlen(line), MSG_NOSIGNAL);
     watch_start(handshake->readable);
     watch_after(handshake->timer, HANDSHAKE_MS);
-}
-
-static void on_connection(void *arg)
-{
-    struct port_listener *listener = arg;
-    int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (fd >= 0) {
-        begin_handshake(listener, fd);
-    } else if (errno != EAGAIN && errno != ECONNABORTED) { /* it has no file to spare */
-        watch_stop(listener->readable);
-        watch_after(listener->backoff, ACCEPT_BACKOFF_MS);
-    }
-}
-
-static void resume(void *arg)
-{
-    watch_start(((struct port_listener *)arg)->readable);
 }
 
 static int listen_for_gateways(const struct config *config, struct error *err)
@@ -188,10 +171,8 @@ struct port_listener *port_listener_new(const struct services *services, struct 
         .sessions = sessions,
         .fd = fd,
         .address = listen_address(fd),
-        .readable = watch_readable(services->loop, fd, on_connection, listener),
-        .backoff = watch_timer(services->loop, resume, listener)};
+        .acceptor = acceptor_new(services->loop, fd, begin_handshake, listener)};
     TAILQ_INIT(&listener->handshakes);
-    watch_start(listener->readable);
     return listener;
 }
 
@@ -208,8 +189,7 @@ void port_listener_free(struct port_listener *listener)
         next = TAILQ_NEXT(each, link);
         handshake_free(each);
     }
-    watch_free(listener->readable);
-    watch_free(listener->backoff);
+    acceptor_free(listener->acceptor);
     fd_close(&listener->fd);
     map_free(&listener->by_tenant);
     free(listener->address);

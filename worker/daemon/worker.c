@@ -204,9 +204,8 @@ static bool prepare(struct worker *worker, struct error *err)
     worker->services.pool = worker->daemon.pool;
     worker->services.redis = worker->daemon.redis;
     raise_file_limit(config);
-    if (!config_require(config, "blobs", err) ||
+    if (!(worker->services.store = store_open(config, err)) ||
         !preview_base_read(&worker->services.preview, config, err) ||
-        !(worker->services.store = store_open(config, err)) ||
         !instances_prepare(&worker->services.instances, config, err))
         return false;
     store_set_local_dir(worker->services.store, worker->services.instances.dir.path,

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "lib/fs/fs.h"
+#include "lib/net/listen.h"
 #include "lib/net/tunnel.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
@@ -52,14 +53,6 @@ void port_client_refuse(struct port_client *client, const char *status)
     end_client(client);
 }
 
-/* The gateway takes an orderly close as the end of a response. So until that has come, a close
- * resets the connection, as this process's death then does too. */
-static void reset_on_close(int fd, bool is_on)
-{
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = is_on},
-               sizeof(struct linger));
-}
-
 /* A client that has had no reply gets `status`. */
 static void close_tunnel(struct port_tunnel *self, const char *status)
 {
@@ -70,7 +63,7 @@ static void close_tunnel(struct port_tunnel *self, const char *status)
     if (self->client.fd >= 0)
         send_reply(&self->client, status);
     else if (self->tunnel.has_written_all)
-        reset_on_close(self->tunnel.fd, false);
+        socket_reset_on_close(self->tunnel.fd, false);
     all->late_bytes = MIN(all->late_bytes + 2 * PORT_WINDOW, MAX_PORTS_UNSENT);
     tunnel_close(&self->tunnel, all->conn ? conn_output(all->conn) : NULL);
     end_client(&self->client);
@@ -97,7 +90,9 @@ static void on_connected(struct port_tunnel *self)
     watch_stop(self->timer);
     send_reply(&self->client, TUNNEL_OPEN);
     self->tunnel.fd = fd_steal(&self->client.fd);
-    reset_on_close(self->tunnel.fd, true);
+    /* The gateway takes an orderly close as the end of a response. So until that has come, a close
+     * resets the connection, as this process's death then does too. */
+    socket_reset_on_close(self->tunnel.fd, true);
     self->readable = watch_readable(self->all->loop, self->tunnel.fd, pump, self);
     self->writable = watch_writable(self->all->loop, self->tunnel.fd, pump, self);
     watch_start(self->readable);
