@@ -229,7 +229,7 @@ SCRIPT(job_result, NO_WRITES,
 SCRIPT(port_find, NO_WRITES,
     F(TEXT, id),
     OPT(TEXT, session) OPT(TEXT, exposure) OPT(TEXT, address) F(BOOL, may_have_sandbox)
-    F(BOOL, is_suspended))
+    F(BOOL, is_paused) F(BOOL, is_suspended))
 SCRIPT(port_scan, NO_WRITES,
     F(TEXT, prefix) OPT(TEXT, cursor),
     F(JSON, ids) OPT(TEXT, cursor))

@@ -8,11 +8,12 @@ if not exposure then
   return { verdict = meta.recovery == 'on' and 'recovering' or nil }
 end
 
-local worker, sandbox, state = hmget(keys.session .. session, 'worker', 'sandbox', 'state')
+local worker, sandbox, state, paused = hmget(keys.session .. session, 'worker', 'sandbox', 'state', 'paused')
 return {
   session = session,
   exposure = cjson.encode(exposure),
   address = worker and call('HGET', keys.worker .. worker, 'tunnel_address') or nil,
   may_have_sandbox = sandbox ~= false or (state ~= 'idle' and state ~= 'hibernated'),
+  is_paused = paused ~= false,
   is_suspended = call('SISMEMBER', keys.suspended, tenant_of(session)) == 1,
 }

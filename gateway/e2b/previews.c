@@ -10,7 +10,7 @@ static void extend_error(json_object *body, const struct preview_error *error)
     if (error->session && !text_equal(error->session, e2b_session_of(error->target->id).text))
         return;
     const char *message = error->message;
-    if (text_equal(error->code, "not_exposed"))
+    if (text_equal(error->code, "not_exposed") || text_equal(error->code, "session_paused"))
         message = "The sandbox was not found";
     if (text_equal(error->code, "not_listening") || text_equal(error->code, "no_sandbox"))
         message = "The sandbox is running but port is not open";

@@ -9,6 +9,12 @@
 
 /* Lookups of ids that are not in the cache, even as stale entries. One that succeeds is free. */
 #define MAX_MISSES_PER_SEC 1000
+#define MAX_RECHECKS_PER_SEC 1000
+
+struct rate {
+    int64_t second;
+    int64_t count; /* in that second */
+};
 
 struct cached {
     char *id;
@@ -22,8 +28,8 @@ struct cached {
 struct directory {
     struct daemon *daemon;
     struct map by_id; /* oldest first */
-    int64_t second;
-    int64_t misses;       /* in that second */
+    struct rate misses;
+    struct rate rechecks;
     int64_t lookup_count; /* each keeps its request, even if the client has gone */
 };
 
@@ -89,6 +95,7 @@ static const struct directory_entry *remember(const struct lookup *lookup,
                                              .session = cached->session,
                                              .address = cached->address,
                                              .may_have_sandbox = reply->may_have_sandbox,
+                                             .is_paused = reply->is_paused,
                                              .is_suspended = reply->is_suspended,
                                              .record = record,
                                              .exposure = exposure_read(record)};
@@ -111,33 +118,36 @@ static void on_reply(void *arg, const struct port_find_reply *reply)
         lookup->fn(lookup->arg, DIRECTORY_UNKNOWN, NULL);
         return;
     }
-    directory->misses -= lookup->counts_as_miss && directory->misses;
+    directory->misses.count -= lookup->counts_as_miss && directory->misses.count;
     lookup->fn(lookup->arg, DIRECTORY_FOUND, remember(lookup, reply));
 }
 
-static bool count_miss(struct directory *directory, int64_t now_ms)
+static bool rate_add(struct rate *rate, int64_t max_per_sec)
 {
-    if (directory->second != now_ms / 1000) {
-        directory->second = now_ms / 1000;
-        directory->misses = 0;
-    }
-    if (directory->misses == MAX_MISSES_PER_SEC)
+    int64_t second = clock_ms() / 1000;
+    if (rate->second != second)
+        *rate = (struct rate){second};
+    if (rate->count == max_per_sec)
         return false;
-    directory->misses++;
+    rate->count++;
     return true;
+}
+
+bool directory_may_recheck(struct directory *directory)
+{
+    return rate_add(&directory->rechecks, MAX_RECHECKS_PER_SEC);
 }
 
 bool directory_fetch(struct directory *directory, const char *id, directory_fn *fn, void *arg)
 {
     ASSERT_ON_LOOP();
-    int64_t now_ms = clock_ms();
     bool is_new = !map_get(&directory->by_id, id);
     if (directory->lookup_count == directory->daemon->config->gateway_max_connections ||
-        (is_new && !count_miss(directory, now_ms)))
+        (is_new && !rate_add(&directory->misses, MAX_MISSES_PER_SEC)))
         return false;
     directory->lookup_count++;
     struct lookup *lookup = mem_alloc(sizeof *lookup);
-    *lookup = (struct lookup){directory, mem_strdup(id), now_ms, is_new, fn, arg};
+    *lookup = (struct lookup){directory, mem_strdup(id), clock_ms(), is_new, fn, arg};
     script_send(directory->daemon->redis,
                 script_port_find(&(struct port_find_args){.id = id}, on_reply, lookup));
     return true;

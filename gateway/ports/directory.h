@@ -12,6 +12,7 @@ struct directory_entry {
     const char *session; /* TENANT:NAME */
     const char *address; /* of its worker's listener, or NULL */
     bool may_have_sandbox;
+    bool is_paused;
     bool is_suspended;
     json_object *record;
     struct exposure exposure; /* read from `record` */
@@ -32,6 +33,10 @@ void directory_free(struct directory *directory); /* after Redis's connection */
 
 /* NULL unless it was found within the last second. Valid until the loop's next callback. */
 const struct directory_entry *directory_cached(struct directory *directory, const char *id);
+
+/* Whether a request that a cached entry refuses may look it up again. It is false while too many
+ * have done so of late. */
+bool directory_may_recheck(struct directory *directory);
 
 /* False, with no callback, if too many lookups have found nothing of late, or wait for Redis. */
 bool directory_fetch(struct directory *directory, const char *id, directory_fn *fn, void *arg);

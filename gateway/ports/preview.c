@@ -25,6 +25,7 @@ struct preview {
     char *session;       /* its name, once it is found */
     json_object *record; /* of the exposure that admitted it */
 
+    bool has_looked_up;
     int64_t deadline_ms;
     int64_t retry_ms;
     struct watch *timer;
@@ -44,7 +45,9 @@ static const struct refusal
     NOT_EXPOSED = {HTTP_BAD_GATEWAY, "not_exposed",
         "this port is not exposed: it or its session was closed, or its key revoked"},
     NO_SANDBOX = {HTTP_BAD_GATEWAY, "no_sandbox",
-        "the session has no sandbox now: resume it if it is paused, and start its server"},
+        "the session has no sandbox now: start its server again"},
+    PAUSED = {HTTP_BAD_GATEWAY, "session_paused",
+        "the session is paused: resume it, and start its server again"},
     NOT_LISTENING = {HTTP_BAD_GATEWAY, "not_listening",
         "nothing listens on this port in the sandbox"},
     NO_WORKER = {HTTP_UNAVAILABLE, "unavailable", "the session's worker does not answer"},
@@ -143,6 +146,17 @@ static void begin_exchange(struct preview *preview, struct transport *tunnel)
     preview->exchange = exchange_start(preview->call, tunnel, buf_bytes(&head));
 }
 
+static void look_up(void *arg);
+
+/* A cached entry may not yet show that the session is paused. */
+static void explain_no_sandbox(struct preview *preview)
+{
+    if (preview->has_looked_up)
+        refuse(preview, &NO_SANDBOX);
+    else
+        look_up(preview);
+}
+
 static void on_dialled(void *arg, const char *status, struct transport *tunnel)
 {
     struct preview *preview = arg;
@@ -152,7 +166,7 @@ static void on_dialled(void *arg, const char *status, struct transport *tunnel)
     else if (text_equal(status, TUNNEL_REFUSED))
         refuse(preview, &NOT_LISTENING);
     else if (text_equal(status, TUNNEL_NO_SANDBOX))
-        refuse(preview, &NO_SANDBOX);
+        explain_no_sandbox(preview);
     else if (text_equal(status, TUNNEL_NOT_PUBLIC))
         refuse(preview, &NO_TOKEN);
     else
@@ -199,6 +213,8 @@ static const struct refusal *find_refusal(const struct preview *preview,
         return &SERVICE_WORKER;
     if (entry->is_suspended)
         return &SUSPENDED;
+    if (entry->is_paused)
+        return &PAUSED;
     return entry->may_have_sandbox ? NULL : &NO_SANDBOX;
 }
 
@@ -269,6 +285,7 @@ static void on_found(void *arg, enum directory_answer answer, const struct direc
 static void look_up(void *arg)
 {
     struct preview *preview = arg;
+    preview->has_looked_up = true;
     end_on_hangup(preview, false); /* a lookup cannot be cancelled */
     if (!directory_fetch(preview->gateway->directory, preview->target.id, on_found, preview))
         http_call_refuse(preview->call, HTTP_TOO_MANY_REQUESTS, "too_many_requests",
@@ -293,8 +310,11 @@ void preview_serve(struct gateway *gateway, struct httpd_request *request,
     gateway->previews.open++;
     end_on_hangup(preview, true);
     const struct directory_entry *entry = directory_cached(gateway->directory, target->id);
-    if (!entry || try_entry(preview, entry))
+    const struct refusal *refusal = entry ? try_entry(preview, entry) : NULL;
+    if (!entry || (refusal && directory_may_recheck(gateway->directory)))
         look_up(preview);
+    else if (refusal)
+        refuse(preview, refusal);
 }
 
 void preview_write_metrics(const struct gateway *gateway, struct buf *out)

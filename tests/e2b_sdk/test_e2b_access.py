@@ -76,6 +76,13 @@ def test_only_a_key_of_its_tenant_and_profile_finds_a_sandbox(e2b, sandbox):
     assert sandbox.is_running()
 
 
+def test_a_port_says_whether_it_or_its_sandbox_is_missing(e2b, sandbox):
+    sandbox.commands.run("true")
+    assert b"port is not open" in visit(e2b, sandbox).body
+    sandbox.pause()
+    assert b"was not found" in visit(e2b, sandbox).body
+
+
 def test_tokens_end_with_their_key_and_connect_gives_new_ones(e2b):
     first = create_key(e2b.fleet, "--tenant", e2b.tenant)
     network = {"allow_public_traffic": False, "mask_request_host": "app.example:${PORT}"}

@@ -37,6 +37,8 @@ def test_traffic_counts_as_use_and_the_url_outlasts_hibernation(new_fleet):
     assert app.request().error() == (502, "no_sandbox")
     start_app(app.session)
     assert app.request().status == 200
+    expect_ok(app.session.op("pause"))
+    wait_for(lambda: app.request().error() == (502, "session_paused"), "the port to say so")
 
 
 @pytest.mark.parametrize(
