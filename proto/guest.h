@@ -112,6 +112,8 @@ MESSAGE(file_match, FILE_MATCH)
     F(TEXTS, warnings)
 MESSAGE(file_answer, FILE_ANSWER)
 
+#define MAX_SKIPPED_PIDS 4096 /* for an exec_request's last_pid */
+
 #define PROCESS_REQUEST(F)                                                                         \
     F(TEXT, action) /* write, read, signal, stop or list */                                        \
     F(TEXT, name) F(INTEGER, pid)                                                                  \
@@ -174,6 +176,7 @@ MESSAGE(user_context, USER_CONTEXT)
     F(OBJECT, file, .fields = file_request_fields)                                                 \
     F(OBJECT, process_request, .fields = process_request_fields)                                   \
     F(TEXT, process) /* start it as a named process */                                             \
+    F(INTEGER, last_pid) /* of the session's processes; the first in a sandbox gets a later one */ \
     F(INTEGER, rows) F(INTEGER, columns)                                                           \
     F(OBJECT, first_read, .fields = process_request_fields) /* what the reply to that has */       \
     F(TEXT, label) F(BOOL, eof) F(BOOL, workdir_must_exist)                                        \

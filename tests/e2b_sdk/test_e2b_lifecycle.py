@@ -181,6 +181,16 @@ def test_a_pause_keeps_files_and_variables_but_no_process(e2b):
     assert made.pause() and made.kill() and sessions_of(e2b) == []
 
 
+def test_a_handle_from_before_a_pause_reaches_no_later_command(sandbox):
+    handles = []
+    for _ in range(3):
+        handles.append(sandbox.commands.run("sleep 600", background=True))
+        assert not any(old.kill() for old in handles[:-1])
+        assert [each.pid for each in sandbox.commands.list()] == [handles[-1].pid]
+        sandbox.pause()
+        sandbox.connect()
+
+
 def test_a_pause_that_cannot_keep_a_file_says_so(sandbox):
     sandbox.commands.run("for n in $(seq 21); do d=$(printf %0200d $n); mkdir $d; cd $d; done")
     with pytest.raises(SandboxException, match="not all its files are saved"):

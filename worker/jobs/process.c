@@ -44,6 +44,7 @@ static bool compose_start(struct composer *composer, struct error *err)
     request->columns = spec->columns;
     request->eof = spec->eof;
     request->label = spec->label;
+    request->last_pid = session_last_pid(composer->job->session);
     if (js_get(composer->job->body, "wait_sec") || spec->reader) {
         struct process_request read = output_request(composer);
         request->first_read = exec_keep(composer->exec, process_request_write(&read));
@@ -138,6 +139,7 @@ static void report_state(struct job_run *job, const json_object *reply, struct b
 {
     (void)raw;
     copy_state(job->outcome, reply);
+    session_note_pid(job->session, process_state_read(reply).pid);
     reply_warn_of_workdir(job, reply);
     reply_report_limits(job, reply);
     int64_t dropped = process_reply_read(reply).dropped_input;

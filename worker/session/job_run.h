@@ -182,6 +182,10 @@ struct sandbox *session_prepare_sandbox(struct session *session, struct error *e
 /* The same, but a session that has no sandbox gets none. */
 bool session_sync_sandbox(struct session *session, struct error *err);
 
+/* Any thread. The highest pid of its named processes, from which its next sandbox goes on. */
+int64_t session_last_pid(const struct session *session);
+void session_note_pid(struct session *session, int64_t pid);
+
 /* Sets the active version of a skill from a catalog entry, or with NULL removes it. */
 void session_set_skill(struct session *session, const char *skill, json_object *entry);
 

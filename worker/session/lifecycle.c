@@ -36,6 +36,7 @@ bool lifecycle_discard(struct session *session, struct error *err)
         return true;
     session_hide_sandbox(session);
     session->sandbox_number++;
+    session->last_pid %= MAX_SKIPPED_PIDS;
     if (sandbox_has_workspace(sandbox))
         session->workspace = session->unsaved_ms ? WORKSPACE_LIVE : WORKSPACE_SAVED;
     session->expiry_due_ms = 0;

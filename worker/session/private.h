@@ -106,6 +106,7 @@ struct session {
     _Atomic int64_t unsaved_ms;  /* since when the workspace may differ from the log's head, or 0 */
     _Atomic int64_t change_count;   /* how often something has begun that may change it */
     _Atomic int64_t sandbox_number; /* how many sandboxes it has discarded */
+    _Atomic int64_t last_pid;       /* see session_last_pid */
 
     struct contexts *contexts; /* has its own lock */
 
@@ -160,7 +161,7 @@ struct session {
     F(TEXT, profile) F(TEXT, workspace) F(TEXT, skills) F(TEXT, turns) F(TEXT, news)               \
     F(TEXT, retain_ms) F(TEXT, contexts) F(TEXT, choices) F(TEXT, env) F(TEXT, labels)             \
     F(TEXT, ends_ms) F(TEXT, ports) F(TEXT, ttl_ms) F(TEXT, on_ttl) F(TEXT, auto_resume)           \
-    F(TEXT, paused) F(TEXT, switched_by) F(TEXT, paused_retain_sec)
+    F(TEXT, paused) F(TEXT, switched_by) F(TEXT, paused_retain_sec) F(TEXT, last_pid)
 #define SESSION_FIELDS(F)                                                                          \
     LASTING_FIELDS(F) F(TEXT, sandbox) F(TEXT, secret) F(TEXT, guest_instance) F(TEXT, reach)      \
     F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)  \

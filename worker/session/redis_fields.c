@@ -74,6 +74,7 @@ json_object *fields_of(const struct session *session)
         .paused = digits_of(lifetime->is_paused).text,
         .switched_by = lifetime->switched_by,
         .paused_retain_sec = digits_of(lifetime->paused_retain_sec).text,
+        .last_pid = digits_of(session->last_pid).text,
         .retained_until = retained_ms ? timestamp_format(retained_until, retained_ms) : "",
         .sandbox = sandbox->name,
         .secret = sandbox->secret,
@@ -240,6 +241,7 @@ void fields_read_lasting(struct session *session, const json_object *object)
     json_object_put(session->pending);
     session->pending = parse_or(fields.news, "{}");
     session->retain_ms = number_of(fields.retain_ms);
+    session->last_pid = number_of(fields.last_pid);
     contexts_read_field(session->contexts,
                         session->workspace == WORKSPACE_NONE ? NULL : or_empty(fields.contexts));
     session_choices_free(&session->choices);
