@@ -186,6 +186,10 @@ SCRIPT(session_announce, ALLOW_OOM,
     OPT(TEXT, epoch), /* the one being recovered; absent if Redis knows the caller as owner */
     F(JSON, running) F(INT, seq))
 
+SCRIPT(reindex, DENY_OOM,
+    F(TEXT, epoch) F(INT, lock_ms) OPT(TEXT, session) OPT(JSON, fields) OPT(INT, written_ms)
+    OPT(BOOL, is_last), )
+
 RECORD(found_session, F(TEXT, name) F(TEXT, info) F(INT, used_ms) F(TEXT, ports))
 SCRIPT(session_find, NO_WRITES,
     F(TEXT, tenant) OPT(TEXT, after) F(INT, limit) OPT(JSON, labels),

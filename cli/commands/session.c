@@ -4,7 +4,6 @@
 
 #include "cli/client/admin.h"
 #include "cli/client/job_client.h"
-#include "cli/client/reindex.h"
 #include "cli/common/output.h"
 #include "lib/util/text.h"
 #include "lib/util/timestamp.h"
@@ -171,27 +170,15 @@ static bool change_session(const struct invocation *call, const char *op, struct
     return true;
 }
 
-static bool reindex(const struct invocation *call, struct error *err)
-{
-    size_t count;
-    if (!reindex_sessions(call, &count, err))
-        return false;
-    print_line("Sessions in the store, and now in Redis: %zu.", count);
-    return true;
-}
-
 int command_session(struct invocation *call, struct error *err)
 {
     const char *verb = js_str_at(call->words, 0);
     struct bytes name = bytes_of(js_str_at(call->words, 1));
-    if (text_equal(verb, "reindex") && js_len(call->words) == 1)
-        return reindex(call, err) ? EXIT_SUCCESS : EXIT_FAILURE;
     bool lists = text_equal(verb, "list") && js_len(call->words) == 1;
     bool changes = text_in(verb, (const char *[]){"configure", "pause", "resume", NULL});
     if (!lists && !((changes || text_equal(verb, "kill")) && js_len(call->words) == 2))
-        return usage_error(
-            err, "session takes \"list\" or \"reindex\", or \"kill\", \"configure\", \"pause\" or "
-                 "\"resume\" and one session");
+        return usage_error(err, "session takes \"list\", or \"kill\", \"configure\", \"pause\" or "
+                                "\"resume\" and one session");
     if (!lists && (!name.len || !utf8_valid(name)))
         return usage_error(err, "a session's name is UTF-8, and not empty");
     if (changes)

@@ -6,7 +6,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "cli/client/reindex.h"
 #include "cli/common/command.h"
 #include "cli/dashboard/dashboard.h"
 #include "cli/dev/e2b_profile.h"
@@ -24,7 +23,6 @@
 
 #define CHECK_MS 25
 #define START_TIMEOUT_MS 120000
-#define REINDEX_WAIT_SEC "20"
 #define ANY_PORT "127.0.0.1:0"
 
 struct dev {
@@ -48,7 +46,7 @@ struct dev {
     struct watch *timer;
     bool is_polling;
     bool was_ready;
-    bool needs_reindex; /* Redis starts empty, and the store is this fleet's alone */
+    bool awaits_reindex; /* its store is its own, and so small */
     enum { DEV_STARTING_REDIS, DEV_STARTING_DAEMONS, DEV_READY, DEV_STOPPING } state;
 };
 
@@ -150,7 +148,7 @@ static bool is_ready(const struct dev *dev, json_object *status)
     for (size_t i = 0; i < js_len(gateways); i++)
         ready += is_own(dev, js_at(gateways, i)) &&
                  text_equal(js_str(js_at(gateways, i), "state"), "ready");
-    return ready == dev->workers + 2;
+    return ready == dev->workers + 2 && !(dev->awaits_reindex && js_bool(status, "reindexing"));
 }
 
 static void read_status(void *arg)
@@ -158,26 +156,6 @@ static void read_status(void *arg)
     struct dev *dev = arg;
     struct error ignored;
     dev->status = view_status(&dev->reader, &ignored);
-}
-
-static void reindex(void *arg)
-{
-    const struct dev *dev = arg;
-    AUTO_JS json_object *options = json_object_new_object();
-    struct invocation call = {.options = options, .config = *dev->config};
-    call.config.builtin_broker = call.config.brokers;
-    js_set_str(options, "wait", REINDEX_WAIT_SEC);
-    size_t count;
-    struct error err;
-    if (dev->needs_reindex && !reindex_sessions(&call, &count, &err))
-        log_warning("%s: run `boxfleet session reindex`", err.message);
-}
-
-static void on_reindexed(void *arg)
-{
-    struct dev *dev = arg;
-    if (dev->state != DEV_STOPPING && !publish_addresses(dev))
-        stop(dev);
 }
 
 static void on_status(void *arg)
@@ -197,9 +175,7 @@ static void on_status(void *arg)
         reader_close(&dev->reader);
     }
     log_setup_from(dev->config, "dev");
-    if (has_daemons)
-        pool_run(dev->pool, reindex, on_reindexed, dev);
-    else if (!add_daemons(dev))
+    if (!(has_daemons ? publish_addresses(dev) : add_daemons(dev)))
         stop(dev);
 }
 
@@ -244,7 +220,7 @@ static bool start_servers(struct dev *dev)
 {
     struct config *config = dev->config;
     AUTO_FREE char *here = realpath(".", NULL);
-    dev->needs_reindex = !config->blobs && !config->brokers;
+    dev->awaits_reindex = !config->blobs;
     if (!config->blobs) {
         config->blobs = path_join(dev->dir, "blobs");
     } else if (here && !strchr(config->blobs, ':')) {

@@ -186,6 +186,7 @@ json_object *view_status(struct reader *reader, struct error *err)
     js_copy_member(status, meta, "epoch");
     js_set_int(status, "now_ms", now_ms);
     js_set_bool(status, "recovering", text_equal(js_str(meta, "recovery"), "on"));
+    js_set_bool(status, "reindexing", !text_equal(js_str(meta, "indexed"), js_str(meta, "epoch")));
     js_set(status, "sessions", json_object_new_object());
     js_set(status, "stats", reply_to_object(js_at(indexes, STATS), NULL));
     js_set(status, "suspended", json_object_get(js_at(indexes, SUSPENDED)));

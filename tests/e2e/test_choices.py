@@ -374,6 +374,7 @@ def test_choices_outlast_a_takeover_the_loss_of_redis_and_a_stricter_config(new_
     record = json.loads(path.read_text())
     path.write_text(json.dumps(record | {"fields": record["fields"] | {"ends_ms": "1"}}))
     fleet.redis.flushall()
+    fleet.redis.set("bf:_reindex-lock", "another")  # so that a job is the first to find them
     fleet.reconfigure(default={"network": {"allow": HOSTS}})
     fleet.add("worker", "w3")
 

@@ -50,6 +50,8 @@ def test_the_key_is_private_and_lasts_until_it_is_revoked(tmp_path):
     with dev(tmp_path, *ONE_WORKER):
         env = dev_variables(tmp_path)
         assert env["BOXFLEET_API_KEY"] == key
+        listed = post(env, type="session", op="list", session=None, profile=None)
+        assert [each["session"] for each in listed["sessions"]] == ["a"]
         assert sh(env, "cat /home/user/file") == "kept\n"
         subprocess.run([BOXFLEET, "key", "revoke", key], cwd=tmp_path, env=clean_env(), check=True)
     (tmp_path / "c.yaml").write_text("profiles: {e2b: {user_name: mine}}")

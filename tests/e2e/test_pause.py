@@ -207,6 +207,7 @@ def test_the_store_decides_after_the_loss_of_redis(new_fleet):
         move_deadline_to_the_past(fleet, session)
     wait_for(lambda: not fleet.redis.keys("bf:_held:*"), "Kafka to have committed every job")
     fleet.redis.flushall()
+    fleet.redis.set("bf:_reindex-lock", "another")  # so that a job is the first to find them
     fleet.add("worker", "w2")
 
     for session, (kind, fields) in zip(stored, KINDS, strict=True):

@@ -73,15 +73,12 @@ def test_a_port_outlasts_redis_data(new_fleet):
     resting.session.sh("true")
     expect_ok(resting.session.op("hibernate"))
     fleet.await_state(resting.session, "hibernated")
-    app.session.sh(
-        "true"
-    )  # by its result, the worker has had Redis's reply and forgotten the other
+    # By its result, the worker has had Redis's reply and forgotten the other.
+    app.session.sh("true")
     fleet.redis.flushall()
     wait_for(lambda: fleet.redis.hlen("bf:_exposures"), "the worker to tell Redis")
     wait_for(lambda: app.request().status == 200, "the port")
-    assert resting.request().error() == (502, "not_exposed")
-    assert fleet.cli("session", "reindex").stdout.endswith(": 2.\n")
-    assert resting.request().error() == (502, "no_sandbox")
+    wait_for(lambda: resting.request().error() == (502, "no_sandbox"), "the hibernated one's")
     start_app(resting.session)
     assert resting.request().status == 200
 

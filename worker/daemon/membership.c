@@ -15,6 +15,7 @@ struct membership {
     struct sessions *sessions;
     struct intake *intake;
     struct warm_pool *warm_pool;
+    struct reindexer *reindexer;
     loop_fn *on_drain;
     void *arg;
     struct buf profiles;
@@ -96,6 +97,7 @@ static void on_heartbeat_reply(void *arg, const struct worker_heartbeat_reply *r
         if (reply->verdict == SCRIPT_DRAIN && !services->is_draining)
             self->on_drain(self->arg);
         warm_pool_update(self->warm_pool);
+        reindexer_tick(self->reindexer, self->epoch);
     }
 }
 
@@ -165,7 +167,8 @@ static void log_offer(const struct offer *offer)
 }
 
 struct membership *membership_new(struct daemon *daemon, struct intake *intake,
-                                  struct warm_pool *warm_pool, loop_fn *on_drain, void *arg)
+                                  struct warm_pool *warm_pool, struct reindexer *reindexer,
+                                  loop_fn *on_drain, void *arg)
 {
     struct services *services = intake->services;
     struct membership *self = mem_alloc(sizeof *self);
@@ -174,6 +177,7 @@ struct membership *membership_new(struct daemon *daemon, struct intake *intake,
                                 intake->sessions,
                                 intake,
                                 warm_pool,
+                                reindexer,
                                 on_drain,
                                 arg,
                                 .signatures =

@@ -3,12 +3,14 @@
 
 #include "service/daemon.h"
 #include "worker/daemon/intake.h"
+#include "worker/daemon/reindexer.h"
 
 struct membership;
 
 /* Starts the heartbeats. `on_drain` is called if an operator asks for a drain. */
 struct membership *membership_new(struct daemon *daemon, struct intake *intake,
-                                  struct warm_pool *warm_pool, loop_fn *on_drain, void *arg);
+                                  struct warm_pool *warm_pool, struct reindexer *reindexer,
+                                  loop_fn *on_drain, void *arg);
 void membership_heartbeat_soon(struct membership *membership);
 
 /* Drops every session, and never joins again. */

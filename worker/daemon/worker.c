@@ -35,6 +35,7 @@ struct worker {
     struct error *err; /* has a code if it cannot start */
     struct membership *membership;
     struct blob_gc blob_gc;
+    struct reindexer reindexer;
     struct watch *tick;
 
     bool is_busy; /* a thread opens the instances, or runs the reaper */
@@ -66,8 +67,9 @@ static void check_stop(void *arg)
 {
     struct worker *worker = arg;
     bool late = clock_ms() >= worker->phase_until_ms;
-    bool is_quiet =
-        blob_gc_stop(&worker->blob_gc) && !worker->is_busy && warm_pool_is_empty(worker->warm_pool);
+    bool has_gc_stopped = blob_gc_stop(&worker->blob_gc);
+    bool is_quiet = reindexer_stop(&worker->reindexer) && has_gc_stopped && !worker->is_busy &&
+                    warm_pool_is_empty(worker->warm_pool);
     watch_after(worker->stop_timer, STOP_CHECK_MS);
 
     if (worker->phase == STARTING && is_quiet) {
@@ -144,8 +146,8 @@ static void on_instances_opened(void *arg)
             log_caveats(worker->services.instances.items[i]);
         probes_add_backends(worker->daemon.monitor, &worker->services);
         worker->phase = SERVING;
-        worker->membership =
-            membership_new(&worker->daemon, &worker->intake, worker->warm_pool, on_stop, worker);
+        worker->membership = membership_new(&worker->daemon, &worker->intake, worker->warm_pool,
+                                            &worker->reindexer, on_stop, worker);
     }
 }
 
@@ -216,6 +218,7 @@ static bool prepare(struct worker *worker, struct error *err)
     worker->warm_pool = warm_pool_new(&worker->services);
     worker->sessions = sessions_new(&worker->services, worker->warm_pool, job_handlers);
     worker->intake = (struct intake){&worker->services, worker->sessions, worker->daemon.blocking};
+    worker->reindexer.services = &worker->services;
     probes_add_store(worker->daemon.monitor, &worker->services);
     struct loop *loop = worker->daemon.loop;
     worker->services.dialer =

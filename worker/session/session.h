@@ -4,6 +4,7 @@
 
 #include "worker/sandbox/warm_pool.h"
 #include "worker/session/job_run.h"
+#include "worker/snapshot/record.h"
 
 struct sessions;
 
@@ -59,3 +60,8 @@ json_object *sessions_take_latencies(struct sessions *sessions);
 
 /* The age of the oldest change to a workspace that is not saved. */
 int64_t sessions_unsaved_ms(const struct sessions *sessions);
+
+/* Any thread. A new object of fields by which Redis can list a session that it has lost, find its
+ * ports and end its lifetime. Its log may be newer than its record, so they answer no job, and its
+ * next owner loads it from the store as if Redis had nothing. */
+json_object *sessions_copy_record(const struct config *config, const struct session_record *record);

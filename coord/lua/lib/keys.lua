@@ -13,8 +13,9 @@ do
   local function other_keys()
     return {
       prefix = P .. '', access_check = P .. '_doctor',
-      -- The blob GC
+      -- The blob store
       gc_lock = P .. '_gc-lock', gc_sweep = P .. '_gc-sweep:', gc_claim = P .. '_gc-claim:',
+      reindex_lock = P .. '_reindex-lock',
       -- Daemons
       workers = P .. 'workers', schedulers = P .. 'schedulers', owned = P .. 'owned:',
       profiles = P .. '_profiles', descriptions = P .. '_descriptions', unannounced = P .. '_unannounced',
