@@ -82,12 +82,10 @@ static void on_output(void *arg, json_object *record)
         write_event(job, record);
 }
 
-/* Its own unread output does not keep it from its result, but the tenant's other requests can. */
 static void end_stream(struct posted_job *job, json_object *result)
 {
     struct httpd_request *request = job->call->request;
-    if (js_size(result) > MAX_UNCHECKED_REPLY &&
-        !usage_has_room(job->call->usage, -(int64_t)httpd_unsent(request))) {
+    if (!http_call_has_room_to_end(job->call, js_size(result))) {
         httpd_abort(request);
         return;
     }

@@ -202,6 +202,17 @@ bool http_call_hold(struct http_call *call, int64_t bytes)
     return true;
 }
 
+void http_call_release(struct http_call *call, int64_t bytes)
+{
+    count_held(call, -bytes);
+}
+
+bool http_call_has_room_to_end(const struct http_call *call, size_t len)
+{
+    return len <= MAX_UNCHECKED_REPLY ||
+           usage_has_room(call->usage, -(int64_t)httpd_unsent(call->request));
+}
+
 static void refuse_large_body(struct http_call *call)
 {
     http_call_refuse(call, HTTP_CONTENT_TOO_LARGE, error_name(ERROR_TOO_LARGE),
@@ -224,7 +235,7 @@ static void on_body_end(void *arg)
     struct http_call *call = arg;
     AUTO_BUF struct buf body = call->body;
     call->body = (struct buf){0};
-    count_held(call, -(int64_t)body.len);
+    http_call_release(call, (int64_t)body.len);
     httpd_set_events(call->request, &no_events, NULL);
     call->on_body(call, buf_bytes(&body));
 }

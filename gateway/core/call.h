@@ -57,6 +57,10 @@ void http_calls_end_revoked(struct gateway *gateway);
 
 /* Counts memory against the tenant until the call ends. False if it has refused the call. */
 bool http_call_hold(struct http_call *call, int64_t bytes);
+void http_call_release(struct http_call *call, int64_t bytes);
+
+/* Whether a streamed reply may end with so many bytes. What it has left unread does not count. */
+bool http_call_has_room_to_end(const struct http_call *call, size_t len);
 
 /* Reads the whole body for `fn`, or refuses the call. The body is valid until `fn` finishes the
  * call or returns. */

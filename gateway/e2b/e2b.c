@@ -62,6 +62,9 @@ static void on_body(struct http_call *http, struct bytes body)
 {
     struct e2b_call *call = http->owner;
     struct error err;
+    call->body_bytes = (int64_t)body.len;
+    if (body.len && !http_call_hold(http, call->body_bytes))
+        return;
     if (!(call->body = parse_body(call, body, &err))) {
         http_call_fail(http, &err);
         return;

@@ -230,6 +230,27 @@ def test_a_client_that_does_not_read_is_told_where_its_output_is(e2b, box):
     assert events[-1] == {"type": "end_of_execution"}
 
 
+def test_a_cells_results_need_room_in_the_gateway(e2b, box):
+    small = Gateway(e2b.fleet, "--gateway-buffer-bytes", str(2**20), key=e2b.key)
+    headers = {"E2b-Sandbox-Id": box.sandbox_id, "E2b-Sandbox-Port": "49999"}
+    headers["X-Access-Token"] = box._envd_access_token
+    code = """import os, time
+open('/tmp/began', 'w').close()
+while not os.path.exists('/tmp/go'): time.sleep(0.01)
+'x' * 100_000"""
+    with contextlib.closing(small.connect()) as connection:
+        connection.request("POST", "/execute", json.dumps({"code": code}), headers)
+        wait_until_began(e2b, box)
+        with small.send_raw(small.head_of("POST", "/v1/jobs", "Content-Length: 1000000")):
+            small.await_requests(2)
+            box.files.write("/tmp/go", "")
+            events = [json.loads(line) for line in connection.getresponse()]
+    small.daemon.stop()
+    box.files.remove("/tmp/go")
+    error, end = (each for each in events if each["type"] != "keepalive")
+    assert "gateway_buffer_bytes" in error["value"] and end == {"type": "end_of_execution"}
+
+
 @pytest.mark.exhaustive
 def test_the_profile_bounds_a_cell(new_e2b):
     new_e2b(profile={"max_timeout_sec": 2})

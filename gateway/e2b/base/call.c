@@ -88,6 +88,13 @@ void e2b_call_end_on_hangup(struct e2b_call *call)
     httpd_set_events(call->request, &events, call);
 }
 
+void e2b_call_drop_body(struct e2b_call *call)
+{
+    js_replace(&call->body, json_object_new_object());
+    http_call_release(call->http, call->body_bytes);
+    call->body_bytes = 0;
+}
+
 void e2b_reply(struct e2b_call *call, int status, json_object *body)
 {
     if (body)

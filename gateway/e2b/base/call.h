@@ -42,7 +42,8 @@ struct e2b_call {
     char sandbox_id[SANDBOX_ID_SIZE];
     struct e2b_session_name session;
 
-    json_object *body; /* an object, empty if the request has no body; NULL with `reads_body` */
+    json_object *body;  /* an object, empty if the request has no body; NULL with `reads_body` */
+    int64_t body_bytes; /* that it counts against the tenant */
 
     /* The handler's. */
     void *state;
@@ -61,6 +62,9 @@ bool e2b_call_admit_token(struct e2b_call *call);
 
 /* Makes a hang-up finish it. So it is when a handler gets it, but for one with `reads_body`. */
 void e2b_call_end_on_hangup(struct e2b_call *call);
+
+/* Empties `body`, for a call that may last long. */
+void e2b_call_drop_body(struct e2b_call *call);
 
 /* The rest finish the call. */
 

@@ -88,6 +88,19 @@ static void add_rest_of_output(const struct execution *self, json_object *events
         events_add_output(events, channel, rest);
 }
 
+static json_object *describe_lack_of_room(void)
+{
+    AUTO_JS json_object *result = json_object_new_object();
+    json_object *error = js_object(result, "error");
+    js_set_str(error, "code", error_name(ERROR_QUOTA_EXCEEDED));
+    js_set_str(error, "message",
+               "the cell has run, but its results were dropped, as the tenant's other requests "
+               "fill its share of the gateway's memory (gateway_buffer_bytes)");
+    json_object *events = json_object_new_array();
+    events_add_result(events, result);
+    return events;
+}
+
 static void finish(struct execution *self)
 {
     AUTO_JS json_object *events = json_object_new_array();
@@ -95,6 +108,8 @@ static void finish(struct execution *self)
         for (size_t i = 0; channels[i]; i++)
             add_rest_of_output(self, events, i);
     events_add_result(events, self->result);
+    if (!http_call_has_room_to_end(self->call->http, js_size(events)))
+        js_replace(&events, describe_lack_of_room());
     write_events(self, events);
     httpd_end(self->call->request);
 }
@@ -162,7 +177,7 @@ static void start(struct e2b_call *call, const struct code_context *context)
     js_set(job, "env", js_copy(js_get(call->body, "env_vars")));
     js_set_int(job, "timeout_sec", TIMEOUT_SEC);
     js_set_bool(job, "stream", true);
-    js_replace(&call->body, json_object_new_object()); /* it is not counted in the usage */
+    e2b_call_drop_body(call);
     e2b_send_with(call, job, &events, self);
 }
 

@@ -143,7 +143,7 @@ void envd_send_input(struct e2b_call *call)
         e2b_refuse(call, HTTP_BAD_REQUEST, "%s", err.message);
         return;
     }
-    js_replace(&call->body, json_object_new_object()); /* it is not counted in the usage */
+    e2b_call_drop_body(call);
     advance(input);
 }
 

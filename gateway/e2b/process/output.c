@@ -279,7 +279,7 @@ static struct output *output_new(struct e2b_call *call)
                               .keepalive = watch_timer(loop, on_keepalive, output),
                               .deadline = watch_timer(loop, on_deadline, output)};
     call->free_state = free_output;
-    js_replace(&call->body, json_object_new_object()); /* it is not counted in the usage */
+    e2b_call_drop_body(call);
     token_make(output->reader, sizeof output->reader);
     if (timeout_ms_of(call))
         watch_after(output->deadline, timeout_ms_of(call));
