@@ -4,6 +4,7 @@ import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 from e2b import (
@@ -189,6 +190,18 @@ def test_a_handle_from_before_a_pause_reaches_no_later_command(sandbox):
         assert [each.pid for each in sandbox.commands.list()] == [handles[-1].pid]
         sandbox.pause()
         sandbox.connect()
+
+
+def test_each_start_has_its_own_boot_id(sandbox):
+    path = "/proc/sys/kernel/random/boot_id"
+    first = sandbox.files.read(path)
+    (fork,) = sandbox.fork()
+    assert sandbox.commands.run(f"cat {path}").stdout == first
+    sandbox.pause(mode="filesystem")
+    sandbox.connect()
+    ids = {first, sandbox.files.read(path), fork.files.read(path), Path(path).read_text()}
+    assert len(ids) == 4
+    fork.kill()
 
 
 def test_a_pause_that_cannot_keep_a_file_says_so(sandbox):

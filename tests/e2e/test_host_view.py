@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,14 @@ def test_a_profile_mounts_files_in_etc_and_var(new_fleet):
     command = "head -qc 100 /etc/pip.conf /etc/os-release /etc/a/b/stdio.h /var/tmp/stdio.h"
     assert fleet.session(profile="mounts").sh(command) == (shared / "stdio.h").read_text()[:100] * 4
     assert fleet.session().sh("ls -d /etc/pip.conf /etc/a 2>/dev/null; true") == ""
+
+
+def test_it_has_a_boot_id_of_its_own(session):
+    path = "/proc/sys/kernel/random/boot_id"
+    own = session.sh(f"cat {path}")
+    assert own == f"{uuid.UUID(own.strip(), version=4)}\n"
+    assert own != Path(path).read_text()
+    assert "Read-only" in session.exec(f"chmod 666 {path}")["stderr"]
 
 
 @pytest.mark.skipif(not Bubblewrap.enforces_memory, reason="needs cgroups")

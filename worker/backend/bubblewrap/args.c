@@ -4,10 +4,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "lib/fs/fs.h"
+#include "lib/util/path.h"
+
 void args_add(json_object *args, const char *const *words)
 {
     for (; *words; words++)
         js_push_str(args, *words);
+}
+
+void args_bind_text(json_object *args, const char *dir, const char *base, const char *target,
+                    const char *text)
+{
+    struct error ignored;
+    AUTO_FREE char *path = path_join(dir, path_base(target));
+    AUTO_FREE char *source = path_join(base, path_base(target));
+    if (fs_write_file(AT_FDCWD, path, bytes_of(text), 0644, &ignored) && chmod(path, 0644) == 0)
+        ADD(args, "--ro-bind", source, target);
 }
 
 bool args_can_reach(const char *path)

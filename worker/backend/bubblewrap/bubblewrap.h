@@ -12,6 +12,7 @@
  *     info                where bwrap writes the guest's process id and namespace
  *     log                 the standard error of bwrap and the guest
  *     meminfo  online     its limits as programs read them; see limits_view.h
+ *     boot_id             what it reads in place of the host's
  *     cgroup-*            symlinks to its cgroups
  *
  * bwrap never runs as root: a sandbox's user is mapped to bwrap's, and root would own /proc/sys. */

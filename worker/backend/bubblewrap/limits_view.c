@@ -1,10 +1,10 @@
 #include "worker/backend/bubblewrap/limits_view.h"
 
 #include <math.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "lib/fs/fs.h"
 #include "lib/util/path.h"
 #include "worker/backend/bubblewrap/args.h"
 
@@ -25,16 +25,6 @@ static void add_cgroups(json_object *args, const struct cgroups *cgroups, const 
         if (parent->is_v2)
             return;
     }
-}
-
-static void add_file(json_object *args, const char *dir, const char *base, const char *target,
-                     const char *text)
-{
-    struct error ignored;
-    AUTO_FREE char *path = path_join(dir, path_base(target));
-    AUTO_FREE char *source = path_join(base, path_base(target));
-    if (fs_write_file(AT_FDCWD, path, bytes_of(text), 0644, &ignored) && chmod(path, 0644) == 0)
-        ADD(args, "--ro-bind", source, target);
 }
 
 /* The file is fixed, so it shows all the memory as free. */
@@ -60,7 +50,7 @@ static void add_processors(json_object *args, const struct cgroups *cgroups,
     int cpus = (int)ceil(profile->cpus);
     if (cgroups->parents[CONTROLLER_CPU].path && cpus && cpus < get_nprocs()) {
         AUTO_FREE char *online = cpus > 1 ? mem_printf("0-%d\n", cpus - 1) : mem_strdup("0\n");
-        add_file(args, dir, base, CPU_DIR "/online", online);
+        args_bind_text(args, dir, base, CPU_DIR "/online", online);
     }
 }
 
@@ -74,7 +64,7 @@ void limits_view_add(json_object *args, const struct cgroups *cgroups,
     if (cgroups->parents[CONTROLLER_MEMORY].path && profile->memory_mb && sysinfo(&host) == 0 &&
         (uint64_t)(profile->memory_mb * MIB) < (uint64_t)host.totalram * host.mem_unit) {
         AUTO_FREE char *meminfo = meminfo_of(profile->memory_mb);
-        add_file(args, dir, base, "/proc/meminfo", meminfo);
+        args_bind_text(args, dir, base, "/proc/meminfo", meminfo);
     }
     if (args_can_reach(CPU_DIR "/online"))
         add_processors(args, cgroups, profile, dir, base);

@@ -12,6 +12,7 @@
 #include "lib/fs/fs.h"
 #include "lib/util/path.h"
 #include "lib/util/spawn.h"
+#include "lib/util/token.h"
 #include "worker/backend/bubblewrap/args.h"
 #include "worker/backend/bubblewrap/bubblewrap.h"
 #include "worker/backend/bubblewrap/guest_file.h"
@@ -27,6 +28,7 @@
  * is private to bwrap, which does not need the host's /dev/shm. */
 #define BIND_POINT "/dev/shm"
 #define VIEW_POINT "system" /* in that directory: likewise for the view of system_view.h */
+#define BOOT_ID "/proc/sys/kernel/random/boot_id"
 #define FIRST_INOTIFY_UID 0x70000000U /* above the ranges that containers are given */
 #define INOTIFY_UIDS 0x1000000U
 
@@ -78,6 +80,19 @@ static void add_root(json_object *args, const struct launch *launch)
     }
 }
 
+/* Programs tell by the boot id whether the pids and locks in their files are still valid. They are
+ * not in a sandbox that starts from saved files. It is a UUID of version 4, as the kernel's is. */
+static void add_boot_id(json_object *args, const struct launch *launch)
+{
+    if (!args_can_reach(BOOT_ID))
+        return;
+    char hex[31];
+    token_make(hex, sizeof hex);
+    AUTO_FREE char *id =
+        mem_printf("%.8s-%.4s-4%.3s-8%.3s-%.12s\n", hex, hex + 8, hex + 12, hex + 15, hex + 18);
+    args_bind_text(args, launch->dir, launch->base, BOOT_ID, id);
+}
+
 static void add_own_mounts(json_object *args, const struct launch *launch,
                            const struct profile *profile)
 {
@@ -95,6 +110,7 @@ static void add_own_mounts(json_object *args, const struct launch *launch,
      * the reader's namespaces, whichever /proc they are in. */
     if (profile->root)
         ADD(args, "--ro-bind", "/proc/sys", "/proc/sys");
+    add_boot_id(args, launch);
 }
 
 static void add_guest_command(json_object *args, const struct profile *profile)
