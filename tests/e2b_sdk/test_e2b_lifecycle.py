@@ -224,6 +224,17 @@ def test_the_timeout_can_pause_it_and_a_command_resume_it(e2b):
     assert made.is_running() and made.kill()
 
 
+def test_a_connect_just_after_the_timeout_finds_no_process(e2b):
+    made = Sandbox.create(lifecycle={"on_timeout": "pause"})
+    for _ in range(2):  # by chance, the scheduler's heartbeat may be first
+        made.commands.run("sleep 1000", background=True, timeout=0)
+        made.set_timeout(0)
+        wait_for(lambda: made.get_info().state == SandboxState.PAUSED, "the timeout")
+        made.connect()
+        assert made.commands.list() == []
+    assert made.is_running() and made.kill()
+
+
 def test_the_async_sdk_does_the_same(e2b):
     async def use():
         made = await AsyncSandbox.create(metadata={"a": "b"})

@@ -2,8 +2,10 @@
 #include "gateway/e2b/control/handlers.h"
 #include "gateway/e2b/control/request.h"
 #include "gateway/e2b/control/sandbox.h"
+#include "lib/util/clock.h"
 
 #define MAX_TRIES 3
+#define PAUSE_POLL_MS 100
 
 #define CONNECT_REQUEST(F) F_TIMEOUT(F) F_SIZE(F) F(BOOL, memory)
 MESSAGE(connect_request, CONNECT_REQUEST)
@@ -11,12 +13,15 @@ MESSAGE(connect_request, CONNECT_REQUEST)
 struct connection {
     int tries;
     json_object *resumed; /* that job's result */
+    struct watch *poll;
+    int64_t polls_until_ms;
 };
 
 static void free_connection(void *arg)
 {
     struct connection *connection = arg;
     json_object_put(connection->resumed);
+    watch_free(connection->poll);
     free(connection);
 }
 
@@ -85,11 +90,23 @@ static void on_resized(struct e2b_call *call, json_object *result)
         resume(call);
 }
 
+/* A sandbox counts as paused from the end of its timeout, but a scheduler pauses it only at its
+ * next heartbeat. A resume before that would let the processes live on. A `pause` from here could
+ * end those of another client that has just resumed it. */
+static bool waits_for_pause(struct connection *connection, const json_object *info)
+{
+    if (e2b_state_of(info) != E2B_PAUSED || js_bool(info, "paused") ||
+        clock_ms() >= connection->polls_until_ms)
+        return false;
+    watch_after(connection->poll, PAUSE_POLL_MS);
+    return true;
+}
+
 /* A new size is for a resume, as a running sandbox would lose its processes. */
 static void on_found(struct e2b_call *call, json_object *result)
 {
     const json_object *info = e2b_found(call, result);
-    if (!info)
+    if (!info || waits_for_pause(call->state, info))
         return;
     AUTO_JS json_object *job = e2b_job(call, "session", "configure");
     if (e2b_state_of(info) == E2B_PAUSED && e2b_job_set_size(job, call->body))
@@ -98,12 +115,20 @@ static void on_found(struct e2b_call *call, json_object *result)
         resume(call);
 }
 
+static void find(void *call)
+{
+    e2b_find(call, on_found);
+}
+
 void e2b_connect(struct e2b_call *call)
 {
+    const struct daemon *daemon = &call->gateway->daemon;
     struct connection *connection = mem_alloc(sizeof *connection);
-    *connection = (struct connection){0};
+    *connection = (struct connection){.poll = watch_timer(daemon->loop, find, call),
+                                      .polls_until_ms =
+                                          clock_ms() + (int64_t)(daemon->config->lease_sec * 1000)};
     call->state = connection;
     call->free_state = free_connection;
     if (e2b_check_body(call, connect_request_fields()))
-        e2b_find(call, on_found);
+        find(call);
 }
