@@ -62,7 +62,7 @@ static const struct subcommand {
     {"shell", command_shell, embedded_shell_txt, .args = ARGS_PROGRAM,
      .options = {"tenant", "wait", "session", "profile", "skill", "workdir", "user"}},
     {"port", command_port, embedded_port_txt,
-     .options = {"tenant", "wait", "session", "profile", "public", "host", "json"}},
+     .options = {"tenant", "wait", "session", "profile", "public", "host", "https", "json"}},
     {"skill", command_skill, embedded_skill_txt,
      .options = {"tenant", "wait", "name", "subdir", "alias", "replace", "dry_run", "json"}},
     {"cp", command_cp, embedded_cp_txt, .options = {"tenant", "wait", "profile", "user"}},

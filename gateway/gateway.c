@@ -8,6 +8,7 @@
 #include "gateway/e2b/e2b.h"
 #include "gateway/e2b/files/signer_search.h"
 #include "gateway/ports/directory.h"
+#include "lib/net/tls.h"
 #include "lib/obs/log.h"
 #include "lib/obs/metrics.h"
 #include "lib/util/clock.h"
@@ -209,7 +210,8 @@ static bool start(struct lifecycle *self, const struct config *config, struct er
     struct daemon *daemon = &gateway->daemon;
     if (!daemon_open(daemon, "gateway", config, MAX_THREADS, on_stop, self, err) ||
         !preview_base_read(&gateway->preview, config, err) ||
-        !read_certificate(self, config, err) || !(gateway->store = store_open(config, err)))
+        !read_certificate(self, config, err) || !(gateway->store = store_open(config, err)) ||
+        !(gateway->port_tls = tls_context_new(&(struct tls_keys){.skip_verify = true}, err)))
         return false;
     gateway->usages = (struct usages){config, allow_connections(config)};
     struct httpd_options options = {.address = config->gateway_listen,
@@ -251,6 +253,7 @@ bool gateway_run(const struct config *config, struct error *err)
     directory_free(gateway->directory);
     signer_search_free(gateway->signers);
     usages_free(&gateway->usages);
+    tls_context_free(gateway->port_tls);
     store_cleanup(&gateway->store);
     watch_free(self.heartbeat);
     watch_free(self.drain_timer);

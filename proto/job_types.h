@@ -69,6 +69,7 @@ extern const char *const job_configure_fields[];
     F(SECONDS, timeout_sec) F_USER(F) F(BOOL, merge_output) F(BOOL, workdir_must_exist)
 #define F_SKILL_SOURCE(F)                                                                          \
     F_PATH(F, path, FIELD_ONE_OF) F(CONTENTS, contents, .flags = FIELD_ONE_OF) F_BYTES(F)
+#define F_HTTPS_PORTS(F, name) F(TEXTS, name, .flags = FIELD_OR_DIGITS, .max = 128)
 #define F_PORT(F)                                                                                  \
     F_OP(F) F(TEXT, port, .flags = FIELD_REQUIRED | FIELD_OR_DIGITS, .min = 1, .max = 20)          \
     F(BOOL, parallel)
@@ -158,7 +159,7 @@ extern const char *const job_configure_fields[];
     JOB(process_list, "process", "list", JOB_REQUEST, JOB_NEEDS_SESSION | JOB_READ_ONLY, F_OP(F))  \
     JOB(port_expose, "port", "expose", JOB_TASK, JOB_NEEDS_SESSION,                                \
         F_PORT(F) F(BOOL, public) F(TEXT, host, .min = 1, .max = 255) F(WORD, key_id)              \
-        F(TEXT, seed, .min = 32, .max = 256))                                                      \
+        F(TEXT, seed, .min = 32, .max = 256) F_HTTPS_PORTS(F, https_ports))                                                      \
     JOB(port_list, "port", "list", JOB_TASK, JOB_NEEDS_SESSION | JOB_READ_ONLY,                    \
         F_OP(F) F(BOOL, parallel))                                                                 \
     JOB(port_close, "port", "close", JOB_TASK, JOB_NEEDS_SESSION, F_PORT(F))                       \

@@ -20,6 +20,24 @@ bool exposure_has_port(const struct exposure *exposure, int64_t port)
            (exposure->port == EVERY_PORT || exposure->port == port);
 }
 
+bool exposure_is_https(const struct exposure *exposure, int port)
+{
+    for (size_t i = 0; i < js_len(exposure->https_ports); i++)
+        if (port_parse(js_bytes(js_at(exposure->https_ports, i))) == port)
+            return true;
+    return false;
+}
+
+json_object *exposure_https_ports(const struct exposure *exposure)
+{
+    size_t count = js_len(exposure->https_ports);
+    json_object *numbers = count ? json_object_new_array() : NULL;
+    for (size_t i = 0; i < count; i++)
+        json_object_array_add(
+            numbers, json_object_new_int(port_parse(js_bytes(js_at(exposure->https_ports, i)))));
+    return numbers;
+}
+
 struct mac exposure_id_of(const char *tenant, const char *seed)
 {
     return mac_of(seed, "id %s", tenant);

@@ -13,11 +13,19 @@
 #define TCP_UPGRADE "boxfleet-tcp" /* the protocol of a request for a port's raw bytes */
 
 /* A session's exposures are an object of these, by id. `secret` never leaves the fleet. */
-#define EXPOSURE(F) F(INTEGER, port) F(TEXT, secret) F(BOOL, public) F(TEXT, host) F(TEXT, key_id)
+/* clang-format off */
+#define EXPOSURE(F)                                                                                \
+    F(INTEGER, port) F(TEXT, secret) F(BOOL, public) F(TEXT, host) F(TEXT, key_id)                 \
+    F(TEXTS, https_ports)
+/* clang-format on */
 MESSAGE(exposure, EXPOSURE)
 
 struct mac exposure_token(const struct exposure *exposure);
 bool exposure_has_port(const struct exposure *exposure, int64_t port);
+bool exposure_is_https(const struct exposure *exposure, int port);
+
+/* Its https_ports as a new array of numbers, or NULL if it has none. */
+json_object *exposure_https_ports(const struct exposure *exposure);
 
 /* No other tenant can make the same one, so none can take over a URL. */
 struct mac exposure_id_of(const char *tenant, const char *seed);

@@ -20,6 +20,8 @@ static json_object *run(const struct invocation *call, struct client *client, co
     if (text_equal(op, "expose")) {
         js_copy_member(job, call->options, "public");
         js_copy_member(job, call->options, "host");
+        if (js_bool(call->options, "https"))
+            js_push_str(js_array(job, "https_ports"), port);
     }
     json_object *result = client_run_job(client, job, "waiting for the session", err);
     result_log_warnings(result);
@@ -89,8 +91,9 @@ int command_port(struct invocation *call, struct error *err)
         return usage_error(err,
                            "give -s SESSION, and [LOCAL:]PORT, expose PORT, list or close PORT");
     if (!text_equal(first, "expose") &&
-        (js_get(call->options, "public") || js_get(call->options, "host")))
-        return usage_error(err, "--public and --host are for `port expose`");
+        (js_get(call->options, "public") || js_get(call->options, "host") ||
+         js_get(call->options, "https")))
+        return usage_error(err, "--public, --host and --https are for `port expose`");
     if (!option_tenant(call, err))
         return EXIT_FAILURE;
     if (takes_port || text_equal(first, "list"))

@@ -24,10 +24,10 @@ static char *replace_char(const char *text, size_t len, char from, char to)
 static const char *const common[] = {"help", "version", "config", "kafka", NULL};
 
 /* An option takes one value, unless it is a flag, or a list that may be repeated. */
-static const char *const flags[] = {"help",        "version", "pretty",  "stdin",        "retry",
-                                    "replace",     "dry_run", "json",    "watch",        "no_wait",
-                                    "delete",      "yes",     "restart", "merge_output", "public",
-                                    "auto_resume", NULL};
+static const char *const flags[] = {"help",    "version",     "pretty",  "stdin",        "retry",
+                                    "replace", "dry_run",     "json",    "watch",        "no_wait",
+                                    "delete",  "yes",         "restart", "merge_output", "public",
+                                    "https",   "auto_resume", NULL};
 static const char *const lists[] = {"kafka", "env", "alias", "allow_host", "label", "reset", NULL};
 
 static const char *const short_options[UCHAR_MAX + 1] = {

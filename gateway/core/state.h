@@ -32,6 +32,7 @@ struct gateway {
     struct signer_search *signers;
     struct preview_base preview;
     struct preview_counts previews;
+    struct ssl_ctx_st *port_tls; /* trusts any certificate, as the tunnel vouches for the server */
     struct usages usages;
     bool is_draining;
 

@@ -5,10 +5,12 @@
 #include <string.h>
 
 #include "lib/net/listen.h"
+#include "lib/net/tls.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
 
 #define GREETING_MS 3000
+#define TLS_MS 10000
 #define REPLY_MS 12000 /* longer than the worker waits for the guest */
 
 struct dial {
@@ -18,6 +20,7 @@ struct dial {
     char *secret;
     json_object *request; /* NULL once it is sent */
     char nonce[NONCE_DIGITS + 1];
+    struct ssl_ctx_st *tls; /* or NULL */
     dial_fn *fn;
     void *arg;
 };
@@ -45,9 +48,20 @@ static void end(struct dial *dial, const char *status)
     fn(arg, status, &tunnel);
 }
 
-static void on_timeout(void *dial)
+static void on_timeout(void *arg)
 {
-    end(dial, TUNNEL_DETACHED);
+    struct dial *dial = arg;
+    end(dial, dial->transport.tls ? DIAL_NOT_HTTPS : TUNNEL_DETACHED);
+}
+
+/* A client's messages fit the socket's buffer, so it only ever waits to read. */
+static void advance_tls(struct dial *dial)
+{
+    struct io_result step = tls_connect(&dial->transport, dial->tls, "localhost");
+    if (step.end || dial->transport.raw_input.len)
+        end(dial, DIAL_NOT_HTTPS);
+    else if (!step.wants)
+        end(dial, TUNNEL_OPEN);
 }
 
 /* The socket's buffer is empty, so the line fits. */
@@ -66,12 +80,21 @@ static void on_reply(struct dial *dial, const char *line)
     AUTO_JS json_object *message = js_parse(bytes_of(line));
     struct tunnel_reply reply = tunnel_reply_read(message);
     bool is_proved = secret_equal(tunnel_reply_proof(dial->secret, dial->nonce).text, reply.proof);
-    end(dial, is_proved && reply.status ? reply.status : TUNNEL_UNKNOWN);
+    if (is_proved && dial->tls && text_equal(reply.status, TUNNEL_OPEN)) {
+        watch_after(dial->timer, TLS_MS);
+        advance_tls(dial);
+    } else {
+        end(dial, is_proved && reply.status ? reply.status : TUNNEL_UNKNOWN);
+    }
 }
 
 static void on_readable(void *arg)
 {
     struct dial *dial = arg;
+    if (dial->transport.tls) {
+        advance_tls(dial);
+        return;
+    }
     struct buf *input = &dial->transport.raw_input;
     struct io_result step = transport_read(&dial->transport, input, MAX_HANDSHAKE_LINE);
     const char *line_end = strchr(buf_text(input), '\n');
@@ -105,13 +128,15 @@ static int begin_connect(const char *address)
 }
 
 struct dial *dial_start(struct loop *loop, const struct directory_entry *entry,
-                        struct tunnel_request request, dial_fn *fn, void *arg)
+                        struct tunnel_request request, struct ssl_ctx_st *tls, dial_fn *fn,
+                        void *arg)
 {
     ASSERT_ON_LOOP();
     struct dial *dial = mem_alloc(sizeof *dial);
     *dial = (struct dial){.transport = {begin_connect(entry->address)},
                           .timer = watch_timer(loop, on_timeout, dial),
                           .secret = mem_strdup(entry->exposure.secret),
+                          .tls = tls,
                           .fn = fn,
                           .arg = arg};
     request.session = entry->session;

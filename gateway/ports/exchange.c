@@ -178,6 +178,14 @@ static bool pass_input(struct exchange *exchange)
     return false;
 }
 
+/* The socket does not show input that has been read ahead. */
+static void read_on(const struct exchange *exchange)
+{
+    watch_start(exchange->readable);
+    if (exchange->tunnel.tls)
+        watch_soon(exchange->readable);
+}
+
 static void on_readable(void *arg)
 {
     struct exchange *exchange = arg;
@@ -192,6 +200,8 @@ static void on_readable(void *arg)
     } else if (httpd_unsent(exchange->request) >= window_of(exchange)) {
         begin_reply(exchange);
         watch_stop(exchange->readable);
+    } else if (!step.wants) {
+        read_on(exchange);
     }
 }
 
@@ -199,7 +209,7 @@ static void on_sent(void *arg)
 {
     struct exchange *exchange = arg;
     if (httpd_unsent(exchange->request) < window_of(exchange))
-        watch_start(exchange->readable);
+        read_on(exchange);
 }
 
 /* --- After an upgrade --- */
@@ -273,7 +283,7 @@ struct exchange *exchange_start(struct http_call *call, struct transport *tunnel
     add_output(exchange, head);
     add_output(exchange, bytes_of(framing));
     flush(exchange);
-    watch_start(exchange->readable);
+    read_on(exchange);
     if (exchange->tunnel.raw_input.len)
         watch_soon(exchange->readable);
     return exchange;

@@ -50,6 +50,8 @@ static const struct refusal
         "the session is paused: resume it, and start its server again"},
     NOT_LISTENING = {HTTP_BAD_GATEWAY, "not_listening",
         "nothing listens on this port in the sandbox"},
+    NOT_HTTPS = {HTTP_BAD_GATEWAY, "bad_response",
+        "the port is among its https_ports, but its server does not speak TLS 1.2 or later"},
     NO_WORKER = {HTTP_UNAVAILABLE, "unavailable", "the session's worker does not answer"},
     BUSY = {HTTP_TOO_MANY_REQUESTS, "too_many_requests",
         "the sandbox or its worker has as many connections as it allows"},
@@ -165,6 +167,8 @@ static void on_dialled(void *arg, const char *status, struct transport *tunnel)
         begin_exchange(preview, tunnel);
     else if (text_equal(status, TUNNEL_REFUSED))
         refuse(preview, &NOT_LISTENING);
+    else if (text_equal(status, DIAL_NOT_HTTPS))
+        refuse(preview, &NOT_HTTPS);
     else if (text_equal(status, TUNNEL_NO_SANDBOX))
         explain_no_sandbox(preview);
     else if (text_equal(status, TUNNEL_NOT_PUBLIC))
@@ -226,6 +230,19 @@ static bool admit(struct preview *preview, const struct directory_entry *entry, 
     return http_call_admit_visitor(preview->call, entry->tenant, key);
 }
 
+static void dial(struct preview *preview, const struct directory_entry *entry,
+                 enum credential credential)
+{
+    const struct gateway *gateway = preview->gateway;
+    struct tunnel_request request = {.exposure = preview->target.id,
+                                     .port = preview->target.port,
+                                     .is_anonymous = credential < CREDENTIAL_COOKIE};
+    bool is_https =
+        exposure_is_https(&entry->exposure, preview->target.port) && !wants_tcp(preview);
+    preview->dial = dial_start(gateway->daemon.loop, entry, request,
+                               is_https ? gateway->port_tls : NULL, on_dialled, preview);
+}
+
 /* Returns a refusal without acting on it, as the entry may be stale. */
 static const struct refusal *try_entry(struct preview *preview, const struct directory_entry *entry)
 {
@@ -251,13 +268,7 @@ static const struct refusal *try_entry(struct preview *preview, const struct dir
     else if (!entry->address)
         retry(preview, &NO_WORKER);
     else
-        preview->dial = dial_start(preview->gateway->daemon.loop, entry,
-                                   (struct tunnel_request){
-                                       .exposure = preview->target.id,
-                                       .port = preview->target.port,
-                                       .is_anonymous = credential < CREDENTIAL_COOKIE,
-                                   },
-                                   on_dialled, preview);
+        dial(preview, entry, credential);
     return NULL;
 }
 

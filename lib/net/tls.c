@@ -1,5 +1,6 @@
 #include "lib/net/tls.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -134,4 +135,16 @@ bool tls_start(struct transport *transport, SSL_CTX *context, const char *host, 
             error_prefix(err, "%s", X509_verify_cert_error_string(verify_result));
         return error_prefix(err, "starting TLS");
     }
+}
+
+struct io_result tls_connect(struct transport *transport, SSL_CTX *context, const char *host)
+{
+    if (!transport->tls &&
+        (!(transport->tls = SSL_new(context)) || !SSL_set_fd(transport->tls, transport->fd) ||
+         !SSL_set_tlsext_host_name(transport->tls, host)))
+        abort();
+    ERR_clear_error();
+    errno = 0;
+    int result = SSL_connect(transport->tls);
+    return result == 1 ? (struct io_result){0} : transport_tls_error(transport->tls, result);
 }

@@ -165,6 +165,7 @@ static json_object *read_array(const struct field *field, json_object *value, co
     }
     enum field_kind text_kind = field->choices ? FIELD_CHOICE : FIELD_TEXT;
     const struct field each = {.kind = texts ? text_kind : FIELD_OBJECT,
+                               .flags = field->flags & FIELD_OR_DIGITS,
                                .choices = field->choices,
                                .fields = field->fields};
     AUTO_JS json_object *array = json_object_new_array();

@@ -85,7 +85,7 @@ def test_its_session_is_found_by_metadata_and_takes_skills_and_attachments(e2b):
         ({"timeout": -1}, "400.*timeout"),
         ({"lifecycle": {"paused_retention": 10**9}}, "400.*retain_sec"),
         ({"network": {"mask_request_host": "a\r\nb"}}, "400.*host"),
-        ({"network": {"https_ports": [443]}}, "400.*httpsPorts"),
+        ({"network": {"https_ports": [70000]}}, "400.*https_ports"),
         ({"network": {"expose_localhost_ports": False}}, "400.*exposeLocalhostPorts"),
         ({"network": {"rules": {"a.example": []}}}, "400.*rules.*not supported"),
         (

@@ -66,7 +66,11 @@ def test_forks_have_the_files_and_settings_and_go_their_own_way(e2b):
         metadata={"run": "1"},
         memory_mb=300,
         lifecycle={"on_timeout": "pause", "paused_retention": 3600},
-        network={"allow_public_traffic": False, "mask_request_host": "app:${PORT}"},
+        network={
+            "allow_public_traffic": False,
+            "mask_request_host": "app:${PORT}",
+            "https_ports": [8443],
+        },
     )
     (unused,) = source.fork()
     source.commands.run("echo one > ~/file")
@@ -79,6 +83,7 @@ def test_forks_have_the_files_and_settings_and_go_their_own_way(e2b):
     for name in ("template_id", "metadata", "memory_mb", "lifecycle", "network"):
         assert getattr(info, name) == getattr(wanted, name)
     assert info.network["mask_request_host"] == "app:${PORT}"
+    assert info.network["https_ports"] == [8443]
     assert (info.end_at - info.started_at).total_seconds() >= 900
     assert len({each.traffic_access_token for each in everyone}) == 4
     assert Sandbox.list_snapshots().next_items() == []

@@ -257,6 +257,31 @@ def test_closing_ends_open_connections(app):
     wait_for(lambda: app.gateway.status()["requests"] == "0", "no open request")
 
 
+def test_a_server_that_speaks_https(fleet, app, tmp_path):
+    pair = Authority(tmp_path).issue("server", "elsewhere.example")
+    session = fleet.session()
+    pem = pair.certificate.read_text() + pair.key.read_text()
+    expect_ok(session.run("file", op="write", path="server.pem", content=pem))
+    start_app(session, 8443, "127.0.0.1", "server.pem")
+    secure = Preview(app.gateway, session, 8443, https_ports=[8443])
+    assert secure.seen(body=BLOCK * 4)["sha256"] == hashlib.sha256(BLOCK * 4).hexdigest()
+    assert secure.request("/mib?v=20").body == BLOCK * 20
+    assert_websocket_echoes(secure)
+    url = fleet.cli("port", "-s", session.name, "expose", "8443", "--https").stdout
+    assert url == f"{secure.url}\n"
+    unverified = ssl.create_default_context()
+    unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+    with unverified.wrap_socket(secure.upgrade()[1]) as link:
+        link.sendall(b"GET /page HTTP/1.0\r\n\r\n")
+        assert link.recv(4) == b"HTTP"
+
+    start_app(session)
+    refusal = Preview(app.gateway, session, 8000, https_ports=["8000"]).request()
+    assert refusal.error() == (502, "bad_response") and b"https_ports" in refusal.body
+    other = session.run("port", op="expose", port=8000, https_ports=[8443])
+    expect_error(other, "rejected", "invalid_job", "https_ports[0]")
+
+
 def test_tls(new_fleet, tmp_path):
     authority = Authority(tmp_path)
     pair = authority.issue("gateway", "127.0.0.1", "*.preview.localhost")

@@ -75,7 +75,7 @@ WHOLE_JOBS = [
     S | {"type": "process", "op": "list"},
     S
     | {"type": "port", "op": "expose", "port": 80, "public": True, "host": "h", "key_id": "k"}
-    | {"seed": "s" * 32},
+    | {"seed": "s" * 32, "https_ports": [80]},
     S | {"type": "port", "op": "list"},
     S | {"type": "port", "op": "close", "port": "*"},
     S | {"type": "session", "op": "status"},

@@ -73,9 +73,11 @@ class Preview:
         return self
 
 
-def start_app(session, port=8000, address="127.0.0.1"):
-    """Starts web_app.py as a named process."""
-    tail = session.spawn(f"web-{port}", argv=["python3", "-u", "-c", APP, address, str(port)])
+def start_app(session, port=8000, address="127.0.0.1", *pem_file):
+    """Starts web_app.py as a named process, with TLS if it has a certificate and its key."""
+    tail = session.spawn(
+        f"web-{port}", argv=["python3", "-u", "-c", APP, address, str(port), *pem_file]
+    )
     tail.expect("listening")
     return tail
 

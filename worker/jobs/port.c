@@ -49,6 +49,8 @@ static void describe(const struct job_run *job, const char *id, const json_objec
     js_set_str(out, "token", exposure_token(&exposure).text);
     js_copy_member(out, record, "host");
     js_copy_member(out, record, "key_id");
+    if (js_len(exposure.https_ports))
+        js_set(out, "https_ports", exposure_https_ports(&exposure));
 }
 
 static bool check_exposure(const struct job_run *job, struct error *err)
@@ -61,6 +63,19 @@ static bool check_exposure(const struct job_run *job, struct error *err)
     return !spec->host || !spec->host[strspn(spec->host, HOST_CHARS)] ||
            error_set(err, ERROR_INVALID_JOB,
                      "field \"host\" must be a host name, optionally with a port");
+}
+
+static bool check_https_ports(const struct exposure *wanted, struct error *err)
+{
+    for (size_t i = 0; i < js_len(wanted->https_ports); i++) {
+        int port = port_parse(js_bytes(js_at(wanted->https_ports, i)));
+        if (!port || !exposure_has_port(wanted, port))
+            return error_set(err, ERROR_INVALID_JOB,
+                             "field \"https_ports[%zu]\" must be the number of a port that the job "
+                             "exposes",
+                             i);
+    }
+    return true;
 }
 
 /* A page of a public port could have left a service worker, which would see the token of a private
@@ -82,8 +97,12 @@ static struct mac choose_id(const struct job_run *job, const char *earlier_id,
 static bool expose(struct job_run *job, struct error *err)
 {
     const struct port_expose_job *spec = &job->spec.as.port_expose;
-    struct exposure wanted = {.public = spec->public, .host = spec->host, .key_id = spec->key_id};
-    if (!read_port(spec->port, &wanted.port, err) || !check_exposure(job, err))
+    struct exposure wanted = {.public = spec->public,
+                              .host = spec->host,
+                              .key_id = spec->key_id,
+                              .https_ports = spec->https_ports};
+    if (!read_port(spec->port, &wanted.port, err) || !check_exposure(job, err) ||
+        !check_https_ports(&wanted, err))
         return false;
     const json_object *present = session_info(job->session).choices->ports;
     const char *earlier_id = find_port(present, wanted.port);
@@ -100,7 +119,8 @@ static bool expose(struct job_run *job, struct error *err)
     char secret[MAC_DIGITS + 1];
     bool is_same = keeps_id && earlier.public == wanted.public &&
                    text_equal(earlier.host, wanted.host) &&
-                   text_equal(earlier.key_id, wanted.key_id);
+                   text_equal(earlier.key_id, wanted.key_id) &&
+                   json_object_equal(earlier.https_ports, wanted.https_ports);
     wanted.secret = is_same ? earlier.secret : token_make(secret, sizeof secret);
     AUTO_JS json_object *ports = copy_ports(job);
     if (earlier_id)

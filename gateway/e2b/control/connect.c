@@ -57,6 +57,7 @@ static void on_ports(struct e2b_call *call, json_object *result)
     js_set_bool(job, "parallel", true);
     js_copy_member(job, exposure, "public");
     js_copy_member(job, exposure, "host");
+    js_copy_member(job, exposure, "https_ports");
     e2b_send(call, job, on_exposed);
 }
 

@@ -5,13 +5,14 @@
 #include "gateway/e2b/control/launch.h"
 #include "gateway/e2b/control/request.h"
 #include "gateway/e2b/control/sandbox.h"
+#include "proto/job_types.h"
 
 #define PORT_VARIABLE "${PORT}"
 
 /* clang-format off */
 #define NEW_NETWORK(F)                                                                             \
     F_EGRESS(F) F(BOOL, allowPublicTraffic) F(BOOL, exposeLocalhostPorts)                          \
-    F(TEXT, maskRequestHost, .max = 255)
+    F(TEXT, maskRequestHost, .max = 255) F_HTTPS_PORTS(F, httpsPorts)
 #define AUTO_RESUME(F) F(BOOL, enabled)
 #define NEW_SANDBOX(F)                                                                             \
     F(TEXT, templateID, .flags = FIELD_REQUIRED, .max = 256) F_TIMEOUT(F) F_SIZE(F) F_RETENTION(F) \
@@ -57,8 +58,6 @@ static const char *remove_unsupported(json_object *body)
         return "volumes are not supported";
     if (remove_member(body, "iam"))
         return "\"iam\" is not supported";
-    if (remove_member(network, "httpsPorts"))
-        return "\"httpsPorts\" is not supported: a sandbox's servers must speak plain HTTP";
     if (js_get(network, "exposeLocalhostPorts") && !js_bool(network, "exposeLocalhostPorts"))
         return "turning \"exposeLocalhostPorts\" off is not supported: ports are reached on the "
                "sandbox's loopback";
@@ -122,6 +121,7 @@ void e2b_create(struct e2b_call *call)
     struct launch_request request = {.template = wanted.templateID,
                                      .is_public = network.allowPublicTraffic ||
                                                   !js_get(wanted.network, "allowPublicTraffic"),
+                                     .https_ports = network.httpsPorts,
                                      .on_end = on_end};
     struct error err;
     if (!check_metadata(wanted.metadata, &err) ||

@@ -76,6 +76,7 @@ static void on_saved(struct e2b_call *call, json_object *result)
                                      .choices = forking->choices,
                                      .is_public = js_bool(forking->exposure, "public"),
                                      .host = js_str(forking->exposure, "host"),
+                                     .https_ports = js_get(forking->exposure, "https_ports"),
                                      .on_end = on_end};
     size_t count = forking->unfinished = (size_t)fork_request_read(call->body).count;
     for (; request.number < count; request.number++) {

@@ -17,6 +17,8 @@ static void free_json(void *arg)
 static void describe_ingress(const struct exposure *exposure, json_object *network)
 {
     js_set_bool(network, "allowPublicTraffic", exposure->public);
+    if (js_len(exposure->https_ports))
+        js_set(network, "httpsPorts", exposure_https_ports(exposure));
     const char *host = exposure->host;
     if (!host)
         return;

@@ -235,6 +235,8 @@ static json_object *expose_job(const struct launch *launch, bool is_public)
     js_set_bool(job, "public", is_public);
     if (launch->request.host)
         js_set_str(job, "host", launch->request.host);
+    if (js_len(launch->request.https_ports))
+        js_set(job, "https_ports", js_copy(launch->request.https_ports));
     if (!snapshot_of(launch)) /* if there is none such, the job then needs no worker to fail */
         js_set_str(job, "profile", launch->sources.items[launch->source].name.text);
     return job;

@@ -19,8 +19,9 @@ struct launch_request {
 
     json_object *choices; /* fields of a `configure` job, with ttl_sec and labels */
     struct egress egress;
-    bool is_public;   /* if the profile allows it */
-    const char *host; /* or NULL */
+    bool is_public;           /* if the profile allows it */
+    const char *host;         /* or NULL */
+    json_object *https_ports; /* or NULL */
 
     /* `status` is 201, with the sandbox as `body`, or else both are an error's. */
     void (*on_end)(struct e2b_call *call, size_t number, int status, json_object *body);

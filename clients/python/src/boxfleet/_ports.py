@@ -1,5 +1,6 @@
 """The URLs of a session's servers."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from ._connection import Scoped
@@ -19,12 +20,20 @@ class Ports(Scoped[M]):
         *,
         public: bool = False,
         host: str | None = None,
+        https_ports: Sequence[int] = (),
         key_id: str | None = None,
         seed: str | None = None,
         parallel: bool = False,
     ) -> Port:
         """Gives a port, or with "*" every port, a URL. Unless `public`, it needs its token."""
-        fields = {"port": port, "public": public, "host": host, "key_id": key_id, "seed": seed}
+        fields = {
+            "port": port,
+            "public": public,
+            "host": host,
+            "key_id": key_id,
+            "seed": seed,
+            "https_ports": list(https_ports) or None,
+        }
         result = await self._scope.run(Result, "port", op="expose", parallel=parallel, **fields)
         return Port.from_json(result.raw)
 

@@ -143,6 +143,7 @@ class Port(Record):
     public: bool = False
     origin: str = ""
     host: str | None = None
+    https_ports: tuple[int, ...] = ()
     token: str = field(default="", repr=False)
     url: str = field(default="", repr=False)
     """The origin, with the token unless the port is public."""
