@@ -82,7 +82,7 @@ START_TEST(an_upgrade_is_granted_or_refused)
     AUTO_UPGRADE_REPLY struct upgrade_reply reply = {0};
     bool answered = upgrade_request(&transport, bytes_of("GET"), clock_ms() + 60000, &reply, &err);
     ck_assert_int_eq(answered ? reply.response.status : 0, replies[_i].status);
-    bool switched = reply.response.status == HTTP_SWITCHING;
+    bool switched = answered && reply.response.status == HTTP_SWITCHING;
     AUTO_FREE char *protocol = upgrade_header(&reply, "Upgrade");
     ck_assert_pstr_eq(protocol, switched ? "tcp" : NULL);
     if (answered)

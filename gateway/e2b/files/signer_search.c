@@ -4,7 +4,6 @@
 
 #include "lib/util/clock.h"
 
-#define SESSION_PREFIX "e2b-"
 #define MAX_WAITING 1024
 #define MAX_PER_PASS 128
 #define MIN_REST_MS 10
@@ -99,7 +98,7 @@ static void on_page(void *arg, const struct port_scan_reply *reply)
 
 static void fetch_page(struct signer_search *search)
 {
-    struct port_scan_args args = {.prefix = SESSION_PREFIX, .cursor = search->cursor};
+    struct port_scan_args args = {.prefix = E2B_SESSION_PREFIX, .cursor = search->cursor};
     script_send(search->gateway->daemon.redis, script_port_scan(&args, on_page, search));
 }
 
