@@ -101,3 +101,4 @@ def test_metrics_follow_what_the_sandbox_uses(session):
     assert 2_900_000 < after["disk_bytes"] - before["disk_bytes"] < 6_000_000
     assert after["cpu_percent"] > 0
     assert expect_ok(session.op("metrics"))["samples"][-3:-1] == [before, after]
+    expect_ok(session.process("stop", name="busy"))
