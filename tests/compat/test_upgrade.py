@@ -13,7 +13,7 @@ from harness.client import expect_error, expect_ok
 from harness.monitoring import LISTEN, await_readiness
 from harness.util import HOLD, PATIENCE, ROOT, SKILL, is_running, public_folder, wait_for
 
-pytestmark = pytest.mark.exhaustive
+pytestmark = [pytest.mark.exhaustive, pytest.mark.timeout(1800)]  # the first builds the release
 
 
 @pytest.fixture(scope="module")

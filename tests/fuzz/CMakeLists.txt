@@ -33,7 +33,7 @@ pkg_check_modules(SERVERS REQUIRED IMPORTED_TARGET libevent_core libmicrohttpd l
 file(GLOB httpd CONFIGURE_DEPENDS "${root}/lib/httpd/*.c")
 set(gateway gateway/core/keys.c gateway/core/range.c gateway/e2b/base/connect.c
     gateway/e2b/base/identity.c gateway/ports/access.c gateway/ports/target.c lib/event/loop.c
-    lib/net/listen.c lib/net/relay.c lib/net/tls.c lib/net/transport.c
+    lib/net/acceptor.c lib/net/listen.c lib/net/relay.c lib/net/tls.c lib/net/transport.c
     gateway/e2b/files/signature.c gateway/e2b/interpreter/events.c gateway/e2b/process/messages.c
     proto/port.c worker/daemon/port_listener.c)
 list(TRANSFORM gateway PREPEND "${root}/")
