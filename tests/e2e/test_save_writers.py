@@ -335,6 +335,8 @@ for n in range(1 << 60):
 """
 
 
+@pytest.mark.exhaustive
+@pytest.mark.quiet
 def test_a_pause_sets_a_large_change_aside(watched):
     start_python(watched, FLOOD, 12)
     for save in whole_saves(watched, 2):
