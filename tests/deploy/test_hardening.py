@@ -31,15 +31,10 @@ def test_the_guest_needs_no_loader_and_no_library():
 
 
 @pytest.mark.parametrize(
-    "part", ["cli", "coord", "guest", "lib", "proto", "scheduler", "service", "worker"]
+    "part", ["cli", "coord", "gateway", "guest", "lib", "proto", "scheduler", "service", "worker"]
 )
 def test_every_part_guards_its_stack_and_calls_checked_functions(part):
     # In a linked program, these names could come from somebody else's static library.
     symbols = readelf(STATIC_GUEST.with_name(f"lib{part}.a"), "--syms")
     assert "UND __stack_chk_fail" in symbols
-    if part == "proto":  # it calls no function that glibc has a checked version of
-        assert not re.search(
-            r"UND (v?(sn|as|f|d|s)?printf|mem(cpy|move|set)|st[rp]n?(cpy|cat))$", symbols, re.M
-        )
-    else:
-        assert re.search(r"UND __\w+_chk$", symbols, re.MULTILINE)
+    assert re.search(r"UND __\w+_chk$", symbols, re.MULTILINE)
