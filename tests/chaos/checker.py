@@ -36,15 +36,16 @@ def check_marks(session, marks, jobs):
 
 
 def may_fail(job, history):
-    """On a bad disk a job may find no room, or a sandbox that has died. No start may fail."""
+    """A job may find no room on a bad disk, and `hibernate` a dead sandbox. No start may fail."""
     if job.error_code in REJECTIONS.get(job.kind, ()):
         return True
     if job.kind == "restore" and job.error_code == "not_found":
         return job.may_miss
     if job.error_code == "cancelled":
         return job.is_to_cancel
-    codes = ("disk_full", "sandbox_failed") if job.kind == "hibernate" else ("disk_full",)
-    return history.met_bad_disk(job) and job.error_code in codes
+    if job.kind == "hibernate" and job.error_code == "sandbox_failed":
+        return history.met_bad_disk(job) or history.found_killed_sandbox(job)
+    return job.error_code == "disk_full" and history.met_bad_disk(job)
 
 
 def check_answer(job, begun, ended, history):

@@ -124,6 +124,16 @@ class History:
     def met_bad_disk(self, job: Job) -> bool:
         return job.answered_at >= self.bad_disks.get(job.get("worker"), float("inf"))
 
+    def found_killed_sandbox(self, job: Job) -> bool:
+        """Whether its session's sandbox was killed, and no job had got a new one since."""
+        kills = [at for at in self.kills.get(job.session, []) if at <= job.answered_at]
+        return bool(kills) and not any(
+            other.get("sandbox_state") in ("created", "restored", "rolled_back", "reset")
+            and other.sent_at > max(kills)
+            and other.answered_at < job.answered_at
+            for other in self.jobs[job.session]
+        )
+
     def met_blackout(self, job: Job) -> bool:
         """A worker that is missing from a recovery may have had any session without an owner."""
         return job.error_code == "state_lost" and any(

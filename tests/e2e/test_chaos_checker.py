@@ -180,6 +180,16 @@ def test_only_a_bad_disk_excuses_a_failed_write(bad_disks, violations):
     assert kinds_found(*jobs, marks={"s": marks("b0 e0")}, bad_disks=bad_disks) == violations
 
 
+@pytest.mark.parametrize(
+    ("kills", "state", "violations"),
+    [([1], "reused", []), ([1], "restored", ["not done"]), ([6], "reused", ["not done"])],
+)
+def test_a_hibernation_may_fail_only_for_the_sandbox_that_was_killed(kills, state, violations):
+    earlier = "put", {"sandbox_state": state}, {"sent_at": 2, "answered_at": 3}
+    failed = "hibernate", error("failed", "sandbox_failed")
+    assert kinds_found(earlier, failed, kills={"s": kills}) == violations
+
+
 PARALLEL = {"is_parallel": True}
 LOST = error("lost", "sandbox_lost")
 CANCELLED = error("cancelled", "cancelled")
