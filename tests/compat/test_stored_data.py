@@ -17,7 +17,7 @@ from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
 from harness.servers import Redis
 from harness.turns import collected
-from harness.util import unique
+from harness.util import paths_below, unique
 
 
 def redis_of(release):
@@ -108,7 +108,7 @@ def test_everything_opens_whole(fleet, release):
 
 def test_it_stays_whole_when_it_is_collected_and_written_again(fleet, release):
     def collect_garbage():
-        for path in fleet.blobs.rglob("*"):
+        for path in paths_below(fleet.blobs):
             os.utime(path, (0, 0))  # past every grace period
         done = fleet.cli("gc")
         assert done.returncode == 0, done.stderr

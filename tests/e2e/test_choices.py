@@ -10,7 +10,7 @@ from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
 from harness.sites import Bubblewrap
 from harness.stores import Folder, keys_holding
-from harness.util import BOXFLEET, HOLD, clean_env, unique, wait_for
+from harness.util import BOXFLEET, HOLD, clean_env, paths_below, unique, wait_for
 from harness.web import Web
 
 SECRET = "hunter-2-secret"
@@ -237,7 +237,7 @@ def test_a_fork_of_a_session_without_files_gets_its_choices_and_profile(fleet, s
 
 def test_a_snapshot_without_files_follows_later_choices(fleet, session):
     assert session.exec("true")["snapshot"] == "snap:empty"
-    assert not list((fleet.blobs / session.common["tenant"]).rglob("*"))
+    assert not paths_below(fleet.blobs / session.common["tenant"])
     assert status_of_fork(fleet, session, session.op("configure", pids=50))["pids"] == 50
 
     named = fleet.session(tenant=unique("t"))

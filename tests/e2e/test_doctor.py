@@ -16,7 +16,16 @@ from harness.ports import free_port
 from harness.servers import Redis
 from harness.sites import Bubblewrap, Ssh
 from harness.ssh import EXAMPLE
-from harness.util import BOXFLEET, PATIENCE, clean_env, public_folder, suspend, unique, wait_for
+from harness.util import (
+    BOXFLEET,
+    PATIENCE,
+    clean_env,
+    paths_below,
+    public_folder,
+    suspend,
+    unique,
+    wait_for,
+)
 
 NO_LIMITS = {"cpus": 0, "memory_mb": 0, "pids": 0, "workspace_mb": 0}
 
@@ -60,7 +69,7 @@ def expect(found, status, check, *words):
 
 def test_a_healthy_fleet_passes_and_nothing_is_left(fleet, doctor, new_redis):
     def files():
-        return {path for path in fleet.folder.rglob("*") if path.is_file()}
+        return {path for path in paths_below(fleet.folder) if path.is_file()}
 
     redis, before = new_redis("--appendonly", "yes"), files()
     found = doctor(redis=redis.url, guest=str(STATIC_GUEST), profiles={"default": NO_LIMITS})

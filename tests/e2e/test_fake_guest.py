@@ -12,7 +12,7 @@ from harness import changes, fake_guest
 from harness.changes import Attributes, Change, Kind
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
-from harness.util import b64, peak_mib, unique, wait_for
+from harness.util import b64, paths_below, peak_mib, unique, wait_for
 
 LIMITS = {"attachment_max_files": 100, "skill_max_files": 1000, "checkpoint_max_bytes": 1 << 20}
 
@@ -96,7 +96,7 @@ def test_a_hostile_tar_is_refused(fleet, suffer, fault, registering, collecting)
     assert registering in registered["error"]["message"]
     collected = suffer(fault, "attachment", op="collect", turn="t")
     expect_error(collected, "failed", "sandbox_failed", collecting)
-    assert not list(fleet.folder.rglob("escaped"))
+    assert "escaped" not in {path.name for path in paths_below(fleet.folder)}
     fleet.await_no_spools()
 
 

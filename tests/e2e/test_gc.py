@@ -12,7 +12,7 @@ import pytest
 from harness.client import expect_ok
 from harness.ports import free_port
 from harness.skills import contents, store_blob
-from harness.util import wait_for
+from harness.util import paths_below, wait_for
 
 SPOOL = ".tmp/spool-" + "0" * 24
 WORKERS_FILE = re.compile(r"\.tmp/spool-(?!0{20})[0-9a-f]{24}$|\.writers/")
@@ -35,7 +35,7 @@ def write(fleet, key, text="data"):
 
 def keys(fleet):
     """Without the spools that a worker has for a moment, as it writes a record by itself."""
-    found = {str(p.relative_to(fleet.blobs)) for p in fleet.blobs.rglob("*") if p.is_file()}
+    found = {str(p.relative_to(fleet.blobs)) for p in paths_below(fleet.blobs) if p.is_file()}
     return {key for key in found if not WORKERS_FILE.match(key)}
 
 

@@ -8,7 +8,7 @@ import pytest
 from harness.client import expect_error, expect_ok
 from harness.faults import kill_worker, lose_everything
 from harness.stores import Folder, keys_below, keys_holding, record_of
-from harness.util import HOLD, SKILL, suspend, unique, wait_for
+from harness.util import HOLD, SKILL, paths_below, suspend, unique, wait_for
 
 ENTRY = r"PUT .*/logs/[^.]*$"
 
@@ -253,7 +253,7 @@ def test_a_takeover_stores_only_what_has_changed(new_fleet):
     session.sh("head -c 3M /dev/urandom > big")
     kill_worker(fleet, session)
     assert expect_ok(session.exec("touch small"))["saved"]
-    assert sum(path.stat().st_size for path in (fleet.blobs / "default/logs").rglob("*")) < 4 << 20
+    assert sum(path.stat().st_size for path in paths_below(fleet.blobs / "default/logs")) < 4 << 20
 
 
 def test_the_record_follows_a_long_log_and_its_ledger_is_whole(new_fleet):

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.client import expect_error, expect_ok
-from harness.util import wait_for
+from harness.util import paths_below, wait_for
 
 GIT = """
 git init -q .; git config user.email a@b; git config user.name a
@@ -39,7 +39,7 @@ WRITERS = {
 
 def stored_bytes(fleet, session):
     logs = fleet.blobs / session.common["tenant"] / "logs"
-    return sum(path.stat().st_size for path in logs.rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in paths_below(logs) if path.is_file())
 
 
 @pytest.mark.parametrize("parallel", [False, True], ids=["background", "parallel"])

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from harness.enclosure import CannotRunHere
-from harness.util import public_folder
+from harness.util import paths_below, public_folder
 
 MIB = 1 << 20
 
@@ -76,7 +76,7 @@ class SmallDisk:
         subprocess.run([*self.enter, "umount", "--lazy", self.path], check=True)
 
     def files(self):
-        found = {str(p.relative_to(self.seen)) for p in self.seen.rglob("*") if p.is_file()}
+        found = {str(p.relative_to(self.seen)) for p in paths_below(self.seen) if p.is_file()}
         return found - {"ballast"}
 
     def close(self):

@@ -32,6 +32,11 @@ def b64(data):
     return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
 
 
+def paths_below(top):
+    """As `top.rglob("*")`, which raises if a daemon removes a directory meanwhile."""
+    return [Path(folder, name) for folder, dirs, files in os.walk(top) for name in dirs + files]
+
+
 def wait_for(condition, what, patience=PATIENCE):
     """Returns the first true value of `condition`. A long wait polls less often, to save CPU."""
     began = time.monotonic()
