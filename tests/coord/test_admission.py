@@ -131,6 +131,12 @@ def test_admit_answers_a_status_without_the_worker(coord):
     }
 
 
+def test_a_status_says_hibernated_before_the_worker_has_released_the_session(coord):
+    coord.finish(coord.start(), fields={"workspace": "saved", "sandbox": ""})
+    coord.admit(coord.record("q", type="session", op="status"))
+    assert json.loads(coord.job("q").outcome)["session_info"]["state"] == "hibernated"
+
+
 def test_admit_answers_process_requests_where_there_is_no_sandbox(coord):
     coord.admit(coord.process_record("l", "list"), coord.process_record("r", "read"))
     assert json.loads(coord.job("l").outcome)["processes"] == []

@@ -153,6 +153,10 @@ function M.public_fields(session)
   for i, value in ipairs(call('HMGET', keys.session .. session, unpack(names))) do
     info[names[i]] = value or nil
   end
+  -- A worker answers `hibernate` first, and then releases the session.
+  if info.state == 'idle' and not info.sandbox and call('HEXISTS', keys.session .. session, 'workspace') == 1 then
+    info.state = 'hibernated'
+  end
   info.queued = tonumber(info.queued or 0)
   info.paused_retain_sec = info.paused_retain_sec and tonumber(info.paused_retain_sec)
   info.paused, info.auto_resume, info.on_ttl = info.paused ~= nil, info.auto_resume ~= nil, info.on_ttl or 'close'
