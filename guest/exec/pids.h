@@ -4,5 +4,6 @@
 
 #include <stdint.h>
 
-/* Uses up the pids to `last_pid`, within MAX_SKIPPED_PIDS. Only the first call does anything. */
+/* Uses up the pids to `last_pid`, modulo MAX_SKIPPED_PIDS. It blocks for each, so only a shim calls
+ * it. */
 void pids_skip_to(int64_t last_pid);

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "guest/exec/orphan_pipes.h"
-#include "guest/exec/pids.h"
 #include "guest/exec/terminal.h"
 #include "lib/util/clock.h"
 #include "lib/util/state.h"
@@ -207,7 +206,6 @@ struct process *process_start(json_object *message, struct bytes input, struct e
     struct exec_request request = exec_request_read(message);
     if (!check_can_start(request.process, err))
         return NULL;
-    pids_skip_to(request.last_pid);
     struct process *process = mem_alloc(sizeof *process);
     *process = (struct process){.name = mem_strdup(request.process),
                                 .run = mem_strdup(request.run),

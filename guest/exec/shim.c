@@ -15,6 +15,7 @@
 #include "guest/base/proctree.h"
 #include "guest/base/storage.h"
 #include "guest/exec/oom.h"
+#include "guest/exec/pids.h"
 #include "guest/fs/file/file.h"
 #include "guest/sudo/sudo.h"
 #include "lib/net/frame.h"
@@ -173,6 +174,7 @@ static _Noreturn void serve(int socket, struct shim_page *page, int file)
         json_object *message = take_request(page, file);
         struct exec_request request = exec_request_read(message);
         bool may_write = !request.file || file_may_write(request.file);
+        pids_skip_to(request.last_pid);
         bool has_started = start_job_as_user(fds, page, &request);
         if (request.process)
             kill(getppid(), SIGCHLD); /* wakes the guest, which waits for the pid */

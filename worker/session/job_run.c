@@ -143,6 +143,17 @@ bool job_update_catalog(struct job_run *job, catalog_edit_fn *edit, void *arg, s
     return catalog_update(&job->session->all->catalogs, &job->catalog, edit, arg, err);
 }
 
+int64_t session_last_pid(const struct session *session)
+{
+    return session->last_pid;
+}
+
+void session_note_pid(struct session *session, int64_t pid)
+{
+    if (pid > session->last_pid)
+        session->last_pid = pid;
+}
+
 void session_mark_unsaved(struct session *session)
 {
     session->change_count++;

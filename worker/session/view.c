@@ -86,14 +86,3 @@ void session_refresh_view(struct session *session, bool is_final)
 {
     loop_await(session->services->loop, refresh_view, &(struct refresh){session, is_final});
 }
-
-int64_t session_last_pid(const struct session *session)
-{
-    return session->last_pid;
-}
-
-void session_note_pid(struct session *session, int64_t pid)
-{
-    if (pid > session->last_pid)
-        session->last_pid = pid;
-}
