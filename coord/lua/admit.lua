@@ -100,13 +100,13 @@ end
 -- Redis may have lost a session, so only a worker can tell from the store that it does not exist.
 local function needs_existence_check(record)
   return record.must_exist and (not require('sessions').is_in_use(record.session)
-    or call('HEXISTS', keys.session .. record.session, 'is_copy') == 1)
+    or call('HEXISTS', keys.session .. record.session, 'reindexed') == 1)
 end
 
 -- A worker that knows better answers instead, unless that could mean waiting for the session's queue.
 local function answer_status(record)
-  local state, is_copy = hmget(keys.session .. record.session, 'state', 'is_copy')
-  if not state or is_copy or needs_existence_check(record) then
+  local state, reindexed = hmget(keys.session .. record.session, 'state', 'reindexed')
+  if not state or reindexed or needs_existence_check(record) then
     return false
   end
   local info, is_outdated = require('session_info').encode(record.session, record.profile)

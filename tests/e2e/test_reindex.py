@@ -60,4 +60,4 @@ def test_sessions_are_listed_as_before_and_end_on_time(new_fleet):
     assert resting.sh("cat file") == "kept\n"
     assert expect_ok(paused.op("resume"))["was_paused"]
     assert paused.sh("cat file") == "kept\n"
-    assert not fleet.redis.hexists(f"bf:session:default:{paused.name}", "is_copy")
+    assert not fleet.redis.hexists(f"bf:session:default:{paused.name}", "reindexed")

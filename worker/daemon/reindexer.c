@@ -45,14 +45,11 @@ static bool index_record(struct reindexer *self, const struct store_item *item, 
 static bool on_object(void *arg, const struct store_item *item, struct error *err)
 {
     struct reindexer *self = arg;
-    const char *slash = strchr(item->key, '/');
     if (self->is_stopping)
         return error_set(err, ERROR_CANCELLED, "the worker is stopping");
     if (clock_ms() >= self->renew_ms && !run_script(self, (struct reindex_args){0}, err))
         return false;
-    bool is_record =
-        slash && text_starts(slash, "/" BLOB_DIR_SESSIONS "/") && text_ends(slash, ".json");
-    return !is_record || index_record(self, item, err);
+    return !record_is_key(item->key) || index_record(self, item, err);
 }
 
 static void reindex(void *arg)

@@ -20,7 +20,7 @@ bool lifetime_has_ended(const struct lifetime *lifetime)
     return lifetime->ends_ms && lifetime->ends_ms <= clock_wall_ms();
 }
 
-static bool has_paused_retention(const struct lifetime *lifetime)
+bool lifetime_has_paused_retention(const struct lifetime *lifetime)
 {
     return lifetime->is_paused && lifetime->paused_retain_sec;
 }
@@ -28,15 +28,16 @@ static bool has_paused_retention(const struct lifetime *lifetime)
 int64_t lifetime_retain_ms(const struct session *session)
 {
     const struct lifetime *lifetime = &session->choices.lifetime;
-    return has_paused_retention(lifetime)
+    return lifetime_has_paused_retention(lifetime)
                ? MIN(session->retain_ms, lifetime->paused_retain_sec * 1000)
                : session->retain_ms;
 }
 
 int64_t session_retained_until_ms(const struct session *session)
 {
-    return has_paused_retention(&session->choices.lifetime) ? session->storage.record.expires_ms
-                                                            : 0;
+    return lifetime_has_paused_retention(&session->choices.lifetime)
+               ? session->storage.record.expires_ms
+               : 0;
 }
 
 static void set_ttl(struct lifetime *lifetime, int64_t ttl_ms)

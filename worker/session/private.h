@@ -167,7 +167,7 @@ struct session {
     F(TEXT, spec_signature) F(TEXT, spec_profile) F(TEXT, spec_revision) F(TEXT, mount_signature)  \
     F(TEXT, staged_signature) F(TEXT, checkpoint_at) F(TEXT, staged) F(TEXT, post_commit)          \
     F(TEXT, record) F(TEXT, record_expires_ms) F(TEXT, expired) F(TEXT, ends_at)               \
-    F(TEXT, retained_until) F(TEXT, is_copy) /* see sessions_copy_record */
+    F(TEXT, retained_until) F(TEXT, reindexed) /* see sessions_copy_record */
 /* clang-format on */
 MESSAGE(lasting_fields, LASTING_FIELDS)
 MESSAGE(session_fields, SESSION_FIELDS)
@@ -290,6 +290,7 @@ void session_note_choices(struct session *session);
 /* When a session is closed, since 1970. 0 if it has no lifetime, or pauses at the end of it. */
 int64_t lifetime_closes_ms(const struct lifetime *lifetime);
 bool lifetime_has_ended(const struct lifetime *lifetime);
+bool lifetime_has_paused_retention(const struct lifetime *lifetime);
 int64_t lifetime_retain_ms(const struct session *session); /* how long it may now go unused */
 struct lifetime lifetime_configured(struct lifetime lifetime, const struct job_run *configure);
 

@@ -90,7 +90,7 @@ json_object *fields_of(const struct session *session)
         .post_commit = json_text(session->post_commit),
         .record = digits_of(session->storage.record.revision).text,
         .record_expires_ms = digits_of(session->storage.record.expires_ms).text,
-        .is_copy = "",
+        .reindexed = "",
         .expired = digits_of(session->had_expired).text,
     });
     add_effective_spec(fields, session);
@@ -260,11 +260,11 @@ json_object *sessions_copy_record(const struct config *config, const struct sess
     struct lifetime lifetime = lifetime_of(&lasting);
     json_object *fields = lasting_fields_write(&lasting);
     char time[TIMESTAMP_SIZE];
-    js_set_str(fields, "is_copy", "1");
+    js_set_str(fields, "reindexed", "1");
     js_set_str(fields, "record_expires_ms", digits_of(record->expires_ms).text);
     if (lifetime.ends_ms)
         js_set_str(fields, "ends_at", timestamp_format(time, lifetime.ends_ms));
-    if (lifetime.is_paused && lifetime.paused_retain_sec)
+    if (lifetime_has_paused_retention(&lifetime))
         js_set_str(fields, "retained_until", timestamp_format(time, record->expires_ms));
     AUTO_JS json_object *choices = parse_or(lasting.choices, "{}");
     const struct profile *profile = config_profile(config, or_empty(lasting.profile));
@@ -349,12 +349,12 @@ static bool read_redis(struct session *session, struct error *err)
         return error_set(err, ERROR_SANDBOX_FAILED, "Redis did not give the session's fields");
 
     struct session_fields fields = session_fields_read(reply.fields);
-    fields_read_lasting(session, fields.is_copy ? NULL : reply.fields);
+    fields_read_lasting(session, fields.reindexed ? NULL : reply.fields);
     int64_t checkpoint_ms = 0;
     timestamp_parse(or_empty(fields.checkpoint_at), &checkpoint_ms);
     session->storage.checkpoint_ms = checkpoint_ms;
     session->storage.record.revision = number_of(fields.record);
-    session->storage.record.expires_ms = fields.is_copy ? 0 : number_of(fields.record_expires_ms);
+    session->storage.record.expires_ms = fields.reindexed ? 0 : number_of(fields.record_expires_ms);
     session->had_expired = number_of(fields.expired);
     read_sandbox(session, &fields);
     AUTO_JS json_object *entries = ledger_of(&reply);

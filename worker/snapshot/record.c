@@ -24,6 +24,12 @@ char *record_checkpoint_key(const char *session, const json_object *checkpoint)
     return session_object_key(BLOB_DIR_CHECKPOINTS, session, suffix);
 }
 
+bool record_is_key(const char *key)
+{
+    const char *slash = strchr(key, '/');
+    return slash && text_starts(slash, "/" BLOB_DIR_SESSIONS "/") && text_ends(slash, ".json");
+}
+
 uint64_t record_log(const struct session_record *record)
 {
     return record->log ? strtoull(record->log, NULL, 16) : 0;

@@ -31,6 +31,9 @@ MESSAGE(checkpoint, CHECKPOINT)
 char *record_key(const char *session);
 char *record_checkpoint_key(const char *session, const json_object *checkpoint);
 
+/* Whether an object of the store is a record, by its key. */
+bool record_is_key(const char *key);
+
 /* The session's log, or 0. */
 uint64_t record_log(const struct session_record *record);
 

@@ -174,9 +174,7 @@ static bool check_object(void *arg, const struct store_item *item, struct error 
         return true;
     if (name)
         return check_name(&subject, err);
-    bool is_record = text_starts(item->key + strlen(tenant), "/" BLOB_DIR_SESSIONS "/") &&
-                     text_ends(item->key, ".json");
-    return !is_record || check_session(&subject, item->key, err);
+    return !record_is_key(item->key) || check_session(&subject, item->key, err);
 }
 
 static bool check_directory(struct verify *verify, const char *directory, struct error *err)
