@@ -159,7 +159,7 @@ extern const char *const job_configure_fields[];
     JOB(process_list, "process", "list", JOB_REQUEST, JOB_NEEDS_SESSION | JOB_READ_ONLY, F_OP(F))  \
     JOB(port_expose, "port", "expose", JOB_TASK, JOB_NEEDS_SESSION,                                \
         F_PORT(F) F(BOOL, public) F(TEXT, host, .min = 1, .max = 255) F(WORD, key_id)              \
-        F(TEXT, seed, .min = 32, .max = 256) F_HTTPS_PORTS(F, https_ports))                                                      \
+        F(TEXT, seed, .min = 32, .max = 256) F_HTTPS_PORTS(F, https_ports))                        \
     JOB(port_list, "port", "list", JOB_TASK, JOB_NEEDS_SESSION | JOB_READ_ONLY,                    \
         F_OP(F) F(BOOL, parallel))                                                                 \
     JOB(port_close, "port", "close", JOB_TASK, JOB_NEEDS_SESSION, F_PORT(F))                       \

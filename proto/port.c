@@ -30,9 +30,8 @@ bool exposure_is_https(const struct exposure *exposure, int port)
 
 json_object *exposure_https_ports(const struct exposure *exposure)
 {
-    size_t count = js_len(exposure->https_ports);
-    json_object *numbers = count ? json_object_new_array() : NULL;
-    for (size_t i = 0; i < count; i++)
+    json_object *numbers = json_object_new_array();
+    for (size_t i = 0; i < js_len(exposure->https_ports); i++)
         json_object_array_add(
             numbers, json_object_new_int(port_parse(js_bytes(js_at(exposure->https_ports, i)))));
     return numbers;

@@ -24,7 +24,7 @@ struct mac exposure_token(const struct exposure *exposure);
 bool exposure_has_port(const struct exposure *exposure, int64_t port);
 bool exposure_is_https(const struct exposure *exposure, int port);
 
-/* Its https_ports as a new array of numbers, or NULL if it has none. */
+/* Its https_ports as a new array of numbers. */
 json_object *exposure_https_ports(const struct exposure *exposure);
 
 /* No other tenant can make the same one, so none can take over a URL. */

@@ -179,7 +179,7 @@ static bool pass_input(struct exchange *exchange)
 }
 
 /* The socket does not show input that has been read ahead. */
-static void read_on(const struct exchange *exchange)
+static void resume_reading(const struct exchange *exchange)
 {
     watch_start(exchange->readable);
     if (exchange->tunnel.tls)
@@ -201,7 +201,7 @@ static void on_readable(void *arg)
         begin_reply(exchange);
         watch_stop(exchange->readable);
     } else if (!step.wants) {
-        read_on(exchange);
+        resume_reading(exchange);
     }
 }
 
@@ -209,7 +209,7 @@ static void on_sent(void *arg)
 {
     struct exchange *exchange = arg;
     if (httpd_unsent(exchange->request) < window_of(exchange))
-        read_on(exchange);
+        resume_reading(exchange);
 }
 
 /* --- After an upgrade --- */
@@ -283,7 +283,7 @@ struct exchange *exchange_start(struct http_call *call, struct transport *tunnel
     add_output(exchange, head);
     add_output(exchange, bytes_of(framing));
     flush(exchange);
-    read_on(exchange);
+    resume_reading(exchange);
     if (exchange->tunnel.raw_input.len)
         watch_soon(exchange->readable);
     return exchange;

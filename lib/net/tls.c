@@ -123,12 +123,10 @@ bool tls_start(struct transport *transport, SSL_CTX *context, const char *host, 
         !expect_host(transport->tls, host))
         return error_set(err, ERROR_SYSTEM, "starting TLS: \"%s\" is not a valid host", host);
     for (;;) {
-        ERR_clear_error();
-        int result = SSL_connect(transport->tls);
-        if (result == 1)
+        struct io_result step = tls_connect(transport, context, host);
+        if (!step.wants && !step.end)
             return true;
-        if (transport_wait(transport, transport_tls_error(transport->tls, result), deadline_ms,
-                           err))
+        if (transport_wait(transport, step, deadline_ms, err))
             continue;
         long verify_result = SSL_get_verify_result(transport->tls);
         if (verify_result != X509_V_OK)

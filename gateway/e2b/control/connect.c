@@ -116,7 +116,7 @@ static void on_found(struct e2b_call *call, json_object *result)
         resume(call);
 }
 
-static void find(void *call)
+static void look_up_sandbox(void *call)
 {
     e2b_find(call, on_found);
 }
@@ -125,11 +125,11 @@ void e2b_connect(struct e2b_call *call)
 {
     const struct daemon *daemon = &call->gateway->daemon;
     struct connection *connection = mem_alloc(sizeof *connection);
-    *connection = (struct connection){.poll = watch_timer(daemon->loop, find, call),
+    *connection = (struct connection){.poll = watch_timer(daemon->loop, look_up_sandbox, call),
                                       .polls_until_ms =
                                           clock_ms() + (int64_t)(daemon->config->lease_sec * 1000)};
     call->state = connection;
     call->free_state = free_connection;
     if (e2b_check_body(call, connect_request_fields()))
-        find(call);
+        look_up_sandbox(call);
 }
