@@ -118,6 +118,16 @@ def test_calls_with_the_traffic_token_do_not_use_up_the_rate_of_the_tenants_keys
     assert gateway.request("GET", f"/sandboxes/{sandbox.sandbox_id}").status == 200
 
 
+def test_a_body_counts_against_its_tenants_memory(e2b, sandbox):
+    gateway = Gateway(e2b.fleet, "--gateway-buffer-bytes", str(4 << 20), key=e2b.key)
+    path, body = f"/sandboxes/{sandbox.sandbox_id}/timeout", b'{"timeout": 600}'.ljust(1 << 19)
+    with gateway.send_raw(gateway.head_of("POST", "/v1/jobs", f"Content-Length: {3 << 20}")):
+        gateway.await_requests(1)
+        assert gateway.request("POST", path, body).status == 429
+    gateway.await_requests(0)
+    assert gateway.request("POST", path, body).status == 204
+
+
 def test_the_id_is_in_no_public_key_label_or_log(e2b, sandbox):
     session = e2b.session_of(sandbox)
     start_app(session)
