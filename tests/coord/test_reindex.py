@@ -14,7 +14,11 @@ def reindex(coord, worker="w1", **args):
 
 def copy(coord, now_ms=None, **fields):
     now_ms = now_ms or coord.now_ms()
-    common = {"reindexed": "1", "retain_ms": str(HOUR_MS), "record_expires_ms": str(now_ms + 60_000)}
+    common = {
+        "reindexed": "1",
+        "retain_ms": str(HOUR_MS),
+        "record_expires_ms": str(now_ms + 60_000),
+    }
     return reindex(coord, session=SESSION, fields=common | fields, written_ms=now_ms)
 
 

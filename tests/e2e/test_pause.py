@@ -9,6 +9,7 @@ import pytest
 
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
+from harness.stores import Folder, move_deadline_to_the_past
 from harness.util import HOLD, unique, wait_for
 
 # One for each way in which a job is answered.
@@ -186,13 +187,6 @@ def test_the_command_line_pauses_and_resumes(fleet):
     assert result["was_paused"] and "ends_at" in result["session_info"]
 
 
-def move_deadline_to_the_past(fleet, session):
-    for path in fleet.blobs.glob("default/sessions/*.json"):
-        record = json.loads(path.read_text())
-        if record["session"] == session.name:
-            path.write_text(json.dumps(record | {"fields": record["fields"] | {"ends_ms": "1"}}))
-
-
 def test_the_store_decides_after_the_loss_of_redis(new_fleet):
     fleet = new_fleet(workers=1, lease_sec=1)
     stored = [fleet.session() for _ in KINDS]
@@ -204,7 +198,7 @@ def test_the_store_decides_after_the_loss_of_redis(new_fleet):
     info(paused, "pause")
     fleet.workers[0].stop()
     for session in (to_pause, to_close):
-        move_deadline_to_the_past(fleet, session)
+        move_deadline_to_the_past(Folder(fleet.blobs), session)
     wait_for(lambda: not fleet.redis.keys("bf:_held:*"), "Kafka to have committed every job")
     fleet.redis.flushall()
     fleet.redis.set("bf:_reindex-lock", "another")  # so that a job is the first to find them

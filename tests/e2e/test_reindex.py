@@ -1,8 +1,7 @@
 """Sessions without a worker come back from the blob store when Redis has lost its data."""
 
-import json
-
 from harness.client import expect_ok
+from harness.stores import Folder, move_deadline_to_the_past, record_key
 from harness.util import wait_for
 
 
@@ -17,12 +16,6 @@ def await_reindex(fleet):
         return epoch and epoch == indexed
 
     wait_for(is_done, "a worker to have read the records")
-
-
-def record_of(fleet, session):
-    paths = fleet.blobs.glob("default/sessions/*.json")
-    [path] = [path for path in paths if json.loads(path.read_text())["session"] == session.name]
-    return path
 
 
 def test_sessions_are_listed_as_before_and_end_on_time(new_fleet):
@@ -40,14 +33,11 @@ def test_sessions_are_listed_as_before_and_end_on_time(new_fleet):
         fleet.await_state(session, "hibernated")
     before = listed(fleet)
     fleet.workers[0].stop()
-    stored = {
-        path: path.read_bytes() for path in (record_of(fleet, resting), record_of(fleet, paused))
-    }
-    record = json.loads((path := record_of(fleet, overdue)).read_text())
-    path.write_text(json.dumps(record | {"fields": record["fields"] | {"ends_ms": "1"}}))
-    damaged_path = record_of(fleet, damaged)
+    store = Folder(fleet.blobs)
+    stored = {key: store.read(key) for key in map(record_key, (resting, paused))}
+    move_deadline_to_the_past(store, overdue)
     wait_for(lambda: not fleet.redis.keys("bf:_held:*"), "Kafka to have committed every job")
-    damaged_path.write_text("{")
+    store.write(record_key(damaged), b"{")
     fleet.redis.flushall()
     fleet.add("worker", "w2")
 
@@ -56,7 +46,7 @@ def test_sessions_are_listed_as_before_and_end_on_time(new_fleet):
     for name, entry in listed(fleet).items():
         varying = dict.fromkeys(("used_at", "checkpoint_at"))
         assert entry | varying == before[name] | varying
-    assert {path: path.read_bytes() for path in stored} == stored
+    assert {key: store.read(key) for key in stored} == stored
     assert resting.sh("cat file") == "kept\n"
     assert expect_ok(paused.op("resume"))["was_paused"]
     assert paused.sh("cat file") == "kept\n"

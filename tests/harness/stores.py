@@ -47,6 +47,12 @@ def record_of(store, session):
     return json.loads(store.read(record_key(session)))
 
 
+def move_deadline_to_the_past(store, session):
+    record = record_of(store, session)
+    record["fields"]["ends_ms"] = "1"
+    store.write(record_key(session), json.dumps(record).encode())
+
+
 def checkpoints_of(store, session):
     return keys_below(store, key_on("checkpoints", session))
 
