@@ -3,11 +3,11 @@
 import contextlib
 import hashlib
 import json
-import os
 import re
-from pathlib import Path
 
 import zstandard
+
+from harness.util import paths_below
 
 
 class Folder:
@@ -15,8 +15,7 @@ class Folder:
         self.path = path
 
     def keys(self):
-        """Unlike rglob, os.walk passes over a directory that the collector removes meanwhile."""
-        paths = (Path(parent, name) for parent, _, names in os.walk(self.path) for name in names)
+        paths = paths_below(self.path)
         return {str(path.relative_to(self.path)) for path in paths if path.is_file()}
 
     def read(self, key):
