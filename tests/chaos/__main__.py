@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
-from chaos import checker, leaks, schedule
+from chaos import broker_faults, checker, leaks, schedule
 from chaos.disk_faults import WORKSPACE_MB
 from chaos.faults import SPARED, Faults
 from chaos.floods import MAX_PENDING_BYTES, MAX_PENDING_JOBS
@@ -23,6 +23,7 @@ from chaos.load import Load
 from chaos.parallel_checker import measure_overlap
 from harness.client import expect_ok
 from harness.fleet import Fleet
+from harness.kafka_cluster import KafkaCluster
 from harness.servers import Kafka, Sentinels
 from harness.util import public_folder
 
@@ -38,6 +39,7 @@ def parse():
     parser.add_argument("--jobs", type=int, default=3000, help="at least this many")
     parser.add_argument("--faults", type=int, help="at least this many; by default one of each")
     parser.add_argument("--rate", type=float, default=100, help="jobs a second")
+    parser.add_argument("--brokers", type=int, choices=[1, 3], default=1, help="how many to run")
     parser.add_argument(
         "--only",
         action="extend",
@@ -55,7 +57,10 @@ def parse():
     parser.add_argument("--logs", type=Path, metavar="FILE", help="keep the daemons' logs")
     parser.add_argument("--history", type=Path, metavar="FILE", help="keep each job, as JSON Lines")
     options = parser.parse_args()
-    options.only = options.only or list(schedule.FAULTS)
+    unfit = schedule.NEED_THREE_BROKERS if options.brokers == 1 else schedule.NEED_OWN_KAFKA
+    if wrong := unfit.keys() & (options.only or ()):
+        parser.error(f"not with --brokers {options.brokers}: {', '.join(sorted(wrong))}")
+    options.only = options.only or [name for name in schedule.FAULTS if name not in unfit]
     if os.geteuid() != 0 and (left_out := schedule.NEED_ROOT.keys() & options.only):
         options.only = [name for name in options.only if name not in left_out]
         if not options.only:
@@ -206,8 +211,12 @@ def main():
         marks = folder / "marks"
         marks.mkdir()
         marks.chmod(0o777)
-        kafka, brokers = None, os.environ.get("BOXFLEET_TEST_BROKERS")
-        if not brokers or schedule.NEED_OWN_KAFKA.keys() & options.only:
+        kafka, cluster, brokers = None, None, os.environ.get("BOXFLEET_TEST_BROKERS")
+        if options.brokers == 3:
+            cluster = KafkaCluster(folder / "kafka")
+            stack.callback(cluster.stop)
+            brokers = cluster.brokers
+        elif not brokers or schedule.NEED_OWN_KAFKA.keys() & options.only:
             kafka = Kafka(folder / "kafka")
             stack.callback(kafka.stop)
         fleet = open_fleet(options, kafka.brokers if kafka else brokers, folder, marks)
@@ -215,7 +224,7 @@ def main():
 
         load = Load(fleet, SESSIONS, Random(options.seed))
         stack.callback(load.close)
-        faults = Faults(fleet, kafka, load, marks, options.patience)
+        faults = Faults(fleet, kafka, cluster, load, marks, options.patience)
         spared = [faults.daemons[name] for name in SPARED]
         watch = leaks.Watch(fleet, spared, load.history.jobs, load.unanswered_bytes)
         began = time.monotonic()
@@ -229,6 +238,7 @@ def main():
             write_history(load.history, options.history)
         violations += [*checker.check(load.history), *watch.check(seconds >= LONG_RUN_SEC)]
         violations += check_store(fleet)
+        violations += broker_faults.check_no_loss(faults) if cluster else []
         if not measure_overlap(load.history)[1]:
             violations.append("not exercised: no parallel command ran beside an ordered one")
         violations += [] if violations else find_leaks(fleet, load, faults, marks)

@@ -33,7 +33,10 @@ def holds_within(seconds, condition):
 
 
 class Faults:
-    def __init__(self, fleet, kafka, load, marks, patience):
+    """`kafka` is the run's own single broker, and `cluster` its three. Either may be None."""
+
+    def __init__(self, fleet, kafka, cluster, load, marks, patience):
+        self.cluster = cluster
         self.fleet, self.kafka, self.load, self.marks = fleet, kafka, load, marks
         self.lease = fleet.config["lease_sec"]
         self.daemons = {daemon.name: daemon for daemon in fleet.daemons}
@@ -192,8 +195,8 @@ class Faults:
         self.cut(random, "worker", lambda peer: str(peer).endswith("/channel"))
 
     def cut_kafka(self, random):
-        port = int(self.fleet.brokers.rpartition(":")[2])
-        self.cut(random, "scheduler", lambda peer: peer[1:2] == (port,))
+        ports = [(int(address.rpartition(":")[2]),) for address in self.fleet.brokers.split(",")]
+        self.cut(random, "scheduler", lambda peer: peer[1:2] in ports)
 
     def cut_redis(self, random):
         self.start_command(random)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
-from chaos import disk_faults, floods, kafka_faults, lost_replies, node_faults
+from chaos import broker_faults, disk_faults, floods, kafka_faults, lost_replies, node_faults
 from chaos.faults import Faults
 
 Fault = Callable[[Faults, Random], None]
@@ -35,6 +35,14 @@ PAIRED = by_name(
 NEED_OWN_KAFKA = by_name(
     Faults.restart_kafka, kafka_faults.truncate_log, kafka_faults.truncate_log_and_restart
 )
+NEED_THREE_BROKERS = by_name(
+    broker_faults.kill_jobs_leader,
+    broker_faults.kill_results_leader,
+    broker_faults.pause_leader,
+    broker_faults.restart_leader,
+    broker_faults.kill_coordinator,
+    broker_faults.kill_coordinator_and_scheduler,
+)
 NEED_ROOT = by_name(disk_faults.fill_disk, disk_faults.wipe_disk)
 ALONE = by_name(
     Faults.restart_redis,
@@ -48,7 +56,7 @@ ALONE = by_name(
     floods.flood_large,
     floods.flood_small,
 )
-FAULTS = PAIRED | ALONE | NEED_OWN_KAFKA | NEED_ROOT
+FAULTS = PAIRED | ALONE | NEED_OWN_KAFKA | NEED_THREE_BROKERS | NEED_ROOT
 
 
 def steps(random: Random, kinds: list[str]) -> Iterator[list[str]]:

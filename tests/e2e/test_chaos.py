@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from chaos.schedule import NEED_THREE_BROKERS
 from harness.util import ROOT
 
 
@@ -38,6 +39,11 @@ def test_a_short_round(tmp_path):
 @pytest.mark.exhaustive
 def test_every_kind_of_fault_once(tmp_path):
     expect_no_violation(tmp_path)
+
+
+@pytest.mark.exhaustive
+def test_leaders_and_the_coordinator_fail_among_three_brokers(tmp_path):
+    expect_no_violation(tmp_path, "--brokers", 3, "--only", *NEED_THREE_BROKERS)
 
 
 @pytest.mark.exhaustive

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import ctypes
 import os
 import signal
 import uuid
@@ -15,17 +16,22 @@ from harness.util import children, process_name, wait_for
 
 NODES = (1, 2, 3)
 REQUEST_SEC = 5
+OFFSETS_TOPIC, OFFSETS_PARTITIONS = "__consumer_offsets", 3
 
 # Kafka's own defaults for new topics stay: one replica, and min.insync.replicas=1.
 PROPERTIES = {
     "offsets.topic.replication.factor": 3,
-    "offsets.topic.num.partitions": 3,
+    "offsets.topic.num.partitions": OFFSETS_PARTITIONS,
     "transaction.state.log.replication.factor": 3,
     "transaction.state.log.min.isr": 2,
     "controller.quorum.fetch.timeout.ms": 5000,  # so that a busy machine causes no election
     "controller.quorum.election.timeout.ms": 3000,
     "leader.imbalance.check.interval.seconds": 10,  # so that leaders also move back
 }
+
+
+def java_hash(text):
+    return ctypes.c_int32(sum(ord(c) * 31**n for n, c in enumerate(reversed(text)))).value
 
 
 class KafkaCluster:
@@ -91,11 +97,9 @@ class KafkaCluster:
         return wait_for(lambda: max(self.partitions(topic)[partition].leader, 0), "a leader")
 
     def coordinator(self, group):
-        def describe():
-            asked = self.admin.describe_consumer_groups([group], request_timeout=REQUEST_SEC)
-            return asked[group].result().coordinator.id
-
-        return self._ask(describe, "the group's coordinator")
+        """The leader of the group's partition of offsets. librdkafka's describe_consumer_groups
+        corrupts the heap if the coordinator fails during the call."""
+        return self.leader(OFFSETS_TOPIC, abs(java_hash(group)) % OFFSETS_PARTITIONS)
 
     def await_in_sync(self):
         """Until every broker is up, and has every record of the partitions that it holds."""
