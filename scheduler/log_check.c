@@ -8,6 +8,9 @@
  * leader fails the lookup for all, so they wait no longer than this. */
 #define MAX_CHECK_MS 30000
 
+/* A leader that has hung, and has been replaced, answers from its old log for a moment. */
+#define MIN_SHORT_LOG_MS 3000
+
 /* One partition's part in a lookup. */
 struct query {
     enum partition_state state;
@@ -78,13 +81,28 @@ static void refetch_suspect(struct log_check *self, struct partition *partition,
     consumer_reassign(self->scheduler->consumer);
 }
 
+/* Whether a log that is too short, and shows no other sign of a loss, has to be looked up again. */
+static bool may_be_stale(struct partition *partition, struct log_position position, int64_t end,
+                         int64_t newer)
+{
+    int64_t *since_ms = &partition->truncation.short_since_ms;
+    if (partition->state == PARTITION_TRUNCATED || end >= position.offset || newer >= 0) {
+        *since_ms = 0;
+        return false;
+    }
+    if (!*since_ms)
+        *since_ms = clock_ms();
+    return clock_ms() - *since_ms < MIN_SHORT_LOG_MS;
+}
+
 /* False if the lookup failed for this partition. */
 static bool apply_result(struct log_check *self, struct partition *partition, int index)
 {
     const struct query *query = &self->lookup.queries[index];
     const rd_kafka_topic_partition_t *end = &self->lookup.ends->elems[index];
     const rd_kafka_topic_partition_t *newer = &self->lookup.newer->elems[index];
-    bool failed = self->lookup.failed || end->err || newer->err || end->offset < 0;
+    bool failed = self->lookup.failed || end->err || newer->err || end->offset < 0 ||
+                  may_be_stale(partition, query->position, end->offset, newer->offset);
     if (partition->state == PARTITION_CHECKING &&
         (!failed || clock_ms() >= partition->truncation.check_deadline_ms)) {
         partition_move(self->scheduler, partition, PARTITION_READING);

@@ -47,6 +47,7 @@ struct partition {
         bool missed_deadline;      /* so the next record passes unchecked */
         bool topic_was_idle;       /* since this partition's last record */
         int64_t checked_ms;        /* when the last lookup that succeeded began */
+        int64_t short_since_ms;    /* when the log was first found too short, or 0 */
         struct log_position suspected;
         int64_t suspected_record;
         struct log_position answered; /* records that are older in both respects are skipped */

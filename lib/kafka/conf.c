@@ -8,6 +8,9 @@
 
 #define RECORD_OVERHEAD 2048 /* key, headers and framing */
 
+/* Records that were sent to a leader that has hung wait this long, even once it is replaced. */
+#define REQUEST_TIMEOUT_MS "20000"
+
 struct property {
     const char *name;
     const char *value;
@@ -89,6 +92,7 @@ static rd_kafka_conf_t *make_conf(const struct config *config, const struct prop
               set(conf, "log.thread.name", "false", err) &&
               set(conf, "socket.nagle.disable", "true", err) &&
               set(conf, "socket.keepalive.enable", "true", err) &&
+              set(conf, "socket.timeout.ms", REQUEST_TIMEOUT_MS, err) &&
               set(conf, "reconnect.backoff.max.ms", "1000", err) &&
               set(conf, "ssl.endpoint.identification.algorithm", "https", err) &&
               set(conf, "allow.auto.create.topics", "false", err);

@@ -8,6 +8,7 @@ from harness.schemas import check_result
 from harness.util import PATIENCE, unique
 
 FAST = {"socket.nagle.disable": True, "log_level": 2}
+FAST |= {"socket.timeout.ms": 20_000, "topic.metadata.refresh.interval.ms": 10_000}
 
 
 class Reader:

@@ -141,6 +141,7 @@ class Kafka:
             "client.id": "boxfleet-python",
             "socket.nagle.disable": True,
             "socket.keepalive.enable": True,
+            "socket.timeout.ms": 20_000,  # records wait this long for a leader that has hung
             "reconnect.backoff.max.ms": 1000,
             "allow.auto.create.topics": False,
             "log_level": 2,  # errors come through error_cb, rate-limited
