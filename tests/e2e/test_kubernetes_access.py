@@ -6,7 +6,7 @@ import json
 import pytest
 
 from harness.kubernetes import API_PORT, Namespace
-from harness.util import b64
+from harness.util import b64, wait_for
 
 PLUGIN = """#!/bin/sh
 cd "$(dirname "$0")"
@@ -49,6 +49,24 @@ def test_in_a_pod_the_token_is_reread(cluster, new_fleet, tmp_path):
         (account / "token").write_text(space.new_token("next") + "\n")
         space.cli("delete", "rolebinding", "worker")
         fleet.session().sh("true")
+
+
+@pytest.mark.exhaustive
+def test_a_namespace_that_is_created_again_owns_the_new_pods(cluster, new_fleet, tmp_path):
+    with contextlib.closing(Namespace(cluster, tmp_path)) as space:
+        token = tmp_path / "token"
+        token.write_text(space.token)
+        profile = space.profile(kubeconfig=space.write_kubeconfig({"tokenFile": str(token)}))
+        fleet = new_fleet(workers=1, **cluster.settings(default=profile))
+        space.cli("delete", "namespace", space.name)
+        space.create()
+        token.write_text(space.token)
+        wait_for(lambda: not fleet.redis.hget("bf:worker:w1", "unavailable"), "the profile")
+
+        session = fleet.session()
+        session.sh("true")
+        [owner] = space.pod(fleet.session_record(session)["sandbox"])["metadata"]["ownerReferences"]
+        assert owner["uid"] == space.cli("get", "ns", space.name, "-o=jsonpath={.metadata.uid}")
 
 
 def test_every_kind_of_kubeconfig_reaches_the_same_pods(cluster, space, new_fleet):

@@ -83,10 +83,13 @@ class Namespace:
 
     def __init__(self, cluster, folder):
         self.cluster, self.folder, self.name = cluster, folder, unique("ns")
-        manifests = EXAMPLE.read_text().replace("boxfleet-sandboxes", self.name)
-        cluster.cli("create", "-f", "-", input=manifests)
-        self.token = self.new_token("worker")
+        self.create()
         self.kubeconfig = self.write_kubeconfig()
+
+    def create(self):
+        manifests = EXAMPLE.read_text().replace("boxfleet-sandboxes", self.name)
+        self.cluster.cli("create", "-f", "-", input=manifests)
+        self.token = self.new_token("worker")
         wait_for(lambda: "default" in self.names("serviceaccounts"), "the default account")
 
     def close(self):

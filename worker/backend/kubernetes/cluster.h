@@ -22,7 +22,6 @@ struct cluster {
     struct credentials credentials;
     char *namespace;
     char *path;                /* of the namespace in the API */
-    char *uid;                 /* of the namespace */
     bool may_patch;            /* pods */
     atomic_bool sizes_storage; /* see storage_limit_note_reply */
     _Atomic enum userns_support user_namespaces;
@@ -33,6 +32,10 @@ bool cluster_check(struct backend_instance *instance, bool needs_full_check, str
 
 /* Sets `rest`, `credentials` and `namespace` from a kubeconfig or the pod's service account. */
 bool cluster_find(struct cluster *cluster, struct error *err);
+
+/* Asks for the namespace's uid, which changes if it is created again. The caller frees it. NULL on
+ * failure. `deadline` may be NULL. */
+char *cluster_read_uid(struct cluster *cluster, const struct deadline *deadline, struct error *err);
 
 bool cluster_create(struct backend_instance *instance, const struct sandbox_spec *spec,
                     struct error *err);
@@ -51,13 +54,14 @@ bool cluster_identify_image(struct backend_instance *instance, const char *name,
 bool cluster_destroy(struct backend_instance *instance, const char *name, struct error *err);
 
 /* A pod_manifest with what depends on the cluster, or NULL. Sets *tries_userns as below. */
-json_object *cluster_pod(struct cluster *cluster, const struct sandbox_spec *spec,
+json_object *cluster_pod(struct cluster *cluster, const struct deadline *deadline,
                          bool *tries_userns, struct error *err);
 
 extern const struct eviction_ops cluster_evictions;
 
 /* Gives a pod the owner that `kubectl drain` asks for, and lets autoscalers evict a warm one. */
-void eviction_prepare_pod(const struct cluster *cluster, json_object *pod, bool is_warm);
+void eviction_prepare_pod(const struct cluster *cluster, json_object *pod,
+                          const char *namespace_uid, bool is_warm);
 
 /* Whether the cluster gave a pod a limit on ephemeral storage that its volumes do not fit in, as
  * GKE Autopilot or a LimitRange does. From then on, storage_limit_apply asks for enough. */

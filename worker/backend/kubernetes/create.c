@@ -199,13 +199,15 @@ static enum start_outcome await_start(struct cluster *cluster, const struct dead
     return START_FAILED;
 }
 
-json_object *cluster_pod(struct cluster *cluster, const struct sandbox_spec *spec,
+/* The uid is read each time, as Kubernetes deletes a pod whose owner has another. */
+json_object *cluster_pod(struct cluster *cluster, const struct deadline *deadline,
                          bool *tries_userns, struct error *err)
 {
-    json_object *pod = pod_manifest(&cluster->instance, spec, err);
+    AUTO_FREE char *uid = cluster_read_uid(cluster, deadline, err);
+    json_object *pod = uid ? pod_manifest(&cluster->instance, deadline->spec, err) : NULL;
     if (!pod)
         return NULL;
-    eviction_prepare_pod(cluster, pod, !spec->tenant);
+    eviction_prepare_pod(cluster, pod, uid, !deadline->spec->tenant);
     storage_limit_apply(cluster, pod);
     *tries_userns = host_users_request(cluster, pod);
     return pod;
@@ -215,7 +217,7 @@ static enum start_outcome start_pod(struct cluster *cluster, const struct deadli
                                     enum pull_wait wait, struct error *err)
 {
     struct progress progress = {.pull_wait = wait, .state = POD_STARTING};
-    AUTO_JS json_object *pod = cluster_pod(cluster, deadline->spec, &progress.tries_userns, err);
+    AUTO_JS json_object *pod = cluster_pod(cluster, deadline, &progress.tries_userns, err);
     AUTO_JS json_object *accepted = NULL;
     if (!pod || !post_pod(cluster, pod, deadline, &accepted, err))
         return START_FAILED;

@@ -12,7 +12,7 @@
 #define AUTOSCALER "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 /* The namespace outlives every worker, and replaces no pod, which is left to the session. */
-static void set_owner(const struct cluster *cluster, json_object *metadata)
+static void set_owner(const struct cluster *cluster, json_object *metadata, const char *uid)
 {
     json_object *owners = js_array(metadata, "ownerReferences");
     for (size_t i = 0; i < js_len(owners); i++)
@@ -22,14 +22,15 @@ static void set_owner(const struct cluster *cluster, json_object *metadata)
     js_set_str(owner, "apiVersion", "v1");
     js_set_str(owner, "kind", "Namespace");
     js_set_str(owner, "name", cluster->namespace);
-    js_set_str(owner, "uid", cluster->uid);
+    js_set_str(owner, "uid", uid);
     js_set_bool(owner, "controller", true);
 }
 
-void eviction_prepare_pod(const struct cluster *cluster, json_object *pod, bool is_warm)
+void eviction_prepare_pod(const struct cluster *cluster, json_object *pod,
+                          const char *namespace_uid, bool is_warm)
 {
     json_object *metadata = js_get(pod, "metadata");
-    set_owner(cluster, metadata);
+    set_owner(cluster, metadata, namespace_uid);
     if (is_warm && cluster->may_patch) {
         js_remove(js_object(metadata, "annotations"), KARPENTER);
         js_set_str(js_object(metadata, "annotations"), AUTOSCALER, "true");

@@ -15,7 +15,6 @@ static void cluster_close(struct backend_instance *instance)
     credentials_free(&cluster->credentials);
     free(cluster->namespace);
     free(cluster->path);
-    free(cluster->uid);
 }
 
 static bool cluster_attach(struct backend_instance *instance, const char *name,

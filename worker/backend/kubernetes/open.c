@@ -1,9 +1,12 @@
 /* Checks that the cluster would accept the profile's pods from this worker, without creating
  * one. */
 
+#include "lib/util/clock.h"
 #include "lib/util/text.h"
 #include "worker/backend/kubernetes/cluster.h"
 #include "worker/backend/kubernetes/pod.h"
+
+#define CHECK_MS 30000
 
 static const struct permission {
     const char *verb;
@@ -61,33 +64,37 @@ static bool check_permissions(struct cluster *cluster, struct error *err)
                      cluster->namespace, denied.data);
 }
 
+char *cluster_read_uid(struct cluster *cluster, const struct deadline *deadline, struct error *err)
+{
+    AUTO_REST_CALL struct rest_call call = {.deadline = deadline};
+    bool answered = rest_call(&cluster->rest, &call, err, "%s", cluster->path);
+    const char *uid = answered ? js_str(js_get(call.reply, "metadata"), "uid") : NULL;
+    if (call.status == 404)
+        error_set(err, ERROR_SYSTEM,
+                  "there is no namespace %s: create it, or set the profile's namespace",
+                  cluster->namespace);
+    else if (answered && !uid)
+        error_set(err, ERROR_SYSTEM, "%s is not a Kubernetes API server", cluster->rest.shown);
+    return mem_strdup(uid);
+}
+
 /* The reach is the namespace's uid, which is the same through any address and unique per
  * cluster. */
 static bool find_reach(struct cluster *cluster, struct error *err)
 {
-    AUTO_REST_CALL struct rest_call call = {0};
-    bool answered = rest_call(&cluster->rest, &call, err, "%s", cluster->path);
-    if (call.status == 404)
-        return error_set(err, ERROR_SYSTEM,
-                         "there is no namespace %s: create it, or set the profile's namespace",
-                         cluster->namespace);
-    if (!answered)
-        return false;
-    const char *uid = js_str(js_get(call.reply, "metadata"), "uid");
-    if (!uid)
-        return error_set(err, ERROR_SYSTEM, "%s is not a Kubernetes API server",
-                         cluster->rest.shown);
-    instance_set_reach(&cluster->instance, uid);
-    mem_set(&cluster->uid, uid);
-    return true;
+    AUTO_FREE char *uid = cluster_read_uid(cluster, NULL, err);
+    if (uid)
+        instance_set_reach(&cluster->instance, uid);
+    return uid;
 }
 
 static bool dry_run(struct cluster *cluster, struct error *err)
 {
     const struct sandbox_spec spec = {"bf-0", "default", .profile = cluster->instance.profile};
+    const struct deadline deadline = {clock_ms() + CHECK_MS, .spec = &spec};
     for (;;) { /* twice at most, as the second pod has sized its storage */
         bool tries_userns;
-        AUTO_JS json_object *pod = cluster_pod(cluster, &spec, &tries_userns, err);
+        AUTO_JS json_object *pod = cluster_pod(cluster, &deadline, &tries_userns, err);
         if (!pod)
             return false;
         AUTO_REST_CALL struct rest_call call = {"POST", pod};
