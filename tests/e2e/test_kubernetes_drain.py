@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 
 import pytest
 
@@ -158,6 +159,21 @@ def test_the_next_worker_learns_of_the_eviction(fleet, space, session):
     assert expect_ok(fleet.client.result(job))["stdout"] == "kept\n"
     wait_for(lambda: pod not in space.names(), "the pod to go")
     expect_moved(session.exec("cat file"), "kept\n")
+
+
+@pytest.mark.exhaustive
+def test_a_followed_process_outlives_its_worker_in_an_evicted_pod(cluster, space, new_fleet):
+    fleet = new_fleet(workers=1, drain_sec=0.1, **cluster.settings(default=space.profile()))
+    session, first = fleet.session(), fleet.workers[0]
+    session.spawn("p", f"{HOLD}; echo done")
+    pod = pod_of(fleet, session)
+    fleet.add("worker", "w2")
+    first.signal(signal.SIGSTOP)  # so that only the second worker sees the eviction
+    evict(space, pod)
+    first.kill()
+    reading = fleet.client.send(session.job("process", op="read", name="p", wait_sec=120))
+    assert session.exec("touch go")["sandbox_state"] == "reused"
+    assert expect_ok(fleet.client.result(reading))["stdout"] == "done\n"
 
 
 @pytest.mark.exhaustive

@@ -74,6 +74,13 @@ void eviction_note_result(const struct job_run *job)
     }
 }
 
+/* Only the earlier owner knew whether a client follows one of the session's processes. */
+void eviction_note_adoption(struct session *session)
+{
+    if (session->last_pid)
+        session->eviction.followed_until_ms = clock_ms() + NEXT_READ_MS;
+}
+
 /* A named process whose output a client keeps reading is that client's command, as with E2B's SDKs.
  * Other jobs may depend on it, so they go on in its sandbox. */
 static int64_t followed_until_ms(const struct session *session)

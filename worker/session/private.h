@@ -84,7 +84,7 @@ struct eviction {
 
     /* The named process whose output a client last read while it ran. */
     char followed[WORD_MAX + 1];
-    int64_t followed_until_ms;
+    _Atomic int64_t followed_until_ms;
 };
 
 struct task {
@@ -326,7 +326,7 @@ bool session_had_traffic(const struct session *session, int64_t window_ms);
 bool expiry_is_due(const struct session *session);
 void expiry_run(struct session *session); /* task; a failure is logged and retried later */
 
-/* eviction.c: loop, but the last is for the task */
+/* eviction.c: loop, but the last two are for the task */
 void eviction_drive(struct session *session);
 void eviction_note_result(const struct job_run *job);
 bool eviction_has_stopped(const struct job_run *job); /* its run in the guest that has it */
@@ -337,6 +337,8 @@ bool eviction_delays_drain(const struct session *session);
 /* For a job that has ended. True if the eviction stopped it and it runs again in the next sandbox.
  * Otherwise its error says why it was stopped. */
 bool eviction_repeats_job(struct job_run *job);
+
+void eviction_note_adoption(struct session *session);
 
 /* Hibernates the session, if its sandbox is evicted. It is ELSEWHERE if the next one would be too.
  */

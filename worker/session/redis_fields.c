@@ -377,6 +377,7 @@ static bool adopt_sandbox(struct session *session, struct error *err)
         return false;
     CRASH_POINT("adopted");
     metrics_count_takeover(session->all->metrics);
+    eviction_note_adoption(session);
     lifecycle_post_commit(session);
     return true;
 }
