@@ -2,6 +2,7 @@
 
 #include "cli/client/admin.h"
 #include "cli/doctor/doctor.h"
+#include "lib/config/fleets.h"
 #include "lib/redis/cluster_slot.h"
 #include "lib/util/text.h"
 
@@ -106,6 +107,28 @@ static bool may_run(struct redis *redis, struct command command)
     return redis_wait(redis, &command, NULL, NULL, NULL);
 }
 
+/* A fleet that cannot be reached is left to its own check. */
+static void check_other_fleets(struct doctor *doctor, const char *primary)
+{
+    AUTO_BUF struct buf sharing = {0};
+    for (size_t i = 0; i < fleets_count(doctor->config); i++) {
+        const struct config *other = fleets_at(doctor->config, i);
+        if (text_equal(fleet_name(other), fleet_name(doctor->config)) ||
+            !text_equal(other->redis, doctor->config->redis))
+            continue;
+        struct error err;
+        AUTO_REDIS struct redis *redis = admin_connect(other, &err);
+        if (redis && may_run(redis, COMMAND("PING")) &&
+            text_equal(redis_cluster_primary(redis), primary))
+            buf_add_item(&sharing, fleet_name(other));
+    }
+    if (sharing.len)
+        doctor_report(doctor, CHECK_WARNING, "redis fleets",
+                      "this fleet shares its primary, and so its limit of jobs a second, with %s: "
+                      "move its slot to another primary",
+                      sharing.data);
+}
+
 /* A refusal ends the link, so this comes last. */
 static void check_cluster(struct doctor *doctor, struct redis *redis, const json_object *info)
 {
@@ -114,6 +137,7 @@ static void check_cluster(struct doctor *doctor, struct redis *redis, const json
     AUTO_FREE char *number = mem_printf("%d", slot);
     AUTO_FREE char *where = mem_printf("the keys %s* are in slot %d, on the primary at %s", prefix,
                                        slot, redis_cluster_primary(redis));
+    check_other_fleets(doctor, redis_cluster_primary(redis));
     if (!may_run(redis, COMMAND("CLUSTER", "SHARDS")) ||
         !may_run(redis, COMMAND("CLUSTER", "MYID")) ||
         !may_run(redis, COMMAND("CLUSTER", "COUNTKEYSINSLOT", number)))

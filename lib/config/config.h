@@ -199,7 +199,7 @@ struct config {
     size_t tenant_count;
     struct route *routes; /* the shared route is first; the strings are borrowed */
     size_t route_count;
-    const char *fleet_name;    /* under `fleets`; NULL for the fleet at the top of the file */
+    const char *fleet_name;    /* NULL in the loaded config until a fleet is chosen */
     struct fleet_list *fleets; /* see fleets.h */
 };
 

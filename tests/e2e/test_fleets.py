@@ -190,12 +190,14 @@ def test_fleets_spread_over_a_cluster_and_follow_their_slots(redis_cluster, new_
         expect_ok(gateway.run(exec_job("echo one >> f"), key=key))
     assert home.client.keys("*session*") and not home.client.keys("*acme*")
     assert other.client.keys("*session:acme:s") and not other.client.keys("*:default:*")
+    assert "shares its primary" not in first.cli("doctor", "redis").stdout
 
     redis_cluster.migration(home, f"{{{name}.bf}}").finish()
     job = exec_job("echo two >> f; cat f") | {"id": "after"}
     wait_for(lambda: gateway.request("POST", "/v1/jobs", job, key=acme).status == 200, "a result")
     assert gateway.run(job, key=acme)["stdout"] == "one\ntwo\n"
     assert home.client.keys("*session:acme:s")
+    assert f"jobs a second, with {name}: move" in first.cli("doctor", "redis").stdout
 
 
 def test_a_tenant_moves_with_its_folder(new_fleet, tmp_path):
