@@ -139,21 +139,29 @@ static void answer_found(struct lookup *lookup, const struct port_find_reply *re
     answer_once(lookup, DIRECTORY_FOUND, remember(lookup, reply));
 }
 
+static void free_lookup(struct lookup *lookup)
+{
+    watch_free(lookup->timer);
+    free(lookup->id);
+    free(lookup);
+}
+
 static void end_lookup(struct lookup *lookup)
 {
     struct directory *directory = lookup->directory;
     if (lookup->fn && !lookup->is_incomplete)
         evict(directory, map_get(&directory->by_id, lookup->id));
     answer_once(lookup, lookup->is_incomplete ? DIRECTORY_UNAVAILABLE : DIRECTORY_UNKNOWN, NULL);
-    watch_free(lookup->timer);
-    free(lookup->id);
-    free(lookup);
+    free_lookup(lookup);
 }
 
 /* A request that waits for a hung fleet holds a connection that other fleets' tenants need. */
-static void on_timeout(void *lookup)
+static void on_timeout(void *arg)
 {
+    struct lookup *lookup = arg;
     answer_once(lookup, DIRECTORY_UNAVAILABLE, NULL);
+    if (!lookup->query_count)
+        free_lookup(lookup);
 }
 
 static void on_reply(void *arg, const struct port_find_reply *reply)
@@ -224,11 +232,11 @@ bool directory_fetch(struct directory *directory, const char *id, directory_fn *
     for (size_t i = 0; i < gateway->fleet_count; i++)
         if (!cached || fleet_of_tenant(gateway, cached->tenant) == &gateway->fleets[i])
             ask(lookup, i);
-    if (lookup->query_count)
-        return true;
-    bool is_refused = lookup->is_over_limit;
-    if (is_refused)
-        lookup->fn = NULL;
-    end_lookup(lookup);
-    return !is_refused;
+    if (!lookup->query_count && lookup->is_over_limit) {
+        free_lookup(lookup);
+        return false;
+    }
+    if (!lookup->query_count) /* so there are several fleets, and a timer */
+        watch_soon(lookup->timer);
+    return true;
 }

@@ -38,6 +38,5 @@ const struct directory_entry *directory_cached(struct directory *directory, cons
  * have done so of late. */
 bool directory_may_recheck(struct directory *directory);
 
-/* False, with no callback, if too many lookups have found nothing of late, or wait for Redis.
- * If each fleet that could have the id is unreachable, it calls `fn` before it returns. */
+/* False, with no callback, if too many lookups have found nothing of late, or wait for Redis. */
 bool directory_fetch(struct directory *directory, const char *id, directory_fn *fn, void *arg);
