@@ -290,6 +290,26 @@ def test_a_pod_that_is_deleted_by_force_loses_the_job(fleet, space, session):
     assert pod_of(fleet, session) != pod
 
 
+def test_a_pod_gets_a_short_grace_period_before_none(fleet, api_proxy):
+    session = fleet.session(profile="proxied")
+    session.sh("true")
+    deleting = f"DELETE .*/{pod_of(fleet, session)}\\?gracePeriodSeconds="
+    expect_ok(session.op("close"))
+    [at_once] = wait_for(lambda: api_proxy.times(deleting + "0"), "the pod's deletion")
+    [short] = api_proxy.times(deleting + "1")
+    assert short < at_once
+
+
+def test_an_evicted_pod_keeps_its_grace_period_while_the_api_fails(fleet, space, api_proxy):
+    job, pod = hold(fleet, space, fleet.session(profile="proxied"))
+    api_proxy.faults += [(f"GET .*/pods/{pod}$", (403, {}))]
+    space.cli("delete", "pod", pod, "--wait=false", "--grace-period=200")
+    notice = f"{pod} is being evicted, with a grace period of 300 s"
+    wait_for(lambda: notice in fleet.workers[0].log(), "the pod's own period to be assumed")
+    space.cli("exec", pod, "--", "touch", "go")
+    expect_ok(fleet.client.result(job))
+
+
 def test_a_workspace_past_its_size_is_evicted(fleet):
     result = fleet.session(profile="small").exec(f"head -c 3000000 /dev/zero > big; {HOLD}")
     expect_error(result, "lost", "sandbox_lost", "evicted", "workspace", "1Mi")

@@ -1,19 +1,24 @@
 """S3 servers that differ: in their conditions, in what an upload needs, and in their errors."""
 
+import contextlib
 import json
 import random
 import re
+import shutil
+import ssl
 import subprocess
 from urllib.parse import quote
 
 import pytest
 
 from harness.aws import Key
+from harness.certificates import Authority
 from harness.client import expect_ok
 from harness.fleet import SANITIZER_REPORT
 from harness.s3 import KEY_ID, SECRET
 from harness.s3_front import CONDITIONS, PAGE_MARK, Front, GoogleFront
 from harness.util import BOXFLEET, PATIENCE, SKILL, clean_env, wait_for
+from harness.web import Web
 
 KEYS = {KEY_ID: Key(KEY_ID, SECRET, None, expires=float("inf"), issued=0)}
 ODD = "a+b %2B&=;:@$,!*'()[]#~é日"
@@ -69,6 +74,33 @@ def test_an_outage_during_the_check_is_no_refusal(new_fleet, place):
     wait_for(lambda: "waiting for it" in worker.log(), "it to wait")
     fleet.await_ready(worker)
     assert ".doctor" not in str(place.keys())
+
+
+def test_a_new_authority_needs_no_restart(new_fleet, place, tmp_path):
+    trusted, contexts = tmp_path / "trusted.crt", []
+
+    def change_authority(name):
+        authority, context = Authority(tmp_path, name), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*authority.issue(f"{name}-server", "127.0.0.1"))
+        shutil.copy(authority.certificate, trusted)
+        contexts.append(context)
+
+    def accept():
+        connection, address = front.socket.accept()
+        return contexts[-1].wrap_socket(connection, server_side=True), address
+
+    def answer_and_close(request):
+        place.proxy.answer(request)
+        request.close_connection = True
+
+    change_authority("old")
+    with contextlib.closing(Web(answer_and_close)) as front:
+        front.get_request = accept
+        secure = {"s3_endpoint": front.url.replace("http", "https"), "s3_ca_file": str(trusted)}
+        session = new_fleet(workers=1, blobs=place.url, env=place.env, **secure).session()
+        assert expect_ok(session.exec("touch before"))["saved"]
+        change_authority("new")
+        assert expect_ok(session.exec("touch after"))["saved"]
 
 
 def test_google_cloud_storage_is_fenced_by_generations(new_fleet, place):
