@@ -1,5 +1,4 @@
 /* Caches the source's key, and renews it. */
-#include <signal.h>
 
 #include "lib/aws/private.h"
 #include "lib/obs/log.h"
@@ -117,17 +116,6 @@ static void *renew_until_stopped(void *arg)
     return NULL;
 }
 
-/* Needs fetch_lock. Without the thread, a key is still replaced when it expires or is refused. */
-static void start_renewer(struct aws_provider *provider)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* the thread inherits the mask */
-    provider->has_renewer = stoppable_start(&provider->renewer, renew_until_stopped, provider);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
 /* Needs fetch_lock. Threads that have waited for one fetch share its outcome. */
 static bool has_just_fetched(const struct aws_provider *provider)
 {
@@ -167,8 +155,9 @@ bool aws_provider_get(struct aws_provider *provider, struct aws_credentials *out
      * extends keys without changing their expiry. */
     bool has_key =
         copy_if_usable(provider, out) || !provider->failures || report_failure(provider, err);
+    /* Without the thread, a key is still replaced when it expires or is refused. */
     if (has_key && !provider->has_renewer)
-        start_renewer(provider);
+        provider->has_renewer = stoppable_start(&provider->renewer, renew_until_stopped, provider);
     pthread_mutex_unlock(&provider->fetch_lock);
     return has_key;
 }

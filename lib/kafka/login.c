@@ -1,7 +1,5 @@
 #include "lib/kafka/login.h"
 
-#include <signal.h>
-
 #include "lib/kafka/properties.h"
 #include "lib/kafka/tls_reload.h"
 #include "lib/kafka/token_renewal.h"
@@ -89,18 +87,12 @@ static void *keep_current(void *arg)
     return NULL;
 }
 
-/* Signals are for the program's own threads. */
 static void start_thread(void)
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     stopping = false;
     if (!stoppable_start(&thread, keep_current, NULL))
         abort();
     is_running = true;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static bool set_up(const struct config *config, struct error *err)

@@ -1,13 +1,20 @@
 #include "lib/util/stoppable.h"
 
 #include <errno.h>
+#include <signal.h>
 
 #include "lib/util/clock.h"
 
 bool stoppable_start(struct stoppable *self, void *(*fn)(void *arg), void *arg)
 {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
     sem_init(&self->stop, 0, 0);
-    errno = pthread_create(&self->thread, NULL, fn, arg);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* the thread inherits the mask */
+    int failure = pthread_create(&self->thread, NULL, fn, arg);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = failure;
     return !errno;
 }
 

@@ -1,4 +1,4 @@
-/* A thread that does periodic work until it is stopped. */
+/* A thread that does periodic work until it is stopped. It gets no signals. */
 #pragma once
 
 #include <pthread.h>
