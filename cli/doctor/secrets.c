@@ -1,5 +1,6 @@
 /* The secrets of profiles and tenants. It connects to their servers, and sends no request. */
 #include "cli/doctor/doctor.h"
+#include "lib/fs/fs.h"
 #include "lib/net/connect.h"
 #include "lib/net/hosts.h"
 #include "worker/sandbox/proxy_upstream.h"
@@ -63,7 +64,10 @@ static void check_secret(struct secrets_check *check, const char *owner,
     }
     const struct profile *allowing = find_allowing(doctor->config, of_profile, secret);
     const char *failure = allowing ? try_server(check, secret, server, allowing) : "";
-    if (!allowing)
+    if (secret->value && *secret->value == '/' && fs_is_file(AT_FDCWD, secret->value))
+        doctor_report(doctor, CHECK_WARNING, "secrets",
+                      "%s has a file's name as its value: give that as value_file", name);
+    else if (!allowing)
         doctor_report(doctor, CHECK_WARNING, "secrets",
                       "%s is never used: list its host in a profile's network.allow", name);
     else if (*failure)

@@ -60,6 +60,8 @@ static const char *find_mistake(const struct secret *secret)
 {
     if (!is_host(secret->host))
         return "host must be one host name or IP address, with no wildcard, scheme, port or path";
+    if (secret->path && strchr(secret->path, '*'))
+        return "path takes no wildcard, and covers all that is below it";
     if (secret->path && !is_prefix(secret->path))
         return "path must start with /, be written as in a URL, and have no query, dot segment, "
                "semicolon, backslash or character outside ASCII";
@@ -71,12 +73,16 @@ static const char *find_mistake(const struct secret *secret)
         return "give scheme or user, not both: user implies the scheme Basic";
     if (secret->scheme && !headers_is_token(secret->scheme))
         return "scheme must be one word, such as Bearer";
+    if (text_equal(secret->scheme, "https") || text_equal(secret->scheme, "http"))
+        return "scheme is the word before the value, such as Bearer, and not that of a URL";
     if (secret->user && (strchr(secret->user, ':') || !is_value(secret->user)))
         return "user must be one line without a colon";
     if (!secret->value == !secret->value_file)
         return "give either value_file or value";
     if (secret->value && !is_value(secret->value))
         return "value must be one line of at most 16 KiB";
+    if (secret->value && text_starts(secret->value, "${") && text_ends(secret->value, "}"))
+        return "value expands no variables: put the secret in a file, and give value_file";
     if (!is_file_or_null(secret->value_file) || !is_file_or_null(secret->ca_file))
         return "value_file and ca_file must be absolute paths";
     return NULL;
@@ -210,6 +216,12 @@ char *secret_server(const struct secret *secret)
     return buf_steal(&server);
 }
 
+static bool starts_with_scheme(const char *value, const char *scheme)
+{
+    return scheme && strncasecmp(value, scheme, strlen(scheme)) == 0 &&
+           value[strlen(scheme)] == ' ';
+}
+
 char *secret_read(const struct secret *secret, struct error *err)
 {
     AUTO_FREE char *value =
@@ -221,7 +233,9 @@ char *secret_read(const struct secret *secret, struct error *err)
         return NULL;
     }
     if (!secret->user)
-        return secret->scheme ? mem_printf("%s %s", secret->scheme, value) : STEAL(value);
+        return !secret->scheme || starts_with_scheme(value, secret->scheme)
+                   ? STEAL(value)
+                   : mem_printf("%s %s", secret->scheme, value);
     AUTO_FREE char *pair = mem_printf("%s:%s", secret->user, value);
     AUTO_BUF struct buf basic = {0};
     buf_add_text(&basic, "Basic ");

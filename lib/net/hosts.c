@@ -83,10 +83,10 @@ bool hosts_check_rule(const char *rule, struct error *err)
 {
     struct in6_addr address;
     return parse_address(rule, &address) || is_name(text_starts(rule, "*.") ? rule + 2 : rule) ||
-           error_set(
-               err, ERROR_SYSTEM,
-               "\"%s\" is not a host name, *.DOMAIN or IP address: give no scheme, port or path",
-               rule);
+           error_set(err, ERROR_SYSTEM,
+                     "\"%s\" is not a host name, *.DOMAIN or IP address: give no scheme, port, "
+                     "path or range",
+                     rule);
 }
 
 bool hosts_check(const char *rules, struct error *err)

@@ -249,7 +249,8 @@ def test_a_secret_stays_within_its_path(session, servers):
     _, seen, warnings = send_raw(session, servers.prefixed, [get(path) for path in paths])
     assert len(seen) == len(paths)
     assert [each.path for each in seen if each.headers["Authorization"]] == inside
-    assert len(warnings) == 1 and "without its secret: its path has a dot segment" in warnings[0]
+    _, objection = warnings  # after that of a 401
+    assert "without its secret: its path has a dot segment" in objection
 
 
 def test_trace_gets_no_secret_under_any_name(session, servers):
@@ -346,6 +347,24 @@ def test_a_file_is_read_again_and_its_faults_are_named(session, servers):
     result = session.exec(curl)
     assert "is not one line" in result["warnings"][0] and TOKEN not in json.dumps(result)
     assert len(servers.rotated.requests) == 2
+
+
+def test_a_401_says_whether_the_request_had_a_secret(session, servers):
+    (servers.folder / "rotated").write_text("stale")
+    [stale] = session.exec(f"curl -sS {servers.rotated.url}/")["warnings"]
+    [outside] = session.exec(f"curl -sS {servers.prefixed.url}/other")["warnings"]
+    assert "401 to a request with boxfleet's secret" in stale
+    assert "401 to a request to which none of boxfleet's secrets" in outside
+
+
+def test_a_file_may_have_the_scheme_too(session, servers):
+    file = servers.folder / "token"
+    file.write_text(BEARER)
+    try:
+        session.sh(f"curl -sS {servers.whole.url}/")
+    finally:
+        file.write_text(f"{TOKEN}\n")
+    assert servers.whole.login_of_last() == [BEARER]
 
 
 def test_a_tenants_secret_wins_and_is_only_its_own(fleet, servers):
@@ -451,6 +470,7 @@ def test_doctor_checks_each_secret(fleet, servers, tmp_path):
         secret_for(servers, "whole", host="unlisted.invalid"),
         secret_for(servers, "opaque", ca_file=__file__),
         secret_for(servers, "rotated", value_file=str(tmp_path / "shown")),
+        secret_for(servers, "whole", header="X-Key", value=__file__),
     ]
     (tmp_path / "shown").write_text(TOKEN)
     mounts = [
@@ -458,7 +478,7 @@ def test_doctor_checks_each_secret(fleet, servers, tmp_path):
         {"source": f"{servers.folder}/{{tenant}}/data", "target": "/beside-the-token"},
     ]
     profiles = {"default": {"network": {"allow": [HOST]}, "mounts": mounts}}
-    config = tmp_path / "config.yaml"
+    config = servers.folder / "config.yaml"
     config.write_text(json.dumps({"profiles": profiles, "tenants": {"t": {"secrets": secrets}}}))
     servers.whole.requests.clear()
     done = fleet.cli("doctor", "secrets", "--json", "--config", config)
@@ -469,6 +489,7 @@ def test_doctor_checks_each_secret(fleet, servers, tmp_path):
         ("warning", "network.allow"),
         ("failed", "not in PEM form"),
         ("failed", "sandboxes of profile default"),
+        ("warning", "give that as value_file"),
     ]
     for row, (status, words) in zip(json.loads(done.stdout)["checks"], expected, strict=True):
         assert row["status"] == status and words in row["message"], row

@@ -169,7 +169,8 @@ static void refuse_dial(struct connection *connection)
     bool is_denied = connection->err->code == ERROR_URL_NOT_ALLOWED;
     AUTO_FREE char *why =
         is_denied ? mem_printf("boxfleet denied the host %s: its address is a "
-                               "private one that network.allow does not list",
+                               "private one that network.allow does not list, in the profile or in "
+                               "the session's own choice",
                                host)
                   : mem_printf("boxfleet could not reach %s: %s", host, connection->err->message);
     connection->state = WAITING;
@@ -232,8 +233,10 @@ static void read_request(struct connection *connection)
         refuse(connection, 400,
                "boxfleet's proxy takes CONNECT HOST:PORT, or a request for an http URL");
     } else if (!hosts_allow_name(connection->proxy->rules, request->host)) {
-        AUTO_FREE char *why = mem_printf(
-            "boxfleet denied the host %s: it is not in the profile's network.allow", request->host);
+        AUTO_FREE char *why =
+            mem_printf("boxfleet denied the host %s: it is not in the network.allow of the "
+                       "profile, or of the session if that has chosen one",
+                       request->host);
         refuse(connection, 403, why);
     } else {
         connection->intercept = intercept_if_secret(connection->proxy, request);

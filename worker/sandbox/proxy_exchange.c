@@ -28,6 +28,7 @@ static void forward_head(struct proxy_exchange *exchange)
     struct head_verdict verdict =
         server_secrets_write_head(&exchange->secrets, &exchange->request, &exchange->to_server);
     exchange->response.answers_head = text_equal(exchange->request.method, "HEAD");
+    exchange->has_secret = verdict.has_secret;
     if (verdict.refusal)
         fail(exchange, verdict.refusal, verdict.message);
     else
@@ -84,6 +85,18 @@ static void write_response_head(struct proxy_exchange *exchange)
     buf_add_text(out, "\r\n");
 }
 
+/* git, for one, would only say that it cannot ask for a user name. */
+static void warn_of_refusal(struct proxy_exchange *exchange)
+{
+    if (exchange->response.status != 401 || exchange->warning)
+        return;
+    AUTO_FREE char *server = secret_server(exchange->secrets.items->secret);
+    exchange->warning =
+        mem_printf("%s answered 401 to a request %s", server,
+                   exchange->has_secret ? "with boxfleet's secret, which may be wrong or expired"
+                                        : "to which none of boxfleet's secrets for it applies");
+}
+
 /* False if it needs more input. */
 static bool read_response_line(struct proxy_exchange *exchange, struct bytes *input)
 {
@@ -103,6 +116,7 @@ static bool read_response_line(struct proxy_exchange *exchange, struct bytes *in
         exchange->status_line = mem_strndup(line, strcspn(line, "\r\n"));
     } else if (response->state != RESPONSE_HEADERS) {
         write_response_head(exchange);
+        warn_of_refusal(exchange);
     }
     return true;
 }

@@ -21,8 +21,9 @@ struct proxy_exchange {
     struct client_request request;
     struct http_response response;
     char *status_line;
-    bool is_failed; /* nothing more may go to the server, or come from it */
-    char *warning;  /* for the owner to take and free */
+    bool has_secret; /* the request went out with one */
+    bool is_failed;  /* nothing more may go to the server, or come from it */
+    char *warning;   /* for the owner to take and free */
 };
 
 /* These two take what they can of their input, and leave less than one head. */

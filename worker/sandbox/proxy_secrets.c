@@ -116,7 +116,8 @@ static const char *find_objection(const struct client_request *request, struct b
     if (may_be_trace(request))
         return "its method is TRACE, or could be taken for that";
     if (secret->path && !url_path_is_unambiguous(path))
-        return "its path has a dot segment or a character by which it could leave the secret's";
+        return "its path has a dot segment, or once decoded one of ;\\%?# or a character outside "
+               "printable ASCII, by which it could leave the secret's";
     if (secret->path && headers_get(&request->headers, "Destination"))
         return "its Destination could be outside the secret's path";
     return NULL;
@@ -205,8 +206,9 @@ struct head_verdict server_secrets_write_head(const struct server_secrets *secre
                                                     server, selection.items[i]->failure)};
     write_head(request, &selection, server, out);
     if (!selection.objection)
-        return (struct head_verdict){0};
+        return (struct head_verdict){.has_secret = selection.count};
     return (struct head_verdict){0,
                                  mem_printf("boxfleet sent a request to %s without its secret: %s",
-                                            server, selection.objection)};
+                                            server, selection.objection),
+                                 selection.count};
 }

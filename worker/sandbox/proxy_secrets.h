@@ -26,9 +26,10 @@ void server_secrets_read(struct server_secrets *secrets);
 void server_secrets_free(struct server_secrets *secrets);
 
 struct head_verdict {
-    int refusal;   /* an HTTP status, or 0 if the head was written */
-    char *message; /* why it was refused, or why a secret was left out; or NULL. For the caller to
-                      free. It has nothing of the request or of a value. */
+    int refusal;     /* an HTTP status, or 0 if the head was written */
+    char *message;   /* why it was refused, or why a secret was left out; or NULL. For the caller to
+                        free. It has nothing of the request or of a value. */
+    bool has_secret; /* the head that was written */
 };
 
 /* Appends the head for the server, with the secrets that the request may have, the same framing of
