@@ -112,6 +112,8 @@ static void use_dev_fleet(const struct invocation *call)
         for (size_t i = 0; line && i < COUNT_OF(addresses); i++)
             if (text_equal(name, addresses[i]) || text_equal(name, "BOXFLEET_BUILTIN_BROKER"))
                 setenv(name, line, 1);
+        if (line && text_starts(name, "BOXFLEET_S3_"))
+            setenv(name, line, 0);
     }
 }
 

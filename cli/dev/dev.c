@@ -102,6 +102,26 @@ static bool add_daemons(struct dev *dev)
     return added && add_daemon(dev, "gateway", "g1", 3);
 }
 
+/* Without these, a command would take the bucket for one of Amazon's. */
+static void write_s3_settings(const struct config *config, struct buf *lines)
+{
+    const char *const settings[][2] = {
+        {"ENDPOINT", config->s3_endpoint},
+        {"REGION", config->s3_region},
+        {"CA_FILE", config->s3_ca_file},
+        {"ADDRESSING", config->s3_addressing},
+        {"ACCESS_KEY_ID", config->s3_access_key_id},
+        {"ACCESS_KEY_ID_FILE", config->s3_access_key_id_file},
+        {"SECRET_ACCESS_KEY", config->s3_secret_access_key},
+        {"SECRET_ACCESS_KEY_FILE", config->s3_secret_access_key_file},
+        {"SESSION_TOKEN", config->s3_session_token},
+        {"SESSION_TOKEN_FILE", config->s3_session_token_file},
+    };
+    for (size_t i = 0; text_starts(config->blobs, "s3://") && i < COUNT_OF(settings); i++)
+        if (settings[i][1])
+            buf_printf(lines, "BOXFLEET_S3_%s=%s\n", settings[i][0], settings[i][1]);
+}
+
 static bool publish_addresses(struct dev *dev)
 {
     const struct config *config = dev->config;
@@ -113,6 +133,7 @@ static bool publish_addresses(struct dev *dev)
     gateway_access_write_addresses(&dev->access, &lines);
     int shown_len = (int)lines.len;
     gateway_access_write_keys(&dev->access, &lines);
+    write_s3_settings(config, &lines);
     if (!fs_write_file(dev->lock, "env.new", buf_bytes(&lines), 0600, dev->err) ||
         !fs_rename(dev->lock, "env.new", dev->lock, "env", dev->err))
         return false;
@@ -269,10 +290,17 @@ static void clear_sandboxes(struct config *config)
         config_add_profile(config, "e2b");
     AUTO_INSTANCES struct instances instances = {0};
     struct error err;
+    size_t count = 0;
     if (!instances_prepare(&instances, config, &err) ||
         !instances_identify(&instances, NULL, &err) || !instances_open(&instances, &err) ||
-        !instances_clear(&instances, &err))
+        !instances_clear(&instances, &count, &err))
         log_warning("sandboxes may be left until grace_sec has passed: %s", err.message);
+    if (count)
+        fprintf(
+            stderr,
+            "Sandboxes that had not hibernated are removed: %zu. Their sessions lose any changes "
+            "that were not saved.\n",
+            count);
 }
 
 static void run(struct dev *dev)

@@ -132,6 +132,10 @@ def test_dev_gives_its_children_secrets_but_not_as_arguments(place, s3, tmp_path
         try:
             wait_for(lambda: (tmp_path / ".boxfleet/env").exists() or dev.poll(), "the fleet")
             arguments = arguments_below(dev.pid)
+            written = (tmp_path / ".boxfleet/env").read_text()
+            assert f"BOXFLEET_S3_ENDPOINT={s3.secure_url}\n" in written
+            put = [BOXFLEET, "blob", "put", __file__]
+            subprocess.run(put, cwd=tmp_path, env=clean_env(), check=True, timeout=PATIENCE)
         finally:
             dev.terminate()
     assert dev.returncode == 0 and "'worker'" in arguments  # which is ready only with its store

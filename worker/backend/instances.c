@@ -116,7 +116,7 @@ struct backend_instance *instances_in_reach(const struct instances *instances, c
     return NULL;
 }
 
-bool instances_clear(struct instances *instances, struct error *err)
+bool instances_clear(struct instances *instances, size_t *count, struct error *err)
 {
     bool done = true;
     for (size_t i = 0; i < instances->count; i++) {
@@ -124,6 +124,7 @@ bool instances_clear(struct instances *instances, struct error *err)
         AUTO_JS json_object *names = json_object_new_array();
         if (instance && !instance->backend->list(instance, names, err))
             done = false;
+        *count += js_len(names);
         for (size_t n = 0; instance && n < js_len(names); n++)
             if (!instance->backend->destroy(instance, js_str_at(names, n), err))
                 done = false;

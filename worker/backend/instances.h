@@ -35,6 +35,6 @@ struct backend_instance *instances_of_profile(const struct instances *instances,
                                               const char *profile);
 struct backend_instance *instances_in_reach(const struct instances *instances, const char *reach);
 
-/* Destroys every sandbox of the fleet in reach. No worker may be running. */
-bool instances_clear(struct instances *instances, struct error *err);
+/* Destroys every sandbox of the fleet in reach. No worker may be running. Adds them to *count. */
+bool instances_clear(struct instances *instances, size_t *count, struct error *err);
 void instances_close(struct instances *instances);
