@@ -144,6 +144,7 @@ def test_just_the_missing_values_are_named(refusal, missing):
         ({"worker.disruptionBudget.maxUnavailable": 0}, "block a node's drain"),
         ({"scheduler.disruptionBudget.maxUnavailable": "0%"}, "block a node's drain"),
         ({"kafka.sasl.oauth.method": "token"}, "kafka.sasl.existingSecret is required"),
+        ({"kafka.sasl.mechanism": "SCRAM-SHA-512"}, "mechanism has no effect"),
         ({"kafka.sasl.oauth.method": "oidc"}, "tokenEndpoint is required"),
         ({"kafka.sasl.oauth.method": "serviceAccount"}, "audience is required"),
         (EVERYTHING | {"kafka.sasl.oauth.method": "aws_msk_iam"}, "existingSecret is not used"),

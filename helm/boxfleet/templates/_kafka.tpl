@@ -60,6 +60,8 @@ sasl.oauthbearer.token.file: /etc/boxfleet/kafka-token
 {{- dict
   "kafka.sasl.existingSecret is required with this oauth.method: the Secret with the client's id and secret, or the token"
     (and (has $method (list "oidc" "token")) (not $sasl.existingSecret))
+  "kafka.sasl.mechanism has no effect without kafka.sasl.existingSecret. For tokens or MSK's IAM, set kafka.sasl.oauth.method"
+    (and (ne $sasl.mechanism "PLAIN") (not $sasl.existingSecret) (not $method))
   "kafka.sasl.existingSecret is not used with this oauth.method"
     (and (has $method (list "serviceAccount" "aws_msk_iam")) $sasl.existingSecret)
   "kafka.sasl.oauth.tokenEndpoint is required: the URL at which the provider issues tokens"
