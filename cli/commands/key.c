@@ -10,11 +10,15 @@
 
 #define MAX_NAME 256
 
-static json_object *describe(const json_object *record)
+static json_object *describe(const json_object *record, const struct config *fleet)
 {
     struct api_key key = api_key_read(record);
     key.digest = key.token_secret = NULL;
-    return api_key_write(&key);
+    json_object *row = api_key_write(&key);
+    struct error why;
+    if (key.tenant && !fleet_check_tenant(fleet, key.tenant, &why))
+        js_set_str(row, "ignored", why.message);
+    return row;
 }
 
 static bool add_rows(const struct config *fleet, const char *tenant, json_object *rows,
@@ -24,7 +28,7 @@ static bool add_rows(const struct config *fleet, const char *tenant, json_object
     AUTO_JS json_object *keys = store ? keys_load(store, err) : NULL;
     JS_EACH (key, keys)
         if (!tenant || text_equal(api_key_read(key.value).tenant, tenant))
-            json_object_array_add(rows, describe(key.value));
+            json_object_array_add(rows, describe(key.value, fleet));
     return keys;
 }
 
@@ -42,6 +46,10 @@ static bool list(const struct invocation *call, struct error *err)
     else
         print_table(rows, COLUMNS({"ID", "id"}, {"TENANT", "tenant"}, {"CREATED", "created_at"},
                                   {"PROFILES", "profiles"}, {"NAME", "name"}));
+    for (size_t i = 0; !js_bool(call->options, "json") && i < js_len(rows); i++)
+        if (js_get(js_at(rows, i), "ignored"))
+            print_line("Key %s is ignored, as %s.", js_str(js_at(rows, i), "id"),
+                       js_str(js_at(rows, i), "ignored"));
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include "cli/client/admin.h"
 #include "cli/common/output.h"
 #include "cli/view/view.h"
+#include "lib/config/fleets.h"
 #include "lib/obs/log.h"
 #include "lib/util/clock.h"
 #include "lib/util/text.h"
@@ -123,6 +124,9 @@ static bool show(struct reader *reader, bool as_json, bool with_trends, struct e
         print_json(status);
         return true;
     }
+    AUTO_FREE char *others = fleet_list_others(reader->config);
+    if (others)
+        printf("The fleet %s. Use --fleet for %s.\n\n", fleet_name(reader->config), others);
     print_counts(status);
     print_trend("Jobs/s", history, rate_at);
     print_trend("p95 ms", history, latency_at);

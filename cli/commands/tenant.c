@@ -127,6 +127,14 @@ static bool check_fleet_store(struct store *store, const struct config *config, 
     return false;
 }
 
+/* Among several fleets, a tenant that has moved has data in two. */
+static char *describe_place(const struct config *config)
+{
+    return fleets_count(config) == 1
+               ? mem_strdup("")
+               : mem_printf(" from the fleet %s (%s)", fleet_name(config), config->blobs);
+}
+
 static bool delete_tenant(struct admin *admin, const struct config *config, const char *tenant,
                           struct error *err)
 {
@@ -139,7 +147,8 @@ static bool delete_tenant(struct admin *admin, const struct config *config, cons
         !empty_store(&self, err) || !erase_keys(&self, err))
         return error_prefix(err, "tenant %s stays suspended until this command is repeated",
                             tenant);
-    print_line("Tenant %s is deleted, with %lld object%s of %lld bytes.", tenant,
+    AUTO_FREE char *place = describe_place(config);
+    print_line("Tenant %s is deleted%s, with %lld object%s of %lld bytes.", tenant, place,
                (long long)self.objects, text_plural(self.objects), (long long)self.bytes);
     return true;
 }
@@ -167,13 +176,14 @@ int command_tenant(struct invocation *call, struct error *err)
     if (!text_is_word(tenant))
         return usage_error(err, "a tenant's name is 1 to 64 of A-Z, a-z, 0-9, _ . and -, starting "
                                 "with a letter or digit");
-    if (deletes && !js_bool(call->options, "yes"))
-        return usage_error(
-            err,
-            "this removes the workspaces, snapshots, skills, blobs and keys of tenant %s for good: "
-            "add --yes to go on",
-            tenant);
     fleets_choose_by_tenant(&call->config, tenant);
+    AUTO_FREE char *place = describe_place(&call->config);
+    if (deletes && !js_bool(call->options, "yes"))
+        return usage_error(err,
+                           "this removes the workspaces, snapshots, skills, blobs and keys of "
+                           "tenant %s%s for good: "
+                           "add --yes to go on",
+                           tenant, place);
     if (!deletes && !fleet_check_tenant(&call->config, tenant, err))
         return EXIT_FAILURE;
     AUTO_ADMIN struct admin admin = {0};

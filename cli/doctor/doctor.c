@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "cli/common/command.h"
+#include "lib/config/fleets.h"
 #include "lib/obs/log.h"
 #include "lib/util/text.h"
 
@@ -62,6 +63,10 @@ int command_doctor(struct invocation *call, struct error *err)
     AUTO_JS json_object *report = json_object_new_object();
     struct doctor doctor = {&call->config, js_array(report, "checks"),
                             js_bool(call->options, "json")};
+    AUTO_FREE char *others = fleet_list_others(doctor.config);
+    if (others)
+        doctor_report(&doctor, CHECK_OK, "fleet", "this checks %s; use --fleet for %s",
+                      fleet_name(doctor.config), others);
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         log_setup("boxfleet", LOG_WARNING, LOG_BARE);
         if (!js_len(call->words) || js_contains(call->words, parts[i].name))

@@ -87,7 +87,7 @@ static bool check_scripts(struct doctor *doctor, struct redis *redis)
         doctor_report(doctor, CHECK_FAILED, "redis scripts", "%s", err.message);
     else
         doctor_report(doctor, CHECK_FAILED, "redis scripts",
-                      "%s: let this user run scripts, read and write (+@all -@admin ~%s*)",
+                      "%s. This user must run scripts, and read and write the keys %s*",
                       err.message, redis_key_prefix(redis));
     return false;
 }
@@ -118,7 +118,7 @@ static void check_other_fleets(struct doctor *doctor, const char *primary)
             continue;
         struct error err;
         AUTO_REDIS struct redis *redis = admin_connect(other, &err);
-        if (redis && may_run(redis, COMMAND("PING")) &&
+        if (redis && may_run(redis, COMMAND("CLUSTER", "MYID")) &&
             text_equal(redis_cluster_primary(redis), primary))
             buf_add_item(&sharing, fleet_name(other));
     }

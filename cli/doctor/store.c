@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "cli/doctor/doctor.h"
+#include "lib/config/fleets.h"
 #include "lib/store/conditions.h"
 #include "lib/util/text.h"
 #include "lib/util/token.h"
@@ -39,12 +40,39 @@ static bool test_store(struct store *store, struct error *err)
     return ok;
 }
 
+static bool stop_at_first(void *has_objects, const struct store_item *item, struct error *err)
+{
+    (void)item;
+    *(bool *)has_objects = true;
+    return error_set(err, ERROR_CANCELLED, "one is enough");
+}
+
+/* Their sessions would start empty in the fleet that now has them. */
+static void check_moved_tenants(struct doctor *doctor, struct store *store)
+{
+    const struct config *config = doctor->config;
+    AUTO_JS json_object *tenants = fleets_listed_tenants(config);
+    for (size_t i = 0; i < js_len(tenants); i++) {
+        const char *tenant = js_str_at(tenants, i);
+        bool has_objects = false;
+        struct error ignored;
+        if (!fleet_has_tenant(config, tenant))
+            store_list(store, tenant, stop_at_first, &has_objects, &ignored);
+        if (has_objects)
+            doctor_report(doctor, CHECK_WARNING, "store tenants",
+                          "it has data of %s, which the fleet %s serves and does not see: finish "
+                          "moving the tenant, as docs/fleets.md describes",
+                          tenant, fleet_name(fleets_of_tenant(config, tenant)));
+    }
+}
+
 void doctor_check_store(struct doctor *doctor)
 {
     const struct config *config = doctor->config;
     struct error err;
     AUTO_STORE struct store *store = store_open(config, &err);
-    if (store && test_store(store, &err))
+    bool is_usable = store && test_store(store, &err);
+    if (is_usable)
         doctor_report(doctor, CHECK_OK, "store",
                       "%s can be written, also conditionally, read, listed and deleted from%s%s",
                       config->blobs, store->login ? ", with the key from " : "",
@@ -56,4 +84,6 @@ void doctor_check_store(struct doctor *doctor)
                       err.code == ERROR_DISK_FULL
                           ? "make room on its disk"
                           : "let `blobs` name a directory that this user may write");
+    if (is_usable)
+        check_moved_tenants(doctor, store);
 }

@@ -111,8 +111,9 @@ bool http_call_check_keys(struct http_call *call, const char *tenant)
     for (const struct fleet *fleet = gateway->fleets;
          fleet < gateway->fleets + gateway->fleet_count; fleet++)
         if ((!own || fleet == own) && key_cache_obstacle(fleet->keys)) {
-            http_call_refuse(call, HTTP_UNAVAILABLE, "unavailable",
-                             "the gateway cannot check keys just now");
+            http_call_refuse(
+                call, HTTP_UNAVAILABLE, "unavailable",
+                "the gateway cannot check keys just now, as it waits for Redis or the store");
             return false;
         }
     return true;

@@ -27,6 +27,9 @@ static bool read_fleet_member(struct reader *reader, yaml_node_t *key, yaml_node
     AUTO_FREE char *parent = mem_printf("fleets.%s.", (char *)fleet);
     AUTO_FREE char *brokers = NULL;
     reader_save_origin(reader, parent, key);
+    if (!text_in(name, fleet_keys) && setting_find(config_settings, name))
+        return READER_REFUSE(reader, key, "all fleets share \"%s\": set it at the top of the file",
+                             name);
     if (!text_in(name, fleet_keys))
         return READER_REFUSE(
             reader, key,

@@ -44,8 +44,10 @@ bool reader_list(struct reader *reader, yaml_node_t *node, const char *name, ite
 
 bool reader_expect_scalar(struct reader *reader, yaml_node_t *key, yaml_node_t *value)
 {
+    bool may_mean_fleets = value->type == YAML_MAPPING_NODE && text_equal(yaml_text(key), "fleet");
     return value->type == YAML_SCALAR_NODE ||
-           READER_REFUSE(reader, value, "%s takes a single value", yaml_text(key));
+           READER_REFUSE(reader, value, "%s takes a single value%s", yaml_text(key),
+                         may_mean_fleets ? ": did you mean \"fleets\"?" : "");
 }
 
 /* Words stay strings, so that 0755 or 1.0 reaches a command unchanged. */

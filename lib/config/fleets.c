@@ -37,6 +37,20 @@ const char *fleet_name(const struct config *config)
     return config->fleet_name ? config->fleet_name : DEFAULT_FLEET;
 }
 
+char *fleet_list_others(const struct config *config)
+{
+    struct buf names = {0};
+    for (size_t i = 0; i < fleets_count(config); i++)
+        if (!text_equal(fleet_name(fleets_at(config, i)), fleet_name(config)))
+            buf_add_item(&names, fleet_name(fleets_at(config, i)));
+    return names.data;
+}
+
+json_object *fleets_listed_tenants(const struct config *config)
+{
+    return config->fleets ? js_sorted_keys(config->fleets->by_tenant) : NULL;
+}
+
 static const char *fleet_name_of_tenant(const struct config *config, const char *tenant)
 {
     return js_str_or(config->fleets ? config->fleets->by_tenant : NULL, tenant, DEFAULT_FLEET);

@@ -13,8 +13,10 @@
 size_t fleets_count(const struct config *config);
 const struct config *fleets_at(const struct config *config, size_t index);
 const struct config *fleets_of_tenant(const struct config *config, const char *tenant);
+json_object *fleets_listed_tenants(const struct config *config); /* a new array, or NULL */
 
 const char *fleet_name(const struct config *config);
+char *fleet_list_others(const struct config *config); /* their names, or NULL if it is alone */
 bool fleet_has_tenant(const struct config *config, const char *tenant);
 bool fleet_check_tenant(const struct config *config, const char *tenant, struct error *err);
 

@@ -4,14 +4,18 @@
 
 #include "lib/config/config_internal.h"
 #include "lib/config/fleets.h"
+#include "lib/fs/real_path.h"
 #include "lib/util/hash_tag.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
 static char *resolve_store(const char *blobs)
 {
-    AUTO_FREE char *cwd = strstr(blobs, "://") ? NULL : getcwd(NULL, 0);
-    return path_resolve(cwd ? cwd : "/", blobs);
+    if (strstr(blobs, "://"))
+        return path_resolve("/", blobs);
+    AUTO_FREE char *cwd = getcwd(NULL, 0);
+    AUTO_FREE char *path = path_join(cwd && *blobs != '/' ? cwd : "", blobs);
+    return real_path_of(path);
 }
 
 static bool is_within_store(const char *inner, const char *outer)

@@ -3,29 +3,16 @@
 #include <string.h>
 
 #include "lib/config/secrets.h"
+#include "lib/fs/real_path.h"
 #include "lib/util/path.h"
 #include "lib/util/text.h"
 
 #define TENANT "{tenant}"
 
-/* Follows the links in as much of a path as exists. */
-static char *resolve_links(const char *path)
-{
-    AUTO_FREE char *head = mem_strdup(path);
-    for (char *slash;; *slash = '\0') {
-        AUTO_FREE char *real = realpath(*head ? head : "/", NULL);
-        slash = strrchr(head, '/');
-        if (real || !slash) {
-            const char *rest = path + strlen(head);
-            return path_resolve(real ? real : "/", rest + strspn(rest, "/"));
-        }
-    }
-}
-
 /* Whether `file` is a mount's source or below it, for some tenant. */
 static bool is_in_source(const char *file, const char *source)
 {
-    AUTO_FREE char *real = resolve_links(source);
+    AUTO_FREE char *real = real_path_of(source);
     AUTO_BUF struct buf pattern = {0};
     for (const char *at = real; *at;) {
         bool is_tenant = text_starts(at, TENANT);
@@ -56,9 +43,9 @@ bool secret_check_hidden(const struct config *config, const struct secret *secre
     const char *file = secret->value_file ? secret->value_file : config->file;
     if (!file)
         return true;
-    AUTO_FREE char *content = resolve_links(file);
+    AUTO_FREE char *content = real_path_of(file);
     AUTO_FREE char *parent = path_parent(file);
-    AUTO_FREE char *real_parent = resolve_links(parent);
+    AUTO_FREE char *real_parent = real_path_of(parent);
     AUTO_FREE char *entry = path_resolve(real_parent, path_base(file));
     for (size_t i = 0; i < config->profile_count; i++) {
         const struct profile *profile = &config->profiles[i];

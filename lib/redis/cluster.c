@@ -41,10 +41,10 @@ bool cluster_connect_any(struct cluster *cluster, struct sync_conn *conn, struct
         cluster->first = i + 1; /* a node that is cut off from the others must not be asked alone */
         if (is_open && sync_conn_try(conn, COMMAND("HELLO", "2"), &why))
             return true;
-        if (!tried || why.code != ERROR_UNREACHABLE)
+        if (why.code != ERROR_UNREACHABLE && total > 1) /* each node has its own users */
+            error_prefix(&why, "the node at %s:%s", at->host, at->port);
+        if (!tried || (err->code == ERROR_UNREACHABLE && why.code != ERROR_UNREACHABLE))
             *err = why;
-        if (why.code != ERROR_UNREACHABLE)
-            break;
     }
     return false;
 }

@@ -126,6 +126,9 @@ static bool read_url(struct redis_address *address, const char *text, struct err
     }
     if (read_hosts_url(address, text))
         return true;
+    if (strchr(text, ' '))
+        return error_set(err, ERROR_SYSTEM,
+                         "setting \"redis\" has a space: remove it, or in a password write %%20");
     return error_set(
         err, ERROR_SYSTEM,
         "setting \"redis\" must look like "

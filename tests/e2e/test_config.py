@@ -65,6 +65,9 @@ MISTAKES = [
     (with_secrets("host: 'u:canary@a.test', value: v"), 5, "host must be one host"),
     (with_secrets("host: a.test, header: 'Key: canary', value: v"), 5, "name of a header"),
     (with_secrets("host: a.test, path: team, value: canary"), 5, "path must start with /"),
+    (with_secrets("host: a.test, path: '/v1/*', value: canary"), 5, "path takes no wildcard"),
+    (with_secrets("host: a.test, scheme: https, value: canary"), 5, "not that of a URL"),
+    (with_secrets("host: a.test, value: '${canary}'"), 5, "value expands no variables"),
     (with_secrets("host: a.test, user: u, scheme: S, value: canary"), 5, "scheme or user"),
     ("profiles:\n  p:\n    capacity: 1", 4, '"capacity" belongs at the top'),
     ("profiles:\n  p:\n    network: [a.test]", 4, "{allow: [HOST, ...]}"),
@@ -139,6 +142,8 @@ OTHER_MISTAKES = [
     (two_fleets("redis_prefix: '{bf}:'", ""), 3, 'the redis_prefix "{bf}:" overlaps "bf:"'),
     ("fleets:\n  a: {blobs: ./store/}", 3, "fleets default and a: blobs ./store/ is within store"),
     ("fleets:\n  a: {blobs: store/a}", 3, "blobs store/a is within store"),
+    ("fleets:\n  a: {redis_user: u}", 3, 'all fleets share "redis_user"'),
+    ("fleet:\n  a: {blobs: a}", 3, 'did you mean "fleets"?'),
 ]
 
 
@@ -352,6 +357,9 @@ def test_the_examples_in_the_docs_are_valid(run):
     assert len(examples) > 5
 
 
-def test_a_store_is_within_another_however_its_path_is_written(run, tmp_path):
-    done = run(f"blobs: store\nfleets:\n  a: {{blobs: {tmp_path}/store/a}}")
+@pytest.mark.parametrize("path", ["store/a", "link", "link/a"])
+def test_a_store_is_within_another_however_its_path_is_written(run, tmp_path, path):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "link").symlink_to("store")
+    done = run(f"blobs: store\nfleets:\n  a: {{blobs: {tmp_path}/{path}}}")
     assert done.returncode and "is within store" in done.stderr

@@ -79,6 +79,7 @@ def test_commands_go_to_the_tenants_fleet(both, gateway):
     assert "acme" in first.cli("session", "list", "--fleet", "east").stdout
     assert "acme" not in first.cli("session", "list").stdout
     status = json.loads(first.cli("status", "--fleet", "east", "--json").stdout)
+    assert first.cli("status").stdout.startswith("The fleet default. Use --fleet for east.")
     assert [worker["id"] for worker in status["workers"]] == ["east-w1"]
 
     assert first.cli("tenant", "suspend", "acme").returncode == 0
@@ -192,12 +193,18 @@ def test_fleets_spread_over_a_cluster_and_follow_their_slots(redis_cluster, new_
     assert other.client.keys("*session:acme:s") and not other.client.keys("*:default:*")
     assert "shares its primary" not in first.cli("doctor", "redis").stdout
 
-    redis_cluster.migration(home, f"{{{name}.bf}}").finish()
+    redis_cluster.migration(home, f"{{{name}.bf}}")
+    redis_cluster.run_tool("fix")  # as docs/fleets.md says
     job = exec_job("echo two >> f; cat f") | {"id": "after"}
     wait_for(lambda: gateway.request("POST", "/v1/jobs", job, key=acme).status == 200, "a result")
     assert gateway.run(job, key=acme)["stdout"] == "one\ntwo\n"
     assert home.client.keys("*session:acme:s")
-    assert f"jobs a second, with {name}: move" in first.cli("doctor", "redis").stdout
+    for node in redis_cluster.nodes:
+        rights = ["~*", "+@hash", "+@string", "+exists", "+evalsha", "+script", "+info", "+time"]
+        node.client.execute_command("ACL SETUSER", "u", "on", ">p", *rights, "+cluster", "+del")
+    said = first.cli("doctor", "redis", "--redis-user=u", "--redis-password=p").stdout
+    assert f"jobs a second, with {name}: move" in said
+    assert f"this checks default; use --fleet for {name}" in said
 
 
 def test_a_tenant_moves_with_its_folder(new_fleet, tmp_path):
@@ -224,8 +231,13 @@ def test_a_tenant_moves_with_its_folder(new_fleet, tmp_path):
     wait_for(lambda: gateway.request("GET", "/readyz").status == 200, "both fleets")
     assert gateway.request("GET", "/v1/key", key=old_key).status == 401
     assert "its tenant acme is in the fleet east" in gateway.daemon.log()
+    assert first.cli("key", "list").stdout.count("ignored, as the tenant acme is in the") == 1
+    assert "data of acme, which the fleet east serves" in first.cli("doctor", "store").stdout
+    assert "acme from the fleet east" in first.cli("tenant", "delete", "acme").stderr
+    assert first.cli("snapshot", "verify", "--fleet", "east").returncode == 0
     deleted = first.cli("tenant", "delete", "acme", "--fleet", "default", "--yes")
-    assert deleted.returncode == 0, deleted.stderr
+    assert f"deleted from the fleet default ({first.blobs})" in deleted.stdout, deleted.stderr
+    assert "data of acme" not in first.cli("doctor", "store").stdout
     result = expect_ok(gateway.run(exec_job("cat f", session.name)))
     assert (result["stdout"], result["worker"]) == ("kept\n", "east-w1")
     assert not list((first.blobs / "acme").glob("*/*"))

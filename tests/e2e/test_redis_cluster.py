@@ -70,6 +70,17 @@ def test_commands_find_the_slot_from_any_node(fleet):
     assert all(key.startswith("{bf}:") for node in cluster.nodes for key in node.client.keys("*"))
 
 
+def test_a_node_that_refuses_the_login_is_passed_over_or_named(fleet):
+    primary, other = fleet.server.primary_of(), other_primary(fleet.server)
+    url = f"redis+cluster://127.0.0.1:{other.port},127.0.0.1:{primary.port}"
+    login = ["--redis", url, "--redis-user=once", "--redis-password=p"]
+    assert f"the node at 127.0.0.1:{other.port}: " in fleet.cli("status", *login).stderr
+    primary.client.execute_command("ACL SETUSER once on >p ~* +@all")
+    assert "w1" in fleet.cli("status", *login).stdout
+    for node in (primary, other):
+        node.client.acl_log_reset()  # the fixture expects no refusal
+
+
 def test_a_tenant_is_served_and_deleted(fleet):
     session = fleet.session(tenant="acme")
     expect_ok(session.register(SKILL))
@@ -319,6 +330,7 @@ def test_a_full_cluster_costs_no_connections_and_keeps_the_order(new_fleet):
     [
         (["--redis=redis+cluster://{hosts}/x"], "must look like"),
         (["--redis=redis+cluster://{hosts}?password=hunter2"], "must look like"),
+        (["--redis=redis+cluster://{hosts}, other"], "has a space"),
         (["--redis=redis+cluster://{hosts},"], "must look like"),
         (["--redis=redis+cluster://127.0.0.1:{free}"], "start it"),
         (["--redis-prefix=:"], "give redis_prefix a hash tag"),

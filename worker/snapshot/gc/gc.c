@@ -177,7 +177,7 @@ bool gc_fail_empty_redis(struct error *err)
 {
     return error_set(err, ERROR_SYSTEM,
                      "no fleet has used this Redis, or it is recovering, so it cannot tell what is "
-                     "needed: check the settings \"redis\" and \"redis_prefix\"");
+                     "needed: if that lasts, check the settings \"redis\" and \"redis_prefix\"");
 }
 
 static bool keep_needed(struct gc_pass *pass, struct error *err)
