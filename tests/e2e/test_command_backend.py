@@ -10,6 +10,7 @@ import pytest
 
 from harness.client import expect_error, expect_ok
 from harness.fleet import Fleet
+from harness.images import STATIC_GUEST
 from harness.sites import Ssh
 from harness.ssh import EXAMPLE as EXAMPLE_DIR
 from harness.ssh import example_profile
@@ -20,6 +21,7 @@ from harness.util import (
     given_time,
     is_running,
     peak_mib,
+    process_name,
     public_folder,
     stat_fields,
     unique,
@@ -242,3 +244,19 @@ def test_the_example_does_not_read_an_error_as_no_sandbox(tmp_path, args):
     (tmp_path / "loop").symlink_to("loop")
     assert (run("missing").returncode, run("missing").stdout) == (0, b"")
     assert run("loop").returncode != 0
+
+
+def test_the_example_destroys_a_sandbox_that_is_still_being_created():
+    with public_folder() as home:
+        env = {"PATH": os.environ["PATH"], "BOXFLEET_HOST_DIR": str(home)}
+
+        def start(verb, **options):
+            argv = [EXAMPLE_DIR / "boxfleet-host", verb, "fleet", "bf-1"]
+            return subprocess.Popen(argv, env=env, **options)
+
+        with start("create", stdin=subprocess.PIPE) as create:
+            wait_for((home / "fleet/bf-1/boxfleet/boxfleet-guest").exists, "it to read the guest")
+            with start("destroy") as destroy:
+                wait_for(lambda: "flock" in map(process_name, descendants(destroy.pid)), "a wait")
+                create.communicate(STATIC_GUEST.read_bytes())
+        assert (create.returncode, destroy.returncode) == (0, 0) and not list(home.iterdir())

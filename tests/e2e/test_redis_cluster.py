@@ -77,7 +77,7 @@ def test_a_node_that_refuses_the_login_is_passed_over_or_named(fleet):
     assert f"the node at 127.0.0.1:{other.port}: " in fleet.cli("status", *login).stderr
     primary.client.execute_command("ACL SETUSER once on >p ~* +@all")
     assert "w1" in fleet.cli("status", *login).stdout
-    for node in (primary, other):
+    for node in fleet.server.nodes:
         node.client.acl_log_reset()  # the fixture expects no refusal
 
 
