@@ -6,7 +6,7 @@ import pytest
 
 from harness import images
 from harness.client import expect_error, expect_ok
-from harness.container_sites import ContainerSite
+from harness.container_sites import ContainerSite, Kubernetes
 from harness.oci import DistributionRegistry, OciImage, entry, layer
 
 HOLD_100_MB = "head -c 100000000 /dev/zero | tail | wc -c"
@@ -47,6 +47,8 @@ def publish(site, tmp_path):
 def test_a_session_and_its_fork_run_the_image_that_it_chose(site, new_fleet, publish):
     first, second = publish("a"), publish("b")
     profiles = {"default": {"choices": {"images": [publish.pattern]}}}
+    if isinstance(site, Kubernetes):
+        profiles["default"]["pull"] = "never"  # or it would wait for the absent registry
     guest = str(images.STATIC_GUEST)
     fleet = new_fleet(workers=1, env=publish.env, guest=guest, profiles=profiles)
     session, fork = fleet.session(), fleet.session()
