@@ -131,6 +131,7 @@ rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *gr
                                      struct error *err)
 {
     bool builtin = kafka_is_builtin(config);
+    bool has_own_timeout = js_get(config->kafka, "session.timeout.ms"); /* which may be longer */
     const struct property properties[] = {
         {"group.id", group},
         {"enable.auto.commit", "false"},
@@ -139,6 +140,9 @@ rd_kafka_conf_t *kafka_consumer_conf(const struct config *config, const char *gr
         /* The cooperative protocol crashes or hangs librdkafka before 2.10. */
         {"partition.assignment.strategy", "roundrobin"},
         {"session.timeout.ms", builtin ? "3000" : "10000"},
+        /* If the built-in broker is late, it drops a joining member without an answer. This bounds
+         * the wait for that answer, which is otherwise five minutes. */
+        {"max.poll.interval.ms", builtin && !has_own_timeout ? "10000" : NULL},
         {"heartbeat.interval.ms", "1000"},
         /* A slow command must prefetch a whole stream before the built-in broker drops it. */
         {"queued.max.messages.kbytes", group ? "32768" : "131072"},

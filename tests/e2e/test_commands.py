@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -309,6 +310,23 @@ def test_a_command_that_missed_records_says_so(fleet):
         process.send_signal(signal.SIGCONT)
         (workspace / "go").touch()
         assert "RECORDS WERE LOST" in process.communicate()[1]
+
+
+@pytest.mark.exhaustive
+def test_dev_starts_although_its_broker_stalls_while_the_scheduler_joins(tmp_path):
+    log = tmp_path / "dev.log"
+    with log.open("w") as out:
+        options = {"cwd": tmp_path, "stdout": out, "stderr": out, "env": clean_env()}
+        with subprocess.Popen([BOXFLEET, "dev", "--workers=1"], **options) as process:
+            try:
+                wait_for(lambda: "reading boxfleet.jobs" in log.read_text(), "the scheduler")
+                time.sleep(1.5)  # the broker answers a join after 3 s, which is also its timeout
+                process.send_signal(signal.SIGSTOP)
+                time.sleep(3)
+                process.send_signal(signal.SIGCONT)
+                wait_for(lambda: "is ready" in log.read_text(), "the fleet")
+            finally:
+                process.terminate()
 
 
 def test_dev_on_a_real_broker(brokers, tmp_path):
