@@ -183,12 +183,10 @@ def test_a_source_that_fails_over_in_mid_migration_is_not_used_until_that_is_fix
         migration.move(migration.keys_left() // 2)
         assert migration.source.client.wait(1, 60_000) == 1
         before = scripts_run(replica, target)
-        target.cluster("SETSLOT", migration.slot, "STABLE")  # or Redis 7 ignores the new owner
-        cluster.kill_primary()
+        cluster.kill_primary(importer=target)
         await_waiting(fleet, "redis-cli --cluster fix")
         await_retries(replica)
         assert scripts_run(replica, target) == before
-        target.cluster("SETSLOT", migration.slot, "IMPORTING", replica.id)
         cluster.run_tool("fix")
     await_calm(fleet)
 

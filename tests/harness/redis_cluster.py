@@ -163,12 +163,17 @@ class RedisCluster:
             node.client.config_set("cluster-node-timeout", ms)
 
     @contextlib.contextmanager
-    def _replacing(self, old, new, key):
-        """The body takes `old` down. This ends once `new` has its slots."""
+    def _replacing(self, old, new, key, importer=None):
+        """The body takes `old` down. This ends once `new` has its slots. A node that is importing
+        the slot may ignore its new owner, and so is told."""
         old.is_up = False
         yield
         self._suspect_after(1500)
         slot = key_slot(key.encode())
+        if importer:
+            wait_for(lambda: importer.view()[new.id][3] == "-", "a failover")
+            importer.cluster("SETSLOT", slot, "NODE", new.id)
+            importer.cluster("SETSLOT", slot, "IMPORTING", new.id)
         wait_for(lambda: all(node.owner_of(slot) == new.id for node in self.live()), "a failover")
         self._suspect_after(CALM_MS)
 
@@ -177,11 +182,11 @@ class RedisCluster:
         self._await_following(old, new)
         self.await_agreement()
 
-    def kill_primary(self, key="{bf}", meanwhile=lambda: None):
+    def kill_primary(self, key="{bf}", meanwhile=lambda: None, importer=None):
         """`meanwhile` runs after the failover, while the old primary is still dead."""
         old = self.primary_of(key)
         new = self.replica_of(old)
-        with self._replacing(old, new, key):
+        with self._replacing(old, new, key, importer):
             old.process.kill()
             old.process.wait()
         meanwhile()
