@@ -87,8 +87,8 @@ static bool check_scripts(struct doctor *doctor, struct redis *redis)
         doctor_report(doctor, CHECK_FAILED, "redis scripts", "%s", err.message);
     else
         doctor_report(doctor, CHECK_FAILED, "redis scripts",
-                      "%s. This user must run scripts, and read and write ~%s*",
-                      err.message, redis_key_prefix(redis));
+                      "%s. This user must run scripts, and read and write ~%s*", err.message,
+                      redis_key_prefix(redis));
     return false;
 }
 
