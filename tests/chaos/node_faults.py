@@ -27,6 +27,15 @@ class Node:
     def has(self, session: str) -> bool:
         return self.faults.record(session).get("worker") == self.name
 
+    def sessions(self) -> dict[str, str]:
+        """With their reach. In one request, as they are the node's only until its lease ends."""
+        names = list(self.faults.load.history.jobs)
+        asking = self.faults.fleet.server.client.pipeline()
+        for name in names:
+            asking.hmget(f"bf:session:default:{name}", "worker", "reach")
+        records = zip(names, asking.execute(), strict=True)
+        return {name: reach for name, (worker, reach) in records if worker == self.name}
+
     def pause(self) -> None:
         self.faults.daemons[self.name].signal(signal.SIGSTOP)
 
@@ -54,9 +63,9 @@ def lose_node(faults: Faults, random: Random) -> None:
     session = wait_for(lambda: faults.start_command(random, node.has), "a session on the node")
     lost_at = time.monotonic()
     node.pause()
-    for name in filter(node.has, list(load.history.jobs)):
+    for name, reach in node.sessions().items():
         load.history.kills.setdefault(name, []).append(lost_at)
-        faults.lost_reaches.add(faults.record(name).get("reach"))
+        faults.lost_reaches.add(reach)
     node.destroy()
     read = load.send_reads(session)
     holds_within(faults.patience, lambda: read.answer)
