@@ -31,7 +31,7 @@ bool cluster_connect_any(struct cluster *cluster, struct sync_conn *conn, struct
 {
     const struct endpoint_list *seeds = &conn->address->seeds;
     size_t total = seeds->count + cluster->count;
-    for (size_t tried = 0; tried < MIN(total, seeds->count + MAX_TRIED_NODES); tried++) {
+    for (size_t tried = 0; tried < total && tried < seeds->count + MAX_TRIED_NODES; tried++) {
         size_t i = cluster->first % total;
         bool is_seed = i < seeds->count;
         struct error why;
